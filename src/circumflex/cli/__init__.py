@@ -1,0 +1,1 @@
+"""The command line: arguments in, one API call, a report out."""

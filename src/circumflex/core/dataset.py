@@ -1,0 +1,185 @@
+"""The one table type inside the library: a matrix of floats, and what its columns mean."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.state import require, storable
+
+Task = Literal["classification", "regression"]
+Problem = Literal["two classes", "many classes", "regression"]
+Kind = Literal["number", "boolean", "date", "category"]
+
+
+@storable("column")
+@dataclass(frozen=True)
+class Column:
+    """What one column of a `Dataset` holds.
+
+    Booleans are 0 and 1, dates are days since 1970, and categories are positions in `levels`.
+    `sources` names the user's columns that this one was made from. It is `blended` when it
+    mixes them beyond telling apart, as a principal component does.
+    """
+
+    name: str
+    kind: Kind = "number"
+    levels: tuple[Any, ...] = ()
+    ordered: bool = False
+    sources: tuple[str, ...] = ()
+    blended: bool = False
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind == "category"
+
+
+@storable("outcome")
+@dataclass(frozen=True)
+class Outcome:
+    """What is predicted. `classes` is empty for regression.
+
+    `positive` is the position of the event class, and means something only with two classes.
+    """
+
+    name: str = "y"
+    classes: tuple[Any, ...] = ()
+    positive: int = 1
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def task(self) -> Task:
+        return "classification" if self.classes else "regression"
+
+    @property
+    def problem(self) -> Problem:
+        if not self.classes:
+            return "regression"
+        return "two classes" if self.n_classes <= 2 else "many classes"
+
+    def labels(self, codes: Array) -> Array:
+        """The classes at the positions `codes`, with their own type."""
+        numeric = len({type(label) for label in self.classes}) == 1 and not isinstance(
+            self.classes[0], str
+        )
+        known = np.array(self.classes, dtype=None if numeric else object)
+        return known[np.asarray(codes, dtype=np.intp)]
+
+    def check_state(self) -> None:
+        require(self.positive in (0, 1), "the positive class")
+
+
+@storable("dataset")
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows of predictors, with all that travels beside them. Never changed in place.
+
+    `x` is C-ordered, writable float64, with NaN for a missing cell. `y` is float64 for
+    regression and int64 positions in `outcome.classes` otherwise; a resample may lack some
+    classes. Rows to predict have no `y`. `rows` gives each row's place in the training table,
+    so the copies of a bootstrap row share one. `faults` maps a cause to the rows that it keeps
+    from being predicted.
+    """
+
+    x: Floats
+    columns: tuple[Column, ...]
+    y: Array = field(default_factory=lambda: np.empty(0))
+    outcome: Outcome = Outcome()
+    weights: Floats | None = None
+    offset: Floats | None = None
+    rows: Ints | None = None
+    groups: Ints | None = None
+    intercept: bool = True
+    faults: dict[str, Bools] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def n_levels(self) -> Ints:
+        """Each column's number of categories; 0 for the other kinds."""
+        return np.array([len(column.levels) for column in self.columns], dtype=np.int64)
+
+    @property
+    def weights_or_ones(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def units(self) -> Ints:
+        """Labels that an inner split must keep together: groups, or copies of one row."""
+        if self.groups is not None:
+            return self.groups
+        return np.arange(len(self)) if self.rows is None else self.rows
+
+    def take(self, positions: Array) -> Dataset:
+        """The rows at `positions`, which may repeat."""
+
+        def pick(values: Array | None) -> Any:
+            return values[positions] if values is not None and len(values) else values
+
+        return replace(
+            self,
+            x=self.x.take(positions, axis=0),
+            y=pick(self.y),
+            weights=pick(self.weights),
+            offset=pick(self.offset),
+            rows=np.asarray(positions, np.int64) if self.rows is None else self.rows[positions],
+            groups=pick(self.groups),
+            faults={cause: rows[positions] for cause, rows in self.faults.items()},
+        )
+
+    def distinct(self) -> tuple[Dataset, Ints]:
+        """One copy of each row, and how many copies there were."""
+        if self.rows is None or (np.diff(self.rows) > 0).all():
+            return self, np.ones(len(self), dtype=np.int64)
+        _, first, counts = np.unique(self.rows, return_index=True, return_counts=True)
+        return self.take(first), counts
+
+    def with_x(self, x: Array, columns: Sequence[Column] | None = None) -> Dataset:
+        """The same rows with other predictors."""
+        return replace(
+            self,
+            x=np.require(x, np.float64, ["C", "W"]),
+            columns=self.columns if columns is None else tuple(columns),
+        )
+
+    def select(self, positions: Sequence[int] | Array) -> Dataset:
+        """The columns at `positions`."""
+        chosen = np.asarray(positions, dtype=np.intp)
+        return self.with_x(self.x.take(chosen, axis=1), [self.columns[i] for i in chosen])
+
+    def without_outcome(self) -> Dataset:
+        """The rows as a model that predicts them may see them."""
+        return replace(self, y=self.y[:0], weights=None)
+
+    def flag(self, rows: Bools, cause: str) -> Dataset:
+        """Mark `rows` as impossible to predict. `cause` reads like "'age' is missing"."""
+        if not rows.any():
+            return self
+        return replace(self, faults={**self.faults, cause: rows | self.faults.get(cause, False)})
+
+    def check_state(self) -> None:
+        require(self.x.dtype == np.float64 and self.x.shape[1:] == (self.n_columns,), "the data")
+        require(self.y.shape in ((0,), (len(self),)), "the outcome's length")
+        for values in (self.weights, self.offset, self.rows, self.groups):
+            require(values is None or values.shape == (len(self),), "a column's length")
+        if self.outcome.classes:
+            require(((self.y >= 0) & (self.y < self.outcome.n_classes)).all(), "class codes")
+        levels = self.n_levels
+        codes = self.x[:, levels > 0]
+        require(not ((codes < 0) | (codes >= levels[levels > 0])).any(), "category codes")

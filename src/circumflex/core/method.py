@@ -1,0 +1,184 @@
+"""The protocol between the runner and a way of modelling."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset, Problem, Task
+from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.model import FitOptions, ForeignModel, Model
+from circumflex.core.prediction import Prediction
+
+Params = dict[str, Any]
+
+CLASSIFICATION: tuple[Problem, ...] = ("two classes", "many classes")
+REGRESSION: tuple[Problem, ...] = ("regression",)
+
+
+def cross(**values: Iterable[Any]) -> list[Params]:
+    """Every combination of the values, as candidates.
+
+    >>> cross(k=[1, 3], power=[2])
+    [{'k': 1, 'power': 2}, {'k': 3, 'power': 2}]
+    """
+    return [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One setting of a method or step. A `default` of None is worked out from the data.
+
+    `kind` is int, float, bool or str; None takes anything. `low` and `high` are inclusive,
+    and a value must lie strictly over `above`.
+
+    >>> Parameter("k", 5, "Number of neighbours", int, low=1).check(3.0)
+    3
+    """
+
+    name: str
+    default: Any = None
+    description: str = ""
+    kind: type | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    above: float = -math.inf
+    choices: tuple[str, ...] = ()
+
+    def check(self, value: Any) -> Any:
+        """`value` in this parameter's own type, or a refusal."""
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None and self.default is None:
+            return None
+        if self.choices:
+            return match_name(self.name, value, self.choices)
+        if self.kind in (int, float):
+            return self._number(value)
+        if self.kind is not None and not isinstance(value, self.kind):
+            wanted = "True or False" if self.kind is bool else f"a {self.kind.__name__}"
+            raise CircumflexError(f"'{self.name}' must be {wanted}, not {value!r}.")
+        return value
+
+    def _number(self, value: Any) -> float:
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if is_number and math.isfinite(value) and self.low <= value <= self.high:
+            if value > self.above and self.kind is float:
+                return float(value)
+            if value > self.above and value == int(value):
+                return int(value)
+        bounds = {"at least": self.low, "above": self.above, "at most": self.high}
+        stated = " and ".join(f"{w} {at:g}" for w, at in bounds.items() if math.isfinite(at))
+        wanted = "a whole number" if self.kind is int else "a number"
+        raise CircumflexError(
+            f"'{self.name}' must be {wanted}{stated and ', ' + stated}, not {value!r}."
+        )
+
+
+class Method:
+    """A way of modelling: its parameters, what it can do, and how to build it.
+
+    Subclass it, set the attributes and write `build`. The rest has defaults.
+
+    >>> import circumflex as cx
+    >>> from sklearn.linear_model import Ridge
+    >>> class RidgeMethod(cx.Method):
+    ...     name = "ridge"
+    ...     tasks = ("regression",)
+    ...     parameters = (cx.Parameter("alpha", 1.0, "Penalty", float, low=0),)
+    ...     def build(self, params, task):
+    ...         return Ridge(**params)
+    >>> cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method=RidgeMethod()).task
+    'regression'
+    """
+
+    name: str = ""
+    #: The heading of the printout.
+    label: str = ""
+    parameters: tuple[Parameter, ...] = ()
+    #: Parameters of which one fit serves every value, through `predict_group`.
+    shared: tuple[str, ...] = ()
+
+    tasks: tuple[Problem, ...] = CLASSIFICATION + REGRESSION
+    probabilities: bool = True
+    #: False where the likeliest of many classes may differ from the predicted one.
+    likeliest_class_wins: bool = True
+    weights: bool = False
+    missing_values: bool = False
+    #: Takes categories as they are, rather than as indicator columns.
+    categories: bool = False
+    offset: bool = False
+    #: Honours `- 1` in a formula.
+    optional_intercept: bool = False
+    out_of_bag: bool = False
+    #: Its answers depend on the predictors' units, so `compare` centres and scales for it.
+    needs_scaling: bool = False
+    max_predictors: int | None = None
+
+    def build(self, params: Params, task: Task) -> Any:
+        """An unfitted scikit-learn estimator. `params` holds every parameter."""
+        raise NotImplementedError(f"The method '{self.name}' does not define build().")
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        """The candidates to try when the user names none. `fixed` is the user's `params`."""
+        return [{}]
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        """`length` candidates drawn at random; by default, from a finer default grid."""
+        fine = self.default_grid(data, max(length, 10), fixed)
+        return [fine[i] for i in rng.permutation(len(fine))[:length]]
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        """A sort key that puts the simplest candidate first. Ties in score go to it."""
+        return ()
+
+    def tasks_with(self, fixed: Params) -> tuple[Problem, ...]:
+        """The tasks that remain, given the user's `params`."""
+        return self.tasks
+
+    def check(self, data: Dataset, params: Params) -> None:
+        """Refuse, before any fit, a candidate that cannot work on the whole training table."""
+
+    def fit_key(self, params: Params) -> Params:
+        """Candidates with equal keys share one call of `predict_group`, and one seed."""
+        return {name: value for name, value in params.items() if name not in self.shared}
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        """One fitted model."""
+        estimator = self.build(params, data.outcome.task)
+        if not hasattr(estimator, "fit_dataset"):
+            estimator = ForeignModel(estimator, "table" if self.categories else "array")
+        model: Model = estimator.fit_dataset(data, options)
+        return model
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        """What each of `candidates`, which have one fit key, predicts for `test`.
+
+        Override this to share work. The answers must equal those of separate fits.
+        """
+        return Prediction.stack(
+            [self.fit(train, params, options).predict_dataset(test) for params in candidates]
+        )
+
+    def predict_out_of_bag(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        """As `predict_group`, for each training row by the members that never saw it."""
+        raise NotImplementedError(f"The method '{self.name}' has no out-of-bag predictions.")
+
+    def complete(self, params: Params) -> Params:
+        """`params`, with the defaults of the parameters that it leaves out."""
+        return {each.name: each.default for each in self.parameters} | params
+
+    def __repr__(self) -> str:
+        return f"<method '{self.name}'>"

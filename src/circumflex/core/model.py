@@ -1,0 +1,100 @@
+"""The protocol of a fitted model, and the wrapper that gives it to scikit-learn estimators."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import storable
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """How to carry out one fit. Only `seed` may change a predicted value or class.
+
+    Where `probabilities` is false, a method for which they cost extra may leave them out.
+    """
+
+    seed: int = 0
+    threads: int = 1
+    probabilities: bool = True
+
+
+class Model(Protocol):
+    """What a method's `fit` returns."""
+
+    def predict_dataset(self, data: Dataset) -> Prediction: ...
+
+    def importance(self) -> Floats | None:
+        """The model's own measure for each column, free of units; None if it has none."""
+
+
+@storable("foreign_model")
+@dataclass
+class ForeignModel:
+    """A scikit-learn estimator that is not ours.
+
+    It sees an array, or a table with names and category labels, and it sees the classes'
+    own labels, or their ranks among those present.
+    """
+
+    estimator: Any
+    inputs: Literal["array", "table"] = "array"
+    labels: Literal["own", "ranks"] = "own"
+    weight_keyword: str = "sample_weight"
+
+    def fit_dataset(self, data: Dataset, options: FitOptions) -> ForeignModel:
+        unseeded = {
+            name: options.seed
+            for name, value in self.estimator.get_params().items()
+            if name.rpartition("__")[2] == "random_state" and value is None
+        }
+        if unseeded:
+            self.estimator.set_params(**unseeded)
+        y = data.y
+        if data.outcome.classes:
+            self.codes_, ranks = np.unique(y, return_inverse=True)
+            own = self.labels == "own" and not isinstance(data.outcome.classes[0], float)
+            self.labels_ = data.outcome.labels(self.codes_) if own else np.arange(len(self.codes_))
+            y = self.labels_[ranks]
+        weights = {} if data.weights is None else {self.weight_keyword: data.weights}
+        self.estimator.fit(self._inputs(data), y, **weights)
+        return self
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        values = np.ravel(self.estimator.predict(self._inputs(data)))
+        if not hasattr(self, "codes_"):
+            return Prediction(values.astype(np.float64))
+        if not hasattr(self.estimator, "predict_proba"):
+            return Prediction(self._codes(values))
+        probabilities = np.zeros((len(data), data.outcome.n_classes))
+        shares = self.estimator.predict_proba(self._inputs(data))
+        probabilities[:, self._codes(self.estimator.classes_)] = shares
+        return Prediction(self._codes(values), probabilities)
+
+    def importance(self) -> Floats | None:
+        own = getattr(self.estimator, "feature_importances_", None)
+        return None if own is None else np.asarray(own, dtype=np.float64)
+
+    def _codes(self, labels: Any) -> Any:
+        # By their text, because some libraries answer True with "True".
+        position = {str(label): code for label, code in zip(self.labels_, self.codes_, strict=True)}
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        return np.array([position[str(label)] for label in distinct], dtype=np.int64)[inverse]
+
+    def _inputs(self, data: Dataset) -> Any:
+        if self.inputs == "array":
+            # A copy, because estimators with copy=False write to their input.
+            return data.x.copy()
+        table = pd.DataFrame(data.x, columns=data.names)
+        for position, column in enumerate(data.columns):
+            if column.is_category:
+                codes = np.nan_to_num(data.x[:, position], nan=-1).astype(np.intp)
+                table[column.name] = pd.Categorical.from_codes(codes, list(column.levels))
+        return table

@@ -1,0 +1,1 @@
+"""R's formula syntax, to a design matrix."""

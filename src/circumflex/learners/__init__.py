@@ -1,0 +1,1 @@
+"""Our own estimators and their kernels. They know nothing of tuning."""

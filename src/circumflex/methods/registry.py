@@ -1,0 +1,127 @@
+"""Finding a method by its name. A method's module is imported only when it is asked for."""
+
+from __future__ import annotations
+
+import functools
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import pandas as pd
+
+from circumflex.core.errors import CircumflexError, fold_name, match_name
+from circumflex.core.method import Method
+
+ENTRY_POINT_GROUP = "circumflex.methods"
+
+BUILT_IN = {
+    "null": "baseline:Null",
+    "lm": "linear:Lm",
+    "glm": "linear:Glm",
+    "glmnet": "penalised:Glmnet",
+    "multinom": "penalised:Multinom",
+    "pls": "projection:Pls",
+    "lda": "discriminant:Lda",
+    "qda": "discriminant:Qda",
+    "naive_bayes": "discriminant:NaiveBayes",
+    "knn": "neighbours:Knn",
+    "svmLinear": "svm:SvmLinear",
+    "svmRadial": "svm:SvmRadial",
+    "svmPoly": "svm:SvmPoly",
+    "nnet": "neural:Nnet",
+    "earth": "splines:Earth",
+    "fda": "splines:Fda",
+    "rpart": "cart:Rpart",
+    "ctree": "inference_tree:Ctree",
+    "rf": "forests:Rf",
+    "ranger": "forests:Ranger",
+    "gbm": "boosting:Gbm",
+    "treebag": "bagging:Treebag",
+    "bagEarth": "bagging:BagEarth",
+    "bagFDA": "bagging:BagFda",
+    "loess": "smoothers:Loess",
+    "locpoly": "smoothers:Locpoly",
+    "ksmooth": "smoothers:Ksmooth",
+}
+ALIASES = {"nb": "naive_bayes", "mars": "earth"}
+
+_registered: dict[str, Method] = {}
+
+
+def register_method(method: Method | type[Method]) -> None:
+    """Make a method of your own known by its name, to `train`, `compare` and `list_methods`.
+
+    >>> import circumflex as cx
+    >>> from sklearn.linear_model import HuberRegressor
+    >>> class Huber(cx.Method):
+    ...     name, tasks = "huber", ("regression",)
+    ...     def build(self, params, task):
+    ...         return HuberRegressor()
+    >>> cx.register_method(Huber)
+    >>> "huber" in cx.list_methods().index
+    True
+    """
+    instance = _instance(method)
+    if not instance.name:
+        raise CircumflexError(f"{type(instance).__name__} has no name. Set its `name` attribute.")
+    if fold_name(instance.name) in map(fold_name, [*BUILT_IN, *ALIASES]):
+        raise CircumflexError(f"'{instance.name}' is a built-in method. Choose another name.")
+    _registered[instance.name] = instance
+
+
+def method_names() -> list[str]:
+    return list(dict.fromkeys([*BUILT_IN, *_registered, *_plug_ins()]))
+
+
+def get_method(method: Any) -> Method:
+    """The method that a name, a `Method` or a scikit-learn estimator stands for."""
+    if isinstance(method, str):
+        return _named(method)
+    if isinstance(method, Method) or (isinstance(method, type) and issubclass(method, Method)):
+        return _instance(method)
+    from circumflex.methods.adapter import EstimatorMethod
+
+    return EstimatorMethod(method)
+
+
+def list_methods() -> pd.DataFrame:
+    """Every method, with its parameters and what it can do.
+
+    >>> import circumflex as cx
+    >>> cx.list_methods().loc["knn", "parameters"]
+    'k'
+    """
+    rows = {
+        name: {
+            "label": method.label or name,
+            "tasks": ", ".join(method.tasks),
+            "parameters": ", ".join(parameter.name for parameter in method.parameters),
+            "weights": method.weights,
+            "missing_values": method.missing_values,
+            "categories": method.categories,
+        }
+        for name in method_names()
+        for method in [_named(name)]
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+
+def _named(name: str) -> Method:
+    # Looking for plug-ins reads every installed package's metadata, so it comes last.
+    known = name in BUILT_IN or name in _registered
+    name = name if known else match_name("method", name, [*method_names(), *ALIASES])
+    name = ALIASES.get(name, name)
+    if name in BUILT_IN:
+        return _instance(EntryPoint(name, f"circumflex.methods.{BUILT_IN[name]}", "").load())
+    return _registered[name] if name in _registered else _instance(_plug_ins()[name].load())
+
+
+@functools.cache
+def _plug_ins() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _instance(method: Any) -> Method:
+    instance = method() if isinstance(method, type) else method
+    if not isinstance(instance, Method):
+        raise CircumflexError(f"{method!r} is not a method. Subclass circumflex.Method.")
+    return instance

@@ -1,0 +1,1 @@
+"""Scores, the confusion matrix and curves."""

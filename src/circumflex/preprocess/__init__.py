@@ -1,0 +1,1 @@
+"""Preprocessing steps and column filters."""

@@ -1,0 +1,1 @@
+"""Grids, the plan of jobs, the one runner, selection and racing."""

@@ -1,0 +1,1 @@
+"""The calls that users make: validate, plan, run, choose, refit."""

@@ -1,0 +1,44 @@
+"""R's recorded answers, and data in the forms that the tests need."""
+
+import functools
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import circumflex as cx
+from circumflex.core.dataset import Outcome
+from circumflex.tables.encoding import describe_column, encode, encode_column
+
+REFERENCE = Path(__file__).parent / "reference"
+
+
+@functools.cache
+def reference(name="function_cases"):
+    return json.loads((REFERENCE / f"{name}.json").read_text())
+
+
+def r_table(name):
+    """A data set as R's read.csv saw it: every category's levels are sorted."""
+    if name == "oj_blanked":
+        return pd.read_csv(REFERENCE / "oj_blanked.csv.gz")
+    table = cx.load_dataset(name)
+    for column in table.select_dtypes("category"):
+        table[column] = table[column].astype(table[column].cat.categories.dtype)
+    return table
+
+
+def dataset(table, outcome, indicators=True):
+    """A table, or a bundled one's name, as the `Dataset` that a method sees."""
+    table = cx.load_dataset(table) if isinstance(table, str) else table
+    predictors = table.drop(columns=outcome)
+    data = encode(pd.get_dummies(predictors, drop_first=True) if indicators else predictors)
+    column = describe_column(table[outcome])
+    y = encode_column(table[outcome], column)
+    return replace(
+        data,
+        y=y.astype(np.int64) if column.levels else y,
+        outcome=Outcome(outcome, column.levels),
+    )
