@@ -1,0 +1,74 @@
+"""Predictions beside the truth: what every score is computed from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.dataset import Outcome
+from circumflex.core.prediction import Prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """A prediction for each entry of `observed`, which holds class positions or floats.
+
+    `rows` says which training row each entry is, since held-out predictions repeat rows.
+    """
+
+    outcome: Outcome
+    observed: Array
+    prediction: Prediction
+    weights: Floats | None = None
+    rows: Ints | None = None
+    groups: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.observed)
+
+    @property
+    def weights_or_ones(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def stacked(self) -> Answers:
+        """One model's answers as those of a single candidate."""
+        return replace(self, prediction=self.prediction[np.newaxis])
+
+    def per_row(self) -> Answers:
+        """One model's answers with one entry per training row, in the order of the rows.
+
+        Numbers and probabilities are averaged. The class is the one predicted most often;
+        a tie goes to the likeliest of those, then to the first.
+        """
+        if self.rows is None:
+            return self
+        rows, first, owner = np.unique(self.rows, return_index=True, return_inverse=True)
+        return Answers(
+            self.outcome,
+            self.observed[first],
+            self._averaged(first, owner),
+            None if self.weights is None else self.weights[first],
+            rows,
+            None if self.groups is None else self.groups[first],
+        )
+
+    def _averaged(self, first: Ints, owner: Ints) -> Prediction:
+        repeats = np.bincount(owner)
+
+        def average(values: Array) -> Floats:
+            # Measured from the first repeat, so that equal predictions stay exactly tied.
+            start = values[first].astype(np.float64)
+            return start + np.bincount(owner, values - start[owner]) / repeats
+
+        values, shares = self.prediction.values, self.prediction.probabilities
+        if not self.outcome.classes:
+            return Prediction(average(values))
+        n_classes = self.outcome.n_classes
+        cells = owner * n_classes + values.astype(np.intp)
+        votes = np.bincount(cells, minlength=len(first) * n_classes).reshape(-1, n_classes)
+        if shares is None:
+            return Prediction(votes.argmax(axis=1))
+        shares = np.column_stack([average(column) for column in shares.T])
+        return Prediction((votes + shares / 2).argmax(axis=1), shares)

@@ -1,0 +1,68 @@
+"""The metrics that have names."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Task
+from circumflex.metrics.tally import Tally
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """`companions` are reported beside a metric that is named alone."""
+
+    compute: Callable[[Tally], Floats]
+    companions: str
+    aliases: str = ""
+    task: Task = "classification"
+    maximize: bool = True
+    needs_probabilities: bool = False
+
+
+BUILT_IN = {
+    "Accuracy": BuiltIn(Tally.accuracy, "Kappa"),
+    "Kappa": BuiltIn(Tally.kappa, "Accuracy", "cohen_kappa"),
+    "ROC": BuiltIn(Tally.roc_area, "Sens Spec", "AUC roc_auc auroc", needs_probabilities=True),
+    "Sens": BuiltIn(Tally.sensitivity, "ROC Spec", "sensitivity"),
+    "Spec": BuiltIn(Tally.specificity, "ROC Sens", "specificity"),
+    "Precision": BuiltIn(Tally.precision, "Recall F1", "ppv pos_pred_value"),
+    "Recall": BuiltIn(Tally.sensitivity, "Precision F1"),
+    "F1": BuiltIn(Tally.f1, "Precision Recall", "F f1_score f_meas"),
+    "BalancedAccuracy": BuiltIn(Tally.balanced_accuracy, "Sens Spec", "bal_accuracy"),
+    "PRAUC": BuiltIn(
+        Tally.pr_area, "Precision Recall F1", "average_precision auprc", needs_probabilities=True
+    ),
+    "logLoss": BuiltIn(
+        Tally.log_loss,
+        "Accuracy Kappa",
+        "mn_log_loss cross_entropy",
+        maximize=False,
+        needs_probabilities=True,
+    ),
+    "Brier": BuiltIn(
+        Tally.brier, "Accuracy Kappa", "brier_score", maximize=False, needs_probabilities=True
+    ),
+    "RMSE": BuiltIn(Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", False),
+    "R2": BuiltIn(Tally.r2, "RMSE MAE", "r2_score R²", "regression"),
+    "Rsquared": BuiltIn(Tally.squared_correlation, "RMSE R2 MAE", task="regression"),
+    "MAE": BuiltIn(Tally.mae, "RMSE R2", "mean_absolute_error", "regression", False),
+}
+
+
+def fold_metric(name: str) -> str:
+    """A metric's name without its case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+_SPELLINGS = {
+    fold_metric(spelling): name
+    for name, metric in BUILT_IN.items()
+    for spelling in [name, *metric.aliases.split()]
+}
+
+
+def built_in_name(spelling: str) -> str | None:
+    """The name of the built-in metric that `spelling` means, if there is one."""
+    return _SPELLINGS.get(fold_metric(spelling))

@@ -1,0 +1,235 @@
+"""Metrics, built-in and users' own, and the scoring of candidates with them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Outcome
+from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.core.state import require, storable
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.built_in import BUILT_IN, built_in_name
+from circumflex.metrics.held_out import HeldOut
+from circumflex.metrics.tally import Tally
+
+# Candidates and weightings are scored in blocks of about this many cells, to bound memory.
+_BLOCK_CELLS = 2**21
+_DEFAULTS = {"classification": ("Accuracy", "Kappa"), "regression": ("RMSE", "R2", "MAE")}
+
+
+@storable("metric")
+class Metric:
+    """A score of your own, for `train(metric=...)`.
+
+    `function(held_out)` returns a number, or NaN where the rows leave it undefined.
+    `held_out` has the arrays `observed` and `predicted`, a table of `probabilities` with a
+    column per class (ask for it with `needs_probabilities`), `weights` or None, and the
+    `positive` class. `maximize` says whether larger is better.
+
+    >>> import circumflex as cx
+    >>> def worst_miss(held_out):
+    ...     return abs(held_out.observed - held_out.predicted).max()
+    >>> cx.Metric("WorstMiss", worst_miss, maximize=False)
+    Metric('WorstMiss', maximize=False)
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[HeldOut], float],
+        *,
+        maximize: bool,
+        needs_probabilities: bool = False,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip() or not callable(function):
+            raise CircumflexError(
+                "A Metric takes a name, then a function of the held-out predictions: "
+                "Metric('WorstMiss', function, maximize=False)."
+            )
+        if not isinstance(maximize, bool | np.bool_):
+            raise CircumflexError(f"maximize must be True or False, not {maximize!r}.")
+        self.name = name
+        self.function = function
+        self.maximize = bool(maximize)
+        self.needs_probabilities = bool(needs_probabilities)
+        self.built_in = False
+
+    @cached_property
+    def function(self) -> Callable[[HeldOut], float] | None:
+        """The user's function. As a cached property, it stays out of a model file."""
+        return None
+
+    @property
+    def can_score(self) -> bool:
+        """False for a user's metric that was saved, and so has lost its function."""
+        return self.built_in or self.function is not None
+
+    def without_function(self) -> Metric:
+        """A copy that any pickler takes."""
+        bare = copy.copy(self)
+        bare.function = None
+        return bare
+
+    def check_state(self) -> None:
+        require(self.function is None and isinstance(self.name, str), "a metric")
+        require(not self.built_in or self.name in BUILT_IN, "a metric's name")
+
+    def __repr__(self) -> str:
+        return f"Metric({self.name!r}, maximize={self.maximize})"
+
+
+def named_metric(spelling: str) -> Metric:
+    """The built-in metric that `spelling` names."""
+    name = built_in_name(spelling)
+    if name is None:
+        raise unknown("metric", spelling, BUILT_IN)
+    metric = object.__new__(Metric)
+    metric.name, metric.built_in = name, True
+    metric.maximize = BUILT_IN[name].maximize
+    metric.needs_probabilities = BUILT_IN[name].needs_probabilities
+    return metric
+
+
+def resolve_metrics(
+    metric: Any, outcome: Outcome, probabilities: bool = True
+) -> tuple[Metric, ...]:
+    """The metrics that `train(metric=...)` asks for. The first chooses the model.
+
+    One name or `Metric` alone brings its companions, less those that need `probabilities`
+    when the method gives none.
+    """
+    if metric is None:
+        return tuple(map(named_metric, _DEFAULTS[outcome.task]))
+    if isinstance(metric, list | tuple):
+        return _distinct([_resolve(each, outcome) for each in metric])
+    first = _resolve(metric, outcome)
+    names = BUILT_IN[first.name].companions.split() if first.built_in else _DEFAULTS[outcome.task]
+    companions = [named_metric(name) for name in names if name != first.name]
+    return (first, *(each for each in companions if probabilities or not each.needs_probabilities))
+
+
+def score_all(metrics: Sequence[Metric], answers: Answers) -> Floats:
+    """The scores of stacked predictions: (candidates, metrics)."""
+    _require_scorable(metrics, answers)
+    scores = np.full((len(answers.prediction.values), len(metrics)), np.nan)
+    if not len(answers):
+        return scores
+    weights = answers.weights_or_ones[np.newaxis]
+    with np.errstate(all="ignore"):
+        for block, tally in _tallies(answers, weights):
+            for column, metric in enumerate(metrics):
+                if metric.built_in:
+                    scores[block, column] = BUILT_IN[metric.name].compute(tally)[0]
+    for column, metric in enumerate(metrics):
+        if not metric.built_in:
+            scores[:, column] = _call_for_each(metric, answers, np.arange(len(answers)))
+    return scores
+
+
+def score_one(metrics: Sequence[Metric], answers: Answers) -> dict[str, float]:
+    """The scores of one model's predictions, by name."""
+    scores = score_all(metrics, answers.stacked())[0].tolist()
+    return {metric.name: score for metric, score in zip(metrics, scores, strict=True)}
+
+
+def score_reweighted(metric: Metric, answers: Answers, weights: Array) -> Floats:
+    """The scores of stacked predictions under many weightings: (weightings, candidates).
+
+    Each row of `weights` counts the copies of every entry, and multiplies `answers.weights`.
+    """
+    _require_scorable([metric], answers)
+    scores = np.full((len(weights), len(answers.prediction.values)), np.nan)
+    if not metric.built_in:
+        for row, counts in zip(scores, weights, strict=True):
+            entries = np.repeat(np.arange(len(answers)), counts.astype(np.intp))
+            if len(entries):
+                row[:] = _call_for_each(metric, answers, entries)
+        return scores
+    with np.errstate(all="ignore"):
+        for some in _blocks(len(weights), len(answers)):
+            for block, tally in _tallies(answers, weights[some] * answers.weights_or_ones):
+                scores[some, block] = BUILT_IN[metric.name].compute(tally)
+    return scores
+
+
+def _resolve(metric: Any, outcome: Outcome) -> Metric:
+    if isinstance(metric, str):
+        metric = named_metric(metric)
+    if not isinstance(metric, Metric):
+        raise CircumflexError(
+            f"metric must be a name, a Metric or a list of them, not a {type(metric).__name__}. "
+            "Wrap a function as Metric(name, function, maximize=...)."
+        )
+    for_classes = metric.needs_probabilities or (
+        BUILT_IN[metric.name].task == "classification" if metric.built_in else bool(outcome.classes)
+    )
+    if for_classes != bool(outcome.classes):
+        fitting = [name for name, each in BUILT_IN.items() if each.task == outcome.task]
+        raise CircumflexError(
+            f"The metric '{metric.name}' is not for {outcome.task}, which is the task for "
+            f"'{outcome.name}'. Choose from {listing(fitting, 30)}, or change task=."
+        )
+    return metric
+
+
+def _distinct(metrics: list[Metric]) -> tuple[Metric, ...]:
+    names = [metric.name for metric in metrics]
+    if not names:
+        raise CircumflexError("The list of metrics is empty. Name at least one, or leave it out.")
+    repeated = sorted({name for name in names if names.count(name) > 1})
+    if repeated:
+        raise CircumflexError(f"The metrics repeat {listing(repeated)}. Give each name once.")
+    return tuple(metrics)
+
+
+def _require_scorable(metrics: Sequence[Metric], answers: Answers) -> None:
+    for metric in metrics:
+        if not metric.can_score:
+            raise CircumflexError(
+                f"The function of the metric '{metric.name}' is not saved with a model. "
+                "Train again to score with it."
+            )
+        if metric.needs_probabilities and answers.prediction.probabilities is None:
+            raise CircumflexError(
+                f"The metric '{metric.name}' needs class probabilities, and this model gives "
+                "none. Choose another metric, such as 'Accuracy', or another method."
+            )
+
+
+def _blocks(length: int, cells_each: int) -> Iterator[slice]:
+    step = max(1, _BLOCK_CELLS // max(1, cells_each))
+    return (slice(start, start + step) for start in range(0, length, step))
+
+
+def _tallies(answers: Answers, weights: Floats) -> Iterator[tuple[slice, Tally]]:
+    cells_each = len(answers) + len(weights) * answers.outcome.n_classes
+    for block in _blocks(len(answers.prediction.values), cells_each):
+        yield block, Tally(answers.outcome, answers.observed, answers.prediction[block], weights)
+
+
+def _call_for_each(metric: Metric, answers: Answers, entries: Array) -> list[float]:
+    candidates = range(len(answers.prediction.values))
+    return [_call(metric, HeldOut(answers, candidate, entries)) for candidate in candidates]
+
+
+def _call(metric: Metric, held_out: HeldOut) -> float:
+    assert metric.function is not None
+    try:
+        score = metric.function(held_out)
+    except Exception as error:
+        raise CircumflexError(
+            f"The metric '{metric.name}' failed with {type(error).__name__}: {error}. Its function "
+            "takes one argument, which has observed, predicted, probabilities, weights and "
+            "positive. The probabilities may be None unless needs_probabilities=True."
+        ) from error
+    if np.ndim(score) or np.asarray(score).dtype.kind not in "biuf":
+        raise CircumflexError(
+            f"The metric '{metric.name}' must return one number, not a {type(score).__name__}."
+        )
+    return float(score)
