@@ -1,0 +1,178 @@
+"""Random, stratified assignment of rows to folds and samples.
+
+`strata` and `units` hold a code from 0 up for each row. The rows of a unit stay together.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.random import Generator
+
+from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.seeds import derive_seed
+from circumflex.resampling.checks import limit_resamples
+from circumflex.resampling.splits import CountedRows, FoldRows
+
+QUARTILES = 4
+_MOST_VALUES_AS_CLASSES = 10
+_UNITS_PLACED_ONE_BY_ONE = 1000
+
+
+def generator(seed: int | None) -> Generator:
+    return np.random.default_rng(None if seed is None else derive_seed(seed, "resamples"))
+
+
+def codes(values: Array) -> Ints:
+    """Each value's rank among the distinct ones."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def number_strata(values: Floats, n_bands: int) -> Ints:
+    """Bands between quantiles. A few values that repeat, such as 0 and 1, are classes."""
+    known = np.sort(values[np.isfinite(values)])
+    breaks = known[:-1][np.diff(known) > 0]
+    if len(breaks) >= min(_MOST_VALUES_AS_CLASSES, len(known) // 2) and len(known):
+        breaks = np.unique(np.quantile(known, np.linspace(0, 1, n_bands + 1)))[1:-1]
+    return np.where(np.isfinite(values), np.searchsorted(breaks, values), len(breaks) + 1)
+
+
+def bands_for_folds(n_rows: int, n_folds: int) -> int:
+    """At most quartiles, and fewer where a fold has few rows."""
+    return min(max(n_rows // n_folds - 1, 1), QUARTILES)
+
+
+def require_enough(n_units: int, noun: str, n_folds: int = 2) -> None:
+    if n_units < 2:
+        raise CircumflexError(f"A split needs at least 2 {noun}s, and the data has {n_units}.")
+    if n_units < n_folds:
+        raise CircumflexError(
+            f"There are more folds ({n_folds:,}) than {noun}s ({n_units:,}). "
+            f"Ask for at most {count(n_units, 'fold')}."
+        )
+
+
+def draw_folds(
+    strata: Ints, units: Ints | None, n_folds: int, repeats: int, rng: Generator
+) -> FoldRows:
+    limit_resamples(n_folds * repeats, repeats * len(strata))
+    folds = np.empty((repeats, len(strata)), np.min_scalar_type(n_folds))
+    balance = None if units is None else _Balance(strata, units)
+    for fold in folds:
+        if balance is None:
+            fold[_shuffled_within(strata, rng)] = _in_turn(len(strata), n_folds, rng)
+        else:
+            fold[:] = balance.assign(np.full(n_folds, 1 / n_folds), rng)
+    return FoldRows(folds, n_folds)
+
+
+def leave_one_out(units: Ints) -> FoldRows:
+    n_units = int(units.max()) + 1
+    limit_resamples(n_units)
+    return FoldRows(units[np.newaxis].astype(np.min_scalar_type(n_units)), n_units)
+
+
+def draw_partitions(
+    strata: Ints, units: Ints | None, p: float, times: int, rng: Generator
+) -> CountedRows:
+    limit_resamples(times, times * len(strata))
+    copies = np.empty((times, len(strata)), np.uint8)
+    if units is not None:
+        balance = _Balance(strata, units)
+        for trained in copies:
+            trained[:] = balance.assign(np.array([1 - p, p]), rng)
+        return CountedRows(copies)
+    sizes = np.bincount(strata)
+    rank = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    for trained in copies:
+        quota = np.repeat(_training_sizes(sizes, p, rng), sizes)
+        trained[_shuffled_within(strata, rng)] = rank < quota
+    return CountedRows(copies)
+
+
+def draw_bootstraps(units: Ints, times: int, rng: Generator) -> CountedRows:
+    limit_resamples(times, times * len(units))
+    n_units = int(units.max()) + 1
+    copies = np.empty((times, len(units)), np.uint8)
+    for sample in copies:
+        drawn = np.ones(n_units, np.int64)
+        while drawn.all():
+            drawn = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
+        sample[:] = drawn[units]
+    return CountedRows(copies)
+
+
+def _training_sizes(sizes: Ints, p: float, rng: Generator) -> Ints:
+    """Each stratum's share, rounded up. If that holds out nothing, the largest give a row."""
+    quota: Ints = np.minimum(np.ceil(sizes * p * (1 - 1e-12)).astype(np.int64), sizes)
+    if (quota == sizes).all():
+        largest_first = np.argsort(-(sizes + rng.random(len(sizes))))
+        quota[largest_first[: max(1, int(sizes.sum() * (1 - p)))]] -= 1
+    return quota
+
+
+def _shuffled_within(strata: Ints, rng: Generator) -> Ints:
+    """The rows, stratum by stratum, in random order within each."""
+    shuffled = rng.permutation(len(strata))
+    narrow = strata.astype(np.min_scalar_type(strata.max()))  # numpy sorts these by radix
+    return shuffled[np.argsort(narrow[shuffled], kind="stable")]
+
+
+def _in_turn(n_items: int, n_parts: int, rng: Generator) -> Ints:
+    return rng.permutation(n_parts)[np.arange(n_items) % n_parts]
+
+
+class _Balance:
+    """Assigns whole units to parts, so that each part has its share of every stratum.
+
+    The units that weigh most in some stratum are placed one by one, where they keep the
+    squared deviation from the shares smallest. The others are too light to upset the
+    balance, and are dealt out beforehand.
+    """
+
+    def __init__(self, strata: Ints, units: Ints) -> None:
+        self.units, self.sizes = units, np.bincount(units)
+        self.n_strata = int(strata.max()) + 1
+        cells, rows = np.unique(units * self.n_strata + strata, return_counts=True)
+        self.cell_unit, self.cell_stratum = np.divmod(cells, self.n_strata)
+        self.cell_share = rows / np.bincount(strata)[self.cell_stratum]
+        self.edges = np.cumsum([0, *np.bincount(self.cell_unit)])
+        heaviest = np.lexsort((self.cell_share, self.cell_unit))[self.edges[1:] - 1]
+        self.weight, self.main_stratum = self.cell_share[heaviest], self.cell_stratum[heaviest]
+
+    def assign(self, shares: Floats, rng: Generator) -> Ints:
+        """The part of each row. No part is empty."""
+        # Noise in the order, or units of unequal size would land alike in every repeat.
+        order = np.argsort(-self.weight * rng.random(len(self.weight)))
+        heavy, light = np.split(order, [_UNITS_PLACED_ONE_BY_ONE])
+        part = np.full(len(order), -1)
+        if len(light):
+            light = light[np.lexsort((self.sizes[light], self.main_stratum[light]))]
+            part[light] = self._deal(len(light), shares, rng)
+        self._place(heavy, part, shares, rng)
+        for empty in np.flatnonzero(np.bincount(part, minlength=len(shares)) == 0):
+            spare = np.flatnonzero(np.bincount(part)[part] > 1)
+            part[spare[np.argmin(self.sizes[spare] + rng.random(len(spare)))]] = empty
+        return part[self.units]
+
+    @staticmethod
+    def _deal(n_units: int, shares: Floats, rng: Generator) -> Ints:
+        if len(shares) > 2:
+            return _in_turn(n_units, len(shares), rng)
+        return np.diff((np.arange(n_units + 1) * shares[1] + rng.random()).astype(np.int64))
+
+    def _place(self, heavy: Ints, part: Ints, shares: Floats, rng: Generator) -> None:
+        dealt, cell_part = part >= 0, part[self.cell_unit]
+        cells = cell_part >= 0
+        load = np.zeros((len(shares), self.n_strata))
+        np.add.at(load, (cell_part[cells], self.cell_stratum[cells]), self.cell_share[cells])
+        size = self.sizes / self.sizes.sum()
+        filled = np.bincount(part[dealt], size[dealt], len(shares))
+        filled = filled + 1e-12 * rng.random(len(shares))  # breaks ties
+        for unit in heavy:
+            own = slice(self.edges[unit], self.edges[unit + 1])
+            strata, share = self.cell_stratum[own], self.cell_share[own]
+            growth = (load[:, strata] + share / 2) @ share + (filled + size[unit] / 2) * size[unit]
+            part[unit] = best = np.argmin(growth / shares)
+            load[best, strata] += share
+            filled[best] += size[unit]

@@ -1,0 +1,182 @@
+"""Splits made by hand: a test set, folds, bootstrap samples and time slices."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Array, Ints
+from circumflex.core.errors import CircumflexError, count, unknown
+from circumflex.resampling import checks, drawing
+from circumflex.resampling.control import TrainControl
+from circumflex.resampling.schemes import draw
+from circumflex.resampling.splits import Resamples
+from circumflex.resampling.windows import latest_rows, time_slices, time_values
+from circumflex.tables.encoding import as_frame, as_series, encode
+
+
+def train_test_split(
+    data: Any,
+    outcome: Any = None,
+    p: float = 0.75,
+    seed: int | None = None,
+    groups: Any = None,
+    time: Any = None,
+) -> tuple[Any, Any]:
+    """Split a table into a training and a test table, which together hold every row.
+
+    Args:
+        data: A pandas or polars table. The two parts are of the same kind, in the same order.
+        outcome: A column name or an array. Each class, or each quartile, is split alike.
+        p: The share of rows to train on.
+        seed: Fixes the split. Without it, every call draws afresh.
+        groups: A column name or an array. A group stays on one side.
+        time: A column name or an array. The latest rows are the test set.
+
+    >>> import circumflex as cx
+    >>> training, testing = cx.train_test_split(cx.load_dataset("iris"), "Species", 0.8, seed=1)
+    >>> len(training), testing["Species"].value_counts().tolist()
+    (120, [10, 10, 10])
+    """
+    p = checks.training_share(p)
+    data = data.collect() if hasattr(type(data), "collect") else data
+    frame = as_frame(data)
+    drawing.require_enough(len(frame), "row")
+    y = np.zeros(len(frame), np.int64)
+    if outcome is not None:
+        y = _outcome(_column(frame, outcome, "outcome"))
+    units = None if groups is None else _groups(_column(frame, groups, "groups"))
+    if time is None:
+        test = draw(TrainControl("LGOCV", number=1, p=p), y, seed, units)[0].test
+    else:
+        test = latest_rows(drawing.codes(time_values(_column(frame, time, "time"))), units, p)
+    train = np.delete(np.arange(len(frame)), test)
+    if hasattr(data, "iloc"):
+        return data.iloc[train], data.iloc[test]
+    if hasattr(data, "shape"):
+        return data[train], data[test]
+    return frame.iloc[train], frame.iloc[test]
+
+
+def create_data_partition(
+    y: Any, times: int = 1, p: float = 0.5, *, seed: int | None = None
+) -> Resamples:
+    """Splits that each train on the share `p` of every class or quartile of `y`, rounded up.
+
+    >>> import circumflex as cx
+    >>> split = cx.create_data_partition(list("aaaabbbb"), p=0.75, seed=1)[0]
+    >>> len(split.train), len(split.test)
+    (6, 2)
+    """
+    control = TrainControl("LGOCV", number=checks.whole_number("times", times), p=p)
+    return draw(control, _outcome(y), seed)
+
+
+def create_folds(y: Any, k: int = 10, *, seed: int | None = None) -> Resamples:
+    """`k` folds, stratified by the classes or quantiles of `y`. Each row is held out once.
+
+    >>> import circumflex as cx
+    >>> [len(split.test) for split in cx.create_folds(range(12), k=3, seed=1)]
+    [4, 4, 4]
+    """
+    return draw(TrainControl("cv", number=checks.whole_number("k", k, 2)), _outcome(y), seed)
+
+
+def create_multi_folds(
+    y: Any, k: int = 10, times: int = 5, *, seed: int | None = None
+) -> Resamples:
+    """`times` independent sets of `k` stratified folds.
+
+    >>> import circumflex as cx
+    >>> cx.create_multi_folds(range(12), k=2, times=2, seed=1).names
+    ['Fold1.Rep1', 'Fold2.Rep1', 'Fold1.Rep2', 'Fold2.Rep2']
+    """
+    k, times = checks.whole_number("k", k, 2), checks.whole_number("times", times)
+    return draw(TrainControl("repeatedcv", number=k, repeats=times), _outcome(y), seed)
+
+
+def create_resample(y: Any, times: int = 10, *, seed: int | None = None) -> Resamples:
+    """`times` bootstrap samples of the rows of `y`. The rows not drawn are held out.
+
+    >>> import circumflex as cx
+    >>> [len(split.train) for split in cx.create_resample(range(12), times=3, seed=1)]
+    [12, 12, 12]
+    """
+    control = TrainControl("boot", number=checks.whole_number("times", times))
+    return draw(control, np.zeros(_length(y), np.int64), seed)
+
+
+def create_time_slices(
+    y: Any, initial_window: int, horizon: int = 1, fixed_window: bool = True, skip: int = 0
+) -> Resamples:
+    """Windows that roll over the rows of `y`, each with the next `horizon` rows held out.
+
+    The rows must be in time order. A window slides if `fixed_window`, and grows otherwise.
+    `skip` slices are passed over after each one that is kept.
+
+    >>> import circumflex as cx
+    >>> for split in cx.create_time_slices(range(6), initial_window=3, horizon=2):
+    ...     print(split.train, split.test)
+    [0 1 2] [3 4]
+    [1 2 3] [4 5]
+    """
+    control = TrainControl(
+        initial_window=checks.whole_number("initial_window", initial_window),
+        horizon=horizon,
+        fixed_window=fixed_window,
+        skip=skip,
+    )
+    return time_slices(control, np.arange(_length(y)))
+
+
+def group_k_fold(groups: Any, k: int | None = None, *, seed: int | None = None) -> Resamples:
+    """`k` folds of nearly equal size that keep each group whole; by default, one per group.
+
+    >>> import circumflex as cx
+    >>> sorted(split.test.tolist() for split in cx.group_k_fold(list("aabbbc")))
+    [[0, 1], [2, 3, 4], [5]]
+    """
+    units = _groups(as_series(groups, "groups"))
+    k = max(2, int(units.max(initial=0)) + 1) if k is None else checks.whole_number("k", k, 2)
+    return draw(TrainControl("cv", number=k), np.zeros(len(units), np.int64), seed, units)
+
+
+def _length(y: Any) -> int:
+    if isinstance(y, Integral):
+        return checks.whole_number("The number of rows", y)
+    return len(y) if len(getattr(y, "shape", ())) == 2 else len(as_series(y, "y"))
+
+
+def _column(frame: pd.DataFrame, given: Any, argument: str) -> pd.Series:
+    if isinstance(given, str | int):
+        if str(given) not in frame.columns:
+            raise unknown("column", given, frame.columns, f"in {argument}")
+        return frame[str(given)]
+    values = as_series(given, argument)
+    if len(values) != len(frame):
+        raise CircumflexError(
+            f"{argument} has {count(len(values), 'value')}, and the data has "
+            f"{count(len(frame), 'row')}. Give a column name, or one value per row."
+        )
+    return values
+
+
+def _outcome(y: Any) -> Array:
+    """Floats for numbers and dates, or codes for classes, where missing is one more class."""
+    encoded = encode(as_series(y, "y").to_frame("y"))
+    values, column = encoded.x[:, 0], encoded.columns[0]
+    if not column.is_category:
+        return values
+    return np.nan_to_num(values, nan=len(column.levels)).astype(np.int64)
+
+
+def _groups(values: pd.Series) -> Ints:
+    if missing := int(values.isna().sum()):
+        raise CircumflexError(
+            f"The group is missing in {count(missing, 'row')}. Give those rows a group, or leave "
+            "them out."
+        )
+    return np.asarray(pd.factorize(values)[0], np.int64)
