@@ -1,0 +1,217 @@
+"""Weighted least squares on a plain matrix, leaving out columns that earlier ones explain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.running import stop_if_cancelled
+
+# A column is aliased when earlier ones leave less than this share of its spread...
+_SHARE_OF_SPREAD = 1e-7
+# ...or of its size, where what is left cannot be told from rounding.
+_SHARE_OF_SIZE = 1e-11
+# The normal equations lose as many digits as the largest variance inflation factor has.
+_MOST_INFLATION = 1e6
+_SUSPECT_PIVOT = 1e-9
+_BLOCK_CELLS = 32_768
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """A solution. `centre`, `slopes` and `triangle` cover the `kept` columns only.
+
+    `triangle` is R in the QR decomposition of the centred, weighted columns.
+    """
+
+    kept: Ints
+    centre: Floats
+    triangle: Floats
+    slopes: Floats
+    level: float
+    ill_conditioned: bool
+
+    @property
+    def intercept(self) -> float:
+        return self.level - float(self.centre @ self.slopes)
+
+
+def least_squares(
+    x: Floats, y: Floats, weights: Floats | None = None, intercept: bool = True
+) -> LeastSquares:
+    """Regress `y` on the columns of `x`. Of columns that depend on each other, the first stay.
+
+    >>> x = np.array([[1.0, 2.0], [2.0, 4.0], [4.0, 8.0]])
+    >>> fit = least_squares(x, 3 * x[:, 0] + 1)
+    >>> fit.kept.tolist(), fit.slopes.round(9).tolist(), round(fit.intercept, 9)
+    ([0], [3.0], 1.0)
+    """
+    rows = _CentredRows(x, y, weights, intercept)
+    solved = _by_cholesky(rows) if x.shape[1] < len(x) else None
+    kept, triangle, rotated = solved or _by_qr(rows)
+    slopes = solve_triangular(triangle, rotated, check_finite=False)
+    return LeastSquares(kept, rows.centre[kept], triangle, slopes, rows.level, solved is None)
+
+
+def weighted_triangle(x: Floats, weights: Floats, intercept: bool) -> tuple[Floats, Floats]:
+    """The `centre` and `triangle` of `LeastSquares`, for columns known to be independent."""
+    rows = _CentredRows(x, np.zeros(len(x)), weights, intercept)
+    solved = _by_cholesky(rows)
+    if solved and len(solved[0]) == x.shape[1]:
+        return rows.centre, solved[1]
+    return rows.centre, np.linalg.qr(_reduced(rows)[:, :-1], mode="r")
+
+
+def with_weight(data: Dataset) -> Dataset:
+    """The rows whose weight is not zero."""
+    if data.weights is None or data.weights.all():
+        return data
+    total_weight(data.weights)
+    return data.take(np.flatnonzero(data.weights))
+
+
+def invert_triangle(triangle: Floats) -> Floats:
+    inverse: Floats = lapack.dtrtri(triangle)[0] if len(triangle) else triangle
+    return inverse
+
+
+def block_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
+    """Runs of rows that fit the processor's cache, yet are long enough to keep BLAS busy."""
+    length = max(_BLOCK_CELLS // max(n_columns, 1), 512)
+    for start in range(0, n_rows, length):
+        stop_if_cancelled()
+        yield slice(start, start + length)
+
+
+class _CentredRows:
+    """The centred, weighted problem, handed out in blocks so that `x` is never copied whole."""
+
+    def __init__(self, x: Floats, y: Floats, weights: Floats | None, intercept: bool) -> None:
+        self.x = x
+        self.roots = None if weights is None else np.sqrt(weights)
+        shares = np.ones(len(x)) if weights is None else weights
+        self.total = total_weight(shares)
+        self.centre = shares @ x / self.total if intercept else np.zeros(x.shape[1])
+        self.level = float(shares @ y) / self.total if intercept else 0.0
+        self.y = y - self.level if self.roots is None else (y - self.level) * self.roots
+        self.most_columns = np.count_nonzero(shares) - intercept
+
+    def block(self, rows: slice) -> Floats:
+        block = self.x[rows] - self.centre
+        if self.roots is not None:
+            block *= self.roots[rows, None]
+        return block
+
+    def blocks(self) -> Iterator[tuple[Floats, Floats]]:
+        return ((self.block(rows), self.y[rows]) for rows in block_slices(*self.x.shape))
+
+    def negligible(self, spreads: Floats) -> Floats:
+        """For each column, the length below which its unexplained part counts as nothing."""
+        if not np.isfinite(spreads).all():
+            raise CircumflexError(
+                "A predictor's values are too large to be squared. Give it in larger units."
+            )
+        sizes = np.abs(self.centre) * np.sqrt(self.total)
+        return np.maximum(_SHARE_OF_SPREAD * spreads, _SHARE_OF_SIZE * sizes)
+
+
+def total_weight(weights: Floats) -> float:
+    total = float(weights.sum())
+    if not total > 0:
+        raise CircumflexError("Every training row has weight zero, so there is nothing to fit.")
+    return total
+
+
+def _by_cholesky(rows: _CentredRows) -> tuple[Ints, Floats, Floats] | None:
+    """The quick way, through the normal equations. None where they would lose accuracy."""
+    n_columns = rows.x.shape[1]
+    gram, moments = np.zeros((n_columns, n_columns)), np.zeros(n_columns)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block, y in rows.blocks():
+            gram += block.T @ block
+            moments += y @ block
+    spreads = np.sqrt(gram.diagonal())
+    negligible = rows.negligible(spreads)
+    varying = np.flatnonzero(spreads > negligible)
+    scale = spreads[varying]
+    chosen, factor = _cholesky_in_order(gram[varying][:, varying] / np.outer(scale, scale))
+    kept, triangle = varying[chosen], factor[:, chosen] * scale[chosen]
+    inverse = invert_triangle(triangle)
+    inflation = np.square(inverse * spreads[kept, None]).sum(axis=1)
+    if (inflation > _MOST_INFLATION).any() or (triangle.diagonal() <= negligible[kept]).any():
+        return None
+    if len(kept) < len(varying):
+        # Squares cannot tell exact dependence from near dependence, but the rows can.
+        skipped = np.delete(varying, chosen)
+        recipes = inverse @ np.delete(factor * scale, chosen, axis=1)
+        left = sum(
+            np.square(block[:, skipped] - block[:, kept] @ recipes).sum(axis=0)
+            for block, _ in rows.blocks()
+        )
+        if (np.sqrt(left) > negligible[skipped]).any():
+            return None
+    return kept, triangle, moments[kept] @ inverse
+
+
+def _cholesky_in_order(correlations: Floats) -> tuple[Ints, Floats]:
+    """The columns with a clear pivot, and the factor's row for each of them."""
+    factor, failed = lapack.dpotrf(correlations)
+    if not failed and (np.square(factor.diagonal()) > _SUSPECT_PIVOT).all():
+        return np.arange(len(factor)), factor
+    factor = np.zeros_like(correlations)
+    chosen: list[int] = []
+    for column in range(len(correlations)):
+        above = factor[: len(chosen), column:]
+        row = correlations[column, column:] - above[:, 0] @ above
+        if row[0] > _SUSPECT_PIVOT:
+            factor[len(chosen), column:] = row / np.sqrt(row[0])
+            chosen.append(column)
+    return np.array(chosen, dtype=np.int64), factor[: len(chosen)]
+
+
+def _reduced(rows: _CentredRows) -> Floats:
+    """The columns and then the outcome, rotated into no more rows than there are columns."""
+    n_rows, n_columns = rows.x.shape
+    reduced = np.empty((0, n_columns + 1))
+    length = max(4 * n_columns, 1024)
+    for start in range(0, n_rows, length):
+        stop_if_cancelled()
+        part = slice(start, start + length)
+        reduced = np.vstack([reduced, np.column_stack([rows.block(part), rows.y[part]])])
+        if len(reduced) > n_columns + 1:
+            reduced = np.linalg.qr(reduced, mode="r")
+    return reduced
+
+
+def _by_qr(rows: _CentredRows) -> tuple[Ints, Floats, Floats]:
+    """The careful way, which never squares the columns."""
+    reduced = _reduced(rows)
+    with np.errstate(over="ignore"):
+        negligible = rows.negligible(np.linalg.norm(reduced[:, :-1], axis=0))
+    kept = _independent_in_order(reduced[:, :-1], negligible, int(rows.most_columns))
+    triangle = np.linalg.qr(reduced[:, [*kept, -1]], mode="r")[: len(kept)]
+    return kept, triangle[:, :-1], triangle[:, -1]
+
+
+def _independent_in_order(matrix: Floats, negligible: Floats, most: int) -> Ints:
+    basis = np.empty((min(*matrix.shape, most), len(matrix)))
+    kept: list[int] = []
+    for position, column in enumerate(matrix.T):
+        if len(kept) == len(basis):
+            break
+        stop_if_cancelled()
+        earlier = basis[: len(kept)]
+        left = column - (earlier @ column) @ earlier
+        # One pass of Gram-Schmidt leaves rounding of the size of the whole column.
+        left -= (earlier @ left) @ earlier
+        length = np.linalg.norm(left)
+        if length > negligible[position]:
+            basis[len(kept)] = left / length
+            kept.append(position)
+    return np.array(kept, dtype=np.int64)
