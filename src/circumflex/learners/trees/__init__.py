@@ -1,0 +1,1 @@
+"""Single decision trees: CART and conditional inference trees, on one grower."""

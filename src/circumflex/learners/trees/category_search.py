@@ -1,0 +1,198 @@
+"""Kernels that find the best way to part a column's categories in two.
+
+With a numeric or 0/1 target, the best parting is a cut of the levels ordered by their means
+(Breiman and others, 1984). With many classes, every parting is tried up to `MOST_LEVELS_TRIED`
+levels. Past that, levels are ordered along the first principal component of their class shares
+(Coppersmith, Hong and Hosking, 1999).
+"""
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.learners.kernel import kernel
+from circumflex.learners.trees.frontier import (
+    COUNT,
+    MISSING,
+    POSITION,
+    RANK_SHIFT,
+    TARGET,
+    TIE,
+    WEIGHT,
+    Cuts,
+    Frontier,
+)
+
+MOST_LEVELS_TRIED = 16
+_POWER_STEPS = 30
+#: A tally has a line per level: weight, count, then the target's sum or each class's weight.
+_SUMS = 2
+
+
+def blank_tally(most_levels: int, n_sums: int) -> Floats:
+    """Room for a node's levels, and two more lines: one side's sums, and the totals."""
+    return np.empty((most_levels + 2, _SUMS + n_sums))
+
+
+@kernel
+def part_by_mean(
+    frontier: Frontier, wanted: Bools, min_bucket: Floats, tally: Floats, cuts: Cuts
+) -> None:
+    """Score the `wanted` pairs of node and column, for a numeric or a 0/1 target."""
+    means = np.empty(len(tally))
+    for node in range(len(wanted)):
+        start, end = frontier.starts[node], frontier.starts[node + 1]
+        for column in range(wanted.shape[1]):
+            if wanted[node, column]:
+                n_levels = _count(frontier.keys[column, start:end], frontier.amounts, tally)
+                for level in range(n_levels):
+                    means[level] = tally[level, _SUMS] / tally[level, WEIGHT]
+                cuts.score[node, column] = _cut_in_order(
+                    tally, means[:n_levels], min_bucket[node], cuts.sides[column, start:end]
+                )
+
+
+@kernel
+def part_by_gini(
+    frontier: Frontier, wanted: Bools, min_bucket: Floats, tally: Floats, cuts: Cuts
+) -> None:
+    """As `part_by_mean`, for many classes."""
+    for node in range(len(wanted)):
+        start, end = frontier.starts[node], frontier.starts[node + 1]
+        for column in range(wanted.shape[1]):
+            if wanted[node, column]:
+                n_levels = _count(frontier.keys[column, start:end], frontier.amounts, tally)
+                sides = cuts.sides[column, start:end]
+                if n_levels <= MOST_LEVELS_TRIED:
+                    score = _try_all(tally, n_levels, min_bucket[node], sides)
+                else:
+                    scores = _principal_scores(tally, n_levels)
+                    score = _cut_in_order(tally, scores, min_bucket[node], sides)
+                cuts.score[node, column] = score
+
+
+@kernel
+def _count(keys: Ints, amounts: Floats, tally: Floats) -> int:
+    """Fill `tally` for the levels that are present, and say how many they are."""
+    n_levels, last, width = 0, -1, tally.shape[1]
+    for key in keys:
+        position, rank = key & POSITION, key >> RANK_SHIFT
+        if rank == MISSING:
+            break
+        if rank != last:
+            for j in range(width):
+                tally[n_levels, j] = 0.0
+            n_levels, last = n_levels + 1, rank
+        weight, target = amounts[position, WEIGHT], amounts[position, TARGET]
+        tally[n_levels - 1, WEIGHT] += weight
+        tally[n_levels - 1, COUNT] += amounts[position, COUNT]
+        if width == _SUMS + 1:
+            tally[n_levels - 1, _SUMS] += weight * target
+        else:
+            tally[n_levels - 1, _SUMS + int(target)] += weight
+    for j in range(width):
+        tally[-2, j] = tally[-1, j] = 0.0
+    for level in range(n_levels):
+        for j in range(width):
+            tally[-1, j] += tally[level, j]
+    return n_levels
+
+
+@kernel
+def _move(tally: Floats, level: int, sign: float, min_bucket: float) -> float:
+    """Add a level to one side, or take it away, and score the parting that results."""
+    side, total = len(tally) - 2, len(tally) - 1
+    for j in range(tally.shape[1]):
+        tally[side, j] += sign * tally[level, j]
+    weight, count, whole = tally[side, WEIGHT], tally[side, COUNT], tally[total, WEIGHT]
+    squares = 0.0
+    for j in range(_SUMS, tally.shape[1]):
+        excess = tally[side, j] * whole - tally[total, j] * weight
+        squares += excess * excess
+    allowed = (min(count, tally[total, COUNT] - count) >= min_bucket) & (
+        min(weight, whole - weight) > whole * TIE
+    )
+    score: float = squares / (weight * (whole - weight) * whole) if allowed else 0.0
+    return score
+
+
+@kernel
+def _cut_in_order(tally: Floats, scores: Floats, min_bucket: float, sides: Array) -> float:
+    order = _argsort(scores)
+    best, n_first = 0.0, 0
+    for i in range(len(order) - 1):
+        score = _move(tally, order[i], 1.0, min_bucket)
+        if score > best * (1 + TIE):
+            best, n_first = score, i + 1
+    for i in range(len(order)):
+        sides[order[i]] = i >= n_first
+    return best
+
+
+@kernel
+def _try_all(tally: Floats, n_levels: int, min_bucket: float, sides: Array) -> float:
+    """Walk the partings in Gray code, where each differs from the last by one level."""
+    best, best_set, current = 0.0, 0, 0
+    for step in range(1, (1 << n_levels) // 2):
+        level = 0
+        while not step >> level & 1:
+            level += 1
+        current ^= 1 << level
+        score = _move(tally, level, 1.0 if current >> level & 1 else -1.0, min_bucket)
+        if score > best * (1 + TIE):
+            best, best_set = score, current
+    for level in range(n_levels):
+        sides[level] = best_set >> level & 1
+    return best
+
+
+@kernel
+def _principal_scores(tally: Floats, n_levels: int) -> Floats:
+    """Each level's place on the first component, by power iteration from the oddest level."""
+    n_classes = tally.shape[1] - _SUMS
+    gaps, axis, scores = np.empty((n_levels, n_classes)), np.empty(n_classes), np.zeros(n_levels)
+    oddest, most = 0, 0.0
+    for level in range(n_levels):
+        squares = 0.0
+        for k in range(n_classes):
+            share = tally[level, _SUMS + k] / tally[level, WEIGHT]
+            gaps[level, k] = share - tally[-1, _SUMS + k] / tally[-1, WEIGHT]
+            squares += tally[level, WEIGHT] * gaps[level, k] * gaps[level, k]
+        if squares > most:
+            oddest, most = level, squares
+    scores[oddest] = 1.0
+    for _ in range(_POWER_STEPS if most > 0 else 0):
+        for k in range(n_classes):
+            axis[k] = 0.0
+        for level in range(n_levels):
+            for k in range(n_classes):
+                axis[k] += tally[level, WEIGHT] * scores[level] * gaps[level, k]
+        largest = 0.0
+        for k in range(n_classes):
+            largest = max(largest, abs(axis[k]))
+        for level in range(n_levels):
+            along = 0.0
+            for k in range(n_classes):
+                along += gaps[level, k] * axis[k]
+            scores[level] = along / largest
+    return scores
+
+
+@kernel
+def _argsort(scores: Floats) -> Ints:
+    """Shell's sort, which compiles in a fraction of the time of numba's own. Ties keep order."""
+    order = np.empty(len(scores), np.int64)
+    for i in range(len(order)):
+        order[i] = i
+    gap = len(order)
+    while gap > 1:
+        gap = max(1, gap * 5 // 11)
+        for i in range(gap, len(order)):
+            item, j = order[i], i
+            while j >= gap:
+                other = order[j - gap]
+                if scores[other] < scores[item] or (scores[other] == scores[item] and other < item):
+                    break
+                order[j] = other
+                j -= gap
+            order[j] = item
+    return order
