@@ -1,0 +1,112 @@
+"""What the imputers share, and the simplest of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from circumflex.core.arrays import Bools, Floats
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import listing
+from circumflex.core.method import Parameter
+from circumflex.core.running import note
+from circumflex.core.state import storable
+from circumflex.preprocess.base import ColumnStep, all_finite, selects, some, unused_names
+
+ADD_INDICATOR = Parameter("add_indicator", False, "Add a was-missing column", bool)
+
+
+@dataclass(eq=False)
+class Imputer(ColumnStep):
+    """Fills the gaps in columns of every kind, and changes no other cell.
+
+    A subclass writes `estimate`. Where that has no answer, the column's typical value serves.
+    """
+
+    options = (ADD_INDICATOR,)
+
+    add_indicator: bool = False
+
+    def estimate(self, x: Floats, gaps: Bools) -> Floats:
+        """For rows with all columns, a value or NaN for each of `gaps`, row by row."""
+        raise NotImplementedError
+
+    def way(self) -> str:
+        """How the gaps are filled, for the printout."""
+        raise NotImplementedError
+
+    def learn(self, data: Dataset, seed: int) -> None:
+        self.names_ = data.names
+        names = frozenset(self.only or ())
+        self.fills_ = np.array([self.only is None or selects(names, c) for c in data.columns], bool)
+        self.labelled_ = np.array([c.kind in ("category", "boolean") for c in data.columns], bool)
+        self.typical_ = typical_values(data.x, self.labelled_)
+        n_gaps = np.isnan(data.x).sum(axis=0) * self.fills_
+        self.had_gaps_, self.empty_ = n_gaps > 0, n_gaps == len(data)
+        if self.empty_.any():
+            note(
+                f"{self.name} found no value of {listing(self.names_where(self.empty_))} in the "
+                "training rows, and filled in a constant."
+            )
+        marked = self.names_where(self.had_gaps_) if self.add_indicator else []
+        made = unused_names([f"{name}_missing" for name in marked], self.names_)
+        self.indicators_ = tuple(
+            Column(name, sources=(source,)) for name, source in zip(made, marked, strict=True)
+        )
+
+    def transform(self, data: Dataset) -> Dataset:
+        if not self.indicators_ and all_finite(data.x):
+            return data
+        gaps = np.isnan(data.x) & self.fills_
+        x = data.x.copy()
+        rows = np.flatnonzero(gaps.any(axis=1))
+        if len(rows):
+            # A row with an infinity is flagged, and its estimates do not matter.
+            known = np.where(np.isinf(x[rows]), np.nan, x[rows])
+            estimates = self.estimate(known, gaps[rows])
+            typical = self.typical_[np.nonzero(gaps)[1]]
+            x[gaps] = np.where(np.isnan(estimates), typical, estimates)
+        if self.indicators_:
+            x = np.hstack([x, gaps[:, self.had_gaps_]])
+        return data.with_x(x, data.columns + self.indicators_)
+
+    def describe(self) -> str:
+        gapped = self.names_where(self.had_gaps_ & ~self.empty_)
+        if gapped:
+            parts = [f"filled the gaps in {some(gapped)} {self.way()}"]
+        else:
+            parts = [f"fills any gaps in {some(self.names_where(self.fills_))} {self.way()}"]
+        if self.empty_.any():
+            parts.append(f"put a constant in {some(self.names_where(self.empty_))} (all missing)")
+        if self.indicators_:
+            parts.append(f"added {some([column.name for column in self.indicators_])}")
+        return "; ".join(parts)
+
+
+@storable("median_impute")
+@dataclass(eq=False)
+class MedianImpute(Imputer):
+    """Fills a gap with the column's median, or its commonest category."""
+
+    name = "medianImpute"
+
+    def estimate(self, x: Floats, gaps: Bools) -> Floats:
+        return self.typical_[np.nonzero(gaps)[1]]
+
+    def way(self) -> str:
+        labels = (self.labelled_ & self.fills_).any()
+        return "with the median" + (" or the commonest category" if labels else "")
+
+
+def typical_values(x: Floats, labelled: Bools) -> Floats:
+    """Each column's median, or commonest code if it is `labelled`; 0 if it is all missing."""
+    ordered = np.sort(x, axis=0)
+    known = len(x) - np.isnan(x).sum(axis=0)
+    columns = np.arange(x.shape[1])
+    typical: Floats = ordered[(known - 1) // 2, columns] / 2 + ordered[known // 2, columns] / 2
+    for position in np.flatnonzero(labelled & (known > 0)).tolist():
+        codes = ordered[: known[position], position].astype(np.intp)
+        typical[position] = np.bincount(codes).argmax()
+    typical[known == 0] = 0.0
+    return typical

@@ -1,0 +1,138 @@
+"""Steps that even out the classes of the training rows, and leave all other rows alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.state import storable
+from circumflex.core.step import Step
+from circumflex.preprocess.base import divisors, means
+
+_SMOTE_NEIGHBOURS = 5
+
+
+class Sampling(Step):
+    """A subclass writes `balance`."""
+
+    how = ""
+    class_size_: int
+
+    def balance(self, data: Dataset, members: list[Ints], rng: np.random.Generator) -> Dataset:
+        """Rows with equal classes. `members` has the positions of each class that is present."""
+        raise NotImplementedError
+
+    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
+        if not data.outcome.classes:
+            raise CircumflexError(
+                f"sampling='{self.name}' evens out classes, and this is a regression. Leave it out."
+            )
+        members = [np.flatnonzero(data.y == code) for code in np.unique(data.y)]
+        balanced = self.balance(data, members, np.random.default_rng(seed))
+        fitted = type(self)()
+        fitted.class_size_ = len(balanced) // len(members)
+        return fitted, balanced
+
+    def transform(self, data: Dataset) -> Dataset:
+        return data
+
+    def describe(self) -> str:
+        return f"brought each class to {count(self.class_size_, 'row')} by {self.how}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+@storable("down_sampling")
+class DownSampling(Sampling):
+    name = "down"
+    how = "leaving rows out at random"
+
+    def balance(self, data: Dataset, members: list[Ints], rng: np.random.Generator) -> Dataset:
+        size = min(map(len, members))
+        kept = [rng.choice(rows, size, replace=False) for rows in members]
+        return data.take(np.sort(np.concatenate(kept)))
+
+
+@storable("up_sampling")
+class UpSampling(Sampling):
+    name = "up"
+    how = "repeating rows at random"
+
+    def balance(self, data: Dataset, members: list[Ints], rng: np.random.Generator) -> Dataset:
+        size = max(map(len, members))
+        copies = [rng.choice(rows, size - len(rows)) for rows in members]
+        return data.take(np.sort(np.concatenate([*members, *copies])))
+
+
+@storable("smote")
+class Smote(Sampling):
+    """Adds rows between neighbours of a class (Chawla, Bowyer, Hall and Kegelmeyer, 2002).
+
+    A new row has the categories, gaps, weight and offset of the real row nearest to it.
+    """
+
+    name = "smote"
+    how = "adding rows between neighbours"
+
+    def balance(self, data: Dataset, members: list[Ints], rng: np.random.Generator) -> Dataset:
+        size = max(map(len, members))
+        ids = np.arange(len(data)) if data.rows is None else data.rows
+        centre, spread = means(data.x), divisors(data.x)
+        numeric = data.n_levels == 0
+        origins, cells = [np.arange(len(data))], [data.x]
+        for rows in members:
+            if len(rows) == size:
+                continue
+            # The copies of a bootstrap row would be each other's nearest neighbours.
+            distinct = rows[np.unique(ids[rows], return_index=True)[1]]
+            real = data.x[distinct]
+            standard = np.nan_to_num((real - centre) / spread)[:, numeric]
+            points = np.hstack([standard, *map(_indicators, real[:, ~numeric].T)])
+            made, nearest = _between_neighbours(points, size - len(rows), rng)
+            x = real[nearest]
+            # As a move from the real row, so that a value which both rows share stays exact.
+            x[:, numeric] += (made - points[nearest])[:, : standard.shape[1]] * spread[numeric]
+            origins.append(distinct[nearest])
+            cells.append(x)
+        origin = np.concatenate(origins)
+        # Equal `rows` promise equal values, so it is `groups` that ties a new row to its origin.
+        new_ids = ids.max() + 1 + np.arange(len(origin) - len(data))
+        return replace(
+            data.take(origin).with_x(np.vstack(cells)),
+            rows=np.concatenate([ids, new_ids]),
+            groups=data.units[origin],
+        )
+
+
+def _indicators(codes: Floats) -> Floats:
+    """Columns in which two rows of different categories lie one unit apart."""
+    indicators: Floats = (codes[:, None] == np.unique(codes)) / np.sqrt(2)
+    return indicators
+
+
+def _between_neighbours(points: Floats, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
+    """`n` new points, and the position of the nearest old one to each."""
+    from imblearn.over_sampling import SMOTE
+    from sklearn.metrics import pairwise_distances_argmin
+
+    if len(points) == 1 or not points.shape[1]:
+        copied = rng.integers(len(points), size=n)
+        return points[copied], copied
+    smote = SMOTE(
+        sampling_strategy={1: len(points) + n},
+        k_neighbors=min(_SMOTE_NEIGHBOURS, len(points) - 1),
+        random_state=int(rng.integers(2**31)),
+    )
+    # It insists on a second class, so the first point stands in for one.
+    classes = np.append(np.ones(len(points), dtype=int), 0)
+    made = smote.fit_resample(np.vstack([points, points[:1]]), classes)[0][-n:]
+    return made, pairwise_distances_argmin(made, points)
+
+
+SAMPLINGS: dict[str, type[Sampling]] = {"down": DownSampling, "up": UpSampling, "smote": Smote}
