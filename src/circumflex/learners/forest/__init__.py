@@ -1,0 +1,1 @@
+"""Random forests: the grower's kernels, the stored trees, and the estimators."""

@@ -1,0 +1,177 @@
+"""Random forests as scikit-learn estimators."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count, match_name
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.running import note
+from circumflex.core.state import require, storable
+from circumflex.learners.base import WeightedLearner
+from circumflex.learners.forest.growth import Growth, Votes
+from circumflex.learners.forest.layout import Rules
+from circumflex.learners.forest.trees import Trees
+
+_MOST_CLASSES_SHOWN = 20
+
+
+def default_mtry(data: Dataset) -> int:
+    """Breiman's choice: the square root of the columns for classes, a third for numbers."""
+    return max(1, math.isqrt(data.n_columns) if data.outcome.classes else data.n_columns // 3)
+
+
+def default_node_size(data: Dataset) -> int:
+    return 1 if data.outcome.classes else 5
+
+
+def split_rules(data: Dataset) -> tuple[str, str]:
+    """The rules that suit the outcome, the default first."""
+    return "gini" if data.outcome.classes else "variance", "extratrees"
+
+
+class Forest(WeightedLearner):
+    """A random forest. Weights are each row's relative chance of being drawn for a tree."""
+
+    def __init__(
+        self,
+        n_trees: int = 500,
+        mtry: int | None = None,
+        min_node_size: int | None = None,
+        split_rule: str | None = None,
+        majority_votes: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_trees = n_trees
+        self.mtry = mtry
+        self.min_node_size = min_node_size
+        self.split_rule = split_rule
+        self.majority_votes = majority_votes
+        self.random_state = random_state
+
+    def growth(self, data: Dataset, options: FitOptions) -> Growth:
+        """The source of this forest's trees, for those who need its answers but not the forest."""
+        mtry = default_mtry(data) if self.mtry is None else self.mtry
+        node_size = default_node_size(data) if self.min_node_size is None else self.min_node_size
+        if min(self.n_trees, mtry, node_size) < 1:
+            raise CircumflexError("n_trees, mtry and min_node_size must each be at least 1.")
+        if data.n_columns == 0:
+            raise CircumflexError("A forest needs at least one predictor.")
+        if mtry > data.n_columns:
+            note("mtry was above the number of columns, so every column was tried at each split.")
+        known = split_rules(data)
+        rule = match_name("split_rule", self.split_rule or known[0], known)
+        rules = Rules(
+            int(min(mtry, data.n_columns)),
+            int(min(node_size, len(data))),
+            rule == "extratrees",
+            bool(self.majority_votes),
+        )
+        return Growth(data, rules, options)
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        growth = self.growth(data, options)
+        votes = Votes(data, data.outcome)
+        parts, gains = [], np.zeros(data.n_columns)
+        for batch in growth.batches(self.n_trees):
+            votes.add(batch.trees, 0, len(batch.trees), batch.in_bag)
+            parts.append(batch.trees)
+            gains += batch.gains
+        self.trees_ = Trees.join(parts)
+        self.impurity_decrease_ = np.maximum(gains, 0) / self.n_trees
+        self.mtry_ = growth.rules.mtry
+        self.min_node_size_ = self.min_node_size or default_node_size(data)
+        self.split_rule_ = split_rules(data)[growth.rules.random_cuts]
+        self.n_rows_ = len(data)
+        self._score_out_of_bag(data, votes)
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        if data.x.shape[1] != self.n_features_in_:
+            raise CircumflexError(f"The forest needs {count(self.n_features_in_, 'column')}.")
+        votes = Votes(data, self.outcome_)
+        votes.add(self.trees_, 0, len(self.trees_))
+        return votes.prediction()
+
+    def importance(self) -> Floats:
+        """Each column's decrease in Gini impurity or squared error, averaged over the trees."""
+        return self.impurity_decrease_
+
+    def describe(self) -> str:
+        facts = {
+            "Type of random forest": self.outcome_.task,
+            "Number of trees": f"{len(self.trees_):,}",
+            "Sample size": f"{self.n_rows_:,}",
+            "Columns tried at each split": f"{self.mtry_:,} of {self.n_features_in_:,}",
+            "Target node size": f"{self.min_node_size_:,}",
+            "Split rule": self.split_rule_,
+        }
+        if math.isnan(self.oob_error_):
+            facts["OOB error"] = "not estimated (the rows are grouped, or none was left out)"
+        elif self.outcome_.classes:
+            facts["OOB estimate of error rate"] = f"{self.oob_error_:.2%}"
+        else:
+            facts["OOB mean of squared residuals"] = f"{self.oob_error_:.6g}"
+            facts["OOB variance explained"] = f"{self.oob_r2_:.2%}"
+        lines = [f"{name + ':':<31}{value}" for name, value in facts.items()]
+        if self.oob_confusion_ is not None:
+            lines += ["", "OOB confusion matrix (rows are observed):", self._confusion_text()]
+        return "\n".join(lines)
+
+    def check_state(self) -> None:
+        require(isinstance(self.trees_, Trees), "the trees")
+        require(self.n_features_in_ == len(self.columns_), "the number of columns")
+        self.trees_.check_sizes(self.n_features_in_, max(self.outcome_.n_classes, 1))
+        require(np.shape(self.impurity_decrease_) == (self.n_features_in_,), "the importance")
+
+    def _score_out_of_bag(self, data: Dataset, votes: Votes) -> None:
+        self.oob_error_ = self.oob_r2_ = math.nan
+        self.oob_confusion_ = None
+        weights = data.weights_or_ones * (votes.voters > 0)
+        # A tree has seen other rows of an out-of-bag row's group, which would flatter it.
+        if data.groups is not None or not weights.any():
+            return
+        scored = weights > 0
+        y, predicted, weights = data.y[scored], votes.prediction().values[scored], weights[scored]
+        n_classes = data.outcome.n_classes
+        if n_classes:
+            self.oob_error_ = float(np.average(y != predicted, weights=weights))
+            if n_classes <= _MOST_CLASSES_SHOWN:
+                cells = np.bincount(y * n_classes + predicted.astype(int), minlength=n_classes**2)
+                self.oob_confusion_ = cells.reshape(n_classes, n_classes)
+            return
+        self.oob_error_ = float(np.average((y - predicted) ** 2, weights=weights))
+        variance = float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
+        self.oob_r2_ = 1 - self.oob_error_ / variance if variance else math.nan
+
+    def _confusion_text(self) -> str:
+        labels = [str(label) for label in self.outcome_.classes]
+        table = pd.DataFrame(self.oob_confusion_, index=labels, columns=labels)
+        errors = 1 - np.diag(table) / table.sum(axis=1)
+        table.insert(len(labels), "class error", errors, allow_duplicates=True)
+        return str(table.to_string(float_format="{:.3f}".format))
+
+
+@storable("forest_classifier")
+class ForestClassifier(ClassifierMixin, Forest):
+    """A random forest for classes.
+
+    >>> ForestClassifier(50).fit([[0], [1], [2], [7], [8], [9]], list("aaabbb")).predict([[8.5]])
+    array(['b'], dtype='<U1')
+    """
+
+
+@storable("forest_regressor")
+class ForestRegressor(RegressorMixin, Forest):
+    """A random forest for numbers.
+
+    >>> ForestRegressor(50).fit([[0], [1], [2]], [4.0, 4.0, 4.0]).predict([[5]])
+    array([4.])
+    """

@@ -1,0 +1,146 @@
+"""Random forests under the names of R's two packages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.learners.forest.estimators import (
+    Forest,
+    ForestClassifier,
+    ForestRegressor,
+    default_mtry,
+    default_node_size,
+    split_rules,
+)
+
+_MTRY = Parameter("mtry", None, "Number of columns drawn at each split", int, low=1)
+_N_TREES = Parameter("n_trees", 500, "Number of trees", int, low=1, high=1_000_000)
+_NODE_SIZE = Parameter(
+    "min_node_size",
+    None,
+    "Nodes with no more rows than this are not split: 1 for classes, 5 for numbers",
+    int,
+    low=1,
+)
+_SPLIT_RULE = Parameter(
+    "split_rule",
+    None,
+    "The best cut of each column (gini for classes, variance for numbers), or a random one",
+    str,
+    choices=("gini", "variance", "extratrees"),
+)
+
+
+def mtry_values(data: Dataset, length: int) -> list[int]:
+    """From 2 to all the columns: evenly, or geometrically from 500 columns on."""
+    n_columns = data.n_columns
+    if length == 1 or n_columns < 2:
+        return [default_mtry(data)]
+    if n_columns < 500:
+        steps = np.linspace(2, n_columns, length)
+    else:
+        steps = np.geomspace(2, n_columns, length)
+    return sorted({math.floor(step + 1e-9) for step in steps})
+
+
+class _ForestMethod(Method):
+    shared = ("n_trees",)
+    weights = True
+    out_of_bag = True
+    majority_votes = False
+
+    def build(self, params: Params, task: Task) -> Forest:
+        learner = ForestClassifier if task == "classification" else ForestRegressor
+        return learner(**params, majority_votes=self.majority_votes)
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return params["mtry"] or 0, -(params["min_node_size"] or 0), params["n_trees"]
+
+    def check(self, data: Dataset, params: Params) -> None:
+        if (params["mtry"] or 0) > data.n_columns:
+            raise CircumflexError(
+                f"mtry is {params['mtry']}, but the model has {count(data.n_columns, 'column')}. "
+                f"Choose an mtry of at most {data.n_columns}."
+            )
+        if params.get("split_rule") not in (None, *split_rules(data)):
+            raise CircumflexError(
+                f"The split_rule '{params['split_rule']}' is not for {data.outcome.task}. "
+                f"Choose from {listing(split_rules(data))}."
+            )
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        growth = self.build(candidates[0], train.outcome.task).growth(train, options)
+        return growth.predict(test, [params["n_trees"] for params in candidates])
+
+    def predict_out_of_bag(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        growth = self.build(candidates[0], train.outcome.task).growth(train, options)
+        return growth.predict(None, [params["n_trees"] for params in candidates])
+
+
+class Rf(_ForestMethod):
+    """Breiman's random forest, as R's randomForest fits it: each tree votes for one class, and
+    probabilities are the shares of the votes. The default grid takes `mtry` from 2 to all the
+    columns; left out of a grid, it is their square root for classes and a third for numbers.
+    A weight is a row's relative chance of being drawn for a tree. Importance is the mean
+    decrease in Gini impurity or squared error. Unlike R, a tied vote goes to the first class.
+    """
+
+    name = "rf"
+    label = "Random Forest"
+    parameters = (_MTRY, _NODE_SIZE, _N_TREES)
+    majority_votes = True
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(mtry=mtry_values(data, length))
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return cross(mtry=(rng.permutation(data.n_columns)[:length] + 1).tolist())
+
+
+class Ranger(_ForestMethod):
+    """A random forest, as R's ranger fits it, with the best cut of each drawn column or a
+    random one (`extratrees`). The default grid crosses both rules with `mtry` from 2 to all the
+    columns. A weight is a row's relative chance of being drawn for a tree, as ranger's
+    `case.weights` is. Importance is the mean decrease in Gini impurity or squared error.
+    Classes always come from a probability forest, which averages the leaves' class shares;
+    caret grows one only when asked for probabilities. Left out of a grid, `mtry` is the square
+    root of the columns for classes and a third for numbers, as in caret.
+    """
+
+    name = "ranger"
+    label = "Random Forest"
+    parameters = (_MTRY, _SPLIT_RULE, _NODE_SIZE, _N_TREES)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(
+            mtry=mtry_values(data, length),
+            split_rule=split_rules(data),
+            min_node_size=[default_node_size(data)],
+        )
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return [
+            {
+                "mtry": int(rng.integers(1, data.n_columns, endpoint=True)),
+                "split_rule": split_rules(data)[rng.integers(2)],
+                "min_node_size": int(rng.integers(1, min(20, len(data)), endpoint=True)),
+            }
+            for _ in range(length)
+        ]
