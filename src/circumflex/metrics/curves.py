@@ -1,0 +1,125 @@
+"""The ROC, precision-recall, lift and calibration curves of scored rows."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from circumflex.metrics.auc import estimate_auc
+from circumflex.metrics.calibration import calibration_bins, calibration_line
+from circumflex.metrics.scored import Scored
+
+
+class Curve:
+    """The table `curve`, made from `rows` for the event class `positive`.
+
+    `unaveraged` holds a model's held-out predictions as they were made, where `rows` holds
+    the mean of several for each row.
+    """
+
+    curve: pd.DataFrame
+
+    def __init__(self, rows: Scored, unaveraged: Scored | None = None) -> None:
+        self.rows = rows
+        self.unaveraged = unaveraged
+        self.positive = rows.positive
+        self.n_rows = len(rows)
+        self.prevalence = float(np.average(rows.events, weights=rows.weights))
+
+    def __repr__(self) -> str:
+        from circumflex.report.scores_text import curve_text
+
+        return curve_text(self)
+
+
+class Roc(Curve):
+    """`curve` has `threshold`, `sensitivity` and `specificity`. `ci` bounds `auc` at `level`."""
+
+    def __init__(
+        self, rows: Scored, unaveraged: Scored | None = None, level: float = 0.95, seed: int = 0
+    ) -> None:
+        super().__init__(rows, unaveraged)
+        sweep, estimate = rows.sweep(), estimate_auc(rows, seed=seed)
+        self.auc, self.ci, self.level = estimate.value, estimate.interval(level, 0), level
+        self.curve = pd.DataFrame(
+            {
+                "threshold": sweep.thresholds,
+                "sensitivity": sweep.sensitivity,
+                "specificity": sweep.specificity,
+            }
+        )
+
+    @cached_property
+    def unaveraged_auc(self) -> float:
+        """The AUC of single predictions. Averaging an unstable model's raises `auc` above it."""
+        return self.auc if self.unaveraged is None else area_under_roc(self.unaveraged)
+
+
+class PrecisionRecall(Curve):
+    """`curve` has `threshold`, `recall` and `precision`. `auc` is the average precision."""
+
+    def __init__(self, rows: Scored, unaveraged: Scored | None = None) -> None:
+        super().__init__(rows, unaveraged)
+        sweep = rows.sweep()
+        recall, precision = (
+            sweep.sensitivity,
+            sweep.hits[1:] / (sweep.hits + sweep.false_alarms)[1:],
+        )
+        self.auc = float(np.diff(recall) @ precision)
+        self.curve = pd.DataFrame(
+            {"threshold": sweep.thresholds[1:], "recall": recall[1:], "precision": precision}
+        )
+
+
+class Lift(Curve):
+    """`curve` has `threshold`, the shares of rows `tested` and of events `found`, and `lift`."""
+
+    def __init__(self, rows: Scored, unaveraged: Scored | None = None) -> None:
+        super().__init__(rows, unaveraged)
+        sweep = rows.sweep()
+        flagged = sweep.hits + sweep.false_alarms
+        tested, found = flagged / flagged[-1], sweep.sensitivity
+        self.curve = pd.DataFrame({"threshold": sweep.thresholds, "tested": tested, "found": found})
+        self.curve["lift"] = self.curve["found"] / self.curve["tested"]
+
+    def found_at(self, tested: float) -> float:
+        """The share of events among the share `tested` of rows that score highest."""
+        return float(np.interp(tested, self.curve["tested"], self.curve["found"]))
+
+
+class Calibration(Curve):
+    """`curve` has, per bin, the mean `predicted` probability and the `observed` event rate.
+
+    `lower` and `upper` are the rate's exact 95% interval. A `slope` of 1 and an `intercept`
+    of 0 are ideal; a smaller slope means that the probabilities are too extreme.
+    """
+
+    def __init__(self, rows: Scored, unaveraged: Scored | None = None, n_bins: int = 10) -> None:
+        super().__init__(rows, unaveraged)
+        self.curve = calibration_bins(rows, n_bins)
+        self.intercept, self.slope = calibration_line(rows)
+        self.brier = float(np.average((rows.score - rows.events) ** 2, weights=rows.weights))
+
+
+class RocTest:
+    """The paired test of two AUCs. `difference` is the first less the second, within `ci`."""
+
+    def __init__(self, first: Scored, second: Scored, level: float = 0.95, seed: int = 0) -> None:
+        estimate = estimate_auc(first, second, seed)
+        self.auc = (area_under_roc(first), area_under_roc(second))
+        self.difference, self.ci, self.level = estimate.value, estimate.interval(level, -1), level
+        self.statistic, self.p_value = estimate.statistic, estimate.p_value
+        self.positive, self.n_rows = first.positive, len(first)
+        self.grouped = first.groups is not None
+
+    def __repr__(self) -> str:
+        from circumflex.report.scores_text import roc_test_text
+
+        return roc_test_text(self)
+
+
+def area_under_roc(rows: Scored) -> float:
+    sweep = rows.sweep()
+    return float(np.trapezoid(sweep.sensitivity, 1 - sweep.specificity))

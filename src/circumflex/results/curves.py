@@ -1,0 +1,236 @@
+"""Curves of a score against the truth, from arrays or a model's held-out predictions."""
+
+from __future__ import annotations
+
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.errors import CircumflexError, listing
+from circumflex.metrics.curves import Calibration, Lift, PrecisionRecall, Roc, RocTest
+from circumflex.metrics.inputs import (
+    event_position,
+    read_classes,
+    read_columns,
+    read_numbers,
+    read_weights,
+)
+from circumflex.metrics.scored import Scored
+from circumflex.tables.encoding import level_key
+
+if TYPE_CHECKING:
+    from circumflex.results.trained import TrainedModel
+
+_MOST_BINS = 1000
+
+
+def roc(
+    fit: TrainedModel | None = None,
+    *,
+    score: Any = None,
+    observed: Any = None,
+    positive: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    level: float = 0.95,
+    seed: int = 0,
+) -> Roc:
+    """The ROC curve, its area `auc` and DeLong's interval `ci`.
+
+    Give a trained model, whose held-out probabilities are averaged per row, or `score` and
+    `observed`. A higher score speaks for `positive`, and the curve is never flipped. `score`
+    may be the table from `predict_proba`. Among three or more classes, `positive` is set
+    against the rest. With groups, the interval comes from resampling them with `seed`.
+
+    >>> import circumflex as cx
+    >>> sonar = cx.load_dataset("sonar")
+    >>> curve = cx.roc(score=sonar["V11"], observed=sonar["Class"], positive="M")
+    >>> round(curve.auc, 3), [round(bound, 3) for bound in curve.ci]
+    (0.781, [0.717, 0.845])
+    """
+    rows = _read(fit, positive, score=score, observed=observed, weights=weights, groups=groups)
+    return Roc(*rows, _level(level), seed)
+
+
+def roc_test(
+    first: TrainedModel | Roc | None = None,
+    second: TrainedModel | Roc | None = None,
+    *,
+    score: Any = None,
+    other_score: Any = None,
+    observed: Any = None,
+    positive: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    level: float = 0.95,
+    seed: int = 0,
+) -> RocTest:
+    """DeLong's paired test of whether two scores of the same rows differ in AUC.
+
+    Give two trained models, two results of `roc`, or `score`, `other_score` and `observed`.
+
+    >>> import circumflex as cx
+    >>> sonar = cx.load_dataset("sonar")
+    >>> test = cx.roc_test(score=sonar["V11"], other_score=sonar["V12"], observed=sonar["Class"])
+    >>> round(test.difference, 3), round(test.p_value, 3)
+    (0.038, 0.131)
+    """
+    if (first is None) != (second is None) or (first is None and other_score is None):
+        raise CircumflexError(
+            "roc_test compares two things. Give two trained models, two results of roc(), "
+            "or score=, other_score= and observed=."
+        )
+    shared = {"observed": observed, "weights": weights, "groups": groups}
+    one, _ = _read(first, positive, score=score, **shared)
+    other, _ = _read(second, positive, score=other_score, **shared)
+    _require_paired(one, other)
+    return RocTest(one, other, _level(level), seed)
+
+
+def precision_recall(
+    fit: TrainedModel | None = None,
+    *,
+    score: Any = None,
+    observed: Any = None,
+    positive: Any = None,
+    weights: Any = None,
+) -> PrecisionRecall:
+    """Precision against recall, with the average precision as `auc`. Arguments as for `roc`.
+
+    >>> import circumflex as cx
+    >>> curve = cx.precision_recall(score=[0.9, 0.8, 0.7, 0.1], observed=[1, 0, 1, 0])
+    >>> round(curve.auc, 3)
+    0.833
+    """
+    return PrecisionRecall(*_read(fit, positive, score=score, observed=observed, weights=weights))
+
+
+def calibration(
+    fit: TrainedModel | None = None,
+    *,
+    score: Any = None,
+    observed: Any = None,
+    positive: Any = None,
+    weights: Any = None,
+    bins: int = 10,
+) -> Calibration:
+    """Event rates in equally wide `bins` of probability, and the calibration `slope`.
+
+    The other arguments are as for `roc`.
+
+    >>> import circumflex as cx
+    >>> curve = cx.calibration(score=[0.2, 0.4, 0.7, 0.9], observed=[0, 1, 1, 1], bins=2)
+    >>> curve.curve[["predicted", "observed"]].round(2).to_numpy().tolist()
+    [[0.3, 0.5], [0.8, 1.0]]
+    """
+    if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
+        raise CircumflexError(f"bins must be a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
+    rows, unaveraged = _read(fit, positive, score=score, observed=observed, weights=weights)
+    if fit is None and not 0 <= rows.score.min() <= rows.score.max() <= 1:
+        raise CircumflexError(
+            f"Calibration needs probabilities, but score runs from {rows.score.min():.4g} to "
+            f"{rows.score.max():.4g}. Give values from 0 to 1."
+        )
+    return Calibration(rows, unaveraged, bins)
+
+
+def lift(
+    fit: TrainedModel | None = None,
+    *,
+    score: Any = None,
+    observed: Any = None,
+    positive: Any = None,
+    weights: Any = None,
+) -> Lift:
+    """The share of events found by testing the highest scores first. Arguments as for `roc`.
+
+    >>> import circumflex as cx
+    >>> cx.lift(score=[0.9, 0.8, 0.7, 0.1], observed=[1, 0, 1, 0]).found_at(0.25)
+    0.5
+    """
+    return Lift(*_read(fit, positive, score=score, observed=observed, weights=weights))
+
+
+def _read(source: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | None]:
+    """One score per row, and the repeated scores that it averages if there are any."""
+    given = [name for name, values in arrays.items() if values is not None]
+    if source is None and {"score", "observed"} <= set(given):
+        rows, unaveraged = _from_arrays(positive, **arrays), None
+    elif isinstance(source, Roc) and not given and positive is None:
+        rows, unaveraged = source.rows, source.unaveraged
+    elif hasattr(source, "held_out_answers") and not given:
+        rows, unaveraged = _from_model(source, positive)
+    else:
+        raise CircumflexError(
+            "Give either a trained model alone, or the keywords score= and observed=. "
+            "For new rows, pass score=fit.predict_proba(new)."
+        )
+    if not rows.has_both_classes:
+        raise CircumflexError(
+            f"A curve needs rows of the class '{rows.positive}' and of another, each with some "
+            "weight. Give rows of both."
+        )
+    return rows, unaveraged
+
+
+def _from_model(fit: TrainedModel, positive: Any) -> tuple[Scored, Scored | None]:
+    answers = fit.held_out_answers()
+    outcome = answers.outcome
+    if answers.prediction.probabilities is None:
+        reason = "gives none" if outcome.classes else f"predicts the number '{outcome.name}'"
+        raise CircumflexError(
+            f"A curve needs class probabilities, and this model {reason}. "
+            "Train a classifier that gives them, such as 'glm' or 'ranger'."
+        )
+    as_trained = positive is None and outcome.n_classes == 2
+    event = outcome.positive if as_trained else event_position(list(outcome.classes), positive)
+    rows = Scored.from_answers(answers.per_row(), event)
+    return rows, Scored.from_answers(answers, event) if len(rows) < len(answers) else None
+
+
+def _from_arrays(positive: Any, score: Any, observed: Any, **others: Any) -> Scored:
+    classes, codes = read_classes(read_columns(observed=observed)["observed"], "observed")
+    event = event_position(classes, positive)
+    if isinstance(score, pd.DataFrame) and score.shape[1] > 1:
+        score = _column_of(score, classes[event])
+    columns = read_columns(score=score, observed=observed, **others)
+    weights = read_weights(columns.get("weights"))
+    return Scored(
+        read_numbers(columns["score"], "score"),
+        codes == event,
+        np.ones(len(codes)) if weights is None else weights,
+        classes[event],
+        pd.factorize(columns["groups"])[0] if "groups" in columns else None,
+    )
+
+
+def _column_of(probabilities: pd.DataFrame, label: Any) -> pd.Series:
+    names = [level_key(name) for name in probabilities.columns]
+    if level_key(label) not in names:
+        raise CircumflexError(
+            f"score has the columns {listing(names)}, and none for the positive class '{label}'. "
+            "Give one column of scores."
+        )
+    return probabilities.iloc[:, names.index(level_key(label))]
+
+
+def _require_paired(one: Scored, other: Scored) -> None:
+    if one.positive != other.positive:
+        raise CircumflexError(
+            f"One curve is for the class '{one.positive}' and the other for '{other.positive}'. "
+            "Give both the same positive=."
+        )
+    for name in ("events", "weights", "groups"):
+        if not np.array_equal(getattr(one, name), getattr(other, name)):
+            raise CircumflexError(
+                f"The test pairs the rows, but the two curves differ in their {name}. "
+                "Score the same rows, or train both on the same data, control and seed."
+            )
+
+
+def _level(level: Any) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise CircumflexError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
