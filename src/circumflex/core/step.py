@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
 
 from circumflex.core.dataset import Dataset
+from circumflex.core.method import Parameter, Params
 
 
 class Step:
@@ -37,3 +39,20 @@ class Step:
     def describe(self) -> str:
         """What the fitted step did, to which columns and why. Empty if not worth a line."""
         return ""
+
+
+class StepChain(Protocol):
+    """Makes the steps of a fit, for any setting of their tunable options.
+
+    The leading steps that learn nothing must not depend on the settings.
+    """
+
+    @property
+    def parameters(self) -> dict[str, Parameter]: ...
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def steps(self, settings: Params) -> list[Step]: ...
+
+    def complexity(self, settings: Params) -> tuple[Any, ...]: ...
