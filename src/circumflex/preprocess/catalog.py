@@ -7,14 +7,27 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from circumflex.core.errors import CircumflexError, match_name
+from circumflex.preprocess.bagged import BagImpute
 from circumflex.preprocess.base import ColumnStep
+from circumflex.preprocess.components import IndependentComponents, PrincipalComponents
+from circumflex.preprocess.dropping import CorrelationFilter, NearZeroVariance, ZeroVariance
 from circumflex.preprocess.foreign import ForeignStep
 from circumflex.preprocess.imputers import Imputer, MedianImpute
+from circumflex.preprocess.neighbours import KnnImpute
+from circumflex.preprocess.power import BoxCox, ExpoTrans, YeoJohnson
 from circumflex.preprocess.scaling import Center, Range, Scale, SpatialSign
 
 #: In running order: the imputers, then caret's order.
 STEPS: dict[str, type[ColumnStep]] = {
-    step.name: step for step in (MedianImpute, Center, Scale, Range, SpatialSign)
+    step.name: step
+    for stage in (
+        (KnnImpute, BagImpute, MedianImpute),
+        (ZeroVariance, NearZeroVariance, CorrelationFilter),
+        (BoxCox, YeoJohnson, ExpoTrans),
+        (Center, Scale, Range),
+        (PrincipalComponents, IndependentComponents, SpatialSign),
+    )
+    for step in stage
 }
 _RANKS = {name: rank for rank, name in enumerate(STEPS)}
 

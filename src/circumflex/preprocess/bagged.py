@@ -1,0 +1,161 @@
+"""Imputation by bagged trees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Bools, Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import count
+from circumflex.core.method import Parameter
+from circumflex.core.running import stop_if_cancelled
+from circumflex.core.state import require, storable
+from circumflex.preprocess.base import divisors, means
+from circumflex.preprocess.imputers import ADD_INDICATOR, Imputer
+
+# Together these bound a tree's time and the size of a saved model.
+_MOST_LEAVES = 256
+_MOST_ROWS = 10_000
+_MOST_PREDICTORS = 100
+_LEAST_LEAF = 5
+_BLOCK_ROWS = 20_000
+
+
+@storable("imputing_trees")
+@dataclass(eq=False)
+class Trees:
+    """The nodes of several trees, end to end. A leaf has no `left`, which is then -1."""
+
+    roots: Array
+    left: Array
+    right: Array
+    columns: Array
+    thresholds: Floats
+    values: Floats
+
+    def answers(self, x: Array) -> Floats:
+        """What each tree says for each row."""
+        nodes = np.tile(self.roots, len(x))
+        active = np.flatnonzero(self.left[nodes] >= 0)
+        while len(active):
+            at = nodes[active]
+            goes_left = x[active // len(self.roots), self.columns[at]] <= self.thresholds[at]
+            nodes[active] = np.where(goes_left, self.left[at], self.right[at])
+            active = active[self.left[nodes[active]] >= 0]
+        answers: Floats = self.values[nodes].reshape(len(x), -1)
+        return answers
+
+    def check_state(self) -> None:
+        arrays = (self.left, self.right, self.columns, self.thresholds, self.values)
+        require(all(array.shape == (len(self.left),) for array in arrays), "a tree's arrays")
+        require(((self.roots >= 0) & (self.roots < len(self.left))).all(), "a tree's root")
+        inner = np.flatnonzero(self.left >= 0)
+        for children in (self.left[inner], self.right[inner]):
+            require(((children > inner) & (children < len(self.left))).all(), "a tree's links")
+
+
+@storable("bag_impute")
+@dataclass(eq=False)
+class BagImpute(Imputer):
+    """Fills a gap with what `n_trees` bagged trees predict from the row's other columns.
+
+    Only a column with gaps in the training rows gets trees, unless `only` names it or the table
+    is narrow. The trees see the typical value in place of another gap.
+    """
+
+    name = "bagImpute"
+    options = (Parameter("n_trees", 10, "Number of trees per column", int, low=1), ADD_INDICATOR)
+
+    n_trees: int = 10
+
+    def way(self) -> str:
+        return f"by {count(self.n_trees, 'bagged tree')}"
+
+    def learn(self, data: Dataset, seed: int) -> None:
+        super().learn(data, seed)
+        self.means_, self.divisors_ = means(data.x), divisors(data.x)
+        inputs = self._inputs(data.x)
+        rng = np.random.default_rng(seed)
+        narrow = self.only is not None or data.n_columns <= _MOST_PREDICTORS
+        modelled = (self.fills_ if narrow else self.had_gaps_) & ~self.empty_
+        self.trees_ = {
+            column: self._grow(inputs, data.x[:, column], column, rng)
+            for column in np.flatnonzero(modelled & (data.n_columns > 1)).tolist()
+        }
+
+    def estimate(self, x: Floats, gaps: Bools) -> Floats:
+        inputs = self._inputs(x)
+        filled = np.full(x.shape, np.nan)
+        for column in self.trees_.keys() & np.flatnonzero(gaps.any(axis=0)).tolist():
+            rows = np.flatnonzero(gaps[:, column])
+            for block in np.array_split(rows, 1 + len(rows) // _BLOCK_ROWS):
+                answers = self.trees_[column].answers(inputs[block])
+                pooled = _commonest(answers) if self.labelled_[column] else answers.mean(axis=1)
+                filled[block, column] = pooled
+        return filled[gaps]
+
+    def _inputs(self, x: Floats) -> Array:
+        # Standardised, because the trees are grown in single precision.
+        standard = (np.where(np.isnan(x), self.typical_, x) - self.means_) / self.divisors_
+        return standard.clip(-1e30, 1e30).astype(np.float32)
+
+    def _grow(self, inputs: Array, target: Floats, column: int, rng: np.random.Generator) -> Trees:
+        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+        known = np.flatnonzero(~np.isnan(target))
+        others = _likeliest_predictors(inputs, column)
+        labelled = self.labelled_[column]
+        grower = DecisionTreeClassifier if labelled else DecisionTreeRegressor
+        centre, unit = (0.0, 1.0) if labelled else (self.means_[column], self.divisors_[column])
+        trees, values = [], []
+        for _ in range(self.n_trees):
+            stop_if_cancelled()
+            bag = rng.choice(known, min(len(known), _MOST_ROWS))
+            rows, copies = np.unique(bag, return_counts=True)
+            grown = grower(
+                min_samples_leaf=max(1, min(_LEAST_LEAF, len(rows) // 4)),
+                max_leaf_nodes=_MOST_LEAVES,
+                random_state=int(rng.integers(2**31)),
+            ).fit(inputs[np.ix_(rows, others)], (target[rows] - centre) / unit, copies)
+            said = grown.tree_.value[:, 0]
+            values.append(grown.classes_[said.argmax(axis=1)] if labelled else said[:, 0])
+            trees.append(grown.tree_)
+        return _joined(trees, others, np.concatenate(values) * unit + centre)
+
+
+def _likeliest_predictors(inputs: Array, column: int) -> Array:
+    """The other columns or, of very many, those most correlated with `column`."""
+    others = np.delete(np.arange(inputs.shape[1]), column)
+    if len(others) <= _MOST_PREDICTORS:
+        return others
+    likeness = np.abs(inputs[:, column] @ inputs)[others]
+    return np.sort(others[np.argsort(-likeness, kind="stable")[:_MOST_PREDICTORS]])
+
+
+def _joined(trees: list[Any], columns: Array, values: Floats) -> Trees:
+    sizes = [tree.node_count for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+
+    def gather(field: str) -> Array:
+        return np.concatenate([getattr(tree, field) for tree in trees])
+
+    inner, shift = gather("children_left") >= 0, np.repeat(roots, sizes)
+    return Trees(
+        roots,
+        np.where(inner, gather("children_left") + shift, -1).astype(np.int32),
+        np.where(inner, gather("children_right") + shift, -1).astype(np.int32),
+        columns[np.where(inner, gather("feature"), 0)].astype(np.int32),
+        gather("threshold"),
+        values,
+    )
+
+
+def _commonest(answers: Floats) -> Floats:
+    """Each row's commonest value; of several, the least."""
+    ordered = np.sort(answers, axis=1)
+    votes = np.column_stack([(ordered == tree[:, None]).sum(axis=1) for tree in ordered.T])
+    commonest: Floats = ordered[np.arange(len(ordered)), votes.argmax(axis=1)]
+    return commonest

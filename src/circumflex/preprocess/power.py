@@ -1,0 +1,222 @@
+"""Steps that make a skewed column more nearly normal, by maximum likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from circumflex.core.arrays import Bools, Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.method import Parameter
+from circumflex.core.running import stop_if_cancelled
+from circumflex.core.state import storable
+from circumflex.preprocess.base import ColumnStep, account, all_finite, deviations, means, some
+from circumflex.preprocess.guards import flag_cells
+
+_NUM_UNIQUE = Parameter("num_unique", 3, "Fewest distinct values to transform", int, low=2)
+_GOLDEN = (np.sqrt(5) - 1) / 2
+_SHOWN = 5
+# Less spread than this, beside the values' size, leaves too few digits to tell rows apart.
+_LEAST_SPREAD = 1e-11
+# Past this, the square of exp(x) overflows.
+_LARGEST_EXPONENT = 354
+
+
+@dataclass(eq=False)
+class PowerStep(ColumnStep):
+    """Bends each column by its own lambda. A subclass writes `estimate` and `bend`."""
+
+    options: ClassVar[tuple[Parameter, ...]] = (_NUM_UNIQUE,)
+
+    num_unique: int = 3
+
+    def unfit(self, x: Floats) -> dict[str, Bools]:
+        """The columns for which no lambda can be estimated, by reason."""
+        return {}
+
+    def estimate(self, x: Floats) -> Floats:
+        raise NotImplementedError
+
+    def needless(self, lambdas: Floats) -> dict[str, Bools]:
+        """The estimates that are not to be used, by reason."""
+        return {}
+
+    def bend(self, x: Floats, lambdas: Floats) -> Floats:
+        raise NotImplementedError
+
+    def objection(self, name: str) -> str:
+        return f"'{name}' is too far from its training values for {self.name}"
+
+    def learn(self, data: Dataset, seed: int) -> None:
+        x = self.choose(data)
+        self.skipped_: dict[str, list[str]] = {}
+        self.lambdas_ = np.zeros(x.shape[1])
+        distinct = 1 + (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0)
+        few = {f"fewer than {self.num_unique} distinct values": distinct < self.num_unique}
+        x = self._skip(x, few | self.unfit(x))
+        with np.errstate(all="ignore"):
+            self.lambdas_ = self.estimate(x)
+            x = self._skip(x, self.needless(self.lambdas_))
+            bent = self.bend(x, self.lambdas_)
+            sound = deviations(bent) > _LEAST_SPREAD * np.abs(means(bent))
+        self._skip(x, {"it would lose its digits": ~sound | np.isinf(bent).any(axis=0)})
+
+    def transform(self, data: Dataset) -> Dataset:
+        if not self.names_:
+            return data
+        x = self.values(data)
+        with np.errstate(all="ignore"):
+            bent = self.bend(x, self.lambdas_)
+        if not all_finite(bent):
+            failed = ~np.isfinite(bent) & ~np.isnan(x)
+            bent[failed] = np.nan
+            data = flag_cells(data, failed, [self.objection(name) for name in self.names_])
+        return self.rewrite(data, bent)
+
+    def describe(self) -> str:
+        lambdas = ", ".join(f"{value:.3g}" for value in self.lambdas_[:_SHOWN])
+        more = ", ..." if len(self.lambdas_) > _SHOWN else ""
+        done = f"transformed {some(self.names_)}" + (lambdas and f" with lambda {lambdas}{more}")
+        return account(done, self.skipped_)
+
+    def _skip(self, x: Floats, reasons: dict[str, Bools]) -> Floats:
+        """Give up the columns that have a reason, and return the others' values."""
+        kept = np.ones(x.shape[1], dtype=bool)
+        for reason, columns in reasons.items():
+            self.skipped_[reason] = self.names_where(columns & kept)
+            kept &= ~columns
+        self.names_ = self.names_where(kept)
+        self.positions_, self.lambdas_ = self.positions_[kept], self.lambdas_[kept]
+        return x if kept.all() else x[:, kept]
+
+
+@storable("box_cox")
+@dataclass(eq=False)
+class BoxCox(PowerStep):
+    """Box and Cox (1964), with lambda in tenths from -2 to 2, as in caret."""
+
+    name = "BoxCox"
+    options = (
+        _NUM_UNIQUE,
+        Parameter("fudge", 0.2, "How near lambda must be to 0 or 1 to count as it", float, 0, 0.5),
+    )
+
+    fudge: float = 0.2
+
+    def unfit(self, x: Floats) -> dict[str, Bools]:
+        return {"not positive": (x <= 0).any(axis=0)}
+
+    def estimate(self, x: Floats) -> Floats:
+        cost = _spread_of_bent(np.log(x))
+        bound = np.full(x.shape[1], 2.0)
+        tenths = np.floor(10 * _minimise(cost, -bound, bound, steps=9)).clip(-20, 19)
+        lambdas: Floats = (tenths + (cost((tenths + 1) / 10) < cost(tenths / 10))) / 10
+        lambdas[self._near(lambdas, 0)] = 0.0
+        return lambdas
+
+    def needless(self, lambdas: Floats) -> dict[str, Bools]:
+        return {"lambda is near 1": self._near(lambdas, 1) | (lambdas == 1)}
+
+    def bend(self, x: Floats, lambdas: Floats) -> Floats:
+        return _bend(np.log(np.where(x > 0, x, np.nan)), lambdas)
+
+    def objection(self, name: str) -> str:
+        return f"'{name}' is outside what BoxCox can take (positive numbers)"
+
+    def _near(self, lambdas: Floats, value: float) -> Bools:
+        # Closed below and open above, which is how caret's answers fall.
+        distance = np.round(lambdas - value, 9)
+        return (-self.fudge <= distance) & (distance < self.fudge)
+
+
+@storable("yeo_johnson")
+@dataclass(eq=False)
+class YeoJohnson(PowerStep):
+    """Yeo and Johnson (2000), which takes zero and negative values too."""
+
+    name = "YeoJohnson"
+    limit: ClassVar[float] = 3.0
+
+    def estimate(self, x: Floats) -> Floats:
+        positive, negative = (x > 0).any(axis=0), (x < 0).any(axis=0)
+        signs = np.where((x < 0) | ~positive, -1.0, 1.0)
+        logs = np.log1p(np.abs(x))
+        # In a column of one sign, a shift changes no estimate and keeps the digits.
+        logs -= np.where(positive & negative, 0.0, means(logs))
+        stretch = means(signs * logs)
+
+        def cost(lambdas: Floats) -> Floats:
+            bent = signs * _bend(logs, 1 + signs * (lambdas - 1))
+            return _log_variances(bent) - 2 * (lambdas - 1) * stretch
+
+        bound = np.full(x.shape[1], self.limit)
+        return _minimise(cost, -bound, bound, steps=18)
+
+    def needless(self, lambdas: Floats) -> dict[str, Bools]:
+        return {f"lambda lies beyond ±{self.limit:g}": np.abs(lambdas) > self.limit - 1e-3}
+
+    def bend(self, x: Floats, lambdas: Floats) -> Floats:
+        signs = np.where(x < 0, -1.0, 1.0)
+        return signs * _bend(np.log1p(np.abs(x)), np.where(x < 0, 2 - lambdas, lambdas))
+
+
+@storable("expo_trans")
+@dataclass(eq=False)
+class ExpoTrans(PowerStep):
+    """Manly's (1976) exponential transformation, with lambda from -4 to 4."""
+
+    name = "expoTrans"
+
+    def unfit(self, x: Floats) -> dict[str, Bools]:
+        return {"too large for exp()": (np.abs(x) > _LARGEST_EXPONENT).any(axis=0)}
+
+    def estimate(self, x: Floats) -> Floats:
+        reach = np.fmax.reduce(np.abs(x - means(x)), axis=0)
+        bound = np.minimum(4.0, _LARGEST_EXPONENT / reach)
+        return _minimise(_spread_of_bent(x), -bound, bound, steps=26)
+
+    def bend(self, x: Floats, lambdas: Floats) -> Floats:
+        return _bend(x, lambdas)
+
+
+def _bend(x: Floats, lambdas: Floats) -> Floats:
+    """(exp(lambda x) - 1) / lambda, which is x where lambda is 0."""
+    bent = x * lambdas
+    np.expm1(bent, out=bent)
+    bent /= lambdas
+    np.copyto(bent, x, where=lambdas == 0)
+    return bent
+
+
+def _log_variances(x: Floats) -> Floats:
+    x -= means(x)
+    x *= x
+    return np.log(means(x))
+
+
+def _spread_of_bent(x: Floats) -> Callable[[Floats], Floats]:
+    """What falls as the likelihood of `_bend` rises. Centring takes out the Jacobian."""
+    centred = x - means(x)
+    return lambda lambdas: _log_variances(_bend(centred, lambdas))
+
+
+def _minimise(cost: Callable[[Floats], Floats], low: Floats, high: Floats, steps: int) -> Floats:
+    """Every column's minimum at once: golden sections, then the vertex of a parabola."""
+    best = high - _GOLDEN * (high - low)
+    least = cost(best)
+    for _ in range(steps):
+        stop_if_cancelled()
+        probe = low + high - best
+        found = cost(probe)
+        better = found < least
+        best, worse = np.where(better, probe, best), np.where(better, best, probe)
+        least = np.fmin(found, least)
+        low, high = np.where(worse < best, worse, low), np.where(worse > best, worse, high)
+    step = high - low
+    below, above = cost(best - step), cost(best + step)
+    move: Any = step * (below - above) / (2 * (below + above - 2 * least))
+    vertex: Floats = np.clip(best + np.nan_to_num(move), low, high)
+    return vertex
