@@ -7,23 +7,48 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.learners.linear.least_squares import block_slices
 
+# Up to this many multiplications, a Gram matrix costs too little to be worth sparing.
+_CHEAP_GRAM = 2_000_000
+_MOST_SPARSE_DENSITY = 0.3
+_SAMPLED_ROWS = 128
+_MOST_SLACK = 0.3
+
 
 class Design:
-    """A matrix whose products a solver needs."""
+    """The products that a solver needs of its matrix."""
 
+    n_rows: int
+    n_columns: int
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_rows * self.n_columns**2 <= _CHEAP_GRAM
+
+    def times(self, coefficients: Floats) -> Floats:
+        """The linear combination of the columns."""
+        raise NotImplementedError
+
+    def sums(self, weights: Floats) -> Floats:
+        """The weighted sum of the rows."""
+        raise NotImplementedError
+
+    def gram(self, rows: Ints, weights: Floats) -> Floats:
+        """The sum of the outer products of `rows`, under `weights` of either sign."""
+        raise NotImplementedError
+
+
+class DenseDesign(Design):
     def __init__(self, matrix: Floats) -> None:
         self.matrix = matrix
         self.n_rows, self.n_columns = matrix.shape
 
     def times(self, coefficients: Floats) -> Floats:
-        return self.matrix @ coefficients
+        return coefficients @ self.matrix.T
 
     def sums(self, weights: Floats) -> Floats:
-        """The weighted sum of the rows."""
         return weights @ self.matrix
 
     def gram(self, rows: Ints, weights: Floats) -> Floats:
-        """The sum of the outer products of `rows`, under `weights` of either sign."""
         gram = np.zeros((self.n_columns, self.n_columns))
         for sign in (1, -1):
             chosen = np.flatnonzero(sign * weights > 0)
@@ -35,10 +60,40 @@ class Design:
         return gram
 
 
+def dense_design(x: Floats, shift: Floats, scale: Floats, intercept: bool = True) -> DenseDesign:
+    """`(x - shift) / scale`, after a column of ones."""
+    matrix = np.empty((len(x), intercept + x.shape[1]))
+    shifts, factors = np.append([0.0] * intercept, shift), np.append([1.0] * intercept, 1 / scale)
+    for rows in block_slices(*matrix.shape):
+        block = matrix[rows]
+        block[:, :1], block[:, int(intercept) :] = 1, x[rows]
+        block -= shifts
+        block *= factors
+    return DenseDesign(matrix)
+
+
+def quickest_design(
+    x: Floats, centre: Floats, scale: Floats, intercept: bool = True
+) -> tuple[Design, Floats]:
+    """As `dense_design`, or sparse where that is quicker, with the shift that was applied.
+
+    A column that is mostly zeros may stay unshifted: its mean is then less than its spread.
+    """
+    if x.size * x.shape[1] > _CHEAP_GRAM:
+        filled = (x[:: max(len(x) // _SAMPLED_ROWS, 1)] != 0).mean(axis=0)
+        if np.where(filled > 0.5, 1, filled).mean() < _MOST_SPARSE_DENSITY:
+            # Here, so that a fit on dense data never waits for numba.
+            from circumflex.learners.linear.sparse import SparseDesign
+
+            shift = np.where(filled > 0.5, centre, 0.0)
+            return SparseDesign(x, shift, scale, intercept), shift
+    return dense_design(x, centre, scale, intercept), centre
+
+
 class Curvature:
     """A weighted Gram matrix that follows changing weights by redoing only the rows that moved.
 
-    Each row's weight stays within the share `slack` of the true one, and so does the matrix in
+    Each row's weight stays within a set share of the true one, and so does the matrix in
     every direction. That slows Newton's method a little, and does not move its solution.
     """
 
@@ -47,10 +102,13 @@ class Curvature:
         self.held = np.zeros(design.n_rows)
         self.gram = np.zeros((design.n_columns, design.n_columns))
 
-    def at(self, weights: Floats, slack: float) -> Floats:
+    def at(self, weights: Floats, progress: float) -> Floats:
+        """`progress` is the last step's gain, as a share of the deviance."""
+        # Slack that shrinks with the steps keeps the last ones as sharp as Newton's own.
+        slack = 0.0 if self.design.is_small else min(_MOST_SLACK, progress**0.25)
         changes = weights - self.held
         moved = np.flatnonzero(np.abs(changes) > slack * weights)
-        if len(moved) > 0.8 * len(weights):
+        if len(moved) > 0.8 * len(weights) or (len(moved) and not slack):
             self.gram = self.design.gram(np.arange(len(weights)), weights)
             self.held = weights.copy()
         elif len(moved):

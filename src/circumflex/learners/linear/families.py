@@ -43,14 +43,13 @@ class Binomial(Family):
         return self.signs * float(np.log(3))
 
     def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
-        margin = self.signs * link
-        odds = np.exp(-np.abs(link))
-        likelier = 1 / (1 + odds)
-        rarer = odds * likelier
-        losses = np.log1p(odds) - np.minimum(margin, 0)
-        residuals = self.signs * np.where(margin > 0, rarer, likelier)
-        variances = np.maximum(rarer * likelier, _LEAST_VARIANCE)
-        return 2 * float(self.weights @ losses), residuals, variances
+        against = self.signs * -link
+        capped = np.minimum(against, 700)
+        odds = np.exp(capped)
+        right = 1 / (1 + odds)
+        wrong = odds * right
+        deviance = 2 * float(self.weights @ (against - capped - np.log(right)))
+        return deviance, self.signs * wrong, np.maximum(wrong * right, _LEAST_VARIANCE)
 
 
 class Poisson(Family):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -10,22 +11,22 @@ from scipy.linalg import lapack
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import note, stop_if_cancelled
-from circumflex.learners.linear.design import Curvature, Design
+from circumflex.learners.linear.design import Curvature, Design, dense_design, quickest_design
 from circumflex.learners.linear.families import Binomial, Family
 from circumflex.learners.linear.least_squares import (
-    LeastSquares,
+    clearly_independent,
     invert_triangle,
     least_squares,
+    total_weight,
 )
 
 _TOLERANCE = 1e-8
 _MOST_ITERATIONS = 100
 _MOST_HALVINGS = 50
+# In multiples of the step just taken.
+_WORTH_EXTENDING, _LONGEST_EXTENSION = 0.1, 3.0
 # A perfect fit never converges. It stops where R's does, and so gives R's predictions.
 _ITERATIONS_IF_PERFECT = 25
-# Up to this many multiplications, an exact Hessian costs too little to be worth sparing.
-_CHEAP_HESSIAN = 2_000_000
-_MOST_SLACK = 0.2
 
 SEPARATED = (
     "The predictors separate the classes, in all rows or in some, so some probabilities are 0 or "
@@ -76,18 +77,19 @@ def fit_glm(
     known = np.zeros(len(x)) if offset is None else offset
     link = family.first_link()
     _, residuals, variances = family.evaluate(link)
-    working = link - known + residuals / variances
-    first = least_squares(x, working, family.weights * variances, intercept)
-    design, start, mixing = _design(x, first, intercept)
-    newton = _Newton(design, family, known, start)
+    working, weights = link - known + residuals / variances, family.weights * variances
+    frame = _plain_frame(x, working, weights, intercept) or _careful_frame(
+        x, working, weights, intercept
+    )
+    newton = _Newton(frame.design, family, known, frame.start)
     trouble = newton.run()
     slopes = np.zeros(x.shape[1])
-    slopes[first.kept] = mixing @ newton.coefficients[int(intercept) :]
-    level = newton.coefficients[0] - first.centre @ slopes[first.kept] if intercept else 0.0
+    slopes[frame.kept] = frame.mixing @ newton.coefficients[int(intercept) :]
+    level = newton.coefficients[0] - frame.shift @ slopes[frame.kept] if intercept else 0.0
     return GlmFit(
         float(level),
         slopes,
-        first.kept,
+        frame.kept,
         newton.deviance,
         newton.working_weights,
         newton.iterations,
@@ -112,16 +114,45 @@ def solve_positive(matrix: Floats, right: Floats) -> Floats:
     return solution
 
 
-def _design(x: Floats, first: LeastSquares, intercept: bool) -> tuple[Design, Floats, Floats]:
-    """The columns to iterate on, their first coefficients, and the map from those to slopes."""
-    matrix = np.ones((len(x), intercept + len(first.kept)))
-    columns = matrix[:, int(intercept) :]
-    np.subtract(x if len(first.kept) == x.shape[1] else x[:, first.kept], first.centre, columns)
-    start, mixing = first.slopes, np.eye(len(first.kept))
+class _Frame(NamedTuple):
+    """The columns to iterate on, their first coefficients, and the way back to those of `x`."""
+
+    design: Design
+    start: Floats
+    kept: Ints
+    shift: Floats
+    mixing: Floats
+
+
+def _plain_frame(x: Floats, working: Floats, weights: Floats, intercept: bool) -> _Frame | None:
+    """The columns as they are, where none comes near to being aliased."""
+    n_rows, n_columns = x.shape
+    if not 0 < n_columns < n_rows:
+        return None
+    centre = weights @ x / total_weight(weights) if intercept else np.zeros(n_columns)
+    design, shift = quickest_design(x, centre, np.ones(n_columns), intercept)
+    with np.errstate(over="ignore", invalid="ignore"):
+        gram = design.gram(np.arange(n_rows), weights)
+    if not clearly_independent(gram, np.append([0.0] * intercept, shift), float(weights.sum())):
+        return None
+    start = solve_positive(gram, design.sums(weights * working))
+    return _Frame(design, start, np.arange(n_columns), shift, np.eye(n_columns))
+
+
+def _careful_frame(x: Floats, working: Floats, weights: Floats, intercept: bool) -> _Frame:
+    """The columns that are not aliased, made orthogonal if they are nearly dependent."""
+    first = least_squares(x, working, weights, intercept)
+    columns, ones = x.take(first.kept, axis=1), np.ones(len(first.kept))
+    design: Design
     if first.ill_conditioned:
-        start, mixing = first.triangle @ start, invert_triangle(first.triangle)
-        columns[:] = columns @ mixing
-    return Design(matrix), np.append([first.level] * intercept, start), mixing
+        shift, level = first.centre, first.level
+        start, mixing = first.triangle @ first.slopes, invert_triangle(first.triangle)
+        design = dense_design((columns - shift) @ mixing, 0 * ones, ones, intercept)
+    else:
+        design, shift = quickest_design(columns, first.centre, ones, intercept)
+        level = first.level + (shift - first.centre) @ first.slopes
+        start, mixing = first.slopes, np.diag(ones)
+    return _Frame(design, np.append([level] * intercept, start), first.kept, shift, mixing)
 
 
 class _Newton:
@@ -136,16 +167,15 @@ class _Newton:
         weights = self.family.weights
         unit = min(1.0, float(weights.mean()))
         curvature = Curvature(self.design)
-        cheap = self.design.n_rows * self.design.n_columns**2 <= _CHEAP_HESSIAN
         progress, perfect = 1.0, False
         while progress >= _TOLERANCE and self.iterations < _MOST_ITERATIONS and not perfect:
             stop_if_cancelled()
-            # Slack that shrinks with the steps keeps the last ones as sharp as Newton's own.
-            slack = 0.0 if cheap else min(_MOST_SLACK, progress**0.25)
             self.working_weights = weights * self.variances
             gradient = self.design.sums(weights * self.residuals)
             before = self.deviance
-            moves = self._step(solve_positive(curvature.at(self.working_weights, slack), gradient))
+            moves = self._step(
+                solve_positive(curvature.at(self.working_weights, progress), gradient)
+            )
             progress = abs(before - self.deviance) / (abs(self.deviance) + 0.1 * unit)
             perfect = self.iterations >= _ITERATIONS_IF_PERFECT and self.deviance < 1e-4 * unit
         if not perfect and not progress < _TOLERANCE:
@@ -156,15 +186,30 @@ class _Newton:
         return None
 
     def _step(self, step: Floats) -> Floats:
-        """Go as much of `step` as improves the fit. Returns how far each row's link moved."""
+        """Go along `step` while the fit improves. Returns how far it moves each row's link."""
         self.iterations += 1
         moves = self.design.times(step)
         for _ in range(_MOST_HALVINGS):
-            link = self.link + moves
-            deviance, residuals, variances = self.family.evaluate(link)
-            if deviance <= self.deviance + _TOLERANCE * abs(self.deviance):
-                self.coefficients, self.link = self.coefficients + step, link
-                self.deviance, self.residuals, self.variances = deviance, residuals, variances
+            if self._try(step, moves):
                 break
             step, moves = step / 2, moves / 2
+        else:
+            return moves
+        if not self.design.is_small:
+            # Where variances shrink along the way, Newton's step falls short. Going further
+            # costs far less than another Hessian.
+            weighted = self.family.weights * moves
+            slope, bend = weighted @ self.residuals, weighted @ (moves * self.variances)
+            if slope > _WORTH_EXTENDING * bend:
+                further = min(1.5 * slope / bend, _LONGEST_EXTENSION)
+                self._try(further * step, further * moves)
         return moves
+
+    def _try(self, step: Floats, moves: Floats) -> bool:
+        link = self.link + moves
+        deviance, residuals, variances = self.family.evaluate(link)
+        if not deviance <= self.deviance + _TOLERANCE * abs(self.deviance):
+            return False
+        self.coefficients, self.link = self.coefficients + step, link
+        self.deviance, self.residuals, self.variances = deviance, residuals, variances
+        return True

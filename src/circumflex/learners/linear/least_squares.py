@@ -68,6 +68,16 @@ def weighted_triangle(x: Floats, weights: Floats, intercept: bool) -> tuple[Floa
     return rows.centre, np.linalg.qr(_reduced(rows)[:, :-1], mode="r")
 
 
+def clearly_independent(gram: Floats, shift: Floats, total: float) -> bool:
+    """Whether columns with this Gram matrix, after `shift`, are all far from being aliased."""
+    spreads = np.sqrt(gram.diagonal())
+    least = _MOST_INFLATION**0.5 * _SHARE_OF_SIZE * np.abs(shift) * np.sqrt(total)
+    if not (np.isfinite(spreads) & (spreads > least)).all():
+        return False
+    factor, failed = lapack.dpotrf(gram / np.outer(spreads, spreads))
+    return not failed and np.square(invert_triangle(factor)).sum(axis=1).max() < _MOST_INFLATION
+
+
 def with_weight(data: Dataset) -> Dataset:
     """The rows whose weight is not zero."""
     if data.weights is None or data.weights.all():
