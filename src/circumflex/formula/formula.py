@@ -1,0 +1,126 @@
+"""A formula, read and checked against a table's column names."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, unknown
+from circumflex.formula.bases import read_options
+from circumflex.formula.expression import (
+    LEARNED,
+    TOKEN,
+    WHOLE_TERMS,
+    Node,
+    column_node,
+    read_expression,
+)
+from circumflex.formula.outcome import OutcomeTerm
+from circumflex.formula.syntax import RightSide
+from circumflex.formula.terms import Design, Variable
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Each of the `terms` is a product of variables."""
+
+    text: str
+    outcome: OutcomeTerm | None
+    terms: tuple[tuple[Variable, ...], ...]
+    offsets: tuple[Variable, ...] = ()
+    intercept: bool = True
+    uses_dot: bool = False
+
+    @classmethod
+    def of_columns(cls, names: Sequence[str], outcome: str | None = None) -> Formula:
+        """`outcome ~ .`, for any column names."""
+        terms = tuple((Variable(column_node(name), name),) for name in names)
+        left = None if outcome is None else OutcomeTerm.of_column(outcome)
+        return cls(f"{outcome or ''} ~ .".strip(), left, terms, uses_dot=True)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return list(dict.fromkeys([*(each for term in self.terms for each in term), *self.offsets]))
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns that the right side reads."""
+        return list(dict.fromkeys(name for each in self.variables for name in each.node.sources))
+
+    @property
+    def only_as_factors(self) -> set[str]:
+        """The columns that appear only as `factor(column)`, and so are categories throughout."""
+        wrapped, other = set[str](), set[str]()
+        for variable in self.variables:
+            node = variable.node
+            plain = node.kind == "factor" and node.arguments[0].kind == "column"
+            (wrapped if plain else other).update(node.sources)
+        return wrapped - other
+
+    def step(self, data: Dataset, *, categories: bool = False, full_rank: bool = True) -> Design:
+        """The unfitted step that makes the design matrix. `data` is the whole training table.
+
+        With `categories`, a category that is a term of its own stays one column.
+        """
+        design = Design(self.terms, self.offsets, self.intercept, categories, full_rank)
+        design.settle_levels(data)
+        return design
+
+
+def read_formula(text: str, names: Sequence[str], *, not_in_dot: Collection[str] = ()) -> Formula:
+    """Read `outcome ~ terms`, or `~ terms`."""
+    columns = frozenset(names)
+    left, right = _sides(text)
+    outcome = _read_outcome(left, columns) if left else None
+    taken = {*not_in_dot, *(outcome.sources if outcome else ())}
+    side = RightSide(right, columns, [name for name in names if name not in taken])
+    numbered = side.terms()
+    variables = [Variable(node, label) for node, label in side.variables.items()]
+    for node in [*([outcome.node] if outcome else []), *side.variables]:
+        _check(node, columns, names)
+    terms = [tuple(variables[number] for number in term) for term in numbered]
+    offsets = [term for term in terms if any(each.node.kind == "offset" for each in term)]
+    if any(len(term) > 1 for term in offsets):
+        raise CircumflexError("offset() cannot be part of an interaction. Add it with +.")
+    return Formula(
+        " ".join(text.split()),
+        outcome,
+        tuple(term for term in terms if term[0].node.kind != "offset"),
+        tuple(term[0] for term in offsets),
+        side.intercept,
+        side.uses_dot,
+    )
+
+
+def _sides(text: str) -> tuple[str, str]:
+    tildes = [token.start() for token in TOKEN.finditer(text) if token[0] == "~"]
+    if len(tildes) != 1 or not text[tildes[0] + 1 :].strip():
+        raise CircumflexError(
+            "A formula has one ~, with the outcome before it and the predictors after it, as in "
+            f"'price ~ carat + cut' or 'price ~ .'. This is not one: '{text[:80]}'."
+        )
+    return text[: tildes[0]].strip(), text[tildes[0] + 1 :].strip()
+
+
+def _read_outcome(text: str, columns: frozenset[str]) -> OutcomeTerm:
+    if text in columns:
+        return OutcomeTerm.of_column(text)
+    node = read_expression(text, columns)
+    as_classes = node.kind == "factor"
+    node = node.arguments[0] if as_classes else node
+    if node.kind in WHOLE_TERMS or node.kind == "+" or not node.sources:
+        raise CircumflexError(
+            f"'{text}' cannot be the outcome. Give one column, or a function of each row alone, "
+            "such as log(price) or I(price + tax)."
+        )
+    label = node.value if node.kind == "column" else " ".join(text.split())
+    return OutcomeTerm(node, label, as_classes)
+
+
+def _check(node: Node, columns: frozenset[str], names: Sequence[str]) -> None:
+    for name in node.sources:
+        if name not in columns:
+            raise unknown("column", name, names, "in the formula")
+    if node.kind in LEARNED:
+        read_options(node)
