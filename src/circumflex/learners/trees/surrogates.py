@@ -22,6 +22,8 @@ from circumflex.learners.trees.frontier import (
 
 #: Cutting off a single row would beat the majority by chance alone.
 _LEAST_ROWS = 2
+#: rpart passes over categories that fit with fewer errors, as any with a level per row would.
+_LEAST_ERRORS = 2
 
 
 @kernel
@@ -97,21 +99,21 @@ def imitate_by_levels(
         for column in range(len(keys)):
             if not wanted[node, column]:
                 continue
-            i, level, agreed, count, count_second = start, 0, 0.0, 0.0, 0.0
+            i, level, agreed, n_errors = start, 0, 0.0, 0.0
             while i < end and keys[column, i] >> RANK_SHIFT != MISSING:
-                rank, lead, weight, n_rows = keys[column, i] >> RANK_SHIFT, 0.0, 0.0, 0.0
+                rank = keys[column, i] >> RANK_SHIFT
+                lead = weight = count = count_second = 0.0
                 while i < end and keys[column, i] >> RANK_SHIFT == rank:
                     position = keys[column, i] & POSITION
                     lead += votes[position, WEIGHT]
                     weight += abs(votes[position, WEIGHT])
-                    n_rows += votes[position, COUNT]
+                    count += votes[position, COUNT]
+                    count_second += (votes[position, WEIGHT] > 0) * votes[position, COUNT]
                     i += 1
                 side = int(lead > 0) if abs(lead) > weight * TIE else heavier
                 cuts.sides[column, start + level] = side if weight > 0 else NO_SIDE
                 agreed += (weight + abs(lead)) / 2
-                count += n_rows
-                count_second += side * n_rows
+                n_errors += count - count_second if side else count_second
                 level += 1
-            enough = min(count_second, count - count_second) >= _LEAST_ROWS
-            if enough and agreed > majority * (1 + TIE):
+            if n_errors >= _LEAST_ERRORS and agreed > majority * (1 + TIE):
                 cuts.score[node, column] = (agreed - majority) / minority

@@ -1,0 +1,1 @@
+"""Gradient boosting: LightGBM fits, and our own kernel predicts from its text."""

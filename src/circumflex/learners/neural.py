@@ -1,0 +1,146 @@
+"""A neural network with one hidden layer of logistic units, and weight decay."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.method import Parameter
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.running import note
+from circumflex.core.state import require, storable
+from circumflex.learners.base import WeightedLearner
+from circumflex.learners.neural_training import Objective, train
+from circumflex.learners.standardiser import Standardiser
+
+SIZE = Parameter("size", 3, "Number of hidden units", int, low=1, high=1_000)
+DECAY = Parameter("decay", 0.0, "Penalty on the sum of squared weights", float, low=0)
+MAX_ITER = Parameter("max_iter", 100, "Most iterations of the optimiser", int, low=1, high=1e9)
+
+_START_RANGE = 0.7
+
+
+class Network(WeightedLearner):
+    """Minimises squared error or negative log-likelihood, plus `decay` times the squared weights.
+
+    `hidden_` and `output_` have a row for each unit: its bias, then its weights. They apply to
+    standard scores. Two classes have one output, the log-odds of the positive class.
+    """
+
+    def __init__(
+        self, size: int = 3, decay: float = 0.0, max_iter: int = 100, random_state: Any = 0
+    ) -> None:
+        self.size = size
+        self.decay = decay
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        size, decay = SIZE.check(self.size), DECAY.check(self.decay)
+        data, copies = data.distinct()
+        row_weights = data.weights_or_ones * copies
+        if not row_weights.any():
+            raise CircumflexError("Every training row has a weight of zero.")
+        if not row_weights.all():
+            data, row_weights = data.take(np.flatnonzero(row_weights)), row_weights[row_weights > 0]
+        self.inputs_ = Standardiser.of(data.x, row_weights)
+        inputs = np.array(self.inputs_.apply(data.x).T, order="C")
+        targets = np.array(self._targets(data, row_weights).T, dtype=np.float64, order="C")
+        hidden, output = self._start(size, len(targets), np.random.default_rng(options.seed))
+        weights = np.concatenate([hidden.ravel(), output.ravel()])
+        objective = Objective(inputs, targets, row_weights, size, decay, bool(data.outcome.classes))
+        self.loss_, self.n_iter_, self.converged_ = train(
+            objective, weights, MAX_ITER.check(self.max_iter)
+        )
+        self.hidden_ = weights[: hidden.size].reshape(hidden.shape)
+        self.output_ = weights[hidden.size :].reshape(output.shape)
+        if not self.converged_:
+            note("The network stopped at 'max_iter' iterations before converging.")
+
+    def _targets(self, data: Dataset, row_weights: Floats) -> Any:
+        """(rows, outputs). Sets the outcome's scaling, for regression."""
+        outcome, y = data.outcome, data.y[:, None]
+        if outcome.classes:
+            return y == (outcome.positive if outcome.n_classes == 2 else range(outcome.n_classes))
+        self.outcome_scale_ = Standardiser.of(y, row_weights)
+        return self.outcome_scale_.apply(y)
+
+    def _start(self, size: int, n_outputs: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Random weights, small enough that many inputs do not saturate a unit."""
+        varies = np.append(True, self.inputs_.spread > 0)
+        reach = min(_START_RANGE, np.sqrt(3 / varies.sum()))
+        hidden = np.zeros((size, len(varies)))
+        hidden[:, varies] = rng.uniform(-reach, reach, (size, varies.sum()))
+        return hidden, rng.uniform(-_START_RANGE, _START_RANGE, (n_outputs, size + 1))
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        active = expit(self.inputs_.apply(data.x) @ self.hidden_[:, 1:].T + self.hidden_[:, 0])
+        outputs = active @ self.output_[:, 1:].T + self.output_[:, 0]
+        if not self.outcome_.classes:
+            return Prediction(self.outcome_scale_.undo(outputs)[:, 0])
+        if self.outcome_.n_classes == 2:
+            signs = [-1, 1] if self.outcome_.positive else [1, -1]
+            return Prediction.from_probabilities(expit(outputs * signs))
+        return Prediction.from_probabilities(softmax(outputs, axis=1))
+
+    def importance(self) -> Floats:
+        """Garson's measure: each unit's outgoing weight, shared out by its incoming weights."""
+        incoming = np.abs(self.hidden_[:, 1:])
+        totals = incoming.sum(axis=1, keepdims=True)
+        shares = incoming / np.where(totals > 0, totals, 1)
+        measure: Floats = np.abs(self.output_[:, 1:]).sum(axis=0) @ shares
+        return measure
+
+    def describe(self) -> str:
+        outcome = self.outcome_
+        if not outcome.classes:
+            output = f"{outcome.name}, linear, fitted by least squares on its standard scores"
+        elif outcome.n_classes == 2:
+            output = f"the log-odds of '{outcome.classes[outcome.positive]}'"
+        else:
+            output = f"a softmax over {', '.join(map(str, outcome.classes))}"
+        names = [column.name for column in self.columns_]
+        ending = "converged" if self.converged_ else "stopped without converging"
+        return (
+            f"A {len(names)}-{len(self.hidden_)}-{len(self.output_)} network with "
+            f"{self.hidden_.size + self.output_.size:,} weights, decay = {self.decay:g}\n"
+            f"Inputs, scaled: {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}\n"
+            f"Output: {output}\n"
+            f"Penalised loss {self.loss_:.6g}; {ending} after {count(self.n_iter_, 'iteration')}"
+        )
+
+    def check_state(self) -> None:
+        n_classes, size = self.outcome_.n_classes, len(self.hidden_)
+        require(self.hidden_.dtype == self.output_.dtype == np.float64, "the weights' type")
+        require(self.hidden_.shape == (size, len(self.columns_) + 1), "the hidden layer")
+        n_outputs = n_classes if n_classes > 2 else 1
+        require(self.output_.shape == (n_outputs, size + 1), "the output layer")
+        self.inputs_.require_columns(len(self.columns_))
+        if not n_classes:
+            self.outcome_scale_.require_columns(1)
+
+
+@storable("nnet_classifier")
+class NetworkClassifier(ClassifierMixin, Network):
+    """A network that classifies.
+
+    >>> model = NetworkClassifier(decay=0.01).fit([[0], [1], [8], [9]], list("aabb"))
+    >>> model.predict([[7]]).tolist()
+    ['b']
+    """
+
+
+@storable("nnet_regressor")
+class NetworkRegressor(RegressorMixin, Network):
+    """A network with a linear output.
+
+    >>> NetworkRegressor().fit([[0], [1], [2]], [100, 500, 200]).predict([[1]]).round(-1).tolist()
+    [500.0]
+    """

@@ -1,0 +1,192 @@
+"""Support vector machines that scale their inputs, as kernlab's do."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import match_name
+from circumflex.core.method import Parameter
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import require, storable
+from circumflex.learners import svm_probabilities as odds
+from circumflex.learners.background import in_background
+from circumflex.learners.base import Learner
+from circumflex.learners.standardiser import Standardiser
+from circumflex.learners.svm_similarity import KERNELS, Similarity, estimate_sigma
+from circumflex.learners.svm_solver import Machine, Problem, pose
+
+COST = Parameter("C", 1.0, "Cost of a row on the wrong side of the margin", float, above=0)
+SIGMA = Parameter("sigma", None, "Inverse width of the kernel; estimated if None", float, above=0)
+DEGREE = Parameter("degree", 1, "Degree of the polynomial", int, low=1, high=100)
+SCALE = Parameter("scale", 1.0, "Multiplier of the inner product", float, above=0)
+EPSILON = Parameter(
+    "epsilon", 0.1, "For regression, the error that costs nothing, in SDs", float, low=0
+)
+
+
+@storable("svm_solution")
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A machine with its scaling. `slopes` is None where no probabilities were asked for."""
+
+    machine: Machine
+    inputs: Standardiser
+    outcome: Standardiser | None
+    slopes: Floats | None
+
+    def predict(self, x: Floats, n_classes: int) -> Prediction:
+        scores, classes = self.inputs.apply(x), self.machine.classes
+        if self.outcome is not None:
+            return Prediction(self.outcome.undo(self.machine.decide(scores))[:, 0])
+        winners = np.empty(len(x), dtype=np.int64)
+        probabilities = np.zeros((len(x), n_classes))
+        low = 0
+        for decisions in self.machine.decide_in_blocks(scores):
+            rows = slice(low, low := low + len(decisions))
+            winners[rows] = classes[odds.vote(decisions, len(classes))]
+            if self.slopes is not None:
+                probabilities[rows, classes] = odds.couple(decisions * self.slopes, len(classes))
+        return Prediction(winners, None if self.slopes is None else probabilities)
+
+
+class Svm(Learner):
+    """C-classification or epsilon-regression, with a linear, radial or polynomial kernel."""
+
+    def __init__(
+        self,
+        kernel: str = "radial",
+        C: float = 1.0,
+        sigma: float | None = None,
+        degree: int = 1,
+        scale: float = 1.0,
+        epsilon: float = 0.1,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.sigma = sigma
+        self.degree = degree
+        self.scale = scale
+        self.epsilon = epsilon
+        self.random_state = random_state
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        (self.solution_,) = self.solve(data, [COST.check(self.C)], options)
+
+    def solve(self, data: Dataset, costs: Sequence[float], options: FitOptions) -> list[Solution]:
+        """A solution for each of `costs`, all from one kernel matrix."""
+        inputs = Standardiser.of(data.x, ddof=1)
+        scores = inputs.apply(data.x)
+        outcome, targets, epsilon = None, data.y, None
+        if not data.outcome.classes:
+            outcome = Standardiser.of(data.y[:, None], ddof=1)
+            targets, epsilon = outcome.apply(data.y[:, None])[:, 0], EPSILON.check(self.epsilon)
+        problem, places = pose(self._similarity(data), scores, targets, epsilon, options.threads)
+        if outcome is None and options.probabilities:
+            solved = _with_slopes(problem, places, data, costs, options)
+            return [Solution(machine, inputs, None, slopes) for machine, slopes in solved]
+        fits = [functools.partial(problem.solve, cost) for cost in costs]
+        return [
+            Solution(fit, inputs, outcome, None) for fit in in_background(fits, options.threads)
+        ]
+
+    def _similarity(self, data: Dataset) -> Similarity:
+        kind = match_name("kernel", self.kernel, KERNELS)
+        if kind == "radial":
+            return Similarity(kind, SIGMA.check(self.sigma) or estimate_sigma(data.x))
+        if kind == "polynomial":
+            return Similarity(kind, SCALE.check(self.scale), DEGREE.check(self.degree))
+        return Similarity(kind)
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return self.solution_.predict(data.x, self.outcome_.n_classes)
+
+    def describe(self) -> str:
+        machine, slopes = self.solution_.machine, self.solution_.slopes
+        kernel = machine.similarity
+        settings = {
+            "linear": "",
+            "radial": f", sigma = {kernel.gamma:.4g}",
+            "polynomial": f", degree = {kernel.degree}, scale = {kernel.gamma:.4g}, offset = 1",
+        }
+        labels = [self.outcome_.classes[code] for code in machine.classes]
+        lines = [
+            f"Support vector machine for {self.outcome_.task}, on scaled predictors",
+            f"Kernel: {kernel.kind}{settings[kernel.kind]}",
+            f"Cost: C = {self.C:g}" + ("" if labels else f", epsilon = {self.epsilon:g}"),
+            f"Support vectors: {len(machine.vectors):,}",
+        ]
+        if labels:
+            sizes = zip(labels, machine.sizes, strict=True)
+            lines[-1] += f" ({', '.join(f'{label} {size:,}' for label, size in sizes)})"
+        if slopes is not None and len(slopes) == 1:
+            lines.append(f"Probabilities: a sigmoid of the decision value, slope {slopes[0]:.4g}")
+        elif slopes is not None:
+            lines.append(f"Probabilities: coupled from {len(slopes):,} one-against-one sigmoids")
+        return "\n".join(lines)
+
+    def check_state(self) -> None:
+        solution, n_classes = self.solution_, self.outcome_.n_classes
+        machine, slopes = solution.machine, solution.slopes
+        solution.inputs.require_columns(len(self.columns_))
+        require(machine.vectors.shape[1] == len(self.columns_), "the support vectors' width")
+        require(((machine.classes >= 0) & (machine.classes < n_classes)).all(), "class codes")
+        require(bool(len(machine.classes)) == bool(n_classes), "the classes")
+        require((solution.outcome is None) == bool(n_classes), "the outcome's scaling")
+        if solution.outcome is not None:
+            solution.outcome.require_columns(1)
+        require(slopes is None or slopes.shape == machine.intercepts.shape, "the slopes")
+
+
+def _with_slopes(
+    problem: Problem, places: Ints, data: Dataset, costs: Sequence[float], options: FitOptions
+) -> list[tuple[Machine, Floats]]:
+    """For each cost, the machine, and the slopes that inner held-out rows give its sigmoids."""
+    folds = odds.inner_folds(data.units, data.y, options.seed)
+    n_classes = data.outcome.n_classes
+    margins = np.full((len(costs), len(data), n_classes), np.nan)
+
+    def hold_out(fold: int) -> None:
+        held = folds == fold
+        if held.all() or not held.any():
+            return
+        inner = problem.with_copies(np.bincount(places[~held], minlength=len(problem.points)))
+        scores, y = problem.points[places[held]], data.y[held]
+        for position, cost in enumerate(costs):
+            margins[position, held] = odds.held_out_margins(inner.solve(cost), scores, y, n_classes)
+
+    tasks: list[Callable[[], Any]] = [functools.partial(problem.solve, cost) for cost in costs]
+    tasks += [functools.partial(hold_out, fold) for fold in range(odds.INNER_FOLDS)]
+    machines = in_background(tasks, options.threads)[: len(costs)]
+    return [
+        (machine, odds.fit_slopes(held_out, data.y, machine.classes))
+        for machine, held_out in zip(machines, margins, strict=True)
+    ]
+
+
+@storable("svm_classifier")
+class SvmClassifier(ClassifierMixin, Svm):
+    """A support vector classifier.
+
+    >>> SvmClassifier("linear").fit([[0], [1], [8], [9]], list("aabb")).predict([[7]]).tolist()
+    ['b']
+    """
+
+
+@storable("svm_regressor")
+class SvmRegressor(RegressorMixin, Svm):
+    """A support vector regression.
+
+    >>> model = SvmRegressor("linear").fit([[0], [1], [2]], [0, 10, 20])
+    >>> model.predict([[1]]).round().tolist()
+    [10.0]
+    """

@@ -1,0 +1,122 @@
+"""The methods `svmLinear`, `svmRadial` and `svmPoly`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.method import Method, Params, cross
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.learners.svm import (
+    COST,
+    DEGREE,
+    EPSILON,
+    SCALE,
+    SIGMA,
+    Svm,
+    SvmClassifier,
+    SvmRegressor,
+)
+from circumflex.learners.svm_similarity import estimate_sigma, sigma_range
+
+
+class _SvmMethod(Method):
+    kernel: str
+    shared = ("C",)
+    likeliest_class_wins = False
+
+    def build(self, params: Params, task: Task) -> Svm:
+        return (SvmRegressor if task == "regression" else SvmClassifier)(self.kernel, **params)
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        drawn = {**self._draw_kernels(data, length, rng), "C": 2 ** rng.uniform(-5, 10, length)}
+        return [{name: drawn[name][i].item() for name in drawn} for i in range(length)]
+
+    def _draw_kernels(self, data: Dataset, length: int, rng: np.random.Generator) -> Params:
+        return {}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        width = params.get("sigma") or params.get("scale", 0)
+        return (params.get("degree", 1), params["C"], width)
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        learner = self.build(candidates[0], train.outcome.task)
+        solutions = learner.solve(train, [params["C"] for params in candidates], options)
+        n_classes = train.outcome.n_classes
+        return Prediction.stack([each.predict(test.x, n_classes) for each in solutions])
+
+
+def _costs(length: int) -> list[float]:
+    return [2.0 ** (power - 2) for power in range(length)]
+
+
+class SvmLinear(_SvmMethod):
+    """A support vector machine with a linear kernel. The default grid is C = 1 alone.
+
+    Every SVM scales its predictors, and its outcome for regression, and one kernel matrix serves
+    every C. Classes follow the decision values, one class against one. Two-class probabilities
+    are a sigmoid of the decision value, learned on three inner folds. Unlike kernlab's it has no
+    intercept, so it agrees with the class. With more classes the pairs' probabilities are
+    coupled, and the likeliest class may differ from the predicted one. A constant predictor is
+    ignored, where kernlab stops scaling all of them. Importance is by held-out permutation.
+    """
+
+    name = "svmLinear"
+    label = "Support Vector Machine with a Linear Kernel"
+    kernel = "linear"
+    parameters = (COST, EPSILON)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(C=[1.0])
+
+
+class SvmRadial(_SvmMethod):
+    """A support vector machine with the kernel `exp(-sigma |a - b|^2)`; otherwise as `svmLinear`.
+
+    The default grid is C = 0.25, 0.5, 1 and so on, at one `sigma`: the mean of the reciprocals
+    of the 0.1 and 0.9 quantiles of squared distance between scaled rows. kernlab draws the rows
+    at random; here equal data gives an equal `sigma`. A grid of yours that leaves `sigma` out
+    has it estimated in each fit.
+    """
+
+    name = "svmRadial"
+    label = "Support Vector Machine with a Radial Kernel"
+    kernel = "radial"
+    parameters = (SIGMA, COST, EPSILON)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(sigma=[fixed.get("sigma") or estimate_sigma(data.x)], C=_costs(length))
+
+    def _draw_kernels(self, data: Dataset, length: int, rng: np.random.Generator) -> Params:
+        low, high = np.log(sigma_range(data.x))
+        margin = 0.75 * (high - low)
+        return {"sigma": np.exp(rng.uniform(low - margin, high + margin, length))}
+
+
+class SvmPoly(_SvmMethod):
+    """A support vector machine with the kernel `(scale a.b + 1)^degree`; otherwise as `svmLinear`.
+
+    The default grid crosses `degree` from 1 to at most 3, `scale` = 0.001, 0.01, 0.1 and so on,
+    and C = 0.25, 0.5, 1 and so on.
+    """
+
+    name = "svmPoly"
+    label = "Support Vector Machine with a Polynomial Kernel"
+    kernel = "polynomial"
+    parameters = (DEGREE, SCALE, COST, EPSILON)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        scales = [10.0 ** (power - 3) for power in range(length)]
+        return cross(degree=range(1, min(length, 3) + 1), scale=scales, C=_costs(length))
+
+    def _draw_kernels(self, data: Dataset, length: int, rng: np.random.Generator) -> Params:
+        scales = 10 ** rng.uniform(-5, np.log10(2), length)
+        return {"degree": rng.integers(1, 4, length), "scale": scales}
