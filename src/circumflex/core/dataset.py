@@ -9,11 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.errors import count
 from circumflex.core.state import require, storable
 
 Task = Literal["classification", "regression"]
 Problem = Literal["two classes", "many classes", "regression"]
 Kind = Literal["number", "boolean", "date", "category"]
+
+_CAUSES_SHOWN = 8
 
 
 @storable("column")
@@ -172,6 +175,13 @@ class Dataset:
         if not rows.any():
             return self
         return replace(self, faults={**self.faults, cause: rows | self.faults.get(cause, False)})
+
+    def spell_faults(self) -> str:
+        """`'age' is missing in 3 rows; ...`, or nothing where no row has a fault."""
+        counts = {cause: int(rows.sum()) for cause, rows in self.faults.items()}
+        parts = [f"{cause} in {count(n, 'row')}" for cause, n in counts.items() if n]
+        rest = [f"and {len(parts) - _CAUSES_SHOWN:,} more"] if len(parts) > _CAUSES_SHOWN else []
+        return "; ".join([*parts[:_CAUSES_SHOWN], *rest])
 
     def check_state(self) -> None:
         require(self.x.dtype == np.float64 and self.x.shape[1:] == (self.n_columns,), "the data")

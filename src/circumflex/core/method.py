@@ -120,6 +120,8 @@ class Method:
     #: Its answers depend on the predictors' units, so `compare` centres and scales for it.
     needs_scaling: bool = False
     max_predictors: int | None = None
+    #: Can fit `y ~ 1`.
+    needs_no_predictors: bool = False
 
     def build(self, params: Params, task: Task) -> Any:
         """An unfitted scikit-learn estimator. `params` holds every parameter."""

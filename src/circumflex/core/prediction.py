@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.state import storable
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,3 +42,24 @@ class Prediction:
     def __getitem__(self, index: Any) -> Prediction:
         shares = self.probabilities
         return Prediction(self.values[index], None if shares is None else shares[index])
+
+
+@storable("null_answer")
+@dataclass(frozen=True)
+class NullAnswer:
+    """What a model with no predictors says: the mean, or the commonest class and the shares."""
+
+    value: float
+    shares: Floats | None
+
+    @classmethod
+    def of(cls, data: Dataset) -> NullAnswer:
+        weights = data.weights if data.weights is not None and data.weights.any() else None
+        if not data.outcome.classes:
+            return cls(float(np.average(data.y, weights=weights)), None)
+        totals = np.bincount(data.y, weights, data.outcome.n_classes)
+        return cls(int(totals.argmax()), totals / totals.sum())
+
+    def repeated(self, *shape: int) -> Prediction:
+        shares = None if self.shares is None else np.tile(self.shares, (*shape, 1))
+        return Prediction(np.full(shape, self.value), shares)

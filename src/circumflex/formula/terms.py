@@ -176,7 +176,9 @@ class _Planner:
         sources = tuple(dict.fromkeys(name for each in term for name in each.node.sources))
         values = [self.rows.value(variable) for variable in term]
         if len(term) == 1 and self.design.categories and values[0].column.is_category:
-            return (Part(term[0]),), [replace(values[0].column, name=term[0].label, sources=sources)]
+            return (Part(term[0]),), [
+                replace(values[0].column, name=term[0].label, sources=sources)
+            ]
         parts, names = zip(*map(self._code, term, values, itertools.repeat(term)), strict=True)
         self._check_size(term, math.prod(map(len, names)), width)
         # The first variable's columns change fastest, as in R.

@@ -42,7 +42,7 @@ class WithFamily(Method):
 
 
 class _Unpenalised(Method):
-    weights = offset = optional_intercept = True
+    weights = offset = optional_intercept = needs_no_predictors = True
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

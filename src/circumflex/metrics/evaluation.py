@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.errors import unknown
+from circumflex.core.plain import plain
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.built_in import BUILT_IN, built_in_name, fold_metric
@@ -55,8 +56,8 @@ class Evaluation(Mapping[str, float]):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as plain values for JSON, with None for an undefined score."""
-        plain: dict[str, Any] = _plain(self._contents())
-        return plain
+        contents: dict[str, Any] = plain(self._contents())
+        return contents
 
     def _contents(self) -> dict[str, Any]:
         names = ("outcome", "n_rows", "weighted", "scores", "notes")
@@ -109,13 +110,3 @@ def evaluate_answers(
     """Every built-in score that fits one model's `answers`, and those of its own `metrics`."""
     kind = ClassEvaluation if answers.outcome.classes else Evaluation
     return kind(answers, metrics, notes)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value

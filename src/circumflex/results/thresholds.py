@@ -42,7 +42,7 @@ def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
         raise CircumflexError(f"thresholder takes a trained model, not a {type(fit).__name__}.")
     given = np.arange(1, 20) / 20 if thresholds is None else np.ravel(thresholds)
     cuts = np.array([_proportion(cut, "A threshold") for cut in given.tolist()])
-    sweep = _sweep(fit.held_out_answers())
+    sweep = _sweep(fit)
     cells = (sweep.hits, sweep.false_alarms, sweep.misses, sweep.rejections)
     return pd.DataFrame(
         {"threshold": cuts, **_statistics(*(cell[sweep.places(cuts)] for cell in cells))}
@@ -50,14 +50,14 @@ def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
 
 
 def choose_threshold(
-    answers: Answers,
+    fit: TrainedModel,
     rule: Any = None,
     *,
     sensitivity: float | None = None,
     specificity: float | None = None,
     costs: Any = None,
 ) -> float:
-    """The threshold that one rule picks from held-out `answers`.
+    """The threshold that one rule picks from the held-out predictions.
 
     It lies midway between two neighbouring probabilities. Of equally good ones, it is the
     nearest to one half.
@@ -65,9 +65,9 @@ def choose_threshold(
     keywords = {"sensitivity": sensitivity, "specificity": specificity, "costs": costs}
     name, setting = _read_rule(rule, keywords)
     if name == "threshold":
-        _require_two_classes(answers)
+        _require_two_classes(fit)
         return _proportion(setting, "A threshold")
-    sweep = _sweep(answers)
+    sweep = _sweep(fit)
     cuts = _midpoints(sweep.thresholds)
     best = ~np.isnan(cuts)
     for merit in _merits(sweep, name, setting):
@@ -166,8 +166,8 @@ def _number(value: Any) -> float:
     return float(pd.to_numeric(value, errors="coerce"))
 
 
-def _require_two_classes(answers: Answers) -> None:
-    outcome = answers.outcome
+def _require_two_classes(fit: TrainedModel) -> None:
+    outcome = fit.schema.outcome
     if not outcome.classes:
         raise CircumflexError(
             f"A threshold is for two classes, and this model predicts the number '{outcome.name}'. "
@@ -178,16 +178,18 @@ def _require_two_classes(answers: Answers) -> None:
             f"A threshold is for two classes, and '{outcome.name}' has {outcome.n_classes:,}. "
             "Train on one class against the rest, or apply your own rule to predict_proba()."
         )
-    if answers.prediction.probabilities is None:
+    if not fit.facts.probabilities:
         raise CircumflexError(
             "A threshold needs class probabilities, and this model gives none. "
             "Train a method that does, such as 'glm' or 'ranger'."
         )
 
 
-def _sweep(answers: Answers) -> Sweep:
+def _sweep(fit: TrainedModel) -> Sweep:
     """Repeats of a row are kept apart: their mean varies less than one model's answer does."""
-    _require_two_classes(answers)
+    _require_two_classes(fit)
+    fit.resampled_run("Choosing a threshold")
+    answers = fit.held_out_answers()
     rows = Scored.from_answers(answers, answers.outcome.positive)
     if not rows.has_both_classes:
         raise CircumflexError(

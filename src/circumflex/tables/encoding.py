@@ -16,6 +16,7 @@ from circumflex.core.errors import CircumflexError, count, listing, unknown
 _EPOCH = pd.Timestamp("1970-01-01")
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _DATES = {"date", "datetime", "datetime64"}
+_GLANCE = 100
 _TRUTHS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 
 
@@ -63,6 +64,66 @@ def has_names(table: Any) -> bool:
     if isinstance(table, list | tuple):
         return bool(table) and isinstance(table[0], dict)
     return isinstance(table, pd.DataFrame | pd.Series | dict) or _is_polars(table)
+
+
+def aligned(values: Any, what: str, frame: pd.DataFrame, labelled: bool) -> pd.Series:
+    """`values` as a column beside `frame`, if it is safe to pair them by position."""
+    column = as_series(values, what)
+    if len(column) != len(frame):
+        raise CircumflexError(
+            f"The data has {count(len(frame), 'row')}, but {what} has {len(column):,}. "
+            "Give one value per row."
+        )
+    has_index = isinstance(values, pd.Series | pd.DataFrame)
+    if labelled and has_index and not column.index.equals(frame.index):
+        raise CircumflexError(
+            f"The data and {what} have different indexes, so their rows may not match. Align "
+            f"them with {what}.loc[data.index], or pair them by position with {what}.to_numpy()."
+        )
+    return column.set_axis(frame.index)
+
+
+def by_position(table: Any, names: Sequence[str]) -> pd.DataFrame:
+    """New rows as a table. The columns of an array take the `names` of the training table."""
+    if isinstance(table, pd.Series) and set(names) <= set(map(str, table.index)):
+        table = table.to_frame().T.infer_objects()
+    frame = as_frame(table)
+    if has_names(table):
+        return frame
+    if np.ndim(table) == 1 and len(frame) == len(names) > 1:
+        frame = frame.T
+    if frame.shape[1] != len(names):
+        raise CircumflexError(
+            f"The array has {count(frame.shape[1], 'column')}, and the training table had "
+            f"{len(names):,}. Give the same columns, or a table with names."
+        )
+    return frame.set_axis(list(names), axis=1)
+
+
+def is_identifier(values: pd.Series) -> bool:
+    """Whether a column is text that differs in every row."""
+    labels = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values
+    if types.infer_dtype(labels, skipna=True) != "string":
+        return False
+    if not values.iloc[:_GLANCE].dropna().is_unique:
+        return False
+    known = values.dropna()
+    return len(known) > max(2, len(values) / 2) and bool(known.is_unique)
+
+
+def unseen_levels(frame: pd.DataFrame, data: Dataset) -> list[str]:
+    """A phrase for each column of `frame` in which `encode` met a level that it did not know."""
+    phrases = []
+    for values, column in zip(data.x.T, data.columns, strict=True):
+        if column.kind in ("category", "boolean") and np.isnan(values).any():
+            unseen = frame[column.name][np.isnan(values)].dropna()
+            if len(unseen):
+                phrases.append(
+                    f"'{column.name}' holds {listing(unseen.unique(), 3)} in "
+                    f"{count(len(unseen), 'row')}, which was not seen in training and counts as "
+                    "missing"
+                )
+    return phrases
 
 
 def encode(frame: pd.DataFrame, columns: Sequence[Column] | None = None) -> Dataset:

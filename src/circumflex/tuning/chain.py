@@ -10,7 +10,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import Model
-from circumflex.core.prediction import Prediction
+from circumflex.core.prediction import NullAnswer, Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
@@ -26,27 +26,6 @@ class Attempt:
     failed: Bools
     causes: tuple[str, ...]
     remarks: tuple[str, ...] = ()
-
-
-@storable("null_answer")
-@dataclass(frozen=True)
-class NullAnswer:
-    """What a model with no predictors says: the mean, or the commonest class and the shares."""
-
-    value: float
-    shares: Floats | None
-
-    @classmethod
-    def of(cls, data: Dataset) -> NullAnswer:
-        weights = data.weights if data.weights is not None and data.weights.any() else None
-        if not data.outcome.classes:
-            return cls(float(np.average(data.y, weights=weights)), None)
-        totals = np.bincount(data.y, weights, data.outcome.n_classes)
-        return cls(int(totals.argmax()), totals / totals.sum())
-
-    def repeated(self, *shape: int) -> Prediction:
-        shares = None if self.shares is None else np.tile(self.shares, (*shape, 1))
-        return Prediction(np.full(shape, self.value), shares)
 
 
 @storable("chain")

@@ -69,7 +69,7 @@ class Experiment:
     def resample_name(self, resample: int) -> str:
         if resample < 0:
             return REFIT if resample == WHOLE else "OOB"
-        return self.resamples.names[resample]
+        return self.resamples.layout.name(resample)
 
 
 def sort_key(value: Any) -> tuple[int, Any]:

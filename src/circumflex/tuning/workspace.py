@@ -10,31 +10,19 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Params
 from circumflex.core.model import FitOptions
+from circumflex.core.prediction import NullAnswer
 from circumflex.core.running import collect_notes, note
 from circumflex.core.seeds import derive_seed, digest
 from circumflex.core.step import Step
-from circumflex.tuning.chain import Bounds, Chain, NullAnswer, apply_steps
+from circumflex.tuning.chain import Bounds, Chain, apply_steps
 from circumflex.tuning.experiment import WHOLE, Experiment
-
-_CAUSES_SHOWN = 6
 
 
 class UnusableRows(CircumflexError):
     """Training rows that no fit could take."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.counts = {cause: int(rows.sum()) for cause, rows in data.faults.items() if rows.any()}
-        parts = [f"{cause} in {count(n, 'row')}" for cause, n in self.counts.items()]
-        rest = f"; and {len(parts) - _CAUSES_SHOWN} more" if len(parts) > _CAUSES_SHOWN else ""
-        super().__init__(
-            f"Some training rows cannot be used: {'; '.join(parts[:_CAUSES_SHOWN])}{rest}."
-        )
-
-    def __reduce__(self) -> Any:
-        return CircumflexError, self.args
 
 
 @dataclass(frozen=True)
@@ -134,8 +122,8 @@ class Workspace:
             seed = derive_seed(self.experiment.seed, resample, step.name)
             step, data = step.fit_transform(data, seed)
             fitted.append(step)
-            if any(rows.any() for rows in data.faults.values()):
-                raise UnusableRows(data)
+            if faults := data.spell_faults():
+                raise UnusableRows(f"Some training rows cannot be used: {faults}.")
         return fitted, data
 
     def _bounds(self, train: Dataset) -> Bounds:

@@ -263,7 +263,10 @@ def _move_to_end(place: int, last: int, terms: Ints, recipes: Floats, effects: F
         for earlier in range(left + 2):
             term = terms[earlier]
             a, b = recipes[term, left], recipes[term, left + 1]
-            recipes[term, left], recipes[term, left + 1] = cosine * a - sine * b, sine * a + cosine * b
+            recipes[term, left], recipes[term, left + 1] = (
+                cosine * a - sine * b,
+                sine * a + cosine * b,
+            )
         for response in range(effects.shape[1]):
             a, b = effects[left, response], effects[left + 1, response]
             effects[left, response] = cosine * a - sine * b

@@ -1,0 +1,50 @@
+"""Models that ignore their predictors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import NullAnswer, Prediction
+from circumflex.core.state import storable
+from circumflex.learners.base import WeightedLearner
+
+
+class NullModel(WeightedLearner):
+    takes_missing_values = True
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        self.answer_ = NullAnswer.of(data)
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return self.answer_.repeated(len(data))
+
+    def importance(self) -> Floats:
+        return np.zeros(self.n_features_in_)
+
+    def describe(self) -> str:
+        if self.answer_.shares is None:
+            return f"Always predicts the mean of {self.outcome_.name}, {self.answer_.value:.7g}"
+        shares = zip(self.outcome_.classes, self.answer_.shares, strict=True)
+        listed = ", ".join(f"'{label}' {share:.1%}" for label, share in shares)
+        return f"Always predicts '{self.outcome_.classes[int(self.answer_.value)]}' ({listed})"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        (tags.classifier_tags or tags.regressor_tags).poor_score = True
+        return tags
+
+
+@storable("null_classifier")
+class NullClassifier(ClassifierMixin, NullModel):
+    """The commonest class, with the class shares as probabilities."""
+
+
+@storable("null_regressor")
+class NullRegressor(RegressorMixin, NullModel):
+    """The mean."""

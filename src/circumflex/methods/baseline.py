@@ -1,0 +1,20 @@
+"""The method `null`."""
+
+from __future__ import annotations
+
+from circumflex.core.dataset import Task
+from circumflex.core.method import Method, Params
+from circumflex.learners.null import NullClassifier, NullModel, NullRegressor
+
+
+class Null(Method):
+    """A model with no predictors: the mean, or the commonest class and the class shares.
+
+    It is the score to beat. Every printout shows it beside the model's own.
+    """
+
+    name, label = "null", "Model with no predictors"
+    weights = missing_values = categories = needs_no_predictors = True
+
+    def build(self, params: Params, task: Task) -> NullModel:
+        return NullClassifier() if task == "classification" else NullRegressor()

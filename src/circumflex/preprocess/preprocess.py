@@ -1,0 +1,227 @@
+"""The steps on their own, from table to table."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Column, Dataset, Outcome
+from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
+from circumflex.core.seeds import derive_seed
+from circumflex.core.step import Step
+from circumflex.preprocess.base import ColumnStep
+from circumflex.preprocess.catalog import read_steps
+from circumflex.preprocess.foreign import ForeignStep
+from circumflex.preprocess.guards import GapGuard, Guard
+from circumflex.preprocess.imputers import Imputer
+from circumflex.preprocess.recipe import column_check
+from circumflex.tables.encoding import (
+    as_frame,
+    as_series,
+    by_position,
+    decode_column,
+    describe_column,
+    describe_columns,
+    encode,
+    encode_column,
+    is_identifier,
+)
+
+
+class Preprocess(TransformerMixin, BaseEstimator):
+    """Steps that are learned from one table and applied to others.
+
+    Names and the index are kept. Text, booleans and dates pass through, except that an imputer
+    fills their gaps. Give it to `train(preprocess=...)`, or use it in a scikit-learn pipeline.
+
+    Args:
+        steps: Names and scikit-learn transformers. A dict, or a `(step, columns)` pair, limits
+            a step to some columns.
+        seed: Fixes the steps that draw at random.
+        **options: The steps' options, such as `n_comp=2`, `thresh=0.9` or `k=3`. Write
+            `pca__n_comp` for one step's alone.
+
+    >>> import circumflex as cx
+    >>> iris = cx.load_dataset("iris")
+    >>> list(cx.Preprocess("pca", n_comp=2).fit_transform(iris))
+    ['Species', 'PC1', 'PC2']
+    """
+
+    def __init__(self, steps: Any = ("center", "scale"), *, seed: int = 0, **options: Any) -> None:
+        self.steps, self.seed, self._options = steps, seed, options
+        self.unfitted_steps()
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"steps": self.steps, "seed": self.seed, **self._options}
+
+    def set_params(self, **params: Any) -> Self:
+        self.steps, self.seed = params.pop("steps", self.steps), params.pop("seed", self.seed)
+        self._options = self._options | params
+        return self
+
+    def unfitted_steps(self) -> list[ColumnStep]:
+        """The steps in running order, with their options."""
+        steps = read_steps(self.steps)
+        for name, value in _our_spelling(self._options).items():
+            takers = _takers(steps, name)
+            steps = [
+                step.with_options({takers[at]: value}) if at in takers else step
+                for at, step in enumerate(steps)
+            ]
+        return steps
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn every step from the rows of `X`. Only a supervised transformer reads `y`."""
+        self.fit_transform(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> pd.DataFrame:
+        frame = as_frame(X)
+        if not len(frame):
+            raise CircumflexError("The data has no rows. Give a table with some.")
+        self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        self.n_features_in_ = frame.shape[1]
+        self.columns_ = tuple(
+            column
+            for column in describe_columns(frame)
+            if column.kind != "date" and not (column.levels and is_identifier(frame[column.name]))
+        )
+        data = _with_outcome(self._encode(frame), y)
+        fitted = []
+        for step in self._chain():
+            step, data = step.fit_transform(data, derive_seed(self.seed, step.name))
+            fitted.append(step)
+            if faults := data.spell_faults():
+                raise CircumflexError(
+                    f"Some rows cannot be preprocessed: {faults}. Add an imputer, such as "
+                    "'medianImpute', for missing values, and correct any others."
+                )
+        self.steps_ = fitted
+        result = self._table(frame, data)
+        self.names_out_ = list(result.columns)
+        return result
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """Apply what was learned. Columns match by name, and others pass through."""
+        check_is_fitted(self, "steps_")
+        frame = by_position(X, list(self.feature_names_in_))
+        # A text column, such as the outcome, need not be there unless a step reads it.
+        absent = [c.name for c in self.columns_ if c.is_category and c.name not in frame]
+        data = self._encode(frame.assign(**dict.fromkeys(absent)))
+        for step in self.steps_:
+            data = step.transform(data)
+        if faults := data.spell_faults():
+            message = f"Some rows could not be transformed in full: {faults}."
+            warnings.warn(message, CircumflexWarning, stacklevel=3)
+        return self._table(frame, data, absent)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        check_is_fitted(self, "steps_")
+        return np.array(self.names_out_, dtype=object)
+
+    def _chain(self) -> list[Step]:
+        steps = self.unfitted_steps()
+        chain = [*column_check(steps), Guard(allow_gaps=True)]
+        for step in steps:
+            chain += [GapGuard(step.only), step] if step.spreads_gaps else [step]
+        return chain
+
+    def _encode(self, frame: pd.DataFrame) -> Dataset:
+        data = encode(frame, self.columns_)
+        # As categories, booleans are left alone by the numeric steps.
+        columns = [
+            replace(c, kind="category", levels=(False, True)) if c.kind == "boolean" else c
+            for c in data.columns
+        ]
+        return data.with_x(data.x, columns)
+
+    def _table(self, frame: pd.DataFrame, data: Dataset, absent: Any = ()) -> pd.DataFrame:
+        """The columns of `frame` that remain, in their order, and then the new ones."""
+        given = {column.name: column for column in self.columns_}
+        imputes = any(isinstance(step, Imputer) for step in self.steps_)
+        made = {}
+        for values, column in zip(data.x.T, data.columns, strict=True):
+            if column.name in absent:
+                continue
+            if column.name not in given:
+                made[column.name] = values
+            elif column.is_category:
+                original = frame[column.name]
+                made[column.name] = _filled(original, values, column) if imputes else original.array
+            else:
+                original = frame[column.name]
+                plain = isinstance(original.dtype, np.dtype) and original.dtype.kind in "iu"
+                made[column.name] = (
+                    original.array if plain and (original == values).all() else values
+                )
+        passing = {name: frame[name].array for name in frame.columns if name not in given}
+        order = [name for name in frame.columns if name in made or name in passing]
+        return pd.DataFrame(dict.fromkeys(order) | passing | made, index=frame.index)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __str__(self) -> str:
+        if not hasattr(self, "steps_"):
+            return repr(self)
+        lines = [f"  {step.name}: {step.describe()}" for step in self.steps_ if step.describe()]
+        return "\n".join(["Preprocessing", *lines])
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._options.items())
+        return f"Preprocess({self.steps!r}{options})"
+
+
+def _our_spelling(options: dict[str, Any]) -> dict[str, Any]:
+    """Two of caret's options go by other names here."""
+    options = dict(options)
+    if "pca_comp" in options:
+        options["pca__n_comp"] = options.pop("pca_comp")
+    if "range_bounds" in options:
+        options["lower"], options["upper"] = options.pop("range_bounds")
+    return options
+
+
+def _takers(steps: list[ColumnStep], name: str) -> dict[int, str]:
+    """The steps that have the option `name`, by position, with their own spelling of it."""
+    spellings: dict[str, dict[int, str]] = {}
+    for at, step in enumerate(steps):
+        for option in (parameter.name for parameter in step.parameters()):
+            bare = [] if isinstance(step, ForeignStep) else [option]
+            for spelling in (*bare, f"{step.name}__{option}"):
+                spellings.setdefault(spelling, {})[at] = option
+    return spellings[match_name("option", name.replace(".", "__"), spellings, "for these steps")]
+
+
+def _with_outcome(data: Dataset, y: Any) -> Dataset:
+    if y is None:
+        return data
+    values = as_series(y, "y")
+    if len(values) != len(data):
+        raise CircumflexError(
+            f"X has {len(data):,} rows and y has {len(values):,}. Make them equal."
+        )
+    column = describe_column(values)
+    numbers = encode_column(values, column)
+    if not column.levels:
+        return replace(data, y=numbers)
+    return replace(data, y=numbers.astype(np.int64), outcome=Outcome(classes=column.levels))
+
+
+def _filled(original: pd.Series, codes: Floats, column: Column) -> Any:
+    """The column in its own type, with the imputer's labels. Cells that it skipped are kept."""
+    labels = pd.Series(decode_column(codes, column), index=original.index)
+    filled = labels.astype(object).where(~np.isnan(codes), original.astype(object))
+    if isinstance(original.dtype, pd.CategoricalDtype):
+        levels = original.cat.categories.union(labels.cat.categories, sort=False)
+        return filled.astype(pd.CategoricalDtype(levels, original.cat.ordered)).array
+    return filled.infer_objects().array

@@ -1,0 +1,172 @@
+"""What there is to say about a trained model. Text and HTML both draw from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from circumflex.core.errors import count, listing
+from circumflex.core.method import Params
+from circumflex.core.notes import once_per_cause, spell_params
+from circumflex.report.layout import figures, setting
+from circumflex.results.trained import TrainedModel
+from circumflex.tuning.selection import TOLERANCE_PERCENT
+
+_MOST_ROWS = 30
+_MOST_CLASSES = 8
+_MOST_NOTES = 12
+
+
+@dataclass(frozen=True)
+class Table:
+    """Formatted cells by column. `marked` is the chosen row; `named` rows start with a name."""
+
+    columns: dict[str, list[str]]
+    marked: int | None = None
+    named: bool = False
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*self.columns.values(), strict=True))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`cautions` come before the scores, and `notes` after."""
+
+    title: str
+    data: list[str]
+    cautions: list[str]
+    steps: list[str]
+    resampling: str
+    table: Table | None
+    verdicts: list[str]
+    notes: list[str]
+
+
+def summarise(fit: TrainedModel) -> Summary:
+    facts = fit.facts
+    steps = [f"{step.name}: {step.describe()}" for step in fit.chain.steps if step.describe()]
+    return Summary(
+        facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
+        data_lines(fit),
+        cautions(fit),
+        steps,
+        facts.resampling,
+        _score_table(fit) if fit.performance else None,
+        _verdicts(fit),
+        note_lines(fit),
+    )
+
+
+def data_lines(fit: TrainedModel) -> list[str]:
+    facts, outcome = fit.facts, fit.schema.outcome
+    size = f"{count(facts.n_rows, 'row')}, {count(len(fit.schema.columns), 'predictor')}"
+    lines = [size + ", weighted" * facts.weighted]
+    if not outcome.classes:
+        scale = "; scores and predictions are on that scale" * fit.schema.term.is_transformed
+        return [*lines, f"Outcome: {outcome.name}, a number{scale}"]
+    sizes = [f"'{c}' ({n:,})" for c, n in zip(outcome.classes, facts.class_counts, strict=True)]
+    more = [f"and {len(sizes) - _MOST_CLASSES:,} more"] * (len(sizes) > _MOST_CLASSES)
+    listed = ", ".join([*sizes[:_MOST_CLASSES], *more])
+    lines.append(f"Outcome: {outcome.name}, {outcome.n_classes:,} classes: {listed}")
+    return lines if fit.positive is None else [*lines, f"Positive class: '{fit.positive}'"]
+
+
+def cautions(fit: TrainedModel) -> list[str]:
+    return [note.message for note in fit.notes if note.kind == "data"]
+
+
+def note_lines(fit: TrainedModel) -> list[str]:
+    lines = once_per_cause(note for note in fit.notes if note.kind != "data")
+    hidden = len(lines) - _MOST_NOTES
+    return lines[:_MOST_NOTES] + [f"And {hidden:,} more, in .notes."] * (hidden > 0)
+
+
+def varying(candidates: list[Params]) -> list[str]:
+    """The parameters that take more than one value."""
+    return [name for name in candidates[0] if len({repr(c.get(name)) for c in candidates}) > 1]
+
+
+def corrected_sentence(scores: dict[str, float], choice: str) -> str:
+    value, low, high = figures(list(scores.values()))
+    return f"Corrected for {choice}: {next(iter(scores))} {value} (95% interval {low} to {high})."
+
+
+def _shown_rows(fit: TrainedModel) -> list[int]:
+    board = fit.board
+    merit = np.nan_to_num(board.sign * board.means[:, 0], nan=-np.inf)
+    merit[board.chosen] = np.inf
+    return sorted(np.argsort(-merit, kind="stable")[:_MOST_ROWS].tolist())
+
+
+def _score_table(fit: TrainedModel) -> Table:
+    board, rows = fit.board, _shown_rows(fit)
+    columns = {
+        name: [setting(board.candidates[row].get(name)) for row in rows]
+        for name in varying(board.candidates)
+    }
+    for at, metric in enumerate(board.metrics):
+        columns[metric.name] = figures(board.means[rows, at].tolist())
+    if not np.isnan(board.deviations[rows, 0]).all():
+        columns[f"{fit.metric}SD"] = figures(board.deviations[rows, 0].tolist())
+    for name, values in board.extras.items():
+        if name == "resamples":
+            columns[name] = [str(value) for value in values[rows]]
+        elif not name.endswith("Apparent"):
+            columns[name] = figures(values[rows].tolist())
+    return Table(columns, rows.index(board.chosen) if len(board.candidates) > 1 else None)
+
+
+def _verdicts(fit: TrainedModel) -> list[str]:
+    board, lines = fit.board, []
+    tuned = varying(board.candidates)
+    if len(board.candidates) > _MOST_ROWS:
+        lines.append(f"These are the best {_MOST_ROWS} of {len(board.candidates):,}; see .results.")
+    constant = {k: v for k, v in (fit.facts.fixed | fit.best_tune).items() if k not in tuned}
+    if constant:
+        lines.append(f"Held constant: {spell_params(constant)}.")
+    if tuned:
+        chosen = spell_params({name: fit.best_tune[name] for name in tuned})
+        lines.append(f"Chosen by {_rule(fit)}: {chosen}.")
+    if fit.facts.n_complete > 1 or fit.settled.get("choice"):
+        choice = fit.settled.get("choice") or _choice(fit)
+        lines.append(corrected_sentence(fit.corrected_performance(), choice))
+    if fit.baseline:
+        scores = ", ".join(f"{name} {figures([v])[0]}" for name, v in fit.baseline.items())
+        lines.append(f"With no predictors (the null model): {scores}.")
+    if fit.facts.scheme == "boot632":
+        lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
+    if fit.schema.stand_ins or hasattr(fit.chain.model, "selected"):
+        kept = getattr(fit.chain.model, "selected", fit.predictors)
+        lines.append(f"Kept {count(len(kept), 'predictor')}: {listing(kept, 12)}.")
+    return [*lines, *_threshold(fit)]
+
+
+def _choice(fit: TrainedModel) -> str:
+    racing = "resamples" in fit.board.extras
+    return f"the choice among the {fit.facts.n_complete} that finished" if racing else "tuning"
+
+
+def _rule(fit: TrainedModel) -> str:
+    best = f"the {'largest' if fit.board.sign > 0 else 'smallest'} {fit.metric}"
+    return {
+        "best": best,
+        "oneSE": f"simplicity, within one standard error of {best}",
+        "tolerance": f"simplicity, within {TOLERANCE_PERCENT}% of {best}",
+    }[fit.control.selection]
+
+
+def _threshold(fit: TrainedModel) -> list[str]:
+    lines = []
+    if fit.chain.shift is not None:
+        lines.append("Probabilities are shifted back to the real class shares.")
+    if fit.threshold is not None and (fit.cut is not None or fit.chain.shift is not None):
+        before = " The scores above were made before it was set." * bool(
+            fit.cut is not None and fit.performance
+        )
+        lines.append(
+            f"Threshold: a row is '{fit.positive}' from a probability of {fit.threshold:.4g}.{before}"
+        )
+    return lines

@@ -1,0 +1,108 @@
+"""The score of a choice, without the optimism of having chosen it.
+
+This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018): choose
+again on each bootstrap sample of the held-out rows, and score that choice on the rows left over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.prediction import Prediction
+from circumflex.core.seeds import derive_seed
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import Metric, score_reweighted
+from circumflex.results.run import Run
+from circumflex.tuning.scoring import Scoreboard, mean_and_deviation
+
+_MOST_DRAWS, _FEWEST_DRAWS = 500, 40
+_FEWEST_CANDIDATES = 8
+# Draws times candidates times held-out predictions. Ranking and users' functions cost more.
+_CELLS, _COSTLY_CELLS = 400_000_000, 30_000_000
+_CALLS = 4_000
+_CELLS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    run: Run
+    candidate: int
+    score: float
+
+
+def corrected_scores(runs: Sequence[tuple[Run, Scoreboard]], reported: float) -> dict[str, float]:
+    """The first metric and its 95% interval, for the best of all candidates of the `runs`."""
+    first, board = runs[0]
+    metric, sign = board.metrics[0], board.sign
+    entrants = [each for run, scores in runs for each in _entrants(run, scores)]
+    entrants, n_draws = _within_budget(entrants, metric, len(first.held_out.rows))
+    inside, outside = _bootstrap(_stacked(entrants, metric), metric, n_draws, first.experiment.seed)
+    winners = np.where(np.isnan(inside), -np.inf, sign * inside).argmax(axis=1)
+    scores = outside[np.arange(n_draws), winners]
+    scores = scores[np.isfinite(scores)]
+    estimates = np.array([reported, np.nan, np.nan])
+    if len(scores):
+        # Pooled rows and resample means differ a little for every candidate, chosen or not.
+        typical = mean_and_deviation(outside.T[:, :, None])[0][:, 0]
+        scores += np.nanmedian([each.score for each in entrants] - typical)
+        centre = (
+            sign * min(sign * scores.mean(), sign * reported) if len(entrants) > 1 else reported
+        )
+        estimates = np.array(
+            [centre, *(np.quantile(scores, [0.025, 0.975]) + centre - scores.mean())]
+        )
+        # The shifts must not carry a bound past what the metric can be.
+        known = np.append(outside[np.isfinite(outside)], centre)
+        estimates = estimates.clip(known.min(), known.max())
+    names = (metric.name, f"{metric.name}Lower", f"{metric.name}Upper")
+    return dict(zip(names, estimates.tolist(), strict=True))
+
+
+def _entrants(run: Run, board: Scoreboard) -> list[_Entrant]:
+    """The complete candidates, simplest first, so that a tie goes as it did in tuning."""
+    means = mean_and_deviation(board.by_resample)[0][:, 0]
+    complete = [at for at in run.held_out.complete.tolist() if np.isfinite(means[at])]
+    complete.sort(key=lambda at: run.experiment.complexity(board.candidates[at]))
+    return [_Entrant(run, at, means[at]) for at in complete]
+
+
+def _within_budget(
+    entrants: list[_Entrant], metric: Metric, n_entries: int
+) -> tuple[list[_Entrant], int]:
+    """With many rows, fewer draws suffice, and a candidate far behind never wins one."""
+    cheap = metric.built_in and not metric.needs_probabilities
+    scorings = (_CELLS if cheap else _COSTLY_CELLS) // max(n_entries, 1)
+    scorings = scorings if metric.built_in else min(scorings, _CALLS)
+    room = max(scorings // _FEWEST_DRAWS, _FEWEST_CANDIDATES)
+    ranked = np.argsort([-each.score if metric.maximize else each.score for each in entrants])
+    kept = [entrants[at] for at in sorted(ranked[:room])]
+    return kept, int(np.clip(scorings // max(len(kept), 1), _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+def _stacked(entrants: list[_Entrant], metric: Metric) -> Answers:
+    def answers(entrant: _Entrant) -> Answers:
+        store, data = entrant.run.held_out, entrant.run.experiment.data
+        return store.answers(data, entrant.candidate, None, metric.needs_probabilities)
+
+    predictions = Prediction.stack([answers(each).prediction for each in entrants])
+    return replace(answers(entrants[0]), prediction=predictions)
+
+
+def _bootstrap(answers: Answers, metric: Metric, n_draws: int, seed: int) -> tuple[Floats, Floats]:
+    """(draws, candidates) scores on the drawn rows and on the others. Groups are drawn whole."""
+    labels = answers.rows if answers.groups is None else answers.groups
+    assert labels is not None
+    units: Ints = np.unique(labels, return_inverse=True)[1]
+    n_units, rng = int(units.max()) + 1, np.random.default_rng(derive_seed(seed, "correction"))
+    inside, outside = [], []
+    step = max(1, _CELLS_AT_ONCE // len(units))
+    for start in range(0, n_draws, step):
+        draws = rng.integers(n_units, size=(min(step, n_draws - start), n_units))
+        copies = np.array([np.bincount(draw, minlength=n_units) for draw in draws])[:, units]
+        inside.append(score_reweighted(metric, answers, copies))
+        outside.append(score_reweighted(metric, answers, copies == 0))
+    return np.concatenate(inside), np.concatenate(outside)

@@ -1,0 +1,93 @@
+"""`train`: validate, plan, run, choose, refit."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from circumflex.core.files import PathLike
+from circumflex.methods.registry import get_method
+from circumflex.resampling.control import TrainControl
+from circumflex.results.trained import TrainedModel
+from circumflex.tuning.runner import RunOptions, run
+from circumflex.workflows.finishing import finish
+from circumflex.workflows.keywords import data_arguments, refuse_unknown, where_to_run
+from circumflex.workflows.planning import Choice, plan
+from circumflex.workflows.problem import Roles, read_study
+
+
+def train(
+    formula: Any = None,
+    data: Any = None,
+    method: Any = "rf",
+    *,
+    preprocess: Any = None,
+    control: TrainControl | None = None,
+    metric: Any = None,
+    tune_length: int | None = None,
+    tune_grid: Any = None,
+    params: dict[str, Any] | None = None,
+    weights: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    positive: Any = None,
+    task: str | None = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    time_limit: float | None = None,
+    scheduler: str | None = None,
+    **others: Any,
+) -> TrainedModel:
+    """Resample the rows, score each candidate, and refit the best on all of them.
+
+    Args:
+        formula: A formula such as `"price ~ ."`; or `x`, a table or an array of predictors.
+        data: A pandas or polars table; or `y`, the outcome of each row of `x`.
+        method: A name from `list_methods`, a `Method`, or a scikit-learn estimator or pipeline.
+        preprocess: Step names and scikit-learn transformers, or a `Preprocess`. Each is learned
+            anew from the training rows of each resample.
+        control: How to resample and choose. The default is 25 bootstrap samples.
+        metric: A name, a `Metric` or a list of them. The first chooses the model. The default is
+            Accuracy for classes and RMSE for numbers.
+        tune_length: The size of the default grid (3), or the number of random candidates.
+        tune_grid: A dict of lists, which are crossed, or a table of candidates.
+        params: Fixed values of parameters. The rest of the default grid is still tuned.
+        weights: A column's name, or a weight for each row. Weights count in the scores too.
+        groups: A column's name, or a label for each row. A group stays on one side of each split.
+        time: The column that orders the rows. The default resampling is then by time slices.
+        positive: The event class, of two.
+        task: `"classification"` or `"regression"`, where the outcome leaves it open.
+        seed: Fixes the resamples and every fit.
+        n_jobs: How many threads to use; all cores by default. It never changes a result.
+        progress: Whether to show a progress bar; by default, in a terminal or a notebook.
+        checkpoint: A folder in which finished jobs are kept, so that a rerun does only the rest.
+        time_limit: Seconds, after which the best complete candidate is refitted.
+        scheduler: The address of a Dask scheduler to run the jobs on.
+        **others: `x` and `y`, as keywords.
+
+    >>> import circumflex as cx
+    >>> iris = cx.load_dataset("iris")
+    >>> fit = cx.train("Species ~ .", iris, method="knn", control=cx.TrainControl("cv"))
+    >>> fit.predict(iris.iloc[[0, 50]]).tolist()
+    ['setosa', 'versicolor']
+    """
+    formula, data = data_arguments(formula, data, others)
+    choice = Choice(get_method(method), preprocess, metric, tune_length, tune_grid, params)
+    refuse_unknown(others, KEYWORDS, choice.method)
+    options = RunOptions.from_keywords(n_jobs, progress, checkpoint, time_limit)
+    roles = Roles(control, weights, groups, time, positive, task, seed)
+    study = read_study(formula, data, roles, choice.able)
+    trial = plan(study, choice)
+    with where_to_run(scheduler):
+        run([trial], options)
+    return finish(study, trial, options.threads)
+
+
+#: The keywords of `train`, with their defaults.
+KEYWORDS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(train).parameters.items()
+    if name not in ("formula", "data", "others")
+}
