@@ -42,3 +42,11 @@ def dataset(table, outcome, indicators=True):
         y=y.astype(np.int64) if column.levels else y,
         outcome=Outcome(outcome, column.levels),
     )
+
+
+def control_for(case):
+    """The resamples of a recorded case."""
+    if "holdout_fold" in case:
+        folds = np.array(case["holdout_fold"])
+        return cx.TrainControl("cv", index=[np.flatnonzero(folds != k) for k in np.unique(folds)])
+    return cx.TrainControl(case["resampling"], index=case.get("index"))

@@ -1,0 +1,177 @@
+"""Linear and quadratic discriminant analysis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.running import note
+from circumflex.core.state import require, storable
+from circumflex.learners.base import Learner
+from circumflex.learners.linear import printing
+from circumflex.learners.linear.scores import LinearScores, for_every_class
+from circumflex.learners.linear.softmax import softmax
+from circumflex.learners.standardiser import Standardiser
+from circumflex.preprocess.redundancy import dependencies
+
+# MASS::lda drops a direction whose standardised spread is below this.
+_LEAST_SPREAD = 1e-4
+
+
+class Discriminants:
+    """The linear discriminants of the rows `x`, with the classes' shares as priors."""
+
+    def __init__(self, x: Floats, y: Ints, n_classes: int) -> None:
+        present, self.means, self.priors = class_means(x, y, n_classes)
+        self.centre = self.priors @ self.means
+        within = x - self.means[y]
+        freedom = max(len(x) - len(present), 1)
+        overall = Standardiser.of(x).spread
+        spread = np.sqrt(np.square(within).sum(axis=0) / freedom)
+        # A column that varies only between the classes tells them apart for certain.
+        sure = (spread < _LEAST_SPREAD * overall) & (overall > 0)
+        spread = np.where(overall > 0, np.maximum(spread, _LEAST_SPREAD * overall), np.inf)
+        self.within = within / (spread * np.sqrt(freedom))
+        if sure.any():
+            self.within = np.vstack(
+                [self.within, np.arange(len(sure)) == np.flatnonzero(sure)[:, None]]
+            )
+        self.whitening = _whitening(self.within) / spread[:, None]
+        self.positions = (self.means - self.centre) @ self.whitening
+        slopes = self.positions[present] @ self.whitening.T
+        levels = np.log(self.priors[present]) - np.square(self.positions[present]).sum(axis=1) / 2
+        table = np.column_stack([levels - slopes @ self.centre, slopes])
+        self.table = for_every_class(table, present, n_classes)
+
+    def axes(self) -> tuple[Floats, Floats]:
+        """The directions that best part the classes, and each one's share of the parting."""
+        _, sizes, turns = np.linalg.svd(np.sqrt(self.priors)[:, None] * self.positions, False)
+        kept = sizes > _LEAST_SPREAD * sizes.max(initial=0)
+        return self.whitening @ turns[kept].T, sizes[kept] ** 2 / (sizes @ sizes)
+
+
+@storable("lda_classifier")
+class LinearDiscriminant(ClassifierMixin, LinearScores, Learner):
+    """Normal classes with one covariance matrix.
+
+    >>> LinearDiscriminant().fit([[0], [1], [4], [5]], list("aabb")).predict([[2.6]]).tolist()
+    ['b']
+    """
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        found = Discriminants(data.x, data.y, data.outcome.n_classes)
+        self.table_, self.means_, self.priors_ = found.table, found.means, found.priors
+        self.axes_, self.trace_ = found.axes()
+        if found.whitening.shape[1] == data.n_columns:
+            return
+        if data.n_columns >= len(data):
+            note("There are too few rows for so many columns, so LDA uses a part of their space.")
+        else:
+            names = [data.names[position] for position in dependencies(found.within)]
+            which = listing(names, 20) or "some columns, nearly"
+            note(f"Constant, or collinear with earlier columns, and so adding nothing: {which}.")
+
+    def describe(self) -> str:
+        labels = [f"LD{number + 1}" for number in range(len(self.trace_))]
+        axes = pd.DataFrame(self.axes_, self.term_names[1:], labels)
+        shares = ", ".join(f"{n} {share:.4f}" for n, share in zip(labels, self.trace_, strict=True))
+        return (
+            f"Linear discriminant analysis of {self.outcome_.name}\n\n{_printed_classes(self)}\n\n"
+            f"Coefficients of linear discriminants:\n{printing.numbers_table(axes)}\n\n"
+            f"Proportion of trace: {shares}"
+        )
+
+
+@storable("qda_classifier")
+class QuadraticDiscriminant(ClassifierMixin, Learner):
+    """Normal classes, each with its own covariance matrix.
+
+    >>> x = [[-1], [0], [1], [-9], [0], [9]]
+    >>> QuadraticDiscriminant().fit(x, list("aaabbb")).predict([[0.5], [7]]).tolist()
+    ['a', 'b']
+    """
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        n_classes, width = data.outcome.n_classes, data.n_columns
+        present, self.means_, self.priors_ = class_means(data.x, data.y, n_classes)
+        _require_enough_rows(data)
+        self.whitenings_ = np.zeros((n_classes, width, width))
+        self.levels_ = np.full(n_classes, -np.inf)
+        for code in present.tolist():
+            rows = data.x[data.y == code]
+            scaling = Standardiser.of(rows, ddof=1)
+            within = scaling.apply(rows) / np.sqrt(len(rows) - 1)
+            whitening = _whitening(within, least=1e-7)
+            if whitening.shape[1] < width:
+                raise _collinear(data, code, within)
+            self.whitenings_[code] = whitening / scaling.spread[:, None]
+            volume = np.linalg.slogdet(self.whitenings_[code])[1]
+            self.levels_[code] = np.log(self.priors_[code]) + volume
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        distances = [
+            np.square((data.x - mean) @ whitening).sum(axis=1)
+            for mean, whitening in zip(self.means_, self.whitenings_, strict=True)
+        ]
+        return Prediction.from_probabilities(softmax(self.levels_ - np.transpose(distances) / 2))
+
+    def describe(self) -> str:
+        return (
+            f"Quadratic discriminant analysis of {self.outcome_.name}\n\n{_printed_classes(self)}"
+        )
+
+    def check_state(self) -> None:
+        shape = self.outcome_.n_classes, len(self.columns_)
+        require(self.means_.shape == self.whitenings_.shape[:2] == shape, "the classes' shapes")
+
+
+def class_means(x: Floats, y: Ints, n_classes: int) -> tuple[Ints, Floats, Floats]:
+    """The classes that have rows, and every class's mean and share."""
+    counts = np.bincount(y, minlength=n_classes)
+    means = np.zeros((n_classes, x.shape[1]))
+    for code in np.flatnonzero(counts):
+        means[code] = x[y == code].mean(axis=0)
+    return np.flatnonzero(counts), means, counts / len(y)
+
+
+def _whitening(within: Floats, least: float = _LEAST_SPREAD) -> Floats:
+    """What makes the columns uncorrelated with unit length, less the directions with no spread."""
+    reduced = np.linalg.qr(within, mode="r") if len(within) > within.shape[1] > 0 else within
+    _, sizes, turns = np.linalg.svd(reduced, full_matrices=False)
+    whitening: Floats = turns[sizes > least].T / sizes[sizes > least]
+    return whitening
+
+
+def _require_enough_rows(data: Dataset) -> None:
+    counts = np.bincount(data.distinct()[0].y)
+    small = np.flatnonzero((counts > 0) & (counts <= data.n_columns))
+    if len(small):
+        names = listing(data.outcome.classes[code] for code in small)
+        raise CircumflexError(
+            f"Too small for QDA: the class {names}. With {count(data.n_columns, 'column')}, each "
+            f"class needs {data.n_columns + 1} distinct rows. Use 'lda', or fewer predictors."
+        )
+
+
+def _collinear(data: Dataset, code: int, within: Floats) -> CircumflexError:
+    names = listing(data.names[position] for position in dependencies(within)) or "some columns"
+    return CircumflexError(
+        f"QDA cannot fit the class '{data.outcome.classes[code]}', in which these are constant or "
+        f"collinear with earlier columns: {names}. Leave them out, or use 'lda'."
+    )
+
+
+def _printed_classes(model: Any) -> str:
+    names = [column.name for column in model.columns_]
+    table = pd.DataFrame(model.means_.T, names, list(model.outcome_.classes))
+    priors = zip(model.outcome_.classes, model.priors_, strict=True)
+    shares = ", ".join(f"{label} {prior:.4f}" for label, prior in priors)
+    return f"Prior probabilities: {shares}\n\nGroup means:\n{printing.numbers_table(table)}"

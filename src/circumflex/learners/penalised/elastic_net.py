@@ -1,0 +1,109 @@
+"""The lasso, ridge regression and what lies between, on the scale of R's glmnet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import count
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import storable
+from circumflex.learners.base import WeightedLearner
+from circumflex.learners.linear.scores import (
+    LinearScores,
+    for_every_class,
+    predict_scores,
+    standardised_sizes,
+)
+from circumflex.learners.penalised.path import ElasticNetPath
+
+_PATH_LENGTH = 25
+_PATH_DEPTH = 0.01
+_FAMILIES = {"regression": "gaussian", "two classes": "binomial", "many classes": "multinomial"}
+
+
+class ElasticNet(LinearScores, WeightedLearner):
+    """`alpha` is the lasso's share of the `penalty`. Columns are standardised for the fit."""
+
+    def __init__(
+        self, alpha: float = 1.0, penalty: float = 0.01, family: str | None = None
+    ) -> None:
+        self.alpha, self.penalty, self.family = alpha, penalty, family
+
+    def start_path(self, data: Dataset) -> ElasticNetPath:
+        self.family_ = self.family or _FAMILIES[data.outcome.problem]
+        return ElasticNetPath(data, self.family_, self.alpha)
+
+    def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
+        """What the model at each of the `penalties` predicts, from one path."""
+        path = self.start_path(train)
+        tables = [self._whole(table, path, train) for table in path.solutions(penalties)]
+        counts = self.family_ == "poisson"
+        return Prediction.stack([predict_scores(table, test, counts) for table in tables])
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        path = self.start_path(data)
+        least = min(self.penalty or path.largest * _PATH_DEPTH**2, path.largest * _PATH_DEPTH)
+        stops = np.geomspace(path.largest, least, _PATH_LENGTH)
+        stops = stops[~np.isclose(stops, self.penalty, rtol=1e-9, atol=0)]
+        self.penalties_ = np.unique(np.append(stops, self.penalty))[::-1].copy()
+        tables = []
+        for penalty in self.penalties_.tolist():
+            tables.append(self._whole(path.go_to(penalty, penalty == self.penalty), path, data))
+            if penalty == self.penalty:
+                self.table_, self.explained_ = tables[-1], path.explained
+        self.path_, self.spread_ = np.array(tables), np.nan_to_num(path.spread, posinf=0)
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return predict_scores(self.table_, data, self.family_ == "poisson")
+
+    @property
+    def coefficient_path(self) -> pd.DataFrame:
+        """One row per penalty, from where the first column enters to the chosen one or past it."""
+        names = self.term_names
+        if len(self.table_) > 1:
+            names = pd.MultiIndex.from_product([self.outcome_.classes, names])
+        index = pd.Index(self.penalties_, name="penalty")
+        return pd.DataFrame(self.path_.reshape(len(index), -1), index, names)
+
+    def importance(self) -> Floats:
+        return standardised_sizes(self.table_, self.spread_)
+
+    def describe(self) -> str:
+        used = int(self.table_[:, 1:].any(axis=0).sum())
+        return (
+            f"Elastic net ({self.family_}) of {self.outcome_.name}, with alpha = {self.alpha:.4g} "
+            f"and penalty = {self.penalty:.4g}\n"
+            f"It uses {used:,} of {count(len(self.columns_), 'column')}, and explains "
+            f"{self.explained_:.1%} of the deviance.\n\n{self.printed_coefficients()}"
+        )
+
+    def _whole(self, table: Floats, path: ElasticNetPath, data: Dataset) -> Floats:
+        if self.family_ != "multinomial":
+            return table
+        table[:, 0] -= table[:, 0].mean()
+        return for_every_class(table, path.present, data.outcome.n_classes)
+
+
+@storable("elastic_net_classifier")
+class ElasticNetClassifier(ClassifierMixin, ElasticNet):
+    """Penalised logistic or multinomial regression.
+
+    >>> ElasticNetClassifier().fit([[0], [1], [4], [5]], list("aabb")).predict([[4.5]]).tolist()
+    ['b']
+    """
+
+
+@storable("elastic_net_regressor")
+class ElasticNetRegressor(RegressorMixin, ElasticNet):
+    """Penalised linear or Poisson regression.
+
+    >>> ElasticNetRegressor(penalty=0.5).fit([[-1], [1]], [-2, 2]).coefficients.tolist()
+    [0.0, 1.5]
+    """

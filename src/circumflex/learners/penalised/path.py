@@ -1,0 +1,182 @@
+"""The elastic-net path of Friedman, Hastie and Tibshirani (2010), by proximal Newton steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.running import note
+from circumflex.learners.linear.design import Curvature, DenseDesign, dense_design, quickest_design
+from circumflex.learners.linear.families import Binomial, Family, Poisson
+from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.linear.softmax import Multinomial, joint_curvature
+from circumflex.learners.penalised.quadratic import GramQuadratic, RowQuadratic
+from circumflex.learners.standardiser import Standardiser
+
+# Up to this many coefficients, one Gram matrix holds them all.
+_NARROW = 1000
+_MOST_STEPS = 300
+# A step's size, as a share of the null deviance, under which the fit has converged.
+_TIGHT, _LOOSE = 1e-11, 1e-5
+_FEWEST_NEWCOMERS = 50
+_LEAST_ALPHA = 1e-3
+_NO_PREDICTORS = 1e30
+
+
+class Gaussian(Family):
+    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
+        residuals = self.y - link
+        return float(self.weights @ residuals**2), residuals, np.ones(len(link))
+
+
+class ElasticNetPath:
+    """Walks from the null model down through penalties, each from the last one's solution.
+
+    `beta` is (scores, coefficients) for standardised columns, after the intercept if any. There
+    is one score, or one for each class that is `present`.
+    """
+
+    def __init__(self, data: Dataset, family: str, alpha: float) -> None:
+        data, copies = with_weight(data).distinct()
+        weights = data.weights_or_ones * copies
+        self.weights, self.alpha, self.intercept = weights / weights.sum(), alpha, data.intercept
+        self._read_outcome(data, family)
+        scaling = Standardiser.of(data.x, self.weights)
+        self.spread = np.where(scaling.spread > 0, scaling.spread, np.inf)
+        centre = scaling.centre * data.intercept
+        self.narrow = self.n_scores * data.n_columns <= _NARROW and data.n_columns <= 2 * len(data)
+        if self.narrow:
+            self.design, self.shift = quickest_design(data.x, centre, self.spread, data.intercept)
+            self.curvature = Curvature(self.design)
+        else:
+            self.design = dense_design(data.x, centre, self.spread, data.intercept)
+            self.shift = centre
+        self.penalised = (np.arange(self.design.n_columns) >= data.intercept).astype(np.float64)
+        self.beta = np.zeros((self.n_scores, self.design.n_columns))
+        self.link = np.tile(self.offset, (self.n_scores, 1))
+        self.deviance, self.residuals, self.variances = self._evaluate(self.link)
+        self.null_deviance, self.progress = max(self.deviance, 1e-12), 1.0
+        self._solve(_NO_PREDICTORS, _TIGHT)
+        self.null_deviance = max(self.deviance, 1e-12)
+        steepest = float(np.abs(self._slopes() * self.penalised).max(initial=0))
+        #: The least penalty at which every coefficient is zero.
+        self.largest = self.penalty = max(steepest * self.unit, 1e-12) / max(alpha, _LEAST_ALPHA)
+
+    @property
+    def explained(self) -> float:
+        """The share of the null deviance that the present solution explains."""
+        return max(1 - self.deviance / self.null_deviance, 0.0)
+
+    def go_to(self, penalty: float, exact: bool = True) -> Floats:
+        """The solution at `penalty`: (scores, 1 + columns), in the columns' own units."""
+        # Long strides let in more columns at once than a working set should hold.
+        stride = 0.1 if self.narrow else 0.5
+        while self.penalty * stride > max(penalty, self.largest * 1e-6) * 1.5:
+            self.penalty *= stride
+            self._solve(self.penalty, _LOOSE)
+        if not self._solve(penalty, _TIGHT if exact else _LOOSE) and exact:
+            note("The elastic net did not converge. A larger penalty helps.")
+        self.penalty = penalty
+        slopes = self.beta[:, int(self.intercept) :] * self.unit / self.spread
+        levels = self.beta[:, 0] * self.unit + self.level if self.intercept else 0.0
+        return np.column_stack([levels - slopes @ self.shift, slopes])
+
+    def solutions(self, penalties: Sequence[float]) -> list[Floats]:
+        found = {penalty: self.go_to(penalty) for penalty in sorted(set(penalties), reverse=True)}
+        return [found[penalty] for penalty in penalties]
+
+    def _read_outcome(self, data: Dataset, family: str) -> None:
+        self.offset = np.zeros(len(data)) if data.offset is None else data.offset
+        self.level, self.unit, self.n_scores = 0.0, 1.0, 1
+        self.family: Family
+        if family == "multinomial":
+            self.present = np.unique(data.y)
+            self.family = Multinomial.of(data.y, self.present, self.weights)
+            self.n_scores = len(self.present)
+        elif family == "binomial":
+            self.family = Binomial((data.y == data.outcome.positive) * 1.0, self.weights)
+        elif family == "poisson":
+            self.family = Poisson(data.y, self.weights)
+        else:
+            # As glmnet does. It makes the ridge part of a penalty free of the outcome's units.
+            y, self.offset = data.y - self.offset, np.zeros(len(data))
+            self.level = float(self.weights @ y) * data.intercept
+            self.unit = float(np.sqrt(self.weights @ (y - self.level) ** 2)) or 1.0
+            self.family = Gaussian((y - self.level) / self.unit, self.weights)
+
+    def _evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
+        several = isinstance(self.family, Multinomial)
+        deviance, residuals, variances = self.family.evaluate(link if several else link[0])
+        return deviance, np.atleast_2d(residuals), np.atleast_2d(variances)
+
+    def _slopes(self) -> Floats:
+        return np.array([self.design.sums(self.weights * each) for each in self.residuals])
+
+    def _solve(self, penalty: float, tolerance: float) -> bool:
+        alpha = 1.0 if penalty == _NO_PREDICTORS else self.alpha
+        self.lasso = self.penalised * (penalty / self.unit * alpha)
+        self.ridge = self.penalised * (penalty / self.unit * (1 - alpha))
+        enough = tolerance * self.null_deviance
+        for _ in range(_MOST_STEPS):
+            if self.narrow:
+                size = self._joint_step(enough * 1e-4)
+            else:
+                size = sum(self._wide_step(at, enough * 1e-3) for at in range(self.n_scores))
+            self.progress = size / self.null_deviance
+            if size <= enough:
+                return True
+        return False
+
+    def _joint_step(self, tolerance: float) -> float:
+        if self.n_scores == 1:
+            gram = self.curvature.at(self.weights * self.variances[0], self.progress)
+        else:
+            shares = self.family.y - self.residuals
+            gram = joint_curvature(self.design, shares, self.variances, self.weights)
+        beta = self.beta.flatten()
+        penalties = np.tile(self.lasso, self.n_scores), np.tile(self.ridge, self.n_scores)
+        GramQuadratic(gram, self._slopes().ravel(), beta, *penalties).minimise(tolerance)
+        step = beta - self.beta.ravel()
+        return self._advance(step.reshape(self.beta.shape), float(step @ gram @ step))
+
+    def _wide_step(self, score: int, tolerance: float) -> float:
+        """Improve one score, on the columns in use and those that most want to come in."""
+        assert isinstance(self.design, DenseDesign)
+        slopes = self.design.sums(self.weights * self.residuals[score])
+        in_use = (self.beta[score] != 0) | (self.lasso == 0)
+        excess = np.where(in_use, 0, np.abs(slopes) - self.lasso)
+        waiting = np.flatnonzero(excess > 0)
+        room = max(_FEWEST_NEWCOMERS, int(in_use.sum()))
+        in_use[waiting[np.argsort(-excess[waiting])[:room]]] = True
+        used = np.flatnonzero(in_use)
+        roots = np.sqrt(self.weights * self.variances[score])
+        columns = np.ascontiguousarray(self.design.matrix[:, used].T * roots)
+        residuals = self.weights * self.residuals[score] / roots
+        beta = self.beta[score, used]
+        RowQuadratic(columns, residuals, beta, self.lasso[used], self.ridge[used]).minimise(
+            tolerance
+        )
+        step = np.zeros(self.beta.shape)
+        step[score, used] = beta - self.beta[score, used]
+        return self._advance(step, float(np.square(step[score, used] @ columns).sum()))
+
+    def _advance(self, step: Floats, size: float) -> float:
+        """Take as much of `step` as lowers the objective. Gives its `size`, or 0 if none does."""
+        moves = np.zeros(self.link.shape)
+        for score in np.flatnonzero(step.any(axis=1)):
+            moves[score] = self.design.times(step[score])
+        before = self.deviance / 2 + self._cost(self.beta)
+        for halvings in range(30):
+            beta, link = self.beta + step / 2**halvings, self.link + moves / 2**halvings
+            state = self._evaluate(link)
+            if state[0] / 2 + self._cost(beta) <= before * (1 + 1e-13):
+                self.beta, self.link = beta, link
+                self.deviance, self.residuals, self.variances = state
+                return size
+        return 0.0
+
+    def _cost(self, beta: Floats) -> float:
+        return float((np.abs(beta) @ self.lasso + beta**2 @ self.ridge / 2).sum())

@@ -1,0 +1,195 @@
+"""The least of a quadratic plus the elastic-net penalty.
+
+Coordinate descent finds which coefficients are not zero. One linear solve then settles them,
+where descent alone would crawl along correlated columns.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.running import stop_if_cancelled
+from circumflex.learners.kernel import kernel_with
+
+_MOST_ROUNDS = 200
+_FEWEST_SWEEPS = 4
+_DAMPING = 1e-11
+
+
+class Quadratic:
+    """Moves `beta` in place. `lasso` and `ridge` give each coefficient's two penalties."""
+
+    def __init__(self, beta: Floats, lasso: Floats, ridge: Floats) -> None:
+        self.beta, self.lasso, self.ridge = beta, lasso, ridge
+
+    def sweep(self, n_sweeps: int, tolerance: float) -> bool:
+        """Descend, and say whether that has converged."""
+        raise NotImplementedError
+
+    def pull(self, support: Ints) -> Floats:
+        """The quadratic's downhill slope along the coefficients in `support`."""
+        raise NotImplementedError
+
+    def solve(self, support: Ints, pull: Floats) -> Floats | None:
+        raise NotImplementedError
+
+    def moved(self, support: Ints, step: Floats) -> None:
+        raise NotImplementedError
+
+    def solve_cost(self, size: int) -> int:
+        """About how many sweeps cost as much as one solve."""
+        raise NotImplementedError
+
+    def minimise(self, tolerance: float) -> bool:
+        for _ in range(_MOST_ROUNDS):
+            stop_if_cancelled()
+            sweeps = _FEWEST_SWEEPS + self.solve_cost(int(np.count_nonzero(self.beta)))
+            if self.sweep(sweeps, tolerance):
+                return True
+            self._settle()
+        return False
+
+    def _settle(self) -> None:
+        """Go to the best point with these signs, or as far as the first change of sign."""
+        support = np.flatnonzero((self.beta != 0) | (self.lasso == 0))
+        beta, lasso = self.beta[support], self.lasso[support]
+        pull = self.pull(support) - lasso * np.sign(beta) - self.ridge[support] * beta
+        step = self.solve(support, pull) if len(support) else None
+        if step is None:
+            return
+        crossing = np.flatnonzero((lasso > 0) & (beta * (beta + step) < 0))
+        if len(crossing):
+            first = crossing[np.argmin(-beta[crossing] / step[crossing])]
+            step *= -beta[first] / step[first]
+            step[first] = -beta[first]
+        self.beta[support] += step
+        self.moved(support, step)
+
+
+class GramQuadratic(Quadratic):
+    """Given by its Hessian, and its downhill slope at the start."""
+
+    def __init__(
+        self, gram: Floats, slope: Floats, beta: Floats, lasso: Floats, ridge: Floats
+    ) -> None:
+        super().__init__(beta, lasso, ridge)
+        self.gram, self.slope = np.ascontiguousarray(gram), slope.copy()
+
+    def sweep(self, n_sweeps: int, tolerance: float) -> bool:
+        penalties = self.lasso, self.ridge
+        return _sweep_gram(self.gram, self.slope, self.beta, *penalties, n_sweeps, tolerance)
+
+    def pull(self, support: Ints) -> Floats:
+        return self.slope[support]
+
+    def solve(self, support: Ints, pull: Floats) -> Floats | None:
+        return _solve(self.gram[support][:, support], self.ridge[support], pull)
+
+    def moved(self, support: Ints, step: Floats) -> None:
+        self.slope -= step @ self.gram[support]
+
+    def solve_cost(self, size: int) -> int:
+        return 20 + size // 20
+
+
+class RowQuadratic(Quadratic):
+    """Half the squared length of `residuals`, for `columns` too many to have a Gram matrix."""
+
+    def __init__(
+        self, columns: Floats, residuals: Floats, beta: Floats, lasso: Floats, ridge: Floats
+    ) -> None:
+        super().__init__(beta, lasso, ridge)
+        self.columns, self.residuals = columns, residuals
+        self.squares = np.einsum("ij,ij->i", columns, columns)
+
+    def sweep(self, n_sweeps: int, tolerance: float) -> bool:
+        state = self.columns, self.squares, self.residuals, self.beta
+        return _sweep_rows(*state, self.lasso, self.ridge, n_sweeps, tolerance)
+
+    def pull(self, support: Ints) -> Floats:
+        return self.columns[support] @ self.residuals
+
+    def solve(self, support: Ints, pull: Floats) -> Floats | None:
+        columns, ridge = self.columns[support], self.ridge[support]
+        if len(support) <= len(self.residuals):
+            return _solve(columns @ columns.T, ridge, pull)
+        # Woodbury's identity makes it a system with one line per row.
+        ridge = np.maximum(ridge, 1e-7 * self.squares[support])
+        scaled = columns / ridge[:, None]
+        inner = _solve(columns.T @ scaled, np.ones(len(self.residuals)), pull @ scaled)
+        return None if inner is None else pull / ridge - scaled @ inner
+
+    def moved(self, support: Ints, step: Floats) -> None:
+        self.residuals -= step @ self.columns[support]
+
+    def solve_cost(self, size: int) -> int:
+        return min(size, len(self.residuals)) // 16
+
+
+def _solve(matrix: Floats, ridge: Floats, right: Floats) -> Floats | None:
+    # A little damping lets collinear columns through, and still goes downhill.
+    matrix[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + _DAMPING) + ridge
+    _, solution, failed = lapack.dposv(matrix, right)
+    return None if failed or not np.isfinite(solution).all() else np.asarray(solution)
+
+
+@kernel_with(inline="always")
+def _best_move(beta: float, slope: float, square: float, lasso: float, ridge: float) -> float:
+    target = slope + square * beta
+    if square <= 0 or abs(target) <= lasso:
+        return -beta
+    return (target - lasso if target > 0 else target + lasso) / (square + ridge) - beta
+
+
+@kernel_with(fastmath={"reassoc", "contract"})
+def _sweep_gram(
+    gram: Floats,
+    slope: Floats,
+    beta: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    n_sweeps: int,
+    tolerance: float,
+) -> bool:
+    for _ in range(n_sweeps):
+        largest = 0.0
+        for j in range(len(beta)):
+            move = _best_move(beta[j], slope[j], gram[j, j], lasso[j], ridge[j])
+            if move != 0:
+                beta[j] += move
+                largest = max(largest, move * move * gram[j, j])
+                for k in range(len(beta)):
+                    slope[k] -= move * gram[j, k]
+        if largest <= tolerance:
+            return True
+    return False
+
+
+@kernel_with(fastmath={"reassoc", "contract"})
+def _sweep_rows(
+    columns: Floats,
+    squares: Floats,
+    residuals: Floats,
+    beta: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    n_sweeps: int,
+    tolerance: float,
+) -> bool:
+    for _ in range(n_sweeps):
+        largest = 0.0
+        for j in range(len(beta)):
+            slope = 0.0
+            for row in range(len(residuals)):
+                slope += columns[j, row] * residuals[row]
+            move = _best_move(beta[j], slope, squares[j], lasso[j], ridge[j])
+            if move != 0:
+                beta[j] += move
+                largest = max(largest, move * move * squares[j])
+                for row in range(len(residuals)):
+                    residuals[row] -= move * columns[j, row]
+        if largest <= tolerance:
+            return True
+    return False

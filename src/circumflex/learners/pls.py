@@ -1,0 +1,105 @@
+"""Partial least squares, by the kernel algorithm of Dayal and MacGregor (1997)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import count
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.running import stop_if_cancelled
+from circumflex.core.state import storable
+from circumflex.learners.base import Learner
+from circumflex.learners.linear.scores import LinearScores, predict_scores, standardised_sizes
+
+_EXHAUSTED = 1e-10
+
+
+class Pls(LinearScores, Learner):
+    """Columns are centred and not scaled. Classes are fitted as indicators."""
+
+    def __init__(self, n_comp: int = 2) -> None:
+        self.n_comp = n_comp
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        components = Components(data, self.n_comp)
+        self.table_, self.explained_ = components.table(self.n_comp), components.explained
+        self.spread_ = data.x.std(axis=0)
+
+    def importance(self) -> Floats:
+        return standardised_sizes(self.table_, self.spread_)
+
+    def describe(self) -> str:
+        of_x, of_y = self.explained_
+        return (
+            f"Partial least squares of {self.outcome_.name}, with {count(self.n_comp, 'component')}\n"
+            f"They hold {of_x:.1%} of the predictors' variance and {of_y:.1%} of the outcome's.\n\n"
+            f"{self.printed_coefficients()}"
+        )
+
+
+@storable("pls_classifier")
+class PlsClassifier(ClassifierMixin, Pls):
+    """Probabilities are the softmax of the fitted indicators, as in caret.
+
+    >>> PlsClassifier(1).fit([[0], [1], [4], [5]], list("aabb")).predict([[4.5]]).tolist()
+    ['b']
+    """
+
+
+@storable("pls_regressor")
+class PlsRegressor(RegressorMixin, Pls):
+    """Partial least squares regression.
+
+    >>> PlsRegressor(1).fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(6).tolist()
+    [7.0]
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = self.n_comp < 2
+        return tags
+
+
+class Components:
+    """Up to `most` components. There are fewer where the data has no more to give."""
+
+    def __init__(self, data: Dataset, most: int) -> None:
+        n_classes = data.outcome.n_classes
+        y = np.eye(n_classes)[data.y] if n_classes else data.y[:, None]
+        self.x_centre, self.y_centre = data.x.mean(axis=0), y.mean(axis=0)
+        x, y = data.x - self.x_centre, y - self.y_centre
+        products, lengths = x.T @ y, np.linalg.norm(x, axis=0)
+        rounding = _EXHAUSTED * lengths[:, None] * np.linalg.norm(y)
+        self.rotations, loadings = np.empty((2, 0, data.n_columns))
+        self.effects, held = np.empty((0, y.shape[1])), np.zeros(2)
+        while len(loadings) < min(most, *x.shape) and (np.abs(products) > rounding).any():
+            stop_if_cancelled()
+            direction = products @ np.linalg.eigh(products.T @ products)[1][:, -1]
+            rotation = direction - (loadings @ direction) @ self.rotations
+            scores = x @ rotation
+            size = scores @ scores
+            if size <= (_EXHAUSTED * np.abs(direction) @ lengths) ** 2:
+                break
+            loading, effect = scores @ x / size, rotation @ products / size
+            products -= size * np.outer(loading, effect)
+            self.rotations = np.vstack([self.rotations, rotation])
+            loadings, self.effects = (
+                np.vstack([loadings, loading]),
+                np.vstack([self.effects, effect]),
+            )
+            held += size * np.array([loading @ loading, effect @ effect])
+        self.explained = held / [lengths @ lengths or 1.0, np.vdot(y, y) or 1.0]
+
+    def table(self, n_comp: int) -> Floats:
+        slopes = self.effects[:n_comp].T @ self.rotations[:n_comp]
+        return np.column_stack([self.y_centre - slopes @ self.x_centre, slopes])
+
+    def predict_each(self, data: Dataset, sizes: Sequence[int]) -> Prediction:
+        return Prediction.stack([predict_scores(self.table(size), data) for size in sizes])

@@ -1,0 +1,69 @@
+"""The methods `lda`, `qda` and `naive_bayes`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, cross
+from circumflex.core.model import FitOptions
+from circumflex.learners.discriminant import LinearDiscriminant, QuadraticDiscriminant
+from circumflex.learners.naive_bayes import NaiveBayesClassifier
+
+
+class Lda(Method):
+    """Linear discriminant analysis, as R's MASS fits it, with nothing to tune.
+
+    Collinear and constant columns are named, and do no harm. A column that varies only between
+    the classes, where R stops, is used. Importance is by held-out permutation.
+    """
+
+    name, label = "lda", "Linear discriminant analysis"
+    tasks = CLASSIFICATION
+
+    def build(self, params: Params, task: Task) -> LinearDiscriminant:
+        return LinearDiscriminant()
+
+
+class Qda(Method):
+    """Quadratic discriminant analysis, as R's MASS fits it, with nothing to tune.
+
+    Each class needs more rows than there are columns, and no column that is constant or collinear
+    within it. A refusal names the class and the columns. Importance is by held-out permutation.
+    """
+
+    name, label = "qda", "Quadratic discriminant analysis"
+    tasks = CLASSIFICATION
+
+    def build(self, params: Params, task: Task) -> QuadraticDiscriminant:
+        return QuadraticDiscriminant()
+
+    def check(self, data: Dataset, params: Params) -> None:
+        self.fit(data, params, FitOptions())
+
+
+class NaiveBayes(Method):
+    """Naive Bayes (also `nb`), with normal or kernel densities. The default grid tries both.
+
+    Categories stay categories, where caret's formula interface makes them indicator columns, and
+    a missing value gives no evidence. A column that is constant within a class gets a thousandth
+    of its overall spread there. Importance is by held-out permutation.
+    """
+
+    name, label = "naive_bayes", "Naive Bayes"
+    tasks = CLASSIFICATION
+    parameters = (
+        Parameter("laplace", 0.0, "Added to each count of a category", float, low=0),
+        Parameter("use_kernel", False, "Kernel densities, rather than normal ones", bool),
+        Parameter("adjust", 1.0, "Multiplies the kernel's bandwidth", float, above=0),
+    )
+    missing_values = categories = True
+
+    def build(self, params: Params, task: Task) -> NaiveBayesClassifier:
+        return NaiveBayesClassifier(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(laplace=[0.0], use_kernel=[False, True], adjust=[1.0])
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return params["use_kernel"], -params["adjust"], -params["laplace"]

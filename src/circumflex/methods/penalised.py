@@ -1,0 +1,108 @@
+"""The methods `glmnet` and `multinom`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, cross
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.learners.penalised.elastic_net import (
+    ElasticNet,
+    ElasticNetClassifier,
+    ElasticNetRegressor,
+)
+from circumflex.learners.penalised.multinomial import MultinomialClassifier
+from circumflex.methods.linear import WithFamily
+
+
+class Glmnet(WithFamily):
+    """The elastic net: the lasso at `alpha` = 1, and ridge regression at 0.
+
+    `penalty` is glmnet's `lambda`, on its scale, and predictors are standardised for the fit. The
+    default grid crosses `alpha` from 0.1 to 1 with penalties spread below the least one that
+    zeroes every coefficient. One path per `alpha` serves every penalty. R interpolates between
+    the points of its own path; here each penalty is solved exactly. `final_model` has
+    `coefficients` and `coefficient_path`. Importance is the size of the standardised coefficients.
+    """
+
+    name, label = "glmnet", "Elastic net"
+    parameters = (
+        Parameter("alpha", 1.0, "The lasso's share of the penalty", float, low=0, high=1),
+        Parameter("penalty", 0.01, "Strength of the penalty (glmnet's lambda)", float, low=0),
+        Parameter(
+            "family",
+            None,
+            "The outcome's distribution: by default the one for the task",
+            str,
+            choices=("gaussian", "binomial", "multinomial", "poisson"),
+        ),
+    )
+    shared = ("penalty",)
+    weights = offset = optional_intercept = True
+
+    def build(self, params: Params, task: Task) -> ElasticNet:
+        return (ElasticNetRegressor if task == "regression" else ElasticNetClassifier)(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        largest, least = self._range(data, fixed)
+        penalties = np.geomspace(largest, least, length + 2)[1:-1]
+        return cross(
+            alpha=np.linspace(0.1, 1, length).round(10).tolist(), penalty=penalties.tolist()
+        )
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        high, low = np.log(self._range(data, fixed))
+        return [
+            {"alpha": rng.uniform(), "penalty": float(np.exp(rng.uniform(low, high)))}
+            for _ in range(length)
+        ]
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return -params["penalty"], params["alpha"]
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        learner = self.build(candidates[0], train.outcome.task)
+        return learner.predict_each(train, test, [params["penalty"] for params in candidates])
+
+    def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
+        params = {"alpha": 0.5, "family": fixed.get("family")}
+        self.check(data, params)
+        largest = self.build(params, data.outcome.task).start_path(data).largest
+        return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)
+
+
+class Multinom(Method):
+    """Multinomial logistic regression, with the weight decay of R's nnet.
+
+    The default grid is `decay` = 0 and values from 0.1 down to 0.0001. The decay acts on the
+    coefficients in the predictors' own units, so scale them first. R stops after 100 iterations;
+    here the fit runs to its optimum. Importance is the size of the standardised coefficients.
+    """
+
+    name, label = "multinom", "Multinomial regression"
+    tasks = CLASSIFICATION
+    parameters = (Parameter("decay", 0.0, "Weight decay", float, low=0),)
+    weights = needs_scaling = True
+
+    def build(self, params: Params, task: Task) -> MultinomialClassifier:
+        return MultinomialClassifier(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(decay=[0.0, *(10.0**power for power in np.linspace(-1, -4, length - 1))])
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return cross(decay=(10 ** rng.uniform(-5, 1, length)).tolist())
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return (-params["decay"],)

@@ -1,0 +1,87 @@
+"""The methods `loess`, `locpoly` and `ksmooth`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.method import REGRESSION, Method, Parameter, Params, cross
+from circumflex.learners import smoothers
+
+_BANDWIDTH = Parameter(
+    "bandwidth", None, "The kernel's width, in the predictor's units", float, above=0
+)
+
+
+class Loess(Method):
+    """Local regression on the nearest `span` of the rows, for up to four predictors.
+
+    It equals R's `loess` with `surface = "direct"`, so a row outside the training range gets a
+    prediction too. The default grid spreads `span` evenly between 0 and 1. Where the near rows
+    cannot determine a term, as among tied values, it is left out. Time grows with the training
+    rows times the predicted ones. Importance is by held-out permutation.
+    """
+
+    name, label = "loess", "Local regression (LOESS)"
+    tasks = REGRESSION
+    parameters = (
+        Parameter("span", 0.75, "Share of the rows in each local fit", float, above=0),
+        Parameter("degree", 2, "Degree of the local polynomial", int, low=0, high=2),
+    )
+    max_predictors = 4
+
+    def build(self, params: Params, task: Task) -> Any:
+        return smoothers.Loess(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(span=np.linspace(0, 1, length + 2)[1:-1].round(6).tolist(), degree=[2])
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return params["degree"], -params["span"]
+
+
+class _ByBandwidth(Method):
+    tasks = REGRESSION
+    max_predictors = 1
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        usual = self.build({}, "regression").usual_bandwidth(data.x)
+        return cross(bandwidth=(usual * np.geomspace(0.25, 4, length + 2)[1:-1]).tolist())
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return params.get("degree", 0), -(params["bandwidth"] or math.inf)
+
+
+class Locpoly(_ByBandwidth):
+    """A local polynomial in one predictor, under a normal kernel.
+
+    `bandwidth` is the kernel's standard deviation, as in R's KernSmooth, which bins the rows where
+    this is exact. The default grid lies around Silverman's rule. A row more than four bandwidths
+    from every training row gets no prediction, and the reason is given.
+    """
+
+    name, label = "locpoly", "Local polynomial regression"
+    parameters = (_BANDWIDTH, Parameter("degree", 1, "Degree of the polynomial", int, 0, 3))
+
+    def build(self, params: Params, task: Task) -> Any:
+        return smoothers.LocalPolynomial(**params)
+
+
+class Ksmooth(_ByBandwidth):
+    """The Nadaraya-Watson estimate in one predictor: a local mean, as R's `ksmooth` gives it.
+
+    The default grid lies around Silverman's rule. A row with no training row under its kernel
+    gets no prediction, and the reason is given.
+    """
+
+    name, label = "ksmooth", "Kernel regression (Nadaraya-Watson)"
+    parameters = (
+        _BANDWIDTH,
+        Parameter("kernel", "box", "The kernel's shape", str, choices=("box", "normal")),
+    )
+
+    def build(self, params: Params, task: Task) -> Any:
+        return smoothers.NadarayaWatson(**params)

@@ -1,0 +1,84 @@
+"""The methods `earth` and `fda`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, cross
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.learners.mars.estimators import (
+    FlexibleDiscriminant,
+    Mars,
+    MarsClassifier,
+    MarsRegressor,
+)
+
+
+class Earth(Method):
+    """Multivariate adaptive regression splines (also `mars`): a sum of hinges, and their products.
+
+    The default grid is `degree` = 1, with `n_prune` from 2 to about three quarters of the terms
+    that a forward pass finds. One forward pass per `degree` serves every `n_prune`. For classes,
+    the hinges go into a logistic regression. Importance is the fall in generalised
+    cross-validation's error that a predictor's terms bring.
+    """
+
+    name, label = "earth", "Multivariate adaptive regression splines"
+    parameters = (
+        Parameter("n_prune", None, "Most terms to keep, with the intercept", int, low=1),
+        Parameter("degree", 1, "Most hinges in a product", int, low=1, high=10),
+        Parameter("nk", None, "Most terms in the forward pass: 21 to 201", int, low=1, high=1000),
+        Parameter("thresh", 0.001, "Least gain in R2 for another term", float, low=0, high=1),
+    )
+    shared = ("n_prune",)
+    weights = True
+
+    def build(self, params: Params, task: Task) -> Mars:
+        return (MarsRegressor if task == "regression" else MarsClassifier)(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        sizes = np.linspace(2, self._most_terms(data, fixed), length)
+        return cross(n_prune=sorted({math.floor(size + 1e-9) for size in sizes}), degree=[1])
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        most = self._most_terms(data, fixed)
+        return [
+            {
+                "n_prune": int(rng.integers(2, most, endpoint=True)),
+                "degree": int(rng.integers(1, 3)),
+            }
+            for _ in range(length)
+        ]
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return params["degree"], params["n_prune"] or math.inf
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        learner = self.build(candidates[0], train.outcome.task)
+        return learner.predict_each(train, test, [params["n_prune"] for params in candidates])
+
+    def _most_terms(self, data: Dataset, fixed: Params) -> int:
+        own = {each.name: fixed.get(each.name, each.default) for each in self.parameters}
+        n_terms = len(self.build(own, data.outcome.task).search(data).terms)
+        return min(200, n_terms * 3 // 4 + 2)
+
+
+class Fda(Earth):
+    """Flexible discriminant analysis: LDA on hinge terms. Otherwise as `earth`."""
+
+    name, label = "fda", "Flexible discriminant analysis"
+    tasks = CLASSIFICATION
+    weights = False
+
+    def build(self, params: Params, task: Task) -> Mars:
+        return FlexibleDiscriminant(**params)
