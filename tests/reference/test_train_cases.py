@@ -53,7 +53,7 @@ def test_coefficients_agree_with_r(case):
         case["formula"], table, case["method"], control="none", positive=positive,
         params=case.get("params"),
     )  # fmt: skip
-    theirs = pd.Series(case["coefficients"], dtype=float)
+    theirs = pd.Series(case["coefficients"], dtype=float).rename(lambda name: name.strip("`"))
     ours = fit.final_model.coefficients
     assert list(ours.index) == list(theirs.index)
     np.testing.assert_allclose(ours, theirs, rtol=1e-5)

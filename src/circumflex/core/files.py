@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from circumflex.core.errors import CircumflexError
+from circumflex.core.limits import MAX_UNPACKED_BYTES
 
 PathLike = str | os.PathLike[str]
 
@@ -40,6 +41,13 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             draft.replace(target.resolve())
         finally:
             draft.unlink(missing_ok=True)
+
+
+def require_unpacked_size(n_bytes: int, subject: str, mend: str = "") -> None:
+    if n_bytes > MAX_UNPACKED_BYTES:
+        raise CircumflexError(
+            f"{subject} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB. {mend}".strip()
+        )
 
 
 def _beside(target: Path) -> Path:

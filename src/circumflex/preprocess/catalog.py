@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from circumflex.core.errors import CircumflexError, match_name
@@ -34,9 +35,30 @@ _RANKS = {name: rank for rank, name in enumerate(STEPS)}
 
 def read_steps(request: Any) -> list[ColumnStep]:
     """The unfitted steps that `request` stands for, in running order, with those they need."""
-    if hasattr(request, "unfitted_steps"):
-        return list(request.unfitted_steps())
-    steps = [_build(step, columns) for step, columns in _entries(request)]
+    return _arranged([_build(step, columns) for step, columns in _entries(request)])
+
+
+def with_needed_steps(
+    request: Any, has_gaps: bool, takes_gaps: bool, needs_scaling: bool
+) -> list[ColumnStep]:
+    """The steps of `request`, with the imputer and the scaling that a method would miss."""
+    steps = read_steps(request)
+    whole = [step for step in steps if step.only is None]
+    takes_gaps = takes_gaps and not any(step.spreads_gaps for step in steps)
+    if has_gaps and not takes_gaps and not any(isinstance(step, Imputer) for step in whole):
+        steps.append(MedianImpute())
+    if needs_scaling and not any(isinstance(step, Scale | Range) for step in whole):
+        steps += [Center(), Scale()]
+    return _arranged(steps)
+
+
+def reads_across_columns(request: Any) -> bool:
+    """Whether some step works out one column's values from another's."""
+    kinds = KnnImpute | BagImpute | ForeignStep
+    return any(step.spreads_gaps or isinstance(step, kinds) for step in read_steps(request))
+
+
+def _arranged(steps: list[ColumnStep]) -> list[ColumnStep]:
     ordered: list[ColumnStep] = []
     for foreign, run in itertools.groupby(_in_order(_merged(steps)), _is_foreign):
         ordered += run if foreign else _in_order(_with_needs(list(run)))
@@ -49,6 +71,8 @@ def _entries(request: Any) -> list[tuple[Any, Any]]:
         return []
     if isinstance(request, str):
         return [(name.strip(), None) for name in request.split(",") if name.strip()]
+    if hasattr(request, "unfitted_steps"):
+        return [(step, None) for step in request.unfitted_steps()]
     if hasattr(request, "fit") or hasattr(request, "transform"):
         return [(request, None)]
     if isinstance(request, Mapping):
@@ -73,6 +97,8 @@ def _is_pair(request: Any) -> bool:
 
 def _build(step: Any, columns: Any) -> ColumnStep:
     only = _column_names(columns)
+    if isinstance(step, ColumnStep):
+        return replace(step, only=step.only if only is None else only)
     if isinstance(step, str):
         return STEPS[match_name("preprocessing step", step, STEPS)](only)
     if isinstance(step, type):

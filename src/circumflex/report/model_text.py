@@ -1,10 +1,19 @@
-"""The printout of a trained model."""
+"""The printouts of a trained model, a comparison and importance."""
 
 from __future__ import annotations
 
-from circumflex.report.layout import grid, paragraphs, wrapped
+from typing import TYPE_CHECKING
+
+from circumflex.report.comparison_summary import summarise_comparison
+from circumflex.report.layout import figures, grid, paragraphs, wrapped
 from circumflex.report.summary import Summary, Table, summarise
+from circumflex.results.comparison import Comparison
 from circumflex.results.trained import TrainedModel
+
+if TYPE_CHECKING:
+    from circumflex.results.importance import Importance
+
+_MOST_PREDICTORS = 20
 
 
 def model_text(fit: TrainedModel) -> str:
@@ -32,3 +41,17 @@ def table_text(table: Table) -> str:
     aligned = [cell.ljust(width) if table.named else cell.rjust(width) for cell in first]
     stubs = [f"{mark} {cell}" for mark, cell in zip([" ", *marks], aligned, strict=True)]
     return grid(stubs, columns, gap="  ")
+
+
+def comparison_text(comparison: Comparison) -> str:
+    return summary_text(summarise_comparison(comparison))
+
+
+def importance_text(result: Importance) -> str:
+    top = result.importance.head(_MOST_PREDICTORS)
+    shown = f", the top {len(top)} of {len(result.importance):,}" * (
+        len(top) < len(result.importance)
+    )
+    title = f"Importance for {result.method}, by {result.measure}{shown}"
+    cells = [f"{value:.2f}" for value in top] if top.max() == 100 else figures(top.tolist())
+    return paragraphs(title, grid(list(top.index), [cells], gap="  ") if cells else "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circumflex.core.errors import count, listing
+from circumflex.core.errors import count
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
 from circumflex.report.layout import figures, setting
@@ -138,9 +138,8 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append(f"With no predictors (the null model): {scores}.")
     if fit.facts.scheme == "boot632":
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
-    if fit.schema.stand_ins or hasattr(fit.chain.model, "selected"):
-        kept = getattr(fit.chain.model, "selected", fit.predictors)
-        lines.append(f"Kept {count(len(kept), 'predictor')}: {listing(kept, 12)}.")
+    if hasattr(fit.chain.model, "verdict"):
+        lines.append(fit.chain.model.verdict())
     return [*lines, *_threshold(fit)]
 
 

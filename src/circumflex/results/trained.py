@@ -114,7 +114,12 @@ class TrainedModel:
     @property
     def predictors(self) -> list[str]:
         """The columns that new rows must have."""
-        return [column.name for column in self.schema.needed]
+        return list(dict.fromkeys(column.name for column in self.schema.needed))
+
+    @property
+    def selected(self) -> list[str]:
+        """The predictors that `rfe` kept, the most important first; otherwise all of them."""
+        return list(getattr(self.chain.model, "selected", self.predictors))
 
     @property
     def results(self) -> pd.DataFrame:

@@ -110,7 +110,7 @@ def load_dataset(name: str) -> pd.DataFrame:
     """
     name = match_name("data set", name, _CATALOGUE)
     with (files("circumflex.tables") / "data" / f"{name}.csv.gz").open("rb") as file:
-        table = pd.read_csv(file, compression="gzip", float_precision="round_trip")
+        table = pd.read_csv(file, compression="gzip")
     return table.astype(_CATALOGUE[name].categories)
 
 

@@ -9,11 +9,10 @@ from circumflex.core.files import PathLike
 from circumflex.methods.registry import get_method
 from circumflex.resampling.control import TrainControl
 from circumflex.results.trained import TrainedModel
-from circumflex.tuning.runner import RunOptions, run
 from circumflex.workflows.finishing import finish
-from circumflex.workflows.keywords import data_arguments, refuse_unknown, where_to_run
-from circumflex.workflows.planning import Choice, plan
-from circumflex.workflows.problem import Roles, read_study
+from circumflex.workflows.keywords import Keywords, data_arguments
+from circumflex.workflows.planning import plan
+from circumflex.workflows.problem import read_study
 
 
 def train(
@@ -73,15 +72,14 @@ def train(
     >>> fit.predict(iris.iloc[[0, 50]]).tolist()
     ['setosa', 'versicolor']
     """
+    named = {name: value for name, value in locals().items() if name in KEYWORDS}
     formula, data = data_arguments(formula, data, others)
-    choice = Choice(get_method(method), preprocess, metric, tune_length, tune_grid, params)
-    refuse_unknown(others, KEYWORDS, choice.method)
-    options = RunOptions.from_keywords(n_jobs, progress, checkpoint, time_limit)
-    roles = Roles(control, weights, groups, time, positive, task, seed)
-    study = read_study(formula, data, roles, choice.able)
+    found = get_method(method)
+    given = Keywords.read(others, named, found)
+    choice, options = given.choice(found), given.options()
+    study = read_study(formula, data, given.roles(), choice.able)
     trial = plan(study, choice)
-    with where_to_run(scheduler):
-        run([trial], options)
+    given.run([trial], options)
     return finish(study, trial, options.threads)
 
 

@@ -1,0 +1,131 @@
+"""Recursive feature elimination as a method, so that the one runner resamples it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.model import FitOptions, Model
+from circumflex.core.prediction import Prediction
+from circumflex.core.running import stop_if_cancelled
+from circumflex.core.state import require, storable
+from circumflex.methods.wrapping import Wrapper
+from circumflex.metrics.permutation import by_source, permutation_losses
+from circumflex.preprocess.base import all_sources
+
+_HELD_OUT_SHARE = 0.3
+
+
+@storable("selected_model")
+@dataclass(frozen=True, eq=False, repr=False)
+class SelectedModel:
+    """A `model` of the columns at `positions`, which come from the `selected` predictors."""
+
+    model: Model
+    positions: Ints
+    n_features_in_: int
+    selected: list[str]
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return self.model.predict_dataset(data.select(self.positions))
+
+    def importance(self) -> Floats | None:
+        own = self.model.importance()
+        if own is None or len(own) != len(self.positions):
+            return None
+        return np.bincount(self.positions, own, self.n_features_in_).astype(np.float64)
+
+    def verdict(self) -> str:
+        return f"Kept {count(len(self.selected), 'predictor')}: {listing(self.selected, 12)}."
+
+    def check_state(self) -> None:
+        width = getattr(self.model, "n_features_in_", len(self.positions))
+        require(self.positions.shape == (width,), "the selected columns")
+
+    def __repr__(self) -> str:
+        return f"{self.verdict()}\n\n{getattr(self.model, 'estimator', self.model)}"
+
+
+@storable("elimination_method")
+class Elimination(Wrapper):
+    """Goes down through the `sizes`, and ranks the predictors anew at each."""
+
+    def __init__(self, inner: Method, sizes: Sequence[int]) -> None:
+        super().__init__(inner)
+        self.sizes, self.shared = sorted(set(sizes), reverse=True), ("size",)
+        self.name = f"rfe({inner.name})"
+        self.label = f"Recursive feature elimination: {inner.label or inner.name}"
+
+    def own_parameters(self) -> tuple[Parameter, ...]:
+        return (Parameter("size", self.sizes[0], "Number of predictors", int, low=1),)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(size=self.sizes)
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return cross(size=rng.permutation(self.sizes)[:length].tolist())
+
+    def check(self, data: Dataset, params: Params) -> None:
+        if any(column.blended for column in data.columns):
+            raise CircumflexError(
+                "rfe drops predictors one by one, and a step such as 'pca' mixes them. Leave it out."
+            )
+        super().check(data, params)
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        return next(self._models(data, params, [params["size"]], options))[1]
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        sizes = [params["size"] for params in candidates]
+        models = self._models(train, candidates[0], sizes, options)
+        answers = {size: model.predict_dataset(test) for size, model in models}
+        return Prediction.stack([answers[size] for size in sizes])
+
+    def _models(
+        self, data: Dataset, params: Params, wanted: Sequence[int], options: FitOptions
+    ) -> Iterator[tuple[int, SelectedModel]]:
+        own, kept = self.inner_params(params), list(all_sources(data.columns))
+        model = self._fitted(data, kept, own, options)
+        for size in sorted({*self.sizes, *wanted}, reverse=True):
+            if size < len(kept):
+                stop_if_cancelled()
+                kept = self._ranked(model, data, own, options)[:size]
+                model = self._fitted(data, kept, own, options)
+            if size in wanted:
+                yield size, model
+            if size == min(wanted):
+                return
+
+    def _fitted(
+        self, data: Dataset, kept: list[str], params: Params, options: FitOptions
+    ) -> SelectedModel:
+        names = set(kept)
+        positions = np.flatnonzero([names.issuperset(column.sources) for column in data.columns])
+        model = self.inner.fit(data.select(positions), params, options)
+        return SelectedModel(model, positions, data.n_columns, kept)
+
+    def _ranked(
+        self, model: SelectedModel, data: Dataset, params: Params, options: FitOptions
+    ) -> list[str]:
+        """The model's predictors, the most important first."""
+        merit = by_source(model.importance(), data.columns)
+        if merit is None:
+            # An inner split, which keeps groups and the copies of a row together.
+            rng = np.random.default_rng(options.seed)
+            units = rng.permutation(np.unique(data.units))
+            held = np.isin(data.units, units[: max(1, round(_HELD_OUT_SHARE * len(units)))])
+            inner = self._fitted(data.take(np.flatnonzero(~held)), model.selected, params, options)
+            test = data.take(np.flatnonzero(held))
+            losses, _ = permutation_losses(inner.predict_dataset, test, model.selected, rng)
+            merit = dict(zip(model.selected, np.nan_to_num(losses).tolist(), strict=True))
+        return sorted(model.selected, key=lambda name: -merit[name])

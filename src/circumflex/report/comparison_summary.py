@@ -1,0 +1,61 @@
+"""What there is to say about a comparison. Text and HTML both draw from it."""
+
+from __future__ import annotations
+
+import math
+
+from circumflex.core.errors import count, listing
+from circumflex.report import summary
+from circumflex.report.layout import figures
+from circumflex.results.comparison import CHOICE, SIGNIFICANCE, Comparison
+
+
+def summarise_comparison(comparison: Comparison) -> summary.Summary:
+    leader, board = comparison.leader, comparison.leaderboard
+    notes = [f"{label} failed: {cause}" for label, cause in comparison.failures.items()]
+    for label, fit in comparison.fits.items():
+        notes += [f"{label}: {line}" for line in summary.note_lines(fit)]
+    return summary.Summary(
+        f"Comparison of {count(len(comparison.fits) + len(comparison.failures), 'method')}",
+        summary.data_lines(leader),
+        summary.cautions(leader),
+        [f"{label}: {steps}" for label, steps in board["preprocess"].items() if steps],
+        leader.facts.resampling,
+        _table(comparison),
+        _verdicts(comparison),
+        notes,
+    )
+
+
+def _table(comparison: Comparison) -> summary.Table:
+    board, leader = comparison.leaderboard, comparison.leader
+    columns = {"model": list(board.index)}
+    for name in [*leader.performance, f"{leader.metric}SD"]:
+        if board[name].notna().any():
+            columns[name] = figures(board[name].tolist())
+    columns["seconds"] = ["" if math.isnan(s) else f"{s:.2f}" for s in board["seconds"]]
+    columns["p"] = ["" if math.isnan(p) else f"{p:.3f}" for p in board["p_value"]]
+    columns[""] = [
+        "failed" if failure else "best" if label == comparison.best_label else "near best" * near
+        for label, failure, near in zip(
+            board.index, board["failure"], board["near_best"], strict=True
+        )
+    ]
+    return summary.Table(columns, list(board.index).index(comparison.best_label), named=True)
+
+
+def _verdicts(comparison: Comparison) -> list[str]:
+    board, label = comparison.leaderboard, comparison.best_label
+    tune = board.loc[label, "best_tune"]
+    lines = [f"Best by {comparison.leader.metric}: {label}{tune and ', with ' + tune}."]
+    near = [name for name in board.index[board["near_best"]] if name != label]
+    if board["p_value"].notna().any():
+        lines.append(
+            f"Cannot be told from it: {listing(near, 30) or 'none'} (corrected resampled t-test "
+            f"with Holm's adjustment, p of {SIGNIFICANCE} or more)."
+        )
+    else:
+        lines.append("With one score for each method, their differences cannot be tested.")
+    if len(comparison.fits) > 1 or comparison.leader.facts.n_complete > 1:
+        lines.append(summary.corrected_sentence(comparison.corrected_performance(), CHOICE))
+    return lines

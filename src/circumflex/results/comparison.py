@@ -1,0 +1,132 @@
+"""What `compare` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Floats
+from circumflex.core.files import PathLike
+from circumflex.core.notes import spell_params
+from circumflex.core.plain import plain
+from circumflex.metrics.differences import corrected_test, held_out_ratio, holm
+from circumflex.results.correction import corrected_scores
+from circumflex.results.resamples import Resampled, resamples
+from circumflex.results.trained import TrainedModel
+
+SIGNIFICANCE = 0.05
+CHOICE = "the choice of method and its tuning"
+_BASELINE = "null"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Several methods on the same resamples.
+
+    Attributes:
+        fits: Each trained model by its label, the best first.
+        failures: The cause for each method that could not be trained.
+    """
+
+    fits: dict[str, TrainedModel]
+    failures: dict[str, str]
+
+    @property
+    def best_label(self) -> str:
+        return next(iter(self.fits))
+
+    @property
+    def leader(self) -> TrainedModel:
+        """The best fit as `train` would have returned it."""
+        return self.fits[self.best_label]
+
+    @cached_property
+    def best(self) -> TrainedModel:
+        """The best fit. Its corrected score allows for the choice of method too."""
+        if len(self.fits) == 1:
+            return self.leader
+        runs = [(fit.kept_run(), fit.board) for fit in self.fits.values()]
+        corrected = corrected_scores(runs, self.leader.performance[self.leader.metric])
+        return replace(self.leader, settled={"corrected": corrected, "choice": CHOICE})
+
+    @cached_property
+    def leaderboard(self) -> pd.DataFrame:
+        """A row per method, the best first, with the `null` baseline and then any failures.
+
+        `p_value` is of the corrected t-test against the best, after Holm's adjustment, and
+        `near_best` marks the methods that it cannot tell from the best.
+        """
+        leader, metric = self.leader, self.leader.metric
+        rows = {label: _row(fit) for label, fit in self.fits.items()}
+        scores = {k: fit.board.by_resample[fit.board.chosen, :, 0] for k, fit in self.fits.items()}
+        if _BASELINE not in {*rows, *self.failures}:
+            scores[_BASELINE] = leader.baseline_by_resample()[:, 0]
+            spread = pd.Series(scores[_BASELINE]).std()
+            rows[_BASELINE] = {"method": _BASELINE, **leader.baseline, f"{metric}SD": spread}
+        table = pd.DataFrame.from_dict(rows, orient="index").assign(p_value=self._p_values(scores))
+        table["near_best"] = (table["p_value"] >= SIGNIFICANCE) | (table.index == self.best_label)
+        table = table.sort_values(metric, ascending=leader.board.sign < 0, kind="stable")
+        table = table.reindex([*table.index, *self.failures]).assign(
+            failure=pd.Series(self.failures, dtype="str")
+        )
+        table["near_best"] = table["near_best"].eq(True)
+        table["method"] = table["method"].fillna(table.index.to_series())
+        words = ["preprocess", "best_tune", "failure"]
+        order = ["method", *leader.performance, f"{metric}SD", "p_value", "near_best", "seconds"]
+        return table.fillna(dict.fromkeys(words, ""))[order + words].rename_axis("model")
+
+    def corrected_performance(self) -> dict[str, float]:
+        """The best score, without the optimism of choosing the method and tuning it."""
+        return self.best.corrected_performance()
+
+    def resamples(self) -> Resampled:
+        """The methods' scores in each resample."""
+        return resamples(self.fits)
+
+    def plot(self, kind: str = "box", metric: str | None = None, *, ax: Any = None) -> Any:
+        """As `resamples(...).plot()`."""
+        return self.resamples().plot(kind, metric, ax=ax)
+
+    def report(self, path: PathLike) -> None:
+        """Write one HTML file, which works offline, with the leaderboard and the best model."""
+        from circumflex.report.pages import write_comparison_report
+
+        write_comparison_report(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The leaderboard, and the best model's members, as plain values for JSON."""
+        board = plain(self.leaderboard.reset_index().to_dict("records"))
+        return {"leaderboard": board, "best": self.best_label, **self.best.to_dict()}
+
+    def _p_values(self, scores: dict[str, Floats]) -> Floats:
+        best, *others = scores.values()
+        if len(best) < 2:
+            return np.full(len(scores), np.nan)
+        ratio = held_out_ratio(self.leader.kept_run().experiment.resamples)
+        tests = [corrected_test(best, other, ratio).p_value for other in others]
+        return np.append(np.nan, holm(np.array(tests)))
+
+    def __repr__(self) -> str:
+        from circumflex.report.model_text import comparison_text
+
+        return comparison_text(self)
+
+    def _repr_html_(self) -> str:
+        from circumflex.report.pages import comparison_fragment
+
+        return comparison_fragment(self)
+
+
+def _row(fit: TrainedModel) -> dict[str, Any]:
+    return {
+        "method": fit.method,
+        **fit.performance,
+        f"{fit.metric}SD": fit.board.deviations[fit.board.chosen, 0],
+        "seconds": fit.facts.seconds,
+        "preprocess": ", ".join(fit.kept_run().experiment.recipe.names),
+        "best_tune": spell_params(fit.best_tune),
+    }

@@ -1,0 +1,171 @@
+"""The parts of a trained model that are not plain state: methods, indexes and users' estimators."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import io
+import pkgutil
+import zipfile
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Array
+from circumflex.core.dataset import Task
+from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.files import require_unpacked_size
+from circumflex.core.method import Method, Params
+from circumflex.core.state import Packer, Unpacker, storable
+from circumflex.methods.registry import BUILT_IN, get_method, method_names
+
+#: Beyond what skops itself trusts. These only hold numbers or choose among formulas.
+TRUSTED = (
+    "numpy.dtype",
+    "sklearn.compose._column_transformer._RemainderColsList",
+    "sklearn.compose._column_transformer.make_column_selector",
+    "sklearn.feature_selection._univariate_selection.chi2",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+    "sklearn.utils._bunch.Bunch",
+)
+_STORED_PACKAGES = ("formula", "preprocess", "learners", "methods", "tuning", "results")
+
+
+class Untrusted(Exception):
+    """The file holds types that the user has not named."""
+
+
+@storable("absent_method")
+class AbsentMethod(Method):
+    """Stands for a user's own method, whose code is not in the file."""
+
+    probabilities = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def build(self, params: Params, task: Task) -> Any:
+        raise CircumflexError(
+            f"The code of the method '{self.name}' is not saved with a model. "
+            "Call register_method before load."
+        )
+
+
+class ModelPacker(Packer):
+    """`foreign` collects users' objects, each as skops wrote it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.foreign: list[bytes] = []
+
+    def pack_foreign(self, value: Any) -> Any:
+        if isinstance(value, Method):
+            built_in = value.name in BUILT_IN and type(value) is type(get_method(value.name))
+            return {"method": value.name} if built_in else {"own_method": value.name}
+        if isinstance(value, pd.Index):
+            return self._index(value)
+        self.foreign.append(_through_skops(value))
+        return {"skops": len(self.foreign) - 1}
+
+    def _index(self, index: pd.Index) -> Any:
+        if isinstance(index, pd.MultiIndex):
+            return {
+                "levels": [self._index(index.get_level_values(i)) for i in range(index.nlevels)]
+            }
+        name = None if index.name is None else str(index.name)
+        if isinstance(index, pd.RangeIndex):
+            return {"range": [index.start, index.stop, index.step], "name": name}
+        if isinstance(index, pd.DatetimeIndex):
+            zone = index.tz and str(index.tz)
+            return {
+                "moments": self.pack(index.asi8),
+                "unit": index.unit,
+                "zone": zone,
+                "name": name,
+            }
+        labels = np.asarray(index)
+        if labels.dtype.kind not in "biuf":
+            plain = [
+                each if isinstance(each, int | float) else str(each) for each in index.tolist()
+            ]
+            labels = np.array(plain, dtype=object)
+        return {"index": self.pack(labels), "name": name}
+
+
+class ModelUnpacker(Unpacker):
+    def __init__(self, arrays: list[Array], foreign: list[bytes], trusted: list[Any]) -> None:
+        super().__init__(arrays)
+        names = [t if isinstance(t, str) else f"{t.__module__}.{t.__name__}" for t in trusted]
+        self.foreign, self.trusted = foreign, [*TRUSTED, *names]
+        if unknown := sorted(set(foreign_types(foreign)) - set(self.trusted)):
+            raise Untrusted(
+                f"its estimator holds types outside the trusted list: {listing(unknown, 30)}. If "
+                "you trust the file, name them in load(path, trusted=[...]), or with --trust."
+            )
+
+    def find_class(self, tag: str) -> type | None:
+        if super().find_class(tag) is None:
+            _import_stored_classes()
+        return super().find_class(tag)
+
+    def unpack_foreign(self, state: Any) -> Any:
+        match state:
+            case {"method": str(name)} if name in BUILT_IN:
+                return get_method(name)
+            case {"own_method": str(name)}:
+                known = name in method_names() and name not in BUILT_IN
+                return get_method(name) if known else AbsentMethod(name)
+            case {"levels": list(levels)}:
+                return pd.MultiIndex.from_arrays([self.unpack_foreign(each) for each in levels])
+            case {"range": list(bounds), "name": name}:
+                return pd.RangeIndex(*bounds, name=name)
+            case {"moments": moments, "unit": str(unit), "zone": zone, "name": name}:
+                index = pd.DatetimeIndex(self.unpack(moments).view(f"M8[{unit}]"), name=name)
+                return index.tz_localize("UTC").tz_convert(zone) if zone else index
+            case {"index": labels, "name": name}:
+                return pd.Index(self.unpack(labels), name=name).infer_objects()
+            case {"skops": int(position)}:
+                import skops.io
+
+                return skops.io.loads(self.foreign[position], trusted=self.trusted)
+        return super().unpack_foreign(state)
+
+
+def foreign_types(parts: list[bytes]) -> list[str]:
+    """The types in users' objects that skops does not trust by itself."""
+    if not parts:
+        return []
+    import skops.io
+
+    entries = (entry for part in parts for entry in zipfile.ZipFile(io.BytesIO(part)).infolist())
+    require_unpacked_size(sum(entry.file_size for entry in entries), "its estimator")
+    return [name for part in parts for name in skops.io.get_untrusted_types(data=part)]
+
+
+def _through_skops(value: Any) -> bytes:
+    import skops.io
+
+    try:
+        content: bytes = skops.io.dumps(value)
+        # A file that could never be opened again must not be written.
+        skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
+    except Exception as error:
+        raise CircumflexError(
+            f"A {type(value).__name__} in this model cannot be saved without pickle "
+            f"({type(error).__name__}: {error}). Replace any lambda with a named function of a "
+            "module, or keep the model with joblib.dump."
+        ) from error
+    return content
+
+
+@functools.cache
+def _import_stored_classes() -> None:
+    """Importing a module registers its storable classes. The file has no say in which."""
+    for name in _STORED_PACKAGES:
+        package = importlib.import_module(f"circumflex.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
