@@ -1,1 +1,5 @@
-"""The command line: arguments in, one API call, a report out."""
+"""The command line. Nothing here imports the numerical stack until a command runs."""
+
+from circumflex.cli.app import main
+
+__all__ = ["main"]

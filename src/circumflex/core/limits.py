@@ -1,6 +1,7 @@
 """Sizes past which input is refused at once. docs/limits.md explains each."""
 
 MAX_UNPACKED_BYTES = 2_000_000_000
+MAX_SHEET_CELLS = 50_000_000
 MAX_FORMULA_DEPTH = 50
 MAX_FORMULA_TERMS = 100_000
 MAX_DESIGN_CELLS = 1_000_000_000

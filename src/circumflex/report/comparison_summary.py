@@ -58,4 +58,4 @@ def _verdicts(comparison: Comparison) -> list[str]:
         lines.append("With one score for each method, their differences cannot be tested.")
     if len(comparison.fits) > 1 or comparison.leader.facts.n_complete > 1:
         lines.append(summary.corrected_sentence(comparison.corrected_performance(), CHOICE))
-    return lines
+    return [*lines, *summary.threshold_lines(comparison.best)]

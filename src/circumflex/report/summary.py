@@ -140,7 +140,7 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
     if hasattr(fit.chain.model, "verdict"):
         lines.append(fit.chain.model.verdict())
-    return [*lines, *_threshold(fit)]
+    return [*lines, *threshold_lines(fit)]
 
 
 def _choice(fit: TrainedModel) -> str:
@@ -157,7 +157,7 @@ def _rule(fit: TrainedModel) -> str:
     }[fit.control.selection]
 
 
-def _threshold(fit: TrainedModel) -> list[str]:
+def threshold_lines(fit: TrainedModel) -> list[str]:
     lines = []
     if fit.chain.shift is not None:
         lines.append("Probabilities are shifted back to the real class shares.")

@@ -79,6 +79,12 @@ class Comparison:
         order = ["method", *leader.performance, f"{metric}SD", "p_value", "near_best", "seconds"]
         return table.fillna(dict.fromkeys(words, ""))[order + words].rename_axis("model")
 
+    def with_best(self, best: TrainedModel) -> Comparison:
+        """The same comparison, with a copy of `best` at another threshold."""
+        changed = replace(self)
+        vars(changed)["best"] = best
+        return changed
+
     def corrected_performance(self) -> dict[str, float]:
         """The best score, without the optimism of choosing the method and tuning it."""
         return self.best.corrected_performance()

@@ -80,6 +80,15 @@ def choose_threshold(
     return float(cuts[best][np.abs(cuts[best] - 0.5).argmin()])
 
 
+def check_rule(rule: Any) -> None:
+    """Refuse a misspelled rule now, before a model is trained for it."""
+    name, setting = _read_rule(rule, dict.fromkeys(("sensitivity", "specificity", "costs")))
+    if name == "costs":
+        _read_costs(setting)
+    elif name not in ("youden", "f1"):
+        _proportion(setting, f"The {name}")
+
+
 def _statistics(
     hits: Floats, false_alarms: Floats, misses: Floats, rejections: Floats
 ) -> dict[str, Floats]:

@@ -13,6 +13,9 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
 
+#: The key in a table's `attrs` under which it says how its file was read.
+READING = "circumflex"
+
 _EPOCH = pd.Timestamp("1970-01-01")
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _DATES = {"date", "datetime", "datetime64"}

@@ -21,10 +21,12 @@ from circumflex.resampling.schemes import make_resamples
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_values
 from circumflex.results.schema import Schema
-from circumflex.tables.encoding import describe_column, describe_columns, encode, level_key
+from circumflex.tables.encoding import READING, describe_column, describe_columns, encode, level_key
 from circumflex.workflows.cautions import cautions
 from circumflex.workflows.inputs import Inputs, read_inputs
 from circumflex.workflows.outcome import read_outcome
+
+_GLANCE = 100
 
 
 @dataclass(frozen=True)
@@ -172,5 +174,13 @@ def _schema(inputs: Inputs, data: Dataset, roles: Roles) -> Schema:
         categories=describe_column(inputs.outcome).levels if categorical else None,
         ordered=categorical and dtype.ordered,
         weights=_name(roles.weights),
-        reading=dict(frame.attrs.get("circumflex", {})),
+        reading={**frame.attrs.get(READING, {}), "sizes": _usual_sizes(data)},
     )
+
+
+def _usual_sizes(data: Dataset) -> dict[str, float]:
+    """To the nearest power of ten, which is enough to tell 1.234 from 1,234 in a one-row file."""
+    top = np.abs(data.x[:_GLANCE])
+    known = top > 0
+    powers = np.log10(np.where(known, top, 1)).sum(axis=0) / known.sum(axis=0).clip(1)
+    return dict(zip(data.names, (10 ** powers.round().clip(-300, 300)).tolist(), strict=True))

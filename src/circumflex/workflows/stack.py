@@ -100,7 +100,8 @@ def _weights(guesses: Floats, truth: Answers, used: Bools) -> Floats:
 
     n_classes = truth.outcome.n_classes
     target = np.eye(n_classes)[truth.observed[used]] if n_classes else truth.observed[used]
-    errors = ((guesses[:, used] - target).T * np.sqrt(truth.weights_or_ones[used])).T
+    roots = np.sqrt(truth.weights_or_ones[used])
+    errors = (guesses[:, used] - target) * (roots[:, None] if n_classes else roots)
     errors = errors.reshape(len(guesses), -1)
     if not errors.any():
         return np.full(len(guesses), 1 / len(guesses))

@@ -1,0 +1,192 @@
+"""The commands and their options."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import circumflex
+from circumflex.cli.options import (
+    AsJson,
+    Data,
+    File,
+    Model,
+    Output,
+    Question,
+    Running,
+    Trust,
+    Tuning,
+    grouped,
+)
+from circumflex.cli.wording import for_the_shell
+from circumflex.core.errors import CircumflexError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"circumflex {circumflex.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Split, preprocess, tune, score and compare models, from a table to predictions."""
+
+
+@app.command()
+@grouped
+def train(
+    data: Data,
+    question: Question,
+    tuning: Tuning,
+    running: Running,
+    output: Output,
+    file: File,
+    method: Annotated[str, typer.Option(help="One of 'circumflex methods'.")] = "rf",
+    grid: Annotated[
+        list[str] | None, typer.Option(help="Values to try. May be repeated.", metavar="k=1,3,5")
+    ] = None,
+    param: Annotated[
+        list[str] | None, typer.Option(help="A fixed value. May be repeated.", metavar="n_trees=99")
+    ] = None,
+) -> None:
+    """Tune one method, and say how well it predicts."""
+    from circumflex.cli.training import Job, read_settings
+
+    job = Job(data, question, tuning, running, output, file)
+    job.run(circumflex.train, method=method, **read_settings(grid, param))
+
+
+@app.command()
+@grouped
+def compare(
+    data: Data,
+    question: Question,
+    tuning: Tuning,
+    running: Running,
+    output: Output,
+    file: File,
+    methods: Annotated[
+        str | None, typer.Option(help="By default glmnet,knn,rpart,ranger,gbm.", metavar="A,B,C")
+    ] = None,
+) -> None:
+    """Tune several methods on the same resamples, and rank them. --save keeps the best."""
+    from circumflex.cli.training import Job
+
+    job = Job(data, question, tuning, running, output, file)
+    job.run(circumflex.compare, **({} if methods is None else {"methods": methods}))
+
+
+@app.command()
+@grouped
+def predict(
+    model: Model,
+    data: Data,
+    file: File,
+    output: Annotated[Path | None, typer.Option(help="A .csv or .tsv file to write.")] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option("--keep", "--id", help="Columns to carry along.", metavar="COLUMN"),
+    ] = None,
+    interval: Annotated[
+        float | None, typer.Option(help="Add bounds at this level, such as 0.9.", metavar="LEVEL")
+    ] = None,
+    threshold: Annotated[
+        str | None, typer.Option(help="Another cut-off, as for train.", metavar="RULE")
+    ] = None,
+    original_scale: Annotated[
+        bool, typer.Option("--original-scale", help="Undo a transformed outcome.")
+    ] = False,
+    trust: Trust = None,
+) -> None:
+    """Predict each row of a table with a saved model."""
+    from circumflex.cli import applying
+
+    applying.check_destination(output, model, data)
+    fit = applying.open_model(model, trust, threshold)
+    applying.predict(fit, data, file, output, keep or [], interval, original_scale)
+
+
+@app.command()
+@grouped
+def evaluate(
+    model: Model,
+    data: Data,
+    file: File,
+    threshold: Annotated[
+        str | None, typer.Option(help="Another cut-off, as for train.", metavar="RULE")
+    ] = None,
+    as_json: AsJson = False,
+    trust: Trust = None,
+) -> None:
+    """Score a saved model on a table that has the outcome."""
+    from circumflex.cli import applying
+
+    applying.evaluate(applying.open_model(model, trust, threshold), data, file, as_json)
+
+
+@app.command()
+@grouped
+def inspect(data: Data, file: File, as_json: AsJson = False) -> None:
+    """Show each column's type, missing cells and troubles."""
+    from circumflex.cli.listing import show_columns
+
+    show_columns(data, file, as_json)
+
+
+@app.command()
+def methods() -> None:
+    """List the methods, with their tasks and parameters."""
+    from circumflex.cli.listing import show_methods
+
+    show_methods()
+
+
+@app.command()
+def datasets() -> None:
+    """List the bundled data sets."""
+    from circumflex.cli.listing import show_datasets
+
+    show_datasets()
+
+
+def _show_warning(message: Any, *where: Any, **more: Any) -> None:
+    print(f"Warning: {for_the_shell(str(message))}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A refusal is one message, with exit status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                app(arguments, prog_name="circumflex")
+            finally:
+                sys.stdout.flush()
+    except CircumflexError as error:
+        _refuse(for_the_shell(str(error)))
+    except MemoryError:
+        _refuse("There is not enough memory for this job. Use fewer rows, columns or --jobs.")
+    except OSError as error:
+        # Or Python would try the same output again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _refuse(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+
+
+def _refuse(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

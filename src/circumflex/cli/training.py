@@ -1,0 +1,146 @@
+"""`circumflex train` and `circumflex compare`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from circumflex.cli.data import open_data, print_json
+from circumflex.cli.options import File, Output, Question, Running, Tuning
+from circumflex.core.errors import CircumflexError, count, unknown
+from circumflex.core.files import check_output
+from circumflex.formula.formula import read_formula
+from circumflex.resampling.control import TrainControl
+from circumflex.resampling.splitting import train_test_split
+from circumflex.results.thresholds import check_rule
+from circumflex.tables.reading import Table
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+@dataclass(frozen=True)
+class Job:
+    data: str
+    question: Question
+    tuning: Tuning
+    running: Running
+    output: Output
+    file: File
+
+    def run(self, workflow: Callable[..., Any], **own: Any) -> None:
+        """Call `train` or `compare`, and print and write what was asked for."""
+        output, question = self.output, self.question
+        self._check_options()
+        keywords = self._keywords()
+        frame, outcome = self._read(open_data(self.data, self.file))
+        testing = None
+        if (share := self.tuning.holdout) is not None:
+            kept = question.groups, question.time
+            frame, testing = train_test_split(frame, outcome, 1 - share, self.tuning.seed, *kept)
+        given = (frame, question.target) if question.formula is None else (question.formula, frame)
+        result = workflow(*given, **keywords, **own)
+        fit = getattr(result, "best", result)
+        if output.threshold is not None:
+            cut = fit.with_threshold(output.threshold)
+            result, fit = cut if result is fit else result.with_best(cut), cut
+        if output.save is not None:
+            fit.save(output.save, slim=output.slim)
+        self._print(result, None if testing is None else fit.evaluate(testing))
+        if output.report is not None:
+            result.report(output.report)
+        for kind, path in (("model", output.save), ("report", output.report)):
+            if path is not None:
+                print(f"Wrote the {kind} to {path}", file=sys.stderr)
+
+    def _check_options(self) -> None:
+        output, share = self.output, self.tuning.holdout
+        if (self.question.target is None) == (self.question.formula is None):
+            raise CircumflexError("Say what to predict, with either --target or --formula.")
+        if share is not None and not 0 < share < 1:
+            raise CircumflexError(
+                f"--holdout is a share between 0 and 1, such as 0.25, not {share}."
+            )
+        if output.slim and output.save is None:
+            raise CircumflexError("--slim says how to save. Add --save with a file's name.")
+        if output.threshold is not None:
+            check_rule(output.threshold)
+        paths = [path for path in (output.save, output.report) if path is not None]
+        for path in paths:
+            check_output(path, [self.data])
+        if len({path.resolve() for path in paths}) < len(paths):
+            raise CircumflexError("--save and --report name the same file. Give each its own.")
+
+    def _keywords(self) -> dict[str, Any]:
+        tuning, running, question = self.tuning, self.running, self.question
+        names = (
+            "number",
+            "repeats",
+            "initial_window",
+            "horizon",
+            "search",
+            "selection",
+            "sampling",
+        )
+        scheme = [] if tuning.resampling is None else [tuning.resampling]
+        metrics = [name.strip() for name in tuning.metric.split(",")] if tuning.metric else [None]
+        return {
+            "control": TrainControl(*scheme, **{name: getattr(tuning, name) for name in names}),
+            "metric": metrics if len(metrics) > 1 else metrics[0],
+            "n_jobs": running.jobs,
+            **{name: getattr(tuning, name) for name in ("preprocess", "tune_length", "seed")},
+            **{name: getattr(running, name) for name in ("checkpoint", "time_limit", "scheduler")},
+            **{k: v for k, v in vars(question).items() if k not in ("target", "formula")},
+        }
+
+    def _read(self, table: Table) -> tuple[pd.DataFrame, Any]:
+        """The table, and the outcome to split it by. Only the columns in use must be readable."""
+        question, names = self.question, list(table.frame.columns)
+        if question.formula is None:
+            if question.target not in names:
+                raise unknown("column", question.target, names, "for --target")
+            return table.require(names), question.target
+        formula = read_formula(question.formula, names)
+        if formula.outcome is None:
+            raise CircumflexError("The formula has no outcome. Name one before the ~.")
+        roles = filter(None, (question.weights, question.groups, question.time))
+        frame = table.require([*formula.sources, *formula.outcome.sources, *roles])
+        return frame, formula.outcome.evaluate(frame)
+
+    def _print(self, result: Any, evaluation: Any) -> None:
+        if self.output.json:
+            print_json(result.to_dict() | ({"holdout": evaluation.to_dict()} if evaluation else {}))
+            return
+        print(result)
+        if evaluation:
+            rows = count(evaluation.n_rows, "row")
+            print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")
+
+
+def read_settings(grid: list[str] | None, params: list[str] | None) -> dict[str, Any]:
+    """The keywords that `--grid k=1,3,5` and `--param n_trees=99` stand for."""
+    values = {k: [_value(each) for each in v.split(",")] for k, v in _pairs(grid, "--grid k=1,3,5")}
+    fixed = {name: _value(text) for name, text in _pairs(params, "--param n_trees=1000")}
+    return {"tune_grid": values or None, "params": fixed}
+
+
+def _pairs(settings: list[str] | None, example: str) -> list[tuple[str, str]]:
+    pairs: dict[str, str] = {}
+    for setting in settings or ():
+        name, _, text = (part.strip() for part in setting.partition("="))
+        if not name or not text or name in pairs:
+            raise CircumflexError(f"Give each parameter once, as in {example}, not '{setting}'.")
+        pairs[name] = text
+    return list(pairs.items())
+
+
+def _value(text: str) -> Any:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return _WORDS.get(text.strip().lower(), text.strip())

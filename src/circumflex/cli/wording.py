@@ -1,0 +1,35 @@
+"""The library's messages name Python keywords. At the command line they name options."""
+
+import re
+import shlex
+
+_OPTIONS = (
+    "task|positive|weights|groups|time|time_limit|preprocess|sampling|search|selection|metric|"
+    "number|repeats|sheet|header_line|separator|encoding|decimal|missing|text|case"
+)
+_KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+))?")
+_PHRASES = {
+    "day_first=True": "--day-first",
+    "day_first=False": "--month-first",
+    "slim=True": "--slim",
+    "original_scale=True": "--original-scale",
+    "tune_grid": "--grid",
+    "tune_length": "--tune-length",
+    "initial_window": "--initial-window",
+    "predict_proba()": "the predicted probabilities",
+    "predict_interval()": "--interval",
+    ", or call evaluate(x, y)": "",
+    "in load(path, trusted=[...]), or with": "with",
+}
+
+
+def for_the_shell(message: str) -> str:
+    for python, shell in _PHRASES.items():
+        message = message.replace(python, shell)
+    message = re.sub(r"TrainControl\('(\w+)'\)", r"--resampling \1", message)
+    return _KEYWORD.sub(_as_option, message)
+
+
+def _as_option(found: re.Match[str]) -> str:
+    value = found[2] or found[3]
+    return f"--{found[1].replace('_', '-')}" + (f" {shlex.quote(value)}" if value else "")

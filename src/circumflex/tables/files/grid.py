@@ -1,0 +1,133 @@
+"""A file's cells as text, and the table among them: past any title, without empty rows."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Ints
+from circumflex.core.errors import CircumflexError, count, listing
+
+#: A line's number, and its cells.
+Row = tuple[int, list[str]]
+
+_TEXT = np.dtypes.StringDType()
+_GLANCE = 60
+_CELLS_AT_ONCE = 500_000
+_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
+_ROW_NAMES = ("", "Unnamed: 0")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The text of each named column, the line of each row, and R's row names if there are any."""
+
+    columns: dict[str, Array]
+    lines: Ints
+    row_names: Array | None
+
+
+def find_table(rows: Iterable[Row], header_line: int | None) -> Grid:
+    filled = (row for row in rows if any(map(str.strip, row[1])))
+    if header_line is not None:
+        filled = itertools.dropwhile(lambda row: row[0] < header_line, filled)
+    top = list(itertools.islice(filled, _GLANCE))
+    if len(top) < 2:
+        raise CircumflexError("It is empty, or has only a header. Give a table with some rows.")
+    start = 0 if header_line is not None else _header_position(top)
+    line, header = top[start][0], [" ".join(name.split("\n")).strip() for name in top[start][1]]
+    body = top[start + 1 :]
+    if body and all(len(cells) == len(header) + 1 for _, cells in body) and _has_row_names(body):
+        header = ["", *header]
+    if header_line is None:
+        _refuse_data_as_header(line, header, body)
+    cells, lines = _gathered(itertools.chain(body, filled), header, line)
+    return _named(header, cells, lines)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _header_position(top: list[Row]) -> int:
+    """The first row that names most of the columns. Rows above it are a title."""
+    lower = top[len(top) // 2 :]
+    usual = Counter(len(cells) for _, cells in lower).most_common(1)[0][0]
+    width = len({at for _, cells in lower for at, cell in enumerate(cells) if cell.strip()})
+    for at, ((_, cells), (_, below)) in enumerate(itertools.pairwise(top)):
+        # A comment or a title with a few commas is followed by a fuller row of words.
+        fuller = _filled(below) > _filled(cells) and _filled(below) >= width - 1
+        if fuller and cells[0].strip() and not any(_NUMBER.fullmatch(c.strip()) for c in below):
+            if _filled(cells) <= max(width / 2, 1) or len(cells) != usual:
+                continue
+        unnamed_first = len(cells) == usual and not cells[0].strip()
+        enough = _filled(cells) + unnamed_first > width / 2
+        if enough and (len(cells) >= usual - 1 or not fuller):
+            return at
+    return 0
+
+
+def _has_row_names(body: list[Row]) -> bool:
+    """R's write.table leaves their column out of the header."""
+    ends_empty = not any(cells[-1].strip() for _, cells in body)
+    return not ends_empty and len({cells[0] for _, cells in body}) == len(body)
+
+
+def _refuse_data_as_header(line: int, header: list[str], body: list[Row]) -> None:
+    numbers = [name for name in header if _NUMBER.fullmatch(name)]
+    fractions = any("." in name or "," in name for name in numbers)
+    sampled = zip(header, *(cells for _, cells in body), strict=False)
+    repeats = any(name and name in below for name, *below in sampled if not name.isdigit())
+    ordered = numbers == sorted(set(numbers), key=lambda name: float(name.replace(",", ".")))
+    if numbers and (repeats or (not ordered and (fractions or len(numbers) == len(header)))):
+        raise CircumflexError(
+            f"Line {line:,} looks like data and not like a header: {listing(header, 4)}. Add a "
+            f"line of column names above it, or give header_line={line} if these are the names."
+        )
+
+
+def _gathered(rows: Iterator[Row], header: list[str], header_line: int) -> tuple[list[Array], Ints]:
+    """Each column's cells, in compact arrays and without spaces around them."""
+    width = len(header)
+    named = max(at for at, name in enumerate(header) if name) + 1
+    blocks, lines = [], []
+    while block := list(itertools.islice(rows, max(1, _CELLS_AT_ONCE // width))):
+        for line, cells in block:
+            if len(cells) != width:
+                if len(cells) < named or any(map(str.strip, cells[width:])):
+                    raise _ragged(line, len(cells), header_line, width)
+                cells[:] = (cells + [""] * width)[:width]
+        blocks.append(np.strings.strip(np.array([cells for _, cells in block], dtype=_TEXT)))
+        lines.append(np.array([line for line, _ in block]))
+    if not blocks:
+        raise CircumflexError("It has a header and no rows. Give a table with some rows.")
+    columns = [np.concatenate([block[:, at] for block in blocks]) for at in range(width)]
+    return columns, np.concatenate(lines)
+
+
+def _ragged(line: int, n_cells: int, header_line: int, width: int) -> CircumflexError:
+    return CircumflexError(
+        f"Line {line:,} has {count(n_cells, 'cell')}, but the header on line {header_line:,} has "
+        f"{width:,}. Correct that line, and put quotes around any cell that holds the separator. "
+        "If the header or the separator is another, give header_line= or separator=."
+    )
+
+
+def _named(header: list[str], cells: list[Array], lines: Ints) -> Grid:
+    used = [(name, texts) for name, texts in zip(header, cells, strict=True) if name or texts.any()]
+    row_names = None
+    if len(used) > 1 and used[0][0] in _ROW_NAMES:
+        first = used[0][1]
+        if first.all() and len(set(first.tolist())) == len(first):
+            row_names = used.pop(0)[1]
+    names = [name or f"column_{at + 1}" for at, (name, _) in enumerate(used)]
+    if repeated := [name for name, n in Counter(names).items() if n > 1]:
+        raise CircumflexError(f"It has duplicate column names: {listing(repeated)}. Rename them.")
+    return Grid(
+        {name: texts for name, (_, texts) in zip(names, used, strict=True)}, lines, row_names
+    )

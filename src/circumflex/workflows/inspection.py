@@ -1,0 +1,83 @@
+"""What a table holds, and what would trouble a model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.limits import MAX_LEVELS
+from circumflex.preprocess import redundancy
+from circumflex.preprocess.base import means, numeric_positions
+from circumflex.preprocess.dropping import CUTOFF, FREQ_CUT, UNIQUE_CUT
+from circumflex.tables.encoding import describe_column, encode, is_identifier
+from circumflex.workflows.cautions import row_counters
+
+_MOST_FOR_COLLINEARITY = 2000
+
+
+def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFrame:
+    """A row per column: its type, missing cells, distinct values and troubles."""
+    troubles = defaultdict(list, {name: [cause] for name, cause in unread.items()})
+    columns: list[Column] = []
+    for name in frame.columns:
+        try:
+            columns.append(describe_column(frame[name]))
+        except CircumflexError as error:
+            troubles[name].append(str(error))
+    data = encode(frame, columns)
+    found = redundancy.frequencies(data.x)
+    nearly = found.nearly_constant(FREQ_CUT.default, UNIQUE_CUT.default)
+    facts = zip(columns, found.n_distinct, nearly, row_counters(data), data.x.T, strict=True)
+    for column, n_distinct, is_nearly_constant, counts_rows, values in facts:
+        identifies = column.is_category and is_identifier(frame[column.name])
+        flags = {
+            "no values": n_distinct == 0,
+            "constant": n_distinct == 1,
+            "near-zero variance": is_nearly_constant and n_distinct > 1,
+            "identifier: it differs in every row": identifies,
+            "identifier: it counts the rows": counts_rows,
+            "too many levels": len(column.levels) > MAX_LEVELS and not identifies,
+            "infinite values": np.isinf(values).any(),
+        }
+        troubles[column.name] += [trouble for trouble, holds in flags.items() if holds]
+    usable = np.flatnonzero((found.n_distinct > 1) & ~np.isinf(data.x).any(axis=0))
+    for name, trouble in _collinear(
+        data.select(np.intersect1d(usable, numeric_positions(columns)))
+    ):
+        troubles[name].append(trouble)
+    kinds = {column.name: column.kind for column in columns}
+    return pd.DataFrame(
+        {
+            "type": [kinds.get(name, "unreadable") for name in frame.columns],
+            "missing": frame.isna().sum().to_numpy(),
+            "distinct": pd.Series(found.n_distinct, data.names).reindex(
+                frame.columns, fill_value=0
+            ),
+            "troubles": ["; ".join(troubles[name]) for name in frame.columns],
+        },
+        index=frame.columns.rename("column"),
+    )
+
+
+def _collinear(data: Dataset) -> list[tuple[str, str]]:
+    if not 1 < data.n_columns <= _MOST_FOR_COLLINEARITY:
+        return []
+    names, whole = np.array(data.names), data.x[~np.isnan(data.x).any(axis=1)]
+    exact = redundancy.dependencies(whole - means(whole)) if len(whole) > data.n_columns else {}
+    found = [
+        (at, f"collinear with {listing(names[parts], 5)}")
+        for at, parts in exact.items()
+        if len(parts)
+    ]
+    correlations, positions = redundancy.Correlations(data.x), np.arange(data.n_columns)
+    close = redundancy.correlated(correlations, CUTOFF.default, exact=False)
+    for at, other in close.items():
+        if at not in exact and other not in exact:
+            size = correlations.between(positions[[at]], positions[[other]])[0, 0]
+            found.append((at, f"correlated with '{names[other]}' ({size:.2f})"))
+    return [(str(names[at]), trouble) for at, trouble in found]
