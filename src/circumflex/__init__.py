@@ -33,6 +33,7 @@ _HOMES = {
     "results.model_file": "load",
     "report.plots.features": "feature_plot",
     "report.plots.boundary": "boundary_plot",
+    "report.plots.scores": "roc_plot",
     "report.plots.tree": "tree_plot",
     "report.plots.diagnostics": "diagnostic_plot",
     "report.plots.learning": "learning_curve",

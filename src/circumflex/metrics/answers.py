@@ -32,6 +32,11 @@ class Answers:
     def weights_or_ones(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    def take(self, entries: slice) -> Answers:
+        """Some of one model's entries."""
+        beside = (None if a is None else a[entries] for a in (self.weights, self.rows, self.groups))
+        return Answers(self.outcome, self.observed[entries], self.prediction[entries], *beside)
+
     def stacked(self) -> Answers:
         """One model's answers as those of a single candidate."""
         return replace(self, prediction=self.prediction[np.newaxis])

@@ -28,6 +28,12 @@ class ConfusionMatrix:
     positive: Any
     weighted: bool
 
+    def plot(self, *, ax: Any = None) -> Any:
+        """The counts, shaded by their share of the observed class."""
+        from circumflex.report.plots.scores import confusion_plot
+
+        return confusion_plot(self, ax)
+
     def __repr__(self) -> str:
         from circumflex.report.scores_text import confusion_text
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,12 @@ class Curve:
         self.positive = rows.positive
         self.n_rows = len(rows)
         self.prevalence = float(np.average(rows.events, weights=rows.weights))
+
+    def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
+        """Draw the curve. Give an earlier call's axes as `ax` to put several on one plot."""
+        from circumflex.report.plots.scores import curve_plot
+
+        return curve_plot(self, label, ax)
 
     def __repr__(self) -> str:
         from circumflex.report.scores_text import curve_text

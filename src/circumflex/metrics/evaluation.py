@@ -91,6 +91,10 @@ class ClassEvaluation(Evaluation):
             _, self.calibration_slope = calibration_line(rows)
             self.scores.setdefault("CalibrationSlope", self.calibration_slope)
 
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the confusion matrix."""
+        return self.confusion_matrix.plot(ax=ax)
+
     def _contents(self) -> dict[str, Any]:
         by_class = self.by_class if self.by_class.ndim == 1 else self.by_class.T
         return {

@@ -13,7 +13,7 @@ from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.metrics.permutation import by_source, permutation_losses
 from circumflex.results.run import with_own_folds
-from circumflex.results.trained import TrainedModel
+from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tuning.isolation import isolated
 from circumflex.tuning.workspace import Workspace
 
@@ -53,12 +53,7 @@ def var_imp(fit: TrainedModel, *, scale: bool = True) -> Importance:
     >>> cx.var_imp(fit).importance.head(2).round().to_dict()
     {'lstat': 100.0, 'rm': 88.0}
     """
-    if not isinstance(fit, TrainedModel):
-        raise CircumflexError(
-            f"var_imp takes a trained model, not a {type(fit).__name__}. "
-            "To judge predictors without one, use filter_var_imp."
-        )
-    values, measure = _measured(fit)
+    values, measure = _measured(require_trained(fit, "var_imp"))
     names = list(dict.fromkeys(column.name for column in fit.schema.columns))
     sizes = pd.Series(values, dtype=float).reindex(names, fill_value=0.0).rename("importance")
     if scale and len(sizes):

@@ -413,3 +413,11 @@ class TrainedModel:
         from circumflex.report.pages import model_fragment
 
         return model_fragment(self)
+
+
+def require_trained(fit: Any, caller: str) -> TrainedModel:
+    if not isinstance(fit, TrainedModel):
+        raise CircumflexError(
+            f"{caller} takes a model that train() returned, not a {type(fit).__name__}."
+        )
+    return fit

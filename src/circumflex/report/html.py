@@ -1,0 +1,32 @@
+"""Filling in the page templates. Every value is escaped, so that users' text stays text."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jinja2
+
+import circumflex
+from circumflex.core.files import PathLike, replacing
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(version=circumflex.__version__, **context)
+
+
+def write_page(path: PathLike, template: str, **context: Any) -> None:
+    page = render(template, **context)
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("circumflex.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

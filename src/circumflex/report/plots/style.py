@@ -1,0 +1,125 @@
+"""The look that all plots share. It never changes the user's own settings."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from circumflex.core.arrays import Ints
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = "os^DvPX*"
+INK, FAINT = "#222222", "#888888"
+MOST_POINTS = 5000
+SIZE = (6.4, 4.2)
+
+_LONGEST_LABEL = 32
+_SETTINGS: Any = {
+    # Users' names are text, even with $ or _ in them.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.useoffset": False,
+    "font.family": "DejaVu Sans",
+    "font.size": 9.5,
+    "axes.titlesize": 10.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FAINT,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#ececec",
+    "figure.titlesize": 11,
+    "figure.labelsize": 9.5,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "lines.markersize": 4.5,
+}
+_detached: ContextVar[bool] = ContextVar("detached", default=False)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @functools.wraps(draw)
+    def in_style(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with mpl.rc_context(_SETTINGS):
+            return draw(*args, **kwargs)
+
+    return in_style
+
+
+@contextmanager
+def detached() -> Iterator[None]:
+    """Keep the figures made inside away from pyplot, so that no window or notebook shows them."""
+    token = _detached.set(True)
+    try:
+        yield
+    finally:
+        _detached.reset(token)
+
+
+def new_figure(size: tuple[float, float]) -> Any:
+    if _detached.get():
+        return Figure(size, layout="constrained")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained")
+
+
+def one_panel(ax: Any, size: tuple[float, float] = SIZE) -> Any:
+    return new_figure(size).add_subplot() if ax is None else ax
+
+
+def short(label: Any, most: int = _LONGEST_LABEL) -> str:
+    text = " ".join(str(label).split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def colour(position: int) -> str:
+    return COLOURS[position % len(COLOURS)]
+
+
+def marker(position: int) -> str:
+    return MARKERS[(position + position // len(COLOURS)) % len(MARKERS)]
+
+
+def key(position: int, line: str = "") -> Line2D:
+    """A legend's sample for one group."""
+    return Line2D([], [], color=colour(position), marker=marker(position), linestyle=line)
+
+
+def side_legend(owner: Any, handles: Sequence[Any], labels: Sequence[Any], title: Any = "") -> None:
+    """A legend to the right of a figure or of one panel, where it hides nothing."""
+    place: dict[str, Any] = {"loc": "outside right center"}
+    if not isinstance(owner, Figure):
+        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+    owner.legend(handles, list(map(short, labels)), title=short(title), alignment="left", **place)
+
+
+def sampled(n_rows: int, most: int = MOST_POINTS) -> tuple[Ints, str]:
+    """The rows to draw, and the words that say so where they are not all."""
+    if n_rows <= most:
+        return np.arange(n_rows), ""
+    rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+    return rows, f"a sample of {most:,} of {n_rows:,} rows"
+
+
+def titled(title: str, *remarks: str) -> str:
+    said = "; ".join(filter(None, remarks))
+    return f"{title}\n({said})" if said else title
+
+
+def top_of(shown: int, total: int, noun: str, which: str = "top") -> str:
+    return f"the {which} {shown:,} of {total:,} {noun}" if shown < total else ""

@@ -1,0 +1,101 @@
+"""How a model's errors and its shape change along one tuned parameter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, match_name
+from circumflex.metrics.metric import score_one
+from circumflex.resampling.splits import Split
+from circumflex.results.learning import run_on_splits
+from circumflex.results.surface import Surface, numeric_names
+from circumflex.results.trained import TrainedModel
+from circumflex.tuning.chain import shifted
+from circumflex.tuning.experiment import sort_key
+
+_MOST_STOPS = 80
+_TICKS = {1: 240, 2: 90}
+
+
+@dataclass(frozen=True, eq=False)
+class Exploration:
+    """Each array has an entry per value of the `parameter`. The others are as they were chosen.
+
+    `shapes` holds the predictions over the `surface`, where the model has one or two predictors.
+    """
+
+    parameter: str
+    values: list[Any]
+    chosen: int
+    error_name: str
+    training: Floats
+    held_out: Floats
+    surface: Surface | None
+    shapes: Floats
+
+
+def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
+    experiment, board = fit.resampled_run("The explorer").experiment, fit.board
+    data, metric = experiment.data, board.metrics[0]
+    parameter, stops = _stops(fit, parameter)
+    surface = None
+    if 0 < data.n_columns == len(numeric_names(data)) <= 2:
+        surface = Surface.over(data, data.names, _TICKS[data.n_columns])
+    extended = data if surface is None else _with_rows(data, surface.rows)
+    trial = run_on_splits(
+        replace(experiment, data=extended),
+        [Split(np.arange(len(data)), np.arange(len(extended)))],
+        [board.candidates[at] for at in stops],
+        metric,
+    )
+    training = np.full(len(stops), np.nan)
+    for at in trial.held_out.complete.tolist():
+        answers = trial.held_out.answers(extended, at, 0).take(slice(len(data)))
+        if fit.chain.shift is not None and answers.prediction.probabilities is not None:
+            shares = shifted(answers.prediction.probabilities, fit.chain.shift)
+            answers = replace(answers, prediction=replace(answers.prediction, probabilities=shares))
+        training[at] = score_one([metric], answers)[metric.name]
+    shapes = np.where(trial.held_out.done, trial.held_out.values[:, len(data) :], np.nan)
+    held_out, name = board.means[stops, 0], metric.name
+    if metric.maximize and metric.built_in:
+        training, held_out, name = 1 - training, 1 - held_out, f"1 - {name}"
+    values = [board.candidates[at][parameter] for at in stops]
+    chosen = stops.index(board.chosen)
+    return Exploration(parameter, values, chosen, name, training, held_out, surface, shapes)
+
+
+def _stops(fit: TrainedModel, parameter: str | None) -> tuple[str, list[int]]:
+    """The candidates that differ from the chosen one in that parameter alone, in its order."""
+    candidates, best = fit.board.candidates, fit.best_tune
+    lines = {
+        name: [
+            at
+            for at, candidate in enumerate(candidates)
+            if all(repr(candidate[other]) == repr(best[other]) for other in best if other != name)
+        ]
+        for name in best
+    }
+    lines = {name: line for name, line in lines.items() if len(line) > 1}
+    if not lines:
+        raise CircumflexError(
+            "The explorer slides along a tuned parameter, and no grid of this model has several "
+            "values of one. Train with a tune_grid such as {'k': range(1, 50)}."
+        )
+    name = max(lines, key=lambda each: len(lines[each]))
+    name = name if parameter is None else match_name("tuned parameter", parameter, lines)
+    line = sorted(lines[name], key=lambda at: sort_key(candidates[at][name]))
+    # Closer together at the start, where most parameters change a model fastest.
+    kept = set(((len(line) - 1) * np.linspace(0, 1, _MOST_STOPS) ** 2).round().tolist())
+    few = len(line) <= _MOST_STOPS
+    return name, [at for i, at in enumerate(line) if few or i in kept or at == fit.board.chosen]
+
+
+def _with_rows(data: Dataset, more: Dataset) -> Dataset:
+    """The training rows and then `more`, whose outcomes are never read."""
+    longer = data.take(np.append(np.arange(len(data)), np.zeros(len(more), dtype=int)))
+    return replace(longer.with_x(np.vstack([data.x, more.x])), rows=None)
