@@ -93,6 +93,9 @@ class Groups:
             labels = [level_key(each) for each in decode_column(distinct, variable.column)]
         else:
             edges = np.unique(np.quantile(variable.values[known], np.linspace(0, 1, bins + 1)))
+            if len(edges) <= bins:
+                # One value fills several bins, so the distinct values are shared out instead.
+                edges = np.quantile(distinct, np.linspace(0, 1, bins + 1), method="nearest")
             found = np.searchsorted(edges[1:-1], variable.values[known])
             dated = variable.column.kind == "date"
             ends = [

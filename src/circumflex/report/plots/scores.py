@@ -53,6 +53,7 @@ def curve_plot(curve: Curve, label: str | None, ax: Any) -> Any:
             x, y, score = 1 - table["specificity"], table["sensitivity"], f"AUC {curve.auc:.3f}"
             words = "ROC curve", "1 - specificity", "Sensitivity"
         case PrecisionRecall():
+            table = table.iloc[[0, *range(len(table))]].assign(recall=[0, *table["recall"]])
             x, y, score = table["recall"], table["precision"], f"PR AUC {curve.auc:.3f}"
             words = "Precision and recall", "Recall", "Precision"
             chance, corner, look["drawstyle"] = [curve.prevalence] * 2, "lower left", "steps-pre"

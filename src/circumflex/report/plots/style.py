@@ -17,7 +17,7 @@ from circumflex.core.arrays import Ints
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-MARKERS = "os^DvPX*"
+MARKERS = "os^Dv<>d"
 INK, FAINT = "#222222", "#888888"
 MOST_POINTS = 5000
 SIZE = (6.4, 4.2)
@@ -102,7 +102,7 @@ def key(position: int, line: str = "") -> Line2D:
 
 def side_legend(owner: Any, handles: Sequence[Any], labels: Sequence[Any], title: Any = "") -> None:
     """A legend to the right of a figure or of one panel, where it hides nothing."""
-    place: dict[str, Any] = {"loc": "outside right center"}
+    place: dict[str, Any] = {"loc": "outside right center", "borderpad": 1.2}
     if not isinstance(owner, Figure):
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
     owner.legend(handles, list(map(short, labels)), title=short(title), alignment="left", **place)

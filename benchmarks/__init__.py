@@ -1,0 +1,1 @@
+"""Commands that measure speed, memory and statistical claims. None is part of CI."""
