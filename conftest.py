@@ -1,16 +1,13 @@
-"""Settings shared by the tests and the docstring examples."""
+"""Holds for the tests and for the examples in docstrings."""
 
 import os
 
 import pytest
-from hypothesis import settings
 
-os.environ["MPLBACKEND"] = "Agg"
-
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "agg"
 
 
 @pytest.fixture(autouse=True)
-def forget_registered_methods(monkeypatch):
+def own_registry(monkeypatch):
+    """A method that one test registers is unknown to the next."""
     monkeypatch.setattr("circumflex.methods.registry._registered", {})

@@ -12,6 +12,7 @@ import circumflex as cx
 from circumflex.core.dataset import Outcome
 from circumflex.tables.encoding import describe_column, encode, encode_column
 
+ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
 
 
@@ -50,3 +51,27 @@ def control_for(case):
         folds = np.array(case["holdout_fold"])
         return cx.TrainControl("cv", index=[np.flatnonzero(folds != k) for k in np.unique(folds)])
     return cx.TrainControl(case["resampling"], index=case.get("index"))
+
+
+def cv(number=3, **more):
+    return cx.TrainControl("cv", number=number, **more)
+
+
+def made_up(n_rows=120, seed=0):
+    """Three numbers and a category, with `amount`, `event` and `kind` to predict from them."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.uniform(1, 5, (n_rows, 3)), columns=["a", "b", "c"])
+    table["colour"] = rng.choice(["red", "green", "blue"], n_rows)
+    amount = 2 * table["a"] - table["b"] + (table["colour"] == "red") + rng.normal(size=n_rows)
+    noisy = amount + rng.normal(size=n_rows)
+    return table.assign(
+        amount=amount,
+        event=np.where(noisy > noisy.median(), "yes", "no"),
+        kind=pd.qcut(noisy, 3, labels=["low", "middle", "high"]).astype(str),
+    )
+
+
+def formula_for(method, problem):
+    """A formula on `made_up` that a method can take."""
+    outcome = {"regression": "amount", "two classes": "event", "many classes": "kind"}[problem]
+    return f"{outcome} ~ {'a' if method.max_predictors else 'a + b + c + colour'}"

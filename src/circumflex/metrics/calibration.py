@@ -46,7 +46,10 @@ def calibration_line(rows: Scored) -> tuple[float, float]:
     Both are NaN where the scores of the two classes do not overlap, as no line is then best.
     """
     counted = rows.weights > 0
-    shares = np.clip(rows.score[counted], _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    # A score of exactly 0 or 1, as from votes, has no log-odds. It counts as the most extreme.
+    margins = np.minimum(rows.score[counted], 1 - rows.score[counted])
+    least = max(margins[margins > 0].min(initial=0.5 / len(rows)), _LEAST_PROBABILITY)
+    shares = np.clip(rows.score[counted], least, 1 - least)
     log_odds, events = np.log(shares / (1 - shares)), rows.events[counted]
     if not (rows.has_both_classes and _overlap(log_odds[events], log_odds[~events])):
         return math.nan, math.nan

@@ -1,0 +1,73 @@
+"""A small model of every method and step.
+
+`python -m tests.results.saved_models` adds the files that format_1/ lacks. It never replaces one:
+they stand for what users have saved.
+"""
+
+import json
+from pathlib import Path
+
+import circumflex as cx
+from circumflex.methods.registry import BUILT_IN, get_method
+from circumflex.preprocess.catalog import STEPS
+from tests.support import cv, formula_for, made_up
+
+KEPT = Path(__file__).parent / "format_1"
+TABLE = made_up(48).round(2)
+GAPPED = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 9 == 0))
+NEW = made_up(48, seed=1).round(2)[:5]
+SMALL = {"n_trees": 5, "n_bags": 2}
+
+
+def train(formula, method, table=TABLE, **more):
+    return cx.train(formula, table, method, **{"control": cv(2), "tune_length": 1, **more})
+
+
+def of_method(name, problem):
+    method = get_method(name)
+    params = {each.name: SMALL[each.name] for each in method.parameters if each.name in SMALL}
+    formula = formula_for(method, problem).removesuffix(" + colour" * (name == "qda"))
+    return train(formula, name, params=params)
+
+
+def of_step(name):
+    table = GAPPED if "Impute" in name else TABLE
+    return train("amount ~ a + b + c + colour", "lm", table, preprocess=name)
+
+
+MAKERS = {
+    **{
+        f"{name}-{problem.split()[0]}": lambda name=name, problem=problem: of_method(name, problem)
+        for name in BUILT_IN
+        for problem in dict.fromkeys(get_method(name).tasks[-2:])
+    },
+    **{f"step-{name}": lambda name=name: of_step(name) for name in STEPS},
+    **{
+        f"sampling-{name}": lambda name=name: train("event ~ a", "glm", TABLE[:41], control=cv(2, sampling=name))
+        for name in ("down", "up", "smote")
+    },
+    "terms": lambda: train("log(c) ~ poly(a, 2) * colour + bs(b, df=4) + ns(a, 2) + scale(b)", "lm"),
+    "poisson": lambda: train("c ~ factor(a > 2) + offset(log(b))", "glm", params={"family": "poisson"}),
+    "kernel-bayes": lambda: train("event ~ a", "nb", params={"use_kernel": True}),
+    "threshold": lambda: train("event ~ a", "svmRadial", control="boot632").with_threshold(0.3),
+    "slices": lambda: train("amount ~ a", "lm", control=None, time="b", weights="c"),
+    "bag": lambda: train("kind ~ a", cx.bag("lda", 2)),
+    "rfe": lambda: cx.rfe("amount ~ a + b + c", TABLE, "lm", control=cv(2)),
+    "stack": lambda: cx.stack([train("amount ~ a", "lm"), train("amount ~ b", "knn")]),
+}
+
+
+def answers(fit):
+    shares = fit.predict_proba(NEW).to_numpy().tolist() if fit.classes else None
+    return {"predicted": fit.predict(NEW).tolist(), "probabilities": shares}
+
+
+if __name__ == "__main__":
+    KEPT.mkdir(exist_ok=True)
+    record = KEPT / "answers.json"
+    recorded = json.loads(record.read_text()) if record.exists() else {}
+    for name in MAKERS.keys() - recorded.keys():
+        (fit := MAKERS[name]()).save(KEPT / f"{name}.cx")
+        recorded[name] = answers(fit)
+    lines = [f"{json.dumps(name)}: {json.dumps(recorded[name])}" for name in sorted(recorded)]
+    record.write_text("{\n" + ",\n".join(lines) + "\n}\n")

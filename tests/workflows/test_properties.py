@@ -1,0 +1,87 @@
+"""What must hold for any data, seed and method."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import circumflex as cx
+from circumflex.core.state import round_trip
+from circumflex.methods.registry import BUILT_IN, get_method
+from tests.support import cv, formula_for, made_up
+
+SEEDS = st.integers(0, 2**31)
+SMALL = {"n_trees": 15, "n_bags": 3}
+
+
+def train(name, data, seed, **more):
+    method = get_method(name)
+    formula = formula_for(method, data.draw(st.sampled_from(method.tasks)))
+    tuned = {key for candidate in more.get("tune_grid") or [{}] for key in candidate}
+    fixed = {p.name: SMALL[p.name] for p in method.parameters if p.name in SMALL.keys() - tuned}
+    keywords = {"control": cv(), "seed": seed, "tune_length": 2, "params": fixed, **more}
+    return lambda **changes: cx.train(formula, made_up(90, seed), name, **keywords | changes)
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if get_method(name).shared])
+@settings(max_examples=4)
+@given(st.data(), SEEDS, st.sampled_from([cv(), cx.TrainControl(number=3)]))
+def test_shared_fits_predict_what_separate_fits_do(name, data, seed, control):
+    fit = train(name, data, seed, control=control)
+    together = fit(params={"n_bags": 3} if "bag" in name else {})
+    for position, candidate in list(enumerate(together.board.candidates))[:4]:
+        alone = fit(tune_grid=[candidate], params=together.facts.fixed).run.held_out
+        assert_allclose(together.run.held_out.values[position], alone.values[0], 1e-5, 1e-5)
+        if alone.shares is not None:
+            assert_allclose(together.run.held_out.shares[position], alone.shares[0], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
+@pytest.mark.parametrize("name", BUILT_IN)
+@settings(max_examples=3)
+@given(st.data(), SEEDS)
+def test_state_threads_and_orders_change_nothing(name, data, seed):
+    fit = train(name, data, seed)
+    one = fit(n_jobs=1)
+    other = fit(n_jobs=3, tune_grid=one.board.candidates[::-1], params={
+        k: v for k, v in one.facts.fixed.items() if k not in one.best_tune
+    })  # fmt: skip
+    pd.testing.assert_frame_equal(one.results, other.results, check_exact=True)
+    new = made_up(20, seed + 1)
+    expected = one.predict(new)
+    other.chain = round_trip(other.chain)
+    reordered = new[data.draw(st.permutations(list(new)))]
+    pd.testing.assert_series_equal(other.predict(reordered), expected, check_exact=True)
+    pd.testing.assert_series_equal(one.predict(new[7:8]), expected[7:8], rtol=1e-10)
+
+
+@given(
+    st.sampled_from(["boot", "boot632", "cv", "repeatedcv", "LOOCV", "LGOCV", "timeslice"]),
+    st.integers(40, 90),
+    st.booleans(),
+    SEEDS,
+)
+def test_training_and_held_out_rows_never_overlap(scheme, n_rows, grouped, seed):
+    table = made_up(n_rows, seed).assign(group=np.arange(n_rows) // 3)
+    keywords = {"control": scheme, "groups": "group" if grouped else None, "seed": seed}
+    fit = cx.train("event ~ a", table, "null", **keywords)
+    units = table["group"].to_numpy() if grouped else np.arange(n_rows)
+    held_out = fit.predictions.groupby("Resample")["row"]
+    for split in fit.run.experiment.resamples:
+        assert not set(units[split.train]) & set(units[split.test])
+        assert_array_equal(held_out.get_group(split.name), split.test)
+
+
+@given(SEEDS, st.integers(1, 5))
+def test_whole_weights_equal_repeated_rows(seed, most):
+    table = made_up(60, seed).assign(w=np.random.default_rng(seed).integers(1, most + 1, 60))
+    repeated = table.loc[table.index.repeat(table["w"])]
+    for formula, method in [("amount", "lm"), ("event", "glmnet"), ("kind", "multinom")]:
+        params = {"decay": 0.1} if method == "multinom" else {}
+        weighted, plain = (
+            cx.train(f"{formula} ~ a + b", rows, method, control="none", params=params, **more)
+            for rows, more in ((table, {"weights": "w"}), (repeated, {}))
+        )
+        assert_allclose(weighted.final_model.coefficients, plain.final_model.coefficients, 1e-5, 1e-7)
