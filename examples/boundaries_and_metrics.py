@@ -10,7 +10,9 @@ juice = cx.load_dataset("oj")
 cx.feature_plot(juice, "Purchase")
 for terms in ("PriceCH + PriceMM", "PriceCH * PriceMM", "poly(PriceCH, 2) + poly(PriceMM, 3)"):
     prices = cx.train(f"Purchase ~ {terms}", juice, method="glm", control="cv")
-    print(f"{prices.performance['Accuracy']:.3f} against {prices.baseline['Accuracy']:.3f}: {terms}")
+    print(
+        f"{prices.performance['Accuracy']:.3f} against {prices.baseline['Accuracy']:.3f}: {terms}"
+    )
     cx.boundary_plot(prices)
 
 # %% 2. All predictors
@@ -39,7 +41,11 @@ glass.best.evaluate(testing).plot()
 # %% 5. Metrics of your own
 # A metric is a function of the held-out predictions, and a direction.
 def distance_from_perfect(held_out):
-    pair = {"predicted": held_out.predicted, "observed": held_out.observed, "positive": held_out.positive}
+    pair = {
+        "predicted": held_out.predicted,
+        "observed": held_out.observed,
+        "positive": held_out.positive,
+    }
     return np.hypot(1 - cx.sensitivity(**pair), 1 - cx.specificity(**pair))
 
 
@@ -48,7 +54,9 @@ nearest = cx.train("Class ~ .", cx.load_dataset("sonar"), "knn", metric=distance
 print(nearest)
 
 # %%
-worst = cx.Metric("WorstMiss", lambda rows: abs(rows.observed - rows.predicted).max(), maximize=False)
+worst = cx.Metric(
+    "WorstMiss", lambda rows: abs(rows.observed - rows.predicted).max(), maximize=False
+)
 boston = cx.load_dataset("boston")
 safest = cx.train("medv ~ .", boston, "pls", preprocess="scale", metric=worst, tune_length=8)
 print(safest.best_tune)

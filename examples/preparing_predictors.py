@@ -48,7 +48,10 @@ alzheimer = cx.load_dataset("alzheimer")
 markers = alzheimer.filter(regex="^IL")
 components = cx.Preprocess("pca", thresh=0.9).fit(markers)
 print(components)
-choices = {"all": {"method": "glm"}, "pca": {"method": "glm", "preprocess": cx.Preprocess("pca", thresh=0.8)}}
+choices = {
+    "all": {"method": "glm"},
+    "pca": {"method": "glm", "preprocess": cx.Preprocess("pca", thresh=0.8)},
+}
 with_and_without = cx.compare(markers, alzheimer["Class"], choices)
 print(with_and_without)
 

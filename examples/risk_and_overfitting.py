@@ -40,7 +40,9 @@ sine["y"] = np.sin(sine["x"]) + rng.normal(0, 0.2, 600)
 smoothed = {}
 for method in ("locpoly", "ksmooth"):
     for bandwidth in (0.01, 0.5, 3):
-        smoother = cx.train("y ~ x", sine[:300], method, params={"bandwidth": bandwidth}, control="none")
+        smoother = cx.train(
+            "y ~ x", sine[:300], method, params={"bandwidth": bandwidth}, control="none"
+        )
         smoothed[method, bandwidth] = test = smoother.evaluate(sine[300:])
         print(f"{method} at {bandwidth}: RMSE {test['RMSE']:.3f}", *test.notes)
 cx.boundary_plot(cx.train("y ~ x", sine[:300], "locpoly"))
@@ -60,7 +62,9 @@ ways = {
 }
 sweeps = {way: cx.train("Y ~ .", regions, "knn", tune_grid=odd, **how) for way, how in ways.items()}
 for way, sweep in sweeps.items():
-    print(f"{way}: k = {sweep.best_tune['k']}, {sweep.metric} {sweep.performance[sweep.metric]:.3f}")
+    print(
+        f"{way}: k = {sweep.best_tune['k']}, {sweep.metric} {sweep.performance[sweep.metric]:.3f}"
+    )
 sweeps["10-fold"].plot()
 
 # %% 5. The overfitting explorer

@@ -47,7 +47,9 @@ ax.set(xlim=(0, 120), ylim=(50, 105))
 # %%
 # Any method can be bagged, and three bags have names of their own.
 trees = cx.train("temperature ~ .", ozone, cx.bag("ctree", 10), control="cv")
-print(ozone[["temperature"]].assign(one=trees.predict_members()["bag1"], bag=trees.predict()).head())
+print(
+    ozone[["temperature"]].assign(one=trees.predict_members()["bag1"], bag=trees.predict()).head()
+)
 bags = cx.compare("temperature ~ .", ozone, ["treebag", "bagEarth"], control="cv")
 print(bags)
 bagged_fda = cx.train("Species ~ .", iris, method="bagFDA", control="cv")

@@ -67,7 +67,9 @@ def test_boundaries_and_metrics(run):
 def test_risk_and_overfitting(run, tmp_path):
     names = run("risk_and_overfitting")
     assert min(names["risks"].values()) > 0.25
-    assert [curve.auc for curve in names["curves"].values()] == pytest.approx([0.5, 0.76, 0.96], abs=0.05)
+    assert [curve.auc for curve in names["curves"].values()] == pytest.approx(
+        [0.5, 0.76, 0.96], abs=0.05
+    )
     for method in ("locpoly", "ksmooth"):
         assert names["smoothed"][method, 0.5]["RMSE"] < 0.25 < names["smoothed"][method, 3]["RMSE"]
     assert int(names["smoothed"]["ksmooth", 0.01].notes[0].split()[0]) > 150
@@ -76,7 +78,9 @@ def test_risk_and_overfitting(run, tmp_path):
     assert (tmp_path / "explorer.html").exists()
 
 
-@pytest.mark.parametrize(("name", "k"), [("published_regions_knn", 31), ("published_regions_knn_roc", 113)])
+@pytest.mark.parametrize(
+    ("name", "k"), [("published_regions_knn", 31), ("published_regions_knn_roc", 113)]
+)
 def test_the_published_choices_of_k_score_near_the_best(name, k):
     case = next(case for case in reference("train_cases") if case["name"] == name)
     fit = cx.train("Y ~ .", cx.load_dataset("regions"), "knn", tune_grid=case["grid"],

@@ -43,7 +43,8 @@ def section(method):
         [
             f"`{each.name}`",
             "" if each.default is None else f"`{each.default!r}`",
-            each.description + "".join(f" `{choice}`" for choice in each.choices).replace(" ", ": ", 1),
+            each.description
+            + "".join(f" `{choice}`" for choice in each.choices).replace(" ", ": ", 1),
         ]
         for each in method.parameters
     ]

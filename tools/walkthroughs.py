@@ -57,7 +57,9 @@ def page(script):
 
 def save_small(figure, path):
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=100)
-    Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+    Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(
+        path, optimize=True
+    )
 
 
 if __name__ == "__main__":

@@ -47,7 +47,9 @@ def test_train_gives_what_the_library_does(shell):
 
 
 def test_a_holdout_is_not_trained_on(shell):
-    output = shell("train", "dataset:iris", "--target", "Species", "--method", "lda", "--holdout", "0.2")[1]
+    output = shell(
+        "train", "dataset:iris", "--target", "Species", "--method", "lda", "--holdout", "0.2"
+    )[1]
     assert "120 rows, 4 predictors" in output and "Scores for Species on 30 rows" in output
 
 
@@ -55,9 +57,14 @@ def test_from_a_file_to_predictions(shell, folder):
     shell("train", "table.csv", "--formula", "event ~ a + colour", "--method", "glm",
           "--threshold", "sensitivity=0.9", "--save", "model", "--report", "report.html")  # fmt: skip
     new = TABLE[["colour", "a"]][:5].assign(id=["007", "1.50", "x", "NA", "9"], odd="01/02/2024")
-    new.assign(colour=[*new["colour"][:4], "mauve"]).to_csv("new.csv", sep=";", decimal=",", index=False)
+    new.assign(colour=[*new["colour"][:4], "mauve"]).to_csv(
+        "new.csv", sep=";", decimal=",", index=False
+    )
     status, output, errors = shell("predict", "model", "new.csv", "--keep", "id")
-    fit, result = cx.load("model"), pd.read_csv(io.StringIO(output), dtype={"id": str}, na_values=[""], keep_default_na=False)
+    fit, result = (
+        cx.load("model"),
+        pd.read_csv(io.StringIO(output), dtype={"id": str}, na_values=[""], keep_default_na=False),
+    )
     assert list(result) == ["id", "predicted", "probability_no", "probability_yes"]
     assert result["id"].tolist() == new["id"].tolist()
     assert result["predicted"][:4].tolist() == fit.predict(new)[:4].tolist()
@@ -69,7 +76,17 @@ def test_from_a_file_to_predictions(shell, folder):
 
 
 def test_intervals_from_standard_input(shell, monkeypatch):
-    shell("train", "table.csv", "--formula", "log(c) ~ a", "--method", "lm", "--save", "model", "--slim")
+    shell(
+        "train",
+        "table.csv",
+        "--formula",
+        "log(c) ~ a",
+        "--method",
+        "lm",
+        "--save",
+        "model",
+        "--slim",
+    )
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a\n2.5\n")))
     shell("predict", "model", "-", "--interval", "0.8", "--original-scale", "--output", "out.tsv")
     expected = cx.load("model").predict_interval({"a": [2.5]}, 0.8, original_scale=True)
@@ -102,12 +119,17 @@ def test_inspect_names_each_trouble(shell):
         slip=TABLE["c"].astype(str).mask(TABLE.index == 1, "oops"),
         c=TABLE["c"].mask(TABLE.index < 2),
     ).to_csv("odd.csv", index=False)
-    found = pd.DataFrame(json.loads(shell("inspect", "odd.csv", "--json")[1])["columns"]).set_index("column")
+    found = pd.DataFrame(json.loads(shell("inspect", "odd.csv", "--json")[1])["columns"]).set_index(
+        "column"
+    )
     assert found.loc["c", ["type", "missing"]].tolist() == ["number", 2]
     assert found.loc["total", "troubles"] == "collinear with 'a', 'b'"
     assert found.loc["rare", "troubles"] == "near-zero variance"
     assert found.loc["name", "troubles"].startswith("identifier")
-    assert "'oops' on line 3" in found.loc["slip", "troubles"] and "--missing oops" in found.loc["slip", "troubles"]
+    assert (
+        "'oops' on line 3" in found.loc["slip", "troubles"]
+        and "--missing oops" in found.loc["slip", "troubles"]
+    )
     assert shell("train", "odd.csv", "--formula", "amount ~ a", "--method", "lm")[0] == 0
     assert "near-zero variance" in shell("inspect", "odd.csv")[1]
 

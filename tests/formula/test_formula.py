@@ -64,7 +64,9 @@ def test_limits_are_named():
     wide = pd.DataFrame(np.zeros((3, 60))).add_prefix("v")
     with pytest.raises(CircumflexError, match="limit"):
         cx.model_matrix("~ .^12", wide)
-    codes = pd.DataFrame({"code": [f"c{i // 2}" for i in range(40_000)], "y": np.arange(40_000) / 7})
+    codes = pd.DataFrame(
+        {"code": [f"c{i // 2}" for i in range(40_000)], "y": np.arange(40_000) / 7}
+    )
     with pytest.raises(CircumflexError, match="'code' has 20,000 levels"):
         cx.train("y ~ .", codes, "rpart")
 
@@ -74,8 +76,10 @@ def test_ten_thousand_columns():
     assert len(cx.train("`v 0` ~ .", wide, "pls", control="none").predictors) == 10_000
 
 
-PIECES = [*"y a b.c g . + - * : ^ / ( ) ( ) , ~ ` ' = 0 1 2 1e999 %in% | $ \\".split(), "`my col`"]
-PIECES += [f"{name}(" for name in "I log sqrt poly bs ns scale factor offset month".split()] + ["df="]
+PIECES = [*["y", "a", "b.c", "g", ".", "+", "-", "*", ":", "^", "/", "(", ")", "(", ")", ",", "~", "`", "'", "=", "0", "1", "2", "1e999", "%in%", "|", "$", "\\"], "`my col`"]
+PIECES += [f"{name}(" for name in ["I", "log", "sqrt", "poly", "bs", "ns", "scale", "factor", "offset", "month"]] + [
+    "df="
+]
 
 
 @pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")

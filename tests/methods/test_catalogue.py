@@ -57,7 +57,9 @@ def estimators():
 @pytest.mark.parametrize("name", estimators())
 def test_estimators_pass_scikit_learns_checks(name):
     results = check_estimator(estimators()[name], on_fail=None)
-    failed = {r["check_name"]: str(r["exception"])[:300] for r in results if r["status"] == "failed"}
+    failed = {
+        r["check_name"]: str(r["exception"])[:300] for r in results if r["status"] == "failed"
+    }
     assert not failed
 
 
@@ -112,7 +114,9 @@ def test_a_class_too_small_for_qda_is_named():
 
 
 def test_rpart_routes_a_missing_value_by_its_surrogate():
-    table = pd.DataFrame({"x": np.arange(60.0), "twin": np.arange(60.0) * -2, "y": np.arange(60) < 20})
+    table = pd.DataFrame(
+        {"x": np.arange(60.0), "twin": np.arange(60.0) * -2, "y": np.arange(60) < 20}
+    )
     fit = cx.train("y ~ x + twin", table, "rpart", control="none")
     assert fit.predict({"x": [None, None], "twin": [-4, -100]}).tolist() == [True, False]
 

@@ -51,7 +51,9 @@ def test_scores_for_many_classes(seed, weighted):
     fit, new, ours, weights = evaluated("kind", "lda", seed, weighted)
     y, guess, p = new["kind"], fit.predict(new), fit.predict_proba(new)
     assert ours["Kappa"] == pytest.approx(metrics.cohen_kappa_score(y, guess, **weights))
-    assert ours["Recall"] == pytest.approx(metrics.recall_score(y, guess, average="macro", **weights))
+    assert ours["Recall"] == pytest.approx(
+        metrics.recall_score(y, guess, average="macro", **weights)
+    )
     assert ours["ROC"] == pytest.approx(metrics.roc_auc_score(y, p, multi_class="ovr", **weights))
     assert ours["logLoss"] == pytest.approx(metrics.log_loss(y, p, **weights))
 

@@ -58,7 +58,9 @@ def test_no_step_sees_a_held_out_row(spy, control):
 
 def test_a_resample_is_preprocessed_once_per_setting(spy):
     grid = {"spy.option": [1, 2], "alpha": [0.2, 0.6, 1], "penalty": [0.1, 0.01]}
-    fit = cx.train("amount ~ a + c", TABLE, "glmnet", preprocess=spy(), tune_grid=grid, control=cv(5))
+    fit = cx.train(
+        "amount ~ a + c", TABLE, "glmnet", preprocess=spy(), tune_grid=grid, control=cv(5)
+    )
     assert len(fit.results) == 12
     assert sum(len(rows) < len(TABLE) for rows in spy.seen) == 5 * 2
 
@@ -67,7 +69,9 @@ def test_a_resample_is_preprocessed_once_per_setting(spy):
 def test_a_resample_predicts_what_a_fit_to_its_rows_alone_does(step):
     table = GAPPED if "Impute" in step else TABLE
     keywords = {"method": "knn", "params": {"k": 3}, "preprocess": step}
-    resampled = cx.train("amount ~ a + b + c", table, control=cx.TrainControl(index=[range(40)]), **keywords)
+    resampled = cx.train(
+        "amount ~ a + b + c", table, control=cx.TrainControl(index=[range(40)]), **keywords
+    )
     alone = cx.train("amount ~ a + b + c", table[:40], control="none", **keywords)
     assert_allclose(resampled.predictions["predicted"], alone.predict(table[40:]))
 
@@ -94,7 +98,9 @@ def test_imputers_come_before_terms_and_fill_unseen_levels(imputer):
 def test_a_column_that_is_all_missing_in_one_resample_is_noted():
     table = TABLE.assign(a=TABLE["a"].where(TABLE.index >= 40))
     control = cx.TrainControl(index=[range(40)])
-    fit = cx.train("amount ~ a + b", table, "lm", preprocess=["medianImpute", "scale"], control=control)
+    fit = cx.train(
+        "amount ~ a + b", table, "lm", preprocess=["medianImpute", "scale"], control=control
+    )
     assert np.isfinite(fit.predictions["predicted"]).all()
     assert "no value of 'a'" in str(fit)
 
@@ -122,7 +128,9 @@ def test_selection_on_noise_scores_chance():
     areas = []
     for seed in range(10):
         x, y = np.random.default_rng(seed).normal(size=(100, 2000)), np.arange(100) % 2
-        fit = cx.train(x, y, "lda", preprocess=SelectKBest(), metric="ROC", control=cv(5), seed=seed)
+        fit = cx.train(
+            x, y, "lda", preprocess=SelectKBest(), metric="ROC", control=cv(5), seed=seed
+        )
         areas.append(fit.performance["ROC"])
     assert np.mean(areas) == pytest.approx(0.5, abs=0.05)
 

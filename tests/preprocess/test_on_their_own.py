@@ -86,7 +86,11 @@ def test_nothing_becomes_missing_in_silence():
 
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
-    [("boxcocks", {}, "'BoxCox'"), ("pca", {"tresh": 0.5}, "'thresh'"), ("pca", {"thresh": 9}, "at most 1")],
+    [
+        ("boxcocks", {}, "'BoxCox'"),
+        ("pca", {"tresh": 0.5}, "'thresh'"),
+        ("pca", {"thresh": 9}, "at most 1"),
+    ],
 )
 def test_mistakes_are_refused(arguments, options, message):
     with pytest.raises(CircumflexError, match=message):
@@ -107,4 +111,4 @@ def test_no_correlation_above_the_cutoff_remains(seed, cutoff, exact):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(rng.normal(size=(40, 3)) @ rng.normal(size=(3, 9))).add_prefix("v")
     kept = table.drop(columns=cx.find_correlation(table, cutoff, exact=exact))
-    assert 0 < kept.shape[1] and np.abs(np.triu(kept.corr(), 1)).max() <= cutoff
+    assert kept.shape[1] > 0 and np.abs(np.triu(kept.corr(), 1)).max() <= cutoff

@@ -39,7 +39,9 @@ def test_confusion_matrix(case):
         assert_same(matrix.by_class, case["by_class"])
     else:
         for level, theirs in zip(levels, case["by_class"], strict=True):
-            assert_same(matrix.by_class.loc[level], {k: v for k, v in theirs.items() if k != "_row"})
+            assert_same(
+                matrix.by_class.loc[level], {k: v for k, v in theirs.items() if k != "_row"}
+            )
 
 
 def test_roc_and_delong():
@@ -217,6 +219,8 @@ def test_resamples():
 
 
 def test_var_imp():
-    assert_same(cx.var_imp(fitted("medv ~ .", "boston", "lm")).importance, R["var_imp"]["lm_boston"])
+    assert_same(
+        cx.var_imp(fitted("medv ~ .", "boston", "lm")).importance, R["var_imp"]["lm_boston"]
+    )
     ours = cx.filter_var_imp(r_table("sonar"), "Class")
     assert_allclose(ours[:5], R["var_imp"]["filter_auc_sonar_first_5"])

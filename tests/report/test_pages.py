@@ -31,7 +31,9 @@ def opened(browser, tmp_path):
     page, path, troubles = browser.new_page(), tmp_path / "page.html", []
     page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
     page.on("pageerror", troubles.append)
-    page.on("request", lambda r: r.url.startswith(("data:", path.as_uri())) or troubles.append(r.url))
+    page.on(
+        "request", lambda r: r.url.startswith(("data:", path.as_uri())) or troubles.append(r.url)
+    )
 
     def show(write):
         write(path)
@@ -57,7 +59,9 @@ def test_a_report_has_its_scores_and_pictures(opened):
 @pytest.mark.parametrize("outcome", ["event", "amount"])
 @pytest.mark.parametrize("columns", [[ATTACK], [ATTACK, "b"], [ATTACK, "b", "colour"]])
 def test_the_explorers_slider_moves_the_errors_and_the_fit(opened, columns, outcome):
-    fit = cx.train(TABLE[columns], TABLE[outcome], "knn", tune_grid={"k": range(1, 60, 2)}, control=cv())
+    fit = cx.train(
+        TABLE[columns], TABLE[outcome], "knn", tune_grid={"k": range(1, 60, 2)}, control=cv()
+    )
     page, seen = opened(fit.explore), []
     errors = 1 - fit.results["Accuracy"] if fit.classes else fit.results["RMSE"]
     for key, k, held_out in (("Home", 1, errors.iloc[0]), ("End", 59, errors.iloc[-1])):

@@ -56,7 +56,10 @@ ONE_PANEL = {
     "tree": (lambda **ax: cx.tree_plot(classifier(), **ax), ODD_NAME),
     "learning": (lambda **ax: cx.learning_curve(classifier(), **ax), "held-out"),
     "residuals": (lambda **ax: cx.diagnostic_plot(regression(), ODD_NAME, **ax), ODD_NAME),
-    "feature": (lambda **ax: cx.feature_plot(TABLE, "event", "density", columns="b", **ax), ODD_LABEL),
+    "feature": (
+        lambda **ax: cx.feature_plot(TABLE, "event", "density", columns="b", **ax),
+        ODD_LABEL,
+    ),
 }
 
 
@@ -120,10 +123,14 @@ def test_large_inputs_are_cut_down_and_say_so():
     tall["y"] = tall["y"].astype("category")
     said = words(cx.feature_plot(tall, "y", "strip"))
     assert "sample of 5,000 of 1,000,000 rows" in said and "7 of 50" in said
-    assert "15 of 50 classes" in words(cx.confusion_matrix(predicted=tall["y"], observed=tall["y"]).plot())
+    assert "15 of 50 classes" in words(
+        cx.confusion_matrix(predicted=tall["y"], observed=tall["y"]).plot()
+    )
     wide = pd.DataFrame(rng.normal(size=(400, 500)))
     assert "first 20 of 500 predictors" in words(cx.feature_plot(wide))
-    tree = cx.train(wide, wide[0] + wide[1], "rpart", params={"cp": 0, "min_bucket": 1}, control="none")
+    tree = cx.train(
+        wide, wide[0] + wide[1], "rpart", params={"cp": 0, "min_bucket": 1}, control="none"
+    )
     assert "top 20 of 500 predictors" in words(cx.var_imp(tree).plot())
     assert "nodes)" in words(cx.tree_plot(tree))
 

@@ -43,11 +43,17 @@ MAKERS = {
     },
     **{f"step-{name}": lambda name=name: of_step(name) for name in STEPS},
     **{
-        f"sampling-{name}": lambda name=name: train("event ~ a", "glm", TABLE[:41], control=cv(2, sampling=name))
+        f"sampling-{name}": lambda name=name: train(
+            "event ~ a", "glm", TABLE[:41], control=cv(2, sampling=name)
+        )
         for name in ("down", "up", "smote")
     },
-    "terms": lambda: train("log(c) ~ poly(a, 2) * colour + bs(b, df=4) + ns(a, 2) + scale(b)", "lm"),
-    "poisson": lambda: train("c ~ factor(a > 2) + offset(log(b))", "glm", params={"family": "poisson"}),
+    "terms": lambda: train(
+        "log(c) ~ poly(a, 2) * colour + bs(b, df=4) + ns(a, 2) + scale(b)", "lm"
+    ),
+    "poisson": lambda: train(
+        "c ~ factor(a > 2) + offset(log(b))", "glm", params={"family": "poisson"}
+    ),
     "kernel-bayes": lambda: train("event ~ a", "nb", params={"use_kernel": True}),
     "threshold": lambda: train("event ~ a", "svmRadial", control="boot632").with_threshold(0.3),
     "slices": lambda: train("amount ~ a", "lm", control=None, time="b", weights="c"),

@@ -109,7 +109,9 @@ def test_a_users_estimator_needs_trust_only_outside_the_list(tmp_path):
     forest.save(tmp_path / "model")
     with pytest.raises(CircumflexError, match=r"'sklearn.tree._tree.Tree'.*trusted="):
         cx.load(tmp_path / "model")
-    assert answers(cx.load(tmp_path / "model", trusted=["sklearn.tree._tree.Tree"])) == answers(forest)
+    assert answers(cx.load(tmp_path / "model", trusted=["sklearn.tree._tree.Tree"])) == answers(
+        forest
+    )
 
 
 def test_a_users_own_method_predicts_without_its_code(tmp_path):
@@ -174,7 +176,8 @@ def test_a_truncated_edited_or_newer_file_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [(b'"kind":"log"', b'"kind":"eval"'), (b'"object":"chain"', b'"object":"os.system"')]
+    ("old", "new"),
+    [(b'"kind":"log"', b'"kind":"eval"'), (b'"object":"chain"', b'"object":"os.system"')],
 )
 def test_a_file_cannot_name_code_to_run(old, new, tmp_path):
     with pytest.raises(CircumflexError):
@@ -200,7 +203,9 @@ def test_a_forged_file_gives_a_model_or_a_refusal_and_never_a_crash(name, tmp_pa
             return
         array, buffer = np.load(io.BytesIO(parts[part])), io.BytesIO()
         if array.size and rng.random() < 0.7:
-            array.flat[rng.integers(array.size)] = np.array(rng.choice([-1, 0, 99, 2**30])).astype(array.dtype)
+            array.flat[rng.integers(array.size)] = np.array(rng.choice([-1, 0, 99, 2**30])).astype(
+                array.dtype
+            )
         else:
             array = array[:-1]
         np.save(buffer, array)

@@ -84,7 +84,10 @@ FORMS = {
     "spaces": text(sep=";").replace(";", "  ; "),
     "row names": text(index=True),
     "row names with no heading": text(index=True).removeprefix(","),
-    **{f"missing as {w}": text(na_rep=w) for w in ("NA", "N/A", "#N/A", "null", "None", "?", "-", ".")},
+    **{
+        f"missing as {w}": text(na_rep=w)
+        for w in ("NA", "N/A", "#N/A", "null", "None", "?", "-", ".")
+    },
     "a stray spelling": text().replace("Zürich", "ZÜRICH", 1),
     "gzip": gzip.compress(text().encode()),
     "xlsx": workbook("openpyxl"),
@@ -95,7 +98,9 @@ FORMS = {
 
 
 def read(content, **options):
-    return cx.read_table(io.BytesIO(content.encode() if isinstance(content, str) else content), **options)
+    return cx.read_table(
+        io.BytesIO(content.encode() if isinstance(content, str) else content), **options
+    )
 
 
 def fitted(table):
@@ -105,7 +110,9 @@ def fitted(table):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_clean_table_and_its_scores(form):
     table = read(FORMS[form])
-    pd.testing.assert_frame_equal(table, CLEAN, check_dtype=False, check_index_type=False, rtol=1e-15)
+    pd.testing.assert_frame_equal(
+        table, CLEAN, check_dtype=False, check_index_type=False, rtol=1e-15
+    )
     assert fitted(table).performance == pytest.approx(fitted(CLEAN).performance, rel=1e-12)
 
 
@@ -114,7 +121,9 @@ def test_rs_own_files(name):
     table = cx.read_table(REFERENCE / name)
     iris = cx.load_dataset("iris")
     assert table["day"].iloc[1] == pd.Timestamp("2024-01-02") and table["count"].isna().sum() == 1
-    ours, theirs = (cx.train("Species ~ .", t[list(iris)], "lda").performance for t in (table, iris))
+    ours, theirs = (
+        cx.train("Species ~ .", t[list(iris)], "lda").performance for t in (table, iris)
+    )
     assert ours == theirs
 
 
@@ -124,7 +133,9 @@ def test_a_sheet_is_chosen_by_name_or_number():
             pd.DataFrame({"a": [1.234, 2.345]}).to_excel(book, sheet_name="First", index=False)
             CLEAN.to_excel(book, sheet_name="Sales", index=False)
 
-    assert read(written(write), sheet="sales").shape == read(written(write), sheet=2).shape == (60, 7)
+    assert (
+        read(written(write), sheet="sales").shape == read(written(write), sheet=2).shape == (60, 7)
+    )
     with pytest.warns(CircumflexWarning, match="For 'Sales', give sheet="):
         assert read(written(write))["a"].tolist() == [1.234, 2.345]
     assert list(cx.read_table(REFERENCE / "tables.rda", sheet="small")) == ["speed", "dist"]
@@ -226,7 +237,10 @@ def test_one_column_with_decimal_commas():
     assert read("x\n1,5\n2,25\n")["x"].tolist() == [1.5, 2.25]
 
 
-PIECES = [*"a b 1 07 1.5 1,5 1.234 NA - TRUE $ % 01/02/2024 2024-13-01 é \0".split(), *',,,;\t\n\n\n\r" ']
+PIECES = [
+    *["a", "b", "1", "07", "1.5", "1,5", "1.234", "NA", "-", "TRUE", "$", "%", "01/02/2024", "2024-13-01", "é", "\x00"],
+    *',,,;\t\n\n\n\r" ',
+]
 
 
 @settings(max_examples=1500)
@@ -239,7 +253,9 @@ def test_any_text_gives_a_table_or_a_refusal(content):
 @settings(max_examples=300)
 @given(st.sampled_from(["clean", "utf-16", "gzip", "xlsx", "ods", "parquet", "rds"]), st.data())
 def test_a_damaged_file_gives_a_table_or_a_refusal(form, data):
-    whole = gzip.decompress((REFERENCE / "table.rds").read_bytes()) if form == "rds" else FORMS[form]
+    whole = (
+        gzip.decompress((REFERENCE / "table.rds").read_bytes()) if form == "rds" else FORMS[form]
+    )
     content = bytearray(whole.encode() if isinstance(whole, str) else whole)
     for _ in range(3):
         content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))

@@ -35,7 +35,9 @@ class Overconfident(Lda):
     def fit(self, data, params, options):
         model = super().fit(data, params, options)
         honest = model.predict_dataset
-        model.predict_dataset = lambda rows: replace(honest(rows), probabilities=np.ones((len(rows), 2)))
+        model.predict_dataset = lambda rows: replace(
+            honest(rows), probabilities=np.ones((len(rows), 2))
+        )
         return model
 
 
@@ -43,7 +45,9 @@ class Contrary(Lda):
     def fit(self, data, params, options):
         model = super().fit(data, params, options)
         honest = model.predict_dataset
-        model.predict_dataset = lambda rows: Prediction(honest(rows).values * 0, honest(rows).probabilities)
+        model.predict_dataset = lambda rows: Prediction(
+            honest(rows).values * 0, honest(rows).probabilities
+        )
         return model
 
 

@@ -22,12 +22,15 @@ TABLE, FORMULA = made_up(), "event ~ a + b + colour"
 
 @pytest.fixture
 def address():
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None, processes=True) as cluster:
+    with LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, processes=True
+    ) as cluster:
         where = cluster.scheduler_address
         command = [sys.executable, "-m", "distributed.cli.dask_worker", where]
         options = ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
         workers = [
-            subprocess.Popen(command + options, cwd=ROOT, stderr=subprocess.DEVNULL) for _ in range(2)
+            subprocess.Popen(command + options, cwd=ROOT, stderr=subprocess.DEVNULL)
+            for _ in range(2)
         ]
         try:
             with Client(where) as client:
@@ -40,7 +43,10 @@ def address():
 
 
 def test_results_equal_the_local_ones(address, shell):
-    methods, keywords = ["glm", "ranger"], {"control": cv(), "preprocess": "scale", "tune_length": 2}
+    methods, keywords = (
+        ["glm", "ranger"],
+        {"control": cv(), "preprocess": "scale", "tune_length": 2},
+    )
     local = cx.compare(FORMULA, TABLE, methods, **keywords)
     with Client(address), joblib.parallel_config(backend="dask"):
         remote = cx.compare(FORMULA, TABLE, methods, **keywords)
@@ -68,6 +74,13 @@ def test_an_unreachable_scheduler_gets_a_message(shell, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         status, _, errors = shell(
-            "train", "dataset:iris", "--target", "Species", "--method", "lda", "--scheduler", address
+            "train",
+            "dataset:iris",
+            "--target",
+            "Species",
+            "--method",
+            "lda",
+            "--scheduler",
+            address,
         )
     assert status == 2 and f"Cannot reach a Dask scheduler at '{address}'" in errors

@@ -148,7 +148,11 @@ def test_what_cannot_apply_says_why(formula, keywords, use, message):
     [
         ("boston", Ridge(), {"alpha": np.geomspace(1, 1e8, 30)}),
         ("concrete", "rpart", {"max_depth": range(1, 7), "min_bucket": [2, 5, 20, 50, 100]}),
-        ("oj", DecisionTreeClassifier(), {"max_depth": range(1, 31, 3), "max_features": [1, 4, 17]}),
+        (
+            "oj",
+            DecisionTreeClassifier(),
+            {"max_depth": range(1, 31, 3), "max_features": [1, 4, 17]},
+        ),
     ],
 )
 def test_a_race_saves_most_fits_and_chooses_as_well(name, method, grid):

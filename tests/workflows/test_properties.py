@@ -84,4 +84,6 @@ def test_whole_weights_equal_repeated_rows(seed, most):
             cx.train(f"{formula} ~ a + b", rows, method, control="none", params=params, **more)
             for rows, more in ((table, {"weights": "w"}), (repeated, {}))
         )
-        assert_allclose(weighted.final_model.coefficients, plain.final_model.coefficients, 1e-5, 1e-7)
+        assert_allclose(
+            weighted.final_model.coefficients, plain.final_model.coefficients, 1e-5, 1e-7
+        )

@@ -66,7 +66,12 @@ class NeverFits(Knn):
         (X, Y, {"control": "none", "tune_grid": {"k": [1, 2]}}, "no scores to choose"),
         (X, Y, {"control": cv(sampling="up")}, "regression"),
         (X, Y, {"control": cv(search="race"), "time_limit": 5}, "race"),
-        (X, Y, {"metric": cx.Metric("Odd", lambda rows: rows.truth, maximize=True)}, "'Odd' failed"),
+        (
+            X,
+            Y,
+            {"metric": cx.Metric("Odd", lambda rows: rows.truth, maximize=True)},
+            "'Odd' failed",
+        ),
         (X, Y, {"method": "lda"}, "cannot predict a number"),
         (X, Y, {"method": "ksmooth"}, "at most 1 column"),
         (X, TABLE["event"], {"method": LinearSVC(), "metric": "ROC"}, "probabilities"),
@@ -159,7 +164,9 @@ def test_a_pipeline_that_encodes_and_imputes_sees_the_users_columns():
 
 def test_fixed_parameters_leave_the_rest_of_the_default_grid():
     fit = cx.train(X, Y, "gbm", params={"n_trees": 20}, control=cv())
-    assert fit.results[["n_trees", "interaction_depth"]].values.tolist() == [[20, d] for d in (1, 2, 3)]
+    assert fit.results[["n_trees", "interaction_depth"]].values.tolist() == [
+        [20, d] for d in (1, 2, 3)
+    ]
 
 
 def test_a_table_of_candidates_is_not_crossed():
@@ -184,8 +191,13 @@ def test_selection_rules_take_the_simplest_that_is_near_enough():
     }
     results = fits["best"].results
     best = results.loc[results["RMSE"].idxmin()]
-    for rule, slack in {"oneSE": best["RMSESD"] / 10**0.5, "tolerance": 0.015 * best["RMSE"]}.items():
-        assert fits[rule].best_tune["k"] == results["k"][results["RMSE"] <= best["RMSE"] + slack].max()
+    for rule, slack in {
+        "oneSE": best["RMSESD"] / 10**0.5,
+        "tolerance": 0.015 * best["RMSE"],
+    }.items():
+        assert (
+            fits[rule].best_tune["k"] == results["k"][results["RMSE"] <= best["RMSE"] + slack].max()
+        )
     assert fits["oneSE"].best_tune["k"] > best["k"]
 
 

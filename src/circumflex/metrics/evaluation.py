@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from circumflex.core.errors import unknown
 from circumflex.core.plain import plain
 from circumflex.metrics.answers import Answers

@@ -1,8 +1,5 @@
 """Printouts of scores: the confusion matrix in caret's layout, test scores and curves."""
 
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any
 
 import pandas as pd
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.metrics.permutation import by_source, permutation_losses

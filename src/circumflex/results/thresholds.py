@@ -12,7 +12,6 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, match_name
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.proportions import class_statistics, share
 from circumflex.metrics.scored import Scored, Sweep
 

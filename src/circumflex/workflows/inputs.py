@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.core.errors import CircumflexError, listing, unknown
 from circumflex.formula.formula import Formula, read_formula
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.tables.encoding import aligned, as_frame, is_identifier

@@ -101,7 +101,7 @@ class _Profile:
         ]
         figure.supxlabel(style.short(self.tuned[0]))
         figure.supylabel(self.metric)
-        figure.suptitle(self.title(*cut, held and f"at {spell_params(held)}" or ""))
+        figure.suptitle(self.title(*cut, (held and f"at {spell_params(held)}") or ""))
         self.legend(figure)
         return figure
 
@@ -178,7 +178,7 @@ class _Profile:
             )
             ax.xaxis.set_minor_formatter(NullFormatter())
             ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
-            if len(values) <= 6 and not self.is_scattered or values[-1] < 100 * positive[0]:
+            if (len(values) <= 6 and not self.is_scattered) or values[-1] < 100 * positive[0]:
                 ax.set_xticks(values[:: len(values) // 6 + 1])
         elif all(isinstance(value, int) for value in values):
             ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
