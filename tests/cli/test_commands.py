@@ -55,7 +55,8 @@ def test_a_holdout_is_not_trained_on(shell):
 
 def test_from_a_file_to_predictions(shell, folder):
     shell("train", "table.csv", "--formula", "event ~ a + colour", "--method", "glm",
-          "--threshold", "sensitivity=0.9", "--save", "model", "--report", "report.html")  # fmt: skip
+          "--threshold", "sensitivity=0.9", "--save", "model",
+          "--report", "report.html")  # fmt: skip
     new = TABLE[["colour", "a"]][:5].assign(id=["007", "1.50", "x", "NA", "9"], odd="01/02/2024")
     new.assign(colour=[*new["colour"][:4], "mauve"]).to_csv(
         "new.csv", sep=";", decimal=",", index=False
@@ -95,7 +96,8 @@ def test_intervals_from_standard_input(shell, monkeypatch):
 
 def test_compare_ranks_saves_and_races(shell):
     output = shell("compare", "table.csv", "--formula", "event ~ a + b", "--methods", "lda,knn,lm",
-                   "--search", "race", "--threshold", "0.4", "--save", "best", "--json")[1]  # fmt: skip
+                   "--search", "race", "--threshold", "0.4", "--save", "best",
+                   "--json")[1]  # fmt: skip
     result = json.loads(output)
     assert [row["model"] for row in result["leaderboard"]][2:] == ["null", "lm"]
     assert (cx.load("best").method, cx.load("best").threshold) == (result["best"], 0.4)

@@ -59,7 +59,7 @@ def test_only_the_allowed_functions_run(terms):
 
 
 def test_limits_are_named():
-    with pytest.raises(CircumflexError, match="limit"):
+    with pytest.raises(CircumflexError, match="more than 50 deep"):
         cx.model_matrix("y ~ " + "log(" * 500 + "a" + ")" * 500, TABLE)
     wide = pd.DataFrame(np.zeros((3, 60))).add_prefix("v")
     with pytest.raises(CircumflexError, match="limit"):
@@ -76,10 +76,9 @@ def test_ten_thousand_columns():
     assert len(cx.train("`v 0` ~ .", wide, "pls", control="none").predictors) == 10_000
 
 
-PIECES = [*["y", "a", "b.c", "g", ".", "+", "-", "*", ":", "^", "/", "(", ")", "(", ")", ",", "~", "`", "'", "=", "0", "1", "2", "1e999", "%in%", "|", "$", "\\"], "`my col`"]
-PIECES += [f"{name}(" for name in ["I", "log", "sqrt", "poly", "bs", "ns", "scale", "factor", "offset", "month"]] + [
-    "df="
-]
+WORDS = "y a b.c g . + - * : ^ / ( ) ( ) , ~ ` ' = 0 1 2 1e999 %in% | $ \\ df="
+CALLS = "I( log( sqrt( poly( bs( ns( scale( factor( offset( month("
+PIECES = [*WORDS.split(), *CALLS.split(), "`my col`"]
 
 
 @pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")

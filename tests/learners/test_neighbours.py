@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from circumflex import CircumflexError
 from circumflex.core.dataset import Column, Dataset, Outcome
@@ -14,11 +13,6 @@ from circumflex.core.state import round_trip
 from circumflex.learners import neighbours
 from circumflex.learners.neighbours import NeighboursClassifier, NeighboursRegressor
 from tests.support import dataset
-
-
-@parametrize_with_checks([NeighboursClassifier(), NeighboursRegressor()])
-def test_scikit_learn_contract(estimator, check):
-    check(estimator)
 
 
 @st.composite

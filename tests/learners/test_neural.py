@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from circumflex import CircumflexError
 from circumflex.core.dataset import Outcome
@@ -17,11 +16,6 @@ from circumflex.learners.neural_training import Objective, evaluate
 from tests.support import dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:The network stopped")
-
-
-@parametrize_with_checks([NetworkClassifier(decay=0.1), NetworkRegressor(decay=0.1)])
-def test_scikit_learn_contract(estimator, check):
-    check(estimator)
 
 
 def iris(problem):

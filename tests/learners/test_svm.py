@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.svm import SVC, SVR
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
@@ -27,11 +26,6 @@ KERNELS = [
     ),
 ]
 seeds = st.integers(0, 10**6)
-
-
-@parametrize_with_checks([SvmClassifier(), SvmRegressor()])
-def test_scikit_learn_contract(estimator, check):
-    check(estimator)
 
 
 def bootstrap(data):

@@ -47,8 +47,9 @@ def estimators():
         method = get_method(name)
         task = "regression" if problem == "regression" else "classification"
         if not isinstance(method, Wrapper):
-            fewer = {"n_trees": 20} if name in ("rf", "ranger") else {}
-            estimator = method.build(method.complete(fewer), task)
+            # Without decay, multinom has no optimum on the checks' separable data.
+            own = {"rf": {"n_trees": 20}, "multinom": {"decay": 0.1}}.get(name, {})
+            estimator = method.build(method.complete(own), task)
             found.setdefault(type(estimator).__name__, estimator)
     return found
 

@@ -28,8 +28,8 @@ cases <- list(
   record_train("glass_rf", "glass", "factor(Type) ~ .", "rf", 0.025, grid(mtry = c(2, 6)), runs = 3),
   record_train("boston_ranger", "boston", "medv ~ .", "ranger", 0.025, grid(mtry = 7, splitrule = c("variance", "extratrees"), min.node.size = 5), runs = 3, num.threads = 1),
   record_train("iris_gbm", "iris", "Species ~ .", "gbm", 0.025, grid(n.trees = c(50, 150), interaction.depth = 2, shrinkage = 0.1, n.minobsinnode = 10), runs = 3, verbose = FALSE),
-  record_train("sonar_treebag", "sonar", "Class ~ .", "treebag", 0.04, metric = "ROC", runs = 3),
-  record_train("oj_bag_earth", "oj", oj_terms, "bagEarth", 0.02, grid(nprune = 5, degree = 1), "ROC", runs = 2)
+  record_train("sonar_treebag", "sonar", "Class ~ .", "treebag", 0.04, metric = "ROC", runs = 3)
+  # No bagEarth for two classes: caret swaps them, and scores an accuracy of 0.18 on oj.
 )
 write_reference(cases, "more_train_cases.json")
 

@@ -28,7 +28,7 @@ import json, pathlib, sys
 import circumflex as cx
 fits = {path.stem: cx.load(path) for path in pathlib.Path(sys.argv[1]).iterdir()}
 from tests.results.saved_models import answers
-print(json.dumps({name: [answers(fit), str(fit), str(fit.final_model)] for name, fit in fits.items()}))
+print(json.dumps({k: [answers(fit), str(fit), str(fit.final_model)] for k, fit in fits.items()}))
 """
 
 
@@ -49,9 +49,11 @@ def test_every_method_and_step_predicts_the_same_in_a_new_process(tmp_path):
 @pytest.mark.parametrize("name", MAKERS)
 def test_files_of_format_1_keep_opening(name):
     fit, recorded = cx.load(KEPT / f"{name}.cx"), RECORDED[name]
-    assert answers(fit)["predicted"] == pytest.approx(recorded["predicted"], rel=1e-9)
     if fit.classes:
+        assert fit.predict(NEW).tolist() == recorded["predicted"]
         assert_allclose(fit.predict_proba(NEW), recorded["probabilities"], atol=1e-9)
+    else:
+        assert_allclose(fit.predict(NEW), recorded["predicted"], rtol=1e-9)
     assert len(fit.predictions) and fit.metric in str(fit) and len(cx.var_imp(fit).importance)
 
 
@@ -171,7 +173,7 @@ def test_a_truncated_edited_or_newer_file_is_refused(tmp_path):
         cx.load(path)
     with pytest.raises(CircumflexError, match="changed after it was saved"):
         cx.load(rewritten("lm-regression", path, replacing("model.json", b"red", b"rod"), False))
-    with pytest.raises(CircumflexError, match="format 2.*Upgrade"):
+    with pytest.raises(CircumflexError, match=r"format 2.*Upgrade"):
         cx.load(rewritten("lm-regression", path, replacing("manifest.json", b't": 1', b't": 2')))
 
 

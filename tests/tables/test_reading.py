@@ -169,7 +169,8 @@ def test_a_merged_spelling_is_reported():
 @pytest.mark.parametrize(
     ("content", "message", "option", "first"),
     [
-        ("x,y\n1,a\nten,a\n3,b\n4,b\n", r"'x'.*'ten' on line 3.*missing='ten'", {"missing": "ten"}, 1),
+        ("x,y\n1,a\nten,a\n3,b\n4,b\n", r"'x'.*'ten' on line 3.*missing='ten'",
+         {"missing": "ten"}, 1),
         ("x,y\n1,a\n3+,a\n2,b\n", r"'x'.*line 3.*text='x'", {"text": "x"}, "1"),
         ("x,y\n01/02/2024,1\n03/04/2024,2\n", r"'x'.*line 2.*day_first=", {"day_first": True},
          pd.Timestamp("2024-02-01")),
@@ -237,10 +238,8 @@ def test_one_column_with_decimal_commas():
     assert read("x\n1,5\n2,25\n")["x"].tolist() == [1.5, 2.25]
 
 
-PIECES = [
-    *["a", "b", "1", "07", "1.5", "1,5", "1.234", "NA", "-", "TRUE", "$", "%", "01/02/2024", "2024-13-01", "é", "\x00"],
-    *',,,;\t\n\n\n\r" ',
-]
+WORDS = "a b 1 07 1.5 1,5 1.234 NA - TRUE $ % 01/02/2024 2024-13-01 é \0"
+PIECES = [*WORDS.split(), *',,,;\t\n\n\n\r" ']
 
 
 @settings(max_examples=1500)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier, is_regressor
 from sklearn.datasets import make_friedman1
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -108,7 +108,7 @@ def test_conformal_margins_are_the_held_out_residuals_order_statistic():
     misses = np.sort((fit.predictions["observed"] - fit.predictions["predicted"]).abs())
     bounds = fit.predict_interval(TABLE, level=0.9)
     assert_allclose(bounds["upper"] - fit.predict(TABLE), misses[90 - 1])
-    with pytest.raises(CircumflexError, match="at most 0.99"):
+    with pytest.raises(CircumflexError, match=r"at most 0\.99"):
         fit.predict_interval(TABLE, level=0.995)
 
 
@@ -225,12 +225,24 @@ def test_a_stack_blends_its_members_and_saves(outcome, tmp_path):
     assert cx.var_imp(blend).importance.index[0] == "a"
 
 
-def test_a_stacks_score_on_noise_is_chance():
-    scores = []
-    for seed in range(12):
-        x, y = noise(seed, 80, 12)
-        keywords = {"tune_grid": {"k": range(1, 20)}, "metric": "ROC", "control": cv(5)}
-        fits = [cx.train(pd.DataFrame(x)[[at]], y, "knn", **keywords) for at in range(12)]
-        scores.append([max(f.performance["ROC"] for f in fits), cx.stack(fits).performance["ROC"]])
-    best_member, stacked = np.mean(scores, axis=0)
-    assert stacked == pytest.approx(0.5, abs=0.06) and best_member > 0.62
+def test_no_row_is_scored_with_weights_that_it_helped_to_learn():
+    class Column(RegressorMixin, BaseEstimator):
+        """Ignores the outcome, so that only the blend can carry it to a prediction."""
+
+        def fit(self, X, y):
+            return self
+
+        def predict(self, X):
+            return X[:, 0]
+
+    def stacked(table):
+        folds = cx.TrainControl(index=cx.create_resample(table, 5, seed=0))
+        members = {v: cx.train(f"amount ~ {v}", table, Column(), control=folds) for v in "ab"}
+        return cx.stack(members).predictions.groupby("row")["predicted"].mean()
+
+    table = TABLE.assign(amount=(TABLE["a"] + TABLE["b"]) / 2)
+    before = stacked(table)
+    row = before.index[0]
+    after = stacked(table.assign(amount=table["amount"].mask(table.index == row, 40)))
+    assert after[row] == pytest.approx(before[row], abs=1e-9)
+    assert (after != before).mean() > 0.8

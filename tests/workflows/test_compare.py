@@ -38,7 +38,7 @@ def test_a_method_that_fails_is_a_row_with_its_cause():
     assert "'twice'" in result.leaderboard.loc["qda", "failure"]
     assert np.isnan(result.leaderboard.loc["qda", "Accuracy"])
     assert "qda failed" in str(result)
-    with pytest.raises(CircumflexError, match="No method could be trained. qda: QDA cannot"):
+    with pytest.raises(CircumflexError, match=r"No method could be trained\. qda: QDA cannot"):
         cx.compare("event ~ a + twice", table, ["qda"])
 
 

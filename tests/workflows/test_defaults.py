@@ -133,7 +133,7 @@ def test_a_resample_with_an_undefined_metric_is_left_out_for_all():
 
 def test_a_date_counts_in_days():
     days = pd.date_range("2024-01-01", periods=60)
-    table = pd.DataFrame({"day": days, "y": 2.5 * np.arange(60) + 10 * (days.weekday == 6)})
+    table = pd.DataFrame({"day": days, "y": 2.5 * np.arange(60) + 10 * (days.day_of_week == 6)})
     fit = train("y ~ day + weekday(day)", table)
     assert fit.final_model.coefficients["day"] == pytest.approx(2.5)
     assert fit.performance["RMSE"] < 1e-6

@@ -57,7 +57,7 @@ class NeverFits(Knn):
         ("amount ~ open('x')", TABLE, {}, "open"),
         ("log(a - 3) ~ b", TABLE, {}, "undefined"),
         ("amount ~ log(a - 3)", TABLE, {}, r"log\(a - 3\) is undefined"),
-        (X, Y, {"positive": 1}, "two classes"),
+        (X, Y, {"positive": 1}, "this is a regression"),
         (X, TABLE["event"], {"positive": "yse"}, "Did you mean 'yes'"),
         (X, TABLE["event"], {"task": "regression"}, "Regression needs numbers"),
         (X, Y, {"control": "oob"}, "out-of-bag scores. These can: rf"),

@@ -1,4 +1,4 @@
-"""Names for the array types."""
+"""Names for the array types, and one routine that numpy's own types get wrong."""
 
 from typing import Any
 
@@ -9,3 +9,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Array = NDArray[Any]
+
+
+def qr_triangle(matrix: Array) -> Floats:
+    """R of the QR decomposition: the same relations among the columns, in fewer rows."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))

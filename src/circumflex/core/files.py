@@ -45,8 +45,9 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
 
 def require_unpacked_size(n_bytes: int, subject: str, mend: str = "") -> None:
     if n_bytes > MAX_UNPACKED_BYTES:
+        limit = f"{MAX_UNPACKED_BYTES / 1e9:g} GB"
         raise CircumflexError(
-            f"{subject} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB. {mend}".strip()
+            f"{subject} unpacks to more than the limit of {limit}. {mend}".strip()
         )
 
 

@@ -46,7 +46,7 @@ class Polynomials:
             centres.append(x @ now**2 / norms[-1])
             ratio = norms[-1] / norms[-2] if order else 0.0
             before, now = now, (x - centres[-1]) * now - ratio * before
-            norms.append(now @ now)
+            norms.append(float(now @ now))
         return cls(np.array(centres), np.array(norms))
 
     def expand(self, x: Floats) -> Floats:

@@ -10,7 +10,7 @@ from typing import Any
 
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.limits import MAX_FORMULA_DEPTH
-from circumflex.core.state import storable
+from circumflex.core.state import require, storable
 
 TOKEN = re.compile(
     r"""(?P<quoted>`[^`]+`)|(?P<text>"[^"]*"|'[^']*')
@@ -70,6 +70,18 @@ class Node:
     kind: str
     arguments: tuple[Node, ...] = ()
     value: Any = None
+
+    def check_state(self) -> None:
+        known = {
+            "column",
+            "number",
+            "text",
+            "keyword",
+            *ROW_WISE,
+            *WHOLE_TERMS,
+            *_OPERATORS.values(),
+        }
+        require(self.kind in known, "a function in the formula")
 
     def walk(self) -> Iterator[Node]:
         yield self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ from circumflex.tables.encoding import decode_column, encode, require_columns
 _INVERSES: dict[str, Callable[..., Floats]] = {
     "I": lambda y: y,
     "negative": np.negative,
-    "log": lambda y, base=np.e: base**y,
+    "log": lambda y, base=math.e: base**y,
     "log2": np.exp2,
     "log10": lambda y: 10**y,
     "log1p": np.expm1,

@@ -19,7 +19,7 @@ from circumflex.core.prediction import Prediction
 
 
 class Learner(BaseEstimator):
-    """An estimator that takes no weights.
+    """An estimator whose `fit` takes no weights. Those of a `Dataset` may still count.
 
     A subclass writes `learn`, `predict_dataset` and `describe`, and gains its task from
     scikit-learn's `ClassifierMixin` or `RegressorMixin`. The runner calls `fit_dataset`, which
@@ -130,11 +130,23 @@ class Learner(BaseEstimator):
 
 
 class WeightedLearner(Learner):
-    """An estimator that takes a weight for each row."""
+    """An estimator for which a weight of 2 is the row twice, as `sample_weight` promises.
+
+    That does not hold for R's weights in trees, forests or MARS, so those come through `train`.
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to a matrix of numbers, as any scikit-learn estimator does."""
         return self._fit_arrays(X, y, sample_weight)
+
+
+class PoorScore:
+    """Tells scikit-learn's checks that this model is not meant for their kind of data."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        (tags.classifier_tags or tags.regressor_tags).poor_score = True
+        return tags
 
 
 def _checked_weights(weights: Any, n_rows: int) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.model import FitOptions
@@ -144,7 +144,7 @@ def class_means(x: Floats, y: Ints, n_classes: int) -> tuple[Ints, Floats, Float
 
 def _whitening(within: Floats, least: float = _LEAST_SPREAD) -> Floats:
     """What makes the columns uncorrelated with unit length, less the directions with no spread."""
-    reduced = np.linalg.qr(within, mode="r") if len(within) > within.shape[1] > 0 else within
+    reduced = qr_triangle(within) if len(within) > within.shape[1] > 0 else within
     _, sizes, turns = np.linalg.svd(reduced, full_matrices=False)
     whitening: Floats = turns[sizes > least].T / sizes[sizes > least]
     return whitening

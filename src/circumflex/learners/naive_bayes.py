@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
@@ -107,7 +107,7 @@ def _n_levels(column: Column) -> int:
     return 2 if column.kind == "boolean" else len(column.levels)
 
 
-def _sample(x: Floats, chosen: Floats) -> Floats:
+def _sample(x: Floats, chosen: Bools) -> Floats:
     """A class's rows. Where it has no value of a column, the overall mean stands in."""
     rows = x[chosen] if chosen.any() else x
     return np.where(np.isnan(rows).all(axis=0), means(x), rows)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from circumflex.core.arrays import Array
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Parameter
@@ -26,6 +27,8 @@ def require_rows(k: int, n_rows: int) -> None:
     if k > n_rows:
         raise CircumflexError(
             f"k = {k} is more than the number of training rows. Choose a smaller k."
+            if n_rows > 1
+            else "There is only one sample to train on, so k must be 1."
         )
 
 
@@ -61,7 +64,7 @@ class Neighbours(Learner):
         with_shares = probabilities and n_classes > 0
         values = np.empty((len(ascending), len(data)))
         shares = np.empty((*values.shape, n_classes) if with_shares else (0, 0, 0))
-        stored = (self.points_, self.targets_, self.copies_, self.precedence_)
+        stored: tuple[Array, ...] = (self.points_, self.targets_, self.copies_, self.precedence_)
         *arrays, queries = (np.require(each, None, ["C", "W"]) for each in (*stored, data.x))
         points, targets, copies, precedence = arrays
         step = max(8, _CELLS_PER_CALL // (len(targets) * (len(points) + 20)))

@@ -16,7 +16,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import Learner
 from circumflex.learners.neural_training import Objective, train
 from circumflex.learners.standardiser import Standardiser
 
@@ -27,7 +27,7 @@ MAX_ITER = Parameter("max_iter", 100, "Most iterations of the optimiser", int, l
 _START_RANGE = 0.7
 
 
-class Network(WeightedLearner):
+class Network(Learner):
     """Minimises squared error or negative log-likelihood, plus `decay` times the squared weights.
 
     `hidden_` and `output_` have a row for each unit: its bias, then its weights. They apply to
@@ -41,6 +41,9 @@ class Network(WeightedLearner):
         self.decay = decay
         self.max_iter = max_iter
         self.random_state = random_state
+
+    hidden_: Floats
+    output_: Floats
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         size, decay = SIZE.check(self.size), DECAY.check(self.decay)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
@@ -12,7 +10,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import NullAnswer, Prediction
 from circumflex.core.state import storable
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import PoorScore, WeightedLearner
 
 
 class NullModel(WeightedLearner):
@@ -34,17 +32,12 @@ class NullModel(WeightedLearner):
         listed = ", ".join(f"'{label}' {share:.1%}" for label, share in shares)
         return f"Always predicts '{self.outcome_.classes[int(self.answer_.value)]}' ({listed})"
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        (tags.classifier_tags or tags.regressor_tags).poor_score = True
-        return tags
-
 
 @storable("null_classifier")
-class NullClassifier(ClassifierMixin, NullModel):
+class NullClassifier(PoorScore, ClassifierMixin, NullModel):
     """The commonest class, with the class shares as probabilities."""
 
 
 @storable("null_regressor")
-class NullRegressor(RegressorMixin, NullModel):
+class NullRegressor(PoorScore, RegressorMixin, NullModel):
     """The mean."""

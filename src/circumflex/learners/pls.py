@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -15,7 +14,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Learner, PoorScore
 from circumflex.learners.linear.scores import LinearScores, predict_scores, standardised_sizes
 
 _EXHAUSTED = 1e-10
@@ -38,14 +37,15 @@ class Pls(LinearScores, Learner):
     def describe(self) -> str:
         of_x, of_y = self.explained_
         return (
-            f"Partial least squares of {self.outcome_.name}, with {count(self.n_comp, 'component')}\n"
+            f"Partial least squares of {self.outcome_.name}, "
+            f"with {count(self.n_comp, 'component')}\n"
             f"They hold {of_x:.1%} of the predictors' variance and {of_y:.1%} of the outcome's.\n\n"
             f"{self.printed_coefficients()}"
         )
 
 
 @storable("pls_classifier")
-class PlsClassifier(ClassifierMixin, Pls):
+class PlsClassifier(PoorScore, ClassifierMixin, Pls):
     """Probabilities are the softmax of the fitted indicators, as in caret.
 
     >>> PlsClassifier(1).fit([[0], [1], [4], [5]], list("aabb")).predict([[4.5]]).tolist()
@@ -60,11 +60,6 @@ class PlsRegressor(RegressorMixin, Pls):
     >>> PlsRegressor(1).fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(6).tolist()
     [7.0]
     """
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.regressor_tags.poor_score = self.n_comp < 2
-        return tags
 
 
 class Components:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -15,7 +14,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Learner, PoorScore
 
 _CELLS_AT_ONCE = 200_000
 _DEPENDENT = 1e-10
@@ -25,7 +24,7 @@ _BELL_REACH = 4
 SD_PER_BANDWIDTH = 0.3706506
 
 
-class Smoother(RegressorMixin, Learner):
+class Smoother(PoorScore, RegressorMixin, Learner):
     """It keeps the training rows. A subclass says how near each one is."""
 
     def nearness(self, distances: Floats) -> Floats:
@@ -56,11 +55,6 @@ class Smoother(RegressorMixin, Learner):
 
     def _rows(self) -> str:
         return f"of {self.outcome_.name}, on {count(len(self.y_), 'row')}"
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.regressor_tags.poor_score = True
-        return tags
 
 
 @storable("loess_regressor")

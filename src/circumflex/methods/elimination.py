@@ -76,7 +76,7 @@ class Elimination(Wrapper):
     def check(self, data: Dataset, params: Params) -> None:
         if any(column.blended for column in data.columns):
             raise CircumflexError(
-                "rfe drops predictors one by one, and a step such as 'pca' mixes them. Leave it out."
+                "rfe drops whole predictors, and a step such as 'pca' mixes them. Leave it out."
             )
         super().check(data, params)
 

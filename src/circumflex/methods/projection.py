@@ -46,8 +46,8 @@ class Pls(Method):
     def check(self, data: Dataset, params: Params) -> None:
         if params["n_comp"] > data.n_columns:
             raise CircumflexError(
-                f"n_comp is {params['n_comp']}, but the model has {count(data.n_columns, 'column')}. "
-                f"Choose at most {data.n_columns}."
+                f"n_comp is {params['n_comp']}, but the model has "
+                f"{count(data.n_columns, 'column')}. Choose at most {data.n_columns}."
             )
 
     def predict_group(

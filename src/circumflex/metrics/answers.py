@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,9 @@ class Answers:
 
     def take(self, entries: slice) -> Answers:
         """Some of one model's entries."""
-        beside = (None if a is None else a[entries] for a in (self.weights, self.rows, self.groups))
+        beside: Any = (
+            None if a is None else a[entries] for a in (self.weights, self.rows, self.groups)
+        )
         return Answers(self.outcome, self.observed[entries], self.prediction[entries], *beside)
 
     def stacked(self) -> Answers:

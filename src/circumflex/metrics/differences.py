@@ -15,7 +15,7 @@ _ROUNDING = 1e-10
 def held_out_ratio(splits: Iterable[Split]) -> float:
     """Held-out rows to distinct training rows, over all the splits."""
     sizes = [(len(split.test), np.count_nonzero(np.bincount(split.train))) for split in splits]
-    held_out, trained = np.sum(sizes, axis=0)
+    held_out, trained = np.array(sizes).sum(axis=0)
     return float(held_out / trained)
 
 
@@ -43,4 +43,4 @@ def holm(p_values: Floats) -> Floats:
     order = np.argsort(p_values)[:n_tests]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(n_tests, 0, -1))
-    return np.minimum(adjusted, 1)
+    return np.asarray(np.minimum(adjusted, 1))

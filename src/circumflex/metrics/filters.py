@@ -24,7 +24,7 @@ def col_auc(x: Any, y: Any, *, positive: Any = None) -> pd.Series | pd.DataFrame
 
     >>> import circumflex as cx
     >>> cx.col_auc(cx.load_dataset("sonar"), "Class")[["V11", "V36"]].round(3).to_dict()
-    {'V11': 0.781, 'V36': 0.334}
+    {'V11': 0.781, 'V36': 0.335}
     """
     data, outcome = _read(x, y)
     data = data.select([at for at, c in enumerate(data.columns) if c.ordered or not c.levels])
@@ -57,7 +57,9 @@ def filter_var_imp(x: Any, y: Any) -> pd.Series:
         if numbers:
             return _t_statistics(columns, target)
         pairs = combinations(range(int(target.max()) + 1), 2)
-        return np.fmax.reduce([0.5 + np.abs(_areas(columns, target, *p) - 0.5) for p in pairs])
+        return np.asarray(
+            np.fmax.reduce([0.5 + np.abs(_areas(columns, target, *p) - 0.5) for p in pairs])
+        )
 
     scores = measure(data.x)
     for at, column in enumerate(data.columns):

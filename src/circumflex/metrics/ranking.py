@@ -33,7 +33,7 @@ class Ranking:
         ahead = others[self._others_up_to(0)]
         ahead += others[self._others_up_to(1)]
         lost = np.einsum("ceb,ceb->bc", weights[self._event_rows], ahead) / 2
-        return np.clip(1 - lost / self._pairs(weights), 0, 1)
+        return np.asarray(np.clip(1 - lost / self._pairs(weights), 0, 1))
 
     def average_precision(self, weights: Floats) -> Floats:
         """The mean, over the events, of the precision at each one's own score."""

@@ -66,11 +66,11 @@ class Sweep:
 
     @property
     def misses(self) -> Floats:
-        return np.subtract(self.hits[-1], self.hits, dtype=np.float64)
+        return float(self.hits[-1]) - self.hits
 
     @property
     def rejections(self) -> Floats:
-        return np.subtract(self.false_alarms[-1], self.false_alarms, dtype=np.float64)
+        return float(self.false_alarms[-1]) - self.false_alarms
 
     @property
     def sensitivity(self) -> Floats:

@@ -132,7 +132,7 @@ class Tally:
         """The weight of each observed class: (classes, weightings, 1)."""
         n_classes = self.outcome.n_classes
         sums = [np.bincount(self.observed, weights, n_classes) for weights in self.weights]
-        return np.array(sums).T[:, :, np.newaxis]
+        return np.array(sums, dtype=np.float64).T[:, :, np.newaxis]
 
     @cached_property
     def _hits_and_predicted(self) -> tuple[Floats, Floats]:
@@ -148,7 +148,7 @@ class Tally:
         cells = (values.astype(np.intp) + n_classes * self._correct) * len(values)
         cells += np.arange(len(values))[:, np.newaxis]
         weights = np.tile(self.weights[0], len(values))
-        sums = np.bincount(cells.ravel(), weights, 2 * n_classes * len(values))
+        sums: Array = np.bincount(cells.ravel(), weights, 2 * n_classes * len(values))
         misses, hits = sums.reshape(2, n_classes, 1, len(values))
         return hits, hits + misses
 

@@ -60,8 +60,9 @@ def reads_across_columns(request: Any) -> bool:
 
 def _arranged(steps: list[ColumnStep]) -> list[ColumnStep]:
     ordered: list[ColumnStep] = []
-    for foreign, run in itertools.groupby(_in_order(_merged(steps)), _is_foreign):
-        ordered += run if foreign else _in_order(_with_needs(list(run)))
+    for foreign, group in itertools.groupby(_in_order(_merged(steps)), _is_foreign):
+        run = list(group)
+        ordered += run if foreign else _in_order(_with_needs(run))
     return ordered
 
 

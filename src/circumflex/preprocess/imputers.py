@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Imputer(ColumnStep):
     A subclass writes `estimate`. Where that has no answer, the column's typical value serves.
     """
 
-    options = (ADD_INDICATOR,)
+    options: ClassVar[tuple[Parameter, ...]] = (ADD_INDICATOR,)
 
     add_indicator: bool = False
 

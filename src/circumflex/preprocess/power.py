@@ -107,7 +107,7 @@ class BoxCox(PowerStep):
     fudge: float = 0.2
 
     def unfit(self, x: Floats) -> dict[str, Bools]:
-        return {"not positive": (x <= 0).any(axis=0)}
+        return {"not positive": np.asarray((x <= 0).any(axis=0))}
 
     def estimate(self, x: Floats) -> Floats:
         cost = _spread_of_bent(np.log(x))
@@ -171,7 +171,7 @@ class ExpoTrans(PowerStep):
     name = "expoTrans"
 
     def unfit(self, x: Floats) -> dict[str, Bools]:
-        return {"too large for exp()": (np.abs(x) > _LARGEST_EXPONENT).any(axis=0)}
+        return {"too large for exp()": np.asarray((np.abs(x) > _LARGEST_EXPONENT).any(axis=0))}
 
     def estimate(self, x: Floats) -> Floats:
         reach = np.fmax.reduce(np.abs(x - means(x)), axis=0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints, qr_triangle
 from circumflex.core.running import stop_if_cancelled
 from circumflex.preprocess.base import divisors, means
 
@@ -118,7 +118,7 @@ def _drop_one_by_one(matrix: Floats, cutoff: float) -> dict[int, int]:
         dropped[gone] = like
         totals -= matrix[gone]
         totals[list(dropped)] = 0.0
-    return dropped
+    return {position: dropped[position] for position in order.tolist() if position in dropped}
 
 
 def _drop_by_first_means(correlations: Correlations, cutoff: float) -> dict[int, int]:
@@ -156,8 +156,7 @@ def dependencies(x: Floats) -> dict[int, Ints]:
     lengths = np.linalg.norm(x, axis=0)
     unit = x / np.where(lengths > 0, lengths, 1.0)
     if len(unit) > unit.shape[1]:
-        # R has the same relations among its columns, in fewer rows.
-        unit = np.linalg.qr(unit, mode="r")
+        unit = qr_triangle(unit)
     basis = np.empty((len(unit), len(unit)))
     kept: list[int] = []
     for position, column in enumerate(unit.T):

@@ -1,6 +1,5 @@
 """Printouts of scores: the confusion matrix in caret's layout, test scores and curves."""
 
-
 import pandas as pd
 
 from circumflex.core.errors import count

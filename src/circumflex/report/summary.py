@@ -162,10 +162,8 @@ def threshold_lines(fit: TrainedModel) -> list[str]:
     if fit.chain.shift is not None:
         lines.append("Probabilities are shifted back to the real class shares.")
     if fit.threshold is not None and (fit.cut is not None or fit.chain.shift is not None):
-        before = " The scores above were made before it was set." * bool(
-            fit.cut is not None and fit.performance
-        )
-        lines.append(
-            f"Threshold: a row is '{fit.positive}' from a probability of {fit.threshold:.4g}.{before}"
-        )
+        chance = f"{fit.threshold:.4g}"
+        lines.append(f"Threshold: a row is '{fit.positive}' from a probability of {chance}.")
+    if fit.cut is not None and fit.performance:
+        lines.append("The scores above were made before that threshold was set.")
     return lines

@@ -159,7 +159,9 @@ class _Balance:
     def _deal(n_units: int, shares: Floats, rng: Generator) -> Ints:
         if len(shares) > 2:
             return _in_turn(n_units, len(shares), rng)
-        return np.diff((np.arange(n_units + 1) * shares[1] + rng.random()).astype(np.int64))
+        return np.asarray(
+            np.diff((np.arange(n_units + 1) * shares[1] + rng.random()).astype(np.int64))
+        )
 
     def _place(self, heavy: Ints, part: Ints, shares: Floats, rng: Generator) -> None:
         dealt, cell_part = part >= 0, part[self.cell_unit]
@@ -167,7 +169,7 @@ class _Balance:
         load = np.zeros((len(shares), self.n_strata))
         np.add.at(load, (cell_part[cells], self.cell_stratum[cells]), self.cell_share[cells])
         size = self.sizes / self.sizes.sum()
-        filled = np.bincount(part[dealt], size[dealt], len(shares))
+        filled: Array = np.bincount(part[dealt], size[dealt], len(shares))
         filled = filled + 1e-12 * rng.random(len(shares))  # breaks ties
         for unit in heavy:
             own = slice(self.edges[unit], self.edges[unit + 1])

@@ -17,7 +17,7 @@ def alike_fits(given: Any, caller: str) -> dict[str, TrainedModel]:
     fits = list(given.values() if isinstance(given, Mapping) else _items(given))
     if len(fits) < 2 or not all(isinstance(fit, TrainedModel) for fit in fits):
         raise CircumflexError(
-            f"{caller} takes two or more trained models, as in {caller}({{'a': first, 'b': second}})."
+            f"{caller} takes two or more trained models: {caller}({{'a': first, 'b': second}})."
         )
     names = given if isinstance(given, Mapping) else distinct_labels(fit.method for fit in fits)
     named = dict(zip(map(str, names), fits, strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from circumflex.core.arrays import Array
 from circumflex.core.dataset import Column, Dataset, Outcome, Problem
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method, Params
@@ -63,7 +64,7 @@ class _Case:
         if method.categories and len(columns) > 1:
             x[:, -1] = np.floor(x[:, -1] + 2)
             columns[-1] = replace(columns[-1], kind="category", levels=tuple("pqrs"))
-        y = 2 * x[:, 0] + x[:, -1] + self.rng.normal(size=_N_ROWS)
+        y: Array = 2 * x[:, 0] + x[:, -1] + self.rng.normal(size=_N_ROWS)
         if classes := _CLASSES[problem]:
             y = y.argsort().argsort() * len(classes) // _N_ROWS
         data = Dataset(x, tuple(columns), y, Outcome("y", classes))
@@ -156,8 +157,8 @@ def _round_trip(case: _Case) -> None:
     state = packer.pack(model)
     arrays = [array.copy(order="K") for array in packer.arrays]
     rebuilt = ModelUnpacker(arrays, packer.foreign, foreign_types(packer.foreign)).unpack(state)
-    answers = (each.predict_dataset(case.test) for each in (model, rebuilt))
-    _expect(_same(*answers, tolerance=0), "the rebuilt model predicts otherwise")
+    before, after = (each.predict_dataset(case.test) for each in (model, rebuilt))
+    _expect(_same(before, after, tolerance=0), "the rebuilt model predicts otherwise")
 
 
 def _one_predictor(case: _Case) -> None:

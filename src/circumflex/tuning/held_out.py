@@ -24,7 +24,7 @@ class HeldOut:
     (2, candidates, classes): what puts the even and the odd resamples back on the real scale.
     """
 
-    def __init__(self, data: Dataset, tests: Sequence[Ints], n_candidates: int) -> None:
+    def __init__(self, data: Dataset, tests: Sequence[Array], n_candidates: int) -> None:
         self.edges = np.cumsum([0, *map(len, tests)])
         self.rows = np.concatenate([np.empty(0, np.int32), *tests], dtype=np.int32)
         self.outcome = data.outcome

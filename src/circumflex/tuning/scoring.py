@@ -83,7 +83,7 @@ def drop_undefined(
             f"{metric.name} is undefined in {len(left_out)} of {count(len(names), 'resample')}, "
             "left out of its mean for all candidates."
         )
-        notes += [Note("warning", message, names[resample]) for resample in left_out]
+        notes += [Note("warning", message, names[resample]) for resample in left_out.tolist()]
     return notes
 
 

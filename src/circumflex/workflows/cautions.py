@@ -35,7 +35,7 @@ def row_counters(data: Dataset) -> Bools:
     """The columns of whole numbers that rise in every row, or that number the rows off."""
     top = data.x[:_GLANCE]
     plain = np.array([column.kind == "number" for column in data.columns], dtype=bool)
-    suspects = plain & (top == np.round(top)).all(axis=0) & (len(data) >= _FEWEST_ROWS)
+    suspects: Bools = plain & (top == np.round(top)).all(axis=0) & (len(data) >= _FEWEST_ROWS)
     suspects[suspects] = (np.diff(np.sort(top[:, suspects], axis=0), axis=0) > 0).all(axis=0)
     for position in np.flatnonzero(suspects):
         values = data.x[:, position]

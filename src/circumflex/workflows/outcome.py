@@ -36,7 +36,7 @@ def read_outcome(
     if term.as_classes and task == "regression":
         raise CircumflexError("factor() makes the outcome classes. Leave out it or task=.")
     if task is None:
-        labelled = column.is_category or term.as_classes or positive is not None
+        labelled = column.is_category or term.as_classes
         task = "classification" if labelled else _infer(numbers, name, able)
     if task == "regression":
         return Outcome(name), _numbers(values, name, column.levels, numbers, positive)
@@ -91,7 +91,7 @@ def _numbers(values: pd.Series, name: str, levels: Any, numbers: Array, positive
 def _check_count(name: str, n_classes: int, values: pd.Series) -> None:
     if n_classes < 2:
         raise CircumflexError(
-            f"The outcome '{name}' has one class only, '{values.iloc[0]}'. Give rows of two or more."
+            f"The outcome '{name}' has one class only, '{values.iloc[0]}'. Give rows of another."
         )
     if n_classes > MAX_CLASSES or n_classes == len(values) > _MOST_AMBIGUOUS:
         mend = "Give task='regression'" if types.is_numeric_dtype(values) else "Convert it"

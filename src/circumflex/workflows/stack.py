@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Bools, Floats
+from circumflex.core.arrays import Bools, Floats, qr_triangle
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.notes import Note
@@ -105,7 +105,7 @@ def _weights(guesses: Floats, truth: Answers, used: Bools) -> Floats:
     errors = errors.reshape(len(guesses), -1)
     if not errors.any():
         return np.full(len(guesses), 1 / len(guesses))
-    reduced = np.linalg.qr(errors.T / np.linalg.norm(errors, axis=1).max(), mode="r")
+    reduced = qr_triangle(errors.T / np.linalg.norm(errors, axis=1).max())
     system = np.vstack([reduced, np.full(len(guesses), _FIRMLY)])
     weights = nnls(system, np.append(np.zeros(len(reduced)), _FIRMLY))[0]
     return np.asarray(weights / weights.sum())

@@ -60,7 +60,7 @@ class Trainer(BaseEstimator):
         time_limit: float | None = None,
         scheduler: str | None = None,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         keywords = self.get_params(deep=False)

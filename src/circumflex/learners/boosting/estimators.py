@@ -17,7 +17,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import Learner
 from circumflex.learners.boosting.model_text import BoostedTrees, read_model_text
 
 # Below this, threads cost a boosting round more than they save.
@@ -46,7 +46,7 @@ def import_lightgbm() -> Any:
     return lightgbm
 
 
-class Boosting(WeightedLearner):
+class Boosting(Learner):
     """Boosted trees of `interaction_depth` splits each, on a random share of the rows.
 
     `text_` is LightGBM's model. It predicts the standardised outcome, or the classes in
@@ -72,7 +72,7 @@ class Boosting(WeightedLearner):
         self.random_state = random_state
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        vars(self).pop("_boosted", None)
+        self.__dict__.pop("_boosted", None)
         if data.weights is not None and not data.weights.all():
             data = data.take(np.flatnonzero(data.weights))
         if not len(data):

@@ -16,7 +16,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import Learner
 from circumflex.learners.forest.growth import Growth, Votes
 from circumflex.learners.forest.layout import Rules
 from circumflex.learners.forest.trees import Trees
@@ -38,7 +38,7 @@ def split_rules(data: Dataset) -> tuple[str, str]:
     return "gini" if data.outcome.classes else "variance", "extratrees"
 
 
-class Forest(WeightedLearner):
+class Forest(Learner):
     """A random forest. Weights are each row's relative chance of being drawn for a tree."""
 
     def __init__(

@@ -106,7 +106,7 @@ def _pack(node: Node, mean: float, packed: Ints) -> tuple[float, float]:
         deviation = (node.y[i] - mean) * scale
         units = int(deviation) * np.int64(node.copies[i])
         packed[i] = (units << node.count_bits) + node.copies[i]
-        total += units
+        total += int(units)
         squares += node.copies[i] * deviation * deviation
     # Scores rely on a total of exactly zero.
     packed[0] -= total << node.count_bits

@@ -105,7 +105,8 @@ class Growth:
         grow_trees(self._table, self.rules, work, seeds, nodes, starts, in_bag, gains)
         place = np.cumsum(self._drawable)[self._distinct] - 1
         in_bag = in_bag.take(place, axis=1) & self._drawable[self._distinct]
-        return Batch(Trees(starts, *(part[: starts[-1]].copy() for part in nodes)), in_bag, gains)
+        used: list[Array] = [part[: starts[-1]].copy() for part in nodes]
+        return Batch(Trees(starts, *used), in_bag, gains)
 
 
 class Votes:

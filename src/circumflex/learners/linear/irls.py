@@ -150,7 +150,7 @@ def _careful_frame(x: Floats, working: Floats, weights: Floats, intercept: bool)
         design = dense_design((columns - shift) @ mixing, 0 * ones, ones, intercept)
     else:
         design, shift = quickest_design(columns, first.centre, ones, intercept)
-        level = first.level + (shift - first.centre) @ first.slopes
+        level = first.level + float((shift - first.centre) @ first.slopes)
         start, mixing = first.slopes, np.diag(ones)
     return _Frame(design, np.append([level] * intercept, start), first.kept, shift, mixing)
 
@@ -201,7 +201,7 @@ class _Newton:
             weighted = self.family.weights * moves
             slope, bend = weighted @ self.residuals, weighted @ (moves * self.variances)
             if slope > _WORTH_EXTENDING * bend:
-                further = min(1.5 * slope / bend, _LONGEST_EXTENSION)
+                further = min(float(1.5 * slope / bend), _LONGEST_EXTENSION)
                 self._try(further * step, further * moves)
         return moves
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
@@ -65,7 +65,7 @@ def weighted_triangle(x: Floats, weights: Floats, intercept: bool) -> tuple[Floa
     solved = _by_cholesky(rows)
     if solved and len(solved[0]) == x.shape[1]:
         return rows.centre, solved[1]
-    return rows.centre, np.linalg.qr(_reduced(rows)[:, :-1], mode="r")
+    return rows.centre, qr_triangle(_reduced(rows)[:, :-1])
 
 
 def clearly_independent(gram: Floats, shift: Floats, total: float) -> bool:
@@ -128,7 +128,7 @@ class _CentredRows:
                 "A predictor's values are too large to be squared. Give it in larger units."
             )
         sizes = np.abs(self.centre) * np.sqrt(self.total)
-        return np.maximum(_SHARE_OF_SPREAD * spreads, _SHARE_OF_SIZE * sizes)
+        return np.asarray(np.maximum(_SHARE_OF_SPREAD * spreads, _SHARE_OF_SIZE * sizes))
 
 
 def total_weight(weights: Floats) -> float:
@@ -195,7 +195,7 @@ def _reduced(rows: _CentredRows) -> Floats:
         part = slice(start, start + length)
         reduced = np.vstack([reduced, np.column_stack([rows.block(part), rows.y[part]])])
         if len(reduced) > n_columns + 1:
-            reduced = np.linalg.qr(reduced, mode="r")
+            reduced = qr_triangle(reduced)
     return reduced
 
 
@@ -205,7 +205,7 @@ def _by_qr(rows: _CentredRows) -> tuple[Ints, Floats, Floats]:
     with np.errstate(over="ignore"):
         negligible = rows.negligible(np.linalg.norm(reduced[:, :-1], axis=0))
     kept = _independent_in_order(reduced[:, :-1], negligible, int(rows.most_columns))
-    triangle = np.linalg.qr(reduced[:, [*kept, -1]], mode="r")[: len(kept)]
+    triangle = qr_triangle(reduced[:, [*kept, -1]])[: len(kept)]
     return kept, triangle[:, :-1], triangle[:, -1]
 
 

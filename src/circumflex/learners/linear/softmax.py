@@ -13,7 +13,7 @@ _LEAST_VARIANCE = 1e-12
 
 def softmax(scores: Floats, axis: int = -1) -> Floats:
     """Probabilities in proportion to exp(scores). A score of minus infinity gets none."""
-    odds = np.exp(scores - scores.max(axis=axis, keepdims=True))
+    odds: Floats = np.exp(scores - scores.max(axis=axis, keepdims=True))
     odds /= odds.sum(axis=axis, keepdims=True)
     return odds
 

@@ -38,7 +38,9 @@ class SparseDesign(Design):
 
 
 @kernel
-def _compress(x: Floats, shift: Floats, factor: Floats, intercept: int) -> tuple[Array, ...]:
+def _compress(
+    x: Floats, shift: Floats, factor: Floats, intercept: int
+) -> tuple[Array, Array, Floats]:
     n_rows, n_columns = x.shape
     starts = np.zeros(n_rows + 1, np.uint64)
     for row in range(n_rows):

@@ -13,7 +13,7 @@ from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner, WeightedLearner
+from circumflex.learners.base import Learner
 from circumflex.learners.discriminant import Discriminants
 from circumflex.learners.linear.irls import fit_logistic
 from circumflex.learners.linear.least_squares import with_weight
@@ -114,7 +114,7 @@ class Mars(LinearScores, Learner):
 
 
 @storable("mars_regressor")
-class MarsRegressor(RegressorMixin, Mars, WeightedLearner):
+class MarsRegressor(RegressorMixin, Mars):
     """MARS for a number.
 
     >>> x = np.arange(60.0)[:, None]
@@ -124,7 +124,7 @@ class MarsRegressor(RegressorMixin, Mars, WeightedLearner):
 
 
 @storable("mars_classifier")
-class MarsClassifier(ClassifierMixin, Mars, WeightedLearner):
+class MarsClassifier(ClassifierMixin, Mars):
     """Hinges chosen by least squares, then logistic regression for each class against the rest."""
 
     def responses(self, data: Dataset) -> Floats:

@@ -115,7 +115,7 @@ def best_knot(
         for row in range(n_rows):
             vectors[index, row] = source[row] * parent[row]
     products, explained = np.empty(n_rows), np.empty(n_rows)
-    best = (0.0, -1, 0, False)
+    best: tuple[float, int, int, bool] = (0.0, -1, 0, False)
     for column in range(len(order)):
         start, line = starts[column], starts[column + 1] - 1
         in_parent = False
@@ -143,13 +143,13 @@ def best_knot(
                 product = products[places[knot]] - slope * sums[knot, HINGE_BY_LINE]
                 explained[knot - start] += product * product
         if line_gain > best[0] * CLEAR_LEAD:
-            best = (line_gain, column, np.int64(places[line]), True)
+            best = (line_gain, column, int(places[line]), True)
         for knot in range(start, line):
             unexplained = sums[knot, HINGE_SQUARED] - sums[knot, HINGE_BY_LINE] ** 2 * per_line
             if unexplained > least_share * sums[knot, HINGE_VARIATION] > 0:
                 gain = line_gain + explained[knot - start] / unexplained
                 if gain > best[0] * CLEAR_LEAD:
-                    best = (gain, column, np.int64(places[knot]), line_is_new)
+                    best = (gain, column, int(places[knot]), line_is_new)
     return best
 
 

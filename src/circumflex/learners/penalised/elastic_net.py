@@ -104,6 +104,6 @@ class ElasticNetClassifier(ClassifierMixin, ElasticNet):
 class ElasticNetRegressor(RegressorMixin, ElasticNet):
     """Penalised linear or Poisson regression.
 
-    >>> ElasticNetRegressor(penalty=0.5).fit([[-1], [1]], [-2, 2]).coefficients.tolist()
-    [0.0, 1.5]
+    >>> ElasticNetRegressor(penalty=0.5).fit([[-1], [1]], [-2, 2]).predict([[2]]).round(6).tolist()
+    [3.0]
     """

@@ -32,12 +32,12 @@ class MultinomialClassifier(ClassifierMixin, LinearScores, WeightedLearner):
 
     The first class is the reference, and the intercepts are penalised too.
 
-    >>> model = MultinomialClassifier().fit([[0], [0], [1], [1], [1], [1]], list("ababbb"))
+    >>> model = MultinomialClassifier(0).fit([[0], [0], [1], [1], [1], [1]], list("ababbb"))
     >>> model.predict_proba([[1]]).round(3).tolist()
     [[0.25, 0.75]]
     """
 
-    def __init__(self, decay: float = 0.0) -> None:
+    def __init__(self, decay: float = 0.1) -> None:
         self.decay = decay
 
     def learn(self, data: Dataset, options: FitOptions) -> None:

@@ -47,7 +47,9 @@ class ElasticNetPath:
         scaling = Standardiser.of(data.x, self.weights)
         self.spread = np.where(scaling.spread > 0, scaling.spread, np.inf)
         centre = scaling.centre * data.intercept
-        self.narrow = self.n_scores * data.n_columns <= _NARROW and data.n_columns <= 2 * len(data)
+        # Classes that take turns converge slowly, so they move together wherever they can.
+        worthwhile = data.n_columns <= 2 * len(data) or self.n_scores > 1
+        self.narrow = worthwhile and self.n_scores * data.n_columns <= _NARROW
         if self.narrow:
             self.design, self.shift = quickest_design(data.x, centre, self.spread, data.intercept)
             self.curvature = Curvature(self.design)

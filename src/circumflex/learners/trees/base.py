@@ -11,7 +11,7 @@ import numpy as np
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import Learner
 from circumflex.learners.trees.tree import Tree
 from circumflex.tables.encoding import decode_column
 
@@ -45,7 +45,7 @@ class Visit(NamedTuple):
     rule: str
 
 
-class TreeLearner(WeightedLearner):
+class TreeLearner(Learner):
     """An estimator whose fitted state is one `Tree`."""
 
     takes_missing_values = True

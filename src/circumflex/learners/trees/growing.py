@@ -83,7 +83,8 @@ class Grower:
         starts, rows, amounts, *_ = regroup(self.table, rows, at_root, is_open, layers[0].values)
         frontier = Frontier(self.x, sorted_keys(self.x), starts, rows, amounts)
         is_open = self.may_split(layers[0])
-        opened, found = [is_open], []
+        opened = [is_open]
+        found: list[tuple[Rules, Floats]] = []
         while len(found) < max_depth and is_open.any():
             stop_if_cancelled()
             nodes = Nodes(layers[-1].sizes[is_open], layers[-1].values[is_open])

@@ -95,7 +95,8 @@ class _InferenceGrower(Grower):
 
     def may_split(self, nodes: Nodes) -> Bools:
         fewest = max(self.settings.min_split, 2 * self.settings.min_bucket)
-        return (nodes.sizes[:, COUNT] >= fewest) & (nodes.sizes[:, RISK] > 1e-20 * self.root_risk)
+        varies: Bools = nodes.sizes[:, RISK] > 1e-20 * self.root_risk
+        return varies & (nodes.sizes[:, COUNT] >= fewest)
 
     def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
         statistics, freedom = associations(frontier, self.n_levels, self.n_classes)

@@ -58,7 +58,7 @@ def boundary_plot(
         span = {"vmin": observed.min(), "vmax": observed.max(), "cmap": "viridis"}
         mesh = ax.pcolormesh(*surface.ticks, values, rasterized=True, **span)
         ax.scatter(*points, c=observed, s=14, edgecolors="white", linewidths=0.4, **span)
-        ax.figure.colorbar(mesh, ax=ax, label=outcome.name)
+        ax.figure.colorbar(mesh, ax=ax).set_label(outcome.name, parse_math=False)
     groups.legend(ax)
     held = "other predictors at typical values" * (len(fit.selected) > len(names))
     blank = "blank where it has no prediction" * bool(answer.failed.any())

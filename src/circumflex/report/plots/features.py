@@ -169,7 +169,8 @@ class _Painter:
         ax.set(xlabel=variable.name, ylabel="Density" if kind == "density" else "Rows")
 
     def _bars(self, ax: Any, variable: Variable) -> None:
-        n_levels, below = len(variable.column.levels), 0
+        n_levels = len(variable.column.levels)
+        below: Any = 0
         for number, rows in self.groups:
             codes = variable.values[rows & ~np.isnan(variable.values)].astype(int)
             counts = np.bincount(codes, minlength=n_levels)[: _MOST_LEVELS * 4]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ class Groups:
             ends = [
                 str(e)[:10] if dated else f"{e:.4g}" for e in decode_column(edges, variable.column)
             ]
-            labels = [f"{low} to {high}" for low, high in zip(ends, ends[1:], strict=False)]
+            labels = [f"{low} to {high}" for low, high in pairwise(ends)]
         codes = np.full(len(known), len(labels))
         codes[known] = found
         return cls(variable.name, labels + ["(missing)"] * (not known.all()), codes)._few()

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from circumflex.core.arrays import Ints
 
@@ -24,8 +26,6 @@ SIZE = (6.4, 4.2)
 
 _LONGEST_LABEL = 32
 _SETTINGS: Any = {
-    # Users' names are text, even with $ or _ in them.
-    "text.parse_math": False,
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
     "axes.formatter.useoffset": False,
@@ -54,8 +54,15 @@ Result = TypeVar("Result")
 def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(draw)
     def in_style(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        given = [each for each in (*args, *kwargs.values()) if isinstance(each, Axes)]
+        theirs = {text.get_text() for ax in given for text in ax.texts}
         with mpl.rc_context(_SETTINGS):
-            return draw(*args, **kwargs)
+            drawn: Any = draw(*args, **kwargs)
+            # A name with $ in it is no mathematics.
+            for text in drawn.figure.findobj(Text) if not given else drawn.findobj(Text):
+                if "$" in text.get_text() and text.get_text() not in theirs:
+                    text.set_parse_math(False)
+        return cast(Result, drawn)
 
     return in_style
 
@@ -95,7 +102,7 @@ def marker(position: int) -> str:
     return MARKERS[(position + position // len(COLOURS)) % len(MARKERS)]
 
 
-def key(position: int, line: str = "") -> Line2D:
+def key(position: int, line: Any = "") -> Line2D:
     """A legend's sample for one group."""
     return Line2D([], [], color=colour(position), marker=marker(position), linestyle=line)
 

@@ -117,8 +117,8 @@ def _require_modest(archive: zipfile.ZipFile) -> None:
             width = sum((letter - 64) * 26**at for at, letter in enumerate(corner[1][::-1]))
             if width * int(corner[2]) > MAX_SHEET_CELLS:
                 raise CircumflexError(
-                    f"A sheet reaches the cell {corner[1].decode()}{int(corner[2])}, past the limit "
-                    f"of {MAX_SHEET_CELLS:,} cells. Clear stray cells, or save it as CSV."
+                    f"A sheet reaches the cell {corner[1].decode()}{int(corner[2])}, past the "
+                    f"limit of {MAX_SHEET_CELLS:,} cells. Clear stray cells, or save it as CSV."
                 )
 
 

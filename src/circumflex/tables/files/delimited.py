@@ -22,7 +22,9 @@ _NOTHING = "\uffff"
 
 def decode(raw: bytes, encoding: str | None) -> str:
     known = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    text = from_bytes(raw, cp_isolation=known, threshold=1.0).best()
+    readings = from_bytes(raw, cp_isolation=known, threshold=1.0)
+    # Its own ranking can put Windows-1252 first for a short file that is valid UTF-8.
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if text is None or "\0" in str(text):
         raise CircumflexError(
             f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a table of "

@@ -33,7 +33,7 @@ class Grid:
 
 
 def find_table(rows: Iterable[Row], header_line: int | None) -> Grid:
-    filled = (row for row in rows if any(map(str.strip, row[1])))
+    filled: Iterator[Row] = (row for row in rows if any(map(str.strip, row[1])))
     if header_line is not None:
         filled = itertools.dropwhile(lambda row: row[0] < header_line, filled)
     top = list(itertools.islice(filled, _GLANCE))
@@ -62,9 +62,10 @@ def _header_position(top: list[Row]) -> int:
     for at, ((_, cells), (_, below)) in enumerate(itertools.pairwise(top)):
         # A comment or a title with a few commas is followed by a fuller row of words.
         fuller = _filled(below) > _filled(cells) and _filled(below) >= width - 1
-        if fuller and cells[0].strip() and not any(_NUMBER.fullmatch(c.strip()) for c in below):
-            if _filled(cells) <= max(width / 2, 1) or len(cells) != usual:
-                continue
+        words_below = not any(_NUMBER.fullmatch(cell.strip()) for cell in below)
+        slight = _filled(cells) <= max(width / 2, 1) or len(cells) != usual
+        if fuller and words_below and slight and cells[0].strip():
+            continue
         unnamed_first = len(cells) == usual and not cells[0].strip()
         enough = _filled(cells) + unnamed_first > width / 2
         if enough and (len(cells) >= usual - 1 or not fuller):

@@ -79,7 +79,7 @@ class Numbers:
         if (other := counted & (units != units[counted.argmax()])).any():
             raise CircumflexError(
                 f"The column '{self.cells.name}' mixes units: {self.cells.example(counted)} and "
-                f"{self.cells.example(other)}. Put it in one unit, or give text='{self.cells.name}'."
+                f"{self.cells.example(other)}. Use one unit, or give text='{self.cells.name}'."
             )
         return values[self.cells.codes]
 
@@ -103,7 +103,8 @@ class Numbers:
         first = int(differ.argmax())
         raise CircumflexError(
             f"In the column '{self.cells.name}', {self.cells.example(differ)} could be "
-            f"{point[first]:g} or {comma[first]:g}. Name the decimal mark: decimal='.' or decimal=','."
+            f"{point[first]:g} or {comma[first]:g}. Name the decimal mark: "
+            "decimal='.' or decimal=','."
         )
 
 
