@@ -19,6 +19,8 @@ from circumflex.learners.kernel import kernel_with
 
 # Nothing here allocates, so reference counts, which cost more than a small node, are off.
 _step = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+# Each level of calls optimises all that is below it again, so the outer ones are merged first.
+_outer_step = kernel_with(_nrt=False, inline="always")
 
 _ONE = np.uint64(1)
 # A later cut must win by more than rounding, so ties go to the column that was drawn first.
@@ -283,7 +285,7 @@ def _midpoint(table: Table, node: Node, column: int, goes_left: Array) -> Any:
     return middle if low <= middle < high else low
 
 
-@_step
+@_outer_step
 def _find_split(table: Table, rules: Rules, node: Node, work: Scratch, perfect: float) -> Any:
     """The best of `mtry` columns (-1 if all are constant), its cut and score. Sets `goes_left`."""
     order, n_rows = work.column_order, len(node.rows)
@@ -373,7 +375,7 @@ def _summarise(copies: Array, y: Floats) -> tuple[int, float, float]:
     return size, total / size if low < high else low, high - low
 
 
-@_step
+@_outer_step
 def _grow_tree(
     table: Table, rules: Rules, work: Scratch, n_drawn: int, nodes: Any, root: int, gains: Floats
 ) -> int:
