@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test lint docs manual bench clean
 
 demo: .venv/installed
 	$(BIN)/circumflex train dataset:sonar --target Class --method ranger --resampling cv --holdout 0.25
@@ -18,6 +18,10 @@ lint: .venv/installed-dev
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
 
+manual: .venv/installed-dev
+	$(BIN)/python -m tools.methods
+	$(BIN)/python -m tools.walkthroughs
+
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.peers $(WORKLOADS)
 
@@ -29,8 +33,10 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m compileall -q src
 	touch $@ .venv/installed

@@ -1,11 +1,13 @@
 """What a newcomer waits for. Usage: python -m benchmarks.first_run [METHOD...]"""
 
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 
+import circumflex
 from benchmarks.workloads import print_heading, print_row, timed
 from circumflex.methods.registry import BUILT_IN, get_method
 
@@ -56,5 +58,7 @@ def starting():
 
 
 if __name__ == "__main__":
+    # As an install does.
+    compileall.compile_dir(circumflex.__path__[0], quiet=1)
     compiling(sys.argv[1:] or BUILT_IN)
     starting()

@@ -17,11 +17,11 @@ settings.load_profile("seeded")
 @pytest.fixture
 def shell(capsys):
     """Runs the command line in this process, and gives its status, output and errors."""
-    from circumflex.cli import main
+    from circumflex.cli import app
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
+            app.run([str(argument) for argument in arguments])
         return stopped.value.code, *capsys.readouterr()
 
     return run

@@ -23,8 +23,8 @@ def folder(tmp_path, monkeypatch):
 
 def test_help_loads_no_numerical_stack():
     code = (
-        "import sys, circumflex.cli as cli\n"
-        "try: cli.main(['train', '--help'])\n"
+        "import sys; from circumflex.cli.app import run\n"
+        "try: run(['train', '--help'])\n"
         "finally: print({'numpy', 'pandas', 'sklearn', 'numba'} & set(sys.modules))"
     )
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import gc
 import os
 import sys
 import warnings
@@ -163,7 +164,18 @@ def _show_warning(message: Any, *where: Any, **more: Any) -> None:
     print(f"Warning: {for_the_shell(str(message))}", file=sys.stderr)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    """Run the process's command."""
+    # Importing makes millions of objects that live to the end. Searching them for garbage, on
+    # the way in and on the way out, is a quarter of a short run's time.
+    gc.set_threshold(1_000_000)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def run(arguments: list[str]) -> None:
     """Run a command. A refusal is one message, with exit status 2."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -8,7 +8,7 @@ column cost nothing. Of equal cuts, the lowest wins.
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats
-from circumflex.learners.kernel import kernel
+from circumflex.learners.kernel import AHEAD, kernel, prefetch
 from circumflex.learners.trees.frontier import (
     COUNT,
     MISSING,
@@ -54,6 +54,7 @@ def cut_by_mean(frontier: Frontier, wanted: Bools, min_bucket: Floats, cuts: Cut
                 sum_above += amounts[position, WEIGHT] * amounts[position, TARGET]
                 i -= 1
                 key = keys[column, np.uint64(i)]
+                prefetch(amounts, 3 * (keys[column, np.uint64(max(i - AHEAD, 0))] & POSITION) + 1)
                 excess = sum_above * weight - total * weight_above
                 balance = weight_above * (weight - weight_above)
                 if (
