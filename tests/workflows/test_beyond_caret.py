@@ -34,6 +34,19 @@ def test_the_corrected_score_on_noise_is_chance():
     assert "Corrected for tuning" in str(fits[0])
 
 
+def test_the_correction_holds_where_rows_are_drawn_in_blocks():
+    grid = {"k": range(1, 200, 4)}
+    fits = [
+        cx.train(*noise(seed, 2000, 3), "knn", tune_grid=grid, control=cv()) for seed in range(20)
+    ]
+    corrected = pd.DataFrame([fit.corrected_performance() for fit in fits]).mean()
+    assert np.mean([fit.performance["Accuracy"] for fit in fits]) > 0.512
+    assert corrected["Accuracy"] == pytest.approx(0.5, abs=0.006)
+    # The binomial interval for the 36.8% of rows that a draw leaves out.
+    width = 2 * 1.96 * np.sqrt(0.25 / (0.368 * 2000))
+    assert 0.6 * width < corrected["AccuracyUpper"] - corrected["AccuracyLower"] < 1.2 * width
+
+
 def test_the_corrected_score_on_sonar_is_near_nested_cross_validation():
     sonar = cx.load_dataset("sonar")
     x, y = sonar.drop(columns="Class"), sonar["Class"]

@@ -52,6 +52,7 @@ class NeverFits(Knn):
         (X, Y[1:], {}, "120 rows, but y has 119"),
         (X, Y[::-1], {}, "different indexes"),
         (X, Y, {"weights": -TABLE["c"]}, "weights must not be negative"),
+        (X, Y, {"weights": Y.where(Y > 0)}, "weights is missing or infinite in"),
         (X, Y, {"weights": "d"}, "Unknown column 'd' for weights="),
         ("amount ~ .", TABLE[:0], {}, "empty"),
         ("amount ~ open('x')", TABLE, {}, "open"),
@@ -228,6 +229,12 @@ def test_time_makes_time_slices_the_default():
     for split in fit.run.experiment.resamples:
         assert table["month"][split.train].max() < table["month"][split.test].min()
     assert fit.facts.scheme == "timeslice"
+
+
+def test_a_time_column_of_text_predicts_as_dates():
+    days = pd.date_range("2024-01-01", periods=40).repeat(2)
+    table = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "y": days.day_of_year * 1.5})
+    assert cx.train("y ~ .", table, "lm", time="day").performance["RMSE"] < 1e-6
 
 
 def test_the_632_plus_estimate_sees_through_a_model_that_memorises():

@@ -33,12 +33,14 @@ class Answers:
     def weights_or_ones(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
-    def take(self, entries: slice) -> Answers:
-        """Some of one model's entries."""
+    def take(self, entries: slice | Ints) -> Answers:
+        """Some of the entries, for one model or for stacked ones."""
         beside: Any = (
             None if a is None else a[entries] for a in (self.weights, self.rows, self.groups)
         )
-        return Answers(self.outcome, self.observed[entries], self.prediction[entries], *beside)
+        stacked = self.prediction.values.ndim == 2
+        prediction = self.prediction[:, entries] if stacked else self.prediction[entries]
+        return Answers(self.outcome, self.observed[entries], prediction, *beside)
 
     def stacked(self) -> Answers:
         """One model's answers as those of a single candidate."""

@@ -67,6 +67,10 @@ def read_weights(values: pd.Series | None) -> Floats | None:
     if values is None:
         return None
     weights = read_numbers(values, "weights")
+    if unknown := int((~np.isfinite(weights)).sum()):
+        raise CircumflexError(
+            f"weights is missing or infinite in {count(unknown, 'row')}. Fill it in."
+        )
     if (weights < 0).any() or not weights.any():
         raise CircumflexError("weights must not be negative, and some must be above zero.")
     return weights

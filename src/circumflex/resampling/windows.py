@@ -14,12 +14,18 @@ from circumflex.resampling.splits import Resamples, WindowRows
 from circumflex.tables.encoding import describe_column, encode_column
 
 
+def time_column(values: pd.Series) -> Column:
+    """Labels with no order of their own are read as the numbers or dates that they spell."""
+    column = describe_column(values.rename("time" if values.name is None else values.name))
+    if not column.is_category or column.ordered:
+        return column
+    numeric = not any(isinstance(level, str) for level in column.levels)
+    return Column(column.name, "number" if numeric else "date", sources=column.sources)
+
+
 def time_values(values: pd.Series) -> Floats:
     """Numbers that order the rows, from numbers, dates, ISO 8601 text or ordered categories."""
-    column = describe_column(values.rename("time" if values.name is None else values.name))
-    if column.is_category and not column.ordered:
-        numeric = not any(isinstance(level, str) for level in column.levels)
-        column = Column(column.name, "number" if numeric else "date")
+    column = time_column(values)
     try:
         time = encode_column(values, column)
     except CircumflexError:

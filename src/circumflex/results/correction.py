@@ -12,19 +12,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
 from circumflex.core.prediction import Prediction
 from circumflex.core.seeds import derive_seed
 from circumflex.metrics.answers import Answers
-from circumflex.metrics.metric import Metric, score_reweighted
+from circumflex.metrics.metric import Metric, score_all, score_reweighted
 from circumflex.results.run import Run
 from circumflex.tuning.scoring import Scoreboard, mean_and_deviation
 
-_MOST_DRAWS, _FEWEST_DRAWS = 500, 40
+_MOST_DRAWS, _FEWEST_DRAWS = 400, 60
 _FEWEST_CANDIDATES = 8
 # Draws times candidates times held-out predictions. Ranking and users' functions cost more.
-_CELLS, _COSTLY_CELLS = 400_000_000, 30_000_000
+_CELLS, _COSTLY_CELLS = 200_000_000, 10_000_000
 _CALLS = 4_000
 _CELLS_AT_ONCE = 4_000_000
+# From this many rows or groups on, they are drawn in blocks, each of which is scored once.
+_MANY_UNITS, _N_BLOCKS = 2_000, 40
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,15 @@ def corrected_scores(runs: Sequence[tuple[Run, Scoreboard]], reported: float) ->
     first, board = runs[0]
     metric, sign = board.metrics[0], board.sign
     entrants = [each for run, scores in runs for each in _entrants(run, scores)]
-    entrants, n_draws = _within_budget(entrants, metric, len(first.held_out.rows))
-    inside, outside = _bootstrap(_stacked(entrants, metric), metric, n_draws, first.experiment.seed)
+    rng = np.random.default_rng(derive_seed(first.experiment.seed, "correction"))
+    units = np.unique(first.experiment.data.units[first.held_out.rows], return_inverse=True)[1]
+    if units.max() + 1 >= _MANY_UNITS and _common_enough(first.experiment.data):
+        inside, outside = _by_blocks(entrants, metric, units, rng)
+    else:
+        entrants, n_draws = _within_budget(entrants, metric, len(units))
+        inside, outside = _by_units(_stacked(entrants, metric), metric, units, n_draws, rng)
     winners = np.where(np.isnan(inside), -np.inf, sign * inside).argmax(axis=1)
-    scores = outside[np.arange(n_draws), winners]
+    scores = outside[np.arange(len(winners)), winners]
     scores = scores[np.isfinite(scores)]
     estimates = np.array([reported, np.nan, np.nan])
     if len(scores):
@@ -92,17 +100,44 @@ def _stacked(entrants: list[_Entrant], metric: Metric) -> Answers:
     return replace(answers(entrants[0]), prediction=predictions)
 
 
-def _bootstrap(answers: Answers, metric: Metric, n_draws: int, seed: int) -> tuple[Floats, Floats]:
+def _by_units(
+    answers: Answers, metric: Metric, units: Ints, n_draws: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
     """(draws, candidates) scores on the drawn rows and on the others. Groups are drawn whole."""
-    labels = answers.rows if answers.groups is None else answers.groups
-    assert labels is not None
-    units: Ints = np.unique(labels, return_inverse=True)[1]
-    n_units, rng = int(units.max()) + 1, np.random.default_rng(derive_seed(seed, "correction"))
     inside, outside = [], []
     step = max(1, _CELLS_AT_ONCE // len(units))
     for start in range(0, n_draws, step):
-        draws = rng.integers(n_units, size=(min(step, n_draws - start), n_units))
-        copies = np.array([np.bincount(draw, minlength=n_units) for draw in draws])[:, units]
+        copies = _copies(int(units.max()) + 1, min(step, n_draws - start), rng)[:, units]
         inside.append(score_reweighted(metric, answers, copies))
         outside.append(score_reweighted(metric, answers, copies == 0))
     return np.concatenate(inside), np.concatenate(outside)
+
+
+def _by_blocks(
+    entrants: list[_Entrant], metric: Metric, units: Ints, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The same for many rows, where a score is close to the mean of random blocks' scores."""
+    blocks = (rng.permutation(int(units.max()) + 1) % _N_BLOCKS).astype(np.uint8)[units]
+    members = np.split(np.argsort(blocks, kind="stable"), np.bincount(blocks).cumsum()[:-1])
+    step, parts = max(1, _CELLS_AT_ONCE // len(units)), []
+    for start in range(0, len(entrants), step):
+        answers = _stacked(entrants[start : start + step], metric)
+        parts.append([score_all([metric], answers.take(some))[:, 0] for some in members])
+    scores = np.hstack(parts)
+    known = np.isfinite(scores) * np.bincount(blocks, answers.weights_or_ones)[:, None]
+    copies = _copies(_N_BLOCKS, 2 * _MOST_DRAWS, rng)
+    with np.errstate(invalid="ignore"):
+        inside, outside = (
+            w @ (np.nan_to_num(scores) * known) / (w @ known) for w in (copies, copies == 0)
+        )
+    return inside, outside
+
+
+def _copies(n_units: int, n_draws: int, rng: np.random.Generator) -> Ints:
+    draws = rng.integers(n_units, size=(n_draws, n_units))
+    return np.array([np.bincount(draw, minlength=n_units) for draw in draws])
+
+
+def _common_enough(data: Dataset) -> bool:
+    """Whether a block will have a few rows of every class."""
+    return not data.outcome.classes or np.bincount(data.y).min() >= 5 * _N_BLOCKS

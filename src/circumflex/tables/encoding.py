@@ -94,7 +94,7 @@ def by_position(table: Any, names: Sequence[str]) -> pd.DataFrame:
     if has_names(table):
         return frame
     if np.ndim(table) == 1 and len(frame) == len(names) > 1:
-        frame = frame.T
+        frame = frame.T.reset_index(drop=True)
     if frame.shape[1] != len(names):
         raise CircumflexError(
             f"The array has {count(frame.shape[1], 'column')}, and the training table had "

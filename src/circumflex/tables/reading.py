@@ -18,7 +18,7 @@ from circumflex.core.method import Parameter
 from circumflex.tables.encoding import READING, as_frame
 from circumflex.tables.files import containers, delimited
 from circumflex.tables.files.columns import Typing
-from circumflex.tables.files.grid import Grid, find_table
+from circumflex.tables.files.grid import Grid, find_table, without_totals
 from circumflex.tables.files.spelling import Spelling
 
 _MOST_NOTES = 10
@@ -181,7 +181,7 @@ def _read(raw: bytes, options: ReadOptions, typing: Typing) -> Table:
         content = delimited.decode(raw, options.encoding)
         spelling.separator = spelling.separator or delimited.find_separator(content)
         rows = delimited.text_rows(content, spelling.separator)
-    return _typed(find_table(rows, header_line), typing)
+    return _typed(without_totals(find_table(rows, header_line), notes), typing)
 
 
 def _typed(grid: Grid, typing: Typing) -> Table:

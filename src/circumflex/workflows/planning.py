@@ -59,6 +59,10 @@ def plan(study: Study, choice: Choice) -> Trial:
     given = choice.tune_grid
     explicit = None if given is None else grids.explicit_grid(given, vocabulary, fixed)
     metrics = resolve_metrics(choice.metric, data.outcome, method.probabilities)
+    if clashes := [metric.name for metric in metrics if metric.name in vocabulary.known]:
+        raise CircumflexError(
+            f"{listing(clashes)} names a metric and a parameter. Rename the metric."
+        )
     _refuse_conflicts(study, recipe)
     _require_abilities(study, method, metrics)
     _try_metrics(metrics, data)

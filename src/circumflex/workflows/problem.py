@@ -19,7 +19,7 @@ from circumflex.metrics.inputs import read_weights
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.schemes import make_resamples
 from circumflex.resampling.splits import Resamples
-from circumflex.resampling.windows import time_values
+from circumflex.resampling.windows import time_column, time_values
 from circumflex.results.schema import Schema
 from circumflex.tables.encoding import READING, describe_column, describe_columns, encode, level_key
 from circumflex.workflows.cautions import cautions
@@ -70,15 +70,15 @@ def read_study(first: Any, second: Any, roles: Roles, able: Collection[Problem])
     outcome, y = read_outcome(
         _rows(inputs.outcome, kept), inputs.term, roles.task, roles.positive, able
     )
+    time = _rows(inputs.beside(roles.time, "time"), kept)
+    times = None if time is None else time_values(time)
     data = replace(
-        _predictors(frame, inputs.formula),
+        _predictors(frame, inputs.formula, _name(roles.time)),
         y=y,
         outcome=outcome,
         weights=read_weights(_rows(inputs.beside(roles.weights, "weights"), kept)),
         groups=_groups(_rows(inputs.beside(roles.groups, "groups"), kept)),
     )
-    time = _rows(inputs.beside(roles.time, "time"), kept)
-    times = None if time is None else time_values(time)
     resamples = make_resamples(control, data, times, seed, None if kept.all() else kept)
     notes += cautions(data, _name(roles.time))
     schema = _schema(inputs, data, roles)
@@ -115,15 +115,15 @@ def _rows(table: Any, kept: Bools) -> Any:
     return table if table is None or kept.all() else table[kept]
 
 
-def _predictors(frame: pd.DataFrame, formula: Formula) -> Dataset:
-    chosen = frame[formula.sources]
-    factors = formula.only_as_factors
-    columns = [
-        _as_factor(chosen[column.name])
-        if column.name in factors and column.kind == "number"
-        else column
-        for column in describe_columns(chosen)
-    ]
+def _predictors(frame: pd.DataFrame, formula: Formula, time_name: str | None) -> Dataset:
+    chosen, factors = frame[formula.sources], formula.only_as_factors
+    columns = list(describe_columns(chosen))
+    for at, column in enumerate(columns):
+        if column.name in factors and column.kind == "number":
+            columns[at] = _as_factor(chosen[column.name])
+        elif column.name == time_name and column.name not in factors:
+            # As labels, the held-out times would all be unknown ones.
+            columns[at] = time_column(chosen[column.name])
     for column in columns:
         if len(column.levels) > MAX_LEVELS:
             raise CircumflexError(

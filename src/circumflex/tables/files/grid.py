@@ -12,14 +12,17 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Ints
 from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.tables.files.numbers import ends_in_its_sum
 
 #: A line's number, and its cells.
 Row = tuple[int, list[str]]
 
 _TEXT = np.dtypes.StringDType()
 _GLANCE = 60
-_CELLS_AT_ONCE = 500_000
+# Few enough rows that their lists are gone before the garbage collector looks at them.
+_ROWS_AT_ONCE = 200
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 _ROW_NAMES = ("", "Unnamed: 0")
 
 
@@ -48,6 +51,17 @@ def find_table(rows: Iterable[Row], header_line: int | None) -> Grid:
         _refuse_data_as_header(line, header, body)
     cells, lines = _gathered(itertools.chain(body, filled), header, line)
     return _named(header, cells, lines)
+
+
+def without_totals(grid: Grid, notes: list[str]) -> Grid:
+    """The grid less a last row that is called a total, and that adds up a column."""
+    columns = [*grid.columns.values(), *([] if grid.row_names is None else [grid.row_names])]
+    labelled = any(texts[-1].lower().rstrip(":") in _TOTALS for texts in columns)
+    if len(grid.lines) < 3 or not labelled or not any(map(ends_in_its_sum, columns)):
+        return grid
+    notes.append(f"Left out for being a row of totals: line {grid.lines[-1]:,}.")
+    names = None if grid.row_names is None else grid.row_names[:-1]
+    return Grid({name: texts[:-1] for name, texts in grid.columns.items()}, grid.lines[:-1], names)
 
 
 def _filled(cells: list[str]) -> int:
@@ -97,7 +111,7 @@ def _gathered(rows: Iterator[Row], header: list[str], header_line: int) -> tuple
     width = len(header)
     named = max(at for at, name in enumerate(header) if name) + 1
     blocks, lines = [], []
-    while block := list(itertools.islice(rows, max(1, _CELLS_AT_ONCE // width))):
+    while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
         for line, cells in block:
             if len(cells) != width:
                 if len(cells) < named or any(map(str.strip, cells[width:])):
@@ -107,8 +121,7 @@ def _gathered(rows: Iterator[Row], header: list[str], header_line: int) -> tuple
         lines.append(np.array([line for line, _ in block]))
     if not blocks:
         raise CircumflexError("It has a header and no rows. Give a table with some rows.")
-    columns = [np.concatenate([block[:, at] for block in blocks]) for at in range(width)]
-    return columns, np.concatenate(lines)
+    return list(np.concatenate(blocks).T), np.concatenate(lines)
 
 
 def _ragged(line: int, n_cells: int, header_line: int, width: int) -> CircumflexError:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circumflex.core.arrays import Bools, Floats
+from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.tables.files.spelling import Cells, Spelling
 
@@ -17,7 +17,7 @@ _CURRENCY = rf"(?:[A-Z]{{0,2}}[{re.escape(_SIGNS)}]|USD|EUR|GBP|CHF|JPY|CAD|AUD|
 _GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _SHAPE = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])?(?:(?P<before>{_CURRENCY})\s?)?(?P<inner>[-(])?"
-    rf"(?P<body>[0-9.,](?:[0-9.,{_GAPS}]*[0-9.])?)(?:[eE](?P<power>[-+]?[0-9]{{1,3}}))?"
+    rf"(?P<body>[0-9.,](?:[0-9.,{_GAPS}]*[0-9.])?)(?:[eE](?P<power>[-+]?[0-9]{{1,3}}))?(?P<last>-)?"
     rf"(?:\s?(?P<after>%|{_CURRENCY}))?(?P<close>\))?"
 )
 _BODIES = {
@@ -27,6 +27,8 @@ _BODIES = {
     )
     for mark, other in (".,", ",.")
 }
+# Full-width forms, and the typeset minus.
+_AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
 _INFINITIES = {"inf": np.inf, "+inf": np.inf, "-inf": -np.inf}
 # A leading zero, or more digits than a float holds, marks a code.
 _CODE = re.compile(r"0[0-9]+|[0-9]{17,}")
@@ -110,13 +112,13 @@ class Numbers:
 
 def _read(text: str) -> tuple[float, float, str]:
     """The value with a decimal point, the value with a decimal comma, and the unit."""
-    plain = text.replace("\N{MINUS SIGN}", "-")
+    plain = text if text.isascii() else text.translate(_AS_ASCII)
     shape = _SHAPE.fullmatch(plain) if len(plain) < _LONGEST else None
     opened = shape and (shape["open"] or shape["inner"] == "(")
     if shape is None or bool(opened) != bool(shape["close"]):
         infinity = _INFINITIES.get(plain.lower(), np.nan)
         return infinity, infinity, ""
-    sign = "-" if opened or "-" in (shape["sign"], shape["inner"]) else ""
+    sign = "-" if opened or "-" in (shape["sign"], shape["inner"], shape["last"]) else ""
     unit = shape["before"] or shape["after"] or ""
     power = int(shape["power"] or 0) - 2 * (unit == "%")
     values = []
@@ -130,7 +132,15 @@ def _read(text: str) -> tuple[float, float, str]:
     return values[0], values[1], unit
 
 
-def plain_numbers(texts: np.ndarray, spelling: Spelling) -> Floats | None:
+def ends_in_its_sum(texts: Array) -> bool:
+    """Whether the last cell of a column is the sum of the others, with either decimal mark."""
+    values = np.array([_read(text)[:2] for text in texts.tolist()])
+    return bool(
+        (np.isclose(np.nansum(values[:-1], axis=0), values[-1], 1e-3) & (values[-1] != 0)).any()
+    )
+
+
+def plain_numbers(texts: Array, spelling: Spelling) -> Floats | None:
     """The quick way, for a column that holds nothing but numbers with a sure decimal point."""
     gaps = (texts == "") | (texts == "NA")
     if spelling.decimal == "," or gaps.all() or np.isin(texts, list(spelling.missing)).any():
