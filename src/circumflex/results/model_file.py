@@ -58,6 +58,10 @@ def load(path: PathLike, *, trusted: Iterable[str] = ()) -> TrainedModel:
             return _read(file, [trusted] if isinstance(trusted, str) else list(trusted))
     except (Untrusted, _Newer) as error:
         raise CircumflexError(f"Cannot open '{path}': {error}") from None
+    except MemoryError:
+        raise CircumflexError(
+            f"Cannot open '{path}': it needs more memory than there is."
+        ) from None
     except Exception as error:
         # Whatever a damaged file trips over, the user's mend is the same.
         cause = (

@@ -134,7 +134,7 @@ def _spelled(cell: Any) -> str:
 def _explained(kind: str) -> Iterator[None]:
     try:
         yield
-    except (CircumflexError, KeyboardInterrupt, SystemExit):
+    except (CircumflexError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:
         # A reader written in Rust reports a damaged file with an error outside Exception.

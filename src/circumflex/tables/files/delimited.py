@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from circumflex.tables.files.grid import Row
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 40, 100_000
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _LONE_NUMBER = re.compile(r"[-+]?[0-9.]*,?[0-9]*")
 # No file holds this, and the reader takes it for no separator.
 _NOTHING = "\uffff"
@@ -51,7 +51,7 @@ def find_separator(text: str) -> str:
 
 def text_rows(text: str, separator: str) -> Iterator[Row]:
     # A quote that is never closed would swallow this last line with the rest.
-    lines = itertools.chain(io.StringIO(text, newline=None), [_NOTHING + "end"])
+    lines = itertools.chain((f"{found[1]}\n" for found in _LINE.finditer(text)), [_NOTHING + "end"])
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     unclosed = "A quote that opens on line {:,} is never closed. Correct that line."
     try:
