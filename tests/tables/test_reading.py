@@ -203,7 +203,7 @@ def test_an_ambiguity_names_its_column_line_and_option(content, message, option,
         (FORMS["gzip"][:200], "compressed"),
         (FORMS["parquet"][:200], "Parquet"),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
 def test_a_broken_file_gets_one_clear_message(content, message):
     with pytest.raises(CircumflexError, match=message):

@@ -1,0 +1,55 @@
+site_name: circumflex
+site_description: Split, preprocess, tune, score and compare models in one call.
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            members_order: source
+            filters: ["!^_", "!check_state"]
+nav:
+  - index.md
+  - coming-from-caret.md
+  - Modelling:
+      - training.md
+      - methods.md
+      - preprocessing.md
+      - comparing.md
+      - plots.md
+      - own-method.md
+  - Beyond caret:
+      - corrected-scores.md
+      - nested-resampling.md
+      - thresholds.md
+      - intervals.md
+      - racing.md
+      - feature-selection.md
+      - stacking.md
+  - Files:
+      - command-line.md
+      - reading-files.md
+      - model-file.md
+  - Walkthroughs:
+      - walkthroughs/first_classifier.md
+      - walkthroughs/spam_wages_juice.md
+      - walkthroughs/preparing_predictors.md
+      - walkthroughs/boundaries_and_metrics.md
+      - walkthroughs/risk_and_overfitting.md
+  - Reference:
+      - reference.md
+      - limits.md
+      - performance.md
+      - architecture.md
