@@ -136,7 +136,7 @@ def _verdicts(fit: TrainedModel) -> list[str]:
     if fit.baseline:
         scores = ", ".join(f"{name} {figures([v])[0]}" for name, v in fit.baseline.items())
         lines.append(f"With no predictors (the null model): {scores}.")
-    if fit.facts.scheme == "boot632":
+    if f"{fit.metric}632+" in board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
     if hasattr(fit.chain.model, "verdict"):
         lines.append(fit.chain.model.verdict())

@@ -19,6 +19,8 @@ Row = tuple[int, list[str]]
 
 _TEXT = np.dtypes.StringDType()
 _GLANCE = 60
+# As many numbers as may happen to stand in order.
+_BY_CHANCE = 8
 # Few enough rows that their lists are gone before the garbage collector looks at them.
 _ROWS_AT_ONCE = 200
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
@@ -48,7 +50,7 @@ def find_table(rows: Iterable[Row], header_line: int | None) -> Grid:
     if body and all(len(cells) == len(header) + 1 for _, cells in body) and _has_row_names(body):
         header = ["", *header]
     if header_line is None:
-        _refuse_data_as_header(line, header, body)
+        _refuse_data_as_header(line, header, body, titled=start > 0)
     cells, lines = _gathered(itertools.chain(body, filled), header, line)
     return _named(header, cells, lines)
 
@@ -93,13 +95,16 @@ def _has_row_names(body: list[Row]) -> bool:
     return not ends_empty and len({cells[0] for _, cells in body}) == len(body)
 
 
-def _refuse_data_as_header(line: int, header: list[str], body: list[Row]) -> None:
+def _refuse_data_as_header(line: int, header: list[str], body: list[Row], titled: bool) -> None:
     numbers = [name for name in header if _NUMBER.fullmatch(name)]
     fractions = any("." in name or "," in name for name in numbers)
     sampled = zip(header, *(cells for _, cells in body), strict=False)
     repeats = any(name and name in below for name, *below in sampled if not name.isdigit())
-    ordered = numbers == sorted(set(numbers), key=lambda name: float(name.replace(",", ".")))
-    if numbers and (repeats or (not ordered and (fractions or len(numbers) == len(header)))):
+    rising = sorted(set(numbers), key=lambda name: float(name.replace(",", ".")))
+    # Years rise, and a spectrum's many wavelengths may rise or fall.
+    ordered = numbers == rising or (len(numbers) > _BY_CHANCE and numbers == rising[::-1])
+    wordless = len(numbers) == len(header)
+    if numbers and (repeats or (wordless and titled) or (not ordered and (fractions or wordless))):
         raise CircumflexError(
             f"Line {line:,} looks like data and not like a header: {listing(header, 4)}. Add a "
             f"line of column names above it, or give header_line={line} if these are the names."
