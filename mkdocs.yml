@@ -5,7 +5,12 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
-markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
+markdown_extensions:
+  - tables
+  - pycon
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
 plugins:
   - search
   - mkdocstrings:

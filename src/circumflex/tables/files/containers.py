@@ -12,6 +12,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -47,11 +48,10 @@ def sheet_rows(raw: bytes, sheet: str | int | None, notes: list[str]) -> Iterato
         if raw.startswith(WORKBOOKS[0]):
             _require_modest(zipfile.ZipFile(io.BytesIO(raw)))
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        names = book.sheet_names
+        names, cells_of = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
         if sheet is None:
-            names = [name for name in names if book.get_sheet_by_name(name).height] or names
-        chosen = _chosen(names, sheet, "sheet", notes)
-        rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+            names = [name for name in names if cells_of(name).height] or names
+        rows = cells_of(_chosen(names, sheet, "sheet", notes)).to_python(skip_empty_area=False)
     return ((line, [_spelled(cell) for cell in cells]) for line, cells in enumerate(rows, start=1))
 
 
