@@ -7,7 +7,6 @@ theme:
   features: [navigation.sections, content.code.copy]
 markdown_extensions:
   - tables
-  - pycon
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true}
@@ -18,6 +17,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [tools/fenced_examples.py]
             show_root_heading: true
             show_root_full_path: false
             show_source: false
