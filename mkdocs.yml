@@ -24,7 +24,11 @@ plugins:
             show_bases: false
             heading_level: 3
             members_order: source
-            filters: ["!^_", "!check_state"]
+            filters:
+              - "!^_"
+              # For the package's own use.
+              - "!^(can_score|check_state|complete|held_out_answers|settle|splitter|tasks_with)$"
+              - "!^(unfitted_steps|with_best|without_function)$"
 nav:
   - index.md
   - coming-from-caret.md

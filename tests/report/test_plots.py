@@ -103,6 +103,17 @@ def test_the_boundary_is_where_the_prediction_changes():
     assert_allclose(fit.predict_proba(vertices), 0.5, atol=0.02)
 
 
+def test_rows_on_one_spot_hide_no_class():
+    table = pd.DataFrame({"a": [0, 0, 1, 1] * 50, "b": [0, 1, 0, 1] * 50})
+    fit = cx.train(table, ["no"] * 100 + ["yes"] * 100, "lda", control=cv())
+    ax = cx.boundary_plot(fit)
+    dots = ax.collections[-1]
+    assert len(np.unique(dots.get_offsets(), axis=0)) == 200
+    assert_allclose(dots.get_offsets(), dots.get_offsets().round(), atol=0.012)
+    assert "moved apart" in ax.get_title("left")
+    assert len(np.unique(dots.get_facecolors()[-20:], axis=0)) == 2
+
+
 def test_leverage_is_the_hat_matrixs_diagonal():
     design = np.column_stack([np.ones(len(X)), X])
     drawn = cx.diagnostic_plot(regression(), "leverage").collections[0].get_offsets()

@@ -43,12 +43,15 @@ def _picture(fit: TrainedModel, found: Exploration) -> dict[str, Any] | None:
         return None
     data = fit.kept_run().experiment.data
     rows = style.sampled(len(data), _MOST_POINTS)[0]
+    points = data.x[rows]
+    points, moved = style.unstacked(points) if len(data.names) == 2 else (points, "")
     return {
+        "moved": moved,
         "names": [style.short(name) for name in (*data.names, data.outcome.name)],
         "classes": [style.short(label) for label in data.outcome.classes],
         "ranges": [ticks[[0, -1]].tolist() for ticks in found.surface.ticks],
         "size": len(found.surface.ticks[0]),
-        "points": np.column_stack([data.x[rows], data.y[rows]]).tolist(),
+        "points": np.column_stack([points, data.y[rows]]).tolist(),
         "shapes": [[_brief(value) for value in shape] for shape in found.shapes.tolist()],
     }
 

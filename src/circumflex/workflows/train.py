@@ -21,7 +21,7 @@ def train(
     method: Any = "rf",
     *,
     preprocess: Any = None,
-    control: TrainControl | None = None,
+    control: TrainControl | str | None = None,
     metric: Any = None,
     tune_length: int | None = None,
     tune_grid: Any = None,
@@ -47,7 +47,8 @@ def train(
         method: A name from `list_methods`, a `Method`, or a scikit-learn estimator or pipeline.
         preprocess: Step names and scikit-learn transformers, or a `Preprocess`. Each is learned
             anew from the training rows of each resample.
-        control: How to resample and choose. The default is 25 bootstrap samples.
+        control: How to resample and choose, or just a scheme's name, such as `"cv"`. The default
+            is 25 bootstrap samples.
         metric: A name, a `Metric` or a list of them. The first chooses the model. The default is
             Accuracy for classes and RMSE for numbers.
         tune_length: The size of the default grid (3), or the number of random candidates.

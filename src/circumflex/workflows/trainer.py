@@ -43,7 +43,7 @@ class Trainer(BaseEstimator):
         *,
         formula: str | None = None,
         preprocess: Any = None,
-        control: TrainControl | None = None,
+        control: TrainControl | str | None = None,
         metric: Any = None,
         tune_length: int | None = None,
         tune_grid: Any = None,

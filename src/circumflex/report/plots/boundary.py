@@ -41,29 +41,30 @@ def boundary_plot(
     answer = predict_rows(fit.chain, Rows(surface.rows, None, []), fit.cut)
     values = np.where(answer.failed, np.nan, answer.prediction.values).reshape(surface.shape)
     rows, remark = style.sampled(len(data))
-    points, observed = data.x[rows][:, surface.positions].T, data.y[rows].astype(float)
+    points, observed = data.x[rows][:, surface.positions], data.y[rows].astype(float)
+    points, moved = style.unstacked(points) if len(names) == 2 else (points, "")
     outcome = Variable(Column(data.outcome.name), observed)
     if fit.classes:
         outcome = Variable(Column(data.outcome.name, "category", tuple(fit.classes)), observed)
     groups = Groups.of(outcome) if fit.classes else Groups.single(len(rows))
     ax = style.one_panel(ax, (6.4, 4.8))
     if len(names) == 1:
-        groups.scatter(ax, points[0], outcome.placed())
+        groups.scatter(ax, points[:, 0], outcome.placed())
         ax.plot(surface.ticks[0], values, color=style.INK if fit.classes else style.colour(1), lw=2)
         outcome.mark(ax.yaxis)
     elif fit.classes:
         _regions(ax, surface, values, [str(label) for label in outcome.column.levels], groups)
-        groups.scatter(ax, *points)
+        groups.scatter(ax, *points.T)
     else:
         span = {"vmin": observed.min(), "vmax": observed.max(), "cmap": "viridis"}
         mesh = ax.pcolormesh(*surface.ticks, values, rasterized=True, **span)
-        ax.scatter(*points, c=observed, s=14, edgecolors="white", linewidths=0.4, **span)
+        ax.scatter(*points.T, c=observed, s=14, edgecolors="white", linewidths=0.4, **span)
         ax.figure.colorbar(mesh, ax=ax).set_label(outcome.name, parse_math=False)
     groups.legend(ax)
     held = "other predictors at typical values" * (len(fit.selected) > len(names))
     blank = "blank where it has no prediction" * bool(answer.failed.any())
     heading = f"What {style.short(fit.method)} predicts for {outcome.name}"
-    ax.set_title(style.titled(heading, held, blank, remark, groups.remark))
+    ax.set_title(style.titled(heading, held, blank, remark, moved, groups.remark))
     ax.set(xlabel=style.short(names[0]), ylabel=style.short([*names, outcome.name][1]))
     return ax
 

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import dates
+from matplotlib.colors import to_rgba_array
+from matplotlib.markers import MarkerStyle
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column
@@ -121,10 +123,16 @@ class Groups:
     def scatter(self, ax: Any, x: Any, y: Any, **look: Any) -> None:
         crowded = len(self.codes) > 800
         look = {"s": 7 if crowded else 16, "alpha": 0.45 if crowded else 0.75, "lw": 0} | look
-        for number, rows in self:
-            ax.scatter(
-                x[rows], y[rows], color=style.colour(number), marker=style.marker(number), **look
-            )
+        # Drawn one after another, the last group would cover the rest.
+        order = np.arange(len(self.codes))
+        if len(self.labels) > 1:
+            np.random.default_rng(0).shuffle(order)
+        codes = self.codes[order]
+        markers = [MarkerStyle(style.marker(number)) for number in range(len(self.labels))]
+        shapes = [marker.get_path().transformed(marker.get_transform()) for marker in markers]
+        hues = to_rgba_array(style.COLOURS)[codes]
+        dots = ax.scatter(np.asarray(x)[order], np.asarray(y)[order], color=hues, **look)
+        dots.set_paths([shapes[code] for code in codes])
 
     def _few(self) -> Groups:
         if len(self.labels) <= _MOST_GROUPS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from circumflex.core.arrays import Ints
+from circumflex.core.arrays import Floats, Ints
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -123,8 +124,19 @@ def sampled(n_rows: int, most: int = MOST_POINTS) -> tuple[Ints, str]:
     return rows, f"a sample of {most:,} of {n_rows:,} rows"
 
 
+def unstacked(points: Floats) -> tuple[Floats, str]:
+    """Rows of two coordinates, those on one spot moved apart, and the words that say so."""
+    _, spot, sizes = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+    stacked = sizes[spot.ravel()] > 1
+    if not stacked.any():
+        return points, ""
+    reach = 0.012 * np.nan_to_num(np.fmax.reduce(points) - np.fmin.reduce(points))
+    shifts = np.random.default_rng(0).uniform(-reach, reach, points.shape)
+    return points + shifts * stacked[:, None], "equal rows moved apart"
+
+
 def titled(title: str, *remarks: str) -> str:
-    said = "; ".join(filter(None, remarks))
+    said = textwrap.fill("; ".join(filter(None, remarks)), 62)
     return f"{title}\n({said})" if said else title
 
 
