@@ -1,46 +1,16 @@
 """The area under the ROC curve, with its uncertainty."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
+from circumflex.metrics.estimate import Estimate
 from circumflex.metrics.ranking import Ranking
 from circumflex.metrics.scored import Scored
 
 _GROUP_RESAMPLES = 1000
 _BLOCK_CELLS = 2**21
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value and its standard error, which has `freedom` degrees of freedom."""
-
-    value: float
-    error: float
-    freedom: float
-
-    def interval(self, level: float, least: float) -> tuple[float, float]:
-        """Cut to the range from `least` to 1. NaN where the rows are too few."""
-        from scipy.special import stdtrit
-
-        reach = stdtrit(self.freedom, (1 + level) / 2) * self.error
-        low, high = np.clip([self.value - reach, self.value + reach], least, 1).tolist()
-        return low, high
-
-    @property
-    def statistic(self) -> float:
-        if self.error == 0:
-            return math.copysign(math.inf, self.value) if self.value else 0.0
-        return self.value / self.error
-
-    @property
-    def p_value(self) -> float:
-        """Of the two-sided test that the true value is zero."""
-        from scipy.special import stdtr
-
-        return float(2 * stdtr(self.freedom, -abs(self.statistic)))
 
 
 def estimate_auc(rows: Scored, minus: Scored | None = None, seed: int = 0) -> Estimate:

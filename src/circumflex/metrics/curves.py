@@ -49,7 +49,7 @@ class Roc(Curve):
     ) -> None:
         super().__init__(rows, unaveraged)
         sweep, estimate = rows.sweep(), estimate_auc(rows, seed=seed)
-        self.auc, self.ci, self.level = estimate.value, estimate.interval(level, 0), level
+        self.auc, self.ci, self.level = estimate.value, estimate.interval(level, 0, 1), level
         self.curve = pd.DataFrame(
             {
                 "threshold": sweep.thresholds,
@@ -116,7 +116,11 @@ class RocTest:
     def __init__(self, first: Scored, second: Scored, level: float = 0.95, seed: int = 0) -> None:
         estimate = estimate_auc(first, second, seed)
         self.auc = (area_under_roc(first), area_under_roc(second))
-        self.difference, self.ci, self.level = estimate.value, estimate.interval(level, -1), level
+        self.difference, self.ci, self.level = (
+            estimate.value,
+            estimate.interval(level, -1, 1),
+            level,
+        )
         self.statistic, self.p_value = estimate.statistic, estimate.p_value
         self.positive, self.n_rows = first.positive, len(first)
         self.grouped = first.groups is not None

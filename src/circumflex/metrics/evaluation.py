@@ -85,7 +85,9 @@ class ClassEvaluation(Evaluation):
         if answers.prediction.probabilities is not None and answers.outcome.n_classes == 2:
             rows = Scored.from_answers(answers, answers.outcome.positive)
             defined = rows.has_both_classes
-            self.auc_ci = estimate_auc(rows).interval(0.95, 0) if defined else (math.nan, math.nan)
+            self.auc_ci = (
+                estimate_auc(rows).interval(0.95, 0, 1) if defined else (math.nan, math.nan)
+            )
             _, self.calibration_slope = calibration_line(rows)
             self.scores.setdefault("CalibrationSlope", self.calibration_slope)
 

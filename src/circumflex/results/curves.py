@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.metrics.curves import Calibration, Lift, PrecisionRecall, Roc, RocTest
+from circumflex.metrics.estimate import read_level
 from circumflex.metrics.inputs import (
     event_position,
     read_classes,
@@ -51,7 +52,7 @@ def roc(
     (0.781, [0.717, 0.845])
     """
     rows = _read(fit, positive, score=score, observed=observed, weights=weights, groups=groups)
-    return Roc(*rows, _level(level), seed)
+    return Roc(*rows, read_level(level), seed)
 
 
 def roc_test(
@@ -86,7 +87,7 @@ def roc_test(
     one, _ = _read(first, positive, score=score, **shared)
     other, _ = _read(second, positive, score=other_score, **shared)
     _require_paired(one, other)
-    return RocTest(one, other, _level(level), seed)
+    return RocTest(one, other, read_level(level), seed)
 
 
 def precision_recall(
@@ -228,9 +229,3 @@ def _require_paired(one: Scored, other: Scored) -> None:
                 f"The test pairs the rows, but the two curves differ in their {name}. "
                 "Score the same rows, or train both on the same data, control and seed."
             )
-
-
-def _level(level: Any) -> float:
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise CircumflexError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-    return float(level)
