@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.kernel import kernel
+from circumflex.learners.kernel import AHEAD, kernel, prefetch
 
 #: A key is `rank << RANK_SHIFT | position`. Equal values share a rank.
 RANK_SHIFT = 32
@@ -76,13 +76,13 @@ def sorted_keys(x: Floats) -> Ints:
 def _pack_keys(block: Floats, order: Ints, keys: Ints) -> None:
     for column in range(len(block)):
         rank, last = 0, -np.inf
-        for i in range(block.shape[1]):
-            value = block[column, order[column, i]]
+        values, rows = block[column], order[column]
+        for i in range(len(rows)):
+            prefetch(values, rows[min(i + AHEAD, len(rows) - 1)])
+            value = values[rows[i]]
             rank += value != last
             last = value
-            keys[column, i] = (MISSING if value == np.inf else rank) << RANK_SHIFT | order[
-                column, i
-            ]
+            keys[column, i] = (MISSING if value == np.inf else rank) << RANK_SHIFT | rows[i]
 
 
 @kernel
@@ -109,6 +109,7 @@ def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Flo
     """
     classifies = values.shape[1] > 1
     for i in range(len(rows)):
+        prefetch(table, 3 * rows[min(i + AHEAD, len(rows) - 1)] + 1)
         node, weight, y = nodes[i], table[rows[i], WEIGHT], table[rows[i], TARGET]
         if node < 0:
             continue
@@ -162,6 +163,7 @@ def regroup(
     kept, amounts = np.empty(n_kept, np.int64), np.empty((n_kept, 3))
     moved = np.empty(len(rows), np.uint32)
     for i in range(len(rows)):
+        prefetch(table, 3 * rows[min(i + AHEAD, len(rows) - 1)] + 1)
         node, row = nodes[i], rows[i]
         if node < 0:
             continue
@@ -180,7 +182,7 @@ def regroup(
 def deal_keys(frontier: Frontier, child: Ints, spans: Ints, moved: Array, n_kept: int) -> None:
     """Move each node's keys to its open children, in place and in order."""
     starts = frontier.starts
-    dealt = np.empty(len(moved), np.int64)
+    dealt, last = np.empty(len(moved), np.int64), np.uint64(len(moved) - 1)
     for column in range(len(frontier.keys)):
         keys = frontier.keys[column]
         for node in range(len(child)):
@@ -191,6 +193,7 @@ def deal_keys(frontier: Frontier, child: Ints, spans: Ints, moved: Array, n_kept
             n_left = np.uint64(spans[child[node], 1]) - first
             right = np.uint64(spans[child[node] + 1, 0])
             for i in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+                prefetch(moved, keys[min(i + np.uint64(AHEAD), last)] & POSITION)
                 position = moved[keys[i] & POSITION]
                 goes_left = position - first < n_left
                 dealt[left if goes_left else right] = keys[i] & ~POSITION | np.int64(position)
