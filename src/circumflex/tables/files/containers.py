@@ -12,7 +12,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import pandas as pd
@@ -48,7 +48,9 @@ def sheet_rows(raw: bytes, sheet: str | int | None, notes: list[str]) -> Iterato
         if raw.startswith(WORKBOOKS[0]):
             _require_modest(zipfile.ZipFile(io.BytesIO(raw)))
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        names, cells_of = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
+        names = book.sheet_names
+        # Each call parses the sheet, and most books have only one.
+        cells_of = lru_cache(1)(partial(book.get_sheet_by_name, load_merged_cells=False))
         if sheet is None:
             names = [name for name in names if cells_of(name).height] or names
         rows = cells_of(_chosen(names, sheet, "sheet", notes)).to_python(skip_empty_area=False)
