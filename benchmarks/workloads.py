@@ -35,10 +35,10 @@ def timed(call):
     return time.perf_counter() - started, result
 
 
-def time_ours(workload, n_jobs=1):
+def time_ours(workload):
     """The median of three whole calls, after one that compiles, and the best score."""
     table = cx.load_dataset(workload["data"])
-    runs = [timed(lambda: train(workload, table, n_jobs)) for _ in range(4)]
+    runs = [timed(lambda: train(workload, table)) for _ in range(4)]
     fit = runs[-1][1]
     return sorted(seconds for seconds, _ in runs[1:])[1], fit.performance[fit.metric]
 

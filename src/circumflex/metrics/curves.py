@@ -116,11 +116,8 @@ class RocTest:
     def __init__(self, first: Scored, second: Scored, level: float = 0.95, seed: int = 0) -> None:
         estimate = estimate_auc(first, second, seed)
         self.auc = (area_under_roc(first), area_under_roc(second))
-        self.difference, self.ci, self.level = (
-            estimate.value,
-            estimate.interval(level, -1, 1),
-            level,
-        )
+        self.difference = estimate.value
+        self.ci, self.level = estimate.interval(level, -1, 1), level
         self.statistic, self.p_value = estimate.statistic, estimate.p_value
         self.positive, self.n_rows = first.positive, len(first)
         self.grouped = first.groups is not None

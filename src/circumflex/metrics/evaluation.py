@@ -84,10 +84,9 @@ class ClassEvaluation(Evaluation):
         self.calibration_slope: float | None = None
         if answers.prediction.probabilities is not None and answers.outcome.n_classes == 2:
             rows = Scored.from_answers(answers, answers.outcome.positive)
-            defined = rows.has_both_classes
-            self.auc_ci = (
-                estimate_auc(rows).interval(0.95, 0, 1) if defined else (math.nan, math.nan)
-            )
+            self.auc_ci = (math.nan, math.nan)
+            if rows.has_both_classes:
+                self.auc_ci = estimate_auc(rows).interval(0.95, 0, 1)
             _, self.calibration_slope = calibration_line(rows)
             self.scores.setdefault("CalibrationSlope", self.calibration_slope)
 

@@ -43,8 +43,7 @@ def _picture(fit: TrainedModel, found: Exploration) -> dict[str, Any] | None:
         return None
     data = fit.kept_run().experiment.data
     rows = style.sampled(len(data), _MOST_POINTS)[0]
-    points = data.x[rows]
-    points, moved = style.unstacked(points) if len(data.names) == 2 else (points, "")
+    points, moved = style.unstacked(data.x[rows])
     return {
         "moved": moved,
         "names": [style.short(name) for name in (*data.names, data.outcome.name)],

@@ -41,8 +41,8 @@ def boundary_plot(
     answer = predict_rows(fit.chain, Rows(surface.rows, None, []), fit.cut)
     values = np.where(answer.failed, np.nan, answer.prediction.values).reshape(surface.shape)
     rows, remark = style.sampled(len(data))
-    points, observed = data.x[rows][:, surface.positions], data.y[rows].astype(float)
-    points, moved = style.unstacked(points) if len(names) == 2 else (points, "")
+    points, moved = style.unstacked(data.x[rows][:, surface.positions])
+    observed = data.y[rows].astype(float)
     outcome = Variable(Column(data.outcome.name), observed)
     if fit.classes:
         outcome = Variable(Column(data.outcome.name, "category", tuple(fit.classes)), observed)

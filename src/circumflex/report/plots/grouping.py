@@ -120,9 +120,9 @@ class Groups:
             keys = [style.key(number) for number in range(len(self.labels))]
             style.side_legend(owner, keys, self.labels, self.name)
 
-    def scatter(self, ax: Any, x: Any, y: Any, **look: Any) -> None:
+    def scatter(self, ax: Any, x: Any, y: Any) -> None:
         crowded = len(self.codes) > 800
-        look = {"s": 7 if crowded else 16, "alpha": 0.45 if crowded else 0.75, "lw": 0} | look
+        look = {"s": 7 if crowded else 16, "alpha": 0.45 if crowded else 0.75, "lw": 0}
         # Drawn one after another, the last group would cover the rest.
         order = np.arange(len(self.codes))
         if len(self.labels) > 1:

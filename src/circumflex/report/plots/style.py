@@ -125,7 +125,9 @@ def sampled(n_rows: int, most: int = MOST_POINTS) -> tuple[Ints, str]:
 
 
 def unstacked(points: Floats) -> tuple[Floats, str]:
-    """Rows of two coordinates, those on one spot moved apart, and the words that say so."""
+    """Points in a plane, those on one spot moved apart, and the words that say so."""
+    if points.shape[1] != 2:
+        return points, ""
     _, spot, sizes = np.unique(points, axis=0, return_inverse=True, return_counts=True)
     stacked = sizes[spot.ravel()] > 1
     if not stacked.any():
