@@ -74,15 +74,19 @@ class Grower:
     def moved_on(self, splits: Splits, child: Ints, children: Nodes, is_open: Bools) -> None:
         """Hear which children each node got."""
 
+    def roots(self) -> tuple[Ints, Ints, Ints]:
+        """The row, the root and the keys of each position. Several roots grow a `Grove`."""
+        return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), sorted_keys(self.x)
+
     def grow(self, max_depth: int) -> tuple[Tree, Floats]:
         """The tree, with strengths yet to be set, and the score of each rule."""
-        rows, at_root = np.arange(len(self.x)), np.zeros(len(self.x), np.int64)
-        layers = [self._summarise(rows, at_root, 1)]
+        rows, at_root, keys = self.roots()
+        layers = [self._summarise(rows, at_root, at_root[-1] + 1)]
         self.root_risk = layers[0].sizes[0, RISK]
-        is_open = np.ones(1, bool)
+        is_open = np.ones(at_root[-1] + 1, bool)
         starts, rows, amounts, *_ = regroup(self.table, rows, at_root, is_open, layers[0].values)
-        frontier = Frontier(self.x, sorted_keys(self.x), starts, rows, amounts)
-        is_open = self.may_split(layers[0])
+        frontier = Frontier(self.x, keys, starts, rows, amounts)
+        is_open &= self.may_split(layers[0]).any()
         opened = [is_open]
         found: list[tuple[Rules, Floats]] = []
         while len(found) < max_depth and is_open.any():

@@ -61,7 +61,7 @@ def route(x: Floats, rows: Ints, nodes: Ints, rules: Rules) -> Ints:
 
 @kernel
 def descend(
-    x: Floats, rules: Rules, child: Ints, weight: Floats, strength: Floats, bars: Floats
+    x: Floats, rules: Rules, child: Ints, weight: Floats, strength: Floats, bars: Floats, root: int
 ) -> Ints:
     """Where each row ends in the tree of the splits stronger than each of the falling `bars`.
 
@@ -69,7 +69,7 @@ def descend(
     """
     ends = np.empty((len(bars), len(x)), np.int64)
     for row in range(len(x)):
-        node = 0
+        node = root
         for position in range(len(bars)):
             while child[node] > 0 and strength[node] > bars[position]:
                 side = _side(x, row, node, rules)

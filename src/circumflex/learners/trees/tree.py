@@ -49,6 +49,17 @@ class Tree:
         return len(self.weight)
 
     @property
+    def n_roots(self) -> int:
+        return 1
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(
+            self.first_rule, self.column, self.cut, self.below,
+            self.first_level, self.levels, self.level_sides,
+        )  # fmt: skip
+
+    @property
     def is_split(self) -> Bools:
         return self.first_rule[1:] > self.first_rule[:-1]
 
@@ -56,16 +67,13 @@ class Tree:
     def child(self) -> Ints:
         """Each node's child on side 0, which its sibling follows; 0 for a leaf."""
         is_split = self.is_split
-        return np.where(is_split, 2 * is_split.cumsum() - 1, 0)
+        return np.where(is_split, 2 * is_split.cumsum() + (self.n_roots - 2), 0)
 
     def predict(self, data: Dataset, bars: Sequence[float]) -> Prediction:
         """What the tree, pruned at each of `bars`, predicts."""
         falling, position = np.unique(-np.array(bars, np.float64), return_inverse=True)
-        rules = Rules(
-            self.first_rule, self.column, self.cut, self.below,
-            self.first_level, self.levels, self.level_sides,
-        )  # fmt: skip
-        ends = descend(data.x, rules, self.child, self.weight, self.strength, -falling)[position]
+        ends = descend(data.x, self.rules, self.child, self.weight, self.strength, -falling, 0)
+        ends = ends[position]
         if not data.outcome.classes:
             return Prediction(self.value[:, 0].take(ends))
         shares = (self.value / self.value.sum(axis=1, keepdims=True))[:, : data.outcome.n_classes]
@@ -112,7 +120,7 @@ class Tree:
         require((np.isnan(self.cut) == (np.diff(self.first_level) > 0)).all(), "a tree's levels")
         require(np.isin(np.r_[self.below, self.level_sides], (0, 1)).all(), "a tree's sides")
         parents = np.flatnonzero(self.is_split)
-        require(n_nodes == 2 * len(parents) + 1, "a tree's nodes")
+        require(n_nodes - 2 * len(parents) == self.n_roots > 0, "a tree's nodes")
         require((self.child[parents] > parents).all(), "a tree's order")
 
 
