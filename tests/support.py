@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 import circumflex as cx
-from circumflex.core.dataset import Outcome
+from circumflex.outcomes.classes import Classes
+from circumflex.outcomes.numbers import Numbers
 from circumflex.tables.encoding import describe_column, encode, encode_column
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +42,7 @@ def dataset(table, outcome, indicators=True):
     return replace(
         data,
         y=y.astype(np.int64) if column.levels else y,
-        outcome=Outcome(outcome, column.levels),
+        outcome=Classes(outcome, column.levels) if column.levels else Numbers(outcome),
     )
 
 

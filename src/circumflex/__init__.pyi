@@ -3,6 +3,7 @@ from .core.errors import CircumflexError as CircumflexError
 from .core.errors import CircumflexWarning as CircumflexWarning
 from .core.method import Method as Method
 from .core.method import Parameter as Parameter
+from .core.method import Range as Range
 from .methods.bagging import bag as bag
 from .methods.registry import list_methods as list_methods
 from .methods.registry import register_method as register_method

@@ -29,7 +29,7 @@ def test_cancelling_neither_waits_for_a_call_nor_starts_another():
         release.wait(30)
         seen.append("first ended")
 
-    with cancelled_by(stop), pytest.raises(Cancelled):
+    with cancelled_by(stop.is_set), pytest.raises(Cancelled):
         in_background([uninterruptible, lambda: seen.append("second began")], 1)
     assert seen == []
     release.set()

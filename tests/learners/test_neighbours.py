@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsRegressor
 
 from circumflex import CircumflexError
-from circumflex.core.dataset import Column, Dataset, Outcome
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import round_trip
 from circumflex.learners import neighbours
 from circumflex.learners.neighbours import NeighboursClassifier, NeighboursRegressor
+from circumflex.outcomes.classes import Classes
+from circumflex.outcomes.numbers import Numbers
 from tests.support import dataset
 
 
@@ -23,7 +25,7 @@ def lattices(draw):
     x = rng.integers(0, draw(st.sampled_from([1, 3, 30])), (n_rows + 11, width)).astype(float)
     x[0] += draw(st.sampled_from([0, 100]))
     columns = tuple(Column(f"x{i}") for i in range(width))
-    data = Dataset(x, columns, rng.integers(0, 3, len(x)), Outcome(classes=("a", "b", "c")))
+    data = Dataset(x, columns, rng.integers(0, 3, len(x)), Classes(classes=("a", "b", "c")))
     ks = draw(st.lists(st.integers(1, n_rows), min_size=1, max_size=5))
     return data.take(rng.integers(0, n_rows, n_rows)), data.take(n_rows + np.arange(11)), ks
 
@@ -52,7 +54,7 @@ def test_votes_follow_the_definition(case):
 @given(lattices())
 def test_means_follow_the_definition_and_equal_separate_fits(case):
     train, test, ks = case
-    train = replace(train, y=np.sin(train.rows), outcome=Outcome())
+    train = replace(train, y=np.sin(train.rows), outcome=Numbers())
     for k, found in zip(ks, sweep(train, test, ks).values, strict=True):
         near = voters(train, test, k)
         np.testing.assert_allclose(found, near @ train.y / near.sum(axis=1), atol=1e-12)

@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circumflex import CircumflexError
-from circumflex.core.dataset import Outcome
 from circumflex.core.model import FitOptions
 from circumflex.core.running import collect_notes
 from circumflex.core.state import round_trip
 from circumflex.learners import neural_training
 from circumflex.learners.neural import NetworkClassifier, NetworkRegressor
 from circumflex.learners.neural_training import Objective, evaluate
+from circumflex.outcomes.classes import Classes
+from circumflex.outcomes.numbers import Numbers
 from tests.support import dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:The network stopped")
@@ -21,9 +22,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:The network stopped")
 def iris(problem):
     data = dataset("iris", "Species")
     if problem == "regression":
-        data = replace(data, y=data.x[:, 3].copy(), outcome=Outcome())
+        data = replace(data, y=data.x[:, 3].copy(), outcome=Numbers())
     if problem == "two classes":
-        data = replace(data, y=data.y // 2, outcome=Outcome(classes=("other", "virginica")))
+        data = replace(data, y=data.y // 2, outcome=Classes(classes=("other", "virginica")))
     return data.select([0, 1, 2])
 
 

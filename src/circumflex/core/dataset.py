@@ -10,11 +10,11 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import count
+from circumflex.core.outcome import Outcome as Outcome
+from circumflex.core.outcome import Task as Task
 from circumflex.core.state import require, storable
 
-Task = Literal["classification", "regression"]
-Problem = Literal["two classes", "many classes", "regression"]
-Kind = Literal["number", "boolean", "date", "category"]
+ColumnKind = Literal["number", "boolean", "date", "category", "text"]
 
 _CAUSES_SHOWN = 8
 
@@ -24,59 +24,30 @@ _CAUSES_SHOWN = 8
 class Column:
     """What one column of a `Dataset` holds.
 
-    Booleans are 0 and 1, dates are days since 1970, and categories are positions in `levels`.
-    `sources` names the user's columns that this one was made from. It is `blended` when it
-    mixes them beyond telling apart, as a principal component does.
+    Booleans are 0 and 1, and dates are days since 1970. Categories and text are positions in
+    `labels`: first the training table's `levels`, then the `other_labels` of the rows at hand,
+    which training never saw. Text has no levels.
+
+    `sources` names the user's columns that this one was made from, and `term` the formula's term.
+    It is `blended` when it mixes them beyond telling apart, as a principal component does.
     """
 
     name: str
-    kind: Kind = "number"
+    kind: ColumnKind = "number"
     levels: tuple[Any, ...] = ()
     ordered: bool = False
     sources: tuple[str, ...] = ()
     blended: bool = False
+    term: str = ""
+    other_labels: tuple[Any, ...] = ()
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return self.levels + self.other_labels
 
     @property
     def is_category(self) -> bool:
         return self.kind == "category"
-
-
-@storable("outcome")
-@dataclass(frozen=True)
-class Outcome:
-    """What is predicted. `classes` is empty for regression.
-
-    `positive` is the position of the event class, and means something only with two classes.
-    """
-
-    name: str = "y"
-    classes: tuple[Any, ...] = ()
-    positive: int = 1
-
-    @property
-    def n_classes(self) -> int:
-        return len(self.classes)
-
-    @property
-    def task(self) -> Task:
-        return "classification" if self.classes else "regression"
-
-    @property
-    def problem(self) -> Problem:
-        if not self.classes:
-            return "regression"
-        return "two classes" if self.n_classes <= 2 else "many classes"
-
-    def labels(self, codes: Array) -> Array:
-        """The classes at the positions `codes`, with their own type."""
-        numeric = len({type(label) for label in self.classes}) == 1 and not isinstance(
-            self.classes[0], str
-        )
-        known = np.array(self.classes, dtype=None if numeric else object)
-        return known[np.asarray(codes, dtype=np.intp)]
-
-    def check_state(self) -> None:
-        require(self.positive in (0, 1), "the positive class")
 
 
 @storable("dataset")
@@ -84,26 +55,28 @@ class Outcome:
 class Dataset:
     """Rows of predictors, with all that travels beside them. Never changed in place.
 
-    `x` is C-ordered, writable float64, with NaN for a missing cell. `y` is float64 for
-    regression and int64 positions in `outcome.classes` otherwise; a resample may lack some
-    classes. Rows to predict have no `y`. `rows` gives each row's place in the training table,
-    so the copies of a bootstrap row share one. `faults` maps a cause to the rows that it keeps
-    from being predicted.
+    `x` is C-ordered, writable float64, with NaN for a missing cell. The `outcome` says what
+    `y` holds, and rows to predict have none. `rows` gives each row's place in the training table,
+    so the copies of a bootstrap row share one. `time` orders the rows. `faults` maps a cause to
+    the rows that it keeps from being predicted, and `remarks` to rows that are predicted all the
+    same.
     """
 
     x: Floats
     columns: tuple[Column, ...]
     y: Array = field(default_factory=lambda: np.empty(0))
-    outcome: Outcome = Outcome()
+    outcome: Outcome = field(default_factory=Outcome)
     weights: Floats | None = None
     offset: Floats | None = None
     rows: Ints | None = None
     groups: Ints | None = None
     intercept: bool = True
     faults: dict[str, Bools] = field(default_factory=dict)
+    remarks: dict[str, Bools] = field(default_factory=dict)
+    time: Floats | None = None
 
     def __len__(self) -> int:
-        return len(self.x)
+        return int(self.x.shape[0])
 
     @property
     def n_columns(self) -> int:
@@ -144,6 +117,8 @@ class Dataset:
             rows=np.asarray(positions, np.int64) if self.rows is None else self.rows[positions],
             groups=pick(self.groups),
             faults={cause: rows[positions] for cause, rows in self.faults.items()},
+            remarks={cause: rows[positions] for cause, rows in self.remarks.items()},
+            time=pick(self.time),
         )
 
     def distinct(self) -> tuple[Dataset, Ints]:
@@ -176,20 +151,32 @@ class Dataset:
             return self
         return replace(self, faults={**self.faults, cause: rows | self.faults.get(cause, False)})
 
+    def remark(self, rows: Bools, cause: str) -> Dataset:
+        """Mark `rows` for the warning that `predict` gives. `cause` reads as for `flag`."""
+        if not rows.any():
+            return self
+        marked = rows | self.remarks.get(cause, False)
+        return replace(self, remarks={**self.remarks, cause: marked})
+
     def spell_faults(self) -> str:
         """`'age' is missing in 3 rows; ...`, or nothing where no row has a fault."""
-        counts = {cause: int(rows.sum()) for cause, rows in self.faults.items()}
-        parts = [f"{cause} in {count(n, 'row')}" for cause, n in counts.items() if n]
-        rest = [f"and {len(parts) - _CAUSES_SHOWN:,} more"] if len(parts) > _CAUSES_SHOWN else []
-        return "; ".join([*parts[:_CAUSES_SHOWN], *rest])
+        return spell_causes(self.faults)
 
     def check_state(self) -> None:
         require(self.x.dtype == np.float64 and self.x.shape[1:] == (self.n_columns,), "the data")
-        require(self.y.shape in ((0,), (len(self),)), "the outcome's length")
-        for values in (self.weights, self.offset, self.rows, self.groups):
+        require(len(self.y) in (0, len(self)), "the outcome's length")
+        for values in (self.weights, self.offset, self.rows, self.groups, self.time):
             require(values is None or values.shape == (len(self),), "a column's length")
-        if self.outcome.classes:
-            require(((self.y >= 0) & (self.y < self.outcome.n_classes)).all(), "class codes")
-        levels = self.n_levels
-        codes = self.x[:, levels > 0]
-        require(not ((codes < 0) | (codes >= levels[levels > 0])).any(), "category codes")
+        n_classes = self.outcome.n_classes
+        require(not n_classes or ((self.y >= 0) & (self.y < n_classes)).all(), "class codes")
+        labels = np.array([len(column.labels) for column in self.columns], dtype=np.int64)
+        codes = self.x[:, labels > 0]
+        require(not ((codes < 0) | (codes >= labels[labels > 0])).any(), "category codes")
+
+
+def spell_causes(causes: dict[str, Bools]) -> str:
+    """Each cause with the number of its rows, cut short."""
+    counts = {cause: int(rows.sum()) for cause, rows in causes.items()}
+    parts = [f"{cause} in {count(n, 'row')}" for cause, n in counts.items() if n]
+    rest = [f"and {len(parts) - _CAUSES_SHOWN:,} more"] if len(parts) > _CAUSES_SHOWN else []
+    return "; ".join([*parts[:_CAUSES_SHOWN], *rest])

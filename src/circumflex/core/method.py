@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Problem, Task
+from circumflex.core.dataset import Dataset, Task
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.model import FitOptions, ForeignModel, Model
+from circumflex.core.outcome import OutcomeKind
 from circumflex.core.prediction import Prediction
 
 Params = dict[str, Any]
 
-CLASSIFICATION: tuple[Problem, ...] = ("two classes", "many classes")
-REGRESSION: tuple[Problem, ...] = ("regression",)
+CLASSIFICATION: tuple[OutcomeKind, ...] = ("two classes", "many classes")
+REGRESSION: tuple[OutcomeKind, ...] = ("regression",)
 
 
 def cross(**values: Iterable[Any]) -> list[Params]:
@@ -81,6 +82,36 @@ class Parameter:
         )
 
 
+@dataclass(frozen=True)
+class Range:
+    """The values of a parameter from which a random or a Bayesian search draws.
+
+    Both ends are included. With `log`, each power of ten is as likely as the next. A parameter
+    that takes whole numbers gets whole numbers; an estimator's does where both ends are whole.
+
+    >>> import circumflex as cx
+    >>> cx.Range(0.01, 100, log=True)
+    Range(low=0.01, high=100, log=True)
+    """
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        for end in (self.low, self.high):
+            Parameter("An end of a Range", 0, kind=float).check(end)
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise CircumflexError(
+                "A Range runs from low to high, and with log=True both are above 0. This one "
+                f"runs from {self.low:g} to {self.high:g}."
+            )
+
+
+#: For each parameter, a `Range` or a list of values to choose from.
+Ranges = dict[str, Range | list[Any]]
+
+
 class Method:
     """A way of modelling: its parameters, what it can do, and how to build it.
 
@@ -105,7 +136,7 @@ class Method:
     #: Parameters of which one fit serves every value, through `predict_group`.
     shared: tuple[str, ...] = ()
 
-    tasks: tuple[Problem, ...] = CLASSIFICATION + REGRESSION
+    tasks: tuple[OutcomeKind, ...] = CLASSIFICATION + REGRESSION
     probabilities: bool = True
     #: False where the likeliest of many classes may differ from the predicted one.
     likeliest_class_wins: bool = True
@@ -113,6 +144,10 @@ class Method:
     missing_values: bool = False
     #: Takes categories as they are, rather than as indicator columns.
     categories: bool = False
+    #: Linear in the design's columns, so that averaged indicators give the averaged answer.
+    additive: bool = False
+    #: Takes a design whose `x` is a scipy CSR matrix.
+    sparse: bool = False
     offset: bool = False
     #: Honours `- 1` in a formula.
     optional_intercept: bool = False
@@ -131,6 +166,10 @@ class Method:
         """The candidates to try when the user names none. `fixed` is the user's `params`."""
         return [{}]
 
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        """What a random or a Bayesian search draws from. If empty, they use `random_grid`."""
+        return {}
+
     def random_grid(
         self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
     ) -> list[Params]:
@@ -142,7 +181,7 @@ class Method:
         """A sort key that puts the simplest candidate first. Ties in score go to it."""
         return ()
 
-    def tasks_with(self, fixed: Params) -> tuple[Problem, ...]:
+    def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         """The tasks that remain, given the user's `params`."""
         return self.tasks
 
@@ -171,6 +210,10 @@ class Method:
         return Prediction.stack(
             [self.fit(train, params, options).predict_dataset(test) for params in candidates]
         )
+
+    def refit_params(self, params: Params, reports: Sequence[Params]) -> Params:
+        """The parameters of the final fit, given what each resample's fit said with `report`."""
+        return params
 
     def predict_out_of_bag(
         self, train: Dataset, candidates: Sequence[Params], options: FitOptions

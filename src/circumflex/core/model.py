@@ -16,14 +16,16 @@ from circumflex.core.state import storable
 
 @dataclass(frozen=True)
 class FitOptions:
-    """How to carry out one fit. Only `seed` may change a predicted value or class.
+    """How to carry out one fit. Only `seed` and `deadline` may change a prediction.
 
-    Where `probabilities` is false, a method for which they cost extra may leave them out.
+    Where `probabilities` is false, a method for which they cost extra may leave them out. A method
+    that can stop early does so at the `deadline`, a time on `core.running.clock`.
     """
 
     seed: int = 0
     threads: int = 1
     probabilities: bool = True
+    deadline: float | None = None
 
 
 class Model(Protocol):

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Floats
-from circumflex.core.dataset import Dataset
-from circumflex.core.state import storable
+from circumflex.core.arrays import Array, Bools, Floats
 
 
-@dataclass(frozen=True, eq=False)
 class Prediction:
-    """Predicted numbers or class positions, with class probabilities where there are any.
+    """Named arrays: the predicted `values`, and any outputs that the kind of outcome has.
 
-    For one model, `values` is (rows,) and `probabilities` is (rows, classes), with a column
-    for every class of the outcome. For several candidates, both gain a first axis.
-    A model that cannot predict a row answers NaN there, and says why with `note`.
+    For one model, `values` is (rows,), of numbers or class positions. Each other array has one
+    more axis: `probabilities` is (rows, classes), with a column for every class of the outcome.
+    For several candidates, all gain a first axis. A model that cannot predict a row answers NaN
+    there, and says why with `note`.
     """
 
-    values: Array
-    probabilities: Floats | None = None
+    def __init__(self, values: Array, probabilities: Floats | None = None, **others: Array) -> None:
+        self.arrays = {"values": values, **others}
+        if probabilities is not None:
+            self.arrays["probabilities"] = probabilities
+
+    @property
+    def values(self) -> Array:
+        return self.arrays["values"]
+
+    @property
+    def probabilities(self) -> Floats | None:
+        return self.arrays.get("probabilities")
 
     @classmethod
     def from_probabilities(cls, probabilities: Floats) -> Prediction:
@@ -32,34 +39,23 @@ class Prediction:
 
     @classmethod
     def stack(cls, predictions: Sequence[Prediction]) -> Prediction:
-        """The predictions of several candidates, as one."""
-        shares = [each.probabilities for each in predictions if each.probabilities is not None]
-        return cls(
-            np.stack([each.values for each in predictions]),
-            np.stack(shares) if len(shares) == len(predictions) else None,
-        )
+        """The predictions of several candidates as one, with the arrays that all of them have."""
+        names = [n for n in predictions[0].arrays if all(n in each.arrays for each in predictions)]
+        return cls(**{n: np.stack([each.arrays[n] for each in predictions]) for n in names})
+
+    def with_arrays(self, **arrays: Array) -> Prediction:
+        return Prediction(**{**self.arrays, **arrays})
+
+    def map(self, function: Callable[[Array], Array]) -> Prediction:
+        return Prediction(**{name: function(array) for name, array in self.arrays.items()})
+
+    def blank(self) -> Bools:
+        """Where some array holds no finite answer, in the shape of `values`."""
+        blank = ~np.isfinite(self.values)
+        for array in self.arrays.values():
+            if array.ndim > blank.ndim and not np.isfinite(array.sum()):
+                blank |= ~np.isfinite(array).all(axis=-1)
+        return blank
 
     def __getitem__(self, index: Any) -> Prediction:
-        shares = self.probabilities
-        return Prediction(self.values[index], None if shares is None else shares[index])
-
-
-@storable("null_answer")
-@dataclass(frozen=True)
-class NullAnswer:
-    """What a model with no predictors says: the mean, or the commonest class and the shares."""
-
-    value: float
-    shares: Floats | None
-
-    @classmethod
-    def of(cls, data: Dataset) -> NullAnswer:
-        weights = data.weights if data.weights is not None and data.weights.any() else None
-        if not data.outcome.classes:
-            return cls(float(np.average(data.y, weights=weights)), None)
-        totals = np.bincount(data.y, weights, data.outcome.n_classes)
-        return cls(int(totals.argmax()), totals / totals.sum())
-
-    def repeated(self, *shape: int) -> Prediction:
-        shares = None if self.shares is None else np.tile(self.shares, (*shape, 1))
-        return Prediction(np.full(shape, self.value), shares)
+        return self.map(lambda array: array[index])

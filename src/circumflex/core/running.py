@@ -1,16 +1,19 @@
 """What a fit can say to, and hear from, the run that it is part of."""
 
 import threading
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from circumflex.core.errors import CircumflexWarning
 
 # Context variables, because warnings.catch_warnings is not safe across threads.
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
-_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+_reports: ContextVar[dict[str, Any] | None] = ContextVar("reports", default=None)
+_stops: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("stops", default=())
 
 
 class Cancelled(BaseException):
@@ -45,18 +48,63 @@ def collect_notes() -> Iterator[list[str]]:
         _notes.reset(token)
 
 
+def report(**learned: Any) -> None:
+    """Tell the run what this fit learned, as plain values. `Method.refit_params` gets them."""
+    if (reports := _reports.get()) is not None:
+        reports.update(learned)
+
+
+@contextmanager
+def collect_report() -> Iterator[dict[str, Any]]:
+    """Gather in a dict what this thread's fit reports."""
+    reports: dict[str, Any] = {}
+    token = _reports.set(reports)
+    try:
+        yield reports
+    finally:
+        _reports.reset(token)
+
+
 def stop_if_cancelled() -> None:
     """Long fits call this between kernel calls, so that Ctrl-C stops every thread promptly."""
-    stop = _stop.get()
-    if stop is not None and stop.is_set():
+    if any(stop() for stop in _stops.get()):
         raise Cancelled
 
 
 @contextmanager
-def cancelled_by(stop: threading.Event) -> Iterator[None]:
-    """Make `stop_if_cancelled` obey `stop` in this thread."""
-    token = _stop.set(stop)
+def cancelled_by(stop: Callable[[], bool]) -> Iterator[None]:
+    """Make `stop_if_cancelled` obey `stop` too, in this thread."""
+    token = _stops.set((*_stops.get(), stop))
     try:
         yield
     finally:
-        _stop.reset(token)
+        _stops.reset(token)
+
+
+class _Clock:
+    """Seconds that stand still while any thread compiles."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.pauses, self.paused_at, self.lost = 0, 0.0, 0.0
+
+    def __call__(self) -> float:
+        with self.lock:
+            return (self.paused_at if self.pauses else time.monotonic()) - self.lost
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self.lock:
+            self.paused_at = self.paused_at if self.pauses else time.monotonic()
+            self.pauses += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.pauses -= 1
+                self.lost += 0 if self.pauses else time.monotonic() - self.paused_at
+
+
+#: Time limits are kept on this clock.
+clock = _Clock()
+off_the_clock = clock.paused

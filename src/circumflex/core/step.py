@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
+from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Parameter, Params
 
@@ -21,7 +22,11 @@ class Step:
 
     @property
     def learns(self) -> bool:
-        """False where the rows make no difference, so that one pass serves every resample."""
+        """False where the rows seldom make a difference, so that one pass serves the resamples."""
+        return True
+
+    def holds_for(self, data: Dataset, rows: Ints) -> bool:
+        """Whether that one pass, over `data`, gave what a pass over these `rows` of it would."""
         return True
 
     def learn(self, data: Dataset, seed: int) -> None:

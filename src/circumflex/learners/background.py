@@ -24,7 +24,7 @@ def in_background(tasks: Sequence[Callable[[], Result]], threads: int) -> list[R
     abandoned = threading.Event()
 
     def work() -> None:
-        with cancelled_by(abandoned):
+        with cancelled_by(abandoned.is_set):
             for task, future in waiting:
                 try:
                     stop_if_cancelled()

@@ -16,6 +16,8 @@ from circumflex.core.dataset import Column, Dataset, Outcome
 from circumflex.core.errors import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
+from circumflex.outcomes.classes import Classes
+from circumflex.outcomes.numbers import Numbers
 
 
 class Learner(BaseEstimator):
@@ -96,7 +98,7 @@ class Learner(BaseEstimator):
             x,
             tuple(Column(name) for name in names),
             np.array(y, dtype=np.int64 if classifies else np.float64),
-            Outcome(classes=tuple(classes.tolist()) if classifies else ()),
+            Classes(classes=tuple(classes.tolist())) if classifies else Numbers(),
             None if weights is None else _checked_weights(weights, len(x)),
         )
         seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31 - 1)

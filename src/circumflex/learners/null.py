@@ -7,25 +7,30 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import NullAnswer, Prediction
+from circumflex.core.model import FitOptions, Model
+from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.learners.base import PoorScore, WeightedLearner
+from circumflex.outcomes.constant import Constant
 
 
 class NullModel(WeightedLearner):
     takes_missing_values = True
 
+    answer_: Model
+
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        self.answer_ = NullAnswer.of(data)
+        self.answer_ = data.outcome.null_model(data)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        return self.answer_.repeated(len(data))
+        return self.answer_.predict_dataset(data)
 
     def importance(self) -> Floats:
         return np.zeros(self.n_features_in_)
 
     def describe(self) -> str:
+        if not isinstance(self.answer_, Constant):
+            return str(self.answer_)
         if self.answer_.shares is None:
             return f"Always predicts the mean of {self.outcome_.name}, {self.answer_.value:.7g}"
         shares = zip(self.outcome_.classes, self.answer_.shares, strict=True)

@@ -10,11 +10,13 @@ from circumflex.learners.null import NullClassifier, NullModel, NullRegressor
 class Null(Method):
     """A model with no predictors: the mean, or the commonest class and the class shares.
 
-    It is the score to beat. Every printout shows it beside the model's own.
+    With an offset, it is the offset and one constant, on whichever of the plain and the log scale
+    fits better. It is the score to beat. Every printout shows it beside the model's
+    own.
     """
 
     name, label = "null", "Model with no predictors"
-    weights = missing_values = categories = needs_no_predictors = True
+    weights = missing_values = categories = offset = needs_no_predictors = True
 
     def build(self, params: Params, task: Task) -> NullModel:
         return NullClassifier() if task == "classification" else NullRegressor()

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from circumflex.core.dataset import Dataset, Problem, Task
+from circumflex.core.dataset import Dataset, Task
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import REGRESSION, Method, Parameter, Params
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import OutcomeKind
 from circumflex.core.prediction import Prediction
 from circumflex.learners.linear.families import require_counts
 from circumflex.learners.linear.glm import LogisticClassifier, PoissonRegressor
 from circumflex.learners.linear.lm import LmRegressor
 from circumflex.learners.linear.unpenalised import UnpenalisedModel
 
-_FAMILY_TASKS: dict[str, tuple[Problem, ...]] = {
+_FAMILY_TASKS: dict[str, tuple[OutcomeKind, ...]] = {
     "gaussian": REGRESSION,
     "poisson": REGRESSION,
     "binomial": ("two classes",),
@@ -25,16 +26,16 @@ _FAMILY_TASKS: dict[str, tuple[Problem, ...]] = {
 class WithFamily(Method):
     """A method whose parameter `family` narrows its tasks."""
 
-    def tasks_with(self, fixed: Params) -> tuple[Problem, ...]:
+    def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         family = next(each for each in self.parameters if each.name == "family")
         return _FAMILY_TASKS.get(family.check(fixed.get("family")), self.tasks)
 
     def check(self, data: Dataset, params: Params) -> None:
         family = params.get("family")
-        if family and data.outcome.problem not in _FAMILY_TASKS[family]:
+        if family and data.outcome.kind not in _FAMILY_TASKS[family]:
             raise CircumflexError(
                 f"The {family} family is for {' or '.join(_FAMILY_TASKS[family])}, but the task "
-                f"for '{data.outcome.name}' is {data.outcome.problem}. Leave 'family' out, or "
+                f"for '{data.outcome.name}' is {data.outcome.kind}. Leave 'family' out, or "
                 "set task=."
             )
         if family == "poisson":

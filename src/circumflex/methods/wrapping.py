@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Problem
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Parameter, Params
+from circumflex.core.outcome import OutcomeKind
 
 _ABILITIES = (
     "tasks shared probabilities likeliest_class_wins weights missing_values categories offset "
@@ -49,7 +50,7 @@ class Wrapper(Method):
         own = (params[parameter.name] for parameter in self.own_parameters())
         return (*own, *self.inner.complexity(self.inner_params(params)))
 
-    def tasks_with(self, fixed: Params) -> tuple[Problem, ...]:
+    def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         return self.inner.tasks_with(self._inner_part(fixed))
 
     def check(self, data: Dataset, params: Params) -> None:

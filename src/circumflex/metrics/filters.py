@@ -11,8 +11,8 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.metrics.classes import choose_positive
 from circumflex.metrics.inputs import holds_numbers, read_classes
+from circumflex.outcomes.positive import choose_positive
 from circumflex.tables.encoding import aligned, as_frame, encode
 
 

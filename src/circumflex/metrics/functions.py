@@ -4,7 +4,6 @@ from typing import Any
 
 import pandas as pd
 
-from circumflex.core.dataset import Outcome
 from circumflex.core.errors import match_name
 from circumflex.core.prediction import Prediction
 from circumflex.metrics.answers import Answers
@@ -17,6 +16,7 @@ from circumflex.metrics.inputs import (
     read_weights,
 )
 from circumflex.metrics.metric import named_metric, score_one
+from circumflex.outcomes.numbers import Numbers
 
 
 def sensitivity(
@@ -85,7 +85,7 @@ def post_resample(
         overall = tabulate(class_answers(columns)).overall
         return overall[["Accuracy", "Kappa"]]
     answers = Answers(
-        Outcome(),
+        Numbers(),
         read_numbers(columns["observed"], "observed"),
         Prediction(read_numbers(columns["predicted"], "predicted")),
         read_weights(columns.get("weights")),

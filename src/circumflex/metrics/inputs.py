@@ -7,12 +7,12 @@ import pandas as pd
 from pandas.api import types
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Outcome
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.prediction import Prediction
 from circumflex.metrics.answers import Answers
-from circumflex.metrics.classes import choose_positive, find_class
+from circumflex.outcomes.classes import Classes
+from circumflex.outcomes.positive import choose_positive, find_class
 from circumflex.tables.encoding import as_series, level_key
 
 
@@ -132,7 +132,7 @@ def class_answers(
         return np.array([positions[_key(label)] for label in labels], dtype=np.int64)[codes]
 
     return Answers(
-        Outcome("observed", tuple(classes), choose_positive(classes, positive)),
+        Classes("observed", tuple(classes), choose_positive(classes, positive)),
         recode(observed, observed_codes),
         Prediction(recode(predicted, predicted_codes)),
         read_weights(columns.get("weights")),

@@ -12,10 +12,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from circumflex.core.arrays import Array, Floats
-from circumflex.core.dataset import Column, Dataset, Outcome
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
 from circumflex.core.seeds import derive_seed
 from circumflex.core.step import Step
+from circumflex.outcomes.classes import Classes
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.catalog import read_steps
 from circumflex.preprocess.foreign import ForeignStep
@@ -214,7 +215,7 @@ def _with_outcome(data: Dataset, y: Any) -> Dataset:
     numbers = encode_column(values, column)
     if not column.levels:
         return replace(data, y=numbers)
-    return replace(data, y=numbers.astype(np.int64), outcome=Outcome(classes=column.levels))
+    return replace(data, y=numbers.astype(np.int64), outcome=Classes(classes=column.levels))
 
 
 def _filled(original: pd.Series, codes: Floats, column: Column) -> Any:

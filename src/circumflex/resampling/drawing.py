@@ -37,6 +37,11 @@ def number_strata(values: Floats, n_bands: int) -> Ints:
     return np.where(np.isfinite(values), np.searchsorted(breaks, values), len(breaks) + 1)
 
 
+def strata(values: Array, n_bands: int) -> Ints:
+    """Codes as they are, and floats cut into bands."""
+    return number_strata(values, n_bands) if values.dtype.kind == "f" else values
+
+
 def bands_for_folds(n_rows: int, n_folds: int) -> int:
     """At most quartiles, and fewer where a fold has few rows."""
     return min(max(n_rows // n_folds - 1, 1), QUARTILES)

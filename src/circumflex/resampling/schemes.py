@@ -51,8 +51,8 @@ def make_resamples(
     if method == "timeslice":
         return time_slices(control, periods, groups)
     if groups is None and len(data) and periods.max() + 1 < len(data):
-        return draw(control, data.y, seed, periods, "period")
-    return draw(control, data.y, seed, groups)
+        return draw(control, data.outcome.strata(data.y), seed, periods, "period")
+    return draw(control, data.outcome.strata(data.y), seed, groups)
 
 
 def draw(
@@ -71,13 +71,15 @@ def draw(
     rng = drawing.generator(seed)
     layout: Layout
     if by_folds:
-        strata = _strata(y, drawing.bands_for_folds(len(y), number))
+        strata = drawing.strata(y, drawing.bands_for_folds(len(y), number))
         layout = drawing.draw_folds(strata, units, number, repeats, rng)
         title, detail = "Cross-validated", f"{number:,} fold"
         detail += f", repeated {repeats:,} times" if repeats > 1 else ""
     elif method == "LGOCV":
         p = control.p or 0
-        layout = drawing.draw_partitions(_strata(y, drawing.QUARTILES), units, p, number, rng)
+        layout = drawing.draw_partitions(
+            drawing.strata(y, drawing.QUARTILES), units, p, number, rng
+        )
         title, detail = "Train/test splits", f"{count(number, 'rep')}, {100 * p:g}% to train"
     elif method == "LOOCV":
         layout = drawing.leave_one_out(codes)
@@ -88,10 +90,6 @@ def draw(
         detail += ", .632 rule" if method == "boot632" else ""
     detail += "" if units is None else f", {count(n_units, unit)} kept whole"
     return Resamples(layout, len(y), method, f"{title} ({detail})")
-
-
-def _strata(y: Array, n_bands: int) -> Ints:
-    return drawing.number_strata(y, n_bands) if y.dtype.kind == "f" else y
 
 
 def _method(control: TrainControl, timed: bool) -> str:

@@ -58,7 +58,9 @@ def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
         answers = trial.held_out.answers(extended, at, 0).take(slice(len(data)))
         if fit.chain.shift is not None and answers.prediction.probabilities is not None:
             shares = shifted(answers.prediction.probabilities, fit.chain.shift)
-            answers = replace(answers, prediction=replace(answers.prediction, probabilities=shares))
+            answers = replace(
+                answers, prediction=answers.prediction.with_arrays(probabilities=shares)
+            )
         training[at] = score_one([metric], answers)[metric.name]
     shapes = np.where(trial.held_out.done, trial.held_out.values[:, len(data) :], np.nan)
     held_out, name = board.means[stops, 0], metric.name

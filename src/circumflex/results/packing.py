@@ -32,7 +32,7 @@ TRUSTED = (
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
     "sklearn.utils._bunch.Bunch",
 )
-_STORED_PACKAGES = ("formula", "preprocess", "learners", "methods", "tuning", "results")
+_STORED_PACKAGES = ("outcomes", "formula", "preprocess", "learners", "methods", "tuning", "results")
 
 
 class Untrusted(Exception):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ def predict_rows(chain: Chain, rows: Rows, cut: float | None = None) -> Predicte
     if cut is not None and prediction.probabilities is not None:
         positive = rows.data.outcome.positive
         reaches = prediction.probabilities[:, positive] >= cut
-        prediction = replace(prediction, values=np.where(reaches, positive, 1 - positive))
+        prediction = prediction.with_arrays(values=np.where(reaches, positive, 1 - positive))
     causes = [*rows.unseen, *answer.causes, *answer.remarks]
     return Predicted(prediction, answer.failed, rows.index, causes)
 
@@ -96,7 +96,7 @@ def answers_for(
         notes.append(f"Never seen in training, so never predicted: {listing(unseen)}.")
         if prediction.probabilities is not None:
             padded = np.pad(prediction.probabilities, ((0, 0), (0, len(unseen))))
-            prediction = replace(prediction, probabilities=padded)
+            prediction = prediction.with_arrays(probabilities=padded)
     observed = observed.astype(np.int64) if outcome.classes else observed
     return Answers(outcome, observed, prediction, weights), notes
 

@@ -10,7 +10,6 @@ import pandas as pd
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Params
-from circumflex.core.prediction import NullAnswer
 from circumflex.core.state import require, storable
 from circumflex.metrics.metric import Metric
 from circumflex.resampling.control import TrainControl
@@ -46,11 +45,15 @@ class Run:
         tests = [
             self.held_out.rows[self.held_out.span(i)] for i in range(self.held_out.n_resamples)
         ]
-        store, whole = HeldOut(data, tests, 1), NullAnswer.of(data)
+        store, whole = HeldOut(data, tests, 1), data.outcome.null_model(data)
         for at, test in enumerate(tests):
             pooled = experiment.pooled
-            null = whole if pooled else NullAnswer.of(bare.take(experiment.resamples[at].train))
-            store.put(at, [0], null.repeated(1, len(test)))
+            null = (
+                whole
+                if pooled
+                else data.outcome.null_model(bare.take(experiment.resamples[at].train))
+            )
+            store.put(at, [0], null.predict_dataset(bare.take(test))[np.newaxis])
         scores: Floats = score_resamples(store, data, metrics, experiment.pooled)[0]
         return scores
 

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Array
-from circumflex.core.dataset import Column, Dataset, Outcome, Problem
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method, Params
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import cause_of
+from circumflex.core.outcome import OutcomeKind
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import digest
 from circumflex.methods.registry import get_method
+from circumflex.outcomes.classes import Classes
+from circumflex.outcomes.numbers import Numbers
 from circumflex.results.packing import ModelPacker, ModelUnpacker, foreign_types
 from circumflex.tuning.isolation import isolated
 
@@ -57,7 +60,7 @@ def check_method(method: Any, params: Params | None = None) -> None:
 class _Case:
     """Made-up rows for one task, and the method's candidates for them."""
 
-    def __init__(self, method: Method, problem: Problem, fixed: Params, width: int = 4) -> None:
+    def __init__(self, method: Method, problem: OutcomeKind, fixed: Params, width: int = 4) -> None:
         self.method, self.rng = method, np.random.default_rng(0)
         x = self.rng.uniform(-2, 2, (_N_ROWS, min(width, method.max_predictors or width)))
         columns = [Column(f"x{at}", sources=(f"x{at}",)) for at in range(x.shape[1])]
@@ -67,7 +70,7 @@ class _Case:
         y: Array = 2 * x[:, 0] + x[:, -1] + self.rng.normal(size=_N_ROWS)
         if classes := _CLASSES[problem]:
             y = y.argsort().argsort() * len(classes) // _N_ROWS
-        data = Dataset(x, tuple(columns), y, Outcome("y", classes))
+        data = Dataset(x, tuple(columns), y, Classes("y", classes) if classes else Numbers("y"))
         self.train = data.take(np.arange(_N_TRAINING))
         self.test = data.take(np.arange(_N_TRAINING, _N_ROWS)).without_outcome()
         grid = method.default_grid(self.train, 2, fixed) or [{}]
@@ -163,7 +166,7 @@ def _round_trip(case: _Case) -> None:
 
 def _one_predictor(case: _Case) -> None:
     fixed = {k: v for k, v in case.candidates[-1].items() if k not in _tuned(case)}
-    _answers(_Case(case.method, case.train.outcome.problem, fixed, width=1))
+    _answers(_Case(case.method, case.train.outcome.kind, fixed, width=1))
 
 
 def _tuned(case: _Case) -> set[str]:

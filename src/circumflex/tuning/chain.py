@@ -10,7 +10,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import Model
-from circumflex.core.prediction import NullAnswer, Prediction
+from circumflex.core.prediction import Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
@@ -36,7 +36,7 @@ class Chain:
     steps: list[Step]
     design: tuple[Column, ...]
     model: Model
-    null: NullAnswer
+    null: Model
     bounds: Bounds = (-np.inf, np.inf)
     shift: Floats | None = None
 
@@ -82,7 +82,7 @@ def shifted(probabilities: Floats, multipliers: Floats) -> Floats:
 def attempt(
     predict: Callable[[Dataset], Prediction],
     rows: Dataset,
-    null: NullAnswer,
+    null: Model,
     bounds: Bounds,
     n_candidates: int = 1,
 ) -> Attempt:
@@ -91,7 +91,11 @@ def attempt(
     usable = ~np.any([np.zeros(len(rows), dtype=bool), *rows.faults.values()], axis=0)
     if not usable.any():
         shape = (n_candidates, len(rows))
-        return Attempt(null.repeated(*shape), np.ones(shape, dtype=bool), tuple(causes))
+        return Attempt(
+            Prediction.stack([null.predict_dataset(rows)] * n_candidates),
+            np.ones(shape, dtype=bool),
+            tuple(causes),
+        )
     with collect_notes() as remarks:
         answer = predict(rows.take(np.flatnonzero(usable)) if causes else rows)
     _check_shape(answer, (n_candidates, int(usable.sum())), rows.outcome.n_classes)
@@ -103,14 +107,14 @@ def attempt(
     if blank.any():
         causes += remarks or ["the model gave no finite answer"]
     if causes:
-        answer = _patched(answer, blank, failed, null)
+        answer = _patched(answer, blank, failed, null.predict_dataset(rows))
     values = answer.values.astype(np.int64) if rows.outcome.classes else answer.values.clip(*bounds)
     said = () if blank.any() else tuple(remarks)
     return Attempt(Prediction(values, answer.probabilities), failed, tuple(causes), said)
 
 
-def _patched(answer: Prediction, blank: Bools, failed: Bools, null: NullAnswer) -> Prediction:
-    whole = null.repeated(*failed.shape)
+def _patched(answer: Prediction, blank: Bools, failed: Bools, null: Prediction) -> Prediction:
+    whole = Prediction.stack([null] * len(failed))
     whole.values[~failed] = answer.values[~blank]
     if answer.probabilities is None or whole.probabilities is None:
         return Prediction(whole.values)

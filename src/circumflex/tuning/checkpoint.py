@@ -61,7 +61,7 @@ class Checkpoint:
             (n.kind, n.message, n.rows, _holder(candidates, n), list(n.candidate or {}))
             for n in result.notes
         ]
-        arrays = {name: a for name, a in vars(result.prediction).items() if a is not None}
+        arrays = result.prediction.arrays
         facts = json.dumps({"notes": notes, "seconds": result.seconds})
         with replacing(self._path(job)) as file:
             np.savez(file, facts=np.array(facts), **arrays)

@@ -75,7 +75,7 @@ class _Crew(Generic[Item, Result]):
 
     def _serve(self) -> None:
         try:
-            with isolated(), cancelled_by(self.over):
+            with isolated(), cancelled_by(self.over.is_set):
                 while self._do_one():
                     pass
         except Cancelled:

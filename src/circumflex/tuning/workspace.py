@@ -12,8 +12,7 @@ import numpy as np
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Params
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import NullAnswer
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.running import collect_notes, note
 from circumflex.core.seeds import derive_seed, digest
 from circumflex.core.step import Step
@@ -32,7 +31,7 @@ class Prepared:
     steps: list[Step]
     train: Dataset
     test: Dataset
-    null: NullAnswer
+    null: Model
     bounds: Bounds
     notes: list[str]
 
@@ -110,10 +109,10 @@ class Workspace:
             else:
                 test = data if split is None else data.take(split.test)
                 test = apply_steps(steps, test.without_outcome())
-        null = NullAnswer.of(given)
+        null = given.outcome.null_model(given)
         if self.experiment.sampling:
             # The shares get shifted back with every other probability.
-            null = NullAnswer(null.value, NullAnswer.of(train).shares)
+            null = replace(null, shares=train.outcome.null_model(train).shares)  # type: ignore
         return Prepared(constant + steps, train, test, null, self._bounds(given), notes)
 
     def _learn(self, steps: list[Step], data: Dataset, resample: int) -> tuple[list[Step], Dataset]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Problem
 from circumflex.core.errors import CircumflexError
+from circumflex.core.outcome import OutcomeKind
 from circumflex.methods.registry import get_method
 from circumflex.preprocess.catalog import with_needed_steps
 from circumflex.results.alike import distinct_labels
@@ -19,8 +19,8 @@ from circumflex.tuning.trial import Trial
 from circumflex.workflows.finishing import finish
 from circumflex.workflows.keywords import Keywords, data_arguments, refuse_unknown
 from circumflex.workflows.planning import Choice, Unsuited, plan
-from circumflex.workflows.problem import Study, read_study
 from circumflex.workflows.train import KEYWORDS
+from circumflex.workflows.training_data import TrainingData, read_training_data
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm")
 _PER_METHOD = ("method", "preprocess", "tune_length", "tune_grid", "params")
@@ -59,7 +59,7 @@ def compare(
         label: Keywords({**given.values, **own}).choice(own["method"])
         for label, own in entries.items()
     }
-    study = read_study(formula, data, given.roles(), _common_tasks(choices.values()))
+    study = read_training_data(formula, data, given.roles(), _common_tasks(choices.values()))
     if study.resamples.method == "none":
         raise CircumflexError(
             "A comparison needs scores. Use a control such as TrainControl('cv')."
@@ -108,12 +108,12 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
     return entries
 
 
-def _common_tasks(choices: Iterable[Choice]) -> set[Problem]:
+def _common_tasks(choices: Iterable[Choice]) -> set[OutcomeKind]:
     abilities = [set(choice.able) for choice in choices]
     return set.intersection(*abilities) or set.union(*abilities)
 
 
-def _helped(choice: Choice, study: Study) -> Choice:
+def _helped(choice: Choice, study: TrainingData) -> Choice:
     method, gaps = choice.method, bool(np.isnan(study.data.x).any())
     steps = with_needed_steps(choice.preprocess, gaps, method.missing_values, method.needs_scaling)
     return replace(choice, preprocess=steps)

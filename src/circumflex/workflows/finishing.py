@@ -14,10 +14,10 @@ from circumflex.results.trained import TrainedModel
 from circumflex.tuning.isolation import isolated
 from circumflex.tuning.shift import learn_shift
 from circumflex.tuning.trial import Trial
-from circumflex.workflows.problem import Study
+from circumflex.workflows.training_data import TrainingData
 
 
-def finish(study: Study, trial: Trial, threads: int) -> TrainedModel:
+def finish(study: TrainingData, trial: Trial, threads: int) -> TrainedModel:
     board = trial.scoreboard()
     candidate = board.candidates[board.chosen]
     started = time.perf_counter()

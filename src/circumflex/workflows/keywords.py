@@ -13,7 +13,7 @@ from circumflex.tuning.cluster import on_cluster
 from circumflex.tuning.runner import RunOptions, run
 from circumflex.tuning.trial import Trial
 from circumflex.workflows.planning import Choice
-from circumflex.workflows.problem import Roles
+from circumflex.workflows.training_data import Roles
 
 _ELSEWHERE = {
     "trcontrol": "control",

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Problem
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import Method, Params
-from circumflex.core.prediction import NullAnswer
+from circumflex.core.outcome import OutcomeKind
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.methods.registry import BUILT_IN, get_method
@@ -24,7 +24,7 @@ from circumflex.tuning.isolation import isolated
 from circumflex.tuning.jobs import fit_groups
 from circumflex.tuning.trial import Trial
 from circumflex.tuning.workspace import UnusableRows, Workspace
-from circumflex.workflows.problem import Study
+from circumflex.workflows.training_data import TrainingData
 
 
 class Unsuited(CircumflexError):
@@ -43,12 +43,12 @@ class Choice:
     params: Any = None
 
     @property
-    def able(self) -> tuple[Problem, ...]:
+    def able(self) -> tuple[OutcomeKind, ...]:
         """The tasks that the method can do with these `params`."""
         return self.method.tasks_with(self.params if isinstance(self.params, dict) else {})
 
 
-def plan(study: Study, choice: Choice) -> Trial:
+def plan(study: TrainingData, choice: Choice) -> Trial:
     method, control, data = choice.method, study.control, study.data
     terms = study.formula.step(data, categories=method.categories)
     recipe = Recipe(
@@ -87,7 +87,7 @@ def plan(study: Study, choice: Choice) -> Trial:
     return Trial(workspace, metrics, control.selection, race=control.search == "race")
 
 
-def _refuse_conflicts(study: Study, recipe: Recipe) -> None:
+def _refuse_conflicts(study: TrainingData, recipe: Recipe) -> None:
     if study.resamples.method == "oob" and recipe.names:
         raise CircumflexError(
             "Out-of-bag scores would leak with preprocess=, because the steps would learn from "
@@ -101,9 +101,9 @@ def _refuse_conflicts(study: Study, recipe: Recipe) -> None:
         )
 
 
-def _require_abilities(study: Study, method: Method, metrics: tuple[Metric, ...]) -> None:
+def _require_abilities(study: TrainingData, method: Method, metrics: tuple[Metric, ...]) -> None:
     data, formula = study.data, study.formula
-    problem = data.outcome.problem
+    problem = data.outcome.kind
     kind = "a number" if problem == "regression" else f"{data.outcome.n_classes:,} classes"
     hungry = [metric.name for metric in metrics if metric.needs_probabilities]
     needs: list[tuple[object, str, Callable[[Method], bool]]] = [
@@ -123,7 +123,7 @@ def _require_abilities(study: Study, method: Method, metrics: tuple[Metric, ...]
             )
 
 
-def _methods_that(can: Callable[[Method], bool], problem: Problem) -> str:
+def _methods_that(can: Callable[[Method], bool], problem: OutcomeKind) -> str:
     methods = [get_method(name) for name in BUILT_IN if name != "null"]
     return ", ".join(each.name for each in methods if problem in each.tasks and can(each))
 
@@ -131,7 +131,7 @@ def _methods_that(can: Callable[[Method], bool], problem: Problem) -> str:
 def _try_metrics(metrics: tuple[Metric, ...], data: Dataset) -> None:
     """A user's function that fails should do so now, not after the last fit."""
     if own := [metric for metric in metrics if not metric.built_in]:
-        guesses = NullAnswer.of(data).repeated(len(data))
+        guesses = data.outcome.null_model(data).predict_dataset(data)
         # Guesses that are all alike would trip a function that is sound for real ones.
         guesses.values[:] = np.roll(data.y, 1)
         with isolated(), collect_notes():
@@ -139,7 +139,7 @@ def _try_metrics(metrics: tuple[Metric, ...], data: Dataset) -> None:
 
 
 def _candidates(
-    workspace: Workspace, study: Study, length: Any, explicit: list[Params] | None
+    workspace: Workspace, study: TrainingData, length: Any, explicit: list[Params] | None
 ) -> list[Params]:
     length = None if length is None else grids.check_tune_length(length)
     random = study.control.search == "random"
@@ -182,7 +182,7 @@ def _mend(faults: str, experiment: Experiment) -> str:
     mend = "Impute with preprocess='medianImpute' (or 'knnImpute', 'bagImpute'), or drop those rows"
     if experiment.method.missing_values:
         return f"{mend}."
-    others = _methods_that(lambda each: each.missing_values, experiment.data.outcome.problem)
+    others = _methods_that(lambda each: each.missing_values, experiment.data.outcome.kind)
     return f"{mend}, or use a method that takes missing values: {others}."
 
 

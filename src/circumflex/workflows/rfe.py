@@ -17,8 +17,8 @@ from circumflex.tuning.grids import Vocabulary, explicit_grid
 from circumflex.workflows.finishing import finish
 from circumflex.workflows.keywords import Keywords, data_arguments
 from circumflex.workflows.planning import plan
-from circumflex.workflows.problem import Study, read_study
 from circumflex.workflows.train import KEYWORDS
+from circumflex.workflows.training_data import TrainingData, read_training_data
 
 
 def rfe(
@@ -48,7 +48,7 @@ def rfe(
         keywords, {k: v for k, v in KEYWORDS.items() if k != "tune_length"}, inner
     )
     choice, options = given.choice(inner), given.options()
-    study = read_study(formula, data, given.roles(), choice.able)
+    study = read_training_data(formula, data, given.roles(), choice.able)
     tried = _sizes(sizes, study)
     eliminating = Elimination(inner, tried)
     grid: list[dict[str, Any]] = [{}]
@@ -65,7 +65,7 @@ def rfe(
     return replace(fit, schema=replace(fit.schema, stand_ins=_stand_ins(study, fit.selected)))
 
 
-def _sizes(sizes: Any, study: Study) -> list[int]:
+def _sizes(sizes: Any, study: TrainingData) -> list[int]:
     most = len({name for term in study.formula.terms for v in term for name in v.node.sources})
     if sizes is None:
         steps = {size * 2**power for size in (1, 3) for power in range(most.bit_length())}
@@ -76,7 +76,7 @@ def _sizes(sizes: Any, study: Study) -> list[int]:
     return sorted({size for size in read if size < most} | {most})
 
 
-def _stand_ins(study: Study, selected: list[str]) -> dict[str, float]:
+def _stand_ins(study: TrainingData, selected: list[str]) -> dict[str, float]:
     """A real value of each dropped column, so that new rows need not have it."""
     needed = {*selected, *(name for each in study.formula.offsets for name in each.node.sources)}
     x = study.data.x

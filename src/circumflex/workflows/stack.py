@@ -13,7 +13,6 @@ from circumflex.core.arrays import Bools, Floats, qr_triangle
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.notes import Note
-from circumflex.core.prediction import NullAnswer
 from circumflex.core.seeds import derive_seed
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_reweighted
@@ -63,7 +62,7 @@ def stack(fits: Any) -> TrainedModel:
     run = Run(experiment, _cross_fitted(list(named.values()), data), first.kept_run().index)
     return TrainedModel.assemble(
         replace(first.schema, columns=data.columns, stand_ins={}),
-        Chain([], data.columns, blend, NullAnswer.of(data)),
+        Chain([], data.columns, blend, data.outcome.null_model(data)),
         _scoreboard(first, run),
         run,
         first.control,

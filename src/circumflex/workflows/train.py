@@ -12,7 +12,7 @@ from circumflex.results.trained import TrainedModel
 from circumflex.workflows.finishing import finish
 from circumflex.workflows.keywords import Keywords, data_arguments
 from circumflex.workflows.planning import plan
-from circumflex.workflows.problem import read_study
+from circumflex.workflows.training_data import read_training_data
 
 
 def train(
@@ -78,7 +78,7 @@ def train(
     found = get_method(method)
     given = Keywords.read(others, named, found)
     choice, options = given.choice(found), given.options()
-    study = read_study(formula, data, given.roles(), choice.able)
+    study = read_training_data(formula, data, given.roles(), choice.able)
     trial = plan(study, choice)
     given.run([trial], options)
     return finish(study, trial, options.threads)

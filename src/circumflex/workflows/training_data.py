@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Bools, Floats, Ints
-from circumflex.core.dataset import Column, Dataset, Problem
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Parameter
+from circumflex.core.outcome import OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
 from circumflex.metrics.inputs import read_weights
+from circumflex.outcomes.kinds import read_outcome
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.schemes import make_resamples
 from circumflex.resampling.splits import Resamples
@@ -24,7 +26,6 @@ from circumflex.results.schema import Schema
 from circumflex.tables.encoding import READING, describe_column, describe_columns, encode, level_key
 from circumflex.workflows.cautions import cautions
 from circumflex.workflows.inputs import Inputs, read_inputs
-from circumflex.workflows.outcome import read_outcome
 
 _GLANCE = 100
 
@@ -43,8 +44,11 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Study:
-    """What every method in a run shares. `notes` are remarks on the data."""
+class TrainingData:
+    """The checked rows and their resamples, which every method in a run shares.
+
+    `notes` are remarks on the data.
+    """
 
     data: Dataset
     index: pd.Index
@@ -56,7 +60,9 @@ class Study:
     notes: list[str]
 
 
-def read_study(first: Any, second: Any, roles: Roles, able: Collection[Problem]) -> Study:
+def read_training_data(
+    first: Any, second: Any, roles: Roles, able: Collection[OutcomeKind]
+) -> TrainingData:
     """Read a formula and a table, or x and y. `able` is what the method can do."""
     control, seed = _control(roles.control), _seed(roles.seed)
     inputs = read_inputs(first, second, _reserved(roles))
@@ -67,8 +73,12 @@ def read_study(first: Any, second: Any, roles: Roles, able: Collection[Problem])
     if not kept.all():
         notes.append(f"Left out for having no outcome: {count(int((~kept).sum()), 'row')}.")
     frame = _rows(inputs.frame, kept)
+    term, task = inputs.term, roles.task
+    if term.as_classes and str(task).lower() == "regression":
+        raise CircumflexError("factor() makes the outcome classes. Leave out it or task=.")
+    task = task or ("classification" if term.as_classes else None)
     outcome, y = read_outcome(
-        _rows(inputs.outcome, kept), inputs.term, roles.task, roles.positive, able
+        OutcomeRequest(_rows(inputs.outcome, kept), term.label, able, task, roles.positive)
     )
     time = _rows(inputs.beside(roles.time, "time"), kept)
     times = None if time is None else time_values(time)
@@ -78,11 +88,12 @@ def read_study(first: Any, second: Any, roles: Roles, able: Collection[Problem])
         outcome=outcome,
         weights=read_weights(_rows(inputs.beside(roles.weights, "weights"), kept)),
         groups=_groups(_rows(inputs.beside(roles.groups, "groups"), kept)),
+        time=times,
     )
     resamples = make_resamples(control, data, times, seed, None if kept.all() else kept)
     notes += cautions(data, _name(roles.time))
     schema = _schema(inputs, data, roles)
-    return Study(data, frame.index, inputs.formula, schema, control, resamples, seed, notes)
+    return TrainingData(data, frame.index, inputs.formula, schema, control, resamples, seed, notes)
 
 
 def _control(control: Any) -> TrainControl:

@@ -7,6 +7,7 @@ from typing import Any
 from circumflex.core.errors import CircumflexError, listing, unknown
 from circumflex.tables.encoding import level_key
 
+_DEATHS = ("dead", "died", "death", "deceased")
 _EVENT_AND_OTHER = {
     ("1", "0"),
     ("1", "-1"),
@@ -20,6 +21,13 @@ _EVENT_AND_OTHER = {
     ("positive", "negative"),
     ("present", "absent"),
     ("spam", "ham"),
+    ("fraud", "legitimate"),
+    ("malignant", "benign"),
+    ("case", "control"),
+    ("abnormal", "normal"),
+    *((event, other) for event in _DEATHS for other in ("alive", "living", "survived", "censored")),
+    *((event, "healthy") for event in ("sick", "ill", "disease", "diseased", "unhealthy")),
+    *((event, "censored") for event in ("event", "failed", "failure", "relapse", "uncensored")),
 }
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
@@ -28,7 +36,7 @@ def choose_positive(classes: Sequence[Any], positive: Any = None) -> int:
     """The position of the event class.
 
     It is the label `positive` if one is given, the affirmative one of a pair such as
-    yes and no or spam and nonspam, and otherwise the first.
+    yes and no, dead and alive or spam and nonspam, and otherwise the first.
     """
     if positive is not None:
         if len(classes) > 2:

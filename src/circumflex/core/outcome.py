@@ -1,0 +1,159 @@
+"""The protocol of a kind of outcome. The kinds themselves are in `circumflex.outcomes`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Bools, Floats
+from circumflex.core.errors import CircumflexError
+from circumflex.core.prediction import Prediction
+
+if TYPE_CHECKING:
+    from circumflex.core.dataset import Dataset
+    from circumflex.core.model import Model
+
+#: What `task=` names, and what `Method.build` is told: "classification", "regression" and so on.
+Task = str
+#: What a method declares in `tasks`: "two classes", "many classes", "regression" and so on.
+OutcomeKind = str
+
+
+@dataclass(frozen=True)
+class OutcomeRequest:
+    """The left side of a formula, with all that the user said about it.
+
+    `values` is a Series, or a table where the outcome has several parts. `able` is what the
+    method can predict.
+    """
+
+    values: Any
+    name: str
+    able: Collection[OutcomeKind]
+    task: Task | None = None
+    positive: Any = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is predicted. Each kind is a subclass, and the defaults here suit one number per row.
+
+    `classes` is empty unless the outcome has labels. `positive` is the position of the event
+    class, and means something only with two.
+    """
+
+    task: ClassVar[Task] = "regression"
+    #: The arrays of a `Prediction` beside its values.
+    outputs: ClassVar[tuple[str, ...]] = ()
+
+    name: str = "y"
+    classes: tuple[Any, ...] = ()
+    positive: int = 1
+
+    @classmethod
+    def claims(cls, request: OutcomeRequest) -> bool:
+        """Whether the request is for this kind. The most special kinds are asked first."""
+        return request.task == cls.task
+
+    @classmethod
+    def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
+        """The outcome of a training table, and its `y`."""
+        raise NotImplementedError
+
+    def read_new(self, values: Any) -> tuple[Self, Array]:
+        """The same for the rows of another table, all of which have an outcome."""
+        raise NotImplementedError
+
+    @property
+    def kind(self) -> OutcomeKind:
+        return self.task
+
+    @property
+    def kinds(self) -> tuple[OutcomeKind, ...]:
+        """Its own kind, and then those whose methods and adjustments serve it too."""
+        return (self.kind,)
+
+    @property
+    def noun(self) -> str:
+        """What it is, within a sentence."""
+        return "a number"
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def positive_label(self) -> Any:
+        """The event class, where there are two."""
+        return self.classes[self.positive] if self.n_classes == 2 else None
+
+    def is_among(self, kinds: Collection[OutcomeKind]) -> bool:
+        return any(kind in kinds for kind in self.kinds)
+
+    def require(self, kinds: Collection[OutcomeKind], subject: str, mend: str) -> None:
+        """Refuse what is only for other `kinds`. `subject` reads "A threshold is for classes"."""
+        if not self.is_among(kinds):
+            raise CircumflexError(f"{subject}, and '{self.name}' is {self.noun}. {mend}")
+
+    def describe(self, y: Array) -> list[str]:
+        """The lines of a printout about the training rows' outcome."""
+        return [f"Outcome: {self.name}, {self.noun}"]
+
+    def strata(self, y: Array) -> Array:
+        """What splits keep in balance: codes, or floats that are cut into bands."""
+        return y
+
+    def effective_size(self, y: Array) -> int:
+        """How many rows' worth of evidence `y` holds. A rare event leaves few."""
+        return len(y)
+
+    def null_model(self, data: Dataset) -> Model:
+        """The model with no predictors, fitted to `data`."""
+        raise NotImplementedError
+
+    def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
+        """The metrics' names, and the reason where the first is not the usual one."""
+        return ("RMSE", "R2", "MAE"), ""
+
+    def smooth_metric(self, prediction: Prediction) -> str:
+        """The name of a metric that moves with every change of such a prediction."""
+        return "RMSE"
+
+    def as_numbers(self, prediction: Prediction) -> Floats:
+        """The prediction in a form that can be averaged: (..., rows, numbers)."""
+        return prediction.values[..., None]
+
+    def from_numbers(self, numbers: Floats) -> Prediction:
+        """The inverse of `as_numbers`."""
+        return Prediction(numbers[..., 0])
+
+    def targets(self, y: Array) -> Floats:
+        """What `as_numbers` would be for a perfect prediction: (rows, numbers)."""
+        return y[:, None].astype(np.float64)
+
+    def compact(self, prediction: Prediction) -> dict[str, Array]:
+        """The prediction in the least memory, since every held-out one is kept."""
+        return prediction.arrays
+
+    def expand(self, arrays: dict[str, Array]) -> Prediction:
+        """The inverse of `compact`."""
+        return Prediction(**arrays)
+
+    def labels(self, values: Array) -> Array:
+        """Predicted or observed values as a scikit-learn estimator has them."""
+        return values
+
+    def column(self, values: Array, missing: Bools | None = None) -> Any:
+        """Predicted or observed values as a column of the user's table."""
+        return values if missing is None else np.where(missing, np.nan, values)
+
+    def observed_columns(self, y: Array) -> dict[str, Any]:
+        """The truth, as columns of the table of held-out predictions."""
+        return {"observed": self.column(y)}
+
+    def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
+        """The `outputs` that the prediction has, as named columns."""
+        return {}

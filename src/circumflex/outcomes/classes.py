@@ -1,0 +1,249 @@
+"""An outcome that is one of several classes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from circumflex.core.arrays import Array, Bools, Floats
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.limits import MAX_CLASSES
+from circumflex.core.model import Model
+from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import require, storable
+from circumflex.outcomes.constant import Constant, usable_weights
+from circumflex.outcomes.numbers import require_finite
+from circumflex.outcomes.positive import choose_positive
+from circumflex.tables.encoding import describe_column, encode_column, level_key
+
+_MOST_AMBIGUOUS = 10
+_MOST_SHOWN = 8
+_GLANCE = 1000
+#: Past this share for the commonest class, accuracy favours a model that never names another.
+_LOPSIDED = 0.7
+_WIDEST_LOG_ODDS = 50.0
+
+
+@storable("class_outcome")
+@dataclass(frozen=True)
+class Classes(Outcome):
+    """A classification's outcome. `y` is int64 positions in `classes`; a resample may lack some.
+
+    `categorical` and `ordered` give the type of the user's column, which predictions take too.
+    """
+
+    task: ClassVar[Task] = "classification"
+    outputs: ClassVar[tuple[str, ...]] = ("probabilities",)
+
+    categorical: bool = False
+    ordered: bool = False
+
+    @classmethod
+    def claims(cls, request: OutcomeRequest) -> bool:
+        if request.task is not None:
+            return request.task == cls.task
+        column = describe_column(request.values.rename(request.name))
+        return column.is_category or _counts_as_classes(request, column)
+
+    @classmethod
+    def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
+        name, values = request.name, request.values
+        column = describe_column(values.rename(name))
+        numbers = encode_column(values, column)
+        require_finite(numbers, name)
+        if column.is_category:
+            classes, codes = column.levels, numbers
+        else:
+            # Not by their floats, in which whole numbers past 2**53 merge.
+            codes, distinct = pd.factorize(values, sort=True)
+            _check_count(name, len(distinct), values)
+            classes = tuple(map(_plain, distinct.tolist()))
+        _check_count(name, len(classes), values)
+        categorical = isinstance(values.dtype, pd.CategoricalDtype)
+        positive = choose_positive(classes, request.positive)
+        return cls(name, classes, positive, categorical, column.ordered), codes.astype(np.int64)
+
+    def read_new(self, values: Any) -> tuple[Self, Array]:
+        """Classes that training never saw are added, so that their rows count as errors."""
+        if set(map(type, self.classes)) == {bool}:
+            outcome, codes = self, encode_column(values, Column(self.name, "boolean"))
+            unseen = list(values[np.isnan(codes)].unique())
+        else:
+            known = set(map(level_key, self.classes))
+            unseen = [key for key in map(level_key, values.unique()) if key not in known]
+            outcome = replace(self, classes=(*self.classes, *unseen))
+            codes = encode_column(values, Column(self.name, "category", outcome.classes))
+        if unseen and self.n_classes == 2:
+            raise CircumflexError(
+                f"The outcome '{self.name}' holds {listing(unseen, 3)}, but the model's classes "
+                f"are {listing(self.classes)}. Correct those rows, or leave them out."
+            )
+        return outcome, codes.astype(np.int64)
+
+    @property
+    def kind(self) -> OutcomeKind:
+        return "two classes" if self.n_classes <= 2 else "many classes"
+
+    @property
+    def noun(self) -> str:
+        return f"{self.n_classes:,} classes"
+
+    def describe(self, y: Array) -> list[str]:
+        counts = np.bincount(y, minlength=self.n_classes)
+        sizes = [f"'{label}' ({n:,})" for label, n in zip(self.classes, counts, strict=True)]
+        more = [f"and {len(sizes) - _MOST_SHOWN:,} more"] * (len(sizes) > _MOST_SHOWN)
+        line = f"Outcome: {self.name}, {self.noun}: {', '.join([*sizes[:_MOST_SHOWN], *more])}"
+        return [line, *[f"Positive class: '{self.positive_label}'"] * (self.n_classes == 2)]
+
+    def effective_size(self, y: Array) -> int:
+        return min(len(y), 2 * int(len(y) - np.bincount(y).max()))
+
+    def null_model(self, data: Dataset) -> Model:
+        totals = np.bincount(data.y, usable_weights(data), self.n_classes)
+        constant = Constant(int(totals.argmax()), totals / totals.sum())
+        if data.offset is None or self.n_classes > 2 or not totals.all():
+            return constant
+        return OffsetOdds.of(data, float(totals[self.positive] / totals.sum()))
+
+    def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
+        counts = np.bincount(y)
+        if not probabilities or counts.max() <= _LOPSIDED * len(y):
+            return ("Accuracy", "Kappa"), ""
+        return ("Brier", "Accuracy", "Kappa"), (
+            f"The Brier score chooses, because {counts.max() / len(y):.0%} of the rows are "
+            f"'{self.classes[counts.argmax()]}', and accuracy would favour a model that always "
+            "says so. Give metric= to choose by another."
+        )
+
+    def smooth_metric(self, prediction: Prediction) -> str:
+        return "Accuracy" if prediction.probabilities is None else "Brier"
+
+    def as_numbers(self, prediction: Prediction) -> Floats:
+        given = prediction.probabilities
+        return self.targets(prediction.values) if given is None else given
+
+    def from_numbers(self, numbers: Floats) -> Prediction:
+        return Prediction.from_probabilities(numbers)
+
+    def targets(self, y: Array) -> Floats:
+        return np.asarray(np.eye(self.n_classes)[y])
+
+    def compact(self, prediction: Prediction) -> dict[str, Array]:
+        arrays = {**prediction.arrays, "values": prediction.values.astype(np.int16)}
+        if self.n_classes == 2 and prediction.probabilities is not None:
+            arrays["probabilities"] = prediction.probabilities[..., self.positive, None]
+        return arrays
+
+    def expand(self, arrays: dict[str, Array]) -> Prediction:
+        arrays = {**arrays, "values": arrays["values"].astype(np.int64)}
+        if self.n_classes == 2 and (event := arrays.get("probabilities")) is not None:
+            pair = (1 - event, event) if self.positive else (event, 1 - event)
+            arrays["probabilities"] = np.concatenate(pair, axis=-1)
+        return Prediction(**arrays)
+
+    def labels(self, values: Array) -> Array:
+        """The classes at the positions `values`, with their own type."""
+        one_type = len({type(label) for label in self.classes}) == 1
+        numeric = one_type and not isinstance(self.classes[0], str)
+        known = np.array(self.classes, dtype=None if numeric else object)
+        return known[np.asarray(values, dtype=np.intp)]
+
+    def column(self, values: Array, missing: Bools | None = None) -> Any:
+        gaps = np.zeros(len(values), dtype=bool) if missing is None else missing
+        if self.categorical:
+            codes = np.where(gaps, -1, values)
+            return pd.Categorical.from_codes(codes, list(self.classes), self.ordered)
+        labels = pd.Series(self.labels(values))
+        return labels.convert_dtypes().mask(gaps).array if gaps.any() else labels.array
+
+    def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
+        given = prediction.probabilities
+        return {} if given is None else dict(zip(self.classes, given.T, strict=True))
+
+    def check_state(self) -> None:
+        require(self.positive in (0, 1) and self.n_classes >= 2, "the classes")
+
+
+@storable("offset_odds")
+@dataclass(frozen=True)
+class OffsetOdds:
+    """The null model of two classes beside an offset, which adds to the event's log odds.
+
+    A row whose offset is unknown gets the event's `share`.
+    """
+
+    share: float
+    intercept: float
+
+    @classmethod
+    def of(cls, data: Dataset, share: float) -> OffsetOdds:
+        from scipy.optimize import brentq
+
+        def excess(intercept: float) -> float:
+            chances = cls(share, intercept)._chances(data)
+            return float(np.average(chances, weights=usable_weights(data))) - share
+
+        assert data.offset is not None
+        reach = _WIDEST_LOG_ODDS + float(np.abs(data.offset).max())
+        return cls(share, float(brentq(excess, -reach, reach)))
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        event = self._chances(data)
+        pair = (1 - event, event) if data.outcome.positive else (event, 1 - event)
+        return Prediction.from_probabilities(np.column_stack(pair))
+
+    def importance(self) -> None:
+        return None
+
+    def _chances(self, data: Dataset) -> Floats:
+        offset = np.full(len(data), np.nan) if data.offset is None else data.offset
+        chances = (1 + np.tanh((self.intercept + offset) / 2)) / 2
+        return np.where(np.isnan(chances), self.share, chances)
+
+    def __str__(self) -> str:
+        return f"Predicts log odds of {self.intercept:.7g} + offset"
+
+
+def _counts_as_classes(request: OutcomeRequest, column: Column) -> bool:
+    """Whether an outcome of numbers stands for classes."""
+    if not any("classes" in kind for kind in request.able):
+        return False
+    values, numbers = request.values, encode_column(request.values, column)
+    whole = bool((numbers == np.round(numbers)).all())
+    if "regression" not in request.able:
+        return whole or values.nunique() <= 2
+    if values.iloc[:_GLANCE].nunique() > _MOST_AMBIGUOUS:
+        return False
+    n_distinct = int(values.nunique())
+    if whole and 2 < n_distinct <= _MOST_AMBIGUOUS:
+        raise CircumflexError(
+            f"The outcome '{request.name}' has {n_distinct} whole numbers, which could be classes "
+            "or amounts. Give task='classification' or task='regression', or write "
+            f"factor({request.name}) in the formula."
+        )
+    return n_distinct <= 2
+
+
+def _check_count(name: str, n_classes: int, values: pd.Series) -> None:
+    if n_classes < 2:
+        raise CircumflexError(
+            f"The outcome '{name}' has one class only, '{values.iloc[0]}'. Give rows of another."
+        )
+    if n_classes > MAX_CLASSES or n_classes == len(values) > _MOST_AMBIGUOUS:
+        mend = "Give task='regression'" if types.is_numeric_dtype(values) else "Convert it"
+        raise CircumflexError(
+            f"The outcome '{name}' has {n_classes:,} classes in {count(len(values), 'row')}; the "
+            f"limit is {MAX_CLASSES:,}, and some must repeat. {mend} if it holds amounts, or "
+            "merge its rare classes."
+        )
+
+
+def _plain(label: Any) -> Any:
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, str | int | float) else str(label)

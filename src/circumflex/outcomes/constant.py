@@ -1,0 +1,33 @@
+"""The null model of numbers and of classes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import storable
+
+
+@storable("null_answer")
+@dataclass(frozen=True)
+class Constant:
+    """A model with one answer: the mean, or the commonest class with the classes' `shares`."""
+
+    value: float
+    shares: Floats | None = None
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        shares = None if self.shares is None else np.tile(self.shares, (len(data), 1))
+        return Prediction(np.full(len(data), self.value), shares)
+
+    def importance(self) -> None:
+        return None
+
+
+def usable_weights(data: Dataset) -> Floats | None:
+    """None where a resample happens to hold no weight at all."""
+    return data.weights if data.weights is not None and data.weights.any() else None

@@ -1,0 +1,22 @@
+"""Which kind of outcome a user's column is."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from circumflex.core.arrays import Array
+from circumflex.core.errors import match_name
+from circumflex.core.outcome import Outcome, OutcomeRequest
+from circumflex.outcomes.classes import Classes
+from circumflex.outcomes.numbers import Numbers
+
+#: The first that claims a request reads it.
+KINDS: list[type[Outcome]] = [Classes, Numbers]
+
+
+def read_outcome(request: OutcomeRequest) -> tuple[Outcome, Array]:
+    """The outcome, and each row's `y`."""
+    if request.task is not None:
+        tasks = dict.fromkeys(kind.task for kind in KINDS)
+        request = replace(request, task=match_name("task", request.task, tasks))
+    return next(kind for kind in KINDS if kind.claims(request)).read(request)
