@@ -14,8 +14,8 @@ from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexWarning, count, unknown
 from circumflex.core.files import check_output
 from circumflex.preprocess.base import unused_names
-from circumflex.results.model_file import load
 from circumflex.results.trained import TrainedModel
+from circumflex.storage.model_file import load
 from circumflex.tables.files.writing import check_table_output, table_text, write_table
 
 

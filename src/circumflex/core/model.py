@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
@@ -50,6 +50,9 @@ class ForeignModel:
     inputs: Literal["array", "table"] = "array"
     labels: Literal["own", "ranks"] = "own"
     weight_keyword: str = "sample_weight"
+
+    codes_: Ints = field(init=False, repr=False)
+    labels_: Array = field(init=False, repr=False)
 
     def fit_dataset(self, data: Dataset, options: FitOptions) -> ForeignModel:
         unseeded = {

@@ -1,10 +1,8 @@
 """Fitted objects to plain state (JSON and numeric arrays) and back.
 
-An object's state is its attributes, so the tag and the attribute names of a `@storable`
-class are part of the model file's format.
+The tag and the declared fields of a `@storable` class are part of the model file's format.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,15 +11,20 @@ import numpy as np
 
 from circumflex.core.arrays import Array
 from circumflex.core.errors import CircumflexError
+from circumflex.core.fields import Field, declared_fields, is_computed, mismatch
 
 Class = TypeVar("Class", bound=type)
 
 _classes: dict[str, type] = {}
 _tags: dict[type, str] = {}
+_not_kept: dict[str, tuple[str, ...]] = {}
 
 
-def storable(tag: str) -> Callable[[Class], Class]:
+def storable(tag: str, *, not_kept: tuple[str, ...] = ()) -> Callable[[Class], Class]:
     """Let instances of a class be stored, under a `tag` that never changes.
+
+    Its fields are its constructor's parameters, but for those that it has `not_kept` as
+    attributes, and its class-level annotations. Saving and loading refuse any other state.
 
     A class whose state holds indexes or shapes that a kernel follows defines
     `check_state(self)`, which is called on loading and uses `require`.
@@ -29,9 +32,20 @@ def storable(tag: str) -> Callable[[Class], Class]:
 
     def register(cls: Class) -> Class:
         _classes[tag], _tags[cls] = cls, tag
+        _not_kept[tag] = not_kept
         return cls
 
     return register
+
+
+def stored_classes() -> dict[str, type]:
+    """The class of each tag, among the modules imported so far."""
+    return dict(_classes)
+
+
+def fields_of(tag: str) -> dict[str, Field]:
+    declared = declared_fields(_classes[tag])
+    return {name: field for name, field in declared.items() if name not in _not_kept[tag]}
 
 
 def require(condition: object, what: str) -> None:
@@ -70,11 +84,14 @@ class Packer:
         raise CircumflexError(f"A {type(value).__name__} has no plain state.")
 
     def _fields(self, value: Any) -> dict[str, Any]:
-        return {
-            name: self.pack(field)
-            for name, field in vars(value).items()
-            if not isinstance(getattr(type(value), name, None), functools.cached_property)
-        }
+        cls, tag = type(value), _tags[type(value)]
+        fields = {name: field for name, field in vars(value).items() if not is_computed(cls, name)}
+        if fault := mismatch(fields_of(tag), fields):
+            raise CircumflexError(
+                f"This model could not be opened again, so it is not saved: its {cls.__name__} "
+                f"{fault}. Undo any change to the model's attributes, or use joblib.dump."
+            )
+        return {name: self.pack(field) for name, field in fields.items()}
 
     def _array(self, array: Array) -> dict[str, Any]:
         if array.dtype.kind not in "biuf":
@@ -122,11 +139,11 @@ class Unpacker:
         cls = self.find_class(tag)
         if cls is None:
             raise CircumflexError(f"it holds an unknown kind of object, '{tag}'")
+        values = {name: self.unpack(field) for name, field in fields.items()}
+        fault = mismatch(fields_of(tag), values)
+        require(not fault, f"'{tag}' {fault}")
         instance: Any = object.__new__(cls)
-        for name, field in fields.items():
-            hides_code = name.startswith("__") or callable(getattr(cls, name, None))
-            require(not hides_code, f"'{tag}' has no field '{name}'")
-            vars(instance)[name] = self.unpack(field)
+        vars(instance).update(values)
         if hasattr(instance, "check_state"):
             instance.check_state()
         return instance

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.limits import MAX_DESIGN_CELLS, MAX_LEVELS
@@ -56,6 +56,12 @@ class Design(Step):
     full_rank: bool = True
     factor_levels: dict[str, Floats] = field(default_factory=dict)
 
+    positions_: dict[str, int] = field(init=False, repr=False)
+    bases_: dict[str, Basis] = field(init=False, repr=False)
+    built_: list[tuple[int, tuple[Part, ...]]] = field(init=False, repr=False)
+    copies_: Ints = field(init=False, repr=False)
+    columns_: tuple[Column, ...] = field(init=False, repr=False)
+
     @property
     def learns(self) -> bool:
         return any(each.node.kind in LEARNED for term in self.terms for each in term)
@@ -72,8 +78,8 @@ class Design(Step):
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.positions_ = {name: at for at, name in enumerate(data.names)}
-        self.bases_: dict[str, Basis] = {}
-        self.built_: list[tuple[int, tuple[Part, ...]]] = []
+        self.bases_ = {}
+        self.built_ = []
         planner = _Planner(self, data)
         copies: list[tuple[int, int]] = []
         columns: list[Column] = []

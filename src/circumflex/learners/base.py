@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset, Outcome
 from circumflex.core.errors import CircumflexError
+from circumflex.core.fields import MaybeAbsent
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.outcomes.classes import Classes
@@ -33,6 +34,9 @@ class Learner(BaseEstimator):
 
     columns_: tuple[Column, ...]
     outcome_: Outcome
+    n_features_in_: int
+    classes_: MaybeAbsent[Array]
+    feature_names_in_: MaybeAbsent[Array]
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         """Set the fitted attributes."""

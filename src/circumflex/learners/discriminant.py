@@ -66,6 +66,11 @@ class LinearDiscriminant(ClassifierMixin, LinearScores, Learner):
     ['b']
     """
 
+    means_: Floats
+    priors_: Floats
+    axes_: Floats
+    trace_: Floats
+
     def learn(self, data: Dataset, options: FitOptions) -> None:
         found = Discriminants(data.x, data.y, data.outcome.n_classes)
         self.table_, self.means_, self.priors_ = found.table, found.means, found.priors
@@ -98,6 +103,11 @@ class QuadraticDiscriminant(ClassifierMixin, Learner):
     >>> QuadraticDiscriminant().fit(x, list("aaabbb")).predict([[0.5], [7]]).tolist()
     ['a', 'b']
     """
+
+    means_: Floats
+    priors_: Floats
+    whitenings_: Floats
+    levels_: Floats
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         n_classes, width = data.outcome.n_classes, data.n_columns

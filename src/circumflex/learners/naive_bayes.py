@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from circumflex.core.arrays import Bools, Floats
+from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.fields import MaybeAbsent
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
@@ -32,6 +33,16 @@ class NaiveBayesClassifier(ClassifierMixin, Learner):
     """
 
     takes_missing_values = True
+
+    priors_: Floats
+    labelled_: Ints
+    tables_: list[Floats]
+    numeric_: Ints
+    means_: Floats
+    spreads_: Floats
+    starts_: MaybeAbsent[Floats]
+    steps_: MaybeAbsent[Floats]
+    densities_: MaybeAbsent[Floats]
 
     def __init__(self, laplace: float = 0.0, use_kernel: bool = False, adjust: float = 1.0) -> None:
         self.laplace, self.use_kernel, self.adjust = laplace, use_kernel, adjust

@@ -3,7 +3,7 @@
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 
 #: Squared distances this close, as a share of their size, differ by rounding alone.
 TIE_TOLERANCE = 1e-7

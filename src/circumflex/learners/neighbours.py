@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from circumflex.core.arrays import Array
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Parameter
@@ -34,6 +34,11 @@ def require_rows(k: int, n_rows: int) -> None:
 
 class Neighbours(Learner):
     """The vote, or the mean, of the `k` nearest training rows and of all tied with the last."""
+
+    points_: Floats
+    targets_: Floats
+    copies_: Ints
+    precedence_: Ints
 
     def __init__(self, k: int = 5) -> None:
         self.k = k

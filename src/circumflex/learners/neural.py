@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
@@ -33,6 +34,12 @@ class Network(Learner):
     `hidden_` and `output_` have a row for each unit: its bias, then its weights. They apply to
     standard scores. Two classes have one output, the log-odds of the positive class.
     """
+
+    inputs_: Standardiser
+    outcome_scale_: MaybeAbsent[Standardiser]
+    loss_: float
+    n_iter_: int
+    converged_: bool
 
     def __init__(
         self, size: int = 3, decay: float = 0.0, max_iter: int = 100, random_state: Any = 0

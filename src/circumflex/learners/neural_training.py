@@ -11,7 +11,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.kernel import kernel, kernel_with
+from circumflex.learners.compiled import kernel, kernel_with
 
 _TILE = 256
 _MEMORY = 20

@@ -23,6 +23,9 @@ _EXHAUSTED = 1e-10
 class Pls(LinearScores, Learner):
     """Columns are centred and not scaled. Classes are fitted as indicators."""
 
+    explained_: Floats
+    spread_: Floats
+
     def __init__(self, n_comp: int = 2) -> None:
         self.n_comp = n_comp
 

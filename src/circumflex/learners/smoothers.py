@@ -27,6 +27,10 @@ SD_PER_BANDWIDTH = 0.3706506
 class Smoother(PoorScore, RegressorMixin, Learner):
     """It keeps the training rows. A subclass says how near each one is."""
 
+    x_: Floats
+    y_: Floats
+    scale_: Floats
+
     def nearness(self, distances: Floats) -> Floats:
         """The weight of each training row, for each row to predict."""
         raise NotImplementedError
@@ -94,6 +98,8 @@ class Loess(Smoother):
 
 class _KernelSmoother(Smoother):
     bandwidth: float | None
+
+    bandwidth_: float
 
     def usual_bandwidth(self, x: Floats) -> float:
         """Silverman's rule of thumb."""

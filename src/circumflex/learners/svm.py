@@ -61,6 +61,8 @@ class Solution:
 class Svm(Learner):
     """C-classification or epsilon-regression, with a linear, radial or polynomial kernel."""
 
+    solution_: Solution
+
     def __init__(
         self,
         kernel: str = "radial",

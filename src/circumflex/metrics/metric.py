@@ -39,6 +39,8 @@ class Metric:
     Metric('WorstMiss', maximize=False)
     """
 
+    built_in: bool
+
     def __init__(
         self,
         name: str,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,10 @@ class BagImpute(Imputer):
     options = (Parameter("n_trees", 10, "Number of trees per column", int, low=1), ADD_INDICATOR)
 
     n_trees: int = 10
+
+    means_: Floats = field(init=False, repr=False)
+    divisors_: Floats = field(init=False, repr=False)
+    trees_: dict[int, Trees] = field(init=False, repr=False)
 
     def way(self) -> str:
         return f"by {count(self.n_trees, 'bagged tree')}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -34,6 +34,9 @@ class ColumnStep(Step):
     spreads_gaps: ClassVar[bool] = False
 
     only: tuple[str, ...] | None = None
+
+    positions_: Ints = field(init=False, repr=False)
+    names_: list[str] = field(init=False, repr=False)
 
     def parameters(self) -> list[Parameter]:
         """The options that can be tuned, with their present values as defaults."""

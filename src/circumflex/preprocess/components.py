@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
@@ -42,6 +42,12 @@ class PrincipalComponents(ColumnStep):
 
     n_comp: int | None = None
     thresh: float = 0.95
+
+    means_: Floats = field(init=False, repr=False)
+    loadings_: Floats = field(init=False, repr=False)
+    share_: float = field(init=False, repr=False)
+    sources_: tuple[str, ...] = field(init=False, repr=False)
+    made_: list[str] = field(init=False, repr=False)
 
     def with_options(self, values: Params) -> Self:
         # A count from before would overrule the share that is asked for now.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,8 @@ class CorrelationFilter(Dropping):
     options = (CUTOFF,)
 
     cutoff: float = 0.9
+
+    likes_: list[str] = field(init=False, repr=False)
 
     def unwanted(self, x: Floats) -> Ints:
         dropped = correlated(Correlations(x), self.cutoff, exact=x.shape[1] < MANY_COLUMNS)

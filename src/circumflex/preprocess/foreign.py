@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +27,8 @@ class ForeignStep(ColumnStep):
     """
 
     transformer: Any = None
+
+    outputs_: tuple[Column, ...] = field(init=False, repr=False)
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -81,7 +83,7 @@ class ForeignStep(ColumnStep):
         self.positions_ = np.flatnonzero([name in chosen for name in data.names])
         inputs = data.select(self.positions_)
         self.names_ = inputs.names
-        self.outputs_: tuple[Column, ...] = ()
+        self.outputs_ = ()
         return inputs
 
     def _fit(self, inputs: Dataset, seed: int) -> Floats:

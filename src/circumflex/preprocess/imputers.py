@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from circumflex.core.arrays import Bools, Floats
+from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
+from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import Parameter
 from circumflex.core.running import note
 from circumflex.core.state import storable
@@ -28,6 +29,14 @@ class Imputer(ColumnStep):
     options: ClassVar[tuple[Parameter, ...]] = (ADD_INDICATOR,)
 
     add_indicator: bool = False
+
+    fills_: Bools = field(init=False, repr=False)
+    labelled_: Bools = field(init=False, repr=False)
+    typical_: Floats = field(init=False, repr=False)
+    had_gaps_: Bools = field(init=False, repr=False)
+    empty_: Bools = field(init=False, repr=False)
+    indicators_: tuple[Column, ...] = field(init=False, repr=False)
+    positions_: MaybeAbsent[Ints] = field(init=False, repr=False)
 
     def estimate(self, x: Floats, gaps: Bools) -> Floats:
         """For rows with all columns, a value or NaN for each of `gaps`, row by row."""

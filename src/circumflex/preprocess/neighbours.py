@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,11 @@ class KnnImpute(Imputer):
     options = (Parameter("k", 5, "Number of neighbours", int, low=1), ADD_INDICATOR)
 
     k: int = 5
+
+    measured_: Ints = field(init=False, repr=False)
+    deviations_: Floats = field(init=False, repr=False)
+    means_: Floats = field(init=False, repr=False)
+    donors_: Floats = field(init=False, repr=False)
 
     def complexity(self, option: str, value: Any) -> float:
         return float(-value if option == "k" else value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,6 +33,9 @@ class PowerStep(ColumnStep):
 
     num_unique: int = 3
 
+    skipped_: dict[str, list[str]] = field(init=False, repr=False)
+    lambdas_: Floats = field(init=False, repr=False)
+
     def unfit(self, x: Floats) -> dict[str, Bools]:
         """The columns for which no lambda can be estimated, by reason."""
         return {}
@@ -52,7 +55,7 @@ class PowerStep(ColumnStep):
 
     def learn(self, data: Dataset, seed: int) -> None:
         x = self.choose(data)
-        self.skipped_: dict[str, list[str]] = {}
+        self.skipped_ = {}
         self.lambdas_ = np.zeros(x.shape[1])
         distinct = 1 + (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0)
         few = {f"fewer than {self.num_unique} distinct values": distinct < self.num_unique}

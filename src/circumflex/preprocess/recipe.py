@@ -18,12 +18,14 @@ from circumflex.preprocess.imputers import Imputer
 from circumflex.preprocess.sampling import SAMPLINGS
 
 
-@storable("recipe")
+@storable("recipe", not_kept=("preprocess",))
 class Recipe:
     """The user's `preprocess` around the formula's `terms`, for one method.
 
     `takes_missing` says whether the method copes with gaps.
     """
+
+    requested: list[ColumnStep]
 
     def __init__(
         self, preprocess: Any, terms: Step, *, sampling: str | None, takes_missing: bool

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Parameter
@@ -19,6 +20,8 @@ class Center(ColumnStep):
     """Subtracts each column's mean."""
 
     name = "center"
+
+    means_: Floats = field(init=False, repr=False)
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.means_ = means(self.choose(data))
@@ -36,6 +39,8 @@ class Scale(ColumnStep):
     """Divides each column by its standard deviation."""
 
     name = "scale"
+
+    deviations_: Floats = field(init=False, repr=False)
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.deviations_ = deviations(self.choose(data))
@@ -63,6 +68,9 @@ class Range(ColumnStep):
 
     lower: float = 0.0
     upper: float = 1.0
+
+    least_: Floats = field(init=False, repr=False)
+    widths_: Floats = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.lower >= self.upper:

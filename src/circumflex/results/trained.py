@@ -289,7 +289,7 @@ class TrainedModel:
 
     def save(self, path: PathLike, *, slim: bool = False) -> None:
         """Write a file for `load`. `slim` leaves out the training rows and held-out predictions."""
-        from circumflex.results.model_file import write_model
+        from circumflex.storage.model_file import write_model
 
         self.settle()
         write_model(replace(self, run=None) if slim else self, path)

@@ -21,7 +21,7 @@ from circumflex.core.seeds import digest
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
-from circumflex.results.packing import ModelPacker, ModelUnpacker, foreign_types
+from circumflex.storage.packing import ModelPacker, ModelUnpacker, foreign_types
 from circumflex.tuning.isolation import isolated
 
 _N_ROWS, _N_TRAINING = 150, 120

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.core.dataset import Dataset
+from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.dataset import Dataset, Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.metrics.answers import Answers
 from circumflex.tuning.chain import shifted
 
 
-@storable("held_out")
+@storable("held_out", not_kept=("data", "tests", "n_candidates"))
 class HeldOut:
     """The held-out rows of all resamples lie end to end; `edges` says where each one starts.
 
@@ -24,16 +24,25 @@ class HeldOut:
     (2, candidates, classes): what puts the even and the odd resamples back on the real scale.
     """
 
+    edges: Ints
+    rows: Ints
+    outcome: Outcome
+    values: Array
+    shares: Floats | None
+    done: Bools
+    has_shares: Bools
+    shifts: Floats | None
+
     def __init__(self, data: Dataset, tests: Sequence[Array], n_candidates: int) -> None:
         self.edges = np.cumsum([0, *map(len, tests)])
         self.rows = np.concatenate([np.empty(0, np.int32), *tests], dtype=np.int32)
         self.outcome = data.outcome
         dtype = np.int16 if data.outcome.classes else np.float64
-        self.values: Array = np.zeros((n_candidates, len(self.rows)), dtype)
-        self.shares: Floats | None = None
+        self.values = np.zeros((n_candidates, len(self.rows)), dtype)
+        self.shares = None
         self.done = np.zeros((n_candidates, len(tests)), dtype=bool)
         self.has_shares = np.ones(n_candidates, dtype=bool)
-        self.shifts: Floats | None = None
+        self.shifts = None
 
     @property
     def n_resamples(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from circumflex.core.arrays import Array, Floats
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
@@ -54,6 +54,14 @@ class Boosting(Learner):
     """
 
     takes_missing_values = True
+
+    gap_fillers_: Floats
+    present_: Ints
+    centre_: float
+    scale_: float
+    text_: str
+    n_rounds_: int
+    idle_rounds_: Ints
 
     def __init__(
         self,
@@ -196,7 +204,7 @@ class Boosting(Learner):
                     idle.append(number)
         except lightgbm.basic.LightGBMError as error:
             raise CircumflexError(f"LightGBM could not fit these rows: {error}") from error
-        self.text_: str = booster.model_to_string()
+        self.text_ = booster.model_to_string()
         self.n_rounds_ = int(self.n_trees)
         self.idle_rounds_ = np.array(idle, np.int64)
 

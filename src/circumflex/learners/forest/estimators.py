@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, match_name
 from circumflex.core.model import FitOptions
@@ -40,6 +40,16 @@ def split_rules(data: Dataset) -> tuple[str, str]:
 
 class Forest(Learner):
     """A random forest. Weights are each row's relative chance of being drawn for a tree."""
+
+    trees_: Trees
+    impurity_decrease_: Floats
+    mtry_: int
+    min_node_size_: int
+    split_rule_: str
+    n_rows_: int
+    oob_error_: float
+    oob_r2_: float
+    oob_confusion_: Ints | None
 
     def __init__(
         self,

@@ -11,16 +11,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.learners.compiled import kernel_with, leading_zeros, trailing_zeros
 from circumflex.learners.forest.layout import Rules, Scratch, Table
-from circumflex.learners.kernel import kernel_with
 
 # Nothing here allocates, so reference counts, which cost more than a small node, are off.
-_step = kernel_with(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+_step = kernel_with(allocates=False, inner=True, forceinline=True)
 # Each level of calls optimises all that is below it again, so the outer ones are merged first.
-_outer_step = kernel_with(_nrt=False, inline="always")
+_outer_step = kernel_with(allocates=False, inline="always")
 
 _ONE = np.uint64(1)
 # A later cut must win by more than rounding, so ties go to the column that was drawn first.
@@ -426,7 +425,7 @@ def _grow_tree(
     return free
 
 
-@kernel_with(_nrt=False)
+@kernel_with(allocates=False)
 def grow_trees(
     table: Table,
     rules: Rules,

@@ -9,7 +9,7 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 
 _VISITS_PER_CALL = 5_000_000
 _CHECKED_AT_ONCE = 1 << 20

@@ -31,6 +31,9 @@ class GeneralisedModel(UnpenalisedModel):
 
     title: ClassVar[str]
 
+    iterations_: int
+    trouble_: str | None
+
     def family_of(self, y: Floats, weights: Floats) -> Family:
         raise NotImplementedError
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.kernel import kernel, kernel_with
+from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.linear.design import Design
 
 _PRODUCTS_PER_CALL = 1_000_000_000

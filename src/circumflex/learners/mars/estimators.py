@@ -34,6 +34,13 @@ class Mars(LinearScores, Learner):
 
     title = "MARS"
 
+    terms_: Terms
+    importance_: Floats
+    n_grown_: int
+    stopped_because_: str
+    r2_: float
+    generalised_r2_: float
+
     def __init__(
         self,
         n_prune: int | None = None,

@@ -9,7 +9,7 @@ smallest value is the column itself, so the last knot of each column stands for 
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.learners.kernel import kernel, kernel_with
+from circumflex.learners.compiled import kernel, kernel_with
 
 # What is kept for each knot. The first two leave out what the model's terms explain.
 HINGE_SQUARED, HINGE_BY_LINE, HINGE_VARIATION = 0, 1, 2

@@ -31,6 +31,12 @@ _FAMILIES = {"regression": "gaussian", "two classes": "binomial", "many classes"
 class ElasticNet(LinearScores, WeightedLearner):
     """`alpha` is the lasso's share of the `penalty`. Columns are standardised for the fit."""
 
+    family_: str
+    penalties_: Floats
+    explained_: float
+    path_: Floats
+    spread_: Floats
+
     def __init__(
         self, alpha: float = 1.0, penalty: float = 0.01, family: str | None = None
     ) -> None:

@@ -37,6 +37,9 @@ class MultinomialClassifier(ClassifierMixin, LinearScores, WeightedLearner):
     [[0.25, 0.75]]
     """
 
+    deviance_: float
+    spread_: Floats
+
     def __init__(self, decay: float = 0.1) -> None:
         self.decay = decay
 

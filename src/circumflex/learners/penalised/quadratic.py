@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.kernel import kernel_with
+from circumflex.learners.compiled import kernel_with
 
 _MOST_ROUNDS = 200
 _FEWEST_SWEEPS = 4

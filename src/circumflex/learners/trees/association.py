@@ -3,7 +3,7 @@
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.frontier import COUNT, TARGET, WEIGHT, Frontier
 
 _ROUNDING = 1e-13

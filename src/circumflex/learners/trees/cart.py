@@ -27,6 +27,8 @@ class Cart(TreeLearner):
 
     cut_midway = True
 
+    importance_: Floats
+
     def __init__(
         self,
         cp: float = 0.01,

@@ -6,7 +6,7 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 from circumflex.learners.trees import category_search, number_search, surrogates
 from circumflex.learners.trees.choosing import take_best
 from circumflex.learners.trees.frontier import COUNT, RISK, TIE, WEIGHT, Cuts, Frontier

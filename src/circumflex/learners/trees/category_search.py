@@ -9,7 +9,7 @@ levels. Past that, levels are ordered along the first principal component of the
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.frontier import (
     COUNT,
     MISSING,

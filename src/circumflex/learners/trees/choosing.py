@@ -3,7 +3,7 @@
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.frontier import (
     MISSING,
     NO_SIDE,

@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.kernel import AHEAD, kernel, prefetch
+from circumflex.learners.compiled import AHEAD, kernel, prefetch
 
 #: A key is `rank << RANK_SHIFT | position`. Equal values share a rank.
 RANK_SHIFT = 32

@@ -28,6 +28,8 @@ class InferenceTree(TreeLearner):
 
     cut_midway = False
 
+    criteria_: Floats
+
     def __init__(
         self,
         min_criterion: float = 0.95,

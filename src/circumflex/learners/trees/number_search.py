@@ -8,7 +8,7 @@ column cost nothing. Of equal cuts, the lowest wins.
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats
-from circumflex.learners.kernel import AHEAD, kernel, prefetch
+from circumflex.learners.compiled import AHEAD, kernel, prefetch
 from circumflex.learners.trees.frontier import (
     COUNT,
     MISSING,

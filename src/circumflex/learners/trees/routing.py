@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.learners.kernel import kernel, kernel_with
+from circumflex.learners.compiled import kernel, kernel_with
 
 UNDECIDED = -1
 

@@ -7,7 +7,7 @@ the surrogate avoids. A row that lacks the surrogate's value counts against it.
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.frontier import (
     COUNT,
     MISSING,

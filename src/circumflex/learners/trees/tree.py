@@ -12,7 +12,7 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.kernel import kernel
+from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.routing import Rules, descend
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import circumflex
 from circumflex.core.arrays import Array
 from circumflex.core.dataset import Task
 from circumflex.core.errors import CircumflexError, listing
@@ -32,7 +33,12 @@ TRUSTED = (
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
     "sklearn.utils._bunch.Bunch",
 )
-_STORED_PACKAGES = ("outcomes", "formula", "preprocess", "learners", "methods", "tuning", "results")
+_STORE_NOTHING = (
+    "circumflex.cli",
+    "circumflex.report",
+    "circumflex.testing",
+    "circumflex.__main__",
+)
 
 
 class Untrusted(Exception):
@@ -109,7 +115,7 @@ class ModelUnpacker(Unpacker):
 
     def find_class(self, tag: str) -> type | None:
         if super().find_class(tag) is None:
-            _import_stored_classes()
+            import_stored_classes()
         return super().find_class(tag)
 
     def unpack_foreign(self, state: Any) -> Any:
@@ -163,9 +169,8 @@ def _through_skops(value: Any) -> bytes:
 
 
 @functools.cache
-def _import_stored_classes() -> None:
+def import_stored_classes() -> None:
     """Importing a module registers its storable classes. The file has no say in which."""
-    for name in _STORED_PACKAGES:
-        package = importlib.import_module(f"circumflex.{name}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+    for module in pkgutil.walk_packages(circumflex.__path__, "circumflex."):
+        if not module.name.startswith(_STORE_NOTHING):
             importlib.import_module(module.name)

@@ -1,18 +1,10 @@
-"""A small model of every method and step.
-
-`python -m tests.results.saved_models` adds the files that format_1/ lacks. It never replaces one:
-they stand for what users have saved.
-"""
-
-import json
-from pathlib import Path
+"""A small model of every method and step, to save and load."""
 
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.preprocess.catalog import STEPS
 from tests.support import cv, formula_for, made_up
 
-KEPT = Path(__file__).parent / "format_1"
 TABLE = made_up(48).round(2)
 GAPPED = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 9 == 0))
 NEW = made_up(48, seed=1).round(2)[:5]
@@ -66,14 +58,3 @@ MAKERS = {
 def answers(fit):
     shares = fit.predict_proba(NEW).to_numpy().tolist() if fit.classes else None
     return {"predicted": fit.predict(NEW).tolist(), "probabilities": shares}
-
-
-if __name__ == "__main__":
-    KEPT.mkdir(exist_ok=True)
-    record = KEPT / "answers.json"
-    recorded = json.loads(record.read_text()) if record.exists() else {}
-    for name in MAKERS.keys() - recorded.keys():
-        (fit := MAKERS[name]()).save(KEPT / f"{name}.cx")
-        recorded[name] = answers(fit)
-    lines = [f"{json.dumps(name)}: {json.dumps(recorded[name])}" for name in sorted(recorded)]
-    record.write_text("{\n" + ",\n".join(lines) + "\n}\n")

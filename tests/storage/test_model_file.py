@@ -3,6 +3,7 @@ import hashlib
 import io
 import json
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -11,23 +12,21 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import circumflex as cx
 from circumflex import CircumflexError
-from tests.results.saved_models import KEPT, MAKERS, NEW, TABLE, answers, train
+from tests.storage.kept import KEPT
+from tests.storage.saved_models import MAKERS, NEW, TABLE, answers, train
 from tests.support import ROOT
-
-RECORDED = json.loads((KEPT / "answers.json").read_text())
 
 IN_A_NEW_PROCESS = """
 import json, pathlib, sys
 import circumflex as cx
 fits = {path.stem: cx.load(path) for path in pathlib.Path(sys.argv[1]).iterdir()}
-from tests.results.saved_models import answers
+from tests.storage.saved_models import answers
 print(json.dumps({k: [answers(fit), str(fit), str(fit.final_model)] for k, fit in fits.items()}))
 """
 
@@ -46,20 +45,10 @@ def test_every_method_and_step_predicts_the_same_in_a_new_process(tmp_path):
     assert json.loads(done.stdout) == expected
 
 
-@pytest.mark.parametrize("name", MAKERS)
-def test_files_of_format_1_keep_opening(name):
-    fit, recorded = cx.load(KEPT / f"{name}.cx"), RECORDED[name]
-    if fit.classes:
-        assert fit.predict(NEW).tolist() == recorded["predicted"]
-        assert_allclose(fit.predict_proba(NEW), recorded["probabilities"], atol=1e-9)
-    else:
-        assert_allclose(fit.predict(NEW), recorded["predicted"], rtol=1e-9)
-    assert len(fit.predictions) and fit.metric in str(fit) and len(cx.var_imp(fit).importance)
-
-
-def test_the_file_is_json_and_plain_arrays():
-    with zipfile.ZipFile(KEPT / "gbm-regression.cx") as archive:
-        assert json.loads(archive.read("manifest.json"))["format"] == 1
+def test_the_file_is_json_and_plain_arrays(tmp_path):
+    MAKERS["gbm-regression"]().save(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        assert json.loads(archive.read("manifest.json"))["format"] == 2
         for name in set(archive.namelist()) - {"manifest.json", "model.json"}:
             assert np.load(io.BytesIO(archive.read(name)), allow_pickle=False).dtype.kind in "biuf"
 
@@ -173,8 +162,8 @@ def test_a_truncated_edited_or_newer_file_is_refused(tmp_path):
         cx.load(path)
     with pytest.raises(CircumflexError, match="changed after it was saved"):
         cx.load(rewritten("lm-regression", path, replacing("model.json", b"red", b"rod"), False))
-    with pytest.raises(CircumflexError, match=r"format 2.*Upgrade"):
-        cx.load(rewritten("lm-regression", path, replacing("manifest.json", b't": 1', b't": 2')))
+    with pytest.raises(CircumflexError, match=r"format 3.*Upgrade"):
+        cx.load(rewritten("lm-regression", path, replacing("manifest.json", b't": 1', b't": 3')))
 
 
 @pytest.mark.parametrize(
@@ -184,6 +173,37 @@ def test_a_truncated_edited_or_newer_file_is_refused(tmp_path):
 def test_a_file_cannot_name_code_to_run(old, new, tmp_path):
     with pytest.raises(CircumflexError):
         cx.load(rewritten("terms", tmp_path / "model", replacing("model.json", old, new)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b'"ordered":false', b'"sorted":false', "'column' has no field 'sorted'"),
+        (b'"ordered":false,', b"", "'column' lacks the field 'ordered'"),
+        (b'"ordered":false', b'"ordered":"no"', "'column' needs bool in 'ordered', not str"),
+        (b'"kind":"number"', b'"kind":"colour"', "'column' needs 'number' | "),
+        (b'"n_features_in_":1,', b"", "'svm_classifier' lacks the field 'n_features_in_'"),
+    ],
+)
+def test_a_field_that_is_unknown_missing_or_of_another_type_is_refused(old, new, cause, tmp_path):
+    with pytest.raises(CircumflexError, match=re.escape(cause)):
+        cx.load(rewritten("threshold", tmp_path / "model", replacing("model.json", old, new)))
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda state: state.update(remark="mine"), "has no field 'remark'"),
+        (lambda state: state.pop("points_"), "lacks the field 'points_'"),
+        (lambda state: state.update(copies_=np.ones(3)), "needs Ints in 'copies_'"),
+    ],
+)
+def test_a_model_that_could_not_be_opened_is_not_saved(edit, cause, tmp_path):
+    fit = train("amount ~ a", "knn")
+    edit(vars(fit.final_model))
+    with pytest.raises(CircumflexError, match=cause):
+        fit.save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.filterwarnings("ignore")

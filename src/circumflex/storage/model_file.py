@@ -16,10 +16,10 @@ import circumflex
 from circumflex.core.errors import CircumflexError
 from circumflex.core.files import PathLike, replacing, require_unpacked_size
 from circumflex.core.state import require
-from circumflex.results.packing import ModelPacker, ModelUnpacker, Untrusted
 from circumflex.results.trained import TrainedModel
+from circumflex.storage.packing import ModelPacker, ModelUnpacker, Untrusted
+from circumflex.storage.upgrade import FORMAT, upgrade
 
-FORMAT = 1
 _MANIFEST, _STATE = "manifest.json", "model.json"
 
 
@@ -101,7 +101,7 @@ def _read(file: IO[bytes], trusted: list[Any]) -> TrainedModel:
                 f"it has format {manifest['format']}, from a newer circumflex, and this one reads "
                 f"up to format {FORMAT}. Upgrade circumflex."
             )
-        require(manifest["format"] == FORMAT, "the format version")
+        require(manifest["format"] in range(1, FORMAT + 1), "the format version")
 
         def content(name: str) -> bytes:
             data = archive.read(name)
@@ -116,7 +116,7 @@ def _read(file: IO[bytes], trusted: list[Any]) -> TrainedModel:
         arrays = [np.load(io.BytesIO(a), allow_pickle=False) for a in numbered("arrays", "npy")]
         require(all(a.dtype.kind in "biuf" and a.dtype.isnative for a in arrays), "an array's type")
         unpacker = ModelUnpacker(arrays, list(numbered("foreign", "skops")), trusted)
-        fit = unpacker.unpack(json.loads(content(_STATE)))
+        fit = unpacker.unpack(upgrade(json.loads(content(_STATE)), manifest["format"]))
     if not isinstance(fit, TrainedModel):
         raise CircumflexError("it holds no trained model")
     return fit

@@ -1,0 +1,135 @@
+"""The one way in which kernels are compiled, and the one home of numba's private names."""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import caching, cgutils, event, serialize
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+from numba.extending import intrinsic
+
+__all__ = ["AHEAD", "kernel", "kernel_with", "leading_zeros", "prefetch", "trailing_zeros"]
+
+#: How many rows ahead a loop asks for with `prefetch`.
+AHEAD = 24
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel_with(
+    *, allocates: bool = True, inner: bool = False, **options: Any
+) -> Callable[[Function], Function]:
+    """`kernel`, with more of numba's options, such as `inline="always"`.
+
+    One that `allocates` no array is spared the counting of references. An `inner` one is called
+    by kernels alone, and compiles sooner because Python needs no way in.
+    """
+    settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    settings |= {"no_cpython_wrapper": True} if inner else {}
+    settings |= {} if allocates else {"_nrt": False}
+
+    def compile_lazily(function: Function) -> Function:
+        compiled = numba.njit(**settings)(function)
+        # numba raises this where neither the install nor the user's cache folder can be written.
+        with contextlib.suppress(RuntimeError):
+            compiled._cache = _Cache(function)
+        return cast(Function, compiled)
+
+    return compile_lazily
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, cache it on disk, and run it without the GIL.
+
+    Call it with one dtype, order and writability per argument, or it compiles again. numba
+    watches only a kernel's own file for changes, so keep the kernels that it calls beside it.
+    """
+    return kernel_with()(function)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """In a kernel, start to load the cell at a flat `position`. One out of bounds does no harm.
+
+    Tables too large for the cache are read in an order that the processor cannot foresee.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cells = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        offset = context.cast(builder, arguments[1], signature.args[1], numba.int64)
+        address = builder.bitcast(builder.gep(cells, [offset]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        instruction = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # A read, kept in every level of the cache, of data.
+        builder.call(instruction, [address, *map(cgutils.int32_t, (0, 3, 1))])
+
+    return numba.void(array, position), generate
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's cache of one kernel, in files whose loss or damage costs only a compilation."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        source = (numba.__version__, self._impl.locator.get_source_stamp())
+        self._cache_file = _CacheFiles(Path(self.cache_path, self._impl.filename_base), source)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+class _CacheFiles:
+    """One file for each signature, which starts with a digest of its source and its content.
+
+    numba's own files share an index, which two processes can leave pointing at the wrong code,
+    and nothing checks that code before it runs.
+    """
+
+    def __init__(self, stem: Path, source: Any) -> None:
+        self.stem, self.source = stem, repr(source).encode()
+
+    def load(self, key: Any) -> Any:
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        digest, entry = content[:32], content[32:]
+        if digest != self._digest(entry):
+            return None
+        kept_key, code = pickle.loads(entry)
+        return code if kept_key == key else None
+
+    def save(self, key: Any, code: Any) -> None:
+        entry = serialize.dumps((key, code))
+        self._path(key).write_bytes(self._digest(entry) + entry)
+
+    def _path(self, key: Any) -> Path:
+        return Path(f"{self.stem}.{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}.nbc")
+
+    def _digest(self, entry: bytes) -> bytes:
+        return hashlib.sha256(self.source + entry).digest()
+
+
+class _CompileNotice(event.Listener):
+    """Says once that the wait is for the compiler."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        module = started.data["dispatcher"].py_func.__module__
+        if not self.said and module.startswith("circumflex."):
+            self.said = True
+            print("Compiling for this machine; later runs skip this.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

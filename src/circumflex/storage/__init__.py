@@ -1,0 +1,1 @@
+"""The model file: writing it, reading it, and upgrading older formats."""

@@ -1,0 +1,52 @@
+"""Turns the JSON of an older model file into today's, before any object is built.
+
+A change to the fields of a class that format 1 had needs an entry here. Nothing in this module
+may import the classes, because it must keep working however they change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from circumflex.core.fields import is_fitted_attribute
+
+FORMAT = 2
+
+Json = Any
+Fields = dict[str, Json]
+
+#: By tag, the fields that format 2 added, each with the JSON that keeps an old model's behaviour.
+#: One whose name ends with an underscore is given only to an object that was fitted.
+ADDED: dict[str, Fields] = {}
+
+#: By tag, a function from an object's old fields to the JSON that takes the object's place,
+#: usually `stored(tag, fields)`. The objects within those fields are upgraded already.
+REWRITTEN: dict[str, Callable[[Fields], Json]] = {}
+
+
+def upgrade(state: Json, from_format: int) -> Json:
+    """`state`, the model.json of a file in `from_format`, as `FORMAT` has it."""
+    return _from_format_1(state) if from_format == 1 else state
+
+
+def stored(tag: str, fields: Fields) -> Json:
+    """The JSON of an object."""
+    return {"object": tag, "fields": fields}
+
+
+def _from_format_1(state: Json) -> Json:
+    match state:
+        case {"object": str(tag), "fields": dict(old)}:
+            fields = {name: _from_format_1(value) for name, value in old.items()}
+            fields = _added_to(tag, fields) | fields
+            return REWRITTEN[tag](fields) if tag in REWRITTEN else stored(tag, fields)
+        case dict():
+            return {key: _from_format_1(value) for key, value in state.items()}
+        case list():
+            return [_from_format_1(item) for item in state]
+    return state
+
+
+def _added_to(tag: str, fields: Fields) -> Fields:
+    fitted = any(map(is_fitted_attribute, fields))
+    added = ADDED.get(tag, {}).items()
+    return {name: value for name, value in added if fitted or not is_fitted_attribute(name)}
