@@ -2,6 +2,9 @@ import importlib.util
 import sys
 
 import pytest
+from numba.core import event
+
+from circumflex.core.running import clock
 
 SOURCE = """
 from circumflex.learners.compiled import kernel
@@ -61,3 +64,18 @@ def test_changed_source_is_compiled_anew(fresh_kernel, tmp_path):
     assert compiles(fresh_kernel())
     (tmp_path / "doubling.py").write_text(SOURCE + "# A constant may have changed.\n")
     assert compiles(fresh_kernel())
+
+
+def test_the_clock_of_time_limits_stands_still_for_the_compiler(fresh_kernel):
+    readings = []
+
+    class Reader(event.Listener):
+        def on_start(self, started):
+            readings.append(clock())
+
+        on_end = on_start
+
+    double = fresh_kernel()
+    with event.install_listener("numba:run_pass", Reader()):
+        assert compiles(double)
+    assert len(readings) > 2 and len(set(readings)) == 1 and clock() > readings[0]

@@ -14,6 +14,8 @@ from numba.core import caching, cgutils, event, serialize
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
+from circumflex.core.running import off_the_clock
+
 __all__ = ["AHEAD", "kernel", "kernel_with", "leading_zeros", "prefetch", "trailing_zeros"]
 
 #: How many rows ahead a loop asks for with `prefetch`.
@@ -72,7 +74,7 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
     return numba.void(array, position), generate
 
 
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
+class _Cache(caching.FunctionCache):
     """numba's cache of one kernel, in files whose loss or damage costs only a compilation."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -117,19 +119,24 @@ class _CacheFiles:
         return hashlib.sha256(self.source + entry).digest()
 
 
-class _CompileNotice(event.Listener):
-    """Says once that the wait is for the compiler."""
+class _Compiling(event.Listener):
+    """Stops the clock of time limits for the compiler, and says once what the wait is for."""
 
-    said = False
+    def __init__(self) -> None:
+        self.said = False
+        # numba compiles in one thread at a time, and a kernel's callees within it.
+        self.pauses: list[contextlib.ExitStack] = []
 
     def on_start(self, started: Any) -> None:
+        self.pauses.append(contextlib.ExitStack())
+        self.pauses[-1].enter_context(off_the_clock())
         module = started.data["dispatcher"].py_func.__module__
         if not self.said and module.startswith("circumflex."):
             self.said = True
             print("Compiling for this machine; later runs skip this.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
-        pass
+        self.pauses.pop().close()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _Compiling())

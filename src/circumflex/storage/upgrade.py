@@ -16,11 +16,23 @@ Fields = dict[str, Json]
 
 #: By tag, the fields that format 2 added, each with the JSON that keeps an old model's behaviour.
 #: One whose name ends with an underscore is given only to an object that was fitted.
-ADDED: dict[str, Fields] = {}
+ADDED: dict[str, Fields] = {
+    "column": {"term": "", "other_labels": {"tuple": []}},
+    "dataset": {"remarks": {"dict": []}, "time": None},
+}
+
+
+def _outcome(fields: Fields) -> Json:
+    if fields["classes"]["tuple"]:
+        return stored("class_outcome", fields | {"categorical": False, "ordered": False})
+    return stored("number_outcome", fields | {"dated": False})
+
 
 #: By tag, a function from an object's old fields to the JSON that takes the object's place,
 #: usually `stored(tag, fields)`. The objects within those fields are upgraded already.
-REWRITTEN: dict[str, Callable[[Fields], Json]] = {}
+REWRITTEN: dict[str, Callable[[Fields], Json]] = {
+    "outcome": _outcome,
+}
 
 
 def upgrade(state: Json, from_format: int) -> Json:
