@@ -121,7 +121,7 @@ class Boosting(Learner):
         influence = influence[influence > 0].sort_values(ascending=False, kind="stable")
         lines = [
             "A gradient boosted model with "
-            f"{losses.get(self.outcome_.problem, 'multinomial')} loss function.",
+            f"{losses.get(self.outcome_.kind, 'multinomial')} loss function.",
             f"{count(self.n_rounds_, 'iteration was', 'iterations were')} performed.",
             f"Of {count(self.n_features_in_, 'predictor')}, "
             f"{len(influence):,} had non-zero influence.",

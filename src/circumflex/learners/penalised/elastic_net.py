@@ -43,7 +43,7 @@ class ElasticNet(LinearScores, WeightedLearner):
         self.alpha, self.penalty, self.family = alpha, penalty, family
 
     def start_path(self, data: Dataset) -> ElasticNetPath:
-        self.family_ = self.family or _FAMILIES[data.outcome.problem]
+        self.family_ = self.family or _FAMILIES[data.outcome.kind]
         return ElasticNetPath(data, self.family_, self.alpha)
 
     def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
