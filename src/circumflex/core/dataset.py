@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import count
+from circumflex.core.memory import require_room
 from circumflex.core.outcome import Outcome as Outcome
 from circumflex.core.outcome import Task as Task
 from circumflex.core.state import require, storable
 
+if TYPE_CHECKING:
+    Cells = Floats
+else:
+    # Code that declares no `sparse` sees arrays alone, but a model file may hold either.
+    Cells = Any
+
 ColumnKind = Literal["number", "boolean", "date", "category", "text"]
 
 _CAUSES_SHOWN = 8
+
+KEEP_SPARSE = (
+    "Use fewer rows, or a method that keeps it sparse, such as 'glmnet' or 'lightgbm', with no "
+    "step that centres or mixes columns."
+)
 
 
 @storable("column")
@@ -30,6 +42,7 @@ class Column:
 
     `sources` names the user's columns that this one was made from, and `term` the formula's term.
     It is `blended` when it mixes them beyond telling apart, as a principal component does.
+    `label` is set where the name, which is R's, reads badly: "cut: Good" for "cutGood".
     """
 
     name: str
@@ -40,6 +53,12 @@ class Column:
     blended: bool = False
     term: str = ""
     other_labels: tuple[Any, ...] = ()
+    label: str = ""
+
+    @property
+    def title(self) -> str:
+        """What a page or a plot calls it."""
+        return self.label or self.name
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -49,20 +68,31 @@ class Column:
     def is_category(self) -> bool:
         return self.kind == "category"
 
+    @property
+    def is_numeric(self) -> bool:
+        """False where the cells are positions in `labels`."""
+        return self.kind not in ("category", "text")
+
+    def without_rows(self) -> Column:
+        """The column as fitted state may keep it: `other_labels` are the cells of some rows."""
+        return replace(self, other_labels=()) if self.other_labels else self
+
 
 @storable("dataset")
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Rows of predictors, with all that travels beside them. Never changed in place.
 
-    `x` is C-ordered, writable float64, with NaN for a missing cell. The `outcome` says what
-    `y` holds, and rows to predict have none. `rows` gives each row's place in the training table,
-    so the copies of a bootstrap row share one. `time` orders the rows. `faults` maps a cause to
-    the rows that it keeps from being predicted, and `remarks` to rows that are predicted all the
-    same.
+    `x` is C-ordered, writable float64, with NaN for a missing cell. Where `is_sparse` it is a scipy
+    CSR array instead, which only steps and methods that declare `sparse` get to see.
+
+    The `outcome` says what `y` holds, and rows to predict have none. `rows` gives each row's place
+    in the training table, so the copies of a bootstrap row share one. `time` orders the rows.
+    `faults` maps a cause to the rows that it keeps from being predicted, and `remarks` to rows
+    that are predicted all the same.
     """
 
-    x: Floats
+    x: Cells
     columns: tuple[Column, ...]
     y: Array = field(default_factory=lambda: np.empty(0))
     outcome: Outcome = field(default_factory=Outcome)
@@ -81,6 +111,15 @@ class Dataset:
     @property
     def n_columns(self) -> int:
         return len(self.columns)
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.x, np.ndarray)
+
+    @property
+    def stored(self) -> Floats:
+        """The cells that take up memory: all of them, or a sparse matrix's entries."""
+        return np.asarray(self.x.data) if self.is_sparse else self.x
 
     @property
     def names(self) -> list[str]:
@@ -110,7 +149,7 @@ class Dataset:
 
         return replace(
             self,
-            x=self.x.take(positions, axis=0),
+            x=self.x[positions] if self.is_sparse else self.x.take(positions, axis=0),
             y=pick(self.y),
             weights=pick(self.weights),
             offset=pick(self.offset),
@@ -128,18 +167,30 @@ class Dataset:
         _, first, counts = np.unique(self.rows, return_index=True, return_counts=True)
         return self.take(first), counts
 
-    def with_x(self, x: Array, columns: Sequence[Column] | None = None) -> Dataset:
-        """The same rows with other predictors."""
+    def with_x(self, x: Any, columns: Sequence[Column] | None = None) -> Dataset:
+        """The same rows with other predictors, dense or sparse."""
         return replace(
             self,
-            x=np.require(x, np.float64, ["C", "W"]),
+            x=_as_csr(x) if hasattr(x, "tocsr") else np.require(x, np.float64, ["C", "W"]),
             columns=self.columns if columns is None else tuple(columns),
         )
 
     def select(self, positions: Sequence[int] | Array) -> Dataset:
         """The columns at `positions`."""
         chosen = np.asarray(positions, dtype=np.intp)
-        return self.with_x(self.x.take(chosen, axis=1), [self.columns[i] for i in chosen])
+        x = self.x[:, chosen] if self.is_sparse else self.x.take(chosen, axis=1)
+        return self.with_x(x, [self.columns[position] for position in chosen.tolist()])
+
+    def cells(self, positions: Sequence[int] | Array) -> Floats:
+        """The columns at `positions`, as a dense matrix of their own."""
+        return self.select(positions).dense().x if self.is_sparse else self.x.take(positions, 1)
+
+    def dense(self) -> Dataset:
+        """The same, with every cell in memory."""
+        if not self.is_sparse:
+            return self
+        require_room(len(self), self.n_columns, "With its zeros, the sparse matrix", KEEP_SPARSE)
+        return self.with_x(self.x.toarray())  # type: ignore[attr-defined]
 
     def without_outcome(self) -> Dataset:
         """The rows as a model that predicts them may see them."""
@@ -163,6 +214,7 @@ class Dataset:
         return spell_causes(self.faults)
 
     def check_state(self) -> None:
+        require(isinstance(self.x, np.ndarray) or hasattr(self.x, "tocsr"), "the data")
         require(self.x.dtype == np.float64 and self.x.shape[1:] == (self.n_columns,), "the data")
         require(len(self.y) in (0, len(self)), "the outcome's length")
         for values in (self.weights, self.offset, self.rows, self.groups, self.time):
@@ -170,8 +222,19 @@ class Dataset:
         n_classes = self.outcome.n_classes
         require(not n_classes or ((self.y >= 0) & (self.y < n_classes)).all(), "class codes")
         labels = np.array([len(column.labels) for column in self.columns], dtype=np.int64)
-        codes = self.x[:, labels > 0]
+        codes = self.cells(np.flatnonzero(labels))
         require(not ((codes < 0) | (codes >= labels[labels > 0])).any(), "category codes")
+
+
+def _as_csr(x: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(x, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        # On a copy, since the arrays may be the user's.
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def spell_causes(causes: dict[str, Bools]) -> str:

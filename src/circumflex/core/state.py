@@ -78,6 +78,8 @@ class Packer:
             return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray):
             return self._array(value)
+        if type(value).__name__ == "csr_array":
+            return {"csr": self.pack([value.data, value.indices, value.indptr, *value.shape])}
         return {"foreign": self.pack_foreign(value)}
 
     def pack_foreign(self, value: Any) -> Any:
@@ -120,6 +122,8 @@ class Unpacker:
                 return dict(self.unpack(pairs))
             case {"array": int(position)}:
                 return self.arrays[position]
+            case {"csr": list(parts)}:
+                return _csr(*self.unpack(parts))
             case {"labels": list(labels), "text": text}:
                 return np.array(self.unpack(labels), dtype=str if text else object)
             case {"float": str(text)}:
@@ -147,6 +151,14 @@ class Unpacker:
         if hasattr(instance, "check_state"):
             instance.check_state()
         return instance
+
+
+def _csr(cells: Array, columns: Array, starts: Array, n_rows: int, n_columns: int) -> Any:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((cells, columns, starts), shape=(n_rows, n_columns))
+    matrix.check_format()
+    return matrix
 
 
 def round_trip(value: Any) -> Any:

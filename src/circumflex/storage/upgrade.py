@@ -17,7 +17,7 @@ Fields = dict[str, Json]
 #: By tag, the fields that format 2 added, each with the JSON that keeps an old model's behaviour.
 #: One whose name ends with an underscore is given only to an object that was fitted.
 ADDED: dict[str, Fields] = {
-    "column": {"term": "", "other_labels": {"tuple": []}},
+    "column": {"term": "", "other_labels": {"tuple": []}, "label": ""},
     "dataset": {"remarks": {"dict": []}, "time": None},
 }
 
