@@ -3,23 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from circumflex.core.dataset import Dataset, Task
 from circumflex.core.errors import CircumflexError
-from circumflex.core.method import REGRESSION, Method, Parameter, Params
-from circumflex.core.model import FitOptions
+from circumflex.core.method import REGRESSION, Method, Parameter, Params, Ranges
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import OutcomeKind
 from circumflex.core.prediction import Prediction
-from circumflex.learners.linear.families import require_counts
-from circumflex.learners.linear.glm import LogisticClassifier, PoissonRegressor
+from circumflex.core.running import note
+from circumflex.learners.linear.families import (
+    counts_over_exposure,
+    require_amounts,
+    require_counts,
+)
+from circumflex.learners.linear.glm import LogisticClassifier
 from circumflex.learners.linear.lm import LmRegressor
+from circumflex.learners.linear.log_link import (
+    GammaRegressor,
+    NegativeBinomialRegressor,
+    PoissonRegressor,
+    QuasiPoissonRegressor,
+)
+from circumflex.learners.linear.ordinal import LINKS, OrdinalClassifier
+from circumflex.learners.linear.quantile import QuantileRegressor
 from circumflex.learners.linear.unpenalised import UnpenalisedModel
 
 _FAMILY_TASKS: dict[str, tuple[OutcomeKind, ...]] = {
     "gaussian": REGRESSION,
     "poisson": REGRESSION,
+    "quasipoisson": REGRESSION,
+    "gamma": REGRESSION,
     "binomial": ("two classes",),
     "multinomial": ("two classes", "many classes"),
+}
+_REGRESSORS: dict[str | None, type[UnpenalisedModel]] = {
+    "poisson": PoissonRegressor,
+    "quasipoisson": QuasiPoissonRegressor,
+    "gamma": GammaRegressor,
 }
 
 
@@ -32,18 +53,33 @@ class WithFamily(Method):
 
     def check(self, data: Dataset, params: Params) -> None:
         family = params.get("family")
-        if family and data.outcome.kind not in _FAMILY_TASKS[family]:
+        if family and not data.outcome.is_among(_FAMILY_TASKS[family]):
             raise CircumflexError(
                 f"The {family} family is for {' or '.join(_FAMILY_TASKS[family])}, but the task "
                 f"for '{data.outcome.name}' is {data.outcome.kind}. Leave 'family' out, or "
                 "set task=."
             )
-        if family == "poisson":
+        if family in ("poisson", "quasipoisson"):
             require_counts(data.y)
+        if family == "gamma":
+            require_amounts(data.y)
+
+    def with_family(self, data: Dataset, params: Params) -> Params:
+        """`params`, with the family that the data imply where the user named none."""
+        if params.get("family") or not counts_over_exposure(data):
+            return params
+        note(
+            "The outcome is counts and has an offset, so the family is 'poisson', and the offset "
+            "is on the log scale. If it is in the outcome's own units, give family='gaussian'."
+        )
+        return params | {"family": "poisson"}
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        return super().fit(data, self.with_family(data, params), options)
 
 
 class _Unpenalised(Method):
-    weights = offset = optional_intercept = needs_no_predictors = True
+    weights = offset = optional_intercept = needs_no_predictors = additive = True
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -57,7 +93,9 @@ class Lm(_Unpenalised):
 
     A column that is constant, or a linear combination of earlier ones, is aliased: it is named,
     and has no coefficient. Unlike in R, a column is not aliased merely because its spread is
-    small beside its mean, as a timestamp's is. Importance is the size of the t statistic.
+    small beside its mean, as a timestamp's is. With `groups`, standard errors are cluster-robust,
+    as from R's `sandwich::vcovCL`, and tests have one degree of freedom less than there are
+    groups. Importance is the size of the ordinary t statistic.
     """
 
     name, label = "lm", "Linear regression"
@@ -66,13 +104,23 @@ class Lm(_Unpenalised):
     def build(self, params: Params, task: Task) -> UnpenalisedModel:
         return LmRegressor()
 
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        if counts_over_exposure(data):
+            note(
+                "The outcome is counts, and 'lm' adds the offset to them as it is. For the log of "
+                "an exposure, use 'glm'."
+            )
+        return super().fit(data, params, options)
+
 
 class Glm(WithFamily, _Unpenalised):
-    """Logistic regression for two classes, and linear or Poisson regression for a number.
+    """Logistic regression for two classes; linear, Poisson or gamma regression for a number.
 
-    There is nothing to tune. Columns are aliased as in `lm`. Unlike in R, a step that makes the
-    fit worse is halved, so the fit cannot diverge, and separation is noted even where only a few
-    rows are separated. Importance is the size of the z or t statistic.
+    There is nothing to tune. Aliased columns and `groups` are treated as in `lm`. Counts with an
+    offset that can be a logarithm get the Poisson family, and a Poisson fit names overdispersion.
+    Unlike in R, the gamma family has a log link, a step that makes the fit worse is halved, so
+    that the fit cannot diverge, and separation is noted even where only a few rows are separated.
+    Importance is the size of the ordinary z or t statistic.
     """
 
     name, label = "glm", "Generalised linear model"
@@ -81,13 +129,77 @@ class Glm(WithFamily, _Unpenalised):
         Parameter(
             "family",
             None,
-            "The outcome's distribution: by default binomial for classes, gaussian for a number",
+            "The outcome's distribution: by default binomial for classes, poisson for counts with "
+            "an offset, and gaussian for other numbers",
             str,
-            choices=("binomial", "gaussian", "poisson"),
+            choices=("binomial", "gaussian", "poisson", "quasipoisson", "gamma"),
         ),
     )
 
     def build(self, params: Params, task: Task) -> UnpenalisedModel:
         if task == "classification":
             return LogisticClassifier()
-        return PoissonRegressor() if params.get("family") == "poisson" else LmRegressor()
+        return _REGRESSORS.get(params.get("family"), LmRegressor)()
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        settled = [self.with_family(train, params) for params in candidates]
+        return super().predict_group(train, test, settled, options)
+
+
+class GlmNb(_Unpenalised):
+    """Negative binomial regression, for counts that vary more than Poisson counts do.
+
+    There is nothing to tune: the link is the log, and theta is estimated by maximum likelihood,
+    as in R's MASS. Standard errors and tests take theta as known. Otherwise it is as `glm`.
+    """
+
+    name, label = "glm.nb", "Negative binomial regression"
+    tasks = REGRESSION
+
+    def build(self, params: Params, task: Task) -> UnpenalisedModel:
+        return NegativeBinomialRegressor()
+
+    def check(self, data: Dataset, params: Params) -> None:
+        require_counts(data.y)
+
+
+class Polr(_Unpenalised):
+    """Proportional-odds regression for ordered classes, as in R's MASS.
+
+    One set of slopes serves every cut between the classes, and a positive one moves rows towards
+    the higher classes. By default nothing is tuned. R's `cauchit` is left out, because its
+    likelihood can have several peaks. Aliased columns and `groups` are treated as in `lm`.
+    Importance is the size of the ordinary z statistic.
+    """
+
+    name, label = "polr", "Ordinal regression"
+    tasks = ("ordered classes",)
+    parameters = (Parameter("method", "logistic", "The link", str, choices=tuple(LINKS)),)
+    offset = optional_intercept = False
+
+    def build(self, params: Params, task: Task) -> OrdinalClassifier:
+        return OrdinalClassifier(**params)
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"method": list(LINKS)}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return (list(LINKS).index(params["method"]),)
+
+
+class Rq(_Unpenalised):
+    """Linear quantile regression, as in R's quantreg: of the `quantiles`, or else of the median.
+
+    There is nothing to tune. Each row's predicted quantiles are sorted, so they never cross, and
+    its prediction is the median, interpolated or as near as they come. Standard errors are R's
+    `se="nid"`. Aliased columns and `groups` are treated as in `lm`. Importance is the mean size of
+    the t statistics.
+    """
+
+    name, label = "rq", "Quantile regression"
+    tasks = ("quantiles", "regression")
+
+    def build(self, params: Params, task: Task) -> QuantileRegressor:
+        return QuantileRegressor()

@@ -43,7 +43,7 @@ class Glmnet(WithFamily):
         ),
     )
     shared = ("penalty",)
-    weights = offset = optional_intercept = True
+    weights = offset = optional_intercept = additive = True
 
     def build(self, params: Params, task: Task) -> ElasticNet:
         return (ElasticNetRegressor if task == "regression" else ElasticNetClassifier)(**params)
@@ -70,11 +70,11 @@ class Glmnet(WithFamily):
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        learner = self.build(candidates[0], train.outcome.task)
+        learner = self.build(self.with_family(train, candidates[0]), train.outcome.task)
         return learner.predict_each(train, test, [params["penalty"] for params in candidates])
 
     def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
-        params = {"alpha": 0.5, "family": fixed.get("family")}
+        params = self.with_family(data, {"alpha": 0.5, "family": fixed.get("family")})
         self.check(data, params)
         largest = self.build(params, data.outcome.task).start_path(data).largest
         return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)
@@ -91,7 +91,7 @@ class Multinom(Method):
     name, label = "multinom", "Multinomial regression"
     tasks = CLASSIFICATION
     parameters = (Parameter("decay", 0.0, "Weight decay", float, low=0),)
-    weights = needs_scaling = True
+    weights = needs_scaling = additive = True
 
     def build(self, params: Params, task: Task) -> MultinomialClassifier:
         return MultinomialClassifier(**params)

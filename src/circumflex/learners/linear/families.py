@@ -1,16 +1,18 @@
-"""Distributions of the outcome, each with its canonical link."""
+"""Distributions of the outcome, each with its link."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import expit, gammaln, xlogy
+from scipy.special import betaln, expit, gammaln, xlogy
 
 from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 
 _LEAST_VARIANCE = float(np.finfo(np.float64).eps)
 # Cutting both tails alike keeps the ranking of rows the same whichever class is the event.
 _MOST_LOG_ODDS = 30.0
+_MOST_LOG_EXPOSURE = 30.0
 
 
 class Family:
@@ -24,8 +26,19 @@ class Family:
         raise NotImplementedError
 
     def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
-        """The deviance, and each row's outcome less its mean, and its variance."""
+        """The deviance, and the slope and curvature of each row's log-likelihood.
+
+        Under a canonical link those are the outcome less its mean, and its variance.
+        """
         raise NotImplementedError
+
+    def information(self, link: Floats) -> Floats:
+        """Each row's expected curvature, from which standard errors follow."""
+        return self.evaluate(link)[2]
+
+    def pearson(self, link: Floats) -> float:
+        """The sum of the squared Pearson residuals."""
+        return float(self.weights @ (self.evaluate(link)[1] ** 2 / self.information(link)))
 
     def best_log_likelihood(self) -> float:
         """The log-likelihood of a model whose deviance is zero."""
@@ -74,6 +87,59 @@ class Poisson(Family):
         return float(self.weights @ (self.saturated - self.y - gammaln(self.y + 1)))
 
 
+class NegativeBinomial(Family):
+    """Counts whose variance is `mean + mean**2 / theta`, with a log link."""
+
+    def __init__(self, y: Floats, weights: Floats, theta: float) -> None:
+        super().__init__(y, weights)
+        require_counts(y)
+        self.theta, self.saturated = theta, xlogy(y, y)
+
+    def first_link(self) -> Floats:
+        return np.log(self.y + 0.1)
+
+    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
+        y, theta = self.y, self.theta
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = np.exp(link)
+            spread = (y + theta) * (np.log1p(y / theta) - np.log1p(means / theta))
+            deviance = 2 * float(self.weights @ (self.saturated - y * link - spread))
+            shrinkage = theta / (theta + means)
+            curvatures = shrinkage * means * (theta + y) / (theta + means)
+            return deviance, shrinkage * (y - means), np.maximum(curvatures, _LEAST_VARIANCE)
+
+    def information(self, link: Floats) -> Floats:
+        means = expected_counts(link)
+        return np.maximum(self.theta * means / (self.theta + means), _LEAST_VARIANCE)
+
+    def best_log_likelihood(self) -> float:
+        y, theta = self.y, self.theta
+        ways = -betaln(theta, y + 1) - np.log(theta + y)
+        chances = xlogy(y, y / (theta + y)) - theta * np.log1p(y / theta)
+        return float(self.weights @ (ways + chances))
+
+
+class Gamma(Family):
+    """Amounts whose spread is in proportion to their mean, with a log link."""
+
+    def __init__(self, y: Floats, weights: Floats) -> None:
+        super().__init__(y, weights)
+        require_amounts(y)
+        self.logs = np.log(y)
+
+    def first_link(self) -> Floats:
+        return self.logs
+
+    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            excess = np.expm1(self.logs - link)
+            deviance = 2 * float(self.weights @ (excess - (self.logs - link)))
+        return deviance, excess, np.maximum(excess + 1, _LEAST_VARIANCE)
+
+    def information(self, link: Floats) -> Floats:
+        return np.ones(len(link))
+
+
 def expected_counts(link: Floats) -> Floats:
     """Kept finite, also when squared, for a row far outside the training rows."""
     return np.exp(np.minimum(link, 300))
@@ -82,9 +148,32 @@ def expected_counts(link: Floats) -> Floats:
 def require_counts(y: Floats) -> None:
     if (y < 0).any():
         raise CircumflexError(
-            "The poisson family is for counts, but the outcome has negative values. "
-            "Use family='gaussian'."
+            "This model is for counts, but the outcome has negative values. "
+            "Use 'lm', or family='gaussian'."
         )
+
+
+def require_amounts(y: Floats) -> None:
+    if (y <= 0).any():
+        raise CircumflexError(
+            "The gamma family is for amounts above 0, but the outcome has others. Use "
+            "family='quasipoisson' for amounts that can be 0, or family='gaussian'."
+        )
+
+
+def counts_over_exposure(data: Dataset) -> bool:
+    """Whether the outcome is counts, beside an offset that can be the log of their exposure."""
+    if data.offset is None or data.outcome.classes:
+        return False
+    # An amount to add, such as last year's count, is whole, or too large for a logarithm.
+    logarithms = np.abs(data.offset).max() < _MOST_LOG_EXPOSURE and not (
+        data.offset.any() and is_whole(data.offset)
+    )
+    return bool(logarithms and data.y.min() >= 0 and is_whole(data.y))
+
+
+def is_whole(values: Floats) -> bool:
+    return bool((values == values.round()).all())
 
 
 def two_class_probabilities(log_odds: Floats, positive: int) -> Floats:

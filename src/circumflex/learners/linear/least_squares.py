@@ -12,11 +12,12 @@ from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
+from circumflex.learners.linear.matrices import ROUNDING
 
 # A column is aliased when earlier ones leave less than this share of its spread...
 _SHARE_OF_SPREAD = 1e-7
 # ...or of its size, where what is left cannot be told from rounding.
-_SHARE_OF_SIZE = 1e-11
+_SHARE_OF_SIZE = ROUNDING
 # The normal equations lose as many digits as the largest variance inflation factor has.
 _MOST_INFLATION = 1e6
 _SUSPECT_PIVOT = 1e-9

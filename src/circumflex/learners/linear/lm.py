@@ -35,7 +35,10 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
         solution, weights = self._solve(data), data.weights_or_ones
         self._keep_covariance(solution.centre, solution.triangle, weights)
         self.n_rows_ = n_rows = len(data)
-        self.deviance_ = float(weights @ np.square(data.y - self.link(data)))
+        residuals = data.y - self.link(data)
+        self.deviance_ = float(weights @ np.square(residuals))
+        lost = (n_rows - 1) / self.df_residual if self.df_residual > 0 else np.nan
+        self._keep_clusters(data, weights * residuals, lost)
         self.null_deviance_ = float(weights @ np.square(_less_offset(data) - solution.level))
         with np.errstate(divide="ignore"):
             spread = np.log(2 * np.pi * self.deviance_ / n_rows) + 1
@@ -43,6 +46,10 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return Prediction(self.link(data))
+
+    @property
+    def exact_test(self) -> str:
+        return "F"
 
     @property
     def sigma(self) -> float:
@@ -62,6 +69,9 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
     @property
     def f_statistic(self) -> tuple[float, int, int]:
         """The F statistic against the model with no predictors, and its degrees of freedom."""
+        if self.clusters_:
+            robust = self.equations()[0].wald_test(self.kept_.tolist())
+            return robust.statistic, robust.df, self.clusters_.df
         explained = np.float64(self.null_deviance_ - self.deviance_)
         with np.errstate(divide="ignore", invalid="ignore"):
             value = explained / len(self.kept_) / self.dispersion if len(self.kept_) else np.nan
@@ -80,8 +90,9 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
                 "Use fewer predictors."
             )
         rows = self.as_dataset(data)
-        variances = self._variances(rows.x) + self.n_rows_ / self.total_weight_
-        reach = special.stdtrit(self.df_residual, (1 + level) / 2) * self.sigma * np.sqrt(variances)
+        noise = self.dispersion * self.n_rows_ / self.total_weight_
+        errors = np.sqrt(self._variances(rows.x, corrected=True) + noise)
+        reach = special.stdtrit(self.df_residual, (1 + level) / 2) * errors
         middle = self.link(rows)
         return middle - reach, middle + reach
 
@@ -92,12 +103,15 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
         ]
         value, between, within = self.f_statistic
         if between:
-            lines += [
+            lines.append(
                 f"Multiple R-squared: {number(self.r_squared, 4)}, "
-                f"adjusted R-squared: {number(self.adjusted_r_squared, 4)}",
+                f"adjusted R-squared: {number(self.adjusted_r_squared, 4)}"
+            )
+        if not np.isnan(value):
+            lines.append(
                 f"F-statistic: {number(value, 4)} on {between:,} and {within:,} degrees of "
-                f"freedom, p-value: {p_value(special.fdtrc(between, within, value))}",
-            ]
+                f"freedom, p-value: {p_value(special.fdtrc(between, within, value))}"
+            )
         title = f"Linear regression of {self.outcome_.name}, on {count(self.n_rows_, 'row')}"
         return "\n\n".join([title, *self._printed_coefficients(), "\n".join(lines)])
 

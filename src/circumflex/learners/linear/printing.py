@@ -9,9 +9,13 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.dataset import Outcome
-from circumflex.core.errors import count
+from circumflex.core.errors import count, listing
 
 INTERCEPT = "(Intercept)"
+SHIFTED = (
+    "The model was fitted to sampled rows, and is shifted back to the classes' real shares. "
+    "Standard errors, tests and deviances would describe the sampled rows, so none is given."
+)
 _MOST_ROWS = 100
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 
@@ -34,6 +38,21 @@ def paragraph(text: str) -> str:
 def log_odds_line(outcome: Outcome) -> str:
     event, other = outcome.classes[outcome.positive], outcome.classes[1 - outcome.positive]
     return f"Coefficients are log-odds of '{event}' against '{other}'."
+
+
+def aliasing(
+    names: Sequence[str], cause: str = "constant or a linear combination of earlier columns"
+) -> str:
+    return f"Aliased, and left out of the fit as {cause}: {listing(names, 20)}."
+
+
+def clustering(n_groups: int) -> str:
+    if n_groups < 2:
+        return "The rows are all of one group, so there are no standard errors."
+    return (
+        f"Standard errors are cluster-robust, over {count(n_groups, 'group')}, and tests have "
+        f"{count(n_groups - 1, 'degree')} of freedom."
+    )
 
 
 def aligned(labels: Sequence[object], columns: Sequence[tuple[str, Sequence[str]]]) -> str:

@@ -7,9 +7,11 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset, Outcome
+from circumflex.core.errors import CircumflexError
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require
 from circumflex.learners.linear import printing
+from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.families import expected_counts, two_class_probabilities
 from circumflex.learners.linear.softmax import softmax
 
@@ -33,6 +35,24 @@ def for_every_class(table: Floats, present: Ints, n_classes: int) -> Floats:
     whole[:, 0] = -np.inf
     whole[present] = table
     return whole
+
+
+def intercept_shifts(multipliers: Floats, outcome: Outcome, n_scores: int) -> Floats:
+    """What to add to each score, for each class's odds to be multiplied."""
+    given = np.asarray(multipliers, dtype=np.float64)
+    if given.shape != (outcome.n_classes,) or not (np.isfinite(given) & (given > 0)).all():
+        raise CircumflexError("Give one positive, finite multiplier for each class.")
+    logs = np.log(given)
+    return logs if n_scores > 1 else logs[[outcome.positive]] - logs[1 - outcome.positive]
+
+
+def equations_of(model: LinearScores, ratio: str | None) -> list[Equation]:
+    """Each score's estimates, with no standard errors."""
+    labels = model.outcome_.classes if len(model.table_) > 1 else ("",)
+    return [
+        Equation(tuple(model.term_names), values, 1, ratio=ratio, label=str(label))
+        for label, values in zip(labels, model.table_, strict=True)
+    ]
 
 
 class LinearScores:

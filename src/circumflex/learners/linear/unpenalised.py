@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import count, listing
+from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note
 from circumflex.core.state import require
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear import printing
+from circumflex.learners.linear.clusters import Clusters
+from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.joint_tests import JointTests
 from circumflex.learners.linear.least_squares import block_slices, invert_triangle, with_weight
+from circumflex.learners.linear.matrices import (
+    Matrix,
+    columns_at,
+    dense,
+    near_centre,
+    row_products,
+    with_ones,
+)
+
+_PERFECT = 1e-7
 
 
-class UnpenalisedModel(WeightedLearner):
+class UnpenalisedModel(JointTests, WeightedLearner):
     """A linear predictor, fitted by maximum likelihood.
 
     `coef_` has an entry for every column: 0 for the aliased ones, which `kept_` leaves out.
     `whitening_` is the inverse of R in the QR decomposition of the kept columns, centred at
-    `centre_` and weighted. Standard errors, intervals and leverage all follow from it.
+    `centre_` and weighted. Standard errors, intervals and leverage all follow from it, and
+    from `clusters_` where the rows came in groups.
     """
+
+    #: What the exponential of a slope is.
+    ratio: ClassVar[str | None] = None
 
     coef_: Floats
     intercept_: float
@@ -48,7 +64,12 @@ class UnpenalisedModel(WeightedLearner):
         raise NotImplementedError
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        self.summarise(with_weight(data))
+        data = with_weight(data)
+        self.summarise(data)
+        self.term_tests_ = None
+        # A perfect fit leaves nothing to test against.
+        if self.df_residual > 0 and self.deviance_ > _PERFECT * self.null_deviance_:
+            self.keep_term_tests(data)
         if self.aliased:
             note(self._aliasing())
 
@@ -90,22 +111,28 @@ class UnpenalisedModel(WeightedLearner):
     @property
     def coefficients(self) -> pd.Series:
         """The estimates by name, NaN where aliased."""
-        return self._by_term(self.intercept_, self.coef_[self.kept_]).rename("Estimate")
+        values = np.full(1 + len(self.coef_), np.nan)
+        values[0], values[1 + self.kept_] = self.intercept_, self.coef_[self.kept_]
+        names = [printing.INTERCEPT, *(column.name for column in self.columns_)]
+        # A shift can give an intercept to a model that was fitted without one.
+        shown = self.has_intercept_ or self.intercept_ != 0
+        return pd.Series(values, names, name="Estimate").iloc[1 - shown :]
 
     @property
     def coefficient_table(self) -> pd.DataFrame:
         """Estimates, standard errors, test statistics and p-values, NaN where aliased."""
-        at_origin = self._variances(np.zeros((1, len(self.coef_))))[0]
-        variances = self._by_term(at_origin, np.square(self.whitening_).sum(axis=1))
-        estimates, errors = self.coefficients, np.sqrt(self.dispersion * variances)
-        statistics = estimates / errors
-        if self.estimates_dispersion:
-            letter, tail = "t", special.stdtr(self.df_residual, -statistics.abs())
-        else:
-            letter, tail = "z", special.ndtr(-statistics.abs())
-        labels = ["Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"]
-        cells = np.column_stack([estimates, errors, statistics, 2 * tail])
-        return pd.DataFrame(cells, estimates.index, labels)
+        return self.equations()[0].summary()
+
+    def equations(self) -> list[Equation]:
+        estimates, first = self.coefficients, int(self.has_intercept_)
+        of_kept = self._corrected(self._root(self.centre_))
+        root = np.zeros((first + len(self.coef_), of_kept.shape[1]))
+        root[:first], root[first + self.kept_] = of_kept[:first], of_kept[first:]
+        df = self.df_residual if self.estimates_dispersion else np.inf
+        df = self.clusters_.df if self.clusters_ else df
+        n_constants = len(estimates) - len(self.coef_)
+        names, values = tuple(estimates.index), estimates.to_numpy()
+        return [Equation(names, values, n_constants, root, df, self.ratio)]
 
     def leverage(self, data: Any) -> Floats:
         """The diagonal of the hat matrix, for the training rows as a `Dataset` or a matrix."""
@@ -113,7 +140,7 @@ class UnpenalisedModel(WeightedLearner):
         return self._working_weights(rows) * self._variances(rows.x)
 
     def importance(self) -> Floats:
-        """The size of each column's test statistic, and 0 where it is aliased."""
+        """The size of each column's ordinary test statistic, and 0 where it is aliased."""
         # A perfect fit has no finite statistics, but their proportions still hold.
         dispersion = self.dispersion if self.dispersion > 0 else 1.0
         errors = np.sqrt(dispersion * np.square(self.whitening_).sum(axis=1))
@@ -123,8 +150,7 @@ class UnpenalisedModel(WeightedLearner):
 
     def link(self, data: Dataset) -> Floats:
         """The linear predictor of each row."""
-        # Unlike BLAS, einsum rounds a row the same way alone as in a batch.
-        link: Floats = np.einsum("ij,j->i", data.x, self.coef_) + self.intercept_
+        link = row_products(data.x, self.coef_) + self.intercept_
         return link if data.offset is None else link + data.offset
 
     def check_state(self) -> None:
@@ -135,6 +161,7 @@ class UnpenalisedModel(WeightedLearner):
             require(self.kept_.dtype == np.int64 and in_range, "the kept columns")
             shapes = (self.kept_.shape, self.centre_.shape, self.whitening_.shape)
             require(shapes == ((n_kept,), (n_kept,), (n_kept, n_kept)), "the covariance")
+            require(not self.clusters_ or len(self.clusters_.mixing) == self.rank, "the groups")
 
     def _working_weights(self, data: Dataset) -> Floats:
         return data.weights_or_ones
@@ -143,26 +170,48 @@ class UnpenalisedModel(WeightedLearner):
         self.centre_, self.total_weight_ = centre, float(weights.sum())
         self.whitening_ = invert_triangle(triangle)
 
-    def _variances(self, x: Floats) -> Floats:
-        """The variance of each row's linear predictor, in units of the dispersion."""
-        variances = np.full(len(x), self.has_intercept_ / self.total_weight_)
+    def _keep_clusters(self, data: Dataset, scores: Floats, inflation: float = 1.0) -> None:
+        """`scores` are the slopes of the rows' log-likelihoods along their links."""
+        self.clusters_ = None
+        if data.groups is not None:
+            x, shift = near_centre(columns_at(data.x, self.kept_), self.centre_)
+            x, root = with_ones(x, self.has_intercept_), self._root(self.centre_ - shift)
+            self.clusters_ = Clusters.of(x, scores * np.sqrt(inflation), data.groups, root)
+
+    def _root(self, centre: Floats) -> Floats:
+        """A root of the inverse information, for kept columns whose mean is `centre`."""
+        if not self.has_intercept_:
+            return self.whitening_
+        root = np.zeros((self.rank, self.rank))
+        root[0, 0], root[0, 1:] = self.total_weight_**-0.5, -centre @ self.whitening_
+        root[1:, 1:] = self.whitening_
+        return root
+
+    def _corrected(self, root: Floats) -> Floats:
+        """From a root of the inverse information to one of the covariance."""
+        return root @ self.clusters_.mixing if self.clusters_ else root * self.dispersion**0.5
+
+    def _variances(self, x: Matrix, corrected: bool = False) -> Floats:
+        """The variance of each row's link; in units of the dispersion, unless `corrected`."""
+        root = self._root(0 * self.centre_)
+        root = self._corrected(root) if corrected else root
+        variances = np.empty(x.shape[0])
         for rows in block_slices(*x.shape):
-            whitened = (x[rows][:, self.kept_] - self.centre_) @ self.whitening_
-            variances[rows] += np.square(whitened).sum(axis=1)
+            centred = dense(x[rows])[:, self.kept_] - self.centre_
+            variances[rows] = np.square(with_ones(centred, self.has_intercept_) @ root).sum(axis=1)
         return variances
 
-    def _by_term(self, for_intercept: float, for_kept: Floats) -> pd.Series:
-        values = np.full(len(self.coef_) + 1, np.nan)
-        values[0], values[self.kept_ + 1] = for_intercept, for_kept
-        names = [printing.INTERCEPT, *(column.name for column in self.columns_)]
-        return pd.Series(values, names).iloc[1 - self.has_intercept_ :]
-
     def _aliasing(self) -> str:
-        cause = "constant or a linear combination of earlier columns"
-        if self.df_residual <= 0:
-            cause = f"past what {count(self.n_rows_, 'row')} can determine"
-        return f"Aliased, and left out of the fit as {cause}: {listing(self.aliased, 20)}."
+        if self.df_residual > 0:
+            return printing.aliasing(self.aliased)
+        rows = count(self.n_rows_, "row")
+        return printing.aliasing(self.aliased, f"past what {rows} can determine")
 
     def _printed_coefficients(self) -> list[str]:
         table = printing.tests_table(self.coefficient_table) if self.rank else "No coefficients."
-        return [table, *([printing.paragraph(self._aliasing())] if self.aliased else [])]
+        robust = printing.clustering(self.clusters_.n_groups) if self.clusters_ else None
+        return [table, *self._remarks(robust)]
+
+    def _remarks(self, first: str | None) -> list[str]:
+        remarks = [first, self._aliasing() if self.aliased else None]
+        return [printing.paragraph(remark) for remark in remarks if remark]

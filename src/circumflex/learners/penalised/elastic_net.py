@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,9 +17,13 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.learners.base import WeightedLearner
+from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.printing import SHIFTED, paragraph
 from circumflex.learners.linear.scores import (
     LinearScores,
+    equations_of,
     for_every_class,
+    intercept_shifts,
     predict_scores,
     standardised_sizes,
 )
@@ -25,7 +31,7 @@ from circumflex.learners.penalised.path import ElasticNetPath
 
 _PATH_LENGTH = 25
 _PATH_DEPTH = 0.01
-_FAMILIES = {"regression": "gaussian", "two classes": "binomial", "many classes": "multinomial"}
+_FAMILIES = {0: "gaussian", 2: "binomial"}
 
 
 class ElasticNet(LinearScores, WeightedLearner):
@@ -33,9 +39,10 @@ class ElasticNet(LinearScores, WeightedLearner):
 
     family_: str
     penalties_: Floats
-    explained_: float
     path_: Floats
     spread_: Floats
+    #: The share of the deviance. NaN after a shift.
+    explained_: float
 
     def __init__(
         self, alpha: float = 1.0, penalty: float = 0.01, family: str | None = None
@@ -43,7 +50,7 @@ class ElasticNet(LinearScores, WeightedLearner):
         self.alpha, self.penalty, self.family = alpha, penalty, family
 
     def start_path(self, data: Dataset) -> ElasticNetPath:
-        self.family_ = self.family or _FAMILIES[data.outcome.kind]
+        self.family_ = self.family or _FAMILIES.get(data.outcome.n_classes, "multinomial")
         return ElasticNetPath(data, self.family_, self.alpha)
 
     def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
@@ -81,14 +88,21 @@ class ElasticNet(LinearScores, WeightedLearner):
     def importance(self) -> Floats:
         return standardised_sizes(self.table_, self.spread_)
 
+    def equations(self) -> list[Equation]:
+        ratios = {"binomial": "odds ratio", "poisson": "rate ratio"}
+        return equations_of(self, ratios.get(self.family_))
+
     def describe(self) -> str:
         used = int(self.table_[:, 1:].any(axis=0).sum())
-        return (
+        shifted = np.isnan(self.explained_)
+        explains = "" if shifted else f", and explains {self.explained_:.1%} of the deviance"
+        heading = (
             f"Elastic net ({self.family_}) of {self.outcome_.name}, with alpha = {self.alpha:.4g} "
             f"and penalty = {self.penalty:.4g}\n"
-            f"It uses {used:,} of {count(len(self.columns_), 'column')}, and explains "
-            f"{self.explained_:.1%} of the deviance.\n\n{self.printed_coefficients()}"
+            f"It uses {used:,} of {count(len(self.columns_), 'column')}{explains}."
         )
+        remarks = [paragraph(SHIFTED)] if shifted else []
+        return "\n\n".join([heading, self.printed_coefficients(), *remarks])
 
     def _whole(self, table: Floats, path: ElasticNetPath, data: Dataset) -> Floats:
         if self.family_ != "multinomial":
@@ -104,6 +118,17 @@ class ElasticNetClassifier(ClassifierMixin, ElasticNet):
     >>> ElasticNetClassifier().fit([[0], [1], [4], [5]], list("aabb")).predict([[4.5]]).tolist()
     ['b']
     """
+
+    def with_odds_multiplied(self, multipliers: Floats) -> Self:
+        """A copy for rows whose classes have other shares than the sampled rows that it saw."""
+        shifts = intercept_shifts(multipliers, self.outcome_, len(self.table_))
+        if len(shifts) > 1:
+            shifts -= shifts.mean()
+        shifted = copy.deepcopy(self)
+        shifted.table_[:, 0] += shifts
+        shifted.path_[:, :, 0] += shifts
+        shifted.explained_ = np.nan
+        return shifted
 
 
 @storable("elastic_net_regressor")

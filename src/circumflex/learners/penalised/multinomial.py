@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 
 from circumflex.core.arrays import Floats
@@ -14,11 +16,19 @@ from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear.design import dense_design
+from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.irls import solve_positive
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.linear.scores import LinearScores, for_every_class, standardised_sizes
+from circumflex.learners.linear.matrices import centre_and_spread
+from circumflex.learners.linear.printing import SHIFTED, paragraph
+from circumflex.learners.linear.scores import (
+    LinearScores,
+    equations_of,
+    for_every_class,
+    intercept_shifts,
+    standardised_sizes,
+)
 from circumflex.learners.linear.softmax import Multinomial, joint_curvature
-from circumflex.learners.standardiser import Standardiser
 
 _MOST_STEPS = 60
 _MOST_FOR_NEWTON = 1200
@@ -37,6 +47,7 @@ class MultinomialClassifier(ClassifierMixin, LinearScores, WeightedLearner):
     [[0.25, 0.75]]
     """
 
+    #: NaN after a shift.
     deviance_: float
     spread_: Floats
 
@@ -58,12 +69,26 @@ class MultinomialClassifier(ClassifierMixin, LinearScores, WeightedLearner):
     def importance(self) -> Floats:
         return standardised_sizes(self.table_, self.spread_)
 
+    def equations(self) -> list[Equation]:
+        """One for each class but the first, which the others are measured against."""
+        equations = equations_of(self, "odds ratio")
+        return equations[1:] or equations
+
+    def with_odds_multiplied(self, multipliers: Floats) -> Self:
+        """A copy for rows whose classes have other shares than the sampled rows that it saw."""
+        shifts = intercept_shifts(multipliers, self.outcome_, len(self.table_))
+        shifted = copy.deepcopy(self)
+        shifted.table_[:, 0] += shifts - shifts[0] if len(shifts) > 1 else shifts
+        shifted.deviance_ = np.nan
+        return shifted
+
     def describe(self) -> str:
+        shifted = np.isnan(self.deviance_)
+        footing = paragraph(SHIFTED) if shifted else f"Residual deviance: {self.deviance_:.5g}"
         against = f"Coefficients are log-odds against '{self.outcome_.classes[0]}'.\n\n"
         return (
             f"Multinomial regression of {self.outcome_.name}, with decay = {self.decay:.4g}\n"
-            f"{against * (len(self.table_) > 1)}{self.printed_coefficients()}\n\n"
-            f"Residual deviance: {self.deviance_:.5g}"
+            f"{against * (len(self.table_) > 1)}{self.printed_coefficients()}\n\n{footing}"
         )
 
 
@@ -74,13 +99,11 @@ class _Problem:
         data, copies = with_weight(data).distinct()
         self.weights, self.present = data.weights_or_ones * copies, np.unique(data.y)
         self.family = Multinomial.of(data.y, self.present, self.weights)
-        scaling = Standardiser.of(data.x, self.weights)
-        self.spread, scale = scaling.spread, np.where(scaling.spread > 0, scaling.spread, 1.0)
-        self.design = dense_design(data.x, scaling.centre, scale)
-        from scipy import sparse
-
+        centre, self.spread = centre_and_spread(data.x, self.weights)
+        scale = np.where(self.spread > 0, self.spread, 1.0)
+        self.design = dense_design(data.x, centre, scale)
         units = sparse.diags_array(np.append(1, 1 / scale)).tolil()
-        units[0, 1:] = -scaling.centre / scale
+        units[0, 1:] = -centre / scale
         self.to_own_units, self.decay = units.tocsr(), decay
         self.shape = len(self.present) - 1, data.n_columns + 1
         self.size = self.shape[0] * self.shape[1]

@@ -12,9 +12,9 @@ from circumflex.core.running import note
 from circumflex.learners.linear.design import Curvature, DenseDesign, dense_design, quickest_design
 from circumflex.learners.linear.families import Binomial, Family, Poisson
 from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.linear.matrices import centre_and_spread
 from circumflex.learners.linear.softmax import Multinomial, joint_curvature
 from circumflex.learners.penalised.quadratic import GramQuadratic, RowQuadratic
-from circumflex.learners.standardiser import Standardiser
 
 # Up to this many coefficients, one Gram matrix holds them all.
 _NARROW = 1000
@@ -44,9 +44,8 @@ class ElasticNetPath:
         weights = data.weights_or_ones * copies
         self.weights, self.alpha, self.intercept = weights / weights.sum(), alpha, data.intercept
         self._read_outcome(data, family)
-        scaling = Standardiser.of(data.x, self.weights)
-        self.spread = np.where(scaling.spread > 0, scaling.spread, np.inf)
-        centre = scaling.centre * data.intercept
+        centre, spread = centre_and_spread(data.x, self.weights)
+        self.spread, centre = np.where(spread > 0, spread, np.inf), centre * data.intercept
         # Classes that take turns converge slowly, so they move together wherever they can.
         worthwhile = data.n_columns <= 2 * len(data) or self.n_scores > 1
         self.narrow = worthwhile and self.n_scores * data.n_columns <= _NARROW

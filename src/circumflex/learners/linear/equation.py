@@ -1,0 +1,142 @@
+"""The estimates of a linear model and their uncertainty, in one form for every such model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from circumflex.core.arrays import Floats
+from circumflex.core.state import storable
+from circumflex.learners.linear.printing import INTERCEPT
+
+# Of a covariance's root, a singular value below this share of the largest is rounding.
+_SINGULAR = 1e-7
+
+
+@storable("joint_test")
+@dataclass(frozen=True)
+class JointTest:
+    """A test that `df` coefficients are all zero.
+
+    The statistic is an F where `df_residual` is finite, and a chi-squared otherwise. `kind` is
+    "F", "likelihood ratio" or "Wald".
+    """
+
+    kind: str
+    statistic: float
+    df: int
+    df_residual: float = np.inf
+
+    @property
+    def p(self) -> float:
+        if np.isinf(self.df_residual):
+            return float(special.chdtrc(self.df, self.statistic))
+        return float(special.fdtrc(self.df, self.df_residual, self.statistic))
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """The coefficients of one linear score: its constants, then one for each design column.
+
+    An aliased column's value is NaN. The covariance is `root @ root.T`, and a model whose
+    standard errors would not be valid has no `root`. `df` is that of a t statistic, and infinite
+    for a z. `ratio` names the exponential of a slope, where that means something. `label` tells
+    apart the equations of a model that has several. The constants are an intercept, or else
+    `cuts`, which the score is subtracted from.
+
+    >>> line = Equation(("(Intercept)", "dose"), np.array([1.0, 4.0]), 1, np.diag([1.0, 2.0]))
+    >>> line.table().round(2).loc["dose"].to_dict()
+    {'estimate': 4.0, 'error': 2.0, 'statistic': 2.0, 'lower': 0.08, 'upper': 7.92, 'p': 0.05}
+    """
+
+    names: tuple[str, ...]
+    values: Floats
+    n_constants: int
+    root: Floats | None = None
+    df: float = np.inf
+    ratio: str | None = None
+    label: str = ""
+    cuts: bool = False
+
+    @property
+    def covariance(self) -> pd.DataFrame | None:
+        if self.root is None:
+            return None
+        known = np.where(np.isnan(self.values), np.nan, 1.0)
+        cells = self.root @ self.root.T * np.outer(known, known)
+        return pd.DataFrame(cells, list(self.names), list(self.names))
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """Each estimate with its standard error, statistic, Wald interval and p-value."""
+        errors = np.full(len(self.values), np.nan)
+        if self.root is not None:
+            known = ~np.isnan(self.values)
+            errors[known] = np.sqrt(np.einsum("ij,ij->i", self.root, self.root))[known]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistics = self.values / errors
+        upper, below = (1 + level) / 2, -np.abs(statistics)
+        if np.isinf(self.df):
+            reach, tail = errors * special.ndtri(upper), special.ndtr(below)
+        else:
+            reach, tail = errors * special.stdtrit(self.df, upper), special.stdtr(self.df, below)
+        cells = {
+            "estimate": self.values,
+            "error": errors,
+            "statistic": statistics,
+            "lower": self.values - reach,
+            "upper": self.values + reach,
+            "p": 2 * tail,
+        }
+        return pd.DataFrame(cells, list(self.names))
+
+    def summary(self) -> pd.DataFrame:
+        """The table under the headings of R's `summary`."""
+        letter = "z" if np.isinf(self.df) else "t"
+        headings = ["Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"]
+        return self.table()[["estimate", "error", "statistic", "p"]].set_axis(headings, axis=1)
+
+    def wald_test(self, columns: Sequence[int]) -> JointTest:
+        """The test that the design's `columns` all have a coefficient of zero."""
+        rows = np.unique(np.asarray(columns, dtype=np.intp)) + self.n_constants
+        rows = rows[~np.isnan(self.values[rows])]
+        statistic = np.nan
+        if self.root is not None and 0 < len(rows) <= self.root.shape[1]:
+            errors = np.linalg.norm(self.root[rows], axis=1)
+            if (errors > 0).all():
+                axes, lengths, _ = np.linalg.svd(self.root[rows] / errors[:, None], False)
+                if lengths[-1] > _SINGULAR * lengths[0]:
+                    whitened = (self.values[rows] / errors) @ axes / lengths
+                    statistic = whitened @ whitened / (1 if np.isinf(self.df) else len(rows))
+        return JointTest("Wald", float(statistic), len(rows), self.df)
+
+    def unscaled(self, centre: Floats, scale: Floats) -> Equation:
+        """The same score in terms of `own`, where the design is `(own - centre) / scale`."""
+        first = self.n_constants or int(centre.any())
+        added = first - self.n_constants
+
+        def carried(cells: Floats) -> Floats:
+            cells = np.vstack([np.zeros((added, cells.shape[1])), cells])
+            cells[first:] /= scale[:, None]
+            cells[:first] += (1 if self.cuts else -1) * centre @ np.nan_to_num(cells[first:])
+            return cells
+
+        return replace(
+            self,
+            names=(INTERCEPT,) * added + self.names,
+            values=carried(self.values[:, None])[:, 0],
+            n_constants=first,
+            root=None if self.root is None else carried(self.root),
+        )
+
+
+@runtime_checkable
+class HasEquations(Protocol):
+    """A fitted model that is linear in the design's columns."""
+
+    def equations(self) -> list[Equation]:
+        """Its one equation, or one for each class or quantile."""

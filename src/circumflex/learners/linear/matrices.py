@@ -1,0 +1,75 @@
+"""What the linear solvers ask of a matrix, whether it is dense or sparse."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.learners.standardiser import Standardiser
+
+Matrix: TypeAlias = "Floats | sparse.csr_array"
+
+#: A spread below this share of a column's size cannot be told from rounding.
+ROUNDING = 1e-11
+
+
+def dense(x: Matrix) -> Floats:
+    return x if isinstance(x, np.ndarray) else x.toarray()
+
+
+def columns_at(x: Matrix, positions: Ints) -> Matrix:
+    """The columns at rising `positions`, with no copy if that is all of them."""
+    if len(positions) == x.shape[1]:
+        return x
+    return x.take(positions, axis=1) if isinstance(x, np.ndarray) else x[:, positions]
+
+
+def with_ones(x: Matrix, intercept: bool = True) -> Matrix:
+    """`x` after a column of ones, if there is an `intercept`."""
+    if not intercept:
+        return x
+    ones = np.ones((x.shape[0], 1))
+    if isinstance(x, np.ndarray):
+        return np.hstack([ones, x])
+    return sparse.hstack([sparse.csr_array(ones), sparse.csr_array(x)], format="csr")
+
+
+def near_centre(x: Matrix, centre: Floats) -> tuple[Matrix, Floats]:
+    """`x - shift` and the shift, which is `centre` in the columns that can bear it.
+
+    A sparse column that is mostly zeros stays as it is. Its mean is less than its spread, so
+    taking the mean off later loses no accuracy.
+    """
+    if isinstance(x, np.ndarray):
+        return x - centre, centre
+    n_rows, n_columns = x.shape
+    shift = np.where(np.bincount(x.indices, minlength=n_columns) > n_rows / 2, centre, 0.0)
+    moved = np.flatnonzero(shift)
+    cells = np.tile(shift[moved], n_rows), np.tile(moved, n_rows)
+    shifts = sparse.csr_array((*cells, np.arange(n_rows + 1) * len(moved)), shape=x.shape)
+    return sparse.csr_array(x) - shifts, shift
+
+
+def centre_and_spread(x: Matrix, weights: Floats) -> tuple[Floats, Floats]:
+    """Each column's weighted mean and standard deviation, which is 0 if it is only rounding."""
+    if isinstance(x, np.ndarray):
+        scaling = Standardiser.of(x, weights)
+        centre, spread = scaling.centre, scaling.spread
+    else:
+        shares = weights / weights.sum()
+        shifted, shift = near_centre(x, shares @ x)
+        left = shares @ shifted
+        centre, spread = shift + left, np.sqrt((shares @ shifted**2 - left**2).clip(0))
+    return centre, np.where(spread > ROUNDING * np.abs(centre), spread, 0.0)
+
+
+def row_products(x: Matrix, coefficients: Floats) -> Floats:
+    """`x @ coefficients`. Unlike BLAS, it rounds a row the same way alone as in a batch."""
+    products: Floats
+    products = (
+        np.einsum("ij,j->i", x, coefficients) if isinstance(x, np.ndarray) else x @ coefficients
+    )
+    return products
