@@ -17,7 +17,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.running import collect_notes
 from circumflex.core.state import round_trip
 from circumflex.learners.linear import quantile
-from circumflex.methods.linear import Polr, Rq
+from circumflex.methods.linear import GlmNb, Polr, Rq
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
@@ -74,7 +74,7 @@ def test_an_offset_that_is_no_logarithm_is_added(offset):
     [
         ("lm", "amount", {}),
         ("glm", "event", {}),
-        ("glm.nb", "count", {}),
+        (GlmNb(), "count", {}),
         ("glmnet", "amount", {"alpha": 0.0}),
         ("glmnet", "event", {"alpha": 0.0}),
         ("multinom", "grade", {}),
@@ -141,14 +141,14 @@ def test_poisson_counts_are_not_called_overdispersed(mean):
 
 def test_negative_binomial_of_even_counts_is_poisson():
     data = numbers(np.arange(40.0)[:, None], 5 + np.arange(40) % 3)
-    model, notes = fit("glm.nb", data)
+    model, notes = fit(GlmNb(), data)
     assert "no finite estimate" in notes
     assert_allclose(model.coefficients, fit("glm", data, family="poisson")[0].coefficients, 1e-4)
 
 
 @pytest.mark.parametrize(
     ("method", "params", "said"),
-    [("glm", {"family": "gamma"}, "above 0"), ("glm.nb", {}, "negative values")],
+    [("glm", {"family": "gamma"}, "above 0"), (GlmNb(), {}, "negative values")],
 )
 def test_an_outcome_outside_the_family_is_refused(method, params, said):
     with pytest.raises(CircumflexError, match=said):

@@ -11,7 +11,7 @@ import circumflex as cx
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import round_trip
-from circumflex.methods.linear import Polr, Rq
+from circumflex.methods.linear import GlmNb, Polr, Rq
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
@@ -34,7 +34,7 @@ MODELS = {
     "poisson": ("glm", {"family": "poisson"}, "count", TERMS, OFFSET),
     "quasipoisson": ("glm", {"family": "quasipoisson"}, "count", TERMS, OFFSET),
     "gamma": ("glm", {"family": "gamma"}, "cost", TERMS, {}),
-    "negative_binomial": ("glm.nb", {}, "count", TERMS, OFFSET),
+    "negative_binomial": (GlmNb(), {}, "count", TERMS, OFFSET),
     **{
         link: (Polr(), {"method": link}, "grade", TERMS, {})
         for link in ("logistic", "probit", "cloglog", "loglog")

@@ -17,7 +17,6 @@ BUILT_IN = {
     "null": "baseline:Null",
     "lm": "linear:Lm",
     "glm": "linear:Glm",
-    "glm.nb": "linear:GlmNb",
     "glmnet": "penalised:Glmnet",
     "multinom": "penalised:Multinom",
     "pls": "projection:Pls",

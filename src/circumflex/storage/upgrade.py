@@ -18,6 +18,9 @@ Fields = dict[str, Json]
 #: One whose name ends with an underscore is given only to an object that was fitted.
 ADDED: dict[str, Fields] = {
     "column": {"term": "", "other_labels": {"tuple": []}, "label": ""},
+    "lm_regressor": {"clusters_": None, "term_tests_": None},
+    "logistic_classifier": {"clusters_": None, "term_tests_": None},
+    "poisson_regressor": {"clusters_": None, "term_tests_": None, "overdispersion_": None},
     "dataset": {"remarks": {"dict": []}, "time": None},
 }
 

@@ -34,8 +34,8 @@ class JointTests:
     """A fitted model with one equation, whose terms are tested while its rows are at hand."""
 
     columns_: tuple[Column, ...]
-    clusters_: Clusters | None = None
-    term_tests_: dict[str, JointTest] | None = None
+    clusters_: Clusters | None
+    term_tests_: dict[str, JointTest] | None
 
     def equations(self) -> list[Equation]:
         raise NotImplementedError

@@ -66,7 +66,7 @@ class PoissonRegressor(LogLinkModel):
     title = "Poisson regression"
 
     #: Pearson's estimate of the dispersion, where it is clearly above 1.
-    overdispersion_: float | None = None
+    overdispersion_: float | None
 
     def family_of(self, y: Floats, weights: Floats) -> Family:
         return Poisson(y, weights)

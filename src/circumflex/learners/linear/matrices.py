@@ -68,8 +68,5 @@ def centre_and_spread(x: Matrix, weights: Floats) -> tuple[Floats, Floats]:
 
 def row_products(x: Matrix, coefficients: Floats) -> Floats:
     """`x @ coefficients`. Unlike BLAS, it rounds a row the same way alone as in a batch."""
-    products: Floats
-    products = (
-        np.einsum("ij,j->i", x, coefficients) if isinstance(x, np.ndarray) else x @ coefficients
-    )
-    return products
+    is_dense = isinstance(x, np.ndarray)
+    return np.asarray(np.einsum("ij,j->i", x, coefficients) if is_dense else x @ coefficients)

@@ -149,7 +149,7 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
 
     @property
     def aic(self) -> float:
-        return self.deviance_ + 2 * self.root_.shape[1]
+        return self.deviance_ + 2 * int(self.root_.shape[1])
 
     @property
     def coefficients(self) -> pd.Series:
@@ -176,7 +176,7 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
     def importance(self) -> Floats:
         """The size of each column's ordinary z statistic, and 0 where it is aliased."""
         errors = np.linalg.norm(self.root_[len(self.cuts_) :], axis=1)
-        return np.abs(self.coef_) / np.where(errors > 0, errors, np.inf)
+        return np.asarray(np.abs(self.coef_) / np.where(errors > 0, errors, np.inf))
 
     def surface(self, data: Dataset) -> Surface:
         problem = _Problem(data.x, data, LINKS[self.method])
@@ -288,15 +288,15 @@ class _Problem:
     def scores(self, point: Floats) -> Floats:
         """The gradient of each row's log-likelihood."""
         pulls = self._rows(point)[2]
-        return self._edge(0) * pulls[1][:, None] - self._edge(1) * pulls[0][:, None]
+        return np.asarray(self._edge(0) * pulls[1, :, None] - self._edge(1) * pulls[0, :, None])
 
     def information(self, point: Floats) -> Floats:
         _, distances, pulls = self._rows(point)
         scores = self.scores(point)
         low, high = pulls * self.link.lean(distances) * self.weights
         upper, lower = self._edge(0), self._edge(1)
-        information: Floats = (scores.T * self.weights) @ scores
-        return information - (upper.T * high) @ upper + (lower.T * low) @ lower
+        bends = (upper.T * high) @ upper - (lower.T * low) @ lower
+        return np.asarray((scores.T * self.weights) @ scores - bends)
 
     def _rows(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's chance, its distances to the cuts below and above, and their pulls."""

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import optimize, sparse, special
 from sklearn.base import RegressorMixin
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
@@ -188,7 +188,7 @@ class _Problem:
             return np.full((size, 1), np.nan)
         bread = np.linalg.inv(information)
         if self.groups is None:
-            meat = np.linalg.qr(self.x * self.weights[:, None], mode="r")
+            meat = qr_triangle(self.x * self.weights[:, None])
             return np.asarray(bread @ meat.T * np.sqrt(quantile * (1 - quantile)))
         signs = quantile - (self.y - self.x @ solution < -_NO_DIFFERENCE)
         return bread @ Clusters.of(self.x, self.weights * signs, self.groups, np.eye(size)).mixing
