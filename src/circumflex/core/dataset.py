@@ -43,6 +43,9 @@ class Column:
     `sources` names the user's columns that this one was made from, and `term` the formula's term.
     It is `blended` when it mixes them beyond telling apart, as a principal component does.
     `label` is set where the name, which is R's, reads badly: "cut: Good" for "cutGood".
+
+    `zone` is the time zone on whose clocks a date is counted. `held_as` is the type of the user's
+    column where the kind leaves it open: "text", "integer", "duration" or "sparse".
     """
 
     name: str
@@ -54,6 +57,8 @@ class Column:
     term: str = ""
     other_labels: tuple[Any, ...] = ()
     label: str = ""
+    zone: str = ""
+    held_as: str = ""
 
     @property
     def title(self) -> str:

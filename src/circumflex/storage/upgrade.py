@@ -17,7 +17,7 @@ Fields = dict[str, Json]
 #: By tag, the fields that format 2 added, each with the JSON that keeps an old model's behaviour.
 #: One whose name ends with an underscore is given only to an object that was fitted.
 ADDED: dict[str, Fields] = {
-    "column": {"term": "", "other_labels": {"tuple": []}, "label": ""},
+    "column": {"term": "", "other_labels": {"tuple": []}, "label": "", "zone": "", "held_as": ""},
     "lm_regressor": {"clusters_": None, "term_tests_": None},
     "logistic_classifier": {"clusters_": None, "term_tests_": None},
     "poisson_regressor": {"clusters_": None, "term_tests_": None, "overdispersion_": None},

@@ -1,0 +1,93 @@
+"""What kind of column a user's column is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from circumflex.core.dataset import Column
+from circumflex.core.errors import CircumflexError, listing
+from circumflex.tables.frames import SparseTable
+from circumflex.tables.moments import zone_of
+from circumflex.tables.text import are_decimals, is_free_text
+
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_DATES = {"date", "datetime", "datetime64", "period"}
+
+
+def describe_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
+    """The kind and levels of each predictor. Text levels are sorted; categories keep their order."""
+    if isinstance(frame, SparseTable):
+        return tuple(Column(name, sources=(name,), held_as="sparse") for name in frame.columns)
+    return tuple(
+        Column(name, sources=(name,), held_as="" if dtype.kind == "f" else "integer")
+        if is_plain_number(dtype)
+        else _describe_predictor(frame[name])
+        for name, dtype in zip(frame.columns.tolist(), frame.dtypes, strict=True)
+    )
+
+
+def describe_column(values: pd.Series) -> Column:
+    """The same for a column in any role. Free text is labels here, as an outcome's must be."""
+    name = str(values.name)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        used = values.cat.remove_unused_categories().cat.categories
+        return Column(name, "category", _levels(used), values.cat.ordered, (name,))
+    found = types.infer_dtype(values, skipna=True)
+    if found == "boolean":
+        return Column(name, "boolean", sources=(name,))
+    if found.startswith("timedelta"):
+        return Column(name, sources=(name,), held_as="duration")
+    if found in _NUMBERS:
+        return Column(name, sources=(name,), held_as="integer" if found == "integer" else "")
+    if found in _DATES:
+        return Column(name, "date", sources=(name,), zone=zone_of(values))
+    if found != "string" and not all(map(types.is_scalar, values)):
+        raise CircumflexError(
+            f"The column '{name}' holds lists or other objects. Give one value per cell."
+        )
+    distinct = values.dropna().unique().tolist()
+    labels = distinct if found == "string" else list(dict.fromkeys(map(level_key, distinct)))
+    if are_decimals(name, labels):
+        return Column(name, sources=(name,))
+    if found != "string":
+        _refuse_mixed(name, distinct)
+    return Column(name, "category", tuple(sorted(labels)), sources=(name,), held_as="text")
+
+
+def level_key(label: Any) -> str:
+    """One spelling for a label, so that 1, 1.0 and "1" are the same level."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
+
+
+def is_plain_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
+def _describe_predictor(values: pd.Series) -> Column:
+    column = describe_column(values)
+    worded = column.levels and not column.ordered and all(isinstance(v, str) for v in column.levels)
+    if worded and is_free_text(column.levels, int(values.count())):
+        return Column(column.name, "text", sources=column.sources, held_as="text")
+    return column
+
+
+def _levels(categories: pd.Index) -> tuple[Any, ...]:
+    return tuple(
+        level if isinstance(level, str | int | float) else str(level)
+        for level in categories.tolist()
+    )
+
+
+def _refuse_mixed(name: str, distinct: Any) -> None:
+    words = [value for value in distinct if isinstance(value, str)]
+    if words and len(distinct) - len(words) > len(words):
+        raise CircumflexError(
+            f"The column '{name}' mixes numbers with text such as {listing(words, 3)}. Convert it "
+            "with pandas.to_numeric(..., errors='coerce'), or to text with astype(str)."
+        )
