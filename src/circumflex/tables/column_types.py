@@ -19,7 +19,7 @@ _DATES = {"date", "datetime", "datetime64", "period"}
 
 
 def describe_columns(frame: pd.DataFrame) -> tuple[Column, ...]:
-    """The kind and levels of each predictor. Text levels are sorted; categories keep their order."""
+    """Each predictor's kind and levels. Text levels are sorted; categories keep their order."""
     if isinstance(frame, SparseTable):
         return tuple(Column(name, sources=(name,), held_as="sparse") for name in frame.columns)
     return tuple(

@@ -109,7 +109,7 @@ def through_narwhals(table: Any) -> Any:
     """An eager narwhals table or column, or None for what no table library made."""
     if isinstance(table, np.ndarray | list | tuple | dict | range | str):
         return None
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     try:
         wrapped = nw.from_native(table, pass_through=True, allow_series=True)
@@ -128,7 +128,7 @@ def has_names(table: Any) -> bool:
         return True
     if isinstance(table, np.ndarray):
         return False
-    from narwhals import from_native
+    from narwhals.stable.v2 import from_native
 
     return from_native(table, pass_through=True, allow_series=True) is not table
 
@@ -203,7 +203,7 @@ def _require_width(width: int, names: Sequence[str]) -> None:
 
 def _to_pandas(column: Any) -> pd.Series:
     """Not by narwhals' own `to_pandas`, for which polars needs pyarrow."""
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     dtype, name = column.dtype, column.name or None
     if dtype == nw.Enum:

@@ -64,7 +64,9 @@ def is_free_text(distinct: Sequence[str], n_cells: int) -> bool:
     # Sentences may repeat, as they do in a table with copies. Long labels of a category do more.
     if length < (3 if len(distinct) > n_cells / 2 else 6):
         return False
-    words = Counter(word for cell in some for word in set(cell.lower().split()) if _WORD.search(word))
+    words = Counter(
+        word for cell in some for word in set(cell.lower().split()) if _WORD.search(word)
+    )
     return sum(n for n in words.values() if n > 1) > words.total() / 3
 
 
