@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/installed-dev
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 manual: .venv/installed-dev
 	$(BIN)/python -m tools.methods

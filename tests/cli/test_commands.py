@@ -157,7 +157,7 @@ def test_the_lists(shell):
         ("train table.csv --target event --save out --report out", "same file"),
         ("predict table.csv table.csv", "no model file"),
         ("predict model table.csv --output ./table.csv", "also an input"),
-        ("predict model table.csv --output out.xlsx", ".csv or .tsv"),
+        ("predict model table.csv --output out.ods", ".parquet or .xlsx"),
     ],
 )
 def test_a_refusal_is_one_message_before_any_training(shell, arguments, message, monkeypatch):

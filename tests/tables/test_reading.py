@@ -4,9 +4,9 @@ import contextlib
 import csv
 import gzip
 import io
-import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -212,20 +212,21 @@ def test_a_broken_file_gets_one_clear_message(content, message):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
-    for module in ("core.files", "tables.files.containers"):
-        monkeypatch.setattr(f"circumflex.{module}.MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("circumflex.core.files.MAX_UNPACKED_BYTES", 1000)
     for form in ("gzip", "xlsx", "parquet"):
         with pytest.raises(CircumflexError, match="limit"):
             read(FORMS[form])
 
 
-def test_a_sheet_with_a_stray_far_cell_is_refused():
-    def write(file):
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr("xl/worksheets/sheet1.xml", '<dimension ref="A1:XFD1048576"/>')
-
+def test_a_far_cell_is_refused_only_if_it_has_a_value():
+    book = openpyxl.Workbook()
+    for row in (["x", "y"], [1, 2], [3, 4]):
+        book.active.append(row)
+    book.active["XFD1048576"].number_format = "0.0"
+    assert read(written(book.save)).to_dict("list") == {"x": [1, 3], "y": [2, 4]}
+    book.active["XFD1048576"] = "stray"
     with pytest.raises(CircumflexError, match="XFD1048576"):
-        read(written(write))
+        read(written(book.save))
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

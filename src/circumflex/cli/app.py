@@ -93,7 +93,9 @@ def predict(
     model: Model,
     data: Data,
     file: File,
-    output: Annotated[Path | None, typer.Option(help="A .csv or .tsv file to write.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file to write.")
+    ] = None,
     keep: Annotated[
         list[str] | None,
         typer.Option("--keep", "--id", help="Columns to carry along.", metavar="COLUMN"),
@@ -110,11 +112,12 @@ def predict(
     trust: Trust = None,
 ) -> None:
     """Predict each row of a table with a saved model."""
-    from circumflex.cli import applying
+    from circumflex.cli.applying import open_model
+    from circumflex.cli.predicting import Predicting, check_destination
 
-    applying.check_destination(output, model, data)
-    fit = applying.open_model(model, trust, threshold)
-    applying.predict(fit, data, file, output, keep or [], interval, original_scale)
+    check_destination(output, model, data)
+    fit = open_model(model, trust, threshold)
+    Predicting(fit, keep or [], interval, original_scale).run(data, file, output)
 
 
 @app.command()
@@ -179,7 +182,7 @@ def run(arguments: list[str]) -> None:
     """Run a command. A refusal is one message, with exit status 2."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

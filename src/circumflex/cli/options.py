@@ -88,15 +88,24 @@ class Output:
 
 @dataclass
 class File:
-    sheet: Annotated[str | None, _file("A sheet's name or number, or an rda's table.")] = None
+    sheet: Annotated[
+        str | None, _file("A sheet's name or number, or a table in an rda or zip.")
+    ] = None
+    header: Annotated[
+        bool, _file("Whether a line has the column names.", None, "--header/--no-header")
+    ] = True
     header_line: Annotated[int | None, _file("The line with the column names.", "N")] = None
-    separator: Annotated[str | None, _file("The character between cells, or tab.")] = None
+    skip_lines: Annotated[list[str] | None, _file("Lines to pass over.", "2,3")] = None
+    separator: Annotated[str | None, _file("The character between cells, tab or space.")] = None
     encoding: Annotated[str | None, _file("If not UTF-8, UTF-16 or Windows-1252.")] = None
     decimal: Annotated[str | None, _file("The decimal mark: . or ,")] = None
     day_first: Annotated[
         bool | None, _file("How to read 01/02/2024.", None, "--day-first/--month-first")
     ] = None
     missing: Annotated[list[str] | None, _file("A missing value's spelling.", "WORD")] = None
+    labels: Annotated[list[str] | None, _file("A label that looks missing, like NA.", "WORD")] = (
+        None
+    )
     text: Annotated[list[str] | None, _file("A column to read as labels.", "COLUMN")] = None
     case: Annotated[str | None, _file("keep or merge labels that differ in letter case.")] = None
 

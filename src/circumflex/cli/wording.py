@@ -5,12 +5,14 @@ import shlex
 
 _OPTIONS = (
     "task|positive|weights|groups|time|time_limit|preprocess|sampling|search|selection|metric|"
-    "number|repeats|sheet|header_line|separator|encoding|decimal|missing|text|case"
+    "number|repeats|sheet|header_line|separator|encoding|decimal|missing|text|case|"
+    "skip_lines|labels"
 )
-_KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+))?")
+_KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+)|\[([\d, ]+)\])?")
 _PHRASES = {
     "day_first=True": "--day-first",
     "day_first=False": "--month-first",
+    "header=False": "--no-header",
     "slim=True": "--slim",
     "original_scale=True": "--original-scale",
     "tune_grid": "--grid",
@@ -31,5 +33,5 @@ def for_the_shell(message: str) -> str:
 
 
 def _as_option(found: re.Match[str]) -> str:
-    value = found[2] or found[3]
+    value = found[2] or found[3] or (found[4] or "").replace(" ", "")
     return f"--{found[1].replace('_', '-')}" + (f" {shlex.quote(value)}" if value else "")

@@ -118,20 +118,17 @@ def _indicators(codes: Floats) -> Floats:
 
 def _between_neighbours(points: Floats, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
     """`n` new points, and the position of the nearest old one to each."""
-    from imblearn.over_sampling import SMOTE
     from sklearn.metrics import pairwise_distances_argmin
+    from sklearn.neighbors import NearestNeighbors
 
     if len(points) == 1 or not points.shape[1]:
         copied = rng.integers(len(points), size=n)
         return points[copied], copied
-    smote = SMOTE(
-        sampling_strategy={1: len(points) + n},
-        k_neighbors=min(_SMOTE_NEIGHBOURS, len(points) - 1),
-        random_state=int(rng.integers(2**31)),
-    )
-    # It insists on a second class, so the first point stands in for one.
-    classes = np.append(np.ones(len(points), dtype=int), 0)
-    made = smote.fit_resample(np.vstack([points, points[:1]]), classes)[0][-n:]
+    k = min(_SMOTE_NEIGHBOURS, len(points) - 1)
+    neighbours = NearestNeighbors(n_neighbors=k).fit(points).kneighbors(return_distance=False)
+    starts = rng.integers(len(points), size=n)
+    ends = neighbours[starts, rng.integers(k, size=n)]
+    made = points[starts] + rng.random((n, 1)) * (points[ends] - points[starts])
     return made, pairwise_distances_argmin(made, points)
 
 

@@ -2,41 +2,33 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, CircumflexWarning, listing, unknown
-from circumflex.core.files import require_unpacked_size
-from circumflex.core.method import Parameter
-from circumflex.tables.encoding import READING, as_frame
-from circumflex.tables.files import containers, delimited
+from circumflex.tables.encoding import READING
+from circumflex.tables.files import delimited, formats
 from circumflex.tables.files.columns import Typing
-from circumflex.tables.files.grid import Grid, find_table, without_totals
-from circumflex.tables.files.spelling import Spelling
+from circumflex.tables.files.grid import Body, name_columns, totals_line
+from circumflex.tables.files.options import ReadOptions
+from circumflex.tables.files.r_data import R_DATA, r_table
+from circumflex.tables.files.rows import Pass, Rows, filled
+from circumflex.tables.files.separators import SPACES, find_separator
+from circumflex.tables.files.source import Source, opened
+from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
+from circumflex.tables.files.typed import Labelled
+from circumflex.tables.files.workbooks import WORKBOOKS, sheet_rows
 
 _MOST_NOTES = 10
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The keywords of `read_table`."""
-
-    sheet: str | int | None = None
-    header_line: int | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    day_first: bool | None = None
-    missing: str | Iterable[str] = ()
-    text: str | Iterable[str] = ()
-    case: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,11 +39,16 @@ class Table:
     notes: list[str] = field(default_factory=list)
     troubles: dict[str, str] = field(default_factory=dict)
 
-    def require(self, names: Iterable[str]) -> pd.DataFrame:
-        """The table, if the columns that matter were read. Its notes become one warning."""
+    def readable(self, names: Iterable[str]) -> pd.DataFrame:
+        """The table, if the columns that matter were read."""
         for name in names:
             if name in self.troubles:
                 raise CircumflexError(self.troubles[name])
+        return self.frame
+
+    def require(self, names: Iterable[str]) -> pd.DataFrame:
+        """As `readable`, and the notes become one warning."""
+        self.readable(names)
         if self.notes:
             more = [f"And {len(self.notes) - _MOST_NOTES:,} more."] * (
                 len(self.notes) > _MOST_NOTES
@@ -64,30 +61,36 @@ def read_table(
     path: Any,
     *,
     sheet: str | int | None = None,
+    header: bool = True,
     header_line: int | None = None,
+    skip_lines: int | Iterable[int] = (),
     separator: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
     missing: str | Iterable[str] = (),
+    labels: str | Iterable[str] = (),
     text: str | Iterable[str] = (),
     case: str | None = None,
     like: Any = None,
 ) -> pd.DataFrame:
-    """Read CSV, TSV, xlsx, xls, ods, Parquet, rds or rda, compressed or not.
+    """Read text, a workbook, Parquet, ARFF, or a file of R, Stata, SPSS or SAS, packed or not.
 
     Separators, encodings, titles, decimal commas, currencies, per cents, dates and missing values
     are worked out. Where a file is ambiguous, the refusal names the option that settles it.
 
     Args:
         path: A path, a file opened for bytes, or `"-"` for standard input.
-        sheet: A sheet's name or its number from 1; or the name of a data frame in an rda file.
+        sheet: A sheet's name or its number from 1; or a data frame in an rda, or a file in a zip.
+        header: False for a file with no column names. They become `column_1`, `column_2` and on.
         header_line: The line with the column names, counted from 1.
-        separator: The character between cells.
+        skip_lines: Lines to pass over, such as one of units, counted from 1.
+        separator: The character between cells, `"tab"`, or `"space"` for any run of spaces.
         encoding: For text that is not in UTF-8, UTF-16 or Windows-1252.
         decimal: `"."` or `","`.
         day_first: Whether 01/02/2024 is in February.
         missing: More spellings of a missing value.
+        labels: Words that are labels, though they look like a missing value, such as `"NA"`.
         text: Columns to read as labels.
         case: `"keep"` or `"merge"`, for labels that differ only in letter case.
         like: A trained model. Its columns are read with the types that they had in training.
@@ -97,8 +100,9 @@ def read_table(
     {'zip': ['01234'], 'price': [1250.5]}
     """
     options = ReadOptions(
-        sheet, header_line, separator, encoding, decimal, day_first, missing, text, case
-    )
+        sheet, header, header_line, skip_lines, separator, encoding, decimal, day_first, missing,
+        labels, text, case,
+    )  # fmt: skip
     if like is None:
         table = open_table(path, options)
     elif hasattr(like, "schema"):
@@ -116,91 +120,111 @@ def open_table(
     as_trained: Mapping[str, Any] | None = None,
 ) -> Table:
     """Read a file. With a model's `known` columns, the others stay text, just as they are."""
-    trained = as_trained or {}
-    typing = Typing(
-        _spelling(options, trained),
-        _listed(options.text),
-        None if known is None else {column.name: column for column in known},
-        trained.get("day_first"),
-    )
+    typing = options.typing(known, as_trained)
+    with naming(path), opened(path, options.sheet) as source:
+        return whole_table(source, options, typing)
+
+
+@contextmanager
+def naming(path: Any) -> Iterator[None]:
+    """Say in each refusal which file it is about."""
     try:
-        table = _read(containers.unpacked(_bytes(path)), options, typing)
-        if table.frame.empty:
-            raise CircumflexError("It is empty. Give a table with some rows.")
+        yield
     except CircumflexError as error:
-        name = "standard input" if path == "-" else f"'{getattr(path, 'name', 'the file')}'"
-        name = f"'{path}'" if isinstance(path, str | Path) and path != "-" else name
-        raise CircumflexError(f"Cannot read {name}. {error}") from error.__cause__
+        name = path if isinstance(path, str | Path) else getattr(path, "name", "the file")
+        subject = "standard input" if name == "-" else f"'{name}'"
+        raise CircumflexError(f"Cannot read {subject}. {error}") from error.__cause__
+
+
+def is_text(source: Source) -> bool:
+    has_sheets = source.head.startswith(WORKBOOKS) or R_DATA.match(source.head)
+    if not has_sheets and source.sheet is not None:
+        raise CircumflexError("It has no sheets. Leave out sheet=.")
+    return not has_sheets and formats.reader_for(source) is None
+
+
+def whole_table(source: Source, options: ReadOptions, typing: Typing) -> Table:
+    source.require_modest()
+    notes: list[str] = []
+    if is_text(source) or source.head.startswith(WORKBOOKS):
+        table = _typed(find_body(source, options, typing.spelling, notes), typing, notes)
+    elif read := formats.reader_for(source):
+        table = settled_table(read(source, options.encoding), options, typing, notes)
+    else:
+        table = settled_table(r_table(source, notes), options, typing, notes)
+    if table.frame.empty:
+        raise no_rows()
     return table
 
 
-def _listed(values: str | Iterable[str]) -> list[str]:
-    return [values] if isinstance(values, str) else [str(value) for value in values]
+def no_rows() -> CircumflexError:
+    return CircumflexError("It is empty. Give a table with some rows.")
 
 
-def _spelling(options: ReadOptions, trained: Mapping[str, Any]) -> Spelling:
-    separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator)
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise CircumflexError(f"separator must be one character, or 'tab', not {separator!r}.")
-    return Spelling(
-        separator,
-        Parameter("decimal", choices=(".", ",")).check(options.decimal),
-        Parameter("day_first", kind=bool).check(options.day_first),
-        Parameter("case", choices=("keep", "merge")).check(options.case or trained.get("case")),
-        frozenset([*_listed(options.missing), *trained.get("missing", ())]),
-        trained.get("sizes", {}),
-    )
+def settled_table(read: Labelled, options: ReadOptions, typing: Typing, notes: list[str]) -> Table:
+    """The table of a file that has its own types."""
+    if not options.header or options.header_line or options.skipped:
+        raise CircumflexError(
+            "It has its own column names, and no lines. Leave out header=False, header_line= "
+            "and skip_lines=."
+        )
+    frame = read.settled(typing, notes)
+    if typing.spelling.missing:
+        frame.attrs[READING] = {"missing": sorted(typing.spelling.missing)}
+    return Table(frame, notes)
 
 
-def _bytes(path: Any) -> bytes:
-    if not hasattr(path, "read") and not isinstance(path, str | Path):
-        raise CircumflexError(f"Give a path or an open file, not a {type(path).__name__}.")
-    try:
-        if isinstance(path, str | Path) and path != "-":
-            file = Path(path).expanduser()
-            require_unpacked_size(file.stat().st_size, "It", "Use fewer rows.")
-            return file.read_bytes()
-        content = (sys.stdin.buffer if isinstance(path, str) else path).read()
-    except OSError as error:
-        raise CircumflexError(f"{error.strerror}. Check the path.") from error
-    return content.encode() if isinstance(content, str) else bytes(content)
-
-
-def _read(raw: bytes, options: ReadOptions, typing: Typing) -> Table:
-    notes, spelling = typing.notes, typing.spelling
-    header_line = Parameter("header_line", kind=int, low=1).check(options.header_line)
-    if raw.startswith(containers.R_DATA):
-        return Table(as_frame(containers.r_table(raw, options.sheet, notes), "It"), notes)
-    if raw.startswith(containers.WORKBOOKS):
-        rows = containers.sheet_rows(raw, options.sheet, notes)
-    elif options.sheet is not None:
-        raise CircumflexError("It has no sheets. Leave out sheet=.")
-    elif raw.startswith(containers.PARQUET):
-        return Table(as_frame(containers.parquet_table(raw), "It"))
+def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: list[str]) -> Body:
+    """The rows of a text file or a sheet."""
+    start_pass: Pass
+    if source.head.startswith(WORKBOOKS):
+        start_pass = partial(iter, [[sheet_rows(source, notes)]])
     else:
-        content = delimited.decode(raw, options.encoding)
-        spelling.separator = spelling.separator or delimited.find_separator(content)
-        rows = delimited.text_rows(content, spelling.separator)
-    return _typed(without_totals(find_table(rows, header_line), notes), typing)
+        encoding = options.encoding or delimited.find_encoding(source.stream)
+        if spelling.separator is None:
+            start = next(delimited.stretches(source.stream, encoding), "")
+            spelling.separator = find_separator(start, options.passes_over)
+        start_pass = partial(delimited.text_rows, source.stream, encoding, spelling.separator)
+    body = Body.of(start_pass, options.header, options.header_line, options.skipped, notes)
+    # Between spaces, that is just how R writes a table.
+    if body.header.lacks_a_name and spelling.separator != SPACES:
+        notes.append(
+            f"The header on line {body.header.line:,} has one name too few, so the first column "
+            "is read as row names, as R writes them. If it is not, add the name that is lacking."
+        )
+    return body
 
 
-def _typed(grid: Grid, typing: Typing) -> Table:
-    for name in typing.text:
-        if name not in grid.columns:
-            raise unknown("column", name, grid.columns, "for text=")
+def require_text_columns(typing: Typing, names: Iterable[str]) -> None:
+    if absent := [name for name in typing.text if name not in names]:
+        raise unknown("column", absent[0], names, "for text=")
+
+
+def _typed(body: Body, typing: Typing, notes: list[str]) -> Table:
+    if not (parts := list(body)):
+        raise no_rows()
+    rows = Rows.joined(parts)
+    del parts
+    rows = rows.where(rows.lines != totals_line(rows, [rows], notes))
+    # For a model, the first rows settle the names, as they do when it reads a few at a time.
+    judged = rows if typing.known is None else rows.first(GLANCE)
+    positions, row_names = name_columns(body.header, judged)
+    require_text_columns(typing, positions)
+    empty = [name for name, at in positions.items() if not filled(rows.columns[at]).any()]
+    if typing.known is not None:
+        empty = [name for name in empty if name not in (*typing.known, *body.header.names)]
+    elif named := [name for name in empty if name in body.header.names]:
+        notes.append(f"Left out for having no values: {listing(named)}.")
     index = None
-    if grid.row_names is not None:
-        index = Typing(Spelling(case="keep")).typed({"": grid.row_names}, grid.lines)[""]
-    frame = pd.DataFrame(typing.typed(grid.columns, grid.lines), index, copy=False)
-    empty = [name for name, texts in grid.columns.items() if not texts.any()]
-    if empty and typing.known is None:
-        typing.notes.append(f"Left out for having no values: {listing(empty)}.")
-        frame = frame.drop(columns=empty)
-    spelling = typing.spelling
-    orders = spelling.day_orders_seen if spelling.day_first is None else {spelling.day_first}
-    frame.attrs[READING] = {
-        "day_first": next(iter(orders)) if len(orders) == 1 else None,
-        "missing": sorted(spelling.missing),
-        "case": spelling.case,
-    }
-    return Table(frame, typing.notes, typing.troubles)
+    if row_names is not None:
+        cells = Cells("", rows.columns[row_names], rows.lines)
+        index = pd.Index(np.asarray(Typing(Spelling(case="keep")).typed([cells])[""]))
+    left_out = set(empty)
+    columns = typing.typed(
+        Cells(name, rows.columns[at], rows.lines)
+        for name, at in positions.items()
+        if name not in left_out
+    )
+    frame = pd.DataFrame(columns, index, copy=False)
+    frame.attrs[READING] = typing.spelling.for_the_model()
+    return Table(frame, notes + typing.remarks.sentences(), typing.troubles)

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
 from circumflex.tables.files.dates import Dates
-from circumflex.tables.files.labels import read_booleans, read_known_labels, read_labels
-from circumflex.tables.files.numbers import Numbers, plain_numbers
-from circumflex.tables.files.spelling import Cells, Spelling
+from circumflex.tables.files.durations import Durations
+from circumflex.tables.files.labels import (
+    Remarks,
+    as_strings,
+    read_booleans,
+    read_known_labels,
+    read_labels,
+    truth_kinds,
+)
+from circumflex.tables.files.numbers import Numbers
+from circumflex.tables.files.rows import filled
+from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
+
+Look = Numbers | Dates | Durations | Cells
 
 
 @dataclass
@@ -29,50 +41,73 @@ class Typing:
     spelling: Spelling
     text: Collection[str] = ()
     known: Mapping[str, Column] | None = None
-    day_first_in_training: bool | None = None
-    notes: list[str] = field(default_factory=list)
+    remarks: Remarks = field(default_factory=Remarks)
     troubles: dict[str, str] = field(default_factory=dict)
 
-    def typed(self, texts: Mapping[str, Array], lines: Ints) -> dict[str, Any]:
-        found = {name: self._first_look(name, cells, lines) for name, cells in texts.items()}
-        columns = {}
-        for name, look in found.items():
+    def typed(self, columns: Iterable[Cells]) -> dict[str, Any]:
+        looks = [(cells, self._look(cells)) for cells in columns]
+        typed = {}
+        for cells, look in looks:
             try:
-                columns[name] = self._settled(name, look)
+                values = None if self._is_unused(cells) else self._settled(cells.name, look)
             except CircumflexError as error:
-                self.troubles[name], columns[name] = str(error), None
-        return {name: _as_text(texts[name]) if v is None else v for name, v in columns.items()}
+                self.troubles[cells.name], values = str(error), None
+            typed[cells.name] = as_text(cells.texts) if values is None else values
+        return typed
 
-    def _first_look(self, name: str, texts: Array, lines: Ints) -> Any:
-        column = None if self.known is None else self.known.get(name)
-        kind = "category" if name in self.text else column and column.kind
-        if kind in (None, "number") and (values := plain_numbers(texts, self.spelling)) is not None:
-            return values
-        cells = Cells.of(name, texts, lines)
-        look: Any = None
-        if kind in (None, "number"):
-            look = Numbers.of(cells, self.spelling, insist=kind is not None)
-        if look is None and kind in (None, "date"):
-            look = Dates.of(cells, self.spelling, insist=kind is not None)
-        return cells if look is None else look
-
-    def _settled(self, name: str, look: Any) -> Any:
-        if self.known is not None and name not in self.known:
+    def kinds(self, cells: Cells) -> Ints | None:
+        """For a model's column: equal for rows that bear alike on how the whole of it is read."""
+        if self.known is None or self._is_unused(cells) or self.known[cells.name].is_category:
             return None
-        if isinstance(look, Dates):
-            return look.values(self.spelling, self.day_first_in_training)
+        look = self._look(cells)
+        return (
+            truth_kinds(look, self.spelling)[look.codes] if isinstance(look, Cells) else look.kinds
+        )
+
+    def _is_unused(self, cells: Cells) -> bool:
+        return self.known is not None and cells.name not in self.known
+
+    def _look(self, cells: Cells) -> Look:
+        """The column's readings. Looking also records in the spelling what it shows."""
+        if cells.name in self.text:
+            return cells
+        column = None if self.known is None else self.known.get(cells.name)
+        if column is None:
+            if self._is_unused(cells):
+                cells = Cells(cells.name, cells.texts[:GLANCE], cells.lines[:GLANCE])
+            looks = (kind.of(cells, self.spelling, False) for kind in (Numbers, Dates, Durations))
+            return next(filter(None, looks), cells)
+        if column.kind == "number":
+            kind = Durations if self._holds_durations(cells) else Numbers
+            return kind.of(cells, self.spelling, insist=True) or cells
+        return (column.kind == "date" and Dates.of(cells, self.spelling, insist=True)) or cells
+
+    def _holds_durations(self, cells: Cells) -> bool:
+        """A model knows a duration as a number. Its training file says which, or the first cell."""
+        if self.spelling.durations is not None:
+            return cells.name in self.spelling.durations
+        first = pa.array(cells.glance(self.spelling)[:1], cells.texts.type)
+        return Durations.of(Cells(cells.name, first, cells.lines), self.spelling, False) is not None
+
+    def _settled(self, name: str, look: Look) -> Any:
+        if isinstance(look, Numbers):
+            return _narrowed(look.values(self.spelling))
         if not isinstance(look, Cells):
-            return _narrowed(look.values(self.spelling) if isinstance(look, Numbers) else look)
-        if self.known is not None and self.known[name].is_category:
-            return read_known_labels(look, self.known[name].levels, self.spelling, self.notes)
-        truths = None if name in self.text else read_booleans(look, self.spelling)
-        return read_labels(look, self.spelling, self.notes) if truths is None else truths
+            return look.values(self.spelling)
+        column = None if self.known is None else self.known[name]
+        if name not in self.text and not (column and column.is_category):
+            truths = read_booleans(look, self.spelling)
+            if truths is not None:
+                return truths
+        if column is None:
+            return read_labels(look, self.spelling, self.remarks)
+        return read_known_labels(look, column.levels, self.spelling, self.remarks)
+
+
+def as_text(texts: pa.Array) -> Any:
+    return as_strings(pc.if_else(filled(texts), texts, None))
 
 
 def _narrowed(values: Floats) -> Array:
     whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
     return values.astype(np.int64) if whole else values
-
-
-def _as_text(texts: Array) -> Any:
-    return pd.array(np.where(texts == "", None, texts.astype(object)), dtype="str")  # type: ignore[call-overload]

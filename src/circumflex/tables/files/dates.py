@@ -1,27 +1,30 @@
-"""Dates in their usual spellings."""
+"""Dates and times in their usual spellings."""
 
 from __future__ import annotations
 
 import datetime
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from circumflex.core.arrays import Array, Bools
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.tables.files.spelling import Cells, Spelling
+from circumflex.tables.files.rows import as_numpy
+from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching, without_gaps
 
 _MONTHS = "january february march april may june july august september october november december"
-_TIME = (
-    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|[-+]\d\d:?\d\d)?)?"
-)
 _YEAR = r"(?P<year>\d{4}|\d\d)"
+# Beside a month alone, only a likely year tells a date from a code.
+_LIKELY_YEAR = r"(?P<year>(?:1[7-9]|2[01])\d\d)"
 _NAME = r"(?P<month>[a-z]{3,9})\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _PATTERNS = [
-    re.compile(pattern + _TIME, re.IGNORECASE | re.ASCII)
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
         r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
         r"(?P<one>\d\d?)(?P<mark>/)(?P<two>\d\d?)/" + _YEAR,
@@ -29,36 +32,64 @@ _PATTERNS = [
         r"(?P<one>\d\d)(?P<mark>[-.])(?P<two>\d\d)(?P=mark)(?P<year>\d\d)",
         _WEEKDAY + r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?" + _NAME + r",?[-/ ]?" + _YEAR,
         _WEEKDAY + _NAME + r"[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ]" + _YEAR,
+        _LIKELY_YEAR + r"(?:[-/]|-?m)(?P<month>\d\d?)",
+        r"(?P<month>\d\d?)[-/]" + _LIKELY_YEAR,
+        _NAME + r",?[-/ ]?" + _LIKELY_YEAR,
+        _LIKELY_YEAR + r"[-/ ]" + _NAME,
     )
 ]
-_GLANCE = 200
+_DAY_AND_TIME = r"^(?P<day>.*?)(?:(?:[Tt]|,? +)(?P<time>\d\d?:\d\d.*))?$"
+_TIME = re.compile(
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)? ?"
+    r"(?P<utc>Z|UTC|GMT)? ?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?",
+    re.IGNORECASE | re.ASCII,
+)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[0-9:.]*)?")
+_SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 # As in POSIX, a two-digit year from this one on is of the last century.
 _PIVOT = 69
 
 
 @dataclass(frozen=True, eq=False)
 class Dates:
-    """Each distinct cell's moment, read with the day first and with the month first; else NaT."""
+    """Each row's clock time, read with the day first and with the month first; else NaT.
+
+    `offsets` has its minutes ahead of UTC, or NaN.
+    """
 
     cells: Cells
     known: Bools
     by_order: dict[bool, Array]
+    offsets: Floats
 
     @classmethod
     def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> Dates | None:
         """None where the column is not one of dates, unless a model would `insist` that it is."""
-        known = ~cells.blank(spelling)
-        if not insist and not any(any(_read(text)) for text in cells.distinct[known][:_GLANCE]):
+        glance = cells.glance(spelling)
+        if not insist and (np.isnat(_moments(pa.array(glance))[0]).all() or _are_seasons(glance)):
             return None
-        moments = np.array([_read(text) for text in cells.distinct], dtype="M8[us]")
-        moments[~known] = np.datetime64("NaT", "us")
-        if not insist and not cells.are_few(known & np.isnat(moments).all(axis=1), known):
+        found = cls._iso(cells, spelling) if all(map(_ISO.fullmatch, glance)) else None
+        if found is None:
+            blank, (moments, offsets) = cells.blank(spelling), _moments(cells.distinct)
+            moments[blank], offsets[blank] = np.datetime64("NaT", "us"), np.nan
+            by_order = {True: moments[cells.codes, 0], False: moments[cells.codes, 1]}
+            found = cls(cells, ~blank[cells.codes], by_order, offsets[cells.codes])
+        known, (one, other) = found.known, found.by_order.values()
+        if not insist and not cells.are_few(known & np.isnat(one) & np.isnat(other), known):
             return None
-        found = cls(cells, known, {True: moments[:, 0], False: moments[:, 1]})
-        spelling.missing_seen |= set(cells.distinct[~known])
-        if len(found.orders) == 1:
-            spelling.day_orders_seen |= set(found.orders)
+        spelling.missing_seen |= set(cells.texts.filter(~known).unique().to_pylist())
+        if len(orders := found.orders) == 1:
+            spelling.day_orders_seen |= set(orders)
         return found
+
+    @classmethod
+    def _iso(cls, cells: Cells, spelling: Spelling) -> Dates | None:
+        texts, known = without_gaps(cells, spelling)
+        try:
+            moments = as_numpy(texts.cast(pa.timestamp("us")))
+        except pa.ArrowInvalid:
+            return None
+        return cls(cells, known, {True: moments, False: moments}, np.full(len(known), np.nan))
 
     @property
     def orders(self) -> list[bool]:
@@ -66,43 +97,95 @@ class Dates:
         unread = {order: np.isnat(moments).sum() for order, moments in self.by_order.items()}
         return [order for order, n in unread.items() if n == min(unread.values())]
 
-    def values(self, spelling: Spelling, as_trained: bool | None) -> Array:
-        moments = self.by_order[self._order(spelling, as_trained)]
+    @property
+    def kinds(self) -> Ints:
+        """Equal for rows that bear alike on how the column is read."""
+        zones = pd.factorize(self.offsets)[0] + 1
+        unread = map(np.isnat, self.by_order.values())
+        return kinds_of(self.known, *unread, self._differ, self._in_doubt, zones)
+
+    @property
+    def _differ(self) -> Bools:
+        one, other = self.by_order.values()
+        return np.asarray((one < other) | (one > other))
+
+    @property
+    def _in_doubt(self) -> Bools:
+        doubtful = self._differ
+        # Nobody who writes dates with dots puts the month first.
+        doubtful[doubtful] = ~matching(self.cells.texts.filter(doubtful), r"\d+\..*")
+        return doubtful
+
+    def values(self, spelling: Spelling) -> Any:
+        moments = self.by_order[self._order(spelling)]
         if (strays := self.known & np.isnat(moments)).any():
             raise self.cells.refuse_strays(strays, "dates")
-        return moments[self.cells.codes]
+        zoned = ~np.isnan(self.offsets)
+        if not zoned.any():
+            return moments
+        if (bare := self.known & ~zoned).any():
+            raise CircumflexError(
+                f"The column '{self.cells.name}' has times with an offset from UTC and without: "
+                f"{self.cells.example(zoned)} and {self.cells.example(bare)}. Write them alike, "
+                f"or give text='{self.cells.name}'."
+            )
+        instants = moments - np.nan_to_num(self.offsets).astype(np.int64).astype("m8[m]")
+        offsets = np.unique(self.offsets[zoned])
+        zone = datetime.timezone(datetime.timedelta(minutes=offsets[0] * (len(offsets) == 1)))
+        return pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone).array
 
-    def _order(self, spelling: Spelling, as_trained: bool | None) -> bool:
-        one, other = self.by_order.values()
-        differ = (one != other) & ~np.isnat(one) & ~np.isnat(other)
+    def _order(self, spelling: Spelling) -> bool:
         if spelling.day_first is not None:
             return spelling.day_first
-        if len(self.orders) == 1 or not differ.any():
-            return self.orders[0]
+        if len(orders := self.orders) == 1 or not self._differ.any():
+            return orders[0]
         if len(spelling.day_orders_seen) == 1:
             return next(iter(spelling.day_orders_seen))
-        if self.cells.distinct[differ].str.match(r"\d+\.").all():
-            # Nobody who writes dates with dots puts the month first.
+        if not (doubtful := self._in_doubt).any():
             return True
-        if as_trained is not None:
-            return as_trained
+        if spelling.day_first_in_training is not None:
+            return spelling.day_first_in_training
         raise CircumflexError(
-            f"In the column '{self.cells.name}', {self.cells.example(differ)} could have the day "
+            f"In the column '{self.cells.name}', {self.cells.example(doubtful)} could have the day "
             "or the month first. Give day_first=True or day_first=False."
         )
 
 
-def _read(text: str) -> tuple[datetime.datetime | None, datetime.datetime | None]:
-    """The moment with the day first, and with the month first. It is the clock time as written."""
+def _are_seasons(texts: list[str]) -> bool:
+    """2010-11 and 2011-12 are school years, and not months."""
+    found = list(map(_SEASON.fullmatch, texts))
+    return len(found) > 1 and all(f and (int(f[1]) + 1) % 100 == int(f[2]) for f in found)
+
+
+def _moments(texts: pa.Array) -> tuple[Array, Floats]:
+    """Each cell's clock time, with the day first and with the month first, and its offset."""
+    parts = pc.extract_regex(texts.cast(pa.string()), f"(?s){_DAY_AND_TIME}")
+    # Days and times recur far more than their pairs do, so each is read once.
+    days, times = (parts.field(name).dictionary_encode() for name in ("day", "time"))
+    dates = np.array([_day(text) for text in days.dictionary.to_pylist()], "M8[us]").reshape(-1, 2)
+    clocks = np.array([_time(text) for text in times.dictionary.to_pylist()]).reshape(-1, 2)
+    seconds, offsets = clocks[as_numpy(times.indices)].T
+    return dates[as_numpy(days.indices)] + as_durations(seconds)[:, None], offsets
+
+
+def as_durations(seconds: Floats) -> Array:
+    spans = np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64).astype("m8[us]")
+    return np.where(np.isnan(seconds), np.timedelta64("NaT", "us"), spans)
+
+
+def _day(text: str) -> tuple[datetime.date | None, datetime.date | None]:
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _PATTERNS)), None)
     if found is None:
         return None, None
     parts = found.groupdict()
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 1900 if year >= _PIVOT else 2000
     if "one" in parts:
         one, two = int(parts["one"]), int(parts["two"])
-        return _moment(parts, two, one), _moment(parts, one, two)
-    moment = _moment(parts, _month(parts["month"]), int(parts["day"]))
-    return moment, moment
+        return _date(year, two, one), _date(year, one, two)
+    date = _date(year, _month(parts["month"]), int(parts.get("day", 1)))
+    return date, date
 
 
 def _month(text: str) -> int:
@@ -113,14 +196,23 @@ def _month(text: str) -> int:
     )
 
 
-def _moment(parts: dict[str, str], month: int, day: int) -> datetime.datetime | None:
-    year, hour = int(parts["year"]), int(parts["hour"] or 0)
-    if len(parts["year"]) == 2:
-        year += 1900 if year >= _PIVOT else 2000
-    if parts["half"]:
-        hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
+def _date(year: int, month: int, day: int) -> datetime.date | None:
     try:
-        start = datetime.datetime(year, month, day, hour, int(parts["minute"] or 0))
-        return start + datetime.timedelta(seconds=float(parts["second"] or 0))
-    except (ValueError, OverflowError):
+        return datetime.date(year, month, day)
+    except ValueError:
         return None
+
+
+def _time(text: str) -> tuple[float, float]:
+    """The seconds since midnight, and the minutes ahead of UTC."""
+    if (found := _TIME.fullmatch(text)) is None:
+        return np.nan if text else 0, np.nan
+    hour = int(found["hour"])
+    if found["half"]:
+        hour = hour % 12 + 12 * (found["half"].lower() == "pm")
+    seconds = 3600 * hour + 60 * int(found["minute"])
+    seconds += float((found["second"] or "0").replace(",", "."))  # type: ignore[assignment]
+    offset = 0 if found["utc"] else np.nan
+    if found["sign"]:
+        offset = int(f"{found['sign']}1") * (60 * int(found["hours"]) + int(found["minutes"] or 0))
+    return seconds if hour < 24 or seconds == 86_400 else np.nan, offset

@@ -7,17 +7,20 @@ import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from circumflex.core.arrays import Array, Bools, Floats
+from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.tables.files.spelling import Cells, Spelling
+from circumflex.tables.files.rows import as_numpy
+from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching, without_gaps
 
 _SIGNS = "".join(c for c in map(chr, range(0x2100)) if unicodedata.category(c) == "Sc")
 _CURRENCY = rf"(?:[A-Z]{{0,2}}[{re.escape(_SIGNS)}]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
 _GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _SHAPE = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])?(?:(?P<before>{_CURRENCY})\s?)?(?P<inner>[-(])?"
-    rf"(?P<body>[0-9.,](?:[0-9.,{_GAPS}]*[0-9.])?)(?:[eE](?P<power>[-+]?[0-9]{{1,3}}))?(?P<last>-)?"
+    rf"(?P<body>[0-9.,](?:[0-9.,{_GAPS}]*[0-9.,])?)(?:[eE](?P<power>[-+]?[0-9]{{1,3}}))?(?P<last>-)?"
     rf"(?:\s?(?P<after>%|{_CURRENCY}))?(?P<close>\))?"
 )
 _BODIES = {
@@ -29,85 +32,166 @@ _BODIES = {
 }
 # Full-width forms, and the typeset minus.
 _AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
-_INFINITIES = {"inf": np.inf, "+inf": np.inf, "-inf": -np.inf}
-# A leading zero, or more digits than a float holds, marks a code.
-_CODE = re.compile(r"0[0-9]+|[0-9]{17,}")
+_INFINITIES = {
+    sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
+_PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _LONGEST = 400
-_GLANCE = 200
+#: How many cells that read two ways are held against the size that a column had in training.
+SIZE_SAMPLE = 20
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """Each distinct cell's value with a decimal point, and with a decimal comma; else NaN."""
+    """Each row's value with a decimal point, and with a decimal comma; else NaN.
+
+    `units` is 0 for no unit, 1 for per cent, and more for each currency.
+    """
 
     cells: Cells
     known: Bools
     by_mark: dict[str, Floats]
-    units: list[str]
+    units: Ints
 
     @classmethod
     def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> Numbers | None:
         """None where the column is not one of numbers, unless a model would `insist` that it is."""
-        known, texts = ~cells.blank(spelling), cells.distinct.tolist()
-        glance = cells.distinct[known][:_GLANCE]
+        glance = cells.glance(spelling)
         if not insist and all(np.isnan(_read(text)[:2]).all() for text in glance):
             return None
-        point, comma, units = zip(*map(_read, texts), strict=True)
-        by_mark = {".": np.where(known, point, np.nan), ",": np.where(known, comma, np.nan)}
-        found = cls(cells, known, by_mark, list(units))
-        words = known & np.isnan(by_mark["."]) & np.isnan(by_mark[","])
-        are_codes = any(map(_CODE.fullmatch, texts))
-        if not insist and (are_codes or not cells.are_few(words, known)):
+        found = cls._plain(cells, spelling, glance) or cls._spelled(cells, spelling)
+        known, (point, comma) = found.known, found.by_mark.values()
+        words = known & np.isnan(point) & np.isnan(comma)
+        if not insist and (not cells.are_few(words, known) or found._are_codes()):
             return None
-        spelling.missing_seen |= set(cells.distinct[~known])
-        if len(found.marks) == 1:
-            spelling.decimals_seen |= set(found.marks)
+        spelling.missing_seen |= set(cells.texts.filter(~known).unique().to_pylist())
+        if len(marks := found.marks) == 1:
+            spelling.decimals_seen |= set(marks)
         return found
+
+    @classmethod
+    def _plain(cls, cells: Cells, spelling: Spelling, glance: list[str]) -> Numbers | None:
+        """What `_spelled` gives, far sooner, for digits with one kind of mark and nothing else."""
+        if not all(map(_PLAIN.fullmatch, glance)):
+            return None
+        (texts, known), mark, other = without_gaps(cells, spelling), ".", ","
+        if "," in "".join(glance):
+            if pc.any(pc.match_substring(texts, ".")).as_py():
+                return None
+            texts, mark, other = pc.replace_substring(texts, ",", "."), ",", "."
+        try:
+            values = as_numpy(texts.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            return None
+        if np.isnan(values[known]).any():
+            return None
+        position = as_numpy(pc.find_substring(cells.texts, mark))
+        decimals = as_numpy(pc.binary_length(cells.texts)) - position - 1
+        otherwise = np.where(position < 0, values, np.nan)
+        maybe = np.flatnonzero((position > 0) & (decimals == 3) & (np.abs(values) >= 1))
+        grouped = maybe[matching(texts.take(maybe), r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")]
+        otherwise[grouped] = np.round(values[grouped] * 1000)
+        by_mark = {mark: values, other: otherwise}
+        return cls(cells, known, {m: by_mark[m] for m in ".,"}, np.zeros(len(values), np.int8))
+
+    @classmethod
+    def _spelled(cls, cells: Cells, spelling: Spelling) -> Numbers:
+        known = ~cells.blank(spelling)
+        point, comma, units = zip(*map(_read, cells.distinct.to_pylist()), strict=True)
+        numbered = {unit: at for at, unit in enumerate(dict.fromkeys(["", "%", *units]))}
+        by_mark = {".": np.where(known, point, np.nan), ",": np.where(known, comma, np.nan)}
+        return cls(
+            cells,
+            known[cells.codes],
+            {mark: values[cells.codes] for mark, values in by_mark.items()},
+            np.array([numbered[unit] for unit in units])[cells.codes],
+        )
+
+    def _are_codes(self) -> bool:
+        """Whether reading the cells as numbers would lose what tells them apart."""
+        texts, sizes = self.cells.texts, np.abs(np.fmin(*self.by_mark.values()))
+        if matching(texts.filter(sizes >= 2**53), r"-?[0-9]+").any():
+            return True
+        not_fractions = self.known & ((sizes >= 1) | (sizes == 0))
+        padded = texts.filter(as_numpy(pc.starts_with(texts, "0")) & not_fractions).unique()
+        if matching(padded, r"0[0-9]+").any():
+            return True
+        # A fixed format pads measurements too, but gives them all as many decimals.
+        if matching(padded, r"0[0-9]+\.[0-9]+").any():
+            endings = pc.replace_substring_regex(texts.filter(self.known), r"^[^.]*", "")
+            if len(pc.binary_length(endings).unique()) > 1:
+                return True
+        # The wells of a plate, such as 1E2 and 10E1. Programs write an exponent with its sign.
+        lettered = as_numpy(pc.match_substring(texts, "E")) & self.known
+        wells = np.flatnonzero(lettered)[matching(texts.filter(lettered), r"[0-9]+E[0-9]+")]
+        merge = len(texts.take(wells).unique()) > len(np.unique(sizes[wells]))
+        return bool(merge or len(wells) == self.known.sum() or np.isinf(sizes[wells]).any())
 
     @property
     def marks(self) -> list[str]:
         """The decimal marks under which the most cells can be read."""
-        unread = {mark: self.cells.counts[np.isnan(v)].sum() for mark, v in self.by_mark.items()}
+        unread = {mark: np.isnan(values).sum() for mark, values in self.by_mark.items()}
         return [mark for mark, n in unread.items() if n == min(unread.values())]
+
+    @property
+    def kinds(self) -> Ints:
+        """Equal for rows that bear alike on how the column is read."""
+        point, comma = map(np.abs, self.by_mark.values())
+        unread = np.isnan(point), np.isnan(comma)
+        return kinds_of(self.known, *unread, point < comma, point > comma, point == 0, self.units)
 
     def values(self, spelling: Spelling) -> Floats:
         values = self.by_mark[self._mark(spelling)]
         if (strays := self.known & np.isnan(values)).any():
             raise self.cells.refuse_strays(strays, "numbers")
-        units = np.array(self.units)
         counted = self.known & (values != 0)
-        if "%" not in units[counted]:
-            counted &= units != ""
-        if (other := counted & (units != units[counted.argmax()])).any():
+        if 1 not in self.units[counted]:
+            counted &= self.units != 0
+        if (other := counted & (self.units != self.units[counted.argmax()])).any():
             raise CircumflexError(
                 f"The column '{self.cells.name}' mixes units: {self.cells.example(counted)} and "
                 f"{self.cells.example(other)}. Use one unit, or give text='{self.cells.name}'."
             )
-        return values[self.cells.codes]
+        codes = missing_numbers(spelling)
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _mark(self, spelling: Spelling) -> str:
-        point, comma = self.by_mark["."], self.by_mark[","]
-        differ = np.abs(point - comma) > 0
+        point, comma = map(np.abs, self.by_mark.values())
+        differ = (point < comma) | (point > comma)
         if spelling.decimal is not None:
             return spelling.decimal
-        if len(self.marks) == 1 or not differ.any():
-            return self.marks[0]
+        if len(marks := self.marks) == 1 or not differ.any():
+            return marks[0]
         if len(spelling.decimals_seen) == 1:
             return next(iter(spelling.decimals_seen))
         if usual := spelling.sizes.get(self.cells.name):
             # The two readings are a thousand times apart.
-            return min(
-                ".,", key=lambda m: np.abs(np.log(np.abs(self.by_mark[m][differ]) / usual)).mean()
-            )
-        written = {mark for mark in ".," if mark in "".join(self.cells.distinct[differ])}
-        if written == {"," if spelling.separator == ";" else "."} or spelling.separator == ",":
-            return "," if spelling.separator == ";" else "."
-        first = int(differ.argmax())
+            off = [np.abs(np.log(v[differ][:SIZE_SAMPLE] / usual)).mean() for v in (point, comma)]
+            return ".,"[int(np.argmin(off))]
+        # The mark that is written gives the smaller value, when read as the decimal one.
+        if spelling.separator == ";" and not (point < comma).any():
+            return ","
+        if spelling.separator == "," or (spelling.separator != ";" and not (point > comma).any()):
+            return "."
+        one, other = (values[differ.argmax()] for values in self.by_mark.values())
         raise CircumflexError(
             f"In the column '{self.cells.name}', {self.cells.example(differ)} could be "
-            f"{point[first]:g} or {comma[first]:g}. Name the decimal mark: "
-            "decimal='.' or decimal=','."
+            f"{one:g} or {other:g}. Name the decimal mark: decimal='.' or decimal=','."
         )
+
+
+def missing_numbers(spelling: Spelling) -> list[float]:
+    """The values of those spellings of a gap that are numbers, however a cell writes them."""
+    readings = [_read(text)[:2] for text in spelling.missing]
+    if spelling.decimal == "," or (spelling.decimal is None and spelling.decimals_seen == {","}):
+        readings = [(comma, point) for point, comma in readings]
+    values = [other if np.isnan(usual) else usual for usual, other in readings]
+    return [value for value in values if not np.isnan(value)]
+
+
+def both_readings(texts: pa.Array) -> Floats:
+    """For each cell, its value with a decimal point and with a decimal comma."""
+    return np.array([_read(text)[:2] for text in texts.to_pylist()]).reshape(-1, 2)
 
 
 def _read(text: str) -> tuple[float, float, str]:
@@ -124,39 +208,11 @@ def _read(text: str) -> tuple[float, float, str]:
     values = []
     for pattern in _BODIES.values():
         body = pattern.fullmatch(shape["body"])
-        if body is None or not (body["whole"] or body["part"]):
+        # Nobody writes a thousands mark before an exponent.
+        grouped = body and shape["power"] and body["whole"] and not body["whole"].isdigit()
+        if body is None or grouped or not (body["whole"] or body["part"]):
             values.append(np.nan)
         else:
             whole = "".join(filter(str.isdigit, body["whole"]))
             values.append(float(f"{sign}{whole}.{body['part'] or 0}e{power}"))
     return values[0], values[1], unit
-
-
-def ends_in_its_sum(texts: Array) -> bool:
-    """Whether the last cell of a column is the sum of the others, with either decimal mark."""
-    values = np.array([_read(text)[:2] for text in texts.tolist()])
-    return bool(
-        (np.isclose(np.nansum(values[:-1], axis=0), values[-1], 1e-3) & (values[-1] != 0)).any()
-    )
-
-
-def plain_numbers(texts: Array, spelling: Spelling) -> Floats | None:
-    """The quick way, for a column that holds nothing but numbers with a sure decimal point."""
-    gaps = (texts == "") | (texts == "NA")
-    if spelling.decimal == "," or gaps.all() or np.isin(texts, list(spelling.missing)).any():
-        return None
-    try:
-        values = (np.where(gaps, "nan", texts) if gaps.any() else texts).astype(np.float64)
-    except ValueError:
-        return None
-    lengths, points = np.strings.str_len(texts), np.strings.find(texts, ".")
-    whole = (points < 0) & np.strings.isdigit(texts)
-    codes = whole & ((np.strings.startswith(texts, "0") & (lengths > 1)) | (lengths >= 17))
-    sure = (points >= 0) & ((lengths - points != 4) | (np.abs(values) < 1))
-    if codes.any() or (np.strings.find(texts, "_") >= 0).any() or np.isnan(values).all():
-        return None
-    if (points >= 0).any() and not sure.any():
-        return None
-    spelling.decimals_seen |= {"."} if sure.any() else set()
-    spelling.missing_seen |= set(texts[np.isnan(values)].tolist())
-    return values

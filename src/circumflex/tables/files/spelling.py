@@ -2,76 +2,161 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from circumflex.core.arrays import Array, Bools, Ints
+from circumflex.core.arrays import Bools, Ints
 from circumflex.core.errors import CircumflexError
+from circumflex.tables.files.rows import TEXT, as_numpy
 
 #: In lower case. Each is a missing value among numbers or dates.
 MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "missing", "<na>", "(null)", "\\n"}
-    | {".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "missing", "<na>", "(null)"}
+    | {"\\n", ".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
     | {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"}
 )
+#: How many rows, or distinct values, show what kind of column they are from.
+GLANCE = 200
+
+_WHOLE = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2})?")
+# A number with a footnote's flag or a detection limit: 128 p, 12*, <0.5.
+_FLAGGED = r"^([<>~≤≥=]* ?)[-+]?[0-9][0-9.,]*([^0-9]*)$"
+_FEW = 5
 
 
 @dataclass
 class Spelling:
-    """`sizes` gives the usual size of each numeric column of a model's training table."""
+    """The user's options, and what a model's training file and this one have shown.
+
+    From training, `sizes` has the usual size of each numeric column, and `durations` says for each
+    column of those whether 12:30 starts with minutes.
+    """
 
     separator: str | None = None
     decimal: str | None = None
     day_first: bool | None = None
     case: str | None = None
     missing: frozenset[str] = frozenset()
-    sizes: dict[str, float] = field(default_factory=dict)
-    # What the file's unambiguous columns showed.
+    labels: frozenset[str] = frozenset()
+    sizes: Mapping[str, float] = field(default_factory=dict)
+    day_first_in_training: bool | None = None
+    durations: Mapping[str, bool] | None = None
     decimals_seen: set[str] = field(default_factory=set)
     day_orders_seen: set[bool] = field(default_factory=set)
     missing_seen: set[str] = field(default_factory=set)
+    durations_seen: dict[str, bool] = field(default_factory=dict)
+
+    @cached_property
+    def missing_codes(self) -> frozenset[str]:
+        """The user's missing values, with -99 also as -99.0 and -99,00."""
+        wholes = [found[1] for found in map(_WHOLE.fullmatch, self.missing) if found]
+        return self.missing | {n + end for n in wholes for end in ("", ".0", ",0", ".00", ",00")}
+
+    def for_the_model(self) -> dict[str, Any]:
+        """What a model keeps, to read new rows as this file was read."""
+        orders = self.day_orders_seen if self.day_first is None else {self.day_first}
+        return {
+            "day_first": next(iter(orders)) if len(orders) == 1 else None,
+            "missing": sorted(self.missing),
+            "labels": sorted(self.labels),
+            "case": self.case,
+            "durations": self.durations_seen,
+        }
+
+    def is_gap(self, text: str) -> bool:
+        return text.lower() in MISSING or text in self.missing_codes
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """One column's text, as its `distinct` values and each row's position among them."""
+    """One column's text, and the line of each row."""
 
     name: str
-    distinct: pd.Series
-    codes: Ints
+    texts: pa.Array
     lines: Ints
 
-    @classmethod
-    def of(cls, name: str, texts: Array, lines: Ints) -> Cells:
-        codes, distinct = pd.factorize(texts.astype(object))
-        return cls(name, pd.Series(distinct, dtype=object), codes, lines)
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return self.texts.dictionary_encode()
 
     @property
+    def distinct(self) -> pa.Array:
+        return self._encoded.dictionary
+
+    @cached_property
+    def codes(self) -> Ints:
+        """Each row's position among the `distinct` values."""
+        return as_numpy(self._encoded.indices)
+
+    @cached_property
     def counts(self) -> Ints:
         return np.bincount(self.codes, minlength=len(self.distinct))
 
     def blank(self, spelling: Spelling) -> Bools:
         """The distinct values that would be missing in a column of numbers."""
-        usual = self.distinct.str.lower().isin(MISSING)
-        return np.asarray(usual | self.distinct.isin(spelling.missing))
+        usual = among(pc.ascii_lower(self.distinct), MISSING)
+        return usual | among(self.distinct, spelling.missing_codes)
+
+    def glance(self, spelling: Spelling) -> list[str]:
+        """The first distinct values that are not missing."""
+        first = self.texts[: 10 * GLANCE].unique()[:GLANCE].to_pylist()
+        known = [text for text in first if not spelling.is_gap(text)]
+        return known or self.distinct.filter(~self.blank(spelling))[:GLANCE].to_pylist()
 
     def example(self, chosen: Bools) -> str:
-        """`'abc' on line 7`, for the first row with one of the `chosen` distinct values."""
-        row = int(np.asarray(chosen)[self.codes].argmax())
-        return f"'{self.distinct[self.codes[row]][:40]}' on line {self.lines[row]:,}"
+        """`'abc' on line 7`, for the first of the `chosen` rows."""
+        row = int(chosen.argmax())
+        return f"'{self.texts[row].as_py()[:40]}' on line {self.lines[row]:,}"
 
     def refuse_strays(self, strays: Bools, kind: str) -> CircumflexError:
-        word = self.distinct[strays].iloc[0][:40]
+        row = int(strays.argmax())
+        mend = f"missing='{self.texts[row].as_py()[:40]}' if that means no value"
+        if strays[row:].all() or strays[0]:
+            mend += f"; or give skip_lines=[{self.lines[row]}] if that line is no row"
         return CircumflexError(
             f"The column '{self.name}' holds {kind}, but also {self.example(strays)}. Correct the "
-            f"file; or give missing='{word}' if that means no value; or give text='{self.name}' "
-            "to read the column as labels."
+            f"file; or give {mend}; or give text='{self.name}' to read the column as labels."
         )
 
     def are_few(self, strays: Bools, known: Bools) -> bool:
-        """Whether the `strays` among the `known` values look like slips, and not like labels."""
-        counts = self.counts
-        share = counts[strays].sum() / counts[known].sum()
-        return bool(share <= 0.1 or (share < 0.5 and strays.sum() <= 5))
+        """Whether the `strays` among the `known` rows look like slips, and not like labels."""
+        share = strays.sum() / max(known.sum(), 1)
+        if share <= 0.1:
+            return bool(known.any())
+        words = self.texts.filter(strays).unique()
+        kinds = pc.replace_substring_regex(words, _FLAGGED, r"\1#\2").unique()
+        is_varied = len(self.texts.filter(known & ~strays).unique()) > 2 * _FEW
+        return len(kinds) <= _FEW and bool(share < 0.5 or is_varied)
+
+
+def among(texts: pa.Array, words: Iterable[str]) -> Bools:
+    return as_numpy(pc.is_in(texts, pa.array(list(words), TEXT)))
+
+
+def matching(texts: pa.Array, pattern: str) -> Bools:
+    return as_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def without_gaps(cells: Cells, spelling: Spelling) -> tuple[pa.Array, Bools]:
+    """The text with nulls for the usual spellings of a gap, and the rows that are left.
+
+    It is quick, since it looks for no distinct values. A gap in odd letter case stays text.
+    """
+    usual = {spell(word) for word in MISSING for spell in (str, str.upper, str.title)}
+    gaps = among(cells.texts, {*usual, "NaN", "NaT", *spelling.missing_codes})
+    return pc.if_else(gaps, None, cells.texts) if gaps.any() else cells.texts, ~gaps
+
+
+def kinds_of(*traits: np.ndarray) -> Ints:
+    """One number for each row, equal where all of these small whole numbers are."""
+    kinds = np.zeros(len(traits[0]), dtype=np.int64)
+    for trait in traits:
+        kinds = kinds * (int(trait.max(initial=0)) + 1) + trait
+    return kinds

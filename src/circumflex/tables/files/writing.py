@@ -1,45 +1,225 @@
-"""Writing a table that a spreadsheet will open."""
+"""Writing a table, a few rows at a time, as CSV, Parquet or xlsx."""
 
 from __future__ import annotations
 
+import codecs
+import datetime
+import math
+import pickle
 import re
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, CircumflexWarning, count, listing
 from circumflex.core.files import PathLike, replacing
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
-_OTHER_KINDS = (".xlsx", ".xls", ".ods", ".parquet", ".rds", ".rda", ".gz", ".json")
+_FORMULA = r"^ *[-=+@\t\r]"
+_NUMBER = r"^[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
+_WHOLE = r"0|-?[1-9][0-9]{0,14}"
+# Text that is a number which gives the same text back, and so still joins.
+_NUMBERS_IN_TEXT = {
+    pa.int64(): f"^({_WHOLE})$",
+    pa.float64(): rf"^({_WHOLE}|-?(0|[1-9][0-9]{{0,8}})\.([0-9]{{0,5}}[1-9]|0))$",
+}
+_OTHER_KINDS = re.compile(r"\.(xls|ods|rds|rda|rdata|json|arff|dta|sav|gz|bz2|xz|zip|feather)")
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
+
+
+class Spool:
+    """A table's parts, kept on disk until the last of them has settled each column's type."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.n_rows, self.is_ascii = 0, True
+        self._file, self._n_parts = file, 0
+        self._schema = pa.schema([])
+        self._narrower: dict[str, list[pa.DataType]] = {}
+
+    def add(self, frame: pd.DataFrame, untyped: Collection[str] = ()) -> None:
+        """The `untyped` columns are a file's own text, which may prove to be plain numbers."""
+        part = pa.table({name: _plain(values) for name, values in frame.items()})
+        self._schema = pa.unify_schemas([self._schema, part.schema], promote_options="permissive")
+        for name, values in zip(part.column_names, part.columns, strict=True):
+            if name in untyped:
+                self._narrower.setdefault(name, [*_NUMBERS_IN_TEXT])
+            elif pa.types.is_timestamp(values.type):
+                days = [] if values.type.tz else [pa.date32()]
+                self._narrower.setdefault(name, [*days, pa.timestamp("s", values.type.tz)])
+            if name in self._narrower:
+                self._narrower[name] = [t for t in self._narrower[name] if _fits(values, t)]
+            is_plain = not _is_text(values) or _all(pc.string_is_ascii(values))
+            self.is_ascii &= is_plain and name.isascii()
+        pickle.dump(part, self._file)
+        self.n_rows, self._n_parts = self.n_rows + len(frame), self._n_parts + 1
+
+    def parts(self, with_numbers: bool) -> Iterator[pa.Table]:
+        """Each part, with the types of the whole."""
+        narrowest = {name: types[0] for name, types in self._narrower.items() if types}
+        if not with_numbers:
+            narrowest = {name: t for name, t in narrowest.items() if t not in _NUMBERS_IN_TEXT}
+        schema = pa.schema([(f.name, narrowest.get(f.name, f.type)) for f in self._schema])
+        self._file.seek(0)
+        for _ in range(self._n_parts):
+            yield pickle.load(self._file).cast(schema, safe=False)
 
 
 def check_table_output(path: PathLike) -> None:
-    if Path(path).suffix.lower() in _OTHER_KINDS:
+    if _OTHER_KINDS.fullmatch(Path(path).suffix.lower()):
+        raise CircumflexError(f"Cannot write '{path}'. Name it .csv, .tsv, .parquet or .xlsx.")
+
+
+def require_room(path: PathLike | None, n_rows: int, n_columns: int) -> None:
+    is_sheet = path is not None and Path(path).suffix.lower() == ".xlsx"
+    if is_sheet and (n_rows > _SHEET_ROWS or n_columns > _SHEET_COLUMNS):
         raise CircumflexError(
-            f"Cannot write '{path}': tables are written as text. Name it .csv or .tsv, which any "
-            "spreadsheet opens."
+            f"Cannot write '{path}': a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} "
+            "columns at most. Name it .csv or .parquet."
         )
 
 
-def table_text(table: pd.DataFrame, separator: str = ",") -> str:
-    """CSV in which text that a spreadsheet would run as a formula follows an apostrophe."""
-    safe = table.apply(
-        lambda column: column if column.dtype.kind in "iufbM" else column.map(_inert)
-    )
-    header = [str(_inert(name)) for name in table.columns]
-    return str(safe.to_csv(sep=separator, index=False, header=header, lineterminator="\n"))
-
-
-def write_table(table: pd.DataFrame, path: PathLike) -> None:
-    text = table_text(table, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
+def write_table(table: Spool, path: PathLike) -> None:
+    suffix = Path(path).suffix.lower()
     with replacing(path) as file:
-        # Excel reads accents rightly only after a byte order mark.
-        file.write(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+        if suffix in _WRITERS:
+            _WRITERS[suffix](table.parts(with_numbers=True), file)
+        else:
+            # Excel reads accents rightly only after a byte order mark.
+            file.write(b"" if table.is_ascii else codecs.BOM_UTF8)
+            write_text(table, file, "\t" if suffix == ".tsv" else ",")
 
 
-def _inert(cell: Any) -> Any:
-    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell
+def write_text(table: Spool, file: IO[bytes], separator: str = ",") -> None:
+    """UTF-8, in which text that a spreadsheet would run as a formula follows an apostrophe."""
+    marked: dict[str, int] = {}
+
+    def inert(name: str, values: Any) -> Any:
+        if pa.types.is_timestamp(values.type) or pa.types.is_duration(values.type):
+            return _times_as_text(values)
+        if not _is_text(values):
+            return values
+        risky = pc.and_not(*(pc.match_substring_regex(values, p) for p in (_FORMULA, _NUMBER)))
+        if n_risky := pc.sum(risky).as_py():
+            marked[name] = marked.get(name, 0) + n_risky
+            return pc.if_else(risky, pc.utf8_replace_slice(values, 0, 0, "'"), values)
+        return values
+
+    for at, part in enumerate(table.parts(with_numbers=False)):
+        names = part.column_names
+        header = at == 0 and [inert(name, pa.array([name]))[0].as_py() for name in names]
+        frame = pa.table({name: inert(name, part[name]) for name in names})
+        text = frame.to_pandas(integer_object_nulls=True, use_threads=False).to_csv(
+            sep=separator, index=False, header=header, lineterminator="\n"
+        )
+        file.write(text.encode())
+    if marked:
+        warnings.warn(
+            f"An apostrophe was put before {count(sum(marked.values()), 'cell')} in "
+            f"{listing(marked)}, so that no spreadsheet runs one as a formula. For the text as it "
+            "is, write a .parquet or .xlsx file.",
+            CircumflexWarning,
+            stacklevel=2,
+        )
+
+
+def _write_parquet(parts: Iterable[pa.Table], file: IO[bytes]) -> None:
+    from pyarrow import parquet
+
+    parts = iter(parts)
+    first = next(parts)
+    with parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for part in parts:
+            writer.write_table(part)
+
+
+def _write_workbook(parts: Iterable[pa.Table], file: IO[bytes]) -> None:
+    import xlsxwriter
+
+    with TemporaryDirectory() as folder:
+        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder})
+        sheet, row = book.add_worksheet(), 0
+        forms = {
+            datetime.date: "yyyy-mm-dd",
+            datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+            datetime.timedelta: "[h]:mm:ss",
+        }
+        formats = {kind: book.add_format({"num_format": form}) for kind, form in forms.items()}
+        for part in parts:
+            columns = [_sheet_cells(name, part[name]) for name in part.column_names]
+            for cells in [part.column_names] * (row == 0) + list(zip(*columns, strict=True)):
+                for at, cell in enumerate(cells):
+                    if isinstance(cell, str):
+                        sheet.write_string(row, at, cell)
+                    elif cell is not None:
+                        sheet.write(row, at, cell, formats.get(type(cell)))
+                row += 1
+        book.close()
+
+
+def _sheet_cells(name: str, values: Any) -> list[Any]:
+    """What a sheet cannot hold exactly is text: a zone, an early date, a 16-digit number."""
+    if pa.types.is_timestamp(values.type):
+        values = _times_as_text(values) if values.type.tz else values.cast("timestamp[us]", False)
+    elif pa.types.is_duration(values.type):
+        values = values.cast("duration[us]", safe=False)
+    elif _is_text(values) and (pc.max(pc.utf8_length(values)).as_py() or 0) > _CELL_CHARACTERS:
+        raise CircumflexError(
+            f"The column '{name}' has text past a sheet's limit of {_CELL_CHARACTERS:,} "
+            "characters in a cell. Write a .csv or .parquet file."
+        )
+    return [cell if _suits_a_sheet(cell) else str(cell) for cell in values.to_pylist()]
+
+
+def _suits_a_sheet(cell: Any) -> bool:
+    if isinstance(cell, float):
+        return math.isfinite(cell)
+    if isinstance(cell, datetime.date):
+        return cell.year > 1900
+    if isinstance(cell, int):
+        return abs(cell) < 10**15
+    return cell is None or isinstance(cell, datetime.timedelta)
+
+
+def _times_as_text(values: Any) -> Any:
+    if pa.types.is_timestamp(values.type):
+        return values.cast(pa.string())
+    return pa.array([None if span is None else str(span) for span in values.to_pylist()], "string")
+
+
+def _plain(values: pd.Series) -> Any:
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        # Such as the pairs of an index with two levels.
+        array = pa.array(values.map(str, "ignore"), from_pandas=True)
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    return array.cast(pa.string()) if _is_text(array) else array
+
+
+def _is_text(values: Any) -> bool:
+    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+
+
+def _all(truths: Any) -> bool:
+    return bool(pc.all(truths, min_count=0).as_py())
+
+
+def _fits(values: Any, narrower: pa.DataType) -> bool:
+    if values.null_count == len(values):
+        return True
+    if narrower in _NUMBERS_IN_TEXT:
+        return _all(pc.match_substring_regex(values, _NUMBERS_IN_TEXT[narrower]))
+    return _all(pc.equal(values.cast(narrower, safe=False).cast(values.type), values))
+
+
+_WRITERS: dict[str, Callable[[Iterable[pa.Table], IO[bytes]], None]] = {
+    ".parquet": _write_parquet,
+    ".xlsx": _write_workbook,
+}
