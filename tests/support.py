@@ -1,20 +1,35 @@
 """R's recorded answers, and data in the forms that the tests need."""
 
 import functools
+import importlib.util
 import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import circumflex as cx
+from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from circumflex.tables.encoding import describe_column, encode, encode_column
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
+#: Parameters under which the slower boosting methods fit in a moment.
+QUICK = {
+    "lightgbm": {"early_stopping_rounds": 3, "learning_rate": 0.4},
+    "xgbTree": {
+        "nrounds": 8,
+        "eta": 0.3,
+        "max_depth": 2,
+        "subsample": 0.8,
+        "colsample_bytree": 0.8,
+    },
+    "catboost": {"early_stopping_rounds": 2, "learning_rate": 0.5, "depth": 2},
+}
 
 
 @functools.cache
@@ -52,6 +67,16 @@ def control_for(case):
         folds = np.array(case["holdout_fold"])
         return cx.TrainControl("cv", index=[np.flatnonzero(folds != k) for k in np.unique(folds)])
     return cx.TrainControl(case["resampling"], index=case.get("index"))
+
+
+def is_installed(name):
+    """False for a method whose extra is missing."""
+    return bool(importlib.util.find_spec(getattr(get_method(name), "package", "circumflex")))
+
+
+def skip_without_extra(name):
+    if not is_installed(name):
+        pytest.skip(f"The extra that {name} needs is not installed.")
 
 
 def cv(number=3, **more):

@@ -17,7 +17,7 @@ from circumflex import CircumflexError, CircumflexWarning
 from circumflex.methods import registry
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.methods.wrapping import Wrapper
-from tests.support import cv, formula_for, made_up
+from tests.support import QUICK, cv, formula_for, is_installed, made_up, skip_without_extra
 
 TABLE = made_up()
 PROBLEMS = [(name, problem) for name in BUILT_IN for problem in get_method(name).tasks]
@@ -25,13 +25,15 @@ PROBLEMS = [(name, problem) for name in BUILT_IN for problem in get_method(name)
 
 @pytest.mark.parametrize("name", [*BUILT_IN, cx.bag("lm", 3, "median"), Ridge()], ids=str)
 def test_each_method_does_what_it_declares(name):
-    cx.testing.check_method(name, {"n_bags": 4} if "bag" in str(name) else None)
+    skip_without_extra(name)
+    cx.testing.check_method(name, {"n_bags": 4} if "bag" in str(name) else QUICK.get(name))
 
 
 @pytest.mark.parametrize(("name", "problem"), PROBLEMS)
 def test_each_method_learns_prints_and_ranks(name, problem):
     method = get_method(name)
-    params = {"n_bags": 4} if "bag" in name else {}
+    skip_without_extra(name)
+    params = {"n_bags": 4} if "bag" in name else QUICK.get(name, {})
     control = cv(search="random" if name in ("knn", "rpart", "earth", "pls") else "grid")
     fit = cx.train(formula_for(method, problem), TABLE, name, control=control, params=params)
     assert method.label in str(fit) and len(str(fit.final_model)) > 20
@@ -46,9 +48,9 @@ def estimators():
     for name, problem in PROBLEMS:
         method = get_method(name)
         task = "regression" if problem == "regression" else "classification"
-        if not isinstance(method, Wrapper):
+        if is_installed(name) and not isinstance(method, Wrapper):
             # Without decay, multinom has no optimum on the checks' separable data.
-            own = {"rf": {"n_trees": 20}, "multinom": {"decay": 0.1}}.get(name, {})
+            own = {"rf": {"n_trees": 20}, "multinom": {"decay": 0.1}, **QUICK}.get(name, {})
             estimator = method.build(method.complete(own), task)
             found.setdefault(type(estimator).__name__, estimator)
     return found

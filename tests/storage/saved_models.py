@@ -3,12 +3,12 @@
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.preprocess.catalog import STEPS
-from tests.support import cv, formula_for, made_up
+from tests.support import cv, formula_for, is_installed, made_up
 
 TABLE = made_up(48).round(2)
 GAPPED = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 9 == 0))
 NEW = made_up(48, seed=1).round(2)[:5]
-SMALL = {"n_trees": 5, "n_bags": 2}
+SMALL = {"n_trees": 5, "n_bags": 2, "nrounds": 5, "iterations": 5}
 
 
 def train(formula, method, table=TABLE, **more):
@@ -30,7 +30,7 @@ def of_step(name):
 MAKERS = {
     **{
         f"{name}-{problem.split()[0]}": lambda name=name, problem=problem: of_method(name, problem)
-        for name in BUILT_IN
+        for name in filter(is_installed, BUILT_IN)
         for problem in dict.fromkeys(get_method(name).tasks[-2:])
     },
     **{f"step-{name}": lambda name=name: of_step(name) for name in STEPS},

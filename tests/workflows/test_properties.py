@@ -10,17 +10,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 import circumflex as cx
 from circumflex.core.state import round_trip
 from circumflex.methods.registry import BUILT_IN, get_method
-from tests.support import cv, formula_for, made_up
+from tests.support import QUICK, cv, formula_for, made_up, skip_without_extra
 
 SEEDS = st.integers(0, 2**31)
 SMALL = {"n_trees": 15, "n_bags": 3}
 
 
 def train(name, data, seed, **more):
+    skip_without_extra(name)
     method = get_method(name)
     formula = formula_for(method, data.draw(st.sampled_from(method.tasks)))
     tuned = {key for candidate in more.get("tune_grid") or [{}] for key in candidate}
     fixed = {p.name: SMALL[p.name] for p in method.parameters if p.name in SMALL.keys() - tuned}
+    fixed |= QUICK.get(name, {})
     keywords = {"control": cv(), "seed": seed, "tune_length": 2, "params": fixed, **more}
     return lambda **changes: cx.train(formula, made_up(90, seed), name, **keywords | changes)
 
@@ -30,9 +32,10 @@ def train(name, data, seed, **more):
 @given(st.data(), SEEDS, st.sampled_from([cv(), cx.TrainControl(number=3)]))
 def test_shared_fits_predict_what_separate_fits_do(name, data, seed, control):
     fit = train(name, data, seed, control=control)
-    together = fit(params={"n_bags": 3} if "bag" in name else {})
+    together = fit(params={"n_bags": 3} if "bag" in name else QUICK.get(name, {}))
     for position, candidate in list(enumerate(together.board.candidates))[:4]:
-        alone = fit(tune_grid=[candidate], params=together.facts.fixed).run.held_out
+        fixed = {k: v for k, v in together.facts.fixed.items() if k not in candidate}
+        alone = fit(tune_grid=[candidate], params=fixed).run.held_out
         assert_allclose(together.run.held_out.values[position], alone.values[0], 1e-5, 1e-5)
         if alone.shares is not None:
             assert_allclose(together.run.held_out.shares[position], alone.shares[0], atol=1e-5)

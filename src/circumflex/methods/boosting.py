@@ -5,28 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
-from circumflex.learners.boosting.estimators import (
-    Boosting,
-    BoostingClassifier,
-    BoostingRegressor,
-    import_lightgbm,
-)
+from circumflex.learners.boosting.estimators import Boosting, BoostingClassifier, BoostingRegressor
+from circumflex.learners.boosting.libraries import import_library
 
 
 class Gbm(Method):
     """Stochastic gradient boosting with the parameters of R's gbm, fitted by LightGBM. The
     default grid crosses 50, 100, 150... trees with 1, 2, 3... splits in each, and one fit serves
-    every `n_trees`. Importance is relative influence: a column's share of the gain from all
-    splits. Unlike R, it bins each column into at most 255 values, and it sends missing values
-    to the better side of a split rather than to a third branch; a gap in a column that had none
-    in training counts as the median. With too few rows for `n_min_obs_in_node`, where R stops,
-    it lowers that and says so.
+    every `n_trees`. Importance is relative influence, a column's share of the gain from all
+    splits; where a category has several indicators it is held-out permutation, since levels alone
+    would raise that share. Unlike R, it bins each column into at most 255 values, and it sends
+    missing values to the better side of a split rather than to a third branch; a gap in a column
+    that had none in training counts as the median. No leaf moves the log-odds by more than 5
+    times `shrinkage`, so a rare class cannot make it diverge. With too few rows for
+    `n_min_obs_in_node`, where R stops, it lowers that and says so.
     """
 
     name = "gbm"
@@ -41,6 +37,7 @@ class Gbm(Method):
     shared = ("n_trees",)
     weights = True
     missing_values = True
+    sparse = True
 
     def build(self, params: Params, task: Task) -> Boosting:
         return (BoostingClassifier if task == "classification" else BoostingRegressor)(**params)
@@ -53,18 +50,13 @@ class Gbm(Method):
             n_min_obs_in_node=[10],
         )
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return [
-            {
-                "n_trees": int(rng.integers(1, 5000, endpoint=True)),
-                "interaction_depth": int(rng.integers(1, 10, endpoint=True)),
-                "shrinkage": float(rng.uniform(0.001, 0.6)),
-                "n_min_obs_in_node": int(rng.integers(5, 25, endpoint=True)),
-            }
-            for _ in range(length)
-        ]
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {
+            "n_trees": Range(1, 5000),
+            "interaction_depth": Range(1, 10),
+            "shrinkage": Range(0.001, 0.6),
+            "n_min_obs_in_node": Range(5, 25),
+        }
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return (
@@ -75,7 +67,7 @@ class Gbm(Method):
         )
 
     def check(self, data: Dataset, params: Params) -> None:
-        import_lightgbm()
+        import_library("lightgbm")
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

@@ -1,1 +1,1 @@
-"""Gradient boosting: LightGBM fits, and our own kernel predicts from its text."""
+"""Gradient boosting: a library grows the trees, and our own kernel predicts from their arrays."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import threading
+import weakref
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
@@ -18,32 +22,25 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
-from circumflex.learners.boosting.model_text import BoostedTrees, read_model_text
+from circumflex.learners.boosting import libraries
+from circumflex.learners.boosting.losses import Loss
+from circumflex.learners.boosting.model_text import read_gains, read_model_text
+from circumflex.learners.boosting.stopping import require_width, weighted_rows
+from circumflex.learners.boosting.trees import COLUMN, BoostedTrees, count_gaps
 
-# Below this, threads cost a boosting round more than they save.
-_ROWS_FOR_THREADS = 50_000
 _MOST_COLUMNS_SHOWN = 10
-
-_FIXED_SETTINGS = {
-    "verbosity": -1,
-    "metric": "None",
-    "deterministic": True,
-    "force_col_wise": True,
-    "min_data_in_bin": 1,
-    "bagging_freq": 1,
-}
+# A larger table's bins come from a sample, and so depend on the fit's seed.
+_MOST_ROWS_TO_SHARE_BINS = 50_000
 
 
-def import_lightgbm() -> Any:
-    try:
-        import lightgbm
-    except OSError as error:
-        raise CircumflexError(
-            "The method 'gbm' needs LightGBM, which could not load the system's OpenMP library. "
-            "Install it with `brew install libomp` on macOS or `apt install libgomp1` on Debian "
-            f"and Ubuntu. The loader said: {error}"
-        ) from error
-    return lightgbm
+class _Bins(threading.local):
+    """The binned rows of each resample in use, which the candidates of a grid share."""
+
+    def __init__(self) -> None:
+        self.of: weakref.WeakKeyDictionary[Dataset, dict[int, Any]] = weakref.WeakKeyDictionary()
+
+
+_bins = _Bins()
 
 
 class Boosting(Learner):
@@ -55,13 +52,13 @@ class Boosting(Learner):
 
     takes_missing_values = True
 
+    text_: str
+    n_rounds_: int
+    idle_rounds_: Ints
     gap_fillers_: Floats
     present_: Ints
     centre_: float
     scale_: float
-    text_: str
-    n_rounds_: int
-    idle_rounds_: Ints
 
     def __init__(
         self,
@@ -80,15 +77,18 @@ class Boosting(Learner):
         self.random_state = random_state
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        self.__dict__.pop("_boosted", None)
-        if data.weights is not None and not data.weights.all():
-            data = data.take(np.flatnonzero(data.weights))
-        if not len(data):
-            raise CircumflexError("Every weight is zero. Give some row a positive weight.")
-        # LightGBM would read a gap as 0 in a column that had none in training.
-        self.gap_fillers_ = np.median(data.x, axis=0)
-        self._boost(data, self._labels(data), options)
-        if not self._boosted.gains.any():
+        for cached in ("_trees", "_loss"):
+            self.__dict__.pop(cached, None)
+        rows = weighted_rows(data)
+        self.gap_fillers_ = _medians(rows.x)
+        self.present_, self.centre_, self.scale_ = np.empty(0, np.int64), 0.0, 1.0
+        if rows.outcome.classes:
+            self.present_ = np.unique(rows.y)
+        else:
+            self.centre_, self.scale_ = float(rows.y.mean()), float(rows.y.std()) or 1.0
+        is_small = len(rows) <= _MOST_ROWS_TO_SHARE_BINS
+        self._boost(rows, options, _bins.of.setdefault(data, {}) if is_small else {})
+        if not len(self._trees.splits):
             note("gbm found no split, so it predicts one value. Try a lower n_min_obs_in_node.")
 
     def predict_dataset(self, data: Dataset) -> Prediction:
@@ -96,28 +96,23 @@ class Boosting(Learner):
 
     def predict_stages(self, data: Dataset, stages: Sequence[int]) -> Prediction:
         """What the model predicted after each of these numbers of rounds."""
-        if data.x.shape[1] != self.n_features_in_:
-            raise CircumflexError(f"The model needs {count(self.n_features_in_, 'column')}.")
-        gaps = np.isnan(data.x)
-        x = np.where(gaps, self.gap_fillers_, data.x) if gaps.any() else data.x
-        x = self._boosted.with_mirrors(x)
-        scores = np.zeros((len(data), self._n_outputs))
-        answers, used = {}, 0
-        for stage in sorted(set(stages)):
-            n_trees = (stage - int((self.idle_rounds_ < stage).sum())) * self._n_outputs
-            n_trees = min(n_trees, len(self._boosted.trees))
-            self._boosted.trees.add_leaves(x, scores, used, n_trees)
-            answers[stage], used = self._answer(scores), max(used, n_trees)
-        return Prediction.stack([answers[stage] for stage in stages])
+        require_width(data, self.n_features_in_)
+        return self._loss.answer(self._trees.scores(data.x, stages), data, self.outcome_)
 
-    def importance(self) -> Floats:
-        """Relative influence: each column's per cent of the gain from all splits."""
-        gains = self._boosted.gains
-        return 100 * gains / gains.sum() if gains.any() else gains
+    def importance(self) -> Floats | None:
+        """Relative influence, unless a source has several columns: each would add chance gains."""
+        widths = Counter(source for column in self.columns_ for source in column.sources)
+        return self.relative_influence() if max(widths.values(), default=1) == 1 else None
+
+    def relative_influence(self) -> Floats:
+        """Each column's per cent of the gain from all splits."""
+        columns = self._trees.splits[:, COLUMN]
+        gains = np.bincount(columns, read_gains(self.text_, len(columns)), self.n_features_in_)
+        return 100 * gains / (gains.sum() or 1.0)
 
     def describe(self) -> str:
         losses = {"regression": "gaussian", "two classes": "bernoulli"}
-        influence = pd.Series(self.importance(), [column.name for column in self.columns_])
+        influence = pd.Series(self.relative_influence(), [each.name for each in self.columns_])
         influence = influence[influence > 0].sort_values(ascending=False, kind="stable")
         lines = [
             "A gradient boosted model with "
@@ -136,39 +131,37 @@ class Boosting(Learner):
     def check_state(self) -> None:
         require(self.n_features_in_ == len(self.columns_), "the number of columns")
         require(np.shape(self.gap_fillers_) == (self.n_features_in_,), "the columns' medians")
-        for codes in (self.present_, self.idle_rounds_):
-            is_array = isinstance(codes, np.ndarray)
-            require(is_array and codes.ndim == 1 and codes.dtype == np.int64, "the boosted model")
-        require(np.isin(self.present_, range(self.outcome_.n_classes)).all(), "class codes")
-        require(bool(len(self.present_)) == bool(self.outcome_.classes), "class codes")
-        n_trees = (self.n_rounds_ - len(self.idle_rounds_)) * self._n_outputs
-        require(len(self._boosted.trees) == n_trees, "the number of boosted trees")
+        self._loss.check_state()
+        self._loss.check_outcome(self.outcome_)
+        self._trees.check_sizes(self.n_features_in_, self._loss.n_scores)
 
     @functools.cached_property
-    def _boosted(self) -> BoostedTrees:
-        return read_model_text(self.text_, self.n_features_in_, self._n_outputs)
+    def _trees(self) -> BoostedTrees:
+        trees, idle, n_scores = read_model_text(self.text_), self.idle_rounds_, self._loss.n_scores
+        trees.check_sizes(self.n_features_in_, 1)
+        require(idle.ndim == 1, "the idle rounds")
+        require(trees.n_rounds == (self.n_rounds_ - len(idle)) * n_scores, "the number of trees")
+        grew = ~np.isin(np.arange(self.n_rounds_), idle)
+        require(grew.sum() == self.n_rounds_ - len(idle), "the idle rounds")
+        placed = trees.placed(grew[None, :, None].repeat(n_scores, axis=2))
+        # LightGBM would read a gap as 0 in a column that had none in training.
+        return placed.reading_gaps_as(self.gap_fillers_)
 
-    @property
-    def _n_outputs(self) -> int:
-        return len(self.present_) if len(self.present_) > 2 else 1
+    @functools.cached_property
+    def _loss(self) -> Loss:
+        """The first tree holds the starting scores."""
+        n_classes = len(self.present_)
+        objective = "multiclass" if n_classes > 2 else "binary" if n_classes else "regression"
+        start = np.zeros(n_classes if n_classes > 2 else 1)
+        return Loss(objective, start, self.centre_, self.scale_, self.present_)
 
-    def _labels(self, data: Dataset) -> Array:
-        self.present_, self.centre_, self.scale_ = np.empty(0, np.int64), 0.0, 1.0
-        if data.outcome.classes:
-            self.present_, ranks = np.unique(data.y, return_inverse=True)
-            return ranks
-        # LightGBM holds the outcome in single precision.
-        self.centre_, self.scale_ = float(data.y.mean()), float(data.y.std()) or 1.0
-        return (data.y - self.centre_) / self.scale_
-
-    def _settings(self, n_rows: int, options: FitOptions) -> dict[str, Any]:
+    def _settings(self, n_rows: int) -> dict[str, Any]:
         if min(self.n_trees, self.interaction_depth, self.n_min_obs_in_node) < 1:
             raise CircumflexError(
                 "n_trees, interaction_depth and n_min_obs_in_node must each be at least 1."
             )
         share, least = self.bag_fraction, self.n_min_obs_in_node
-        # Each row is drawn on its own, and LightGBM fails on a round that draws none.
-        if (1 - share) ** n_rows > 1e-9:
+        if not libraries.can_sample(share, n_rows):
             share = 1.0
             note("There were too few rows to sample, so gbm used a bag_fraction of 1.")
         if n_rows * share <= 2 * least + 1 and least > 1:
@@ -177,46 +170,46 @@ class Boosting(Learner):
                 "There were too few rows for n_min_obs_in_node, so gbm lowered it to a quarter "
                 "of the rows that each tree sees."
             )
-        objective = "multiclass" if self._n_outputs > 1 else "binary"
-        return _FIXED_SETTINGS | {
-            "objective": objective if len(self.present_) else "regression",
-            "num_class": self._n_outputs,
+        return {
+            "objective": self._loss.objective,
+            "metric": "None",
+            "num_class": self._loss.n_scores,
             "num_leaves": self.interaction_depth + 1,
             "learning_rate": self.shrinkage,
+            "max_delta_step": libraries.LARGEST_STEP if self._loss.has_link else 0.0,
             "min_data_in_leaf": least,
+            "min_data_in_bin": 1,
             "bagging_fraction": share,
-            "seed": options.seed,
-            "num_threads": options.threads if n_rows >= _ROWS_FOR_THREADS else 1,
         }
 
-    def _boost(self, data: Dataset, labels: Array, options: FitOptions) -> None:
-        lightgbm = import_lightgbm()
-        settings = self._settings(len(data), options)
-        weights = None if data.weights is None else data.weights / data.weights.mean()
-        idle = []
-        try:
-            rows = lightgbm.Dataset(data.x, labels, weight=weights, params=settings)
-            booster = lightgbm.Booster(settings, rows)
+    def _boost(self, data: Dataset, options: FitOptions, bins: dict[int, Any]) -> None:
+        lightgbm = libraries.import_library("lightgbm")
+        settings = libraries.lightgbm_settings(data, options) | self._settings(len(data))
+        idle, leaf_size = [], settings["min_data_in_leaf"]
+        with libraries.refusing(lightgbm.basic.LightGBMError, "LightGBM"):
+            # Binning drops the columns that cannot fill a leaf.
+            if leaf_size not in bins:
+                bins.clear()
+                x, labels = libraries.for_lightgbm(data.x), self._loss.labels(data)
+                bins[leaf_size] = lightgbm.Dataset(x, labels, weight=data.weights, params=settings)
+            booster = lightgbm.Booster(settings, bins[leaf_size])
             for number in range(self.n_trees):
                 stop_if_cancelled()
                 # A round that finds no split adds no tree, unless it is the first.
                 if booster.update() and number:
                     idle.append(number)
-        except lightgbm.basic.LightGBMError as error:
-            raise CircumflexError(f"LightGBM could not fit these rows: {error}") from error
         self.text_ = booster.model_to_string()
         self.n_rounds_ = int(self.n_trees)
         self.idle_rounds_ = np.array(idle, np.int64)
 
-    def _answer(self, scores: Floats) -> Prediction:
-        if not self.outcome_.classes:
-            return Prediction(self.centre_ + self.scale_ * scores[:, 0])
-        if self._n_outputs == 1:
-            scores = np.column_stack([np.zeros(len(scores)), scores])[:, : len(self.present_)]
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        probabilities = np.zeros((len(scores), self.outcome_.n_classes))
-        probabilities[:, self.present_] = odds / odds.sum(axis=1, keepdims=True)
-        return Prediction.from_probabilities(probabilities)
+
+def _medians(x: Any) -> Floats:
+    """Each column's median, or NaN where it has a gap."""
+    if not issparse(x):
+        return np.asarray(np.median(x, axis=0))
+    from sklearn.utils.sparsefuncs import csc_median_axis_0
+
+    return np.where(count_gaps(x), np.nan, csc_median_axis_0(x.tocsc()))
 
 
 @storable("boosting_classifier")

@@ -1,0 +1,145 @@
+"""XGBoost (Chen and Guestrin 2016) as scikit-learn estimators."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Array
+from circumflex.core.dataset import Dataset
+from circumflex.core.model import FitOptions
+from circumflex.core.state import storable
+from circumflex.learners.boosting import libraries
+from circumflex.learners.boosting.stopping import EarlyStopping, Rounds, unordered_columns
+from circumflex.learners.boosting.trees import BoostedTrees, double_cuts, pack_sets
+
+OBJECTIVES = {
+    "regression": "reg:squarederror",
+    "poisson": "count:poisson",
+    "gamma": "reg:gamma",
+    "tweedie": "reg:tweedie",
+    "binary": "binary:logistic",
+    "multiclass": "multi:softprob",
+}
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class XgBoost(EarlyStopping):
+    """Trees grown level by level on binned columns, under the parameters of caret's xgbTree."""
+
+    library = "XGBoost"
+    rounds_name = "nrounds"
+
+    nrounds: int | None = None
+    max_depth: int = 6
+    eta: float = 0.3
+    gamma: float = 0.0
+    colsample_bytree: float = 1.0
+    min_child_weight: float = 1.0
+    subsample: float = 1.0
+
+    def grow(
+        self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
+    ) -> BoostedTrees:
+        xgboost = libraries.import_library("xgboost")
+        threads, unordered = libraries.threads_for(train, options), set(unordered_columns(train))
+
+        def matrix(data: Dataset) -> Any:
+            return xgboost.DMatrix(
+                data.x,
+                self.loss_.labels(data),
+                weight=data.weights,
+                base_margin=self.loss_.first_scores(data),
+                feature_types=["c" if at in unordered else "q" for at in range(data.n_columns)],
+                enable_categorical=True,
+                nthread=threads,
+            )
+
+        with (
+            libraries.refusing(xgboost.core.XGBoostError, self.library),
+            xgboost.config_context(verbosity=0, nthread=threads),
+        ):
+            matrices = [matrix(each) for each in (train, validation) if each is not None]
+            settings = self._settings() | {"seed": options.seed, "nthread": threads}
+            booster, going = xgboost.Booster(settings, matrices), True
+            while going:
+                booster.update(matrices[0], rounds.done)
+                said = None if validation is None else booster.eval(matrices[1])
+                going = rounds.another(said and float(said.rpartition(":")[2]))
+            model = json.loads(booster[: rounds.kept].save_raw("json"))
+        trees = model["learner"]["gradient_booster"]["model"]["trees"]
+        return _read_trees(trees, self.loss_.n_scores)
+
+    def _settings(self) -> dict[str, Any]:
+        loss = self.loss_
+        names = ("max_depth", "eta", "colsample_bytree", "min_child_weight", "subsample")
+        particular: dict[str, dict[str, Any]] = {
+            "multiclass": {"num_class": loss.n_scores},
+            "gamma": {"max_delta_step": libraries.LARGEST_STEP},
+            "tweedie": {
+                "tweedie_variance_power": self.tweedie_variance_power,
+                "max_delta_step": libraries.LARGEST_STEP,
+            },
+        }
+        return {
+            **{name: getattr(self, name) for name in names},
+            **particular.get(loss.objective, {}),
+            "objective": OBJECTIVES[loss.objective],
+            "tree_method": "hist",
+            # Squared error has the outcome's units, and the trees see the outcome over its scale.
+            "gamma": self.gamma / loss.scale / loss.scale,
+            # Otherwise it draws from a generator that the thread's earlier fits have moved on.
+            "seed_per_iteration": True,
+        }
+
+
+def _read_trees(trees: list[dict[str, Any]], n_scores: int) -> BoostedTrees:
+    """XGBoost's JSON lists each tree's splits and leaves together, parents first."""
+
+    def joined(key: str) -> Array:
+        return np.array(list(chain.from_iterable(tree[key] for tree in trees)))
+
+    sizes = np.array([len(tree["left_children"]) for tree in trees])
+    starts = np.cumsum(sizes) - sizes
+    pairs = np.column_stack([joined("left_children"), joined("right_children")])
+    is_split = pairs[:, 0] >= 0
+    names = np.where(is_split, np.cumsum(is_split, dtype=int) - 1, -np.cumsum(~is_split, dtype=int))
+    pairs = (pairs + np.repeat(starts, sizes)[:, None])[is_split]
+    values = joined("split_conditions").astype(np.float32)
+
+    # Its sets hold the levels that go right, so those splits are stored as mirror images.
+    by_levels = joined("split_type")[is_split] == 1
+    pairs[by_levels] = pairs[by_levels, ::-1]
+    sets = np.zeros((len(pairs), 2), np.int64)
+    sets[by_levels], words = pack_sets(
+        tree["categories"][start : start + size]
+        for tree in trees
+        for start, size in zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+    )
+    below = np.nextafter(np.where(by_levels, 0, values[is_split]), np.float32(-np.inf))
+    return BoostedTrees.of(
+        names[starts].reshape(-1, n_scores),
+        joined("split_indices")[is_split],
+        names[pairs],
+        double_cuts(below),
+        values[~is_split],
+        gap_sides=(joined("default_left")[is_split] == 1) == by_levels,
+        child_sizes=joined("sum_hessian")[pairs],
+        sets=sets,
+        words=words,
+    )
+
+
+@storable("xgboost_classifier")
+class XgBoostClassifier(ClassifierMixin, XgBoost):
+    """XGBoost's trees for classes."""
+
+
+@storable("xgboost_regressor")
+class XgBoostRegressor(RegressorMixin, XgBoost):
+    """XGBoost's trees for numbers, counts and amounts."""
