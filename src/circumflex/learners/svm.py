@@ -17,8 +17,8 @@ from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
+from circumflex.core.threads import in_threads
 from circumflex.learners import svm_probabilities as odds
-from circumflex.learners.background import in_background
 from circumflex.learners.base import Learner
 from circumflex.learners.standardiser import Standardiser
 from circumflex.learners.svm_similarity import KERNELS, Similarity, estimate_sigma
@@ -97,9 +97,7 @@ class Svm(Learner):
             solved = _with_slopes(problem, places, data, costs, options)
             return [Solution(machine, inputs, None, slopes) for machine, slopes in solved]
         fits = [functools.partial(problem.solve, cost) for cost in costs]
-        return [
-            Solution(fit, inputs, outcome, None) for fit in in_background(fits, options.threads)
-        ]
+        return [Solution(fit, inputs, outcome, None) for fit in in_threads(fits, options.threads)]
 
     def _similarity(self, data: Dataset) -> Similarity:
         kind = match_name("kernel", self.kernel, KERNELS)
@@ -168,7 +166,7 @@ def _with_slopes(
 
     tasks: list[Callable[[], Any]] = [functools.partial(problem.solve, cost) for cost in costs]
     tasks += [functools.partial(hold_out, fold) for fold in range(odds.INNER_FOLDS)]
-    machines = in_background(tasks, options.threads)[: len(costs)]
+    machines = list(in_threads(tasks, options.threads))[: len(costs)]
     return [
         (machine, odds.fit_slopes(held_out, data.y, machine.classes))
         for machine, held_out in zip(machines, margins, strict=True)

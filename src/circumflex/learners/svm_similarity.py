@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.state import require, storable
-from circumflex.learners.background import in_background
+from circumflex.core.threads import in_threads
 from circumflex.learners.standardiser import Standardiser
 
 KERNELS = ("linear", "radial", "polynomial")
@@ -61,7 +61,7 @@ class Similarity:
             values[high:, low:high] = strip[:, _STRIP_ROWS:].T
 
         starts = range(0, len(rows), _STRIP_ROWS)
-        in_background([functools.partial(fill, low) for low in starts], threads)
+        list(in_threads([functools.partial(fill, low) for low in starts], threads))
         return values
 
     def largest(self, rows: Floats) -> float:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
+import functools
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from circumflex.core.errors import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
+from circumflex.core.threads import in_threads
 from circumflex.learners.forest.grower import grow_trees
 from circumflex.learners.forest.layout import Rules, lay_out, make_scratch
 from circumflex.learners.forest.trees import Trees
@@ -63,19 +63,9 @@ class Growth:
             for group in groups:
                 stop_if_cancelled()
                 yield self._grow(group)
-            return
-        pool = ThreadPoolExecutor(self.options.threads)
-        try:
-            running: deque[Future[Batch]] = deque()
-            for group in groups:
-                stop_if_cancelled()
-                running.append(pool.submit(self._grow, group))
-                if len(running) > self.options.threads:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        else:
+            tasks = (functools.partial(self._grow, group) for group in groups)
+            yield from in_threads(tasks, self.options.threads)
 
     def predict(self, test: Dataset | None, sizes: Sequence[int]) -> Prediction:
         """What a forest of each size predicts for `test`, or else out of bag."""

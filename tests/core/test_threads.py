@@ -3,12 +3,16 @@ import threading
 import pytest
 
 from circumflex.core.running import Cancelled, cancelled_by, collect_notes, note
-from circumflex.learners.background import in_background
+from circumflex.core.threads import in_threads
+
+
+def results(tasks, threads):
+    return list(in_threads(tasks, threads))
 
 
 def test_tasks_run_side_by_side_and_answer_in_order():
     both = threading.Barrier(2, timeout=30)
-    assert in_background([lambda: (both.wait(), "a")[1], lambda: (both.wait(), "b")[1]], 2) == [
+    assert results([lambda: (both.wait(), "a")[1], lambda: (both.wait(), "b")[1]], 2) == [
         "a",
         "b",
     ]
@@ -16,7 +20,7 @@ def test_tasks_run_side_by_side_and_answer_in_order():
 
 def test_notes_and_errors_reach_the_caller():
     with collect_notes() as notes, pytest.raises(ZeroDivisionError):
-        in_background([lambda: note("Slow."), lambda: 1 / 0], 1)
+        results([lambda: note("Slow."), lambda: 1 / 0], 1)
     assert notes == ["Slow."]
 
 
@@ -30,7 +34,7 @@ def test_cancelling_neither_waits_for_a_call_nor_starts_another():
         seen.append("first ended")
 
     with cancelled_by(stop.is_set), pytest.raises(Cancelled):
-        in_background([uninterruptible, lambda: seen.append("second began")], 1)
+        results([uninterruptible, lambda: seen.append("second began")], 1)
     assert seen == []
     release.set()
     workers[0].join()
