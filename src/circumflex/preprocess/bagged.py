@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from circumflex.core.state import require, storable
 from circumflex.preprocess.base import divisors, means
 from circumflex.preprocess.imputers import ADD_INDICATOR, Imputer
 
+if TYPE_CHECKING:
+    from circumflex.learners.forest import trees as forest
+
 # Together these bound a tree's time and the size of a saved model.
 _MOST_LEAVES = 256
 _MOST_ROWS = 10_000
@@ -27,7 +31,10 @@ _BLOCK_ROWS = 20_000
 @storable("imputing_trees")
 @dataclass(eq=False)
 class Trees:
-    """The nodes of several trees, end to end. A leaf has no `left`, which is then -1."""
+    """The nodes of several trees, end to end. A leaf has no `left`, which is then -1.
+
+    They are grown best first, which puts each `right` just after its `left`.
+    """
 
     roots: Array
     left: Array
@@ -38,23 +45,32 @@ class Trees:
 
     def answers(self, x: Array) -> Floats:
         """What each tree says for each row."""
-        nodes = np.tile(self.roots, len(x))
-        active = np.flatnonzero(self.left[nodes] >= 0)
-        while len(active):
-            at = nodes[active]
-            goes_left = x[active // len(self.roots), self.columns[at]] <= self.thresholds[at]
-            nodes[active] = np.where(goes_left, self.left[at], self.right[at])
-            active = active[self.left[nodes[active]] >= 0]
-        answers: Floats = self.values[nodes].reshape(len(x), -1)
+        answers = np.zeros((len(x), len(self.roots)))
+        self.ensemble.add_leaves(x, answers, 0, len(self.roots))
         return answers
+
+    @functools.cached_property
+    def ensemble(self) -> forest.Trees:
+        """As a forest in which each tree has an output of its own."""
+        # Imported here, so that the other steps never wait for numba.
+        from circumflex.learners.forest import trees as forest
+
+        nodes, splits = np.arange(len(self.left)), self.left >= 0
+        outputs = -np.searchsorted(self.roots, nodes, side="right")
+        return forest.Trees(
+            np.append(self.roots, len(nodes)),
+            np.where(splits, self.columns, outputs).astype(np.int32),
+            np.where(splits, self.left - nodes, 0).astype(np.int32),
+            np.where(splits, self.thresholds, self.values),
+        )
 
     def check_state(self) -> None:
         arrays = (self.left, self.right, self.columns, self.thresholds, self.values)
         require(all(array.shape == (len(self.left),) for array in arrays), "a tree's arrays")
-        require(((self.roots >= 0) & (self.roots < len(self.left))).all(), "a tree's root")
-        inner = np.flatnonzero(self.left >= 0)
-        for children in (self.left[inner], self.right[inner]):
-            require(((children > inner) & (children < len(self.left))).all(), "a tree's links")
+        splits = self.left >= 0
+        require((self.right == self.left + 1)[splits].all(), "a tree's links")
+        require((self.columns >= 0).all(), "a tree's columns")
+        self.ensemble.check_state()
 
 
 @storable("bag_impute")
@@ -100,6 +116,12 @@ class BagImpute(Imputer):
                 pooled = _commonest(answers) if self.labelled_[column] else answers.mean(axis=1)
                 filled[block, column] = pooled
         return filled[gaps]
+
+    def check_state(self) -> None:
+        for column, trees in getattr(self, "trees_", {}).items():
+            shapes = {self.means_.shape, self.divisors_.shape, self.typical_.shape}
+            require(len(shapes) == 1 and 0 <= column < len(self.means_), "the imputed columns")
+            trees.ensemble.check_sizes(len(self.means_), len(trees.roots))
 
     def _inputs(self, x: Floats) -> Array:
         # Standardised, because the trees are grown in single precision.
