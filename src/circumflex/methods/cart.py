@@ -20,7 +20,8 @@ class Rpart(Method):
 
     It splits on categories as they are, and sends a row with a missing value down a surrogate
     split. The default grid is the largest values in the cp table of a full tree, and one tree
-    serves them all. Importance is the gain of a predictor's splits, surrogates included.
+    serves them all. The largest is taken just low enough to keep the first split. Importance is
+    the gain of a predictor's splits, surrogates included.
 
     Unlike rpart, it keeps rows in which every predictor is missing, and does not count rows of
     weight zero. With three or more classes and over 16 categories in a node, it orders the
@@ -72,8 +73,13 @@ class Rpart(Method):
         return tree.predict(test, values)
 
     def _telling_values(self, data: Dataset, fixed: Params) -> Floats:
-        """The values of cp at which a full tree changes, largest first."""
+        """The values of cp at which a full tree changes, largest first.
+
+        At the first, all the rows give no split, though resamples often give one and score well.
+        It is lowered by a hair, so that the final tree has that split too.
+        """
         learner = self.build(self.complete(fixed) | {"cp": 0.0}, data.outcome.task)
         tree, _ = learner.grow(data, guests=data.x[:0])
-        values: Floats = cp_table(tree, 0.0)["CP"].to_numpy()
+        values: Floats = cp_table(tree, 0.0)["CP"].to_numpy(copy=True)
+        values[0] *= 1 - 1e-9
         return values
