@@ -11,6 +11,7 @@ from tests.support import ROOT
 from tools import methods
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
 def blocks(page, language):
@@ -21,14 +22,44 @@ def blocks(page, language):
 def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "example"})
-    printed = without_figures(capsys.readouterr().out)
+    printed = capsys.readouterr().out
     for shown in blocks(page, "text"):
-        assert without_figures(shown) in printed
+        assert is_among(shown, printed), f"The page shows:\n{shown}\nIt printed:\n{printed}"
 
 
-def without_figures(text):
-    """Last digits differ between processors, and times between runs."""
-    return " ".join(re.sub(r"-?\d+\.\d+", "#", text).split())
+def is_among(shown, printed):
+    """Whether `printed` has the words of `shown`, with its decimals but for their last digits."""
+    shown, printed = (" ".join(without_times(text).split()) for text in (shown, printed))
+    figures = DECIMAL.findall(shown)
+    pattern = f"({DECIMAL.pattern})".join(map(re.escape, DECIMAL.split(shown)))
+    return any(all(map(agree, figures, found.groups())) for found in re.finditer(pattern, printed))
+
+
+def agree(shown, printed):
+    """Processors round differently, which may move the last digit, or a thousandth of the whole."""
+    last_digit = 10.0 ** -len(shown.partition(".")[2])
+    return float(printed) == pytest.approx(float(shown), rel=1e-3, abs=1.5 * last_digit)
+
+
+def without_times(text):
+    """Times differ between runs: those followed by their unit, and a table's column of seconds."""
+    lines, column_end = [], None
+    for line in re.sub(r"\d+\.\d+ (s|seconds)\b", "TIME", text).splitlines():
+        if heading := re.search(r"  seconds(?=  |$)", line):
+            column_end = heading.end()
+        elif column_end and line.strip():
+            line = re.sub(r"\d+\.\d+$", "TIME", line[:column_end]) + line[column_end:]
+        else:
+            column_end = None
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def test_a_figure_that_has_moved_is_noticed_and_a_time_is_not():
+    shown = "model     ROC  seconds\nknn    0.8629     6.17\n\nBest: 0.86."
+    assert is_among(shown, shown.replace("6.17", "0.20").replace("0.8629", "0.8630"))
+    assert not is_among(shown, shown.replace("0.8629", "0.8729"))
+    assert not is_among(shown, shown.replace("0.86.", "0.96."))
 
 
 def test_the_commands_in_the_manual_run(shell, tmp_path, monkeypatch):

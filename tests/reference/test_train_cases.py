@@ -39,7 +39,8 @@ def shortfalls(case, fit):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_scores_agree_with_caret(case):
     worse = shortfalls(case, run(case, r_table(case["data"])))
-    assert (worse if case["better_is_fine"] else np.abs(worse)).max() <= case["tolerance"]
+    # Even where a method is random or heuristic: a score far better than caret's is a leak.
+    assert np.abs(worse).max() <= case["tolerance"]
 
 
 @pytest.mark.parametrize(
