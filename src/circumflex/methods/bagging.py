@@ -127,7 +127,7 @@ class Treebag(Bag):
 
     Classification trees are grown in full and vote. Regression trees have rpart's defaults and
     are averaged. Categories and missing values are taken as in `rpart`. Importance is the mean
-    over the trees.
+    over the regression trees, and for classes is by held-out permutation.
     """
 
     name, label = "treebag", "Bagged CART"

@@ -15,11 +15,16 @@ from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
+from circumflex.learners.linear.unpenalised import UnpenalisedModel
 from circumflex.methods.wrapping import Wrapper
-from circumflex.metrics.permutation import by_source, permutation_losses
+from circumflex.metrics.permutation import own_importance, permutation_losses
+from circumflex.metrics.screening import marginal_evidence
 from circumflex.preprocess.base import all_sources
+from circumflex.resampling.inner import inner_split
 
 _HELD_OUT_SHARE = 0.3
+# With fewer rows per column, an unpenalised fit is mostly noise, or leaves out the later columns.
+_LEAST_ROWS_PER_COLUMN = 2
 
 
 @storable("selected_model")
@@ -40,6 +45,10 @@ class SelectedModel:
         if own is None or len(own) != len(self.positions):
             return None
         return np.bincount(self.positions, own, self.n_features_in_).astype(np.float64)
+
+    @property
+    def importance_is_held_out(self) -> bool:
+        return getattr(self.model, "importance_is_held_out", False)
 
     def verdict(self) -> str:
         return f"Kept {count(len(self.selected), 'predictor')}: {listing(self.selected, 12)}."
@@ -118,14 +127,28 @@ class Elimination(Wrapper):
         self, model: SelectedModel, data: Dataset, params: Params, options: FitOptions
     ) -> list[str]:
         """The model's predictors, the most important first."""
-        merit = by_source(model.importance(), data.columns)
-        if merit is None:
-            # An inner split, which keeps groups and the copies of a row together.
-            rng = np.random.default_rng(options.seed)
-            units = rng.permutation(np.unique(data.units))
-            held = np.isin(data.units, units[: max(1, round(_HELD_OUT_SHARE * len(units)))])
-            inner = self._fitted(data.take(np.flatnonzero(~held)), model.selected, params, options)
-            test = data.take(np.flatnonzero(held))
-            losses, _ = permutation_losses(inner.predict_dataset, test, model.selected, rng)
-            merit = dict(zip(model.selected, np.nan_to_num(losses).tolist(), strict=True))
-        return sorted(model.selected, key=lambda name: -merit[name])
+        own = data.select(model.positions)
+        if _is_saturated(model.model, own):
+            merit = marginal_evidence(own)
+        else:
+            merit = own_importance(model.model, own.columns) or self._losses(own, params, options)
+        return sorted(model.selected, key=lambda name: -merit.get(name, 0.0))
+
+    def _losses(self, data: Dataset, params: Params, options: FitOptions) -> dict[str, float]:
+        """How much worse some rows are predicted from the others, when each source is shuffled."""
+        train, test = inner_split(data, _HELD_OUT_SHARE, options.seed)
+        if not len(test):
+            raise CircumflexError(
+                "rfe ranks these predictors on held-out rows, and the training rows are all of one "
+                "group or time. Give more groups or periods."
+            )
+        model = self.inner.fit(data.take(train), params, options)
+        sources, rng = all_sources(data.columns), np.random.default_rng(options.seed)
+        losses, _ = permutation_losses(model.predict_dataset, data.take(test), sources, rng)
+        return dict(zip(sources, np.nan_to_num(losses).tolist(), strict=True))
+
+
+def _is_saturated(model: Model, data: Dataset) -> bool:
+    """Whether the model, or a member of it, has no penalty and too few rows for its columns."""
+    unpenalised = any(isinstance(m, UnpenalisedModel) for m in getattr(model, "members", [model]))
+    return unpenalised and len(data.distinct()[0]) < _LEAST_ROWS_PER_COLUMN * data.n_columns

@@ -94,8 +94,8 @@ class Rf(_ForestMethod):
     """Breiman's random forest, as R's randomForest fits it: each tree votes for one class, and
     probabilities are the shares of the votes. The default grid takes `mtry` from 2 to all the
     columns; left out of a grid, it is their square root for classes and a third for numbers.
-    A weight is a row's relative chance of being drawn for a tree. Importance is the mean
-    decrease in Gini impurity or squared error. Unlike R, a tied vote goes to the first class.
+    A weight is a row's relative chance of being drawn for a tree. Importance is by
+    permutation of each tree's out-of-bag rows. Unlike R, a tied vote goes to the first class.
     """
 
     name = "rf"
@@ -116,7 +116,7 @@ class Ranger(_ForestMethod):
     """A random forest, as R's ranger fits it, with the best cut of each drawn column or a
     random one (`extratrees`). The default grid crosses both rules with `mtry` from 2 to all the
     columns. A weight is a row's relative chance of being drawn for a tree, as ranger's
-    `case.weights` is. Importance is the mean decrease in Gini impurity or squared error.
+    `case.weights` is. Importance is by permutation of each tree's out-of-bag rows.
     Classes always come from a probability forest, which averages the leaves' class shares;
     caret grows one only when asked for probabilities. Left out of a grid, `mtry` is the square
     root of the columns for classes and a third for numbers, as in caret.

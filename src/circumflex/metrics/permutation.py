@@ -9,6 +9,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.model import Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.metrics.answers import Answers
@@ -17,9 +18,38 @@ from circumflex.metrics.metric import Metric, named_metric, score_all
 _CELLS_AT_ONCE = 2_000_000
 
 
-def by_source(sizes: Floats | None, columns: Sequence[Column]) -> dict[str, float] | None:
-    """Sums over each source's columns; an interaction is shared out. None where it cannot be."""
+def positions_by_source(columns: Sequence[Column]) -> dict[str, list[int]]:
+    """Where the columns are that each of the user's columns went into."""
+    positions: dict[str, list[int]] = {}
+    for at, column in enumerate(columns):
+        for source in column.sources:
+            positions.setdefault(source, []).append(at)
+    return positions
+
+
+def own_importance(model: Model, columns: Sequence[Column]) -> dict[str, float] | None:
+    """The model's own measure for each source column. None where it has no fair one.
+
+    A model whose measure comes from rows that it did not learn from says so with a true
+    `importance_is_held_out`.
+    """
+    return by_source(model.importance(), columns, getattr(model, "importance_is_held_out", False))
+
+
+def by_source(
+    sizes: Floats | None, columns: Sequence[Column], held_out: bool = False
+) -> dict[str, float] | None:
+    """Sums over each source's columns; an interaction is shared out. None where it cannot be.
+
+    On the training rows, every level or term lets a column of noise seem to explain more. So a
+    measure that is not `held_out` serves only where each source has one column and one contrast.
+    """
     if sizes is None or len(sizes) != len(columns) or any(column.blended for column in columns):
+        return None
+    if not held_out and (
+        any(len(own) > 1 for own in positions_by_source(columns).values())
+        or any(len(column.levels) > 2 for column in columns)
+    ):
         return None
     totals: dict[str, float] = {}
     for size, column in zip(sizes.tolist(), columns, strict=True):
@@ -48,10 +78,7 @@ def permutation_losses(
     def scores(prediction: Prediction) -> Floats:
         return score_all([metric], Answers(test.outcome, test.y, prediction, test.weights))[:, 0]
 
-    positions: dict[str, list[int]] = {source: [] for source in sources}
-    for at, column in enumerate(test.columns):
-        for source in column.sources:
-            positions.setdefault(source, []).append(at)
+    positions = {source: list[int]() for source in sources} | positions_by_source(test.columns)
     shuffled, losses = test.x[rng.permutation(n)], []
     step = max(1, _CELLS_AT_ONCE // max(test.x.size, 1))
     for start in range(0, len(sources), step):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
-from circumflex.metrics.permutation import by_source, permutation_losses
+from circumflex.metrics.permutation import own_importance, permutation_losses
 from circumflex.results.run import with_own_folds
 from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tuning.isolation import isolated
@@ -62,7 +62,7 @@ def var_imp(fit: TrainedModel, *, scale: bool = True) -> Importance:
 
 
 def _measured(fit: TrainedModel) -> tuple[Any, str]:
-    own = by_source(fit.chain.model.importance(), fit.chain.design)
+    own = own_importance(fit.chain.model, fit.chain.design)
     if own is not None:
         return own, "the model's own measure"
     members = getattr(fit.kept_run("Permutation importance").experiment.method, "fits", None)

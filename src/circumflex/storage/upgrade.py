@@ -22,6 +22,8 @@ ADDED: dict[str, Fields] = {
     "logistic_classifier": {"clusters_": None, "term_tests_": None},
     "poisson_regressor": {"clusters_": None, "term_tests_": None, "overdispersion_": None},
     "dataset": {"remarks": {"dict": []}, "time": None},
+    "forest_classifier": {"shuffle_loss_": None},
+    "forest_regressor": {"shuffle_loss_": None},
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
 from circumflex.learners.forest.growth import Growth, Votes
 from circumflex.learners.forest.layout import Rules
+from circumflex.learners.forest.shuffling import ShuffleLosses
 from circumflex.learners.forest.trees import Trees
 
 _MOST_CLASSES_SHOWN = 20
@@ -41,8 +42,11 @@ def split_rules(data: Dataset) -> tuple[str, str]:
 class Forest(Learner):
     """A random forest. Weights are each row's relative chance of being drawn for a tree."""
 
+    importance_is_held_out: ClassVar[bool] = True
+
     trees_: Trees
     impurity_decrease_: Floats
+    shuffle_loss_: Floats | None
     mtry_: int
     min_node_size_: int
     split_rule_: str
@@ -91,12 +95,18 @@ class Forest(Learner):
         growth = self.growth(data, options)
         votes = Votes(data, data.outcome)
         parts, gains = [], np.zeros(data.n_columns)
+        losses = ShuffleLosses(data, self.n_trees, options.seed)
+        # An out-of-bag row is not new to a tree that has seen its group, or its future.
+        independent = data.groups is None and data.time is None
         for batch in growth.batches(self.n_trees):
+            if independent:
+                losses.add(batch.trees, batch.in_bag)
             votes.add(batch.trees, 0, len(batch.trees), batch.in_bag)
             parts.append(batch.trees)
             gains += batch.gains
         self.trees_ = Trees.join(parts)
         self.impurity_decrease_ = np.maximum(gains, 0) / self.n_trees
+        self.shuffle_loss_ = losses.by_column()
         self.mtry_ = growth.rules.mtry
         self.min_node_size_ = self.min_node_size or default_node_size(data)
         self.split_rule_ = split_rules(data)[growth.rules.random_cuts]
@@ -110,9 +120,9 @@ class Forest(Learner):
         votes.add(self.trees_, 0, len(self.trees_))
         return votes.prediction()
 
-    def importance(self) -> Floats:
-        """Each column's decrease in Gini impurity or squared error, averaged over the trees."""
-        return self.impurity_decrease_
+    def importance(self) -> Floats | None:
+        """How much worse a tree predicts its out-of-bag rows when a predictor is shuffled."""
+        return self.shuffle_loss_
 
     def describe(self) -> str:
         facts = {
@@ -139,7 +149,8 @@ class Forest(Learner):
         require(isinstance(self.trees_, Trees), "the trees")
         require(self.n_features_in_ == len(self.columns_), "the number of columns")
         self.trees_.check_sizes(self.n_features_in_, max(self.outcome_.n_classes, 1))
-        require(np.shape(self.impurity_decrease_) == (self.n_features_in_,), "the importance")
+        for sizes in (self.impurity_decrease_, self.shuffle_loss_):
+            require(sizes is None or sizes.shape == (self.n_features_in_,), "the importance")
 
     def _score_out_of_bag(self, data: Dataset, votes: Votes) -> None:
         self.oob_error_ = self.oob_r2_ = math.nan

@@ -53,8 +53,9 @@ class Cart(TreeLearner):
         credit = np.bincount(self.tree_.column, gains[kept], minlength=data.n_columns)
         self.importance_ = credit.astype(np.float64)
 
-    def importance(self) -> Floats:
-        return self.importance_
+    def importance(self) -> Floats | None:
+        """None if unpruned: splits on noise then favour the columns with the most values."""
+        return self.importance_ if self.cp > 0 else None
 
     @property
     def variable_importance(self) -> pd.Series:
