@@ -98,10 +98,10 @@ def test_predicting_matches_columns_by_name():
 def test_a_row_that_cannot_be_predicted_is_missing_with_one_warning():
     new = TABLE[:4].assign(colour=["red", "mauve", "red", "red"], a=[1, 2, np.nan, 4])
     fit = train()
-    with pytest.warns(CircumflexWarning, match=r"2 of 4 rows.*'mauve'.*'a' is missing") as caught:
+    with pytest.warns(CircumflexWarning, match=r"1 of 4 rows.*'a' is missing") as caught:
         predicted = fit.predict(new)
     assert len(caught) == 1
-    assert predicted.isna().tolist() == [False, True, True, False]
+    assert predicted.isna().tolist() == [False, False, True, False]
     assert predicted[3] == fit.predict(new[3:])[3]
 
 

@@ -14,3 +14,8 @@ Array = NDArray[Any]
 def qr_triangle(matrix: Array) -> Floats:
     """R of the QR decomposition: the same relations among the columns, in fewer rows."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def is_rounding(spread: Any, size: Any) -> Any:
+    """Whether a `spread` is so small, beside numbers of this `size`, that rounding explains it."""
+    return spread <= 1e-14 * np.abs(size)

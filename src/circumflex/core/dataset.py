@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -197,6 +197,20 @@ class Dataset:
         require_room(len(self), self.n_columns, "With its zeros, the sparse matrix", KEEP_SPARSE)
         return self.with_x(self.x.toarray())  # type: ignore[attr-defined]
 
+    def rows_by_column(self, chosen: Bools) -> Iterator[tuple[int, Bools]]:
+        """Each column that has some of the `chosen` among the `stored` cells, with their rows."""
+        if not self.is_sparse:
+            yield from ((at, chosen[:, at]) for at in np.flatnonzero(chosen.any(axis=0)).tolist())
+        elif chosen.any():
+            marks: Any = self.x.copy()
+            marks.data = chosen
+            marks.eliminate_zeros()
+            marks = marks.tocsc()
+            for at in np.flatnonzero(np.diff(marks.indptr)).tolist():
+                rows = np.zeros(len(self), dtype=bool)
+                rows[marks.indices[marks.indptr[at] : marks.indptr[at + 1]]] = True
+                yield at, rows
+
     def without_outcome(self) -> Dataset:
         """The rows as a model that predicts them may see them."""
         return replace(self, y=self.y[:0], weights=None)
@@ -205,10 +219,13 @@ class Dataset:
         """Mark `rows` as impossible to predict. `cause` reads like "'age' is missing"."""
         if not rows.any():
             return self
-        return replace(self, faults={**self.faults, cause: rows | self.faults.get(cause, False)})
+        faults = {**self.faults, cause: rows | self.faults.get(cause, False)}
+        return replace(self, faults=faults, remarks=_apart_from(self.remarks, rows))
 
     def remark(self, rows: Bools, cause: str) -> Dataset:
         """Mark `rows` for the warning that `predict` gives. `cause` reads as for `flag`."""
+        for flagged in self.faults.values():
+            rows = rows & ~flagged
         if not rows.any():
             return self
         marked = rows | self.remarks.get(cause, False)
@@ -231,6 +248,11 @@ class Dataset:
         require(not ((codes < 0) | (codes >= labels[labels > 0])).any(), "category codes")
 
 
+def _apart_from(remarks: dict[str, Bools], rows: Bools) -> dict[str, Bools]:
+    left = {cause: marked & ~rows for cause, marked in remarks.items()}
+    return {cause: marked for cause, marked in left.items() if marked.any()}
+
+
 def _as_csr(x: Any) -> Any:
     from scipy.sparse import csr_array
 
@@ -239,6 +261,10 @@ def _as_csr(x: Any) -> Any:
         # On a copy, since the arrays may be the user's.
         matrix = matrix.copy()
         matrix.sum_duplicates()
+    if max(matrix.nnz, *matrix.shape) < 2**31:
+        # Several libraries take no wider indexes.
+        matrix.indices = matrix.indices.astype(np.int32, copy=False)
+        matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
     return matrix
 
 

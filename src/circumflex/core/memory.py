@@ -21,12 +21,14 @@ def memory_bytes() -> int:
     return int(min(limit for limit in limits if limit > 0))
 
 
-def require_room(n_rows: int, n_columns: int, what: str, mend: str) -> None:
-    """Refuse a dense matrix of floats with which no fit would find room."""
+def require_room(
+    n_rows: int, n_columns: int, what: str, mend: str, copies: int = _COPIES_IN_A_FIT
+) -> None:
+    """Refuse a dense matrix of floats, of which these `copies` would find no room."""
     size = 8 * n_rows * n_columns
-    if size > 1e8 and _COPIES_IN_A_FIT * size > memory_bytes():
+    if size > 1e8 and copies * size > memory_bytes():
+        need = f"A fit needs about {copies} times that, and there" if copies > 1 else "There"
         raise CircumflexError(
             f"{what} would have {count(n_rows, 'row')} and {count(n_columns, 'column')}, which is "
-            f"{size / 1e9:,.1f} GB. A fit needs about {_COPIES_IN_A_FIT} times that, and there are "
-            f"{memory_bytes() / 1e9:,.1f} GB of memory. {mend}"
+            f"{size / 1e9:,.1f} GB. {need} are {memory_bytes() / 1e9:,.1f} GB of memory. {mend}"
         )

@@ -144,6 +144,8 @@ class Method:
     missing_values: bool = False
     #: Takes categories as they are, rather than as indicator columns.
     categories: bool = False
+    #: Takes the user's columns untouched: categories with their unseen levels, and free text.
+    own_columns: bool = False
     #: Linear in the design's columns, so that averaged indicators give the averaged answer.
     additive: bool = False
     #: Takes a design whose `x` is a scipy CSR matrix.
@@ -196,7 +198,9 @@ class Method:
         """One fitted model."""
         estimator = self.build(params, data.outcome.task)
         if not hasattr(estimator, "fit_dataset"):
-            estimator = ForeignModel(estimator, "table" if self.categories else "array")
+            estimator = ForeignModel(
+                estimator, "table" if self.categories or self.own_columns else "array"
+            )
         model: Model = estimator.fit_dataset(data, options)
         return model
 

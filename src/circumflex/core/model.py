@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.estimators import parts_that_split, seed_unseeded
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
+from circumflex.core.weighting import route_weights, takes_weights
 
 
 @dataclass(frozen=True)
@@ -49,27 +52,13 @@ class ForeignModel:
     estimator: Any
     inputs: Literal["array", "table"] = "array"
     labels: Literal["own", "ranks"] = "own"
-    weight_keyword: str = "sample_weight"
 
     codes_: Ints = field(init=False, repr=False)
     labels_: Array = field(init=False, repr=False)
 
-    def fit_dataset(self, data: Dataset, options: FitOptions) -> ForeignModel:
-        unseeded = {
-            name: options.seed
-            for name, value in self.estimator.get_params().items()
-            if name.rpartition("__")[2] == "random_state" and value is None
-        }
-        if unseeded:
-            self.estimator.set_params(**unseeded)
-        y = data.y
-        if data.outcome.classes:
-            self.codes_, ranks = np.unique(y, return_inverse=True)
-            own = self.labels == "own" and not isinstance(data.outcome.classes[0], float)
-            self.labels_ = data.outcome.labels(self.codes_) if own else np.arange(len(self.codes_))
-            y = self.labels_[ranks]
-        weights = {} if data.weights is None else {self.weight_keyword: data.weights}
-        self.estimator.fit(self._inputs(data), y, **weights)
+    def fit_dataset(self, data: Dataset, options: FitOptions) -> Self:
+        seed_unseeded(self.estimator, options.seed)
+        self._fit(self._without_copies(data, parts_that_split(self.estimator, len(data))))
         return self
 
     def predict_dataset(self, data: Dataset) -> Prediction:
@@ -87,6 +76,41 @@ class ForeignModel:
         own = getattr(self.estimator, "feature_importances_", None)
         return None if own is None else np.asarray(own, dtype=np.float64)
 
+    def _without_copies(self, data: Dataset, splitters: list[Any]) -> Dataset:
+        """Where some parts would split the copies of a row, one row with the weight of them all."""
+        distinct, copies = data.distinct() if splitters else (data, None)
+        if copies is None or len(distinct) == len(data):
+            return data
+        for part in splitters:
+            if getattr(part, "early_stopping", None) == "auto":
+                # It goes by the number of rows, which is about to fall.
+                part.set_params(early_stopping=True)
+        if not takes_weights(self.estimator):
+            return distinct
+        return replace(distinct, weights=distinct.weights_or_ones * copies)
+
+    def _learn_classes(self, data: Dataset) -> None:
+        if data.outcome.classes:
+            self.codes_ = np.unique(data.y)
+            own = self.labels == "own" and not isinstance(data.outcome.classes[0], float)
+            self.labels_ = data.outcome.labels(self.codes_) if own else np.arange(len(self.codes_))
+
+    def _fit(self, data: Dataset, **keywords: Any) -> None:
+        self._learn_classes(data)
+        if data.weights is None:
+            self.estimator.fit(self._inputs(data), self._outcome(data), **keywords)
+            return
+        from sklearn import config_context
+
+        if (route := route_weights(self.estimator)) is None:
+            raise CircumflexError(f"{type(self.estimator).__name__} takes no weights.")
+        with config_context(enable_metadata_routing=route.routed):
+            keywords[route.keyword] = data.weights
+            self.estimator.fit(self._inputs(data), self._outcome(data), **keywords)
+
+    def _outcome(self, data: Dataset) -> Array:
+        return self.labels_[self.codes_.searchsorted(data.y)] if data.outcome.classes else data.y
+
     def _codes(self, labels: Any) -> Any:
         # By their text, because some libraries answer True with "True".
         position = {str(label): code for label, code in zip(self.labels_, self.codes_, strict=True)}
@@ -99,7 +123,7 @@ class ForeignModel:
             return data.x.copy()
         table = pd.DataFrame(data.x, columns=data.names)
         for position, column in enumerate(data.columns):
-            if column.is_category:
+            if not column.is_numeric:
                 codes = np.nan_to_num(data.x[:, position], nan=-1).astype(np.intp)
-                table[column.name] = pd.Categorical.from_codes(codes, list(column.levels))
+                table[column.name] = pd.Categorical.from_codes(codes, list(column.labels))
         return table

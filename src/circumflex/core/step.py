@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
-from circumflex.core.arrays import Ints
-from circumflex.core.dataset import Dataset
+import numpy as np
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.method import Parameter, Params
+
+#: A step acts on the user's own columns, or on the design matrix, or on which rows there are.
+Stage = Literal["source", "design", "sampling"]
 
 
 class Step:
@@ -19,6 +24,15 @@ class Step:
     """
 
     name = "step"
+
+    @property
+    def stage(self) -> Stage:
+        return "design"
+
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether it takes a sparse matrix as it is."""
+        return False
 
     @property
     def learns(self) -> bool:
@@ -41,9 +55,31 @@ class Step:
         fitted.learn(data, seed)
         return fitted, fitted.transform(data)
 
+    def affine(self) -> dict[str, tuple[float, float]]:
+        """For each column that it rewrote or made, `(a, b)` where it now holds `a * before + b`.
+
+        Both are NaN where that is not so.
+        """
+        return {}
+
     def describe(self) -> str:
         """What the fitted step did, to which columns and why. Empty if not worth a line."""
         return ""
+
+
+def affine_map(steps: Sequence[Step], design: Sequence[Column]) -> tuple[Floats, Floats]:
+    """`a` and `b`, such that the model sees `a * x + b` for each of the formula's columns `x`.
+
+    A coefficient `c` is then `a * c` in the column's own units, and adds `b * c` to the intercept.
+    Both are NaN for a column that a step bent, or mixed with others.
+    """
+    a, b = np.ones(len(design)), np.zeros(len(design))
+    for step in steps:
+        if step.stage == "design" and (own := step.affine()):
+            pairs = [own.get(column.name, (1.0, 0.0)) for column in design]
+            factors, shifts = np.reshape(pairs, (-1, 2)).T
+            a, b = factors * a, factors * b + shifts
+    return a, b
 
 
 class StepChain(Protocol):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.arrays import Floats, is_rounding
+from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
-from circumflex.formula.expression import Node
+from circumflex.formula.expression import Node, constants, named_arguments
 
 _MOST_COLUMNS = 1_000
 _DEGREE = Parameter("degree", 1, kind=int, low=1, high=50)
@@ -126,14 +126,13 @@ Basis = Polynomials | Powers | Splines
 def read_options(node: Node) -> dict[str, Any]:
     """The checked arguments of a call, after its first."""
     options = dict(_ARGUMENTS[node.kind])
-    names = iter(_ARGUMENTS[node.kind])
-    for argument in node.arguments[1:]:
-        if argument.kind == "keyword":
-            name = match_name("argument", argument.value, options, f"of {node.kind}()")
-            argument = argument.arguments[0]
-        elif not (name := next(names, "")):
-            raise CircumflexError(f"{node.kind}() has too many arguments.")
-        numbers = [_constant(node.kind, part) for part in _items(argument)]
+    for name, argument in named_arguments(node, list(options)).items():
+        numbers = constants(argument, "number")
+        if not numbers or not np.isfinite(numbers).all():
+            raise CircumflexError(
+                f"{node.kind}() takes one column, and then plain numbers, as in poly(age, 3) or "
+                "ns(age, knots = c(30, 50))."
+            )
         if "knots" not in name and len(numbers) > 1:
             raise CircumflexError(f"'{name}' in {node.kind}() must be one number.")
         options[name] = numbers if "knots" in name else numbers[0]
@@ -147,6 +146,8 @@ def read_options(node: Node) -> dict[str, Any]:
 
 def learn_basis(node: Node, x: Floats) -> Basis:
     options, known = read_options(node), x[np.isfinite(x)]
+    if len(known) and is_rounding(np.ptp(known), known[0]):
+        known = np.full(len(known), known[0])
     if options.get("raw"):
         return Powers(options["degree"])
     if not len(known):
@@ -158,18 +159,3 @@ def learn_basis(node: Node, x: Floats) -> Basis:
         spread = float(np.sqrt(np.square(known - centre).sum() / max(len(known) - 1, 1)))
         return Powers(1, centre, spread if options["scale"] and np.ptp(known) else 1.0)
     return Splines.learn(known, options, natural=node.kind == "ns")
-
-
-def _items(node: Node) -> tuple[Node, ...]:
-    return node.arguments if node.kind == "c" else (node,)
-
-
-def _constant(function: str, node: Node) -> float:
-    if node.kind == "negative":
-        return -_constant(function, node.arguments[0])
-    if node.kind != "number" or not np.isfinite(node.value):
-        raise CircumflexError(
-            f"{function}() takes one column, and then plain numbers, as in poly(age, 3) or "
-            "ns(age, knots = c(30, 50))."
-        )
-    return float(node.value)

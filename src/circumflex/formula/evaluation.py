@@ -78,16 +78,17 @@ class Evaluator:
         kind, arguments = node.kind, node.arguments
         if kind == "column":
             position = self.positions[node.value]
-            return Value(self.data.x[:, position], self.data.columns[position])
+            cells = self.data.cells([position])[:, 0]
+            return Value(cells, self.data.columns[position])
         if kind == "number":
             return Value(np.full(len(self.data), node.value))
         if kind == "I":
             return self.value(arguments[0])
         if kind == "as.numeric":
             inner = self.value(arguments[0])
-            return Value(inner.numbers + inner.column.is_category)
-        if kind in ("year", "month", "weekday"):
-            return self._calendar(kind, self.value(arguments[0]))
+            return Value(_ranks(inner) + inner.column.is_category)
+        if kind in ("year", "month", "weekday", "hour"):
+            return calendar_part(kind, self.value(arguments[0]))
         with np.errstate(all="ignore"):
             if kind in _TESTS:
                 parts = self._compared(node)
@@ -104,7 +105,7 @@ class Evaluator:
 
     def numbers(self, node: Node) -> Floats:
         value = self.value(node)
-        if value.column.is_category:
+        if not value.column.is_numeric:
             name = value.column.name or node.kind
             raise CircumflexError(
                 f"The formula calculates with '{name}', which holds categories and not numbers. "
@@ -124,24 +125,43 @@ class Evaluator:
         if len(constants) != 1:
             return [self.numbers(side) for side in node.arguments]
         other = self.value(next(side for side in node.arguments if side is not constants[0]))
-        number = _as_number(constants[0], other.column, node.kind in ("==", "!="))
+        for_equality = node.kind in ("==", "!=")
+        number = _as_number(constants[0], other.column, for_equality)
+        numbers = other.numbers if for_equality else _ranks(other)
         fixed = np.full(len(self.data), number)
-        return [fixed if side is constants[0] else other.numbers for side in node.arguments]
+        return [fixed if side is constants[0] else numbers for side in node.arguments]
 
-    def _calendar(self, part: str, dates: Value) -> Value:
-        if dates.column.kind != "date":
-            raise CircumflexError(
-                f"{part}() needs a date, and '{dates.column.name}' is not one. Convert it with "
-                "pandas.to_datetime."
-            )
-        known = np.isfinite(dates.numbers)
-        days = np.floor(np.where(known, dates.numbers, 0)).astype(np.int64)
-        if part == "weekday":
-            # 1 January 1970 was a Thursday.
-            return Value(np.where(known, (days + 3) % 7, np.nan), Column("", "category", _WEEKDAYS))
-        months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+
+def calendar_part(part: str, dates: Value) -> Value:
+    """The "year", "month", "weekday", "dayofyear" or "hour" of each date."""
+    if dates.column.kind != "date":
+        raise CircumflexError(
+            f"{part}() needs a date, and '{dates.column.name}' is not one. Convert it with "
+            "pandas.to_datetime."
+        )
+    known = np.isfinite(dates.numbers)
+    # To the millisecond, since a whole hour is no exact fraction of a day.
+    instants = np.round(np.where(known, dates.numbers, 0) * 86_400_000).astype(np.int64)
+    days, hours = np.divmod(instants // 3_600_000, 24)
+    if part == "weekday":
+        # 1 January 1970 was a Thursday.
+        return Value(np.where(known, (days + 3) % 7, np.nan), Column("", "category", _WEEKDAYS))
+    if part == "hour":
+        numbers = hours
+    elif part == "dayofyear":
+        numbers = days + 1 - days.astype("M8[D]").astype("M8[Y]").astype("M8[D]").astype(np.int64)
+    else:
+        months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
         numbers = months // 12 + 1970 if part == "year" else months % 12 + 1
-        return Value(np.where(known, numbers, np.nan))
+    return Value(np.where(known, numbers, np.nan))
+
+
+def _ranks(value: Value) -> Floats:
+    """A level that training never saw has no place in the order, and takes the middle one."""
+    if not value.column.other_labels:
+        return value.numbers
+    n_levels = len(value.column.levels)
+    return np.where(value.numbers >= n_levels, (n_levels - 1) // 2, value.numbers)
 
 
 def _as_number(constant: Node, column: Column, for_equality: bool) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,13 +24,13 @@ TOKEN = re.compile(
 ROW_WISE = {
     **dict.fromkeys(("I", "log2", "log10", "log1p", "exp", "sqrt", "abs"), (1, 1)),
     **dict.fromkeys(("sin", "cos", "tan", "floor", "ceiling", "as.numeric"), (1, 1)),
-    **dict.fromkeys(("year", "month", "weekday"), (1, 1)),
+    **dict.fromkeys(("year", "month", "weekday", "hour"), (1, 1)),
     **dict.fromkeys(("log", "round"), (1, 2)),
     **dict.fromkeys(("pmin", "pmax"), (2, 100)),
     "ifelse": (3, 3),
 }
 LEARNED = ("poly", "bs", "ns", "scale")
-WHOLE_TERMS = (*LEARNED, "factor", "offset")
+WHOLE_TERMS = (*LEARNED, "factor", "relevel", "cut", "offset")
 
 _SYNONYMS = {"as.factor": "factor", "C": "factor"}
 _TRUTHS = {"TRUE": 1.0, "FALSE": 0.0, "True": 1.0, "False": 0.0}
@@ -77,6 +77,7 @@ class Node:
             "number",
             "text",
             "keyword",
+            "c",
             *ROW_WISE,
             *WHOLE_TERMS,
             *_OPERATORS.values(),
@@ -98,6 +99,32 @@ class Node:
 
 def column_node(name: str) -> Node:
     return Node("column", value=name)
+
+
+def named_arguments(call: Node, names: Sequence[str]) -> dict[str, Node]:
+    """The arguments after the first. Those with no keyword take the free `names` in order."""
+    given = {
+        match_name("argument", each.value, names, f"of {call.kind}()"): each.arguments[0]
+        for each in call.arguments[1:]
+        if each.kind == "keyword"
+    }
+    free = [name for name in names if name not in given]
+    unnamed = [each for each in call.arguments[1:] if each.kind != "keyword"]
+    if len(unnamed) > len(free):
+        raise CircumflexError(f"{call.kind}() has too many arguments.")
+    return given | dict(zip(free, unnamed, strict=False))
+
+
+def constants(node: Node, kind: str) -> list[Any]:
+    """The values in `c(...)`, or the one value; none unless each is a "number", or a "text"."""
+    values = []
+    for item in node.arguments if node.kind == "c" else (node,):
+        negated = item.kind == "negative" and kind == "number"
+        leaf = item.arguments[0] if negated else item
+        if leaf.kind != kind:
+            return []
+        values.append(-leaf.value if negated else leaf.value)
+    return values
 
 
 def read_expression(text: str, columns: frozenset[str]) -> Node:
@@ -169,7 +196,7 @@ class _Reader:
             return Node("number", value=float(token[0]))
         if token.lastgroup == "text":
             return Node("text", value=token[0][1:-1])
-        constants = {**_TRUTHS, "pi": 3.141592653589793, "T": 1.0, "F": 0.0}
+        constants = {**_TRUTHS, "pi": 3.141592653589793, "Inf": float("inf"), "T": 1.0, "F": 0.0}
         if token[0] in constants and token[0] not in self.columns:
             return Node("number", value=constants[token[0]])
         return column_node(token[0].strip("`"))
@@ -180,7 +207,12 @@ class _Reader:
         name = match_name("function", name, allowed, "in the formula")
         if name in WHOLE_TERMS and depth:
             raise unreadable(self.text, f"{name}() must be a term of its own, not part of one")
-        arguments = tuple(self.read(part, depth + 1) for part in [*call.args, *call.keywords])
+        parts = [*call.args, *call.keywords]
+        # What relevel() rearranges may be a factor() or a cut(), which stand at the top otherwise.
+        depths = [depth + (name != "relevel" or at > 0) for at in range(len(parts))]
+        arguments = tuple(map(self.read, parts, depths))
+        if name == "relevel" and arguments and arguments[0].kind in (*LEARNED, name, "offset"):
+            raise unreadable(self.text, "relevel() takes a category")
         least, most = ROW_WISE.get(name, (1, 1 if name in ("factor", "offset") else 1000))
         if not least <= len(arguments) <= most or arguments[0].kind == "keyword":
             raise unreadable(self.text, f"those are not the arguments of {name}()")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.method import Method
 from circumflex.formula.bases import read_options
+from circumflex.formula.categories import cut_options, reference_level
 from circumflex.formula.expression import (
     LEARNED,
     TOKEN,
@@ -18,7 +20,9 @@ from circumflex.formula.expression import (
 )
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.formula.syntax import RightSide
-from circumflex.formula.terms import Design, Variable
+from circumflex.formula.terms import Design, Unseen
+from circumflex.formula.variables import Variable
+from circumflex.tables.encoding import level_key
 
 
 @dataclass(frozen=True)
@@ -58,14 +62,36 @@ class Formula:
             (wrapped if plain else other).update(node.sources)
         return wrapped - other
 
-    def step(self, data: Dataset, *, categories: bool = False, full_rank: bool = True) -> Design:
-        """The unfitted step that makes the design matrix. `data` is the whole training table.
+    def step(
+        self, data: Dataset, method: Method | None = None, *, categories: bool = False
+    ) -> Design:
+        """The unfitted step that makes the design matrix that `method` takes.
 
-        With `categories`, a category that is a term of its own stays one column.
+        `data` is the whole training table, which must have each level that the formula names.
         """
-        design = Design(self.terms, self.offsets, self.intercept, categories, full_rank)
-        design.settle_levels(data)
-        return design
+        for variable in dict.fromkeys(
+            each for term in self.terms for each in term if each.node.arguments
+        ):
+            if variable.node.kind == "relevel":
+                _check_reference(variable, data)
+        design = Design(self.terms, self.offsets, self.intercept, categories)
+        if method is None:
+            return design
+        unseen: Unseen = "average" if method.additive else "typical"
+        return replace(
+            design,
+            categories=method.categories or method.own_columns,
+            unseen="kept" if method.own_columns else unseen,
+            sparse=method.sparse,
+        )
+
+
+def _check_reference(variable: Variable, data: Dataset) -> None:
+    alone = Design(((variable,),), categories=True)
+    read = data.select([data.names.index(name) for name in variable.node.sources])
+    levels = list(map(level_key, alone.fit_transform(read, 0)[1].columns[0].levels))
+    if (wanted := reference_level(variable.node)) not in levels:
+        raise unknown("level", wanted, levels, "in relevel()")
 
 
 def read_formula(text: str, names: Sequence[str], *, not_in_dot: Collection[str] = ()) -> Formula:
@@ -122,5 +148,10 @@ def _check(node: Node, columns: frozenset[str], names: Sequence[str]) -> None:
     for name in node.sources:
         if name not in columns:
             raise unknown("column", name, names, "in the formula")
-    if node.kind in LEARNED:
-        read_options(node)
+    for call in node.walk() if node.arguments else ():
+        if call.kind in LEARNED:
+            read_options(call)
+        elif call.kind == "cut":
+            cut_options(call)
+        elif call.kind == "relevel":
+            reference_level(call)

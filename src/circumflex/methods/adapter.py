@@ -2,42 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from circumflex.core.dataset import Dataset, Task
 from circumflex.core.errors import CircumflexError
+from circumflex.core.estimators import (
+    Input,
+    first_to_see,
+    fresh_copy,
+    input_of,
+    is_a,
+    last_step,
+    library_of,
+    parts_of,
+)
 from circumflex.core.method import CLASSIFICATION, REGRESSION, Method, Parameter, Params
-from circumflex.core.model import FitOptions, ForeignModel, Model
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.state import storable
+from circumflex.core.weighting import takes_weights
+from circumflex.methods.estimator_model import EstimatorModel, Form
 
-_TAKE_TABLES = (ColumnTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder)
+_FORMS: dict[Input, tuple[Form, ...]] = {
+    "numbers": ("array",),
+    "categories": ("own", "table"),
+    "table": ("own", "table"),
+    "text": ("text",),
+    "unknown": ("own", "indicators"),
+}
+_LINEAR = {"LinearSVC", "LinearSVR", "LinearDiscriminantAnalysis", "PLSRegression"}
+_RESCALERS = {
+    "StandardScaler",
+    "MinMaxScaler",
+    "MaxAbsScaler",
+    "RobustScaler",
+    "PCA",
+    "TruncatedSVD",
+}
+_WRAPPERS = {"Pipeline", "BaseSearchCV", "SelectorMixin", "SimpleImputer"}
 
 
 @storable("estimator_method")
 class EstimatorMethod(Method):
-    """Its parameters are the estimator's. There is no default grid, so give a `tune_grid`."""
+    """A user's estimator or pipeline. It has the estimator's parameters, and no default grid."""
 
     def __init__(self, estimator: Any) -> None:
         _require_estimator(estimator)
-        self.estimator = clone(estimator)
-        last = _last_step(self.estimator)[1]
+        self.estimator = fresh_copy(estimator)
+        last, parts = last_step(self.estimator)[1], parts_of(self.estimator)
         self.name = self.label = type(last).__name__
         self.tasks = _tasks(last)
         self.probabilities = hasattr(self.estimator, "predict_proba")
         self.likeliest_class_wins = False
-        self.weights = has_fit_parameter(last, "sample_weight")
-        parts = list(_parts(self.estimator))
-        # A pipeline that picks or encodes columns itself must see them as the user does.
-        self.categories = any(isinstance(part, _TAKE_TABLES) for part in parts)
-        self.missing_values = _takes_gaps(last) or any(map(_imputes, parts))
+        self.weights = takes_weights(self.estimator)
+        self.categories = self.own_columns = _forms(self.estimator) != ("array",)
+        self.missing_values = _takes_gaps(last) or any(map(_imputes, parts[1:]))
+        self.additive = all(_is_linear(p) or is_a(p, _RESCALERS | _WRAPPERS) for p in parts)
+        self.sparse = _takes_sparse(self.estimator)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
@@ -49,19 +72,43 @@ class EstimatorMethod(Method):
         return dict(params)
 
     def build(self, params: Params, task: Task) -> Any:
-        return clone(self.estimator).set_params(**clone(params, safe=False))
+        return fresh_copy(self.estimator).set_params(**clone(params, safe=False))
 
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         estimator = self.build(params, data.outcome.task)
-        prefix, last = _last_step(estimator)
-        model = ForeignModel(
-            estimator,
-            "table" if self.categories else "array",
-            # XGBoost takes no labels but 0, 1, 2 and so on.
-            "ranks" if type(last).__module__.startswith("xgboost") else "own",
-            f"{prefix}sample_weight",
-        )
+        # XGBoost takes no labels but 0, 1, 2 and so on.
+        ranks = any(library_of(part) == "xgboost" for part in parts_of(estimator))
+        forms = _forms(self.estimator) if self.categories else ("array",)
+        model = EstimatorModel(estimator, labels="ranks" if ranks else "own", forms=forms)
         return model.fit_dataset(data, options)
+
+
+def _forms(estimator: Any) -> tuple[Form, ...]:
+    first = first_to_see(estimator)
+    if all(_takes_categories(part, alone=part is estimator) for part in first):
+        return ("native",)
+    return _FORMS[input_of(estimator)]
+
+
+def _takes_categories(part: Any, alone: bool) -> bool:
+    """Whether it is a booster that splits on categories."""
+    own, library = part.get_params(), library_of(part)
+    if library == "catboost":
+        return alone or own.get("cat_features") is not None
+    if library == "xgboost":
+        return bool(own.get("enable_categorical")) and own.get("booster") != "gblinear"
+    histograms = is_a(part, {"BaseHistGradientBoosting"})
+    return library == "lightgbm" or (histograms and own["categorical_features"] is not None)
+
+
+def _is_linear(part: Any) -> bool:
+    return type(part).__module__.startswith("sklearn.linear_model") or is_a(part, _LINEAR)
+
+
+def _takes_sparse(estimator: Any) -> bool:
+    """Trees and kernels take sparse input too, but are slower on it or treat zeros as gaps."""
+    gains = _is_linear(estimator) or is_a(estimator, {"_BaseDiscreteNB"})
+    return gains and bool(get_tags(estimator).input_tags.sparse)
 
 
 def _require_estimator(estimator: Any) -> None:
@@ -74,15 +121,6 @@ def _require_estimator(estimator: Any) -> None:
         )
 
 
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    """The model at the end of a pipeline, and the prefix of its keywords."""
-    prefix = ""
-    while isinstance(estimator, Pipeline):
-        name, estimator = estimator.steps[-1]
-        prefix += f"{name}__"
-    return prefix, estimator
-
-
 def _tasks(estimator: Any) -> Any:
     if hasattr(estimator, "__sklearn_tags__"):
         if is_classifier(estimator):
@@ -91,10 +129,6 @@ def _tasks(estimator: Any) -> Any:
         if is_regressor(estimator):
             return REGRESSION
     return CLASSIFICATION if hasattr(estimator, "predict_proba") else CLASSIFICATION + REGRESSION
-
-
-def _parts(estimator: Any) -> Iterator[Any]:
-    return (part for part in estimator.get_params().values() if hasattr(part, "get_params"))
 
 
 def _takes_gaps(estimator: Any) -> bool:

@@ -19,6 +19,7 @@ class Lda(Method):
     """
 
     name, label = "lda", "Linear discriminant analysis"
+    additive = True
     tasks = CLASSIFICATION
 
     def build(self, params: Params, task: Task) -> LinearDiscriminant:

@@ -27,7 +27,7 @@ class Pls(Method):
     name, label = "pls", "Partial least squares"
     parameters = (Parameter("n_comp", 1, "Number of components", int, low=1),)
     shared = ("n_comp",)
-    needs_scaling = True
+    needs_scaling = additive = True
 
     def build(self, params: Params, task: Task) -> Any:
         return (PlsRegressor if task == "regression" else PlsClassifier)(**params)

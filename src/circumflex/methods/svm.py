@@ -72,6 +72,7 @@ class SvmLinear(_SvmMethod):
     name = "svmLinear"
     label = "Support Vector Machine with a Linear Kernel"
     kernel = "linear"
+    additive = True
     parameters = (COST, EPSILON)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:

@@ -12,7 +12,7 @@ from circumflex.core.outcome import OutcomeKind
 
 _ABILITIES = (
     "tasks shared probabilities likeliest_class_wins weights missing_values categories offset "
-    "optional_intercept needs_scaling max_predictors"
+    "optional_intercept needs_scaling max_predictors additive own_columns"
 )
 
 

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints, is_rounding
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count, listing
 from circumflex.core.method import Parameter, Params
+from circumflex.core.running import note
 from circumflex.core.state import require
-from circumflex.core.step import Step
+from circumflex.core.step import Stage, Step
 
-# A spread this small beside the mean is rounding error.
-_ROUNDING = 1e-14
+NOT_AFFINE = (np.nan, np.nan)
 
 
 @dataclass(eq=False)
@@ -50,11 +50,32 @@ class ColumnStep(Step):
         """A sort key for one option's value that puts the simplest first."""
         return float(value) if isinstance(value, int | float) else np.inf
 
+    def takes(self, column: Column) -> bool:
+        """Whether it is of the kind that this step acts on."""
+        return column.is_numeric
+
+    def covers(self, column: Column) -> bool:
+        """Whether this step will act on it."""
+        return self.takes(column) and (self.only is None or selects(frozenset(self.only), column))
+
+    def affine(self) -> dict[str, tuple[float, float]]:
+        return dict.fromkeys(self.names_, NOT_AFFINE)
+
     def choose(self, data: Dataset) -> Floats:
         """Settle the columns that this step acts on, and give their values."""
-        self.positions_ = numeric_positions(data.columns, self.only)
-        self.names_ = [data.columns[position].name for position in self.positions_.tolist()]
+        self.settle_columns(data)
         return self.values(data)
+
+    def settle_columns(self, data: Dataset) -> None:
+        chosen = list(map(self.takes, data.columns))
+        if self.only is not None:
+            names = frozenset(self.only)
+            chosen = [ok and selects(names, c) for ok, c in zip(chosen, data.columns, strict=True)]
+        self.positions_ = np.flatnonzero(chosen)
+        self.names_ = [data.columns[position].name for position in self.positions_.tolist()]
+
+    def chosen(self, data: Dataset) -> list[Column]:
+        return [data.columns[position] for position in self.positions_.tolist()]
 
     def values(self, data: Dataset) -> Floats:
         """The cells of this step's columns, which must not be written to."""
@@ -68,24 +89,49 @@ class ColumnStep(Step):
         return [self.names_[position] for position in np.flatnonzero(chosen).tolist()]
 
 
+@dataclass(eq=False)
+class SourceStep(ColumnStep):
+    """A step that acts on the user's own columns, before the formula's terms."""
+
+    @property
+    def stage(self) -> Stage:
+        return "source"
+
+    def settle_columns(self, data: Dataset) -> None:
+        super().settle_columns(data)
+        if misfits := sorted(set(self.only or ()) & set(data.names) - set(self.names_)):
+            note(f"{self.name} left {listing(misfits)} alone: it is for columns of another type.")
+
+    def recode(self, data: Dataset, values: Floats, columns: Sequence[Column]) -> Dataset:
+        """`data` with other `columns` in the places of this step's."""
+        if not self.names_:
+            return data
+        x, changed = (
+            data.dense().x.copy(),
+            dict(zip(self.positions_.tolist(), columns, strict=True)),
+        )
+        x[:, self.positions_] = values
+        return data.with_x(x, [changed.get(at, each) for at, each in enumerate(data.columns)])
+
+
 def selects(names: frozenset[str], column: Column) -> bool:
     return column.name in names or not names.isdisjoint(column.sources)
 
 
 def numeric_positions(columns: Sequence[Column], only: Iterable[str] | None = None) -> Ints:
-    """Where the columns are that are not categories, among those that `only` selects."""
+    """Where the columns are that hold numbers, among those that `only` selects."""
     if only is None:
-        chosen = [column.kind != "category" for column in columns]
+        chosen = [column.is_numeric for column in columns]
     else:
         names = frozenset(only)
-        chosen = [column.kind != "category" and selects(names, column) for column in columns]
+        chosen = [column.is_numeric and selects(names, column) for column in columns]
     return np.flatnonzero(chosen)
 
 
 def columns_at(data: Dataset, positions: Ints) -> Floats:
     """The cells of the columns at the ascending `positions`; no copy if these are all."""
     require(not len(positions) or positions[-1] < data.n_columns, "a step's columns")
-    return data.x if len(positions) == data.n_columns else data.x.take(positions, axis=1)
+    return data.dense().x if len(positions) == data.n_columns else data.cells(positions)
 
 
 def rewrite(data: Dataset, positions: Ints, values: Floats) -> Dataset:
@@ -96,17 +142,22 @@ def rewrite(data: Dataset, positions: Ints, values: Floats) -> Dataset:
             columns[position] = replace(columns[position], kind="number")
     if len(positions) == data.n_columns:
         return data.with_x(values, columns)
-    x = data.x.copy()
+    x = data.dense().x.copy()
     x[:, positions] = values
     return data.with_x(x, columns)
 
 
-def substitute(data: Dataset, positions: Ints, values: Array, made: Sequence[Column]) -> Dataset:
+def substitute(data: Dataset, positions: Ints, values: Any, made: Sequence[Column]) -> Dataset:
     """`data` without the columns at `positions`, and with the `made` ones at its end."""
     if len(positions) == data.n_columns:
         return data.with_x(values, made)
     rest = data.select(np.delete(np.arange(data.n_columns), positions))
-    return data.with_x(np.hstack([rest.x, values]), [*rest.columns, *made])
+    if isinstance(values, np.ndarray) and not data.is_sparse:
+        return data.with_x(np.hstack([rest.x, values]), [*rest.columns, *made])
+    from scipy import sparse
+
+    x = sparse.hstack([sparse.csr_array(rest.x), sparse.csr_array(values)], format="csr")
+    return data.with_x(x, [*rest.columns, *made])
 
 
 def all_sources(columns: Iterable[Column]) -> tuple[str, ...]:
@@ -150,7 +201,22 @@ def deviations(x: Floats) -> Floats:
     # The second term takes out the rounding error of the mean.
     squares = np.einsum("ij,ij->j", centred, centred) - centred.sum(axis=0) ** 2 / known
     spread = np.sqrt(np.maximum(squares, 0) / np.maximum(known - 1, 1))
-    return np.where(spread > _ROUNDING * np.abs(centre), spread, 0.0)
+    return np.where(is_rounding(spread, centre), 0.0, spread)
+
+
+def steadied(x: Floats) -> Floats:
+    """`x`, in which each column that is constant but for rounding is exactly so."""
+    with np.errstate(invalid="ignore"):
+        # A row from either end rules out nearly every column, and a gap rules out none.
+        unsure = np.flatnonzero(
+            is_rounding(np.nan_to_num(np.abs(x[-1] - x[0])), np.nan_to_num(x[0]))
+        )
+        least, most = np.fmin.reduce(x[:, unsure]), np.fmax.reduce(x[:, unsure])
+        wavers = is_rounding(most - least, most) & (most > least)
+    if wavers.any():
+        x = x.copy()
+        x[:, unsure[wavers]] = np.where(np.isnan(x[:, unsure[wavers]]), np.nan, least[wavers])
+    return x
 
 
 def divisors(x: Floats) -> Floats:

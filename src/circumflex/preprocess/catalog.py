@@ -10,19 +10,25 @@ from typing import Any
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.preprocess.bagged import BagImpute
 from circumflex.preprocess.base import ColumnStep
+from circumflex.preprocess.categories import OtherLevel, UnknownLevel
 from circumflex.preprocess.components import IndependentComponents, PrincipalComponents
+from circumflex.preprocess.dates import DateParts
 from circumflex.preprocess.dropping import CorrelationFilter, NearZeroVariance, ZeroVariance
 from circumflex.preprocess.foreign import ForeignStep
 from circumflex.preprocess.imputers import Imputer, MedianImpute
 from circumflex.preprocess.neighbours import KnnImpute
 from circumflex.preprocess.power import BoxCox, ExpoTrans, YeoJohnson
 from circumflex.preprocess.scaling import Center, Range, Scale, SpatialSign
+from circumflex.preprocess.target import TargetEncoding
+from circumflex.preprocess.text import Tfidf
 
-#: In running order: the imputers, then caret's order.
+#: In running order: the steps for source columns, then caret's order.
 STEPS: dict[str, type[ColumnStep]] = {
     step.name: step
     for stage in (
+        (UnknownLevel, OtherLevel, TargetEncoding, DateParts),
         (KnnImpute, BagImpute, MedianImpute),
+        (Tfidf,),
         (ZeroVariance, NearZeroVariance, CorrelationFilter),
         (BoxCox, YeoJohnson, ExpoTrans),
         (Center, Scale, Range),
@@ -110,7 +116,7 @@ def _build(step: Any, columns: Any) -> ColumnStep:
             f"{type(step).__name__} is not a scikit-learn transformer: a step needs fit, transform "
             f"and get_params.{mend if hasattr(step, 'fit_resample') else ''}"
         )
-    return ForeignStep(only, step)
+    return ForeignStep.of(step, only)
 
 
 def _column_names(columns: Any) -> tuple[str, ...] | None:

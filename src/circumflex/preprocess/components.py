@@ -14,6 +14,7 @@ from circumflex.core.method import Parameter, Params
 from circumflex.core.running import note
 from circumflex.core.state import storable
 from circumflex.preprocess.base import (
+    NOT_AFFINE,
     ColumnStep,
     all_sources,
     means,
@@ -60,6 +61,8 @@ class PrincipalComponents(ColumnStep):
     def learn(self, data: Dataset, seed: int) -> None:
         x = self.choose(data)
         if not self.names_:
+            self.means_, self.loadings_ = np.empty(0), np.empty((0, 0))
+            self.share_, self.sources_, self.made_ = 1.0, (), []
             return
         self.means_ = means(x)
         centred = x - self.means_
@@ -87,6 +90,9 @@ class PrincipalComponents(ColumnStep):
             scores = (self.values(data) - self.means_) @ self.loadings_
         made = [Column(name, sources=self.sources_, blended=True) for name in self.made_]
         return substitute(data, self.positions_, scores, made)
+
+    def affine(self) -> dict[str, tuple[float, float]]:
+        return dict.fromkeys(self.made_, NOT_AFFINE)
 
     def describe(self) -> str:
         if not self.names_:

@@ -12,7 +12,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
-from circumflex.preprocess.base import ColumnStep, some
+from circumflex.preprocess.base import ColumnStep, some, steadied
 from circumflex.preprocess.redundancy import MANY_COLUMNS, Correlations, correlated, frequencies
 
 FREQ_CUT = Parameter("freq_cut", 19.0, "Greatest ratio of the two commonest values", float, low=1)
@@ -32,7 +32,7 @@ class Dropping(ColumnStep):
         raise NotImplementedError
 
     def learn(self, data: Dataset, seed: int) -> None:
-        unwanted = self.unwanted(self.choose(data))
+        unwanted = self.unwanted(steadied(self.choose(data)))
         self.positions_ = self.positions_[unwanted]
         self.names_ = [self.names_[position] for position in unwanted.tolist()]
         if self.names_ and len(self.names_) == data.n_columns:
@@ -46,6 +46,9 @@ class Dropping(ColumnStep):
             return data
         require(self.positions_.max() < data.n_columns, "a step's columns")
         return data.select(np.delete(np.arange(data.n_columns), self.positions_))
+
+    def affine(self) -> dict[str, tuple[float, float]]:
+        return {}
 
     def describe(self) -> str:
         return f"dropped {some(self.names_)}" + (f": {self.reason()}" if self.names_ else "")

@@ -3,30 +3,57 @@
 from __future__ import annotations
 
 import copy
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats
+from circumflex.core.arrays import Array, Bools
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.estimators import (
+    Input,
+    fresh_copy,
+    input_of,
+    is_a,
+    library_of,
+    parts_of,
+    parts_that_split,
+    seed_unseeded,
+)
 from circumflex.core.method import Parameter, Params
 from circumflex.core.state import storable
-from circumflex.preprocess.base import ColumnStep, all_sources, some, substitute, unused_names
+from circumflex.core.step import Stage
+from circumflex.preprocess.base import (
+    NOT_AFFINE,
+    ColumnStep,
+    all_finite,
+    all_sources,
+    some,
+    substitute,
+    unused_names,
+)
+from circumflex.preprocess.categories import remark_on_new_labels
 from circumflex.preprocess.guards import flag_gaps, flagged
+from circumflex.preprocess.text import is_prose
 from circumflex.tables.encoding import decode
+
+_SPARSE = {"TruncatedSVD", "MaxAbsScaler", "Normalizer", "TfidfTransformer", "VarianceThreshold"}
+_SPARSE_SCORES = {"chi2", "f_classif", "f_regression"}
 
 
 @storable("foreign_step")
 @dataclass(eq=False)
 class ForeignStep(ColumnStep):
-    """Runs a clone of `transformer` on the numeric columns, or on all that `only` names.
+    """Runs a clone of `transformer` on the columns of its kind, or on all that `only` names.
 
+    With `own_columns` those are the user's own, and otherwise the design matrix's.
     Whether it can take a gap is found by trying: pipelines and most users' classes do not say.
     """
 
     transformer: Any = None
+    own_columns: bool = False
 
     outputs_: tuple[Column, ...] = field(init=False, repr=False)
 
@@ -34,11 +61,43 @@ class ForeignStep(ColumnStep):
     def name(self) -> str:  # type: ignore[override]
         return type(self.transformer).__name__
 
+    @classmethod
+    def of(cls, transformer: Any, only: tuple[str, ...] | None) -> ForeignStep:
+        wants = input_of(transformer)
+        return cls(only, transformer, wants != "numbers" and (wants != "unknown" or bool(only)))
+
+    @functools.cached_property
+    def input(self) -> Input:
+        return input_of(self.transformer)
+
+    @property
+    def stage(self) -> Stage:
+        return "source" if self.own_columns else "design"
+
+    @property
+    def keeps_sparse(self) -> bool:
+        """Only those that give the same answer either way."""
+        score = getattr(getattr(self.transformer, "score_func", None), "__name__", "")
+        return self._is_stock and (score in _SPARSE_SCORES or is_a(self.transformer, _SPARSE))
+
+    def takes(self, column: Column) -> bool:
+        if not self.own_columns:
+            return column.is_numeric
+        if self.only is not None:
+            return column.name in self.only
+        if self.input == "text":
+            return is_prose(column)
+        return column.is_category or self.input != "categories"
+
+    def affine(self) -> dict[str, tuple[float, float]]:
+        names = [] if self._selects else [column.name for column in self.outputs_]
+        return dict.fromkeys(names, NOT_AFFINE)
+
     def parameters(self) -> list[Parameter]:
         return [Parameter(name, value) for name, value in self.transformer.get_params().items()]
 
     def with_options(self, values: Params) -> Self:
-        return replace(self, transformer=_clone(self.transformer).set_params(**values))
+        return replace(self, transformer=fresh_copy(self.transformer).set_params(**values))
 
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         fitted = copy.copy(self)
@@ -48,8 +107,8 @@ class ForeignStep(ColumnStep):
         try:
             values = fitted._fit(inputs, seed)
         except ValueError as error:
-            if np.isnan(inputs.x).any():
-                return fitted, flag_gaps(data, np.isnan(inputs.x), inputs.columns)
+            if (gapped := flag_gaps(data, _gaps(inputs), inputs.columns)).faults:
+                return fitted, gapped
             raise CircumflexError(f"The step {self.name} failed: {error}") from error
         fitted.outputs_ = fitted._name_outputs(data, inputs, values.shape[1])
         return fitted, fitted._put_back(data, inputs, values)
@@ -57,15 +116,21 @@ class ForeignStep(ColumnStep):
     def transform(self, data: Dataset) -> Dataset:
         if not self.names_:
             return data
-        inputs = data.select(self.positions_)
-        values = np.full((len(data), len(self.outputs_)), np.nan)
-        gaps, usable = np.isnan(inputs.x), ~flagged(data)
+        inputs = self._inputs(data)
+        if self.own_columns:
+            for position, column in enumerate(inputs.columns):
+                if column.is_category:
+                    data = remark_on_new_labels(data, inputs.x[:, position], column)
+        usable = ~flagged(data)
+        if len(data) and usable.all() and all_finite(inputs.stored):
+            return self._put_back(data, inputs, self._apply(inputs))
+        gaps = _gaps(inputs)
         whole = usable & ~gaps.any(axis=1)
-        if whole.any():
-            values[whole] = self._apply(inputs, whole)
-        refused = self._try_gaps(inputs, np.flatnonzero(usable & ~whole), values)
+        rows = np.flatnonzero(whole)
+        answers = [(rows, self._apply(inputs.take(rows)))] if len(rows) else []
+        refused = self._try_gaps(inputs, gaps, np.flatnonzero(usable & ~whole), answers)
         data = flag_gaps(data, gaps & refused[:, None], inputs.columns)
-        return self._put_back(data, inputs, values)
+        return self._put_back(data, inputs, _gathered(answers, (len(data), len(self.outputs_))))
 
     def describe(self) -> str:
         before, after = set(self.names_), {column.name for column in self.outputs_}
@@ -77,81 +142,128 @@ class ForeignStep(ColumnStep):
             return f"kept {some([c.name for c in self.outputs_])}; dropped {some(dropped)}"
         return f"transformed {some(self.names_)}"
 
+    @functools.cached_property
+    def _is_stock(self) -> bool:
+        """Whether all of it is scikit-learn's own and reads numbers, to which names are a cost."""
+        parts = parts_of(self.transformer)
+        return self.input == "numbers" and all(
+            library_of(part) == "sklearn" and not is_a(part, {"FunctionTransformer"})
+            for part in parts
+        )
+
+    @property
+    def _selects(self) -> bool:
+        return self._is_stock and hasattr(self.transformer, "get_support")
+
     def _choose_inputs(self, data: Dataset) -> Dataset:
-        self.choose(data)
-        chosen = {*self.names_, *(self.only or ())}
-        self.positions_ = np.flatnonzero([name in chosen for name in data.names])
-        inputs = data.select(self.positions_)
-        self.names_ = inputs.names
+        self.settle_columns(data)
+        if self.only is not None:
+            chosen = {*self.names_, *self.only}
+            self.positions_ = np.flatnonzero([name in chosen for name in data.names])
+            self.names_ = [column.name for column in self.chosen(data)]
         self.outputs_ = ()
-        return inputs
+        return self._inputs(data)
 
-    def _fit(self, inputs: Dataset, seed: int) -> Floats:
-        self.transformer = _clone(self.transformer)
-        unseeded = {
-            name: seed
-            for name, value in self.transformer.get_params().items()
-            if name.rpartition("__")[2] == "random_state" and value is None
-        }
-        self.transformer.set_params(**unseeded)
+    def _inputs(self, data: Dataset) -> Dataset:
+        inputs = data if len(self.positions_) == data.n_columns else data.select(self.positions_)
+        return inputs if self.keeps_sparse else inputs.dense()
+
+    def _given(self, inputs: Dataset) -> Any:
+        """The rows in the form that the transformer takes."""
+        if self.own_columns and self.input == "text":
+            if inputs.n_columns > 1:
+                raise CircumflexError(
+                    f"it takes one column of text, and there are {listing(inputs.names)}. Limit it "
+                    "to one, as in (step, ['review'])."
+                )
+            return decode(inputs).iloc[:, 0].astype(object).fillna("")
+        if self.own_columns:
+            return decode(inputs)
+        numeric = self.only is None or all(column.is_numeric for column in inputs.columns)
+        if numeric and self._is_stock and not hasattr(self.transformer, "feature_names_in_"):
+            # A copy, because transformers with copy=False write to their input.
+            return inputs.x if self._selects else inputs.x.copy()
+        columns = [Column(c.name) if c.is_numeric else c for c in inputs.columns]
+        return decode(Dataset(inputs.x, tuple(columns)))
+
+    def _fit(self, inputs: Dataset, seed: int) -> Any:
+        self.transformer = fresh_copy(self.transformer)
+        seed_unseeded(self.transformer, seed)
+        if parts_that_split(self.transformer, len(inputs)):
+            distinct = inputs.distinct()[0]
+            if (
+                inputs.rows is not None
+                and distinct.rows is not None
+                and len(distinct) < len(inputs)
+            ):
+                # Each copy of a row gets what that row got from folds that held none of them.
+                return self._fit_rows(distinct)[distinct.rows.searchsorted(inputs.rows)]
+        return self._fit_rows(inputs)
+
+    def _fit_rows(self, inputs: Dataset) -> Any:
         y = inputs.outcome.labels(inputs.y) if inputs.outcome.classes else inputs.y.copy()
-        table, outcome = _table(inputs), y if len(y) else None
+        given, outcome = self._given(inputs), y if len(y) else None
         if hasattr(self.transformer, "fit_transform"):
-            return self._numbers(self.transformer.fit_transform(table, outcome), len(inputs))
-        self.transformer.fit(table, outcome)
-        return self._numbers(self.transformer.transform(_table(inputs)), len(inputs))
+            return _numbers(self.transformer.fit_transform(given, outcome), len(inputs))
+        self.transformer.fit(given, outcome)
+        return self._apply(inputs)
 
-    def _apply(self, inputs: Dataset, rows: Array) -> Floats:
-        chosen = Dataset(inputs.x[rows], inputs.columns)
-        return self._numbers(self.transformer.transform(_table(chosen)), len(chosen))
+    def _apply(self, inputs: Dataset) -> Any:
+        if self._selects and all_finite(inputs.stored):
+            return inputs.x[:, self._support]
+        return _numbers(self.transformer.transform(self._given(inputs)), len(inputs))
 
-    def _try_gaps(self, inputs: Dataset, rows: Array, values: Floats) -> Bools:
-        """Put into `values` what it makes of the `rows` with gaps. Gives those that it refuses."""
+    @functools.cached_property
+    def _support(self) -> Array:
+        return np.flatnonzero(self.transformer.get_support())
+
+    def _try_gaps(self, inputs: Dataset, gaps: Bools, rows: Array, answers: list[Any]) -> Bools:
+        """Add to `answers` what it makes of the `rows` with gaps. Gives those that it refuses."""
         refused = np.zeros(len(inputs), dtype=bool)
         batches = [rows] if len(rows) else []
         while batches:
             batch = batches.pop()
             try:
-                values[batch] = self._apply(inputs, batch)
+                answers.append((batch, self._apply(inputs.take(batch))))
             except ValueError:
                 # It may take gaps in some columns only, and no row may suffer for another's.
-                pattern = np.unique(np.isnan(inputs.x[batch]), axis=0, return_inverse=True)[1]
+                pattern = np.unique(gaps[batch], axis=0, return_inverse=True)[1]
                 if pattern.any():
                     batches += [batch[pattern == each] for each in range(pattern.max() + 1)]
                 else:
                     refused[batch] = True
         return refused
 
-    def _numbers(self, output: Any, n_rows: int) -> Floats:
-        try:
-            values = np.array(output.toarray() if hasattr(output, "toarray") else output, float)
-        except (TypeError, ValueError) as error:
-            raise CircumflexError(f"it must give numbers ({error}).") from error
-        if values.shape[:1] != (n_rows,):
-            raise CircumflexError("it must give one row for each row that it gets.")
-        return values.reshape(n_rows, -1)
-
     def _name_outputs(self, data: Dataset, inputs: Dataset, width: int) -> tuple[Column, ...]:
+        if self._selects:
+            return tuple(inputs.columns[position] for position in self._support.tolist())
+        given = inputs.names
         try:
-            names = [str(name) for name in self.transformer.get_feature_names_out()]
+            unnamed = self._is_stock and not hasattr(self.transformer, "feature_names_in_")
+            found = self.transformer.get_feature_names_out(*[given] * unnamed)
+            names = [str(name) for name in found]
         except AttributeError:
-            names = inputs.names
+            names = given
         if len(names) != width:
             names = [f"{self.name.lower()}{number}" for number in range(width)]
-        by_name = dict(zip(inputs.names, inputs.columns, strict=True))
-        mixed = Column("", sources=all_sources(inputs.columns), blended=inputs.n_columns > 1)
+        by_name = dict(zip(given, inputs.columns, strict=True))
+        sources = all_sources(inputs.columns)
+        term = given[0] if len(given) == 1 else self.name
+        mixed = Column("", sources=sources, blended=inputs.n_columns > 1, term=term)
         origins = [by_name.get(name, mixed) for name in names]
         names = unused_names(names, set(data.names) - set(by_name))
         return tuple(
-            Column(name, sources=origin.sources, blended=origin.blended)
-            for name, origin in zip(names, origins, strict=True)
+            Column(name, sources=c.sources, blended=c.blended, term=c.term or name, label=c.label)
+            for name, c in zip(names, origins, strict=True)
         )
 
-    def _put_back(self, data: Dataset, inputs: Dataset, values: Floats) -> Dataset:
-        blended = [column.blended for column in self.outputs_]
-        smeared = np.isnan(values[:, blended]).any(axis=1, keepdims=True)
-        if smeared.any():
-            data = flag_gaps(data, np.isnan(inputs.x) & smeared, inputs.columns)
+    def _put_back(self, data: Dataset, inputs: Dataset, values: Any) -> Dataset:
+        if not isinstance(values, np.ndarray) and not (self.own_columns or inputs.is_sparse):
+            values = values.toarray()
+        if isinstance(values, np.ndarray) and not all_finite(values):
+            blended = [column.blended for column in self.outputs_]
+            smeared = np.isnan(values[:, blended]).any(axis=1, keepdims=True)
+            data = flag_gaps(data, _gaps(inputs) & smeared, inputs.columns)
         result = substitute(data, self.positions_, values, self.outputs_)
         if len(self.positions_) == data.n_columns:
             return result
@@ -161,12 +273,32 @@ class ForeignStep(ColumnStep):
         return result.select(order)
 
 
-def _table(inputs: Dataset) -> Any:
-    columns = [c if c.is_category else Column(c.name) for c in inputs.columns]
-    return decode(Dataset(inputs.x, tuple(columns)))
+def _gaps(inputs: Dataset) -> Bools:
+    if all_finite(inputs.stored):
+        return np.broadcast_to(False, (len(inputs), inputs.n_columns))
+    return np.isnan(inputs.dense().x)
 
 
-def _clone(transformer: Any) -> Any:
-    from sklearn.base import clone  # Loaded only by those who bring a transformer.
+def _numbers(output: Any, n_rows: int) -> Any:
+    """A transformer's output as a matrix of floats, which is sparse if that was."""
+    try:
+        values = output.tocsr() if hasattr(output, "tocsr") else np.array(output, float)
+    except (TypeError, ValueError) as error:
+        raise CircumflexError(f"it must give numbers ({error}).") from error
+    if values.shape[:1] != (n_rows,):
+        raise CircumflexError("it must give one row for each row that it gets.")
+    return values if values.ndim == 2 else values.reshape(n_rows, -1)
 
-    return clone(transformer)
+
+def _gathered(answers: list[tuple[Array, Any]], shape: tuple[int, int]) -> Any:
+    """One matrix from the `answers` for some rows each. The other rows are flagged already."""
+    if all(isinstance(values, np.ndarray) for _, values in answers):
+        whole = np.full(shape, np.nan)
+        for rows, values in answers:
+            whole[rows] = values
+        return whole
+    from scipy import sparse
+
+    found = sparse.vstack([sparse.csr_array(values) for _, values in answers]).tocoo()
+    rows = np.concatenate([rows for rows, _ in answers])
+    return sparse.csr_array((found.data, (rows[found.row], found.col)), shape=shape)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,11 +29,14 @@ class Guard(Step):
         return False
 
     def transform(self, data: Dataset) -> Dataset:
-        if all_finite(data.x):
+        if all_finite(data.stored):
             return data
         if not self.allow_gaps:
-            data = flag_gaps(data, np.isnan(data.x), data.columns)
-        return flag_cells(data, np.isinf(data.x), [f"'{name}' is infinite" for name in data.names])
+            data = flag_gaps(data, np.isnan(data.stored), data.columns)
+        infinite = data.rows_by_column(np.isinf(data.stored))
+        return _flag(
+            data, [(f"'{data.columns[at].name}' is infinite", rows) for at, rows in infinite]
+        )
 
 
 @storable("gap_guard")
@@ -51,9 +53,9 @@ class GapGuard(Step):
         return False
 
     def transform(self, data: Dataset) -> Dataset:
-        if all_finite(data.x):
+        if all_finite(data.stored):
             return data
-        watched = data.select(numeric_positions(data.columns, self.only))
+        watched = data.select(numeric_positions(data.columns, self.only)).dense()
         return flag_gaps(data, np.isnan(watched.x), watched.columns)
 
 
@@ -80,6 +82,21 @@ class ColumnCheck(Step):
         return data
 
 
+@storable("densify")
+@dataclass(eq=False)
+class Densify(Step):
+    """Stands before the first step or method that cannot take a sparse matrix."""
+
+    name = "guard"
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    def transform(self, data: Dataset) -> Dataset:
+        return data.dense()
+
+
 def flagged(data: Dataset) -> Bools:
     """The rows that have a fault already."""
     rows = np.zeros(len(data), dtype=bool)
@@ -90,17 +107,29 @@ def flagged(data: Dataset) -> Bools:
 
 def flag_gaps(data: Dataset, gaps: Bools, columns: Sequence[Column]) -> Dataset:
     """Flag the rows with `gaps` in `columns`, by the name that the user knows."""
-    plain = np.array([len(column.sources) == 1 for column in columns], dtype=bool)
-    names = [c.sources[0] if len(c.sources) == 1 else c.name for c in columns]
-    causes = [f"'{name}' is missing" for name in names]
+    found = [(columns[at], rows) for at, rows in _by_column(data, gaps)]
+    # A missing text is one with no words.
+    found = [(column, rows) for column, rows in found if column.kind != "text"]
+    plain = [(f"'{c.sources[0]}' is missing", rows) for c, rows in found if len(c.sources) == 1]
+    mixed = [(f"'{c.name}' is missing", rows) for c, rows in found if len(c.sources) != 1]
     # An interaction is named only where none of its sources explains the gap.
-    return flag_cells(flag_cells(data, gaps & plain, causes), gaps & ~plain, causes)
+    return _flag(_flag(data, plain), mixed)
 
 
 def flag_cells(data: Dataset, cells: Bools, causes: Sequence[str]) -> Dataset:
     """Flag the rows of `cells` with their column's cause, unless they have an earlier one."""
-    cells = cells & ~flagged(data)[:, None]
-    found: dict[str, Bools] = defaultdict(lambda: np.zeros(len(data), dtype=bool), data.faults)
-    for position in np.flatnonzero(cells.any(axis=0)).tolist():
-        found[causes[position]] = found[causes[position]] | cells[:, position]
-    return replace(data, faults=dict(found))
+    return _flag(data, [(causes[at], rows) for at, rows in _by_column(data, cells)])
+
+
+def _by_column(data: Dataset, cells: Bools) -> Iterator[tuple[int, Bools]]:
+    """`cells` is a matrix, or else marks the entries of `data`, which is then sparse."""
+    if cells.ndim == 1:
+        return data.rows_by_column(cells)
+    return ((at, cells[:, at]) for at in np.flatnonzero(cells.any(axis=0)).tolist())
+
+
+def _flag(data: Dataset, causes: list[tuple[str, Bools]]) -> Dataset:
+    sound = ~flagged(data)
+    for cause, rows in causes:
+        data = data.flag(rows & sound, cause)
+    return data

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -14,14 +15,14 @@ from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import Parameter
 from circumflex.core.running import note
 from circumflex.core.state import storable
-from circumflex.preprocess.base import ColumnStep, all_finite, selects, some, unused_names
+from circumflex.preprocess.base import SourceStep, all_finite, selects, some, unused_names
 
 ADD_INDICATOR = Parameter("add_indicator", False, "Add a was-missing column", bool)
 
 
 @dataclass(eq=False)
-class Imputer(ColumnStep):
-    """Fills the gaps in columns of every kind, and changes no other cell.
+class Imputer(SourceStep):
+    """Fills the gaps in all columns but free text, and changes no other cell.
 
     A subclass writes `estimate`. Where that has no answer, the column's typical value serves.
     """
@@ -46,10 +47,22 @@ class Imputer(ColumnStep):
         """How the gaps are filled, for the printout."""
         raise NotImplementedError
 
+    def takes(self, column: Column) -> bool:
+        return column.kind != "text"
+
+    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
+        fitted, rows = copy.copy(self), data.dense()
+        # The codes of free text say nothing about its rows.
+        if not all(taken := list(map(self.takes, data.columns))):
+            rows = rows.with_x(np.where(taken, rows.x, 0.0))
+        fitted.learn(rows, seed)
+        return fitted, fitted.transform(data)
+
     def learn(self, data: Dataset, seed: int) -> None:
         self.names_ = data.names
         names = frozenset(self.only or ())
-        self.fills_ = np.array([self.only is None or selects(names, c) for c in data.columns], bool)
+        wanted = [self.takes(c) and (self.only is None or selects(names, c)) for c in data.columns]
+        self.fills_ = np.array(wanted, dtype=bool)
         self.labelled_ = np.array([c.kind in ("category", "boolean") for c in data.columns], bool)
         self.typical_ = typical_values(data.x, self.labelled_)
         n_gaps = np.isnan(data.x).sum(axis=0) * self.fills_
@@ -59,21 +72,27 @@ class Imputer(ColumnStep):
                 f"{self.name} found no value of {listing(self.names_where(self.empty_))} in the "
                 "training rows, and filled in a constant."
             )
-        marked = self.names_where(self.had_gaps_) if self.add_indicator else []
-        made = unused_names([f"{name}_missing" for name in marked], self.names_)
+        marked = [data.columns[at] for at in np.flatnonzero(self.had_gaps_ & self.add_indicator)]
+        made = unused_names([f"{column.name}_missing" for column in marked], self.names_)
         self.indicators_ = tuple(
-            Column(name, sources=(source,)) for name, source in zip(made, marked, strict=True)
+            Column(name, sources=c.sources or (c.name,), term=name, label=f"{c.title}: missing")
+            for name, c in zip(made, marked, strict=True)
         )
 
     def transform(self, data: Dataset) -> Dataset:
-        if not self.indicators_ and all_finite(data.x):
+        if not self.indicators_ and all_finite(data.stored):
             return data
+        data = data.dense()
         gaps = np.isnan(data.x) & self.fills_
         x = data.x.copy()
         rows = np.flatnonzero(gaps.any(axis=1))
         if len(rows):
             # A row with an infinity is flagged, and its estimates do not matter.
             known = np.where(np.isinf(x[rows]), np.nan, x[rows])
+            for position, column in enumerate(data.columns):
+                if column.other_labels:
+                    codes = known[:, position]
+                    codes[codes >= len(column.levels)] = self.typical_[position]
             estimates = self.estimate(known, gaps[rows])
             typical = self.typical_[np.nonzero(gaps)[1]]
             x[gaps] = np.where(np.isnan(estimates), typical, estimates)

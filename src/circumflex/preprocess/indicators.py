@@ -36,7 +36,7 @@ class DummyVars(TransformerMixin, BaseEstimator):
         frame = as_frame(X)
         formula = read_formula(self.formula, list(frame.columns))
         data = encode(frame[formula.sources])
-        step = replace(formula.step(data, full_rank=self.full_rank), offsets=())
+        step = replace(formula.step(data), offsets=(), full_rank=self.full_rank, unseen="missing")
         self.design_, _ = step.fit_transform(data, 0)
         self.columns_ = data.columns
         self.feature_names_in_ = np.array(frame.columns, dtype=object)

@@ -13,7 +13,15 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.method import Parameter
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.preprocess.base import ColumnStep, account, all_finite, deviations, means, some
+from circumflex.preprocess.base import (
+    ColumnStep,
+    account,
+    all_finite,
+    deviations,
+    means,
+    some,
+    steadied,
+)
 from circumflex.preprocess.guards import flag_cells
 
 _NUM_UNIQUE = Parameter("num_unique", 3, "Fewest distinct values to transform", int, low=2)
@@ -54,7 +62,7 @@ class PowerStep(ColumnStep):
         return f"'{name}' is too far from its training values for {self.name}"
 
     def learn(self, data: Dataset, seed: int) -> None:
-        x = self.choose(data)
+        x = steadied(self.choose(data))
         self.skipped_ = {}
         self.lambdas_ = np.zeros(x.shape[1])
         distinct = 1 + (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,8 +20,9 @@ from circumflex.core.step import Step
 from circumflex.outcomes.classes import Classes
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.catalog import read_steps
+from circumflex.preprocess.categories import CategoryStep
 from circumflex.preprocess.foreign import ForeignStep
-from circumflex.preprocess.guards import GapGuard, Guard
+from circumflex.preprocess.guards import Densify, GapGuard, Guard
 from circumflex.preprocess.imputers import Imputer
 from circumflex.preprocess.recipe import column_check
 from circumflex.tables.encoding import (
@@ -39,8 +41,8 @@ from circumflex.tables.encoding import (
 class Preprocess(TransformerMixin, BaseEstimator):
     """Steps that are learned from one table and applied to others.
 
-    Names and the index are kept. Text, booleans and dates pass through, except that an imputer
-    fills their gaps. Give it to `train(preprocess=...)`, or use it in a scikit-learn pipeline.
+    Names and the index are kept. Text, booleans and dates pass through, unless a step is for them.
+    Give it to `train(preprocess=...)`, or use it in a scikit-learn pipeline.
 
     Args:
         steps: Names and scikit-learn transformers. A dict, or a `(step, columns)` pair, limits
@@ -79,7 +81,7 @@ class Preprocess(TransformerMixin, BaseEstimator):
         return steps
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn every step from the rows of `X`. Only a supervised transformer reads `y`."""
+        """Learn every step from the rows of `X`. Only supervised steps read `y`."""
         self.fit_transform(X, y)
         return self
 
@@ -89,10 +91,13 @@ class Preprocess(TransformerMixin, BaseEstimator):
             raise CircumflexError("The data has no rows. Give a table with some.")
         self.feature_names_in_ = np.array(frame.columns, dtype=object)
         self.n_features_in_ = frame.shape[1]
+        readers = [
+            s for s in self.unfitted_steps() if s.stage == "source" and not isinstance(s, Imputer)
+        ]
         self.columns_ = tuple(
-            column
+            column.without_rows()
             for column in describe_columns(frame)
-            if column.kind != "date" and not (column.levels and is_identifier(frame[column.name]))
+            if _is_read(column, frame[column.name], readers)
         )
         data = _with_outcome(self._encode(frame), y)
         fitted = []
@@ -114,7 +119,7 @@ class Preprocess(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "steps_")
         frame = by_position(X, list(self.feature_names_in_))
         # A text column, such as the outcome, need not be there unless a step reads it.
-        absent = [c.name for c in self.columns_ if c.is_category and c.name not in frame]
+        absent = [c.name for c in self.columns_ if not c.is_numeric and c.name not in frame]
         data = self._encode(frame.assign(**dict.fromkeys(absent)))
         for step in self.steps_:
             data = step.transform(data)
@@ -130,7 +135,9 @@ class Preprocess(TransformerMixin, BaseEstimator):
     def _chain(self) -> list[Step]:
         steps = self.unfitted_steps()
         chain = [*column_check(steps), Guard(allow_gaps=True)]
-        for step in steps:
+        chain += [*(step for step in steps if step.stage == "source"), _DatesAside()]
+        for step in (step for step in steps if step.stage == "design"):
+            chain += [] if step.keeps_sparse else [Densify()]
             chain += [GapGuard(step.only), step] if step.spreads_gaps else [step]
         return chain
 
@@ -147,12 +154,17 @@ class Preprocess(TransformerMixin, BaseEstimator):
         """The columns of `frame` that remain, in their order, and then the new ones."""
         given = {column.name: column for column in self.columns_}
         imputes = any(isinstance(step, Imputer) for step in self.steps_)
-        made = {}
-        for values, column in zip(data.x.T, data.columns, strict=True):
+        made: dict[str, Any] = {}
+        for values, column in zip(_by_column(data), data.columns, strict=True):
             if column.name in absent:
                 continue
-            if column.name not in given:
-                made[column.name] = values
+            source = given.get(column.name)
+            if column.kind == "text":
+                made[column.name] = frame[column.name].array
+            elif source is None or (column.is_category and _relabelled(source, column)):
+                made[column.name] = decode_column(values, column) if column.is_category else values
+                if data.is_sparse and source is None and column.is_numeric:
+                    made[column.name] = pd.arrays.SparseArray(values, fill_value=0.0)
             elif column.is_category:
                 original = frame[column.name]
                 made[column.name] = _filled(original, values, column) if imputes else original.array
@@ -180,6 +192,34 @@ class Preprocess(TransformerMixin, BaseEstimator):
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
         return f"Preprocess({self.steps!r}{options})"
+
+
+class _DatesAside(Step):
+    """Makes dates look like text, so that the numeric steps leave them alone."""
+
+    def transform(self, data: Dataset) -> Dataset:
+        columns = [replace(c, kind="text") if c.kind == "date" else c for c in data.columns]
+        return data.with_x(data.x, columns)
+
+
+def _is_read(column: Column, values: pd.Series, readers: list[ColumnStep]) -> bool:
+    """Dates, free text and identifiers pass through, unless a step is for them."""
+    if column.kind == "text" or column.kind == "date":
+        return any(step.covers(column) for step in readers)
+    if column.levels and is_identifier(values):
+        return any(step.covers(column) and not isinstance(step, CategoryStep) for step in readers)
+    return True
+
+
+def _relabelled(source: Column, column: Column) -> bool:
+    return source.is_category and source.levels != column.levels
+
+
+def _by_column(data: Dataset) -> Iterable[Floats]:
+    if not data.is_sparse:
+        return list(data.x.T)
+    columns = data.x.T.tocsr()  # type: ignore[attr-defined]
+    return (columns[[position]].toarray()[0] for position in range(data.n_columns))
 
 
 def _our_spelling(options: dict[str, Any]) -> dict[str, Any]:

@@ -10,11 +10,13 @@ from circumflex.core.errors import match_name
 from circumflex.core.method import Parameter, Params
 from circumflex.core.state import storable
 from circumflex.core.step import Step
+from circumflex.formula.terms import Design
+from circumflex.formula.variables import computed_with
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.catalog import read_steps
+from circumflex.preprocess.familiarity import Familiarity
 from circumflex.preprocess.foreign import ForeignStep
-from circumflex.preprocess.guards import ColumnCheck, GapGuard, Guard
-from circumflex.preprocess.imputers import Imputer
+from circumflex.preprocess.guards import ColumnCheck, Densify, GapGuard, Guard
 from circumflex.preprocess.sampling import SAMPLINGS
 
 
@@ -28,9 +30,9 @@ class Recipe:
     requested: list[ColumnStep]
 
     def __init__(
-        self, preprocess: Any, terms: Step, *, sampling: str | None, takes_missing: bool
+        self, preprocess: Any, terms: Design, *, sampling: str | None, takes_missing: bool
     ) -> None:
-        self.requested = read_steps(preprocess)
+        self.requested = _staged(read_steps(preprocess), terms)
         self.terms = terms
         self.sampling = None if sampling is None else match_name("sampling", sampling, SAMPLINGS)
         self.takes_missing = takes_missing
@@ -59,23 +61,40 @@ class Recipe:
         )
 
     def steps(self, settings: Params) -> list[Step]:
-        """The unfitted chain: imputers, terms, numeric steps, sampling, and guards between."""
+        """The unfitted chain: the stages in order, with the terms and the guards between."""
         tuned = [step.with_options(_own(step, settings)) for step in self.requested]
-        imputers = [step for step in tuned if isinstance(step, Imputer)]
-        numeric = [step for step in tuned if not isinstance(step, Imputer)]
+        source = [step for step in tuned if step.stage == "source"]
+        design = [step for step in tuned if step.stage == "design"]
+        sampling: list[Step] = [] if self.sampling is None else [SAMPLINGS[self.sampling]()]
+        terms, own_columns = self.terms, self.terms.unseen == "kept"
+        dense_from = self._first_to_need_dense([*design, *sampling])
+        if design and design[0].keeps_sparse:
+            terms = replace(terms, sparse=True)
+        elif dense_from == 0 and terms.sparse:
+            terms = replace(terms, sparse=False)
         # A transformer may turn out to fill the gaps, so then they are judged after it.
-        gaps_go_on = self.takes_missing or any(isinstance(step, ForeignStep) for step in numeric)
-        chain = column_check(imputers)
-        if imputers:
-            chain += [Guard(allow_gaps=True), *imputers]
-        chain += [Guard(gaps_go_on), self.terms, Guard(gaps_go_on), *column_check(numeric)]
-        for step in numeric:
+        fills = any(isinstance(step, ForeignStep) for step in design)
+        gaps_go_on = self.takes_missing or own_columns or fills
+        chain: list[Step] = [Familiarity(), *column_check(source)]
+        if source:
+            chain += [Guard(allow_gaps=True), *source]
+        chain += [Guard(gaps_go_on), terms, Guard(gaps_go_on), *column_check(design)]
+        for position, step in enumerate(design):
+            chain += [Densify()] if position and position == dense_from else []
             chain += [GapGuard(step.only), step] if gaps_go_on and step.spreads_gaps else [step]
-        if numeric:
-            chain.append(Guard(self.takes_missing))
-        if self.sampling is not None:
-            chain.append(SAMPLINGS[self.sampling]())
-        return chain
+        if design:
+            chain += [Densify()] if terms.sparse and dense_from == len(design) else []
+            chain.append(Guard(self.takes_missing or own_columns))
+        if own_columns and not self.takes_missing:
+            # To an encoder, a missing category is one more level.
+            chain.append(GapGuard())
+        return chain + sampling
+
+    def _first_to_need_dense(self, steps: list[Step]) -> int | None:
+        """Where the matrix must be dense from. Sampling counts as part of the method."""
+        design = [step.keeps_sparse for step in steps if step.stage == "design"]
+        to_the_end = self.terms.sparse and all(step.keeps_sparse for step in steps)
+        return None if to_the_end else [*design, False].index(False)
 
     def __repr__(self) -> str:
         return f"Recipe({self.requested}, sampling={self.sampling!r})"
@@ -85,6 +104,19 @@ def column_check(steps: Sequence[ColumnStep]) -> list[Step]:
     """The check of the names that `steps` are limited to, if there are any."""
     wanted = tuple(name for step in steps for name in step.only or ())
     return [ColumnCheck(wanted)] if wanted else []
+
+
+def _staged(steps: list[ColumnStep], terms: Design) -> list[ColumnStep]:
+    """The steps by stage. A user's own transformer has source columns where that is all one."""
+    staged: list[ColumnStep] = []
+    for step in steps:
+        if isinstance(step, ForeignStep) and step.own_columns and step.input == "unknown":
+            plain = {term[0].column_name for term in terms.terms}
+            plain -= computed_with(terms.terms, terms.offsets)
+            leads = all(earlier.stage == "source" for earlier in staged)
+            step = replace(step, own_columns=leads and plain.issuperset(step.only or ()))
+        staged.append(step)
+    return sorted(staged, key=lambda step: step.stage != "source")
 
 
 def _prefix(step: ColumnStep) -> str:

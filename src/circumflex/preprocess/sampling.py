@@ -11,7 +11,7 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.state import storable
-from circumflex.core.step import Step
+from circumflex.core.step import Stage, Step
 from circumflex.preprocess.base import divisors, means
 
 _SMOTE_NEIGHBOURS = 5
@@ -22,6 +22,14 @@ class Sampling(Step):
 
     how = ""
     class_size_: int
+
+    @property
+    def stage(self) -> Stage:
+        return "sampling"
+
+    @property
+    def keeps_sparse(self) -> bool:
+        return not isinstance(self, Smote)
 
     def balance(self, data: Dataset, members: list[Ints], rng: np.random.Generator) -> Dataset:
         """Rows with equal classes. `members` has the positions of each class that is present."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -11,12 +12,21 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Parameter
 from circumflex.core.state import storable
-from circumflex.preprocess.base import ColumnStep, account, deviations, means, some
+from circumflex.preprocess.base import ColumnStep, account, deviations, means, some, steadied
+
+
+@dataclass(eq=False)
+class Shifting(ColumnStep):
+    """A step after which rounding could no longer be told from a small spread."""
+
+    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
+        x = steadied(data.x)
+        return super().fit_transform(data if x is data.x else data.with_x(x), seed)
 
 
 @storable("center")
 @dataclass(eq=False)
-class Center(ColumnStep):
+class Center(Shifting):
     """Subtracts each column's mean."""
 
     name = "center"
@@ -28,6 +38,9 @@ class Center(ColumnStep):
 
     def transform(self, data: Dataset) -> Dataset:
         return self.rewrite(data, self.values(data) - self.means_)
+
+    def affine(self) -> dict[str, tuple[float, float]]:
+        return {name: (1.0, -mean) for name, mean in zip(self.names_, self.means_, strict=True)}
 
     def describe(self) -> str:
         return f"centered {some(self.names_)}"
@@ -49,6 +62,10 @@ class Scale(ColumnStep):
         divisors = np.where(self.deviations_ > 0, self.deviations_, 1.0)
         return self.rewrite(data, self.values(data) / divisors)
 
+    def affine(self) -> dict[str, tuple[float, float]]:
+        pairs = zip(self.names_, self.deviations_, strict=True)
+        return {name: (1 / (deviation or 1.0), 0.0) for name, deviation in pairs}
+
     def describe(self) -> str:
         varies = self.deviations_ > 0
         done = f"scaled {some(self.names_where(varies))}"
@@ -57,7 +74,7 @@ class Scale(ColumnStep):
 
 @storable("range")
 @dataclass(eq=False)
-class Range(ColumnStep):
+class Range(Shifting):
     """Maps each column's least and greatest training values to `lower` and `upper`."""
 
     name = "range"
@@ -86,6 +103,11 @@ class Range(ColumnStep):
     def transform(self, data: Dataset) -> Dataset:
         shares = (self.values(data) - self.least_) / np.where(self.widths_ > 0, self.widths_, 1.0)
         return self.rewrite(data, self.lower + shares * (self.upper - self.lower))
+
+    def affine(self) -> dict[str, tuple[float, float]]:
+        factors = (self.upper - self.lower) / np.where(self.widths_ > 0, self.widths_, 1.0)
+        pairs = zip(factors, self.lower - factors * self.least_, strict=True)
+        return dict(zip(self.names_, pairs, strict=True))
 
     def describe(self) -> str:
         varies = self.widths_ > 0

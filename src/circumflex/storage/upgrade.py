@@ -21,6 +21,7 @@ ADDED: dict[str, Fields] = {
     "lm_regressor": {"clusters_": None, "term_tests_": None},
     "logistic_classifier": {"clusters_": None, "term_tests_": None},
     "poisson_regressor": {"clusters_": None, "term_tests_": None, "overdispersion_": None},
+    "foreign_step": {"own_columns": False},
     "dataset": {"remarks": {"dict": []}, "time": None},
     "forest_classifier": {"shuffle_loss_": None},
     "forest_regressor": {"shuffle_loss_": None},
@@ -33,10 +34,34 @@ def _outcome(fields: Fields) -> Json:
     return stored("number_outcome", fields | {"dated": False})
 
 
+def _design(fields: Fields) -> Json:
+    """It never learned a typical level. Averaged indicators are right for every linear model."""
+    factors = fields.pop("factor_levels")["dict"]
+    fields |= {"unseen": "missing" if fields["categories"] else "average", "sparse": False}
+    if "built_" not in fields:
+        return stored("design", fields)
+    columns = [column["fields"] for column in fields["columns_"]["tuple"]]
+    sizes = {column["name"]: len(column["levels"]["tuple"]) for column in columns}
+    for block in fields["built_"]:
+        for part in block["tuple"][1]["tuple"]:
+            if n_levels := part["fields"]["n_levels"]:
+                sizes[part["fields"]["variable"]["fields"]["label"]] = n_levels
+    values = {label: list(range(n)) for label, n in sizes.items() if n} | dict(factors)
+    levels = [[k, stored("formula_levels", {"values": v, "typical": 0})] for k, v in values.items()]
+    learned = {"levels_": {"dict": levels}, "bands_": {"dict": []}, "left_out_": []}
+    return stored("design", fields | learned | {"sparse_": False})
+
+
+def _foreign_model(fields: Fields) -> Json:
+    return stored("foreign_model", {k: v for k, v in fields.items() if k != "weight_keyword"})
+
+
 #: By tag, a function from an object's old fields to the JSON that takes the object's place,
 #: usually `stored(tag, fields)`. The objects within those fields are upgraded already.
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
     "outcome": _outcome,
+    "design": _design,
+    "foreign_model": _foreign_model,
 }
 
 

@@ -1,0 +1,236 @@
+"""Which columns a formula's terms make of some training rows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.limits import MAX_DESIGN_COLUMNS, MAX_LEVELS
+from circumflex.core.memory import require_room
+from circumflex.formula.bases import learn_basis
+from circumflex.formula.categories import learn_bands, reference_level
+from circumflex.formula.evaluation import Value
+from circumflex.formula.expression import LEARNED, column_node
+from circumflex.formula.levels import Levels, Typicality
+from circumflex.formula.variables import Part, Variable, VariableReader, held_values, labels_of
+from circumflex.tables.encoding import level_key
+
+if TYPE_CHECKING:
+    from circumflex.formula.terms import Design
+
+Term = tuple[Variable, ...]
+
+# With fewer columns or fewer zeros than this, dense arithmetic is the quicker.
+_LEAST_SPARSE_WIDTH = 300
+_MOST_SPARSE_DENSITY = 0.1
+
+
+class Layout:
+    """Fills in a `Design`'s fitted state. A category drops its first level where R's would."""
+
+    def __init__(self, design: Design, data: Dataset) -> None:
+        self.design, self.data = design, data
+        self.reader = VariableReader(data, design.positions_, design.bands_)
+        self.typicality = Typicality(data)
+        self.columns: list[Column] = []
+        self.copies: list[tuple[int, int]] = []
+        self.earlier: dict[str, list[set[str]]] = defaultdict(list)
+        self.has_constant = design.intercept
+        self.entries_per_row = 0.0
+        self.widest = (0, "")
+
+    def lay_out(self) -> None:
+        design = self.design
+        crosses = any(len(term) > 1 for term in design.terms)
+        for term in self._terms():
+            plain = len(term) == 1 and term[0].node.kind == "column"
+            if not (plain and self._copy(term[0])):
+                self._build(term)
+            if crosses:
+                labels = {variable.label for variable in term}
+                for label in labels:
+                    self.earlier[label].append(labels)
+        self._add_what_steps_made()
+        if design.left_out_ and not self.columns:
+            raise CircumflexError(
+                f"{listing(design.left_out_)} holds free text, and there is no other predictor. "
+                "Turn it into numbers with preprocess='tfidf'."
+            )
+        design.copies_ = np.array(self.copies, dtype=np.int64).reshape(-1, 2)
+        design.columns_ = _with_distinct_names(self.columns)
+        design.sparse_ = design.sparse and (self.data.is_sparse or self._is_mostly_zeros())
+        if not design.sparse_ and (design.built_ or self.data.is_sparse):
+            require_room(len(self.data), len(self.columns), "The design matrix", self._mend())
+
+    def _terms(self) -> Iterator[Term]:
+        """The terms whose columns are still there."""
+        present = self.design.positions_
+        for term in self.design.terms:
+            gone = [name for each in term for name in each.node.sources if name not in present]
+            if not gone:
+                yield term
+            elif len(term) > 1 or term[0].column_name is None:
+                raise CircumflexError(
+                    f"The formula has {_label(term)}, but a step has replaced '{gone[0]}' by other "
+                    "columns. Use it only as a term of its own, or limit the step to other columns."
+                )
+
+    def _add_what_steps_made(self) -> None:
+        named = {each.column_name for term in self.design.terms for each in term if len(term) == 1}
+        for source, column in enumerate(self.data.columns):
+            if not column.sources or column.name in column.sources or column.name in named:
+                continue
+            if column.is_numeric and column.term:
+                self.copies.append((source, len(self.columns)))
+                self.columns.append(column)
+            elif not self._copy(variable := Variable(column_node(column.name), column.name)):
+                self._build((variable,))
+
+    def _copy(self, variable: Variable) -> bool:
+        """Deal with a plain column, unless it needs indicators."""
+        design, source = self.design, self.design.positions_[variable.node.value]
+        column = self.data.columns[source]
+        if column.is_numeric or design.unseen == "kept":
+            column = column.without_rows()
+        elif column.kind == "text":
+            design.left_out_.append(column.name)
+            return True
+        elif design.categories:
+            column = self._as_one_column(variable, self.reader.value(variable))
+        else:
+            return False
+        self.copies.append((source, len(self.columns)))
+        self.columns.append(column if column.term else replace(column, term=variable.label))
+        self.entries_per_row += 1
+        return True
+
+    def _build(self, term: Term) -> None:
+        read = (self.data.columns[self.design.positions_[n]] for v in term for n in v.node.sources)
+        sources = tuple(dict.fromkeys(name for c in read for name in c.sources or (c.name,)))
+        values, start = [self._value(variable) for variable in term], len(self.columns)
+        label = _label(term)
+        if len(term) == 1 and self.design.categories and values[0].column.is_category:
+            column = self._as_one_column(term[0], values[0])
+            self.columns.append(replace(column, name=label, sources=sources, term=label))
+            self.design.built_.append((start, (Part(term[0]),)))
+            self.entries_per_row += 1
+            return
+        parts, spellings = zip(*map(self._code, term, values, itertools.repeat(term)), strict=True)
+        width = math.prod(map(len, spellings))
+        if start + width > MAX_DESIGN_COLUMNS:
+            raise CircumflexError(
+                f"'{label}' makes {count(width, 'column')}, which takes the design matrix past its "
+                f"limit of {MAX_DESIGN_COLUMNS:,}. Group rare levels, or leave the term out."
+            )
+        # The first variable's columns change fastest, as in R.
+        for row in itertools.product(*reversed(spellings)):
+            names, titles = zip(*reversed(row), strict=True)
+            name, title = ":".join(names), " \N{MULTIPLICATION SIGN} ".join(titles)
+            shown = "" if title == name else title
+            self.columns.append(Column(name, sources=sources, term=label, label=shown))
+        self.design.built_.append((start, parts))
+        filled = (1 if p.n_levels else len(s) for p, s in zip(parts, spellings, strict=True))
+        self.entries_per_row += math.prod(filled)
+        self.widest = max(self.widest, (width, label))
+
+    def _value(self, variable: Variable) -> Value:
+        for node in variable.node.walk():
+            if node.kind == "cut" and variable.label not in self.design.bands_:
+                numbers = self.reader.evaluator.numbers(node.arguments[0])
+                self.design.bands_[variable.label] = learn_bands(node, numbers)
+        for name in variable.node.sources:
+            if self.data.columns[self.design.positions_[name]].kind == "text":
+                raise CircumflexError(
+                    f"The formula has {variable.label} in a function or an interaction, but "
+                    f"'{name}' holds free text. Use it as a term of its own, with "
+                    "preprocess='tfidf'."
+                )
+        return self.reader.value(variable)
+
+    def _as_one_column(self, variable: Variable, value: Value) -> Column:
+        labels = self._learn_levels(variable, value)
+        ordered = value.column.ordered and variable.node.kind != "relevel"
+        return replace(value.column, levels=labels, other_labels=(), ordered=ordered)
+
+    def _learn_levels(self, variable: Variable, value: Value) -> tuple[object, ...]:
+        """The labels of the levels that the rows hold, in the order of the indicators."""
+        if variable.label not in self.design.levels_:
+            values = held_values(value)
+            if not len(values):
+                values = np.zeros(1)
+            if variable.node.kind == "relevel":
+                keys = np.array(list(map(level_key, labels_of(values, value.column))))
+                values = values[np.argsort(keys != reference_level(variable.node), kind="stable")]
+            levels = Levels(values)
+            if self.design.unseen in ("typical", "kept") or self.design.categories:
+                typical = self.typicality.most_typical(levels.positions(value.numbers))
+                levels = Levels(values, typical)
+            self.design.levels_[variable.label] = levels
+        return labels_of(self.design.levels_[variable.label].values, value.column, in_order=True)
+
+    def _code(
+        self, variable: Variable, value: Value, term: Term
+    ) -> tuple[Part, list[tuple[str, str]]]:
+        """The variable's part in a term, and the name and the title of each of its columns."""
+        label = variable.label
+        if variable.node.kind in LEARNED:
+            basis = self.design.bases_[label] = learn_basis(variable.node, value.numbers)
+            numbers = range(1, basis.expand(value.numbers[:1]).shape[1] + 1)
+            several = [(f"{label}{number}", f"{label}: part {number}") for number in numbers]
+            return Part(variable), several if len(several) > 1 else [(label, label)]
+        if not value.column.is_category:
+            return Part(variable), [(label, value.column.label or label)]
+        levels = self._learn_levels(variable, value)
+        if len(levels) > MAX_LEVELS:
+            raise CircumflexError(
+                f"'{label}' has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. Pool its "
+                "rare levels with preprocess='other', encode it with 'target', or leave it out."
+            )
+        first = int(self._has_margin(variable, term) and self.design.full_rank and len(levels) > 1)
+        title = value.column.title or variable.subject
+        spellings = [(f"{label}{level}", f"{title}: {level}") for level in levels[first:]]
+        return Part(variable, len(levels), first), spellings
+
+    def _has_margin(self, variable: Variable, term: Term) -> bool:
+        """Whether the model already holds `term` without `variable`."""
+        rest = {each.label for each in term} - {variable.label}
+        if rest:
+            return any(rest <= labels for labels in self.earlier[min(rest)])
+        had_constant, self.has_constant = self.has_constant, True
+        return had_constant
+
+    def _is_mostly_zeros(self) -> bool:
+        width = len(self.columns)
+        return width >= _LEAST_SPARSE_WIDTH and self.entries_per_row < _MOST_SPARSE_DENSITY * width
+
+    def _mend(self) -> str:
+        width, label = self.widest
+        sparsely = "use a method that keeps it sparse, such as 'glmnet' or 'lightgbm'"
+        if 2 * width < len(self.columns):
+            return f"Use fewer rows or columns, or {sparsely}."
+        return (
+            f"'{label}' makes {width:,} of the columns. Pool rare levels with preprocess='other', "
+            f"encode them with 'target', or {sparsely}."
+        )
+
+
+def _label(term: Term) -> str:
+    return ":".join(variable.label for variable in term)
+
+
+def _with_distinct_names(columns: list[Column]) -> tuple[Column, ...]:
+    seen: dict[str, Column] = {}
+    for column in columns:
+        name = column.name
+        while name in seen:
+            name += "_"
+        seen[name] = column if name == column.name else replace(column, name=name)
+    return tuple(seen.values())

@@ -1,0 +1,237 @@
+"""The cells of a design matrix, dense or sparse."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.memory import require_room
+from circumflex.formula.expression import column_node
+from circumflex.formula.levels import UNSEEN, remark_unseen
+from circumflex.formula.variables import Part, Variable, VariableReader, labels_of
+
+if TYPE_CHECKING:
+    from circumflex.formula.terms import Design
+
+Block = tuple[int, tuple[Part, ...]]
+
+# Bounds the index arrays that stand beside the matrix while it is filled.
+_CODES_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """What a fitted `Design` works out once, so that few calls serve all of its plain columns.
+
+    The category of each of the `blocks` is at `positions`. Its codes, cut off at `last` and moved
+    by `offsets`, index `columns` and `cells`: where a row's one entry goes, and what it is. A gap
+    or an unseen level finds the column -1.
+    """
+
+    sources: Ints
+    targets: Ints
+    keeps_all: bool
+    kept: list[tuple[int, int]]
+    others: list[Block]
+    blocks: list[Block]
+    positions: Ints
+    last: Ints
+    offsets: Ints
+    columns: Ints
+    cells: Floats
+
+    @classmethod
+    def of(cls, design: Design) -> Shortcuts:
+        names = list(design.positions_)
+        copies, kept, blocks, others = [], [], list[Block](), list[Block]()
+        for source, target in design.copies_.tolist():
+            if names[source] in design.levels_ and design.unseen != "kept":
+                part = Part(Variable(column_node(names[source]), names[source]))
+                blocks.append((target, (part,)))
+                continue
+            copies.append((source, target))
+            if not design.columns_[target].is_numeric:
+                kept.append((source, target))
+        for block in design.built_:
+            (part, *crossed) = block[1]
+            plain = not crossed and part.variable.node.kind == "column" and part.n_levels
+            (blocks if plain else others).append(block)
+        tables = [_lookup(design, start, parts[0]) for start, parts in blocks]
+        sizes = np.array([len(columns) for columns, _ in tables], dtype=np.int64)
+        sources, targets = np.array(copies, dtype=np.int64).reshape(-1, 2).T
+        return cls(
+            sources,
+            targets,
+            len(names) == len(design.columns_) and np.array_equal(sources, np.arange(len(names))),
+            kept,
+            others,
+            blocks,
+            np.array([design.positions_[b[1][0].variable.node.value] for b in blocks], np.int64),
+            sizes - 1,
+            np.cumsum(sizes) - sizes,
+            np.concatenate([np.empty(0, np.int64), *(columns for columns, _ in tables)]),
+            np.concatenate([np.empty(0), *(cells for _, cells in tables)]),
+        )
+
+
+def _lookup(design: Design, start: int, part: Part) -> tuple[Ints, Floats]:
+    codes = np.asarray(design.levels_[part.variable.label].values, dtype=np.intp)
+    columns, cells = np.full(codes.max(initial=0) + 2, -1), np.zeros(codes.max(initial=0) + 2)
+    place = np.arange(len(codes)) - part.first
+    columns[codes] = start + place.clip(0) * bool(part.n_levels)
+    cells[codes] = place >= 0 if part.n_levels else place
+    return columns, cells
+
+
+class Assembly:
+    """One pass of a fitted `Design` over some rows."""
+
+    def __init__(self, design: Design, data: Dataset) -> None:
+        self.design, self.shortcuts, self.given = design, design.shortcuts, data
+        self.reader = VariableReader(data, design.positions_, design.bands_)
+
+    def result(self) -> Dataset:
+        design, columns = self.design, self.design.columns_
+        x = self._matrix()
+        if self.shortcuts.kept:
+            labelled = list(columns)
+            for source, target in self.shortcuts.kept:
+                given = self.given.columns[source]
+                labelled[target] = replace(columns[target], other_labels=given.other_labels)
+                self.reader.remark_on_other_labels(given.name)
+            columns = tuple(labelled)
+        offset = self._offset() if design.offsets else None
+        data = self.reader.data.with_x(x, columns)
+        if offset is data.offset and design.intercept == data.intercept:
+            return data
+        return replace(data, offset=offset, intercept=design.intercept)
+
+    def _matrix(self) -> Any:
+        design, shortcuts, data = self.design, self.shortcuts, self.given
+        if shortcuts.keeps_all and design.sparse_ == data.is_sparse:
+            return data.x
+        shape = (len(data), len(design.columns_))
+        canvas = _SparseCanvas(shape) if design.sparse_ else _DenseCanvas(shape)
+        canvas.put(
+            shortcuts.targets, data.x if shortcuts.keeps_all else data.x[:, shortcuts.sources]
+        )
+        slow, step = list(shortcuts.others), max(_CODES_AT_ONCE // max(len(data), 1), 1)
+        for low in range(0, len(shortcuts.blocks), step):
+            some = slice(low, low + step)
+            codes = np.fmin(data.cells(shortcuts.positions[some]), shortcuts.last[some])
+            found = codes.astype(np.intp) + shortcuts.offsets[some]
+            columns = shortcuts.columns[found]
+            odd = (columns < 0).any(axis=0)
+            if odd.any():
+                slow += [shortcuts.blocks[low + at] for at in np.flatnonzero(odd).tolist()]
+                found, columns = found[:, ~odd], columns[:, ~odd]
+            canvas.scatter(columns, shortcuts.cells[found])
+        for start, parts in slow:
+            block = self._block(parts[0], canvas)
+            for part in parts[1:]:
+                block = canvas.crossed(block, self._block(part, canvas))
+            canvas.put(slice(start, start + block.shape[1]), block)
+        return canvas.finished()
+
+    def _block(self, part: Part, canvas: _DenseCanvas | _SparseCanvas) -> Any:
+        design, label = self.design, part.variable.label
+        value = self.reader.value(part.variable)
+        if label in design.bases_:
+            with np.errstate(all="ignore"):
+                return design.bases_[label].expand(value.numbers)
+        if (levels := design.levels_.get(label)) is None:
+            return value.numbers[:, None]
+        codes = levels.positions(value.numbers)
+        if (unseen := codes == UNSEEN).any():
+            labels = labels_of(value.numbers[unseen], value.column)
+            name = value.column.name or label
+            self.reader.data = remark_unseen(self.reader.data, unseen, name, labels)
+            if design.unseen != "average" or not part.n_levels:
+                codes[unseen] = np.nan if design.unseen == "missing" else levels.typical
+        return canvas.indicators(codes, part) if part.n_levels else codes[:, None]
+
+    def _offset(self) -> Floats:
+        total, reader = np.zeros(len(self.given)), self.reader
+        for variable in self.design.offsets:
+            numbers = reader.value(variable).numbers
+            reader.data = reader.data.flag(np.isnan(numbers), f"{variable.label} has no value")
+            total += numbers
+        return total
+
+
+class _DenseCanvas:
+    def __init__(self, shape: tuple[int, int]) -> None:
+        require_room(*shape, "The design matrix", "Give fewer rows at a time.", copies=1)
+        self.x = np.zeros(shape)
+
+    def put(self, columns: Ints | slice, block: Any) -> None:
+        if isinstance(block, np.ndarray):
+            self.x[:, columns] = block
+        else:
+            entries = block.tocoo()
+            self.x[entries.row, np.arange(self.x.shape[1])[columns][entries.col]] = entries.data
+
+    def scatter(self, columns: Ints, cells: Floats) -> None:
+        self.x[np.arange(len(self.x))[:, None], columns] = cells
+
+    def indicators(self, codes: Floats, part: Part) -> Floats:
+        block: Floats = (codes[:, None] == np.arange(part.first, part.n_levels)) * 1.0
+        block[codes == UNSEEN], block[np.isnan(codes)] = 1 / part.n_levels, np.nan
+        return block
+
+    def crossed(self, fast: Floats, slow: Floats) -> Floats:
+        product = slow[:, :, None] * fast[:, None, :]
+        return product.reshape(len(fast), slow.shape[1] * fast.shape[1])
+
+    def finished(self) -> Floats:
+        return self.x
+
+
+class _SparseCanvas:
+    def __init__(self, shape: tuple[int, int]) -> None:
+        from scipy import sparse
+
+        self.shape, self.csr = shape, sparse.csr_array
+        self.entries: list[tuple[Array, Array, Floats]] = []
+
+    def put(self, columns: Ints | slice, block: Any) -> None:
+        entries = self.csr(block).tocoo()
+        self.entries.append(
+            (entries.row, np.arange(self.shape[1])[columns][entries.col], entries.data)
+        )
+
+    def scatter(self, columns: Ints, cells: Floats) -> None:
+        filled = np.nonzero(cells)
+        self.entries.append((filled[0], columns[filled], cells[filled]))
+
+    def indicators(self, codes: Floats, part: Part) -> Any:
+        width = part.n_levels - part.first
+        # A gap or an unseen level fills its whole row.
+        sizes = np.where(codes >= 0, codes >= part.first, width)
+        first = np.where(codes >= 0, codes - part.first, 0).astype(np.int64)
+        cells = np.where(codes == UNSEEN, 1 / part.n_levels, np.where(codes >= 0, 1.0, np.nan))
+        columns = np.repeat(first, sizes) + _counting(sizes)
+        starts = np.append(0, np.cumsum(sizes))
+        return self.csr((np.repeat(cells, sizes), columns, starts), shape=(len(codes), width))
+
+    def crossed(self, fast: Any, slow: Any) -> Any:
+        fast, slow = self.csr(fast), self.csr(slow).tocoo()
+        sizes = np.diff(fast.indptr)[slow.row]
+        partner = np.repeat(fast.indptr[slow.row], sizes) + _counting(sizes)
+        columns = np.repeat(slow.col.astype(np.int64), sizes) * fast.shape[1]
+        places = (np.repeat(slow.row, sizes), columns + fast.indices[partner])
+        cells = np.repeat(slow.data, sizes) * fast.data[partner]
+        return self.csr((cells, places), shape=(self.shape[0], fast.shape[1] * slow.shape[1]))
+
+    def finished(self) -> Any:
+        rows, columns, cells = map(np.concatenate, zip(*self.entries, strict=True))
+        return self.csr((cells, (rows, columns)), shape=self.shape)
+
+
+def _counting(sizes: Ints) -> Ints:
+    """0 up to each of the `sizes`, end to end."""
+    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)

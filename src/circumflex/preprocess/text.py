@@ -1,0 +1,145 @@
+"""Free text as weighted counts of its words."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import count
+from circumflex.core.method import Parameter
+from circumflex.core.state import require, storable
+from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
+
+_WORDS_IN_PROSE = 3
+_GLANCE = 100
+
+
+@storable("tfidf")
+@dataclass(eq=False)
+class Tfidf(SourceStep):
+    """Replaces free text by a sparse column for each word that recurs in the training rows.
+
+    A cell is the word's count times `1 + log((1 + rows) / (1 + rows with the word))`, and each
+    text is scaled to length 1. A missing text has no words.
+    """
+
+    name = "tfidf"
+    options = (
+        Parameter("max_terms", 20_000, "Most words to keep for a column", int, low=1),
+        Parameter("min_rows", 2, "Fewest training rows that a word must be in", int, low=1),
+    )
+
+    max_terms: int = 20_000
+    min_rows: int = 2
+
+    words_: list[list[str]] = field(init=False, repr=False)
+    rarities_: list[Floats] = field(init=False, repr=False)
+    #: The names of the table's columns, which those of the words must not repeat.
+    taken_: list[str] = field(init=False, repr=False)
+
+    def complexity(self, option: str, value: Any) -> float:
+        return float(-value if option == "min_rows" else value)
+
+    def takes(self, column: Column) -> bool:
+        return is_prose(column) if self.only is None else not column.is_numeric
+
+    def learn(self, data: Dataset, seed: int) -> None:
+        self.choose(data)
+        # The copies of a bootstrap row do not make its words recur.
+        codes = self.values(data.distinct()[0])
+        self.words_, self.rarities_, self.taken_ = [], [], data.names
+        for texts, column in zip(codes.T, self.chosen(data), strict=True):
+            counts, words = _word_counts(column.labels)
+            n_rows = np.bincount(counts[_rows(texts, column)].indices, minlength=len(words))
+            commonest = np.argsort(-n_rows, kind="stable")[: self.max_terms]
+            kept = np.sort(commonest[n_rows[commonest] >= self.min_rows])
+            self.words_.append(words[kept].tolist())
+            self.rarities_.append(1 + np.log((1 + len(texts)) / (1 + n_rows[kept])))
+
+    def transform(self, data: Dataset) -> Dataset:
+        from scipy import sparse
+
+        if not self.names_:
+            return data
+        blocks = [
+            self._weights(at, texts, column)
+            for at, (texts, column) in enumerate(
+                zip(self.values(data).T, self.chosen(data), strict=True)
+            )
+        ]
+        return substitute(data, self.positions_, sparse.hstack(blocks, format="csr"), self._columns)
+
+    def describe(self) -> str:
+        if not self.names_:
+            return "found no free text"
+        words = count(sum(map(len, self.words_)), "word")
+        return f"replaced {some(self.names_)} by the weights of {words}"
+
+    def check_state(self) -> None:
+        if hasattr(self, "words_"):
+            sizes = [(len(words),) for words in self.words_]
+            require(sizes == [each.shape for each in self.rarities_], "the words' weights")
+
+    def _weights(self, at: int, texts: Floats, column: Column) -> Any:
+        from scipy import sparse
+
+        # New rows bring few texts, and need not pay for the training table's levels.
+        used, rows = _rows(texts, column), np.arange(len(texts))
+        labels = column.labels
+        if len(texts) < len(labels) // 20:
+            labels, used = tuple(labels[code] if code < len(labels) else "" for code in used), rows
+        counts, words = _word_counts(labels)
+        places = np.array([self._places[at].get(word, -1) for word in words.tolist()], np.int64)
+        found = counts[used].tocoo()
+        known = places[found.col] >= 0
+        row, place = found.row[known], places[found.col[known]]
+        weights = found.data[known] * self.rarities_[at][place]
+        weights /= np.sqrt(np.bincount(row, np.square(weights)))[row]
+        return sparse.csr_array((weights, (row, place)), shape=(len(texts), len(self.words_[at])))
+
+    @functools.cached_property
+    def _places(self) -> list[dict[str, int]]:
+        return [{word: place for place, word in enumerate(words)} for words in self.words_]
+
+    @functools.cached_property
+    def _columns(self) -> list[Column]:
+        pairs = [
+            (n, word) for n, words in zip(self.names_, self.words_, strict=True) for word in words
+        ]
+        names = unused_names([f"{source}_{word}" for source, word in pairs], self.taken_)
+        return [
+            Column(name, sources=(source,), term=source, label=f"{source}: {word}")
+            for name, (source, word) in zip(names, pairs, strict=True)
+        ]
+
+
+def is_prose(column: Column) -> bool:
+    """Free text, or a category with many levels that read like it."""
+    if not column.is_category or len(column.levels) < _GLANCE // 5:
+        return column.kind == "text"
+    sample = column.levels[:: max(len(column.levels) // _GLANCE, 1)]
+    return bool(np.mean([len(str(level).split()) for level in sample]) >= _WORDS_IN_PROSE)
+
+
+def _rows(codes: Floats, column: Column) -> Array:
+    """Each text's row in `_word_counts`."""
+    return np.nan_to_num(codes, nan=len(column.levels) + len(column.other_labels)).astype(np.intp)
+
+
+# Every resample has the same texts, so they are split into words once.
+@functools.lru_cache(maxsize=8)
+def _word_counts(texts: tuple[Any, ...]) -> tuple[Any, Array]:
+    """How often each word is in each text, with an empty row last, and the words."""
+    from scipy import sparse
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(dtype=np.float64)
+    documents = [*map(str, texts), ""]
+    if not any(map(counter.build_analyzer(), documents)):
+        return sparse.csr_array((len(documents), 0)), np.empty(0, dtype=object)
+    return sparse.csr_array(counter.fit_transform(documents)), counter.get_feature_names_out()
