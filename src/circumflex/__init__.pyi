@@ -42,10 +42,10 @@ from .results.curves import precision_recall as precision_recall
 from .results.curves import roc as roc
 from .results.curves import roc_test as roc_test
 from .results.importance import var_imp as var_imp
+from .results.loading import load as load
 from .results.resamples import resamples as resamples
 from .results.thresholds import thresholder as thresholder
 from .results.trained import TrainedModel as TrainedModel
-from .storage.model_file import load as load
 from .tables.datasets import list_datasets as list_datasets
 from .tables.datasets import load_dataset as load_dataset
 from .tables.reading import read_table as read_table

@@ -53,7 +53,7 @@ def test_no_step_sees_a_held_out_row(spy, control):
     # The whole table comes first, for the checks and the refit; no score is made from it.
     whole, *resampled = spy.seen
     assert whole == sorted(TABLE["c"])
-    assert resampled == [sorted(TABLE["c"][s.train]) for s in fit.run.experiment.resamples]
+    assert resampled == [sorted(TABLE["c"][s.train]) for s in fit.history.experiment.resamples]
 
 
 def test_a_resample_is_preprocessed_once_per_setting(spy):

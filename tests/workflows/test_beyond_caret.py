@@ -71,7 +71,7 @@ def test_the_correction_resamples_groups():
 
 def test_the_correction_waits_until_it_is_used():
     fit = cx.train("amount ~ a", TABLE, "knn")
-    assert "corrected" not in fit.settled
+    assert fit.estimates.corrected is None
     assert fit.corrected_performance()["RMSE"] >= fit.performance["RMSE"]
 
 
@@ -207,7 +207,7 @@ def test_rfe_ranks_by_permutation_and_keeps_a_category_whole():
     table = TABLE.assign(amount=TABLE["amount"] + 9 * (TABLE["colour"] == "blue"))
     fit = cx.rfe("amount ~ a + b + c + colour", table, "knn", sizes=[2], control="none")
     assert set(fit.selected) == {"a", "colour"}
-    cx.testing.check_method(fit.run.experiment.method)
+    cx.testing.check_method(fit.pipeline.method)
 
 
 def test_a_stack_is_no_worse_than_its_best_member():

@@ -35,10 +35,9 @@ def test_shared_fits_predict_what_separate_fits_do(name, data, seed, control):
     together = fit(params={"n_bags": 3} if "bag" in name else QUICK.get(name, {}))
     for position, candidate in list(enumerate(together.board.candidates))[:4]:
         fixed = {k: v for k, v in together.facts.fixed.items() if k not in candidate}
-        alone = fit(tune_grid=[candidate], params=fixed).run.held_out
-        assert_allclose(together.run.held_out.values[position], alone.values[0], 1e-5, 1e-5)
-        if alone.shares is not None:
-            assert_allclose(together.run.held_out.shares[position], alone.shares[0], atol=1e-5)
+        for name, alone in fit(tune_grid=[candidate], params=fixed).history.held_out.arrays.items():
+            shared = together.history.held_out.arrays[name][position]
+            assert_allclose(shared, alone[0], 1e-5 if name == "values" else 1e-7, 1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
@@ -54,7 +53,7 @@ def test_state_threads_and_orders_change_nothing(name, data, seed):
     pd.testing.assert_frame_equal(one.results, other.results, check_exact=True)
     new = made_up(20, seed + 1)
     expected = one.predict(new)
-    other.chain = round_trip(other.chain)
+    other.predictor = round_trip(other.predictor)
     reordered = new[data.draw(st.permutations(list(new)))]
     pd.testing.assert_series_equal(other.predict(reordered), expected, check_exact=True)
     pd.testing.assert_series_equal(one.predict(new[7:8]), expected[7:8], rtol=1e-10)
@@ -72,7 +71,7 @@ def test_training_and_held_out_rows_never_overlap(scheme, n_rows, grouped, seed)
     fit = cx.train("event ~ a", table, "null", **keywords)
     units = table["group"].to_numpy() if grouped else np.arange(n_rows)
     held_out = fit.predictions.groupby("Resample")["row"]
-    for split in fit.run.experiment.resamples:
+    for split in fit.history.experiment.resamples:
         assert not set(units[split.train]) & set(units[split.test])
         assert_array_equal(held_out.get_group(split.name), split.test)
 

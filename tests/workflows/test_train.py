@@ -66,7 +66,6 @@ class NeverFits(Knn):
         (X, Y, {"control": "oob", "method": "rf", "groups": "colour"}, "would leak"),
         (X, Y, {"control": "none", "tune_grid": {"k": [1, 2]}}, "no scores to choose"),
         (X, Y, {"control": cv(sampling="up")}, "regression"),
-        (X, Y, {"control": cv(search="race"), "time_limit": 5}, "race"),
         (
             X,
             Y,
@@ -226,7 +225,7 @@ def test_prediction_bounds_hold_in_resamples_and_for_new_rows():
 def test_time_makes_time_slices_the_default():
     table = TABLE.assign(month=np.arange(len(TABLE))[::-1] // 5)
     fit = cx.train("amount ~ a", table, "lm", time="month")
-    for split in fit.run.experiment.resamples:
+    for split in fit.history.experiment.resamples:
         assert table["month"][split.train].max() < table["month"][split.test].min()
     assert fit.facts.scheme == "timeslice"
 

@@ -61,9 +61,9 @@ def train(
     ] = None,
 ) -> None:
     """Tune one method, and say how well it predicts."""
-    from circumflex.cli.training import Job, read_settings
+    from circumflex.cli.training import TrainingCommand, read_settings
 
-    job = Job(data, question, tuning, running, output, file)
+    job = TrainingCommand(data, question, tuning, running, output, file)
     job.run(circumflex.train, method=method, **read_settings(grid, param))
 
 
@@ -81,9 +81,9 @@ def compare(
     ] = None,
 ) -> None:
     """Tune several methods on the same resamples, and rank them. --save keeps the best."""
-    from circumflex.cli.training import Job
+    from circumflex.cli.training import TrainingCommand
 
-    job = Job(data, question, tuning, running, output, file)
+    job = TrainingCommand(data, question, tuning, running, output, file)
     job.run(circumflex.compare, **({} if methods is None else {"methods": methods}))
 
 

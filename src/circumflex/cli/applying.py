@@ -7,8 +7,8 @@ from pathlib import Path
 from circumflex.cli.data import open_data, print_json
 from circumflex.cli.options import File
 from circumflex.core.dataset import Column
+from circumflex.results.loading import load
 from circumflex.results.trained import TrainedModel
-from circumflex.storage.model_file import load
 
 
 def open_model(path: Path, trusted: list[str] | None, threshold: str | None) -> TrainedModel:

@@ -50,7 +50,10 @@ class Question:
 class Tuning:
     resampling: Annotated[
         str | None,
-        _tuning("boot (the default), boot632, cv, repeatedcv, LOOCV, LGOCV, timeslice, oob, none."),
+        _tuning(
+            "boot (the default), boot632, optimism_boot, cv, repeatedcv, LOOCV, LGOCV, "
+            "timeslice, oob, none."
+        ),
     ] = None
     number: Annotated[int | None, _tuning("Folds (10) or draws (25).", "N")] = None
     repeats: Annotated[int | None, _tuning("Repeats of repeatedcv.", "N")] = None
@@ -60,7 +63,7 @@ class Tuning:
     sampling: Annotated[str | None, _tuning("down, up or smote, for rare classes.")] = None
     metric: Annotated[str | None, _tuning("Such as ROC or MAE; or a list with commas.")] = None
     tune_length: Annotated[int | None, _tuning("Size of the default grid (3).", "N")] = None
-    search: Annotated[str, _tuning("grid, random or race.")] = "grid"
+    search: Annotated[str, _tuning("grid, random, race or bayes.")] = "grid"
     selection: Annotated[str, _tuning("best, oneSE or tolerance.")] = "best"
     holdout: Annotated[float | None, _tuning("A share of rows to test on, such as 0.25.")] = None
     seed: Annotated[int, _tuning("Fixes every split and fit.", "N")] = 0
@@ -81,7 +84,9 @@ class Output:
         _output("A probability, youden, f1, sensitivity=0.8 or costs=1,5.", "RULE"),
     ] = None
     save: Annotated[Path | None, _output("Write the model to this file.", "MODEL")] = None
-    slim: Annotated[bool, _output("Save only what prediction needs.", None, "--slim")] = False
+    slim: Annotated[
+        bool | None, _output("--no-slim saves the training rows too.", None, "--slim/--no-slim")
+    ] = None
     report: Annotated[Path | None, _output("Write an HTML report.", "FILE.html")] = None
     json: Annotated[bool, _output("Print JSON.", None, "--json")] = False
 

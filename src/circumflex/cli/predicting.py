@@ -67,7 +67,7 @@ class Predicting:
                 parts.append(fit.predict_proba(frame).add_prefix("probability_"))
             if self.level is not None:
                 parts.append(fit.predict_interval(frame, self.level, original_scale=original_scale))
-        on_other_scale = fit.schema.term.is_transformed and not original_scale and not fit.classes
+        on_other_scale = fit.on_other_scale and not original_scale
         name = f"predicted_{fit.schema.outcome.name}" if on_other_scale else "predicted"
         parts[0].columns = [name]
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,17 +15,22 @@ from circumflex.cli.data import open_data, print_json
 from circumflex.cli.options import File, Output, Question, Running, Tuning
 from circumflex.core.errors import CircumflexError, count, unknown
 from circumflex.core.files import check_output
+from circumflex.core.method import CLASSIFICATION, REGRESSION
+from circumflex.core.outcome import OutcomeRequest
 from circumflex.formula.formula import read_formula
+from circumflex.outcomes.kinds import read_outcome
+from circumflex.pipeline.threshold import Threshold
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.splitting import train_test_split
-from circumflex.results.thresholds import check_rule
 from circumflex.tables.reading import Table
 
 _WORDS = {"true": True, "false": False, "none": None}
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingCommand:
+    """A command that trains, with its options."""
+
     data: str
     question: Question
     tuning: Tuning
@@ -37,6 +44,8 @@ class Job:
         self._check_options()
         keywords = self._keywords()
         frame, outcome = self._read(open_data(self.data, self.file))
+        if output.threshold is not None:
+            self._check_threshold(frame[outcome] if isinstance(outcome, str) else outcome)
         testing = None
         if (share := self.tuning.holdout) is not None:
             kept = question.groups, question.time
@@ -47,14 +56,25 @@ class Job:
         if output.threshold is not None:
             cut = fit.with_threshold(output.threshold)
             result, fit = cut if result is fit else result.with_best(cut), cut
+        deliveries = [
+            lambda: self._print(result, None if testing is None else fit.evaluate(testing))
+        ]
         if output.save is not None:
-            fit.save(output.save, slim=output.slim)
-        self._print(result, None if testing is None else fit.evaluate(testing))
+            save = functools.partial(fit.save, slim=output.slim is not False)
+            deliveries.append(functools.partial(_write, save, "model", output.save))
         if output.report is not None:
-            result.report(output.report)
-        for kind, path in (("model", output.save), ("report", output.report)):
-            if path is not None:
-                print(f"Wrote the {kind} to {path}", file=sys.stderr)
+            deliveries.append(functools.partial(_write, result.report, "report", output.report))
+        _attempt_each(deliveries)
+
+    def _check_threshold(self, values: pd.Series) -> None:
+        """Refuse now what would be refused only after training."""
+        threshold, question = Threshold.read(self.output.threshold), self.question
+        able, name = CLASSIFICATION + REGRESSION, str(values.name)
+        task = question.task or ("classification" if 2 <= values.nunique() <= 10 else None)
+        if values.notna().any():
+            threshold.check(read_outcome(OutcomeRequest(values.dropna(), name, able, task))[0])
+        if threshold.learns and str(self.tuning.resampling).lower() == "none":
+            raise CircumflexError("That --threshold needs held-out rows. Use --resampling cv.")
 
     def _check_options(self) -> None:
         output, share = self.output, self.tuning.holdout
@@ -64,10 +84,10 @@ class Job:
             raise CircumflexError(
                 f"--holdout is a share between 0 and 1, such as 0.25, not {share}."
             )
-        if output.slim and output.save is None:
-            raise CircumflexError("--slim says how to save. Add --save with a file's name.")
+        if output.slim is not None and output.save is None:
+            raise CircumflexError("--slim and --no-slim say how to save. Add --save with a file.")
         if output.threshold is not None:
-            check_rule(output.threshold)
+            Threshold.read(output.threshold)
         paths = [path for path in (output.save, output.report) if path is not None]
         for path in paths:
             check_output(path, [self.data])
@@ -118,6 +138,23 @@ class Job:
         if evaluation:
             rows = count(evaluation.n_rows, "row")
             print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")
+
+
+def _write(write: Callable[[Path], None], kind: str, path: Path) -> None:
+    write(path)
+    print(f"Wrote the {kind} to {path}", file=sys.stderr)
+
+
+def _attempt_each(deliveries: list[Callable[[], None]]) -> None:
+    """A closed pipe or a full disk must not cost the user the rest. The first error comes last."""
+    errors: list[Exception] = []
+    for deliver in deliveries:
+        try:
+            deliver()
+        except (CircumflexError, OSError) as error:
+            errors.append(error)
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, BrokenPipeError))
 
 
 def read_settings(grid: list[str] | None, params: list[str] | None) -> dict[str, Any]:

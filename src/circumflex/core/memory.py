@@ -25,10 +25,15 @@ def require_room(
     n_rows: int, n_columns: int, what: str, mend: str, copies: int = _COPIES_IN_A_FIT
 ) -> None:
     """Refuse a dense matrix of floats, of which these `copies` would find no room."""
-    size = 8 * n_rows * n_columns
+    shape = f"{what} would have {count(n_rows, 'row')} and {count(n_columns, 'column')}"
+    require_bytes(8 * n_rows * n_columns, shape, mend, copies)
+
+
+def require_bytes(size: int, what: str, mend: str, copies: int) -> None:
+    """`what` reads like "The design would have 9 rows and 3 columns"."""
     if size > 1e8 and copies * size > memory_bytes():
         need = f"A fit needs about {copies} times that, and there" if copies > 1 else "There"
         raise CircumflexError(
-            f"{what} would have {count(n_rows, 'row')} and {count(n_columns, 'column')}, which is "
-            f"{size / 1e9:,.1f} GB. {need} are {memory_bytes() / 1e9:,.1f} GB of memory. {mend}"
+            f"{what}, which is {size / 1e9:,.1f} GB. {need} are {memory_bytes() / 1e9:,.1f} GB of "
+            f"memory. {mend}"
         )

@@ -16,6 +16,7 @@ from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.model import FitOptions, ForeignModel, Model
 from circumflex.core.outcome import OutcomeKind
 from circumflex.core.prediction import Prediction
+from circumflex.core.state import storable
 
 Params = dict[str, Any]
 
@@ -30,6 +31,11 @@ def cross(**values: Iterable[Any]) -> list[Params]:
     [{'k': 1, 'power': 2}, {'k': 3, 'power': 2}]
     """
     return [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+
+
+def sort_key(value: Any) -> tuple[int, Any]:
+    """Orders a parameter's values of any type: numbers, then the rest by their text."""
+    return (0, value) if isinstance(value, int | float) else (1, str(value))
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,7 @@ class Parameter:
         )
 
 
+@storable("range_of_values")
 @dataclass(frozen=True)
 class Range:
     """The values of a parameter from which a random or a Bayesian search draws.
@@ -159,6 +166,8 @@ class Method:
     max_predictors: int | None = None
     #: Can fit `y ~ 1`.
     needs_no_predictors: bool = False
+    #: False for a model that never looks at them.
+    uses_predictors: bool = True
 
     def build(self, params: Params, task: Task) -> Any:
         """An unfitted scikit-learn estimator. `params` holds every parameter."""

@@ -48,6 +48,7 @@ class Outcome:
     task: ClassVar[Task] = "regression"
     #: The arrays of a `Prediction` beside its values.
     outputs: ClassVar[tuple[str, ...]] = ()
+    value_type: ClassVar[type] = np.float64
 
     name: str = "y"
     classes: tuple[Any, ...] = ()
@@ -98,8 +99,12 @@ class Outcome:
         if not self.is_among(kinds):
             raise CircumflexError(f"{subject}, and '{self.name}' is {self.noun}. {mend}")
 
-    def describe(self, y: Array) -> list[str]:
-        """The lines of a printout about the training rows' outcome."""
+    def counts(self, y: Array) -> tuple[int, ...]:
+        """What a printout needs to know of the training rows, such as the size of each class."""
+        return ()
+
+    def describe(self, counts: tuple[int, ...]) -> list[str]:
+        """The lines of a printout about the outcome."""
         return [f"Outcome: {self.name}, {self.noun}"]
 
     def strata(self, y: Array) -> Array:
@@ -117,6 +122,11 @@ class Outcome:
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         """The metrics' names, and the reason where the first is not the usual one."""
         return ("RMSE", "R2", "MAE"), ""
+
+    @property
+    def side_metrics(self) -> tuple[str, ...]:
+        """Metrics that a printout gives for the choice, whichever ones were asked for."""
+        return ()
 
     def smooth_metric(self, prediction: Prediction) -> str:
         """The name of a metric that moves with every change of such a prediction."""

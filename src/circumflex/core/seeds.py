@@ -18,6 +18,13 @@ def digest(*parts: Any) -> str:
     return digester.hasher.hexdigest()
 
 
+def runs_foreign_code(value: Any) -> bool:
+    """Whether `value` holds a class or a function that is neither ours nor plain data."""
+    digester = _Digester()
+    digester.add(value)
+    return not digester.packages <= {"circumflex", "numpy", "pandas", *sys.stdlib_module_names}
+
+
 def derive_seed(*parts: Any) -> int:
     """A seed below 2**31, which every library takes."""
     return int(digest(*parts)[:8], 16) >> 1
@@ -27,6 +34,7 @@ class _Digester:
     def __init__(self) -> None:
         self.hasher = hashlib.blake2b(digest_size=16)
         self.open: set[int] = set()
+        self.packages: set[str] = set()
 
     def add(self, value: Any) -> None:
         if isinstance(value, np.generic):
@@ -38,6 +46,8 @@ class _Digester:
             self.hasher.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         elif id(value) not in self.open:
             self.open.add(id(value))
+            if isinstance(value, type | types.FunctionType):
+                self.packages.add((value.__module__ or "").partition(".")[0])
             parts = _parts(value)
             self.hasher.update(f"[{len(parts)}".encode())
             for part in parts:

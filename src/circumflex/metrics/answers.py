@@ -42,6 +42,17 @@ class Answers:
         prediction = self.prediction[:, entries] if stacked else self.prediction[entries]
         return Answers(self.outcome, self.observed[entries], prediction, *beside)
 
+    def followed_by(self, other: Answers) -> Answers:
+        """The entries of both, for the same model or models."""
+        axis, theirs = self.prediction.values.ndim - 1, other.prediction.arrays
+        arrays = {
+            k: np.concatenate([a, theirs[k]], axis) for k, a in self.prediction.arrays.items()
+        }
+        pairs = ((getattr(self, n), getattr(other, n)) for n in ("weights", "rows", "groups"))
+        beside: Any = (None if ours is None else np.append(ours, more) for ours, more in pairs)
+        observed = np.concatenate([self.observed, other.observed])
+        return Answers(self.outcome, observed, Prediction(**arrays), *beside)
+
     def stacked(self) -> Answers:
         """One model's answers as those of a single candidate."""
         return replace(self, prediction=self.prediction[np.newaxis])

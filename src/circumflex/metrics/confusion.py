@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
+from circumflex.core.display import render
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.inputs import class_answers, read_columns
 from circumflex.metrics.proportions import class_statistics, effective_rows, exact_interval, share
@@ -30,14 +31,10 @@ class ConfusionMatrix:
 
     def plot(self, *, ax: Any = None) -> Any:
         """The counts, shaded by their share of the observed class."""
-        from circumflex.report.plots.scores import confusion_plot
-
-        return confusion_plot(self, ax)
+        return render("confusion_plot", self, ax)
 
     def __repr__(self) -> str:
-        from circumflex.report.scores_text import confusion_text
-
-        return confusion_text(self)
+        return str(render("confusion_text", self))
 
 
 def confusion_matrix(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.core.display import render
 from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.calibration import calibration_bins, calibration_line
 from circumflex.metrics.scored import Scored
@@ -31,14 +32,10 @@ class Curve:
 
     def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
         """Draw the curve. Give an earlier call's axes as `ax` to put several on one plot."""
-        from circumflex.report.plots.scores import curve_plot
-
-        return curve_plot(self, label, ax)
+        return render("curve_plot", self, label, ax)
 
     def __repr__(self) -> str:
-        from circumflex.report.scores_text import curve_text
-
-        return curve_text(self)
+        return str(render("curve_text", self))
 
 
 class Roc(Curve):
@@ -123,9 +120,7 @@ class RocTest:
         self.grouped = first.groups is not None
 
     def __repr__(self) -> str:
-        from circumflex.report.scores_text import roc_test_text
-
-        return roc_test_text(self)
+        return str(render("roc_test_text", self))
 
 
 def area_under_roc(rows: Scored) -> float:

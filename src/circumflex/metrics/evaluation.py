@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from circumflex.core.display import render
 from circumflex.core.errors import unknown
 from circumflex.core.plain import plain
 from circumflex.metrics.answers import Answers
@@ -62,9 +63,7 @@ class Evaluation(Mapping[str, float]):
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
-        from circumflex.report.scores_text import evaluation_text
-
-        return evaluation_text(self)
+        return str(render("evaluation_text", self))
 
 
 class ClassEvaluation(Evaluation):

@@ -40,6 +40,7 @@ class Classes(Outcome):
 
     task: ClassVar[Task] = "classification"
     outputs: ClassVar[tuple[str, ...]] = ("probabilities",)
+    value_type: ClassVar[type] = np.int64
 
     categorical: bool = False
     ordered: bool = False
@@ -92,13 +93,16 @@ class Classes(Outcome):
 
     @property
     def noun(self) -> str:
-        return f"{self.n_classes:,} classes"
+        return f"one of {self.n_classes:,} classes"
 
-    def describe(self, y: Array) -> list[str]:
-        counts = np.bincount(y, minlength=self.n_classes)
+    def counts(self, y: Array) -> tuple[int, ...]:
+        return tuple(np.bincount(y, minlength=self.n_classes).tolist())
+
+    def describe(self, counts: tuple[int, ...]) -> list[str]:
         sizes = [f"'{label}' ({n:,})" for label, n in zip(self.classes, counts, strict=True)]
         more = [f"and {len(sizes) - _MOST_SHOWN:,} more"] * (len(sizes) > _MOST_SHOWN)
-        line = f"Outcome: {self.name}, {self.noun}: {', '.join([*sizes[:_MOST_SHOWN], *more])}"
+        listed = ", ".join([*sizes[:_MOST_SHOWN], *more])
+        line = f"Outcome: {self.name}, {self.n_classes:,} classes: {listed}"
         return [line, *[f"Positive class: '{self.positive_label}'"] * (self.n_classes == 2)]
 
     def effective_size(self, y: Array) -> int:
@@ -120,6 +124,10 @@ class Classes(Outcome):
             f"'{self.classes[counts.argmax()]}', and accuracy would favour a model that always "
             "says so. Give metric= to choose by another."
         )
+
+    @property
+    def side_metrics(self) -> tuple[str, ...]:
+        return ("ROC", "Brier") if self.n_classes == 2 else ()
 
     def smooth_metric(self, prediction: Prediction) -> str:
         return "Accuracy" if prediction.probabilities is None else "Brier"

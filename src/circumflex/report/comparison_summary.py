@@ -7,16 +7,22 @@ import math
 from circumflex.core.errors import count, listing
 from circumflex.report import summary
 from circumflex.report.layout import figures
-from circumflex.results.comparison import CHOICE, SIGNIFICANCE, Comparison
+from circumflex.results.comparison import SIGNIFICANCE, Comparison
 
 
 def summarise_comparison(comparison: Comparison) -> summary.Summary:
     leader, board = comparison.leader, comparison.leaderboard
+    n_methods = len(comparison.fits) + len(comparison.failures) + len(comparison.untried)
     notes = [f"{label} failed: {cause}" for label, cause in comparison.failures.items()]
+    if comparison.untried:
+        notes.append(
+            f"Not finished by the time limit: {listing(comparison.untried, 30)}. Raise it, or use "
+            "fewer resamples."
+        )
     for label, fit in comparison.fits.items():
         notes += [f"{label}: {line}" for line in summary.note_lines(fit)]
     return summary.Summary(
-        f"Comparison of {count(len(comparison.fits) + len(comparison.failures), 'method')}",
+        f"Comparison of {count(n_methods, 'method')}",
         summary.data_lines(leader),
         summary.cautions(leader),
         [f"{label}: {steps}" for label, steps in board["preprocess"].items() if steps],
@@ -35,8 +41,9 @@ def _table(comparison: Comparison) -> summary.Table:
             columns[name] = figures(board[name].tolist())
     columns["seconds"] = ["" if math.isnan(s) else f"{s:.2f}" for s in board["seconds"]]
     columns["p"] = ["" if math.isnan(p) else f"{p:.3f}" for p in board["p_value"]]
+    marks = dict.fromkeys(comparison.untried, "out of time") | {comparison.best_label: "best"}
     columns[""] = [
-        "failed" if failure else "best" if label == comparison.best_label else "near best" * near
+        "failed" if failure else marks.get(label, "near best" * near)
         for label, failure, near in zip(
             board.index, board["failure"], board["near_best"], strict=True
         )
@@ -58,6 +65,17 @@ def _verdicts(comparison: Comparison) -> list[str]:
         )
     else:
         lines.append("With one score for each method, their differences cannot be tested.")
-    if len(comparison.fits) > 1 or comparison.leader.facts.n_complete > 1:
-        lines.append(summary.corrected_sentence(comparison.corrected_performance(), CHOICE))
+    if len(comparison.fits) > 1 or comparison.leader.chose:
+        lines.append(
+            summary.corrected_sentence(
+                comparison.corrected_performance(), comparison.best.estimates.choice or "tuning"
+            )
+        )
+    if comparison.best.threshold != comparison.leader.threshold:
+        scores = summary.spell_scores(comparison.best.performance)
+        return [
+            *lines,
+            *summary.threshold_lines(comparison.best),
+            f"At it, {label} scores {scores}.",
+        ]
     return [*lines, *summary.threshold_lines(comparison.best)]

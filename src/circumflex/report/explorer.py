@@ -41,7 +41,7 @@ def write_explorer(fit: TrainedModel, path: PathLike, parameter: str | None) -> 
 def _picture(fit: TrainedModel, found: Exploration) -> dict[str, Any] | None:
     if found.surface is None:
         return None
-    data = fit.kept_run().experiment.data
+    data = fit.kept_history().data
     rows = style.sampled(len(data), _MOST_POINTS)[0]
     points, moved = style.unstacked(data.x[rows])
     return {

@@ -49,7 +49,7 @@ def write_comparison_report(comparison: Comparison, path: PathLike) -> None:
 
 
 def _write(path: PathLike, sections: list[Any], fit: TrainedModel) -> None:
-    columns = None if fit.run is None or not fit.schema.columns else _column_table(fit)
+    columns = None if fit.history is None or not fit.schema.columns else _column_table(fit)
     hidden = max(len(fit.schema.columns) - _MOST_COLUMNS, 0)
     context = {"columns": columns, "hidden": hidden, "final_model": str(fit.final_model)}
     write_page(path, "report.html", sections=sections, **context)
@@ -64,10 +64,10 @@ def _model_drawings(fit: TrainedModel) -> Iterator[Drawing]:
     if fit.schema.columns:
         yield "Importance of the predictors", lambda: var_imp(fit).plot()
     if fit.classes and fit.performance:
-        title = "Held-out predictions of all resamples" + ", before the threshold was set" * (
-            fit.cut is not None
+        yield (
+            "Held-out predictions of all resamples",
+            lambda: tabulate(fit.held_out_answers()).plot(),
         )
-        yield title, lambda: tabulate(fit.held_out_answers()).plot()
     if fit.positive is not None and fit.performance and fit.facts.probabilities:
         yield "ROC curve of held-out probabilities, averaged per row", lambda: roc(fit).plot()
         yield "Calibration of held-out probabilities", lambda: calibration(fit).plot()
@@ -106,7 +106,7 @@ def _pictures(drawings: Iterator[Drawing]) -> list[dict[str, Any]]:
 
 
 def _column_table(fit: TrainedModel) -> Table:
-    data = fit.kept_run().experiment.data
+    data = fit.kept_history().data
     rows = []
     for column, values in zip(data.columns[:_MOST_COLUMNS], data.x.T, strict=False):
         known = values[~np.isnan(values)]

@@ -9,12 +9,12 @@ import numpy as np
 from circumflex.core.errors import count
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
+from circumflex.pipeline.shift import Shift
 from circumflex.report.layout import figures, setting
 from circumflex.results.trained import TrainedModel
-from circumflex.tuning.selection import TOLERANCE_PERCENT
+from circumflex.search.selection import TOLERANCE_PERCENT
 
 _MOST_ROWS = 30
-_MOST_CLASSES = 8
 _MOST_NOTES = 12
 
 
@@ -47,7 +47,7 @@ class Summary:
 
 def summarise(fit: TrainedModel) -> Summary:
     facts = fit.facts
-    steps = [f"{step.name}: {step.describe()}" for step in fit.chain.steps if step.describe()]
+    steps = [f"{step.name}: {step.describe()}" for step in fit.predictor.steps if step.describe()]
     return Summary(
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
         data_lines(fit),
@@ -64,14 +64,12 @@ def data_lines(fit: TrainedModel) -> list[str]:
     facts, outcome = fit.facts, fit.schema.outcome
     size = f"{count(facts.n_rows, 'row')}, {count(len(fit.schema.columns), 'predictor')}"
     lines = [size + ", weighted" * facts.weighted]
-    if not outcome.classes:
-        scale = "; scores and predictions are on that scale" * fit.schema.term.is_transformed
-        return [*lines, f"Outcome: {outcome.name}, a number{scale}"]
-    sizes = [f"'{c}' ({n:,})" for c, n in zip(outcome.classes, facts.class_counts, strict=True)]
-    more = [f"and {len(sizes) - _MOST_CLASSES:,} more"] * (len(sizes) > _MOST_CLASSES)
-    listed = ", ".join([*sizes[:_MOST_CLASSES], *more])
-    lines.append(f"Outcome: {outcome.name}, {outcome.n_classes:,} classes: {listed}")
-    return lines if fit.positive is None else [*lines, f"Positive class: '{fit.positive}'"]
+    first, *more = outcome.describe(facts.outcome_counts)
+    return [
+        *lines,
+        first + "; scores and predictions are on that scale" * fit.on_other_scale,
+        *more,
+    ]
 
 
 def cautions(fit: TrainedModel) -> list[str]:
@@ -129,23 +127,30 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append(f"Held constant: {spell_params(constant)}.")
     if tuned:
         chosen = spell_params({name: fit.best_tune[name] for name in tuned})
-        lines.append(f"Chosen by {_rule(fit)}: {chosen}.")
-    if fit.facts.n_complete > 1 or fit.settled.get("choice"):
-        choice = fit.settled.get("choice") or _choice(fit)
+        lines.append(f"Chosen by {_rule(fit)}{_before(fit)}: {chosen}.")
+    if fit.facts.edges:
+        edges = " and ".join(f"the {edge} {name}" for name, edge in fit.facts.edges.items())
+        lines.append(f"That is at the edge of the grid, with {edges}: a wider one may do better.")
+    if fit.facts.learned:
+        lines.append(
+            f"Found in the resamples, for the final fit: {spell_params(fit.facts.learned)}."
+        )
+    if fit.chose:
+        choice = fit.estimates.choice or "tuning"
         lines.append(corrected_sentence(fit.corrected_performance(), choice))
+    if side := {"AUC" if name == "ROC" else name: v for name, v in fit.side_scores().items()}:
+        lines.append(f"Its held-out probabilities score {spell_scores(side)}.")
     if fit.baseline:
-        scores = ", ".join(f"{name} {figures([v])[0]}" for name, v in fit.baseline.items())
-        lines.append(f"With no predictors (the null model): {scores}.")
+        lines.append(f"With no predictors (the null model): {spell_scores(fit.baseline)}.")
     if f"{fit.metric}632+" in board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
-    if hasattr(fit.chain.model, "verdict"):
-        lines.append(fit.chain.model.verdict())
+    if hasattr(fit.predictor.model, "verdict"):
+        lines.append(fit.predictor.model.verdict())
     return [*lines, *threshold_lines(fit)]
 
 
-def _choice(fit: TrainedModel) -> str:
-    racing = "resamples" in fit.board.extras
-    return f"the choice among the {fit.facts.n_complete} that finished" if racing else "tuning"
+def spell_scores(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {figures([value])[0]}" for name, value in scores.items())
 
 
 def _rule(fit: TrainedModel) -> str:
@@ -157,13 +162,17 @@ def _rule(fit: TrainedModel) -> str:
     }[fit.control.selection]
 
 
+def _before(fit: TrainedModel) -> str:
+    """A later adjustment can leave another candidate with the best score."""
+    merit = np.nan_to_num(fit.board.sign * fit.board.means[:, 0], nan=-np.inf)
+    later = any(each.stage > Shift.stage for each in fit.predictor.adjustments)
+    return ", before the change below" * bool(later and merit.max() > merit[fit.board.chosen])
+
+
 def threshold_lines(fit: TrainedModel) -> list[str]:
-    lines = []
-    if fit.chain.shift is not None:
-        lines.append("Probabilities are shifted back to the real class shares.")
-    if fit.threshold is not None and (fit.cut is not None or fit.chain.shift is not None):
+    adjustments = fit.predictor.adjustments
+    lines = list(filter(None, (each.describe(fit.schema.outcome) for each in adjustments)))
+    if fit.threshold not in (None, 0.5):
         chance = f"{fit.threshold:.4g}"
         lines.append(f"Threshold: a row is '{fit.positive}' from a probability of {chance}.")
-    if fit.cut is not None and fit.performance:
-        lines.append("The scores above were made before that threshold was set.")
     return lines

@@ -22,6 +22,7 @@ _WINDOW = {"initial_window": None, "horizon": None, "fixed_window": None, "skip"
 METHODS: dict[str, dict[str, Any]] = {
     "boot": {"number": 25},
     "boot632": {"number": 25},
+    "optimism_boot": {"number": 25},
     "cv": {"number": 10},
     "repeatedcv": {"number": 10, "repeats": 1},
     "LOOCV": {},
@@ -30,7 +31,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "oob": {},
     "none": {},
 }
-SEARCHES = ("grid", "random", "race")
+SEARCHES = ("grid", "random", "race", "bayes")
 SELECTIONS = ("best", "oneSE", "tolerance")
 SAMPLINGS = ("down", "up", "smote")
 
@@ -63,8 +64,9 @@ class TrainControl:
     """How `train` resamples the rows and chooses a candidate.
 
     Args:
-        method: `boot`, `boot632`, `cv`, `repeatedcv`, `LOOCV`, `LGOCV`, `timeslice`, `oob`,
-            `none`, or a scikit-learn splitter. With `time=`, the default is `timeslice`.
+        method: `boot`, `boot632`, `optimism_boot`, `cv`, `repeatedcv`, `LOOCV`, `LGOCV`,
+            `timeslice`, `oob`, `none`, or a scikit-learn splitter. With `time=`, the default is
+            `timeslice`.
         number: The number of folds (10) or of draws (25).
         repeats: How often `repeatedcv` repeats the folds (1).
         p: The share of rows that `LGOCV` trains on (0.75).
@@ -74,7 +76,7 @@ class TrainControl:
         skip: The slices to pass over after each one that is used.
         index: The training rows of each resample, or what a `create_*` function returned.
         index_out: The held-out rows of each resample; by default, the rest.
-        search: `grid`, `random` or `race`.
+        search: `grid`, `random`, `race` or `bayes`.
         selection: `best`, `oneSE` or `tolerance`.
         sampling: `down`, `up` or `smote`, done inside each resample.
         prediction_bounds: `(low, high)` for numeric predictions. Each is a number, None for
@@ -96,7 +98,7 @@ class TrainControl:
     skip: int | None = None
     index: Any = None
     index_out: Any = None
-    search: str = "grid"
+    search: Any = "grid"
     selection: str = "best"
     sampling: str | None = None
     prediction_bounds: tuple[Bound, Bound] | None = None
@@ -107,7 +109,8 @@ class TrainControl:
         settle(method=self._read_method())
         settle(self._read_arguments(), method_named=not isinstance(self.method, _Default))
         settle(self._read_index(), prediction_bounds=_read_bounds(self.prediction_bounds))
-        settle(search=match_name("search", self.search, SEARCHES))
+        if not hasattr(self.search, "propose"):
+            settle(search=match_name("search", self.search, SEARCHES))
         settle(selection=match_name("selection", self.selection, SELECTIONS))
         if self.sampling is not None:
             settle(sampling=match_name("sampling", self.sampling, SAMPLINGS))

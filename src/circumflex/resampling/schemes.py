@@ -15,6 +15,7 @@ from circumflex.resampling.given import indexed_rows, splitter_rows
 from circumflex.resampling.splits import Layout, ListedRows, Resamples
 from circumflex.resampling.windows import require_times, time_slices
 
+_SCORING = {"LOOCV": "pooled", "boot632": ".632 rule", "optimism_boot": "less the optimism"}
 _WITHOUT_SPLITS = {"none": "None", "oob": "Out of bag"}
 
 
@@ -87,7 +88,7 @@ def draw(
     else:
         layout = drawing.draw_bootstraps(codes, number, rng)
         title, detail = "Bootstrapped", count(number, "rep")
-        detail += ", .632 rule" if method == "boot632" else ""
+        detail += f", {_SCORING[method]}" if method in _SCORING else ""
     detail += "" if units is None else f", {count(n_units, unit)} kept whole"
     return Resamples(layout, len(y), method, f"{title} ({detail})")
 
@@ -112,9 +113,8 @@ def _from_index(control: TrainControl, data: Dataset, kept: Bools | None) -> Res
     layout = indexed_rows(control.index, control.index_out, data, kept)
     method = str(control.method)
     given = Resamples(layout, len(data), method, f"Given rows ({count(len(layout), 'split')})")
-    if method in ("LOOCV", "boot632"):
-        scoring = "pooled" if method == "LOOCV" else ".632 rule"
-        return replace(given, description=f"{given.description[:-1]}, {scoring})")
+    if method in _SCORING:
+        return replace(given, description=f"{given.description[:-1]}, {_SCORING[method]})")
     if isinstance(control.index, Resamples):
         method = method if control.method_named else control.index.method
         return replace(given, method=method, description=control.index.description)

@@ -47,7 +47,7 @@ def _items(given: Any) -> Iterable[Any]:
 
 
 def _difference(first: TrainedModel, second: TrainedModel, caller: str) -> str:
-    one, other = (fit.resampled_run(f"{caller}()").experiment for fit in (first, second))
+    one, other = (fit.resampled_history(f"{caller}()").experiment for fit in (first, second))
     outcomes = one.data.outcome, other.data.outcome
     same = {
         "outcomes": outcomes[0].classes == outcomes[1].classes

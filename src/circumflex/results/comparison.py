@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.analysis.correction import corrected_scores
 from circumflex.core.arrays import Floats
+from circumflex.core.display import render
 from circumflex.core.files import PathLike
 from circumflex.core.notes import spell_params
 from circumflex.core.plain import plain
 from circumflex.metrics.differences import corrected_test, held_out_ratio, holm
-from circumflex.results.correction import corrected_scores
+from circumflex.results.facts import Estimates
 from circumflex.results.resamples import Resampled, resamples
 from circumflex.results.trained import TrainedModel
 
@@ -30,10 +32,12 @@ class Comparison:
     Attributes:
         fits: Each trained model by its label, the best first.
         failures: The cause for each method that could not be trained.
+        untried: The methods that the time limit left without a complete candidate.
     """
 
     fits: dict[str, TrainedModel]
     failures: dict[str, str]
+    untried: tuple[str, ...] = ()
 
     @property
     def best_label(self) -> str:
@@ -49,9 +53,9 @@ class Comparison:
         """The best fit. Its corrected score allows for the choice of method too."""
         if len(self.fits) == 1:
             return self.leader
-        runs = [(fit.kept_run(), fit.board) for fit in self.fits.values()]
-        corrected = corrected_scores(runs, self.leader.performance[self.leader.metric])
-        return replace(self.leader, settled={"corrected": corrected, "choice": CHOICE})
+        contests = [fit.contest for fit in self.fits.values()]
+        corrected = corrected_scores(contests, self.leader.performance[self.leader.metric])
+        return replace(self.leader, estimates=Estimates(corrected=corrected, choice=CHOICE))
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
@@ -63,15 +67,15 @@ class Comparison:
         leader, metric = self.leader, self.leader.metric
         rows = {label: _row(fit) for label, fit in self.fits.items()}
         scores = {k: fit.board.by_resample[fit.board.chosen, :, 0] for k, fit in self.fits.items()}
-        if _BASELINE not in {*rows, *self.failures}:
+        if _BASELINE not in {*rows, *self.failures, *self.untried}:
             scores[_BASELINE] = leader.baseline_by_resample()[:, 0]
             spread = pd.Series(scores[_BASELINE]).std()
             rows[_BASELINE] = {"method": _BASELINE, **leader.baseline, f"{metric}SD": spread}
         table = pd.DataFrame.from_dict(rows, orient="index").assign(p_value=self._p_values(scores))
         table["near_best"] = (table["p_value"] >= SIGNIFICANCE) | (table.index == self.best_label)
         table = table.sort_values(metric, ascending=leader.board.sign < 0, kind="stable")
-        table = table.reindex([*table.index, *self.failures]).assign(
-            failure=pd.Series(self.failures, dtype="str")
+        table = table.reindex([*table.index, *self.untried, *self.failures]).assign(
+            failure=pd.Series(self.failures, dtype=object)
         )
         table["near_best"] = table["near_best"].eq(True)
         table["method"] = table["method"].fillna(table.index.to_series())
@@ -99,9 +103,7 @@ class Comparison:
 
     def report(self, path: PathLike) -> None:
         """Write one HTML file, which works offline, with the leaderboard and the best model."""
-        from circumflex.report.pages import write_comparison_report
-
-        write_comparison_report(self, path)
+        render("write_comparison_report", self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """The leaderboard, and the best model's members, as plain values for JSON."""
@@ -112,19 +114,15 @@ class Comparison:
         best, *others = scores.values()
         if len(best) < 2:
             return np.full(len(scores), np.nan)
-        ratio = held_out_ratio(self.leader.kept_run().experiment.resamples)
+        ratio = held_out_ratio(self.leader.kept_history().experiment.resamples)
         tests = [corrected_test(best, other, ratio).p_value for other in others]
         return np.append(np.nan, holm(np.array(tests)))
 
     def __repr__(self) -> str:
-        from circumflex.report.model_text import comparison_text
-
-        return comparison_text(self)
+        return str(render("comparison_text", self))
 
     def _repr_html_(self) -> str:
-        from circumflex.report.pages import comparison_fragment
-
-        return comparison_fragment(self)
+        return str(render("comparison_fragment", self))
 
 
 def _row(fit: TrainedModel) -> dict[str, Any]:
@@ -133,6 +131,6 @@ def _row(fit: TrainedModel) -> dict[str, Any]:
         **fit.performance,
         f"{fit.metric}SD": fit.board.deviations[fit.board.chosen, 0],
         "seconds": fit.facts.seconds,
-        "preprocess": ", ".join(fit.kept_run().experiment.recipe.names),
+        "preprocess": ", ".join(fit.kept_history().pipeline.recipe.names),
         "best_tune": spell_params(fit.best_tune),
     }

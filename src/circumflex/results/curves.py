@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,8 @@ from circumflex.metrics.inputs import (
     read_weights,
 )
 from circumflex.metrics.scored import Scored
+from circumflex.results.trained import TrainedModel
 from circumflex.tables.encoding import level_key
-
-if TYPE_CHECKING:
-    from circumflex.results.trained import TrainedModel
 
 _MOST_BINS = 1000
 
@@ -161,7 +159,7 @@ def _read(source: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | N
         rows, unaveraged = _from_arrays(positive, **arrays), None
     elif isinstance(source, Roc) and not given and positive is None:
         rows, unaveraged = source.rows, source.unaveraged
-    elif hasattr(source, "held_out_answers") and not given:
+    elif isinstance(source, TrainedModel) and not given:
         rows, unaveraged = _from_model(source, positive)
     else:
         raise CircumflexError(
@@ -177,14 +175,9 @@ def _read(source: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | N
 
 
 def _from_model(fit: TrainedModel, positive: Any) -> tuple[Scored, Scored | None]:
+    fit.require_probabilities("A curve")
     answers = fit.held_out_answers()
     outcome = answers.outcome
-    if answers.prediction.probabilities is None:
-        reason = "gives none" if outcome.classes else f"predicts the number '{outcome.name}'"
-        raise CircumflexError(
-            f"A curve needs class probabilities, and this model {reason}. "
-            "Train a classifier that gives them, such as 'glm' or 'ranger'."
-        )
     as_trained = positive is None and outcome.n_classes == 2
     event = outcome.positive if as_trained else event_position(list(outcome.classes), positive)
     rows = Scored.from_answers(answers.per_row(), event)

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from circumflex.analysis.learning import try_on_splits
+from circumflex.analysis.surface import Surface, numeric_names
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.method import sort_key
 from circumflex.metrics.metric import score_one
+from circumflex.pipeline.adjustment import adjust
 from circumflex.resampling.splits import Split
-from circumflex.results.learning import run_on_splits
-from circumflex.results.surface import Surface, numeric_names
 from circumflex.results.trained import TrainedModel
-from circumflex.tuning.chain import shifted
-from circumflex.tuning.experiment import sort_key
 
 _MOST_STOPS = 80
 _TICKS = {1: 240, 2: 90}
@@ -40,29 +40,27 @@ class Exploration:
 
 
 def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
-    experiment, board = fit.resampled_run("The explorer").experiment, fit.board
+    experiment, board = fit.resampled_history("The explorer").experiment, fit.board
     data, metric = experiment.data, board.metrics[0]
     parameter, stops = _stops(fit, parameter)
     surface = None
     if 0 < data.n_columns == len(numeric_names(data)) <= 2:
         surface = Surface.over(data, data.names, _TICKS[data.n_columns])
     extended = data if surface is None else _with_rows(data, surface.rows)
-    trial = run_on_splits(
+    history = try_on_splits(
         replace(experiment, data=extended),
         [Split(np.arange(len(data)), np.arange(len(extended)))],
         [board.candidates[at] for at in stops],
         metric,
+        fit.facts.threads,
     )
-    training = np.full(len(stops), np.nan)
-    for at in trial.held_out.complete.tolist():
-        answers = trial.held_out.answers(extended, at, 0).take(slice(len(data)))
-        if fit.chain.shift is not None and answers.prediction.probabilities is not None:
-            shares = shifted(answers.prediction.probabilities, fit.chain.shift)
-            answers = replace(
-                answers, prediction=answers.prediction.with_arrays(probabilities=shares)
-            )
-        training[at] = score_one([metric], answers)[metric.name]
-    shapes = np.where(trial.held_out.done, trial.held_out.values[:, len(data) :], np.nan)
+    training, shapes = np.full(len(stops), np.nan), np.full((len(stops), len(extended)), np.nan)
+    for at in history.complete.tolist():
+        answers = history.answers(at)
+        prediction = adjust(fit.predictor.adjustments, answers.prediction, data.outcome)
+        answers, shapes[at] = replace(answers, prediction=prediction), prediction.values
+        training[at] = score_one([metric], answers.take(slice(len(data))))[metric.name]
+    shapes = shapes[:, len(data) :]
     held_out, name = board.means[stops, 0], metric.name
     if metric.maximize and metric.built_in:
         training, held_out, name = 1 - training, 1 - held_out, f"1 - {name}"

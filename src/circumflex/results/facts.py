@@ -4,47 +4,77 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
 from circumflex.core.state import storable
-from circumflex.results.run import Run
+from circumflex.engine.tuned import TunedFit
+from circumflex.pipeline.intervals import Interval
+from circumflex.search.candidates import edges_reached
 
 
 @storable("facts")
 @dataclass(frozen=True)
-class Facts:
-    """`scheme` is the resampling method's name, and `resampling` its description."""
+class TrainingFacts:
+    """How a model was trained.
+
+    `scheme` is the resampling method's name, and `resampling` its description. `fixed` holds the
+    values that the user set, and `learned` those that the resamples found for the refit. `edges`
+    says, of each chosen value that is one, whether it is the "smallest" or the "largest" tried.
+    """
 
     method: str
     label: str
     n_rows: int
-    class_counts: tuple[int, ...]
+    outcome_counts: tuple[int, ...]
     weighted: bool
     probabilities: bool
     scheme: str
     resampling: str
     fixed: Params
-    n_complete: int
+    learned: Params
+    edges: dict[str, str]
+    n_scored: int
     seconds: float
     n_fits: int
+    threads: int
 
     @classmethod
-    def of(cls, run: Run, seconds: float, n_fits: int) -> Facts:
-        experiment = run.experiment
-        data, method = experiment.data, experiment.method
-        n_classes = data.outcome.n_classes
+    def of(cls, fit: TunedFit, threads: int) -> TrainingFacts:
+        history, board = fit.history, fit.board
+        data, method, fixed = history.data, history.pipeline.method, history.pipeline.params
+        given = fixed | board.candidates[board.chosen]
+        scored = [history.candidates[at] for at in history.resamples_done().nonzero()[0]]
         return cls(
             method.name or type(method).__name__,
             method.label or method.name or type(method).__name__,
             len(data),
-            tuple(np.bincount(data.y, minlength=n_classes).tolist()) if n_classes else (),
+            data.outcome.counts(data.y),
             data.weights is not None,
             method.probabilities,
-            experiment.resamples.method,
-            experiment.resamples.description,
-            experiment.fixed,
-            len(run.held_out.complete),
-            seconds,
-            n_fits,
+            history.experiment.resamples.method,
+            history.experiment.resamples.description,
+            fixed,
+            {name: v for name, v in fit.pipeline.params.items() if given.get(name) is not v},
+            edges_reached(board.candidates[board.chosen], scored, history.pipeline),
+            len(scored),
+            history.log.seconds,
+            history.log.n_fits,
+            threads,
         )
+
+
+@storable("estimates")
+@dataclass(eq=False)
+class Estimates:
+    """Figures that are worked out from the history on first use, and saved.
+
+    `baseline` is the null model's (resamples, metrics). `choice` says what the `corrected` score
+    allows for, where that is more than tuning. `fingerprint` is of the training table as a whole.
+    """
+
+    baseline: Floats | None = None
+    corrected: dict[str, float] | None = None
+    choice: str = ""
+    side_scores: dict[str, float] | None = None
+    interval: Interval | None = None
+    fingerprint: int | None = None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.metrics.built_in import built_in_name
 from circumflex.metrics.differences import corrected_test, held_out_ratio, holm
@@ -86,9 +87,7 @@ class Resampled:
 
     def plot(self, kind: str = "box", metric: str | None = None, *, ax: Any = None) -> Any:
         """Each model's scores as a `"box"`, or their mean and 95% interval as a `"dot"`."""
-        from circumflex.report.plots.rankings import resamples_plot
-
-        return resamples_plot(self, match_name("kind", kind, ("box", "dot")), metric, ax)
+        return render("resamples_plot", self, match_name("kind", kind, ("box", "dot")), metric, ax)
 
     def metric_named(self, metric: str | None) -> str:
         if metric is None:
@@ -132,5 +131,5 @@ def resamples(fits: Any) -> Resampled:
         metric.name: pd.DataFrame({k: np.array(t[metric.name]) for k, t in tables.items()}, index)
         for metric in shared
     }
-    ratio = held_out_ratio(first.kept_run().experiment.resamples)
+    ratio = held_out_ratio(first.kept_history().experiment.resamples)
     return Resampled(scores, {metric.name: metric.maximize for metric in shared}, ratio)

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError
 from circumflex.results.trained import TrainedModel
 
 
@@ -16,20 +15,19 @@ def residual_table(fit: TrainedModel) -> pd.DataFrame:
 
     For two classes they are the probability of the positive one, and its indicator less that.
     """
-    run = fit.kept_run("A diagnostic plot")
-    data = run.experiment.data
-    if data.outcome.n_classes > 2:
-        raise CircumflexError(
-            "Residuals are for a number or two classes. For more, plot the confusion matrix, "
-            "with fit.evaluate(data).plot()."
-        )
-    if fit.classes:
-        fitted = fit.predict_proba().iloc[:, data.outcome.positive].to_numpy()
-        observed = (data.y == data.outcome.positive).astype(np.float64)
-    else:
-        fitted, observed = fit.predict().to_numpy(), data.y
-    table = pd.DataFrame({"fitted": fitted, "residual": observed - fitted}, run.index)
-    if hasattr(fit.chain.model, "leverage"):
-        design = replace(fit.chain.transform(data), weights=data.weights)
-        table["leverage"] = fit.chain.model.leverage(design)
+    data = fit.kept_history("A diagnostic plot").data
+    outcome = data.outcome
+    outcome.require(
+        ("regression", "two classes"),
+        "Residuals are for a number or two classes",
+        "Plot the confusion matrix, with fit.evaluate(data).plot().",
+    )
+    predicted = fit.predictor.predict(data)
+    numbers, targets = outcome.as_numbers(predicted.prediction), outcome.targets(data.y)
+    at = min(outcome.positive, targets.shape[1] - 1)
+    fitted = np.where(predicted.failed, np.nan, numbers[:, at])
+    table = pd.DataFrame({"fitted": fitted, "residual": targets[:, at] - fitted}, fit.index)
+    if hasattr(fit.predictor.model, "leverage"):
+        design = replace(fit.predictor.transform(data), weights=data.weights)
+        table["leverage"] = fit.predictor.model.leverage(design)
     return table

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.metrics.answers import Answers
-from circumflex.results.run import Run
-from circumflex.results.schema import Schema
-from circumflex.tuning.scoring import Scoreboard
+from circumflex.engine.history import History
+from circumflex.engine.scoring import Scoreboard
 
 
 def results_table(board: Scoreboard) -> pd.DataFrame:
@@ -31,21 +29,19 @@ def resample_table(board: Scoreboard) -> pd.DataFrame:
     return table.assign(Resample=board.resample_names)
 
 
-def predictions_table(answers: Answers, run: Run, schema: Schema) -> pd.DataFrame:
+def predictions_table(history: History, candidate: int, index: Any) -> pd.DataFrame:
     """`row` is the label of the training row. Probabilities go under their class's name."""
-    experiment = run.experiment
-    names = np.array([experiment.resample_name(each) for each in experiment.scored_resamples])
-    columns = {
-        "predicted": schema.labelled(answers.prediction.values),
-        "observed": schema.labelled(answers.observed),
-    }
+    answers, experiment = history.answers(candidate), history.experiment
+    outcome = answers.outcome
+    names = np.array([experiment.resample_name(each) for each in range(history.n_resamples)])
+    columns = {"predicted": outcome.column(answers.prediction.values)}
+    columns |= outcome.observed_columns(answers.observed)
     last = {
-        "row": run.index.to_flat_index()[answers.rows],
-        "Resample": names[run.held_out.resample_of_each_row()],
+        "row": index.to_flat_index()[answers.rows],
+        "Resample": names[history.held_out.resample_of_each_entry()],
     }
-    if (shares := answers.prediction.probabilities) is not None:
-        for label, values in zip(schema.outcome.classes, shares.T, strict=True):
-            columns[f"{label}_" if label in {*columns, *last} else label] = values
+    for label, values in outcome.output_columns(answers.prediction).items():
+        columns[f"{label}_" if label in {*columns, *last} else label] = values
     return pd.DataFrame(columns | last)
 
 

@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, field, replace
+import warnings
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from circumflex.analysis.correction import corrected_scores
 from circumflex.core.arrays import Floats
-from circumflex.core.dataset import Task
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.dataset import Dataset
+from circumflex.core.display import render
+from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
 from circumflex.core.files import PathLike
-from circumflex.core.method import Params
-from circumflex.core.model import ForeignModel
+from circumflex.core.method import REGRESSION, Params
 from circumflex.core.notes import Note
+from circumflex.core.outcome import Task
 from circumflex.core.plain import plain
 from circumflex.core.state import require, storable
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.history import History
+from circumflex.engine.scoring import Scoreboard, mean_and_deviation, null_scores
+from circumflex.engine.tuned import Tuned, with_outputs
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.estimate import read_level
 from circumflex.metrics.evaluation import Evaluation, evaluate_answers
+from circumflex.metrics.metric import named_metric
+from circumflex.pipeline.adjustment import Adjustment, including
+from circumflex.pipeline.intervals import ClassicalInterval, Interval
+from circumflex.pipeline.pipeline import Pipeline
+from circumflex.pipeline.predictor import Predicted, Predictor
+from circumflex.pipeline.stand_ins import StandIns
+from circumflex.pipeline.threshold import Threshold
 from circumflex.resampling.control import TrainControl
-from circumflex.results import score_tables
-from circumflex.results.correction import corrected_scores
-from circumflex.results.facts import Facts
-from circumflex.results.intervals import conformal_margins, margin_at
-from circumflex.results.predicting import Predicted, Rows, answers_for, predict_rows
-from circumflex.results.run import Run, predict_held_out
+from circumflex.results import adjusting, new_rows, score_tables
+from circumflex.results.facts import Estimates, TrainingFacts
 from circumflex.results.schema import Schema
-from circumflex.results.thresholds import choose_threshold
-from circumflex.tuning.chain import Chain
-from circumflex.tuning.scoring import Scoreboard, mean_and_deviation
+from circumflex.storage.model_file import write_model
 
 
 @storable("trained_model")
@@ -51,31 +59,18 @@ class TrainedModel:
     """
 
     schema: Schema
-    chain: Chain
+    predictor: Predictor
     board: Scoreboard
-    facts: Facts
+    facts: TrainingFacts
     control: TrainControl
     notes: list[Note]
-    # None in a slim file.
-    run: Run | None
-    # The user's own threshold.
-    cut: float | None = None
-    # Figures that are worked out from the run on first use, and saved.
-    settled: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def assemble(
-        cls,
-        schema: Schema,
-        chain: Chain,
-        board: Scoreboard,
-        run: Run,
-        control: TrainControl,
-        notes: list[Note],
-        seconds: float,
-        n_fits: int,
-    ) -> TrainedModel:
-        return cls(schema, chain, board, Facts.of(run, seconds, n_fits), control, notes, run)
+    # The search, and the pipeline that it chose. A slim file of format 1 has neither.
+    tuned: Tuned | None
+    pipeline: Pipeline | None
+    # The training rows with their held-out predictions, and their labels. A slim file has neither.
+    history: History | None
+    index: pd.Index | None
+    estimates: Estimates = field(default_factory=Estimates)
 
     @property
     def method(self) -> str:
@@ -84,27 +79,28 @@ class TrainedModel:
 
     @property
     def task(self) -> Task:
-        """`"classification"` or `"regression"`."""
+        """`"classification"`, `"regression"`, or another kind of outcome."""
         return self.schema.outcome.task
 
     @property
     def classes(self) -> list[Any] | None:
-        """The outcome's labels, in order; None for regression."""
+        """The outcome's labels, in order; None if it has none."""
         return list(self.schema.outcome.classes) or None
 
     @property
     def positive(self) -> Any:
         """The event class, where there are two."""
-        outcome = self.schema.outcome
-        return outcome.classes[outcome.positive] if outcome.n_classes == 2 else None
+        return self.schema.outcome.positive_label
 
     @property
     def threshold(self) -> float | None:
         """The probability of `positive` from which a row is predicted to be so."""
-        if self.cut is not None or self.positive is None:
-            return self.cut
-        shift = np.ones(2) if self.chain.shift is None else self.chain.shift
-        return float(shift[self.schema.outcome.positive] / shift.sum())
+        if self.positive is None:
+            return None
+        threshold = 0.5
+        for adjustment in self.predictor.adjustments:
+            threshold = adjustment.threshold(threshold, self.schema.outcome)
+        return threshold
 
     @property
     def metric(self) -> str:
@@ -119,7 +115,7 @@ class TrainedModel:
     @property
     def selected(self) -> list[str]:
         """The predictors that `rfe` kept, the most important first; otherwise all of them."""
-        return list(getattr(self.chain.model, "selected", self.predictors))
+        return list(getattr(self.predictor.model, "selected", self.predictors))
 
     @property
     def results(self) -> pd.DataFrame:
@@ -151,14 +147,15 @@ class TrainedModel:
     @property
     def predictions(self) -> pd.DataFrame:
         """The choice's held-out predictions, with their row and resample."""
-        answers = self.held_out_answers()
-        return score_tables.predictions_table(answers, self.kept_run(), self.schema)
+        return score_tables.predictions_table(self._scored, self.board.chosen, self.index)
 
     @property
     def final_model(self) -> Any:
         """The estimator that was refitted on all rows."""
-        model = self.chain.model
-        return model.estimator if isinstance(model, ForeignModel) else model
+        model = self.predictor.model
+        for adjustment in self.predictor.adjustments:
+            model = adjustment.fold_into(model)
+        return getattr(model, "estimator", model)
 
     def predict(self, new: Any = None, *, original_scale: bool = False) -> pd.Series:
         """A prediction for each row of `new`, or of the training data.
@@ -166,27 +163,18 @@ class TrainedModel:
         A row that cannot be predicted gets a missing value, and a warning names the cause.
         `original_scale` undoes a transformed outcome, such as `log(price)`.
         """
-        predicted = self._predict(new)
-        predicted.warn()
-        values = self.schema.labelled(predicted.prediction.values, predicted.failed)
-        term = self.schema.term
-        if original_scale and term.is_transformed and not self.classes:
-            return pd.Series(term.invert(values), predicted.index, name=term.sources[0])
-        return pd.Series(values, predicted.index, name=term.label)
+        predicted, index = self._predict(new)
+        term, outcome = self.schema.term, self.schema.outcome
+        values = outcome.column(predicted.prediction.values, predicted.failed)
+        if original_scale and self.on_other_scale:
+            return pd.Series(term.invert(values), index, name=term.sources[0])
+        return pd.Series(values, index, name=term.label)
 
     def predict_proba(self, new: Any = None) -> pd.DataFrame:
         """The probability of each class, one column per class."""
-        if not self.classes:
-            raise CircumflexError(
-                f"'{self.schema.outcome.name}' is a number, so there are no class probabilities. "
-                "Use predict() or predict_interval()."
-            )
-        predicted = self._predict(new)
-        if (shares := predicted.prediction.probabilities) is None:
-            raise CircumflexError(f"The method '{self.method}' gives no class probabilities.")
-        predicted.warn()
-        shares = np.where(predicted.failed[:, None], np.nan, shares)
-        return pd.DataFrame(shares, predicted.index, self.classes)
+        self.require_probabilities("predict_proba()")
+        predicted, index = self._predict(new)
+        return pd.DataFrame(predicted.array("probabilities"), index, self.classes)
 
     def predict_interval(
         self,
@@ -200,46 +188,49 @@ class TrainedModel:
 
         They are conformal, from the held-out residuals. `kind="t"` gives lm's classical interval.
         """
-        if self.classes:
-            raise CircumflexError(
-                "An interval is for a number, and this model predicts classes. Use predict_proba()."
-            )
-        level, rows = read_level(level), self._rows(new)
-        predicted = predict_rows(self.chain, rows)
+        Interval().check(self.schema.outcome)
+        predictor, level = self.predictor, read_level(level)
         if match_name("kind of interval", kind, ("conformal", "t")) == "t":
-            bounds = self._classical_interval(rows, predicted, level)
+            predictor = replace(predictor, model=ClassicalInterval.of(predictor.model, level))
         else:
-            margin = margin_at(self._margins(), level)
-            bounds = predicted.prediction.values[:, None] + [-margin, margin]
-        predicted.warn()
-        bounds = np.where(predicted.failed[:, None], np.nan, bounds.clip(*self.chain.bounds))
+            interval = replace(self._interval(), level=level)
+            again = [each for each in predictor.adjustments if each.part_of_fit]
+            predictor = predictor.with_adjustments([*predictor.adjustments, interval, *again])
+        predicted, index = self._predict(new, predictor)
+        bounds = np.column_stack([predicted.array("lower"), predicted.array("upper")])
         if original_scale:
             bounds = np.sort(self.schema.term.invert(bounds), axis=1)
-        return pd.DataFrame(bounds, rows.index, ["lower", "upper"])
+        return pd.DataFrame(bounds, index, ["lower", "upper"])
 
     def predict_members(self, new: Any = None) -> pd.DataFrame:
         """What each member of a bag or a stack predicts, one column per member."""
-        if not hasattr(self.chain.model, "member_models"):
+        if not hasattr(self.predictor.model, "member_models"):
             raise CircumflexError(
                 f"The method '{self.method}' has no members. Train with bag(), or use stack()."
             )
-        rows = self._rows(new)
-        columns = {}
-        for name, member in self.chain.model.member_models().items():
-            predicted = predict_rows(replace(self.chain, model=member), rows)
-            columns[name] = self.schema.labelled(predicted.prediction.values, predicted.failed)
-        predict_rows(self.chain, rows).warn()
-        return pd.DataFrame(columns, rows.index)
+        (rows, _), columns = self._rows(new), {}
+        for name, member in self.predictor.model.member_models().items():
+            predicted = replace(self.predictor, model=member).predict(rows)
+            columns[name] = self.schema.outcome.column(
+                predicted.prediction.values, predicted.failed
+            )
+        return pd.DataFrame(columns, self._predict(new)[1])
 
-    def evaluate(self, new: Any, y: Any = None, *, weights: Any = None) -> Evaluation:
+    def evaluate(
+        self, new: Any, y: Any = None, *, weights: Any = None, groups: Any = None
+    ) -> Evaluation:
         """Scores on new rows. The outcome is a column of `new`, or is given as `y`.
 
         A row that cannot be predicted is scored with the null model's prediction, and counted.
+        The columns of `weights` and `groups` are those of training, unless they are given.
         """
-        answers, notes = answers_for(new, y, weights, self.schema, self.chain, self.cut)
-        if self.cut is not None:
-            notes.append(f"A row is '{self.positive}' from a probability of {self.cut:.4g}.")
-        return evaluate_answers(answers, self.board.metrics, notes)
+        rows, notes = new_rows.read_new_rows(new, self.schema, y, weights, groups)
+        answers, troubles = new_rows.answer(self.predictor, self.schema, rows)
+        training = None if self.history is None else self.history.data
+        notes += new_rows.overlap_cautions(rows, self.schema, training, self._fingerprint())
+        if self.threshold not in (None, 0.5):
+            notes.append(f"A row is '{self.positive}' from a probability of {self.threshold:.4g}.")
+        return evaluate_answers(answers, self.board.metrics, notes + troubles)
 
     def with_threshold(
         self,
@@ -251,58 +242,87 @@ class TrainedModel:
     ) -> TrainedModel:
         """A copy that classifies at another cut-off, chosen from the held-out predictions.
 
+        Its scores are those at the new cut-off, which for each row is chosen from other rows.
+
         Args:
             rule: A probability, `"youden"` or `"f1"`.
             sensitivity: The least sensitivity to reach.
             specificity: The least specificity to reach.
             costs: The cost of a false positive, and that of a false negative.
         """
-        rules = {"sensitivity": sensitivity, "specificity": specificity, "costs": costs}
-        cut = choose_threshold(self, rule, **rules)
-        return replace(self, cut=cut, notes=list(self.notes))
+        return self.adjusted(
+            Threshold.read(rule, sensitivity=sensitivity, specificity=specificity, costs=costs)
+        )
+
+    def adjusted(self, adjustment: Adjustment) -> TrainedModel:
+        """A copy with one more adjustment, and with the scores that it then earns."""
+        self.require_adjustable(adjustment)
+        fit = replace(self, notes=list(self.notes))
+        if self.tuned is not None and self.pipeline is not None:
+            fit.tuned = replace(
+                self.tuned, pipeline=self.tuned.pipeline.with_adjustment(adjustment)
+            )
+            fit.pipeline = self.pipeline.with_adjustment(adjustment)
+        kept = self.history is not None
+        if self.history is not None and self.board.resample_names:
+            fit.predictor, fit.board, fit.history = adjusting.readjusted(
+                adjustment, self.predictor, self.board, self.history, self.facts.threads
+            )
+        else:
+            fit.predictor = self.predictor.with_adjustments(
+                including(self.predictor.adjustments, adjustment)
+            )
+            fit.board, more = adjusting.unscored(adjustment, self.board)
+            fit.notes += more
+        fit.estimates = adjusting.still_true(self.estimates, adjustment, self.board, kept)
+        return fit
+
+    def ignoring(self, names: list[str]) -> TrainedModel:
+        """A copy for which new rows need not have these columns, since it makes no use of them."""
+        if not names:
+            return self
+        steps = [StandIns.of(self.kept_history().data, names), *self.predictor.steps]
+        schema = replace(self.schema, unused=tuple(names))
+        return replace(self, schema=schema, predictor=replace(self.predictor, steps=steps))
 
     def corrected_performance(self) -> dict[str, float]:
         """The chosen metric with the optimism of tuning removed, and its 95% interval."""
-        if "corrected" not in self.settled:
-            run = self.resampled_run("A corrected score")
-            reported = self.performance[self.metric]
-            self.settled["corrected"] = corrected_scores([(run, self.board)], reported)
-        return dict(self.settled["corrected"])
+        if self.estimates.corrected is None:
+            reported = self.performance[self.resampled_history("A corrected score").metrics[0].name]
+            self.estimates.corrected = corrected_scores([self.contest], reported)
+        return dict(self.estimates.corrected)
 
     def plot(self, metric: str | None = None, *, ax: Any = None) -> Any:
         """The tuning profile: the score against each tuned parameter, with the choice marked."""
-        from circumflex.report.plots.profile import profile_plot
-
-        return profile_plot(self, metric, ax)
+        return render("profile_plot", self, metric, ax)
 
     def report(self, path: PathLike) -> None:
         """Write one HTML file, which works offline, with the data, notes, scores and plots."""
-        from circumflex.report.pages import write_model_report
-
-        write_model_report(self, path)
+        render("write_model_report", self, path)
 
     def explore(self, path: PathLike, parameter: str | None = None) -> None:
         """Write the overfitting explorer: an HTML file with a slider over a tuned `parameter`."""
-        from circumflex.report.explorer import write_explorer
+        render("write_explorer", self, path, parameter)
 
-        write_explorer(self, path, parameter)
+    def save(self, path: PathLike, *, slim: bool = True) -> None:
+        """Write a file for `load`. `slim=False` keeps the training rows and held-out predictions.
 
-    def save(self, path: PathLike, *, slim: bool = False) -> None:
-        """Write a file for `load`. `slim` leaves out the training rows and held-out predictions."""
-        from circumflex.storage.model_file import write_model
-
+        A warning says when prediction needs some of the rows, so that even a slim file has them.
+        """
         self.settle()
-        write_model(replace(self, run=None) if slim else self, path)
+        held = write_model(replace(self, history=None, index=None) if slim else self, path)
+        if slim and held:
+            message = f"'{path}' holds training rows, because prediction needs them: {held}."
+            warnings.warn(message, CircumflexWarning, stacklevel=2)
 
     def to_dict(self) -> dict[str, Any]:
         """The scores and the choice as plain values for JSON."""
         names = ("method", "task", "classes", "positive", "threshold", "metric", "best_tune")
-        chose = self.facts.n_complete > 1 or "corrected" in self.settled
         contents: dict[str, Any] = plain(
             {
                 **{name: getattr(self, name) for name in names},
                 "performance": self.performance,
-                "corrected_performance": self.corrected_performance() if chose else None,
+                "corrected_performance": self.corrected_performance() if self.chose else None,
                 "baseline": self.baseline,
                 "results": self.results.to_dict("records"),
                 "notes": [str(note) for note in self.notes],
@@ -310,109 +330,165 @@ class TrainedModel:
         )
         return contents
 
-    def kept_run(self, need: str = "This") -> Run:
-        if self.run is None:
+    @property
+    def chose(self) -> bool:
+        """Whether its score is the best of several, and so needs correcting."""
+        return self.facts.n_scored > 1 or bool(self.estimates.choice)
+
+    @property
+    def on_other_scale(self) -> bool:
+        """Whether it predicts a function of the user's column, such as its logarithm."""
+        numeric = self.schema.outcome.is_among((*REGRESSION, "quantiles"))
+        return numeric and self.schema.term.is_transformed
+
+    def kept_history(self, need: str = "This") -> History:
+        if self.history is None:
             raise CircumflexError(
                 f"{need} needs the training rows, and this model was saved without them. "
-                "Save it again without slim=True."
+                "Save it again with slim=False, or --no-slim."
             )
-        return self.run
+        return self.history
 
-    def resampled_run(self, need: str = "This") -> Run:
+    def resampled_history(self, need: str = "This") -> History:
         if not self.board.resample_names:
             raise CircumflexError(
                 f"{need} needs held-out predictions, and this model was not resampled. "
                 "Train it with a control such as TrainControl('cv')."
             )
-        return self.kept_run(need)
+        return self.kept_history(need)
+
+    def chosen_experiment(self, need: str) -> Experiment:
+        """The chosen pipeline on the training rows and their resamples."""
+        experiment = self.kept_history(need).experiment
+        assert self.pipeline is not None
+        return replace(experiment, pipeline=self.pipeline)
+
+    def require_probabilities(self, need: str) -> None:
+        outcome = self.schema.outcome
+        if "probabilities" not in outcome.outputs:
+            raise CircumflexError(
+                f"{need} is for classes, and '{outcome.name}' is {outcome.noun}, so there are no "
+                "class probabilities. Use predict() or predict_interval()."
+            )
+        if not self.facts.probabilities:
+            raise CircumflexError(
+                f"{need} needs class probabilities, and the method '{self.method}' gives none. "
+                "Train one that does, such as 'glm' or 'ranger'."
+            )
+
+    def require_adjustable(self, adjustment: Adjustment) -> None:
+        adjustment.check(self.schema.outcome)
+        if adjustment.needs_outputs:
+            self.require_probabilities(f"A {type(adjustment).__name__.lower()}")
+        if adjustment.learns:
+            self.resampled_history(f"Learning a {type(adjustment).__name__.lower()}")
 
     def held_out_answers(self) -> Answers:
-        """The choice's held-out predictions, with probabilities if the method has any."""
-        return self._held_out_answers
+        """The choice's held-out predictions, with probabilities even if that takes more fits."""
+        return self.history_with_outputs.adjusted(np.array([self.board.chosen])).answers(
+            self.board.chosen
+        )
+
+    @property
+    def contest(self) -> tuple[History, Scoreboard]:
+        """The adjusted held-out predictions and the scores of all that it was chosen among."""
+        return self._scored.with_gaps_filled(self.board.chosen), self.board
+
+    @cached_property
+    def history_with_outputs(self) -> History:
+        return with_outputs(self.resampled_history(), [self.board.chosen], self.facts.threads)
 
     def baseline_by_resample(self) -> Floats:
-        if "baseline" not in self.settled:
-            scores = self.resampled_run("The baseline").null_scores(self.board.metrics)
+        if self.estimates.baseline is None:
+            history = self.resampled_history("The baseline")
+            design = self.predictor.transform(history.data.take(np.arange(1)))
+            offset = (
+                None if design.offset is None else self.predictor.transform(history.data).offset
+            )
             unscored = np.isnan(self.board.by_resample[self.board.chosen])
-            self.settled["baseline"] = np.where(unscored, np.nan, scores)
-        return np.asarray(self.settled["baseline"])
+            self.estimates.baseline = np.where(unscored, np.nan, null_scores(history, offset))
+        return self.estimates.baseline
+
+    def side_scores(self) -> dict[str, float]:
+        """Further scores of the choice that every reader wants, where they take no more fits."""
+        if self.estimates.side_scores is None and self.history and self.board.resample_names:
+            names = [
+                name for name in self.schema.outcome.side_metrics if name not in self.performance
+            ]
+            chosen, scores = self.board.chosen, {}
+            if names and self.history.held_out.has_outputs[chosen]:
+                each = self._scored.scores(tuple(map(named_metric, names)), np.array([chosen]))
+                scores = dict(zip(names, mean_and_deviation(each)[0][chosen].tolist(), strict=True))
+            self.estimates.side_scores = scores
+        return self.estimates.side_scores or {}
 
     def settle(self) -> None:
         """Work out what needs the training rows or a metric's function, while they are here."""
-        if self.run is not None and self.board.resample_names:
+        self._fingerprint()
+        if self.history is not None and self.board.resample_names:
             self.baseline_by_resample()
             self.corrected_performance()
-            if not self.classes and self.facts.scheme != "timeslice":
-                self._margins()
+            self.side_scores()
+            if self.schema.outcome.is_among(REGRESSION):
+                self._interval()
 
     def check_state(self) -> None:
-        require(isinstance(self.schema, Schema) and isinstance(self.chain, Chain), "the model")
-        require(0 <= self.board.chosen < len(self.board.candidates), "the choice")
+        n_labels = None if self.index is None else len(self.index)
+        require(n_labels == (None if self.history is None else len(self.history.data)), "the rows")
 
     @cached_property
-    def _held_out_answers(self) -> Answers:
-        run = self.resampled_run()
-        experiment = run.experiment
-        answers = run.held_out.answers(experiment.data, self.board.chosen)
-        spared = answers.prediction.probabilities is None and experiment.method.probabilities
-        if self.classes and spared:
-            return predict_held_out(experiment, self.best_tune).answers(experiment.data, 0)
-        return answers
+    def _scored(self) -> History:
+        return self.resampled_history().adjusted()
 
     def _by_metric(self, scores: Floats) -> dict[str, float]:
         names = [metric.name for metric in self.board.metrics]
         return dict(zip(names, scores.tolist(), strict=True)) if self.board.resample_names else {}
 
-    def _rows(self, new: Any) -> Rows:
-        if new is not None:
-            return Rows.of(self.schema.frame(new), self.schema)
-        run = self.kept_run("Predicting without new data")
-        return Rows(run.experiment.data, run.index, [])
+    def _rows(self, new: Any) -> tuple[Dataset, Any]:
+        if new is None:
+            return self.kept_history("Predicting without new data").data, self.index
+        frame = self.schema.frame(new)
+        return self.schema.rows(frame), frame.index
 
-    def _predict(self, new: Any) -> Predicted:
-        return predict_rows(self.chain, self._rows(new), self.cut)
+    def _predict(self, new: Any, predictor: Predictor | None = None) -> tuple[Predicted, Any]:
+        """It gives one warning, to the caller of the public method."""
+        rows, index = self._rows(new)
+        predicted = (predictor or self.predictor).predict(rows)
+        if message := predicted.sentence("got no prediction"):
+            warnings.warn(message, CircumflexWarning, stacklevel=3)
+        return predicted, index
 
-    def _margins(self) -> Floats:
-        if self.facts.scheme == "timeslice":
-            raise CircumflexError(
-                "A conformal interval assumes that the rows' order does not matter, and this model "
-                "was resampled by time. For lm, kind='t' gives the classical interval."
-            )
-        if "margins" not in self.settled:
-            self.resampled_run("A conformal interval")
-            self.settled["margins"] = conformal_margins(self.held_out_answers())
-        return np.asarray(self.settled["margins"])
+    def _interval(self) -> Interval:
+        if self.estimates.interval is None:
+            self.resampled_history("A conformal interval")
+            self.estimates.interval = Interval().learn(self._scored.answers(self.board.chosen))
+        return self.estimates.interval
 
-    def _classical_interval(self, rows: Rows, predicted: Predicted, level: float) -> Floats:
-        if not hasattr(self.chain.model, "prediction_interval"):
-            raise CircumflexError(f"kind='t' is for 'lm', not '{self.method}'. Leave it out.")
-        bounds = np.full((len(rows.data), 2), np.nan)
-        usable = np.flatnonzero(~predicted.failed)
-        design = self.chain.transform(rows.data.take(usable))
-        bounds[usable] = np.column_stack(self.chain.model.prediction_interval(design, level))
-        return bounds
+    def _fingerprint(self) -> int | None:
+        if self.estimates.fingerprint is None and self.history is not None:
+            self.estimates.fingerprint = new_rows.table_fingerprint(self.history.data, self.schema)
+        return self.estimates.fingerprint
 
     def __getstate__(self) -> dict[str, Any]:
         """A user's metric may be a lambda, which pickle refuses, so only its scores travel."""
-        board = self.board
-        if not all(metric.built_in for metric in board.metrics):
-            self.settle()
-            board = replace(board, metrics=tuple(m.without_function() for m in board.metrics))
-        return {name: vars(self)[name] for name in self.__dataclass_fields__} | {"board": board}
+        if all(metric.built_in for metric in self.board.metrics):
+            return self._fields()
+        self.settle()
+        bare = tuple(metric.without_function() for metric in self.board.metrics)
+        holders = {name: getattr(self, name) for name in ("board", "tuned", "history")}
+        return self._fields() | {k: v and replace(v, metrics=bare) for k, v in holders.items()}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> TrainedModel:
-        fields = {name: vars(self)[name] for name in self.__dataclass_fields__}
-        return TrainedModel(**copy.deepcopy(fields, memo))
+        return TrainedModel(**copy.deepcopy(self._fields(), memo))
+
+    def _fields(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __repr__(self) -> str:
-        from circumflex.report.model_text import model_text
-
-        return model_text(self)
+        return str(render("model_text", self))
 
     def _repr_html_(self) -> str:
-        from circumflex.report.pages import model_fragment
-
-        return model_fragment(self)
+        return str(render("model_fragment", self))
 
 
 def require_trained(fit: Any, caller: str) -> TrainedModel:

@@ -8,7 +8,7 @@ import json
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -16,14 +16,16 @@ import circumflex
 from circumflex.core.errors import CircumflexError
 from circumflex.core.files import PathLike, replacing, require_unpacked_size
 from circumflex.core.state import require
-from circumflex.results.trained import TrainedModel
 from circumflex.storage.packing import ModelPacker, ModelUnpacker, Untrusted
 from circumflex.storage.upgrade import FORMAT, upgrade
+
+Stored = TypeVar("Stored")
 
 _MANIFEST, _STATE = "manifest.json", "model.json"
 
 
-def write_model(fit: TrainedModel, path: PathLike) -> None:
+def write_model(fit: object, path: PathLike) -> str:
+    """Gives the training rows that its parts say they hold, in words; empty if none."""
     packer = ModelPacker()
     state = json.dumps(packer.pack(fit), separators=(",", ":"), allow_nan=False).encode()
     size = len(state) + sum(a.nbytes + 128 for a in packer.arrays) + sum(map(len, packer.foreign))
@@ -35,27 +37,17 @@ def write_model(fit: TrainedModel, path: PathLike) -> None:
             _add(archive, name, content)
         manifest = {"format": FORMAT, "circumflex": circumflex.__version__, "sha256": digests}
         _add(archive, _MANIFEST, json.dumps(manifest, indent=1).encode())
+    return "; ".join(packer.rows_held)
 
 
-def load(path: PathLike, *, trusted: Iterable[str] = ()) -> TrainedModel:
-    """Open a model that `save` wrote. No code in the file is run.
-
-    A model with an estimator of your own may hold types outside the fixed list. The refusal names
-    them; pass those that you trust as `trusted`.
-
-    >>> import circumflex as cx, pathlib, tempfile
-    >>> path = pathlib.Path(tempfile.mkdtemp(), "cars.cx")
-    >>> cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm").save(path)
-    >>> cx.load(path).predict({"wt": [3.0]}).round(1).tolist()
-    [21.3]
-    """
+def read_model(path: PathLike, expected: type[Stored], trusted: list[Any]) -> Stored:
     try:
         file = Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
         raise CircumflexError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error
     try:
         with file:
-            return _read(file, [trusted] if isinstance(trusted, str) else list(trusted))
+            return _read(file, expected, trusted)
     except (Untrusted, _Newer) as error:
         raise CircumflexError(f"Cannot open '{path}': {error}") from None
     except MemoryError:
@@ -92,7 +84,7 @@ def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
     archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def _read(file: IO[bytes], trusted: list[Any]) -> TrainedModel:
+def _read(file: IO[bytes], expected: type[Stored], trusted: list[Any]) -> Stored:
     with zipfile.ZipFile(file) as archive:
         require_unpacked_size(sum(entry.file_size for entry in archive.infolist()), "it")
         manifest = json.loads(archive.read(_MANIFEST))
@@ -117,6 +109,6 @@ def _read(file: IO[bytes], trusted: list[Any]) -> TrainedModel:
         require(all(a.dtype.kind in "biuf" and a.dtype.isnative for a in arrays), "an array's type")
         unpacker = ModelUnpacker(arrays, list(numbered("foreign", "skops")), trusted)
         fit = unpacker.unpack(upgrade(json.loads(content(_STATE)), manifest["format"]))
-    if not isinstance(fit, TrainedModel):
+    if not isinstance(fit, expected):
         raise CircumflexError("it holds no trained model")
     return fit

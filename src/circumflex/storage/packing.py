@@ -62,11 +62,20 @@ class AbsentMethod(Method):
 
 
 class ModelPacker(Packer):
-    """`foreign` collects users' objects, each as skops wrote it."""
+    """`foreign` collects users' objects, each as skops wrote it.
+
+    A model or a step that keeps training rows says which in `holds_rows`, and `rows_held` lists it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.foreign: list[bytes] = []
+        self.rows_held: dict[str, None] = {}
+
+    def pack(self, value: Any) -> Any:
+        if held := getattr(value, "holds_rows", ""):
+            self.rows_held[held] = None
+        return super().pack(value)
 
     def pack_foreign(self, value: Any) -> Any:
         if isinstance(value, Method):

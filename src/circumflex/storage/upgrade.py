@@ -5,14 +5,12 @@ may import the classes, because it must keep working however they change.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from circumflex.core.fields import is_fitted_attribute
+from circumflex.storage.format_1_engine import ENGINE, Fields, Json, stored
 
 FORMAT = 2
 
-Json = Any
-Fields = dict[str, Json]
 
 #: By tag, the fields that format 2 added, each with the JSON that keeps an old model's behaviour.
 #: One whose name ends with an underscore is given only to an object that was fitted.
@@ -59,6 +57,7 @@ def _foreign_model(fields: Fields) -> Json:
 #: By tag, a function from an object's old fields to the JSON that takes the object's place,
 #: usually `stored(tag, fields)`. The objects within those fields are upgraded already.
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
+    **ENGINE,
     "outcome": _outcome,
     "design": _design,
     "foreign_model": _foreign_model,
@@ -68,11 +67,6 @@ REWRITTEN: dict[str, Callable[[Fields], Json]] = {
 def upgrade(state: Json, from_format: int) -> Json:
     """`state`, the model.json of a file in `from_format`, as `FORMAT` has it."""
     return _from_format_1(state) if from_format == 1 else state
-
-
-def stored(tag: str, fields: Fields) -> Json:
-    """The JSON of an object."""
-    return {"object": tag, "fields": fields}
 
 
 def _from_format_1(state: Json) -> Json:

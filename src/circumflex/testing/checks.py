@@ -18,11 +18,11 @@ from circumflex.core.outcome import OutcomeKind
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import digest
+from circumflex.engine.isolation import isolated
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from circumflex.storage.packing import ModelPacker, ModelUnpacker, foreign_types
-from circumflex.tuning.isolation import isolated
 
 _N_ROWS, _N_TRAINING = 150, 120
 _OPTIONS = FitOptions(seed=7)

@@ -10,20 +10,27 @@ import numpy as np
 
 from circumflex.core.errors import CircumflexError
 from circumflex.core.outcome import OutcomeKind
+from circumflex.engine.history import Unsuited
+from circumflex.engine.runner import RunOptions, run
+from circumflex.engine.scoring import OutOfTime
 from circumflex.methods.registry import get_method
 from circumflex.preprocess.catalog import with_needed_steps
 from circumflex.results.alike import distinct_labels
 from circumflex.results.comparison import Comparison
 from circumflex.results.trained import TrainedModel
-from circumflex.tuning.trial import Trial
-from circumflex.workflows.finishing import finish
-from circumflex.workflows.keywords import Keywords, data_arguments, refuse_unknown
-from circumflex.workflows.planning import Choice, Unsuited, plan
-from circumflex.workflows.train import KEYWORDS
+from circumflex.workflows.finishing import trained_model
+from circumflex.workflows.keywords import (
+    KEYWORDS,
+    MODEL,
+    among,
+    data_arguments,
+    refuse_unknown,
+    roles_and_options,
+)
+from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.training_data import TrainingData, read_training_data
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm")
-_PER_METHOD = ("method", "preprocess", "tune_length", "tune_grid", "params")
 _ONLY_PER_METHOD = ("method", "tune_grid", "params")
 
 
@@ -53,36 +60,47 @@ def compare(
             f"'{misplaced[0]}' belongs to one method. Give methods as a list, or as a dict such as "
             "{'knn': {'tune_grid': {'k': [3, 9]}}, 'lda': {}}."
         )
-    given, entries = Keywords.read(keywords, KEYWORDS), _entries(methods)
-    options = given.options()
-    choices = {
-        label: Keywords({**given.values, **own}).choice(own["method"])
-        for label, own in entries.items()
-    }
-    study = read_training_data(formula, data, given.roles(), _common_tasks(choices.values()))
-    if study.resamples.method == "none":
+    refuse_unknown(keywords, KEYWORDS)
+    entries, (roles, options) = _entries(methods), roles_and_options(keywords)
+    specs = {label: ModelSpec(**among(keywords, MODEL) | own) for label, own in entries.items()}
+    training = read_training_data(formula, data, roles, _common_kinds(specs.values()))
+    if training.resamples.method == "none":
         raise CircumflexError(
             "A comparison needs scores. Use a control such as TrainControl('cv')."
         )
-    trials: dict[str, Trial] = {}
-    failures: dict[str, str] = {}
-    for label, choice in choices.items():
+    for label in (label for label, own in entries.items() if "preprocess" not in own):
+        specs[label] = _with_needed_steps(specs[label], training)
+    probabilities = all(spec.method.probabilities for spec in specs.values())
+    metric = choose_metric(keywords.get("metric"), training, probabilities)
+    return _side_by_side(training, specs, metric, options)
+
+
+def _side_by_side(
+    training: TrainingData, specs: dict[str, ModelSpec], metric: Any, options: RunOptions
+) -> Comparison:
+    plans, starts, fits, failures, untried = {}, [], {}, {}, {}
+    for label, spec in specs.items():
         try:
-            as_given = "preprocess" in entries[label]
-            trials[label] = plan(study, choice if as_given else _helped(choice, study))
+            with naming_mends(spec.method, training.data.outcome):
+                tuned = plan(training, spec, metric)
+                starts.append(tuned.start(training.data, training.resamples))
+            plans[label] = tuned
         except Unsuited as error:
             failures[label] = str(error)
-    given.run(list(trials.values()), options)
-    fits = {}
-    for label in list(trials):
+    for (label, tuned), history in zip(plans.items(), run(starts, options), strict=True):
         try:
-            fits[label] = finish(study, trials.pop(label), options.threads)
+            fits[label] = trained_model(
+                training, tuned, tuned.finish(history, options), options.threads
+            )
+        except OutOfTime as error:
+            untried[label] = str(error)
         except CircumflexError as error:
             failures[label] = str(error)
     if not fits:
-        causes = " ".join(f"{label}: {cause}" for label, cause in failures.items())
-        raise CircumflexError(f"No method could be trained. {causes}")
-    return Comparison(dict(sorted(fits.items(), key=lambda item: _shortfall(item[1]))), failures)
+        causes = [*set(untried.values()), *(f"{label}: {why}" for label, why in failures.items())]
+        raise CircumflexError(f"No method could be trained. {' '.join(causes)}")
+    ranked = dict(sorted(fits.items(), key=lambda item: _shortfall(item[1])))
+    return Comparison(ranked, failures, tuple(untried))
 
 
 def _entries(methods: Any) -> dict[str, dict[str, Any]]:
@@ -99,24 +117,24 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
     for label, own in methods.items():
         own = dict(own) if isinstance(own, Mapping) else {"method": label if own is None else own}
         own["method"] = get_method(own.get("method", label))
-        if shared := [name for name in own if name in KEYWORDS and name not in _PER_METHOD]:
+        if shared := [name for name in own if name in KEYWORDS and name not in MODEL]:
             raise CircumflexError(
                 f"'{shared[0]}' must be the same for every method. Give it to compare() itself."
             )
-        refuse_unknown(own, _PER_METHOD, own["method"])
+        refuse_unknown(own, MODEL, own["method"])
         entries[str(label)] = own
     return entries
 
 
-def _common_tasks(choices: Iterable[Choice]) -> set[OutcomeKind]:
-    abilities = [set(choice.able) for choice in choices]
+def _common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
+    abilities = [set(spec.able) for spec in specs]
     return set.intersection(*abilities) or set.union(*abilities)
 
 
-def _helped(choice: Choice, study: TrainingData) -> Choice:
-    method, gaps = choice.method, bool(np.isnan(study.data.x).any())
-    steps = with_needed_steps(choice.preprocess, gaps, method.missing_values, method.needs_scaling)
-    return replace(choice, preprocess=steps)
+def _with_needed_steps(spec: ModelSpec, training: TrainingData) -> ModelSpec:
+    method, gaps = spec.method, bool(np.isnan(training.data.x).any())
+    steps = with_needed_steps(spec.preprocess, gaps, method.missing_values, method.needs_scaling)
+    return replace(spec, preprocess=steps)
 
 
 def _shortfall(fit: TrainedModel) -> float:

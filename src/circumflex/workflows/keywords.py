@@ -1,19 +1,22 @@
-"""Reading the keywords that the workflows share."""
+"""Sorting the keywords of the workflows that take those of `train` as `**keywords`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 from circumflex.core.errors import CircumflexError, fold_name, unknown
 from circumflex.core.method import Method
-from circumflex.tuning.cluster import on_cluster
-from circumflex.tuning.runner import RunOptions, run
-from circumflex.tuning.trial import Trial
-from circumflex.workflows.planning import Choice
+from circumflex.engine.runner import RunOptions
+from circumflex.workflows.planning import ModelSpec
 from circumflex.workflows.training_data import Roles
+
+ROLES = tuple(field.name for field in fields(Roles))
+MODEL = tuple(field.name for field in fields(ModelSpec))
+RUNNING = ("n_jobs", "progress", "checkpoint", "time_limit", "scheduler")
+#: The keywords of `train`.
+KEYWORDS = (*MODEL, "metric", *ROLES, *RUNNING)
 
 _ELSEWHERE = {
     "trcontrol": "control",
@@ -25,39 +28,13 @@ _ELSEWHERE = {
 }
 
 
-@dataclass(frozen=True)
-class Keywords:
-    """The keywords of `train`, sorted by what they decide."""
+def among(keywords: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: keywords[name] for name in names if name in keywords}
 
-    values: Mapping[str, Any]
 
-    @classmethod
-    def read(
-        cls, given: Mapping[str, Any], defaults: Mapping[str, Any], method: Method | None = None
-    ) -> Keywords:
-        refuse_unknown(given, defaults, method)
-        return cls({**defaults, **given})
-
-    def roles(self) -> Roles:
-        return Roles(**{field.name: self.values[field.name] for field in fields(Roles)})
-
-    def choice(self, method: Method) -> Choice:
-        return Choice(method, *(self.values.get(field.name) for field in fields(Choice)[1:]))
-
-    def options(self) -> RunOptions:
-        """The time limit starts to run now."""
-        names = ("n_jobs", "progress", "checkpoint", "time_limit")
-        return RunOptions.from_keywords(*(self.values[name] for name in names))
-
-    def run(self, trials: Sequence[Trial], options: RunOptions) -> None:
-        if options.deadline is not None and any(trial.race for trial in trials):
-            raise CircumflexError(
-                "A race completes no candidate until its end, so a time limit would leave nothing "
-                "to choose. Leave out time_limit= or search='race'."
-            )
-        scheduler = self.values["scheduler"]
-        with nullcontext() if scheduler is None else on_cluster(scheduler):
-            run(trials, options)
+def roles_and_options(keywords: dict[str, Any]) -> tuple[Roles, RunOptions]:
+    """The time limit starts to run now."""
+    return Roles(**among(keywords, ROLES)), RunOptions.from_keywords(**among(keywords, RUNNING))
 
 
 def data_arguments(formula: Any, data: Any, others: dict[str, Any]) -> tuple[Any, Any]:

@@ -13,11 +13,17 @@ from circumflex.methods.elimination import Elimination
 from circumflex.methods.registry import get_method
 from circumflex.preprocess.catalog import reads_across_columns
 from circumflex.results.trained import TrainedModel
-from circumflex.tuning.grids import Vocabulary, explicit_grid
-from circumflex.workflows.finishing import finish
-from circumflex.workflows.keywords import Keywords, data_arguments
-from circumflex.workflows.planning import plan
-from circumflex.workflows.train import KEYWORDS
+from circumflex.search.candidates import Vocabulary, explicit_grid
+from circumflex.workflows.keywords import (
+    KEYWORDS,
+    MODEL,
+    among,
+    data_arguments,
+    refuse_unknown,
+    roles_and_options,
+)
+from circumflex.workflows.planning import ModelSpec
+from circumflex.workflows.train import train_on
 from circumflex.workflows.training_data import TrainingData, read_training_data
 
 
@@ -44,29 +50,28 @@ def rfe(
     """
     formula, data = data_arguments(formula, data, keywords)
     inner = get_method(method)
-    given = Keywords.read(
-        keywords, {k: v for k, v in KEYWORDS.items() if k != "tune_length"}, inner
-    )
-    choice, options = given.choice(inner), given.options()
-    study = read_training_data(formula, data, given.roles(), choice.able)
-    tried = _sizes(sizes, study)
+    refuse_unknown(keywords, set(KEYWORDS) - {"tune_length"}, inner)
+    spec, (roles, options) = ModelSpec(inner, **among(keywords, MODEL)), roles_and_options(keywords)
+    training = read_training_data(formula, data, roles, spec.able)
+    tried = _sizes(sizes, training)
     eliminating = Elimination(inner, tried)
     grid: list[dict[str, Any]] = [{}]
-    if choice.tune_grid is not None:
-        grid = explicit_grid(choice.tune_grid, Vocabulary(inner, {}), {})
-    if study.resamples.method == "none":
+    if spec.tune_grid is not None:
+        grid = explicit_grid(spec.tune_grid, Vocabulary(inner, {}), {})
+    if training.resamples.method == "none":
         tried = tried[:-1] or tried
     crossed = [{"size": size, **candidate} for size in tried for candidate in grid]
-    trial = plan(study, replace(choice, method=eliminating, tune_grid=crossed))
-    given.run([trial], options)
-    fit = finish(study, trial, options.threads)
-    if reads_across_columns(choice.preprocess):
+    spec = replace(spec, method=eliminating, tune_grid=crossed)
+    fit = train_on(training, spec, keywords.get("metric"), options)
+    if reads_across_columns(spec.preprocess):
         return fit
-    return replace(fit, schema=replace(fit.schema, stand_ins=_stand_ins(study, fit.selected)))
+    offsets = training.formula.offsets
+    needed = {*fit.selected, *(name for each in offsets for name in each.node.sources)}
+    return fit.ignoring([name for name in training.data.names if name not in needed])
 
 
-def _sizes(sizes: Any, study: TrainingData) -> list[int]:
-    most = len({name for term in study.formula.terms for v in term for name in v.node.sources})
+def _sizes(sizes: Any, training: TrainingData) -> list[int]:
+    most = len({name for term in training.formula.terms for v in term for name in v.node.sources})
     if sizes is None:
         steps = {size * 2**power for size in (1, 3) for power in range(most.bit_length())}
         return sorted({size for size in steps if size < most} | {max(most, 1)})
@@ -74,11 +79,3 @@ def _sizes(sizes: Any, study: TrainingData) -> list[int]:
     if read and min(read) > most:
         raise CircumflexError(f"There are only {count(most, 'predictor')}. Give smaller sizes.")
     return sorted({size for size in read if size < most} | {most})
-
-
-def _stand_ins(study: TrainingData, selected: list[str]) -> dict[str, float]:
-    """A real value of each dropped column, so that new rows need not have it."""
-    needed = {*selected, *(name for each in study.formula.offsets for name in each.node.sources)}
-    x = study.data.x
-    values = x[np.isnan(x).argmin(axis=0), np.arange(x.shape[1])].tolist()
-    return {n: v for n, v in zip(study.data.names, values, strict=True) if n not in needed}

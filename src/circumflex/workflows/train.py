@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from circumflex.core.files import PathLike
+from circumflex.engine.runner import RunOptions
 from circumflex.methods.registry import get_method
 from circumflex.resampling.control import TrainControl
 from circumflex.results.trained import TrainedModel
-from circumflex.workflows.finishing import finish
-from circumflex.workflows.keywords import Keywords, data_arguments
-from circumflex.workflows.planning import plan
-from circumflex.workflows.training_data import read_training_data
+from circumflex.workflows.finishing import trained_model
+from circumflex.workflows.keywords import KEYWORDS, data_arguments, refuse_unknown
+from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
+from circumflex.workflows.training_data import Roles, TrainingData, read_training_data
 
 
 def train(
@@ -50,9 +50,10 @@ def train(
         control: How to resample and choose, or just a scheme's name, such as `"cv"`. The default
             is 25 bootstrap samples.
         metric: A name, a `Metric` or a list of them. The first chooses the model. The default is
-            Accuracy for classes and RMSE for numbers.
+            RMSE for numbers. For classes it is Accuracy, or Brier where one has over 70% of rows.
         tune_length: The size of the default grid (3), or the number of random candidates.
-        tune_grid: A dict of lists, which are crossed, or a table of candidates.
+        tune_grid: A dict of lists, which are crossed, or a table of candidates. For a random or a
+            Bayesian search, a `Range` may stand in place of a list.
         params: Fixed values of parameters. The rest of the default grid is still tuned.
         weights: A column's name, or a weight for each row. Weights count in the scores too.
         groups: A column's name, or a label for each row. A group stays on one side of each split.
@@ -73,20 +74,18 @@ def train(
     >>> fit.predict(iris.iloc[[0, 50]]).tolist()
     ['setosa', 'versicolor']
     """
-    named = {name: value for name, value in locals().items() if name in KEYWORDS}
     formula, data = data_arguments(formula, data, others)
-    found = get_method(method)
-    given = Keywords.read(others, named, found)
-    choice, options = given.choice(found), given.options()
-    study = read_training_data(formula, data, given.roles(), choice.able)
-    trial = plan(study, choice)
-    given.run([trial], options)
-    return finish(study, trial, options.threads)
+    spec = ModelSpec(get_method(method), preprocess, tune_length, tune_grid, params)
+    refuse_unknown(others, KEYWORDS, spec.method)
+    options = RunOptions.from_keywords(n_jobs, progress, checkpoint, time_limit, scheduler)
+    roles = Roles(control, weights, groups, time, positive, task, seed)
+    return train_on(read_training_data(formula, data, roles, spec.able), spec, metric, options)
 
 
-#: The keywords of `train`, with their defaults.
-KEYWORDS = {
-    name: parameter.default
-    for name, parameter in inspect.signature(train).parameters.items()
-    if name not in ("formula", "data", "others")
-}
+def train_on(
+    training: TrainingData, spec: ModelSpec, metric: Any, options: RunOptions
+) -> TrainedModel:
+    tuned = plan(training, spec, choose_metric(metric, training, spec.method.probabilities))
+    with naming_mends(spec.method, training.data.outcome):
+        fit = tuned.fit(training.data, options, training.resamples)
+    return trained_model(training, tuned, fit, options.threads)

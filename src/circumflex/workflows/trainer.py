@@ -60,7 +60,13 @@ class Trainer(BaseEstimator):
         time_limit: float | None = None,
         scheduler: str | None = None,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        self.method, self.formula, self.preprocess = method, formula, preprocess
+        self.control, self.metric, self.params = control, metric, params
+        self.tune_length, self.tune_grid = tune_length, tune_grid
+        self.weights, self.groups, self.time = weights, groups, time
+        self.positive, self.task, self.seed = positive, task, seed
+        self.n_jobs, self.progress, self.checkpoint = n_jobs, progress, checkpoint
+        self.time_limit, self.scheduler = time_limit, scheduler
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         keywords = self.get_params(deep=False)

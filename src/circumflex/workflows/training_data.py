@@ -172,9 +172,8 @@ def _groups(values: pd.Series | None) -> Ints | None:
 
 
 def _schema(inputs: Inputs, data: Dataset, roles: Roles) -> Schema:
-    frame, term, dtype = inputs.frame, inputs.term, inputs.outcome.dtype
+    frame, term = inputs.frame, inputs.term
     in_table = [name for name in term.sources if name in frame]
-    categorical = isinstance(dtype, pd.CategoricalDtype)
     return Schema(
         formula=inputs.formula.text,
         columns=data.columns,
@@ -182,9 +181,9 @@ def _schema(inputs: Inputs, data: Dataset, roles: Roles) -> Schema:
         term=term,
         outcome=data.outcome,
         outcome_columns=describe_columns(frame[in_table]),
-        categories=describe_column(inputs.outcome).levels if categorical else None,
-        ordered=categorical and dtype.ordered,
         weights=_name(roles.weights),
+        groups=_name(roles.groups),
+        time=_name(roles.time),
         reading={**frame.attrs.get(READING, {}), "sizes": _usual_sizes(data)},
     )
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import ListedColormap
 
+from circumflex.analysis.surface import Surface, numeric_names
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
 from circumflex.report.plots import style
 from circumflex.report.plots.grouping import Groups, Variable
-from circumflex.results.predicting import Rows, predict_rows
-from circumflex.results.surface import Surface, numeric_names
 from circumflex.results.trained import TrainedModel, require_trained
 
 _TICKS = {1: 400, 2: 160}
@@ -32,14 +31,14 @@ def boundary_plot(
     >>> cx.boundary_plot(fit).get_xlabel()
     'Petal.Length'
     """
-    data = require_trained(fit, "boundary_plot").kept_run("A boundary plot").experiment.data
+    data = require_trained(fit, "boundary_plot").kept_history("A boundary plot").data
     usable = [name for name in numeric_names(data) if name in fit.selected]
     names = [name for name in (x, y) if name is not None] or usable[:2]
     if not names or len(set(names)) < len(names):
         raise CircumflexError("A boundary plot needs one or two different numeric predictors.")
     surface = Surface.over(data, names, _TICKS[len(names)])
-    answer = predict_rows(fit.chain, Rows(surface.rows, None, []), fit.cut)
-    values = np.where(answer.failed, np.nan, answer.prediction.values).reshape(surface.shape)
+    answer = fit.predictor.predict(surface.rows)
+    values = answer.array("values").reshape(surface.shape)
     rows, remark = style.sampled(len(data))
     points, moved = style.unstacked(data.x[rows][:, surface.positions])
     observed = data.y[rows].astype(float)

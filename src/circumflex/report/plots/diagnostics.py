@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.analysis.trends import normal_quantiles, trend
 from circumflex.core.errors import CircumflexError
 from circumflex.report.plots import style
 from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
 from circumflex.results.residuals import residual_table
 from circumflex.results.trained import TrainedModel, require_trained
-from circumflex.results.trends import normal_quantiles, trend
 from circumflex.tables.encoding import as_frame, decode, decode_column
 
 _LABELS = {
@@ -76,18 +76,18 @@ def diagnostic_plot(
 
 
 def _training_table(fit: TrainedModel, data: Any) -> pd.DataFrame:
-    run = fit.kept_run()
+    history, index = fit.kept_history(), pd.Index(fit.index)
     if data is None:
-        own = decode(run.experiment.data, run.index)
+        own = decode(history.data, index)
         return own.loc[:, ~own.columns.duplicated()]
     frame = as_frame(data)
-    if frame.index.equals(run.index):
+    if frame.index.equals(index):
         return frame
-    if not frame.index.is_unique or not run.index.isin(frame.index).all():
+    if not frame.index.is_unique or not index.isin(frame.index).all():
         raise CircumflexError(
             "data= lacks some training rows. Give the table that trained the model."
         )
-    return frame.loc[run.index]
+    return frame.loc[index]
 
 
 def _draw(ax: Any, kind: str, x: Variable, residuals: Any, groups: Groups) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from circumflex.analysis.trends import density, trend
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.report.plots import style
 from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
 from circumflex.report.plots.rankings import draw_boxes
-from circumflex.results.trends import density, trend
 from circumflex.tables.encoding import as_frame, decode_column, is_identifier
 
 KINDS = ("pairs", "box", "density", "histogram", "strip", "scatter", "order")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from circumflex.analysis.learning import learning_table
 from circumflex.report.plots import style
-from circumflex.results.learning import learning_table
 from circumflex.results.trained import TrainedModel, require_trained
 
 
@@ -23,7 +23,9 @@ def learning_curve(
     >>> cx.learning_curve(fit).get_ylabel()
     'RMSE'
     """
-    by_share = learning_table(require_trained(fit, "learning_curve"), shares).groupby("share")
+    experiment = require_trained(fit, "learning_curve").chosen_experiment("A learning curve")
+    table = learning_table(experiment, fit.board.metrics[0], shares, fit.facts.threads)
+    by_share = table.groupby("share")
     means, errors = by_share.mean(), by_share.sem()
     ax = style.one_panel(ax)
     for number, name in enumerate(("held_out", "training")):

@@ -9,13 +9,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.method import sort_key
 from circumflex.core.notes import spell_params
 from circumflex.metrics.built_in import built_in_name
 from circumflex.report.layout import setting
 from circumflex.report.plots import style
 from circumflex.report.summary import varying
 from circumflex.results.trained import TrainedModel
-from circumflex.tuning.experiment import sort_key
 
 _MOST_LINES, _MOST_PANELS, _MOST_BARS = 8, 5, 25
 _CHOICE: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": style.INK, "ls": ""}

@@ -1,0 +1,85 @@
+"""A pipeline's scores as it is given more rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.method import Parameter, Params
+from circumflex.core.seeds import derive_seed
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.history import History
+from circumflex.engine.tuned import try_candidates, with_own_folds
+from circumflex.metrics.metric import Metric, score_one
+from circumflex.resampling.splits import ListedRows, Resamples, Split
+
+_MOST_RESAMPLES = 10
+_SHARE = Parameter("shares", 1.0, kind=float, above=0, high=1)
+
+
+def some_resamples(experiment: Experiment) -> tuple[Experiment, list[int]]:
+    """Up to ten resamples, evenly spread; from folds of its own where it has none to score."""
+    if experiment.pooled or not experiment.n_resamples:
+        experiment = with_own_folds(experiment)
+    spread = np.linspace(0, experiment.n_resamples - 1, _MOST_RESAMPLES)
+    return replace(experiment, scores_training_rows=()), np.unique(spread.astype(int)).tolist()
+
+
+def learning_table(
+    experiment: Experiment, metric: Metric, shares: Sequence[float], threads: int
+) -> pd.DataFrame:
+    """The experiment's pipeline on each share of some resamples' training rows.
+
+    The columns are `share`, the distinct `rows` trained on, and the `training` and `held_out`
+    scores. A share that is too small to fit has no rows in it.
+    """
+    experiment, picked = some_resamples(experiment)
+    rng = np.random.default_rng(derive_seed(experiment.seed, "learning"))
+    plans = [
+        (_SHARE.check(share), _part(experiment.data, split.train, share, rng), split.test)
+        for split in (experiment.resamples[at] for at in picked)
+        for share in sorted(shares)
+    ]
+    splits = [Split(train, np.append(np.unique(train), test)) for _, train, test in plans]
+    history = try_on_splits(experiment, splits, [{}], metric, threads).adjusted()
+    records = []
+    for at in np.flatnonzero(history.held_out.done[0]).tolist():
+        n_trained, answers = len(splits[at].test) - len(plans[at][2]), history.answers(0, at)
+        parts = answers.take(slice(n_trained)), answers.take(slice(n_trained, None))
+        records.append(
+            (plans[at][0], n_trained, *(score_one([metric], p)[metric.name] for p in parts))
+        )
+    if not records:
+        cause = history.log.ordered_notes()[0].message
+        raise CircumflexError(f"No share of the rows could be fitted. {cause}")
+    return pd.DataFrame(records, columns=["share", "rows", "training", "held_out"])
+
+
+def try_on_splits(
+    experiment: Experiment,
+    splits: list[Split],
+    candidates: list[Params],
+    metric: Metric,
+    threads: int,
+) -> History:
+    """Run some candidates again, to predict whichever rows the `splits` name."""
+    n_rows = len(experiment.data)
+    experiment = replace(
+        experiment,
+        resamples=Resamples(ListedRows.of(splits, n_rows), n_rows, "cv", "Given rows"),
+        needs_outputs=metric.needs_probabilities or experiment.pipeline.needs_outputs,
+        scores_training_rows=(),
+    )
+    return try_candidates([experiment], [candidates], threads)[0]
+
+
+def _part(data: Dataset, rows: Ints, share: float, rng: np.random.Generator) -> Ints:
+    units = np.unique(data.units[rows])
+    kept = rng.permutation(units)[: max(2, round(share * len(units)))]
+    return rows[np.isin(data.units[rows], kept)]

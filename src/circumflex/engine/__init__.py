@@ -1,0 +1,1 @@
+"""Tries what a search proposes on resamples, here or on a cluster, and refits the best."""

@@ -1,0 +1,131 @@
+"""Running jobs on a Dask cluster."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import joblib
+
+from circumflex.core.errors import CircumflexError
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.isolation import isolated, library_settings
+from circumflex.engine.jobs import Job, JobResult, run_job
+
+CONNECT_SECONDS = 10
+_ATTEMPTS = 3
+
+
+@contextmanager
+def connect(address: str | None, experiments: Sequence[Experiment]) -> Iterator[Cluster | None]:
+    """The cluster at `address`, or else the one that joblib has been told to use, if any."""
+    with ExitStack() as stack:
+        client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
+        if address is not None:
+            client = stack.enter_context(_client(address))
+        cluster = None if client is None else Cluster(client, experiments)
+        if cluster is not None:
+            stack.callback(cluster.close)
+        yield cluster
+
+
+class Cluster:
+    """Workers elsewhere. The data goes to each once, and then only jobs."""
+
+    def __init__(self, client: Any, experiments: Sequence[Experiment]) -> None:
+        self.client, self.shipment = client, _Shipment(experiments, library_settings())
+        self.lock, self.closed = threading.Lock(), False
+        self.sent: Any = None
+        self.tasks: set[Any] = set()
+        self._send()
+        self.size = max(1, sum(client.nthreads().values()))
+        self.capacity = 2 * self.size
+
+    def submit(
+        self, experiment: Experiment, job: Job, allowance: float | None
+    ) -> Future[JobResult]:
+        future: Future[JobResult] = Future()
+        self._attempt(future, self.shipment.experiments.index(experiment), job, _ATTEMPTS)
+        return future
+
+    def keep_pace(self, n_finished: int) -> None:
+        pass
+
+    def close(self) -> None:
+        self.closed = True
+        self.client.cancel(list(self.tasks))
+
+    def _attempt(self, future: Future[JobResult], position: int, job: Job, attempts: int) -> None:
+        sent = self.sent
+        task = self.client.submit(_run_shipped, sent, position, job, pure=False)
+        self.tasks.add(task)
+
+        def settle(task: Any) -> None:
+            self.tasks.discard(task)
+            if self.closed:
+                return
+            try:
+                try:
+                    future.set_result(task.result())
+                except Exception:
+                    # Dask reruns a dead worker's jobs, but not when the data died with it.
+                    if attempts == 1:
+                        raise
+                    self._send(unless_newer_than=sent)
+                    self._attempt(future, position, job, attempts - 1)
+            except Exception as error:
+                future.set_exception(_failure(error))
+
+        task.add_done_callback(settle)
+
+    def _send(self, unless_newer_than: Any = None) -> None:
+        with self.lock:
+            if self.sent is not unless_newer_than:
+                return
+            try:
+                self.client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+            except TimeoutError as error:
+                raise CircumflexError("The Dask scheduler has no workers. Start one.") from error
+            key = f"circumflex-data-{uuid.uuid4().hex}"
+            self.sent = self.client.scatter({key: self.shipment}, broadcast=True)[key]
+
+
+class _Shipment:
+    """What each worker holds. Not a list, which Dask would take apart."""
+
+    def __init__(self, experiments: Sequence[Experiment], settings: dict[str, Any]) -> None:
+        self.experiments, self.settings = list(experiments), settings
+
+
+def _run_shipped(shipment: _Shipment, position: int, job: Job) -> JobResult:
+    with isolated(shipment.settings):
+        return run_job(shipment.experiments[position], job)
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise CircumflexError(
+            'A cluster needs the dask extra. In a clone, run: pip install ".[dask]"'
+        ) from error
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise CircumflexError(
+            f"Cannot reach a Dask scheduler at '{address}'. Check that it is running, and that "
+            "the address reads like tcp://host:8786."
+        ) from error
+
+
+def _failure(error: Exception) -> CircumflexError:
+    if isinstance(error, CircumflexError):
+        return error
+    return CircumflexError(
+        f"The cluster failed: {type(error).__name__}: {error}. Check that its workers are alive "
+        "and have this version of circumflex."
+    )

@@ -1,0 +1,325 @@
+"""What a search has tried, and what each candidate predicted for held-out rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.memory import require_bytes
+from circumflex.core.method import Params
+from circumflex.core.notes import Note
+from circumflex.core.running import collect_notes
+from circumflex.core.seeds import derive_seed, digest
+from circumflex.core.state import require, storable
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.jobs import Job, JobResult, fit_groups
+from circumflex.engine.store import PredictionStore
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import Metric, score_all
+from circumflex.pipeline.adjustment import Adjustment, adjust, learn_in_turn
+from circumflex.pipeline.pipeline import WHOLE, Pipeline
+from circumflex.resampling.splits import ListedRows
+from circumflex.search.base import Proposal
+
+_CELLS_AT_ONCE = 4_000_000
+_ADJUSTMENT_FOLDS = 5
+
+
+class Unsuited(CircumflexError):
+    """A method cannot take this data. In a comparison, the other methods go on."""
+
+
+@dataclass
+class Log:
+    """What the jobs of a search said and cost. It is not saved; what matters becomes notes."""
+
+    notes: dict[tuple[int, tuple[int, ...]], list[Note]] = field(default_factory=dict)
+    reports: dict[int, dict[int, Params]] = field(default_factory=dict)
+    failed: set[int] = field(default_factory=set)
+    #: The candidates of the latest proposal, and the resamples of the latest finished one.
+    wanted: list[int] = field(default_factory=list)
+    reached: int = 0
+    #: Whether some proposal asked for only the first resamples.
+    in_rounds: bool = False
+    #: The place of each candidate, by its digest.
+    positions: dict[str, int] = field(default_factory=dict)
+    n_fits: int = 0
+    seconds: float = 0.0
+
+    def ordered_notes(self) -> list[Note]:
+        """In the plan's order, whatever order the jobs finished in."""
+        return [note for key in sorted(self.notes) for note in self.notes[key]]
+
+
+@storable("history")
+@dataclass(eq=False)
+class History:
+    """An experiment's `candidates` so far, with their `held_out` predictions.
+
+    Those are as the models gave them: `adjusted` applies what is learned from them. `in_sample`
+    has the predictions for training rows, of each resample in `scores_training_rows`.
+    """
+
+    experiment: Experiment
+    metrics: tuple[Metric, ...]
+    candidates: list[Params]
+    held_out: PredictionStore
+    in_sample: PredictionStore | None = None
+
+    @classmethod
+    def begin(cls, experiment: Experiment, metrics: tuple[Metric, ...] = ()) -> History:
+        held_out = [experiment.rows(each)[1] for each in range(experiment.n_resamples)]
+        trained = [np.unique(experiment.rows(each)[0]) for each in experiment.scores_training_rows]
+        in_sample = PredictionStore.for_rows(trained) if trained else None
+        return cls(experiment, metrics, [], PredictionStore.for_rows(held_out), in_sample)
+
+    @cached_property
+    def log(self) -> Log:
+        return Log()
+
+    @property
+    def data(self) -> Dataset:
+        return self.experiment.data
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.experiment.pipeline
+
+    @property
+    def seed(self) -> int:
+        return self.experiment.seed
+
+    @property
+    def n_resamples(self) -> int:
+        return self.held_out.n_resamples
+
+    @property
+    def complete(self) -> Ints:
+        """The candidates that have all of their predictions."""
+        complete, more = self.held_out.complete, self.in_sample
+        return complete if more is None else np.intersect1d(complete, more.complete)
+
+    def design(self, candidate: Params | None = None) -> Dataset:
+        method, pipeline = self.pipeline.method, self.pipeline.with_params(candidate or {})
+        # What the steps remark on here, they say again at the refit.
+        with collect_notes():
+            design = self.experiment.cache.prepared(WHOLE, pipeline)[0].design
+        if method.max_predictors is not None and design.n_columns > method.max_predictors:
+            raise Unsuited(
+                f"The method '{method.name}' takes at most {count(method.max_predictors, 'column')}"
+                f", and the formula makes {design.n_columns:,}. Name fewer predictors."
+            )
+        return design
+
+    def resamples_done(self) -> Ints:
+        done: Ints = self.held_out.done.sum(axis=1)
+        done[sorted(self.log.failed)] = 0
+        return done
+
+    def merit(self, candidates: Ints) -> Floats:
+        scores = self.adjusted(candidates).scores(self.metrics[:1], candidates)[candidates, :, 0]
+        return scores if self.metrics[0].maximize else -scores
+
+    def jobs_for(self, proposal: Proposal) -> list[list[Job]]:
+        """The jobs that remain of a proposal, by the fit that they share. Its candidates join."""
+        positions = self.log.wanted = self._add(proposal.candidates)
+        self.log.in_rounds |= proposal.n_resamples is not None
+        resamples = list(range(self.n_resamples)[: proposal.n_resamples])
+        whole = WHOLE in self.experiment.scores_training_rows and len(resamples) == self.n_resamples
+        groups = []
+        for group in fit_groups(self.pipeline, self.candidates, positions):
+            done = np.asarray(self.held_out.done[list(group)].all(axis=0))
+            left = [each for each in resamples if not done[each]] + [WHOLE] * whole
+            candidates = tuple(self.candidates[position] for position in group)
+            groups.append([Job(each, candidates, group) for each in left])
+        return [group for group in groups if group]
+
+    def check_candidates(self, candidates: list[Params]) -> None:
+        """Refuse, before any fit, what cannot work on the whole table or cannot be kept."""
+        null = self.data.outcome.null_model(self.data).predict_dataset(self.data.take(np.arange(1)))
+        each = sum(array.nbytes for array in self.data.outcome.compact(null).values())
+        n_entries = len(self.held_out.rows)
+        require_bytes(
+            len(candidates) * n_entries * each,
+            f"The run would keep {n_entries:,} held-out predictions for each of "
+            f"{count(len(candidates), 'candidate')}",
+            "Use fewer candidates, or fewer resamples, as with TrainControl('cv', number=5).",
+            copies=2,
+        )
+        for group in fit_groups(self.pipeline, candidates, range(len(candidates))):
+            design = self.design(candidates[group[0]])
+            for position in group:
+                params = self.pipeline.with_params(candidates[position]).method_params
+                try:
+                    self.pipeline.method.check(design, params)
+                except CircumflexError as error:
+                    raise Unsuited(*error.args) from None
+
+    def record(self, job: Job, result: JobResult) -> None:
+        succeeded, log = [job.positions[at] for at in result.succeeded], self.log
+        if result.prediction is not None:
+            self._put(job.resample, succeeded, self.data.outcome.compact(result.prediction))
+        if result.notes:
+            log.notes[job.resample, job.positions] = result.notes
+            log.failed |= set(job.positions) - set(succeeded)
+        for position in succeeded if result.report and job.resample != WHOLE else ():
+            log.reports.setdefault(position, {})[job.resample] = result.report
+        log.n_fits += 1
+        log.seconds += result.seconds
+
+    def answers(
+        self, candidates: Any, resample: int | None = None, outputs: bool = True
+    ) -> Answers:
+        return self.held_out.answers(self.data, candidates, resample, outputs)
+
+    def scores(self, metrics: tuple[Metric, ...], candidates: Ints | None = None) -> Floats:
+        """(candidates, resamples, metrics), NaN where none. Pooled resamples count as one."""
+        pooled = self.experiment.pooled
+        return score_store(self.held_out, self.data, metrics, pooled, candidates)
+
+    def adjusted(self, candidates: Ints | None = None) -> History:
+        """The history with the pipeline's adjustments, each row's learned from the other rows."""
+        adjustments = [each for each in self.pipeline.adjustments if not each.part_of_fit]
+        if not adjustments:
+            return self
+        adjusted = self.changed(held_out=self.held_out.copy())
+        adjusted.in_sample = None if self.in_sample is None else self.in_sample.copy()
+        for candidate in range(len(self.candidates)) if candidates is None else candidates.tolist():
+            adjusted._adjust(candidate, adjustments)
+        return adjusted
+
+    def shortened(self, n_resamples: int) -> History:
+        """The history of the first resamples only."""
+        resamples, scored = self.experiment.resamples, self.experiment.scores_training_rows
+        first = replace(
+            resamples,
+            layout=ListedRows.of(resamples[:n_resamples], resamples.n_rows),
+            method="boot" if scored else resamples.method,
+            description=f"The first {n_resamples:,} of: {resamples.description}",
+        )
+        experiment = replace(self.experiment, resamples=first, scores_training_rows=())
+        return self.changed(
+            experiment=experiment, held_out=self.held_out.copy(n_resamples), in_sample=None
+        )
+
+    def with_gaps_filled(self, chosen: int) -> History:
+        """The history in which a candidate that a search dropped goes on as the `chosen` one.
+
+        It then competes on just the rows that it had, as it did in the search.
+        """
+        store = self.held_out
+        dropped = np.setdiff1d(np.flatnonzero(self.resamples_done()), store.complete)
+        if not len(dropped):
+            return self
+        store = store.copy()
+        for candidate in dropped:
+            lacking = ~store.done[candidate, store.resample_of_each_entry()]
+            for array in store.arrays.values():
+                array[candidate, lacking] = array[chosen, lacking]
+        store.done[dropped] = True
+        return self.changed(held_out=store, in_sample=None)
+
+    def changed(self, **changes: Any) -> History:
+        other = replace(self, **changes)
+        vars(other)["log"] = self.log
+        return other
+
+    def folds_of_entries(self, n_folds: int) -> Ints:
+        """A fold for each held-out entry. A row or a group has one; with time, so has a stretch."""
+        data, rows = self.data, self.held_out.rows
+        if data.time is not None:
+            periods = np.unique(data.time[rows], return_inverse=True)[1]
+            return np.asarray(periods * n_folds // (periods.max() + 1))
+        rng = np.random.default_rng(derive_seed(self.seed, "folds of entries"))
+        return (rng.permutation(int(data.units.max()) + 1) % n_folds)[data.units[rows]]
+
+    def check_state(self) -> None:
+        n_rows, rows = len(self.data), self.held_out.rows
+        require(n_rows == self.experiment.resamples.n_rows, "the row count")
+        require(((rows >= 0) & (rows < n_rows)).all(), "held-out rows")
+        require(len(self.candidates) == len(self.held_out.done), "the candidates")
+
+    def _add(self, candidates: list[Params]) -> list[int]:
+        known, before = self.log.positions, len(self.candidates)
+        keys = list(map(digest, candidates))
+        for key, candidate in zip(keys, candidates, strict=True):
+            if known.setdefault(key, len(self.candidates)) == len(self.candidates):
+                self.candidates.append(candidate)
+        for store in (self.held_out, self.in_sample):
+            if store is not None and len(self.candidates) > before:
+                store.grow(len(self.candidates) - before)
+        return list(dict.fromkeys(known[key] for key in keys))
+
+    def _put(self, resample: int, candidates: list[int], arrays: dict[str, Any]) -> None:
+        n_held_out = (
+            0 if resample == WHOLE else len(self.held_out.rows[self.held_out.span(resample)])
+        )
+        if resample != WHOLE:
+            self.held_out.put(
+                resample, candidates, {k: a[:, :n_held_out] for k, a in arrays.items()}
+            )
+        if self.in_sample is not None and resample in (
+            scored := self.experiment.scores_training_rows
+        ):
+            rest = {name: array[:, n_held_out:] for name, array in arrays.items()}
+            self.in_sample.put(scored.index(resample), candidates, rest)
+
+    def _adjust(self, candidate: int, adjustments: list[Adjustment]) -> None:
+        store, outcome = self.held_out, self.data.outcome
+        if any(each.needs_outputs for each in adjustments) and not store.has_outputs[candidate]:
+            store.done[candidate] = False
+        done = store.done[candidate, store.resample_of_each_entry()]
+        if not done.any():
+            return
+        answers = self.answers(candidate)
+        overall = learn_in_turn(adjustments, answers.take(np.flatnonzero(done)))
+        learns = any(each.learns for each in adjustments)
+        folds = self.folds_of_entries(_ADJUSTMENT_FOLDS if learns else 1)
+        parts = []
+        for fold in np.unique(folds[done]):
+            scored, others = np.flatnonzero(done & (folds == fold)), done & (folds != fold)
+            try:
+                known = answers.take(np.flatnonzero(others))
+                learned = learn_in_turn(adjustments, known) if others.any() else overall
+            except CircumflexError:
+                # The other folds hold too little to learn from, such as one class only.
+                learned = overall
+            parts.append((store, scored, adjust(learned, answers.prediction[scored], outcome)))
+        if self.in_sample is not None and self.in_sample.done[candidate].all():
+            trained = self.in_sample.answers(self.data, candidate).prediction
+            parts.append(
+                (self.in_sample, np.arange(len(trained.values)), adjust(overall, trained, outcome))
+            )
+        for target, entries, prediction in parts:
+            for name, array in outcome.compact(prediction).items():
+                target.arrays[name][candidate, entries] = array
+
+
+def score_store(
+    store: PredictionStore,
+    data: Dataset,
+    metrics: tuple[Metric, ...],
+    pooled: bool,
+    candidates: Ints | None = None,
+) -> Floats:
+    resamples = [None] if pooled else range(store.n_resamples)
+    outputs = any(metric.needs_probabilities for metric in metrics)
+    scores = np.full((len(store.done), len(resamples), len(metrics)), np.nan)
+    for slot, resample in enumerate(resamples):
+        present = store.complete if resample is None else store.done[:, slot].nonzero()[0]
+        present = present if candidates is None else np.intersect1d(present, candidates)
+        for some in batches(present, len(store.rows[store.span(resample)])):
+            scores[some, slot] = score_all(metrics, store.answers(data, some, resample, outputs))
+    return scores
+
+
+def batches(candidates: Ints, n_entries: int) -> list[Ints]:
+    """The candidates, a few at a time where there are many entries."""
+    size = max(1, _CELLS_AT_ONCE // max(n_entries, 1))
+    return [candidates[start : start + size] for start in range(0, len(candidates), size)]

@@ -1,0 +1,123 @@
+"""Bootstrap estimates that also use the scores on the training rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.engine.history import History, score_store
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import score_all, score_reweighted
+from circumflex.pipeline.pipeline import WHOLE
+
+_BOOTSTRAP_SHARE = 1 - np.exp(-1)
+_MOST_PAIRS = 100_000
+#: A model memorises whose training error is less than this share of its held-out error.
+_MEMORISING = 0.6
+
+
+class ApparentBlend:
+    """A rule that turns scores on training rows and on held-out rows into one estimate."""
+
+    name = ""
+
+    def resamples(self, n_resamples: int) -> tuple[int, ...]:
+        """Those whose training rows it needs predicted. The fit to all rows is the last."""
+        raise NotImplementedError
+
+    def estimate(
+        self, history: History, held_out: Floats, apparent: Floats
+    ) -> tuple[Floats, dict[str, Any]]:
+        """(candidates, metrics) from two such, and any further columns for the results."""
+        raise NotImplementedError
+
+    def blend(self, history: History, held_out: Floats) -> tuple[Floats, dict[str, Any], list[str]]:
+        """The estimates, the further columns, and a caution if the best of them memorises."""
+        assert history.in_sample is not None
+        metrics, first = history.metrics, history.metrics[0]
+        apparent = score_store(history.in_sample, history.data, metrics, pooled=False)[:, -1]
+        means, columns = self.estimate(history, held_out, apparent)
+        columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
+        best = np.nan_to_num(means[:, 0] if first.maximize else -means[:, 0], nan=-np.inf).argmax()
+        fitted, tested = apparent[best, 0], held_out[best, 0]
+        perfect = float(first.maximize)
+        memorises = first.built_in and abs(fitted - perfect) < _MEMORISING * abs(tested - perfect)
+        caution = (
+            f"This model memorises: its {first.name} is {fitted:.4g} on the rows that it was "
+            f"trained on, and {tested:.4g} on others. {self.name} flatters such a model. Use "
+            "TrainControl('cv')."
+        )
+        return means, columns, [caution] * bool(memorises)
+
+
+class Rule632(ApparentBlend):
+    """Efron's .632 estimates, and the .632+ one (Efron and Tibshirani 1997) of the first metric."""
+
+    name = "The .632 rule"
+
+    def resamples(self, n_resamples: int) -> tuple[int, ...]:
+        return (WHOLE,)
+
+    def estimate(
+        self, history: History, held_out: Floats, apparent: Floats
+    ) -> tuple[Floats, dict[str, Any]]:
+        assert history.in_sample is not None
+        first, by_chance = history.metrics[0], np.full(len(apparent), np.nan)
+        for candidate in history.in_sample.complete:
+            answers = _unpaired(history.in_sample.answers(history.data, np.array([candidate])))
+            by_chance[candidate] = score_all([first], answers)[0, 0]
+        to_loss = -1 if first.maximize else 1
+        fitted, tested, chance = (to_loss * a for a in (apparent[:, 0], held_out[:, 0], by_chance))
+        capped = np.minimum(tested, chance)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            overfit = np.where(capped > fitted, (capped - fitted) / (chance - fitted), 0.0)
+        share, rest = _BOOTSTRAP_SHARE, 1 - _BOOTSTRAP_SHARE
+        extra = (capped - fitted) * share * rest * overfit / (1 - rest * overfit)
+        plus = to_loss * (rest * fitted + share * tested + extra)
+        return share * held_out + rest * apparent, {f"{first.name}632+": plus}
+
+
+class HarrellOptimism(ApparentBlend):
+    """The apparent score, less the mean lead of each fit on its own sample over all the rows."""
+
+    name = "The optimism bootstrap"
+
+    def resamples(self, n_resamples: int) -> tuple[int, ...]:
+        return (*range(n_resamples), WHOLE)
+
+    def estimate(
+        self, history: History, held_out: Floats, apparent: Floats
+    ) -> tuple[Floats, dict[str, Any]]:
+        assert history.in_sample is not None
+        data, complete = history.data, history.complete
+        leads = np.full((history.n_resamples, *apparent.shape), np.nan)
+        for resample in range(history.n_resamples):
+            trained = history.in_sample.answers(data, complete, resample)
+            answers = trained.followed_by(history.answers(complete, resample))
+            copies = np.bincount(history.experiment.rows(resample)[0], minlength=len(data))
+            weightings = np.array([copies[answers.rows], np.ones(len(answers))])
+            for at, metric in enumerate(history.metrics):
+                on_sample, on_all = score_reweighted(metric, answers, weightings)
+                leads[resample, complete, at] = on_sample - on_all
+        with np.errstate(invalid="ignore"):
+            optimism = np.nansum(leads, axis=0) / np.isfinite(leads).sum(axis=0)
+        return apparent - optimism, {f"{history.metrics[0].name}Optimism": optimism[:, 0]}
+
+
+#: By the name of the resampling method.
+BLENDS: dict[str, ApparentBlend] = {"boot632": Rule632(), "optimism_boot": HarrellOptimism()}
+
+
+def _unpaired(answers: Answers) -> Answers:
+    """Every truth beside every prediction, or an even sample of those pairs."""
+    n = len(answers.observed)
+    order = np.random.default_rng(0).permutation(n)
+    lags = np.arange(n) if n * n <= _MOST_PAIRS else 1 + np.arange(max(1, _MOST_PAIRS // n))
+    truths = np.tile(order, len(lags))
+    guesses = order[(np.arange(n) + lags[:, None]).ravel() % n]
+    weights = None if answers.weights is None else answers.weights[truths]
+    return Answers(
+        answers.outcome, answers.observed[truths], answers.prediction[:, guesses], weights
+    )

@@ -1,0 +1,188 @@
+"""From a history to each candidate's scores, and the choice."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.method import Params
+from circumflex.core.notes import Note, spell_params
+from circumflex.core.state import require, storable
+from circumflex.engine.history import History, score_store
+from circumflex.engine.optimism import BLENDS
+from circumflex.engine.store import PredictionStore
+from circumflex.metrics.metric import Metric
+from circumflex.search.selection import choose
+
+_NAMED_AT_MOST = 5
+_POOLED_RANKS = (
+    "A pooled AUC runs low: leaving a row out moves the model away from that row's class. "
+    "TrainControl('cv') scores each fold by itself."
+)
+
+
+class OutOfTime(CircumflexError):
+    """The time limit came before a method had any complete candidate. It did not fail."""
+
+
+@storable("scoreboard")
+@dataclass(frozen=True, eq=False)
+class Scoreboard:
+    """Each candidate's scores, and which one is `chosen`.
+
+    `by_resample` is (candidates, resamples, metrics); pooled schemes have one resample. `means`
+    and `deviations` are (candidates, metrics), NaN for a candidate without a score. `extras`
+    holds further columns of the results table.
+    """
+
+    candidates: list[Params]
+    metrics: tuple[Metric, ...]
+    resample_names: list[str]
+    by_resample: Floats
+    means: Floats
+    deviations: Floats
+    extras: dict[str, Any] = field(default_factory=dict)
+    chosen: int = 0
+
+    @property
+    def sign(self) -> int:
+        """Times the first metric, this makes larger better."""
+        return 1 if self.metrics[0].maximize else -1
+
+    def check_state(self) -> None:
+        shape = (len(self.candidates), len(self.resample_names), len(self.metrics))
+        require(self.by_resample.shape == shape and all(shape[::2]), "the scores")
+        require(self.means.shape == self.deviations.shape == shape[::2], "the mean scores")
+        require(0 <= self.chosen < len(self.candidates), "the choice")
+
+
+def score(history: History) -> tuple[Scoreboard, list[Note]]:
+    """Every candidate's scores with its adjustments, and what is worth knowing of them."""
+    history, log = history.adjusted(), history.log
+    experiment, metrics, complete = history.experiment, history.metrics, history.complete
+    scores = history.scores(metrics)
+    names = [experiment.resample_name(each) for each in range(history.n_resamples)]
+    names = [experiment.resamples.method] if experiment.pooled else names
+    notes = _drop_undefined(scores, complete, metrics, names)
+    if experiment.resamples.pooled:
+        if not experiment.pipeline.method.uses_predictors:
+            scores[complete] = null_scores(history, history.design().offset)
+        notes += [Note("warning", _POOLED_RANKS)] * any(m.name == "ROC" for m in metrics)
+    means, deviations = mean_and_deviation(scores)
+    # A candidate that a search dropped keeps its scores so far. One that failed has none.
+    unscored = sorted(log.failed | (set(log.wanted) - set(complete.tolist())))
+    means[unscored] = deviations[unscored] = np.nan
+    n_done = history.held_out.done.sum(axis=1)
+    extras = {"resamples": n_done} if log.in_rounds else {}
+    if history.in_sample is not None:
+        means, columns, remarks = BLENDS[experiment.resamples.method].blend(history, means)
+        extras, notes = columns | extras, notes + [Note("data", text) for text in remarks]
+    return Scoreboard(history.candidates, metrics, names, scores, means, deviations, extras), notes
+
+
+def score_and_choose(history: History, selection: str) -> tuple[Scoreboard, list[Note]]:
+    """Refuses if no candidate is complete."""
+    if not len(complete := history.complete):
+        raise _why_none_is_complete(history)
+    board, notes = score(history)
+    notes = [*history.log.ordered_notes(), *_untried(history), *notes]
+    if not board.resample_names:
+        return board, notes
+    merit = np.full(len(board.candidates), np.nan)
+    merit[complete] = board.sign * board.means[complete, 0]
+    if np.isnan(merit).all():
+        raise CircumflexError(
+            f"{board.metrics[0].name} is undefined in every resample, as when the held-out rows "
+            "have one class or one value. Use fewer folds, LOOCV or another metric."
+        )
+    n_scored = (~np.isnan(board.by_resample[:, :, 0])).sum(axis=1)
+    error = board.deviations[:, 0] / np.sqrt(n_scored.clip(1))
+    return replace(board, chosen=choose(merit, error, simplest_first(history), selection)), notes
+
+
+def simplest_first(history: History) -> list[int]:
+    """The complete candidates, in the order in which ties are settled."""
+    pipeline, candidates = history.pipeline, history.candidates
+    return sorted(
+        history.complete.tolist(), key=lambda at: pipeline.with_params(candidates[at]).complexity
+    )
+
+
+def null_scores(history: History, offset: Floats | None) -> Floats:
+    """(resamples, metrics) for the null model. `offset` is that of every training row.
+
+    Leaving a row out moves the null model away from it, so that pooled predictions would rank all
+    rows backwards. There, only losses come from those, and other scores from one fit to all rows.
+    """
+    experiment, metrics, held_out = history.experiment, history.metrics, history.held_out
+    bare = replace(history.data.select([]), offset=offset)
+    tests = [held_out.rows[held_out.span(each)] for each in range(held_out.n_resamples)]
+    store = PredictionStore.for_rows(tests, 1 + experiment.pooled)
+    whole = bare.outcome.null_model(bare) if experiment.pooled else None
+    for at, test in enumerate(tests):
+        own = bare.outcome.null_model(bare.take(experiment.rows(at)[0]))
+        for position, model in enumerate([own] if whole is None else [own, whole]):
+            prediction = model.predict_dataset(bare.take(test).without_outcome())
+            store.put(at, [position], bare.outcome.compact(prediction[np.newaxis]))
+    scores = score_store(store, bare, metrics, experiment.pooled)
+    return np.asarray(np.where([metric.maximize for metric in metrics], scores[-1], scores[0]))
+
+
+def mean_and_deviation(scores: Floats) -> tuple[Floats, Floats]:
+    """Over the resamples that have a score."""
+    n = (~np.isnan(scores)).sum(axis=1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        means = np.nansum(scores, axis=1) / n
+        squares = np.nansum((scores - means[:, None]) ** 2, axis=1)
+        return means, np.where(n > 1, np.sqrt(squares / (n - 1)), np.nan)
+
+
+def _drop_undefined(
+    scores: Floats, complete: Ints, metrics: Sequence[Metric], names: Sequence[str]
+) -> list[Note]:
+    """Where a metric is undefined for one complete candidate, blank it for all, in place."""
+    notes = []
+    for position, metric in enumerate(metrics):
+        undefined = np.isnan(scores[complete, :, position])
+        # A candidate that is never scored cannot win, and takes no resample with it.
+        scored = ~undefined.all(axis=1)
+        left_out = np.flatnonzero(undefined[scored if scored.any() else slice(None)].any(axis=0))
+        scores[:, left_out, position] = np.nan
+        message = (
+            f"{metric.name} is undefined in {len(left_out)} of {count(len(names), 'resample')}, "
+            "left out of its mean for all candidates."
+        )
+        notes += [Note("warning", message, names[resample]) for resample in left_out.tolist()]
+    return notes
+
+
+def _why_none_is_complete(history: History) -> CircumflexError:
+    if set(history.log.wanted) - history.log.failed:
+        return OutOfTime(
+            "The time limit came before any candidate had all of its resamples. Raise "
+            "time_limit, use fewer resamples, or give a checkpoint to carry on from."
+        )
+    failures = [note for note in history.log.ordered_notes() if note.kind == "failure"]
+    cause = Counter(note.message for note in failures).most_common(1)[0][0]
+    where = list(dict.fromkeys(note.resample for note in failures if note.message == cause))
+    return CircumflexError(
+        f"No candidate of '{history.pipeline.method.name}' could be fitted in every resample. "
+        f"In {where[0] if len(where) == 1 else count(len(where), 'resample')}: {cause}"
+    )
+
+
+def _untried(history: History) -> list[Note]:
+    log = history.log
+    if not (untried := sorted(set(log.wanted) - set(history.complete.tolist()) - log.failed)):
+        return []
+    named = [spell_params(history.candidates[at]) for at in untried[:_NAMED_AT_MOST]]
+    rest = f"; and {len(untried) - len(named):,} more" if len(untried) > len(named) else ""
+    total = count(len(history.candidates), "candidate")
+    message = f"At the time limit, {len(untried):,} of {total} were not tried in full: "
+    return [Note("warning", f"{message}{'; '.join(named)}{rest}.")]

@@ -1,0 +1,166 @@
+"""Tuning and refitting, as one thing to fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.method import Params
+from circumflex.core.notes import REFIT, Note, cause_of, spell_params
+from circumflex.core.running import clock, collect_notes
+from circumflex.core.state import storable
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.history import History
+from circumflex.engine.isolation import isolated
+from circumflex.engine.optimism import BLENDS
+from circumflex.engine.runner import RunOptions, Start, run
+from circumflex.engine.scoring import Scoreboard, score_and_choose
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import Metric
+from circumflex.pipeline.adjustment import learn_in_turn
+from circumflex.pipeline.pipeline import Pipeline
+from circumflex.pipeline.predictor import Predictor
+from circumflex.resampling.control import TrainControl
+from circumflex.resampling.schemes import make_resamples
+from circumflex.resampling.splits import Resamples
+from circumflex.search.base import Proposal, Search
+from circumflex.search.grid import GridSearch
+
+_OWN_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class TunedFit:
+    """The `predictor` of the chosen `pipeline`, with the history and the scores that chose it."""
+
+    predictor: Predictor
+    pipeline: Pipeline
+    history: History
+    board: Scoreboard
+    notes: list[Note]
+
+
+@storable("tuned")
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """A pipeline with a search for its best candidate, by the first of the `metrics`."""
+
+    pipeline: Pipeline
+    search: Search
+    control: TrainControl
+    metrics: tuple[Metric, ...]
+    seed: int = 0
+
+    def fit(
+        self, data: Dataset, options: RunOptions, resamples: Resamples | None = None
+    ) -> TunedFit:
+        """Try the search's proposals on resamples of `data`, choose one, and refit it on all."""
+        (history,) = run([self.start(data, resamples)], options)
+        return self.finish(history, options)
+
+    def start(self, data: Dataset, resamples: Resamples | None = None) -> Start:
+        """The first half of `fit`, so that several can run in one pool. It makes every refusal."""
+        if resamples is None:
+            resamples = make_resamples(self.control, data, data.time, self.seed)
+        outputs = self.pipeline.needs_outputs or any(m.needs_probabilities for m in self.metrics)
+        blend = BLENDS.get(resamples.method)
+        in_sample = () if blend is None else blend.resamples(len(resamples))
+        experiment = Experiment(data, resamples, self.pipeline, self.seed, outputs, in_sample)
+        history = History.begin(experiment, self.metrics)
+        with isolated(), collect_notes():
+            proposal = self.search.propose(history)
+            assert proposal is not None
+            history.check_candidates(proposal.candidates)
+        return Start(self.search, history, proposal)
+
+    def finish(self, history: History, options: RunOptions) -> TunedFit:
+        """The second half of `fit`."""
+        board, notes = score_and_choose(history, self.control.selection)
+        candidate, started = _refit_params(history, board.chosen), clock()
+        try:
+            with isolated(), collect_notes() as messages:
+                predictor = history.experiment.fit(candidate, threads=options.threads)
+        except Exception as error:
+            chosen = f" with {spell_params(candidate)}" if candidate else ""
+            raise CircumflexError(
+                f"The final fit of '{self.pipeline.method.name}'{chosen} failed. {cause_of(error)}"
+            ) from error
+        finally:
+            history.experiment.release()
+        if any(adjustment.learns for adjustment in predictor.adjustments):
+            answers = answers_with_outputs(history, board.chosen, options.threads)
+            predictor = predictor.with_adjustments(learn_in_turn(predictor.adjustments, answers))
+        history.log.n_fits += 1
+        history.log.seconds += clock() - started
+        notes += [Note("warning", message, REFIT) for message in messages]
+        return TunedFit(predictor, self.pipeline.with_params(candidate), history, board, notes)
+
+
+def try_candidates(
+    experiments: list[Experiment], candidates: list[list[Params]], threads: int
+) -> list[History]:
+    """Each experiment's history of the given candidates, with no choice and no refit."""
+    starts = [
+        Start(GridSearch(), History.begin(experiment), Proposal(some))
+        for experiment, some in zip(experiments, candidates, strict=True)
+    ]
+    try:
+        return run(starts, RunOptions(threads, progress=None))
+    finally:
+        for experiment in experiments:
+            experiment.release()
+
+
+def with_own_folds(experiment: Experiment, n_folds: int = _OWN_FOLDS) -> Experiment:
+    """The experiment on a few folds, for when its own resamples cannot serve."""
+    folds = own_folds(experiment.data, n_folds, experiment.seed)
+    return replace(experiment, resamples=folds, scores_training_rows=())
+
+
+def own_folds(data: Dataset, n_folds: int, seed: int) -> Resamples:
+    n_units = len(np.unique(data.units))
+    if data.time is not None:
+        n_units = min(n_units, len(np.unique(data.time)) - 1)
+    return make_resamples(TrainControl("cv", number=min(n_folds, n_units)), data, data.time, seed)
+
+
+def with_outputs(history: History, candidates: list[int], threads: int) -> History:
+    """The history, in which these candidates have been run again if they gave only values."""
+    lacking = [at for at in candidates if not history.held_out.has_outputs[at]]
+    if not lacking or not history.data.outcome.outputs or not history.pipeline.method.probabilities:
+        return history
+    experiment = replace(history.experiment, needs_outputs=True, scores_training_rows=())
+    again = _rerun(experiment, [history.candidates[at] for at in lacking], threads)
+    store = history.held_out.copy()
+    store.has_outputs[lacking] = True
+    store.put(None, lacking, again.held_out.arrays)
+    return history.changed(held_out=store)
+
+
+def answers_with_outputs(history: History, candidate: int, threads: int) -> Answers:
+    """One candidate's unadjusted held-out answers, from folds of its own if there were none."""
+    if history.n_resamples:
+        return with_outputs(history, [candidate], threads).answers(candidate)
+    experiment = replace(with_own_folds(history.experiment), needs_outputs=True)
+    return _rerun(experiment, [history.candidates[candidate]], threads).answers(0)
+
+
+def _rerun(experiment: Experiment, candidates: list[Params], threads: int) -> History:
+    (history,) = try_candidates([experiment], [candidates], threads)
+    if failures := [n.message for n in history.log.ordered_notes() if n.kind == "failure"]:
+        name = experiment.pipeline.method.name
+        raise CircumflexError(f"'{name}' failed on held-out rows. {failures[0]}")
+    return history
+
+
+def _refit_params(history: History, chosen: int) -> Params:
+    """The candidate, with what its fits in the resamples learned, such as a number of rounds."""
+    candidate, reports = history.candidates[chosen], history.log.reports.get(chosen)
+    if not reports:
+        return candidate
+    params = history.pipeline.with_params(candidate).method_params
+    learned = history.pipeline.method.refit_params(params, [reports[at] for at in sorted(reports)])
+    return candidate | {name: value for name, value in learned.items() if value != params.get(name)}

@@ -1,0 +1,131 @@
+"""Conformal prediction intervals, whose width follows each row's expected error."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.method import REGRESSION
+from circumflex.core.model import Model
+from circumflex.core.outcome import Outcome
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import require, storable
+from circumflex.metrics.answers import Answers
+from circumflex.pipeline.adjustment import Adjustment
+
+_LEVELS = 1000
+_SHORT = {"probabilities": "proba"}
+_ROWS_PER_BAND, _MOST_BANDS = 80, 25
+_TYPICAL_MISS = 0.85
+#: No band's scale falls below this share of the overall one, so that none has zero width.
+_LEAST_SCALE = 0.02
+
+
+@storable("interval")
+@dataclass(frozen=True, eq=False)
+class Interval(Adjustment):
+    """Adds `lower` and `upper` to a prediction: its value, less and plus a margin times a scale.
+
+    The scale is the typical held-out miss among like predictions, and runs straight between the
+    `knots`. `margins` has one for each level from 0.001 to 0.999, infinite where the rows are too
+    few. The bounds stay within `low` and `high`, the outcome's natural range.
+    """
+
+    stage: ClassVar[int] = 9
+
+    level: float = 0.9
+    margins: Floats = field(default_factory=lambda: np.empty(0))
+    knots: tuple[float, ...] = (0.0,)
+    scales: tuple[float, ...] = (1.0,)
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    def check(self, outcome: Outcome) -> None:
+        others = " or ".join(f"predict_{_SHORT.get(name, name)}()" for name in outcome.outputs)
+        outcome.require(REGRESSION, "An interval is for a number", f"Use {others or 'predict()'}.")
+
+    def learn(self, answers: Answers) -> Self:
+        """A level takes the (n + 1) / n quantile of the scaled misses, for n distinct rows.
+
+        Repeats of a row are not averaged, because a new row gets one model's answer.
+        """
+        answers = answers.take(np.flatnonzero(answers.weights_or_ones > 0))
+        values, observed = answers.prediction.values, answers.observed
+        misses = np.abs(observed - values)
+        n_rows = len(misses) if answers.rows is None else len(np.unique(answers.rows))
+        knots, scales = _scales(values, misses, min(n_rows // _ROWS_PER_BAND, _MOST_BANDS))
+        ranks = np.ceil(np.arange(1, _LEVELS) * (n_rows + 1) / _LEVELS) / n_rows
+        scaled = misses / np.interp(values, knots, scales)
+        margins = np.quantile(scaled, ranks.clip(max=1), method="inverted_cdf")
+        low, high = _natural_range(observed)
+        margins = np.where(ranks <= 1, margins, np.inf)
+        return replace(self, margins=margins, knots=knots, scales=scales, low=low, high=high)
+
+    def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
+        values = prediction.values
+        reach = self._margin() * np.interp(values, self.knots, self.scales)
+        lower, upper = ((values + way * reach).clip(self.low, self.high) for way in (-1, 1))
+        return prediction.with_arrays(lower=lower, upper=upper)
+
+    def check_state(self) -> None:
+        require(len(self.knots) == len(self.scales) > 0, "an interval's scales")
+
+    def _margin(self) -> float:
+        position = math.ceil(self.level * _LEVELS - 1e-9) - 1
+        if position >= len(self.margins) or np.isinf(self.margins[position]):
+            most = np.isfinite(self.margins).sum() / _LEVELS
+            raise CircumflexError(
+                f"The held-out rows support a level of at most {most:g}, not {self.level:g}. "
+                "Ask for a lower one, or train on more rows."
+            )
+        return float(self.margins[position])
+
+
+@dataclass(frozen=True)
+class ClassicalInterval:
+    """A linear `model` that answers with its t interval too."""
+
+    model: Any
+    level: float
+
+    @classmethod
+    def of(cls, model: Model, level: float) -> ClassicalInterval:
+        if not hasattr(model, "prediction_interval"):
+            raise CircumflexError("kind='t' is for 'lm', and this model is not one. Leave it out.")
+        return cls(model, level)
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        lower, upper = self.model.prediction_interval(data, self.level)
+        return Prediction(self.model.predict_dataset(data).values, lower=lower, upper=upper)
+
+    def importance(self) -> None:
+        return None
+
+
+def _scales(values: Floats, misses: Floats, n_bands: int) -> tuple[tuple[float, ...], ...]:
+    """The middle of each equally filled band of predictions, and the typical miss in it."""
+    overall = np.quantile(misses, _TYPICAL_MISS) or misses.mean()
+    if n_bands < 2 or not overall:
+        return (0.0,), (1.0,)
+    band = np.searchsorted(np.quantile(values, np.arange(1, n_bands) / n_bands), values)
+    members = [band == each for each in np.unique(band)]
+    knots = tuple(float(np.median(values[rows])) for rows in members)
+    typical = (np.quantile(misses[rows], _TYPICAL_MISS) / overall for rows in members)
+    return knots, tuple(float(max(each, _LEAST_SCALE)) for each in typical)
+
+
+def _natural_range(observed: Floats) -> tuple[float, float]:
+    """Counts and amounts are not negative, and proportions are at most one."""
+    if observed.min() >= 0:
+        return 0.0, 1.0 if 0.5 < observed.max() <= 1 else math.inf
+    return -math.inf, 0.0 if observed.max() <= 0 else math.inf

@@ -1,0 +1,44 @@
+"""Letting new rows leave out the columns that a model came to ignore."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.state import storable
+from circumflex.core.step import Step
+
+
+@storable("stand_ins")
+@dataclass(eq=False)
+class StandIns(Step):
+    """A first step that gives each ignored column, of the training `columns`, one of `values`."""
+
+    name = "standIns"
+
+    columns: tuple[Column, ...]
+    values: dict[str, float]
+
+    @classmethod
+    def of(cls, data: Dataset, ignored: list[str]) -> StandIns:
+        """The middle value of each, which every formula term can take."""
+        positions = [at for at, name in enumerate(data.names) if name in ignored]
+        cells = np.sort(data.cells(positions), axis=0)
+        middle = cells[(~np.isnan(cells)).sum(axis=0) // 2, np.arange(len(positions))].tolist()
+        values = {data.names[at]: value for at, value in zip(positions, middle, strict=True)}
+        return cls(tuple(column.without_rows() for column in data.columns), values)
+
+    def transform(self, data: Dataset) -> Dataset:
+        if data.n_columns == len(self.columns):
+            return data
+        given = iter(data.columns)
+        row = [self.values.get(column.name, np.nan) for column in self.columns]
+        x, kept = (
+            np.tile(row, (len(data), 1)),
+            [column.name not in self.values for column in self.columns],
+        )
+        x[:, kept] = data.dense().x
+        columns = [c if c.name in self.values else next(given) for c in self.columns]
+        return replace(data, x=x, columns=tuple(columns))

@@ -1,0 +1,177 @@
+"""The probability at which a two-class model calls a row positive."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Floats
+from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.outcome import Outcome
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import storable
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import Metric
+from circumflex.metrics.scored import Scored, Sweep
+from circumflex.pipeline.adjustment import Adjustment
+
+_ERRORS = ("false_positive", "false_negative")
+_KEYWORDS = ("sensitivity", "specificity", "costs")
+_RULES = 'a number from 0 to 1, "youden", "f1", sensitivity=0.8, specificity=0.8 or costs=(1, 5)'
+_ROUNDING = 1e-12
+
+
+@storable("threshold")
+@dataclass(frozen=True)
+class Threshold(Adjustment):
+    """The probability, `cut`, from which a row is positive, and the `rule` that picks it.
+
+    A rule's cut lies midway between two neighbouring held-out probabilities. Of equally good ones,
+    it is the nearest to one half. `setting` holds the rule's numbers.
+    """
+
+    stage: ClassVar[int] = 5
+
+    rule: str = "threshold"
+    setting: tuple[float, ...] = ()
+    cut: float = 0.5
+
+    @classmethod
+    def read(cls, rule: Any = None, **keywords: Any) -> Threshold:
+        """From any of the ways in which users give a rule."""
+        name, setting = _read_rule(rule, dict.fromkeys(_KEYWORDS) | keywords)
+        if name == "threshold":
+            return cls(cut=read_proportion(setting, "A threshold"))
+        if name == "costs":
+            return cls(name, _read_costs(setting))
+        return cls(name, (read_proportion(setting, f"The {name}"),) if name in _KEYWORDS else ())
+
+    @property
+    def learns(self) -> bool:
+        return self.rule != "threshold"
+
+    @property
+    def needs_outputs(self) -> bool:
+        return True
+
+    def check(self, outcome: Outcome) -> None:
+        outcome.require(
+            ("two classes",),
+            "A threshold is for two classes",
+            "Train on one class against the rest or, for a number, use predict_interval().",
+        )
+
+    def learn(self, answers: Answers) -> Self:
+        if not self.learns:
+            return self
+        sweep = held_out_sweep(answers)
+        cuts = _midpoints(sweep.thresholds)
+        best = ~np.isnan(cuts)
+        for merit in _merits(sweep, self.rule, self.setting):
+            best &= merit >= merit[best].max() - _ROUNDING
+        if self.rule == "specificity" and sweep.specificity[best][0] < self.setting[0] - _ROUNDING:
+            raise CircumflexError(
+                f"No threshold gives a specificity of {self.setting[0]}, because some negative "
+                "rows have a probability of 1. Ask for at most "
+                f"{math.floor(sweep.specificity[1] * 1e3) / 1e3}."
+            )
+        return replace(self, cut=float(cuts[best][np.abs(cuts[best] - 0.5).argmin()]))
+
+    def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
+        if prediction.probabilities is None:
+            return prediction
+        event = outcome.positive
+        reaches = prediction.probabilities[..., event] >= self.cut
+        return prediction.with_arrays(values=np.where(reaches, event, 1 - event))
+
+    def changes(self, metric: Metric) -> bool:
+        return not (metric.built_in and metric.needs_probabilities)
+
+    def threshold(self, earlier: float, outcome: Outcome) -> float:
+        return self.cut
+
+
+def held_out_sweep(answers: Answers) -> Sweep:
+    """Repeats of a row are kept apart: their mean varies less than one model's answer does."""
+    rows = Scored.from_answers(answers, answers.outcome.positive)
+    if not rows.has_both_classes:
+        raise CircumflexError(
+            "The held-out rows are all of one class, so thresholds cannot be compared. "
+            "Train with resamples that hold out both, such as TrainControl('cv')."
+        )
+    return rows.sweep()
+
+
+def _merits(sweep: Sweep, name: str, setting: tuple[float, ...]) -> list[Floats]:
+    """What the rule wants as large as possible, the most pressing first."""
+    sensitivity, specificity = sweep.sensitivity, sweep.specificity
+    if name == "youden":
+        return [sensitivity + specificity]
+    if name == "f1":
+        return [2 * sweep.hits / (2 * sweep.hits + sweep.false_alarms + sweep.misses)]
+    if name == "costs":
+        of_false_alarm, of_miss = setting
+        cost = of_false_alarm * sweep.false_alarms + of_miss * sweep.misses
+        return [-cost / cost.max()]
+    kept, other = (sensitivity, specificity)[:: 1 if name == "sensitivity" else -1]
+    return [np.minimum(kept, setting[0]), other, kept]
+
+
+def _midpoints(scores: Floats) -> Floats:
+    """A threshold from 0 to 1 for each step of a sweep; NaN if none can flag no row."""
+    upper, lower = np.minimum(scores[:-1], 1), scores[1:]
+    middle = (upper + lower) / 2
+    cuts = np.where(middle > lower, middle, upper)
+    return np.append(np.where(cuts > lower, cuts, np.nan), 0)
+
+
+def _read_rule(rule: Any, keywords: dict[str, Any]) -> tuple[str, Any]:
+    given = [(name, value) for name, value in keywords.items() if value is not None]
+    if isinstance(rule, Mapping) and set(rule) & set(_ERRORS):
+        given.append(("costs", rule))
+    elif isinstance(rule, Mapping):
+        given += [(match_name("threshold rule", name, keywords), rule[name]) for name in rule]
+    elif isinstance(rule, str) and rule.strip()[:1].isalpha():
+        name, _, setting = (part.strip() for part in rule.partition("="))
+        known = ["youden", "f1", *keywords]
+        given.append((match_name("threshold rule", name, known), setting))
+        if bool(setting) != (given[-1][0] in keywords):
+            raise CircumflexError(f"The threshold rule '{rule}' is not valid. Give {_RULES}.")
+    elif rule is not None:
+        given.append(("threshold", rule))
+    if len(given) != 1:
+        raise CircumflexError(f"Give exactly one rule for the threshold: {_RULES}.")
+    return given[0]
+
+
+def _read_costs(costs: Any) -> tuple[float, float]:
+    parts = costs.strip("()[]").split(",") if isinstance(costs, str) else costs
+    if isinstance(costs, Mapping):
+        named = {match_name("cost", name, _ERRORS): cost for name, cost in costs.items()}
+        parts = [named.get(name) for name in _ERRORS]
+    numbers = [_number(part) for part in np.ravel(np.array(parts, dtype=object))]
+    if len(numbers) != 2 or not all(0 < number < math.inf for number in numbers):
+        raise CircumflexError(
+            f"The costs must be two numbers above zero, not {costs!r}. Give them as "
+            '{"false_positive": 1, "false_negative": 5}, or in that order as "costs=1,5".'
+        )
+    return numbers[0], numbers[1]
+
+
+def read_proportion(value: Any, what: str) -> float:
+    if not 0 <= (number := _number(value)) <= 1:
+        raise CircumflexError(f"{what} must be a number from 0 to 1, not {value!r}.")
+    return number
+
+
+def _number(value: Any) -> float:
+    """NaN for anything but a number, or text that spells one."""
+    if isinstance(value, bool) or not isinstance(value, str | Real):
+        return math.nan
+    return float(pd.to_numeric(value, errors="coerce"))

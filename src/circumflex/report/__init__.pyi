@@ -1,0 +1,17 @@
+from .explorer import write_explorer as write_explorer
+from .pages import comparison_fragment as comparison_fragment
+from .pages import model_fragment as model_fragment
+from .pages import write_comparison_report as write_comparison_report
+from .pages import write_model_report as write_model_report
+from .plots.profile import profile_plot as profile_plot
+from .plots.rankings import importance_plot as importance_plot
+from .plots.rankings import resamples_plot as resamples_plot
+from .plots.scores import confusion_plot as confusion_plot
+from .plots.scores import curve_plot as curve_plot
+from .printouts import comparison_text as comparison_text
+from .printouts import importance_text as importance_text
+from .printouts import model_text as model_text
+from .scores_text import confusion_text as confusion_text
+from .scores_text import curve_text as curve_text
+from .scores_text import evaluation_text as evaluation_text
+from .scores_text import roc_test_text as roc_test_text

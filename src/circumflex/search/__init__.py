@@ -1,0 +1,1 @@
+"""Which candidates to try next, and which to choose."""

@@ -1,0 +1,125 @@
+"""Bayesian search: a Gaussian process of the scores so far says where to look next."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.core.errors import CircumflexError
+from circumflex.core.method import Params
+from circumflex.core.seeds import derive_seed, digest
+from circumflex.core.state import storable
+from circumflex.search.base import Proposal, Search, SearchHistory
+from circumflex.search.candidates import Vocabulary
+from circumflex.search.space import Space
+
+_DEFAULT_LENGTH = 20
+_FEWEST_FIRST = 4
+_N_OFFERS = 600
+_NEAR = 0.1
+#: Every so many proposals bring a second candidate that shares the first one's fit.
+_SHARING_EVERY = 3
+
+
+@storable("bayes_search")
+@dataclass(frozen=True, eq=False)
+class BayesSearch(Search):
+    """`length` candidates: a third spread evenly, then each of greatest expected improvement."""
+
+    draws: ClassVar[bool] = True
+
+    def propose(self, history: SearchHistory) -> Proposal | None:
+        length, tried = self.length or _DEFAULT_LENGTH, history.candidates
+        if len(tried) >= length:
+            return None
+        rng = np.random.default_rng(derive_seed(history.seed, "bayes", len(tried)))
+        space = self._space(history)
+        if not space:
+            return None if tried else Proposal(self.grid or [{}])
+        if not tried:
+            n_first = min(length, max(_FEWEST_FIRST, length // 3))
+            # A Latin hypercube: each axis is covered evenly.
+            slots = np.column_stack([rng.permutation(n_first) for _ in range(len(space))])
+            first = self._offers(space, (slots + rng.random(slots.shape)) / n_first, history, rng)
+            return Proposal(first[:n_first])
+        surrogate = _Surrogate(space.points(tried), history.merit(np.arange(len(tried))))
+        near = surrogate.best + _NEAR * rng.normal(size=(_N_OFFERS, len(space)))
+        points = np.vstack([rng.random(near.shape), near.clip(0, 1)])
+        if not (offers := self._offers(space, points, history, rng)):
+            return None
+        chosen = [offers[surrogate.improvement(space.points(offers)).argmax()]]
+        shared = [name in history.pipeline.method.shared for name in space.ranges]
+        if any(shared) and (all(shared) or len(tried) % _SHARING_EVERY == 0):
+            chosen += _sharing(chosen[0], offers, history, space, surrogate)
+        return Proposal(chosen[: length - len(tried)])
+
+    def _space(self, history: SearchHistory) -> Space:
+        if self.grid is None:
+            space = Space.of(self.ranges, history)
+            if not space and len(history.pipeline.method.default_grid(history.design(), 3, {})) > 1:
+                name = history.pipeline.method.name
+                raise CircumflexError(
+                    f"The method '{name}' has no ranges left to search. Give some, as in "
+                    "tune_grid={'C': cx.Range(0.01, 100, log=True)}."
+                )
+            return space
+        values = {n: {digest(row[n]): row[n] for row in self.grid} for n in self.grid[0]}
+        return Space({name: list(each.values()) for name, each in values.items()}, frozenset())
+
+    def _offers(
+        self, space: Space, points: Floats, history: SearchHistory, rng: np.random.Generator
+    ) -> list[Params]:
+        """The distinct candidates at the `points` that are yet to be tried; or some of a grid."""
+        if self.grid is None:
+            rows = list(map(Vocabulary.of(history.pipeline).checked, space.candidates(points)))
+        else:
+            rows = [self.grid[at] for at in rng.permutation(len(self.grid))[: 2 * _N_OFFERS]]
+        tried = set(map(digest, history.candidates))
+        return [row for key, row in {digest(row): row for row in rows}.items() if key not in tried]
+
+
+def _sharing(
+    first: Params, offers: list[Params], history: SearchHistory, space: Space, model: _Surrogate
+) -> list[Params]:
+    """The most promising other candidate that the fit of `first` would serve too."""
+    shared = history.pipeline.method.shared
+    taken = set(map(digest, [first, *history.candidates]))
+    others = [first | {name: row[name] for name in shared if name in row} for row in offers]
+    if not (others := [row for row in others if digest(row) not in taken]):
+        return []
+    points = space.points(others)
+    apart = np.abs(points - space.points([first])).max(axis=1).clip(max=2 * _NEAR)
+    return [others[(model.improvement(points) * apart**2).argmax()]]
+
+
+class _Surrogate:
+    """A Gaussian process of the candidates' mean merit. One that failed counts as the worst."""
+
+    def __init__(self, points: Floats, merit: Floats) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+        known = np.isfinite(merit)
+        means = np.where(known, merit, 0).sum(axis=1) / known.sum(axis=1).clip(1)
+        scored = known.any(axis=1)
+        behind = np.where(scored, means[scored].max(initial=-np.inf) - means, np.nan)
+        behind = np.nan_to_num(behind, nan=np.nanmax(behind) if scored.any() else 0)
+        # On a log scale, so that a few hopeless candidates do not flatten all the good ones.
+        self.heights = -np.log(behind + (np.quantile(behind, 0.3) or behind.mean() or 1))
+        self.best = points[self.heights.argmax()]
+        shape = kernels.Matern(np.full(points.shape[1], 0.5), (0.1, 5), nu=2.5)
+        kernel = kernels.ConstantKernel(1, (0.1, 10)) * shape + kernels.WhiteKernel(0.01, (1e-4, 1))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self.process = GaussianProcessRegressor(kernel, normalize_y=True)
+            self.process.fit(points, self.heights)
+
+    def improvement(self, points: Floats) -> Floats:
+        from scipy.stats import norm
+
+        mean, spread = self.process.predict(points, return_std=True)
+        gain = (mean - self.heights.max()) / spread
+        return np.asarray(spread * (gain * norm.cdf(gain) + norm.pdf(gain)))

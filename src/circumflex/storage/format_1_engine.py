@@ -1,0 +1,151 @@
+"""The part of the upgrade from format 1 that rebuilds a trained model around its parts."""
+
+from collections.abc import Callable
+from typing import Any
+
+Json = Any
+Fields = dict[str, Json]
+
+_INFINITE = {"low": {"float": "-inf"}, "high": {"float": "inf"}}
+_BEFORE_THRESHOLD = "The scores were made before the threshold was set."
+
+
+def stored(tag: str, fields: Fields) -> Json:
+    """The JSON of an object."""
+    return {"object": tag, "fields": fields}
+
+
+def _mapping(**items: Json) -> Json:
+    return {"dict": [list(item) for item in items.items()]}
+
+
+def _tuple(*items: Json) -> Json:
+    return {"tuple": list(items)}
+
+
+def _chain(old: Fields) -> Json:
+    bounds = dict(zip(_INFINITE, old["bounds"]["tuple"], strict=True))
+    adjustments = [stored("bounds", bounds)] * (bounds != _INFINITE)
+    adjustments += [stored("shift", {"multipliers": old["shift"]})] * (old["shift"] is not None)
+    kept = {name: old[name] for name in ("steps", "design", "model", "null")}
+    return stored("predictor", kept | {"adjustments": adjustments})
+
+
+def _held_out(old: Fields) -> Json:
+    more = {} if old["shares"] is None else {"probabilities": old["shares"]}
+    kept = {name: old[name] for name in ("edges", "rows", "done")}
+    arrays = _mapping(values=old["values"], **more)
+    return stored("prediction_store", kept | {"arrays": arrays, "has_outputs": old["has_shares"]})
+
+
+def _schema_and_predictor(old: Fields) -> tuple[Json, Json]:
+    """The outcome's type moves into the outcome, and the stand-ins become a step."""
+    schema, predictor = dict(old["schema"]["fields"]), dict(old["chain"]["fields"])
+    categories, ordered, stand_ins = map(schema.pop, ("categories", "ordered", "stand_ins"))
+    sources, tag = schema["outcome_columns"]["tuple"], schema["outcome"]["object"]
+    plain = schema["term"]["fields"]["node"]["fields"]["kind"] == "column"
+    dated = plain and bool(sources) and sources[0]["fields"]["kind"] == "date"
+    typed = {"categorical": categories is not None, "ordered": ordered}
+    more = typed if tag == "class_outcome" else {"dated": dated}
+    schema["outcome"] = stored(tag, schema["outcome"]["fields"] | more)
+    schema |= {"groups": None, "time": None, "unused": _tuple(*(n for n, _ in stand_ins["dict"]))}
+    if stand_ins["dict"]:
+        first = stored("stand_ins", {"columns": schema["columns"], "values": stand_ins})
+        predictor["steps"] = [first, *predictor["steps"]]
+    return stored("schema", schema), stored("predictor", predictor)
+
+
+def _member(old: Fields) -> Json:
+    fields = {"predictor": _schema_and_predictor(old)[1], "positions": old["positions"]}
+    return stored("blend_member", fields)
+
+
+def _trained_model(old: Fields) -> Json:
+    schema, predictor = _schema_and_predictor(old)
+    settled, notes = dict(old["settled"]["dict"]), old["notes"]
+    cut = {"rule": "threshold", "setting": _tuple(), "cut": old["cut"]}
+    thresholds = [stored("threshold", cut)] * (old["cut"] is not None)
+    predictor["fields"]["adjustments"] = predictor["fields"]["adjustments"] + thresholds
+    if thresholds and old["board"]["fields"]["resample_names"]:
+        note = {"kind": "data", "message": _BEFORE_THRESHOLD, "rows": 0}
+        notes = [*notes, stored("note", note | {"resample": None, "candidate": None})]
+    equal_width = {"level": 0.9, "knots": _tuple(0.0), "scales": _tuple(1.0), **_INFINITE}
+    margins = settled.get("margins")
+    estimates = {
+        "baseline": settled.get("baseline"),
+        "corrected": settled.get("corrected"),
+        "choice": settled.get("choice", ""),
+        "interval": margins and stored("interval", equal_width | {"margins": margins}),
+        "side_scores": None,
+        "fingerprint": None,
+    }
+    run = dict.fromkeys(("tuned", "pipeline", "history", "index"))
+    fields = {name: old[name] for name in ("board", "facts", "control")}
+    fields |= run if old["run"] is None else _run(old, schema, predictor, thresholds)
+    fields |= {"schema": schema, "predictor": predictor, "notes": notes}
+    return stored("trained_model", fields | {"estimates": stored("estimates", estimates)})
+
+
+def _run(old: Fields, schema: Json, predictor: Json, thresholds: list[Json]) -> Fields:
+    run, board = old["run"]["fields"], old["board"]["fields"]
+    experiment = run["experiment"]["fields"]
+    bounds = dict(zip(_INFINITE, experiment["bounds"]["tuple"], strict=True))
+    adjustments = [stored("bounds", bounds)] * any(end is not None for end in bounds.values())
+    shifted = any(each["object"] == "shift" for each in predictor["fields"]["adjustments"])
+    adjustments += [stored("shift", {"multipliers": None})] * shifted
+    searched = {name: experiment[name] for name in ("recipe", "method")}
+    searched |= {"params": experiment["fixed"], "adjustments": adjustments}
+    values = {"dict": experiment["fixed"]["dict"] + board["candidates"][board["chosen"]]["dict"]}
+    chosen = searched | {"params": values, "adjustments": adjustments + thresholds}
+    if experiment["method"].get("object") == "stack_method":
+        learning, blending = _stack_methods(experiment["method"], predictor["fields"]["model"])
+        searched |= {"recipe": stored("no_steps", {}), "method": learning}
+        chosen |= {"recipe": stored("no_steps", {}), "method": blending}
+    data = experiment["data"]["fields"] | {"outcome": schema["fields"]["outcome"]}
+    tried = {name: experiment[name] for name in ("resamples", "seed")}
+    tried |= {"data": stored("dataset", data), "pipeline": stored("pipeline", searched)}
+    tried |= {"needs_outputs": experiment["needs_probabilities"], "scores_training_rows": _tuple()}
+    history = {"experiment": stored("experiment", tried), "held_out": run["held_out"]}
+    history |= {"metrics": board["metrics"], "candidates": board["candidates"], "in_sample": None}
+    grid = {"grid": board["candidates"], "ranges": _mapping(), "length": None}
+    tuned = {"pipeline": stored("pipeline", searched | {"adjustments": chosen["adjustments"]})}
+    tuned |= {"search": stored("grid_search", grid), "control": old["control"]}
+    return {
+        "tuned": stored("tuned", tuned | {"metrics": board["metrics"], "seed": tried["seed"]}),
+        "pipeline": stored("pipeline", chosen),
+        "history": stored("history", history),
+        "index": run["index"],
+    }
+
+
+def _stack_methods(old: Json, blend: Json) -> tuple[Json, Json]:
+    """A stack held whole trained models. It now holds their searches and their pipelines."""
+
+    def of_each(members: Json, name: str) -> Json:
+        return {"dict": [[label, each["fields"][name]] for label, each in members["dict"]]}
+
+    fits, positions = old["fields"]["fits"], of_each(blend["fields"]["members"], "positions")
+    weights = blend["fields"]["member_weights"]
+    blending = {"pipelines": of_each(fits, "pipeline"), "member_weights": weights}
+    return (
+        stored("stacking_method", {"members": of_each(fits, "tuned"), "positions": positions}),
+        stored("blending_method", blending | {"positions": positions}),
+    )
+
+
+def _facts(old: Fields) -> Json:
+    renamed = {"class_counts": "outcome_counts", "n_complete": "n_scored"}
+    fields = {renamed.get(name, name): value for name, value in old.items()}
+    return stored("facts", fields | {"learned": _mapping(), "edges": _mapping(), "threads": 1})
+
+
+ENGINE: dict[str, Callable[[Fields], Json]] = {
+    "blend": lambda old: stored(
+        "blend", {"members": old["members"], "member_weights": old["shares"]}
+    ),
+    "blend_member": _member,
+    "chain": _chain,
+    "facts": _facts,
+    "held_out": _held_out,
+    "trained_model": _trained_model,
+}

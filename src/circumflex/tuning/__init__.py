@@ -1,1 +1,0 @@
-"""Grids, the plan of jobs, the one runner, selection and racing."""

@@ -1,0 +1,86 @@
+"""A real Dask scheduler, with two worker processes on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import circumflex as cx
+from tests.engine.slow import SlowKnn, jobs_done, wait_for_jobs
+from tests.support import ROOT, cv, made_up
+
+TABLE, FORMULA = made_up(), "event ~ a + b + colour"
+
+
+@pytest.fixture
+def address():
+    with LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, processes=True
+    ) as cluster:
+        where = cluster.scheduler_address
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", where]
+        options = ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
+        workers = [
+            subprocess.Popen(command + options, cwd=ROOT, stderr=subprocess.DEVNULL)
+            for _ in range(2)
+        ]
+        try:
+            with Client(where) as client:
+                client.wait_for_workers(2, timeout=120)
+            yield where
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_results_equal_the_local_ones(address, shell):
+    methods, keywords = (
+        ["glm", "ranger"],
+        {"control": cv(), "preprocess": "scale", "tune_length": 2},
+    )
+    local = cx.compare(FORMULA, TABLE, methods, **keywords)
+    with Client(address), joblib.parallel_config(backend="dask"):
+        remote = cx.compare(FORMULA, TABLE, methods, **keywords)
+    for name in methods:
+        pd.testing.assert_frame_equal(remote.fits[name].predictions, local.fits[name].predictions)
+    command = ["train", "dataset:iris", "--target", "Species", "--method", "knn", "--json"]
+    assert json.loads(shell(*command, "--scheduler", address)[1]) == json.loads(shell(*command)[1])
+
+
+def test_a_worker_killed_in_mid_run_changes_nothing(address):
+    with ThreadPoolExecutor(1) as background:
+        running = background.submit(cx.train, FORMULA, TABLE, SlowKnn(0.1), scheduler=address)
+        while len(set(jobs_done())) < 2:
+            wait_for_jobs(len(jobs_done()) + 1)
+        os.kill(int(jobs_done()[0]), signal.SIGKILL)
+        assert not running.done()
+        remote = running.result(timeout=180)
+    assert str(os.getpid()) not in jobs_done()
+    pd.testing.assert_frame_equal(remote.results, cx.train(FORMULA, TABLE, "knn").results)
+
+
+def test_an_unreachable_scheduler_gets_a_message(shell, monkeypatch):
+    monkeypatch.setattr("circumflex.engine.cluster.CONNECT_SECONDS", 1)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        status, _, errors = shell(
+            "train",
+            "dataset:iris",
+            "--target",
+            "Species",
+            "--method",
+            "lda",
+            "--scheduler",
+            address,
+        )
+    assert status == 2 and f"Cannot reach a Dask scheduler at '{address}'" in errors
