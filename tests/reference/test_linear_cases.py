@@ -136,3 +136,13 @@ def test_quantile_regression():
     model = Rq().fit(replace(data, outcome=Quantiles()), {}, FitOptions())
     for equation, case in zip(model.equations(), R["quantiles"], strict=True):
         assert_allclose(equation.summary(), case["table"], 1e-5)
+
+
+@pytest.mark.parametrize("case", R["nets"], ids=lambda case: ",".join(case["factors"]))
+def test_penalty_factors(case):
+    data, method = rows(case["outcome"]), get_method("glmnet")
+    factors = [float(each) for each in case["factors"]]
+    params = method.complete({"alpha": 0.6, "penalty": 0.05, "penalty_factor": factors})
+    model = method.fit(data, params, FitOptions())
+    assert_allclose(model.coefficients, case["coefficients"], 1e-5)
+    assert_allclose(model.coefficient_path.index[0], case["largest"], 1e-5)

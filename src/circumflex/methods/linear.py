@@ -79,7 +79,7 @@ class WithFamily(Method):
 
 
 class _Unpenalised(Method):
-    weights = offset = optional_intercept = needs_no_predictors = additive = True
+    weights = offset = optional_intercept = needs_no_predictors = additive = sparse = True
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -177,7 +177,7 @@ class Polr(_Unpenalised):
     name, label = "polr", "Ordinal regression"
     tasks = ("ordered classes",)
     parameters = (Parameter("method", "logistic", "The link", str, choices=tuple(LINKS)),)
-    offset = optional_intercept = False
+    offset = optional_intercept = sparse = False
 
     def build(self, params: Params, task: Task) -> OrdinalClassifier:
         return OrdinalClassifier(**params)
@@ -200,6 +200,7 @@ class Rq(_Unpenalised):
 
     name, label = "rq", "Quantile regression"
     tasks = ("quantiles", "regression")
+    sparse = False
 
     def build(self, params: Params, task: Task) -> QuantileRegressor:
         return QuantileRegressor()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, cross
+from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.penalised.elastic_net import (
@@ -16,8 +16,16 @@ from circumflex.learners.penalised.elastic_net import (
     ElasticNetClassifier,
     ElasticNetRegressor,
 )
+from circumflex.learners.penalised.factors import check_factors, read_factors
 from circumflex.learners.penalised.multinomial import MultinomialClassifier
 from circumflex.methods.linear import WithFamily
+
+
+class _PerColumn(Parameter):
+    """A parameter with a number for each column."""
+
+    def check(self, value: Any) -> Any:
+        return None if value is None else read_factors(value)
 
 
 class Glmnet(WithFamily):
@@ -28,6 +36,11 @@ class Glmnet(WithFamily):
     zeroes every coefficient. One path per `alpha` serves every penalty. R interpolates between
     the points of its own path; here each penalty is solved exactly. `final_model` has
     `coefficients` and `coefficient_path`. Importance is the size of the standardised coefficients.
+
+    `penalty_factor` multiplies each column's penalty: 0 keeps a column in, and infinity keeps it
+    out. As in R, the factors are scaled to a mean of 1. Give one for each column of the design, or
+    name columns, terms or predictors, as in `params={"penalty_factor": {"age": 0}}`; the others
+    get 1. Counts with an offset get the Poisson family, as in `glm`.
     """
 
     name, label = "glmnet", "Elastic net"
@@ -41,9 +54,10 @@ class Glmnet(WithFamily):
             str,
             choices=("gaussian", "binomial", "multinomial", "poisson"),
         ),
+        _PerColumn("penalty_factor", None, "Each column's multiple of the penalty"),
     )
     shared = ("penalty",)
-    weights = offset = optional_intercept = additive = True
+    weights = offset = optional_intercept = additive = sparse = True
 
     def build(self, params: Params, task: Task) -> ElasticNet:
         return (ElasticNetRegressor if task == "regression" else ElasticNetClassifier)(**params)
@@ -55,6 +69,10 @@ class Glmnet(WithFamily):
             alpha=np.linspace(0.1, 1, length).round(10).tolist(), penalty=penalties.tolist()
         )
 
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        largest, least = self._range(data, fixed)
+        return {"alpha": Range(0.0, 1.0), "penalty": Range(least, largest, log=True)}
+
     def random_grid(
         self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
     ) -> list[Params]:
@@ -63,6 +81,11 @@ class Glmnet(WithFamily):
             {"alpha": rng.uniform(), "penalty": float(np.exp(rng.uniform(low, high)))}
             for _ in range(length)
         ]
+
+    def check(self, data: Dataset, params: Params) -> None:
+        super().check(data, params)
+        if (factors := params.get("penalty_factor")) is not None:
+            check_factors(factors, data.columns)
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return -params["penalty"], params["alpha"]
@@ -74,7 +97,8 @@ class Glmnet(WithFamily):
         return learner.predict_each(train, test, [params["penalty"] for params in candidates])
 
     def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
-        params = self.with_family(data, {"alpha": 0.5, "family": fixed.get("family")})
+        own = {name: fixed.get(name) for name in ("family", "penalty_factor")}
+        params = self.with_family(data, self.complete({}) | own | {"alpha": 0.5})
         self.check(data, params)
         largest = self.build(params, data.outcome.task).start_path(data).largest
         return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)
@@ -98,6 +122,9 @@ class Multinom(Method):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(decay=[0.0, *(10.0**power for power in np.linspace(-1, -4, length - 1))])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"decay": Range(1e-5, 10.0, log=True)}
 
     def random_grid(
         self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator

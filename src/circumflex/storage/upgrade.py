@@ -16,6 +16,8 @@ FORMAT = 2
 #: One whose name ends with an underscore is given only to an object that was fitted.
 ADDED: dict[str, Fields] = {
     "column": {"term": "", "other_labels": {"tuple": []}, "label": "", "zone": "", "held_as": ""},
+    "elastic_net_classifier": {"penalty_factor": None},
+    "elastic_net_regressor": {"penalty_factor": None},
     "lm_regressor": {"clusters_": None, "term_tests_": None},
     "logistic_classifier": {"clusters_": None, "term_tests_": None},
     "poisson_regressor": {"clusters_": None, "term_tests_": None, "overdispersion_": None},

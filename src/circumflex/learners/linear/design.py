@@ -6,11 +6,11 @@ import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.learners.linear.least_squares import block_slices
+from circumflex.learners.linear.matrices import Matrix, dense, filled_shares
 
 # Up to this many multiplications, a Gram matrix costs too little to be worth sparing.
 _CHEAP_GRAM = 2_000_000
 _MOST_SPARSE_DENSITY = 0.3
-_SAMPLED_ROWS = 128
 _MOST_SLACK = 0.3
 
 
@@ -60,28 +60,32 @@ class DenseDesign(Design):
         return gram
 
 
-def dense_design(x: Floats, shift: Floats, scale: Floats, intercept: bool = True) -> DenseDesign:
+def dense_design(x: Matrix, shift: Floats, scale: Floats, intercept: bool = True) -> DenseDesign:
     """`(x - shift) / scale`, after a column of ones."""
-    matrix = np.empty((len(x), intercept + x.shape[1]))
+    matrix = np.empty((x.shape[0], intercept + x.shape[1]))
     shifts, factors = np.append([0.0] * intercept, shift), np.append([1.0] * intercept, 1 / scale)
     for rows in block_slices(*matrix.shape):
         block = matrix[rows]
-        block[:, :1], block[:, int(intercept) :] = 1, x[rows]
+        block[:, :1], block[:, int(intercept) :] = 1, dense(x[rows])
         block -= shifts
         block *= factors
     return DenseDesign(matrix)
 
 
 def quickest_design(
-    x: Floats, centre: Floats, scale: Floats, intercept: bool = True
+    x: Matrix,
+    centre: Floats,
+    scale: Floats,
+    intercept: bool = True,
+    density: float = _MOST_SPARSE_DENSITY,
 ) -> tuple[Design, Floats]:
-    """As `dense_design`, or sparse where that is quicker, with the shift that was applied.
+    """As `dense_design`, or sparse below `density`, with the shift that was applied.
 
     A column that is mostly zeros may stay unshifted: its mean is then less than its spread.
     """
-    if x.size * x.shape[1] > _CHEAP_GRAM:
-        filled = (x[:: max(len(x) // _SAMPLED_ROWS, 1)] != 0).mean(axis=0)
-        if np.where(filled > 0.5, 1, filled).mean() < _MOST_SPARSE_DENSITY:
+    if x.shape[0] * x.shape[1] ** 2 > _CHEAP_GRAM:
+        filled = filled_shares(x)
+        if np.where(filled > 0.5, 1, filled).mean() < density:
             # Here, so that a fit on dense data never waits for numba.
             from circumflex.learners.linear.sparse import SparseDesign
 

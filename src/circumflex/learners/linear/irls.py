@@ -19,6 +19,7 @@ from circumflex.learners.linear.least_squares import (
     least_squares,
     total_weight,
 )
+from circumflex.learners.linear.matrices import Matrix, columns_at, dense
 
 _TOLERANCE = 1e-8
 _MOST_ITERATIONS = 100
@@ -71,10 +72,10 @@ def fit_logistic(x: Floats, events: Floats, weights: Floats | None = None) -> Gl
 
 
 def fit_glm(
-    x: Floats, family: Family, offset: Floats | None = None, intercept: bool = True
+    x: Matrix, family: Family, offset: Floats | None = None, intercept: bool = True
 ) -> GlmFit:
     """Iteratively reweighted least squares, halving any step that makes the fit worse."""
-    known = np.zeros(len(x)) if offset is None else offset
+    known = np.zeros(x.shape[0]) if offset is None else offset
     link = family.first_link()
     _, residuals, variances = family.evaluate(link)
     working, weights = link - known + residuals / variances, family.weights * variances
@@ -84,7 +85,8 @@ def fit_glm(
     newton = _Newton(frame.design, family, known, frame.start)
     trouble = newton.run()
     slopes = np.zeros(x.shape[1])
-    slopes[frame.kept] = frame.mixing @ newton.coefficients[int(intercept) :]
+    found = newton.coefficients[int(intercept) :]
+    slopes[frame.kept] = found if frame.mixing is None else frame.mixing @ found
     level = newton.coefficients[0] - frame.shift @ slopes[frame.kept] if intercept else 0.0
     return GlmFit(
         float(level),
@@ -121,10 +123,10 @@ class _Frame(NamedTuple):
     start: Floats
     kept: Ints
     shift: Floats
-    mixing: Floats
+    mixing: Floats | None = None
 
 
-def _plain_frame(x: Floats, working: Floats, weights: Floats, intercept: bool) -> _Frame | None:
+def _plain_frame(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Frame | None:
     """The columns as they are, where none comes near to being aliased."""
     n_rows, n_columns = x.shape
     if not 0 < n_columns < n_rows:
@@ -136,22 +138,22 @@ def _plain_frame(x: Floats, working: Floats, weights: Floats, intercept: bool) -
     if not clearly_independent(gram, np.append([0.0] * intercept, shift), float(weights.sum())):
         return None
     start = solve_positive(gram, design.sums(weights * working))
-    return _Frame(design, start, np.arange(n_columns), shift, np.eye(n_columns))
+    return _Frame(design, start, np.arange(n_columns), shift)
 
 
-def _careful_frame(x: Floats, working: Floats, weights: Floats, intercept: bool) -> _Frame:
+def _careful_frame(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Frame:
     """The columns that are not aliased, made orthogonal if they are nearly dependent."""
     first = least_squares(x, working, weights, intercept)
-    columns, ones = x.take(first.kept, axis=1), np.ones(len(first.kept))
+    columns, ones = columns_at(x, first.kept), np.ones(len(first.kept))
     design: Design
     if first.ill_conditioned:
         shift, level = first.centre, first.level
         start, mixing = first.triangle @ first.slopes, invert_triangle(first.triangle)
-        design = dense_design((columns - shift) @ mixing, 0 * ones, ones, intercept)
+        design = dense_design((dense(columns) - shift) @ mixing, 0 * ones, ones, intercept)
     else:
         design, shift = quickest_design(columns, first.centre, ones, intercept)
         level = first.level + float((shift - first.centre) @ first.slopes)
-        start, mixing = first.slopes, np.diag(ones)
+        start, mixing = first.slopes, None
     return _Frame(design, np.append([level] * intercept, start), first.kept, shift, mixing)
 
 

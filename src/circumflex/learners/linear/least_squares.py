@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.linear.matrices import ROUNDING
+from circumflex.learners.linear.matrices import ROUNDING, Matrix, columns_at, dense, near_centre
 
 # A column is aliased when earlier ones leave less than this share of its spread...
 _SHARE_OF_SPREAD = 1e-7
@@ -22,6 +24,7 @@ _SHARE_OF_SIZE = ROUNDING
 _MOST_INFLATION = 1e6
 _SUSPECT_PIVOT = 1e-9
 _BLOCK_CELLS = 32_768
+_PANEL = 128
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class LeastSquares:
 
 
 def least_squares(
-    x: Floats, y: Floats, weights: Floats | None = None, intercept: bool = True
+    x: Matrix, y: Floats, weights: Floats | None = None, intercept: bool = True
 ) -> LeastSquares:
     """Regress `y` on the columns of `x`. Of columns that depend on each other, the first stay.
 
@@ -54,15 +57,15 @@ def least_squares(
     ([0], [3.0], 1.0)
     """
     rows = _CentredRows(x, y, weights, intercept)
-    solved = _by_cholesky(rows) if x.shape[1] < len(x) else None
+    solved = _by_cholesky(rows) if x.shape[1] < x.shape[0] else None
     kept, triangle, rotated = solved or _by_qr(rows)
     slopes = solve_triangular(triangle, rotated, check_finite=False)
     return LeastSquares(kept, rows.centre[kept], triangle, slopes, rows.level, solved is None)
 
 
-def weighted_triangle(x: Floats, weights: Floats, intercept: bool) -> tuple[Floats, Floats]:
+def weighted_triangle(x: Matrix, weights: Floats, intercept: bool) -> tuple[Floats, Floats]:
     """The `centre` and `triangle` of `LeastSquares`, for columns known to be independent."""
-    rows = _CentredRows(x, np.zeros(len(x)), weights, intercept)
+    rows = _CentredRows(x, np.zeros(x.shape[0]), weights, intercept)
     solved = _by_cholesky(rows)
     if solved and len(solved[0]) == x.shape[1]:
         return rows.centre, solved[1]
@@ -103,10 +106,10 @@ def block_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
 class _CentredRows:
     """The centred, weighted problem, handed out in blocks so that `x` is never copied whole."""
 
-    def __init__(self, x: Floats, y: Floats, weights: Floats | None, intercept: bool) -> None:
+    def __init__(self, x: Matrix, y: Floats, weights: Floats | None, intercept: bool) -> None:
         self.x = x
         self.roots = None if weights is None else np.sqrt(weights)
-        shares = np.ones(len(x)) if weights is None else weights
+        shares = np.ones(len(y)) if weights is None else weights
         self.total = total_weight(shares)
         self.centre = shares @ x / self.total if intercept else np.zeros(x.shape[1])
         self.level = float(shares @ y) / self.total if intercept else 0.0
@@ -114,13 +117,46 @@ class _CentredRows:
         self.most_columns = np.count_nonzero(shares) - intercept
 
     def block(self, rows: slice) -> Floats:
-        block = self.x[rows] - self.centre
+        block = dense(self.x[rows]) - self.centre
         if self.roots is not None:
             block *= self.roots[rows, None]
         return block
 
-    def blocks(self) -> Iterator[tuple[Floats, Floats]]:
-        return ((self.block(rows), self.y[rows]) for rows in block_slices(*self.x.shape))
+    def normal_equations(self) -> tuple[Floats, Floats]:
+        """The columns' products with each other, and with the outcome."""
+        n_columns = self.x.shape[1]
+        if not isinstance(self.x, np.ndarray):
+            x, left = self._sparse
+            gram = dense(x.T @ x)
+            for rows in block_slices(n_columns, n_columns):
+                gram[rows] -= np.outer(self.total * left[rows], left)
+            return gram, self.y @ x
+        gram, moments = np.zeros((n_columns, n_columns)), np.zeros(n_columns)
+        for rows in block_slices(*self.x.shape):
+            block = self.block(rows)
+            gram += block.T @ block
+            moments += self.y[rows] @ block
+        return gram, moments
+
+    def lengths(self, combinations: Floats) -> Floats:
+        """The length of each of some combinations of the columns."""
+        squares = np.zeros(combinations.shape[1])
+        for rows in block_slices(*self.x.shape):
+            if isinstance(self.x, np.ndarray):
+                combined = self.block(rows) @ combinations
+            else:
+                x, left = self._sparse
+                roots = 1.0 if self.roots is None else self.roots[rows, None]
+                combined = x[rows] @ combinations - roots * (left @ combinations)
+            squares += np.square(combined).sum(axis=0)
+        return np.sqrt(squares)
+
+    @cached_property
+    def _sparse(self) -> tuple[Matrix, Floats]:
+        """The weighted columns, as nearly centred as leaves them sparse, and their means."""
+        x, shift = near_centre(self.x, self.centre)
+        weighted = x if self.roots is None else sparse.diags_array(self.roots) @ x
+        return weighted, self.centre - shift
 
     def negligible(self, spreads: Floats) -> Floats:
         """For each column, the length below which its unexplained part counts as nothing."""
@@ -141,31 +177,30 @@ def total_weight(weights: Floats) -> float:
 
 def _by_cholesky(rows: _CentredRows) -> tuple[Ints, Floats, Floats] | None:
     """The quick way, through the normal equations. None where they would lose accuracy."""
-    n_columns = rows.x.shape[1]
-    gram, moments = np.zeros((n_columns, n_columns)), np.zeros(n_columns)
     with np.errstate(over="ignore", invalid="ignore"):
-        for block, y in rows.blocks():
-            gram += block.T @ block
-            moments += y @ block
-    spreads = np.sqrt(gram.diagonal())
+        gram, moments = rows.normal_equations()
+    spreads = np.sqrt(gram.diagonal().clip(0))
     negligible = rows.negligible(spreads)
     varying = np.flatnonzero(spreads > negligible)
     scale = spreads[varying]
-    chosen, factor = _cholesky_in_order(gram[varying][:, varying] / np.outer(scale, scale))
-    kept, triangle = varying[chosen], factor[:, chosen] * scale[chosen]
+    if len(varying) < len(gram):
+        gram = gram[np.ix_(varying, varying)]
+    gram /= scale
+    gram /= scale[:, None]
+    chosen, factor = _cholesky_in_order(gram)
+    factor *= scale
+    kept, triangle = varying[chosen], columns_at(factor, chosen)
     inverse = invert_triangle(triangle)
-    inflation = np.square(inverse * spreads[kept, None]).sum(axis=1)
+    inflation = np.einsum("ij,ij->i", inverse, inverse) * spreads[kept] ** 2
     if (inflation > _MOST_INFLATION).any() or (triangle.diagonal() <= negligible[kept]).any():
         return None
     if len(kept) < len(varying):
         # Squares cannot tell exact dependence from near dependence, but the rows can.
         skipped = np.delete(varying, chosen)
-        recipes = inverse @ np.delete(factor * scale, chosen, axis=1)
-        left = sum(
-            np.square(block[:, skipped] - block[:, kept] @ recipes).sum(axis=0)
-            for block, _ in rows.blocks()
-        )
-        if (np.sqrt(left) > negligible[skipped]).any():
+        unexplained = np.zeros((len(spreads), len(skipped)))
+        unexplained[skipped, np.arange(len(skipped))] = 1
+        unexplained[kept] = -inverse @ np.delete(factor, chosen, axis=1)
+        if (rows.lengths(unexplained) > negligible[skipped]).any():
             return None
     return kept, triangle, moments[kept] @ inverse
 
@@ -175,14 +210,18 @@ def _cholesky_in_order(correlations: Floats) -> tuple[Ints, Floats]:
     factor, failed = lapack.dpotrf(correlations)
     if not failed and (np.square(factor.diagonal()) > _SUSPECT_PIVOT).all():
         return np.arange(len(factor)), factor
-    factor = np.zeros_like(correlations)
+    factor = np.zeros(correlations.shape)
     chosen: list[int] = []
-    for column in range(len(correlations)):
-        above = factor[: len(chosen), column:]
-        row = correlations[column, column:] - above[:, 0] @ above
-        if row[0] > _SUSPECT_PIVOT:
-            factor[len(chosen), column:] = row / np.sqrt(row[0])
-            chosen.append(column)
+    for start in range(0, len(factor), _PANEL):
+        stop_if_cancelled()
+        earlier = factor[: len(chosen), start:]
+        panel = correlations[start : start + _PANEL, start:] - earlier[:, :_PANEL].T @ earlier
+        for at, column in enumerate(range(start, start + len(panel))):
+            above = factor[len(earlier) : len(chosen), column:]
+            row = panel[at, at:] - above[:, 0] @ above
+            if row[0] > _SUSPECT_PIVOT:
+                factor[len(chosen), column:] = row / np.sqrt(row[0])
+                chosen.append(column)
     return np.array(chosen, dtype=np.int64), factor[: len(chosen)]
 
 

@@ -14,6 +14,7 @@ Matrix: TypeAlias = "Floats | sparse.csr_array"
 
 #: A spread below this share of a column's size cannot be told from rounding.
 ROUNDING = 1e-11
+_SAMPLED_ROWS = 128
 
 
 def dense(x: Matrix) -> Floats:
@@ -34,7 +35,7 @@ def with_ones(x: Matrix, intercept: bool = True) -> Matrix:
     ones = np.ones((x.shape[0], 1))
     if isinstance(x, np.ndarray):
         return np.hstack([ones, x])
-    return sparse.hstack([sparse.csr_array(ones), sparse.csr_array(x)], format="csr")
+    return sparse.hstack([sparse.csr_array(ones), x], format="csr")
 
 
 def near_centre(x: Matrix, centre: Floats) -> tuple[Matrix, Floats]:
@@ -45,12 +46,24 @@ def near_centre(x: Matrix, centre: Floats) -> tuple[Matrix, Floats]:
     """
     if isinstance(x, np.ndarray):
         return x - centre, centre
-    n_rows, n_columns = x.shape
-    shift = np.where(np.bincount(x.indices, minlength=n_columns) > n_rows / 2, centre, 0.0)
-    moved = np.flatnonzero(shift)
+    shift = np.where(filled_shares(x) > 0.5, centre, 0.0)
+    return shifted_columns(x, shift), shift
+
+
+def filled_shares(x: Matrix) -> Floats:
+    """The share of each column that is not zero; for a dense matrix, in a sample of its rows."""
+    if isinstance(x, np.ndarray):
+        return np.asarray((x[:: max(len(x) // _SAMPLED_ROWS, 1)] != 0).mean(axis=0))
+    return np.asarray(np.bincount(x.indices, minlength=x.shape[1]) / x.shape[0])
+
+
+def shifted_columns(x: sparse.csr_array, shift: Floats) -> sparse.csr_array:
+    """`x - shift`, which fills only the columns whose shift is not zero."""
+    n_rows, moved = x.shape[0], np.flatnonzero(shift)
+    if not len(moved):
+        return x
     cells = np.tile(shift[moved], n_rows), np.tile(moved, n_rows)
-    shifts = sparse.csr_array((*cells, np.arange(n_rows + 1) * len(moved)), shape=x.shape)
-    return sparse.csr_array(x) - shifts, shift
+    return x - sparse.csr_array((*cells, np.arange(n_rows + 1) * len(moved)), shape=x.shape)
 
 
 def centre_and_spread(x: Matrix, weights: Floats) -> tuple[Floats, Floats]:

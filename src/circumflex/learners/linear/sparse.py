@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
+from scipy import sparse
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.linear.design import Design
+from circumflex.learners.linear.matrices import Matrix, shifted_columns, with_ones
 
 _PRODUCTS_PER_CALL = 1_000_000_000
 # Unsigned indexes spare the kernels numba's test for a negative one.
@@ -15,9 +19,30 @@ _ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
 class SparseDesign(Design):
-    def __init__(self, x: Floats, shift: Floats, scale: Floats, intercept: bool) -> None:
-        self.n_rows, self.n_columns = len(x), intercept + len(shift)
-        self.cells = _compress(x, shift, 1 / scale, int(intercept))
+    """`(x - shift) / scale`, after a column of ones."""
+
+    def __init__(self, x: Matrix, shift: Floats, scale: Floats, intercept: bool) -> None:
+        self.n_rows, self.n_columns = x.shape[0], intercept + len(shift)
+        if isinstance(x, np.ndarray):
+            self.cells = _compress(x, shift, 1 / scale, int(intercept))
+        else:
+            matrix = with_ones(shifted_columns(x, shift), intercept)
+            values = matrix.data / np.append([1.0] * intercept, scale)[matrix.indices]
+            self.cells = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), values
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.cells[1])
+
+    @cached_property
+    def by_column(self) -> sparse.csc_array:
+        starts, columns, values = self.cells
+        arrays = (
+            values[: starts[-1]],
+            columns[: starts[-1]].astype(np.int64),
+            starts.astype(np.int64),
+        )
+        return sparse.csr_array(arrays, shape=(self.n_rows, self.n_columns)).tocsc()
 
     def times(self, coefficients: Floats) -> Floats:
         return _times(*self.cells, coefficients)
@@ -27,7 +52,8 @@ class SparseDesign(Design):
 
     def gram(self, rows: Ints, weights: Floats) -> Floats:
         upper = np.zeros((self.n_columns, self.n_columns))
-        length = max(_PRODUCTS_PER_CALL // upper.size, 1)
+        longest = int(np.diff(self.cells[0]).max(initial=1))
+        length = max(_PRODUCTS_PER_CALL // longest**2, 1)
         for start in range(0, len(rows), length):
             stop_if_cancelled()
             part = slice(start, start + length)

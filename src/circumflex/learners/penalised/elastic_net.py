@@ -27,6 +27,7 @@ from circumflex.learners.linear.scores import (
     predict_scores,
     standardised_sizes,
 )
+from circumflex.learners.penalised.factors import Factors, column_factors, read_factors
 from circumflex.learners.penalised.path import ElasticNetPath
 
 _PATH_LENGTH = 25
@@ -45,13 +46,20 @@ class ElasticNet(LinearScores, WeightedLearner):
     explained_: float
 
     def __init__(
-        self, alpha: float = 1.0, penalty: float = 0.01, family: str | None = None
+        self,
+        alpha: float = 1.0,
+        penalty: float = 0.01,
+        family: str | None = None,
+        penalty_factor: Factors | None = None,
     ) -> None:
         self.alpha, self.penalty, self.family = alpha, penalty, family
+        self.penalty_factor = penalty_factor
 
     def start_path(self, data: Dataset) -> ElasticNetPath:
         self.family_ = self.family or _FAMILIES.get(data.outcome.n_classes, "multinomial")
-        return ElasticNetPath(data, self.family_, self.alpha)
+        given = self.penalty_factor
+        factors = None if given is None else column_factors(read_factors(given), data.columns)
+        return ElasticNetPath(data, self.family_, self.alpha, factors)
 
     def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
         """What the model at each of the `penalties` predicts, from one path."""

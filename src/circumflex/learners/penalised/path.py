@@ -9,15 +9,21 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import note
-from circumflex.learners.linear.design import Curvature, DenseDesign, dense_design, quickest_design
+from circumflex.learners.linear.design import Curvature, DenseDesign, quickest_design
 from circumflex.learners.linear.families import Binomial, Family, Poisson
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.linear.matrices import centre_and_spread
 from circumflex.learners.linear.softmax import Multinomial, joint_curvature
+from circumflex.learners.linear.sparse import SparseDesign
 from circumflex.learners.penalised.quadratic import GramQuadratic, RowQuadratic
+from circumflex.learners.penalised.sparse_quadratic import ClassesQuadratic, SparseQuadratic
 
 # Up to this many coefficients, one Gram matrix holds them all.
 _NARROW = 1000
+# Below this share of filled cells, many columns are quicker to sweep as they are stored.
+_SPARSE = 0.1
+_MANY_COLUMNS = 200
+_MOST_BLOCK_CELLS = 10_000_000
 _MOST_STEPS = 300
 # A step's size, as a share of the null deviance, under which the fit has converged.
 _TIGHT, _LOOSE = 1e-11, 1e-5
@@ -36,33 +42,33 @@ class ElasticNetPath:
     """Walks from the null model down through penalties, each from the last one's solution.
 
     `beta` is (scores, coefficients) for standardised columns, after the intercept if any. There
-    is one score, or one for each class that is `present`.
+    is one score, or one for each class that is `present`. `factors` multiply the columns'
+    penalties, after they are scaled to a mean of 1; an infinite one keeps its column out.
     """
 
-    def __init__(self, data: Dataset, family: str, alpha: float) -> None:
+    def __init__(
+        self, data: Dataset, family: str, alpha: float, factors: Floats | None = None
+    ) -> None:
         data, copies = with_weight(data).distinct()
         weights = data.weights_or_ones * copies
         self.weights, self.alpha, self.intercept = weights / weights.sum(), alpha, data.intercept
         self._read_outcome(data, family)
         centre, spread = centre_and_spread(data.x, self.weights)
-        self.spread, centre = np.where(spread > 0, spread, np.inf), centre * data.intercept
-        # Classes that take turns converge slowly, so they move together wherever they can.
-        worthwhile = data.n_columns <= 2 * len(data) or self.n_scores > 1
-        self.narrow = worthwhile and self.n_scores * data.n_columns <= _NARROW
-        if self.narrow:
-            self.design, self.shift = quickest_design(data.x, centre, self.spread, data.intercept)
-            self.curvature = Curvature(self.design)
-        else:
-            self.design = dense_design(data.x, centre, self.spread, data.intercept)
-            self.shift = centre
-        self.penalised = (np.arange(self.design.n_columns) >= data.intercept).astype(np.float64)
+        factors = np.ones(data.n_columns) if factors is None else factors
+        usable = (spread > 0) & np.isfinite(factors)
+        self.spread = np.where(usable, spread, np.inf)
+        self._choose_design(data, centre * data.intercept)
+        factors = np.where(np.isfinite(factors), factors, 1.0)
+        factors = np.where(usable, factors * len(factors) / (factors.sum() or 1.0), 1.0)
+        self.penalised = np.append([0.0] * data.intercept, factors)
         self.beta = np.zeros((self.n_scores, self.design.n_columns))
         self.link = np.tile(self.offset, (self.n_scores, 1))
         self.deviance, self.residuals, self.variances = self._evaluate(self.link)
         self.null_deviance, self.progress = max(self.deviance, 1e-12), 1.0
         self._solve(_NO_PREDICTORS, _TIGHT)
         self.null_deviance = max(self.deviance, 1e-12)
-        steepest = float(np.abs(self._slopes() * self.penalised).max(initial=0))
+        held = self.penalised > 0
+        steepest = float(np.abs(self._slopes()[:, held] / self.penalised[held]).max(initial=0))
         #: The least penalty at which every coefficient is zero.
         self.largest = self.penalty = max(steepest * self.unit, 1e-12) / max(alpha, _LEAST_ALPHA)
 
@@ -74,8 +80,8 @@ class ElasticNetPath:
     def go_to(self, penalty: float, exact: bool = True) -> Floats:
         """The solution at `penalty`: (scores, 1 + columns), in the columns' own units."""
         # Long strides let in more columns at once than a working set should hold.
-        stride = 0.1 if self.narrow else 0.5
-        while self.penalty * stride > max(penalty, self.largest * 1e-6) * 1.5:
+        stride = 0.1 if self.narrow or isinstance(self.design, SparseDesign) else 0.5
+        while self.alpha and self.penalty * stride > max(penalty, self.largest * 1e-6) * 1.5:
             self.penalty *= stride
             self._solve(self.penalty, _LOOSE)
         if not self._solve(penalty, _TIGHT if exact else _LOOSE) and exact:
@@ -88,6 +94,24 @@ class ElasticNetPath:
     def solutions(self, penalties: Sequence[float]) -> list[Floats]:
         found = {penalty: self.go_to(penalty) for penalty in sorted(set(penalties), reverse=True)}
         return [found[penalty] for penalty in penalties]
+
+    def _choose_design(self, data: Dataset, centre: Floats) -> None:
+        """The matrix, and the kind of step that is quickest on it."""
+        # Classes that take turns converge slowly, so they move together wherever they can.
+        worthwhile = data.n_columns <= 2 * len(data) or self.n_scores > 1
+        narrow = worthwhile and self.n_scores * data.n_columns <= _NARROW
+        arguments = data.x, centre, self.spread, data.intercept
+        if narrow:
+            self.design, self.shift = quickest_design(*arguments)
+        else:
+            self.design, self.shift = quickest_design(*arguments, _SPARSE)
+        if isinstance(self.design, SparseDesign):
+            thin = self.design.n_cells < _SPARSE * len(data) * data.n_columns
+            many = self.n_scores == 1 and data.n_columns > _MANY_COLUMNS
+            narrow = narrow and not (thin and many)
+        self.narrow = narrow
+        if narrow:
+            self.curvature = Curvature(self.design)
 
     def _read_outcome(self, data: Dataset, family: str) -> None:
         self.offset = np.zeros(len(data)) if data.offset is None else data.offset
@@ -121,11 +145,14 @@ class ElasticNetPath:
         self.lasso = self.penalised * (penalty / self.unit * alpha)
         self.ridge = self.penalised * (penalty / self.unit * (1 - alpha))
         enough = tolerance * self.null_deviance
+        turn = self._sparse_step if isinstance(self.design, SparseDesign) else self._wide_step
         for _ in range(_MOST_STEPS):
             if self.narrow:
                 size = self._joint_step(enough * 1e-4)
             else:
-                size = sum(self._wide_step(at, enough * 1e-3) for at in range(self.n_scores))
+                size = sum(turn(at, enough * 1e-3) for at in range(self.n_scores))
+                if self.n_scores > 1:
+                    size += self._move_classes_together()
             self.progress = size / self.null_deviance
             if size <= enough:
                 return True
@@ -164,6 +191,33 @@ class ElasticNetPath:
         step[score, used] = beta - self.beta[score, used]
         return self._advance(step, float(np.square(step[score, used] @ columns).sum()))
 
+    def _sparse_step(self, score: int, tolerance: float) -> float:
+        """Improve one score, on all columns."""
+        assert isinstance(self.design, SparseDesign)
+        weights, slopes = self.weights * self.variances[score], self.weights * self.residuals[score]
+        beta = self.beta[score].copy()
+        rows, penalties = (weights, slopes), (self.lasso, self.ridge)
+        SparseQuadratic(self.design.by_column, *rows, beta, *penalties, self.intercept).minimise(
+            tolerance
+        )
+        step = np.zeros(self.beta.shape)
+        step[score] = beta - self.beta[score]
+        return self._advance(step, float(weights @ self.design.times(step[score]) ** 2))
+
+    def _move_classes_together(self) -> float:
+        self.beta -= _cheapest_shift(self.beta, self.lasso, self.ridge)
+        too_many = self.n_scores * self.beta.size > _MOST_BLOCK_CELLS
+        if too_many or not isinstance(self.design, SparseDesign):
+            return 0.0
+        rows = self.design.by_column, self.weights, self.family.y - self.residuals
+        beta = self.beta.flatten()
+        penalties = np.tile(self.lasso, self.n_scores), np.tile(self.ridge, self.n_scores)
+        quadratic = ClassesQuadratic(*rows, self._slopes().ravel(), beta, *penalties)
+        quadratic.settle()
+        step = beta - self.beta.ravel()
+        size = quadratic.curvature(np.arange(len(step)), step)
+        return self._advance(step.reshape(self.beta.shape), size)
+
     def _advance(self, step: Floats, size: float) -> float:
         """Take as much of `step` as lowers the objective. Gives its `size`, or 0 if none does."""
         moves = np.zeros(self.link.shape)
@@ -181,3 +235,19 @@ class ElasticNetPath:
 
     def _cost(self, beta: Floats) -> float:
         return float((np.abs(beta) @ self.lasso + beta**2 @ self.ridge / 2).sum())
+
+
+def _cheapest_shift(beta: Floats, lasso: Floats, ridge: Floats) -> Floats:
+    """For each column, what to take from every class's coefficient for the least penalty.
+
+    That changes no probability, so classes that take turns would find it very slowly.
+    """
+    n_classes, ordered = len(beta), np.sort(beta, axis=0)
+    # Between neighbouring coefficients the penalty is a parabola, or with no ridge a line.
+    surplus = (n_classes - 2 * np.arange(1, n_classes))[:, None]
+    least = beta.mean(axis=0) + lasso * surplus / (n_classes * np.maximum(ridge, 1e-100))
+    least = np.where((ridge == 0) & (surplus == 0), 0, least)
+    within = least.clip(ordered[:-1], ordered[1:])
+    # The pieces below the least point end at their top, and those above it at their bottom.
+    piece = (least[:-1] >= ordered[1:-1]).sum(axis=0)
+    return np.asarray(np.take_along_axis(within, piece[None], axis=0)[0] * (lasso + ridge > 0))

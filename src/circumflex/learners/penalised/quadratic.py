@@ -9,13 +9,14 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import kernel_with
 
 _MOST_ROUNDS = 200
 _FEWEST_SWEEPS = 4
-_DAMPING = 1e-11
+DAMPING = 1e-11
+_LONGER = (1.0, 0.3, 0.1, 0.01)
 
 
 class Quadratic:
@@ -38,6 +39,14 @@ class Quadratic:
     def moved(self, support: Ints, step: Floats) -> None:
         raise NotImplementedError
 
+    def curvature(self, support: Ints, step: Floats) -> float:
+        """The quadratic's second derivative along `step`."""
+        raise NotImplementedError
+
+    def support(self) -> Ints:
+        """The coefficients that no kink of the penalty holds at zero."""
+        return np.flatnonzero((self.beta != 0) | (self.lasso == 0))
+
     def solve_cost(self, size: int) -> int:
         """About how many sweeps cost as much as one solve."""
         raise NotImplementedError
@@ -48,22 +57,32 @@ class Quadratic:
             sweeps = _FEWEST_SWEEPS + self.solve_cost(int(np.count_nonzero(self.beta)))
             if self.sweep(sweeps, tolerance):
                 return True
-            self._settle()
+            self.settle()
         return False
 
-    def _settle(self) -> None:
-        """Go to the best point with these signs, or as far as the first change of sign."""
-        support = np.flatnonzero((self.beta != 0) | (self.lasso == 0))
-        beta, lasso = self.beta[support], self.lasso[support]
-        pull = self.pull(support) - lasso * np.sign(beta) - self.ridge[support] * beta
+    def settle(self) -> None:
+        """Go towards the best point with these signs, stopping at zero any that would change."""
+        support = self.support()
+        beta, lasso, ridge = self.beta[support], self.lasso[support], self.ridge[support]
+        pull = self.pull(support) - lasso * np.sign(beta) - ridge * beta
         step = self.solve(support, pull) if len(support) else None
         if step is None:
             return
         crossing = np.flatnonzero((lasso > 0) & (beta * (beta + step) < 0))
         if len(crossing):
-            first = crossing[np.argmin(-beta[crossing] / step[crossing])]
-            step *= -beta[first] / step[first]
-            step[first] = -beta[first]
+            reaches = -beta[crossing] / step[crossing]
+
+            def stopped(share: float) -> Floats:
+                part = step * share
+                part[crossing[reaches <= share]] = -beta[crossing[reaches <= share]]
+                return part
+
+            def gain(part: Floats) -> float:
+                return float(pull @ part - (self.curvature(support, part) + ridge @ part**2) / 2)
+
+            # As far as the first change of sign always gains, and further often gains more.
+            shares = [reaches.min(), *(share for share in _LONGER if share > reaches.min())]
+            step = max(map(stopped, shares), key=gain) if len(shares) > 1 else stopped(shares[0])
         self.beta[support] += step
         self.moved(support, step)
 
@@ -89,6 +108,9 @@ class GramQuadratic(Quadratic):
 
     def moved(self, support: Ints, step: Floats) -> None:
         self.slope -= step @ self.gram[support]
+
+    def curvature(self, support: Ints, step: Floats) -> float:
+        return float((step @ self.gram[support])[support] @ step)
 
     def solve_cost(self, size: int) -> int:
         return 20 + size // 20
@@ -124,13 +146,16 @@ class RowQuadratic(Quadratic):
     def moved(self, support: Ints, step: Floats) -> None:
         self.residuals -= step @ self.columns[support]
 
+    def curvature(self, support: Ints, step: Floats) -> float:
+        return float(np.square(step @ self.columns[support]).sum())
+
     def solve_cost(self, size: int) -> int:
         return min(size, len(self.residuals)) // 16
 
 
 def _solve(matrix: Floats, ridge: Floats, right: Floats) -> Floats | None:
     # A little damping lets collinear columns through, and still goes downhill.
-    matrix[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + _DAMPING) + ridge
+    matrix[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + DAMPING) + ridge
     _, solution, failed = lapack.dposv(matrix, right)
     return None if failed or not np.isfinite(solution).all() else np.asarray(solution)
 
@@ -190,6 +215,45 @@ def _sweep_rows(
                 largest = max(largest, move * move * squares[j])
                 for row in range(len(residuals)):
                     residuals[row] -= move * columns[j, row]
+        if largest <= tolerance:
+            return True
+    return False
+
+
+@kernel_with(fastmath={"contract"})
+def sweep_sparse(
+    starts: Array,
+    rows: Array,
+    values: Floats,
+    means: Floats,
+    squares: Floats,
+    weights: Floats,
+    slopes: Floats,
+    beta: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    n_sweeps: int,
+    tolerance: float,
+) -> bool:
+    total_slope = 0.0
+    for row in range(len(slopes)):
+        total_slope += slopes[row]
+    for _ in range(n_sweeps):
+        largest = 0.0
+        for j in range(len(beta)):
+            if squares[j] <= 0:
+                continue
+            slope = -means[j] * total_slope
+            for at in range(starts[j], starts[j + 1]):
+                slope += values[at] * slopes[rows[at]]
+            move = _best_move(beta[j], slope, squares[j], lasso[j], ridge[j])
+            if move != 0:
+                beta[j] += move
+                largest = max(largest, move * move * squares[j])
+                for at in range(starts[j], starts[j + 1]):
+                    change = move * values[at] * weights[rows[at]]
+                    slopes[rows[at]] -= change
+                    total_slope -= change
         if largest <= tolerance:
             return True
     return False
