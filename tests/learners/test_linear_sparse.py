@@ -55,7 +55,8 @@ def test_unpenalised_models_are_the_same_on_sparse_rows(method, n_classes, param
 def test_aliasing_among_hundreds_of_columns_keeps_the_first():
     rng = np.random.default_rng(0)
     x = (rng.random((900, 300)) < 0.05) * 1.0
-    x[:, 130], x[:, 299] = x[:, 3] + x[:, 129], x[:, 200] - x[:, 130]
+    x[:, 130] = x[:, 3] + x[:, 129]
+    x[:, 299] = x[:, 200] - x[:, 130]
     y = rng.normal(size=900)
     solution = least_squares(sparse.csr_array(x), y)
     assert solution.kept.tolist() == np.delete(range(300), [130, 299]).tolist()

@@ -9,13 +9,14 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import solve_triangular
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, qr_triangle
 from circumflex.core.state import storable
 from circumflex.learners.linear.printing import INTERCEPT
 
-# Of a covariance's root, a singular value below this share of the largest is rounding.
-_SINGULAR = 1e-7
+# Where other estimates leave less than this share of one's error, it is rounding.
+_SINGULAR = 1e-10
 
 
 @storable("joint_test")
@@ -108,9 +109,9 @@ class Equation:
         if self.root is not None and 0 < len(rows) <= self.root.shape[1]:
             errors = np.linalg.norm(self.root[rows], axis=1)
             if (errors > 0).all():
-                axes, lengths, _ = np.linalg.svd(self.root[rows] / errors[:, None], False)
-                if lengths[-1] > _SINGULAR * lengths[0]:
-                    whitened = (self.values[rows] / errors) @ axes / lengths
+                triangle = qr_triangle(self.root[rows].T / errors)
+                if np.abs(triangle.diagonal()).min() > _SINGULAR:
+                    whitened = solve_triangular(triangle, self.values[rows] / errors, trans="T")
                     statistic = whitened @ whitened / (1 if np.isinf(self.df) else len(rows))
         return JointTest("Wald", float(statistic), len(rows), self.df)
 
