@@ -1,6 +1,5 @@
 """Sparse designs give the answers of dense ones, and penalty factors reach their columns."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

@@ -26,7 +26,7 @@ class SparseDesign(Design):
         if isinstance(x, np.ndarray):
             self.cells = _compress(x, shift, 1 / scale, int(intercept))
         else:
-            matrix = with_ones(shifted_columns(x, shift), intercept)
+            matrix: sparse.csr_array = with_ones(shifted_columns(x, shift), intercept)
             values = matrix.data / np.append([1.0] * intercept, scale)[matrix.indices]
             self.cells = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), values
 
@@ -52,8 +52,7 @@ class SparseDesign(Design):
 
     def gram(self, rows: Ints, weights: Floats) -> Floats:
         upper = np.zeros((self.n_columns, self.n_columns))
-        longest = int(np.diff(self.cells[0]).max(initial=1))
-        length = max(_PRODUCTS_PER_CALL // longest**2, 1)
+        length = max(_PRODUCTS_PER_CALL * self.n_rows // (self.n_cells * self.n_columns), 1)
         for start in range(0, len(rows), length):
             stop_if_cancelled()
             part = slice(start, start + length)

@@ -20,7 +20,7 @@ def read_factors(given: Any) -> Factors:
     named = hasattr(given, "items")
     values = [value for _, value in given.items()] if named else given
     listed = isinstance(values, list | tuple) or getattr(values, "ndim", 0) == 1
-    if not listed or not all(isinstance(v, numbers.Real) and v >= 0 for v in values):
+    if not listed or not all(isinstance(v, numbers.Real) and float(v) >= 0 for v in values):
         raise CircumflexError(
             "'penalty_factor' must be numbers of at least 0, by name or with one for each column, "
             f"as in {{'age': 0}} or [0, 1, 1], not {given!r}."

@@ -70,10 +70,10 @@ class Quadratic:
             return
         crossing = np.flatnonzero((lasso > 0) & (beta * (beta + step) < 0))
         if len(crossing):
-            reaches = -beta[crossing] / step[crossing]
+            whole, reaches = step, -beta[crossing] / step[crossing]
 
             def stopped(share: float) -> Floats:
-                part = step * share
+                part: Floats = whole * share
                 part[crossing[reaches <= share]] = -beta[crossing[reaches <= share]]
                 return part
 

@@ -63,7 +63,7 @@ class SparseQuadratic(Quadratic):
 
     def support(self) -> Ints:
         support = super().support()
-        return support[self.squares[support] > 0]
+        return support.compress(self.squares[support] > 0)
 
     def pull(self, support: Ints) -> Floats:
         pulls: Floats = self.slopes @ self.columns - self.means * self.slopes.sum()
@@ -142,7 +142,7 @@ class ClassesQuadratic(Quadratic):
             return scaled.ravel()[support]
 
         def bend(step: Floats) -> Floats:
-            return self._bent(support, step)[support] + ridge[support] * step
+            return np.asarray(self._bent(support, step)[support] + ridge[support] * step)
 
         return _by_gradients(bend, scale, pull, _ROUGH)
 
