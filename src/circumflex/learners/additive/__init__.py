@@ -1,0 +1,1 @@
+"""Generalised additive models: a penalised spline for each column."""

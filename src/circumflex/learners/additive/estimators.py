@@ -1,0 +1,222 @@
+"""The fitted additive model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import count
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.running import note
+from circumflex.core.state import require, storable
+from circumflex.learners.additive.smoothness import (
+    Generalised,
+    Likelihood,
+    Normal,
+    PenalisedFit,
+    Smoothing,
+)
+from circumflex.learners.additive.splines import Splines, wiggly_basis
+from circumflex.learners.base import Learner
+from circumflex.learners.evidence import evidence, wald
+from circumflex.learners.linear import printing
+from circumflex.learners.linear.irls import SEPARATED
+from circumflex.learners.linear.least_squares import least_squares, with_weight
+from circumflex.learners.slopes import TwoClasses, family_of, less_offset, predict_slopes
+
+#: A column with no more distinct values than this gets a straight line.
+MOST_VALUES_FOR_A_LINE = 10
+_LEAST_DIMENSION = 3
+_FIRST_SHARE_OF_FREEDOM = 0.4
+
+
+class AdditiveModel(Learner):
+    """The link is a linear predictor, `line_`, plus the bends of the columns in `bends_`."""
+
+    line_: Floats
+    bends_: dict[int, Splines]
+    #: Each column's effective degrees of freedom.
+    freedom_: Floats
+    evidence_: Floats
+    explained_: float
+    n_rows_: int
+
+    def __init__(
+        self, select: bool = False, method: str = "GCV.Cp", k: int = 10, family: str | None = None
+    ) -> None:
+        self.select = select
+        self.method = method
+        self.k = k
+        self.family = family
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        self.n_rows_ = len(data)
+        data, copies = with_weight(data).distinct()
+        # Copies of a row are no new evidence. Counted as such, they would pay for wiggles.
+        worth = copies * copies.sum() / np.square(copies).sum()
+        weights, n_rows = data.weights_or_ones * worth, float(worth.sum())
+        terms = _Terms(data, weights, n_rows, self.k)
+        likelihood: Likelihood
+        if (family := family_of(data, self.family, weights)) is None:
+            level = float(np.average(less_offset(data), weights=weights))
+            likelihood = Normal(terms.design, n_rows, less_offset(data) - level, weights)
+        else:
+            level, offset = 0.0, np.zeros(len(data)) if data.offset is None else data.offset
+            likelihood = Generalised(terms.design, n_rows, family, offset)
+        members = terms.penalties(self.select)
+        start = _first_penalties(likelihood, members, weights, family and family.y)
+        fit = Smoothing(likelihood, members, self.method == "REML").best_fit(start)
+        self.line_, self.bends_ = terms.in_own_units(fit.coefficients)
+        self.line_[0] += level
+        self._summarise(terms.owners, likelihood, fit)
+        if data.outcome.classes and self.explained_ > 1 - 1e-3:
+            note(SEPARATED)
+
+    def _summarise(self, owners: Ints, likelihood: Likelihood, fit: PenalisedFit) -> None:
+        self.freedom_ = np.bincount(owners[1:], fit.freedom[1:], len(self.columns_))
+        # An overwhelming penalty leaves the intercept alone.
+        null = likelihood.fit(np.where(owners < 0, 0.0, 1e12 * fit.gram.diagonal().max()), None)
+        self.explained_ = 1 - fit.deviance / null.deviance if null.deviance else 0.0
+        dispersion = 1.0
+        if isinstance(likelihood, Normal):
+            dispersion = fit.deviance / max(likelihood.n_rows - fit.freedom.sum(), 1)
+
+        def statistic(columns: Ints) -> float:
+            own = np.flatnonzero(np.isin(owners, columns))
+            return wald(fit.coefficients[own], dispersion * fit.inverse[np.ix_(own, own)])
+
+        self.evidence_ = evidence(self.columns_, statistic, np.maximum(self.freedom_, 1))
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        bent = np.zeros(len(data)) if data.offset is None else data.offset.copy()
+        for column, spline in self.bends_.items():
+            bent += spline.at(data.x[:, column])[:, 0]
+        return predict_slopes(self.line_, replace(data, offset=bent), self.family == "poisson")
+
+    def importance(self) -> Floats:
+        return self.evidence_
+
+    @property
+    def degrees_of_freedom(self) -> pd.Series:
+        """Each spline's effective degrees of freedom: 1 is a straight line, and 0 no effect."""
+        names = [self.columns_[column].name for column in self.bends_]
+        return pd.Series(self.freedom_[list(self.bends_)], names, name="edf")
+
+    @property
+    def coefficients(self) -> pd.Series:
+        """The slopes of the columns that have no spline, by name."""
+        names = [column.name for column in self.columns_]
+        slopes = pd.Series(self.line_[1:], names, name="Estimate")
+        return slopes.iloc[np.delete(np.arange(len(names)), list(self.bends_))]
+
+    def describe(self) -> str:
+        criterion = "UBRE" if self.outcome_.classes or self.family == "poisson" else "GCV"
+        lines = [
+            f"Additive model of {self.outcome_.name}, on {count(self.n_rows_, 'row')}",
+            f"Smoothness by {'REML' if self.method == 'REML' else criterion}. It spends "
+            f"{1 + self.freedom_.sum():.1f} degrees of freedom, and explains "
+            f"{self.explained_:.1%} of the deviance.",
+        ]
+        if self.outcome_.classes:
+            lines.append(printing.log_odds_line(self.outcome_))
+        elif self.family == "poisson":
+            lines.append("Coefficients are changes in the log of the expected count.")
+        if self.bends_:
+            edf = self.degrees_of_freedom
+            cells = [f"{max(value, 0):.2f}" for value in edf]
+            lines += [
+                "\nSplines, with effective degrees of freedom (1 is a straight line, 0 no effect):",
+                printing.aligned([f"s({name})" for name in edf.index], [("edf", cells)]),
+            ]
+        if len(self.coefficients):
+            lines += ["\nStraight lines:", printing.numbers_table(self.coefficients.to_frame())]
+        return "\n".join(lines)
+
+    def check_state(self) -> None:
+        n_columns = len(self.columns_)
+        require(self.line_.shape == (n_columns + 1,), "the coefficients")
+        require(self.freedom_.shape == self.evidence_.shape == (n_columns,), "the summary")
+        require(all(column in range(n_columns) for column in self.bends_), "the splines' columns")
+
+
+@storable("additive_classifier")
+class AdditiveClassifier(TwoClasses, ClassifierMixin, AdditiveModel):
+    """An additive model of the log-odds.
+
+    >>> x = np.c_[:40]
+    >>> AdditiveClassifier().fit(x, abs(x[:, 0] - 20) < 9).predict([[2], [20], [38]]).tolist()
+    [False, True, False]
+    """
+
+
+@storable("additive_regressor")
+class AdditiveRegressor(RegressorMixin, AdditiveModel):
+    """An additive model of a number, or of the logarithm of an expected count.
+
+    >>> x = np.linspace(0, 3, 40)
+    >>> AdditiveRegressor().fit(np.c_[x], np.sin(x)).predict([[np.pi / 2]]).round(2).tolist()
+    [1.0]
+    """
+
+
+class _Terms:
+    """The `design`: ones, a line for each column that is not aliased, and then the bends.
+
+    `owners` gives the column behind each of its own, and -1 for the ones.
+    """
+
+    def __init__(self, data: Dataset, weights: Floats, n_rows: float, dimension: int) -> None:
+        self.n_columns = data.n_columns
+        self.lines = least_squares(data.x, np.zeros(len(data)), weights).kept
+        values = {column: np.unique(data.x[:, column]) for column in self.lines.tolist()}
+        curved = [column for column in values if len(values[column]) > MOST_VALUES_FOR_A_LINE]
+        if len(values) + len(curved) * (dimension - 2) >= n_rows:
+            # With a coefficient for every row, the criterion would favour passing through them.
+            dimension = 2 + int(n_rows / 2 - len(values)) // max(len(curved), 1)
+        self.bases = {
+            column: wiggly_basis(values[column], min(dimension, len(values[column])))
+            for column in curved
+            if dimension >= _LEAST_DIMENSION
+        }
+        bends = [basis.at(data.x[:, column]) for column, basis in self.bases.items()]
+        self.design = np.column_stack([np.ones(len(data)), data.x[:, self.lines], *bends])
+        widths = [each.shape[1] for each in bends]
+        owners = [[-1], self.lines, np.repeat(list(self.bases), widths)]
+        self.owners: Ints = np.concatenate(owners).astype(np.int64)
+        self.centre = np.append(0, np.average(self.design[:, 1:], axis=0, weights=weights))
+        self.design -= self.centre
+        self.is_line = np.arange(len(self.owners)) <= len(self.lines)
+        self.spread = np.where(self.is_line, np.abs(self.design).max(axis=0), 1.0)
+        self.design /= self.spread
+
+    def penalties(self, select: bool) -> Floats:
+        """One on each spline's bends, and with `select` one on its line (Marra and Wood 2011)."""
+        own = self.owners[:, None] == np.array(list(self.bases))
+        parts = [own & ~self.is_line[:, None], *([own & self.is_line[:, None]] if select else [])]
+        members = np.hstack(parts)
+        return members[:, members.any(axis=0)].astype(np.float64)
+
+    def in_own_units(self, coefficients: Floats) -> tuple[Floats, dict[int, Splines]]:
+        coefficients, line = coefficients / self.spread, np.zeros(self.n_columns + 1)
+        line[self.owners[self.is_line] + 1] = coefficients[self.is_line]
+        line[0] -= self.centre @ coefficients
+        return line, {
+            column: basis.combined(coefficients[(self.owners == column) & ~self.is_line])
+            for column, basis in self.bases.items()
+        }
+
+
+def _first_penalties(
+    likelihood: Likelihood, members: Floats, weights: Floats, y: Floats | None
+) -> Floats:
+    """Logarithms of penalties that leave each term a middling share of its freedom."""
+    mean = 1.0 if y is None else max(float(np.average(y, weights=weights)), 1e-3)
+    sizes = np.log(mean * weights @ np.square(likelihood.design))
+    typical: Floats = sizes @ members / members.sum(axis=0)
+    return typical + np.log(1 / _FIRST_SHARE_OF_FREEDOM - 1)

@@ -1,0 +1,34 @@
+"""The method `avNNet`."""
+
+from __future__ import annotations
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.method import Parameter, Params
+from circumflex.learners.averaged_networks import (
+    AveragedNetworks,
+    AveragedNetworksClassifier,
+    AveragedNetworksRegressor,
+)
+from circumflex.methods.neural import Nnet
+
+
+class AvNnet(Nnet):
+    """The mean of several `nnet` models that start from different random weights.
+
+    It has the default grid of `nnet`, with `bag` = False. Predictors and outcome are scaled as they
+    are there. `predict_members` asks each network. Importance is by held-out permutation.
+    """
+
+    name, label = "avNNet", "Averaged neural networks"
+    parameters = (
+        *Nnet.parameters,
+        Parameter("bag", False, "Whether each network gets its own bootstrap sample", bool),
+        Parameter("repeats", 5, "Number of networks", int, low=1, high=1_000),
+    )
+
+    def build(self, params: Params, task: Task) -> AveragedNetworks:
+        regression = task == "regression"
+        return (AveragedNetworksRegressor if regression else AveragedNetworksClassifier)(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return [each | {"bag": False} for each in super().default_grid(data, length, fixed)]

@@ -1,0 +1,104 @@
+"""The methods that choose columns one step at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from circumflex.core.dataset import Dataset, Task
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.learners.selection.estimators import (
+    Stepwise,
+    StepwiseClassifier,
+    StepwiseRegressor,
+    SubsetRegressor,
+)
+from circumflex.learners.slopes import predict_slopes
+from circumflex.methods.likelihood import FAMILY, ByLikelihood
+
+_K = Parameter("k", 2.0, "The charge for a coefficient: 2 is AIC, log(rows) is BIC", float, low=0)
+
+
+class _Subsets(Method):
+    direction: ClassVar[str]
+    tasks = REGRESSION
+    parameters = (Parameter("nvmax", 2, "Most columns in the model", int, low=1),)
+    shared = ("nvmax",)
+    weights = offset = additive = True
+
+    def build(self, params: Params, task: Task) -> SubsetRegressor:
+        return SubsetRegressor(params["nvmax"], self.direction)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(nvmax=range(min(2, data.n_columns), min(length + 1, data.n_columns) + 1))
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"nvmax": Range(1, max(min(data.n_columns, len(data) // 2), 1))}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return (params["nvmax"],)
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        sizes = [params["nvmax"] for params in candidates]
+        each = self.build(candidates[0], "regression").coefficients_at(train, sizes)
+        return Prediction.stack([predict_slopes(coefficients, test) for coefficients in each])
+
+
+class LeapForward(_Subsets):
+    """Least squares on `nvmax` columns, each added because it lowered the error most.
+
+    The search is redone in each resample, and takes indicator columns one by one. The default grid
+    is `nvmax` = 2, 3, 4 and so on, and one search serves them all. The model prints no p-values,
+    which the search would have spoiled. Importance is the size of the t statistic, or its
+    equivalent for a term of several columns, and 0 for a column that was left out.
+    """
+
+    name, label = "leapForward", "Linear regression with forward selection"
+    direction = "forward"
+
+
+class LeapBackward(_Subsets):
+    """As `leapForward`, but it starts from all columns and drops the one that is missed least.
+
+    It needs more rows than columns. Aliased columns go first.
+    """
+
+    name, label = "leapBackward", "Linear regression with backward selection"
+    direction = "backward"
+
+
+class LmStepAic(Method):
+    """Linear regression that drops columns one by one while AIC falls, with nothing to tune.
+
+    The search is redone in each resample, and takes indicator columns one by one, as in caret. It
+    needs more rows than columns. The model prints no p-values, which the search would have
+    spoiled. Importance is as in `leapForward`.
+    """
+
+    name, label = "lmStepAIC", "Linear regression with stepwise selection"
+    tasks = REGRESSION
+    parameters = (_K,)
+    weights = offset = additive = True
+
+    def build(self, params: Params, task: Task) -> Stepwise:
+        return StepwiseRegressor(**params)
+
+
+class GlmStepAic(ByLikelihood):
+    """As `lmStepAIC`, for logistic, linear or Poisson regression.
+
+    R refits the model without each column at every step. Here a column is spared that trial when
+    its Wald statistic is over three times the least loss of deviance found so far.
+    """
+
+    name, label = "glmStepAIC", "Generalised linear model with stepwise selection"
+    parameters = (FAMILY, _K)
+    additive = True
+
+    def build(self, params: Params, task: Task) -> Stepwise:
+        return (StepwiseRegressor if task == "regression" else StepwiseClassifier)(**params)
