@@ -16,9 +16,10 @@ settings <- Filter(Negate(is.null), list(
   tuneLength = workload$tune_length,
   tuneGrid = if (!is.null(steps)) data.frame(k = seq(steps[1], steps[2], steps[3])),
   num.threads = if (workload$method == "ranger") 1,
-  verbose = if (workload$method == "gbm") FALSE
+  verbose = if (workload$method == "gbm") FALSE,
+  trace = if (workload$method %in% c("avNNet", "lmStepAIC", "glmStepAIC")) FALSE
 ))
 set.seed(1)
 started <- proc.time()[["elapsed"]]
 fit <- suppressWarnings(do.call(train, c(list(as.formula(workload$formula), table), settings)))
-cat(proc.time()[["elapsed"]] - started, getTrainPerf(fit)[[1]], "\n")
+cat("\n", proc.time()[["elapsed"]] - started, getTrainPerf(fit)[[1]], "\n")

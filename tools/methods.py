@@ -1,11 +1,18 @@
-"""Write docs/methods.md from the registry. Usage: python -m tools.methods"""
+"""Write docs/methods.md, and the table of caret's methods, from the registry.
+
+Usage: python -m tools.methods
+"""
 
 import inspect
+import re
 from pathlib import Path
 
-from circumflex.methods.registry import BUILT_IN, get_method
+from circumflex.methods.registry import ALIASES, BUILT_IN, VARIANTS, built_in_method
+from circumflex.methods.substitutes import ADVICE
 
 PAGE = Path(__file__).parents[1] / "docs" / "methods.md"
+CARET_PAGE = PAGE.with_name("coming-from-caret.md")
+CARET_MARK = "<!-- From here on, written by `make manual` from the registry. -->"
 OPENING = """\
 # Methods
 
@@ -35,7 +42,8 @@ def overview(method):
     tasks = ", ".join(method.tasks).replace("two classes, many classes", "classes")
     takes = ", ".join(words for name, words in ABILITIES.items() if getattr(method, name))
     shared = ", ".join(f"`{name}`" for name in method.shared)
-    return [f"[`{method.name}`](#{method.name.lower()})", method.label, tasks, takes, shared]
+    anchor = method.name.lower().replace(".", "")
+    return [f"[`{method.name}`](#{anchor})", method.label, tasks, takes, shared]
 
 
 def section(method):
@@ -53,10 +61,32 @@ def section(method):
 
 
 def page():
-    methods = [get_method(name) for name in BUILT_IN]
+    methods = [built_in_method(name) for name in BUILT_IN]
     summary = table(["Name", "Model", "Tasks", "Takes", "Shared"], map(overview, methods))
     return "\n\n".join([OPENING.strip(), summary, *map(section, methods)]) + "\n"
 
 
+def in_code_font(advice):
+    """A refusal's advice as Markdown."""
+    code = r"'(\w[\w.]*)'|(\w+\([^)]*\)|\w+=(?:\{.*\}|\"\w+\")?|(?:cx|sklearn)\.\w+|tune_grid)"
+    return re.sub(code, lambda found: f"`{found[1] or found[2]}`", advice)
+
+
+def caret_page():
+    same = [[f"`{name}`", f"`{ours}`"] for name, ours in ALIASES.items() if name != "mars"]
+    same += [[f"`{name}`", type(built_in_method(name)).__doc__.rstrip(".")] for name in VARIANTS]
+    others = [
+        [", ".join(f"`{name}`" for name in names.split()), in_code_font(advice)]
+        for advice, names in ADVICE.items()
+    ]
+    parts = [
+        CARET_PAGE.read_text().partition(CARET_MARK)[0] + CARET_MARK,
+        table(["These names work too", "As"], same),
+        table(["These are refused", "With this advice"], others),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
 if __name__ == "__main__":
     PAGE.write_text(page())
+    CARET_PAGE.write_text(caret_page())

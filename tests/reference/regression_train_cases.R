@@ -1,5 +1,5 @@
-# Writes regression_train_cases.json: the shrunken, robust, stepwise and additive regressions,
-# avNNet and pam. Run from this folder.
+# Writes regression_train_cases.json and regression_tables.json: the shrunken, robust, stepwise and
+# additive regressions, avNNet and pam. Run from this folder.
 source("record.R")
 scaled <- c("center", "scale")
 oj_terms <- "Purchase ~ StoreID + PriceCH + PriceMM + SpecialCH + SpecialMM + DiscMM + LoyalCH + Store7"
@@ -7,12 +7,12 @@ wage_terms <- "wage ~ year + age + education + jobclass + health + health_ins"
 set.seed(3); boot_boston <- createResample(1:506, 5); boot_oj <- createResample(1:1070, 5)
 
 # The grid is the one that caret chose for itself, so a test can hold ours to it.
-on_default_grid <- function(...) {
-  invisible(capture.output(case <- record_train(...)))
+on_default_grid <- function(..., tuneLength = 3) {
+  invisible(capture.output(case <- record_train(..., tuneLength = tuneLength)))
   tuned <- snake(as.data.frame(as.list(setNames(nm = as.character(modelLookup(case$method)$parameter)))))
   names <- intersect(names(case$results), names(tuned))
   if (length(names)) case$grid <- case$results[names]
-  case$default_grid <- TRUE
+  case$tune_length <- tuneLength
   case
 }
 # record.R leaves out a parameter called intercept, which rlm tunes.
@@ -45,7 +45,8 @@ cases <- list(
   on_default_grid("mtcars_leap_forward", "mtcars", "mpg ~ .", "leapForward", 1e-7),
   on_default_grid("boston_leap_backward", "boston", "medv ~ .", "leapBackward", 1e-7, tuneLength = 11),
   on_default_grid("wage_leap_backward", "wage", wage_terms, "leapBackward", 1e-7),
-  on_default_grid("faithful_gam", "faithful", "eruptions ~ waiting", "gam", 1e-4),
+  record_train("faithful_gam", "faithful", "eruptions ~ waiting", "gam", 1e-5, grid(select = FALSE, method = "GCV.Cp")),
+  # With `select`, GCV has several shallow minima, and two searches may end in different ones.
   on_default_grid("ozone_gam", "ozone", "ozone ~ .", "gam", 0.01),
   on_default_grid("boston_gam", "boston", "medv ~ lstat + rm + chas + rad", "gam", 1e-3),
   on_default_grid("concrete_gam", "concrete", "compressive_strength ~ .", "gam", 0.01),
@@ -53,6 +54,14 @@ cases <- list(
   record_train("ozone_gam_reml", "ozone", "ozone ~ .", "gam", 1e-3, grid(select = c(TRUE, FALSE), method = "REML")),
   on_default_grid("sonar_pam", "sonar", "Class ~ .", "pam", 1e-7, metric = "ROC", tuneLength = 5),
   on_default_grid("glass_pam", "glass", "factor(Type) ~ .", "pam", 1e-7),
+  # Names that stand for another method.
+  record_train("boston_lars", "boston", "medv ~ .", "lars", 1e-7, grid(fraction = c(0.2, 0.6, 0.95))),
+  record_train("glass_kernelpls", "glass", "factor(Type) ~ .", "kernelpls", 1e-7, grid(ncomp = c(2, 5))),
+  record_train("boston_widekernelpls", "boston", "medv ~ .", "widekernelpls", 1e-6, grid(ncomp = c(2, 5))),
+  record_train("boston_simpls", "boston", "medv ~ .", "simpls", 1e-7, grid(ncomp = c(2, 5))),
+  record_train("sonar_simpls", "sonar", "Class ~ .", "simpls", 1e-7, grid(ncomp = c(2, 5)), "ROC"),
+  on_default_grid("ozone_gcv_earth", "ozone", "ozone ~ .", "gcvEarth", 0.03),
+  on_default_grid("sonar_svm_linear2", "sonar", "Class ~ .", "svmLinear2", 0.01),
   # nnet does not scale for itself, so caret does it, and the formula brings the outcome near SD 1.
   record_train("iris_av_nnet", "iris", "Species ~ .", "avNNet", 0.025, grid(size = 3, decay = c(0.01, 0.1), bag = FALSE), preprocess = scaled, runs = 3, trace = FALSE),
   record_train("boston_av_nnet", "boston", "I((medv - 22.5) / 9.2) ~ .", "avNNet", 0.05, grid(size = 3, decay = 0.1, bag = c(FALSE, TRUE)), preprocess = scaled, runs = 3, trace = FALSE, linout = TRUE)
@@ -60,3 +69,7 @@ cases <- list(
 # Bounded on both sides, since a leak would score better.
 for (at in seq_along(cases)) cases[[at]]$better_is_fine <- FALSE
 write_reference(cases, "regression_train_cases.json")
+
+estimates <- function(model) unname(coef(summary(model))[, 1:2])
+write_reference(list(bayesglm = estimates(arm::bayesglm(vs ~ wt + hp + am + qsec, binomial, mtcars)),
+                     rlm = estimates(MASS::rlm(mpg ~ wt + hp, mtcars))), "regression_tables.json")

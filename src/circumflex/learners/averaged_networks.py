@@ -53,6 +53,11 @@ class AveragedNetworks(Learner):
         ballots = (ballot(each.predict_dataset(data), n_classes, "mean") for each in self.members_)
         return combine(ballots, n_classes, "mean")
 
+    @property
+    def n_iter_(self) -> int:
+        """The most iterations that any network took."""
+        return max(member.n_iter_ for member in self.members_)
+
     def member_models(self) -> dict[str, Network]:
         return {f"net{number + 1}": member for number, member in enumerate(self.members_)}
 

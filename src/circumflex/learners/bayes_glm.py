@@ -16,7 +16,7 @@ from circumflex.learners.evidence import wald_evidence
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.irls import NOT_CONVERGED, solve_positive
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.slopes import SlopesModel, TwoClasses, family_of, less_offset, tests_of
+from circumflex.learners.slopes import SlopesModel, TwoClasses, family_of, less_offset, z_table
 
 _INTERCEPT_SCALE = 10.0
 _LEAST_UNIT = 0.1
@@ -104,7 +104,7 @@ class BayesGlm(SlopesModel):
     @property
     def coefficient_table(self) -> pd.DataFrame:
         """Posterior modes and standard deviations, with the tests that they imply."""
-        return tests_of(self.coefficients, self.errors_)
+        return z_table(self.coefficients, self.errors_)
 
     def describe(self) -> str:
         kind = "Poisson" if self.predicts_counts else "linear"

@@ -76,8 +76,9 @@ class CentroidClassifier(ClassifierMixin, Learner):
     def describe(self) -> str:
         table = self.centroids
         heading = (
-            f"Nearest shrunken centroids of {self.outcome_.name}, with threshold = "
-            f"{self.threshold:.4g}\nIt uses {len(table):,} of {count(len(self.columns_), 'column')}."
+            f"Nearest shrunken centroids of {self.outcome_.name}, with "
+            f"threshold = {self.threshold:.4g}\n"
+            f"It uses {len(table):,} of {count(len(self.columns_), 'column')}."
         )
         if table.empty:
             return heading

@@ -194,7 +194,9 @@ class _ActiveSet:
     def direction(self) -> tuple[Floats, Floats]:
         """The change in the slopes that lowers the members' correlations by 1, and everybody's."""
         size = len(self.members)
-        direction = blas.dtpsv(size, self.factor, blas.dtpsv(size, self.factor, self.signs, trans=1))
+        direction = blas.dtpsv(
+            size, self.factor, blas.dtpsv(size, self.factor, self.signs, trans=1)
+        )
         pull = direction @ self.rows[:size]
         pull = pull @ self.x if self.gram is None else pull
         pull[self.members] = self.signs

@@ -18,7 +18,7 @@ from circumflex.learners.evidence import wald_evidence
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.irls import solve_positive
 from circumflex.learners.linear.least_squares import invert_triangle, least_squares, with_weight
-from circumflex.learners.slopes import SlopesModel, less_offset, tests_of
+from circumflex.learners.slopes import SlopesModel, less_offset, z_table
 
 #: The weight of a row, from the size of its residual in units of the scale.
 PSI: dict[str, Callable[[Floats], Floats]] = {
@@ -43,6 +43,7 @@ class RobustRegressor(RegressorMixin, SlopesModel):
     #: For the intercept and then each column; NaN for those that have no coefficient.
     errors_: Floats
     scale_: float
+    n_iter_: int
     n_rows_: int
     n_discounted_: int
 
@@ -53,7 +54,7 @@ class RobustRegressor(RegressorMixin, SlopesModel):
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         problem = RobustProblem(data, self.intercept)
-        coefficients, residuals, self.scale_ = problem.solve(self.psi, self.max_iter)
+        coefficients, residuals, self.scale_, self.n_iter_ = problem.solve(self.psi, self.max_iter)
         self.table_, self.n_rows_ = coefficients[None], len(residuals)
         sizes = np.abs(residuals) / (self.scale_ or np.inf)
         self.n_discounted_ = int((PSI[self.psi](sizes) < 0.5).sum())
@@ -72,7 +73,7 @@ class RobustRegressor(RegressorMixin, SlopesModel):
     @property
     def coefficient_table(self) -> pd.DataFrame:
         """Estimates with Huber's large-sample standard errors, and their tests."""
-        return tests_of(self.coefficients, self.errors_).iloc[1 - self.intercept :]
+        return z_table(self.coefficients, self.errors_).iloc[1 - self.intercept :]
 
     def describe(self) -> str:
         table = self.coefficient_table
@@ -106,12 +107,12 @@ class RobustProblem:
         self.basis = basis[:, 1 - intercept :] * np.sqrt(weights)[:, None]
         self.mixing, self.y = mixing[:, 1 - intercept :], (y - self.level) * np.sqrt(weights)
 
-    def solve(self, psi: str, max_iter: int) -> tuple[Floats, Floats, float]:
-        """The coefficients, residuals and scale, by reweighting from least squares."""
+    def solve(self, psi: str, max_iter: int) -> tuple[Floats, Floats, float, int]:
+        """The coefficients, residuals, scale and iterations, by reweighting from least squares."""
         position = self.y @ self.basis
         residuals, exact = self.y - self.basis @ position, _ROUNDING * np.median(np.abs(self.y))
         damping = _ROUNDING * np.eye(len(position))
-        for _ in range(max_iter):
+        for iterations in range(1, max_iter + 1):  # noqa: B007
             stop_if_cancelled()
             sizes = np.abs(residuals)
             if (scale := float(np.median(sizes)) / _MEDIAN_OF_NORMAL_SIZES) <= exact:
@@ -127,7 +128,7 @@ class RobustProblem:
         coefficients = np.zeros(self.n_columns + 1)
         coefficients[np.append(0, self.kept + 1)] = self.mixing @ position
         coefficients[0] += self.level
-        return coefficients, residuals, scale
+        return coefficients, residuals, scale, iterations
 
 
 def _error_factor(weight: Callable[[Floats], Floats], sizes: Floats, rank: int) -> float:

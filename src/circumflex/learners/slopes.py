@@ -72,7 +72,7 @@ def less_offset(data: Dataset) -> Floats:
     return data.y if data.offset is None else data.y - data.offset
 
 
-def tests_of(estimates: pd.Series, errors: Floats) -> pd.DataFrame:
+def z_table(estimates: pd.Series, errors: Floats) -> pd.DataFrame:
     """Estimates with their standard errors, and large-sample tests."""
     with np.errstate(divide="ignore", invalid="ignore"):
         scores = estimates.to_numpy() / errors

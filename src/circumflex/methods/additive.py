@@ -31,7 +31,9 @@ class Gam(ByLikelihood):
     name, label = "gam", "Generalised additive model"
     parameters = (
         Parameter("select", False, "Whether a spline may be penalised away altogether", bool),
-        Parameter("method", "GCV.Cp", "What chooses the smoothness", str, choices=("GCV.Cp", "REML")),
+        Parameter(
+            "method", "GCV.Cp", "What chooses the smoothness", str, choices=("GCV.Cp", "REML")
+        ),
         Parameter("k", 10, "Dimension of each spline's basis", int, low=3, high=100),
         FAMILY,
     )

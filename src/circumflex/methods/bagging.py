@@ -18,7 +18,7 @@ from circumflex.core.running import stop_if_cancelled
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import storable
 from circumflex.learners.bagged import AGGREGATES, Aggregate, BaggedModel, ballot, combine
-from circumflex.methods.registry import get_method
+from circumflex.methods.registry import built_in_method, get_method
 from circumflex.methods.wrapping import Wrapper
 
 _N_BAGS = Parameter("n_bags", 25, "Number of bootstrap samples", int, low=1, high=100_000)
@@ -133,7 +133,7 @@ class Treebag(Bag):
     name, label = "treebag", "Bagged CART"
 
     def __init__(self) -> None:
-        super().__init__(get_method("rpart"), 25, "vote")
+        super().__init__(built_in_method("rpart"), 25, "vote")
         self.shared = ()
 
     @property
@@ -161,7 +161,7 @@ class BagEarth(Bag):
     name, label = "bagEarth", "Bagged MARS"
 
     def __init__(self) -> None:
-        super().__init__(get_method("earth"), 50, "mean")
+        super().__init__(built_in_method("earth"), 50, "mean")
 
 
 class BagFda(Bag):
@@ -170,4 +170,4 @@ class BagFda(Bag):
     name, label = "bagFDA", "Bagged flexible discriminant analysis"
 
     def __init__(self) -> None:
-        super().__init__(get_method("fda"), 50, "mean")
+        super().__init__(built_in_method("fda"), 50, "mean")

@@ -37,7 +37,9 @@ class Pam(Method):
         return CentroidClassifier(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(threshold=(_largest(data) * np.linspace(_MARGIN, 1 - _MARGIN, length)).tolist())
+        return cross(
+            threshold=(_largest(data) * np.linspace(_MARGIN, 1 - _MARGIN, length)).tolist()
+        )
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"threshold": Range(0.0, _largest(data) or 1.0)}

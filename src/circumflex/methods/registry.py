@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, fold_name, match_name
+from circumflex.core.errors import CircumflexError, fold_name, unknown
 from circumflex.core.method import Method
 
 ENTRY_POINT_GROUP = "circumflex.methods"
@@ -58,13 +59,32 @@ BUILT_IN = {
     "locpoly": "smoothers:Locpoly",
     "ksmooth": "smoothers:Ksmooth",
 }
-ALIASES = {"nb": "naive_bayes", "mars": "earth"}
+#: Other names for the same model.
+ALIASES = {
+    "nb": "naive_bayes",
+    "mars": "earth",
+    "lars": "lasso",
+    "kernelpls": "pls",
+    "widekernelpls": "pls",
+    "parRF": "rf",
+    "svmRadialCost": "svmRadial",
+}
+#: caret's names for one of our methods with another default grid, or for fewer tasks.
+VARIANTS = {
+    "simpls": "variants:Simpls",
+    "svmLinear2": "variants:SvmLinear2",
+    "gcvEarth": "variants:GcvEarth",
+    "bagEarthGCV": "variants:BagEarthGcv",
+    "bagFDAGCV": "variants:BagFdaGcv",
+}
 
 _registered: dict[str, Method] = {}
 
 
 def register_method(method: Method | type[Method]) -> None:
     """Make a method of your own known by its name, to `train`, `compare` and `list_methods`.
+
+    It wins over a built-in method of the same name.
 
     >>> import circumflex as cx
     >>> from sklearn.linear_model import HuberRegressor
@@ -79,13 +99,31 @@ def register_method(method: Method | type[Method]) -> None:
     instance = _instance(method)
     if not instance.name:
         raise CircumflexError(f"{type(instance).__name__} has no name. Set its `name` attribute.")
-    if fold_name(instance.name) in map(fold_name, [*BUILT_IN, *ALIASES]):
-        raise CircumflexError(f"'{instance.name}' is a built-in method. Choose another name.")
     _registered[instance.name] = instance
 
 
 def method_names() -> list[str]:
-    return list(dict.fromkeys([*BUILT_IN, *_registered, *_plug_ins()]))
+    own = list(dict.fromkeys([*_registered, *_plug_ins()]))
+    taken = set(map(fold_name, own))
+    return [*(name for name in BUILT_IN if fold_name(name) not in taken), *own]
+
+
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN or name in VARIANTS
+
+
+def built_in_method(name: str) -> Method:
+    """Our method of exactly that name, whatever the user has registered."""
+    path = BUILT_IN.get(name) or VARIANTS[name]
+    return _instance(EntryPoint(name, f"circumflex.methods.{path}", "").load())
+
+
+def own_method(name: str) -> Method | None:
+    """The user's registered method of that name, or else a plug-in's."""
+    if found := _spelled(name, _registered):
+        return _registered[found]
+    found = _spelled(name, _plug_ins())
+    return _instance(_plug_ins()[found].load()) if found else None
 
 
 def get_method(method: Any) -> Method:
@@ -122,13 +160,22 @@ def list_methods() -> pd.DataFrame:
 
 
 def _named(name: str) -> Method:
-    # Looking for plug-ins reads every installed package's metadata, so it comes last.
-    known = name in BUILT_IN or name in _registered
-    name = name if known else match_name("method", name, [*method_names(), *ALIASES])
-    name = ALIASES.get(name, name)
-    if name in BUILT_IN:
-        return _instance(EntryPoint(name, f"circumflex.methods.{BUILT_IN[name]}", "").load())
-    return _registered[name] if name in _registered else _instance(_plug_ins()[name].load())
+    if method := own_method(name):
+        return method
+    if ours := _spelled(name, [*BUILT_IN, *ALIASES, *VARIANTS]):
+        return built_in_method(ALIASES.get(ours, ours))
+    from circumflex.methods.substitutes import SUBSTITUTES
+
+    if carets := _spelled(name, SUBSTITUTES):
+        raise CircumflexError(f"caret's method '{carets}' is not built in. {SUBSTITUTES[carets]}")
+    raise unknown("method", name, [*method_names(), *ALIASES, *VARIANTS])
+
+
+def _spelled(name: str, known: Collection[str]) -> str | None:
+    """The member of `known` that `name` spells, without regard to case or underscores."""
+    if name in known:
+        return name
+    return next((each for each in known if fold_name(each) == fold_name(name)), None)
 
 
 @functools.cache

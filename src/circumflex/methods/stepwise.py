@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction

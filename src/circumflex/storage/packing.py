@@ -19,7 +19,7 @@ from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.files import require_unpacked_size
 from circumflex.core.method import Method, Params
 from circumflex.core.state import Packer, Unpacker, storable
-from circumflex.methods.registry import BUILT_IN, get_method, method_names
+from circumflex.methods.registry import built_in_method, is_built_in, own_method
 
 #: Beyond what skops itself trusts. These only hold numbers or choose among formulas.
 TRUSTED = (
@@ -79,7 +79,7 @@ class ModelPacker(Packer):
 
     def pack_foreign(self, value: Any) -> Any:
         if isinstance(value, Method):
-            built_in = value.name in BUILT_IN and type(value) is type(get_method(value.name))
+            built_in = is_built_in(value.name) and type(value) is type(built_in_method(value.name))
             return {"method": value.name} if built_in else {"own_method": value.name}
         if isinstance(value, pd.Index):
             return self._index(value)
@@ -129,11 +129,10 @@ class ModelUnpacker(Unpacker):
 
     def unpack_foreign(self, state: Any) -> Any:
         match state:
-            case {"method": str(name)} if name in BUILT_IN:
-                return get_method(name)
+            case {"method": str(name)} if is_built_in(name):
+                return built_in_method(name)
             case {"own_method": str(name)}:
-                known = name in method_names() and name not in BUILT_IN
-                return get_method(name) if known else AbsentMethod(name)
+                return own_method(name) or AbsentMethod(name)
             case {"levels": list(levels)}:
                 return pd.MultiIndex.from_arrays([self.unpack_foreign(each) for each in levels])
             case {"range": list(bounds), "name": name}:
