@@ -19,7 +19,7 @@ from tools import methods as manual
 CARETS = (REFERENCE / "caret_methods.txt").read_text().split()
 TABLE = made_up(60)
 # These have methods of their own, in packages that may land after this file.
-ELSEWHERE = {"glm.nb", "polr", "rq", "lightgbm", "xgbTree", "cubist", "C5.0", "rpart2", "cforest"}
+ELSEWHERE = {"glm.nb", "polr", "rq", "cubist", "C5.0", "rpart2", "cforest"}
 
 
 def test_each_of_carets_names_has_exactly_one_answer():
@@ -91,7 +91,7 @@ def test_our_methods_are_not_built_on_a_users_namesake():
 
 def test_a_saved_model_remembers_whose_method_it_was(tmp_path, monkeypatch):
     def reloaded(name):
-        return cx.load(tmp_path / name).run.experiment.method
+        return cx.load(tmp_path / name).pipeline.method
 
     ours = cx.train("amount ~ a", TABLE, "ridge", control=cv())
     cx.register_method(mean_method("ridge"))

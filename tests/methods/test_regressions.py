@@ -8,16 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
 from scipy.interpolate import CubicSpline
 
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.learners.additive.splines import wiggly_basis
-from circumflex.learners.evidence import normal_deviate
 from circumflex.learners.lars import LarsRegressor
-from circumflex.learners.linear.glm import LogisticClassifier, PoissonRegressor
+from circumflex.learners.linear.glm import LogisticClassifier
+from circumflex.learners.linear.log_link import PoissonRegressor
 from circumflex.learners.selection.estimators import StepwiseClassifier, StepwiseRegressor
 from circumflex.methods.registry import get_method
 from tests.support import cv, dataset, made_up, r_table, reference
@@ -140,15 +139,29 @@ def test_forty_levels_of_noise_do_not_outrank_a_weak_predictor(method):
     table["noise"] = "level " + table["noise"].astype(str)
     params = {"pcr": {"n_comp": 40}, "pam": {"threshold": 0}, "leapForward": {"nvmax": 20}}
     formula = "I(y > 0) ~ ." if method == "pam" else "y ~ ."
-    importance = cx.var_imp(fitted(formula, table, method, **params.get(method, {})), scale=False)
-    assert importance.importance["weak"] > 2 * importance.importance["noise"]
+    fit = cx.train(formula, table, method, params=params.get(method), tune_grid=[{}], control=cv(5))
+    importance = cx.var_imp(fit, scale=False)
+    assert importance.importance["weak"] > 2 * max(importance.importance["noise"], 0)
 
 
-@pytest.mark.parametrize(("statistic", "degrees"), [(9, 1), (30, 29), (300, 4), (1300, 50)])
-def test_evidence_has_the_tail_of_its_statistic(statistic, degrees):
-    expected = stats.norm.isf(stats.chi2.sf(statistic, degrees) / 2)
-    assert normal_deviate(statistic, degrees) == pytest.approx(expected)
-    assert normal_deviate(1e6, 1) == pytest.approx(1e3)
+@pytest.mark.parametrize("method", ["rlm", "bayesglm"])
+def test_copies_within_groups_do_not_shrink_standard_errors(method):
+    table = pd.concat([TABLE.assign(person=np.arange(120))] * 4, ignore_index=True)
+    grouped, once = (
+        cx.train("amount ~ a + b", rows, method, control="none", **more).final_model
+        for rows, more in ((table, {"groups": "person"}), (TABLE, {}))
+    )
+    errors = [each.coefficient_table["Std. Error"] for each in (grouped, once)]
+    assert_allclose(*errors, rtol=0.2)
+    assert "cluster-robust" in str(grouped)
+
+
+@pytest.mark.parametrize("method", ["bayesglm", "glmStepAIC"])
+def test_shifted_odds_move_the_intercept_and_drop_the_tests(method):
+    model = fitted("event ~ a + b", TABLE, method).final_model
+    shifted = model.with_odds_multiplied(np.array([1.0, 3.0]))
+    assert_allclose(shifted.coefficients - model.coefficients, [np.log(3), 0, 0], atol=1e-12)
+    assert shifted.equations()[0].root is None and "Pr(" not in str(shifted)
 
 
 @pytest.mark.parametrize("method", sorted(set(REGRESSIONS) - {"pcr"}))

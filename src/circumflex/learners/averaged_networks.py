@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
@@ -52,6 +53,9 @@ class AveragedNetworks(Learner):
         n_classes = self.outcome_.n_classes
         ballots = (ballot(each.predict_dataset(data), n_classes, "mean") for each in self.members_)
         return combine(ballots, n_classes, "mean")
+
+    def importance(self) -> Floats:
+        return np.asarray(np.mean([member.importance() for member in self.members_], axis=0))
 
     @property
     def n_iter_(self) -> int:

@@ -2,34 +2,49 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
-import pandas as pd
+from scipy.linalg import lapack
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import count
+from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
-from circumflex.core.state import require, storable
-from circumflex.learners.evidence import wald_evidence
+from circumflex.core.state import storable
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.irls import NOT_CONVERGED, solve_positive
-from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.slopes import SlopesModel, TwoClasses, family_of, less_offset, z_table
+from circumflex.learners.linear.clusters import Clusters
+from circumflex.learners.linear.irls import NOT_CONVERGED
+from circumflex.learners.linear.least_squares import invert_triangle, with_weight
+from circumflex.learners.slopes import (
+    SlopesWithErrors,
+    TwoClasses,
+    family_of,
+    less_offset,
+    statistic_sizes,
+)
 
 _INTERCEPT_SCALE = 10.0
 _LEAST_UNIT = 0.1
+_ROUNDING = 1e-13
 _TOLERANCE = 1e-6
 _MOST_ITERATIONS = 200
 _LEAST_DISPERSION = 1e-12
 
 
-class BayesGlm(SlopesModel):
-    """The paper's approximate EM: each prior is a normal one whose variance follows the fit."""
+class _Mode(NamedTuple):
+    """The posterior's peak, a root of its covariance, and each row's slope along its link."""
 
-    errors_: Floats
-    n_rows_: int
+    coefficients: Floats
+    root: Floats
+    prior_variances: Floats
+    scores: Floats
+
+
+class BayesGlm(SlopesWithErrors):
+    """The paper's approximate EM: each prior is a normal one whose variance follows the fit."""
 
     def __init__(
         self, family: str | None = None, prior_scale: float = 2.5, prior_df: float = 1.0
@@ -46,13 +61,14 @@ class BayesGlm(SlopesModel):
         mixing = np.diag(np.append(1, 1 / units))
         mixing[0, 1:] = -centre / units
         design = np.column_stack([np.ones(len(x)), (x - centre) / units])
-        mode, covariance = self._mode(design, data, self._scales(data, units), mixing[0])
-        covariance, places = mixing @ covariance @ mixing.T, np.append(0, kept + 1)
-        self.table_, self.n_rows_ = np.zeros((1, data.n_columns + 1)), len(data)
-        self.table_[0, places] = mixing @ mode
-        self.errors_ = np.full(data.n_columns + 1, np.nan)
-        self.errors_[places] = np.sqrt(covariance.diagonal())
-        self.evidence_ = wald_evidence(data.columns, self.table_[0, 1:], kept, covariance[1:, 1:])
+        mode = self._mode(design, data, self._scales(data, units), mixing[0])
+        values, root = mixing @ mode.coefficients, mode.root
+        self.importance_ = statistic_sizes(data.n_columns, kept, values[1:], mixing[1:] @ root)
+        if data.groups is not None:
+            # The rows' part of the uncertainty is corrected, and the priors' part stays.
+            of_rows = Clusters.of(design, mode.scores, data.groups, root).mixing
+            root = root @ np.hstack([of_rows, root.T / np.sqrt(mode.prior_variances)])
+        self.keep(data, np.append(0, kept + 1), values, mixing @ root)
 
     def _scales(self, data: Dataset, units: Floats) -> Floats:
         """The priors' scales, for the intercept and the standardised columns."""
@@ -64,10 +80,8 @@ class BayesGlm(SlopesModel):
         spread = data.y.std(ddof=len(data) > 1) or np.abs(data.y).max() or 1.0
         return np.asarray(2 * spread * np.append(_INTERCEPT_SCALE, slopes))
 
-    def _mode(
-        self, design: Floats, data: Dataset, scales: Floats, origin: Floats
-    ) -> tuple[Floats, Floats]:
-        """The coefficients of `design` and their covariance. `origin` is the row of zeros."""
+    def _mode(self, design: Floats, data: Dataset, scales: Floats, origin: Floats) -> _Mode:
+        """`origin` is the row of `design` at which every column is 0 in its own units."""
         weights = data.weights_or_ones
         family, y = family_of(data, self.family, weights), less_offset(data)
         offset = 0.0 if data.offset is None else data.offset
@@ -81,30 +95,28 @@ class BayesGlm(SlopesModel):
         for _ in range(_MOST_ITERATIONS):
             stop_if_cancelled()
             if family is not None:
-                _, residuals, spreads = family.evaluate(link)
-                rooted = design * np.sqrt(weights * spreads)[:, None]
+                _, residuals, curvatures = family.evaluate(link)
+                rooted = design * np.sqrt(weights * curvatures)[:, None]
                 gram = rooted.T @ rooted
-                moments = (weights * (spreads * (link - offset) + residuals)) @ design
-            precision = gram / dispersion + np.diag(1 / variances)
-            covariance = solve_positive(precision, np.eye(len(scales)))
-            before, mode = mode, solve_positive(precision, moments / dispersion)
-            if (np.abs(mode - before) <= _TOLERANCE * np.sqrt(covariance.diagonal())).all():
-                return mode, covariance
+                moments = (weights * (curvatures * (link - offset) + residuals)) @ design
+            precisions = 1 / variances
+            root = invert_triangle(_triangle(gram / dispersion + np.diag(precisions)))
+            before, mode = mode, root @ (moments @ root) / dispersion
+            spreads = np.einsum("ij,ij->i", root, root)
+            if (np.square(mode - before) <= _TOLERANCE**2 * spreads).all():
+                break
             link = design @ mode + offset
-            expected = np.square(mode) + covariance.diagonal()
+            expected = np.square(mode) + spreads
             # As in R's arm, the intercept's prior widens with the intercept at the origin.
-            expected[0] = (origin @ mode) ** 2 + origin @ covariance @ origin
+            expected[0] = (origin @ mode) ** 2 + np.square(origin @ root).sum()
             variances = (expected + self.prior_df * np.square(scales)) / (1 + self.prior_df)
             if family is None:
-                left = max(len(y) - np.vdot(gram, covariance) / dispersion, _TOLERANCE)
+                left = max(len(y) - len(mode) + spreads @ precisions, _TOLERANCE)
                 dispersion = max(weights @ np.square(data.y - link) / left, least)
-        note(NOT_CONVERGED)
-        return mode, covariance
-
-    @property
-    def coefficient_table(self) -> pd.DataFrame:
-        """Posterior modes and standard deviations, with the tests that they imply."""
-        return z_table(self.coefficients, self.errors_)
+        else:
+            note(NOT_CONVERGED)
+        misses = y - design @ mode if family is None else residuals
+        return _Mode(mode, root, variances, weights * misses / dispersion)
 
     def describe(self) -> str:
         kind = "Poisson" if self.predicts_counts else "linear"
@@ -115,11 +127,7 @@ class BayesGlm(SlopesModel):
             f"The slopes have {shape} priors of scale {self.prior_scale:g}.",
             *([printing.log_odds_line(self.outcome_)] if self.outcome_.classes else []),
         ]
-        return "\n".join([*lines, "", printing.tests_table(self.coefficient_table)])
-
-    def check_state(self) -> None:
-        super().check_state()
-        require(self.errors_.shape == self.table_[0].shape, "the standard errors")
+        return "\n".join([*lines, "", self.printed_tests()])
 
 
 @storable("bayes_glm_classifier")
@@ -144,7 +152,15 @@ class BayesGlmRegressor(RegressorMixin, BayesGlm):
 def _units(x: Floats) -> Floats:
     """The range of a column that has two values, and two standard deviations of any other."""
     low, high = x.min(axis=0), x.max(axis=0)
-    if not x.size:
-        return high
     binary = ((x == low) | (x == high)).all(axis=0)
-    return np.where(binary, high - low, 2 * x.std(axis=0, ddof=1))
+    units: Floats = np.where(binary, high - low, 2 * x.std(axis=0, ddof=len(x) > 1))
+    return units
+
+
+def _triangle(precision: Floats) -> Floats:
+    """The Cholesky factor. The nudge keeps it real where collinear columns fit exactly."""
+    triangle: Floats
+    triangle, failed = lapack.dpotrf(precision + np.diag(_ROUNDING * precision.diagonal()))
+    if failed or not np.isfinite(triangle).all():
+        raise CircumflexError("The fit overflowed. Look for extreme values or offsets.")
+    return triangle

@@ -14,7 +14,6 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
-from circumflex.learners.evidence import evidence
 from circumflex.learners.linear import printing
 
 
@@ -61,9 +60,8 @@ class CentroidClassifier(ClassifierMixin, Learner):
         return Prediction.from_probabilities(softmax(standard @ offsets.T + levels, axis=1))
 
     def importance(self) -> Floats:
-        between = self.counts_ @ np.square(self.offsets_)
-        freedom = np.full(len(between), max(np.count_nonzero(self.counts_) - 1.0, 1.0))
-        return evidence(self.columns_, lambda members: between[members].sum(), freedom)
+        sizes: Floats = np.sqrt(self.counts_ @ np.square(self.offsets_))
+        return sizes
 
     @property
     def centroids(self) -> pd.DataFrame:

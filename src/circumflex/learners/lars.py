@@ -14,7 +14,6 @@ from circumflex.core.errors import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.evidence import contribution_evidence
 from circumflex.learners.linear.irls import solve_positive
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.slopes import SlopesModel
@@ -41,9 +40,9 @@ class LarsRegressor(RegressorMixin, SlopesModel):
         self.penalty = penalty
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        self.table_ = ElasticPath(data).coefficients(self.penalty, [self.fraction])
-        slopes = self.table_[0, 1:]
-        self.evidence_ = contribution_evidence(with_weight(data), slopes, len(self.used_columns()))
+        path = ElasticPath(data)
+        self.table_ = path.coefficients(self.penalty, [self.fraction])
+        self.importance_ = np.abs(self.table_[0, 1:]) * path.scaling.spread
 
     def describe(self) -> str:
         name = self.outcome_.name
@@ -205,7 +204,8 @@ class _ActiveSet:
 
 def _time_to_close(gaps: Floats, speeds: Floats, least_speed: float = 0.0) -> Floats:
     times = np.full(len(gaps), np.inf)
-    return np.divide(np.maximum(gaps, 0), speeds, out=times, where=speeds > least_speed)
+    np.divide(np.maximum(gaps, 0), speeds, out=times, where=speeds > least_speed)
+    return times
 
 
 def _first_least(values: Floats, slack: float) -> int:

@@ -11,7 +11,6 @@ from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.base import PoorScore
-from circumflex.learners.evidence import contribution_evidence
 from circumflex.learners.slopes import SlopesModel
 
 _EXHAUSTED = 1e-13
@@ -35,7 +34,7 @@ class PcrRegressor(PoorScore, RegressorMixin, SlopesModel):
         components = PrincipalComponents(data)
         self.table_ = components.coefficients(self.n_comp)[None]
         self.explained_ = components.explained[:, : self.n_comp].sum(axis=1)
-        self.evidence_ = contribution_evidence(data, self.table_[0, 1:], self.n_comp)
+        self.importance_ = np.abs(self.table_[0, 1:]) * data.x.std(axis=0)
 
     def describe(self) -> str:
         of_x, of_y = self.explained_

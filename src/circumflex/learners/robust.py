@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import count, listing
+from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
-from circumflex.core.state import require, storable
-from circumflex.learners.evidence import wald_evidence
+from circumflex.core.state import storable
 from circumflex.learners.linear import printing
+from circumflex.learners.linear.clusters import Clusters
 from circumflex.learners.linear.irls import solve_positive
 from circumflex.learners.linear.least_squares import invert_triangle, least_squares, with_weight
-from circumflex.learners.slopes import SlopesModel, less_offset, z_table
+from circumflex.learners.slopes import SlopesWithErrors, less_offset, statistic_sizes
 
 #: The weight of a row, from the size of its residual in units of the scale.
 PSI: dict[str, Callable[[Floats], Floats]] = {
@@ -32,7 +31,7 @@ _ROUNDING = 1e-12
 
 
 @storable("robust_regressor")
-class RobustRegressor(RegressorMixin, SlopesModel):
+class RobustRegressor(RegressorMixin, SlopesWithErrors):
     """Linear regression that gives less weight to rows with large residuals.
 
     >>> model = RobustRegressor("psi.bisquare").fit(np.c_[:9], [0, 1, 2, 3, 50, 5, 6, 7, 8])
@@ -40,11 +39,8 @@ class RobustRegressor(RegressorMixin, SlopesModel):
     [4.0]
     """
 
-    #: For the intercept and then each column; NaN for those that have no coefficient.
-    errors_: Floats
     scale_: float
     n_iter_: int
-    n_rows_: int
     n_discounted_: int
 
     def __init__(self, psi: str = "psi.huber", intercept: bool = True, max_iter: int = 20) -> None:
@@ -53,41 +49,33 @@ class RobustRegressor(RegressorMixin, SlopesModel):
         self.max_iter = max_iter
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
+        data = with_weight(data)
         problem = RobustProblem(data, self.intercept)
         coefficients, residuals, self.scale_, self.n_iter_ = problem.solve(self.psi, self.max_iter)
-        self.table_, self.n_rows_ = coefficients[None], len(residuals)
-        sizes = np.abs(residuals) / (self.scale_ or np.inf)
-        self.n_discounted_ = int((PSI[self.psi](sizes) < 0.5).sum())
-        spread = self.scale_ * _error_factor(PSI[self.psi], sizes, problem.basis.shape[1])
-        kept, unscaled = problem.kept, problem.mixing @ problem.mixing.T
-        self.errors_ = np.full(len(coefficients), np.nan)
-        self.errors_[np.append(0, kept + 1)] = spread * np.sqrt(unscaled.diagonal())
-        covariance = unscaled[1:, 1:] * (spread**2 if spread > 0 else 1.0)
-        self.evidence_ = wald_evidence(data.columns, coefficients[1:], kept, covariance)
-        if aliased := [data.columns[at].name for at in np.delete(np.arange(data.n_columns), kept)]:
-            note(
-                "Aliased, and left out of the fit as constant or a linear combination of earlier "
-                f"columns: {listing(aliased, 20)}."
-            )
-
-    @property
-    def coefficient_table(self) -> pd.DataFrame:
-        """Estimates with Huber's large-sample standard errors, and their tests."""
-        return z_table(self.coefficients, self.errors_).iloc[1 - self.intercept :]
+        sizes, kept = np.abs(residuals) / (self.scale_ or np.inf), problem.kept
+        weights, identity = PSI[self.psi](sizes), np.eye(problem.basis.shape[1])
+        scores = _inflation(PSI[self.psi], sizes, len(identity)) * residuals
+        if data.groups is None:
+            root = problem.mixing * np.sqrt(scores @ scores / max(len(data) - len(identity), 1))
+        else:
+            root = problem.mixing @ Clusters.of(problem.basis, scores, data.groups, identity).mixing
+        first = 1 - self.intercept
+        estimated = np.append(0, kept + 1)[first:]
+        self.keep(data, estimated, coefficients[estimated], root[first:])
+        self.n_discounted_ = int((weights < 0.5).sum())
+        slopes, unscaled = coefficients[kept + 1], problem.mixing[1:]
+        self.importance_ = statistic_sizes(data.n_columns, kept, slopes, unscaled)
+        self.importance_ /= self.scale_ or 1.0
+        if aliased := np.delete(data.names, kept).tolist():
+            note(printing.aliasing(aliased))
 
     def describe(self) -> str:
-        table = self.coefficient_table
         return (
             f"Robust regression of {self.outcome_.name}, with {self.psi}, "
-            f"on {count(self.n_rows_, 'row')}\n\n"
-            f"{printing.tests_table(table) if len(table) else 'No coefficients.'}\n\n"
+            f"on {count(self.n_rows_, 'row')}\n\n{self.printed_tests()}\n\n"
             f"Scale of the residuals: {printing.number(self.scale_, 4)}\n"
             f"Rows that count for less than half: {self.n_discounted_:,}"
         )
-
-    def check_state(self) -> None:
-        super().check_state()
-        require(self.errors_.shape == self.table_[0].shape, "the standard errors")
 
 
 class RobustProblem:
@@ -131,12 +119,11 @@ class RobustProblem:
         return coefficients, residuals, scale, iterations
 
 
-def _error_factor(weight: Callable[[Floats], Floats], sizes: Floats, rank: int) -> float:
-    """What stands for the residual standard error, in units of the scale (Huber 1981, 7.6)."""
+def _inflation(weight: Callable[[Floats], Floats], sizes: Floats, rank: int) -> Floats:
+    """What turns each residual into one that gives the standard errors (Huber 1981, 7.6)."""
     nudged = sizes + 1e-7
-    influence = sizes * weight(sizes)
-    slope = (nudged * weight(nudged) - influence) / 1e-7
+    slope = (nudged * weight(nudged) - sizes * weight(sizes)) / 1e-7
     if len(sizes) <= max(rank, 1) or slope.mean() <= 0:
-        return np.nan
+        return np.full(len(sizes), np.nan)
     correction = 1 + rank * slope.var(ddof=1) / (len(sizes) * slope.mean() ** 2)
-    return float(np.sqrt(influence @ influence / (len(sizes) - rank)) * correction / slope.mean())
+    return weight(sizes) * float(correction / slope.mean())

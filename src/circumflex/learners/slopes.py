@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -14,14 +15,21 @@ from circumflex.core.errors import count
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require
 from circumflex.learners.base import Learner
+from circumflex.learners.linear import printing
+from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.families import Binomial, Family, Poisson
-from circumflex.learners.linear.scores import LinearScores, predict_scores
+from circumflex.learners.linear.scores import (
+    LinearScores,
+    equations_of,
+    intercept_shifts,
+    predict_scores,
+)
 
 
 class SlopesModel(LinearScores, Learner):
     """A linear predictor. `table_` has one row: the intercept, then the slopes."""
 
-    evidence_: Floats
+    importance_: Floats
 
     @property
     def predicts_counts(self) -> bool:
@@ -35,14 +43,93 @@ class SlopesModel(LinearScores, Learner):
         return predict_slopes(self.table_[0], data, self.predicts_counts)
 
     def importance(self) -> Floats:
-        return self.evidence_
+        return self.importance_
+
+    def equations(self) -> list[Equation]:
+        if self.outcome_.classes:
+            return equations_of(self, "odds ratio")
+        return equations_of(self, "rate ratio" if self.predicts_counts else None)
+
+    def with_odds_multiplied(self, multipliers: Floats) -> Self:
+        """A copy for rows whose classes have other shares than the sampled rows that it saw."""
+        shifted = copy.deepcopy(self)
+        shifted.table_[:, 0] += intercept_shifts(multipliers, self.outcome_, 1)
+        return shifted
 
     def kept_line(self) -> str:
         return f"It uses {len(self.used_columns()):,} of {count(len(self.columns_), 'column')}."
 
     def check_state(self) -> None:
         require(self.table_.shape == (1, 1 + len(self.columns_)), "the coefficients")
-        require(self.evidence_.shape == (len(self.columns_),), "the importance")
+        require(self.importance_.shape == (len(self.columns_),), "the importance")
+
+
+class SlopesWithErrors(SlopesModel):
+    """A linear predictor with standard errors, which are cluster-robust where rows have groups.
+
+    The covariance of the coefficients is `root_ @ root_.T`.
+    """
+
+    root_: Floats | None
+    #: The positions in `table_` of the coefficients that were estimated.
+    estimated_: Ints
+    n_groups_: int | None
+    n_rows_: int
+
+    def keep(self, data: Dataset, estimated: Ints, values: Floats, root: Floats) -> None:
+        """Set the state from the `estimated` coefficients and the root of their covariance."""
+        self.estimated_, self.n_rows_ = estimated, len(data)
+        self.n_groups_ = None if data.groups is None else len(np.unique(data.groups))
+        self.table_ = np.zeros((1, data.n_columns + 1))
+        self.root_ = np.zeros((data.n_columns + 1, root.shape[1]))
+        self.table_[0, estimated], self.root_[estimated] = values, root
+
+    def equations(self) -> list[Equation]:
+        equation, values = super().equations()[0], np.full(self.table_.size, np.nan)
+        values[self.estimated_] = self.table_[0, self.estimated_]
+        first = 0 if 0 in self.estimated_ else 1
+        return [
+            replace(
+                equation,
+                names=equation.names[first:],
+                values=values[first:],
+                n_constants=1 - first,
+                root=None if self.root_ is None else self.root_[first:],
+                df=self._test_freedom(),
+            )
+        ]
+
+    def with_odds_multiplied(self, multipliers: Floats) -> Self:
+        shifted = super().with_odds_multiplied(multipliers)
+        shifted.root_ = None
+        return shifted
+
+    @property
+    def coefficient_table(self) -> pd.DataFrame:
+        """Estimates, standard errors and approximate tests, NaN where aliased."""
+        return self.equations()[0].summary()
+
+    def _test_freedom(self) -> float:
+        if self.n_groups_ is not None:
+            return self.n_groups_ - 1
+        known_dispersion = self.outcome_.classes or self.predicts_counts
+        return np.inf if known_dispersion else max(self.n_rows_ - len(self.estimated_), 1)
+
+    def printed_tests(self) -> str:
+        table = self.coefficient_table
+        if self.root_ is None:
+            parts = [printing.numbers_table(table[["Estimate"]]), printing.SHIFTED]
+        elif self.n_groups_ is None:
+            return printing.tests_table(table) if len(table) else "No coefficients."
+        else:
+            parts = [printing.tests_table(table), printing.clustering(self.n_groups_)]
+        return f"{parts[0]}\n\n{printing.paragraph(parts[1])}"
+
+    def check_state(self) -> None:
+        super().check_state()
+        size, estimated = self.table_.size, self.estimated_
+        require(self.root_ is None or self.root_.shape[:-1] == (size,), "the covariance")
+        require(((estimated >= 0) & (estimated < size)).all(), "the estimated coefficients")
 
 
 class TwoClasses:
@@ -72,9 +159,8 @@ def less_offset(data: Dataset) -> Floats:
     return data.y if data.offset is None else data.y - data.offset
 
 
-def z_table(estimates: pd.Series, errors: Floats) -> pd.DataFrame:
-    """Estimates with their standard errors, and large-sample tests."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scores = estimates.to_numpy() / errors
-    cells = np.column_stack([estimates, errors, scores, 2 * special.ndtr(-np.abs(scores))])
-    return pd.DataFrame(cells, estimates.index, ["Estimate", "Std. Error", "z value", "Pr(>|z|)"])
+def statistic_sizes(n_columns: int, kept: Ints, slopes: Floats, root: Floats) -> Floats:
+    """The size of each `kept` slope over its standard error, and 0 for the other columns."""
+    sizes = np.zeros(n_columns)
+    sizes[kept] = np.abs(slopes) / np.linalg.norm(root, axis=1)
+    return sizes

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import Parameter, Params, cross
+from circumflex.core.method import Parameter, Params, Ranges, cross
 from circumflex.learners.additive.estimators import (
     MOST_VALUES_FOR_A_LINE,
     AdditiveClassifier,
@@ -25,7 +25,7 @@ class Gam(ByLikelihood):
     default grid is `select` = True and False. Unlike in caret, a column that is nearly constant
     stays in the model, the splines get smaller where rows are too few for them, and the copies of a
     bootstrap row do not count as evidence for a wiggle. The criterion can have several minima, so
-    R may find another. Importance is the z equivalent of each term's Wald statistic.
+    R may find another. Importance is the standard deviation of each column's curve.
     """
 
     name, label = "gam", "Generalised additive model"
@@ -43,6 +43,9 @@ class Gam(ByLikelihood):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(select=[True, False][:length], method=["GCV.Cp"])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"select": [True, False], "method": ["GCV.Cp", "REML"]}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return params["k"], not params["select"]

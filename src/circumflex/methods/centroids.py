@@ -23,8 +23,7 @@ class Pam(Method):
     Each class's mean is shrunk towards the overall mean, and a column in which no class then
     differs is left out. The default grid spreads `threshold` between 0 and the value that leaves
     out every column, and one fit serves them all. The median of the columns' spreads is added to
-    each, so scale columns whose units differ. Importance is how far the shrunken means lie apart,
-    beside a term's number of columns.
+    each, so scale columns whose units differ. Importance is how far the shrunken means lie apart.
     """
 
     name, label = "pam", "Nearest shrunken centroids"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import REGRESSION, Method, Parameter, Params, cross
+from circumflex.core.method import REGRESSION, Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.bayes_glm import BayesGlm, BayesGlmClassifier, BayesGlmRegressor
@@ -21,8 +21,8 @@ class Rlm(Method):
     It reweights from least squares, with the scale taken from the median size of the residuals,
     and with the constants and the stopping rule of R's MASS. It resists wild outcomes, but not wild
     predictors. The default grid crosses `intercept` with the three `psi` functions. Weights are
-    inverse variances. Columns are aliased as in `lm`, where R stops. Importance is the size of the
-    z statistic, or its equivalent for a term of several columns.
+    inverse variances. Aliased columns and `groups` are treated as in `lm`. Importance is the size
+    of the ordinary t statistic.
     """
 
     name, label = "rlm", "Robust linear regression"
@@ -41,6 +41,9 @@ class Rlm(Method):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(intercept=[True, False], psi=PSI)
 
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"intercept": [True, False], "psi": list(PSI)}
+
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return not params["intercept"], list(PSI).index(params["psi"])
 
@@ -58,8 +61,8 @@ class Bayesglm(ByLikelihood):
     The priors are those of R's arm. They keep the coefficients finite where classes are separated
     or columns are collinear. For a normal outcome they act on the slopes in their own units; unlike
     in R, they widen for a column whose standard deviation is below 0.05, which would otherwise be
-    shrunk away. Importance is the size of the z statistic, or its equivalent for a term of several
-    columns.
+    shrunk away. With `groups`, standard errors are cluster-robust. Importance is the size of the
+    ordinary z or t statistic.
     """
 
     name, label = "bayesglm", "Bayesian generalised linear model"

@@ -86,8 +86,7 @@ class Enet(_OnThePath):
     Columns are scaled for the fit. Unlike in R, a constant column is no error: its slope is 0. The
     default grid crosses `fraction` from 0.05 to 1 with `penalty` = 0 and values from 0.1 down to
     0.0001. One path per `penalty` serves every fraction. A path may hold 3,000 columns; `glmnet`
-    is quicker on wide tables. Importance is how far a term moves the prediction, beside the noise
-    and its number of columns.
+    is quicker on wide tables. Importance is the size of the standardised coefficients.
     """
 
     name, label = "enet", "Elastic net, by its path"
@@ -113,6 +112,9 @@ class Pcr(Pls):
 
     def build(self, params: Params, task: Task) -> PcrRegressor:
         return PcrRegressor(**params)
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"n_comp": Range(1, min(data.x.shape))}
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

@@ -53,8 +53,8 @@ class LeapForward(_Subsets):
 
     The search is redone in each resample, and takes indicator columns one by one. The default grid
     is `nvmax` = 2, 3, 4 and so on, and one search serves them all. The model prints no p-values,
-    which the search would have spoiled. Importance is the size of the t statistic, or its
-    equivalent for a term of several columns, and 0 for a column that was left out.
+    which the search would have spoiled. Importance is the size of the t statistic, and 0 for a
+    column that was left out.
     """
 
     name, label = "leapForward", "Linear regression with forward selection"

@@ -24,7 +24,6 @@ from circumflex.learners.additive.smoothness import (
 )
 from circumflex.learners.additive.splines import Splines, wiggly_basis
 from circumflex.learners.base import Learner
-from circumflex.learners.evidence import evidence, wald
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.irls import SEPARATED
 from circumflex.learners.linear.least_squares import least_squares, with_weight
@@ -43,7 +42,7 @@ class AdditiveModel(Learner):
     bends_: dict[int, Splines]
     #: Each column's effective degrees of freedom.
     freedom_: Floats
-    evidence_: Floats
+    importance_: Floats
     explained_: float
     n_rows_: int
 
@@ -70,28 +69,25 @@ class AdditiveModel(Learner):
             level, offset = 0.0, np.zeros(len(data)) if data.offset is None else data.offset
             likelihood = Generalised(terms.design, n_rows, family, offset)
         members = terms.penalties(self.select)
-        start = _first_penalties(likelihood, members, weights, family and family.y)
+        start = _first_penalties(likelihood, members, weights, family.y if family else None)
         fit = Smoothing(likelihood, members, self.method == "REML").best_fit(start)
         self.line_, self.bends_ = terms.in_own_units(fit.coefficients)
         self.line_[0] += level
-        self._summarise(terms.owners, likelihood, fit)
+        self._summarise(terms.owners, likelihood, fit, weights)
         if data.outcome.classes and self.explained_ > 1 - 1e-3:
             note(SEPARATED)
 
-    def _summarise(self, owners: Ints, likelihood: Likelihood, fit: PenalisedFit) -> None:
-        self.freedom_ = np.bincount(owners[1:], fit.freedom[1:], len(self.columns_))
+    def _summarise(
+        self, owners: Ints, likelihood: Likelihood, fit: PenalisedFit, weights: Floats
+    ) -> None:
+        self.freedom_ = np.bincount(owners[1:], fit.freedom[1:], len(self.columns_)).astype(float)
         # An overwhelming penalty leaves the intercept alone.
         null = likelihood.fit(np.where(owners < 0, 0.0, 1e12 * fit.gram.diagonal().max()), None)
         self.explained_ = 1 - fit.deviance / null.deviance if null.deviance else 0.0
-        dispersion = 1.0
-        if isinstance(likelihood, Normal):
-            dispersion = fit.deviance / max(likelihood.n_rows - fit.freedom.sum(), 1)
-
-        def statistic(columns: Ints) -> float:
-            own = np.flatnonzero(np.isin(owners, columns))
-            return wald(fit.coefficients[own], dispersion * fit.inverse[np.ix_(own, own)])
-
-        self.evidence_ = evidence(self.columns_, statistic, np.maximum(self.freedom_, 1))
+        self.importance_ = np.zeros(len(self.columns_))
+        for column in np.unique(owners[1:]):
+            curve = likelihood.design[:, owners == column] @ fit.coefficients[owners == column]
+            self.importance_[column] = np.sqrt(np.average(np.square(curve), weights=weights))
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         bent = np.zeros(len(data)) if data.offset is None else data.offset.copy()
@@ -100,7 +96,7 @@ class AdditiveModel(Learner):
         return predict_slopes(self.line_, replace(data, offset=bent), self.family == "poisson")
 
     def importance(self) -> Floats:
-        return self.evidence_
+        return self.importance_
 
     @property
     def degrees_of_freedom(self) -> pd.Series:
@@ -141,7 +137,7 @@ class AdditiveModel(Learner):
     def check_state(self) -> None:
         n_columns = len(self.columns_)
         require(self.line_.shape == (n_columns + 1,), "the coefficients")
-        require(self.freedom_.shape == self.evidence_.shape == (n_columns,), "the summary")
+        require(self.freedom_.shape == self.importance_.shape == (n_columns,), "the summary")
         require(all(column in range(n_columns) for column in self.bends_), "the splines' columns")
 
 
@@ -187,8 +183,7 @@ class _Terms:
         bends = [basis.at(data.x[:, column]) for column, basis in self.bases.items()]
         self.design = np.column_stack([np.ones(len(data)), data.x[:, self.lines], *bends])
         widths = [each.shape[1] for each in bends]
-        owners = [[-1], self.lines, np.repeat(list(self.bases), widths)]
-        self.owners: Ints = np.concatenate(owners).astype(np.int64)
+        self.owners = np.r_[-1, self.lines, np.repeat(list(self.bases), widths)].astype(np.int64)
         self.centre = np.append(0, np.average(self.design[:, 1:], axis=0, weights=weights))
         self.design -= self.centre
         self.is_line = np.arange(len(self.owners)) <= len(self.lines)
@@ -219,4 +214,4 @@ def _first_penalties(
     mean = 1.0 if y is None else max(float(np.average(y, weights=weights)), 1e-3)
     sizes = np.log(mean * weights @ np.square(likelihood.design))
     typical: Floats = sizes @ members / members.sum(axis=0)
-    return typical + np.log(1 / _FIRST_SHARE_OF_FREEDOM - 1)
+    return typical + float(np.log(1 / _FIRST_SHARE_OF_FREEDOM - 1))

@@ -13,11 +13,16 @@ from circumflex.core.errors import listing
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note
 from circumflex.core.state import storable
-from circumflex.learners.evidence import wald_evidence
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.least_squares import invert_triangle, least_squares, with_weight
 from circumflex.learners.selection import search
-from circumflex.learners.slopes import SlopesModel, TwoClasses, family_of, less_offset
+from circumflex.learners.slopes import (
+    SlopesModel,
+    TwoClasses,
+    family_of,
+    less_offset,
+    statistic_sizes,
+)
 
 _NO_TESTS = (
     "There are no standard errors or p-values: these rows chose the columns, so the usual ones "
@@ -45,13 +50,13 @@ class SelectedModel(SlopesModel):
         kept, whitening = chosen[fit.kept], invert_triangle(fit.triangle)
         error = data.weights_or_ones @ np.square(y - fit.intercept - data.x[:, kept] @ fit.slopes)
         dispersion = error / max(len(data) - len(kept) - 1, 1) or 1.0
-        self._keep(data, kept, fit.intercept, fit.slopes, dispersion * whitening @ whitening.T)
+        self._keep(data, kept, fit.intercept, fit.slopes, dispersion**0.5 * whitening)
 
     def _keep(
-        self, data: Dataset, kept: Ints, intercept: float, slopes: Floats, covariance: Floats
+        self, data: Dataset, kept: Ints, intercept: float, slopes: Floats, root: Floats
     ) -> None:
         self.table_ = _whole(data, kept, intercept, slopes)[None]
-        self.evidence_ = wald_evidence(data.columns, self.table_[0, 1:], kept, covariance)
+        self.importance_ = statistic_sizes(data.n_columns, kept, slopes, root)
 
 
 @storable("subset_regressor")
@@ -105,8 +110,8 @@ class Stepwise(SelectedModel):
             self._fit_least_squares(data, search.least_squares_by_aic(data, self.k))
             return
         kept, fit = search.likelihood_by_aic(distinct, family, self.k)
-        covariance = search.unscaled_covariance(distinct, kept, fit)
-        self._keep(data, kept, fit.intercept, fit.slopes, covariance)
+        root = search.covariance_root(distinct, kept, fit)
+        self._keep(data, kept, fit.intercept, fit.slopes, root)
         if fit.trouble:
             note(fit.trouble)
 

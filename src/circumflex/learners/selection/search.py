@@ -110,7 +110,7 @@ def likelihood_by_aic(data: Dataset, family: Family, k: float) -> tuple[Ints, Gl
             kept = kept[fit.kept]
             fit = fitted(kept)
             continue
-        statistics = np.square(fit.slopes) / unscaled_covariance(data, kept, fit).diagonal()
+        statistics = np.square(fit.slopes) / np.square(covariance_root(data, kept, fit)).sum(axis=1)
         least, best = k, None
         for place in np.argsort(statistics, kind="stable"):
             if statistics[place] > _WALD_FACTOR * least + _WALD_MARGIN or least < _NO_LOSS:
@@ -124,9 +124,8 @@ def likelihood_by_aic(data: Dataset, family: Family, k: float) -> tuple[Ints, Gl
     return kept, fit
 
 
-def unscaled_covariance(data: Dataset, kept: Ints, fit: GlmFit) -> Floats:
-    whitening = invert_triangle(weighted_triangle(data.x[:, kept], fit.working_weights, True)[1])
-    return whitening @ whitening.T
+def covariance_root(data: Dataset, kept: Ints, fit: GlmFit) -> Floats:
+    return invert_triangle(weighted_triangle(data.x[:, kept], fit.working_weights, True)[1])
 
 
 def _require_room(data: Dataset, rank: int) -> None:
