@@ -84,3 +84,14 @@ def test_an_unreachable_scheduler_gets_a_message(shell, monkeypatch):
             address,
         )
     assert status == 2 and f"Cannot reach a Dask scheduler at '{address}'" in errors
+
+
+def test_a_cluster_of_one_thread_runs_every_search_and_smote():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster, Client(cluster):
+        for search in ("grid", "random", "race", "bayes"):
+            keywords = {"control": cv(4, sampling="smote", search=search), "tune_length": 5}
+            with joblib.parallel_config(backend="dask"):
+                remote = cx.train(FORMULA, TABLE[:101], "knn", time_limit=600, **keywords)
+            local = cx.train(FORMULA, TABLE[:101], "knn", **keywords)
+            pd.testing.assert_frame_equal(remote.results, local.results)

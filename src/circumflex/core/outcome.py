@@ -48,6 +48,8 @@ class Outcome:
     task: ClassVar[Task] = "regression"
     #: The arrays of a `Prediction` beside its values.
     outputs: ClassVar[tuple[str, ...]] = ()
+    #: The usual metrics, the one that chooses first.
+    metrics: ClassVar[tuple[str, ...]] = ("RMSE", "R2", "MAE")
     value_type: ClassVar[type] = np.float64
 
     name: str = "y"
@@ -121,7 +123,7 @@ class Outcome:
 
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         """The metrics' names, and the reason where the first is not the usual one."""
-        return ("RMSE", "R2", "MAE"), ""
+        return self.metrics, ""
 
     @property
     def side_metrics(self) -> tuple[str, ...]:

@@ -20,7 +20,6 @@ from circumflex.metrics.tally import Tally
 
 # Candidates and weightings are scored in blocks of about this many cells, to bound memory.
 _BLOCK_CELLS = 2**21
-_DEFAULTS = {"classification": ("Accuracy", "Kappa"), "regression": ("RMSE", "R2", "MAE")}
 
 
 @storable("metric")
@@ -107,11 +106,11 @@ def resolve_metrics(
     when the method gives none.
     """
     if metric is None:
-        return tuple(map(named_metric, _DEFAULTS[outcome.task]))
+        return tuple(map(named_metric, outcome.metrics))
     if isinstance(metric, list | tuple):
         return _distinct([_resolve(each, outcome) for each in metric])
     first = _resolve(metric, outcome)
-    names = BUILT_IN[first.name].companions.split() if first.built_in else _DEFAULTS[outcome.task]
+    names = BUILT_IN[first.name].companions.split() if first.built_in else outcome.metrics
     companions = [named_metric(name) for name in names if name != first.name]
     return (first, *(each for each in companions if probabilities or not each.needs_probabilities))
 
@@ -168,10 +167,8 @@ def _resolve(metric: Any, outcome: Outcome) -> Metric:
             f"metric must be a name, a Metric or a list of them, not a {type(metric).__name__}. "
             "Wrap a function as Metric(name, function, maximize=...)."
         )
-    for_classes = metric.needs_probabilities or (
-        BUILT_IN[metric.name].task == "classification" if metric.built_in else bool(outcome.classes)
-    )
-    if for_classes != bool(outcome.classes):
+    suits = bool(outcome.outputs) or not metric.needs_probabilities
+    if not (BUILT_IN[metric.name].task == outcome.task if metric.built_in else suits):
         fitting = [name for name, each in BUILT_IN.items() if each.task == outcome.task]
         raise CircumflexError(
             f"The metric '{metric.name}' is not for {outcome.task}, which is the task for "

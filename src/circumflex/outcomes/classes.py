@@ -40,6 +40,7 @@ class Classes(Outcome):
 
     task: ClassVar[Task] = "classification"
     outputs: ClassVar[tuple[str, ...]] = ("probabilities",)
+    metrics: ClassVar[tuple[str, ...]] = ("Accuracy", "Kappa")
     value_type: ClassVar[type] = np.int64
 
     categorical: bool = False
@@ -118,8 +119,8 @@ class Classes(Outcome):
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         counts = np.bincount(y)
         if not probabilities or counts.max() <= _LOPSIDED * len(y):
-            return ("Accuracy", "Kappa"), ""
-        return ("Brier", "Accuracy", "Kappa"), (
+            return self.metrics, ""
+        return ("Brier", *self.metrics), (
             f"The Brier score chooses, because {counts.max() / len(y):.0%} of the rows are "
             f"'{self.classes[counts.argmax()]}', and accuracy would favour a model that always "
             "says so. Give metric= to choose by another."

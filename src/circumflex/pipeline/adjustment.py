@@ -29,6 +29,8 @@ class Adjustment:
     stage: ClassVar[int] = 0
     #: It is settled with the fit, by `for_training_rows`, rather than from held-out predictions.
     part_of_fit: ClassVar[bool] = False
+    #: The metrics that show what it does, which a printout adds.
+    side_metrics: ClassVar[tuple[str, ...]] = ()
 
     @property
     def learns(self) -> bool:

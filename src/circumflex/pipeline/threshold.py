@@ -37,6 +37,7 @@ class Threshold(Adjustment):
     """
 
     stage: ClassVar[int] = 5
+    side_metrics: ClassVar[tuple[str, ...]] = ("Sens", "Spec")
 
     rule: str = "threshold"
     setting: tuple[float, ...] = ()

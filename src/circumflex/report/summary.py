@@ -139,7 +139,7 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         choice = fit.estimates.choice or "tuning"
         lines.append(corrected_sentence(fit.corrected_performance(), choice))
     if side := {"AUC" if name == "ROC" else name: v for name, v in fit.side_scores().items()}:
-        lines.append(f"Its held-out probabilities score {spell_scores(side)}.")
+        lines.append(f"On the same held-out rows: {spell_scores(side)}.")
     if fit.baseline:
         lines.append(f"With no predictors (the null model): {spell_scores(fit.baseline)}.")
     if f"{fit.metric}632+" in board.extras:

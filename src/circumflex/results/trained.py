@@ -412,9 +412,8 @@ class TrainedModel:
     def side_scores(self) -> dict[str, float]:
         """Further scores of the choice that every reader wants, where they take no more fits."""
         if self.estimates.side_scores is None and self.history and self.board.resample_names:
-            names = [
-                name for name in self.schema.outcome.side_metrics if name not in self.performance
-            ]
+            owners = (self.schema.outcome, *self.history.pipeline.adjustments)
+            names = [n for each in owners for n in each.side_metrics if n not in self.performance]
             chosen, scores = self.board.chosen, {}
             if names and self.history.held_out.has_outputs[chosen]:
                 each = self._scored.scores(tuple(map(named_metric, names)), np.array([chosen]))

@@ -1,0 +1,62 @@
+"""A stack's score is earned on rows that no member, and no weight, has seen."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import circumflex as cx
+from circumflex.engine.runner import RunOptions
+from tests.support import cv, made_up
+
+
+def table(rng, n_rows, signal):
+    y = np.arange(n_rows) % 2
+    return (
+        pd.DataFrame(rng.normal(size=(n_rows, 12)) + signal * y[:, None])
+        .add_prefix("x")
+        .assign(y=y)
+    )
+
+
+def weak_stack(rows, seed):
+    keywords = {"params": {"k": 7}, "metric": "ROC", "control": cv(4), "seed": seed, "n_jobs": 1}
+    return cx.stack([cx.train(f"y ~ x{at}", rows, "knn", **keywords) for at in range(12)])
+
+
+def test_twelve_weak_members_on_noise_stack_to_chance():
+    scores = [
+        weak_stack(table(np.random.default_rng(s), 80, 0), s).performance["ROC"] for s in range(40)
+    ]
+    assert np.mean(scores) == pytest.approx(0.5, abs=0.02)
+
+
+def test_with_real_signal_the_score_is_that_on_new_rows():
+    gaps = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        blend, new = weak_stack(table(rng, 160, 0.6), seed), table(rng, 1000, 0.6)
+        gaps.append(blend.performance["ROC"] - roc_auc_score(new["y"], blend.predict_proba(new)[1]))
+    assert abs(np.mean(gaps)) < 0.03
+
+
+def test_no_row_has_a_say_in_its_own_held_out_prediction():
+    def stacked(rows):
+        folds = cx.TrainControl("cv", index=cx.create_folds(range(len(rows)), 4, seed=0))
+        fits = [cx.train(f"amount ~ {name}", rows, "knn", control=folds) for name in "ab"]
+        return cx.stack(fits).predictions.set_index("row")["predicted"]
+
+    rows = made_up()
+    before, after = (
+        stacked(rows),
+        stacked(rows.assign(amount=rows["amount"].mask(rows.index == 0, 99))),
+    )
+    assert after[0] == before[0] and (after != before).mean() > 0.3
+
+
+def test_a_stack_can_be_tuned_and_fitted_to_other_rows():
+    rows = made_up()
+    blend = cx.stack([cx.train(f"amount ~ {name}", rows, "lm", control=cv()) for name in "ab"])
+    again = blend.tuned.fit(blend.history.data, RunOptions())
+    assert again.board.means[0, 0] == pytest.approx(blend.performance["RMSE"], rel=0.03)
+    assert cx.learning_curve(blend, (0.5, 1)).get_ylabel() == "RMSE"
