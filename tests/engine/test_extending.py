@@ -1,4 +1,4 @@
-"""A kind of outcome, a search and an adjustment are each one class, which the engine never names."""
+"""A kind of outcome, a search and an adjustment are each a class that the engine never names."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar

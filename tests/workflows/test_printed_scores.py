@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.neighbors import KNeighborsRegressor
 
 import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
@@ -200,7 +201,8 @@ def test_saving_is_slim_and_says_when_prediction_needs_rows(tmp_path):
     cx.train("amount ~ a", TABLE, "lm", control=cv()).save(tmp_path / "lm")
     with pytest.raises(CircumflexError, match="slim=False"):
         cx.load(tmp_path / "lm").predict()
-    for method, steps in (("knn", None), ("svmRadial", None), ("loess", None), ("lm", "knnImpute")):
+    alone = [(method, None) for method in ("knn", "svmRadial", "loess", KNeighborsRegressor())]
+    for method, steps in [*alone, ("lm", "knnImpute")]:
         with pytest.warns(CircumflexWarning, match="holds training rows"):
             cx.train("amount ~ a", TABLE, method, preprocess=steps, control="none").save(
                 tmp_path / "m"

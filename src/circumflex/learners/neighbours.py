@@ -35,6 +35,7 @@ def require_rows(k: int, n_rows: int) -> None:
 class Neighbours(Learner):
     """The vote, or the mean, of the `k` nearest training rows and of all tied with the last."""
 
+    holds_rows = "all of them, as neighbours"
     points_: Floats
     targets_: Floats
     copies_: Ints

@@ -27,6 +27,7 @@ SD_PER_BANDWIDTH = 0.3706506
 class Smoother(PoorScore, RegressorMixin, Learner):
     """It keeps the training rows. A subclass says how near each one is."""
 
+    holds_rows = "all of them, to smooth over"
     x_: Floats
     y_: Floats
     scale_: Floats

@@ -61,6 +61,7 @@ class Solution:
 class Svm(Learner):
     """C-classification or epsilon-regression, with a linear, radial or polynomial kernel."""
 
+    holds_rows = "the support vectors"
     solution_: Solution
 
     def __init__(

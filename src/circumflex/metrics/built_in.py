@@ -65,4 +65,4 @@ _SPELLINGS = {
 
 def built_in_name(spelling: str) -> str | None:
     """The name of the built-in metric that `spelling` means, if there is one."""
-    return _SPELLINGS.get(fold_metric(spelling))
+    return spelling if spelling in BUILT_IN else _SPELLINGS.get(fold_metric(spelling))

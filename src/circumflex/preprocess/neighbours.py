@@ -33,6 +33,7 @@ class KnnImpute(Imputer):
     complete training rows, as in caret, or all rows where few are complete.
     """
 
+    holds_rows = "those that knnImpute fills gaps from"
     name = "knnImpute"
     options = (Parameter("k", 5, "Number of neighbours", int, low=1), ADD_INDICATOR)
 

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Params
 from circumflex.core.seeds import derive_seed, digest
 from circumflex.core.state import storable
 from circumflex.search.base import Proposal, Search, SearchHistory
 from circumflex.search.candidates import Vocabulary
+from circumflex.search.grid import GridSearch
 from circumflex.search.space import Space
 
 _DEFAULT_LENGTH = 20
 _FEWEST_FIRST = 4
+_FINE_GRID = 10
 _N_OFFERS = 600
 _NEAR = 0.1
 #: Every so many proposals bring a second candidate that shares the first one's fit.
@@ -37,9 +38,12 @@ class BayesSearch(Search):
         if len(tried) >= length:
             return None
         rng = np.random.default_rng(derive_seed(history.seed, "bayes", len(tried)))
-        space = self._space(history)
-        if not space:
-            return None if tried else Proposal(self.grid or [{}])
+        if not (space := self._space(history)):
+            if self.grid is not None:
+                return None if tried else Proposal(self.grid)
+            # A method that declares no ranges is searched over a fine grid of its own.
+            fine = GridSearch(length=_FINE_GRID).candidates(history)
+            return replace(self, grid=fine).propose(history)
         if not tried:
             n_first = min(length, max(_FEWEST_FIRST, length // 3))
             # A Latin hypercube: each axis is covered evenly.
@@ -59,14 +63,7 @@ class BayesSearch(Search):
 
     def _space(self, history: SearchHistory) -> Space:
         if self.grid is None:
-            space = Space.of(self.ranges, history)
-            if not space and len(history.pipeline.method.default_grid(history.design(), 3, {})) > 1:
-                name = history.pipeline.method.name
-                raise CircumflexError(
-                    f"The method '{name}' has no ranges left to search. Give some, as in "
-                    "tune_grid={'C': cx.Range(0.01, 100, log=True)}."
-                )
-            return space
+            return Space.of(self.ranges, history)
         values = {n: {digest(row[n]): row[n] for row in self.grid} for n in self.grid[0]}
         return Space({name: list(each.values()) for name, each in values.items()}, frozenset())
 

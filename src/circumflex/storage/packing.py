@@ -33,6 +33,8 @@ TRUSTED = (
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
     "sklearn.utils._bunch.Bunch",
 )
+#: Where scikit-learn's estimators keep training rows.
+_ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_")
 _STORE_NOTHING = (
     "circumflex.cli",
     "circumflex.report",
@@ -84,6 +86,9 @@ class ModelPacker(Packer):
         if isinstance(value, pd.Index):
             return self._index(value)
         self.foreign.append(_through_skops(value))
+        described = zipfile.ZipFile(io.BytesIO(self.foreign[-1])).read("schema.json").decode()
+        if any(f'"{name}"' in described for name in _ROW_ATTRIBUTES):
+            self.rows_held[f"those that {type(value).__name__} keeps"] = None
         return {"skops": len(self.foreign) - 1}
 
     def _index(self, index: pd.Index) -> Any:
