@@ -177,7 +177,7 @@ from circumflex.learners.boosting.estimators import BoostingRegressor
 x = np.random.default_rng(0).normal(size=(60_000, 2))
 def fit():
     data = Dataset(x, (Column("a"), Column("b")), x[:, 0].copy())
-    return BoostingRegressor(3).fit_dataset(data, FitOptions(threads=2)).relative_influence()
+    return BoostingRegressor(3).fit_dataset(data, FitOptions(threads=2)).importance()
 first = fit()
 if not os.fork():
     signal.alarm(60)
@@ -195,6 +195,7 @@ def test_a_forked_child_fits_after_its_parent_used_threads():
 @pytest.mark.parametrize("name", ["gbm", "lightgbm"])
 def test_a_sparse_design_gives_the_dense_answers(name, form):
     data, new = mixed(2), mixed(seed=1)
+    data.x[:, 0] = 1 + np.nan_to_num(data.x[:, 0])
     data.x[:, 1] = np.where(data.x[:, 1] > 1, data.x[:, 1], 0)
     rounds = 30 if name == "gbm" else None
     expected = fitted(name, data, rounds=rounds).predict_dataset(new).probabilities

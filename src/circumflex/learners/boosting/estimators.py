@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,20 +98,15 @@ class Boosting(Learner):
         require_width(data, self.n_features_in_)
         return self._loss.answer(self._trees.scores(data.x, stages), data, self.outcome_)
 
-    def importance(self) -> Floats | None:
-        """Relative influence, unless a source has several columns: each would add chance gains."""
-        widths = Counter(source for column in self.columns_ for source in column.sources)
-        return self.relative_influence() if max(widths.values(), default=1) == 1 else None
-
-    def relative_influence(self) -> Floats:
-        """Each column's per cent of the gain from all splits."""
+    def importance(self) -> Floats:
+        """Relative influence: each column's per cent of the gain from all splits."""
         columns = self._trees.splits[:, COLUMN]
         gains = np.bincount(columns, read_gains(self.text_, len(columns)), self.n_features_in_)
         return 100 * gains / (gains.sum() or 1.0)
 
     def describe(self) -> str:
         losses = {"regression": "gaussian", "two classes": "bernoulli"}
-        influence = pd.Series(self.relative_influence(), [each.name for each in self.columns_])
+        influence = pd.Series(self.importance(), [each.name for each in self.columns_])
         influence = influence[influence > 0].sort_values(ascending=False, kind="stable")
         lines = [
             "A gradient boosted model with "
@@ -207,9 +201,10 @@ def _medians(x: Any) -> Floats:
     """Each column's median, or NaN where it has a gap."""
     if not issparse(x):
         return np.asarray(np.median(x, axis=0))
-    from sklearn.utils.sparsefuncs import csc_median_axis_0
-
-    return np.where(count_gaps(x), np.nan, csc_median_axis_0(x.tocsc()))
+    medians = np.where(count_gaps(x), np.nan, 0.0)
+    half_full = 2 * np.bincount(x.indices, minlength=x.shape[1]) >= x.shape[0]
+    medians[half_full] = np.median(x[:, np.flatnonzero(half_full)].toarray(), axis=0)
+    return medians
 
 
 @storable("boosting_classifier")
