@@ -281,6 +281,15 @@ def test_the_refit_takes_the_rounds_that_the_resamples_found():
         assert method.refit_params(params, []) == params
 
 
+def test_train_refits_on_every_row_for_the_resamples_mean_rounds(monkeypatch):
+    fits, grow = [], LightGbm.grow
+    monkeypatch.setattr(LightGbm, "grow", lambda *a: fits.append(a[1:4]) or grow(*a))
+    fit = cx.train("amount ~ a + b", made_up(), "lightgbm", control=cv(), tune_length=1)
+    *resamples, (rows, validation, _) = fits
+    assert len(resamples) == 3 and len(rows) == 120 and validation is None
+    assert fit.final_model.n_rounds_ == round(np.mean([rounds.kept for *_, rounds in resamples]))
+
+
 def test_one_group_leaves_no_rows_to_stop_by():
     with collect_notes() as notes:
         model = fitted("lightgbm", replace(mixed(), groups=np.zeros(600, np.int64)))
