@@ -13,6 +13,8 @@ from circumflex.core.errors import count
 from circumflex.core.plain import plain
 from circumflex.methods.registry import list_methods
 from circumflex.report.layout import WIDTH
+from circumflex.resampling.copies import count_copies, spell_copies
+from circumflex.resampling.splitting import copies_in_table
 from circumflex.tables.datasets import list_datasets
 from circumflex.workflows.inspection import inspect_table
 
@@ -23,12 +25,15 @@ def show_columns(data: str, file: File, as_json: bool) -> None:
     table = open_data(data, file)
     frame = table.require(())
     found = inspect_table(frame, {k: for_the_shell(v) for k, v in table.troubles.items()})
+    n_copies = count_copies(copies_in_table(frame))
     if as_json:
-        print_json({"rows": len(frame), "columns": plain(found.reset_index().to_dict("records"))})
-    else:
-        print(
-            f"{count(len(frame), 'row')}, {count(frame.shape[1], 'column')}\n\n{_lined_up(found)}"
-        )
+        columns = plain(found.reset_index().to_dict("records"))
+        print_json({"rows": len(frame), "copies": n_copies, "columns": columns})
+        return
+    print(f"{count(len(frame), 'row')}, {count(frame.shape[1], 'column')}")
+    if n_copies:
+        print(f"{spell_copies(n_copies)}. Copies stay on one side of each split.")
+    print(f"\n{_lined_up(found)}")
 
 
 def show_methods() -> None:

@@ -16,7 +16,7 @@ from circumflex.resampling import checks
 from circumflex.resampling.given import read_index
 from circumflex.resampling.splits import Resamples
 
-_WINDOW = {"initial_window": None, "horizon": None, "fixed_window": None, "skip": None}
+_WINDOW = dict.fromkeys(("initial_window", "horizon", "fixed_window", "skip", "gap"))
 
 # The arguments that each method takes, with their defaults. Windows depend on the data.
 METHODS: dict[str, dict[str, Any]] = {
@@ -43,6 +43,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "horizon": partial(checks.whole_number, "horizon"),
     "fixed_window": partial(checks.true_or_false, "fixed_window"),
     "skip": partial(checks.whole_number, "skip", least=0),
+    "gap": partial(checks.whole_number, "gap", least=0),
 }
 
 Bound = float | bool | None
@@ -74,6 +75,8 @@ class TrainControl:
         horizon: The periods held out after each window.
         fixed_window: Whether the window slides (True) or grows (False).
         skip: The slices to pass over after each one that is used.
+        gap: The periods left out between each training window and its held-out periods. With
+            `time=`, `cv` takes it too.
         index: The training rows of each resample, or what a `create_*` function returned.
         index_out: The held-out rows of each resample; by default, the rest.
         search: `grid`, `random`, `race` or `bayes`.
@@ -96,6 +99,7 @@ class TrainControl:
     horizon: int | None = None
     fixed_window: bool | None = None
     skip: int | None = None
+    gap: int | None = None
     index: Any = None
     index_out: Any = None
     search: Any = "grid"
@@ -163,7 +167,7 @@ class TrainControl:
         for name, read in _READERS.items():
             if getattr(self, name) is None:
                 continue
-            if name not in arguments:
+            if name not in arguments and (self.method, name) != ("cv", "gap"):
                 takers = [method for method, taken in METHODS.items() if name in taken]
                 raise CircumflexError(
                     f"The resampling method '{self.method}' has no use for {name}=. Leave it out, "

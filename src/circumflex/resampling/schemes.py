@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -12,11 +13,19 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.resampling import drawing
 from circumflex.resampling.control import METHODS, TrainControl
 from circumflex.resampling.given import indexed_rows, splitter_rows
-from circumflex.resampling.splits import Layout, ListedRows, Resamples
-from circumflex.resampling.windows import require_times, time_slices
+from circumflex.resampling.splits import FoldRows, Layout, ListedRows, Resamples
+from circumflex.resampling.windows import (
+    forward_blocks,
+    require_forward,
+    require_times,
+    time_slices,
+)
+from circumflex.tables.encoding import level_key
 
 _SCORING = {"LOOCV": "pooled", "boot632": ".632 rule", "optimism_boot": "less the optimism"}
 _WITHOUT_SPLITS = {"none": "None", "oob": "Out of bag"}
+#: The mean of smaller groups' RMSEs would run more than 5% low.
+_FEWEST_TO_SCORE = 5
 
 
 def make_resamples(
@@ -25,35 +34,69 @@ def make_resamples(
     time: Floats | None,
     seed: int,
     kept: Bools | None = None,
+    unit: str = "group",
 ) -> Resamples:
-    """The splits of `data` that `control` asks for.
+    """The splits of `data` that `control` asks for. `unit` is what to call one of `data.groups`.
 
     Where `data` lacks some rows of the user's table, `kept` marks those that it has, because
     the positions in `control.index` count them all.
     """
     if time is not None:
         require_times(time)
-    if control.index is not None:
-        return _from_index(control, data, kept)
-    if control.splitter is not None:
-        layout = splitter_rows(control.splitter, data, time, seed)
-        name = type(control.splitter).__name__
-        return Resamples(layout, len(data), name, f"{name} ({count(len(layout), 'split')})")
+    if control.index is not None or control.splitter is not None:
+        return _given(control, data, time, seed, kept)
     method = _method(control, timed=time is not None)
     if method in _WITHOUT_SPLITS:
         if method == "oob" and (data.groups is not None or time is not None):
             raise CircumflexError(
                 "Out-of-bag scores would leak with groups= or time=, because bags are drawn row "
-                "by row. Use TrainControl('cv') for groups, or TrainControl('timeslice')."
+                "by row. Use TrainControl('cv')."
             )
         return Resamples(ListedRows.of([], len(data)), len(data), method, _WITHOUT_SPLITS[method])
     groups = None if data.groups is None else drawing.codes(data.groups)
     periods = np.arange(len(data)) if time is None else drawing.codes(time)
     if method == "timeslice":
-        return time_slices(control, periods, groups)
-    if groups is None and len(data) and periods.max() + 1 < len(data):
-        return draw(control, data.outcome.strata(data.y), seed, periods, "period")
-    return draw(control, data.outcome.strata(data.y), seed, groups)
+        return time_slices(control, periods, groups, unit)
+    if time is None:
+        if control.gap is not None:
+            raise CircumflexError("gap= counts periods. Name the column that has them with time=.")
+        return draw(control, data.outcome.strata(data.y), seed, groups, unit)
+    if method != "cv":
+        raise CircumflexError(
+            f"'{method}' would train on later rows than it holds out, which flatters the scores. "
+            "With time=, use 'cv' for forward blocks, or 'timeslice'. If the order does not "
+            "matter, leave out time=."
+        )
+    return forward_blocks(control, periods, groups, unit)
+
+
+def named_after_groups(resamples: Resamples, groups: pd.Series, y: Array) -> Resamples:
+    """Splits that each hold out one group, under its name. Any others come back as they are.
+
+    They are scored one by one, unless the groups are too small or too uniform for that.
+    """
+    codes, labels = pd.factorize(groups)
+    layout = resamples.layout
+    if len(resamples) != len(labels) or not isinstance(layout, FoldRows | ListedRows):
+        return resamples
+    if isinstance(layout, FoldRows):
+        held, folds = np.zeros(len(layout), np.int64), layout.folds[0]
+        held[folds] = codes
+        one_each = len(layout.folds) == 1 and bool((held[folds] == codes).all())
+    else:
+        tests = [codes[split.test] for split in resamples]
+        held = np.array([test[0] for test in tests])
+        one_each = not any(map(np.ptp, tests)) and len(set(held)) == len(held)
+        one_each &= all(name.startswith("Resample") for name in layout.names)
+    names = tuple(map(level_key, labels[held]))
+    if not one_each or len(set(names)) < len(names):
+        return resamples
+    named = replace(resamples, layout=replace(layout, names=names))
+    varies = pd.Series(y).groupby(codes).nunique() > 1
+    if not named.pooled or np.median(np.bincount(codes)) < _FEWEST_TO_SCORE or varies.mean() <= 0.5:
+        return named
+    description = f"Leave-one-group-out cross-validated ({count(len(names), 'group')})"
+    return replace(named, method="cv", description=description)
 
 
 def draw(
@@ -89,7 +132,8 @@ def draw(
         layout = drawing.draw_bootstraps(codes, number, rng)
         title, detail = "Bootstrapped", count(number, "rep")
         detail += f", {_SCORING[method]}" if method in _SCORING else ""
-    detail += "" if units is None else f", {count(n_units, unit)} kept whole"
+    if units is not None:
+        detail += f", {count(n_units, unit)} kept whole" if unit == "group" else ", copies together"
     return Resamples(layout, len(y), method, f"{title} ({detail})")
 
 
@@ -104,9 +148,25 @@ def _method(control: TrainControl, timed: bool) -> str:
     if control.number != METHODS["boot"]["number"]:
         raise CircumflexError(
             "With time=, the default resampling is 'timeslice', which has no use for number=. "
-            "Give initial_window and horizon, or name another method."
+            "Give initial_window and horizon, or name 'cv' for that many forward blocks."
         )
     return "timeslice"
+
+
+def _given(
+    control: TrainControl, data: Dataset, time: Floats | None, seed: int, kept: Bools | None
+) -> Resamples:
+    if control.index is not None:
+        origin, resamples = "index", _from_index(control, data, kept)
+    else:
+        origin = type(control.splitter).__name__
+        layout = splitter_rows(control.splitter, data, time, seed)
+        resamples = Resamples(
+            layout, len(data), origin, f"{origin} ({count(len(layout), 'split')})"
+        )
+    if time is not None:
+        require_forward(resamples, time, origin)
+    return resamples
 
 
 def _from_index(control: TrainControl, data: Dataset, kept: Bools | None) -> Resamples:

@@ -42,10 +42,14 @@ class Split:
 @storable("fold_rows")
 @dataclass(frozen=True, eq=False)
 class FoldRows:
-    """`folds[repeat, row]` is the fold in which the row is held out."""
+    """`folds[repeat, row]` is the fold in which the row is held out.
+
+    Folds that each hold one group have its name in `names`.
+    """
 
     folds: Array
     n_folds: int
+    names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.folds) * self.n_folds
@@ -57,12 +61,13 @@ class FoldRows:
 
     def name(self, position: int) -> str:
         repeat, fold = divmod(position, self.n_folds)
-        name = _numbered("Fold", fold, self.n_folds)
+        name = self.names[fold] if self.names else _numbered("Fold", fold, self.n_folds)
         repeats = len(self.folds)
         return name if repeats == 1 else f"{name}.{_numbered('Rep', repeat, repeats)}"
 
     def fits(self, n_rows: int) -> bool:
-        return self.folds.shape[1:] == (n_rows,) and 0 < self.n_folds <= n_rows
+        names_fit = len(self.names) in (0, self.n_folds)
+        return names_fit and self.folds.shape[1:] == (n_rows,) and 0 < self.n_folds <= n_rows
 
 
 @storable("counted_rows")
@@ -91,12 +96,15 @@ class CountedRows:
 class WindowRows:
     """Windows on the rows in time `order`. Each row of `edges` is start, cut and end.
 
-    A row is not trained on while others of its group are held out.
+    A row is not trained on while others of its group are held out, nor while its period is
+    among the last `gap` before the cut. `periods` numbers each row's; format 1 did not keep them.
     """
 
     order: Ints
     edges: Ints
     groups: Ints | None = None
+    periods: Ints | None = None
+    gap: int = 0
 
     def __len__(self) -> int:
         return len(self.edges)
@@ -104,18 +112,27 @@ class WindowRows:
     def rows(self, position: int) -> tuple[Ints, Ints]:
         start, cut, end = self.edges[position]
         train, test = np.sort(self.order[start:cut]), np.sort(self.order[cut:end])
+        if self.gap and self.periods is not None:
+            train = train[self.periods[train] < self.periods[self.order[cut]] - self.gap]
         if self.groups is not None:
             train = train[~np.isin(self.groups[train], self.groups[test])]
         return train, test
+
+    def steps_ahead(self, position: int) -> Ints | None:
+        if self.periods is None:
+            return None
+        _, cut, end = self.edges[position]
+        periods = self.periods[np.sort(self.order[cut:end])]
+        return np.asarray(periods - periods.min() + self.gap + 1)
 
     def name(self, position: int) -> str:
         return _numbered("Slice", position, len(self))
 
     def fits(self, n_rows: int) -> bool:
         shapes_fit = self.order.shape == (n_rows,) and self.edges.shape[1:] == (3,)
-        groups_fit = self.groups is None or self.groups.shape == (n_rows,)
+        codes_fit = all(a is None or a.shape == (n_rows,) for a in (self.groups, self.periods))
         integers = self.edges.dtype == np.int64
-        return shapes_fit and groups_fit and integers and _are_positions(self.order, n_rows)
+        return shapes_fit and codes_fit and integers and _are_positions(self.order, n_rows)
 
 
 @storable("listed_rows")
@@ -193,6 +210,19 @@ class Resamples(Sequence[Split]):
     def pooled(self) -> bool:
         """Whether the held-out predictions of all splits are scored together."""
         return self.method == "LOOCV"
+
+    def steps_ahead(self, position: int) -> Ints | None:
+        """How many periods after its training window each of a split's held-out rows lies.
+
+        It is None unless the splits are time slices.
+
+        >>> import circumflex as cx
+        >>> cx.create_time_slices(range(9), initial_window=4, horizon=3, gap=1).steps_ahead(0)
+        array([2, 3, 4])
+        """
+        if not isinstance(self.layout, WindowRows):
+            return None
+        return self.layout.steps_ahead(range(len(self))[position])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -9,13 +11,26 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Array, Ints
+from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, count, unknown
 from circumflex.resampling import checks, drawing
 from circumflex.resampling.control import TrainControl
-from circumflex.resampling.schemes import draw
+from circumflex.resampling.copies import find_copies, merge_units
+from circumflex.resampling.schemes import draw, named_after_groups
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import latest_rows, time_slices, time_values
-from circumflex.tables.encoding import as_frame, as_series, encode
+from circumflex.tables.column_types import describe_column, describe_columns, is_plain_number
+from circumflex.tables.encoding import encode, encode_column
+from circumflex.tables.frames import (
+    SparseTable,
+    aligned,
+    as_frame,
+    as_series,
+    column_holding,
+    is_sparse,
+    through_narwhals,
+)
+from circumflex.tables.text import is_identifier
 
 
 def train_test_split(
@@ -29,11 +44,12 @@ def train_test_split(
     """Split a table into a training and a test table, which together hold every row.
 
     Args:
-        data: A pandas or polars table. The two parts are of the same kind, in the same order.
+        data: A table or a matrix. The two parts are of the same kind, in the same order.
         outcome: A column name or an array. Each class, or each quartile, is split alike.
         p: The share of rows to train on.
         seed: Fixes the split. Without it, every call draws afresh.
-        groups: A column name or an array. A group stays on one side.
+        groups: A column name or an array. A group stays on one side. So do the copies of a
+            row, unless this is False.
         time: A column name or an array. The latest rows are the test set.
 
     >>> import circumflex as cx
@@ -42,23 +58,49 @@ def train_test_split(
     (120, [10, 10, 10])
     """
     p = checks.training_share(p)
-    data = data.collect() if hasattr(type(data), "collect") else data
-    frame = as_frame(data)
+    wrapped = None if isinstance(data, pd.DataFrame | pd.Series) else through_narwhals(data)
+    data = data if wrapped is None else wrapped.to_native()
+    frame = SparseTable.of(data) if is_sparse(data) else as_frame(data)
     drawing.require_enough(len(frame), "row")
-    y = np.zeros(len(frame), np.int64)
-    if outcome is not None:
-        y = _outcome(_column(frame, outcome, "outcome"))
-    units = None if groups is None else _groups(_column(frame, groups, "groups"))
+    labelled = isinstance(data, pd.DataFrame | pd.Series)
+    truth = None if outcome is None else _column(frame, outcome, "outcome", labelled)
+    y = np.zeros(len(frame), np.int64) if truth is None else _outcome(truth)
+    units, unit = None, "distinct row"
+    if groups is not None and groups is not False:
+        units, unit = read_groups(_column(frame, groups, "groups", labelled)), "group"
+    if groups is not False and (copies := copies_in_table(frame, truth)) is not None:
+        units = copies if units is None else merge_units(units, copies)
     if time is None:
-        test = draw(TrainControl("LGOCV", number=1, p=p), y, seed, units)[0].test
+        test = draw(TrainControl("LGOCV", number=1, p=p), y, seed, units, unit)[0].test
     else:
-        test = latest_rows(drawing.codes(time_values(_column(frame, time, "time"))), units, p)
-    train = np.delete(np.arange(len(frame)), test)
-    if hasattr(data, "iloc"):
-        return data.iloc[train], data.iloc[test]
-    if hasattr(data, "shape"):
-        return data[train], data[test]
-    return frame.iloc[train], frame.iloc[test]
+        periods = drawing.codes(time_values(_column(frame, time, "time", labelled)))
+        test = latest_rows(periods, units, p)
+    parts = np.delete(np.arange(len(frame)), test), test
+    if wrapped is not None:
+        return wrapped[parts[0]].to_native(), wrapped[parts[1]].to_native()
+    rows = data.tocsr() if is_sparse(data) else data if hasattr(data, "shape") else frame
+    rows = getattr(rows, "iloc", rows)
+    return rows[parts[0]], rows[parts[1]]
+
+
+def copies_in_table(frame: pd.DataFrame, outcome: pd.Series | None = None) -> Ints | None:
+    """`find_copies`, on all the columns that can be read and that name no rows."""
+    if isinstance(frame, SparseTable):
+        data = encode(frame)
+    else:
+        own = None if outcome is None else column_holding(outcome, frame)
+        data = encode(frame, _readable(frame, own))
+    return find_copies(data if outcome is None else replace(data, y=_outcome(outcome)))
+
+
+def read_groups(values: pd.Series) -> Ints:
+    """A code from 0 up for each row's group."""
+    if missing := int(values.isna().sum()):
+        raise CircumflexError(
+            f"The group is missing in {count(missing, 'row')}. Give those rows a group, or leave "
+            "them out."
+        )
+    return np.asarray(pd.factorize(values)[0], np.int64)
 
 
 def create_data_partition(
@@ -110,12 +152,18 @@ def create_resample(y: Any, times: int = 10, *, seed: int | None = None) -> Resa
 
 
 def create_time_slices(
-    y: Any, initial_window: int, horizon: int = 1, fixed_window: bool = True, skip: int = 0
+    y: Any,
+    initial_window: int,
+    horizon: int = 1,
+    fixed_window: bool = True,
+    skip: int = 0,
+    gap: int = 0,
 ) -> Resamples:
     """Windows that roll over the rows of `y`, each with the next `horizon` rows held out.
 
     The rows must be in time order. A window slides if `fixed_window`, and grows otherwise.
-    `skip` slices are passed over after each one that is kept.
+    `skip` slices are passed over after each one that is kept, and `gap` rows are left out
+    between a window and its held-out rows.
 
     >>> import circumflex as cx
     >>> for split in cx.create_time_slices(range(6), initial_window=3, horizon=2):
@@ -128,6 +176,7 @@ def create_time_slices(
         horizon=horizon,
         fixed_window=fixed_window,
         skip=skip,
+        gap=gap,
     )
     return time_slices(control, np.arange(_length(y)))
 
@@ -139,9 +188,11 @@ def group_k_fold(groups: Any, k: int | None = None, *, seed: int | None = None) 
     >>> sorted(split.test.tolist() for split in cx.group_k_fold(list("aabbbc")))
     [[0, 1], [2, 3, 4], [5]]
     """
-    units = _groups(as_series(groups, "groups"))
+    labels = as_series(groups, "groups")
+    units = read_groups(labels)
     k = max(2, int(units.max(initial=0)) + 1) if k is None else checks.whole_number("k", k, 2)
-    return draw(TrainControl("cv", number=k), np.zeros(len(units), np.int64), seed, units)
+    y = np.zeros(len(units), np.int64)
+    return named_after_groups(draw(TrainControl("cv", number=k), y, seed, units), labels, y)
 
 
 def _length(y: Any) -> int:
@@ -150,33 +201,29 @@ def _length(y: Any) -> int:
     return len(y) if len(getattr(y, "shape", ())) == 2 else len(as_series(y, "y"))
 
 
-def _column(frame: pd.DataFrame, given: Any, argument: str) -> pd.Series:
-    if isinstance(given, str | int):
-        if str(given) not in frame.columns:
-            raise unknown("column", given, frame.columns, f"in {argument}")
-        return frame[str(given)]
-    values = as_series(given, argument)
-    if len(values) != len(frame):
-        raise CircumflexError(
-            f"{argument} has {count(len(values), 'value')}, and the data has "
-            f"{count(len(frame), 'row')}. Give a column name, or one value per row."
-        )
-    return values
+def _column(frame: pd.DataFrame, given: Any, argument: str, labelled: bool) -> pd.Series:
+    if not isinstance(given, str | int):
+        return aligned(given, argument, frame, labelled)
+    if str(given) not in frame.columns:
+        raise unknown("column", given, frame.columns, f"in {argument}")
+    return frame[str(given)]
+
+
+def _readable(frame: pd.DataFrame, outcome: str | None) -> list[Column]:
+    plain = [name for name, dtype in frame.dtypes.items() if is_plain_number(dtype)]
+    columns = list(describe_columns(frame[plain]))
+    for name in frame.columns.difference(plain, sort=False):
+        with suppress(CircumflexError):
+            if not is_identifier(frame[name]):
+                columns += describe_columns(frame[[name]])
+    return [column for column in columns if column.name != outcome]
 
 
 def _outcome(y: Any) -> Array:
     """Floats for numbers and dates, or codes for classes, where missing is one more class."""
-    encoded = encode(as_series(y, "y").to_frame("y"))
-    values, column = encoded.x[:, 0], encoded.columns[0]
+    values = as_series(y, "y")
+    column = describe_column(values)
+    numbers = encode_column(values, column)
     if not column.is_category:
-        return values
-    return np.nan_to_num(values, nan=len(column.levels)).astype(np.int64)
-
-
-def _groups(values: pd.Series) -> Ints:
-    if missing := int(values.isna().sum()):
-        raise CircumflexError(
-            f"The group is missing in {count(missing, 'row')}. Give those rows a group, or leave "
-            "them out."
-        )
-    return np.asarray(pd.factorize(values)[0], np.int64)
+        return numbers
+    return np.nan_to_num(numbers, nan=len(column.levels)).astype(np.int64)

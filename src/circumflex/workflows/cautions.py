@@ -1,30 +1,67 @@
-"""Predictors that would make a score look better than it is."""
+"""Predictors that would make a score look better than it is.
+
+A glance at some rows clears nearly every column at once. The others are judged one by one.
+"""
 
 from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Bools, Floats
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import listing
+from circumflex.resampling.equality import ranks
 
 _FEWEST_ROWS = 12
-_GLANCE = 200
+_GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000
+_MOST_SUSPECTS = 50
 _NEARLY_ONE = 0.9999
+#: The share of the outcome that a predictor may leave open, and still be said to settle it.
+_SLACK = 0.02
+#: How often a table of noise may get a caution.
+_BY_CHANCE = 1e-3
+_MANY_LEVELS = 8
+
+_UNLESS_KNOWN = "The scores are too good unless it will be known when you predict."
+_LEAVE_OUT = f"{_UNLESS_KNOWN} If not, leave it out."
+_SENTENCES = {
+    "copy": f"A copy or a monotone function of the outcome: {{}}. {_UNLESS_KNOWN}",
+    "cut": f"A cut in one predictor settles the outcome: {{}}. {_LEAVE_OUT}",
+    "levels": f"The levels of one predictor settle the outcome: {{}}. {_LEAVE_OUT}",
+    "gaps": f"Whether one predictor is missing settles the outcome: {{}}. {_LEAVE_OUT}",
+    "groups": (
+        "The outcome is constant within each level of {}, so a model can look it up. If new rows "
+        "will have new levels, give groups={first!r}. If it is not known when you predict, leave "
+        "it out."
+    ),
+}
 
 
-def cautions(data: Dataset, time_name: str | None = None) -> list[str]:
-    """A sentence about each kind of suspect predictor in `data`."""
-    if len(data) < _FEWEST_ROWS:
+def cautions(data: Dataset, copies: Ints | None = None, time_name: str | None = None) -> list[str]:
+    """A sentence about each kind of suspect predictor. Rows that are `copies` count once."""
+    if len(data) < _FEWEST_ROWS or not data.n_columns:
         return []
-    names, found = np.array(data.names, dtype=object), []
-    if (copies := _follow_the_outcome(data)).any():
-        found.append(
-            f"A copy or a monotone function of the outcome: {listing(names[copies])}. The scores "
-            "are too good unless it will be known when you predict."
-        )
-    if (counters := row_counters(data) & (names != time_name)).any():
+    names = np.array(data.names, dtype=object)
+    counters = row_counters(data) & (names != time_name)
+    if copies is not None:
+        data = data.take(np.unique(copies, return_index=True)[1])
+    troubles: dict[str, str] = {}
+    for truth in _aspects(data):
+        troubles = dict(_settling(data, truth)) | troubles
+    named = defaultdict(list)
+    for name in filter(troubles.__contains__, data.names):
+        named[troubles[name]].append(name)
+    found = [
+        sentence.format(listing(named[trouble]), first=named[trouble][0])
+        for trouble, sentence in _SENTENCES.items()
+        if trouble in named
+    ]
+    if counters.any():
         found.append(
             f"Looks like a row counter, and is used as a predictor: {listing(names[counters])}."
         )
@@ -33,9 +70,11 @@ def cautions(data: Dataset, time_name: str | None = None) -> list[str]:
 
 def row_counters(data: Dataset) -> Bools:
     """The columns of whole numbers that rise in every row, or that number the rows off."""
+    if data.is_sparse or len(data) < _FEWEST_ROWS:
+        return np.zeros(data.n_columns, dtype=bool)
     top = data.x[:_GLANCE]
     plain = np.array([column.kind == "number" for column in data.columns], dtype=bool)
-    suspects: Bools = plain & (top == np.round(top)).all(axis=0) & (len(data) >= _FEWEST_ROWS)
+    suspects: Bools = plain & (top == np.round(top)).all(axis=0)
     suspects[suspects] = (np.diff(np.sort(top[:, suspects], axis=0), axis=0) > 0).all(axis=0)
     for position in np.flatnonzero(suspects):
         values = data.x[:, position]
@@ -44,41 +83,139 @@ def row_counters(data: Dataset) -> Bools:
     return suspects
 
 
-def _follow_the_outcome(data: Dataset) -> Bools:
-    """A glance at some rows clears nearly every column. The others are judged on all rows."""
-    glance = np.linspace(0, len(data) - 1, min(len(data), _GLANCE)).astype(np.intp)
-    order = glance[np.argsort(data.y[glance], kind="stable")]
-    steps = np.diff(data.x[order], axis=0)
-    if data.outcome.classes:
-        suspects = ~(np.abs(steps[np.diff(data.y[order]) == 0]) > 0).any(axis=0)
-    else:
-        against = np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0))
-        suspects = (against <= 0.2 * (np.abs(steps) > 0).sum(axis=0)) | (data.n_levels > 0)
-    for position in np.flatnonzero(suspects).tolist():
-        suspects[position] = _follows(data, data.x[:, position], position)
-    return np.asarray(suspects, dtype=bool)
+def _aspects(data: Dataset) -> list[Array]:
+    """The outcome as single columns, each of codes or of floats."""
+    parts = [data.outcome.strata(data.y), *(data.y.T if data.y.ndim == 2 else ())]
+    varied = [part for part in parts if np.ptp(part) > 0]
+    two_valued = [((part == part.min()) | (part == part.max())).all() for part in varied]
+    return [
+        (part > part.min()).astype(np.int64) if two else part
+        for part, two in zip(varied, two_valued, strict=True)
+    ]
 
 
-def _follows(data: Dataset, x: Floats, position: int) -> bool:
-    known = ~np.isnan(x)
-    x, y = x[known], data.y[known]
-    if len(x) < _FEWEST_ROWS or np.ptp(x) == 0:
-        return False
-    if data.columns[position].is_category and not data.outcome.classes:
-        # Bands of the outcome, under any names, come in unbroken runs when it is sorted.
-        top = slice(_GLANCE * 5)
-        runs = np.count_nonzero(np.diff(x[top][np.argsort(y[top])])) + 1
-        if runs != len(np.unique(x[top])) or runs > len(x[top]) / 4:
-            return False
-        x = (np.bincount(x.astype(np.intp), y) / np.bincount(x.astype(np.intp)).clip(1))[
-            x.astype(np.intp)
-        ]
-    order = np.argsort(y, kind="stable")
-    steps, tied = np.diff(x[order]), np.diff(y[order]) == 0
+def _settling(data: Dataset, truth: Array) -> Iterator[tuple[str, str]]:
+    """The name and the trouble of each predictor that settles the `truth`."""
+    n_columns, rows = data.n_columns, _sample(truth, _MOST_ROWS)
+    if data.is_sparse:
+        data = data.select(_closest(data, truth)).take(rows).dense()
+        truth, rows = truth[rows], np.arange(len(rows))
+    truth = truth[rows]
+    truth = ranks(truth) if truth.dtype.kind == "f" else np.unique(truth, return_inverse=True)[1]
+    some = _sample(truth, max(_GLANCE, _CELLS_GLANCED_AT // data.n_columns))
+    glance = data.x[rows[some]]
+    for at in np.union1d(_suspects(glance, truth[some]), _gappy(glance, truth[some])).tolist():
+        column, x = data.columns[at], data.x[rows, at]
+        trouble = _trouble(x, truth, not column.is_numeric, n_columns)
+        if trouble == "groups" and data.groups is not None:
+            # It is mended if no level spans two groups.
+            spans = pd.Series(data.groups[rows]).groupby(x).nunique() > 1
+            trouble = trouble if spans.any() else None
+        if trouble is not None:
+            yield column.name, trouble
+
+
+def _sample(truth: Array, n_rows: int) -> Ints:
+    """About so many rows, in random order, with a rare class in full."""
+    rng = np.random.default_rng(0)
+    if len(truth) <= n_rows or truth.dtype.kind == "f":
+        return rng.choice(len(truth), min(n_rows, len(truth)), replace=False)
+    sizes = np.bincount(truth)
+    chances = n_rows / np.count_nonzero(sizes) / sizes.clip(1)
+    return rng.permutation(np.flatnonzero(rng.random(len(truth)) < chances[truth]))
+
+
+def _closest(data: Dataset, truth: Array) -> Ints:
+    """The columns of a sparse matrix that go most closely with the outcome."""
+    centred = ranks(truth) - 0.5
+    sizes = np.sqrt((data.x * data.x).sum(axis=0)).clip(1e-300)
+    return np.sort(np.argsort(-np.nan_to_num(np.abs(centred @ data.x) / sizes))[:_MOST_SUSPECTS])
+
+
+def _suspects(x: Floats, truth: Array) -> Ints:
+    """The columns along which, or within whose ties, the outcome barely moves."""
+
+    def steps(values: Array) -> Array:
+        moves = np.diff(values, axis=0)
+        return np.asarray(np.abs(moves) if truth.dtype.kind == "f" else moves != 0)
+
+    order = np.argsort(x, axis=0)
+    tied = np.diff(np.take_along_axis(x, order, axis=0), axis=0) == 0
+    moves, n_tied = steps(truth[order]), tied.sum(axis=0)
+    within = np.where(n_tied >= 3, (moves * tied).sum(axis=0) / n_tied.clip(1), np.inf)
+    roughness = np.minimum(moves.mean(axis=0), 3 * within) / max(steps(truth).mean(), 1e-9)
+    smoothest = np.argsort(roughness, kind="stable")[:_MOST_SUSPECTS]
+    return smoothest[roughness[smoothest] < (0.7 if truth.dtype.kind == "f" else 0.35)]
+
+
+def _gappy(x: Floats, truth: Array) -> Ints:
+    """The columns whose gaps come in long runs when the rows are sorted by the outcome."""
+    gaps = np.isnan(x[np.argsort(truth, kind="stable")])
+    n_fewer = np.minimum(gaps.sum(axis=0), (~gaps).sum(axis=0))
+    return np.flatnonzero(np.diff(gaps, axis=0).sum(axis=0) < n_fewer / 2)[:_MOST_SUSPECTS]
+
+
+def _trouble(x: Floats, truth: Array, labels: bool, n_columns: int) -> str | None:
+    gaps, classes = np.isnan(x), truth.dtype.kind != "f"
+    if gaps.any() and not gaps.all():
+        missing = gaps.astype(np.int64)
+        if (
+            _constant_within(truth, missing, n_columns)
+            if classes
+            else _cut(truth, missing, n_columns)
+        ):
+            return "gaps"
+    x, truth = x[~gaps], truth[~gaps]
+    if len(x) < _FEWEST_ROWS or np.ptp(x) == 0 or np.ptp(truth) == 0:
+        return None
+    levels = np.unique(x, return_inverse=True)[1]
+    if _follows(levels, truth, labels):
+        return "copy"
+    if classes and not labels and _cut(x, truth, n_columns):
+        return "cut"
+    if (labels or (x == np.round(x)).all()) and _constant_within(levels, truth, n_columns):
+        return "groups" if levels.max() + 1 >= _MANY_LEVELS else "levels"
+    return None
+
+
+def _follows(levels: Ints, truth: Array, labels: bool) -> bool:
+    """Whether the predictor is a function of the classes, or a monotone one of the number."""
     # One odd row is a function of the outcome whenever it has the extreme one.
-    telling = min((x != x.min()).sum(), (x != x.max()).sum()) >= 3
-    if data.outcome.classes:
-        return bool(telling and not steps[tied].any())
+    if len(levels) - np.bincount(levels).max() < 3:
+        return False
+    order = np.argsort(truth, kind="stable")
+    steps, tied = np.diff(levels[order]), np.diff(truth[order]) == 0
+    if truth.dtype.kind != "f":
+        return not steps[tied].any()
+    if labels:
+        # Bands of the outcome, under any names, come in unbroken runs when it is sorted.
+        n_runs = np.count_nonzero(steps) + 1
+        return bool(not steps[tied].any() and n_runs == levels.max() + 1 <= _MANY_LEVELS)
     if not steps[tied].any() and ((steps >= 0).all() or (steps <= 0).all()):
-        return bool(telling)
-    return bool(abs(pd.Series(x).corr(pd.Series(y), method="spearman")) >= _NEARLY_ONE)
+        return True
+    return bool(abs(np.corrcoef(ranks(levels), truth)[0, 1]) >= _NEARLY_ONE)
+
+
+def _cut(x: Floats, classes: Ints, n_columns: int) -> bool:
+    """Whether the classes lie one after another along `x`."""
+    classes = np.unique(classes, return_inverse=True)[1]
+    sizes = np.bincount(classes)
+    places = np.argsort(np.argsort(np.bincount(classes, ranks(x)) / sizes))[classes]
+    # Rows that tie in x count against the cut.
+    n_misplaced = int((places[np.lexsort((-places, x))] != np.sort(places)).sum())
+    log_orders = math.lgamma(len(x) + 1) - sum(math.lgamma(size + 1) for size in sizes)
+    unlikely = log_orders - math.lgamma(len(sizes) + 1) > math.log(n_columns / _BY_CHANCE)
+    return unlikely and n_misplaced <= 2 * _SLACK * (len(x) - sizes.max())
+
+
+def _constant_within(levels: Ints, truth: Array, n_columns: int) -> bool:
+    """Whether rows of one level nearly always have the same outcome, as others do not."""
+    values = np.unique(truth, return_inverse=True)[1]
+    cells, sizes = np.unique(levels * (values.max() + 1) + values, return_counts=True)
+    commonest = np.zeros(levels.max() + 1, np.int64)
+    np.maximum.at(commonest, cells // (values.max() + 1), sizes)
+    n_repeats = len(levels) - np.count_nonzero(commonest)
+    # So many of the repeats would differ from their level's commonest outcome by chance.
+    expected = n_repeats * (1 - np.bincount(values).max() / len(values))
+    unlikely = expected > math.log(n_columns / _BY_CHANCE) and n_repeats >= len(levels) / 5
+    return bool(unlikely and len(levels) - commonest.sum() <= 2 * _SLACK * expected)

@@ -3,31 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.core.errors import CircumflexError, unknown
 from circumflex.formula.formula import Formula, read_formula
 from circumflex.formula.outcome import OutcomeTerm
-from circumflex.tables.encoding import aligned, as_frame, is_identifier
+from circumflex.tables.frames import (
+    SparseTable,
+    aligned,
+    as_frame,
+    column_holding,
+    has_names,
+    is_sparse,
+)
+from circumflex.tables.text import is_identifier
+
+
+@dataclass(frozen=True)
+class UsersTable:
+    """The table as it was given. Its index is the user's own if `labelled`, and its column
+    names are if `named`.
+    """
+
+    frame: pd.DataFrame
+    labelled: bool
+    named: bool
+
+    def by_name(self, given: Any, what: str) -> Any:
+        """Values that are one of the columns, as its name, so that both spellings mean the same."""
+        if given is None or given is False or isinstance(given, str) or not self.named:
+            return given
+        name = column_holding(aligned(given, what, self.frame, self.labelled), self.frame)
+        return given if name is None else name
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`labelled` says that the table's index is the user's own, so that others must match it."""
+    """The user's table, its formula and its outcome.
+
+    `labelled` says that the table's index is the user's own, so that others must match it.
+    `identifiers` are the columns that `.` left out for naming the rows.
+    """
 
     frame: pd.DataFrame
     formula: Formula
     term: OutcomeTerm
     outcome: pd.Series
     labelled: bool
-    notes: list[str] = field(default_factory=list)
+    identifiers: list[str]
 
     def beside(self, given: Any, what: str) -> pd.Series | None:
         """Weights, groups or times: a column's name, or a value for each row."""
-        if given is None:
+        if given is None or given is False:
             return None
         if not isinstance(given, str):
             return aligned(given, what, self.frame, self.labelled)
@@ -36,24 +66,34 @@ class Inputs:
         return self.frame[given]
 
 
-def read_inputs(first: Any, second: Any, reserved: Collection[str]) -> Inputs:
-    """`reserved` names the columns that serve another purpose, and so are not in `.`."""
+def read_table_argument(first: Any, second: Any) -> tuple[UsersTable, Any]:
+    """The table among the two arguments, and the other: a formula, a column's name, or y."""
     if first is None or second is None:
         raise CircumflexError(
             "Give a formula and a table, as in train('price ~ .', data), or x and y."
         )
-    if isinstance(first, str):
-        return _from_formula(first, second, reserved)
-    if isinstance(second, str) and "~" in second and second not in as_frame(first):
-        return _from_formula(second, first, reserved)
-    return _from_x_and_y(first, second, reserved)
+    given, other, what = (
+        (second, first, "The data") if isinstance(first, str) else (first, second, "x")
+    )
+    frame = SparseTable.of(given) if is_sparse(given) and what == "x" else as_frame(given, what)
+    if 0 in frame.shape:
+        lack = "columns" if len(frame) else "rows"
+        raise CircumflexError(f"{what} is empty: it has no {lack}. Give a table with some.")
+    labelled = isinstance(given, pd.DataFrame | pd.Series)
+    return UsersTable(frame, labelled, not is_sparse(given) and has_names(given)), other
 
 
-def _from_formula(text: str, table: Any, reserved: Collection[str]) -> Inputs:
-    frame = _filled_frame(table, "The data")
-    names = list(frame.columns)
-    if "~" not in text and text in names:
-        return _from_x_and_y(table, text, reserved)
+def read_inputs(
+    table: UsersTable, other: Any, reserved: Collection[str], formula_first: bool
+) -> Inputs:
+    """`reserved` names the columns that serve another purpose, and so are not in `.`."""
+    if isinstance(other, str) and other not in table.frame and (formula_first or "~" in other):
+        return _from_formula(other, table, reserved)
+    return _from_x_and_y(table, other, reserved)
+
+
+def _from_formula(text: str, table: UsersTable, reserved: Collection[str]) -> Inputs:
+    frame, names = table.frame, list(table.frame.columns)
     formula = read_formula(text, names, not_in_dot=reserved)
     if formula.outcome is None:
         raise CircumflexError(f"The formula has no outcome. Name one before the ~: 'y {text}'.")
@@ -62,42 +102,26 @@ def _from_formula(text: str, table: Any, reserved: Collection[str]) -> Inputs:
     if identifiers:
         formula = read_formula(text, names, not_in_dot={*reserved, *identifiers})
         identifiers = [name for name in identifiers if name not in formula.sources]
-    labelled = isinstance(table, pd.DataFrame)
-    return Inputs(frame, formula, term, term.evaluate(frame), labelled, _left_out(identifiers))
+    return Inputs(frame, formula, term, term.evaluate(frame), table.labelled, identifiers)
 
 
-def _from_x_and_y(x: Any, y: Any, reserved: Collection[str]) -> Inputs:
-    frame, labelled = _filled_frame(x, "x"), isinstance(x, pd.DataFrame | pd.Series)
+def _from_x_and_y(table: UsersTable, y: Any, reserved: Collection[str]) -> Inputs:
+    frame = table.frame
     if isinstance(y, str):
         if y not in frame:
             raise unknown("column", y, frame.columns, "for the outcome")
         outcome, name, reserved = frame[y], y, {*reserved, y}
     else:
-        outcome = aligned(y, "y", frame, labelled)
+        outcome = aligned(y, "y", frame, table.labelled)
         name = "y" if outcome.name is None else str(outcome.name)
     identifiers = _identifiers(frame, [name for name in frame.columns if name not in reserved])
     unused = {*reserved, *identifiers}
     formula = Formula.of_columns([each for each in frame.columns if each not in unused], name)
-    term = OutcomeTerm.of_column(name)
-    return Inputs(frame, formula, term, outcome, labelled, _left_out(identifiers))
-
-
-def _filled_frame(table: Any, what: str) -> pd.DataFrame:
-    frame = as_frame(table, what)
-    if frame.empty:
-        lack = "columns" if len(frame) else "rows"
-        raise CircumflexError(f"{what} is empty: it has no {lack}. Give a table with some.")
-    return frame
+    return Inputs(frame, formula, OutcomeTerm.of_column(name), outcome, table.labelled, identifiers)
 
 
 def _identifiers(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    if isinstance(frame, SparseTable):
+        return []
     kinds = dict(zip(frame.columns, frame.dtypes, strict=True))
     return [name for name in names if kinds[name].kind in "OU" and is_identifier(frame[name])]
-
-
-def _left_out(identifiers: list[str]) -> list[str]:
-    if not identifiers:
-        return []
-    return [
-        f"Left out as a row identifier (text that differs in every row): {listing(identifiers)}."
-    ]

@@ -14,7 +14,8 @@ from circumflex.core.limits import MAX_LEVELS
 from circumflex.preprocess import redundancy
 from circumflex.preprocess.base import means, numeric_positions
 from circumflex.preprocess.dropping import CUTOFF, FREQ_CUT, UNIQUE_CUT
-from circumflex.tables.encoding import describe_column, encode, is_identifier
+from circumflex.tables.encoding import describe_columns, encode_for_training, is_identifier
+from circumflex.tables.text import look_like_numbers
 from circumflex.workflows.cautions import row_counters
 
 _MOST_FOR_COLLINEARITY = 2000
@@ -26,26 +27,30 @@ def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFram
     columns: list[Column] = []
     for name in frame.columns:
         try:
-            columns.append(describe_column(frame[name]))
+            columns += describe_columns(frame[[name]])
         except CircumflexError as error:
             troubles[name].append(str(error))
-    data = encode(frame, columns)
+    data = encode_for_training(frame, columns)
     found = redundancy.frequencies(data.x)
     nearly = found.nearly_constant(FREQ_CUT.default, UNIQUE_CUT.default)
     facts = zip(columns, found.n_distinct, nearly, row_counters(data), data.x.T, strict=True)
     for column, n_distinct, is_nearly_constant, counts_rows, values in facts:
         identifies = column.is_category and is_identifier(frame[column.name])
+        n_known = np.count_nonzero(~np.isnan(values))
         flags = {
             "no values": n_distinct == 0,
             "constant": n_distinct == 1,
             "near-zero variance": is_nearly_constant and n_distinct > 1,
-            "identifier: it differs in every row": identifies,
+            "identifier: it differs in every row": identifies and n_distinct == n_known,
+            "identifier: it differs in nearly every row": identifies and n_distinct < n_known,
+            "numbers held as text": column.held_as == "text" and look_like_numbers(column.levels),
             "identifier: it counts the rows": counts_rows,
             "too many levels": len(column.levels) > MAX_LEVELS and not identifies,
             "infinite values": np.isinf(values).any(),
         }
         troubles[column.name] += [trouble for trouble, holds in flags.items() if holds]
-    usable = np.flatnonzero((found.n_distinct > 1) & ~np.isinf(data.x).any(axis=0))
+    numeric = np.array([column.is_numeric for column in columns], dtype=bool)
+    usable = np.flatnonzero(numeric & (found.n_distinct > 1) & ~np.isinf(data.x).any(axis=0))
     for name, trouble in _collinear(
         data.select(np.intersect1d(usable, numeric_positions(columns)))
     ):

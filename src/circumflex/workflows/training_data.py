@@ -9,25 +9,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Parameter
-from circumflex.core.outcome import OutcomeKind, OutcomeRequest
+from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
 from circumflex.metrics.inputs import read_weights
 from circumflex.outcomes.kinds import read_outcome
 from circumflex.resampling.control import TrainControl
-from circumflex.resampling.schemes import make_resamples
+from circumflex.resampling.copies import find_copies
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_column, time_values
 from circumflex.results.schema import Schema
-from circumflex.tables.encoding import READING, describe_column, describe_columns, encode, level_key
+from circumflex.tables.encoding import (
+    READING,
+    describe_column,
+    describe_columns,
+    encode,
+    encode_column,
+    encode_for_training,
+    level_key,
+)
+from circumflex.workflows import remarks
 from circumflex.workflows.cautions import cautions
-from circumflex.workflows.inputs import Inputs, read_inputs
+from circumflex.workflows.inputs import Inputs, read_inputs, read_table_argument
+from circumflex.workflows.row_splits import split_rows
 
 _GLANCE = 100
+_BESIDE = ("weights", "groups", "time")
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,9 @@ class Roles:
 class TrainingData:
     """The checked rows and their resamples, which every method in a run shares.
 
-    `notes` are remarks on the data.
+    `notes` are remarks on the data, and `groups_name` is the column of groups, if one was given.
+    Rows of weight zero are not in `data`. If there are any, `with_weightless` holds the
+    predictors of all rows that have an outcome, and their index.
     """
 
     data: Dataset
@@ -58,6 +71,8 @@ class TrainingData:
     resamples: Resamples
     seed: int
     notes: list[str]
+    groups_name: str | None = None
+    with_weightless: tuple[Dataset, pd.Index] | None = None
 
 
 def read_training_data(
@@ -65,35 +80,69 @@ def read_training_data(
 ) -> TrainingData:
     """Read a formula and a table, or x and y. `able` is what the method can do."""
     control, seed = _control(roles.control), _seed(roles.seed)
-    inputs = read_inputs(first, second, _reserved(roles))
-    kept = inputs.outcome.notna().to_numpy()
-    if not kept.any():
+    table, other = read_table_argument(first, second)
+    roles = replace(roles, **{role: table.by_name(getattr(roles, role), role) for role in _BESIDE})
+    inputs = read_inputs(table, other, _reserved(roles), isinstance(first, str))
+    answered = _has_outcome(inputs)
+    weights = read_weights(_rows(inputs.beside(roles.weights, "weights"), answered))
+    kept = answered.copy()
+    if weights is not None:
+        kept[answered], weights = weights > 0, weights[weights > 0]
+    frame, time = _rows(inputs.frame, kept), _rows(inputs.beside(roles.time, "time"), kept)
+    outcome, y = _outcome(inputs, kept, roles, able)
+    periods = None if time is None else time_values(time)
+    data = _predictors(frame, inputs.formula, _name(roles.time))
+    data = replace(data, y=y, outcome=outcome, weights=weights, time=periods)
+    groups = _rows(inputs.beside(roles.groups, "groups"), kept)
+    copies = None if roles.groups is False else find_copies(data)
+    split = split_rows(control, data, groups, copies, seed, None if kept.all() else kept)
+    notes = [
+        *remarks.on_rows_left_out(answered, kept),
+        *remarks.on_columns(inputs, frame, data),
+        *split.notes,
+        *remarks.on_time(inputs, _name(roles.time), time, split.resamples, data),
+        *cautions(split.data, copies, _name(roles.time)),
+    ]
+    columns = tuple(column.without_rows() for column in data.columns)
+    weightless = None
+    if (kept != answered).any():
+        everyone = _rows(inputs.frame, answered)
+        weightless = replace(encode(everyone, columns), outcome=outcome), everyone.index
+    return TrainingData(
+        split.data,
+        frame.index,
+        inputs.formula,
+        _schema(inputs, replace(data, columns=columns), roles),
+        control,
+        split.resamples,
+        seed,
+        notes,
+        _name(roles.groups),
+        weightless,
+    )
+
+
+def _has_outcome(inputs: Inputs) -> Bools:
+    values = inputs.outcome
+    known = values.notna().to_numpy().reshape(len(values), -1).all(axis=1)
+    if not known.any():
         raise CircumflexError(f"The outcome '{inputs.term.label}' is missing in every row.")
-    notes = list(inputs.notes)
-    if not kept.all():
-        notes.append(f"Left out for having no outcome: {count(int((~kept).sum()), 'row')}.")
-    frame = _rows(inputs.frame, kept)
+    if values.ndim == 1 and values.dtype.kind in "OU":
+        # Among numbers held as text, a blank is a gap too.
+        column = describe_column(values.rename(inputs.term.label))
+        known = ~np.isnan(encode_column(values, column)) if column.kind == "number" else known
+    return np.asarray(known)
+
+
+def _outcome(
+    inputs: Inputs, kept: Bools, roles: Roles, able: Collection[OutcomeKind]
+) -> tuple[Outcome, Array]:
     term, task = inputs.term, roles.task
     if term.as_classes and str(task).lower() == "regression":
         raise CircumflexError("factor() makes the outcome classes. Leave out it or task=.")
     task = task or ("classification" if term.as_classes else None)
-    outcome, y = read_outcome(
-        OutcomeRequest(_rows(inputs.outcome, kept), term.label, able, task, roles.positive)
-    )
-    time = _rows(inputs.beside(roles.time, "time"), kept)
-    times = None if time is None else time_values(time)
-    data = replace(
-        _predictors(frame, inputs.formula, _name(roles.time)),
-        y=y,
-        outcome=outcome,
-        weights=read_weights(_rows(inputs.beside(roles.weights, "weights"), kept)),
-        groups=_groups(_rows(inputs.beside(roles.groups, "groups"), kept)),
-        time=times,
-    )
-    resamples = make_resamples(control, data, times, seed, None if kept.all() else kept)
-    notes += cautions(data, _name(roles.time))
-    schema = _schema(inputs, data, roles)
-    return TrainingData(data, frame.index, inputs.formula, schema, control, resamples, seed, notes)
+    values = _rows(inputs.outcome, kept)
+    return read_outcome(OutcomeRequest(values, term.label, able, task, roles.positive))
 
 
 def _control(control: Any) -> TrainControl:
@@ -130,7 +179,7 @@ def _predictors(frame: pd.DataFrame, formula: Formula, time_name: str | None) ->
     chosen, factors = frame[formula.sources], formula.only_as_factors
     columns = list(describe_columns(chosen))
     for at, column in enumerate(columns):
-        if column.name in factors and column.kind == "number":
+        if column.name in factors and column.kind in ("number", "text"):
             columns[at] = _as_factor(chosen[column.name])
         elif column.name == time_name and column.name not in factors:
             # As labels, the held-out times would all be unknown ones.
@@ -141,8 +190,8 @@ def _predictors(frame: pd.DataFrame, formula: Formula, time_name: str | None) ->
                 f"'{column.name}' has {len(column.levels):,} levels, and the limit is "
                 f"{MAX_LEVELS:,}. Group its rare levels, or leave it out."
             )
-    data = encode(chosen, columns)
-    _refuse_infinities(data.x, data.names)
+    data = encode_for_training(chosen, columns)
+    _refuse_infinities(data)
     return data
 
 
@@ -151,24 +200,13 @@ def _as_factor(values: pd.Series) -> Column:
     return replace(column, levels=tuple(map(level_key, column.levels)))
 
 
-def _refuse_infinities(x: Floats, names: list[str]) -> None:
-    if (infinite := np.isinf(x)).any():
-        where = np.array(names)[infinite.any(axis=0)]
+def _refuse_infinities(data: Dataset) -> None:
+    if n_infinite := int(np.isinf(data.stored).sum()):
+        where = np.array(data.names)[np.unique((abs(data.x) == np.inf).nonzero()[1])]
         raise CircumflexError(
             f"There are infinite values in {listing(where)} "
-            f"({count(int(infinite.sum()), 'cell')}). Correct them, or make them missing."
+            f"({count(n_infinite, 'cell')}). Correct them, or make them missing."
         )
-
-
-def _groups(values: pd.Series | None) -> Ints | None:
-    if values is None:
-        return None
-    if missing := int(values.isna().sum()):
-        raise CircumflexError(
-            f"The group is missing in {count(missing, 'row')}. Fill it in, or leave those rows out."
-        )
-    codes: Ints = pd.factorize(values)[0].astype(np.int64)
-    return codes
 
 
 def _schema(inputs: Inputs, data: Dataset, roles: Roles) -> Schema:
@@ -190,6 +228,8 @@ def _schema(inputs: Inputs, data: Dataset, roles: Roles) -> Schema:
 
 def _usual_sizes(data: Dataset) -> dict[str, float]:
     """To the nearest power of ten, which is enough to tell 1.234 from 1,234 in a one-row file."""
+    if data.is_sparse:
+        return {}
     top = np.abs(data.x[:_GLANCE])
     known = top > 0
     powers = np.log10(np.where(known, top, 1)).sum(axis=0) / known.sum(axis=0).clip(1)

@@ -1,0 +1,116 @@
+"""What the printout says about how the table was read."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Bools
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import count, listing
+from circumflex.resampling.splits import Resamples
+from circumflex.resampling.windows import time_column
+from circumflex.tables.frames import SparseTable
+from circumflex.tables.text import look_like_numbers
+from circumflex.workflows.inputs import Inputs
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_EXACT_IN_A_FLOAT = 2**53
+
+
+def on_rows_left_out(answered: Bools, kept: Bools) -> list[str]:
+    causes = {"no outcome": ~answered, "a weight of zero": answered & ~kept}
+    return [
+        f"Left out for having {cause}: {count(int(rows.sum()), 'row')}."
+        for cause, rows in causes.items()
+        if rows.any()
+    ]
+
+
+def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
+    """`frame` holds the rows of `data`."""
+    if isinstance(frame, SparseTable):
+        return []
+    dtypes = dict(zip(frame.columns.tolist(), frame.dtypes, strict=True))
+    worded = [column for column in data.columns if dtypes[column.name].kind in "OU"]
+    unique = [name for name in inputs.identifiers if frame[name].dropna().is_unique]
+    found = {
+        "Left out as a row identifier (text that differs in every row): {}.": unique,
+        "Left out as a row identifier (text that differs in nearly every row): {}.": [
+            name for name in inputs.identifiers if name not in unique
+        ],
+        "Read as numbers, though held as text: {}.": [
+            column.name
+            for column in worded
+            if column.kind == "number" and isinstance(_first_cell(frame[column.name]), str)
+        ],
+        "Used as a category, though its text looks like numbers: {}. If they are amounts, convert "
+        "them with pandas.to_numeric.": [
+            column.name
+            for column in worded
+            if column.held_as == "text" and look_like_numbers(column.levels)
+        ],
+        "Whole numbers too large to tell apart as amounts: {}. If they are labels, write "
+        "factor() around the name; otherwise subtract the smallest.": [
+            column.name
+            for at, column in enumerate(data.columns)
+            if _merges(column, data.x[:, at], frame)
+        ],
+    }
+    return [sentence.format(listing(names)) for sentence, names in found.items() if names]
+
+
+def on_time(
+    inputs: Inputs, name: str | None, time: pd.Series | None, resamples: Resamples, data: Dataset
+) -> list[str]:
+    """What `time=` did; or, without it, which dates might have called for it."""
+    if time is None:
+        return _on_unused_dates(inputs, resamples, data)
+    tested = ", so each resample is tested on later rows than it trained on" * bool(len(resamples))
+    sentence = f"time= orders the rows{f' by {name!r}' * bool(name)}{tested}."
+    sentence += " That column is also a predictor." * (name in data.names)
+    if data.y.ndim == 1 and len(pd.unique(data.y)) == 2 and time_column(time).kind == "number":
+        sentence += (
+            " If it is the time until the event, leave out time= and write "
+            f"'Surv({name or 'time'}, {data.outcome.name}) ~ .' instead."
+        )
+    return [sentence]
+
+
+def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> list[str]:
+    frame = inputs.frame
+    if isinstance(frame, SparseTable) or not len(resamples) or _goes_forward(resamples):
+        return []
+    dates = {name for name, dtype in frame.dtypes.items() if dtype.kind == "M"}
+    dates |= {c.name for c in data.columns if c.kind == "date" or _spell_dates(c.levels[:5])}
+    dates |= {name for name in inputs.identifiers if _spell_dates((_first_cell(frame[name]),))}
+    dates -= set(inputs.term.sources)
+    names = [name for name in frame.columns if name in dates and frame[name].nunique() > 1]
+    if not names:
+        return []
+    return [
+        f"The table has dates, in {listing(names, 3)}, and the resamples mix earlier and later "
+        f"rows. If the model will predict later rows, give time='{names[0]}', or the scores may be "
+        "too good."
+    ]
+
+
+def _goes_forward(resamples: Resamples) -> bool:
+    """Whether the user has seen to the order, by splits that follow that of the rows."""
+    return all(train.max() < test.min() for train, test in resamples)
+
+
+def _spell_dates(labels: tuple[object, ...]) -> bool:
+    return bool(labels) and all(_ISO_DATE.match(str(label)) for label in labels)
+
+
+def _first_cell(values: pd.Series) -> object:
+    return values.iloc[int(values.notna().argmax())]
+
+
+def _merges(column: Column, numbers: np.ndarray, frame: pd.DataFrame) -> bool:
+    if column.held_as != "integer" or not (np.abs(numbers[:100]) >= _EXACT_IN_A_FLOAT).any():
+        return False
+    return bool(frame[column.name].nunique() > pd.Series(numbers).nunique())

@@ -1,0 +1,76 @@
+"""The resamples of the training rows, with groups and the copies of a row kept whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Bools, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import count
+from circumflex.resampling.control import TrainControl
+from circumflex.resampling.copies import count_copies, merge_units, spell_copies
+from circumflex.resampling.schemes import make_resamples, named_after_groups
+from circumflex.resampling.splits import Resamples
+from circumflex.resampling.splitting import read_groups
+from circumflex.resampling.windows import overlap_note
+
+_FOLDS_FOR_BAGS = 10
+
+
+@dataclass(frozen=True)
+class SplitRows:
+    """The rows with their `groups` set, their resamples, and what to say about both."""
+
+    data: Dataset
+    resamples: Resamples
+    notes: list[str]
+
+
+def split_rows(
+    control: TrainControl,
+    data: Dataset,
+    groups: pd.Series | None,
+    copies: Ints | None,
+    seed: int,
+    kept: Bools | None,
+) -> SplitRows:
+    """Splits that the user gives are left alone, even where they part a row from its copies."""
+    units = None if groups is None else read_groups(groups)
+    given, notes = control.index is not None or control.splitter is not None, []
+    if copies is not None and not given:
+        merged = copies if units is None else merge_units(units, copies)
+        notes = [_kept_together(copies, 0 if units is None else int(units.max() - merged.max()))]
+        if control.method == "oob" and units is None and data.time is None:
+            control = TrainControl("cv", number=min(_FOLDS_FOR_BAGS, int(merged.max()) + 1))
+            notes.append(
+                "The scores are cross-validated, not out of bag, since a bag that lacks a row may "
+                "hold its copy."
+            )
+        units = merged
+    data = replace(data, groups=units)
+    unit = "distinct row" if groups is None else "group"
+    resamples = make_resamples(control, data, data.time, seed, kept, unit)
+    if groups is not None:
+        resamples = named_after_groups(resamples, groups, data.outcome.strata(data.y))
+    if copies is not None and given and _parted(copies, resamples):
+        notes.append(
+            f"{spell_copies(count_copies(copies))}, and the resamples that you gave put some "
+            "on both sides, which flatters the scores. Drop the copies, or name a "
+            "resampling method such as 'cv'."
+        )
+    return SplitRows(data, resamples, notes + overlap_note(control, resamples))
+
+
+def _kept_together(copies: Ints, n_groups_joined: int) -> str:
+    joined = f", which joins {count(n_groups_joined, 'group')} to others" * bool(n_groups_joined)
+    return (
+        f"{spell_copies(count_copies(copies))}. Copies stay on one side of each split"
+        f"{joined}. If they are independent rows, give groups=False."
+    )
+
+
+def _parted(copies: Ints, resamples: Resamples) -> bool:
+    return any(np.isin(copies[test], copies[train]).any() for train, test in resamples)
