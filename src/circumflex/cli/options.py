@@ -43,6 +43,9 @@ class Question:
     groups: Annotated[str | None, _question("Rows to keep on one side of a split.", "COLUMN")] = (
         None
     )
+    independent: Annotated[
+        bool, _question("Split equal rows like any others.", None, "--no-groups")
+    ] = False
     time: Annotated[str | None, _question("The order of the rows.", "COLUMN")] = None
 
 
@@ -59,6 +62,11 @@ class Tuning:
     repeats: Annotated[int | None, _tuning("Repeats of repeatedcv.", "N")] = None
     initial_window: Annotated[int | None, _tuning("Periods in the first time slice.", "N")] = None
     horizon: Annotated[int | None, _tuning("Periods held out after each slice.", "N")] = None
+    fixed_window: Annotated[
+        bool | None, _tuning("Whether the window slides.", None, "--fixed-window/--growing-window")
+    ] = None
+    skip: Annotated[int | None, _tuning("Slices to pass over after each one.", "N")] = None
+    gap: Annotated[int | None, _tuning("Periods between training and test rows.", "N")] = None
     preprocess: Annotated[str | None, _tuning("Steps, such as center,scale.", "STEPS")] = None
     sampling: Annotated[str | None, _tuning("down, up or smote, for rare classes.")] = None
     metric: Annotated[str | None, _tuning("Such as ROC or MAE; or a list with commas.")] = None

@@ -13,6 +13,7 @@ import pandas as pd
 
 from circumflex.cli.data import open_data, print_json
 from circumflex.cli.options import File, Output, Question, Running, Tuning
+from circumflex.cli.wording import for_the_shell
 from circumflex.core.errors import CircumflexError, count, unknown
 from circumflex.core.files import check_output
 from circumflex.core.method import CLASSIFICATION, REGRESSION
@@ -24,6 +25,7 @@ from circumflex.resampling.control import TrainControl
 from circumflex.resampling.splitting import train_test_split
 from circumflex.tables.reading import Table
 
+_NOT_KEYWORDS = ("target", "formula", "independent")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -48,7 +50,7 @@ class TrainingCommand:
             self._check_threshold(frame[outcome] if isinstance(outcome, str) else outcome)
         testing = None
         if (share := self.tuning.holdout) is not None:
-            kept = question.groups, question.time
+            kept = keywords["groups"], question.time
             frame, testing = train_test_split(frame, outcome, 1 - share, self.tuning.seed, *kept)
         given = (frame, question.target) if question.formula is None else (question.formula, frame)
         result = workflow(*given, **keywords, **own)
@@ -80,6 +82,8 @@ class TrainingCommand:
         output, share = self.output, self.tuning.holdout
         if (self.question.target is None) == (self.question.formula is None):
             raise CircumflexError("Say what to predict, with either --target or --formula.")
+        if self.question.independent and self.question.groups is not None:
+            raise CircumflexError("--groups and --no-groups contradict each other. Give one.")
         if share is not None and not 0 < share < 1:
             raise CircumflexError(
                 f"--holdout is a share between 0 and 1, such as 0.25, not {share}."
@@ -101,6 +105,9 @@ class TrainingCommand:
             "repeats",
             "initial_window",
             "horizon",
+            "fixed_window",
+            "skip",
+            "gap",
             "search",
             "selection",
             "sampling",
@@ -113,7 +120,8 @@ class TrainingCommand:
             "n_jobs": running.jobs,
             **{name: getattr(tuning, name) for name in ("preprocess", "tune_length", "seed")},
             **{name: getattr(running, name) for name in ("checkpoint", "time_limit", "scheduler")},
-            **{k: v for k, v in vars(question).items() if k not in ("target", "formula")},
+            **{k: v for k, v in vars(question).items() if k not in _NOT_KEYWORDS},
+            "groups": False if question.independent else question.groups,
         }
 
     def _read(self, table: Table) -> tuple[pd.DataFrame, Any]:
@@ -134,7 +142,7 @@ class TrainingCommand:
         if self.output.json:
             print_json(result.to_dict() | ({"holdout": evaluation.to_dict()} if evaluation else {}))
             return
-        print(result)
+        print(for_the_shell(str(result)))
         if evaluation:
             rows = count(evaluation.n_rows, "row")
             print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")

@@ -6,13 +6,14 @@ import shlex
 _OPTIONS = (
     "task|positive|weights|groups|time|time_limit|preprocess|sampling|search|selection|metric|"
     "number|repeats|sheet|header_line|separator|encoding|decimal|missing|text|case|"
-    "skip_lines|labels"
+    "skip_lines|labels|skip|gap"
 )
 _KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+)|\[([\d, ]+)\])?")
 _PHRASES = {
     "day_first=True": "--day-first",
     "day_first=False": "--month-first",
     "header=False": "--no-header",
+    "groups=False": "--no-groups",
     "slim=True": "--slim",
     "original_scale=True": "--original-scale",
     "tune_grid": "--grid",

@@ -11,6 +11,7 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.resampling.equality import codes_of, crossed, equal_rows, ranks
 
 _MOST_COLUMNS, _MOST_COARSE_COLUMNS, _MOST_ROWS = 24, 60, 1000
+_MOST_SINGLE_ROWS = 4000
 #: A value that more rows than this share have, such as a zero or a cap, is no evidence.
 _COMMON = 0.15
 #: A column that earlier ones narrow down to less than this share of its spread adds nothing.
@@ -30,11 +31,17 @@ def beyond_chance(sets: Ints, fine: Floats, coarse: Floats, doubt: float = 1.0) 
     first, sizes = _first_rows(sets), np.bincount(sets)
     if sizes.max() < 2:
         return np.zeros(len(sets), dtype=bool)
-    coincidences = doubt * _coincidences(fine[first], coarse[first])
-    order = np.argsort(coincidences, kind="stable")
-    ranked = coincidences[order]
+    # Of many rows that have no equal, a sample shows how often values recur.
+    stride = max(1, int((sizes == 1).sum()) // _MOST_SINGLE_ROWS)
+    judged = np.flatnonzero((sizes > 1) | (np.arange(len(sizes)) % stride == 0))
+    rows, repeated = first[judged], sizes[judged] > 1
+    coincidences = np.full(len(first), np.inf)
+    coincidences[judged] = _coincidences(fine[rows], coarse[rows]) * doubt * len(first) / len(rows)
+    order = np.argsort(coincidences[judged], kind="stable")
+    ranked, repeated = coincidences[judged][order], repeated[order]
     last_alike = np.searchsorted(ranked, ranked, side="right") - 1
-    expected, found = (ranked.cumsum() / 2)[last_alike], (sizes[order] > 1).cumsum()[last_alike]
+    expected = (ranked * np.where(repeated, 1, stride)).cumsum()[last_alike] / 2
+    found = repeated.cumsum()[last_alike]
     with np.errstate(all="ignore"):
         # Chernoff's bound on a Poisson count's tail.
         log_tail = found * (1 + np.log(expected / found)) - expected
@@ -146,7 +153,7 @@ def follow_from(sets: Ints, fine: Floats, coarse: Floats) -> bool:
     """
     first = _first_rows(sets)
     patterns, some = coarse[first], first[:_MOST_ROWS]
-    if not coarse.size or _others(equal_rows(patterns)).any():
+    if not coarse.size or any(_others(equal_rows(x)).any() for x in (coarse[some], patterns)):
         return False
     known = np.nan_to_num(coarse[some, :_MOST_COARSE_COLUMNS], posinf=0, neginf=0)
     scores = [ranks(column)[:, None] for column in fine[some, :_MOST_COLUMNS].T]
@@ -161,4 +168,6 @@ def follow_from(sets: Ints, fine: Floats, coarse: Floats) -> bool:
 
 
 def _first_rows(sets: Ints) -> Ints:
-    return np.unique(sets, return_index=True)[1]
+    first = np.empty(sets.max() + 1, np.int64)
+    first[sets[::-1]] = np.arange(len(sets))[::-1]
+    return first

@@ -7,7 +7,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats, Ints
 
-_CELLS_AT_ONCE = 1_000_000
+_CELLS_AT_ONCE = 50_000
 
 
 def equal_rows(x: Floats) -> Ints:
@@ -15,9 +15,13 @@ def equal_rows(x: Floats) -> Ints:
     weights = np.random.PCG64(0).random_raw(x.shape[1]) | np.uint64(1)
     hashes, step = np.empty(len(x), np.uint64), max(1, _CELLS_AT_ONCE // max(x.shape[1], 1))
     for start in range(0, len(x), step):
-        cells = np.where(np.isnan(x[start : start + step]), np.nan, x[start : start + step] + 0.0)
-        mixed = pd.util.hash_array(cells.ravel()).reshape(cells.shape)
-        hashes[start : start + step] = (mixed * weights).sum(axis=1)
+        cells = np.add(x[start : start + step], 0.0, order="C")  # -0.0 becomes 0.0
+        cells[np.isnan(cells)] = np.nan
+        bits = cells.view(np.uint64)
+        bits ^= bits >> np.uint64(32)
+        bits *= weights
+        bits ^= bits >> np.uint64(29)
+        hashes[start : start + step] = bits @ weights
     return codes_of(hashes)
 
 
@@ -26,6 +30,7 @@ def codes_of(values: Array) -> Ints:
 
 
 def crossed(one: Ints, other: Ints) -> Ints:
+    """A code for each pair of codes."""
     return codes_of(one * (other.max() + 1) + other)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from pandas.api import types
@@ -47,6 +48,12 @@ def are_decimals(name: str, distinct: Sequence[str]) -> bool:
             "with pandas.to_numeric(..., errors='coerce'), or to labels with astype('category')."
         )
     return False
+
+
+def as_labels(text: Any) -> Any:
+    """Text that is meant as labels, as a category where it would otherwise pass for numbers."""
+    cells = pd.Series(text).dropna().unique()[:_GLANCE]
+    return pd.Categorical(text) if any(_DECIMAL.fullmatch(cell.strip()) for cell in cells) else text
 
 
 def look_like_numbers(levels: Sequence[object]) -> bool:

@@ -69,7 +69,7 @@ def on_time(
     if time is None:
         return _on_unused_dates(inputs, resamples, data)
     tested = ", so each resample is tested on later rows than it trained on" * bool(len(resamples))
-    sentence = f"time= orders the rows{f' by {name!r}' * bool(name)}{tested}."
+    sentence = f"time={repr(name) if name else ''} orders the rows{tested}."
     sentence += " That column is also a predictor." * (name in data.names)
     if data.y.ndim == 1 and len(pd.unique(data.y)) == 2 and time_column(time).kind == "number":
         sentence += (

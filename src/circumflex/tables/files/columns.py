@@ -26,6 +26,7 @@ from circumflex.tables.files.labels import (
 from circumflex.tables.files.numbers import Numbers
 from circumflex.tables.files.rows import filled
 from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
+from circumflex.tables.text import as_labels
 
 Look = Numbers | Dates | Durations | Cells
 
@@ -100,7 +101,8 @@ class Typing:
             if truths is not None:
                 return truths
         if column is None:
-            return read_labels(look, self.spelling, self.remarks)
+            labels = read_labels(look, self.spelling, self.remarks)
+            return as_labels(labels) if name in self.text else labels
         return read_known_labels(look, column.levels, self.spelling, self.remarks)
 
 
