@@ -49,6 +49,7 @@ from .results.trained import TrainedModel as TrainedModel
 from .tables.datasets import list_datasets as list_datasets
 from .tables.datasets import load_dataset as load_dataset
 from .tables.reading import read_table as read_table
+from .workflows.auto import auto as auto
 from .workflows.compare import compare as compare
 from .workflows.rfe import rfe as rfe
 from .workflows.stack import stack as stack

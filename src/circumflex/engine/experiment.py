@@ -14,7 +14,7 @@ from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params
 from circumflex.core.notes import REFIT
-from circumflex.core.running import collect_notes, note
+from circumflex.core.running import clock, collect_notes, note
 from circumflex.core.seeds import digest
 from circumflex.core.state import storable
 from circumflex.core.step import Step
@@ -32,6 +32,7 @@ class Experiment:
 
     `data` holds the user's own columns. Without `needs_outputs`, a method for which probabilities
     cost extra may leave them out. The resamples in `scores_training_rows` predict those too.
+    In a resample, a method that can stop early does so after `fit_seconds`.
     """
 
     data: Dataset
@@ -40,6 +41,7 @@ class Experiment:
     seed: int = 0
     needs_outputs: bool = False
     scores_training_rows: tuple[int, ...] = ()
+    fit_seconds: float | None = None
 
     @property
     def out_of_bag(self) -> bool:
@@ -68,7 +70,8 @@ class Experiment:
         return self.resamples.layout.rows(resample)
 
     def context(self, resample: int, threads: int = 1) -> Context:
-        return Context(self.seed, WHOLE if self.out_of_bag else resample, threads)
+        deadline = None if resample == WHOLE else self.fit_seconds and clock() + self.fit_seconds
+        return Context(self.seed, WHOLE if self.out_of_bag else resample, threads, deadline)
 
     def fit(self, candidate: Params, resample: int = WHOLE, threads: int = 1) -> Predictor:
         """What `Pipeline.fit` gives on a resample's training rows, with no step fitted twice."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,17 +16,24 @@ from circumflex.core.state import storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History, batches
 from circumflex.engine.runner import RunOptions
-from circumflex.engine.scoring import simplest_first
+from circumflex.engine.scoring import score, simplest_first
 from circumflex.engine.store import PredictionStore
-from circumflex.engine.tuned import Tuned, own_folds, try_candidates, with_outputs
+from circumflex.engine.tuned import Tuned, TunedFit, own_folds, try_candidates, with_outputs
+from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_all
-from circumflex.pipeline.blend import Blend, Blending, Member, least_squares_weights
+from circumflex.pipeline.blend import Blend, Blending, Member, NoSteps
+from circumflex.pipeline.pipeline import Pipeline
+from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.weighing import least_squares_weights
 from circumflex.resampling.splits import ListedRows, Resamples, Split
+from circumflex.search.grid import GridSearch
 
 #: From this many rows' worth of evidence, one row has too little say in a member to flatter it.
 NESTED_BELOW = 2000
 _INNER_FOLDS, _FEW_ROWS, _INNER_FOLDS_FOR_FEW = 3, 500, 5
 _N_FOLDS = 10
+
+Weigh = Callable[[list[Answers]], Floats]
 
 
 @storable("stacking_method")
@@ -49,6 +57,46 @@ class Stacking(Method):
             history = with_outputs(fit.history, [fit.board.chosen], options.threads)
             answers.append(history.adjusted().answers(fit.board.chosen))
         return Blend(members, least_squares_weights(answers))
+
+
+def blended_fit(
+    members: dict[str, Tuned],
+    fits: dict[str, TunedFit],
+    weights: Floats,
+    experiment: Experiment,
+    positions: dict[str, Ints],
+    held_out: PredictionStore,
+) -> tuple[Tuned, TunedFit]:
+    """The stack of the `members` as a thing to fit, and what fitting it has given.
+
+    That is the `fits` of some of them under these `weights`, and its `held_out` predictions.
+    """
+    data, first = experiment.data, next(iter(members.values()))
+    metrics = tuple(metric for metric in first.metrics if metric.can_score)
+    learning = Pipeline(NoSteps(), Stacking(members, positions))
+    experiment = replace(experiment, pipeline=learning, scores_training_rows=())
+    history = History(experiment, metrics, [{}], held_out)
+    blend = Blend({k: Member(fit.predictor, positions[k]) for k, fit in fits.items()}, weights)
+    columns = tuple(column.without_rows() for column in data.columns)
+    blending = Blending({name: fit.pipeline for name, fit in fits.items()}, positions, weights)
+    predictor = Predictor([], columns, blend, data.outcome.null_model(data), [])
+    board, notes = score(history)
+    notes += [
+        replace(note, candidate={"member": name})
+        for name, fit in fits.items()
+        for note in fit.notes
+        if note.kind == "unpredicted" and note.candidate == fit.board.candidates[fit.board.chosen]
+    ]
+    tuned = Tuned(learning, GridSearch([{}]), first.control, metrics, experiment.seed)
+    return tuned, TunedFit(predictor, Pipeline(NoSteps(), blending), history, board, notes)
+
+
+def blend_answers(members: list[Answers], weights: Floats) -> Answers:
+    outcome = members[0].outcome
+    numbers = [
+        w * outcome.as_numbers(each.prediction) for w, each in zip(weights, members, strict=True)
+    ]
+    return replace(members[0], prediction=outcome.from_numbers(np.sum(numbers, axis=0)))
 
 
 def needs_nesting(experiment: Experiment) -> bool:
@@ -87,14 +135,18 @@ def nested_predictions(members: list[History], threads: int) -> PredictionStore 
     return _blended(inner, [member.adjusted() for member in members], candidates, parts)
 
 
-def cross_fitted_predictions(members: list[History]) -> PredictionStore:
+def cross_fitted_predictions(
+    members: list[History], weigh: Weigh = least_squares_weights
+) -> PredictionStore:
     """The same with no new fits: each row's weights and candidates come from the other rows'
     held-out predictions or, with time, from earlier ones.
     """
     members = [member.adjusted() for member in members]
     folds, timed = members[0].folds_of_entries(_N_FOLDS), members[0].data.time is not None
     parts = [(folds < now if timed else folds != now, folds == now) for now in np.unique(folds)]
-    return _blended(members, members, [list(range(len(m.candidates))) for m in members], parts)
+    return _blended(
+        members, members, [list(range(len(m.candidates))) for m in members], parts, weigh
+    )
 
 
 def _inner_splits(experiment: Experiment, resample: int) -> list[Split]:
@@ -110,28 +162,26 @@ def _blended(
     members: list[History],
     places: list[list[int]],
     parts: list[tuple[Bools, Bools]],
+    weigh: Weigh = least_squares_weights,
 ) -> PredictionStore:
     """For each part, learn from some entries of the `teachers`, and blend others of the `members`.
 
     `places` says where each of a teacher's candidates is among its member's.
     """
     outcome, store = members[0].data.outcome, members[0].held_out
-    blended: Floats | None = None
+    result = PredictionStore.for_rows(np.split(store.rows, store.edges[1:-1]), 1)
+    entries, predictions = [], []
     for learned, scored in parts:
         known, asked = np.flatnonzero(learned), np.flatnonzero(scored)
         chosen = [_best(teacher, known) for teacher in teachers]
         pairs = list(zip(teachers, members, places, chosen, strict=True))
-        weights = least_squares_weights([t.answers(at).take(known) for t, _, _, at in pairs])
-        each = [
-            outcome.as_numbers(m.answers(place[at]).prediction[asked]) for _, m, place, at in pairs
-        ]
-        blended = np.zeros((len(scored), each[0].shape[1])) if blended is None else blended
-        blended[asked] = np.tensordot(weights, each, 1)
-    assert blended is not None
-    result = PredictionStore.for_rows(
-        [store.rows[store.span(at)] for at in range(store.n_resamples)], 1
-    )
-    result.put(None, [0], outcome.compact(outcome.from_numbers(blended[np.newaxis])))
+        weights = weigh([teacher.answers(at).take(known) for teacher, _, _, at in pairs])
+        each = [member.answers(place[at]).take(asked) for _, member, place, at in pairs]
+        entries.append(asked)
+        predictions.append(outcome.compact(blend_answers(each, weights).prediction))
+    order = np.argsort(np.concatenate(entries))
+    arrays = {n: np.concatenate([p[n] for p in predictions])[order][None] for n in predictions[0]}
+    result.put(None, [0], arrays)
     return result
 
 

@@ -61,14 +61,18 @@ class Tuned:
         (history,) = run([self.start(data, resamples)], options)
         return self.finish(history, options)
 
-    def start(self, data: Dataset, resamples: Resamples | None = None) -> Start:
+    def start(
+        self, data: Dataset, resamples: Resamples | None = None, fit_seconds: float | None = None
+    ) -> Start:
         """The first half of `fit`, so that several can run in one pool. It makes every refusal."""
         if resamples is None:
             resamples = make_resamples(self.control, data, data.time, self.seed)
         outputs = self.pipeline.needs_outputs or any(m.needs_probabilities for m in self.metrics)
         blend = BLENDS.get(resamples.method)
         in_sample = () if blend is None else blend.resamples(len(resamples))
-        experiment = Experiment(data, resamples, self.pipeline, self.seed, outputs, in_sample)
+        experiment = Experiment(
+            data, resamples, self.pipeline, self.seed, outputs, in_sample, fit_seconds
+        )
         history = History.begin(experiment, self.metrics)
         with isolated(), collect_notes():
             proposal = self.search.propose(history)
@@ -121,10 +125,13 @@ def with_own_folds(experiment: Experiment, n_folds: int = _OWN_FOLDS) -> Experim
 
 
 def own_folds(data: Dataset, n_folds: int, seed: int) -> Resamples:
+    control = TrainControl("cv", number=min(n_folds, most_folds(data)))
+    return make_resamples(control, data, data.time, seed)
+
+
+def most_folds(data: Dataset) -> int:
     n_units = len(np.unique(data.units))
-    if data.time is not None:
-        n_units = min(n_units, len(np.unique(data.time)) - 1)
-    return make_resamples(TrainControl("cv", number=min(n_folds, n_units)), data, data.time, seed)
+    return n_units if data.time is None else min(n_units, len(np.unique(data.time)) - 1)
 
 
 def with_outputs(history: History, candidates: list[int], threads: int) -> History:

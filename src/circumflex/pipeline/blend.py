@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats, Ints, qr_triangle
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.model import FitOptions, Model
@@ -15,12 +15,8 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
-from circumflex.metrics.answers import Answers
 from circumflex.pipeline.pipeline import Context, Pipeline
 from circumflex.pipeline.predictor import Predictor
-
-# Against squared errors scaled to at most one, this holds the weights' sum at one.
-_SUM_PENALTY = 1e4
 
 
 @storable("no_steps")
@@ -122,19 +118,3 @@ class Blending(Method):
             if weights[name]
         }
         return Blend(members, np.array([weights[name] for name in members]))
-
-
-def least_squares_weights(members: list[Answers]) -> Floats:
-    """The weights, not negative and summing to one, that give a blend its least squared error."""
-    from scipy.optimize import nnls
-
-    truth, outcome = members[0], members[0].outcome
-    numbers = np.array([outcome.as_numbers(member.prediction) for member in members])
-    errors = (numbers - outcome.targets(truth.observed)) * np.sqrt(truth.weights_or_ones)[:, None]
-    errors = np.nan_to_num(errors.reshape(len(members), -1))
-    if not errors.any():
-        return np.full(len(members), 1 / len(members))
-    reduced = qr_triangle(errors.T / np.linalg.norm(errors, axis=1).max())
-    system = np.vstack([reduced, np.full(len(members), _SUM_PENALTY)])
-    weights = nnls(system, np.append(np.zeros(len(reduced)), _SUM_PENALTY))[0]
-    return np.asarray(weights / weights.sum())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
@@ -70,6 +71,7 @@ class Estimates:
 
     `baseline` is the null model's (resamples, metrics). `choice` says what the `corrected` score
     allows for, where that is more than tuning. `fingerprint` is of the training table as a whole.
+    `members` are the rows of the leaderboard of `auto`.
     """
 
     baseline: Floats | None = None
@@ -78,3 +80,4 @@ class Estimates:
     side_scores: dict[str, float] | None = None
     interval: Interval | None = None
     fingerprint: int | None = None
+    members: list[dict[str, Any]] | None = None

@@ -43,6 +43,10 @@ from circumflex.results.schema import Schema
 from circumflex.storage.model_file import write_model
 
 
+class NoLeaderboard(CircumflexError, AttributeError):
+    """So that `hasattr` answers False."""
+
+
 @storable("trained_model")
 @dataclass(eq=False, repr=False)
 class TrainedModel:
@@ -148,6 +152,13 @@ class TrainedModel:
     def predictions(self) -> pd.DataFrame:
         """The choice's held-out predictions, with their row and resample."""
         return score_tables.predictions_table(self._scored, self.board.chosen, self.index)
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """The models that `auto` tried: each one's own score, its weight, and what it adds."""
+        if self.estimates.members is None:
+            raise NoLeaderboard("Only auto() and compare() give a leaderboard. See .results.")
+        return pd.DataFrame(self.estimates.members).set_index("model")
 
     @property
     def final_model(self) -> Any:
@@ -325,6 +336,7 @@ class TrainedModel:
                 "corrected_performance": self.corrected_performance() if self.chose else None,
                 "baseline": self.baseline,
                 "results": self.results.to_dict("records"),
+                **({"leaderboard": self.estimates.members} if self.estimates.members else {}),
                 "notes": [str(note) for note in self.notes],
             }
         )

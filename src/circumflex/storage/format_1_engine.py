@@ -78,6 +78,7 @@ def _trained_model(old: Fields) -> Json:
         "interval": margins and stored("interval", equal_width | {"margins": margins}),
         "side_scores": None,
         "fingerprint": None,
+        "members": None,
     }
     run = dict.fromkeys(("tuned", "pipeline", "history", "index"))
     fields = {name: old[name] for name in ("board", "facts", "control")}
@@ -105,6 +106,7 @@ def _run(old: Fields, schema: Json, predictor: Json, thresholds: list[Json]) -> 
     tried = {name: experiment[name] for name in ("resamples", "seed")}
     tried |= {"data": stored("dataset", data), "pipeline": stored("pipeline", searched)}
     tried |= {"needs_outputs": experiment["needs_probabilities"], "scores_training_rows": _tuple()}
+    tried |= {"fit_seconds": None}
     history = {"experiment": stored("experiment", tried), "held_out": run["held_out"]}
     history |= {"metrics": board["metrics"], "candidates": board["candidates"], "in_sample": None}
     grid = {"grid": board["candidates"], "ranges": _mapping(), "length": None}

@@ -13,17 +13,12 @@ from circumflex.core.errors import CircumflexError
 from circumflex.core.notes import Note
 from circumflex.core.running import clock
 from circumflex.engine import stacking
-from circumflex.engine.history import History
-from circumflex.engine.scoring import score
 from circumflex.engine.store import PredictionStore
-from circumflex.engine.tuned import Tuned, TunedFit, with_outputs
-from circumflex.pipeline.blend import Blend, Blending, Member, NoSteps, least_squares_weights
-from circumflex.pipeline.pipeline import Pipeline
-from circumflex.pipeline.predictor import Predictor
+from circumflex.engine.tuned import TunedFit, with_outputs
+from circumflex.pipeline.weighing import least_squares_weights
 from circumflex.results.alike import alike_fits
 from circumflex.results.facts import TrainingFacts
 from circumflex.results.trained import TrainedModel
-from circumflex.search.grid import GridSearch
 
 _NOT_NESTED = (
     "Some member could not be fitted in inner folds, so the stack is scored without them, and its "
@@ -49,42 +44,39 @@ def stack(fits: Any) -> TrainedModel:
     for name, fit in named.items():
         if fit.schema.outcome.outputs and not fit.facts.probabilities:
             raise CircumflexError(f"A stack blends probabilities, and '{name}' has none. Drop it.")
-    if not (metrics := tuple(metric for metric in first.board.metrics if metric.can_score)):
+    if not any(metric.can_score for metric in first.board.metrics):
         raise CircumflexError("The first model's metric was lost in saving. Train it again.")
     data, positions = _joined(named)
-    weights = least_squares_weights([fit.held_out_answers() for fit in named.values()])
-    blend = Blend({k: Member(fit.predictor, positions[k]) for k, fit in named.items()}, weights)
-    pipelines = {name: fit.pipeline for name, fit in named.items() if fit.pipeline}
-    members = {name: fit.tuned for name, fit in named.items() if fit.tuned}
-    learning = Pipeline(NoSteps(), stacking.Stacking(members, positions))
-    experiment = replace(
-        first.kept_history().experiment, data=data, pipeline=learning, scores_training_rows=()
+    held_out, remarks = _held_out(list(named.values()))
+    tuned, blended = stacking.blended_fit(
+        {name: fit.tuned for name, fit in named.items() if fit.tuned},
+        {name: _as_tuned_fit(fit) for name, fit in named.items()},
+        least_squares_weights([fit.held_out_answers() for fit in named.values()]),
+        replace(first.kept_history().experiment, data=data),
+        positions,
+        held_out,
     )
-    held_out, notes = _held_out(list(named.values()))
-    history = History(experiment, metrics, [{}], held_out)
-    history.log.seconds = clock() - started + sum(fit.facts.seconds for fit in named.values())
-    history.log.n_fits = sum(fit.facts.n_fits for fit in named.values())
-    columns = tuple(column.without_rows() for column in data.columns)
-    blended = TunedFit(
-        Predictor([], columns, blend, data.outcome.null_model(data), []),
-        Pipeline(NoSteps(), Blending(pipelines, positions, weights)),
-        history,
-        score(history)[0],
-        notes,
-    )
+    blended.history.log.seconds = clock() - started + sum(f.facts.seconds for f in named.values())
+    blended.history.log.n_fits = sum(fit.facts.n_fits for fit in named.values())
+    on_data = [note for note in first.notes if all(note in fit.notes for fit in named.values())]
     needed = {name for fit in named.values() for name in fit.predictors}
     return TrainedModel(
-        replace(first.schema, columns=columns, unused=()),
+        replace(first.schema, columns=blended.predictor.design, unused=()),
         blended.predictor,
         blended.board,
         TrainingFacts.of(blended, first.facts.threads),
         first.control,
-        _members_notes(named) + notes,
-        Tuned(learning, GridSearch([{}]), first.control, metrics, experiment.seed),
+        [*(note for note in on_data if note.kind == "data"), *remarks, *blended.notes],
+        tuned,
         blended.pipeline,
-        history,
+        blended.history,
         first.index,
     ).ignoring([name for name in data.names if name not in needed])
+
+
+def _as_tuned_fit(fit: TrainedModel) -> TunedFit:
+    pipeline = fit.chosen_experiment("A stack").pipeline
+    return TunedFit(fit.predictor, pipeline, fit.kept_history(), fit.board, fit.notes)
 
 
 def _joined(fits: dict[str, TrainedModel]) -> tuple[Dataset, dict[str, Ints]]:
@@ -115,14 +107,3 @@ def _held_out(fits: list[TrainedModel]) -> tuple[PredictionStore, list[Note]]:
     if (nested := stacking.nested_predictions(members, threads)) is None:
         return stacking.cross_fitted_predictions(members), [Note("data", _NOT_NESTED)]
     return nested, []
-
-
-def _members_notes(fits: dict[str, TrainedModel]) -> list[Note]:
-    """Their remarks on the data, and on rows that they could not predict, hold here too."""
-    on_data = [[note for note in fit.notes if note.kind == "data"] for fit in fits.values()]
-    return [note for note in on_data[0] if all(note in each for each in on_data)] + [
-        replace(note, candidate={"member": name})
-        for name, fit in fits.items()
-        for note in fit.notes
-        if note.kind == "unpredicted" and note.candidate == fit.best_tune
-    ]
