@@ -18,6 +18,7 @@ from circumflex.cli.options import (
     Output,
     Question,
     Running,
+    Scoring,
     Trust,
     Tuning,
     grouped,
@@ -48,6 +49,7 @@ def root(
 def train(
     data: Data,
     question: Question,
+    scoring: Scoring,
     tuning: Tuning,
     running: Running,
     output: Output,
@@ -63,7 +65,7 @@ def train(
     """Tune one method, and say how well it predicts."""
     from circumflex.cli.training import TrainingCommand, read_settings
 
-    job = TrainingCommand(data, question, tuning, running, output, file)
+    job = TrainingCommand(data, question, scoring, tuning, running, output, file)
     job.run(circumflex.train, method=method, **read_settings(grid, param))
 
 
@@ -72,6 +74,7 @@ def train(
 def compare(
     data: Data,
     question: Question,
+    scoring: Scoring,
     tuning: Tuning,
     running: Running,
     output: Output,
@@ -83,8 +86,28 @@ def compare(
     """Tune several methods on the same resamples, and rank them. --save keeps the best."""
     from circumflex.cli.training import TrainingCommand
 
-    job = TrainingCommand(data, question, tuning, running, output, file)
+    job = TrainingCommand(data, question, scoring, tuning, running, output, file)
     job.run(circumflex.compare, **({} if methods is None else {"methods": methods}))
+
+
+@app.command()
+@grouped
+def auto(
+    data: Data,
+    question: Question,
+    scoring: Scoring,
+    running: Running,
+    output: Output,
+    file: File,
+    candidates: Annotated[
+        int | None, typer.Option(help="Try this many models, in place of a time.", metavar="N")
+    ] = None,
+) -> None:
+    """The best model for the time, which is 60 seconds unless --time-limit says otherwise."""
+    from circumflex.cli.training import TrainingCommand
+
+    job = TrainingCommand(data, question, scoring, None, running, output, file)
+    job.run(circumflex.auto, n_candidates=candidates)
 
 
 @app.command()

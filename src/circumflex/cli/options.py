@@ -28,6 +28,7 @@ def _in(panel: str) -> Callable[..., Any]:
 
 
 _question, _tuning, _running = _in("What to predict"), _in("Resampling and tuning"), _in("Running")
+_scoring = _in("Scoring")
 _file, _output = _in("Reading the file, where it is ambiguous"), _in("Output")
 
 
@@ -50,6 +51,13 @@ class Question:
 
 
 @dataclass
+class Scoring:
+    metric: Annotated[str | None, _scoring("Such as ROC or MAE; or a list with commas.")] = None
+    holdout: Annotated[float | None, _scoring("A share of rows to test on, such as 0.25.")] = None
+    seed: Annotated[int, _scoring("Fixes every split and fit.", "N")] = 0
+
+
+@dataclass
 class Tuning:
     resampling: Annotated[
         str | None,
@@ -69,12 +77,9 @@ class Tuning:
     gap: Annotated[int | None, _tuning("Periods between training and test rows.", "N")] = None
     preprocess: Annotated[str | None, _tuning("Steps, such as center,scale.", "STEPS")] = None
     sampling: Annotated[str | None, _tuning("down, up or smote, for rare classes.")] = None
-    metric: Annotated[str | None, _tuning("Such as ROC or MAE; or a list with commas.")] = None
     tune_length: Annotated[int | None, _tuning("Size of the default grid (3).", "N")] = None
     search: Annotated[str, _tuning("grid, random, race or bayes.")] = "grid"
     selection: Annotated[str, _tuning("best, oneSE or tolerance.")] = "best"
-    holdout: Annotated[float | None, _tuning("A share of rows to test on, such as 0.25.")] = None
-    seed: Annotated[int, _tuning("Fixes every split and fit.", "N")] = 0
 
 
 @dataclass

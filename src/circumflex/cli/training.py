@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from circumflex.cli.data import open_data, print_json
-from circumflex.cli.options import File, Output, Question, Running, Tuning
+from circumflex.cli.options import File, Output, Question, Running, Scoring, Tuning
 from circumflex.cli.wording import for_the_shell
 from circumflex.core.errors import CircumflexError, count, unknown
 from circumflex.core.files import check_output
@@ -35,13 +35,14 @@ class TrainingCommand:
 
     data: str
     question: Question
-    tuning: Tuning
+    scoring: Scoring
+    tuning: Tuning | None
     running: Running
     output: Output
     file: File
 
     def run(self, workflow: Callable[..., Any], **own: Any) -> None:
-        """Call `train` or `compare`, and print and write what was asked for."""
+        """Call a workflow such as `train`, and print and write what was asked for."""
         output, question = self.output, self.question
         self._check_options()
         keywords = self._keywords()
@@ -49,9 +50,9 @@ class TrainingCommand:
         if output.threshold is not None:
             self._check_threshold(frame[outcome] if isinstance(outcome, str) else outcome)
         testing = None
-        if (share := self.tuning.holdout) is not None:
+        if (share := self.scoring.holdout) is not None:
             kept = keywords["groups"], question.time
-            frame, testing = train_test_split(frame, outcome, 1 - share, self.tuning.seed, *kept)
+            frame, testing = train_test_split(frame, outcome, 1 - share, self.scoring.seed, *kept)
         given = (frame, question.target) if question.formula is None else (question.formula, frame)
         result = workflow(*given, **keywords, **own)
         fit = getattr(result, "best", result)
@@ -75,11 +76,11 @@ class TrainingCommand:
         task = question.task or ("classification" if 2 <= values.nunique() <= 10 else None)
         if values.notna().any():
             threshold.check(read_outcome(OutcomeRequest(values.dropna(), name, able, task))[0])
-        if threshold.learns and str(self.tuning.resampling).lower() == "none":
+        if threshold.learns and self.tuning and str(self.tuning.resampling).lower() == "none":
             raise CircumflexError("That --threshold needs held-out rows. Use --resampling cv.")
 
     def _check_options(self) -> None:
-        output, share = self.output, self.tuning.holdout
+        output, share = self.output, self.scoring.holdout
         if (self.question.target is None) == (self.question.formula is None):
             raise CircumflexError("Say what to predict, with either --target or --formula.")
         if self.question.independent and self.question.groups is not None:
@@ -99,30 +100,22 @@ class TrainingCommand:
             raise CircumflexError("--save and --report name the same file. Give each its own.")
 
     def _keywords(self) -> dict[str, Any]:
-        tuning, running, question = self.tuning, self.running, self.question
-        names = (
-            "number",
-            "repeats",
-            "initial_window",
-            "horizon",
-            "fixed_window",
-            "skip",
-            "gap",
-            "search",
-            "selection",
-            "sampling",
-        )
-        scheme = [] if tuning.resampling is None else [tuning.resampling]
-        metrics = [name.strip() for name in tuning.metric.split(",")] if tuning.metric else [None]
-        return {
-            "control": TrainControl(*scheme, **{name: getattr(tuning, name) for name in names}),
+        running, named = self.running, self.scoring.metric
+        metrics = [name.strip() for name in named.split(",")] if named else [None]
+        keywords = {
             "metric": metrics if len(metrics) > 1 else metrics[0],
+            "seed": self.scoring.seed,
             "n_jobs": running.jobs,
-            **{name: getattr(tuning, name) for name in ("preprocess", "tune_length", "seed")},
             **{name: getattr(running, name) for name in ("checkpoint", "time_limit", "scheduler")},
-            **{k: v for k, v in vars(question).items() if k not in _NOT_KEYWORDS},
-            "groups": False if question.independent else question.groups,
+            **{k: v for k, v in vars(self.question).items() if k not in _NOT_KEYWORDS},
+            "groups": False if self.question.independent else self.question.groups,
         }
+        if self.tuning is None:
+            return keywords
+        settings = dict(vars(self.tuning))
+        keywords |= {name: settings.pop(name) for name in ("preprocess", "tune_length")}
+        scheme = filter(None, [settings.pop("resampling")])
+        return keywords | {"control": TrainControl(*scheme, **settings)}
 
     def _read(self, table: Table) -> tuple[pd.DataFrame, Any]:
         """The table, and the outcome to split it by. Only the columns in use must be readable."""

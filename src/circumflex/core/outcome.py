@@ -146,6 +146,10 @@ class Outcome:
         """What `as_numbers` would be for a perfect prediction: (rows, numbers)."""
         return y[:, None].astype(np.float64)
 
+    def explained(self, prediction: Prediction) -> dict[Any, Floats]:
+        """What an explanation is of: one number per row, or one for each class, by its label."""
+        return {self.name: prediction.values}
+
     def compact(self, prediction: Prediction) -> dict[str, Array]:
         """The prediction in the least memory, since every held-out one is kept."""
         return prediction.arrays

@@ -6,17 +6,23 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
+from circumflex.metrics.estimate import Estimate
 from circumflex.metrics.proportions import exact_interval
 from circumflex.metrics.scored import Scored
 
 # Votes give probabilities of exactly 0 and 1, whose log-odds would be infinite.
 _LEAST_PROBABILITY = 1e-8
 _MOST_STEPS = 100
+#: Harrell's quantiles for the knots of a restricted cubic spline, by the events that they need.
+_KNOTS = {100: (0.05, 0.35, 0.65, 0.95), 20: (0.1, 0.5, 0.9)}
+_SMOOTH_POINTS = 60
+_UNKNOWN = Estimate(math.nan, math.nan, math.inf)
 
 
-def calibration_bins(rows: Scored, n_bins: int) -> pd.DataFrame:
-    """The event rate in each equally wide bin that holds rows. A bin includes its upper edge."""
+def calibration_bins(rows: Scored, n_bins: int, by_quantiles: bool) -> pd.DataFrame:
+    """The event rate in each bin that holds rows. A bin includes its upper edge."""
     edges = np.arange(n_bins + 1) / n_bins
+    edges = np.quantile(rows.score, edges) if by_quantiles else edges
     bins = np.searchsorted(edges[1:-1], rows.score)
     filled = np.flatnonzero(np.bincount(bins, rows.weights))
 
@@ -40,45 +46,131 @@ def calibration_bins(rows: Scored, n_bins: int) -> pd.DataFrame:
     )
 
 
-def calibration_line(rows: Scored) -> tuple[float, float]:
-    """The intercept and slope of a logistic regression of the events on the log-odds.
+def least_probability(scores: Floats) -> float:
+    """A score of exactly 0 or 1, as from votes, has no log-odds. It counts as the most extreme."""
+    margins = np.minimum(scores, 1 - scores)
+    return max(float(margins[margins > 0].min(initial=0.5 / len(scores))), _LEAST_PROBABILITY)
+
+
+def log_odds(scores: Floats, least: float | None = None) -> Floats:
+    least = least_probability(scores) if least is None else least
+    chances = np.clip(scores, least, 1 - least)
+    return np.asarray(np.log(chances / (1 - chances)))
+
+
+def chances(odds: Floats) -> Floats:
+    """The inverse of `log_odds`."""
+    return (1 + np.tanh(odds / 2)) / 2
+
+
+def calibration_line(rows: Scored) -> tuple[Estimate, Estimate]:
+    """The intercept and slope of one logistic regression of the events on the log-odds.
 
     Both are NaN where the scores of the two classes do not overlap, as no line is then best.
     """
-    counted = rows.weights > 0
-    # A score of exactly 0 or 1, as from votes, has no log-odds. It counts as the most extreme.
-    margins = np.minimum(rows.score[counted], 1 - rows.score[counted])
-    least = max(margins[margins > 0].min(initial=0.5 / len(rows)), _LEAST_PROBABILITY)
-    shares = np.clip(rows.score[counted], least, 1 - least)
-    log_odds, events = np.log(shares / (1 - shares)), rows.events[counted]
-    if not (rows.has_both_classes and _overlap(log_odds[events], log_odds[~events])):
-        return math.nan, math.nan
-    centre, spread = log_odds.mean(), log_odds.std()
-    design = np.column_stack([np.ones(len(events)), (log_odds - centre) / spread])
-    weights = rows.weights[counted] / rows.weights.sum()
-    intercept, slope = _fit_logistic(design, events.astype(np.float64), weights)
-    return float(intercept - slope * centre / spread), float(slope / spread)
+    odds = log_odds(rows.score)
+    if not _overlap(odds, rows):
+        return _UNKNOWN, _UNKNOWN
+    centre, spread = odds.mean(), odds.std()
+    fit = _Logistic(np.column_stack([np.ones(len(odds)), (odds - centre) / spread]), rows)
+    return fit.estimate([1, -centre / spread]), fit.estimate([0, 1 / spread])
 
 
-def _overlap(first: Floats, second: Floats) -> bool:
-    return bool(first.min() < second.max() and second.min() < first.max())
+def calibration_in_the_large(rows: Scored) -> Estimate:
+    """The intercept with the slope held at 1. Above 0, the probabilities are too low."""
+    if not rows.has_both_classes:
+        return _UNKNOWN
+    return _Logistic(np.ones((len(rows), 1)), rows, log_odds(rows.score)).estimate([1])
 
 
-def _fit_logistic(design: Floats, events: Floats, weights: Floats) -> Floats:
-    """Newton's method from zero, with each step halved until it lowers the loss."""
+def log_observed_over_expected(rows: Scored) -> Estimate:
+    """The expected number is taken as fixed, as in Debray and others (2017)."""
+    rate, expected = (np.average(a, weights=rows.weights) for a in (rows.events, rows.score))
+    if not rate or not expected:
+        return _UNKNOWN
+    error = np.sqrt(_spread_of_sums((rows.events - rate)[:, None], rows)[0, 0])
+    error /= rate * rows.weights.sum()
+    return Estimate(math.log(rate / expected), float(error), _freedom(rows))
 
-    def loss(coefficients: Floats) -> float:
-        linear = design @ coefficients
-        return float(weights @ (np.logaddexp(0, linear) - events * linear))
 
-    coefficients, least = np.zeros(2), math.log(2)
-    for _ in range(_MOST_STEPS):
-        fitted = (1 + np.tanh(design @ coefficients / 2)) / 2
-        curvature = design.T @ (design * (weights * fitted * (1 - fitted))[:, np.newaxis])
-        step = np.linalg.pinv(curvature) @ (design.T @ (weights * (events - fitted)))
-        while (reached := loss(coefficients + step)) > least and np.abs(step).max() > 1e-9:
-            step /= 2
-        coefficients, least = coefficients + step, reached
-        if np.abs(step).max() < 1e-7:
-            break
-    return coefficients
+def smooth_calibration(rows: Scored, level: float) -> pd.DataFrame:
+    """The event rate as a spline of the log-odds, with its pointwise band."""
+    odds, names = log_odds(rows.score), ["predicted", "observed", "lower", "upper"]
+    if not _overlap(odds, rows):
+        return pd.DataFrame(columns=names, dtype=float)
+    n_events = min(rows.events.sum(), (~rows.events).sum())
+    quantiles = next((at for least, at in _KNOTS.items() if n_events >= least), ())
+    knots, centre, spread = np.unique(np.quantile(odds, quantiles)), odds.mean(), odds.std()
+
+    def basis(values: Floats) -> Floats:
+        return _restricted_cubic((values - centre) / spread, (knots - centre) / spread)
+
+    fit = _Logistic(basis(odds), rows)
+    grid = np.linspace(*np.quantile(chances(odds), [0.005, 0.995]), _SMOOTH_POINTS)
+    estimates = map(fit.estimate, basis(np.log(grid / (1 - grid))))
+    curve = chances(np.array([(each.value, *each.interval(level)) for each in estimates]))
+    return pd.DataFrame(np.column_stack([grid, curve]), columns=names)
+
+
+def _restricted_cubic(x: Floats, knots: Floats) -> Floats:
+    """A constant, a line, and a column for each knot but two. It is straight beyond the knots."""
+    if len(knots) < 3:
+        return np.column_stack([np.ones(len(x)), x])
+    cubes = np.maximum(x[:, None] - knots, 0) ** 3
+    bends = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
+    return np.column_stack([np.ones(len(x)), x, bends[:, :-1] - bends[:, -1:]])
+
+
+def _overlap(odds: Floats, rows: Scored) -> bool:
+    first, second = (odds[side & (rows.weights > 0)] for side in (rows.events, ~rows.events))
+    return rows.has_both_classes and bool(first.min() < second.max() and second.min() < first.max())
+
+
+def _spread_of_sums(terms: Floats, rows: Scored) -> Floats:
+    """The covariance of the weighted sums of `terms`, in which a group counts as one."""
+    terms = terms * rows.weights[:, None]
+    if rows.groups is not None:
+        groups = np.unique(rows.groups, return_inverse=True)[1]
+        terms = np.column_stack([np.bincount(groups, column) for column in terms.T])
+        terms *= np.sqrt(len(terms) / max(len(terms) - 1, 1))
+    return terms.T @ terms
+
+
+def _freedom(rows: Scored) -> float:
+    return math.inf if rows.groups is None else len(np.unique(rows.groups)) - 1
+
+
+class _Logistic:
+    """Newton's method, with each step halved until it lowers the loss.
+
+    With groups or uneven weights, the covariance is the sandwich.
+    """
+
+    def __init__(self, design: Floats, rows: Scored, offset: Floats | float = 0.0) -> None:
+        events, weights = rows.events.astype(np.float64), rows.weights / rows.weights.mean()
+
+        def loss(coefficients: Floats) -> float:
+            linear = design @ coefficients + offset
+            return float(weights @ (np.logaddexp(0, linear) - events * linear))
+
+        self.coefficients, self.freedom = np.zeros(design.shape[1]), _freedom(rows)
+        least = loss(self.coefficients)
+        for _ in range(_MOST_STEPS):
+            fitted = chances(design @ self.coefficients + offset)
+            bread = np.linalg.pinv(design.T @ (design * (weights * fitted * (1 - fitted))[:, None]))
+            step = bread @ (design.T @ (weights * (events - fitted)))
+            while (reached := loss(self.coefficients + step)) > least and np.abs(step).max() > 1e-9:
+                step /= 2
+            self.coefficients, least = self.coefficients + step, reached
+            if np.abs(step).max() < 1e-7:
+                break
+        self.covariance = bread
+        if rows.groups is not None or np.ptp(weights):
+            meat = _spread_of_sums(design * (events - fitted)[:, None], rows)
+            self.covariance = bread @ meat @ bread / rows.weights.mean() ** 2
+
+    def estimate(self, contrast: Floats | list[float]) -> Estimate:
+        variance = float(contrast @ self.covariance @ contrast)
+        return Estimate(
+            float(contrast @ self.coefficients), math.sqrt(max(variance, 0)), self.freedom
+        )

@@ -143,6 +143,10 @@ class Classes(Outcome):
     def targets(self, y: Array) -> Floats:
         return np.asarray(np.eye(self.n_classes)[y])
 
+    def explained(self, prediction: Prediction) -> dict[Any, Floats]:
+        chances = dict(zip(self.classes, self.as_numbers(prediction).T, strict=True))
+        return {self.positive_label: chances[self.positive_label]} if len(chances) == 2 else chances
+
     def compact(self, prediction: Prediction) -> dict[str, Array]:
         arrays = {**prediction.arrays, "values": prediction.values.astype(np.int16)}
         if self.n_classes == 2 and prediction.probabilities is not None:

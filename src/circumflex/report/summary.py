@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circumflex.core.errors import count
+from circumflex.core.errors import count, listing
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
 from circumflex.pipeline.shift import Shift
@@ -16,6 +16,7 @@ from circumflex.search.selection import TOLERANCE_PERCENT
 
 _MOST_ROWS = 30
 _MOST_NOTES = 12
+_MOST_UNUSED = 4
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,10 @@ def summarise(fit: TrainedModel) -> Summary:
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
         data_lines(fit),
         cautions(fit),
-        steps,
+        steps or _member_steps(fit),
         facts.resampling,
-        _score_table(fit) if fit.performance else None,
-        _verdicts(fit),
+        _member_table(fit) or (_score_table(fit) if fit.performance else None),
+        _member_verdicts(fit) + _verdicts(fit),
         note_lines(fit),
     )
 
@@ -117,6 +118,42 @@ def _score_table(fit: TrainedModel) -> Table:
     return Table(columns, rows.index(board.chosen) if len(board.candidates) > 1 else None)
 
 
+def _member_steps(fit: TrainedModel) -> list[str]:
+    users: dict[str, list[str]] = {}
+    for row in fit.estimates.members or ():
+        if row["weight"] and row["preprocess"]:
+            users.setdefault(row["preprocess"], []).append(row["model"])
+    return [f"{steps}, for {listing(models, 4)}" for steps, models in users.items()]
+
+
+def _member_table(fit: TrainedModel) -> Table | None:
+    """The models that `auto` blended, and the best few of those that it did not."""
+    if not fit.estimates.members:
+        return None
+    board = fit.leaderboard
+    board = board.head(int((board["weight"] > 0).sum()) + _MOST_UNUSED)
+    columns = {"model": list(board.index), fit.metric: figures(board[fit.metric].tolist())}
+    columns["weight"] = [f"{weight:.2f}" if weight else "" for weight in board["weight"]]
+    columns["adds"] = [f"{adds:.2g}" if adds and adds == adds else "" for adds in board["adds"]]
+    return Table(columns | {"seconds": [f"{each:.1f}" for each in board["seconds"]]}, named=True)
+
+
+def _member_verdicts(fit: TrainedModel) -> list[str]:
+    if not fit.estimates.members:
+        return []
+    board = fit.leaderboard.sort_values(fit.metric, ascending=fit.board.sign < 0)
+    lines = [
+        f"The blend of {int((board['weight'] > 0).sum())} of {count(len(board), 'model')}, allowing "
+        f"for every choice: {spell_scores(fit.performance)}."
+    ]
+    for label, row in board[board["readable"]].head(1).iterrows():
+        lines.append(
+            f"The best model that a person could read: {label} ({row['method']}, with "
+            f"{row['best_tune']}), {spell_scores({fit.metric: row[fit.metric]})}."
+        )
+    return lines
+
+
 def _verdicts(fit: TrainedModel) -> list[str]:
     board, lines = fit.board, []
     tuned = varying(board.candidates)
@@ -144,7 +181,7 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append(f"With no predictors (the null model): {spell_scores(fit.baseline)}.")
     if f"{fit.metric}632+" in board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
-    if hasattr(fit.predictor.model, "verdict"):
+    if hasattr(fit.predictor.model, "verdict") and not fit.estimates.members:
         lines.append(fit.predictor.model.verdict())
     return [*lines, *threshold_lines(fit)]
 

@@ -60,7 +60,7 @@ def _affordable_fits(data: Dataset, seconds: float | None) -> float:
 
 def portfolio(data: Dataset, seconds: float | None, seed: int) -> Iterator[Entry]:
     """The quick and broadly good first, then what differs most from those, then variations."""
-    n_rows, n_columns = len(data), data.n_columns
+    n_rows = len(data)
     leaves = int(np.clip(math.sqrt(n_rows) / 3, 4, 128))
     n_fits = _affordable_fits(data, seconds)
     rate = 0.2 if n_fits < 3 else 0.1 if n_fits < 40 else 0.05

@@ -1,0 +1,121 @@
+"""How a prediction moves with one or two source columns."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from circumflex.analysis.response import Response
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Column
+from circumflex.core.errors import CircumflexError
+
+_TAIL = 0.01
+_MOST_LEVELS = 30
+
+
+def grid_of(values: Floats, column: Column, n_points: int, by_quantiles: bool) -> Floats:
+    """The commonest levels; a number's few values; or else points across its range."""
+    known = values[np.isfinite(values)]
+    if column.kind == "text" or not len(known):
+        cause = "is free text, which has no order" if len(known) else "has no value in these rows"
+        raise CircumflexError(f"'{column.name}' {cause}. Choose another column, or use explain().")
+    distinct, counts = np.unique(known, return_counts=True)
+    if column.is_category:
+        trained = np.flatnonzero(distinct < len(column.levels))
+        commonest = trained[np.argsort(-counts[trained], kind="stable")[:_MOST_LEVELS]]
+        return np.sort(distinct[commonest]) if len(trained) else np.arange(1.0)
+    if len(distinct) <= n_points:
+        return distinct
+    if by_quantiles:
+        return np.unique(np.quantile(known, np.linspace(0, 1, n_points), method="inverted_cdf"))
+    low, high = np.quantile(known, [_TAIL, 1 - _TAIL])
+    points = np.linspace(low, high, n_points) if low < high else distinct[[0, -1]]
+    return np.unique(points.round()) if (distinct == distinct.round()).all() else points
+
+
+def partial_dependence(response: Response, positions: list[int], grids: list[Floats]) -> Floats:
+    """(*points, labels): the mean answer with every row set to each point (Friedman 2001)."""
+    x, means = response.rows.x.copy(), []
+    for point in itertools.product(*grids):
+        x[:, positions] = point
+        means.append(_mean(response(x), response.rows.weights_or_ones))
+    return np.reshape(means, (*map(len, grids), -1))
+
+
+def accumulated_local_effects(
+    response: Response, positions: list[int], grids: list[Floats]
+) -> Floats:
+    """The same from each row's change across its own cell of the grid (Apley and Zhu 2020).
+
+    No row is moved far from where it is, so correlated columns do no harm. Two columns give their
+    own effects plus the joint one. It is centred on the mean prediction.
+    """
+    rows, shape = response.rows, [len(grid) for grid in grids]
+    known = np.flatnonzero(~np.isnan(rows.x[:, positions]).any(axis=1))
+    x, weights = rows.x[known], rows.weights_or_ones[known]
+    cells = [_cells(x[:, at], grid) for at, grid in zip(positions, grids, strict=True)]
+    level = _mean(response(x), weights)
+    total = np.zeros((*shape, len(level)))
+    for axis, at in enumerate(positions):
+        own = _accumulated(response, x, weights, [at], [grids[axis]], [cells[axis]])
+        total += np.expand_dims(own, 1 - axis) if len(shape) == 2 else own
+    if len(shape) == 2 and min(shape) > 1:
+        joint = _accumulated(response, x, weights, positions, grids, cells)
+        counts = np.zeros(shape)
+        np.add.at(counts, tuple(cells), weights)
+        total += _without_margins(joint, counts)
+    places = [
+        np.interp(x[:, at], g, np.arange(len(g))) for at, g in zip(positions, grids, strict=True)
+    ]
+    from scipy.ndimage import map_coordinates
+
+    at_rows = [map_coordinates(total[..., k], places, order=1) for k in range(len(level))]
+    return np.asarray(total - _mean(np.column_stack(at_rows), weights) + level)
+
+
+def _cells(values: Floats, grid: Floats) -> Floats:
+    """The position of the upper edge of each value's interval."""
+    return np.searchsorted(grid, values).clip(min(1, len(grid) - 1), len(grid) - 1)
+
+
+def _accumulated(
+    response: Response,
+    x: Floats,
+    weights: Floats,
+    positions: list[int],
+    grids: list[Floats],
+    cells: list[Floats],
+) -> Floats:
+    """Running sums of the mean difference, of first or second order, across each cell."""
+    changes, moved = np.zeros(()), x.copy()
+    for lower in itertools.product((0, 1), repeat=len(positions)):
+        for at, grid, cell, step in zip(positions, grids, cells, lower, strict=True):
+            moved[:, at] = grid[np.maximum(cell - step, 0).astype(np.intp)]
+        changes = changes + (-1) ** sum(lower) * response(moved)
+    counted = weights[:, None] * np.isfinite(changes)
+    sums, counts = np.zeros((2, *map(len, grids), changes.shape[1]))
+    np.add.at(sums, tuple(cells), np.nan_to_num(changes) * counted)  # type: ignore[arg-type]
+    np.add.at(counts, tuple(cells), counted)  # type: ignore[arg-type]
+    effects = sums / np.where(counts > 0, counts, 1)
+    for axis in range(len(grids)):
+        effects = effects.cumsum(axis)
+    return np.asarray(effects)
+
+
+def _without_margins(joint: Floats, counts: Floats) -> Floats:
+    """A second-order effect, less the first-order effects that its accumulation holds."""
+    for axis in (0, 1):
+        surface, weights = np.moveaxis(joint, axis, 0), np.moveaxis(counts, axis, 0)[1:, 1:, None]
+        steps = np.diff(surface, axis=0)
+        across = (weights * (steps[:, 1:] + steps[:, :-1]) / 2).sum(axis=1)
+        margin = np.cumsum(across / weights.sum(axis=1).clip(1e-300), axis=0)
+        joint = joint - np.expand_dims(np.pad(margin, ((1, 0), (0, 0))), 1 - axis)
+    return joint
+
+
+def _mean(answers: Floats, weights: Floats) -> Floats:
+    counted = weights[:, None] * np.isfinite(answers)
+    with np.errstate(invalid="ignore"):
+        return np.asarray((np.nan_to_num(answers) * counted).sum(axis=0) / counted.sum(axis=0))

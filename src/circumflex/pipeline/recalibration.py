@@ -1,0 +1,119 @@
+"""Making probabilities mean what they say."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.core.method import CLASSIFICATION
+from circumflex.core.outcome import Outcome
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import require, storable
+from circumflex.metrics import calibration
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.scored import Scored
+from circumflex.pipeline.adjustment import Adjustment
+
+KINDS = ("logistic", "isotonic", "intercept")
+
+
+@storable("calibration_map")
+@dataclass(frozen=True, eq=False)
+class CalibrationMap:
+    """From one class's probability to a better one: a line in the log-odds, or else steps.
+
+    Probabilities count as no nearer to 0 or 1 than `least`.
+    """
+
+    least: float
+    intercept: float = 0.0
+    slope: float = 1.0
+    steps: Floats | None = None
+
+    @classmethod
+    def of(cls, rows: Scored, kind: str) -> CalibrationMap:
+        least = calibration.least_probability(rows.score)
+        if not rows.has_both_classes:
+            return cls(least)
+        if kind == "isotonic":
+            from sklearn.isotonic import IsotonicRegression
+
+            # No number of rows shows that an event is impossible, or certain.
+            floor = 0.5 / (len(rows) + 1)
+            fit = IsotonicRegression(y_min=floor, y_max=1 - floor)
+            fit.fit(rows.score, rows.events.astype(np.float64), rows.weights)
+            return cls(least, steps=np.array([fit.X_thresholds_, fit.y_thresholds_]))
+        intercept, slope = (each.value for each in calibration.calibration_line(rows))
+        if kind == "logistic" and math.isfinite(slope):
+            # A falling line would turn the model round, on the strength of noise.
+            rate = np.average(rows.events, weights=rows.weights)
+            return (
+                cls(least, intercept, slope)
+                if slope > 0
+                else cls(least, math.log(rate / (1 - rate)), 0)
+            )
+        return cls(least, calibration.calibration_in_the_large(rows).value)
+
+    def __call__(self, chances: Floats) -> Floats:
+        if self.steps is not None:
+            return np.asarray(np.interp(chances, self.steps[0], self.steps[1]))
+        odds = calibration.log_odds(chances, self.least)
+        return calibration.chances(self.intercept + self.slope * odds)
+
+    def check_state(self) -> None:
+        require(self.steps is None or (len(self.steps) == 2 and self.steps.size), "a calibration")
+
+
+@storable("recalibration")
+@dataclass(frozen=True, eq=False)
+class Recalibration(Adjustment):
+    """New probabilities, by one of the `KINDS`. With many classes, each is set against the rest."""
+
+    stage: ClassVar[int] = 3
+
+    kind: str = "logistic"
+    maps: list[CalibrationMap] = field(default_factory=list)
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def needs_outputs(self) -> bool:
+        return True
+
+    def check(self, outcome: Outcome) -> None:
+        outcome.require(CLASSIFICATION, "Recalibration is for classes", "Use predict_interval().")
+
+    def learn(self, answers: Answers) -> Self:
+        rows = [Scored.from_answers(answers, event) for event in _events(answers.outcome)]
+        return replace(self, maps=[CalibrationMap.of(each, self.kind) for each in rows])
+
+    def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
+        if prediction.probabilities is None or not self.maps:
+            return prediction
+        pairs = zip(self.maps, _events(outcome), strict=True)
+        columns = [each(prediction.probabilities[..., event]) for each, event in pairs]
+        if len(columns) == 1:
+            columns.insert(1 - outcome.positive, 1 - columns[0])
+        chances = np.stack(columns, axis=-1)
+        return outcome.from_numbers(chances / chances.sum(axis=-1, keepdims=True))
+
+    def threshold(self, earlier: float, outcome: Outcome) -> float:
+        return 0.5
+
+    def describe(self, outcome: Outcome) -> str:
+        line = self.maps[0]
+        equation = (
+            f": the log-odds become {line.intercept:.4g} + {line.slope:.4g} times the model's"
+        )
+        plain = len(self.maps) == 1 and line.steps is None
+        return f"Probabilities are recalibrated ({self.kind}){equation * plain}."
+
+
+def _events(outcome: Outcome) -> list[int]:
+    return [outcome.positive] if outcome.n_classes == 2 else list(range(outcome.n_classes))

@@ -1,0 +1,96 @@
+"""What `explain` returns, and how it is made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.analysis.response import Response, one_after_another, sampled
+from circumflex.analysis.shapley import shapley_values
+from circumflex.core.dataset import Dataset
+from circumflex.core.display import render
+from circumflex.core.errors import CircumflexError
+from circumflex.outcomes.positive import find_class
+from circumflex.tables.encoding import decode
+
+_MOST_BACKGROUND, _LEAST_BACKGROUND = 100, 10
+#: Wide tables get a smaller background, so that a row's probes hold about this many cells.
+_CELLS_PER_ROW = 1_000_000
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Each row's prediction, shared out among the columns by their Shapley values.
+
+    Attributes:
+        contributions: A row for each row explained, and a column for each predictor.
+        base: The mean prediction of the background. With it, a row's contributions add up to its
+            `prediction`. With three or more classes, it has a value for each row.
+        errors: The contributions' standard errors from sampling. They are 0 where it is exact.
+        classes: With three or more, the class whose probability each row explains.
+        values: The predictors' own values.
+        measure: What the prediction is of.
+    """
+
+    contributions: pd.DataFrame
+    base: Any
+    prediction: pd.Series
+    errors: pd.DataFrame
+    classes: pd.Series | None
+    values: pd.DataFrame
+    measure: str
+
+    @property
+    def exact(self) -> bool:
+        return not (self.errors > _ROUNDING * self.contributions.abs().max().max()).any().any()
+
+    def plot(self, row: Any = None, *, top: int = 12, ax: Any = None) -> Any:
+        """The `top` contributions to the row with the label `row`, or to all of the rows."""
+        return render("explanation_plot", self, row, top, ax)
+
+    def __repr__(self) -> str:
+        return str(render("explanation_text", self))
+
+
+def explain_rows(
+    response: Response, index: Any, background: Dataset, label: Any, measure: str, seed: int
+) -> Explanation:
+    """`response.rows` are the rows to explain."""
+    rows, labels = response.rows.dense(), response.labels
+    width = max(rows.n_columns, 1)
+    size = int(np.clip(_CELLS_PER_ROW // width**2, _LEAST_BACKGROUND, _MOST_BACKGROUND))
+    background = sampled(background, size, seed)
+    both = one_after_another(rows, background)
+    response = replace(response, rows=both)
+    answers, typical = np.split(response(both.x), [len(rows)])
+    usable = np.isfinite(typical).all(axis=1) & (background.weights_or_ones > 0)
+    if not usable.any():
+        raise CircumflexError(
+            "No row of the background can be predicted. Give others in background=."
+        )
+    weights = background.weights_or_ones[usable] / background.weights_or_ones[usable].sum()
+    chosen = np.nan_to_num(answers).argmax(axis=1)
+    if label is not None:
+        if len(labels) == 1:
+            raise CircumflexError("label= picks one of three or more classes. Leave it out.")
+        chosen[:] = find_class(labels, label)
+    shares, errors = np.full((2, len(rows), rows.n_columns), np.nan)
+    others = both.x[len(rows) :][usable]
+    for at in np.flatnonzero(np.isfinite(answers).all(axis=1)):
+        shares[at], errors[at] = shapley_values(
+            response, both.x[at], others, weights, chosen[at], seed
+        )
+    bases = weights @ typical[usable]
+    return Explanation(
+        pd.DataFrame(shares, index, rows.names),
+        float(bases[0]) if len(labels) == 1 else pd.Series(bases[chosen], index, name="base"),
+        pd.Series(answers[np.arange(len(rows)), chosen], index, name="prediction"),
+        pd.DataFrame(errors, index, rows.names),
+        None if len(labels) == 1 else pd.Series([labels[at] for at in chosen], index, name="class"),
+        decode(rows, index),
+        measure,
+    )
