@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 
-.PHONY: demo test lint docs manual bench clean
+.PHONY: demo test test-oldest test-oldest-quick lint docs manual bench clean
 
 demo: .venv/installed
 	$(BIN)/circumflex train dataset:sonar --target Class --method ranger --resampling cv --holdout 0.25
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -rs -n auto --dist loadfile
+
+# With the lowest version of each dependency that pyproject.toml allows.
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pytest -q -rs -n auto --dist loadfile
+
+test-oldest-quick: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pytest -q tests/test_installation.py tests/tables/test_faults.py \
+	    tests/cli/test_predict.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -26,7 +35,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.peers $(WORKLOADS)
 
 clean:
-	rm -rf .venv site
+	rm -rf .venv $(OLDEST) site .cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -40,3 +49,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(BIN)/python -m compileall -q src
 	touch $@ .venv/installed
+
+$(OLDEST)/installed: pyproject.toml constraints.txt | .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+	    --constraint constraints.txt --editable ".[test]"
+	touch $@

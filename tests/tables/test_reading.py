@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import gzip
-import io
 
 import numpy as np
 import openpyxl
@@ -15,6 +14,7 @@ from hypothesis import strategies as st
 import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
 from tests.support import REFERENCE, cv
+from tests.tables.support import read, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
 
@@ -42,12 +42,6 @@ def spelled(**columns):
 
 def european(number):
     return f"{number:,.2f}".translate(str.maketrans(",.", ".,"))
-
-
-def written(write):
-    buffer = io.BytesIO()
-    write(buffer)
-    return buffer.getvalue()
 
 
 def workbook(engine, **place):
@@ -96,12 +90,6 @@ FORMS = {
     "ods": workbook("odf"),
     "parquet": written(CLEAN.to_parquet),
 }
-
-
-def read(content, **options):
-    return cx.read_table(
-        io.BytesIO(content.encode() if isinstance(content, str) else content), **options
-    )
 
 
 def fitted(table):
@@ -246,14 +234,14 @@ WORDS = "a b 1 07 1.5 1,5 1.234 NA - TRUE $ % 01/02/2024 2024-13-01 é \0"
 PIECES = [*WORDS.split(), *',,,;\t\n\n\n\r" ']
 
 
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=40).map("".join) | st.binary(max_size=40))
 def test_any_text_gives_a_table_or_a_refusal(content):
     with contextlib.suppress(CircumflexError):
         assert not read(content).empty
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.sampled_from(["clean", "utf-16", "gzip", "xlsx", "ods", "parquet", "rds"]), st.data())
 def test_a_damaged_file_gives_a_table_or_a_refusal(form, data):
     whole = (

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from circumflex.core.errors import CircumflexWarning, count
 
 # Quoted text is passed over whole, since a label may hold anything.
-_QUOTED = r"'.*?'(?=[\s,.;:]|$)"
-_CLAUSE = re.compile(rf"(?:(?<!\w){_QUOTED}|[^;\n])+")
+_QUOTED = r"'(?s:.*?)'(?=[\s,.;:)]|$)"
+_SENTENCE = re.compile(rf"(?:(?<!\w){_QUOTED}|[^.\n]|\.(?=\S))+")
+_CLAUSE = re.compile(rf"(?:(?<!\w){_QUOTED}|[^;])+")
 _LEAD = re.compile(r"([\d,]+) of [\d,]+ rows? ([^:']*): ")
 _VARYING = re.compile(
-    rf"(?<=holds )(?P<values>{_QUOTED}(?:, {_QUOTED})*)(?P<more> and [\d,]+ more)?"
+    rf"(?:(?<=holds )|(?<=\())(?P<values>{_QUOTED}(?:, {_QUOTED})*)(?P<more> and [\d,]+ more)?"
     rf"|(?<!\w){_QUOTED}|(?P<rows>\d[\d,]*)(?P<of> of [\d,]+)? rows?\b"
 )
 _MOST_VALUES = 3
@@ -36,7 +37,7 @@ class WarningTotals:
     def __init__(self) -> None:
         self._n_rows = 0
         self._fates: dict[str, int] = {}
-        self._causes: dict[str, _Cause] = {}
+        self._causes: dict[str, dict[str, _Cause]] = {}
 
     @contextmanager
     def gathering(self, n_rows: int) -> Iterator[None]:
@@ -44,21 +45,25 @@ class WarningTotals:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", CircumflexWarning)
             yield
-        for warning in caught:
-            message = str(warning.message)
-            if lead := _LEAD.match(message):
-                self._fates[lead[2]] = self._fates.get(lead[2], 0) + _number(lead[1])
-            for clause in _CLAUSE.findall(message[lead.end() if lead else 0 :]):
-                self._add(clause.strip().rstrip("."))
+        for sentence in (
+            s.strip() for each in caught for s in _SENTENCE.findall(str(each.message))
+        ):
+            fate = ""
+            if lead := _LEAD.match(sentence):
+                fate, sentence = lead[2], sentence[lead.end() :]
+                self._fates[fate] = self._fates.get(fate, 0) + _number(lead[1])
+            for clause in _CLAUSE.findall(sentence):
+                self._add(clause.strip(), self._causes.setdefault(fate, {}))
 
     def warn(self) -> None:
-        rows = count(self._n_rows, "row")
-        leads = "".join(f"{n:,} of {rows} {fate}: " for fate, n in self._fates.items())
-        clauses = [self._worded(template, cause) for template, cause in self._causes.items()]
-        if clauses:
-            warnings.warn(f"{leads}{'; '.join(clauses)}.", CircumflexWarning, stacklevel=2)
+        sentences = []
+        for fate, causes in sorted(self._causes.items(), reverse=True):
+            lead = fate and f"{self._fates[fate]:,} of {count(self._n_rows, 'row')} {fate}: "
+            sentences.append(lead + "; ".join(self._worded(*each) for each in causes.items()) + ".")
+        if sentences:
+            warnings.warn(" ".join(sentences), CircumflexWarning, stacklevel=2)
 
-    def _add(self, clause: str) -> None:
+    def _add(self, clause: str, causes: dict[str, _Cause]) -> None:
         counts, values, has_more = [], [], False
 
         def blanked(found: re.Match[str]) -> str:
@@ -72,7 +77,7 @@ class WarningTotals:
                 return "\0values\0"
             return found[0]
 
-        cause = self._causes.setdefault(_VARYING.sub(blanked, clause), _Cause())
+        cause = causes.setdefault(_VARYING.sub(blanked, clause), _Cause())
         for at, n_rows in enumerate(counts):
             cause.rows[at] = cause.rows.get(at, 0) + n_rows
         named = list(dict.fromkeys([*cause.values, *values]))

@@ -21,7 +21,7 @@ from circumflex.tables.files.columns import Typing
 from circumflex.tables.files.grid import Body, name_columns, totals_line
 from circumflex.tables.files.options import ReadOptions
 from circumflex.tables.files.r_data import R_DATA, r_table
-from circumflex.tables.files.rows import Pass, Rows, filled
+from circumflex.tables.files.rows import Pass, Rows, is_empty
 from circumflex.tables.files.separators import SPACES, find_separator
 from circumflex.tables.files.source import Source, opened
 from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
@@ -182,7 +182,7 @@ def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: l
     else:
         encoding = options.encoding or delimited.find_encoding(source.stream)
         if spelling.separator is None:
-            start = next(delimited.stretches(source.stream, encoding), "")
+            start = next(delimited.stretches(source.stream, encoding), b"").decode()
             spelling.separator = find_separator(start, options.passes_over)
         start_pass = partial(delimited.text_rows, source.stream, encoding, spelling.separator)
     body = Body.of(start_pass, options.header, options.header_line, options.skipped, notes)
@@ -210,10 +210,10 @@ def _typed(body: Body, typing: Typing, notes: list[str]) -> Table:
     judged = rows if typing.known is None else rows.first(GLANCE)
     positions, row_names = name_columns(body.header, judged)
     require_text_columns(typing, positions)
-    empty = [name for name, at in positions.items() if not filled(rows.columns[at]).any()]
+    empty = [name for name, at in positions.items() if is_empty(rows.columns[at])]
     if typing.known is not None:
-        empty = [name for name in empty if name not in (*typing.known, *body.header.names)]
-    elif named := [name for name in empty if name in body.header.names]:
+        empty = [n for n in empty if n not in typing.known and not body.header.names[positions[n]]]
+    elif named := [name for name in empty if body.header.names[positions[name]]]:
         notes.append(f"Left out for having no values: {listing(named)}.")
     index = None
     if row_names is not None:

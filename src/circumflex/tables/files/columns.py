@@ -58,7 +58,7 @@ class Typing:
 
     def kinds(self, cells: Cells) -> Ints | None:
         """For a model's column: equal for rows that bear alike on how the whole of it is read."""
-        if self.known is None or self._is_unused(cells) or self.known[cells.name].is_category:
+        if self.known is None or self._is_unused(cells) or not self.known[cells.name].is_numeric:
             return None
         look = self._look(cells)
         return (
@@ -79,16 +79,9 @@ class Typing:
             looks = (kind.of(cells, self.spelling, False) for kind in (Numbers, Dates, Durations))
             return next(filter(None, looks), cells)
         if column.kind == "number":
-            kind = Durations if self._holds_durations(cells) else Numbers
+            kind = Durations if column.held_as == "duration" else Numbers
             return kind.of(cells, self.spelling, insist=True) or cells
         return (column.kind == "date" and Dates.of(cells, self.spelling, insist=True)) or cells
-
-    def _holds_durations(self, cells: Cells) -> bool:
-        """A model knows a duration as a number. Its training file says which, or the first cell."""
-        if self.spelling.durations is not None:
-            return cells.name in self.spelling.durations
-        first = pa.array(cells.glance(self.spelling)[:1], cells.texts.type)
-        return Durations.of(Cells(cells.name, first, cells.lines), self.spelling, False) is not None
 
     def _settled(self, name: str, look: Look) -> Any:
         if isinstance(look, Numbers):
@@ -96,7 +89,7 @@ class Typing:
         if not isinstance(look, Cells):
             return look.values(self.spelling)
         column = None if self.known is None else self.known[name]
-        if name not in self.text and not (column and column.is_category):
+        if name not in self.text and (column is None or column.is_numeric):
             truths = read_booleans(look, self.spelling)
             if truths is not None:
                 return truths
@@ -111,5 +104,6 @@ def as_text(texts: pa.Array) -> Any:
 
 
 def _narrowed(values: Floats) -> Array:
-    whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
+    whole = all((part == np.rint(part)).all() for part in (values[:GLANCE], values))
+    whole = whole and (np.abs(values) < 2**53).all()
     return values.astype(np.int64) if whole else values

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.tables.files.rows import as_numpy
-from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching, without_gaps
+from circumflex.tables.files.rows import TEXT, as_numpy
+from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching
 
 _MONTHS = "january february march april may june july august september october november december"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -66,7 +66,9 @@ class Dates:
     def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> Dates | None:
         """None where the column is not one of dates, unless a model would `insist` that it is."""
         glance = cells.glance(spelling)
-        if not insist and (np.isnat(_moments(pa.array(glance))[0]).all() or _are_seasons(glance)):
+        if not insist and (
+            np.isnat(_moments(pa.array(glance, TEXT))[0]).all() or _are_seasons(glance)
+        ):
             return None
         found = cls._iso(cells, spelling) if all(map(_ISO.fullmatch, glance)) else None
         if found is None:
@@ -77,16 +79,16 @@ class Dates:
         known, (one, other) = found.known, found.by_order.values()
         if not insist and not cells.are_few(known & np.isnat(one) & np.isnat(other), known):
             return None
-        spelling.missing_seen |= set(cells.texts.filter(~known).unique().to_pylist())
+        cells.note_gaps(known, spelling)
         if len(orders := found.orders) == 1:
             spelling.day_orders_seen |= set(orders)
         return found
 
     @classmethod
     def _iso(cls, cells: Cells, spelling: Spelling) -> Dates | None:
-        texts, known = without_gaps(cells, spelling)
+        known = ~cells.gaps(spelling)
         try:
-            moments = as_numpy(texts.cast(pa.timestamp("us")))
+            moments = as_numpy(cells.with_nulls(~known).cast(pa.timestamp("us")))
         except pa.ArrowInvalid:
             return None
         return cls(cells, known, {True: moments, False: moments}, np.full(len(known), np.nan))
@@ -122,7 +124,7 @@ class Dates:
             raise self.cells.refuse_strays(strays, "dates")
         zoned = ~np.isnan(self.offsets)
         if not zoned.any():
-            return moments
+            return np.require(moments, requirements="W")
         if (bare := self.known & ~zoned).any():
             raise CircumflexError(
                 f"The column '{self.cells.name}' has times with an offset from UTC and without: "
@@ -149,6 +151,10 @@ class Dates:
             f"In the column '{self.cells.name}', {self.cells.example(doubtful)} could have the day "
             "or the month first. Give day_first=True or day_first=False."
         )
+
+
+def is_date(text: str) -> bool:
+    return not np.isnat(_moments(pa.array([text.strip()], TEXT))[0]).all()
 
 
 def _are_seasons(texts: list[str]) -> bool:

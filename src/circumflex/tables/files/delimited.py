@@ -7,23 +7,24 @@ import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from bs4.dammit import UnicodeDammit
 from pyarrow import csv
 
 from circumflex.core.arrays import Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.tables.files.rows import TEXT, Rows
+from circumflex.tables.files.rows import TEXT, Rows, trimmed
 from circumflex.tables.files.separators import NONE, QUOTED, SPACES
 
 # A stretch has at least this many bytes and lines, so that wide rows too come many at a time.
 _STRETCH_BYTES, _STRETCH_LINES = 2**20, 1000
 _LONGEST_CELL = 2**22
 _SAMPLE_LINES = 50
+_QUOTED = QUOTED.encode()
 # Each encoding that is found unasked, and the codec that reads it from its byte order mark on.
 _CODECS = {"utf-8": "utf-8", "windows-1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
@@ -44,51 +45,70 @@ def find_encoding(stream: IO[bytes]) -> str:
     return "utf-8"
 
 
-def stretches(stream: IO[bytes], encoding: str) -> Iterator[str]:
-    """The text, in whole lines that each end in a line feed."""
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError:
-        raise CircumflexError(
-            f"Unknown encoding '{encoding}'. Give one such as encoding='cp1250'."
-        ) from None
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
-    stream.seek(0)
-    pieces, n_lines, is_first, raw = [], 0, True, b"?"
-    while raw:
-        raw = stream.read(_STRETCH_BYTES)
-        try:
-            piece = decoder.decode(raw, final=not raw)
-        except UnicodeError:
-            raise _not_text(encoding) from None
-        if "\0" in piece:
-            raise _not_text(encoding)
-        pieces.append(piece.removeprefix("\ufeff") if is_first else piece)
-        n_lines, is_first = n_lines + piece.count("\n"), False
-        if n_lines >= _STRETCH_LINES:
-            text, _, rest = "".join(pieces).rpartition("\n")
-            yield text + "\n"
-            pieces, n_lines = [rest], 0
+def stretches(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
+    """The text in UTF-8, in whole lines that each end in a line feed."""
+    pieces, n_lines = [], 0
+    for piece in _in_utf8(stream, encoding):
+        pieces.append(piece)
+        n_lines += _n_lines(piece) or piece.count(b"\r")
+        # A carriage return at the very end may have its line feed in the next piece.
+        end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
+        if end and n_lines >= _STRETCH_LINES:
+            yield _with_line_feeds(b"".join([*pieces[:-1], memoryview(piece)[:end]]))
+            pieces, n_lines = [piece[end:]], 0
     # Programs from DOS end a file with Control-Z.
-    if text := "".join(pieces).removesuffix("\x1a"):
-        yield text.removesuffix("\n") + "\n"
+    if text := _with_line_feeds(b"".join(pieces).removesuffix(b"\x1a")):
+        yield text.removesuffix(b"\n") + b"\n"
 
 
 def text_rows(stream: IO[bytes], encoding: str, separator: str) -> Iterator[list[Rows]]:
-    mark = separator if separator != SPACES and separator.isascii() else NONE
-    line, rest = 1, ""
+    mark = (separator if separator != SPACES and separator.isascii() else NONE).encode()
+    line, rest = 1, b""
     for stretch in stretches(stream, encoding):
-        text = _tightened(rest + stretch, separator, mark)
-        end, lines, open_on = _whole_rows(text, mark, line)
-        if end:
-            yield _parted(text[:end], mark, lines)
-        line, rest = line + text.count("\n", 0, end), text[end:]
+        text, rest = _tightened(rest + stretch, separator.encode(), mark), b""
+        lines = line + np.arange(_n_lines(text))
+        if (parts := _parted(text, mark, lines)) is None:
+            end, continued, open_on = _whole_rows(text, mark, line)
+            text, rest = text[:end], text[end:]
+            lines = lines[: _n_lines(text)]
+            parts = _parted(text, mark, lines[~np.isin(lines, continued)])
+        if parts is None:
+            raise CircumflexError(f"Its quotes do not pair up from line {line:,} on. Correct them.")
+        yield parts
+        line += len(lines)
         if len(rest) > _LONGEST_CELL:
             break
     if rest:
         raise CircumflexError(
             f"A quote that opens on line {open_on:,} is never closed. Correct that line."
         )
+
+
+def _in_utf8(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except LookupError:
+        raise CircumflexError(
+            f"Unknown encoding '{encoding}'. Give one such as encoding='cp1250'."
+        ) from None
+    decoder, is_first = codecs.getincrementaldecoder(encoding)(), True
+    is_utf8 = codecs.lookup(encoding).name == "utf-8"
+    stream.seek(0)
+    try:
+        while raw := stream.read(_STRETCH_BYTES):
+            is_plain = is_utf8 and raw.isascii() and not decoder.getstate()[0]
+            text = "" if is_plain else decoder.decode(raw)
+            piece = raw if is_utf8 else text.encode()
+            if b"\0" in piece:
+                raise CircumflexError(
+                    "It holds NUL bytes, so it is not text, nor a table of another known kind. "
+                    "Save it as CSV in UTF-8, or give encoding= for UTF-16 with no byte order mark."
+                )
+            yield piece.removeprefix(codecs.BOM_UTF8) if is_first else piece
+            is_first = False
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError:
+        raise _not_text(encoding) from None
 
 
 def _not_text(encoding: str | None) -> CircumflexError:
@@ -98,38 +118,49 @@ def _not_text(encoding: str | None) -> CircumflexError:
     )
 
 
-def _tightened(text: str, separator: str, mark: str) -> str:
+def _n_lines(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def _tightened(text: bytes, separator: bytes, mark: bytes) -> bytes:
     """The text as Arrow takes it: with `mark` between cells, and no space before a quote."""
-    if separator == mark and ' "' not in text:
+    codes = np.frombuffer(text, np.uint8)
+    has_quotes = b'"' in text
+    if separator == mark and not (has_quotes and ((codes[:-1] == 32) & (codes[1:] == 34)).any()):
         return text
-    before = re.escape(separator + mark + "\t" * (separator == SPACES))
-    parts = re.split(rf'(?<![^{before}\n]) *+({QUOTED}|".*)', text, flags=re.DOTALL)
-    outside = "\0".join(parts[::2])
-    if separator == SPACES:
-        outside = re.sub(r"[ \t]+", mark, re.sub(r"(?m)^[ \t]+|(?<![ \t])[ \t]++\n", _end, outside))
-    parts[::2] = outside.replace(separator, mark).split("\0")
-    return "".join(parts)
+    starts = [mark, b"\n", separator, *[b"\t"] * (separator == b" ")]
+    after_start = b"|".join(b"(?<=%s)" % re.escape(start) for start in starts)
+    # Each space of a run is a start too, so only one right before the quote is tried.
+    padding = b"" if separator == b" " else b" *+"
+    pattern = rb'(?s)(?:%s|\A)%s(%s|".*)' % (after_start, padding, _QUOTED)
+    parts = re.split(pattern, text) if has_quotes else [text]
+    outside = b"\0".join(parts[::2])
+    if separator == b" ":
+        outside = b"\n".join(mark.join(line.split()) for line in outside.split(b"\n"))
+    parts[::2] = outside.replace(separator, mark).split(b"\0")
+    return b"".join(parts)
 
 
-def _end(spaces: re.Match[str]) -> str:
-    return spaces[0].lstrip(" \t")
-
-
-def _whole_rows(text: str, mark: str, first_line: int) -> tuple[int, Ints, int]:
-    """Where the whole rows end, the line of each, and the line of a quote that is still open."""
-    inside = rf"[^{re.escape(mark)}\n]"
-    one_line = re.compile(rf'(?:[^"]*+(?:(?<={inside})"|"[^"\n]*+(?:""[^"\n]*+)*+"))*+[^"]*+')
-    quoted, cell_end = re.compile(QUOTED), re.compile(rf" *(?!{inside})")
-    at, line, row_start, end = 0, first_line, 0, len(text)
+def _whole_rows(text: bytes, mark: bytes, line: int) -> tuple[int, list[int], int]:
+    """Where the whole rows end, the lines that continue a row, and that of a quote left open."""
+    inside = rb"[^%s\n]" % re.escape(mark)
+    # All up to the next quote that opens a cell and is not closed on its line.
+    plain = re.compile(rb'(?:[^"]*+(?:(?<=%s)"|"[^"\n]*+(?:""[^"\n]*+)*+"))*+[^"]*+' % inside)
+    quoted, cell_end = re.compile(_QUOTED), re.compile(rb" *(?!%s)" % inside)
+    at, row_start = 0, 0
     continued: list[int] = []
-    while '"' in text and (opening := one_line.match(text, at).end()) < end:  # type: ignore[union-attr]
-        line += text.count("\n", at, opening)
-        row_start = text.rfind("\n", at, opening) + 1 or row_start
+    while (passed := plain.match(text, at)) and (opening := passed.end()) < len(text):
+        line += text.count(b"\n", at, opening)
+        row_start = text.rfind(b"\n", at, opening) + 1 or row_start
         if (cell := quoted.match(text, opening)) is None:
-            end = row_start
-            break
-        at, n_more = cell.end(), cell[0].count("\n")
-        row = text[row_start : text.find("\n", at)]
+            return row_start, continued, line
+        at, n_more = cell.end(), cell[0].count(b"\n")
+        is_first = not continued or continued[-1] != line
+        row = text[row_start : text.find(b"\n", at)] if is_first else b""
         if not cell_end.match(text, at) or _holds_rows(row, cell[0], mark):
             raise CircumflexError(
                 f"A quote that opens on line {line:,} runs on to line {line + n_more:,}, and "
@@ -138,51 +169,62 @@ def _whole_rows(text: str, mark: str, first_line: int) -> tuple[int, Ints, int]:
             )
         continued += range(line + 1, line + n_more + 1)
         line += n_more
-    lines = first_line + np.arange(text.count("\n", 0, end))
-    return end, lines[~np.isin(lines, continued)], line
+    return len(text), continued, line
 
 
-def _holds_rows(row: str, cell: str, mark: str) -> bool:
+def _holds_rows(row: bytes, cell: bytes, mark: bytes) -> bool:
     """Whether each line of a row with a cell of several lines is a whole row by itself."""
-    counts = {line.count(mark) for line in row.split("\n") if line}
+    counts = {line.count(mark) for line in row.split(b"\n") if line}
     # In prose, a space follows a comma.
-    is_prose = f"{mark} " in cell or mark not in cell
-    return not is_prose and counts == {row.replace(cell, "", 1).count(mark)}
+    is_prose = mark + b" " in cell or mark not in cell
+    return not is_prose and counts == {row.replace(cell, b"", 1).count(mark)}
 
 
-def _parted(text: str, mark: str, lines: Ints) -> list[Rows]:
-    sample = re.sub(QUOTED, "", "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]))
-    counts = Counter(line.count(mark) for line in sample.split("\n") if line)
+def _parted(text: bytes, mark: bytes, lines: Ints) -> list[Rows] | None:
+    """The rows of each width. None unless there is one for each of the `lines`."""
+    sample = re.sub(_QUOTED, b"", b"".join(islice(io.BytesIO(text), _SAMPLE_LINES)))
+    counts = Counter(line.count(mark) for line in sample.split(b"\n") if line)
     # Any width gives the same rows. The usual one gives them soonest.
-    columns, others = _columns(text, mark, max(counts, key=counts.__getitem__, default=0) + 1)
+    usual = max(counts, key=counts.__getitem__, default=0) + 1
+    try:
+        columns, others = _columns(text, mark, usual)
+    except pa.ArrowInvalid:
+        return None
+    if len(columns[0]) + len(others) != len(lines):
+        return None
     by_width = defaultdict(list)
     for row in others:
         by_width[row.actual_columns].append(row)
     parts = [Rows(columns, np.delete(lines, [row.number - 1 for row in others]))]
     for width, rows in by_width.items():
-        columns = _columns("".join(f"{row.text}\n" for row in rows), mark, width)[0]
+        columns = _columns("".join(f"{row.text}\n" for row in rows).encode(), mark, width)[0]
         parts.append(Rows(columns, lines[[row.number - 1 for row in rows]]))
     return parts
 
 
-def _columns(text: str, mark: str, width: int) -> tuple[list[pa.Array], list[Any]]:
+def _columns(text: bytes, mark: bytes, width: int) -> tuple[list[pa.Array], list[Any]]:
     """The cells of the rows that have this `width`, and the other rows."""
-    names, raw, others = list(map(str, range(width))), text.encode(errors="replace"), []
+    names, others = list(map(str, range(width))), []
 
     def set_aside(row: Any) -> str:
         others.append(row)
         return "skip"
 
+    # Arrow drops a first byte order mark, so it gets one that is not the text's. And it takes an
+    # open quote on the last line for closed, so it gets an empty line for that quote to swallow.
+    padded = b"".join([codecs.BOM_UTF8, text, b"\n"])
     table = csv.read_csv(
-        # Arrow would drop a byte order mark at the start, and so open a quote after it.
-        pa.py_buffer(codecs.BOM_UTF8 + raw),
-        csv.ReadOptions(use_threads=False, block_size=len(raw) + 4, column_names=names),
+        pa.py_buffer(padded),
+        csv.ReadOptions(use_threads=False, block_size=len(padded), column_names=names),
         csv.ParseOptions(
-            delimiter=mark,
-            newlines_in_values=True,
+            delimiter=mark.decode(),
+            quote_char=b'"' in text and '"',
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
         csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
     )
-    return [pc.utf8_trim_whitespace(texts.combine_chunks()) for texts in table.columns], others
+    columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    if not table.num_rows:
+        others.pop()
+    return [trimmed(texts[:-1]) for texts in columns], others

@@ -55,7 +55,7 @@ class Durations:
         if (strays := self.known & np.isnan(self.seconds)).any():
             raise self.cells.refuse_strays(strays, "times")
         name = self.cells.name
-        in_minutes = (spelling.durations or {}).get(name)
+        in_minutes = spelling.durations.get(name)
         in_minutes = self._start_with_minutes() if in_minutes is None else in_minutes
         spelling.durations_seen[name] = in_minutes
         is_short = (self.forms == _FRACTION) | ((self.forms != _FULL) & in_minutes)

@@ -10,13 +10,12 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import quote, unquote
 
 import pandas as pd
 
 from circumflex.core.errors import CircumflexError
 from circumflex.core.files import require_unpacked_size
-from circumflex.tables.files import delimited
+from circumflex.tables.files.arff import read_arff
 from circumflex.tables.files.source import Source, explained
 from circumflex.tables.files.typed import Labelled
 
@@ -58,32 +57,6 @@ def _parquet(source: Source, encoding: str | None) -> Labelled:
         size = max(stored, 8 * facts.num_rows * facts.num_columns)
         require_unpacked_size(size, "It", "Use fewer rows.")
         return Labelled(file.read(use_pandas_metadata=True).to_pandas())
-
-
-def _arff(source: Source, encoding: str | None) -> Labelled:
-    from scipy.io import arff
-
-    encoding = encoding or delimited.find_encoding(source.stream)
-    text = "".join(delimited.stretches(source.stream, encoding))
-    if re.search(r"(?im)^\s*(\{|@attribute\s.*\s(string|relational)\s*$)", text):
-        raise CircumflexError(
-            "It is an ARFF file with sparse rows, or with an attribute of the type string or "
-            "relational, which cannot be read. Save it as CSV."
-        )
-    # SciPy takes labels in ASCII only, so the other characters pass through it escaped.
-    text = re.sub(r"(?m)^[ \t]*%.*\n|^[ \t]+", "", text)
-    text = re.sub(r"%|[^\0-\x7f]+", lambda found: quote(found[0]), text)
-    with explained("ARFF file"):
-        records, facts = arff.loadarff(io.StringIO(text))
-    columns = {}
-    for name in facts.names():
-        kind, levels = facts[name]
-        values = records[name]
-        if kind == "nominal":
-            codes = pd.Index(levels).get_indexer(values.astype(str))
-            values = pd.Categorical.from_codes(codes, list(map(unquote, levels)))
-        columns[unquote(name).strip('"')] = values.astype("M8[us]") if kind == "date" else values
-    return Labelled(pd.DataFrame(columns))
 
 
 def _stata(source: Source, encoding: str | None) -> Labelled:
@@ -138,7 +111,7 @@ def _without_empty_text(frame: pd.DataFrame) -> Any:
 
 _READERS: dict[bytes, Reader] = {
     PARQUET: _parquet,
-    rb"(?i)(\xef\xbb\xbf)?(\s|%[^\r\n]*+)*+@relation\s": _arff,
+    rb"(?i)(\xef\xbb\xbf)?(\s|%[^\r\n]*+)*+@relation\s": read_arff,
     rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\0": _stata,
     rb"\$FL[23]@": _readstat("SPSS", "read_sav"),
     rb"\0{12}\xc2\xea\x81\x60": _readstat("SAS", "read_sas7bdat"),

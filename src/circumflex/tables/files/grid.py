@@ -91,7 +91,7 @@ class Body:
 
 
 def _wanted(rows: Rows, after: int, skipped: Collection[int]) -> Rows:
-    rows = rows.where((rows.lines > after) & ~np.isin(rows.lines, list(skipped)))
+    rows = rows.where((rows.lines > after) & ~np.isin(rows.lines, np.array([*skipped], int)))
     return rows.where(~rows.equal_to([""] * len(rows.columns)))
 
 

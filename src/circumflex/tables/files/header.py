@@ -17,7 +17,7 @@ _FIGURE = re.compile(r"[-+($€£ ]*[.,]?[0-9][-+0-9.,:/' \xa0TZeE]*[%$€£)]?"
 # As many numbers as may happen to stand in order.
 _BY_CHANCE = 8
 _MOST_EXTRA_LINES = 3
-_ENOUGH_LABELS = 8
+_ENOUGH_LABELS, _ENOUGH_COLUMNS = 8, 200
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ def _is_gap(cell: str) -> bool:
 
 
 def _columns(rows: list[Row], width: int) -> list[list[str]]:
-    """Each column's cells, less its gaps."""
+    """The cells of the first columns, less their gaps."""
     return [
         [cells[at] for _, cells in rows if at < len(cells) and not _is_gap(cells[at])]
-        for at in range(width)
+        for at in range(min(width, _ENOUGH_COLUMNS))
     ]
 
 
@@ -119,7 +119,7 @@ def _refuse_data_as_header(line: int, names: list[str], body: list[Row], titled:
 
 def _figures_are_data(names: list[str], columns: list[list[str]], titled: bool) -> bool:
     """Years, wavelengths and counters name columns too. They stand in order, unlike their cells."""
-    pairs = [(name, cells) for name, cells in zip(names, columns, strict=True) if cells]
+    pairs = [(name, cells) for name, cells in zip(names, columns, strict=False) if cells]
     numbers = [name for name in names if _NUMBER.fullmatch(name)]
     counted = [str(at) for at in range(len(numbers) + 1)]
     if len(numbers) > 1 and numbers in (counted[:-1], counted[1:]):
@@ -158,7 +158,7 @@ def _is_like(figure: str, cells: list[str]) -> bool:
 
 def _words_recur(names: list[str], columns: list[list[str]]) -> bool:
     # A column of ticked boxes holds its own name, and nothing else.
-    judged = [(n, cells) for n, cells in zip(names, columns, strict=True) if {*cells} - {n}]
+    judged = [(n, cells) for n, cells in zip(names, columns, strict=False) if {*cells} - {n}]
     n_recurring = sum(name in cells and not name.isdigit() for name, cells in judged)
     # A header that is repeated further down is the only word in a column of figures.
     above_figures = any(
@@ -175,7 +175,7 @@ def _refuse_half_a_header(above: Row, line: int, names: list[str], body: list[Ro
     if upper != line - 1 or len(cells) != len(names) or _filled(cells) < 2:
         return
     columns = _columns(body, len(names))
-    if any(cell and not name and c for cell, name, c in zip(cells, names, columns, strict=True)):
+    if any(cell and not name and c for cell, name, c in zip(cells, names, columns, strict=False)):
         raise CircumflexError(
             f"Lines {upper:,} and {line:,} each name some of the columns. Give header_line={upper} "
             f"and skip_lines=[{line}] for the first, or header_line={line} for the second."

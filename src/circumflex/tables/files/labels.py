@@ -18,6 +18,8 @@ from circumflex.tables.files.rows import TEXT, as_numpy
 from circumflex.tables.files.spelling import Cells, Spelling, among, matching
 
 _STRAY_SHARE = 0.1
+# As many labels in a row, no two alike, are identifiers.
+_MANY = 10_000
 # Namibia and North America among codes, and sodium among elements.
 _CODES_LIKE = {"NA": "[A-Z]{2,5}", "Na": "[A-Z][a-z]?"}
 
@@ -61,6 +63,8 @@ def truth_kinds(cells: Cells, spelling: Spelling) -> Ints:
 
 def read_booleans(cells: Cells, spelling: Spelling) -> Any:
     """A column of TRUE and FALSE, in any letter case; None for any other."""
+    if not {text.lower() for text in cells.glance(spelling)} <= {"false", "true"}:
+        return None
     kinds = truth_kinds(cells, spelling)
     if kinds.min() > 1 or kinds.max() > 2:
         return None
@@ -69,10 +73,15 @@ def read_booleans(cells: Cells, spelling: Spelling) -> Any:
 
 
 def read_labels(cells: Cells, spelling: Spelling, remarks: Remarks) -> Any:
+    # Among identifiers and free text, letter case is no slip.
+    if spelling.case is None and len(cells.texts[:_MANY].unique()) == _MANY:
+        gaps = cells.gaps(spelling)
+        if not cells.characters.lengths[gaps].any():
+            return as_strings(cells.with_nulls(gaps))
     labels = pc.if_else(_missing(cells, spelling, remarks), None, cells.distinct)
     if spelling.case != "keep":
         labels = labels.take(_usual_spellings(cells, labels, spelling, remarks))
-    return as_strings(labels.take(cells.codes))
+    return as_strings(cells.texts if labels.equals(cells.distinct) else labels.take(cells.codes))
 
 
 def read_known_labels(
@@ -135,7 +144,6 @@ def _usual_spellings(cells: Cells, labels: pa.Array, spelling: Spelling, remarks
     """For each distinct value, the position of the one that it is read as."""
     targets, counts = np.arange(len(labels)), pd.Series(cells.counts)
     present = as_numpy(labels.is_valid())
-    # Among identifiers and free text, letter case is no slip.
     if spelling.case is None and cells.counts[present].max(initial=0) <= 1:
         return targets
     encoded = pc.utf8_lower(pc.utf8_upper(labels.filter(present))).dictionary_encode()

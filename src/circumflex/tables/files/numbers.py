@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +14,8 @@ import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.tables.files.rows import as_numpy
-from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching, without_gaps
+from circumflex.tables.files.rows import Characters, as_numpy
+from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching
 
 _SIGNS = "".join(c for c in map(chr, range(0x2100)) if unicodedata.category(c) == "Sc")
 _CURRENCY = rf"(?:[A-Z]{{0,2}}[{re.escape(_SIGNS)}]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
@@ -37,6 +39,7 @@ _INFINITIES = {
 }
 _PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _LONGEST = 400
+_FIRST_FEW = 12
 #: How many cells that read two ways are held against the size that a column had in training.
 SIZE_SAMPLE = 20
 
@@ -52,47 +55,61 @@ class Numbers:
     known: Bools
     by_mark: dict[str, Floats]
     units: Ints
+    #: The rows that are no number, with either mark.
+    words: Bools
 
     @classmethod
     def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> Numbers | None:
         """None where the column is not one of numbers, unless a model would `insist` that it is."""
-        glance = cells.glance(spelling)
-        if not insist and all(np.isnan(_read(text)[:2]).all() for text in glance):
+        if (found := cls._plain(cells, spelling, insist)) is None:
+            readings = (_read(text)[:2] for text in cells.glance(spelling))
+            if not insist and all(all(map(math.isnan, each)) for each in readings):
+                return None
+            found = cls._spelled(cells, spelling)
+        known = found.known
+        if not insist and (not cells.are_few(found.words, known) or found._are_codes()):
             return None
-        found = cls._plain(cells, spelling, glance) or cls._spelled(cells, spelling)
-        known, (point, comma) = found.known, found.by_mark.values()
-        words = known & np.isnan(point) & np.isnan(comma)
-        if not insist and (not cells.are_few(words, known) or found._are_codes()):
-            return None
-        spelling.missing_seen |= set(cells.texts.filter(~known).unique().to_pylist())
+        cells.note_gaps(known, spelling)
         if len(marks := found.marks) == 1:
             spelling.decimals_seen |= set(marks)
         return found
 
     @classmethod
-    def _plain(cls, cells: Cells, spelling: Spelling, glance: list[str]) -> Numbers | None:
+    def _plain(cls, cells: Cells, spelling: Spelling, insist: bool) -> Numbers | None:
         """What `_spelled` gives, far sooner, for digits with one kind of mark and nothing else."""
+        glance = cells.glance(spelling, _FIRST_FEW)
         if not all(map(_PLAIN.fullmatch, glance)):
             return None
-        (texts, known), mark, other = without_gaps(cells, spelling), ".", ","
+        known, characters = ~cells.gaps(spelling), cells.characters
+        texts, mark, other = cells.with_nulls(~known), ".", ","
         if "," in "".join(glance):
             if pc.any(pc.match_substring(texts, ".")).as_py():
                 return None
             texts, mark, other = pc.replace_substring(texts, ",", "."), ",", "."
         try:
             values = as_numpy(texts.cast(pa.float64()))
+            # Arrow's own memory is read-only, and users write to their tables.
+            values = np.require(values, requirements="W")
         except pa.ArrowInvalid:
             return None
-        if np.isnan(values[known]).any():
+        if (np.isnan(values) & known).any():
             return None
-        position = as_numpy(pc.find_substring(cells.texts, mark))
-        decimals = as_numpy(pc.binary_length(cells.texts)) - position - 1
-        otherwise = np.where(position < 0, values, np.nan)
-        maybe = np.flatnonzero((position > 0) & (decimals == 3) & (np.abs(values) >= 1))
-        grouped = maybe[matching(texts.take(maybe), r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")]
-        otherwise[grouped] = np.round(values[grouped] * 1000)
+        otherwise = values
+        shows_mark = any(math.isnan(_read(text)[:2][other == ","]) for text in glance)
+        if shows_mark and not insist and spelling.decimal != other:
+            # The other mark is out of the question, so its readings are not worked out.
+            otherwise = np.broadcast_to(np.nan, len(values))
+        elif characters.count(mark):
+            # Only a whole number, or one with an exponent, can lack the mark.
+            has_exponents = characters.codes.max() > ord("9")
+            maybe = np.flatnonzero(known if has_exponents else values == np.rint(values))
+            bare = maybe[~as_numpy(pc.match_substring(texts.take(maybe), "."))]
+            grouped = _maybe_grouped(characters, mark, values)
+            otherwise = np.full(len(values), np.nan)
+            otherwise[bare], otherwise[grouped] = values[bare], np.rint(1000 * values[grouped])
         by_mark = {mark: values, other: otherwise}
-        return cls(cells, known, {m: by_mark[m] for m in ".,"}, np.zeros(len(values), np.int8))
+        units, words = np.zeros(len(values), np.int8), np.zeros(len(values), bool)
+        return cls(cells, known, {m: by_mark[m] for m in ".,"}, units, words)
 
     @classmethod
     def _spelled(cls, cells: Cells, spelling: Spelling) -> Numbers:
@@ -105,32 +122,37 @@ class Numbers:
             known[cells.codes],
             {mark: values[cells.codes] for mark, values in by_mark.items()},
             np.array([numbered[unit] for unit in units])[cells.codes],
+            (known & np.isnan(point) & np.isnan(comma))[cells.codes],
         )
 
     def _are_codes(self) -> bool:
         """Whether reading the cells as numbers would lose what tells them apart."""
-        texts, sizes = self.cells.texts, np.abs(np.fmin(*self.by_mark.values()))
-        if matching(texts.filter(sizes >= 2**53), r"-?[0-9]+").any():
-            return True
-        not_fractions = self.known & ((sizes >= 1) | (sizes == 0))
-        padded = texts.filter(as_numpy(pc.starts_with(texts, "0")) & not_fractions).unique()
-        if matching(padded, r"0[0-9]+").any():
+        texts, characters = self.cells.texts, self.cells.characters
+        zeros = np.flatnonzero((characters.at(0) == ord("0")) & self.known)
+        zeros = zeros[characters.digit_at(1, zeros)]
+        padded = texts.take(zeros).unique() if len(zeros) else texts[:0]
+        if matching(padded, r"[0-9]+").any():
             return True
         # A fixed format pads measurements too, but gives them all as many decimals.
-        if matching(padded, r"0[0-9]+\.[0-9]+").any():
+        if matching(padded, r"[0-9]+\.[0-9]+").any():
             endings = pc.replace_substring_regex(texts.filter(self.known), r"^[^.]*", "")
             if len(pc.binary_length(endings).unique()) > 1:
                 return True
+        values = self.by_mark[self.marks[0]]
+        huge = np.flatnonzero((values >= 2**53) | (values <= -(2**53)))
+        if len(huge) and matching(texts.take(huge), r"-?[0-9]+").any():
+            return True
+        if characters.codes.max() < ord("E"):
+            return False
         # The wells of a plate, such as 1E2 and 10E1. Programs write an exponent with its sign.
-        lettered = as_numpy(pc.match_substring(texts, "E")) & self.known
-        wells = np.flatnonzero(lettered)[matching(texts.filter(lettered), r"[0-9]+E[0-9]+")]
-        merge = len(texts.take(wells).unique()) > len(np.unique(sizes[wells]))
-        return bool(merge or len(wells) == self.known.sum() or np.isinf(sizes[wells]).any())
+        wells = np.flatnonzero(matching(texts, r"[0-9]+E[0-9]+"))
+        merge = len(texts.take(wells).unique()) > len(np.unique(values[wells]))
+        return bool(merge or len(wells) == self.known.sum() or np.isinf(values[wells]).any())
 
-    @property
+    @cached_property
     def marks(self) -> list[str]:
         """The decimal marks under which the most cells can be read."""
-        unread = {mark: np.isnan(values).sum() for mark, values in self.by_mark.items()}
+        unread = {mark: np.count_nonzero(np.isnan(v)) for mark, v in self.by_mark.items()}
         return [mark for mark, n in unread.items() if n == min(unread.values())]
 
     @property
@@ -144,6 +166,12 @@ class Numbers:
         values = self.by_mark[self._mark(spelling)]
         if (strays := self.known & np.isnan(values)).any():
             raise self.cells.refuse_strays(strays, "numbers")
+        if self.units.any():
+            self._refuse_mixed_units(values)
+        codes = missing_numbers(spelling)
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+    def _refuse_mixed_units(self, values: Floats) -> None:
         counted = self.known & (values != 0)
         if 1 not in self.units[counted]:
             counted &= self.units != 0
@@ -152,16 +180,13 @@ class Numbers:
                 f"The column '{self.cells.name}' mixes units: {self.cells.example(counted)} and "
                 f"{self.cells.example(other)}. Use one unit, or give text='{self.cells.name}'."
             )
-        codes = missing_numbers(spelling)
-        return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _mark(self, spelling: Spelling) -> str:
+        if spelling.decimal is not None or len(self.marks) == 1:
+            return spelling.decimal or self.marks[0]
         point, comma = map(np.abs, self.by_mark.values())
-        differ = (point < comma) | (point > comma)
-        if spelling.decimal is not None:
-            return spelling.decimal
-        if len(marks := self.marks) == 1 or not differ.any():
-            return marks[0]
+        if not (differ := (point < comma) | (point > comma)).any():
+            return self.marks[0]
         if len(spelling.decimals_seen) == 1:
             return next(iter(spelling.decimals_seen))
         if usual := spelling.sizes.get(self.cells.name):
@@ -178,6 +203,15 @@ class Numbers:
             f"In the column '{self.cells.name}', {self.cells.example(differ)} could be "
             f"{one:g} or {other:g}. Name the decimal mark: decimal='.' or decimal=','."
         )
+
+
+def _maybe_grouped(characters: Characters, mark: str, values: Floats) -> Ints:
+    """The rows with a plain number, such as 12.345, whose `mark` could also part thousands."""
+    rows = np.flatnonzero(characters.at(-4) == ord(mark))
+    first = characters.at(0, rows)
+    first = np.where((first == ord("-")) | (first == ord("+")), characters.at(1, rows), first)
+    no_exponent = characters.digit_at(-3, rows) & characters.digit_at(-2, rows)
+    return rows[(first > ord("0")) & no_exponent & (np.abs(values[rows]) < 1000)]
 
 
 def missing_numbers(spelling: Spelling) -> list[float]:

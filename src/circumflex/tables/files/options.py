@@ -70,7 +70,7 @@ class ReadOptions:
             labels.union(trained.get("labels", ())) - missing,
             trained.get("sizes", {}),
             trained.get("day_first"),
-            trained.get("durations"),
+            trained.get("durations", {}),
         )
         columns = None if known is None else {column.name: column for column in known}
         return Typing(spelling, list(map(str, _listed(self.text))), columns)

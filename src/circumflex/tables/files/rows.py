@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +54,7 @@ class Rows:
         """Which rows have just these `cells`."""
         same = np.ones(len(self), dtype=bool)
         for texts, cell in zip(self.columns, cells, strict=True):
-            same &= as_numpy(pc.equal(texts, cell))
+            same &= as_numpy(pc.equal(texts, pa.scalar(cell, TEXT)))
             if not same.any():
                 break
         return same
@@ -68,5 +69,54 @@ def as_numpy(values: pa.Array) -> Array:
     return array
 
 
+@dataclass(frozen=True, eq=False)
+class Characters:
+    """A column's UTF-8 bytes, in Arrow's own memory, and the `edges` of its cells among them.
+
+    A look at one byte of each cell is many times quicker than a search through its text.
+    """
+
+    codes: Array
+    edges: Ints
+
+    @classmethod
+    def of(cls, texts: pa.Array) -> Characters:
+        _, offsets, content = texts.buffers()
+        edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+        codes = np.frombuffer(content or b"", np.uint8)[edges[0] : edges[-1]]
+        return cls(codes, edges - edges[0] if edges[0] else edges)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.diff(self.edges)
+
+    def at(self, position: int, rows: Ints | slice = slice(None)) -> Array:
+        """The byte there in each of the `rows`, from the end if negative; 0 in too short a cell."""
+        is_inside = self.lengths[rows] > max(position, ~position)
+        if not is_inside.any():
+            return np.zeros(len(is_inside), np.uint8)
+        if position < 0:
+            found = self.codes.take(self.edges[1:][rows] + position, mode="clip")
+        else:
+            found = self.codes[position:].take(self.edges[:-1][rows], mode="clip")
+        return np.asarray(found * is_inside)
+
+    def digit_at(self, position: int, rows: Ints | slice = slice(None)) -> Bools:
+        return np.asarray(self.at(position, rows) - np.uint8(ord("0")) < 10)
+
+    def count(self, character: str) -> int:
+        return int(np.count_nonzero(self.codes == ord(character)))
+
+
 def filled(texts: pa.Array) -> Bools:
-    return as_numpy(pc.binary_length(texts)) > 0
+    return Characters.of(texts).lengths > 0
+
+
+def is_empty(texts: pa.Array) -> bool:
+    return not len(Characters.of(texts).codes)
+
+
+def trimmed(texts: pa.Array) -> pa.Array:
+    # As signed bytes, whatever is not ASCII lies below the space.
+    may_have_spaces = np.frombuffer(texts.buffers()[2] or b"", np.int8).min(initial=127) <= 32
+    return pc.utf8_trim_whitespace(texts) if may_have_spaces else texts

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from circumflex.core.errors import CircumflexError
+from circumflex.tables.files.dates import is_date
 
 #: Any run of spaces and tabs.
 SPACES = " "
@@ -65,10 +66,10 @@ def _parted_by_spaces(lines: list[str]) -> bool:
         # Tabs may only pad numbers that spaces part. A space between thousands parts nothing.
         padded = any(re.search(r"\S  +\S", line) for line in lower)
         return all(plain) and padded
-    if first is not lines[0] and not any(plain):
+    if (first is not lines[0] and not any(plain)) or all(map(is_date, lower)):
         return False
     if any(plain):
-        # A header of fewer words stands above one column, such as dates with named months.
+        # A header of one word stands above one column, such as of house numbers and streets.
         has_header = first is lines[0] or all(plain) or len(lines[0].split()) > 1
         commas = "," in "".join(lower) and "," in first and not _is_numbers(first)
         return has_header and not commas

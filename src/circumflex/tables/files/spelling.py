@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.tables.files.rows import TEXT, as_numpy
+from circumflex.tables.files.rows import TEXT, Characters, as_numpy
 
 #: In lower case. Each is a missing value among numbers or dates.
 MISSING = frozenset(
@@ -47,7 +47,7 @@ class Spelling:
     labels: frozenset[str] = frozenset()
     sizes: Mapping[str, float] = field(default_factory=dict)
     day_first_in_training: bool | None = None
-    durations: Mapping[str, bool] | None = None
+    durations: Mapping[str, bool] = field(default_factory=dict)
     decimals_seen: set[str] = field(default_factory=set)
     day_orders_seen: set[bool] = field(default_factory=set)
     missing_seen: set[str] = field(default_factory=set)
@@ -83,6 +83,10 @@ class Cells:
     lines: Ints
 
     @cached_property
+    def characters(self) -> Characters:
+        return Characters.of(self.texts)
+
+    @cached_property
     def _encoded(self) -> pa.DictionaryArray:
         return self.texts.dictionary_encode()
 
@@ -104,11 +108,31 @@ class Cells:
         usual = among(pc.ascii_lower(self.distinct), MISSING)
         return usual | among(self.distinct, spelling.missing_codes)
 
-    def glance(self, spelling: Spelling) -> list[str]:
+    def gaps(self, spelling: Spelling) -> Bools:
+        """The rows that are `blank`, found without a search for the distinct values."""
+        gaps = self.characters.lengths == 0
+        # No usual spelling ends in a digit.
+        maybe = np.flatnonzero(~(gaps | self.characters.digit_at(-1)))
+        if len(maybe):
+            gaps[maybe] = among(pc.ascii_lower(self.texts.take(maybe)), MISSING)
+        return gaps | among(self.texts, spelling.missing_codes) if spelling.missing else gaps
+
+    def with_nulls(self, gaps: Bools) -> pa.Array:
+        if not gaps.any():
+            return self.texts
+        is_valid = pa.array(~gaps).buffers()[1]
+        contents = map(pa.py_buffer, (self.characters.edges, self.characters.codes))
+        return pa.Array.from_buffers(TEXT, len(gaps), [is_valid, *contents])
+
+    def note_gaps(self, known: Bools, spelling: Spelling) -> None:
+        if len(gaps := np.flatnonzero(~known)):
+            spelling.missing_seen |= set(self.texts.take(gaps).unique().to_pylist())
+
+    def glance(self, spelling: Spelling, most: int = GLANCE) -> list[str]:
         """The first distinct values that are not missing."""
-        first = self.texts[: 10 * GLANCE].unique()[:GLANCE].to_pylist()
+        first = self.texts[: 5 * most].unique()[:most].to_pylist()
         known = [text for text in first if not spelling.is_gap(text)]
-        return known or self.distinct.filter(~self.blank(spelling))[:GLANCE].to_pylist()
+        return known or self.distinct.filter(~self.blank(spelling))[:most].to_pylist()
 
     def example(self, chosen: Bools) -> str:
         """`'abc' on line 7`, for the first of the `chosen` rows."""
@@ -127,7 +151,7 @@ class Cells:
 
     def are_few(self, strays: Bools, known: Bools) -> bool:
         """Whether the `strays` among the `known` rows look like slips, and not like labels."""
-        share = strays.sum() / max(known.sum(), 1)
+        share = np.count_nonzero(strays) / max(np.count_nonzero(known), 1)
         if share <= 0.1:
             return bool(known.any())
         words = self.texts.filter(strays).unique()
@@ -137,21 +161,15 @@ class Cells:
 
 
 def among(texts: pa.Array, words: Iterable[str]) -> Bools:
+    if not len(texts):
+        return np.zeros(0, dtype=bool)
     return as_numpy(pc.is_in(texts, pa.array(list(words), TEXT)))
 
 
 def matching(texts: pa.Array, pattern: str) -> Bools:
+    if not len(texts):
+        return np.zeros(0, dtype=bool)
     return as_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
-
-
-def without_gaps(cells: Cells, spelling: Spelling) -> tuple[pa.Array, Bools]:
-    """The text with nulls for the usual spellings of a gap, and the rows that are left.
-
-    It is quick, since it looks for no distinct values. A gap in odd letter case stays text.
-    """
-    usual = {spell(word) for word in MISSING for spell in (str, str.upper, str.title)}
-    gaps = among(cells.texts, {*usual, "NaN", "NaT", *spelling.missing_codes})
-    return pc.if_else(gaps, None, cells.texts) if gaps.any() else cells.texts, ~gaps
 
 
 def kinds_of(*traits: np.ndarray) -> Ints:

@@ -43,7 +43,7 @@ class Labelled:
         if labels:
             codes = set(values.dropna().unique().tolist())
         column = (typing.known or {}).get(name)
-        is_category = codes <= set(labels) if column is None else column.is_category
+        is_category = codes <= set(labels) if column is None else not column.is_numeric
         if codes and (is_category or name in typing.text):
             words = {code: labels.get(code) or level_key(code) for code in sorted(codes)}
             levels = pd.CategoricalDtype(list(dict.fromkeys(words.values())))

@@ -80,7 +80,7 @@ def _fill(cells: list[list[Any]], merged: _Range) -> None:
         beside = row[:left] + row[right + 1 :]
         is_data = isinstance(value, str) and not all(isinstance(cell, str) for cell in beside)
         for at in range(left, min(right + 1, len(row)) if is_data else left + 1):
-            row[at] = value
+            row[at] = value if row[at] == "" else row[at]
 
 
 def _ods_merges(archive: zipfile.ZipFile, name: str) -> Iterator[_Range]:
@@ -90,7 +90,7 @@ def _ods_merges(archive: zipfile.ZipFile, name: str) -> Iterator[_Range]:
         return
 
     def number(element: ElementTree.Element, what: str) -> int:
-        return int(element.get(f"{_ODF}number-{what}", 1))
+        return max(int(element.get(f"{_ODF}number-{what}", 1)), 1)
 
     tables = ElementTree.fromstring(content).iter(f"{_ODF}table")
     top = 0
