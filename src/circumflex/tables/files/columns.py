@@ -105,5 +105,5 @@ def as_text(texts: pa.Array) -> Any:
 
 def _narrowed(values: Floats) -> Array:
     whole = all((part == np.rint(part)).all() for part in (values[:GLANCE], values))
-    whole = whole and (np.abs(values) < 2**53).all()
+    whole = whole and bool((np.abs(values) < 2**53).all())
     return values.astype(np.int64) if whole else values

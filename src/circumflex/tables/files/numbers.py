@@ -108,7 +108,7 @@ class Numbers:
             otherwise = np.full(len(values), np.nan)
             otherwise[bare], otherwise[grouped] = values[bare], np.rint(1000 * values[grouped])
         by_mark = {mark: values, other: otherwise}
-        units, words = np.zeros(len(values), np.int8), np.zeros(len(values), bool)
+        units, words = np.broadcast_to(0, len(values)), np.zeros(len(values), bool)
         return cls(cells, known, {m: by_mark[m] for m in ".,"}, units, words)
 
     @classmethod

@@ -110,7 +110,7 @@ class Cells:
 
     def gaps(self, spelling: Spelling) -> Bools:
         """The rows that are `blank`, found without a search for the distinct values."""
-        gaps = self.characters.lengths == 0
+        gaps: Bools = self.characters.lengths == 0
         # No usual spelling ends in a digit.
         maybe = np.flatnonzero(~(gaps | self.characters.digit_at(-1)))
         if len(maybe):
@@ -151,7 +151,7 @@ class Cells:
 
     def are_few(self, strays: Bools, known: Bools) -> bool:
         """Whether the `strays` among the `known` rows look like slips, and not like labels."""
-        share = np.count_nonzero(strays) / max(np.count_nonzero(known), 1)
+        share = np.count_nonzero(strays) / max(int(np.count_nonzero(known)), 1)
         if share <= 0.1:
             return bool(known.any())
         words = self.texts.filter(strays).unique()
