@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ class OutcomeRequest:
     """The left side of a formula, with all that the user said about it.
 
     `values` is a Series, or a table where the outcome has several parts. `able` is what the
-    method can predict.
+    method can predict. `keywords` are those of `train` that were given and only some kinds take.
     """
 
     values: Any
@@ -35,6 +35,7 @@ class OutcomeRequest:
     able: Collection[OutcomeKind]
     task: Task | None = None
     positive: Any = None
+    keywords: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Outcome:
     outputs: ClassVar[tuple[str, ...]] = ()
     #: The usual metrics, the one that chooses first.
     metrics: ClassVar[tuple[str, ...]] = ("RMSE", "R2", "MAE")
+    #: The keywords of `train` that are this kind's own.
+    keywords: ClassVar[tuple[str, ...]] = ()
     value_type: ClassVar[type] = np.float64
 
     name: str = "y"

@@ -32,6 +32,11 @@ class Prediction:
     def probabilities(self) -> Floats | None:
         return self.arrays.get("probabilities")
 
+    @property
+    def has_outputs(self) -> bool:
+        """Whether there is more than the values."""
+        return len(self.arrays) > 1
+
     @classmethod
     def from_probabilities(cls, probabilities: Floats) -> Prediction:
         """The likeliest class of each row. A tie goes to the first."""

@@ -1,17 +1,21 @@
 """The metrics that have names."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from circumflex.core.arrays import Floats
-from circumflex.core.dataset import Task
+from circumflex.core.outcome import Outcome, OutcomeKind, Task
 from circumflex.metrics.tally import Tally
 
 
 @dataclass(frozen=True)
 class BuiltIn:
-    """`companions` are reported beside a metric that is named alone."""
+    """A metric with a name. `companions` are reported beside it when it is named alone.
+
+    `compute` is for a `task`, or for one kind of outcome. `for_kinds` gives the name's meaning
+    for other kinds. With `needs_probabilities`, it reads more of a prediction than its values.
+    """
 
     compute: Callable[[Tally], Floats]
     companions: str
@@ -19,6 +23,13 @@ class BuiltIn:
     task: Task = "classification"
     maximize: bool = True
     needs_probabilities: bool = False
+    for_kinds: Mapping[OutcomeKind, Callable[[Tally], Floats]] = field(default_factory=dict)
+
+    def suits(self, outcome: Outcome) -> bool:
+        return self.task == outcome.task or outcome.is_among([self.task, *self.for_kinds])
+
+    def score(self, tally: Tally) -> Floats:
+        return self.for_kinds.get(tally.outcome.kind, self.compute)(tally)
 
 
 BUILT_IN = {

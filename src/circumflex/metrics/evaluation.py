@@ -25,13 +25,12 @@ class Evaluation(Mapping[str, float]):
     """
 
     def __init__(self, answers: Answers, metrics: Sequence[Metric], notes: Sequence[str]) -> None:
-        has_shares = answers.prediction.probabilities is not None
+        has_shares = answers.prediction.has_outputs
         own = [metric for metric in metrics if metric.can_score and not metric.built_in]
         built_in = [
             named_metric(name)
             for name, metric in BUILT_IN.items()
-            if metric.task == answers.outcome.task
-            and (has_shares or not metric.needs_probabilities)
+            if metric.suits(answers.outcome) and (has_shares or not metric.needs_probabilities)
         ]
         self.scores = score_one([*built_in, *own], answers)
         self.own_metrics = tuple(metric.name for metric in own)

@@ -110,7 +110,8 @@ def resolve_metrics(
     if isinstance(metric, list | tuple):
         return _distinct([_resolve(each, outcome) for each in metric])
     first = _resolve(metric, outcome)
-    names = BUILT_IN[first.name].companions.split() if first.built_in else outcome.metrics
+    usual = not first.built_in or outcome.kind in BUILT_IN[first.name].for_kinds
+    names = outcome.metrics if usual else BUILT_IN[first.name].companions.split()
     companions = [named_metric(name) for name in names if name != first.name]
     return (first, *(each for each in companions if probabilities or not each.needs_probabilities))
 
@@ -126,7 +127,7 @@ def score_all(metrics: Sequence[Metric], answers: Answers) -> Floats:
         for block, tally in _tallies(answers, weights):
             for column, metric in enumerate(metrics):
                 if metric.built_in:
-                    scores[block, column] = BUILT_IN[metric.name].compute(tally)[0]
+                    scores[block, column] = BUILT_IN[metric.name].score(tally)[0]
     for column, metric in enumerate(metrics):
         if not metric.built_in:
             scores[:, column] = _call_for_each(metric, answers, np.arange(len(answers)))
@@ -155,7 +156,7 @@ def score_reweighted(metric: Metric, answers: Answers, weights: Array) -> Floats
     with np.errstate(all="ignore"):
         for some in _blocks(len(weights), len(answers)):
             for block, tally in _tallies(answers, weights[some] * answers.weights_or_ones):
-                scores[some, block] = BUILT_IN[metric.name].compute(tally)
+                scores[some, block] = BUILT_IN[metric.name].score(tally)
     return scores
 
 
@@ -168,8 +169,8 @@ def _resolve(metric: Any, outcome: Outcome) -> Metric:
             "Wrap a function as Metric(name, function, maximize=...)."
         )
     suits = bool(outcome.outputs) or not metric.needs_probabilities
-    if not (BUILT_IN[metric.name].task == outcome.task if metric.built_in else suits):
-        fitting = [name for name, each in BUILT_IN.items() if each.task == outcome.task]
+    if not (BUILT_IN[metric.name].suits(outcome) if metric.built_in else suits):
+        fitting = [name for name, each in BUILT_IN.items() if each.suits(outcome)]
         raise CircumflexError(
             f"The metric '{metric.name}' is not for {outcome.task}, which is the task for "
             f"'{outcome.name}'. Choose from {listing(fitting, 30)}, or change task=."
@@ -194,7 +195,7 @@ def _require_scorable(metrics: Sequence[Metric], answers: Answers) -> None:
                 f"The function of the metric '{metric.name}' is not saved with a model. "
                 "Train again to score with it."
             )
-        if metric.needs_probabilities and answers.prediction.probabilities is None:
+        if metric.needs_probabilities and not answers.prediction.has_outputs:
             raise CircumflexError(
                 f"The metric '{metric.name}' needs class probabilities, and this model gives "
                 "none. Choose another metric, such as 'Accuracy', or another method."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from circumflex.core.arrays import Array
-from circumflex.core.errors import match_name
+from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.outcome import Outcome, OutcomeRequest
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
@@ -19,4 +19,11 @@ def read_outcome(request: OutcomeRequest) -> tuple[Outcome, Array]:
     if request.task is not None:
         tasks = dict.fromkeys(kind.task for kind in KINDS)
         request = replace(request, task=match_name("task", request.task, tasks))
-    return next(kind for kind in KINDS if kind.claims(request)).read(request)
+    outcome, y = next(kind for kind in KINDS if kind.claims(request)).read(request)
+    for name in (name for name in request.keywords if name not in outcome.keywords):
+        tasks = dict.fromkeys(kind.task for kind in KINDS if name in kind.keywords)
+        raise CircumflexError(
+            f"{name}= is for {' or '.join(tasks)}, and '{outcome.name}' is {outcome.noun}. "
+            "Leave it out."
+        )
+    return outcome, y

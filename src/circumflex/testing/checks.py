@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array
+from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method, Params
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import cause_of
-from circumflex.core.outcome import OutcomeKind
+from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import digest
@@ -27,7 +27,18 @@ from circumflex.storage.packing import ModelPacker, ModelUnpacker, foreign_types
 _N_ROWS, _N_TRAINING = 150, 120
 _OPTIONS = FitOptions(seed=7)
 _TOLERANCE = 1e-6
-_CLASSES = {"regression": (), "two classes": ("a", "b"), "many classes": ("a", "b", "c")}
+
+
+def _classes(*labels: str) -> Callable[[Floats], tuple[Outcome, Array]]:
+    return lambda score: (Classes("y", labels), score.argsort().argsort() * len(labels) // _N_ROWS)
+
+
+#: For each kind, an outcome and its `y`, from a noisy score of the predictors.
+_OUTCOMES: dict[OutcomeKind, Callable[[Floats], tuple[Outcome, Array]]] = {
+    "regression": lambda score: (Numbers("y"), score),
+    "two classes": _classes("a", "b"),
+    "many classes": _classes("a", "b", "c"),
+}
 
 
 class MethodCheckError(CircumflexError, AssertionError):
@@ -67,10 +78,8 @@ class _Case:
         if method.categories and len(columns) > 1:
             x[:, -1] = np.floor(x[:, -1] + 2)
             columns[-1] = replace(columns[-1], kind="category", levels=tuple("pqrs"))
-        y: Array = 2 * x[:, 0] + x[:, -1] + self.rng.normal(size=_N_ROWS)
-        if classes := _CLASSES[problem]:
-            y = y.argsort().argsort() * len(classes) // _N_ROWS
-        data = Dataset(x, tuple(columns), y, Classes("y", classes) if classes else Numbers("y"))
+        outcome, y = _OUTCOMES[problem](2 * x[:, 0] + x[:, -1] + self.rng.normal(size=_N_ROWS))
+        data = Dataset(x, tuple(columns), y, outcome)
         self.train = data.take(np.arange(_N_TRAINING))
         self.test = data.take(np.arange(_N_TRAINING, _N_ROWS)).without_outcome()
         grid = method.default_grid(self.train, 2, fixed) or [{}]
@@ -89,10 +98,9 @@ def _expect(condition: object, otherwise: str) -> None:
 
 
 def _same(one: Prediction, other: Prediction, tolerance: float = _TOLERANCE) -> bool:
-    pairs = [(one.values, other.values), (one.probabilities, other.probabilities)]
-    return all(
-        (a is None) == (b is None) and (a is None or np.allclose(a, b, tolerance, tolerance))  # type: ignore[arg-type]
-        for a, b in pairs
+    return one.arrays.keys() == other.arrays.keys() and all(
+        np.allclose(array, other.arrays[name], tolerance, tolerance)
+        for name, array in one.arrays.items()
     )
 
 
@@ -122,7 +130,8 @@ def _probabilities(case: _Case) -> None:
 
 def _weights(case: _Case) -> None:
     if case.method.weights:
-        heavy = np.where(case.train.y > np.quantile(case.train.y, 0.4), 1.0, 20.0)
+        y = case.train.y.reshape(len(case.train), -1)[:, 0]
+        heavy = np.where(y > np.quantile(y, 0.4), 1.0, 20.0)
         even, tilted = (
             case.predict(replace(case.train, weights=weights))
             for weights in (np.ones(len(heavy)), heavy)

@@ -31,6 +31,7 @@ def train(
     time: Any = None,
     positive: Any = None,
     task: str | None = None,
+    eval_times: Any = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -60,6 +61,7 @@ def train(
         time: The column that orders the rows. The default resampling is then by time slices.
         positive: The event class, of two.
         task: `"classification"` or `"regression"`, where the outcome leaves it open.
+        eval_times: For `Surv(time, event)`, the times at which `Brier` and `ROC` are scored.
         seed: Fixes the resamples and every fit.
         n_jobs: How many threads to use; all cores by default. It never changes a result.
         progress: Whether to show a progress bar; by default, in a terminal or a notebook.
@@ -78,7 +80,7 @@ def train(
     spec = ModelSpec(get_method(method), preprocess, tune_length, tune_grid, params)
     refuse_unknown(others, KEYWORDS, spec.method)
     options = RunOptions.from_keywords(n_jobs, progress, checkpoint, time_limit, scheduler)
-    roles = Roles(control, weights, groups, time, positive, task, seed)
+    roles = Roles(control, weights, groups, time, positive, task, seed, eval_times)
     return train_on(read_training_data(formula, data, roles, spec.able), spec, metric, options)
 
 

@@ -53,6 +53,7 @@ class Trainer(BaseEstimator):
         time: Any = None,
         positive: Any = None,
         task: str | None = None,
+        eval_times: Any = None,
         seed: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = False,
@@ -66,7 +67,7 @@ class Trainer(BaseEstimator):
         self.weights, self.groups, self.time = weights, groups, time
         self.positive, self.task, self.seed = positive, task, seed
         self.n_jobs, self.progress, self.checkpoint = n_jobs, progress, checkpoint
-        self.time_limit, self.scheduler = time_limit, scheduler
+        self.time_limit, self.scheduler, self.eval_times = time_limit, scheduler, eval_times
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         keywords = self.get_params(deep=False)

@@ -39,6 +39,7 @@ from circumflex.workflows.row_splits import split_rows
 
 _GLANCE = 100
 _BESIDE = ("weights", "groups", "time")
+_OF_SOME_KINDS = ("eval_times",)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Roles:
     positive: Any = None
     task: Any = None
     seed: Any = 0
+    eval_times: Any = None
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,8 @@ def _outcome(
         raise CircumflexError("factor() makes the outcome classes. Leave out it or task=.")
     task = task or ("classification" if term.as_classes else None)
     values = _rows(inputs.outcome, kept)
-    return read_outcome(OutcomeRequest(values, term.label, able, task, roles.positive))
+    own = {k: v for k, v in vars(roles).items() if k in _OF_SOME_KINDS and v is not None}
+    return read_outcome(OutcomeRequest(values, term.label, able, task, roles.positive, own))
 
 
 def _control(control: Any) -> TrainControl:
