@@ -97,6 +97,26 @@ def made_up(n_rows=120, seed=0):
     )
 
 
+def messy(n_rows=200, seed=0):
+    """Free text, a date, a category with 30 levels and one with gaps, which all bear on `amount`."""
+    rng = np.random.default_rng(seed)
+    words = rng.choice(["good", "bad", "late", "cheap", "parcel", "very", "the"], (n_rows, 6))
+    shop = rng.integers(30, size=n_rows)
+    table = pd.DataFrame(
+        {
+            "review": [f"{' '.join(some)} unique{at}" for at, some in enumerate(words)],
+            "day": pd.Timestamp("2024-01-01")
+            + pd.to_timedelta(rng.integers(700, size=n_rows), "D"),
+            "shop": [f"shop {number}" for number in shop],
+            "pool": rng.choice(np.array(["small", "large", None]), n_rows),
+            "size": rng.normal(size=n_rows),
+        }
+    )
+    signal = 2 * (words == "good").sum(axis=1) + 3 * (table["day"].dt.weekday > 4) + shop % 2
+    amount = signal - 2 * table["pool"].isna() + table["size"] + rng.normal(size=n_rows) / 2
+    return table.assign(amount=amount, event=np.where(amount > amount.median(), "yes", "no"))
+
+
 def formula_for(method, problem):
     """A formula on `made_up` that a method can take."""
     outcome = {"regression": "amount", "two classes": "event", "many classes": "kind"}[problem]

@@ -1,12 +1,22 @@
 """Sparse matrices, from the Dataset to the method."""
 
-import numpy as np
-from numpy.testing import assert_array_equal
-from scipy import sparse
+from dataclasses import replace
 
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_selection import SelectKBest, f_regression
+
+import circumflex as cx
+from circumflex.core import memory
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.state import round_trip
+from circumflex.formula.formula import read_formula
 from circumflex.outcomes.numbers import Numbers
+from circumflex.tables.encoding import encode
 
 
 def test_a_sparse_dataset_does_what_a_dense_one_does():
@@ -17,3 +27,79 @@ def test_a_sparse_dataset_does_what_a_dense_one_does():
     assert thin.is_sparse
     assert_array_equal(thin.take(rows).select(columns).dense().x, dense.x[rows][:, columns])
     assert_array_equal(thin.cells(columns), dense.cells(columns))
+
+
+def wide(n_rows=900, n_levels=320, seed=0):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"g": rng.integers(n_levels, size=n_rows), "x": rng.normal(size=n_rows)})
+    table["h"] = rng.choice(list("pqr"), n_rows)
+    table["y"] = table["g"] % 3 + table["x"] + rng.normal(size=n_rows)
+    return table.astype({"g": "category"})
+
+
+@pytest.mark.parametrize("terms", ["g + x + h", "g * h + poly(x, 2)", "g:x + h - 1", "x + x:g:h"])
+@pytest.mark.parametrize("unseen", ["average", "typical"])
+def test_a_sparse_design_has_the_cells_of_the_dense_one(terms, unseen):
+    table, new = wide(2000).drop(columns="y"), wide(50, 400, seed=1)
+    new.loc[0, "g"] = None
+    data = encode(table)
+    step = replace(read_formula(f"~ {terms}", list(table)).step(data), unseen=unseen)
+    dense, thin = (replace(step, sparse=s).fit_transform(data, 0)[0] for s in (False, True))
+    made, wanted = (each.transform(encode(new, data.columns)) for each in (thin, dense))
+    assert made.is_sparse
+    assert_allclose(made.dense().x[1:], wanted.x[1:])
+    assert np.isnan(made.dense().x[0]).any()
+
+
+class Spy(cx.Method):
+    name, tasks = "spy", ("regression",)
+
+    def __init__(self, sparse):
+        self.sparse, self.seen = sparse, set()
+
+    def fit(self, data, params, options):
+        self.seen.add(data.is_sparse)
+        return data.outcome.null_model(data)
+
+
+@pytest.mark.parametrize(
+    ("takes", "steps", "terms", "stays"),
+    [
+        (True, None, "g + x", True),
+        (True, ["medianImpute", SelectKBest(f_regression)], "g + x", True),
+        (True, None, "h + x", False),
+        (True, "center", "g + x", False),
+        (True, [SelectKBest(f_regression), "center"], "g + x", False),
+        (False, None, "g + x", False),
+        (False, SelectKBest(f_regression), "g + x", False),
+    ],
+)
+def test_a_design_is_sparse_where_all_that_follows_gains(takes, steps, terms, stays):
+    spy = Spy(takes)
+    cx.train(f"y ~ {terms}", wide(2000), spy, preprocess=steps, control="none")
+    assert spy.seen == {stays}
+
+
+@pytest.mark.parametrize("steps", [None, "medianImpute", ["center", "scale"], TruncatedSVD(3)])
+@pytest.mark.parametrize("method", ["lm", "knn"])
+def test_a_sparse_x_gives_the_model_of_the_dense_one(method, steps):
+    x = sparse.random(80, 6, density=0.4, random_state=0, format="csr")
+    y = x @ np.arange(6.0) + np.random.default_rng(0).normal(size=80)
+    thin, dense = (
+        cx.train(m, y, method, preprocess=steps, control="none") for m in (x, x.toarray())
+    )
+    assert_allclose(thin.predict(x), dense.predict(x.toarray()), atol=1e-7)
+
+
+def test_a_gap_in_a_sparse_row_is_named():
+    x = sparse.random(80, 6, density=0.4, random_state=0, format="lil")
+    fit = cx.train(x.tocsr(), np.sqrt(np.arange(80)), "lm", control="none")
+    x[1, 2] = np.nan
+    with pytest.warns(cx.CircumflexWarning, match="'x3' is missing"):
+        assert np.flatnonzero(fit.predict(x.tocsr()).isna()).tolist() == [1]
+
+
+def test_a_design_too_large_for_the_memory_is_refused_with_its_size(monkeypatch):
+    monkeypatch.setattr(memory, "memory_bytes", lambda: 10**9)
+    with pytest.raises(cx.CircumflexError, match=r"0.8 GB.*'g' makes 1,999.*'other'.*'glmnet'"):
+        cx.train("y ~ g + x", wide(50_000, 2000), "knn")
