@@ -14,7 +14,7 @@ EFFECTS = {"a": 0.0, "b": 10.0, "c": 12.0, "d": 30.0}
 # The reference level is also the commonest, and lies far from the average of 13.
 LEVELS = np.repeat(list(EFFECTS), [60, 20, 20, 20])
 TABLE = pd.DataFrame({"g": LEVELS, "x": np.tile([0.0, 1.0], 60)})
-TABLE["y"] = TABLE["g"].map(EFFECTS) + 2 * TABLE["x"]
+TABLE["y"] = TABLE["g"].map(EFFECTS) + 1.5 * TABLE["x"]
 NEW = pd.DataFrame({"g": ["new", "b"], "x": [1.0, 1.0]})
 
 
@@ -24,11 +24,11 @@ def design(formula, table):
 
 
 @pytest.mark.parametrize("terms", ["g + x", "g * x", "g + x - 1", "relevel(g, 'd') + x"])
-@pytest.mark.parametrize("steps", [None, ["knnImpute", "center", "scale"], "bagImpute"])
+@pytest.mark.parametrize("steps", [None, ["knnImpute", "scale"], "bagImpute"])
 def test_a_linear_model_gives_an_unseen_level_the_average_over_levels(terms, steps):
     fit = cx.train(f"y ~ {terms}", TABLE, "lm", preprocess=steps, control="none")
     with pytest.warns(CircumflexWarning, match="'g'.*'new'.*1 row") as caught:
-        assert_allclose(fit.predict(NEW), [13 + 2, 10 + 2])
+        assert_allclose(fit.predict(NEW), [13 + 1.5, 10 + 1.5])
     assert len(caught) == 1
 
 

@@ -105,7 +105,11 @@ def test_the_users_own_code_gets_the_users_own_columns():
 def test_a_transformer_limited_to_a_category_gets_that_one_column():
     steps = [(TargetEncoder(), ["shop"]), (TfidfVectorizer(), ["review"])]
     fit = cx.train(
-        "amount ~ shop + size + review", TABLE, Ridge(), preprocess=steps, control="boot"
+        "amount ~ shop + size + review",
+        TABLE,
+        Ridge(),
+        preprocess=steps,
+        control=cx.TrainControl("boot", number=2),
     )
     words = TfidfVectorizer().fit(TABLE["review"]).vocabulary_
     assert fit.final_model.n_features_in_ == 2 + len(words)

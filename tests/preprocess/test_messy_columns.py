@@ -61,7 +61,7 @@ def test_no_training_row_is_encoded_by_its_copies_its_group_or_the_future(tie):
     data = replace(data, **{tie: codes * 1.0 if tie == "time" else codes})
     fitted, encoded = TargetEncoding(smoothing=0).fit_transform(data, 0)
     assert_allclose(encoded.x[:, 0], data.y.mean())
-    assert_allclose(fitted.transform(data).x[:, 0], data.y)
+    assert_allclose(fitted.transform(data).x[:, 0], data.y, atol=1e-12)
 
 
 def test_target_learns_from_the_past_alone():

@@ -62,9 +62,7 @@ class Formula:
             (wrapped if plain else other).update(node.sources)
         return wrapped - other
 
-    def step(
-        self, data: Dataset, method: Method | None = None, *, categories: bool = False
-    ) -> Design:
+    def step(self, data: Dataset, method: Method | None = None) -> Design:
         """The unfitted step that makes the design matrix that `method` takes.
 
         `data` is the whole training table, which must have each level that the formula names.
@@ -74,7 +72,7 @@ class Formula:
         ):
             if variable.node.kind == "relevel":
                 _check_reference(variable, data)
-        design = Design(self.terms, self.offsets, self.intercept, categories)
+        design = Design(self.terms, self.offsets, self.intercept)
         if method is None:
             return design
         unseen: Unseen = "average" if method.additive else "typical"

@@ -44,20 +44,6 @@ def read_steps(request: Any) -> list[ColumnStep]:
     return _arranged([_build(step, columns) for step, columns in _entries(request)])
 
 
-def with_needed_steps(
-    request: Any, has_gaps: bool, takes_gaps: bool, needs_scaling: bool
-) -> list[ColumnStep]:
-    """The steps of `request`, with the imputer and the scaling that a method would miss."""
-    steps = read_steps(request)
-    whole = [step for step in steps if step.only is None]
-    takes_gaps = takes_gaps and not any(step.spreads_gaps for step in steps)
-    if has_gaps and not takes_gaps and not any(isinstance(step, Imputer) for step in whole):
-        steps.append(MedianImpute())
-    if needs_scaling and not any(isinstance(step, Scale | Range) for step in whole):
-        steps += [Center(), Scale()]
-    return _arranged(steps)
-
-
 def reads_across_columns(request: Any) -> bool:
     """Whether some step works out one column's values from another's."""
     kinds = KnnImpute | BagImpute | ForeignStep

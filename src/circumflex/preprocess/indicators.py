@@ -12,9 +12,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from circumflex.core.arrays import Array
+from circumflex.core.dataset import spell_causes
 from circumflex.core.errors import CircumflexWarning
 from circumflex.formula.formula import read_formula
-from circumflex.tables.encoding import as_frame, by_position, encode, unseen_levels
+from circumflex.tables.encoding import as_frame, by_position, encode
 
 
 class DummyVars(TransformerMixin, BaseEstimator):
@@ -38,7 +39,7 @@ class DummyVars(TransformerMixin, BaseEstimator):
         data = encode(frame[formula.sources])
         step = replace(formula.step(data), offsets=(), full_rank=self.full_rank, unseen="missing")
         self.design_, _ = step.fit_transform(data, 0)
-        self.columns_ = data.columns
+        self.columns_ = tuple(column.without_rows() for column in data.columns)
         self.feature_names_in_ = np.array(frame.columns, dtype=object)
         self.n_features_in_ = frame.shape[1]
         return self
@@ -47,9 +48,8 @@ class DummyVars(TransformerMixin, BaseEstimator):
         """The design matrix, with the index of `X`."""
         check_is_fitted(self)
         frame = by_position(X, list(self.feature_names_in_))
-        given = encode(frame, self.columns_)
-        data = self.design_.transform(given)
-        if troubles := "; ".join(filter(None, [*unseen_levels(frame, given), data.spell_faults()])):
+        data = self.design_.transform(encode(frame, self.columns_))
+        if troubles := "; ".join(filter(None, [spell_causes(data.remarks), data.spell_faults()])):
             warnings.warn(f"Some cells are left missing: {troubles}.", CircumflexWarning, 3)
         return pd.DataFrame(data.x, index=frame.index, columns=data.names)
 

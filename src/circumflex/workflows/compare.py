@@ -6,15 +6,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from circumflex.core.errors import CircumflexError
 from circumflex.core.outcome import OutcomeKind
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
 from circumflex.methods.registry import get_method
-from circumflex.preprocess.catalog import with_needed_steps
+from circumflex.preprocess.choosing import choose_steps
 from circumflex.results.alike import distinct_labels
 from circumflex.results.comparison import Comparison
 from circumflex.results.trained import TrainedModel
@@ -39,7 +37,7 @@ def compare(
 ) -> Comparison:
     """Tune several methods on the same resamples, and rank them.
 
-    Each method gets the scaling or imputation that it needs, and the leaderboard says so. A
+    Each method gets the steps that it needs, column by column, and the leaderboard says so. A
     method that cannot take the data, or that fails, is a row with its cause.
 
     Args:
@@ -69,7 +67,9 @@ def compare(
             "A comparison needs scores. Use a control such as TrainControl('cv')."
         )
     for label in (label for label, own in entries.items() if "preprocess" not in own):
-        specs[label] = _with_needed_steps(specs[label], training)
+        spec = specs[label]
+        steps = choose_steps(spec.preprocess, spec.method, training.data, training.formula)
+        specs[label] = replace(spec, preprocess=steps)
     probabilities = all(spec.method.probabilities for spec in specs.values())
     metric = choose_metric(keywords.get("metric"), training, probabilities)
     return _side_by_side(training, specs, metric, options)
@@ -129,12 +129,6 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
 def _common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
     abilities = [set(spec.able) for spec in specs]
     return set.intersection(*abilities) or set.union(*abilities)
-
-
-def _with_needed_steps(spec: ModelSpec, training: TrainingData) -> ModelSpec:
-    method, gaps = spec.method, bool(np.isnan(training.data.x).any())
-    steps = with_needed_steps(spec.preprocess, gaps, method.missing_values, method.needs_scaling)
-    return replace(spec, preprocess=steps)
 
 
 def _shortfall(fit: TrainedModel) -> float:

@@ -59,7 +59,7 @@ def choose_metric(metric: Any, training: TrainingData, probabilities: bool) -> A
 
 def plan(training: TrainingData, spec: ModelSpec, metric: Any) -> Tuned:
     method, control, data = spec.method, training.control, training.data
-    terms = training.formula.step(data, categories=method.categories)
+    terms = training.formula.step(data, method)
     recipe = Recipe(
         spec.preprocess, terms, sampling=control.sampling, takes_missing=method.missing_values
     )
