@@ -23,6 +23,8 @@ else:
 
 ColumnKind = Literal["number", "boolean", "date", "category", "text"]
 
+LABELLED = ("category", "text")
+
 _CAUSES_SHOWN = 8
 
 KEEP_SPARSE = (
@@ -76,7 +78,13 @@ class Column:
     @property
     def is_numeric(self) -> bool:
         """False where the cells are positions in `labels`."""
-        return self.kind not in ("category", "text")
+        return self.kind not in LABELLED
+
+    def of_term(self, term: str) -> Column:
+        """As `replace(self, term=term)`, which is slow for a table of 10,000 columns."""
+        column = object.__new__(Column)
+        vars(column).update(vars(self), term=term)
+        return column
 
     def without_rows(self) -> Column:
         """The column as fitted state may keep it: `other_labels` are the cells of some rows."""

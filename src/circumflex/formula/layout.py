@@ -108,7 +108,7 @@ class Layout:
         else:
             return False
         self.copies.append((source, len(self.columns)))
-        self.columns.append(column if column.term else replace(column, term=variable.label))
+        self.columns.append(column if column.term else column.of_term(variable.label))
         self.entries_per_row += 1
         return True
 
@@ -164,6 +164,12 @@ class Layout:
         """The labels of the levels that the rows hold, in the order of the indicators."""
         if variable.label not in self.design.levels_:
             values = held_values(value)
+            if len(values) > MAX_LEVELS:
+                raise CircumflexError(
+                    f"'{variable.label}' has {len(values):,} levels, and the limit is "
+                    f"{MAX_LEVELS:,}. Pool its rare levels with preprocess='other', encode it with "
+                    "'target', or leave it out."
+                )
             if not len(values):
                 values = np.zeros(1)
             if variable.node.kind == "relevel":
@@ -189,11 +195,6 @@ class Layout:
         if not value.column.is_category:
             return Part(variable), [(label, value.column.label or label)]
         levels = self._learn_levels(variable, value)
-        if len(levels) > MAX_LEVELS:
-            raise CircumflexError(
-                f"'{label}' has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. Pool its "
-                "rare levels with preprocess='other', encode it with 'target', or leave it out."
-            )
         first = int(self._has_margin(variable, term) and self.design.full_rank and len(levels) > 1)
         title = value.column.title or variable.subject
         spellings = [(f"{label}{level}", f"{title}: {level}") for level in levels[first:]]

@@ -99,7 +99,7 @@ class EstimatorModel(ForeignModel):
             given = (part.get_params().values() for part in first_to_see(self.estimator))
             named = any(isinstance(each, list | dict) for values in given for each in values)
             return self.forms if named else ("array",)
-        if not any(column.kind in ("date", "boolean") for column in data.columns):
+        if not any(c.kind in ("date", "boolean") or c.held_as == "duration" for c in data.columns):
             return tuple(form for form in self.forms if form != "table")
         return self.forms
 

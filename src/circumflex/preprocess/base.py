@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints, is_rounding
-from circumflex.core.dataset import Column, Dataset
+from circumflex.core.dataset import LABELLED, Column, Dataset
 from circumflex.core.errors import count, listing
 from circumflex.core.method import Parameter, Params
 from circumflex.core.running import note
@@ -56,7 +57,11 @@ class ColumnStep(Step):
 
     def covers(self, column: Column) -> bool:
         """Whether this step will act on it."""
-        return self.takes(column) and (self.only is None or selects(frozenset(self.only), column))
+        return self.takes(column) and (self.only is None or selects(self._named, column))
+
+    @functools.cached_property
+    def _named(self) -> frozenset[str]:
+        return frozenset(self.only or ())
 
     def affine(self) -> dict[str, tuple[float, float]]:
         return dict.fromkeys(self.names_, NOT_AFFINE)
@@ -67,12 +72,12 @@ class ColumnStep(Step):
         return self.values(data)
 
     def settle_columns(self, data: Dataset) -> None:
-        chosen = list(map(self.takes, data.columns))
-        if self.only is not None:
-            names = frozenset(self.only)
-            chosen = [ok and selects(names, c) for ok, c in zip(chosen, data.columns, strict=True)]
-        self.positions_ = np.flatnonzero(chosen)
+        self.positions_ = self.positions_in(data.columns)
         self.names_ = [data.columns[position].name for position in self.positions_.tolist()]
+
+    def positions_in(self, columns: Sequence[Column]) -> Ints:
+        """Where the columns are that it `covers`."""
+        return numeric_positions(columns, self.only)
 
     def chosen(self, data: Dataset) -> list[Column]:
         return [data.columns[position] for position in self.positions_.tolist()]
@@ -96,6 +101,9 @@ class SourceStep(ColumnStep):
     @property
     def stage(self) -> Stage:
         return "source"
+
+    def positions_in(self, columns: Sequence[Column]) -> Ints:
+        return np.flatnonzero(list(map(self.covers, columns)))
 
     def settle_columns(self, data: Dataset) -> None:
         super().settle_columns(data)
@@ -121,7 +129,7 @@ def selects(names: frozenset[str], column: Column) -> bool:
 def numeric_positions(columns: Sequence[Column], only: Iterable[str] | None = None) -> Ints:
     """Where the columns are that hold numbers, among those that `only` selects."""
     if only is None:
-        chosen = [column.is_numeric for column in columns]
+        chosen = [column.kind not in LABELLED for column in columns]
     else:
         names = frozenset(only)
         chosen = [column.is_numeric and selects(names, column) for column in columns]
@@ -138,8 +146,8 @@ def rewrite(data: Dataset, positions: Ints, values: Floats) -> Dataset:
     """`data` with `values` in the columns at `positions`, which then hold plain numbers."""
     columns = list(data.columns)
     for position in positions.tolist():
-        if columns[position].kind != "number":
-            columns[position] = replace(columns[position], kind="number")
+        if columns[position].kind != "number" or columns[position].held_as == "duration":
+            columns[position] = replace(columns[position], kind="number", held_as="")
     if len(positions) == data.n_columns:
         return data.with_x(values, columns)
     x = data.dense().x.copy()

@@ -133,7 +133,10 @@ def _merged(steps: list[ColumnStep]) -> list[ColumnStep]:
         if earlier is step:
             merged.append(step)
         elif earlier.only is not None:
-            earlier.only = None if step.only is None else (*earlier.only, *step.only)
+            joined = replace(
+                earlier, only=None if step.only is None else (*earlier.only, *step.only)
+            )
+            merged[merged.index(earlier)] = first[step.name] = joined
     return merged
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Method
 from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
@@ -21,14 +22,17 @@ from circumflex.preprocess.scaling import Center, Range, Scale
 from circumflex.preprocess.target import TargetEncoding
 from circumflex.preprocess.text import Tfidf
 
-#: Above this, a category's indicators serve a method that is not linear worse than its means do.
+#: Above this, trees and distances do better with a category's means than with its indicators.
 _MANY_LEVELS = 12
 #: Above this, indicators that are not sparse cost more time than they earn.
 _MOST_DENSE_LEVELS = 100
-#: Pooling keeps at most this many levels.
-_MOST_KEPT_LEVELS = 100
+#: Above this, even a method that splits on levels finds too few rows in each.
+_MOST_NATIVE_LEVELS = 1_000
+#: Where levels are pooled, those with less than this share of the rows.
+_RARE = 0.005
 _MOST_DENSE_WORDS = 300
 _MOST_WORDS_IN_TREES = 2_000
+_FILLERS = (Imputer, UnknownLevel, TargetEncoding, Tfidf)
 
 
 def choose_steps(
@@ -44,61 +48,46 @@ def choose_steps(
     gapped = {data.columns[at].name for at in _gapped_positions(data)}
     steps = list(given)
 
-    def columns(wanted: Callable[[Column], bool], *rivals: type[ColumnStep]) -> tuple[str, ...]:
-        taken = [step for step in steps if isinstance(step, rivals) or _takes_sources(step)]
-        return tuple(
-            c.name for c in data.columns if wanted(c) and not any(s.covers(c) for s in taken)
-        )
+    def lacking(wanted: Callable[[Column], bool], *kinds: type[ColumnStep]) -> tuple[str, ...]:
+        """The `wanted` columns that no step of these `kinds` deals with yet."""
+        rivals = [step for step in steps if isinstance(step, kinds) or _takes_sources(step)]
+        free = (c for c in data.columns if wanted(c) and not any(s.covers(c) for s in rivals))
+        return tuple(column.name for column in free)
 
     def add(step: ColumnStep) -> None:
         steps.extend([step] if step.only else [])
 
+    def crowded(column: Column) -> bool:
+        return column.name not in fixed and len(column.levels) > _most_levels(method, data)
+
     if not method.own_columns:
-        encoders = (OtherLevel, TargetEncoding, Tfidf)
-        text = columns(lambda c: c.kind == "text", Tfidf)
-        add(Tfidf(text, max_terms=_most_words(method)))
-        add(DateParts(columns(lambda c: c.kind == "date" and c.name not in fixed, DateParts)))
-        add(
-            TargetEncoding(
-                columns(lambda c: c.name not in fixed and _wants_means(c, method, data), *encoders)
-            )
-        )
-        crowded = columns(lambda c: c.name not in fixed and _wants_pooling(c, method), *encoders)
-        add(OtherLevel(crowded, threshold=1 / _MOST_KEPT_LEVELS / 2))
-        add(
-            UnknownLevel(
-                columns(
-                    lambda c: c.is_category and c.name in gapped,
-                    UnknownLevel,
-                    Imputer,
-                    TargetEncoding,
-                    Tfidf,
-                )
-            )
-        )
+        add(Tfidf(lacking(lambda c: c.kind == "text", Tfidf), max_terms=_most_words(method)))
+        add(DateParts(lacking(lambda c: c.kind == "date" and c.name not in fixed, DateParts)))
+        many = lacking(crowded, OtherLevel, TargetEncoding, Tfidf)
+        pools = method.additive or _has_many_targets(data)
+        add(OtherLevel(many, threshold=_RARE) if pools else TargetEncoding(many))
+        add(UnknownLevel(lacking(lambda c: c.is_category and c.name in gapped, *_FILLERS)))
     takes_gaps = method.missing_values and not any(step.spreads_gaps for step in given)
-    fillers = (Imputer, UnknownLevel, TargetEncoding, Tfidf)
-    unfilled = columns(lambda c: c.name in gapped and c.kind != "text", *fillers)
-    if unfilled and not takes_gaps:
+    if not takes_gaps and lacking(lambda c: c.name in gapped and c.kind != "text", *_FILLERS):
         steps.append(MedianImpute(add_indicator=not method.own_columns))
-    if method.needs_scaling and not any(
-        isinstance(s, Scale | Range) and s.only is None for s in given
-    ):
+    scaled = any(isinstance(step, Scale | Range) and step.only is None for step in given)
+    if method.needs_scaling and not scaled:
         steps += [Center(), Scale()]
     return read_steps(steps)
 
 
-def _wants_means(column: Column, method: Method, data: Dataset) -> bool:
-    n_levels, n_means = len(column.levels), max(data.outcome.n_classes, 1)
-    if n_levels <= 2 * n_means:
-        return False
-    if method.additive:
-        return n_levels > _MOST_DENSE_LEVELS and not method.sparse
-    return n_levels > _MANY_LEVELS
+def _most_levels(method: Method, data: Dataset) -> int:
+    """How many levels a category may have and still be left as it is."""
+    if method.categories:
+        return _MOST_NATIVE_LEVELS
+    if not method.additive and not _has_many_targets(data):
+        return _MANY_LEVELS
+    return MAX_LEVELS if method.sparse else _MOST_DENSE_LEVELS
 
 
-def _wants_pooling(column: Column, method: Method) -> bool:
-    return len(column.levels) > _MOST_DENSE_LEVELS and not (method.sparse or method.categories)
+def _has_many_targets(data: Dataset) -> bool:
+    """A column of means for each of many classes drowns the other predictors."""
+    return data.outcome.n_classes > 2
 
 
 def _most_words(method: Method) -> int:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools
+from circumflex.core.arrays import Array, Bools, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.estimators import (
@@ -30,6 +30,7 @@ from circumflex.preprocess.base import (
     ColumnStep,
     all_finite,
     all_sources,
+    numeric_positions,
     some,
     substitute,
     unused_names,
@@ -88,6 +89,12 @@ class ForeignStep(ColumnStep):
         if self.input == "text":
             return is_prose(column)
         return column.is_category or self.input != "categories"
+
+    def positions_in(self, columns: Sequence[Column]) -> Ints:
+        if self.only is None and not self.own_columns:
+            return numeric_positions(columns)
+        named = frozenset(self.only or ())
+        return np.flatnonzero([self.covers(column) or column.name in named for column in columns])
 
     def affine(self) -> dict[str, tuple[float, float]]:
         names = [] if self._selects else [column.name for column in self.outputs_]
@@ -157,10 +164,6 @@ class ForeignStep(ColumnStep):
 
     def _choose_inputs(self, data: Dataset) -> Dataset:
         self.settle_columns(data)
-        if self.only is not None:
-            chosen = {*self.names_, *self.only}
-            self.positions_ = np.flatnonzero([name in chosen for name in data.names])
-            self.names_ = [column.name for column in self.chosen(data)]
         self.outputs_ = ()
         return self._inputs(data)
 

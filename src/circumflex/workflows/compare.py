@@ -66,7 +66,10 @@ def compare(
         raise CircumflexError(
             "A comparison needs scores. Use a control such as TrainControl('cv')."
         )
-    for label in (label for label, own in entries.items() if "preprocess" not in own):
+    for label, own in entries.items():
+        # Out-of-bag rows would have shaped any step.
+        if "preprocess" in own or training.resamples.method == "oob":
+            continue
         spec = specs[label]
         steps = choose_steps(spec.preprocess, spec.method, training.data, training.formula)
         specs[label] = replace(spec, preprocess=steps)
