@@ -112,7 +112,7 @@ def messy(n_rows=200, seed=0):
             "size": rng.normal(size=n_rows),
         }
     )
-    signal = 2 * (words == "good").sum(axis=1) + 3 * (table["day"].dt.weekday > 4) + shop % 2
+    signal = 2 * (words == "good").sum(axis=1) + 3 * (table["day"].dt.day_of_week > 4) + shop % 2
     amount = signal - 2 * table["pool"].isna() + table["size"] + rng.normal(size=n_rows) / 2
     return table.assign(amount=amount, event=np.where(amount > amount.median(), "yes", "no"))
 

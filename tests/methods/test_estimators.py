@@ -67,7 +67,13 @@ def test_unseen_values_reach_the_pipeline_untouched():
     assert_allclose(fit.predict(NEW), text_and_levels().fit(TABLE, TABLE["amount"]).predict(NEW))
 
 
-def test_catboost_is_told_its_categories(tmp_path):
+def test_a_pipeline_with_text_is_saved(tmp_path):
+    fit = cx.train("amount ~ review + shop + pool", TABLE, text_and_levels(), control="none")
+    fit.save(tmp_path / "model")
+    assert_allclose(cx.load(tmp_path / "model").predict(NEW), fit.predict(NEW))
+
+
+def test_catboost_is_told_its_categories():
     catboost = pytest.importorskip("catboost")
     options = {"iterations": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
     for told in ({}, {"cat_features": ["shop", "pool"]}):
@@ -94,8 +100,8 @@ def test_a_pipeline_that_needs_numbers_gets_the_design_matrix(first):
 
 
 def test_the_users_own_code_gets_the_users_own_columns():
-    weekday = FunctionTransformer(lambda x: x["day"].dt.weekday.to_frame())
-    table = TABLE.assign(y=TABLE["day"].dt.weekday * 1.5)
+    weekday = FunctionTransformer(lambda x: x["day"].dt.day_of_week.to_frame())
+    table = TABLE.assign(y=TABLE["day"].dt.day_of_week * 1.5)
     pipeline = make_pipeline(weekday, LinearRegression())
     for how in ({"method": pipeline}, {"method": "lm", "preprocess": (weekday, ["day"])}):
         fit = cx.train("y ~ day", table, control="none", **how)

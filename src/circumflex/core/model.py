@@ -12,6 +12,7 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.estimators import parts_that_split, seed_unseeded
+from circumflex.core.fields import MaybeAbsent
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.core.weighting import route_weights, takes_weights
@@ -53,8 +54,8 @@ class ForeignModel:
     inputs: Literal["array", "table"] = "array"
     labels: Literal["own", "ranks"] = "own"
 
-    codes_: Ints = field(init=False, repr=False)
-    labels_: Array = field(init=False, repr=False)
+    codes_: MaybeAbsent[Ints] = field(init=False, repr=False)
+    labels_: MaybeAbsent[Array] = field(init=False, repr=False)
 
     def fit_dataset(self, data: Dataset, options: FitOptions) -> Self:
         seed_unseeded(self.estimator, options.seed)

@@ -60,7 +60,7 @@ class EstimatorMethod(Method):
         self.categories = self.own_columns = _forms(self.estimator) != ("array",)
         self.missing_values = _takes_gaps(last) or any(map(_imputes, parts[1:]))
         self.additive = all(_is_linear(p) or is_a(p, _RESCALERS | _WRAPPERS) for p in parts)
-        self.sparse = _takes_sparse(self.estimator)
+        self.sparse = not self.own_columns and _takes_sparse(self.estimator)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
@@ -107,7 +107,8 @@ def _is_linear(part: Any) -> bool:
 
 def _takes_sparse(estimator: Any) -> bool:
     """Trees and kernels take sparse input too, but are slower on it or treat zeros as gaps."""
-    gains = _is_linear(estimator) or is_a(estimator, {"_BaseDiscreteNB"})
+    last = last_step(estimator)[1]
+    gains = _is_linear(last) or is_a(last, {"_BaseDiscreteNB"})
     return gains and bool(get_tags(estimator).input_tags.sparse)
 
 

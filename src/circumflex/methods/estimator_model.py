@@ -25,6 +25,7 @@ from circumflex.core.estimators import (
 )
 from circumflex.core.model import FitOptions, ForeignModel
 from circumflex.core.prediction import Prediction
+from circumflex.core.running import note
 from circumflex.core.state import storable
 from circumflex.formula.formula import Formula
 from circumflex.formula.levels import Typicality
@@ -39,7 +40,7 @@ Form = Literal["array", "own", "table", "text", "native", "indicators"]
 
 _FOLDS = {"KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold"}
 _DEFAULT_FOLDS = 5
-_NOT_IN_NAMES = re.compile(r'[][{}":,<\s]')
+_NOT_IN_NAMES = re.compile(r'[][{}":,<]')
 
 
 @storable("estimator_model")
@@ -110,6 +111,8 @@ class EstimatorModel(ForeignModel):
             self.design_ = Formula.of_columns(data.names).step(data)
             self.design_.learn(_as_sources(data), 0)
             return
+        if form == "native" and (texts := [c.name for c in data.columns if c.kind == "text"]):
+            note(f"Left out, as free text: {listing(texts)}. Use it with preprocess='tfidf'.")
         # scikit-learn's booster has a bin for each level. The rarest beyond those count as gaps.
         bins = (p.max_bins for p in first_to_see(self.estimator) if _is_histogram_booster(p))
         most, typicality = min(bins, default=None), Typicality(data)
