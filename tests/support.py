@@ -98,7 +98,7 @@ def made_up(n_rows=120, seed=0):
 
 
 def messy(n_rows=200, seed=0):
-    """Free text, a date, a category with 30 levels and one with gaps, which all bear on `amount`."""
+    """Free text, a date, a category with 30 levels and one with gaps. All bear on `amount`."""
     rng = np.random.default_rng(seed)
     words = rng.choice(["good", "bad", "late", "cheap", "parcel", "very", "the"], (n_rows, 6))
     shop = rng.integers(30, size=n_rows)

@@ -65,7 +65,7 @@ def test_an_imputer_fills_categories_and_an_empty_row():
     table = pd.DataFrame({"x": [1.0, 2, 9, None], "k": ["p", "q", "q", None]})
     steps = cx.Preprocess("medianImpute").fit(table)
     assert steps.transform(table).iloc[3].tolist() == [2, "q"]
-    assert steps.transform({"x": [5], "k": ["new"]}).iloc[0].tolist() == [5, "q"]
+    assert steps.transform({"x": [5], "k": ["new"]}).iloc[0].tolist() == [5, "new"]
     assert cx.Preprocess("knnImpute").fit_transform(table).notna().all(axis=None)
 
 

@@ -69,7 +69,7 @@ def choose_steps(
         add(UnknownLevel(lacking(lambda c: c.is_category and c.name in gapped, *_FILLERS)))
     takes_gaps = method.missing_values and not any(step.spreads_gaps for step in given)
     if not takes_gaps and lacking(lambda c: c.name in gapped and c.kind != "text", *_FILLERS):
-        steps.append(MedianImpute(add_indicator=not method.own_columns))
+        steps.append(MedianImpute())
     scaled = any(isinstance(step, Scale | Range) and step.only is None for step in given)
     if method.needs_scaling and not scaled:
         steps += [Center(), Scale()]

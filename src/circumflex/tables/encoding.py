@@ -12,7 +12,7 @@ from pandas.api import types
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, listing
 from circumflex.tables.column_types import (
     describe_column,
     describe_columns,
@@ -49,7 +49,6 @@ __all__ = [
     "is_identifier",
     "level_key",
     "require_columns",
-    "unseen_levels",
 ]
 
 #: The key in a table's `attrs` under which it says how its file was read.
@@ -59,17 +58,6 @@ _TRUTHS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 _NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _LARGEST_INTEGER = 2**53
 _NO_ROWS = Dataset(np.empty((0, 0)), ())
-
-
-def unseen_levels(frame: pd.DataFrame, data: Dataset) -> list[str]:
-    """A phrase for each column in which `encode` met a level that it did not know."""
-    return [
-        f"'{column.name}' holds {listing(column.other_labels, 3)} in "
-        f"{count(int((data.x[:, at] >= len(column.levels)).sum()), 'row')}, which was not seen in "
-        "training"
-        for at, column in enumerate(data.columns)
-        if column.is_category and column.other_labels
-    ]
 
 
 def encode(frame: pd.DataFrame, columns: Sequence[Column] | None = None) -> Dataset:

@@ -12,7 +12,6 @@ import pandas as pd
 from circumflex.core.arrays import Array, Bools
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
@@ -187,12 +186,6 @@ def _predictors(frame: pd.DataFrame, formula: Formula, time_name: str | None) ->
         elif column.name == time_name and column.name not in factors:
             # As labels, the held-out times would all be unknown ones.
             columns[at] = time_column(chosen[column.name])
-    for column in columns:
-        if len(column.levels) > MAX_LEVELS:
-            raise CircumflexError(
-                f"'{column.name}' has {len(column.levels):,} levels, and the limit is "
-                f"{MAX_LEVELS:,}. Group its rare levels, or leave it out."
-            )
     data = encode_for_training(chosen, columns)
     _refuse_infinities(data)
     return data
