@@ -9,6 +9,7 @@ import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
 from circumflex.formula.formula import read_formula
 from circumflex.tables.encoding import encode
+from tests.storage import kept
 
 EFFECTS = {"a": 0.0, "b": 10.0, "c": 12.0, "d": 30.0}
 # The reference level is also the commonest, and lies far from the average of 13.
@@ -58,6 +59,13 @@ def test_a_level_that_a_resample_lacks_is_unseen_there(terms, method):
     resampled = cx.train(formula, table, method, params=params, control=control)
     alone = cx.train(formula, table[60:], method, params=params, control="none")
     assert_allclose(resampled.predictions["predicted"], alone.predict(table[:60]))
+
+
+def test_a_linear_model_of_format_1_averages_too():
+    fit, row = cx.load(kept.KEPT / "lm-regression.cx"), kept.NEW[:1]
+    seen = [fit.predict(row.assign(colour=level)).iloc[0] for level in ("red", "green", "blue")]
+    with pytest.warns(CircumflexWarning, match="'mauve'"):
+        assert fit.predict(row.assign(colour="mauve")).iloc[0] == pytest.approx(np.mean(seen))
 
 
 def test_one_pass_serves_the_resamples_that_lack_no_level():

@@ -142,6 +142,14 @@ def test_free_text_never_becomes_indicators():
         cx.train("amount ~ review", TABLE, "lm")
 
 
+def test_a_model_that_came_to_ignore_a_text_does_without_it():
+    table = TABLE.assign(amount=9 * TABLE["size"] + np.sin(np.arange(len(TABLE))))
+    fit = cx.rfe(
+        "amount ~ size + review", table, "lm", preprocess="tfidf", sizes=[1], control="none"
+    )
+    assert_allclose(fit.predict(table[["size"]]), fit.predict(table))
+
+
 def chosen(method, request=None, formula="amount ~ . - event"):
     data = dataset(TABLE.drop(columns="event"), "amount", indicators=False)
     steps = choose_steps(request, get_method(method), data, read_formula(formula, list(TABLE)))

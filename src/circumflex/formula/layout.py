@@ -74,6 +74,9 @@ class Layout:
         """The terms whose columns are still there."""
         present = self.design.positions_
         for term in self.design.terms:
+            if len(term) == 1 and term[0].node.value in present:
+                yield term
+                continue
             gone = [name for each in term for name in each.node.sources if name not in present]
             if not gone:
                 yield term
@@ -84,9 +87,16 @@ class Layout:
                 )
 
     def _add_what_steps_made(self) -> None:
-        named = {each.column_name for term in self.design.terms for each in term if len(term) == 1}
-        for source, column in enumerate(self.data.columns):
-            if not column.sources or column.name in column.sources or column.name in named:
+        made = [
+            (at, c)
+            for at, c in enumerate(self.data.columns)
+            if c.sources and c.name not in c.sources
+        ]
+        named = (
+            {term[0].column_name for term in self.design.terms if len(term) == 1} if made else ()
+        )
+        for source, column in made:
+            if column.name in named:
                 continue
             if column.is_numeric and column.term:
                 self.copies.append((source, len(self.columns)))

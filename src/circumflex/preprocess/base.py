@@ -73,13 +73,15 @@ class ColumnStep(Step):
 
     def settle_columns(self, data: Dataset) -> None:
         self.positions_ = self.positions_in(data.columns)
-        self.names_ = [data.columns[position].name for position in self.positions_.tolist()]
+        self.names_ = [column.name for column in self.chosen(data)]
 
     def positions_in(self, columns: Sequence[Column]) -> Ints:
         """Where the columns are that it `covers`."""
         return numeric_positions(columns, self.only)
 
-    def chosen(self, data: Dataset) -> list[Column]:
+    def chosen(self, data: Dataset) -> Sequence[Column]:
+        if len(self.positions_) == data.n_columns:
+            return data.columns
         return [data.columns[position] for position in self.positions_.tolist()]
 
     def values(self, data: Dataset) -> Floats:

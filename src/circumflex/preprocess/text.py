@@ -127,8 +127,8 @@ def is_prose(column: Column) -> bool:
 
 
 def _rows(codes: Floats, column: Column) -> Array:
-    """Each text's row in `_word_counts`."""
-    return np.nan_to_num(codes, nan=len(column.levels) + len(column.other_labels)).astype(np.intp)
+    """Each text's row in `_word_counts`. A gap, or a stand-in with no label, has the last."""
+    return np.fmin(codes, len(column.levels) + len(column.other_labels)).astype(np.intp)
 
 
 # Every resample has the same texts, so they are split into words once.
