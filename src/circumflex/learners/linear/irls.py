@@ -26,6 +26,8 @@ _MOST_ITERATIONS = 100
 _MOST_HALVINGS = 50
 # In multiples of the step just taken.
 _WORTH_EXTENDING, _LONGEST_EXTENSION = 0.1, 3.0
+_MOST_FORESEEN_FALL = 0.1
+_TINY = 1e-300
 # A perfect fit never converges. It stops where R's does, and so gives R's predictions.
 _ITERATIONS_IF_PERFECT = 25
 
@@ -169,15 +171,19 @@ class _Newton:
         weights = self.family.weights
         unit = min(1.0, float(weights.mean()))
         curvature = Curvature(self.design)
-        progress, perfect = 1.0, False
+        progress, perfect, self.working_weights = 1.0, False, weights * self.variances
         while progress >= _TOLERANCE and self.iterations < _MOST_ITERATIONS and not perfect:
             stop_if_cancelled()
-            self.working_weights = weights * self.variances
+            earlier, self.working_weights = self.working_weights, weights * self.variances
             gradient = self.design.sums(weights * self.residuals)
             before = self.deviance
-            moves = self._step(
-                solve_positive(curvature.at(self.working_weights, progress), gradient)
-            )
+            bends = self.working_weights
+            if not self.design.is_small:
+                # A row whose curvature fell will lose more on the next step. Taking it half-way
+                # there lengthens the step in just the directions where Newton's falls short.
+                kept = bends / np.maximum(earlier, _TINY)
+                bends = bends * np.sqrt(kept.clip(_MOST_FORESEEN_FALL, 1))
+            moves = self._step(solve_positive(curvature.at(bends, progress), gradient))
             progress = abs(before - self.deviance) / (abs(self.deviance) + 0.1 * unit)
             perfect = self.iterations >= _ITERATIONS_IF_PERFECT and self.deviance < 1e-4 * unit
         if not perfect and not progress < _TOLERANCE:

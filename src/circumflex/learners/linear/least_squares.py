@@ -24,7 +24,9 @@ _SHARE_OF_SIZE = ROUNDING
 _MOST_INFLATION = 1e6
 _SUSPECT_PIVOT = 1e-9
 _BLOCK_CELLS = 32_768
-_PANEL = 128
+_PANEL = _GLANCE = 128
+# A mean within this many deviations of zero is worth trying to take off after the products.
+_NEAR_ZERO = 100
 
 
 @dataclass(frozen=True)
@@ -122,21 +124,33 @@ class _CentredRows:
             block *= self.roots[rows, None]
         return block
 
-    def normal_equations(self) -> tuple[Floats, Floats]:
-        """The columns' products with each other, and with the outcome."""
-        n_columns = self.x.shape[1]
+    def normal_equations(self) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """The columns' products with each other and with the outcome, the quickest way first.
+
+        With them come the squares whose rounding they carry: more than the diagonal, where the
+        means are taken off afterwards.
+        """
         if not isinstance(self.x, np.ndarray):
-            x, left = self._sparse
-            gram = dense(x.T @ x)
-            for rows in block_slices(n_columns, n_columns):
-                gram[rows] -= np.outer(self.total * left[rows], left)
-            return gram, self.y @ x
+            yield self._centred_afterwards(*self._sparse)
+            return
+        if self.roots is None and self.x.size > _BLOCK_CELLS:
+            some = self.x[:: max(len(self.x) // _GLANCE, 1)]
+            if (np.abs(self.centre) <= _NEAR_ZERO * np.abs(some - self.centre).max(axis=0)).all():
+                yield self._centred_afterwards(self.x, self.centre)
+        n_columns = self.x.shape[1]
         gram, moments = np.zeros((n_columns, n_columns)), np.zeros(n_columns)
         for rows in block_slices(*self.x.shape):
             block = self.block(rows)
             gram += block.T @ block
             moments += self.y[rows] @ block
-        return gram, moments
+        yield gram, moments, gram.diagonal().copy()
+
+    def _centred_afterwards(self, x: Matrix, means: Floats) -> tuple[Floats, Floats, Floats]:
+        gram = dense(x.T @ x)
+        squares = gram.diagonal().copy()
+        for rows in block_slices(*gram.shape):
+            gram[rows] -= np.outer(self.total * means[rows], means)
+        return gram, self.y @ x, squares
 
     def lengths(self, combinations: Floats) -> Floats:
         """The length of each of some combinations of the columns."""
@@ -178,8 +192,16 @@ def total_weight(weights: Floats) -> float:
 def _by_cholesky(rows: _CentredRows) -> tuple[Ints, Floats, Floats] | None:
     """The quick way, through the normal equations. None where they would lose accuracy."""
     with np.errstate(over="ignore", invalid="ignore"):
-        gram, moments = rows.normal_equations()
-    spreads = np.sqrt(gram.diagonal().clip(0))
+        solutions = (_solved(rows, *equations) for equations in rows.normal_equations())
+        return next(filter(None, solutions), None)
+
+
+def _solved(
+    rows: _CentredRows, gram: Floats, moments: Floats, squares: Floats
+) -> tuple[Ints, Floats, Floats] | None:
+    if (squares > _MOST_INFLATION * gram.diagonal()).any():
+        return None
+    spreads = np.sqrt(gram.diagonal())
     negligible = rows.negligible(spreads)
     varying = np.flatnonzero(spreads > negligible)
     scale = spreads[varying]
@@ -191,7 +213,7 @@ def _by_cholesky(rows: _CentredRows) -> tuple[Ints, Floats, Floats] | None:
     factor *= scale
     kept, triangle = varying[chosen], columns_at(factor, chosen)
     inverse = invert_triangle(triangle)
-    inflation = np.einsum("ij,ij->i", inverse, inverse) * spreads[kept] ** 2
+    inflation = np.einsum("ij,ij->i", inverse, inverse) * squares[kept]
     if (inflation > _MOST_INFLATION).any() or (triangle.diagonal() <= negligible[kept]).any():
         return None
     if len(kept) < len(varying):
