@@ -6,6 +6,7 @@ Usage: python -m benchmarks.many_levels [speed] [memory]
 import resource
 import sys
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -100,6 +101,7 @@ if __name__ == "__main__":
     parts = {"speed": speed, "memory": memory}
     if set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
-    with threadpool_limits(1):
+    # Held-out rows have a few levels that the encoder never saw.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -215,3 +215,25 @@ def test_an_equation_goes_back_to_the_columns_own_units(method, outcome):
     own, scaled = (fit(method, data.with_x(x))[0] for x in (data.x, (data.x - centre) / scale))
     back = scaled.equations()[0].unscaled(centre, scale)
     assert_allclose(back.table(), own.equations()[0].table(), 1e-6)
+
+
+@pytest.mark.parametrize("link", ["logistic", "probit", "cloglog", "loglog"])
+def test_a_far_outlier_leaves_the_ordinal_fit_at_its_optimum(link):
+    """Two ordered classes under the logistic link are a logistic regression."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 1))
+    y = (3 * x[:, 0] + rng.logistic(size=3000) > 0) * 1
+    x[0], y[0] = 200, 0
+    data = Dataset(x, (Column("x"),), y, Classes("y", ("a", "b")))
+    model, notes = fit(Polr(), data, method=link)
+    assert not notes and np.abs(model.surface(data)(np.zeros(2))[1]).max() < 1e-5
+    if link == "logistic":
+        assert_allclose(model.coef_, fit("glm", data)[0].coef_, 1e-5)
+
+
+def test_tall_least_squares_keeps_its_digits_whatever_the_means():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(-99, 99, (20_000, 3)) * 1.0, rng.normal(size=20_000)
+    wanted = np.linalg.lstsq(np.column_stack([np.ones(len(x)), x]), y)[0][1:]
+    for mean in (0, 5e3, 1e9):
+        assert_allclose(fit("lm", numbers(x + mean, y))[0].coef_, wanted, 1e-9)

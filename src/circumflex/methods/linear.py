@@ -25,7 +25,8 @@ from circumflex.learners.linear.log_link import (
     PoissonRegressor,
     QuasiPoissonRegressor,
 )
-from circumflex.learners.linear.ordinal import LINKS, OrdinalClassifier
+from circumflex.learners.linear.cumulative import LINKS
+from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.linear.quantile import QuantileRegressor
 from circumflex.learners.linear.unpenalised import UnpenalisedModel
 

@@ -1,4 +1,4 @@
-"""Regression for ordered classes, by cumulative links (McCullagh, 1980)."""
+"""Regression for ordered classes."""
 
 from __future__ import annotations
 
@@ -20,71 +20,12 @@ from circumflex.core.state import require, storable
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.clusters import Clusters
+from circumflex.learners.linear.cumulative import LINKS, CumulativeProblem
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.irls import NOT_CONVERGED, SEPARATED, solve_positive
 from circumflex.learners.linear.joint_tests import JointTests, Surface
 from circumflex.learners.linear.least_squares import invert_triangle, least_squares, with_weight
 from circumflex.learners.linear.matrices import columns_at, row_products
-
-_MOST_STEPS = 100
-_MOST_HALVINGS = 40
-_TOLERANCE = 1e-11
-# Past this, every link's probability is 0 or 1.
-_FAR = 200.0
-_LEAST_CHANCE = 1e-300
-
-Curve = Callable[[Floats], Floats]
-
-
-class _Link(NamedTuple):
-    """The distribution of the noise on the hidden scale. `lean` is the log density's slope."""
-
-    below: Curve
-    above: Curve
-    density: Curve
-    lean: Curve
-    quantile: Curve
-
-    def mirrored(self) -> _Link:
-        return _Link(
-            lambda z: self.above(-z),
-            lambda z: self.below(-z),
-            lambda z: self.density(-z),
-            lambda z: -self.lean(-z),
-            lambda p: -self.quantile(1 - p),
-        )
-
-    def between(self, low: Floats, high: Floats) -> Floats:
-        """From the nearer tail, where the difference keeps its digits."""
-        upper, lower = self.above(low) - self.above(high), self.below(high) - self.below(low)
-        return np.where(low > 0, upper, lower)
-
-
-_CLOGLOG = _Link(
-    lambda z: -np.expm1(-np.exp(z)),
-    lambda z: np.exp(-np.exp(z)),
-    lambda z: np.exp(z - np.exp(z)),
-    lambda z: -np.expm1(z),
-    lambda p: np.log(-np.log1p(-p)),
-)
-LINKS = {
-    "logistic": _Link(
-        special.expit,
-        lambda z: special.expit(-z),
-        lambda z: special.expit(z) * special.expit(-z),
-        lambda z: -np.tanh(z / 2),
-        special.logit,
-    ),
-    "probit": _Link(
-        special.ndtr,
-        lambda z: special.ndtr(-z),
-        lambda z: np.exp(-z * z / 2) / np.sqrt(2 * np.pi),
-        np.negative,
-        special.ndtri,
-    ),
-    "cloglog": _CLOGLOG,
-    "loglog": _CLOGLOG.mirrored(),
-}
 
 
 @storable("ordinal_classifier")
@@ -134,8 +75,8 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         edges = np.concatenate([[-np.inf], self.cuts_, [np.inf]])
-        distances = (edges - row_products(data.x, self.coef_)[:, None]).clip(-_FAR, _FAR)
-        chances = LINKS[self.method].between(distances[:, :-1], distances[:, 1:])
+        distances = edges - row_products(data.x, self.coef_)[:, None]
+        chances = np.exp(LINKS[self.method].log_between(distances[:, :-1], distances[:, 1:]))
         return Prediction.from_probabilities(chances)
 
     @property
@@ -179,7 +120,7 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
         return np.asarray(np.abs(self.coef_) / np.where(errors > 0, errors, np.inf))
 
     def surface(self, data: Dataset) -> Surface:
-        problem = _Problem(data.x, data, LINKS[self.method])
+        problem = CumulativeProblem(data.x, data, LINKS[self.method])
         free = np.concatenate([problem.present[:-1], len(self.cuts_) + np.arange(len(self.coef_))])
         fitted = np.concatenate([self.cuts_, self.coef_])
 
@@ -223,12 +164,12 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
             require(np.isin(self.kept_, range(n_columns)).all(), "the kept columns")
             require(self.method in LINKS, "the link")
 
-    def _solve(self, data: Dataset) -> tuple[_Problem, Floats, Floats]:
+    def _solve(self, data: Dataset) -> tuple[CumulativeProblem, Floats, Floats]:
         """The problem on orthogonal columns, its solution, and the way back to cuts and slopes."""
         frame = least_squares(data.x, np.zeros(len(data)), data.weights)
         whitening = invert_triangle(frame.triangle) * np.sqrt(data.weights_or_ones.sum())
         x = (columns_at(data.x, frame.kept) - frame.centre) @ whitening
-        problem = _Problem(x, data, LINKS[self.method])
+        problem = CumulativeProblem(x, data, LINKS[self.method])
         solution, self.deviance_, self.trouble_ = problem.maximise()
         if self.trouble_:
             note(self.trouble_)
@@ -243,69 +184,3 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
         self.cuts_[own < 0], self.cuts_[own >= problem.n_cuts] = -np.inf, np.inf
         self.kept_ = frame.kept
         return problem, solution, mixing
-
-
-class _Problem:
-    """The likelihood of the cuts between the classes that are `present`, and then the slopes."""
-
-    def __init__(self, x: Floats, data: Dataset, link: _Link) -> None:
-        self.x, self.weights, self.link = x, data.weights_or_ones, link
-        self.present, self.codes = np.unique(data.y, return_inverse=True)
-        self.n_cuts = len(self.present) - 1
-        if not self.n_cuts:
-            raise CircumflexError("The training rows are all of one class. Give rows of another.")
-
-    def maximise(self) -> tuple[Floats, float, str | None]:
-        """Newton's method, on a likelihood that is concave. Gives the deviance and any trouble."""
-        totals = np.bincount(self.codes, self.weights).cumsum()
-        point = np.append(self.link.quantile(totals[:-1] / totals[-1]), np.zeros(self.x.shape[1]))
-        deviance, uphill = self.evaluate(point)
-        for _ in range(_MOST_STEPS):
-            stop_if_cancelled()
-            step = solve_positive(self.information(point), uphill)
-            converged = step @ uphill <= _TOLERANCE * totals[-1]
-            for halvings in range(_MOST_HALVINGS):
-                tried = self.evaluate(point + step / 2**halvings)
-                if tried[0] <= deviance * (1 + 1e-13):
-                    point, (deviance, uphill) = point + step / 2**halvings, tried
-                    break
-            if converged:
-                # Towards an infinite estimate, the steps stay long though they gain nothing.
-                moves = np.append(step[: self.n_cuts], self.x @ step[self.n_cuts :])
-                return point, deviance, SEPARATED if np.abs(moves).max() > 0.05 else None
-        return point, deviance, NOT_CONVERGED
-
-    def evaluate(self, point: Floats) -> tuple[float, Floats]:
-        """The deviance, and the gradient of the log-likelihood."""
-        if not (np.diff(point[: self.n_cuts]) > 0).all():
-            return np.inf, np.zeros(len(point))
-        chances, _, pulls = self._rows(point)
-        low, high = pulls * self.weights
-        size = self.n_cuts + 1
-        cuts = np.bincount(self.codes, high, size)[:-1] - np.bincount(self.codes, low, size)[1:]
-        return -2 * float(self.weights @ np.log(chances)), np.append(cuts, (low - high) @ self.x)
-
-    def scores(self, point: Floats) -> Floats:
-        """The gradient of each row's log-likelihood."""
-        pulls = self._rows(point)[2]
-        return np.asarray(self._edge(0) * pulls[1, :, None] - self._edge(1) * pulls[0, :, None])
-
-    def information(self, point: Floats) -> Floats:
-        _, distances, pulls = self._rows(point)
-        scores = self.scores(point)
-        low, high = pulls * self.link.lean(distances) * self.weights
-        upper, lower = self._edge(0), self._edge(1)
-        bends = (upper.T * high) @ upper - (lower.T * low) @ lower
-        return np.asarray((scores.T * self.weights) @ scores - bends)
-
-    def _rows(self, point: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each row's chance, its distances to the cuts below and above, and their pulls."""
-        edges = np.concatenate([[-np.inf], point[: self.n_cuts], [np.inf]])
-        distances = edges[[self.codes, self.codes + 1]] - self.x @ point[self.n_cuts :]
-        distances = distances.clip(-_FAR, _FAR)
-        chances = np.maximum(self.link.between(*distances), _LEAST_CHANCE)
-        return chances, distances, self.link.density(distances) / chances
-
-    def _edge(self, below: int) -> Floats:
-        """The gradient of each row's distance to the cut above it, or to the one `below`."""
-        return np.hstack([(self.codes - below)[:, None] == np.arange(self.n_cuts), -self.x])

@@ -34,15 +34,10 @@ class SparseDesign(Design):
     def n_cells(self) -> int:
         return len(self.cells[1])
 
-    @cached_property
-    def by_column(self) -> sparse.csc_array:
+    def as_csr(self) -> sparse.csr_array:
         starts, columns, values = self.cells
-        arrays = (
-            values[: starts[-1]],
-            columns[: starts[-1]].astype(np.int64),
-            starts.astype(np.int64),
-        )
-        return sparse.csr_array(arrays, shape=(self.n_rows, self.n_columns)).tocsc()
+        arrays = values[: starts[-1]], columns[: starts[-1]].astype(np.int64), starts.astype(np.int64)
+        return sparse.csr_array(arrays, shape=(self.n_rows, self.n_columns))
 
     def times(self, coefficients: Floats) -> Floats:
         return _times(*self.cells, coefficients)

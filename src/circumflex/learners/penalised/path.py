@@ -16,7 +16,7 @@ from circumflex.learners.linear.matrices import centre_and_spread
 from circumflex.learners.linear.softmax import Multinomial, joint_curvature
 from circumflex.learners.linear.sparse import SparseDesign
 from circumflex.learners.penalised.quadratic import GramQuadratic, RowQuadratic
-from circumflex.learners.penalised.sparse_quadratic import ClassesQuadratic, SparseQuadratic
+from circumflex.learners.penalised.sparse_quadratic import ClassesQuadratic, SparseColumns, SparseQuadratic
 
 # Up to this many coefficients, one Gram matrix holds them all.
 _NARROW = 1000
@@ -112,6 +112,8 @@ class ElasticNetPath:
         self.narrow = narrow
         if narrow:
             self.curvature = Curvature(self.design)
+        elif isinstance(self.design, SparseDesign):
+            self.columns = SparseColumns(self.design.as_csr())
 
     def _read_outcome(self, data: Dataset, family: str) -> None:
         self.offset = np.zeros(len(data)) if data.offset is None else data.offset
@@ -193,11 +195,10 @@ class ElasticNetPath:
 
     def _sparse_step(self, score: int, tolerance: float) -> float:
         """Improve one score, on all columns."""
-        assert isinstance(self.design, SparseDesign)
         weights, slopes = self.weights * self.variances[score], self.weights * self.residuals[score]
         beta = self.beta[score].copy()
         rows, penalties = (weights, slopes), (self.lasso, self.ridge)
-        SparseQuadratic(self.design.by_column, *rows, beta, *penalties, self.intercept).minimise(
+        SparseQuadratic(self.columns, *rows, beta, *penalties, self.intercept).minimise(
             tolerance
         )
         step = np.zeros(self.beta.shape)
@@ -209,7 +210,7 @@ class ElasticNetPath:
         too_many = self.n_scores * self.beta.size > _MOST_BLOCK_CELLS
         if too_many or not isinstance(self.design, SparseDesign):
             return 0.0
-        rows = self.design.by_column, self.weights, self.family.y - self.residuals
+        rows = self.columns, self.weights, self.family.y - self.residuals
         beta = self.beta.flatten()
         penalties = np.tile(self.lasso, self.n_scores), np.tile(self.ridge, self.n_scores)
         quadratic = ClassesQuadratic(*rows, self._slopes().ravel(), beta, *penalties)

@@ -18,6 +18,17 @@ _EXACT, _ROUGH = 1e-5, 1e-2
 _CLASS_DAMPING = 1e-7
 
 
+class SparseColumns:
+    """A sparse matrix, in the forms that every step along a path needs."""
+
+    def __init__(self, matrix: sparse.sparray) -> None:
+        self.matrix = matrix.tocsc()
+        self.transposed = self.matrix.T
+        self.squares = self.transposed.power(2)
+        starts, rows = self.matrix.indptr.astype(np.uint64), self.matrix.indices.astype(np.uint32)
+        self.cells = starts, rows, self.matrix.data
+
+
 class SparseQuadratic(Quadratic):
     """For sparse `columns`, with each row's `weights` and downhill `slopes`.
 
@@ -27,7 +38,7 @@ class SparseQuadratic(Quadratic):
 
     def __init__(
         self,
-        columns: sparse.csc_array,
+        columns: SparseColumns,
         weights: Floats,
         slopes: Floats,
         beta: Floats,
@@ -38,12 +49,7 @@ class SparseQuadratic(Quadratic):
         super().__init__(beta, lasso, ridge)
         self.columns, self.weights, self.slopes = columns, weights, slopes.copy()
         self.total, self.intercept = float(weights.sum()), intercept
-        self.cells = (
-            columns.indptr.astype(np.uint64),
-            columns.indices.astype(np.uint32),
-            columns.data,
-        )
-        sums, squares = columns.T @ weights, columns.T.power(2) @ weights
+        sums, squares = columns.transposed @ weights, columns.squares @ weights
         self.means = sums / self.total * intercept
         self.squares = squares - sums * self.means
         self.squares[: int(intercept)] = 0
@@ -57,7 +63,7 @@ class SparseQuadratic(Quadratic):
         return converged
 
     def sweep(self, n_sweeps: int, tolerance: float) -> bool:
-        columns = *self.cells, self.means, self.squares
+        columns = *self.columns.cells, self.means, self.squares
         state = self.weights, self.slopes, self.beta, self.lasso, self.ridge
         return sweep_sparse(*columns, *state, n_sweeps, tolerance)
 
@@ -66,21 +72,16 @@ class SparseQuadratic(Quadratic):
         return support.compress(self.squares[support] > 0)
 
     def pull(self, support: Ints) -> Floats:
-        pulls: Floats = self.slopes @ self.columns - self.means * self.slopes.sum()
+        pulls: Floats = self.columns.transposed @ self.slopes - self.means * self.slopes.sum()
         return pulls[support]
 
     def solve(self, support: Ints, pull: Floats) -> Floats | None:
-        columns, means, squares = (
-            self.columns[:, support],
-            self.means[support],
-            self.squares[support],
-        )
-        rows, ridge = columns.T, self.ridge[support] + DAMPING * squares
+        squares = self.squares[support]
+        ridge = self.ridge[support] + DAMPING * squares
 
         def bend(step: Floats) -> Floats:
-            return np.asarray(
-                rows @ (self.weights * (columns @ step - means @ step)) + ridge * step
-            )
+            moves = self._moves(support, step) - self.means[support] @ step
+            return np.asarray((self.columns.transposed @ (self.weights * moves))[support] + ridge * step)
 
         return _by_gradients(bend, lambda pull: pull / (squares + ridge), pull, _EXACT)
 
@@ -97,7 +98,7 @@ class SparseQuadratic(Quadratic):
     def _moves(self, support: Ints, step: Floats) -> Floats:
         whole = np.zeros(len(self.beta))
         whole[support] = step
-        return np.asarray(self.columns @ whole)
+        return np.asarray(self.columns.matrix @ whole)
 
 
 class ClassesQuadratic(Quadratic):
@@ -108,7 +109,7 @@ class ClassesQuadratic(Quadratic):
 
     def __init__(
         self,
-        columns: sparse.csc_array,
+        columns: SparseColumns,
         weights: Floats,
         shares: Floats,
         slope: Floats,
@@ -117,7 +118,7 @@ class ClassesQuadratic(Quadratic):
         ridge: Floats,
     ) -> None:
         super().__init__(beta, lasso, ridge)
-        self.columns, self.rows, self.slope = columns, columns.T, slope
+        self.columns, self.slope = columns, slope
         self.shares = np.ascontiguousarray(shares.T)
         self.weighted = self.shares * weights[:, None]
 
@@ -126,7 +127,7 @@ class ClassesQuadratic(Quadratic):
 
     def solve(self, support: Ints, pull: Floats) -> Floats | None:
         """Each column's own block of classes is solved exactly, and gradients do the rest."""
-        n_classes, squares = self.shares.shape[1], self.rows.power(2)
+        n_classes, squares = self.shares.shape[1], self.columns.squares
         own = np.arange(n_classes)
         blocks = -np.stack([squares @ (self.weighted * each[:, None]) for each in self.shares.T], 1)
         totals = squares @ self.weighted
@@ -160,9 +161,9 @@ class ClassesQuadratic(Quadratic):
 
     def _bent(self, support: Ints, step: Floats) -> Floats:
         """The Hessian times `step`."""
-        moves = self.columns @ self._table(support, step)
+        moves = self.columns.matrix @ self._table(support, step)
         moves -= np.einsum("ik,ik->i", moves, self.shares)[:, None]
-        return np.asarray(self.rows @ (self.weighted * moves)).T.ravel()
+        return np.asarray(self.columns.transposed @ (self.weighted * moves)).T.ravel()
 
 
 def _by_gradients(
