@@ -25,7 +25,7 @@ from tests.reference.test_linear_cases import TABLE, Quantiles, rows
 from tests.support import cv, dataset, made_up
 
 
-def fit(method, data, **params):
+def fit(method, data, /, **params):
     """The model, and its notes."""
     method = get_method(method)
     with collect_notes() as notes:

@@ -12,6 +12,7 @@ from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import OutcomeKind
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
+from circumflex.learners.linear.cumulative import LINKS
 from circumflex.learners.linear.families import (
     counts_over_exposure,
     require_amounts,
@@ -25,7 +26,6 @@ from circumflex.learners.linear.log_link import (
     PoissonRegressor,
     QuasiPoissonRegressor,
 )
-from circumflex.learners.linear.cumulative import LINKS
 from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.linear.quantile import QuantileRegressor
 from circumflex.learners.linear.unpenalised import UnpenalisedModel

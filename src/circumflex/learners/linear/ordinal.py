@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.base import ClassifierMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
-from circumflex.core.running import note, stop_if_cancelled
+from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.clusters import Clusters
 from circumflex.learners.linear.cumulative import LINKS, CumulativeProblem
 from circumflex.learners.linear.equation import Equation
-from circumflex.learners.linear.irls import NOT_CONVERGED, SEPARATED, solve_positive
 from circumflex.learners.linear.joint_tests import JointTests, Surface
 from circumflex.learners.linear.least_squares import invert_triangle, least_squares, with_weight
 from circumflex.learners.linear.matrices import columns_at, row_products

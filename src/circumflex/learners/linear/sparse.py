@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
@@ -36,7 +34,11 @@ class SparseDesign(Design):
 
     def as_csr(self) -> sparse.csr_array:
         starts, columns, values = self.cells
-        arrays = values[: starts[-1]], columns[: starts[-1]].astype(np.int64), starts.astype(np.int64)
+        arrays = (
+            values[: starts[-1]],
+            columns[: starts[-1]].astype(np.int64),
+            starts.astype(np.int64),
+        )
         return sparse.csr_array(arrays, shape=(self.n_rows, self.n_columns))
 
     def times(self, coefficients: Floats) -> Floats:

@@ -16,7 +16,11 @@ from circumflex.learners.linear.matrices import centre_and_spread
 from circumflex.learners.linear.softmax import Multinomial, joint_curvature
 from circumflex.learners.linear.sparse import SparseDesign
 from circumflex.learners.penalised.quadratic import GramQuadratic, RowQuadratic
-from circumflex.learners.penalised.sparse_quadratic import ClassesQuadratic, SparseColumns, SparseQuadratic
+from circumflex.learners.penalised.sparse_quadratic import (
+    ClassesQuadratic,
+    SparseColumns,
+    SparseQuadratic,
+)
 
 # Up to this many coefficients, one Gram matrix holds them all.
 _NARROW = 1000
@@ -198,9 +202,7 @@ class ElasticNetPath:
         weights, slopes = self.weights * self.variances[score], self.weights * self.residuals[score]
         beta = self.beta[score].copy()
         rows, penalties = (weights, slopes), (self.lasso, self.ridge)
-        SparseQuadratic(self.columns, *rows, beta, *penalties, self.intercept).minimise(
-            tolerance
-        )
+        SparseQuadratic(self.columns, *rows, beta, *penalties, self.intercept).minimise(tolerance)
         step = np.zeros(self.beta.shape)
         step[score] = beta - self.beta[score]
         return self._advance(step, float(weights @ self.design.times(step[score]) ** 2))

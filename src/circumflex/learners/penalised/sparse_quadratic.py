@@ -81,7 +81,9 @@ class SparseQuadratic(Quadratic):
 
         def bend(step: Floats) -> Floats:
             moves = self._moves(support, step) - self.means[support] @ step
-            return np.asarray((self.columns.transposed @ (self.weights * moves))[support] + ridge * step)
+            return np.asarray(
+                (self.columns.transposed @ (self.weights * moves))[support] + ridge * step
+            )
 
         return _by_gradients(bend, lambda pull: pull / (squares + ridge), pull, _EXACT)
 
