@@ -35,6 +35,7 @@ nav:
   - Modelling:
       - training.md
       - methods.md
+      - linear-models.md
       - boosting.md
       - preprocessing.md
       - comparing.md
