@@ -122,6 +122,12 @@ def test_an_identifier_joins_back_and_stays_text(shell, model):
     assert [cell.data_type for cell in sheet[2]] == ["s", "n", "d", "n"]
 
 
+def test_a_carriage_return_starts_no_row(shell, model):
+    TABLE[:2].assign(note=["a\r=1+1", "b"]).to_parquet("new.parquet")
+    shell("predict", model, "new.parquet", "--keep", "note", "--output", "out.csv")
+    assert pd.read_csv("out.csv")["note"].tolist() == ["a\n=1+1", "b"]
+
+
 def test_more_rows_than_a_sheet_holds_are_refused(shell, model, monkeypatch):
     monkeypatch.setattr(writing, "_SHEET_ROWS", N - 1)
     TABLE.to_csv("new.csv", index=False)

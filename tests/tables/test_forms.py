@@ -76,6 +76,7 @@ def workbook(merged=(), **sheets):
         (["2 days 03:00:00", "PT1H30M", "-0:10:00"], [D("51h"), D("90min"), D("-10min")]),
         (["1:10", "1:20", "1:40", "1:80"], ["1:10", "1:20", "1:40", "1:80"]),
         (["1E2", "10E1", "7"], ["1E2", "10E1", "7"]),
+        (["1e2", "10e1"], ["1e2", "10e1"]),
         (["1E-2", "1.5E3", "2E3"], [0.01, 1500, 2000]),
         (["01.50", "12.25"], [1.5, 12.25]),
         (["9007199254740993", "1"], ["9007199254740993", "1"]),
@@ -83,6 +84,11 @@ def workbook(merged=(), **sheets):
 )  # fmt: skip
 def test_a_column_shows_what_its_cells_mean(texts, expected):
     assert cells(column(texts)) == expected
+
+
+def test_spellings_that_may_be_codes_are_reported():
+    with pytest.warns(CircumflexWarning, match="'250.10' on line 2 and '250.1' on line 4.*text="):
+        assert cells(column(["250.10", "401.9", "250.1"])) == [250.1, 401.9, 250.1]
 
 
 def test_one_offset_keeps_the_clock_time():
@@ -112,6 +118,11 @@ def test_labels_leave_the_gaps_of_numbers_alone():
         ("2024-01-01,ann\n2024-01-02,bob\n2024-01-05,cy\n", {}, "header=False"),
         ("a,b\nx,y\nz,w\na,b\nq,r\n", {}, "header=False"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n", {}, r"Line 4 repeats the header. Give skip_lines=\[4\]"),
+        ("id,Q\n,Answer\n" + "1,yes\n2,no\n" * 3, {}, r"skip_lines=\[2\]"),
+        ("Q1,Q2\nCycle?,Walk?\n" + "yes,no\nno,yes\n" * 2, {}, r"skip_lines=\[2\]"),
+        ("id,Q\nWho,Do you cycle?\nA,no\nB,no\nC,yes\nD,yes\n", {}, r"skip_lines=\[2\]"),
+        ("ann,l,m,x,yes\nbob,n,o,y,no\ncy,p,q,z,yes\n", {}, "header=False"),
+        ('id, note\n1, "big\n2, x\n3, 12"\n', {}, "opens on line 2 runs on to line 4"),
         ("name,size\n,(mm)\nann,1\nbob,2\ncy,3\n", {}, r"skip_lines=\[2\]"),
         ("x,y\n" + "".join(f"{n},{'<' * (n % 3 > 0)}{n}\n" for n in range(40)), {}, "'<1' on"),
         ("n,x\n1,2024-01-01 10:00Z\n2,2024-01-01 11:00\n", {}, "offset from UTC and without"),
@@ -137,6 +148,9 @@ def test_a_doubt_is_named(content, options, message):
     ("content", "names"),
     [
         ("country,2019,2020\nChad,5.5,6.1\nPeru,7.2,7.0\nFiji,3,4\n", ["country", "2019", "2020"]),
+        ("# made by hand\n# in May, 2024\nx y z\n1 2 3\n4 5 6\n7 8 9\n1 2 3\n", ["x", "y", "z"]),
+        ("# x y\n1.5 2\n4.5 5\n7.5 8\n", ["x", "y"]),
+        ("#,name\n1,ann\n2,bob\n", ["#", "name"]),
         ("0,1,2\n0.5,1.5,2.5\n0.1,1.1,1.9\n", ["0", "1", "2"]),
         ("bike,car\nbike,\n,car\n", ["bike", "car"]),
         ('id,address,n\n1,"2 High St, Flat 1\nLeeds, UK",5\n2,x,6\n', ["id", "address", "n"]),

@@ -85,7 +85,10 @@ class Typing:
 
     def _settled(self, name: str, look: Look) -> Any:
         if isinstance(look, Numbers):
-            return _narrowed(look.values(self.spelling))
+            values = look.values(self.spelling)
+            if self.known is None:
+                self.remarks.notes += look.note_on_merging(values)
+            return _narrowed(values)
         if not isinstance(look, Cells):
             return look.values(self.spelling)
         column = None if self.known is None else self.known[name]

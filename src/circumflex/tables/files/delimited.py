@@ -175,9 +175,12 @@ def _whole_rows(text: bytes, mark: bytes, line: int) -> tuple[int, list[int], in
 def _holds_rows(row: bytes, cell: bytes, mark: bytes) -> bool:
     """Whether each line of a row with a cell of several lines is a whole row by itself."""
     counts = {line.count(mark) for line in row.split(b"\n") if line}
+    outside = row.replace(cell, b"", 1)
     # In prose, a space follows a comma.
-    is_prose = mark + b" " in cell or mark not in cell
-    return not is_prose and counts == {row.replace(cell, b"", 1).count(mark)}
+    is_prose = mark not in cell or (mark + b" " in cell and mark + b" " not in outside)
+    numbered = re.compile(rb"\d+%s" % re.escape(mark))
+    is_numbered = all(numbered.match(line) for line in row.split(b"\n") if line)
+    return (is_numbered or not is_prose) and counts == {outside.count(mark)}
 
 
 def _parted(text: bytes, mark: bytes, lines: Ints) -> list[Rows] | None:

@@ -17,7 +17,7 @@ _FIGURE = re.compile(r"[-+($€£ ]*[.,]?[0-9][-+0-9.,:/' \xa0TZeE]*[%$€£)]?"
 # As many numbers as may happen to stand in order.
 _BY_CHANCE = 8
 _MOST_EXTRA_LINES = 3
-_ENOUGH_LABELS, _ENOUGH_COLUMNS = 8, 200
+_ENOUGH_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,9 @@ def find_header(top: list[Row], is_first: bool, notes: list[str]) -> Header:
     start = 0 if is_first else _position(top)
     line, names = top[start][0], [name.replace("\n", " ") for name in top[start][1]]
     body = top[start + 1 :]
+    # numpy.savetxt writes the header as a comment.
+    if names[0] == "#" and all(len(cells) == len(names) - 1 for _, cells in body):
+        names = names[1:]
     if lacks_a_name := _has_row_names(names, body):
         names = ["", *names]
     if not is_first:
@@ -70,6 +73,10 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].partition(" ")[0] == "#"
+
+
 def _is_gap(cell: str) -> bool:
     return cell.lower() in MISSING
 
@@ -92,6 +99,8 @@ def _position(top: list[Row]) -> int:
         fuller = _filled(below) > _filled(cells) and _filled(below) >= width - 1
         words_below = not any(map(_NUMBER.fullmatch, below))
         slight = _filled(cells) <= max(width / 2, 1) or len(cells) != usual
+        if _is_comment(cells) and (words_below or _is_comment(below)):
+            continue
         if fuller and words_below and slight and cells[0]:
             continue
         unnamed_first = len(cells) == usual and not cells[0]
@@ -166,7 +175,8 @@ def _words_recur(names: list[str], columns: list[list[str]]) -> bool:
         for name, cells in judged
         if not _is_gap(name)
     )
-    return n_recurring > 0 and 3 * n_recurring >= len(judged) and not above_figures
+    n_repeating = sum(len({name, *cells}) <= len(cells) for name, cells in judged)
+    return n_recurring > 0 and 3 * n_recurring >= n_repeating and not above_figures
 
 
 def _refuse_half_a_header(above: Row, line: int, names: list[str], body: list[Row]) -> None:
@@ -186,23 +196,30 @@ def _further_header_lines(body: list[Row]) -> list[int]:
     """The lines just below the header that are unlike all the rows below them."""
     for n_lines in range(min(_MOST_EXTRA_LINES, len(body) - 2), 0, -1):
         columns = _columns(body[n_lines:], max(len(cells) for _, cells in body[:n_lines]))
-        if all(_is_unlike(cells, columns) for _, cells in body[:n_lines]):
+        if all(_is_unlike(cells, columns, len(body) - n_lines) for _, cells in body[:n_lines]):
             return [line for line, _ in body[:n_lines]]
     return []
 
 
-def _is_unlike(row: list[str], columns: list[list[str]]) -> bool:
-    has_figures, n_words, new_labels = False, 0, []
+def _is_unlike(row: list[str], columns: list[list[str]], n_rows: int) -> bool:
+    """Whether a row has no figure where the others do, and words that none of them has."""
+    n_words, has_new_gap, is_question, new_labels = 0, False, False, []
     for cell, cells in zip(row, columns, strict=False):
         if _are_figures(cells):
             if _FIGURE.fullmatch(cell):
                 return False
-            has_figures, n_words = True, n_words + (not _is_gap(cell))
-        elif not _is_gap(cell) and cells and 2 * len({*cells}) <= len(cells):
-            is_closed = len(cells) >= _ENOUGH_LABELS and min(Counter(cells).values()) > 1
-            if cell in cells or is_closed or has_figures:
-                new_labels.append(cell not in cells)
+            n_words += not _is_gap(cell)
+            has_new_gap |= not cell and len(cells) == n_rows
+        elif not _is_gap(cell) and (cell in cells or _all_recur(cells)):
+            new_labels.append(cell not in cells)
+            is_question |= " " in cell and len(cell) > 2 * max(map(len, cells))
     if n_words:
         # One word beside labels that recur is a slip in a row of data.
         return n_words > 1 or all(new_labels)
-    return sum(new_labels) > 1 and (has_figures or all(new_labels))
+    n_signs = sum(new_labels) + has_new_gap + is_question
+    return any(new_labels) and n_signs > 1 and (has_new_gap or all(new_labels))
+
+
+def _all_recur(cells: list[str]) -> bool:
+    """Where some labels are rare, one more is no sign."""
+    return min(Counter(cells).values(), default=0) > 1

@@ -29,7 +29,7 @@ Merge = tuple[str, str, str]
 
 @dataclass
 class Remarks:
-    """What was decided about labels. `merges` has the lines of each."""
+    """What was decided about the cells. `merges` has the lines of each."""
 
     notes: list[str] = field(default_factory=list)
     merges: dict[Merge, Ints] = field(default_factory=dict)

@@ -39,7 +39,7 @@ _INFINITIES = {
 }
 _PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _LONGEST = 400
-_FIRST_FEW = 12
+_FIRST_FEW, _MERGE_SAMPLE = 12, 5000
 #: How many cells that read two ways are held against the size that a column had in training.
 SIZE_SAMPLE = 20
 
@@ -145,9 +145,25 @@ class Numbers:
         if characters.codes.max() < ord("E"):
             return False
         # The wells of a plate, such as 1E2 and 10E1. Programs write an exponent with its sign.
-        wells = np.flatnonzero(matching(texts, r"[0-9]+E[0-9]+"))
+        wells = np.flatnonzero(matching(texts, r"[0-9]+[Ee][0-9]+"))
         merge = len(texts.take(wells).unique()) > len(np.unique(values[wells]))
-        return bool(merge or len(wells) == self.known.sum() or np.isinf(values[wells]).any())
+        is_plate = len(wells) == self.known.sum() and not characters.count("e")
+        return bool(merge or is_plate or np.isinf(values[wells]).any())
+
+    def note_on_merging(self, values: Floats) -> list[str]:
+        """250.1 and 250.10 may be one measurement typed two ways, or two diagnoses."""
+        first = slice(_MERGE_SAMPLE)
+        values, characters = values[first], self.cells.characters
+        ends_in_zero = (characters.at(-1, first) == ord("0")) & (values != np.rint(values))
+        if ends_in_zero.any():
+            twins = np.isin(values, values[ends_in_zero]) & ~ends_in_zero
+            if twins.any():
+                twin = self.cells.example(ends_in_zero & (values == values[twins.argmax()]))
+                return [
+                    f"In the column '{self.cells.name}', {twin} and {self.cells.example(twins)} "
+                    f"are read as one number. If they are codes, give text='{self.cells.name}'."
+                ]
+        return []
 
     @cached_property
     def marks(self) -> list[str]:

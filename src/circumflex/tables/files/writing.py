@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from circumflex.core.errors import CircumflexError, CircumflexWarning, count, listing
 from circumflex.core.files import PathLike, replacing
 
-_FORMULA = r"^ *[-=+@\t\r]"
+_FORMULA = r"^ *[-=+@\t\n]"
 _NUMBER = r"^[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 _WHOLE = r"0|-?[1-9][0-9]{0,14}"
 # Text that is a number which gives the same text back, and so still joins.
@@ -103,6 +103,8 @@ def write_text(table: Spool, file: IO[bytes], separator: str = ",") -> None:
             return _times_as_text(values)
         if not _is_text(values):
             return values
+        # Python's csv puts no quotes around a bare carriage return, and so it would end the row.
+        values = pc.replace_substring_regex(values, r"\r\n?", "\n")
         risky = pc.and_not(*(pc.match_substring_regex(values, p) for p in (_FORMULA, _NUMBER)))
         if n_risky := pc.sum(risky).as_py():
             marked[name] = marked.get(name, 0) + n_risky
@@ -193,6 +195,8 @@ def _times_as_text(values: Any) -> Any:
 
 
 def _plain(values: pd.Series) -> Any:
+    if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
+        values = values.astype(object).map(str, "ignore")
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
