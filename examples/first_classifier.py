@@ -35,14 +35,18 @@ sonar = cx.load_dataset("sonar")
 training, testing = cx.train_test_split(sonar, "Class", p=0.6, seed=1)
 logistic = cx.train("Class ~ .", training, method="glm", metric="ROC", control="cv")
 for cut_off in (0.1, 0.5, 0.9):
-    print(f"Cut-off {cut_off}", logistic.with_threshold(cut_off).evaluate(testing).table, sep="\n")
+    print(
+        f"Cut-off {cut_off}",
+        logistic.with_threshold(cut_off).evaluate(testing).confusion_matrix.table,
+        sep="\n",
+    )
 cx.roc(score=logistic.predict_proba(testing), observed=testing["Class"]).plot()
 print(logistic)
 
 # %% 4. One tree
 tree = cx.train("Class ~ .", sonar, method="rpart", params={"cp": 0.01}, control="none")
 print(tree.final_model)
-print(tree.evaluate(sonar).table)
+print(tree.evaluate(sonar).confusion_matrix.table)
 cx.tree_plot(tree)
 
 # %% 5. Tuning a forest

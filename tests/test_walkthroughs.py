@@ -28,7 +28,10 @@ def test_first_classifier(run):
     assert names["flowers"].evaluate(names["unknown"])["Accuracy"] > 0.9
     assert names["errors"]["diamonds"]["in sample"] == pytest.approx(1129.843, abs=5e-4)
     assert names["errors"]["boston"]["in sample"] == pytest.approx(4.679191, abs=5e-7)
-    assert names["tree"].evaluate(names["sonar"]).table.values.tolist() == [[95, 10], [16, 87]]
+    assert names["tree"].evaluate(names["sonar"]).confusion_matrix.table.values.tolist() == [
+        [95, 10],
+        [16, 87],
+    ]
     assert "'hp' is missing in 10 rows" in str(names["refusal"])
     assert names["comparison"].best.method == "ranger" and not names["comparison"].failures
     assert len(pyplot.get_fignums()) == 6

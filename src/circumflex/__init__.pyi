@@ -37,10 +37,13 @@ from .resampling.splitting import create_time_slices as create_time_slices
 from .resampling.splitting import group_k_fold as group_k_fold
 from .resampling.splitting import train_test_split as train_test_split
 from .results.curves import calibration as calibration
+from .results.curves import decision_curve as decision_curve
 from .results.curves import lift as lift
 from .results.curves import precision_recall as precision_recall
 from .results.curves import roc as roc
 from .results.curves import roc_test as roc_test
+from .results.drift import drift as drift
+from .results.effects import effect as effect
 from .results.importance import var_imp as var_imp
 from .results.loading import load as load
 from .results.resamples import resamples as resamples

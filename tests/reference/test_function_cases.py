@@ -115,7 +115,7 @@ def test_rpart(case):
     nodes = re.compile(r"^ *(\d+)\) (\w[\w.]*)", re.MULTILINE)
     assert nodes.findall(str(tree)) == nodes.findall("\n".join(case["printed"]))
     if fit.classes:
-        assert fit.evaluate(table).table.to_numpy().tolist() == case["in_sample"]
+        assert fit.evaluate(table).confusion_matrix.table.to_numpy().tolist() == case["in_sample"]
 
 
 def assert_coefficient_table(model, case):

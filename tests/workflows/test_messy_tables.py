@@ -6,7 +6,7 @@ from scipy import sparse
 
 import circumflex as cx
 from circumflex.core.method import CLASSIFICATION, REGRESSION
-from circumflex.workflows.training_data import Roles, read_training_data
+from circumflex.intake.training_data import Roles, read_training_data
 from tests.support import cv, made_up
 
 

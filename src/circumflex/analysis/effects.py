@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from circumflex.analysis.response import Response
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
 
@@ -64,7 +64,7 @@ def accumulated_local_effects(
     if len(shape) == 2 and min(shape) > 1:
         joint = _accumulated(response, x, weights, positions, grids, cells)
         counts = np.zeros(shape)
-        np.add.at(counts, tuple(cells), weights)
+        np.add.at(counts, tuple(cells), weights)  # type: ignore[arg-type]
         total += _without_margins(joint, counts)
     places = [
         np.interp(x[:, at], g, np.arange(len(g))) for at, g in zip(positions, grids, strict=True)
@@ -75,7 +75,7 @@ def accumulated_local_effects(
     return np.asarray(total - _mean(np.column_stack(at_rows), weights) + level)
 
 
-def _cells(values: Floats, grid: Floats) -> Floats:
+def _cells(values: Floats, grid: Floats) -> Ints:
     """The position of the upper edge of each value's interval."""
     return np.searchsorted(grid, values).clip(min(1, len(grid) - 1), len(grid) - 1)
 
@@ -86,13 +86,14 @@ def _accumulated(
     weights: Floats,
     positions: list[int],
     grids: list[Floats],
-    cells: list[Floats],
+    cells: list[Ints],
 ) -> Floats:
     """Running sums of the mean difference, of first or second order, across each cell."""
-    changes, moved = np.zeros(()), x.copy()
+    changes: Floats = np.zeros((len(x), 1))
+    moved = x.copy()
     for lower in itertools.product((0, 1), repeat=len(positions)):
         for at, grid, cell, step in zip(positions, grids, cells, lower, strict=True):
-            moved[:, at] = grid[np.maximum(cell - step, 0).astype(np.intp)]
+            moved[:, at] = grid[np.maximum(cell - step, 0)]
         changes = changes + (-1) ** sum(lower) * response(moved)
     counted = weights[:, None] * np.isfinite(changes)
     sums, counts = np.zeros((2, *map(len, grids), changes.shape[1]))

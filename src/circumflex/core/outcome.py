@@ -73,6 +73,10 @@ class Outcome:
         """The same for the rows of another table, all of which have an outcome."""
         raise NotImplementedError
 
+    def read_predictions(self, values: Any) -> Prediction:
+        """Somebody else's predictions, from a column without gaps."""
+        return Prediction(self.read_new(values)[1])
+
     @property
     def kind(self) -> OutcomeKind:
         return self.task

@@ -124,7 +124,7 @@ class History:
 
     def merit(self, candidates: Ints) -> Floats:
         scores = self.adjusted(candidates).scores(self.metrics[:1], candidates)[candidates, :, 0]
-        return scores if self.metrics[0].maximize else -scores
+        return np.asarray(self.metrics[0].merit(scores))
 
     def jobs_for(self, proposal: Proposal) -> list[list[Job]]:
         """The jobs that remain of a proposal, by the fit that they share. Its candidates join."""
@@ -229,6 +229,12 @@ class History:
         other = replace(self, **changes)
         vars(other)["log"] = self.log
         return other
+
+    def steps_ahead(self) -> Ints | None:
+        """How many periods after its training rows each held-out entry lies, in time slices."""
+        steps = [self.experiment.resamples.steps_ahead(at) for at in range(self.n_resamples)]
+        known = [each for each in steps if each is not None]
+        return np.concatenate(known) if known else None
 
     def folds_of_entries(self, n_folds: int) -> Ints:
         """A fold for each held-out entry. A row or a group has one; with time, so has a stretch."""

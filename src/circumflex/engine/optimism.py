@@ -40,7 +40,7 @@ class ApparentBlend:
         apparent = score_store(history.in_sample, history.data, metrics, pooled=False)[:, -1]
         means, columns = self.estimate(history, held_out, apparent)
         columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
-        best = np.nan_to_num(means[:, 0] if first.maximize else -means[:, 0], nan=-np.inf).argmax()
+        best = np.nan_to_num(first.merit(means[:, 0]), nan=-np.inf).argmax()
         fitted, tested = apparent[best, 0], held_out[best, 0]
         perfect = float(first.maximize)
         memorises = first.built_in and abs(fitted - perfect) < _MEMORISING * abs(tested - perfect)

@@ -55,6 +55,11 @@ class Scoreboard:
         """Times the first metric, this makes larger better."""
         return 1 if self.metrics[0].maximize else -1
 
+    @property
+    def merit(self) -> Floats:
+        """Each candidate's first score, in a form in which larger is better."""
+        return np.asarray(self.metrics[0].merit(self.means[:, 0]))
+
     def check_state(self) -> None:
         shape = (len(self.candidates), len(self.resample_names), len(self.metrics))
         require(self.by_resample.shape == shape and all(shape[::2]), "the scores")
@@ -95,7 +100,7 @@ def score_and_choose(history: History, selection: str) -> tuple[Scoreboard, list
     if not board.resample_names:
         return board, notes
     merit = np.full(len(board.candidates), np.nan)
-    merit[complete] = board.sign * board.means[complete, 0]
+    merit[complete] = board.merit[complete]
     if np.isnan(merit).all():
         raise CircumflexError(
             f"{board.metrics[0].name} is undefined in every resample, as when the held-out rows "

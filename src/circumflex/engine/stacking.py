@@ -201,4 +201,4 @@ def _best(history: History, entries: Ints) -> int:
     scores = np.concatenate(
         [score_all([metric], history.answers(at).take(entries))[:, 0] for at in some]
     )
-    return int(usable[np.nan_to_num(scores if metric.maximize else -scores, nan=-np.inf).argmax()])
+    return int(usable[np.nan_to_num(metric.merit(scores), nan=-np.inf).argmax()])

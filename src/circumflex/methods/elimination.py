@@ -50,6 +50,9 @@ class SelectedModel:
     def importance_is_held_out(self) -> bool:
         return getattr(self.model, "importance_is_held_out", False)
 
+    def used_columns(self) -> Ints:
+        return self.positions
+
     def verdict(self) -> str:
         return f"Kept {count(len(self.selected), 'predictor')}: {listing(self.selected, 12)}."
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,6 +54,13 @@ class Answers:
         observed = np.concatenate([self.observed, other.observed])
         return Answers(self.outcome, observed, Prediction(**arrays), *beside)
 
+    def rescaled(self, rescale: Callable[[Floats], Floats], name: str) -> Answers:
+        """The truth and the predictions of a number on another scale, which has this `name`."""
+        outcome, prediction = replace(self.outcome, name=name), self.prediction.map(rescale)
+        return replace(
+            self, outcome=outcome, observed=rescale(self.observed), prediction=prediction
+        )
+
     def stacked(self) -> Answers:
         """One model's answers as those of a single candidate."""
         return replace(self, prediction=self.prediction[np.newaxis])
@@ -83,13 +91,11 @@ class Answers:
             start = values[first].astype(np.float64)
             return start + np.bincount(owner, values - start[owner]) / repeats
 
-        values, shares = self.prediction.values, self.prediction.probabilities
-        if not self.outcome.classes:
-            return Prediction(average(values))
-        n_classes = self.outcome.n_classes
-        cells = owner * n_classes + values.astype(np.intp)
-        votes = np.bincount(cells, minlength=len(first) * n_classes).reshape(-1, n_classes)
-        if shares is None:
-            return Prediction(votes.argmax(axis=1))
-        shares = np.column_stack([average(column) for column in shares.T])
-        return Prediction((votes + shares / 2).argmax(axis=1), shares)
+        outcome, prediction = self.outcome, self.prediction
+        numbers = np.column_stack([average(each) for each in outcome.as_numbers(prediction).T])
+        if not outcome.classes:
+            return outcome.from_numbers(numbers)
+        cells = owner * outcome.n_classes + prediction.values.astype(np.intp)
+        votes = np.bincount(cells, minlength=numbers.size).reshape(numbers.shape)
+        kept = None if prediction.probabilities is None else numbers
+        return Prediction((votes + numbers / 2).argmax(axis=1), kept)

@@ -23,6 +23,7 @@ class BuiltIn:
     task: Task = "classification"
     maximize: bool = True
     needs_probabilities: bool = False
+    ideal: float | None = None
     for_kinds: Mapping[OutcomeKind, Callable[[Tally], Floats]] = field(default_factory=dict)
 
     def suits(self, outcome: Outcome) -> bool:
@@ -55,10 +56,18 @@ BUILT_IN = {
     "Brier": BuiltIn(
         Tally.brier, "Accuracy Kappa", "brier_score", maximize=False, needs_probabilities=True
     ),
+    "CalibrationSlope": BuiltIn(
+        Tally.calibration_slope,
+        "ROC Brier",
+        task="two classes",
+        needs_probabilities=True,
+        ideal=1.0,
+    ),
     "RMSE": BuiltIn(Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", False),
     "R2": BuiltIn(Tally.r2, "RMSE MAE", "r2_score R²", "regression"),
     "Rsquared": BuiltIn(Tally.squared_correlation, "RMSE R2 MAE", task="regression"),
     "MAE": BuiltIn(Tally.mae, "RMSE R2", "mean_absolute_error", "regression", False),
+    "MAPE": BuiltIn(Tally.mape, "RMSE MAE", "mean_absolute_percentage_error", "regression", False),
 }
 
 

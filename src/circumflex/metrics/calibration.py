@@ -60,7 +60,7 @@ def log_odds(scores: Floats, least: float | None = None) -> Floats:
 
 def chances(odds: Floats) -> Floats:
     """The inverse of `log_odds`."""
-    return (1 + np.tanh(odds / 2)) / 2
+    return np.asarray((1 + np.tanh(odds / 2)) / 2)
 
 
 def calibration_line(rows: Scored) -> tuple[Estimate, Estimate]:
@@ -106,7 +106,8 @@ def smooth_calibration(rows: Scored, level: float) -> pd.DataFrame:
         return _restricted_cubic((values - centre) / spread, (knots - centre) / spread)
 
     fit = _Logistic(basis(odds), rows)
-    grid = np.linspace(*np.quantile(chances(odds), [0.005, 0.995]), _SMOOTH_POINTS)
+    low, high = np.quantile(chances(odds), [0.005, 0.995]).tolist()
+    grid = np.linspace(low, high, _SMOOTH_POINTS)
     estimates = map(fit.estimate, basis(np.log(grid / (1 - grid))))
     curve = chances(np.array([(each.value, *each.interval(level)) for each in estimates]))
     return pd.DataFrame(np.column_stack([grid, curve]), columns=names)

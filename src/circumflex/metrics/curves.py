@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.core.arrays import Floats
 from circumflex.core.display import render
+from circumflex.metrics import calibration
 from circumflex.metrics.auc import estimate_auc
-from circumflex.metrics.calibration import calibration_bins, calibration_line
 from circumflex.metrics.scored import Scored
 
 
@@ -94,17 +95,70 @@ class Lift(Curve):
 
 
 class Calibration(Curve):
-    """`curve` has, per bin, the mean `predicted` probability and the `observed` event rate.
+    """How well probabilities match the rates of events.
 
-    `lower` and `upper` are the rate's exact 95% interval. A `slope` of 1 and an `intercept`
-    of 0 are ideal; a smaller slope means that the probabilities are too extreme.
+    Attributes:
+        curve: Per bin, the mean `predicted` probability and the `observed` rate, with its exact
+            95% interval from `lower` to `upper`.
+        smooth: The same columns for a spline through all rows, with its band.
+        statistics: An `estimate`, `lower` and `upper` for each of the four below.
+        observed_over_expected: The ratio of the events to the sum of the probabilities; ideally 1.
+        intercept: That of the log-odds with the slope held at 1; ideally 0.
+        slope: Ideally 1. A smaller one means that the probabilities are too extreme.
+        joint_intercept: The intercept of the fit that gives the slope.
     """
 
-    def __init__(self, rows: Scored, unaveraged: Scored | None = None, n_bins: int = 10) -> None:
+    def __init__(
+        self,
+        rows: Scored,
+        unaveraged: Scored | None = None,
+        n_bins: int = 10,
+        by_quantiles: bool = True,
+        level: float = 0.95,
+    ) -> None:
         super().__init__(rows, unaveraged)
-        self.curve = calibration_bins(rows, n_bins)
-        self.intercept, self.slope = calibration_line(rows)
+        self.curve = calibration.calibration_bins(rows, n_bins, by_quantiles)
+        self.smooth, self.level = calibration.smooth_calibration(rows, level), level
+        joint, slope = calibration.calibration_line(rows)
+        estimates = {
+            "observed over expected": calibration.log_observed_over_expected(rows),
+            "intercept": calibration.calibration_in_the_large(rows),
+            "slope": slope,
+            "joint intercept": joint,
+        }
+        cells = np.array([(each.value, *each.interval(level)) for each in estimates.values()])
+        cells[0] = np.exp(cells[0])
+        self.statistics = pd.DataFrame(cells, list(estimates), ["estimate", "lower", "upper"])
+        self.observed_over_expected, self.intercept, self.slope, self.joint_intercept = cells[
+            :, 0
+        ].tolist()
         self.brier = float(np.average((rows.score - rows.events) ** 2, weights=rows.weights))
+
+
+class DecisionCurve:
+    """Net benefit (Vickers and Elkin 2006): true positives less false ones, per row.
+
+    A false positive counts for the odds of the threshold. `curve` has the `threshold`, a column
+    for each of the `models`, and the benefit of acting on `all` rows and on `none`.
+    """
+
+    def __init__(self, models: dict[str, Scored], thresholds: Floats) -> None:
+        first, odds = next(iter(models.values())), thresholds / (1 - thresholds)
+        self.models, self.positive, self.n_rows = list(models), first.positive, len(first)
+        self.prevalence = rate = float(np.average(first.events, weights=first.weights))
+        self.curve = pd.DataFrame({"threshold": thresholds})
+        for name, rows in models.items():
+            sweep = rows.sweep()
+            at = sweep.places(thresholds)
+            self.curve[name] = (sweep.hits[at] - odds * sweep.false_alarms[at]) / rows.weights.sum()
+        self.curve["all"], self.curve["none"] = rate - (1 - rate) * odds, 0.0
+
+    def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
+        """Draw the curves. Give an earlier call's axes as `ax` to add a model to its plot."""
+        return render("decision_plot", self, label, ax)
+
+    def __repr__(self) -> str:
+        return str(render("decision_text", self))
 
 
 class RocTest:

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from circumflex.core.display import render
-from circumflex.core.errors import unknown
+from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.core.limits import MAX_SUBGROUPS
 from circumflex.core.plain import plain
 from circumflex.metrics.answers import Answers
-from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.built_in import BUILT_IN, built_in_name, fold_metric
-from circumflex.metrics.calibration import calibration_line
 from circumflex.metrics.confusion import tabulate
 from circumflex.metrics.metric import Metric, named_metric, score_one
-from circumflex.metrics.scored import Scored
+from circumflex.metrics.uncertainty import score_intervals
+
+LEVEL = 0.95
+_MOST_AS_LABELS = 20
 
 
 class Evaluation(Mapping[str, float]):
     """Test scores, read by any spelling of a metric's name: `evaluation["RMSE"]`.
 
-    `own_metrics` names the scores that come from a user's functions.
+    `own_metrics` names the scores that come from a user's functions. `subgroups` holds the
+    evaluation of each value of the column `by`, where one was given.
     """
 
     def __init__(self, answers: Answers, metrics: Sequence[Metric], notes: Sequence[str]) -> None:
@@ -32,12 +38,55 @@ class Evaluation(Mapping[str, float]):
             for name, metric in BUILT_IN.items()
             if metric.suits(answers.outcome) and (has_shares or not metric.needs_probabilities)
         ]
-        self.scores = score_one([*built_in, *own], answers)
+        self.answers, self._metrics = answers, [*built_in, *own]
+        self.scores = score_one(self._metrics, answers)
         self.own_metrics = tuple(metric.name for metric in own)
         self.outcome = answers.outcome.name
         self.n_rows = len(answers)
         self.weighted = answers.weights is not None
         self.notes = list(notes)
+        #: What a reader must know before the scores.
+        self.cautions: list[str] = []
+        self.by: str | None = None
+        self.subgroups: dict[Any, Evaluation] = {}
+
+    @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """Each score's 95% interval, which allows for groups."""
+        return score_intervals(self._metrics, self.answers, self.scores, LEVEL)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per score: its `estimate`, the `lower` and `upper` ends of its 95% interval, and
+        the number of `rows`. With `by`, that for "all" rows and then for each subgroup.
+        """
+        cells = [(score, *self.intervals[name], self.n_rows) for name, score in self.scores.items()]
+        names = pd.Index(list(self.scores), name="score")
+        own = pd.DataFrame(cells, names, ["estimate", "lower", "upper", "rows"])
+        if self.by is None:
+            return own
+        parts = [own, *(each.table for each in self.subgroups.values())]
+        whole = "all" if "all" not in self.subgroups else "all rows"
+        return pd.concat(parts, keys=[whole, *self.subgroups], names=[self.by])
+
+    def split_by(self, values: pd.Series) -> None:
+        """Add the subgroups, from a value for each row."""
+        self.by = "subgroup" if values.name is None else str(values.name)
+        codes, labels = pd.factorize(_banded(values), sort=True)
+        if len(labels) > MAX_SUBGROUPS:
+            raise CircumflexError(
+                f"'{self.by}' makes {len(labels):,} subgroups, and the limit is {MAX_SUBGROUPS:,}. "
+                "Pool its rare values, or choose another column."
+            )
+        for code in sorted(set(codes.tolist()), key=lambda code: (code < 0, code)):
+            rows = self.answers.take(np.flatnonzero(codes == code))
+            label = "missing" if code < 0 else labels[code]
+            self.subgroups[label] = evaluate_answers(rows, self._metrics)
+        if flat := [k for k, each in self.subgroups.items() if not np.ptp(each.answers.observed)]:
+            self.notes.append(
+                f"In the subgroups {listing(flat)}, every row has the same outcome, so scores that "
+                "compare outcomes are undefined. Pool them with others."
+            )
 
     def __getitem__(self, name: str) -> float:
         spellings = {fold_metric(known): known for known in self.scores}
@@ -59,14 +108,17 @@ class Evaluation(Mapping[str, float]):
 
     def _contents(self) -> dict[str, Any]:
         names = ("outcome", "n_rows", "weighted", "scores", "notes")
-        return {name: getattr(self, name) for name in names}
+        contents = {name: getattr(self, name) for name in names} | {"intervals": self.intervals}
+        contents["notes"] = [*self.cautions, *self.notes]
+        parts = {label: each._contents() for label, each in self.subgroups.items()}
+        return contents | ({} if self.by is None else {"by": self.by, "subgroups": parts})
 
     def __repr__(self) -> str:
         return str(render("evaluation_text", self))
 
 
 class ClassEvaluation(Evaluation):
-    """A classifier's test scores, with the members of its `confusion_matrix`.
+    """A classifier's test scores, with its `confusion_matrix` and that one's statistics.
 
     `auc`, `pr_auc` and `brier` are None without probabilities. `auc_ci`, the 95% interval,
     and `calibration_slope` also need two classes.
@@ -75,18 +127,18 @@ class ClassEvaluation(Evaluation):
     def __init__(self, answers: Answers, metrics: Sequence[Metric], notes: Sequence[str]) -> None:
         super().__init__(answers, metrics, notes)
         self.confusion_matrix = matrix = tabulate(answers)
-        self.table, self.overall, self.by_class = matrix.table, matrix.overall, matrix.by_class
+        self.overall, self.by_class = matrix.overall, matrix.by_class
         self.positive = matrix.positive
         self.auc, self.pr_auc, self.brier = map(self.scores.get, ("ROC", "PRAUC", "Brier"))
-        self.auc_ci: tuple[float, float] | None = None
-        self.calibration_slope: float | None = None
-        if answers.prediction.probabilities is not None and answers.outcome.n_classes == 2:
-            rows = Scored.from_answers(answers, answers.outcome.positive)
-            self.auc_ci = (math.nan, math.nan)
-            if rows.has_both_classes:
-                self.auc_ci = estimate_auc(rows).interval(0.95, 0, 1)
-            _, self.calibration_slope = calibration_line(rows)
-            self.scores.setdefault("CalibrationSlope", self.calibration_slope)
+        self.calibration_slope = self.scores.get("CalibrationSlope")
+        if answers.groups is not None:
+            # The exact interval and the tests take each row for an independent trial.
+            matrix.overall[["AccuracyLower", "AccuracyUpper"]] = self.intervals["Accuracy"]
+            matrix.overall[["AccuracyPValue", "McnemarPValue"]] = np.nan
+
+    @property
+    def auc_ci(self) -> tuple[float, float] | None:
+        return None if self.positive is None else self.intervals.get("ROC")
 
     def plot(self, *, ax: Any = None) -> Any:
         """Draw the confusion matrix."""
@@ -96,13 +148,21 @@ class ClassEvaluation(Evaluation):
         by_class = self.by_class if self.by_class.ndim == 1 else self.by_class.T
         return {
             **super()._contents(),
-            "classes": self.table.columns.tolist(),
+            "classes": self.confusion_matrix.table.columns.tolist(),
             "positive": self.positive,
-            "table": self.table.to_numpy().tolist(),
+            "table": self.confusion_matrix.table.to_numpy().tolist(),
             "overall": self.overall.to_dict(),
             "by_class": by_class.to_dict(),
             "auc_ci": self.auc_ci,
         }
+
+
+def _banded(values: pd.Series) -> pd.Series:
+    """A number or a date with many values is cut into quartiles."""
+    if values.dtype.kind not in "iufM" or values.nunique() <= _MOST_AS_LABELS:
+        return values
+    bands = pd.qcut(values, 4, duplicates="drop")
+    return bands.cat.rename_categories(list(map(str, bands.cat.categories)))
 
 
 def evaluate_answers(

@@ -45,6 +45,11 @@ class HeldOut:
         return None if weights is None else weights[self._entries]
 
     @property
+    def classes(self) -> tuple[Any, ...]:
+        """The outcome's labels, if it has any."""
+        return self._answers.outcome.classes
+
+    @property
     def positive(self) -> Any:
         """The event class of two. None for other outcomes."""
         outcome = self._answers.outcome

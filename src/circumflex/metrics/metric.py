@@ -71,6 +71,17 @@ class Metric:
         """False for a user's metric that was saved, and so has lost its function."""
         return self.built_in or self.function is not None
 
+    @property
+    def ideal(self) -> float | None:
+        """The best score, where that is neither the largest nor the smallest."""
+        return BUILT_IN[self.name].ideal if self.built_in else None
+
+    def merit(self, scores: Any) -> Any:
+        """Scores in a form in which larger is better."""
+        if self.ideal is not None:
+            return -np.abs(scores - self.ideal)
+        return scores if self.maximize else -scores
+
     def without_function(self) -> Metric:
         """A copy that any pickler takes."""
         bare = copy.copy(self)
@@ -161,12 +172,19 @@ def score_reweighted(metric: Metric, answers: Answers, weights: Array) -> Floats
 
 
 def _resolve(metric: Any, outcome: Outcome) -> Metric:
+    if not isinstance(metric, Metric) and not built_in_name(str(metric)):
+        from circumflex.metrics.scorers import ScorerFunction, find_scorer
+
+        if found := find_scorer(metric):
+            function = ScorerFunction(found[1])
+            needs = function.needs_probabilities
+            metric = Metric(found[0], function, maximize=True, needs_probabilities=needs)
     if isinstance(metric, str):
         metric = named_metric(metric)
     if not isinstance(metric, Metric):
         raise CircumflexError(
-            f"metric must be a name, a Metric or a list of them, not a {type(metric).__name__}. "
-            "Wrap a function as Metric(name, function, maximize=...)."
+            f"metric must be a name, a Metric, a scorer or a list of them, not a "
+            f"{type(metric).__name__}. Wrap a function as Metric(name, function, maximize=...)."
         )
     suits = bool(outcome.outputs) or not metric.needs_probabilities
     if not (BUILT_IN[metric.name].suits(outcome) if metric.built_in else suits):

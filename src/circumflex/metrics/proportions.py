@@ -17,14 +17,14 @@ def effective_rows(weights: Floats) -> float:
     return float(share(weights.sum() ** 2, weights @ weights))
 
 
-def exact_interval(successes: Any, trials: Any) -> tuple[Floats, Floats]:
-    """Clopper and Pearson's 95% interval for a proportion."""
+def exact_interval(successes: Any, trials: Any, level: float = 0.95) -> tuple[Floats, Floats]:
+    """Clopper and Pearson's interval for a proportion."""
     from scipy.special import betaincinv
 
     failures = trials - successes
     return (
-        np.where(successes <= 0, 0, betaincinv(successes, failures + 1, 0.025)),
-        np.where(failures <= 0, 1, betaincinv(successes + 1, failures, 0.975)),
+        np.where(successes <= 0, 0, betaincinv(successes, failures + 1, (1 - level) / 2)),
+        np.where(failures <= 0, 1, betaincinv(successes + 1, failures, (1 + level) / 2)),
     )
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Outcome
 from circumflex.core.prediction import Prediction
+from circumflex.metrics.calibration import calibration_line
 from circumflex.metrics.ranking import Ranking
+from circumflex.metrics.scored import Scored
 
 _LEAST_PROBABILITY = 1e-15
 _ROUNDING = 1e-12
@@ -36,6 +38,12 @@ class Tally:
 
     def mae(self) -> Floats:
         return self._mean(np.abs(self._errors))
+
+    def mape(self) -> Floats:
+        """As a fraction, as scikit-learn has it. It is undefined where an outcome is 0."""
+        zero = self.observed == 0
+        means = self._mean(np.abs(self._errors / np.where(zero, 1, self.observed)))
+        return np.where((self.weights @ zero)[:, np.newaxis] > 0, np.nan, means)
 
     def r2(self) -> Floats:
         return 1 - self._squared_error / self._observed_variance
@@ -96,6 +104,16 @@ class Tally:
             return self._mean((1 - self._share_of_truth) ** 2)
         squares = np.einsum("crk,crk->cr", self._shares, self._shares)
         return self._mean(np.maximum(squares - 2 * self._share_of_truth + 1, 0))
+
+    def calibration_slope(self) -> Floats:
+        slopes = np.full((len(self.weights), len(self._shares)), np.nan)
+        event = self.outcome.positive
+        for at in np.ndindex(slopes.shape):
+            rows = Scored(
+                self._shares[at[1], :, event], self.observed == event, self.weights[at[0]], None
+            )
+            slopes[at] = calibration_line(rows)[1].value
+        return slopes
 
     def _mean(self, terms: Array) -> Floats:
         means: Floats = self.weights @ terms.astype(np.float64, copy=False).T / self.total

@@ -95,7 +95,7 @@ def _percentiles(draws: Floats, level: float, n_units: int) -> Floats:
     if n_units < 2 or not len(draws):
         return np.full(2, np.nan)
     tail = ndtr(math.sqrt(n_units / (n_units - 1)) * stdtrit(n_units - 1, (1 - level) / 2))
-    return np.quantile(draws, [tail, 1 - tail])
+    return np.asarray(np.quantile(draws, [tail, 1 - tail]))
 
 
 def _codes(values: Ints) -> Ints:

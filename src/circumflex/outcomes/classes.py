@@ -88,6 +88,20 @@ class Classes(Outcome):
             )
         return outcome, codes.astype(np.int64)
 
+    def read_predictions(self, values: Any) -> Prediction:
+        """Labels or, for two classes, probabilities of the positive one."""
+        if self.n_classes == 2 and values.dtype.kind == "f" and values.between(0, 1).all():
+            event = values.to_numpy(np.float64)
+            pair = (1 - event, event) if self.positive else (event, 1 - event)
+            return Prediction.from_probabilities(np.column_stack(pair))
+        outcome, codes = self.read_new(values)
+        if unknown := outcome.classes[self.n_classes :]:
+            raise CircumflexError(
+                f"'{values.name}' holds {listing(unknown, 3)}, which '{self.name}' never is. Give "
+                "predictions of its classes."
+            )
+        return self.from_numbers(self.targets(codes))
+
     @property
     def kind(self) -> OutcomeKind:
         return "two classes" if self.n_classes <= 2 else "many classes"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import REGRESSION
@@ -35,6 +35,8 @@ class Interval(Adjustment):
     The scale is the typical held-out miss among like predictions, and runs straight between the
     `knots`. `margins` has one for each level from 0.001 to 0.999, infinite where the rows are too
     few. The bounds stay within `low` and `high`, the outcome's natural range.
+
+    In a forecast, each row lies some `steps` ahead, and `step_scales` widens it by those.
     """
 
     stage: ClassVar[int] = 9
@@ -45,6 +47,8 @@ class Interval(Adjustment):
     scales: tuple[float, ...] = (1.0,)
     low: float = -math.inf
     high: float = math.inf
+    step_scales: dict[int, float] = field(default_factory=dict)
+    steps: Array | None = None
 
     @property
     def learns(self) -> bool:
@@ -59,21 +63,25 @@ class Interval(Adjustment):
 
         Repeats of a row are not averaged, because a new row gets one model's answer.
         """
-        answers = answers.take(np.flatnonzero(answers.weights_or_ones > 0))
+        counted = np.flatnonzero(answers.weights_or_ones > 0)
+        answers = answers.take(counted)
         values, observed = answers.prediction.values, answers.observed
         misses = np.abs(observed - values)
         n_rows = len(misses) if answers.rows is None else len(np.unique(answers.rows))
         knots, scales = _scales(values, misses, min(n_rows // _ROWS_PER_BAND, _MOST_BANDS))
         ranks = np.ceil(np.arange(1, _LEVELS) * (n_rows + 1) / _LEVELS) / n_rows
         scaled = misses / np.interp(values, knots, scales)
+        by_step = {} if self.steps is None else _step_scales(self.steps[counted], scaled)
+        scaled /= _step_factors(None if self.steps is None else self.steps[counted], by_step)
         margins = np.quantile(scaled, ranks.clip(max=1), method="inverted_cdf")
         low, high = _natural_range(observed)
         margins = np.where(ranks <= 1, margins, np.inf)
-        return replace(self, margins=margins, knots=knots, scales=scales, low=low, high=high)
+        return type(self)(self.level, margins, knots, scales, low, high, by_step)
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
         values = prediction.values
         reach = self._margin() * np.interp(values, self.knots, self.scales)
+        reach *= _step_factors(self.steps, self.step_scales)
         lower, upper = ((values + way * reach).clip(self.low, self.high) for way in (-1, 1))
         return prediction.with_arrays(lower=lower, upper=upper)
 
@@ -122,6 +130,28 @@ def _scales(values: Floats, misses: Floats, n_bands: int) -> tuple[tuple[float, 
     knots = tuple(float(np.median(values[rows])) for rows in members)
     typical = (np.quantile(misses[rows], _TYPICAL_MISS) / overall for rows in members)
     return knots, tuple(float(max(each, _LEAST_SCALE)) for each in typical)
+
+
+def _step_scales(steps: Array, misses: Floats) -> dict[int, float]:
+    """The mean miss as a power of the steps ahead, which never falls, at the first and the last."""
+    distinct, places, counts = np.unique(steps, return_inverse=True, return_counts=True)
+    means = np.bincount(places, misses) / counts
+    if np.count_nonzero(means) < 2:
+        return {}
+    known = means > 0
+    power = np.polyfit(np.log(distinct[known]), np.log(means[known]), 1, w=np.sqrt(counts[known]))[
+        0
+    ]
+    return {int(step): float(step ** np.clip(power, 0, 2)) for step in distinct[[0, -1]]}
+
+
+def _step_factors(steps: Array | None, scales: dict[int, float]) -> Floats | float:
+    """The power law through both of the `scales`. It goes on past the last, but not before."""
+    if steps is None or len(scales) < 2:
+        return 1.0
+    (first, low), (last, high) = scales.items()
+    power = math.log(high / low) / math.log(last / first)
+    return low * (np.fmax(steps, first) / first) ** power
 
 
 def _natural_range(observed: Floats) -> tuple[float, float]:

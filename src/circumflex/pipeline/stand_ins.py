@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.state import storable
 from circumflex.core.step import Step
@@ -30,15 +32,18 @@ class StandIns(Step):
         values = {data.names[at]: value for at, value in zip(positions, middle, strict=True)}
         return cls(tuple(column.without_rows() for column in data.columns), values)
 
+    @cached_property
+    def _row(self) -> tuple[Floats, Bools]:
+        """The stand-ins in their places, and where the other columns go."""
+        row = [self.values.get(column.name, np.nan) for column in self.columns]
+        return np.array(row), np.array([c.name not in self.values for c in self.columns])
+
     def transform(self, data: Dataset) -> Dataset:
         if data.n_columns == len(self.columns):
             return data
         given = iter(data.columns)
-        row = [self.values.get(column.name, np.nan) for column in self.columns]
-        x, kept = (
-            np.tile(row, (len(data), 1)),
-            [column.name not in self.values for column in self.columns],
-        )
+        row, kept = self._row
+        x = np.tile(row, (len(data), 1))
         x[:, kept] = data.dense().x
         columns = [c if c.name in self.values else next(given) for c in self.columns]
         return replace(data, x=x, columns=tuple(columns))

@@ -13,7 +13,7 @@ from circumflex.core.step import Step
 from circumflex.formula.terms import Design
 from circumflex.formula.variables import computed_with
 from circumflex.preprocess.base import ColumnStep
-from circumflex.preprocess.catalog import read_steps
+from circumflex.preprocess.catalog import read_steps, reads_across_columns
 from circumflex.preprocess.familiarity import Familiarity
 from circumflex.preprocess.foreign import ForeignStep
 from circumflex.preprocess.guards import ColumnCheck, Densify, GapGuard, Guard
@@ -36,6 +36,10 @@ class Recipe:
         self.terms = terms
         self.sampling = None if sampling is None else match_name("sampling", sampling, SAMPLINGS)
         self.takes_missing = takes_missing
+
+    @property
+    def reads_across_columns(self) -> bool:
+        return reads_across_columns(self.requested)
 
     @property
     def names(self) -> list[str]:

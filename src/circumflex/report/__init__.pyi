@@ -9,9 +9,11 @@ from .plots.rankings import resamples_plot as resamples_plot
 from .plots.scores import confusion_plot as confusion_plot
 from .plots.scores import curve_plot as curve_plot
 from .printouts import comparison_text as comparison_text
+from .printouts import explanation_text as explanation_text
 from .printouts import importance_text as importance_text
 from .printouts import model_text as model_text
 from .scores_text import confusion_text as confusion_text
 from .scores_text import curve_text as curve_text
+from .scores_text import decision_text as decision_text
 from .scores_text import evaluation_text as evaluation_text
 from .scores_text import roc_test_text as roc_test_text

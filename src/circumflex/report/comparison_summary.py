@@ -56,7 +56,8 @@ def _verdicts(comparison: Comparison) -> list[str]:
     tune = board.loc[label, "best_tune"]
     lines = [f"Best by {comparison.leader.metric}: {label}{tune and ', with ' + tune}."]
     if board.index[0] != label:
-        lines.append("No method scores better than the model with no predictors.")
+        rival = "the model with no predictors" if board.index[0] == "null" else "the baseline"
+        lines.append(f"No method scores better than {rival}.")
     near = [name for name in board.index[board["near_best"]] if name != label]
     if board["p_value"].notna().any():
         lines.append(

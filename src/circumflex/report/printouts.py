@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import numpy as np
 
+from circumflex.core.errors import count
 from circumflex.report.comparison_summary import summarise_comparison
-from circumflex.report.layout import figures, grid, paragraphs, wrapped
+from circumflex.report.layout import figures, grid, paragraphs, setting, wrapped
 from circumflex.report.summary import Summary, Table, summarise
 from circumflex.results.comparison import Comparison
+from circumflex.results.explanation import Explanation
+from circumflex.results.importance import Importance
 from circumflex.results.trained import TrainedModel
-
-if TYPE_CHECKING:
-    from circumflex.results.importance import Importance
 
 _MOST_PREDICTORS = 20
 
@@ -55,3 +55,21 @@ def importance_text(result: Importance) -> str:
     title = f"Importance for {result.method}, by {result.measure}{shown}"
     cells = [f"{value:.2f}" for value in top] if top.max() == 100 else figures(top.tolist())
     return paragraphs(title, grid(list(top.index), [cells], gap="  ") if cells else "")
+
+
+def explanation_text(result: Explanation) -> str:
+    table = result.contributions
+    sizes = table.abs().mean().sort_values(ascending=False, kind="stable").head(_MOST_PREDICTORS)
+    if len(table) == 1:
+        given = [setting(value) for value in result.values.iloc[0][sizes.index]]
+        columns = [["value", *given], ["adds", *figures(table.iloc[0][sizes.index].tolist())]]
+        base, whole = figures([float(np.mean(result.base)), result.prediction.iloc[0]])
+        closing = [f"They take it from the background's {base} to {whole}."]
+    else:
+        columns, closing = [["mean size", *figures(sizes.tolist())]], []
+    error = f"Sampled, with standard errors of at most {result.errors.max().max():.2g}."
+    return paragraphs(
+        f"Contributions to {result.measure}, in {count(len(table), 'row')}",
+        grid(["", *sizes.index], columns, gap="  "),
+        wrapped([*closing, "They are exact for the background." if result.exact else error]),
+    )

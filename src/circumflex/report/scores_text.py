@@ -1,14 +1,49 @@
 """Printouts of scores: the confusion matrix in caret's layout, test scores and curves."""
 
+import numpy as np
 import pandas as pd
 
 from circumflex.core.errors import count
 from circumflex.metrics.confusion import ConfusionMatrix
-from circumflex.metrics.curves import Calibration, Curve, Lift, PrecisionRecall, Roc, RocTest
-from circumflex.metrics.evaluation import ClassEvaluation, Evaluation
-from circumflex.report.layout import Pairs, figure, grid, labelled, p_value, paragraphs, share
+from circumflex.metrics.curves import (
+    Calibration,
+    Curve,
+    DecisionCurve,
+    Lift,
+    PrecisionRecall,
+    Roc,
+    RocTest,
+)
+from circumflex.metrics.evaluation import Evaluation
+from circumflex.report.layout import (
+    figure,
+    figures,
+    grid,
+    labelled,
+    p_value,
+    paragraphs,
+    share,
+    wrapped,
+)
 
 _MOST_CLASSES = 30
+_IN_THE_MATRIX = ("Accuracy", "Recall")
+_SPELLED = {
+    "ROC": "{}AUC",
+    "PRAUC": "{}PR AUC",
+    "Sens": "{}Sensitivity",
+    "Spec": "{}Specificity",
+    "logLoss": "Log Loss",
+    "Brier": "Brier Score",
+    "CalibrationSlope": "Calibration Slope",
+}
+_BY_SUBGROUP = ("ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
+_CALIBRATION = (
+    "Observed / Expected",
+    "Intercept, with the slope at 1",
+    "Slope",
+    "Intercept beside that slope",
+)
 _WEIGHTED = "Rows count by their weights."
 
 
@@ -18,18 +53,43 @@ def confusion_text(matrix: ConfusionMatrix) -> str:
 
 def evaluation_text(evaluation: Evaluation) -> str:
     title = f"Scores for {evaluation.outcome} on {count(evaluation.n_rows, 'row')}"
-    notes = "\n".join([*([_WEIGHTED] * evaluation.weighted), *evaluation.notes])
-    if not isinstance(evaluation, ClassEvaluation):
-        columns = [[name, figure(score)] for name, score in evaluation.scores.items()]
-        return paragraphs(title, grid(["", ""], columns, gap="  "), notes)
-    own = [(name, figure(evaluation[name])) for name in evaluation.own_metrics]
-    return paragraphs(
-        title,
-        *_confusion_parts(evaluation.confusion_matrix),
-        labelled(_probability_scores(evaluation)),
-        labelled(own),
-        notes,
-    )
+    notes = wrapped([*([_WEIGHTED] * evaluation.weighted), *evaluation.notes])
+    matrix = getattr(evaluation, "confusion_matrix", None)
+    counts = [] if matrix is None else _confusion_parts(matrix)
+    shown = [name for name in evaluation if matrix is None or name not in _IN_THE_MATRIX]
+    title = paragraphs(title, wrapped(evaluation.cautions, "! "))
+    return paragraphs(title, *counts, _estimates(evaluation, shown), _subgroups(evaluation), notes)
+
+
+def _estimates(evaluation: Evaluation, names: list[str]) -> str:
+    mean = "Mean " * (len(evaluation.answers.outcome.classes) > 2)
+    rows = [figures([evaluation[name], *evaluation.intervals[name]]) for name in names]
+    stubs = [_SPELLED[name].format(mean) if name in _SPELLED else name for name in names]
+    columns = [
+        ["", *(row[0] for row in rows)],
+        ["95% interval", *(f"{b} to {c}" for _, b, c in rows)],
+    ]
+    return grid(["", *stubs], columns, gap="  ") if names else ""
+
+
+def _subgroups(evaluation: Evaluation) -> str:
+    if not (parts := evaluation.subgroups):
+        return ""
+    names = [name for name in _BY_SUBGROUP if name in evaluation.scores] or list(evaluation)
+    columns = [["rows", *(f"{each.n_rows:,}" for each in parts.values())]]
+    for name in names[:3]:
+        cells = (
+            [f"{v:.3g}" for v in (each[name], *each.intervals[name])] for each in parts.values()
+        )
+        columns.append([name, *("NA" if a == "nan" else f"{a} ({b}, {c})" for a, b, c in cells)])
+    body = grid([str(evaluation.by), *map(str, parts)], columns, gap="  ")
+    return f"By subgroup, with 95% intervals; .table has every score:\n{body}"
+
+
+def decision_text(curve: DecisionCurve) -> str:
+    rows = np.unique(np.linspace(0, len(curve.curve) - 1, 10).round().astype(int))
+    body = curve.curve.iloc[rows].to_string(index=False, float_format="{:.4f}".format)
+    return f"Net benefit for '{curve.positive}' on {count(curve.n_rows, 'row')}\n\n{body}"
 
 
 def curve_text(curve: Curve) -> str:
@@ -114,20 +174,6 @@ def _by_class(table: pd.DataFrame) -> str:
     return grid(["", *table.columns], columns)
 
 
-def _probability_scores(evaluation: ClassEvaluation) -> Pairs:
-    if "logLoss" not in evaluation.scores:
-        return
-    mean = "Mean " if evaluation.positive is None else ""
-    yield f"{mean}AUC", share(evaluation["ROC"])
-    if evaluation.auc_ci is not None:
-        yield "AUC 95% CI", _interval(evaluation.auc_ci)
-    yield f"{mean}PR AUC", share(evaluation["PRAUC"])
-    yield "Log Loss", share(evaluation["logLoss"])
-    yield "Brier Score", share(evaluation["Brier"])
-    if evaluation.calibration_slope is not None:
-        yield "Calibration Slope", share(evaluation.calibration_slope)
-
-
 def _roc_body(curve: Roc) -> str:
     source = "DeLong" if curve.rows.groups is None else "bootstrap of groups"
     pairs = [
@@ -151,8 +197,12 @@ def _lift_body(curve: Lift) -> str:
 
 def _calibration_body(curve: Calibration) -> str:
     bins = curve.curve.to_string(index=False, float_format="{:.3f}".format)
-    scores = {"Slope": curve.slope, "Intercept": curve.intercept, "Brier Score": curve.brier}
-    return paragraphs(bins, labelled((name, share(value)) for name, value in scores.items()))
+    pairs = [
+        (label, f"{share(row['estimate'])}  {_interval((row['lower'], row['upper']))}")
+        for label, (_, row) in zip(_CALIBRATION, curve.statistics.iterrows(), strict=True)
+    ]
+    level = f"In brackets, {curve.level * 100:g}% intervals."
+    return paragraphs(bins, labelled([*pairs, ("Brier Score", share(curve.brier))]), level)
 
 
 def _interval(bounds: tuple[float, float]) -> str:

@@ -95,7 +95,7 @@ def corrected_sentence(scores: dict[str, float], choice: str) -> str:
 
 def _shown_rows(fit: TrainedModel) -> list[int]:
     board = fit.board
-    merit = np.nan_to_num(board.sign * board.means[:, 0], nan=-np.inf)
+    merit = np.nan_to_num(board.merit, nan=-np.inf)
     merit[board.chosen] = np.inf
     return sorted(np.argsort(-merit, kind="stable")[:_MOST_ROWS].tolist())
 
@@ -143,8 +143,8 @@ def _member_verdicts(fit: TrainedModel) -> list[str]:
         return []
     board = fit.leaderboard.sort_values(fit.metric, ascending=fit.board.sign < 0)
     lines = [
-        f"The blend of {int((board['weight'] > 0).sum())} of {count(len(board), 'model')}, allowing "
-        f"for every choice: {spell_scores(fit.performance)}."
+        f"The blend of {int((board['weight'] > 0).sum())} of {count(len(board), 'model')}, "
+        f"allowing for every choice: {spell_scores(fit.performance)}."
     ]
     for label, row in board[board["readable"]].head(1).iterrows():
         lines.append(
@@ -179,6 +179,13 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append(f"On the same held-out rows: {spell_scores(side)}.")
     if fit.baseline:
         lines.append(f"With no predictors (the null model): {spell_scores(fit.baseline)}.")
+    for name, scores in fit.baselines.iloc[1:].iterrows():
+        lines.append(f"The baseline '{name}', on the same rows: {spell_scores(scores.to_dict())}.")
+    if len(ahead := fit.estimates_by_horizon()) > 1:
+        steps = list(ahead)
+        shown = dict.fromkeys(steps[round(at)] for at in np.linspace(0, len(steps) - 1, 4))
+        scores = ", ".join(f"{figures([ahead[step][0]])[0]} at {step}" for step in shown)
+        lines.append(f"{fit.metric} by steps ahead: {scores}. See .by_horizon.")
     if f"{fit.metric}632+" in board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
     if hasattr(fit.predictor.model, "verdict") and not fit.estimates.members:
@@ -192,6 +199,8 @@ def spell_scores(scores: dict[str, float]) -> str:
 
 def _rule(fit: TrainedModel) -> str:
     best = f"the {'largest' if fit.board.sign > 0 else 'smallest'} {fit.metric}"
+    if (ideal := fit.board.metrics[0].ideal) is not None:
+        best = f"the {fit.metric} nearest to {ideal:g}"
     return {
         "best": best,
         "oneSE": f"simplicity, within one standard error of {best}",
@@ -201,7 +210,7 @@ def _rule(fit: TrainedModel) -> str:
 
 def _before(fit: TrainedModel) -> str:
     """A later adjustment can leave another candidate with the best score."""
-    merit = np.nan_to_num(fit.board.sign * fit.board.means[:, 0], nan=-np.inf)
+    merit = np.nan_to_num(fit.board.merit, nan=-np.inf)
     later = any(each.stage > Shift.stage for each in fit.predictor.adjustments)
     return ", before the change below" * bool(later and merit.max() > merit[fit.board.chosen])
 

@@ -125,6 +125,11 @@ class TrainControl:
         """The scikit-learn splitter that was given as the method, or None."""
         return getattr(self.method, "splitter", None)
 
+    @property
+    def is_reusable(self) -> bool:
+        """False after loading, for a splitter, of which a model file holds only the name."""
+        return self.method in METHODS or self.splitter is not None
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TrainControl) and self._digest() == other._digest()
 

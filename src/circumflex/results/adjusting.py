@@ -70,6 +70,7 @@ def still_true(
         choice=estimates.choice if corrected else "",
         side_scores=None if kept else unchanged,
         interval=None,
+        by_horizon=None,
     )
 
 

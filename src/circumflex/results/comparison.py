@@ -16,13 +16,11 @@ from circumflex.core.files import PathLike
 from circumflex.core.notes import spell_params
 from circumflex.core.plain import plain
 from circumflex.metrics.differences import corrected_test, held_out_ratio, holm
-from circumflex.results.facts import Estimates
 from circumflex.results.resamples import Resampled, resamples
 from circumflex.results.trained import TrainedModel
 
 SIGNIFICANCE = 0.05
 CHOICE = "the choice of method and its tuning"
-_BASELINE = "null"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +53,10 @@ class Comparison:
             return self.leader
         contests = [fit.contest for fit in self.fits.values()]
         corrected = corrected_scores(contests, self.leader.performance[self.leader.metric])
-        return replace(self.leader, estimates=Estimates(corrected=corrected, choice=CHOICE))
+        return replace(
+            self.leader,
+            estimates=replace(self.leader.estimates, corrected=corrected, choice=CHOICE),
+        )
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
@@ -67,13 +68,15 @@ class Comparison:
         leader, metric = self.leader, self.leader.metric
         rows = {label: _row(fit) for label, fit in self.fits.items()}
         scores = {k: fit.board.by_resample[fit.board.chosen, :, 0] for k, fit in self.fits.items()}
-        if _BASELINE not in {*rows, *self.failures, *self.untried}:
-            scores[_BASELINE] = leader.baseline_by_resample()[:, 0]
-            spread = pd.Series(scores[_BASELINE]).std()
-            rows[_BASELINE] = {"method": _BASELINE, **leader.baseline, f"{metric}SD": spread}
+        for name, each in leader.baselines_by_resample().items():
+            if name not in {*rows, *self.failures, *self.untried}:
+                scores[name], means = each[:, 0], leader.baselines.loc[name]
+                rows[name] = {"method": name, **means, f"{metric}SD": pd.Series(each[:, 0]).std()}
         table = pd.DataFrame.from_dict(rows, orient="index").assign(p_value=self._p_values(scores))
         table["near_best"] = (table["p_value"] >= SIGNIFICANCE) | (table.index == self.best_label)
-        table = table.sort_values(metric, ascending=leader.board.sign < 0, kind="stable")
+        table = table.sort_values(
+            metric, key=lambda s: -leader.board.metrics[0].merit(s), kind="stable"
+        )
         table = table.reindex([*table.index, *self.untried, *self.failures]).assign(
             failure=pd.Series(self.failures, dtype=object)
         )

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, listing
-from circumflex.metrics.curves import Calibration, Lift, PrecisionRecall, Roc, RocTest
+from circumflex.core.errors import CircumflexError, listing, match_name
+from circumflex.metrics.curves import (
+    Calibration,
+    DecisionCurve,
+    Lift,
+    PrecisionRecall,
+    Roc,
+    RocTest,
+)
 from circumflex.metrics.estimate import read_level
 from circumflex.metrics.inputs import (
     event_position,
@@ -19,14 +27,17 @@ from circumflex.metrics.inputs import (
     read_weights,
 )
 from circumflex.metrics.scored import Scored
+from circumflex.results.alike import distinct_labels
 from circumflex.results.trained import TrainedModel
 from circumflex.tables.encoding import level_key
 
 _MOST_BINS = 1000
+_ROUNDING = 1e-9
 
 
 def roc(
     fit: TrainedModel | None = None,
+    new: Any = None,
     *,
     score: Any = None,
     observed: Any = None,
@@ -38,8 +49,9 @@ def roc(
 ) -> Roc:
     """The ROC curve, its area `auc` and DeLong's interval `ci`.
 
-    Give a trained model, whose held-out probabilities are averaged per row, or `score` and
-    `observed`. A higher score speaks for `positive`, and the curve is never flipped. `score`
+    Give a trained model, whose held-out probabilities are averaged per row; or one and `new` rows;
+    or `score` and `observed`.
+    A higher score speaks for `positive`, and the curve is never flipped. `score`
     may be the table from `predict_proba`. Among three or more classes, `positive` is set
     against the rest. With groups, the interval comes from resampling them with `seed`.
 
@@ -49,13 +61,14 @@ def roc(
     >>> round(curve.auc, 3), [round(bound, 3) for bound in curve.ci]
     (0.781, [0.717, 0.845])
     """
-    rows = _read(fit, positive, score=score, observed=observed, weights=weights, groups=groups)
+    rows = _read(fit, new, positive, score=score, observed=observed, weights=weights, groups=groups)
     return Roc(*rows, read_level(level), seed)
 
 
 def roc_test(
     first: TrainedModel | Roc | None = None,
     second: TrainedModel | Roc | None = None,
+    new: Any = None,
     *,
     score: Any = None,
     other_score: Any = None,
@@ -82,14 +95,15 @@ def roc_test(
             "or score=, other_score= and observed=."
         )
     shared = {"observed": observed, "weights": weights, "groups": groups}
-    one, _ = _read(first, positive, score=score, **shared)
-    other, _ = _read(second, positive, score=other_score, **shared)
+    one, _ = _read(first, new, positive, score=score, **shared)
+    other, _ = _read(second, new, positive, score=other_score, **shared)
     _require_paired(one, other)
     return RocTest(one, other, read_level(level), seed)
 
 
 def precision_recall(
     fit: TrainedModel | None = None,
+    new: Any = None,
     *,
     score: Any = None,
     observed: Any = None,
@@ -103,21 +117,27 @@ def precision_recall(
     >>> round(curve.auc, 3)
     0.833
     """
-    return PrecisionRecall(*_read(fit, positive, score=score, observed=observed, weights=weights))
+    return PrecisionRecall(
+        *_read(fit, new, positive, score=score, observed=observed, weights=weights)
+    )
 
 
 def calibration(
     fit: TrainedModel | None = None,
+    new: Any = None,
     *,
     score: Any = None,
     observed: Any = None,
     positive: Any = None,
     weights: Any = None,
     bins: int = 10,
+    strategy: str = "quantile",
+    level: float = 0.95,
 ) -> Calibration:
-    """Event rates in equally wide `bins` of probability, and the calibration `slope`.
+    """Event rates in `bins` of probability and as a smooth curve, and the calibration statistics.
 
-    The other arguments are as for `roc`.
+    The bins are equally filled, or with `strategy="uniform"` equally wide. The other arguments are
+    as for `roc`.
 
     >>> import circumflex as cx
     >>> curve = cx.calibration(score=[0.2, 0.4, 0.7, 0.9], observed=[0, 1, 1, 1], bins=2)
@@ -126,17 +146,15 @@ def calibration(
     """
     if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
         raise CircumflexError(f"bins must be a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
-    rows, unaveraged = _read(fit, positive, score=score, observed=observed, weights=weights)
-    if fit is None and not 0 <= rows.score.min() <= rows.score.max() <= 1:
-        raise CircumflexError(
-            f"Calibration needs probabilities, but score runs from {rows.score.min():.4g} to "
-            f"{rows.score.max():.4g}. Give values from 0 to 1."
-        )
-    return Calibration(rows, unaveraged, bins)
+    rows, unaveraged = _read(fit, new, positive, score=score, observed=observed, weights=weights)
+    _require_probabilities(rows, "Calibration")
+    by_quantiles = match_name("strategy", strategy, ("quantile", "uniform")) == "quantile"
+    return Calibration(rows, unaveraged, bins, by_quantiles, read_level(level))
 
 
 def lift(
     fit: TrainedModel | None = None,
+    new: Any = None,
     *,
     score: Any = None,
     observed: Any = None,
@@ -149,10 +167,56 @@ def lift(
     >>> cx.lift(score=[0.9, 0.8, 0.7, 0.1], observed=[1, 0, 1, 0]).found_at(0.25)
     0.5
     """
-    return Lift(*_read(fit, positive, score=score, observed=observed, weights=weights))
+    return Lift(*_read(fit, new, positive, score=score, observed=observed, weights=weights))
 
 
-def _read(source: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | None]:
+def decision_curve(
+    fit: Any = None,
+    new: Any = None,
+    *,
+    thresholds: Any = None,
+    score: Any = None,
+    observed: Any = None,
+    positive: Any = None,
+    weights: Any = None,
+) -> DecisionCurve:
+    """The net benefit of acting on a model's probabilities, beside acting on all rows or none.
+
+    `fit` is a trained model, or several as a dict, a list or a comparison. `thresholds` run from
+    0.01 to 0.99 by default. The other arguments are as for `roc`.
+
+    >>> import circumflex as cx
+    >>> curve = cx.decision_curve(score=[0.9, 0.8, 0.7, 0.1], observed=[1, 0, 1, 0], thresholds=0.5)
+    >>> curve.curve.to_dict("records")
+    [{'threshold': 0.5, 'model': 0.25, 'all': 0.0, 'none': 0.0}]
+    """
+    cuts = np.arange(1, 100) / 100 if thresholds is None else np.ravel(thresholds)
+    if cuts.dtype.kind not in "iuf" or not len(cuts) or not ((cuts >= 0) & (cuts < 1)).all():
+        raise CircumflexError("thresholds are probabilities from 0 up to, but short of, 1.")
+    fits = getattr(fit, "fits", fit)
+    if isinstance(fits, list | tuple):
+        fits = dict(zip(distinct_labels(getattr(f, "method", "") for f in fits), fits, strict=True))
+    arrays, models = {"score": score, "observed": observed, "weights": weights}, {}
+    for name, each in (fits if isinstance(fits, Mapping) and fits else {"model": fit}).items():
+        if isinstance(each, TrainedModel):
+            each.require_probabilities("A decision curve")
+        averaged, as_made = _read(each, new, positive, **arrays)
+        _require_probabilities(averaged, "A decision curve")
+        models[f"{name}_" if name in ("threshold", "all", "none") else str(name)] = (
+            as_made or averaged
+        )
+    return DecisionCurve(models, cuts.astype(np.float64))
+
+
+def _require_probabilities(rows: Scored, need: str) -> None:
+    if not -_ROUNDING <= rows.score.min() <= rows.score.max() <= 1 + _ROUNDING:
+        raise CircumflexError(
+            f"{need} needs probabilities, but score runs from {rows.score.min():.4g} to "
+            f"{rows.score.max():.4g}. Give values from 0 to 1."
+        )
+
+
+def _read(source: Any, new: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | None]:
     """One score per row, and the repeated scores that it averages if there are any."""
     given = [name for name, values in arrays.items() if values is not None]
     if source is None and {"score", "observed"} <= set(given):
@@ -160,11 +224,11 @@ def _read(source: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | N
     elif isinstance(source, Roc) and not given and positive is None:
         rows, unaveraged = source.rows, source.unaveraged
     elif isinstance(source, TrainedModel) and not given:
-        rows, unaveraged = _from_model(source, positive)
+        rows, unaveraged = _from_model(source, new, positive)
     else:
         raise CircumflexError(
-            "Give either a trained model alone, or the keywords score= and observed=. "
-            "For new rows, pass score=fit.predict_proba(new)."
+            "Give either a trained model alone or with new rows, or the keywords score= and "
+            "observed=."
         )
     if not rows.has_both_classes:
         raise CircumflexError(
@@ -174,9 +238,9 @@ def _read(source: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | N
     return rows, unaveraged
 
 
-def _from_model(fit: TrainedModel, positive: Any) -> tuple[Scored, Scored | None]:
+def _from_model(fit: TrainedModel, new: Any, positive: Any) -> tuple[Scored, Scored | None]:
     fit.require_probabilities("A curve")
-    answers = fit.held_out_answers()
+    answers = fit.held_out_answers() if new is None else fit.answers_for(new)
     outcome = answers.outcome
     as_trained = positive is None and outcome.n_classes == 2
     event = outcome.positive if as_trained else event_position(list(outcome.classes), positive)

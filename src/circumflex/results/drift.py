@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -24,7 +25,9 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
     {'wt': True, 'hp': False}
     """
     summaries = require_trained(fit, "drift").column_summaries()
-    rows = fit.schema.rows(fit.schema.frame(new))
+    frame = fit.schema.frame(new)
+    absent = tuple(name for name in fit.schema.unused if name not in frame)
+    rows = replace(fit.schema, unused=absent).rows(frame)
     if not len(rows) or not all(name in summaries for name in rows.names):
         raise CircumflexError(
             "Drift needs some new rows, and summaries of the training columns. A slim file of "

@@ -48,6 +48,15 @@ class Explanation:
     def exact(self) -> bool:
         return not (self.errors > _ROUNDING * self.contributions.abs().max().max()).any().any()
 
+    def with_zeros(self, names: tuple[str, ...]) -> Explanation:
+        """With a column for each of these predictors, which the model does not use."""
+        columns = [*self.contributions.columns, *names]
+        tables = {
+            n: getattr(self, n).reindex(columns=columns, fill_value=0.0)
+            for n in ("contributions", "errors")
+        }
+        return replace(self, values=self.values.reindex(columns=columns), **tables)
+
     def plot(self, row: Any = None, *, top: int = 12, ax: Any = None) -> Any:
         """The `top` contributions to the row with the label `row`, or to all of the rows."""
         return render("explanation_plot", self, row, top, ax)

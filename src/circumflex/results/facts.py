@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from circumflex.analysis.drift import ColumnSummary
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
 from circumflex.core.state import storable
@@ -71,7 +72,8 @@ class Estimates:
 
     `baseline` is the null model's (resamples, metrics). `choice` says what the `corrected` score
     allows for, where that is more than tuning. `fingerprint` is of the training table as a whole.
-    `members` are the rows of the leaderboard of `auto`.
+    `members` are the rows of the leaderboard of `auto`. `given_baseline` is like `baseline`, for
+    the user's own predictions. `by_horizon` has each metric by the steps ahead.
     """
 
     baseline: Floats | None = None
@@ -81,3 +83,6 @@ class Estimates:
     interval: Interval | None = None
     fingerprint: int | None = None
     members: list[dict[str, Any]] | None = None
+    given_baseline: dict[str, Floats] | None = None
+    by_horizon: dict[int, list[float]] | None = None
+    column_summaries: dict[str, ColumnSummary] | None = None

@@ -2,54 +2,44 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from circumflex.analysis.correction import corrected_scores
+from circumflex.analysis.response import Response
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
 from circumflex.core.files import PathLike
-from circumflex.core.method import REGRESSION, Params
-from circumflex.core.notes import Note
+from circumflex.core.method import Params
 from circumflex.core.outcome import Task
 from circumflex.core.plain import plain
-from circumflex.core.state import require, storable
-from circumflex.engine.experiment import Experiment
-from circumflex.engine.history import History
-from circumflex.engine.scoring import Scoreboard, mean_and_deviation, null_scores
-from circumflex.engine.tuned import Tuned, with_outputs
-from circumflex.metrics.answers import Answers
+from circumflex.core.state import storable
+from circumflex.engine.scoring import mean_and_deviation
+from circumflex.intake import new_rows
 from circumflex.metrics.estimate import read_level
 from circumflex.metrics.evaluation import Evaluation, evaluate_answers
-from circumflex.metrics.metric import named_metric
-from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.intervals import ClassicalInterval, Interval
-from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.predictor import Predicted, Predictor
-from circumflex.pipeline.stand_ins import StandIns
+from circumflex.pipeline.recalibration import KINDS, Recalibration
 from circumflex.pipeline.threshold import Threshold
-from circumflex.resampling.control import TrainControl
-from circumflex.results import adjusting, new_rows, score_tables
-from circumflex.results.facts import Estimates, TrainingFacts
-from circumflex.results.schema import Schema
+from circumflex.results import coefficients, recalibrating, refitting, score_tables
+from circumflex.results.explanation import Explanation, explain_rows
+from circumflex.results.record import ModelRecord
 from circumflex.storage.model_file import write_model
 
 
-class NoLeaderboard(CircumflexError, AttributeError):
-    """So that `hasattr` answers False."""
+class NotAvailable(CircumflexError, AttributeError):
+    """A member that this model lacks, so that `hasattr` answers False."""
 
 
 @storable("trained_model")
 @dataclass(eq=False, repr=False)
-class TrainedModel:
+class TrainedModel(ModelRecord):
     """A tuned and refitted model, with the scores that chose it.
 
     Attributes:
@@ -61,20 +51,6 @@ class TrainedModel:
     >>> fit.predict({"wt": [3.0]}).round(1).tolist()
     [21.3]
     """
-
-    schema: Schema
-    predictor: Predictor
-    board: Scoreboard
-    facts: TrainingFacts
-    control: TrainControl
-    notes: list[Note]
-    # The search, and the pipeline that it chose. A slim file of format 1 has neither.
-    tuned: Tuned | None
-    pipeline: Pipeline | None
-    # The training rows with their held-out predictions, and their labels. A slim file has neither.
-    history: History | None
-    index: pd.Index | None
-    estimates: Estimates = field(default_factory=Estimates)
 
     @property
     def method(self) -> str:
@@ -118,7 +94,7 @@ class TrainedModel:
 
     @property
     def selected(self) -> list[str]:
-        """The predictors that `rfe` kept, the most important first; otherwise all of them."""
+        """The predictors that the model uses. Those of `rfe` come with the most important first."""
         return list(getattr(self.predictor.model, "selected", self.predictors))
 
     @property
@@ -139,9 +115,24 @@ class TrainedModel:
     @property
     def baseline(self) -> dict[str, float]:
         """The scores of a model with no predictors, on the same resamples."""
-        if not self.board.resample_names:
-            return {}
-        return self._by_metric(mean_and_deviation(self.baseline_by_resample()[None])[0][0])
+        return dict(self.baselines.to_dict("index").get("null", {}))
+
+    @property
+    def baselines(self) -> pd.DataFrame:
+        """The scores of the null model, and of any column that was given as `baseline`."""
+        each = self.baselines_by_resample() if self.board.resample_names else {}
+        means = {
+            name: self._by_metric(mean_and_deviation(s[None])[0][0]) for name, s in each.items()
+        }
+        return pd.DataFrame.from_dict(means, orient="index")
+
+    @property
+    def by_horizon(self) -> pd.DataFrame:
+        """The choice's scores by how many steps ahead it predicted, in time slices."""
+        if not (scores := self.estimates_by_horizon()):
+            raise NotAvailable("Steps ahead come from time slices. Train with time=.")
+        names = [metric.name for metric in self.board.metrics]
+        return pd.DataFrame.from_dict(scores, "index", columns=names).rename_axis("steps_ahead")
 
     @property
     def resample(self) -> pd.DataFrame:
@@ -151,13 +142,13 @@ class TrainedModel:
     @property
     def predictions(self) -> pd.DataFrame:
         """The choice's held-out predictions, with their row and resample."""
-        return score_tables.predictions_table(self._scored, self.board.chosen, self.index)
+        return score_tables.predictions_table(self.scored_history, self.board.chosen, self.index)
 
     @property
     def leaderboard(self) -> pd.DataFrame:
         """The models that `auto` tried: each one's own score, its weight, and what it adds."""
         if self.estimates.members is None:
-            raise NoLeaderboard("Only auto() and compare() give a leaderboard. See .results.")
+            raise NotAvailable("Only auto() and compare() give a leaderboard. See .results.")
         return pd.DataFrame(self.estimates.members).set_index("model")
 
     @property
@@ -204,7 +195,9 @@ class TrainedModel:
         if match_name("kind of interval", kind, ("conformal", "t")) == "t":
             predictor = replace(predictor, model=ClassicalInterval.of(predictor.model, level))
         else:
-            interval = replace(self._interval(), level=level)
+            interval = replace(self.interval(), level=level)
+            if interval.step_scales and new is not None:
+                interval = replace(interval, steps=self.schema.steps_ahead(self.schema.frame(new)))
             again = [each for each in predictor.adjustments if each.part_of_fit]
             predictor = predictor.with_adjustments([*predictor.adjustments, interval, *again])
         predicted, index = self._predict(new, predictor)
@@ -228,20 +221,118 @@ class TrainedModel:
         return pd.DataFrame(columns, self._predict(new)[1])
 
     def evaluate(
-        self, new: Any, y: Any = None, *, weights: Any = None, groups: Any = None
+        self,
+        new: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        groups: Any = None,
+        by: Any = None,
+        original_scale: bool = False,
     ) -> Evaluation:
-        """Scores on new rows. The outcome is a column of `new`, or is given as `y`.
+        """Scores on new rows, each with an interval. The outcome is in `new`, or is given as `y`.
 
         A row that cannot be predicted is scored with the null model's prediction, and counted.
-        The columns of `weights` and `groups` are those of training, unless they are given.
+
+        Args:
+            new: The rows.
+            y: Their outcome, if it is not among their columns.
+            weights: A column's name or a value per row; by default the column used in training.
+            groups: The same for rows that are not independent. The intervals allow for them.
+            by: The same for subgroups to score. A number with many values is cut into quartiles.
+            original_scale: Undo a transformed outcome, such as `log(price)`, before scoring.
         """
         rows, notes = new_rows.read_new_rows(new, self.schema, y, weights, groups)
         answers, troubles = new_rows.answer(self.predictor, self.schema, rows)
-        training = None if self.history is None else self.history.data
-        notes += new_rows.overlap_cautions(rows, self.schema, training, self._fingerprint())
+        if (rescale := self.rescaling(original_scale)) is not None:
+            answers = answers.rescaled(rescale, self.schema.term.sources[0])
         if self.threshold not in (None, 0.5):
             notes.append(f"A row is '{self.positive}' from a probability of {self.threshold:.4g}.")
-        return evaluate_answers(answers, self.board.metrics, notes + troubles)
+        evaluation = evaluate_answers(answers, self.board.metrics, notes)
+        evaluation.cautions = [*self.overlap_cautions(rows), *troubles]
+        if by is not None:
+            evaluation.split_by(new_rows.column_beside(new, self.schema, by, "by").iloc[rows.rows])
+        return evaluation
+
+    def explain(
+        self,
+        new: Any,
+        background: Any = None,
+        *,
+        label: Any = None,
+        original_scale: bool = False,
+        seed: int = 0,
+    ) -> Explanation:
+        """What each of your columns adds to each row's prediction, as Shapley values.
+
+        Args:
+            new: The rows to explain.
+            background: The rows that they are set against, of which at most 100 are drawn. By
+                default they are the training rows or, for a slim model, `new` itself.
+            label: Of three or more classes, the one to explain; by default each row's likeliest.
+            original_scale: Undo a transformed outcome, such as `log(price)`.
+            seed: Fixes the draws.
+        """
+        rows, index = (
+            self.rows_or_training(new, "An explanation", "new"),
+            self.schema.frame(new).index,
+        )
+        if background is None and self.history is None and len(rows) > 1:
+            background = new
+        others = self.rows_or_training(background, "An explanation", "background")
+        others = (
+            others.select([others.names.index(name) for name in rows.names])
+            if self.schema.unused
+            else others
+        )
+        response = Response(self.predictor, rows, self.rescaling(original_scale))
+        measure = self.measure(response.labels, original_scale)
+        return explain_rows(response, index, others, label, measure, seed).with_zeros(
+            self.schema.unused
+        )
+
+    def coefficient_table(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+        """The equation in the columns' own units: `estimate`, `lower`, `upper` and `p`.
+
+        `term` is each row's term of the formula, and `term_p` is of the joint test of that term.
+        `exponentiate` gives odds, rate or hazard ratios. A model whose tests would not be valid,
+        as after a penalty or a selection, has estimates alone.
+        """
+        level = read_level(level)
+        return coefficients.coefficient_table(self, self.final_model, level, exponentiate)
+
+    @property
+    def knots(self) -> dict[str, list[float]]:
+        """Each spline's knots, by its term. The first and the last are the boundary knots."""
+        found = (getattr(step, "knots", {}) for step in self.predictor.steps)
+        return {term: knots.tolist() for each in found for term, knots in each.items()}
+
+    def calibrated(self, kind: str = "logistic", new: Any = None) -> TrainedModel:
+        """A copy with recalibrated probabilities, whose scores come from other rows.
+
+        Args:
+            kind: `"logistic"` fits an intercept and a slope to the log-odds, `"intercept"` only
+                the first, and `"isotonic"` any rising curve, which takes many rows.
+            new: Rows with the outcome, to learn from in place of the held-out predictions. The
+                copy's scores are then cross-validated on those, and it keeps no rows.
+        """
+        recalibration = Recalibration(match_name("kind of calibration", kind, KINDS))
+        if new is None:
+            return self.adjusted(recalibration)
+        return recalibrating.adjusted_on(self, recalibration, new)
+
+    def refit(self, new: Any, tune: bool = False, **keywords: Any) -> TrainedModel:
+        """The same pipeline on other rows: its steps, parameters, calibration and threshold's rule.
+
+        It is resampled as before, so it has scores of its own.
+
+        Args:
+            new: The rows, with the outcome.
+            tune: Run the same search again, rather than keep the chosen parameters.
+            **keywords: `weights`, `groups`, `time` and `control` in place of those of training,
+                and `n_jobs`, `progress`, `checkpoint`, `time_limit` and `scheduler`.
+        """
+        return refitting.refit(self, new, tune, keywords)
 
     def with_threshold(
         self,
@@ -265,44 +356,6 @@ class TrainedModel:
             Threshold.read(rule, sensitivity=sensitivity, specificity=specificity, costs=costs)
         )
 
-    def adjusted(self, adjustment: Adjustment) -> TrainedModel:
-        """A copy with one more adjustment, and with the scores that it then earns."""
-        self.require_adjustable(adjustment)
-        fit = replace(self, notes=list(self.notes))
-        if self.tuned is not None and self.pipeline is not None:
-            fit.tuned = replace(
-                self.tuned, pipeline=self.tuned.pipeline.with_adjustment(adjustment)
-            )
-            fit.pipeline = self.pipeline.with_adjustment(adjustment)
-        kept = self.history is not None
-        if self.history is not None and self.board.resample_names:
-            fit.predictor, fit.board, fit.history = adjusting.readjusted(
-                adjustment, self.predictor, self.board, self.history, self.facts.threads
-            )
-        else:
-            fit.predictor = self.predictor.with_adjustments(
-                including(self.predictor.adjustments, adjustment)
-            )
-            fit.board, more = adjusting.unscored(adjustment, self.board)
-            fit.notes += more
-        fit.estimates = adjusting.still_true(self.estimates, adjustment, self.board, kept)
-        return fit
-
-    def ignoring(self, names: list[str]) -> TrainedModel:
-        """A copy for which new rows need not have these columns, since it makes no use of them."""
-        if not names:
-            return self
-        steps = [StandIns.of(self.kept_history().data, names), *self.predictor.steps]
-        schema = replace(self.schema, unused=tuple(names))
-        return replace(self, schema=schema, predictor=replace(self.predictor, steps=steps))
-
-    def corrected_performance(self) -> dict[str, float]:
-        """The chosen metric with the optimism of tuning removed, and its 95% interval."""
-        if self.estimates.corrected is None:
-            reported = self.performance[self.resampled_history("A corrected score").metrics[0].name]
-            self.estimates.corrected = corrected_scores([self.contest], reported)
-        return dict(self.estimates.corrected)
-
     def plot(self, metric: str | None = None, *, ax: Any = None) -> Any:
         """The tuning profile: the score against each tuned parameter, with the choice marked."""
         return render("profile_plot", self, metric, ax)
@@ -321,7 +374,9 @@ class TrainedModel:
         A warning says when prediction needs some of the rows, so that even a slim file has them.
         """
         self.settle()
-        held = write_model(replace(self, history=None, index=None) if slim else self, path)
+        held = write_model(
+            replace(self, history=None, index=None, all_rows=None) if slim else self, path
+        )
         if slim and held:
             message = f"'{path}' holds training rows, because prediction needs them: {held}."
             warnings.warn(message, CircumflexWarning, stacklevel=2)
@@ -335,6 +390,7 @@ class TrainedModel:
                 "performance": self.performance,
                 "corrected_performance": self.corrected_performance() if self.chose else None,
                 "baseline": self.baseline,
+                "recipe": refitting.recipe_of(self),
                 "results": self.results.to_dict("records"),
                 **({"leaderboard": self.estimates.members} if self.estimates.members else {}),
                 "notes": [str(note) for note in self.notes],
@@ -342,122 +398,16 @@ class TrainedModel:
         )
         return contents
 
-    @property
-    def chose(self) -> bool:
-        """Whether its score is the best of several, and so needs correcting."""
-        return self.facts.n_scored > 1 or bool(self.estimates.choice)
-
-    @property
-    def on_other_scale(self) -> bool:
-        """Whether it predicts a function of the user's column, such as its logarithm."""
-        numeric = self.schema.outcome.is_among((*REGRESSION, "quantiles"))
-        return numeric and self.schema.term.is_transformed
-
-    def kept_history(self, need: str = "This") -> History:
-        if self.history is None:
-            raise CircumflexError(
-                f"{need} needs the training rows, and this model was saved without them. "
-                "Save it again with slim=False, or --no-slim."
-            )
-        return self.history
-
-    def resampled_history(self, need: str = "This") -> History:
-        if not self.board.resample_names:
-            raise CircumflexError(
-                f"{need} needs held-out predictions, and this model was not resampled. "
-                "Train it with a control such as TrainControl('cv')."
-            )
-        return self.kept_history(need)
-
-    def chosen_experiment(self, need: str) -> Experiment:
-        """The chosen pipeline on the training rows and their resamples."""
-        experiment = self.kept_history(need).experiment
-        assert self.pipeline is not None
-        return replace(experiment, pipeline=self.pipeline)
-
-    def require_probabilities(self, need: str) -> None:
-        outcome = self.schema.outcome
-        if "probabilities" not in outcome.outputs:
-            raise CircumflexError(
-                f"{need} is for classes, and '{outcome.name}' is {outcome.noun}, so there are no "
-                "class probabilities. Use predict() or predict_interval()."
-            )
-        if not self.facts.probabilities:
-            raise CircumflexError(
-                f"{need} needs class probabilities, and the method '{self.method}' gives none. "
-                "Train one that does, such as 'glm' or 'ranger'."
-            )
-
-    def require_adjustable(self, adjustment: Adjustment) -> None:
-        adjustment.check(self.schema.outcome)
-        if adjustment.needs_outputs:
-            self.require_probabilities(f"A {type(adjustment).__name__.lower()}")
-        if adjustment.learns:
-            self.resampled_history(f"Learning a {type(adjustment).__name__.lower()}")
-
-    def held_out_answers(self) -> Answers:
-        """The choice's held-out predictions, with probabilities even if that takes more fits."""
-        return self.history_with_outputs.adjusted(np.array([self.board.chosen])).answers(
-            self.board.chosen
-        )
-
-    @property
-    def contest(self) -> tuple[History, Scoreboard]:
-        """The adjusted held-out predictions and the scores of all that it was chosen among."""
-        return self._scored.with_gaps_filled(self.board.chosen), self.board
-
-    @cached_property
-    def history_with_outputs(self) -> History:
-        return with_outputs(self.resampled_history(), [self.board.chosen], self.facts.threads)
-
-    def baseline_by_resample(self) -> Floats:
-        if self.estimates.baseline is None:
-            history = self.resampled_history("The baseline")
-            design = self.predictor.transform(history.data.take(np.arange(1)))
-            offset = (
-                None if design.offset is None else self.predictor.transform(history.data).offset
-            )
-            unscored = np.isnan(self.board.by_resample[self.board.chosen])
-            self.estimates.baseline = np.where(unscored, np.nan, null_scores(history, offset))
-        return self.estimates.baseline
-
-    def side_scores(self) -> dict[str, float]:
-        """Further scores of the choice that every reader wants, where they take no more fits."""
-        if self.estimates.side_scores is None and self.history and self.board.resample_names:
-            owners = (self.schema.outcome, *self.history.pipeline.adjustments)
-            names = [n for each in owners for n in each.side_metrics if n not in self.performance]
-            chosen, scores = self.board.chosen, {}
-            if names and self.history.held_out.has_outputs[chosen]:
-                each = self._scored.scores(tuple(map(named_metric, names)), np.array([chosen]))
-                scores = dict(zip(names, mean_and_deviation(each)[0][chosen].tolist(), strict=True))
-            self.estimates.side_scores = scores
-        return self.estimates.side_scores or {}
-
-    def settle(self) -> None:
-        """Work out what needs the training rows or a metric's function, while they are here."""
-        self._fingerprint()
-        if self.history is not None and self.board.resample_names:
-            self.baseline_by_resample()
-            self.corrected_performance()
-            self.side_scores()
-            if self.schema.outcome.is_among(REGRESSION):
-                self._interval()
-
-    def check_state(self) -> None:
-        n_labels = None if self.index is None else len(self.index)
-        require(n_labels == (None if self.history is None else len(self.history.data)), "the rows")
-
-    @cached_property
-    def _scored(self) -> History:
-        return self.resampled_history().adjusted()
-
     def _by_metric(self, scores: Floats) -> dict[str, float]:
         names = [metric.name for metric in self.board.metrics]
         return dict(zip(names, scores.tolist(), strict=True)) if self.board.resample_names else {}
 
     def _rows(self, new: Any) -> tuple[Dataset, Any]:
         if new is None:
-            return self.kept_history("Predicting without new data").data, self.index
+            return self.all_rows or (
+                self.kept_history("Predicting without new data").data,
+                self.index,
+            )
         frame = self.schema.frame(new)
         return self.schema.rows(frame), frame.index
 
@@ -468,32 +418,6 @@ class TrainedModel:
         if message := predicted.sentence("got no prediction"):
             warnings.warn(message, CircumflexWarning, stacklevel=3)
         return predicted, index
-
-    def _interval(self) -> Interval:
-        if self.estimates.interval is None:
-            self.resampled_history("A conformal interval")
-            self.estimates.interval = Interval().learn(self._scored.answers(self.board.chosen))
-        return self.estimates.interval
-
-    def _fingerprint(self) -> int | None:
-        if self.estimates.fingerprint is None and self.history is not None:
-            self.estimates.fingerprint = new_rows.table_fingerprint(self.history.data, self.schema)
-        return self.estimates.fingerprint
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A user's metric may be a lambda, which pickle refuses, so only its scores travel."""
-        if all(metric.built_in for metric in self.board.metrics):
-            return self._fields()
-        self.settle()
-        bare = tuple(metric.without_function() for metric in self.board.metrics)
-        holders = {name: getattr(self, name) for name in ("board", "tuned", "history")}
-        return self._fields() | {k: v and replace(v, metrics=bare) for k, v in holders.items()}
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> TrainedModel:
-        return TrainedModel(**copy.deepcopy(self._fields(), memo))
-
-    def _fields(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __repr__(self) -> str:
         return str(render("model_text", self))

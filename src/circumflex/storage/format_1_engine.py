@@ -49,6 +49,12 @@ def _schema_and_predictor(old: Fields) -> tuple[Json, Json]:
     more = typed if tag == "class_outcome" else {"dated": dated}
     schema["outcome"] = stored(tag, schema["outcome"]["fields"] | more)
     schema |= {"groups": None, "time": None, "unused": _tuple(*(n for n, _ in stand_ins["dict"]))}
+    schema |= {
+        "baseline": None,
+        "independent": False,
+        "unnamed_roles": _tuple(),
+        "time_scale": None,
+    }
     if stand_ins["dict"]:
         first = stored("stand_ins", {"columns": schema["columns"], "values": stand_ins})
         predictor["steps"] = [first, *predictor["steps"]]
@@ -70,6 +76,7 @@ def _trained_model(old: Fields) -> Json:
         note = {"kind": "data", "message": _BEFORE_THRESHOLD, "rows": 0}
         notes = [*notes, stored("note", note | {"resample": None, "candidate": None})]
     equal_width = {"level": 0.9, "knots": _tuple(0.0), "scales": _tuple(1.0), **_INFINITE}
+    equal_width |= {"step_scales": _mapping(), "steps": None}
     margins = settled.get("margins")
     estimates = {
         "baseline": settled.get("baseline"),
@@ -78,12 +85,12 @@ def _trained_model(old: Fields) -> Json:
         "interval": margins and stored("interval", equal_width | {"margins": margins}),
         "side_scores": None,
         "fingerprint": None,
-        "members": None,
+        **dict.fromkeys(("members", "given_baseline", "by_horizon", "column_summaries")),
     }
     run = dict.fromkeys(("tuned", "pipeline", "history", "index"))
     fields = {name: old[name] for name in ("board", "facts", "control")}
     fields |= run if old["run"] is None else _run(old, schema, predictor, thresholds)
-    fields |= {"schema": schema, "predictor": predictor, "notes": notes}
+    fields |= {"all_rows": None, "schema": schema, "predictor": predictor, "notes": notes}
     return stored("trained_model", fields | {"estimates": stored("estimates", estimates)})
 
 
@@ -110,7 +117,7 @@ def _run(old: Fields, schema: Json, predictor: Json, thresholds: list[Json]) -> 
     history = {"experiment": stored("experiment", tried), "held_out": run["held_out"]}
     history |= {"metrics": board["metrics"], "candidates": board["candidates"], "in_sample": None}
     grid = {"grid": board["candidates"], "ranges": _mapping(), "length": None}
-    tuned = {"pipeline": stored("pipeline", searched | {"adjustments": chosen["adjustments"]})}
+    tuned = {"pipeline": stored("pipeline", searched)}
     tuned |= {"search": stored("grid_search", grid), "control": old["control"]}
     return {
         "tuned": stored("tuned", tuned | {"metrics": board["metrics"], "seed": tried["seed"]}),

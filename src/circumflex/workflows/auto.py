@@ -16,13 +16,13 @@ from circumflex.core.running import clock
 from circumflex.engine import stacking
 from circumflex.engine.ensemble import Ensemble
 from circumflex.engine.progress import progress_bar
+from circumflex.intake.training_data import TrainingData, read_training_data
 from circumflex.methods.registry import get_method
 from circumflex.metrics.metric import score_one
 from circumflex.pipeline.weighing import lean_weights
 from circumflex.preprocess.choosing import choose_steps
 from circumflex.resampling.schemes import make_resamples
 from circumflex.results.trained import TrainedModel
-from circumflex.workflows.finishing import trained_model
 from circumflex.workflows.keywords import (
     ROLES,
     RUNNING,
@@ -32,7 +32,6 @@ from circumflex.workflows.keywords import (
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.portfolio import Entry, portfolio, resampling_for
-from circumflex.workflows.training_data import TrainingData, read_training_data
 
 _DEFAULT_SECONDS = 60
 _MOST_ENTRIES = 60
@@ -154,7 +153,7 @@ def _blended(
     blended.history.log.seconds = sum(each.log.seconds for each in histories) + clock() - started
     blended.history.log.n_fits = sum(each.log.n_fits for each in histories)
     blended.notes.extend(Note("data", remark) for remark in remarks)
-    fit = trained_model(training, tuned, blended, ensemble.options.threads)
+    fit = TrainedModel.of(training, tuned, blended, ensemble.options.threads)
     fit.facts = replace(fit.facts, method="auto", label="The best model for the time")
     fit.estimates.members = _leaderboard(ensemble, tried)
     return fit
@@ -169,7 +168,7 @@ def _leaderboard(ensemble: Ensemble, tried: dict[str, Entry]) -> list[dict[str, 
         if not (members := [answers[label] for label in labels]):
             return np.nan
         score = score_one([metric], stacking.blend_answers(members, lean_weights(members)))
-        return score[metric.name] if metric.maximize else -score[metric.name]
+        return float(metric.merit(score[metric.name]))
 
     weighted = [label for label, weight in ensemble.weights.items() if weight]
     whole, rows = merit(weighted), []
@@ -189,5 +188,4 @@ def _leaderboard(ensemble: Ensemble, tried: dict[str, Entry]) -> list[dict[str, 
                 "best_tune": spell_params(pipeline.params | board.candidates[board.chosen]),
             }
         )
-    sign = -1 if metric.maximize else 1
-    return sorted(rows, key=lambda row: (-row["weight"], sign * row[metric.name]))
+    return sorted(rows, key=lambda row: (-row["weight"], -metric.merit(row[metric.name])))

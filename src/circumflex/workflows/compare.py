@@ -11,12 +11,12 @@ from circumflex.core.outcome import OutcomeKind
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
+from circumflex.intake.training_data import TrainingData, read_training_data
 from circumflex.methods.registry import get_method
 from circumflex.preprocess.choosing import choose_steps
 from circumflex.results.alike import distinct_labels
 from circumflex.results.comparison import Comparison
 from circumflex.results.trained import TrainedModel
-from circumflex.workflows.finishing import trained_model
 from circumflex.workflows.keywords import (
     KEYWORDS,
     MODEL,
@@ -26,7 +26,6 @@ from circumflex.workflows.keywords import (
     roles_and_options,
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
-from circumflex.workflows.training_data import TrainingData, read_training_data
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm")
 _ONLY_PER_METHOD = ("method", "tune_grid", "params")
@@ -92,7 +91,7 @@ def _side_by_side(
             failures[label] = str(error)
     for (label, tuned), history in zip(plans.items(), run(starts, options), strict=True):
         try:
-            fits[label] = trained_model(
+            fits[label] = TrainedModel.of(
                 training, tuned, tuned.finish(history, options), options.threads
             )
         except OutOfTime as error:
@@ -135,4 +134,4 @@ def _common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
 
 
 def _shortfall(fit: TrainedModel) -> float:
-    return -fit.board.sign * fit.performance[fit.metric]
+    return -float(fit.board.merit[fit.board.chosen])

@@ -11,12 +11,12 @@ import pandas as pd
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.limits import MAX_LEVELS
+from circumflex.intake.cautions import row_counters
 from circumflex.preprocess import redundancy
 from circumflex.preprocess.base import means, numeric_positions
 from circumflex.preprocess.dropping import CUTOFF, FREQ_CUT, UNIQUE_CUT
 from circumflex.tables.encoding import describe_columns, encode_for_training, is_identifier
 from circumflex.tables.text import look_like_numbers
-from circumflex.workflows.cautions import row_counters
 
 _MOST_FOR_COLLINEARITY = 2000
 

@@ -9,8 +9,8 @@ from typing import Any
 from circumflex.core.errors import CircumflexError, fold_name, unknown
 from circumflex.core.method import Method
 from circumflex.engine.runner import RunOptions
+from circumflex.intake.training_data import Roles
 from circumflex.workflows.planning import ModelSpec
-from circumflex.workflows.training_data import Roles
 
 ROLES = tuple(field.name for field in fields(Roles))
 MODEL = tuple(field.name for field in fields(ModelSpec))

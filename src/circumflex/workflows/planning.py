@@ -17,6 +17,7 @@ from circumflex.core.running import collect_notes
 from circumflex.engine.history import Unsuited
 from circumflex.engine.isolation import isolated
 from circumflex.engine.tuned import Tuned
+from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric, resolve_metrics, score_one
@@ -29,7 +30,6 @@ from circumflex.search import candidates
 from circumflex.search.base import Search
 from circumflex.search.grid import GridSearch
 from circumflex.search.searches import SEARCHES
-from circumflex.workflows.training_data import TrainingData
 
 
 @dataclass(frozen=True)

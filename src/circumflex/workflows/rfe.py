@@ -9,9 +9,9 @@ import numpy as np
 
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Parameter
+from circumflex.intake.training_data import TrainingData, read_training_data
 from circumflex.methods.elimination import Elimination
 from circumflex.methods.registry import get_method
-from circumflex.preprocess.catalog import reads_across_columns
 from circumflex.results.trained import TrainedModel
 from circumflex.search.candidates import Vocabulary, explicit_grid
 from circumflex.workflows.keywords import (
@@ -24,7 +24,6 @@ from circumflex.workflows.keywords import (
 )
 from circumflex.workflows.planning import ModelSpec
 from circumflex.workflows.train import train_on
-from circumflex.workflows.training_data import TrainingData, read_training_data
 
 
 def rfe(
@@ -62,12 +61,7 @@ def rfe(
         tried = tried[:-1] or tried
     crossed = [{"size": size, **candidate} for size in tried for candidate in grid]
     spec = replace(spec, method=eliminating, tune_grid=crossed)
-    fit = train_on(training, spec, keywords.get("metric"), options)
-    if reads_across_columns(spec.preprocess):
-        return fit
-    offsets = training.formula.offsets
-    needed = {*fit.selected, *(name for each in offsets for name in each.node.sources)}
-    return fit.ignoring([name for name in training.data.names if name not in needed])
+    return train_on(training, spec, keywords.get("metric"), options)
 
 
 def _sizes(sizes: Any, training: TrainingData) -> list[int]:

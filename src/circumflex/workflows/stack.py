@@ -17,7 +17,7 @@ from circumflex.engine.store import PredictionStore
 from circumflex.engine.tuned import TunedFit, with_outputs
 from circumflex.pipeline.weighing import least_squares_weights
 from circumflex.results.alike import alike_fits
-from circumflex.results.facts import TrainingFacts
+from circumflex.results.facts import Estimates, TrainingFacts
 from circumflex.results.trained import TrainedModel
 
 _NOT_NESTED = (
@@ -71,6 +71,7 @@ def stack(fits: Any) -> TrainedModel:
         blended.pipeline,
         blended.history,
         first.index,
+        Estimates(given_baseline=first.estimates.given_baseline),
     ).ignoring([name for name in data.names if name not in needed])
 
 

@@ -6,13 +6,12 @@ from typing import Any
 
 from circumflex.core.files import PathLike
 from circumflex.engine.runner import RunOptions
+from circumflex.intake.training_data import Roles, TrainingData, read_training_data
 from circumflex.methods.registry import get_method
 from circumflex.resampling.control import TrainControl
 from circumflex.results.trained import TrainedModel
-from circumflex.workflows.finishing import trained_model
 from circumflex.workflows.keywords import KEYWORDS, data_arguments, refuse_unknown
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
-from circumflex.workflows.training_data import Roles, TrainingData, read_training_data
 
 
 def train(
@@ -32,6 +31,7 @@ def train(
     positive: Any = None,
     task: str | None = None,
     eval_times: Any = None,
+    baseline: Any = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -62,6 +62,7 @@ def train(
         positive: The event class, of two.
         task: `"classification"` or `"regression"`, where the outcome leaves it open.
         eval_times: For `Surv(time, event)`, the times at which `Brier` and `ROC` are scored.
+        baseline: A column of existing predictions, scored on the same held-out rows.
         seed: Fixes the resamples and every fit.
         n_jobs: How many threads to use; all cores by default. It never changes a result.
         progress: Whether to show a progress bar; by default, in a terminal or a notebook.
@@ -80,7 +81,7 @@ def train(
     spec = ModelSpec(get_method(method), preprocess, tune_length, tune_grid, params)
     refuse_unknown(others, KEYWORDS, spec.method)
     options = RunOptions.from_keywords(n_jobs, progress, checkpoint, time_limit, scheduler)
-    roles = Roles(control, weights, groups, time, positive, task, seed, eval_times)
+    roles = Roles(control, weights, groups, time, positive, task, seed, eval_times, baseline)
     return train_on(read_training_data(formula, data, roles, spec.able), spec, metric, options)
 
 
@@ -90,4 +91,4 @@ def train_on(
     tuned = plan(training, spec, choose_metric(metric, training, spec.method.probabilities))
     with naming_mends(spec.method, training.data.outcome):
         fit = tuned.fit(training.data, options, training.resamples)
-    return trained_model(training, tuned, fit, options.threads)
+    return TrainedModel.of(training, tuned, fit, options.threads)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
@@ -54,6 +54,10 @@ class ElasticNet(LinearScores, WeightedLearner):
     ) -> None:
         self.alpha, self.penalty, self.family = alpha, penalty, family
         self.penalty_factor = penalty_factor
+
+    def used_columns(self) -> Ints:
+        """The positions of the design columns that prediction needs."""
+        return np.flatnonzero(self.table_[:, 1:].any(axis=0))
 
     def start_path(self, data: Dataset) -> ElasticNetPath:
         self.family_ = self.family or _FAMILIES.get(data.outcome.n_classes, "multinomial")

@@ -10,11 +10,11 @@ import pandas as pd
 from circumflex.core.arrays import Bools
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count, listing
+from circumflex.intake.inputs import Inputs
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_column
 from circumflex.tables.frames import SparseTable
 from circumflex.tables.text import look_like_numbers
-from circumflex.workflows.inputs import Inputs
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _EXACT_IN_A_FLOAT = 2**53

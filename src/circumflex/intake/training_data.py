@@ -15,13 +15,17 @@ from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
+from circumflex.intake import remarks
+from circumflex.intake.cautions import cautions
+from circumflex.intake.inputs import Inputs, read_inputs, read_table_argument
+from circumflex.intake.row_splits import split_rows
+from circumflex.intake.schema import Schema
 from circumflex.metrics.inputs import read_weights
 from circumflex.outcomes.kinds import read_outcome
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import find_copies
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_column, time_values
-from circumflex.results.schema import Schema
 from circumflex.tables.encoding import (
     READING,
     describe_column,
@@ -31,14 +35,10 @@ from circumflex.tables.encoding import (
     encode_for_training,
     level_key,
 )
-from circumflex.workflows import remarks
-from circumflex.workflows.cautions import cautions
-from circumflex.workflows.inputs import Inputs, read_inputs, read_table_argument
-from circumflex.workflows.row_splits import split_rows
 
 _GLANCE = 100
-_BESIDE = ("weights", "groups", "time")
 _OF_SOME_KINDS = ("eval_times",)
+_BESIDE = ("weights", "groups", "time", "baseline")
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,14 @@ class Roles:
     task: Any = None
     seed: Any = 0
     eval_times: Any = None
+    baseline: Any = None
 
 
 @dataclass(frozen=True)
 class TrainingData:
     """The checked rows and their resamples, which every method in a run shares.
 
-    `notes` are remarks on the data, and `groups_name` is the column of groups, if one was given.
+    `notes` are remarks on the data, and `baseline` holds the user's existing predictions.
     Rows of weight zero are not in `data`. If there are any, `with_weightless` holds the
     predictors of all rows that have an outcome, and their index.
     """
@@ -72,7 +73,7 @@ class TrainingData:
     resamples: Resamples
     seed: int
     notes: list[str]
-    groups_name: str | None = None
+    baseline: pd.Series | None = None
     with_weightless: tuple[Dataset, pd.Index] | None = None
 
 
@@ -80,10 +81,31 @@ def read_training_data(
     first: Any, second: Any, roles: Roles, able: Collection[OutcomeKind]
 ) -> TrainingData:
     """Read a formula and a table, or x and y. `able` is what the method can do."""
-    control, seed = _control(roles.control), _seed(roles.seed)
+    roles = replace(roles, control=_control(roles.control), seed=_seed(roles.seed))
     table, other = read_table_argument(first, second)
     roles = replace(roles, **{role: table.by_name(getattr(roles, role), role) for role in _BESIDE})
     inputs = read_inputs(table, other, _reserved(roles), isinstance(first, str))
+    return _read(inputs, roles, able, inputs.formula.only_as_factors)
+
+
+def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
+    """Other rows with the columns of a trained model, whose levels are learned anew."""
+    frame, outcome = schema.frame(new), schema.outcome
+    # A column that no longer holds what it held is refused here, as it is by `predict`.
+    encode(frame, schema.columns)
+    formula = Formula.of_columns([column.name for column in schema.columns])
+    formula = replace(formula, text=schema.formula)
+    labelled = isinstance(new, pd.DataFrame)
+    inputs = Inputs(frame, formula, schema.term, schema.term.evaluate(frame), labelled, [])
+    roles = replace(roles, task=outcome.task, positive=outcome.positive_label)
+    factors = {column.name for column in schema.columns if column.is_category}
+    return _read(inputs, roles, outcome.kinds, factors)
+
+
+def _read(
+    inputs: Inputs, roles: Roles, able: Collection[OutcomeKind], factors: set[str]
+) -> TrainingData:
+    control, seed = roles.control, roles.seed
     answered = _has_outcome(inputs)
     weights = read_weights(_rows(inputs.beside(roles.weights, "weights"), answered))
     kept = answered.copy()
@@ -92,7 +114,7 @@ def read_training_data(
     frame, time = _rows(inputs.frame, kept), _rows(inputs.beside(roles.time, "time"), kept)
     outcome, y = _outcome(inputs, kept, roles, able)
     periods = None if time is None else time_values(time)
-    data = _predictors(frame, inputs.formula, _name(roles.time))
+    data = _predictors(frame[inputs.formula.sources], factors, _name(roles.time))
     data = replace(data, y=y, outcome=outcome, weights=weights, time=periods)
     groups = _rows(inputs.beside(roles.groups, "groups"), kept)
     copies = None if roles.groups is False else find_copies(data)
@@ -113,12 +135,12 @@ def read_training_data(
         split.data,
         frame.index,
         inputs.formula,
-        _schema(inputs, replace(data, columns=columns), roles),
+        _schema(inputs, replace(data, columns=columns), roles, time),
         control,
         split.resamples,
         seed,
         notes,
-        _name(roles.groups),
+        _rows(inputs.beside(roles.baseline, "baseline"), kept),
         weightless,
     )
 
@@ -170,15 +192,18 @@ def _name(given: Any) -> str | None:
 
 
 def _reserved(roles: Roles) -> set[str]:
-    return {name for name in map(_name, (roles.weights, roles.groups)) if name is not None}
+    return {
+        name
+        for name in map(_name, (roles.weights, roles.groups, roles.baseline))
+        if name is not None
+    }
 
 
 def _rows(table: Any, kept: Bools) -> Any:
     return table if table is None or kept.all() else table[kept]
 
 
-def _predictors(frame: pd.DataFrame, formula: Formula, time_name: str | None) -> Dataset:
-    chosen, factors = frame[formula.sources], formula.only_as_factors
+def _predictors(chosen: pd.DataFrame, factors: set[str], time_name: str | None) -> Dataset:
     columns = list(describe_columns(chosen))
     for at, column in enumerate(columns):
         if column.name in factors and column.kind in ("number", "text"):
@@ -205,7 +230,7 @@ def _refuse_infinities(data: Dataset) -> None:
         )
 
 
-def _schema(inputs: Inputs, data: Dataset, roles: Roles) -> Schema:
+def _schema(inputs: Inputs, data: Dataset, roles: Roles, time: pd.Series | None) -> Schema:
     frame, term = inputs.frame, inputs.term
     in_table = [name for name in term.sources if name in frame]
     return Schema(
@@ -219,7 +244,21 @@ def _schema(inputs: Inputs, data: Dataset, roles: Roles) -> Schema:
         groups=_name(roles.groups),
         time=_name(roles.time),
         reading={**frame.attrs.get(READING, {}), "sizes": _usual_sizes(data)},
+        baseline=_name(roles.baseline),
+        independent=roles.groups is False,
+        unnamed_roles=tuple(
+            role for role in _BESIDE[:3] if not isinstance(getattr(roles, role), str | bool | None)
+        ),
+        time_scale=None if time is None else _time_scale(time),
     )
+
+
+def _time_scale(time: pd.Series) -> tuple[float, float] | None:
+    column = time_column(time)
+    times = np.unique(encode_column(time, column))
+    if column.is_category or len(times) < 2:
+        return None
+    return float(times[-1]), float(np.median(np.diff(times)))
 
 
 def _usual_sizes(data: Dataset) -> dict[str, float]:

@@ -10,11 +10,11 @@ import pandas as pd
 
 from circumflex.core.arrays import Array
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.intake.schema import Schema
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.inputs import read_weights
 from circumflex.pipeline.predictor import Predictor
-from circumflex.results.schema import Schema
 from circumflex.tables.encoding import aligned
 
 #: Rows that are more often equal than this say nothing by being equal to others.
@@ -39,12 +39,8 @@ def read_new_rows(
         given = as_trained if given is None else given
         if given is None or given is False:
             return None
-        if not isinstance(given, str):
-            return aligned(given, what, frame, labelled)[known]
-        if given in frame:
-            return frame[given][known]
-        if given != as_trained:
-            raise CircumflexError(f"The data has no column '{given}' for the {what}.")
+        if not isinstance(given, str) or given != as_trained or given in frame:
+            return column_beside(new, schema, given, what)[known]
         notes.append(f"{otherwise}, because the data has no column '{given}'.")
         return None
 
@@ -54,13 +50,23 @@ def read_new_rows(
     if unseen := outcome.classes[schema.outcome.n_classes :]:
         notes.append(f"Never seen in training, so never predicted: {listing(unseen)}.")
     return replace(
-        schema.rows(frame[known]),
+        schema.rows(frame if known.all() else frame[known]),
         y=observed,
         outcome=outcome,
         weights=read_weights(weights),
         groups=None if groups is None else pd.factorize(groups, use_na_sentinel=False)[0],
         rows=np.flatnonzero(known),
     ), notes
+
+
+def column_beside(new: Any, schema: Schema, given: Any, what: str) -> pd.Series:
+    """A column of `new` by its name, or a value for each of its rows."""
+    frame = schema.frame(new)
+    if not isinstance(given, str):
+        return aligned(given, what, frame, isinstance(new, pd.DataFrame))
+    if given not in frame:
+        raise unknown("column", given, frame.columns, f"for {what}=")
+    return frame[given]
 
 
 def answer(predictor: Predictor, schema: Schema, data: Dataset) -> tuple[Answers, list[str]]:

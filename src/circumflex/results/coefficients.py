@@ -1,0 +1,57 @@
+"""A model's equation, as a table that can be published."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.step import affine_map
+from circumflex.results.record import ModelRecord
+
+
+def coefficient_table(
+    fit: ModelRecord, model: Any, level: float, exponentiate: bool
+) -> pd.DataFrame:
+    design = fit.predictor.design
+    if hasattr(model, "selected"):
+        # Tests that follow a selection on the same rows are not valid.
+        design, model, selected = tuple(design[at] for at in model.positions), model.model, True
+    else:
+        selected = False
+    if not hasattr(model, "equations"):
+        raise CircumflexError(
+            f"The method '{fit.facts.method}' has no coefficients. effect() and explain() show "
+            "what any model does, and 'lm', 'glm' and 'glmnet' give an equation."
+        )
+    factors, shifts = affine_map(fit.predictor.steps, design)
+    if np.isnan(factors).any():
+        bent = [column.name for column, a in zip(design, factors, strict=True) if np.isnan(a)]
+        raise CircumflexError(
+            f"A step has bent or mixed {listing(bent, 4)}, so no coefficient is in the columns' "
+            "own units. Write such a term in the formula, use effect(), or see final_model."
+        )
+    term_p = model.term_tests["p"] if hasattr(model, "term_tests") and not selected else {}
+    tables = {}
+    for equation in model.equations():
+        own = equation.unscaled(-shifts / factors, 1 / factors)
+        table = own.table(level)[["estimate", "error", "lower", "upper", "p"]]
+        if selected:
+            table.iloc[:, 1:] = np.nan
+        if exponentiate:
+            table = _exponentiated(table, own.ratio, fit)
+        terms = [*own.names[: own.n_constants], *(c.term or c.name for c in design)]
+        tables[own.label] = table.assign(term=terms, term_p=[term_p.get(t, np.nan) for t in terms])
+    return next(iter(tables.values())) if len(tables) == 1 else pd.concat(tables)
+
+
+def _exponentiated(table: pd.DataFrame, ratio: str | None, fit: ModelRecord) -> pd.DataFrame:
+    node = fit.schema.term.node
+    if ratio is None and not (node.kind == "log" and len(node.arguments) == 1):
+        raise CircumflexError(
+            "These coefficients are differences, so their exponentials mean nothing. Leave out "
+            "exponentiate=True, or model log(y), classes or counts."
+        )
+    return table.drop(columns="error").assign(**np.exp(table[["estimate", "lower", "upper"]]))

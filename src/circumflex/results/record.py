@@ -1,0 +1,310 @@
+"""What a trained model holds, and the figures that are worked out from it."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from circumflex.analysis.correction import corrected_scores
+from circumflex.analysis.drift import ColumnSummary, summarise_columns
+from circumflex.analysis.horizon import scores_by_horizon
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, CircumflexWarning
+from circumflex.core.method import REGRESSION
+from circumflex.core.notes import Note
+from circumflex.core.state import require
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.history import History
+from circumflex.engine.scoring import Scoreboard, mean_and_deviation, null_scores
+from circumflex.engine.tuned import Tuned, TunedFit, with_outputs
+from circumflex.intake import new_rows
+from circumflex.intake.schema import Schema
+from circumflex.intake.training_data import TrainingData
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import named_metric
+from circumflex.pipeline.adjustment import Adjustment, including
+from circumflex.pipeline.intervals import Interval
+from circumflex.pipeline.pipeline import Pipeline
+from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.stand_ins import StandIns
+from circumflex.resampling.control import TrainControl
+from circumflex.results import adjusting, finishing
+from circumflex.results.facts import Estimates, TrainingFacts
+
+
+@dataclass(eq=False, repr=False)
+class ModelRecord:
+    """The state behind a `TrainedModel`, with what the rest of the library asks of it."""
+
+    schema: Schema
+    predictor: Predictor
+    board: Scoreboard
+    facts: TrainingFacts
+    control: TrainControl
+    notes: list[Note]
+    # The search, and the pipeline that it chose, with any adjustments made since.
+    # A slim file of format 1 has neither.
+    tuned: Tuned | None
+    pipeline: Pipeline | None
+    # The training rows with their held-out predictions, and their labels. A slim file has neither.
+    history: History | None
+    index: pd.Index | None
+    estimates: Estimates = field(default_factory=Estimates)
+    # With rows of weight zero, which shape no fit: all rows, and their labels. Not in a slim file.
+    all_rows: tuple[Dataset, pd.Index] | None = None
+
+    @classmethod
+    def of(cls, training: TrainingData, tuned: Tuned, fit: TunedFit, threads: int) -> Self:
+        given_baseline, remarks = finishing.score_baseline(training.baseline, fit)
+        cautions = [*training.notes, *remarks, *finishing.constant_cautions(fit)]
+        return cls(
+            training.schema,
+            fit.predictor,
+            fit.board,
+            TrainingFacts.of(fit, threads),
+            training.control,
+            [*(Note("data", message) for message in cautions), *fit.notes],
+            tuned,
+            fit.pipeline,
+            fit.history,
+            training.index,
+            Estimates(given_baseline=given_baseline),
+            training.with_weightless,
+        ).ignoring(finishing.unused_columns(fit))
+
+    def adjusted(self, adjustment: Adjustment) -> Self:
+        """A copy with one more adjustment, and with the scores that it then earns."""
+        self.require_adjustable(adjustment)
+        fit = self.with_recipe_adjusted(adjustment)
+        kept = self.history is not None
+        if self.history is not None and self.board.resample_names:
+            fit.predictor, fit.board, fit.history = adjusting.readjusted(
+                adjustment, self.predictor, self.board, self.history, self.facts.threads
+            )
+        else:
+            fit.predictor = self.predictor.with_adjustments(
+                including(self.predictor.adjustments, adjustment)
+            )
+            fit.board, more = adjusting.unscored(adjustment, self.board)
+            fit.notes += more
+        fit.estimates = adjusting.still_true(self.estimates, adjustment, self.board, kept)
+        return fit
+
+    def with_recipe_adjusted(self, adjustment: Adjustment) -> Self:
+        """A copy that would learn the adjustment too, if it were refitted."""
+        pipeline = self.pipeline and self.pipeline.with_adjustment(adjustment)
+        return replace(self, notes=list(self.notes), pipeline=pipeline)
+
+    def ignoring(self, names: list[str]) -> Self:
+        """A copy for which new rows need not have these columns, since it makes no use of them."""
+        if not names:
+            return self
+        steps = [StandIns.of(self.kept_history().data, names), *self.predictor.steps]
+        schema = replace(self.schema, unused=tuple(names))
+        return replace(self, schema=schema, predictor=replace(self.predictor, steps=steps))
+
+    def corrected_performance(self) -> dict[str, float]:
+        """The chosen metric with the optimism of tuning removed, and its 95% interval."""
+        if self.estimates.corrected is None:
+            self.resampled_history("A corrected score")
+            reported = float(self.board.means[self.board.chosen, 0])
+            self.estimates.corrected = corrected_scores([self.contest], reported)
+        return dict(self.estimates.corrected)
+
+    @property
+    def chose(self) -> bool:
+        """Whether its score is the best of several, and so needs correcting."""
+        return self.facts.n_scored > 1 or bool(self.estimates.choice)
+
+    @property
+    def on_other_scale(self) -> bool:
+        """Whether it predicts a function of the user's column, such as its logarithm."""
+        numeric = self.schema.outcome.is_among((*REGRESSION, "quantiles"))
+        return numeric and self.schema.term.is_transformed
+
+    def kept_history(self, need: str = "This") -> History:
+        if self.history is None:
+            raise CircumflexError(
+                f"{need} needs the training rows, and this model was saved without them. "
+                "Save it again with slim=False, or --no-slim."
+            )
+        return self.history
+
+    def resampled_history(self, need: str = "This") -> History:
+        if not self.board.resample_names:
+            raise CircumflexError(
+                f"{need} needs held-out predictions, and this model was not resampled. "
+                "Train it with a control such as TrainControl('cv')."
+            )
+        return self.kept_history(need)
+
+    def chosen_experiment(self, need: str) -> Experiment:
+        """The chosen pipeline on the training rows and their resamples."""
+        experiment = self.kept_history(need).experiment
+        assert self.pipeline is not None
+        return replace(experiment, pipeline=self.pipeline)
+
+    def require_probabilities(self, need: str) -> None:
+        outcome = self.schema.outcome
+        if "probabilities" not in outcome.outputs:
+            raise CircumflexError(
+                f"{need} is for classes, and '{outcome.name}' is {outcome.noun}, so there are no "
+                "class probabilities. Use predict() or predict_interval()."
+            )
+        if not self.facts.probabilities:
+            raise CircumflexError(
+                f"{need} needs class probabilities, and the method '{self.facts.method}' gives "
+                "none. Train one that does, such as 'glm' or 'ranger'."
+            )
+
+    def require_adjustable(self, adjustment: Adjustment) -> None:
+        adjustment.check(self.schema.outcome)
+        if adjustment.needs_outputs:
+            self.require_probabilities(f"A {type(adjustment).__name__.lower()}")
+        if adjustment.learns:
+            self.resampled_history(f"Learning a {type(adjustment).__name__.lower()}")
+
+    def held_out_answers(self) -> Answers:
+        """The choice's held-out predictions, with probabilities even if that takes more fits."""
+        return self.history_with_outputs.adjusted(np.array([self.board.chosen])).answers(
+            self.board.chosen
+        )
+
+    @property
+    def contest(self) -> tuple[History, Scoreboard]:
+        """The adjusted held-out predictions and the scores of all that it was chosen among."""
+        return self.scored_history.with_gaps_filled(self.board.chosen), self.board
+
+    @cached_property
+    def history_with_outputs(self) -> History:
+        return with_outputs(self.resampled_history(), [self.board.chosen], self.facts.threads)
+
+    def baseline_by_resample(self) -> Floats:
+        if self.estimates.baseline is None:
+            history = self.resampled_history("The baseline")
+            design = self.predictor.transform(history.data.take(np.arange(1)))
+            offset = (
+                None if design.offset is None else self.predictor.transform(history.data).offset
+            )
+            unscored = np.isnan(self.board.by_resample[self.board.chosen])
+            self.estimates.baseline = np.where(unscored, np.nan, null_scores(history, offset))
+        return self.estimates.baseline
+
+    def side_scores(self) -> dict[str, float]:
+        """Further scores of the choice that every reader wants, where they take no more fits."""
+        if self.estimates.side_scores is None and self.history and self.board.resample_names:
+            known = {metric.name for metric in self.board.metrics}
+            owners: tuple[Any, ...] = (self.schema.outcome, *self.history.pipeline.adjustments)
+            names = [n for each in owners for n in each.side_metrics if n not in known]
+            chosen, scores = self.board.chosen, {}
+            if names and self.history.held_out.has_outputs[chosen]:
+                each = self.scored_history.scores(
+                    tuple(map(named_metric, names)), np.array([chosen])
+                )
+                scores = dict(zip(names, mean_and_deviation(each)[0][chosen].tolist(), strict=True))
+            self.estimates.side_scores = scores
+        return self.estimates.side_scores or {}
+
+    def settle(self) -> None:
+        """Work out what needs the training rows or a metric's function, while they are here."""
+        self.fingerprint()
+        self.column_summaries()
+        if self.history is not None and self.board.resample_names:
+            self.baseline_by_resample()
+            self.corrected_performance()
+            self.side_scores()
+            self.estimates_by_horizon()
+            if self.schema.outcome.is_among(REGRESSION):
+                self.interval()
+
+    def check_state(self) -> None:
+        n_labels = None if self.index is None else len(self.index)
+        require(n_labels == (None if self.history is None else len(self.history.data)), "the rows")
+
+    @cached_property
+    def scored_history(self) -> History:
+        return self.resampled_history().adjusted()
+
+    def baselines_by_resample(self) -> dict[str, Floats]:
+        return {"null": self.baseline_by_resample(), **(self.estimates.given_baseline or {})}
+
+    def estimates_by_horizon(self) -> dict[int, list[float]]:
+        if self.estimates.by_horizon is None and self.history and self.board.resample_names:
+            self.estimates.by_horizon = scores_by_horizon(self.scored_history, self.board.chosen)
+        return self.estimates.by_horizon or {}
+
+    def column_summaries(self) -> dict[str, ColumnSummary]:
+        if self.estimates.column_summaries is None and self.history is not None:
+            self.estimates.column_summaries = summarise_columns(self.history.data)
+        return self.estimates.column_summaries or {}
+
+    def rows_or_training(self, new: Any, need: str, keyword: str) -> Dataset:
+        if new is not None:
+            if not len(frame := self.schema.frame(new)):
+                raise CircumflexError(f"{need} needs some rows, and {keyword}= has none.")
+            return self.schema.rows(frame)
+        if self.history is None:
+            raise CircumflexError(
+                f"{need} needs rows to average over, and this model was saved without its "
+                f"training rows. Give some in {keyword}=."
+            )
+        return self.history.data
+
+    def answers_for(self, new: Any) -> Answers:
+        """Predictions beside the outcome of new rows. What is worth knowing is a warning."""
+        rows, notes = new_rows.read_new_rows(new, self.schema)
+        answers, troubles = new_rows.answer(self.predictor, self.schema, rows)
+        if said := [*self.overlap_cautions(rows), *notes, *troubles]:
+            warnings.warn(" ".join(said), CircumflexWarning, stacklevel=5)
+        return answers
+
+    def overlap_cautions(self, rows: Dataset) -> list[str]:
+        training = None if self.history is None else self.history.data
+        return new_rows.overlap_cautions(rows, self.schema, training, self.fingerprint())
+
+    def rescaling(self, original_scale: bool) -> Callable[[Floats], Floats] | None:
+        return self.schema.term.invert if original_scale and self.on_other_scale else None
+
+    def measure(self, labels: list[Any], original_scale: bool) -> str:
+        """What the answers with these `labels`, of `Outcome.explained`, are of."""
+        if len(labels) > 1:
+            return "the classes' probabilities"
+        if labels[0] in self.schema.outcome.classes:
+            return f"the probability of '{labels[0]}'"
+        return self.schema.term.sources[0] if self.rescaling(original_scale) else str(labels[0])
+
+    def interval(self) -> Interval:
+        if self.estimates.interval is None:
+            self.resampled_history("A conformal interval")
+            self.estimates.interval = Interval(steps=self.scored_history.steps_ahead()).learn(
+                self.scored_history.answers(self.board.chosen)
+            )
+        return self.estimates.interval
+
+    def fingerprint(self) -> int | None:
+        if self.estimates.fingerprint is None and self.history is not None:
+            self.estimates.fingerprint = new_rows.table_fingerprint(self.history.data, self.schema)
+        return self.estimates.fingerprint
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A user's metric may be a lambda, which pickle refuses, so only its scores travel."""
+        if all(metric.built_in for metric in self.board.metrics):
+            return self._fields()
+        self.settle()
+        bare = tuple(metric.without_function() for metric in self.board.metrics)
+        holders = {name: getattr(self, name) for name in ("board", "tuned", "history")}
+        return self._fields() | {k: v and replace(v, metrics=bare) for k, v in holders.items()}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return type(self)(**copy.deepcopy(self._fields(), memo))
+
+    def _fields(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
