@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
 #: Parameters under which the slower boosting methods fit in a moment.
 QUICK = {
+    "cforest": {"n_trees": 20},
     "lightgbm": {"early_stopping_rounds": 3, "learning_rate": 0.4},
     "xgbTree": {
         "nrounds": 8,

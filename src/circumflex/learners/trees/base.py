@@ -120,9 +120,9 @@ class TreeLearner(Learner):
                 column, np.flatnonzero((np.arange(len(column.levels)) < cut) == is_below)
             )
         if self.cut_midway:
-            return f"{column.name} {'<' if is_below else '>='} {_quantity(column, cut)}"
+            return f"{column.name} {'<' if is_below else '>='} {quantity(column, cut)}"
         lower = np.nextafter(cut, -np.inf)
-        return f"{column.name} {'<=' if is_below else '>'} {_quantity(column, lower)}"
+        return f"{column.name} {'<=' if is_below else '>'} {quantity(column, lower)}"
 
     def _left_unprinted(self) -> list[str]:
         more = len(self.tree_) - MOST_NODES_PRINTED
@@ -136,7 +136,7 @@ def _membership(column: Column, codes: Any) -> str:
     return f"{column.name} {'=' if len(codes) == 1 else 'in'} {named}"
 
 
-def _quantity(column: Column, value: float) -> str:
+def quantity(column: Column, value: float) -> str:
     if column.kind == "date":
         return str(decode_column(np.array([value]), column)[0]).removesuffix(" 00:00:00")
     # Seven digits, as in R, but never so few that the cut moves past a whole number.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
@@ -111,6 +113,17 @@ class CartGrower(Grower):
         if self.most_levels:
             surrogates.imitate_by_levels(frontier, wanted & self.is_category, votes, totals, cuts)
         return take_best(cuts.score, np.zeros(len(wanted)), MOST_SURROGATES)
+
+
+def cut_at_depth(tree: Tree, depth: int) -> Tree:
+    """A grown tree with the strengths that it would have, had it stopped at `depth`."""
+    n_above = 0
+    for _ in range(depth):
+        n_above = 1 + 2 * int(tree.is_split[:n_above].sum())
+    child = np.where(np.arange(len(tree)) < n_above, tree.child, 0)
+    shallow = replace(tree, strength=np.zeros(len(tree)))
+    shallow.set_strength(_complexities(child, tree.risk) / (tree.risk[0] or 1.0))
+    return shallow
 
 
 @kernel

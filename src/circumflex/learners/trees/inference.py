@@ -42,7 +42,7 @@ class InferenceTree(TreeLearner):
 
     def grow(self, data: Dataset) -> Tree:
         """A tree to prune at `min_criterion` or more."""
-        tree, criteria = _InferenceGrower(data, self).grow(self.max_depth)
+        tree, criteria = InferenceGrower(data, self).grow(self.max_depth)
         own = np.zeros(len(tree))
         own[tree.is_split] = criteria
         tree.set_strength(own)
@@ -87,7 +87,9 @@ class InferenceRegressor(RegressorMixin, InferenceTree):
     """
 
 
-class _InferenceGrower(Grower):
+class InferenceGrower(Grower):
+    """Grows a tree that can be pruned at the `min_criterion` of `settings`, or more."""
+
     cut_midway = False
 
     def __init__(self, data: Dataset, settings: InferenceTree) -> None:
@@ -106,14 +108,14 @@ class _InferenceGrower(Grower):
         # Sidak's form of the Bonferroni adjustment, as in R's party.
         criteria = (1 - chance) ** len(self.n_levels)
         wanted = criteria > self.settings.min_criterion
-        cuts = self._cuts(frontier, nodes, node_of, wanted)
+        cuts = self.best_cuts(frontier, nodes, node_of, wanted)
         # Where p is too small for a float, the statistic still tells the columns apart.
         evidence = np.where(chance > 0, -np.log(chance.clip(1e-320)), 1000 + statistics)
         chosen, _ = take_best(evidence * (cuts.score > 0), np.zeros(len(wanted)), 1)
         scores = np.take_along_axis(criteria, chosen.clip(0), axis=1)
         return self.splits_by(frontier, node_of, cuts, chosen, scores)
 
-    def _cuts(self, frontier: Frontier, nodes: Nodes, node_of: Ints, wanted: Bools) -> Cuts:
+    def best_cuts(self, frontier: Frontier, nodes: Nodes, node_of: Ints, wanted: Bools) -> Cuts:
         """The cut with the largest standardised difference, in the mean or in any one class."""
         least = np.maximum(self.settings.min_bucket, _LEAST_SHARE * nodes.sizes[:, COUNT])
         if self.n_classes <= 2:
@@ -128,5 +130,6 @@ class _InferenceGrower(Grower):
             scores = cuts.score / variance.clip(1e-300)[:, None]
             better = scores > best.score * (1 + 1e-11)
             best.score[better], best.place[better] = scores[better], cuts.place[better]
-            np.copyto(best.sides, cuts.sides, where=better[node_of].T)
+            if self.most_levels:
+                np.copyto(best.sides, cuts.sides, where=better[node_of].T)
         return best

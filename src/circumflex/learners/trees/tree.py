@@ -83,10 +83,11 @@ class Tree:
         """Give each split its `own` strength, or its parent's if that is less."""
         _cap_by_parents(self.child, own, self.strength)
 
-    def pruned(self, bar: float) -> tuple[Tree, Bools]:
+    def pruned(self, bar: float, root: int = 0) -> tuple[Tree, Bools]:
         """The tree of the splits stronger than `bar`, and which rules it keeps."""
         stays_split = self.is_split & (self.strength > bar)
-        nodes = np.concatenate([[True], stays_split[self.is_split].repeat(2)])
+        roots = np.arange(self.n_roots) == root
+        nodes = np.concatenate([roots, stays_split[self.is_split].repeat(2)])
         n_rules, n_levels = np.diff(self.first_rule), np.diff(self.first_level)
         rules = stays_split.repeat(n_rules)
         levels = rules.repeat(n_levels)

@@ -1,0 +1,184 @@
+"""The conditions of a set of rules: reading them off a tree, matching rows, and wording them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.state import require, storable
+from circumflex.learners.compiled import kernel
+from circumflex.learners.trees.base import quantity
+from circumflex.learners.trees.tree import Tree, offsets
+
+#: What each condition that a row fails adds to its tally, beside the condition's own number.
+LONE = 1 << 32
+
+
+@storable("rule_conditions")
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """Rule `i` has the conditions from `first[i]` up to `first[i + 1]`, and needs them all.
+
+    A condition holds where its `column` is at least its `cut`, if it is `above`, and else where
+    the column is under it. A missing value meets no condition.
+    """
+
+    first: Ints
+    column: Ints
+    cut: Floats
+    above: Bools
+
+    def __len__(self) -> int:
+        return len(self.first) - 1
+
+    @classmethod
+    def of_leaves(cls, tree: Tree, child: Ints) -> tuple[Conditions, Ints]:
+        """A rule for each leaf of the tree that `child` describes, and those leaves."""
+        leaves, first, nodes, above = _paths(child, tree.first_rule, tree.column)
+        splits = tree.first_rule[nodes]
+        return cls(first, tree.column[splits], tree.cut[splits], above), leaves
+
+    @property
+    def arrays(self) -> tuple[Ints, Ints, Floats, Bools]:
+        """The fields, as kernels take them."""
+        return self.first, self.column, self.cut, self.above
+
+    def keep(self, conditions: Bools) -> Conditions:
+        """The same rules, with only some of their conditions."""
+        first = offsets(conditions.astype(np.int64))[self.first]
+        return Conditions(first, *(each[conditions] for each in self.arrays[1:]))
+
+    def select(self, rules: Bools) -> Conditions:
+        """Some of the rules."""
+        lengths = self.first[1:] - self.first[:-1]
+        conditions = rules.repeat(lengths)
+        return Conditions(offsets(lengths[rules]), *(each[conditions] for each in self.arrays[1:]))
+
+    def match(self, by_column: Floats) -> tuple[Ints, Ints]:
+        """Where each rule's rows start in a list, and that list. `by_column` is (columns, rows)."""
+        return _match(*self.arrays, by_column)
+
+    def spell(self, rule: int, columns: Sequence[Column], is_flag: Bools) -> list[str]:
+        """A rule's conditions in words."""
+        run = slice(self.first[rule], self.first[rule + 1])
+        return [
+            spell_condition(columns[column], cut, above, is_flag[column])
+            for column, cut, above in zip(*(each[run] for each in self.arrays[1:]), strict=True)
+        ]
+
+    def check_state(self) -> None:
+        first, kinds = self.first, (np.int64, np.int64, np.float64, np.bool_)
+        for each, kind in zip(self.arrays, kinds, strict=True):
+            require(each.dtype == kind and each.ndim == 1, "the rules' arrays")
+        require(len(first) and first[0] == 0 and (np.diff(first) >= 0).all(), "the rules' order")
+        require(all(len(each) == first[-1] for each in self.arrays[1:]), "the rules' conditions")
+
+    def fits(self, n_columns: int) -> bool:
+        return bool(((self.column >= 0) & (self.column < n_columns)).all())
+
+
+def weighed_rows(data: Dataset) -> Dataset:
+    """Each row that has weight, once. Weights count its copies, and average 1 over the copies."""
+    data, copies = data.distinct()
+    weights = data.weights_or_ones * copies
+    if not weights.any():
+        raise CircumflexError("Every training row has a weight of zero.")
+    weights = weights * (copies[weights > 0].sum() / weights.sum())
+    present = replace(data, weights=weights).take(np.flatnonzero(weights))
+    return replace(present, rows=None, groups=present.units)
+
+
+def by_column(x: Floats) -> Floats:
+    """A matrix as (columns, rows), which is how the rule kernels read it."""
+    return np.array(x.T, order="C")
+
+
+def flags(x: Floats) -> Bools:
+    """Which columns hold nothing but 0 and 1, as indicators do."""
+    return np.asarray(((x == 0) | (x == 1) | np.isnan(x)).all(axis=0))
+
+
+def spell_condition(column: Column, cut: float, above: bool, is_flag: bool) -> str:
+    if is_flag and column.label.count(": ") == 1:
+        return column.label.replace(": ", " is " if above else " is not ")
+    if is_flag:
+        return f"{column.name} = {bool(above) if column.kind == 'boolean' else int(above)}"
+    return f"{column.name} {'>=' if above else '<'} {quantity(column, cut)}"
+
+
+@kernel
+def _paths(child: Ints, first_rule: Ints, column: Ints) -> tuple[Ints, Ints, Ints, Bools]:
+    """The leaves, and for each the nodes above it and the side taken at each.
+
+    A split is left out where a deeper one bounds the same column from the same side.
+    """
+    parent, depth = np.zeros(len(child), np.int64), np.zeros(len(child), np.int64)
+    leaves = np.empty(len(child), np.int64)
+    n_leaves = room = 0
+    for node in range(len(child)):
+        if node and not depth[node]:
+            continue
+        if child[node]:
+            for each in range(child[node], child[node] + 2):
+                parent[each], depth[each] = node, depth[node] + 1
+        else:
+            leaves[n_leaves] = node
+            n_leaves, room = n_leaves + 1, room + depth[node]
+    first, nodes = np.zeros(n_leaves + 1, np.int64), np.empty(room, np.int64)
+    above, end = np.empty(room, np.bool_), 0
+    for rule in range(n_leaves):
+        node = leaves[rule]
+        while node:
+            side, node, is_new = node != child[parent[node]], parent[node], True
+            for other in range(first[rule], end):
+                same = column[first_rule[nodes[other]]] == column[first_rule[node]]
+                is_new &= not (same and above[other] == side)
+            nodes[end], above[end] = node, side
+            end += is_new
+        first[rule + 1] = end
+        for low in range(first[rule], (first[rule] + end) // 2):
+            high = first[rule] + end - 1 - low
+            nodes[low], nodes[high] = nodes[high], nodes[low]
+            above[low], above[high] = above[high], above[low]
+    return leaves[:n_leaves], first, nodes[:end], above[:end]
+
+
+@kernel
+def _match(first: Ints, column: Ints, cut: Floats, above: Bools, x: Floats) -> tuple[Ints, Ints]:
+    n_rows = x.shape[1]
+    starts, rows = np.zeros(len(first), np.int64), np.empty(4 * n_rows, np.int64)
+    holds, end = np.empty(n_rows, np.bool_), 0
+    for rule in range(len(first) - 1):
+        if end + n_rows > len(rows):
+            filled, rows = rows, np.empty(2 * len(rows), np.int64)
+            for i in range(end):
+                rows[i] = filled[i]
+        for row in range(n_rows):
+            holds[row] = True
+        for at in range(first[rule], first[rule + 1]):
+            values, bound, is_above = x[column[at]], cut[at], above[at]
+            for row in range(n_rows):
+                holds[row] &= values[row] >= bound if is_above else values[row] < bound
+        for row in range(n_rows):
+            rows[end] = row
+            end += holds[row]
+        starts[rule + 1] = end
+    return starts, rows[:end]
+
+
+@kernel
+def count_failures(
+    values: Floats, cut: float, above: bool, sign: int, at: int, failures: Ints
+) -> None:
+    """Add the condition `at` to a rule's tally of each row, or with a `sign` of -1 take it out.
+
+    A tally is 0 for a row that the rule covers, and `LONE + at` for one that fails only `at`.
+    """
+    step = sign * (LONE + at)
+    for row in range(len(values)):
+        failures[row] += 0 if (values[row] >= cut if above else values[row] < cut) else step
