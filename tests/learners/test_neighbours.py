@@ -14,6 +14,7 @@ from circumflex.learners import neighbours
 from circumflex.learners.neighbours import NeighboursClassifier, NeighboursRegressor
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from circumflex.preprocess.nearest import shortlists
 from tests.support import dataset
 
 
@@ -123,3 +124,30 @@ def test_an_edited_state_is_refused(edit):
     vars(model).update(edit(model))
     with pytest.raises(CircumflexError):
         round_trip(model)
+
+
+SPACES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "some ties": lambda rng, shape: rng.normal(size=shape).round(1),
+    "all ties": lambda rng, shape: rng.integers(2, size=shape) * 1.0,
+    "far from 0": lambda rng, shape: 1e9 + rng.normal(size=shape),
+    "unscaled": lambda rng, shape: rng.normal(size=shape) * np.geomspace(1, 1e6, shape[1]),
+    "outliers": lambda rng, shape: rng.standard_cauchy(shape) ** 5,
+    "two far clusters": lambda rng, shape: (
+        rng.normal(size=shape) + 1e4 * (rng.random((shape[0], 1)) < 0.5)
+    ),
+}
+
+
+@pytest.mark.parametrize("n_columns", [2, 11])
+@pytest.mark.parametrize("space", SPACES)
+def test_shortlists_change_no_prediction(space, n_columns, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, queries = SPACES[space](rng, (1203, n_columns)), SPACES[space](rng, (300, n_columns))
+    queries[:20], queries[20] = x[:20], 1e200
+    model = NeighboursRegressor(7).fit(x, rng.normal(size=len(x)))
+    assert list(shortlists(x, queries, 7, 1e-7))
+    found = model.predict_each(model.as_dataset(queries), [1, 4, 7]).values
+    monkeypatch.setattr("circumflex.learners.neighbours.shortlists", lambda *arguments: [])
+    measured = model.predict_each(model.as_dataset(queries), [1, 4, 7]).values
+    np.testing.assert_array_equal(found, measured)

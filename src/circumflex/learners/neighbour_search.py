@@ -3,7 +3,7 @@
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.learners.compiled import kernel
+from circumflex.learners.compiled import kernel, kernel_with
 
 #: Squared distances this close, as a share of their size, differ by rounding alone.
 TIE_TOLERANCE = 1e-7
@@ -13,6 +13,8 @@ CASTING_VOTE = 1e-9
 _QUERIES_AT_ONCE = 8
 _TILE = 1024
 _FARTHEST = 1e300
+
+_step = kernel_with(allocates=False, inner=True)
 
 
 @kernel
@@ -25,6 +27,8 @@ def sweep(
     ks: Ints,
     first: int,
     last: int,
+    starts: Ints,
+    listed: Ints,
     values: Floats,
     shares: Floats,
 ) -> None:
@@ -32,6 +36,7 @@ def sweep(
 
     `points` is (columns, training rows). `precedence` ranks the classes, and is empty for
     regression. `values` is (ks, queries); `shares` is (ks, queries, classes), or empty.
+    Unless `starts` is empty, it says where each query's shortlist lies in `listed`.
     """
     n_points = points.shape[1]
     block = np.empty((_QUERIES_AT_ONCE, n_points))
@@ -42,10 +47,19 @@ def sweep(
     wanted = min(ks[-1], n_points)
     for start in range(first, last, _QUERIES_AT_ONCE):
         stop = min(start + _QUERIES_AT_ONCE, last)
-        _measure(points, queries, start, stop, block)
+        if len(starts) == 0:
+            _measure(points, queries, start, stop, block)
         for query in range(start, stop):
-            distances = block[query - start]
-            found = _shortlist(distances, wanted, spare_distances, spare_rows)
+            distances, found = block[query - start], 0
+            if len(starts):
+                found = starts[query - first + 1] - starts[query - first]
+                for i in range(found):
+                    row = spare_rows[i] = listed[starts[query - first] + i]
+                    distances[row] = _distance(points, row, queries, query)
+                if found == 0:
+                    _measure(points, queries, query, query + 1, block[query - start :])
+            if found == 0:
+                found = _shortlist(distances, wanted, spare_distances, spare_rows)
             fullest = _bucket(distances, spare_rows, found, bucket_ends, near, rows)
             _finish_sort(near, rows, found, fullest)
             if len(precedence):
@@ -55,7 +69,19 @@ def sweep(
                 _average(near, rows, found, targets, copies, ks, query, values)
 
 
-@kernel
+@_step
+def _distance(points: Floats, row: int, queries: Floats, query: int) -> float:
+    """One squared distance, summed in the order of `_measure`."""
+    total = pair = 0.0
+    for column in range(len(points)):
+        across = points[column, row] - queries[query, column]
+        pair += across * across
+        if column & 1:
+            total, pair = total + pair, 0.0
+    return total + pair
+
+
+@_step
 def _measure(points: Floats, queries: Floats, start: int, stop: int, block: Floats) -> None:
     """Squared distances, by tiles of points that stay in the cache for several queries."""
     n_columns, n_points = points.shape
@@ -82,7 +108,7 @@ def _measure(points: Floats, queries: Floats, start: int, stop: int, block: Floa
                 total[i] = total[i] if total[i] < _FARTHEST else _FARTHEST
 
 
-@kernel
+@_step
 def _shortlist(distances: Floats, wanted: int, minima: Floats, rows: Ints) -> int:
     """List a superset of the `wanted` nearest rows and those tied with them; give its size.
 
@@ -106,7 +132,7 @@ def _shortlist(distances: Floats, wanted: int, minima: Floats, rows: Ints) -> in
     return found
 
 
-@kernel
+@_step
 def _bucket(
     distances: Floats, listed: Ints, found: int, ends: Ints, near: Floats, rows: Ints
 ) -> int:
@@ -131,7 +157,7 @@ def _bucket(
     return fullest
 
 
-@kernel
+@_step
 def _finish_sort(near: Floats, rows: Ints, found: int, fullest: int) -> None:
     """Shell sort by distance, then row. No row is more than `fullest` places from its own."""
     gap = fullest // 16 + 1
@@ -148,7 +174,7 @@ def _finish_sort(near: Floats, rows: Ints, found: int, fullest: int) -> None:
         gap = (gap + 1) // 3
 
 
-@kernel
+@_step
 def _average(
     near: Floats,
     rows: Ints,
@@ -172,7 +198,7 @@ def _average(
         values[position, query] = total / voters
 
 
-@kernel
+@_step
 def _vote(
     near: Floats,
     rows: Ints,

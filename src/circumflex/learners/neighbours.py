@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -16,7 +16,8 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
-from circumflex.learners.neighbour_search import sweep
+from circumflex.learners.neighbour_search import TIE_TOLERANCE, sweep
+from circumflex.preprocess.nearest import shortlists
 
 K = Parameter("k", 5, "Number of neighbours", int, low=1)
 
@@ -30,6 +31,18 @@ def require_rows(k: int, n_rows: int) -> None:
             if n_rows > 1
             else "There is only one sample to train on, so k must be 1."
         )
+
+
+def _runs(points: Floats, queries: Floats, k: int) -> Iterator[tuple[int, int, Ints, Ints]]:
+    """The queries in runs that are short enough to interrupt, with their shortlists if any."""
+    step = max(8, _CELLS_PER_CALL // (points.shape[1] * (len(points) + 20)))
+    done, nothing = 0, np.empty(0, np.int64)
+    for first, done, (asking, listed) in shortlists(points.T, queries, k, TIE_TOLERANCE):
+        starts = np.searchsorted(asking, np.arange(done - first + 1))
+        for low in range(first, done, step):
+            yield low, min(low + step, done), starts[low - first :], listed
+    for low in range(done, len(queries), step):
+        yield low, min(low + step, len(queries)), nothing, nothing
 
 
 class Neighbours(Learner):
@@ -73,12 +86,10 @@ class Neighbours(Learner):
         stored: tuple[Array, ...] = (self.points_, self.targets_, self.copies_, self.precedence_)
         *arrays, queries = (np.require(each, None, ["C", "W"]) for each in (*stored, data.x))
         points, targets, copies, precedence = arrays
-        step = max(8, _CELLS_PER_CALL // (len(targets) * (len(points) + 20)))
-        for first in range(0, len(data), step):
+        for first, last, starts, listed in _runs(points, queries, int(ascending[-1])):
             stop_if_cancelled()
-            last = min(first + step, len(data))
             sweep(points, targets, copies, precedence, queries, ascending, first, last,
-                  values, shares)  # fmt: skip
+                  starts, listed, values, shares)  # fmt: skip
         found = Prediction(
             values.astype(np.int64) if n_classes else values, shares if with_shares else None
         )

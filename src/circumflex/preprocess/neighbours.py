@@ -16,6 +16,7 @@ from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.preprocess.base import deviations, means, numeric_positions
 from circumflex.preprocess.imputers import ADD_INDICATOR, Imputer
+from circumflex.preprocess.nearest import least_cells
 
 _BLOCK_CELLS = 2_000_000
 # With a smaller share of complete rows, the nearest of them are too far away to be of use.
@@ -125,10 +126,13 @@ class KnnImpute(Imputer):
 
 def _nearest(distances: Floats, k: int) -> tuple[Ints, Ints]:
     """The rows and columns of each row's `k` least finite distances, and those tied with them."""
-    k = min(k, distances.shape[1])
-    reach = np.partition(distances, k - 1, axis=1)[:, k - 1 : k] + _TIED
-    near = distances <= np.minimum(reach, np.finfo(np.float64).max)
-    return np.divmod(np.flatnonzero(near), distances.shape[1])
+    largest = np.finfo(np.float64).max
+    rows, columns = least_cells(distances, k, lambda kth: np.minimum(kth + _TIED, largest))
+    own = distances[rows, columns]
+    starts, ends = np.searchsorted(rows, rows), np.searchsorted(rows, rows, side="right")
+    kth = own[np.lexsort((own, rows))[np.minimum(starts + k, ends) - 1]]
+    near = own <= kth + _TIED
+    return rows[near], columns[near]
 
 
 def _pool(owner: Ints, values: Floats, labelled: Bools, n: int) -> Floats:

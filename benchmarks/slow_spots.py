@@ -1,0 +1,78 @@
+"""Work at which scikit-learn is hard to beat, timed by turns with it, in one thread's CPU time.
+
+Usage: python -m benchmarks.slow_spots [knn] [lda]
+"""
+
+import statistics
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_selection import SelectKBest
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
+
+import circumflex as cx
+from benchmarks.workloads import print_heading, print_row
+
+ROUNDS = 3
+
+
+def processor_seconds(call):
+    started = time.process_time()
+    call()
+    return time.process_time() - started
+
+
+def by_turns(label, ours, theirs):
+    ours(), theirs()
+    rounds = [(processor_seconds(ours), processor_seconds(theirs)) for _ in range(ROUNDS)]
+    mine, peer = map(statistics.median, zip(*rounds, strict=True))
+    print_row(label, f"{mine:.3g} s", f"{peer:.3g} s", f"{mine / peer:.2f}")
+
+
+def made_up(n_rows, n_columns, seed=0):
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame(rng.normal(size=(n_rows, n_columns))).add_prefix("x")
+    return x, np.where(x["x0"] + x["x1"] + rng.normal(size=n_rows) > 0, "yes", "no")
+
+
+def knn():
+    for n_columns in (3, 10, 50):
+        (x, y), new = made_up(10_000, n_columns), made_up(20_000, n_columns, seed=1)[0]
+        ours = cx.train(x, y, "knn", params={"k": 5}, control="none", n_jobs=1)
+        theirs = KNeighborsClassifier(5).fit(x, y)
+        assert (ours.predict(new[:2000]) == theirs.predict(new[:2000])).all()
+        by_turns(
+            f"knn predicts 20,000 rows from 10,000, {n_columns} columns",
+            lambda fit=ours, new=new: fit.predict(new),
+            lambda fit=theirs, new=new: fit.predict(new),
+        )
+
+
+def lda():
+    x, y = made_up(100, 10_000)
+    quietly = {"control": cx.TrainControl("cv", number=5), "n_jobs": 1, "progress": False}
+    sizes = {"selectkbest.k": [10, 50, 200]}
+    pipeline = make_pipeline(SelectKBest(), LinearDiscriminantAnalysis())
+    by_turns(
+        "SelectKBest and lda, 100 by 10,000",
+        lambda: cx.train(x, y, "lda", preprocess=SelectKBest(), tune_grid=sizes, **quietly),
+        lambda: GridSearchCV(pipeline, {"selectkbest__k": sizes["selectkbest.k"]}).fit(x, y),
+    )
+    by_turns(
+        "lda alone, 100 by 10,000",
+        lambda: cx.train(x, y, "lda", **quietly),
+        lambda: GridSearchCV(LinearDiscriminantAnalysis(), {}).fit(x, y),
+    )
+
+
+if __name__ == "__main__":
+    print_heading("Work", "circumflex", "scikit-learn", "Ratio")
+    with threadpool_limits(1):
+        for name in sys.argv[1:] or ("knn", "lda"):
+            {"knn": knn, "lda": lda}[name]()
