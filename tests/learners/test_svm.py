@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.svm import SVC, SVR
@@ -14,6 +14,7 @@ from circumflex.core.state import round_trip
 from circumflex.learners import svm_probabilities as odds
 from circumflex.learners import svm_solver
 from circumflex.learners.svm import SvmClassifier, SvmRegressor
+from circumflex.learners.svm_dual import solve_dual
 from circumflex.learners.svm_similarity import sigma_range
 from tests.support import dataset
 
@@ -159,3 +160,19 @@ def test_an_edited_state_is_refused(field):
     vars(machine)[field] = getattr(machine, field)[1:]
     with pytest.raises(CircumflexError):
         round_trip(model)
+
+
+@settings(max_examples=6)
+@given(seeds, st.sampled_from([0.01, 1, 300]))
+def test_the_dual_solution_meets_the_optimality_conditions(seed, cost):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(900, 3))
+    matrix = np.exp(-np.square(points[:, None] - points).sum(axis=2) / 4).astype(np.float32)
+    rows = rng.choice(900, 800)
+    signs = np.sign(points[rows, 0] + rng.normal(size=800))
+    bounds = signs * cost * rng.integers(1, 4, 800)
+    found, converged, intercept = solve_dual(matrix, rows, signs, bounds, 10**7)
+    share = found / bounds
+    margins = signs * (matrix[np.ix_(rows, rows)] @ found + intercept)
+    assert converged and abs(found.sum()) < 1e-9 * cost and share.min() >= 0 and share.max() <= 1
+    assert margins[share < 1].min() > 1 - 1e-3 and margins[share > 0].max() < 1 + 1e-3

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Array, Floats
 from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
 from circumflex.learners.standardiser import Standardiser
@@ -31,18 +31,7 @@ class Similarity:
 
     def between(self, left: Floats, right: Floats) -> Floats:
         """The similarity of every row of `left` to every row of `right`."""
-        if self.kind == "linear":
-            return left @ right.T
-        values = (self.gamma * left) @ right.T
-        if self.kind == "polynomial":
-            values += 1
-            with np.errstate(over="ignore"):
-                return _whole_power(values, self.degree)
-        values *= 2
-        values -= self.gamma * np.einsum("ij,ij->i", right, right)
-        values -= self.gamma * np.einsum("ij,ij->i", left, left)[:, None]
-        np.clip(values, _LEAST_EXPONENT, 0, out=values)
-        return np.exp(values, out=values)
+        return self._finished(self._left_factor(left) @ self._right_factor(right).T)
 
     def weighted_sums(self, rows: Floats, vectors: Floats, weights: Floats) -> Floats:
         """`between(rows, vectors) @ weights`."""
@@ -50,13 +39,16 @@ class Similarity:
             return rows @ (vectors.T @ weights)
         return self.between(rows, vectors) @ weights
 
-    def matrix(self, rows: Floats, threads: int) -> Floats:
-        """`between(rows, rows)`, from its upper half, in strips that fit the cache."""
-        values = np.empty((len(rows), len(rows)))
+    def matrix(self, rows: Floats, threads: int) -> Array:
+        """`between(rows, rows)` in single precision, from its upper half, a strip at a time."""
+        values = np.empty((len(rows), len(rows)), np.float32)
+        left, right = self._left_factor(rows), self._right_factor(rows)
+        # Rounding an exponent costs no more than rounding its result, and the rest is far quicker.
+        working = np.float32 if self.kind == "radial" else np.float64
 
         def fill(low: int) -> None:
             high = low + _STRIP_ROWS
-            strip = self.between(rows[low:high], rows[low:])
+            strip = self._finished((left[low:high] @ right[low:].T).astype(working, copy=False))
             values[low:high, low:] = strip
             values[high:, low:high] = strip[:, _STRIP_ROWS:].T
 
@@ -76,6 +68,28 @@ class Similarity:
     def check_state(self) -> None:
         require(self.kind in KERNELS and isinstance(self.gamma, float), "the kernel")
         require(isinstance(self.degree, int) and 1 <= self.degree <= 100, "the degree")
+
+    def _left_factor(self, rows: Floats) -> Floats:
+        """With more columns, so that one product also adds in the rows' own terms."""
+        if self.kind != "radial":
+            return self.gamma * rows
+        own = -self.gamma * np.einsum("ij,ij->i", rows, rows)
+        return np.column_stack([2 * self.gamma * rows, own, np.ones(len(rows))])
+
+    def _right_factor(self, rows: Floats) -> Floats:
+        if self.kind != "radial":
+            return rows
+        own = -self.gamma * np.einsum("ij,ij->i", rows, rows)
+        return np.column_stack([rows, np.ones(len(rows)), own])
+
+    def _finished(self, products: Array) -> Array:
+        if self.kind == "radial":
+            return np.exp(np.clip(products, _LEAST_EXPONENT, 0, out=products), out=products)
+        if self.kind == "polynomial":
+            products += 1
+            with np.errstate(over="ignore"):
+                return _whole_power(products, self.degree)
+        return products
 
 
 def _whole_power(base: Floats, exponent: int) -> Floats:

@@ -1,10 +1,11 @@
-"""libsvm on one kernel matrix for many costs, and its answers as plain arrays."""
+"""One SVM problem for many costs, on a kernel matrix or by libsvm."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn import config_context
@@ -14,15 +15,19 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
+from circumflex.learners.svm_dual import solve_dual
 from circumflex.learners.svm_similarity import Similarity
 
-#: The most that a kernel matrix may take: 8,192 distinct rows. Past it libsvm computes the
+#: The most that a kernel matrix may take: 11,585 distinct rows. Past it libsvm computes the
 #: entries as it needs them, and caches this much of them.
 MATRIX_BYTES = 512 * 2**20
 #: libsvm's own cap, which scikit-learn lifts.
 MAX_ITERATIONS = 10_000_000
 
 _CELLS_PER_BLOCK = 250_000
+# With many pairs of small classes, a call for each pair costs more than the matrix saves.
+_MOST_PAIRS_PER_ROW = 1 / 4
+_UNCONVERGED = "The SVM stopped at its iteration limit before converging. Try a smaller 'C'."
 
 
 @storable("svm_machine")
@@ -90,7 +95,7 @@ class Machine:
 class Problem:
     """Distinct training rows and their copies. A row's bound is the cost times its copies.
 
-    `epsilon` is None for classification. `matrix` is None where it would not fit.
+    `epsilon` is None for classification. `matrix` is None where it would not fit or pay.
     """
 
     similarity: Similarity
@@ -98,54 +103,76 @@ class Problem:
     targets: Array
     copies: Ints
     epsilon: float | None
-    matrix: Floats | None
+    matrix: Array | None
 
     def with_copies(self, copies: Ints) -> Problem:
-        """The problem of some of the rows, on a part of the same kernel matrix."""
-        kept = np.flatnonzero(copies)
-        matrix = None if self.matrix is None else self.matrix[np.ix_(kept, kept)]
-        points, targets = self.points[kept], self.targets[kept]
-        return Problem(self.similarity, points, targets, copies[kept], self.epsilon, matrix)
+        """The problem of some of the rows, on the same kernel matrix."""
+        return replace(self, copies=copies)
 
     def solve(self, cost: float) -> Machine:
         stop_if_cancelled()
-        if self.epsilon is not None:
-            fit = self._fit(_Regressor, C=cost, epsilon=self.epsilon)
-            no_classes = np.empty(0, np.int64)
-            return self._machine(fit, 1.0, no_classes, [len(fit.support_)])
-        classes = np.unique(self.targets)
-        if len(classes) == 1:
-            nothing = (self.points[:0].copy(), np.empty((0, 0)), np.empty(0))
-            return Machine(self.similarity, *nothing, classes, np.zeros(1, np.int64))
-        fit = self._fit(_Classifier, C=cost)
-        # scikit-learn turns libsvm's signs round when there are two classes.
-        return self._machine(fit, -1.0 if len(classes) == 2 else 1.0, classes, fit.n_support_)
-
-    def _fit(self, estimator: Any, **settings: object) -> Any:
-        if self.matrix is None:
-            inputs, kernel = self.points, self.similarity.libsvm_settings()
+        rows = np.flatnonzero(self.copies)
+        regression = self.epsilon is not None
+        classes = np.empty(0, np.int64) if regression else np.unique(self.targets[rows])
+        if self.matrix is None and len(classes) != 1:
+            table, intercepts = self._by_libsvm(rows, cost, len(classes))
+        elif regression:
+            table, intercepts = self._regression(rows, cost)
         else:
-            inputs, kernel = self.matrix, {"kernel": "precomputed"}
-        limits = {"max_iter": MAX_ITERATIONS, "cache_size": MATRIX_BYTES / 2**20}
-        with config_context(assume_finite=True, skip_parameter_validation=True):
-            return estimator(**settings, **kernel, **limits).fit(inputs, self.targets, self.copies)
+            table, intercepts = self._one_against_one(rows, cost, classes)
+        support = np.flatnonzero(table.any(axis=1))
+        groups = np.searchsorted(classes, self.targets[support])
+        support = support[np.argsort(groups, kind="stable")]
+        sizes = np.bincount(groups, minlength=max(len(classes), 1))
+        vectors = self.points[support]
+        return Machine(self.similarity, vectors, table[support], intercepts, classes, sizes)
 
-    def _machine(self, fit: Any, sign: float, classes: Ints, sizes: Sequence[int]) -> Machine:
-        return Machine(
-            self.similarity,
-            self.points[fit.support_],
-            np.ascontiguousarray(sign * fit.dual_coef_.T),
-            sign * fit.intercept_,
-            classes,
-            np.array(sizes, dtype=np.int64),
-        )
+    def _regression(self, rows: Ints, cost: float) -> tuple[Floats, Floats]:
+        """Each point's coefficient, and the intercept. A row pulls up, or down, from its margin."""
+        rows, signs = np.tile(rows, 2), np.repeat([1.0, -1.0], len(rows))
+        targets = self.targets[rows] - signs * (self.epsilon or 0.0)
+        coefficients, intercept = self._dual(rows, targets, signs * cost)
+        table = np.bincount(rows, coefficients, len(self.points)).astype(np.float64)
+        return table[:, None], np.array([intercept])
+
+    def _one_against_one(self, rows: Ints, cost: float, classes: Ints) -> tuple[Floats, Floats]:
+        """Each point's coefficient against every other class, and each pair's intercept."""
+        members = [rows[self.targets[rows] == label] for label in classes]
+        table, intercepts = np.zeros((len(self.points), len(classes) - 1)), []
+        for first, second in itertools.combinations(range(len(classes)), 2):
+            both = np.sort(np.concatenate([members[first], members[second]]))
+            is_first = self.targets[both] == classes[first]
+            signs = np.where(is_first, 1.0, -1.0)
+            coefficients, intercept = self._dual(both, signs, signs * cost)
+            table[both, np.where(is_first, second - 1, first)] = coefficients
+            intercepts.append(intercept)
+        return table, np.array(intercepts, np.float64)
+
+    def _dual(self, rows: Ints, targets: Floats, costs: Floats) -> tuple[Floats, float]:
+        assert self.matrix is not None
+        dual = solve_dual(self.matrix, rows, targets, costs * self.copies[rows], MAX_ITERATIONS)
+        if not dual.converged:
+            note(_UNCONVERGED)
+        return dual.coefficients, dual.intercept
+
+    def _by_libsvm(self, rows: Ints, cost: float, n_classes: int) -> tuple[Floats, Floats]:
+        settings = {"C": cost, "max_iter": MAX_ITERATIONS, "cache_size": MATRIX_BYTES / 2**20}
+        fit = _Classifier() if n_classes else _Regressor(epsilon=self.epsilon)
+        fit.set_params(**settings, **self.similarity.libsvm_settings())
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            fit.fit(self.points[rows], self.targets[rows], self.copies[rows])
+        # scikit-learn turns libsvm's signs round when there are two classes.
+        sign = -1.0 if n_classes == 2 else 1.0
+        table = np.zeros((len(self.points), len(fit.dual_coef_)))
+        table[rows[fit.support_]] = sign * fit.dual_coef_.T
+        return table, sign * fit.intercept_
 
 
 def pose(
     similarity: Similarity, scores: Floats, targets: Array, epsilon: float | None, threads: int
 ) -> tuple[Problem, Ints]:
     """The problem of these rows, with equal rows merged, and each row's place in it."""
-    # libsvm holds kernel values in single precision.
+    # Kernel values are held in single precision.
     if not similarity.largest(scores) < np.finfo(np.float32).max.item():
         raise CircumflexError("The kernel's values overflow. Lower 'degree' or 'scale'.")
     whole_rows = np.column_stack([scores, targets]) + 0.0
@@ -154,7 +181,9 @@ def pose(
     # In order of appearance, so that the solver's path does not hang on the last bit.
     kept, places = np.unique(firsts[inverse], return_inverse=True)
     points = scores[kept]
-    matrix = similarity.matrix(points, threads) if 8 * len(kept) ** 2 <= MATRIX_BYTES else None
+    n_pairs = math.comb(len(np.unique(targets)), 2) if epsilon is None else 1
+    pays = 4 * len(kept) ** 2 <= MATRIX_BYTES and n_pairs <= _MOST_PAIRS_PER_ROW * len(kept)
+    matrix = similarity.matrix(points, threads) if pays else None
     return Problem(similarity, points, targets[kept], np.bincount(places), epsilon, matrix), places
 
 
@@ -165,7 +194,7 @@ class _NotesTheCap:
 
     def _warn_from_fit_status(self) -> None:
         if self.fit_status_:
-            note("The SVM stopped at its iteration limit before converging. Try a smaller 'C'.")
+            note(_UNCONVERGED)
 
 
 class _Classifier(_NotesTheCap, SVC):
