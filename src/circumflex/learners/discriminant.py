@@ -154,6 +154,13 @@ def class_means(x: Floats, y: Ints, n_classes: int) -> tuple[Ints, Floats, Float
 
 def _whitening(within: Floats, least: float = _LEAST_SPREAD) -> Floats:
     """What makes the columns uncorrelated with unit length, less the directions with no spread."""
+    if 0 < 2 * len(within) < within.shape[1]:
+        # The rows' products are far cheaper, and serve if no direction is near their rounding.
+        squares, turns = np.linalg.eigh(within @ within.T)
+        kept = squares > max(least**2, 1e-6 * squares[-1])
+        if (kept | (np.abs(squares) + 1e-14 * squares[-1] < least**2)).all():
+            by_rows: Floats = within.T @ (turns[:, kept] / squares[kept])
+            return by_rows
     reduced = qr_triangle(within) if len(within) > within.shape[1] > 0 else within
     _, sizes, turns = np.linalg.svd(reduced, full_matrices=False)
     whitening: Floats = turns[sizes > least].T / sizes[sizes > least]
