@@ -1,6 +1,7 @@
 """The one way in which kernels are compiled, and the one home of numba's private names."""
 
 import contextlib
+import gc
 import hashlib
 import pickle
 import sys
@@ -38,6 +39,11 @@ def kernel_with(
 
     def compile_lazily(function: Function) -> Function:
         compiled = numba.njit(**settings)(function)
+        # Otherwise a kernel that is passed a constant is compiled once for it and once in general.
+        typed = compiled.get_call_template
+        compiled.get_call_template = lambda kinds, named: typed(
+            tuple(map(numba.types.unliteral, kinds)), named
+        )
         # numba raises this where neither the install nor the user's cache folder can be written.
         with contextlib.suppress(RuntimeError):
             compiled._cache = _Cache(function)
@@ -130,6 +136,10 @@ class _Compiling(event.Listener):
     def on_start(self, started: Any) -> None:
         self.pauses.append(contextlib.ExitStack())
         self.pauses[-1].enter_context(off_the_clock())
+        if gc.isenabled():
+            # The compiler makes millions of objects, and searching them for garbage slows it.
+            gc.disable()
+            self.pauses[-1].callback(gc.enable)
         module = started.data["dispatcher"].py_func.__module__
         if not self.said and module.startswith("circumflex."):
             self.said = True

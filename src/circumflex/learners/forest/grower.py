@@ -24,6 +24,7 @@ _outer_step = kernel_with(allocates=False, inline="always")
 _ONE = np.uint64(1)
 # A later cut must win by more than rounding, so ties go to the column that was drawn first.
 _MARGIN = 1 + 1e-12
+_UNIT = 2.0**-53
 _CACHED_RANKS = 1 << 15
 _TINY_NODE = 12
 
@@ -47,7 +48,7 @@ def _uniform(state: Array) -> Any:
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     mixed = (state[0] ^ (state[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    return np.int64((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * _UNIT
 
 
 @_step
@@ -204,7 +205,8 @@ def _best_gini_cut(node: Node, ranks: Array, n_ranks: int, work: Scratch, best: 
     n_left, last, left_squares, right_squares = 0, 0, 0, 0
     for k in range(node.n_mixed):
         work.left_sizes[work.present[k]] = 0
-        right_squares += work.class_sizes[work.present[k]] ** 2
+        class_size = work.class_sizes[work.present[k]]
+        right_squares += class_size * class_size
     for word in range((n_ranks + 63) >> 6):
         used, work.bits[word] = work.bits[word], 0
         while used:
@@ -251,8 +253,9 @@ def _random_cut(node: Node, values: Floats, work: Scratch, best: float) -> tuple
     for k in range(node.n_mixed):
         on_left = work.left_sizes[work.present[k]]
         left += on_left
-        left_squares += on_left**2
-        right_squares += (work.class_sizes[work.present[k]] - on_left) ** 2
+        on_right = work.class_sizes[work.present[k]] - on_left
+        left_squares += on_left * on_left
+        right_squares += on_right * on_right
     purity = left_squares / left + right_squares / (node.size - left)
     return purity * _MARGIN if purity > best else best, cut
 
@@ -401,10 +404,11 @@ def _grow_tree(
         if size > rules.min_node_size:
             perfect, unit, base = np.inf, 1.0, 0.0
             for k in range(n_mixed):
-                base += work.class_sizes[work.present[k]] ** 2 / size
+                class_size = work.class_sizes[work.present[k]]
+                base += class_size * class_size / size
             if not n_mixed:
                 perfect, unit = _pack(node, mean, work.packed)
-                unit *= 2 / span**2 if table.n_classes else 1
+                unit *= 2 / (span * span) if table.n_classes else 1
             column, cut, score = _find_split(table, rules, node, work, perfect)
             gain = (score - base) * unit
         if column >= 0:
