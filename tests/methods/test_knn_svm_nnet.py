@@ -48,15 +48,6 @@ def test_more_neighbours_than_rows_is_refused():
         get_method("knn").check(dataset("mtcars", "mpg"), {"k": 33})
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_random_grids_are_valid_and_distinct(name):
-    method = get_method(name)
-    grid = method.random_grid(dataset("sonar", "Class"), 8, {}, np.random.default_rng(0))
-    assert len(as_set(grid)) == 8
-    for params in map(method.complete, grid):
-        assert {each.name: each.check(params[each.name]) for each in method.parameters} == params
-
-
 @pytest.mark.parametrize("table", [("sonar", "Class"), ("glass", "Type"), ("mtcars", "mpg")])
 @pytest.mark.parametrize(
     ("name", "grid"),

@@ -11,7 +11,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset, Task
 from circumflex.core.errors import CircumflexError, match_name
-from circumflex.core.method import Method, Parameter, Params
+from circumflex.core.method import Method, Parameter, Params, Ranges
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
@@ -148,6 +148,9 @@ class Treebag(Bag):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return [{}]
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {}
 
     def random_grid(
         self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator

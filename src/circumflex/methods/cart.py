@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.method import Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.trees.cart import Cart, CartClassifier, CartRegressor, cp_table
@@ -55,10 +55,8 @@ class Rpart(Method):
             values = np.unique(np.linspace(0, values[0], length))
         return cross(cp=values[:length].tolist())
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return cross(cp=rng.permutation(self._telling_values(data, fixed))[:length].tolist())
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"cp": self._telling_values(data, fixed).tolist()}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         full = self.complete(params)

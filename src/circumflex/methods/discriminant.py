@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, cross
+from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.learners.discriminant import LinearDiscriminant, QuadraticDiscriminant
 from circumflex.learners.naive_bayes import NaiveBayesClassifier
@@ -65,6 +65,13 @@ class NaiveBayes(Method):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(laplace=[0.0], use_kernel=[False, True], adjust=[1.0])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {
+            "laplace": Range(0, 2),
+            "use_kernel": [False, True],
+            "adjust": Range(0.25, 4, log=True),
+        }
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return params["use_kernel"], -params["adjust"], -params["laplace"]

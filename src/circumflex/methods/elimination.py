@@ -10,7 +10,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.method import Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
@@ -80,10 +80,8 @@ class Elimination(Wrapper):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(size=self.sizes)
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return cross(size=rng.permutation(self.sizes)[:length].tolist())
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"size": list(self.sizes)}
 
     def check(self, data: Dataset, params: Params) -> None:
         if any(column.blended for column in data.columns):

@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.forest.estimators import (
@@ -106,10 +106,8 @@ class Rf(_ForestMethod):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(mtry=mtry_values(data, length))
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return cross(mtry=(rng.permutation(data.n_columns)[:length] + 1).tolist())
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"mtry": Range(1, data.n_columns)}
 
 
 class Ranger(_ForestMethod):
@@ -133,14 +131,9 @@ class Ranger(_ForestMethod):
             min_node_size=[default_node_size(data)],
         )
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return [
-            {
-                "mtry": int(rng.integers(1, data.n_columns, endpoint=True)),
-                "split_rule": split_rules(data)[rng.integers(2)],
-                "min_node_size": int(rng.integers(1, min(20, len(data)), endpoint=True)),
-            }
-            for _ in range(length)
-        ]
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {
+            "mtry": Range(1, data.n_columns),
+            "split_rule": list(split_rules(data)),
+            "min_node_size": Range(1, min(20, len(data))),
+        }

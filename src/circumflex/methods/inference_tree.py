@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.trees.inference import (
@@ -43,10 +43,8 @@ class Ctree(Method):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(min_criterion=np.linspace(0.99, 0.01, length).round(10).tolist())
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return cross(min_criterion=rng.uniform(size=length).tolist())
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"min_criterion": Range(0, 1)}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return -params["min_criterion"], params["max_depth"], -params["min_bucket"]

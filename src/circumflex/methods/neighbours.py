@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import Method, Params, cross
+from circumflex.core.method import Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.neighbours import (
@@ -43,11 +41,8 @@ class Knn(Method):
         largest = min(2 * length + 3, max(len(data) // 2, 1))
         return cross(k=range(1, largest + 1, 2)[-length:])
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        largest = max(len(data) // 3, 1)
-        return cross(k=(rng.choice(largest, min(length, largest), replace=False) + 1).tolist())
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"k": Range(1, max(len(data) // 3, 1))}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return (-params["k"],)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import Method, Params, cross
+from circumflex.core.method import Method, Params, Range, Ranges, cross
 from circumflex.learners.neural import (
     DECAY,
     MAX_ITER,
@@ -41,13 +41,8 @@ class Nnet(Method):
         decays = [10.0**power for power in np.linspace(-1, -4, length - 1).tolist()]
         return cross(size=range(1, 2 * length, 2), decay=[0.0, *decays])
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return [
-            {"size": int(rng.integers(1, 21)), "decay": 10 ** rng.uniform(-5, 1)}
-            for _ in range(length)
-        ]
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"size": Range(1, 20), "decay": Range(1e-5, 10, log=True)}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return (params["size"], -params["decay"])

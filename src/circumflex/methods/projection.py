@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from circumflex.core.dataset import Dataset, Task
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.method import Method, Parameter, Params, cross
+from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.pls import Components, PlsClassifier, PlsRegressor
@@ -35,10 +33,8 @@ class Pls(Method):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(n_comp=range(1, max(min(data.n_columns - 1, length), 1) + 1))
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return cross(n_comp=(rng.permutation(min(data.x.shape))[:length] + 1).tolist())
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"n_comp": Range(1, min(data.x.shape))}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return (params["n_comp"],)

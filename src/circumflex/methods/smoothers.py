@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import REGRESSION, Method, Parameter, Params, cross
+from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.learners import smoothers
 
 _BANDWIDTH = Parameter(
@@ -39,6 +39,9 @@ class Loess(Method):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(span=np.linspace(0, 1, length + 2)[1:-1].round(6).tolist(), degree=[2])
 
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"span": Range(0.1, 1), "degree": Range(1, 2)}
+
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return params["degree"], -params["span"]
 
@@ -50,6 +53,10 @@ class _ByBandwidth(Method):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         usual = self.build({}, "regression").usual_bandwidth(data.x)
         return cross(bandwidth=(usual * np.geomspace(0.25, 4, length + 2)[1:-1]).tolist())
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        usual = self.build({}, "regression").usual_bandwidth(data.x)
+        return {"bandwidth": Range(usual / 4, usual * 4, log=True)}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return params.get("degree", 0), -(params["bandwidth"] or math.inf)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, cross
+from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.mars.estimators import (
@@ -46,17 +46,8 @@ class Earth(Method):
         sizes = np.linspace(2, self._most_terms(data, fixed), length)
         return cross(n_prune=sorted({math.floor(size + 1e-9) for size in sizes}), degree=[1])
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        most = self._most_terms(data, fixed)
-        return [
-            {
-                "n_prune": int(rng.integers(2, most, endpoint=True)),
-                "degree": int(rng.integers(1, 3)),
-            }
-            for _ in range(length)
-        ]
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"n_prune": Range(2, self._most_terms(data, fixed)), "degree": Range(1, 2)}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return params["degree"], params["n_prune"] or math.inf

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from circumflex.core.dataset import Dataset, Task
-from circumflex.core.method import Method, Params, cross
+from circumflex.core.method import Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.learners.svm import (
@@ -32,14 +30,8 @@ class _SvmMethod(Method):
     def build(self, params: Params, task: Task) -> Svm:
         return (SvmRegressor if task == "regression" else SvmClassifier)(self.kernel, **params)
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        drawn = {**self._draw_kernels(data, length, rng), "C": 2 ** rng.uniform(-5, 10, length)}
-        return [{name: drawn[name][i].item() for name in drawn} for i in range(length)]
-
-    def _draw_kernels(self, data: Dataset, length: int, rng: np.random.Generator) -> Params:
-        return {}
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"C": Range(2**-5, 2**10, log=True)}
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         width = params.get("sigma") or params.get("scale", 0)
@@ -96,10 +88,13 @@ class SvmRadial(_SvmMethod):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(sigma=[fixed.get("sigma") or estimate_sigma(data.x)], C=_costs(length))
 
-    def _draw_kernels(self, data: Dataset, length: int, rng: np.random.Generator) -> Params:
-        low, high = np.log(sigma_range(data.x))
-        margin = 0.75 * (high - low)
-        return {"sigma": np.exp(rng.uniform(low - margin, high + margin, length))}
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        low, high = sigma_range(data.x)
+        margin = (high / low) ** 0.75
+        return {
+            "sigma": Range(low / margin, high * margin, log=True),
+            **super().ranges(data, fixed),
+        }
 
 
 class SvmPoly(_SvmMethod):
@@ -118,6 +113,6 @@ class SvmPoly(_SvmMethod):
         scales = [10.0 ** (power - 3) for power in range(length)]
         return cross(degree=range(1, min(length, 3) + 1), scale=scales, C=_costs(length))
 
-    def _draw_kernels(self, data: Dataset, length: int, rng: np.random.Generator) -> Params:
-        scales = 10 ** rng.uniform(-5, np.log10(2), length)
-        return {"degree": rng.integers(1, 4, length), "scale": scales}
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        kernels: Ranges = {"degree": Range(1, 3), "scale": Range(1e-5, 2, log=True)}
+        return kernels | super().ranges(data, fixed)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Method, Parameter, Params
+from circumflex.core.method import Method, Parameter, Params, Ranges
 from circumflex.core.outcome import OutcomeKind
 
 _ABILITIES = (
@@ -40,6 +40,9 @@ class Wrapper(Method):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return self.inner.default_grid(data, length, self._inner_part(fixed))
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return self.inner.ranges(data, self._inner_part(fixed))
 
     def random_grid(
         self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
