@@ -80,7 +80,7 @@ def compare(
     output: Output,
     file: File,
     methods: Annotated[
-        str | None, typer.Option(help="By default glmnet,knn,rpart,ranger,gbm.", metavar="A,B,C")
+        str | None, typer.Option(help="By default several that suit the outcome.", metavar="A,B,C")
     ] = None,
 ) -> None:
     """Tune several methods on the same resamples, and rank them. --save keeps the best."""
@@ -132,6 +132,9 @@ def predict(
     original_scale: Annotated[
         bool, typer.Option("--original-scale", help="Undo a transformed outcome.")
     ] = False,
+    times: Annotated[
+        str | None, typer.Option(help="For Surv(): when to give survival, as 365,730.")
+    ] = None,
     trust: Trust = None,
 ) -> None:
     """Predict each row of a table with a saved model."""
@@ -140,7 +143,7 @@ def predict(
 
     check_destination(output, model, data)
     fit = open_model(model, trust, threshold)
-    Predicting(fit, keep or [], interval, original_scale).run(data, file, output)
+    Predicting(fit, keep or [], interval, original_scale, times).run(data, file, output)
 
 
 @app.command()

@@ -53,6 +53,9 @@ class Question:
 @dataclass
 class Scoring:
     metric: Annotated[str | None, _scoring("Such as ROC or MAE; or a list with commas.")] = None
+    eval_times: Annotated[
+        str | None, _scoring("For Surv(): when to score, as 365,730.", "TIMES")
+    ] = None
     holdout: Annotated[float | None, _scoring("A share of rows to test on, such as 0.25.")] = None
     seed: Annotated[int, _scoring("Fixes every split and fit.", "N")] = 0
 

@@ -34,6 +34,7 @@ class Predicting:
     keep: list[str]
     level: float | None
     original_scale: bool
+    times: str | None = None
 
     def run(self, data: str, file: File, output: Path | None) -> None:
         schema, predictors, totals = self.fit.schema, self.fit.predictors, WarningTotals()
@@ -65,6 +66,9 @@ class Predicting:
         with warnings.catch_warnings(action="ignore", category=CircumflexWarning):
             if fit.classes and fit.facts.probabilities:
                 parts.append(fit.predict_proba(frame).add_prefix("probability_"))
+            if self.times or "survival" in fit.schema.outcome.outputs:
+                curves = fit.predict_survival(frame, self.times and self.times.split(","))
+                parts.append(curves.add_prefix("survival_"))
             if self.level is not None:
                 parts.append(fit.predict_interval(frame, self.level, original_scale=original_scale))
         on_other_scale = fit.on_other_scale and not original_scale

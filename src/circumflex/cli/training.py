@@ -105,6 +105,7 @@ class TrainingCommand:
         keywords = {
             "metric": metrics if len(metrics) > 1 else metrics[0],
             "seed": self.scoring.seed,
+            "eval_times": self.scoring.eval_times and self.scoring.eval_times.split(","),
             "n_jobs": running.jobs,
             **{name: getattr(running, name) for name in ("checkpoint", "time_limit", "scheduler")},
             **{k: v for k, v in vars(self.question).items() if k not in _NOT_KEYWORDS},
@@ -129,7 +130,8 @@ class TrainingCommand:
             raise CircumflexError("The formula has no outcome. Name one before the ~.")
         roles = filter(None, (question.weights, question.groups, question.time))
         frame = table.require([*formula.sources, *formula.outcome.sources, *roles])
-        return frame, formula.outcome.evaluate(frame)
+        values = formula.outcome.evaluate(frame)
+        return frame, values if values.ndim == 1 else values.iloc[:, -1]
 
     def _print(self, result: Any, evaluation: Any) -> None:
         if self.output.json:

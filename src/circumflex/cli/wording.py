@@ -6,7 +6,7 @@ import shlex
 _OPTIONS = (
     "task|positive|weights|groups|time|time_limit|preprocess|sampling|search|selection|metric|"
     "number|repeats|sheet|header_line|separator|encoding|decimal|missing|text|case|"
-    "skip_lines|labels|skip|gap"
+    "eval_times|skip_lines|labels|skip|gap"
 )
 _KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+)|\[([\d, ]+)\])?")
 _PHRASES = {
@@ -20,6 +20,7 @@ _PHRASES = {
     "tune_length": "--tune-length",
     "initial_window": "--initial-window",
     "predict_proba()": "the predicted probabilities",
+    "predict_survival()": "--times",
     "predict_interval()": "--interval",
     ", or call evaluate(x, y)": "",
     "in load(path, trusted=[...]), or with": "with",

@@ -108,6 +108,17 @@ class Outcome:
         if not self.is_among(kinds):
             raise CircumflexError(f"{subject}, and '{self.name}' is {self.noun}. {mend}")
 
+    def asking(self, output: str, places: Any) -> Self:
+        """The outcome for which models give an `output` at other `places`, such as times."""
+        raise CircumflexError(
+            f"predict_{output}() is not for '{self.name}', which is {self.noun}. Use predict()."
+        )
+
+    @property
+    def places(self) -> list[Any]:
+        """What the last axis of the `outputs` runs over."""
+        return list(self.classes)
+
     def counts(self, y: Array) -> tuple[int, ...]:
         """What a printout needs to know of the training rows, such as the size of each class."""
         return ()

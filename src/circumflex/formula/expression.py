@@ -78,6 +78,7 @@ class Node:
             "text",
             "keyword",
             "c",
+            "Surv",
             *ROW_WISE,
             *WHOLE_TERMS,
             *_OPERATORS.values(),

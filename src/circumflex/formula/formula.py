@@ -18,7 +18,7 @@ from circumflex.formula.expression import (
     column_node,
     read_expression,
 )
-from circumflex.formula.outcome import OutcomeTerm
+from circumflex.formula.outcome import OutcomeTerm, read_surv
 from circumflex.formula.syntax import RightSide
 from circumflex.formula.terms import Design, Unseen
 from circumflex.formula.variables import Variable
@@ -130,6 +130,8 @@ def _sides(text: str) -> tuple[str, str]:
 def _read_outcome(text: str, columns: frozenset[str]) -> OutcomeTerm:
     if text in columns:
         return OutcomeTerm.of_column(text)
+    if (several := read_surv(text, columns)) is not None:
+        return several
     node = read_expression(text, columns)
     as_classes = node.kind == "factor"
     node = node.arguments[0] if as_classes else node

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,9 @@ from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.state import storable
 from circumflex.formula.evaluation import Evaluator
-from circumflex.formula.expression import Node, column_node
+from circumflex.formula.expression import Node, column_node, named_arguments, read_expression
 from circumflex.tables.encoding import decode_column, encode, require_columns
+from circumflex.tables.frames import aligned, as_frame, has_names
 
 #: Each undoes a function or an operator, given the result and the constant argument.
 _INVERSES: dict[str, Callable[..., Floats]] = {
@@ -54,6 +57,14 @@ class OutcomeTerm:
     def of_column(cls, name: str) -> OutcomeTerm:
         return cls(column_node(name), name)
 
+    @classmethod
+    def of_values(cls, values: pd.Series | pd.DataFrame) -> OutcomeTerm:
+        """The term for what `aligned_outcome` gave, so that a table with its columns is scored."""
+        if isinstance(values, pd.Series):
+            return cls.of_column("y" if values.name is None else str(values.name))
+        names = list(values.columns)
+        return cls(Node("Surv", tuple(map(column_node, names))), f"Surv({', '.join(names)})")
+
     @property
     def sources(self) -> tuple[str, ...]:
         return self.node.sources
@@ -62,11 +73,18 @@ class OutcomeTerm:
     def is_transformed(self) -> bool:
         return self.node.kind != "column"
 
-    def evaluate(self, frame: pd.DataFrame, columns: tuple[Column, ...] | None = None) -> pd.Series:
-        """The outcome of each row. `columns` types its sources as they were in training."""
+    def evaluate(self, frame: pd.DataFrame, columns: tuple[Column, ...] | None = None) -> Any:
+        """The outcome of each row: a Series, or a table where it has several parts.
+
+        `columns` types its sources as they were in training.
+        """
         require_columns(frame, self.sources)
+        if self.node.kind == "Surv":
+            parts = (OutcomeTerm(node, ", ".join(node.sources)) for node in self.node.arguments)
+            return pd.concat([part.evaluate(frame, columns) for part in parts], axis=1)
         if not self.is_transformed:
             return frame[self.node.value]
+        columns = columns and tuple(each for each in columns if each.name in self.sources)
         data = encode(frame[list(self.sources)], columns)
         value = Evaluator(data).value(self.node)
         undefined = ~np.isfinite(value.numbers) & ~np.isnan(data.x).any(axis=1)
@@ -94,3 +112,40 @@ class OutcomeTerm:
             with np.errstate(all="ignore"):
                 values, node = undo(values, *constants), inner[0]
         return values
+
+
+def read_surv(text: str, columns: frozenset[str]) -> OutcomeTerm | None:
+    """`Surv(time, event)`, or None for any other left side."""
+    if not (found := re.fullmatch(r"(?:survival::)?[Ss]urv\s*(\(.*\))", text, re.DOTALL)):
+        return None
+    # As a list with a first item, whose other items `named_arguments` reads.
+    listed = read_expression(f"c(0, {found[1][1:]}", columns)
+    if len(listed.arguments) > 3:
+        raise CircumflexError(
+            "Surv() takes a time and an event, for right censoring. Left truncation, "
+            "(start, stop] rows and interval censoring are not supported. Give one row per "
+            "subject, with the time from the start of follow-up, as in Surv(time, event)."
+        )
+    given = named_arguments(Node("Surv", listed.arguments), ("time", "event"))
+    if len(given) < 2 or not all(node.sources for node in given.values()):
+        raise CircumflexError(
+            "Surv() takes two columns, as in Surv(time, event): how long each row was followed, "
+            "and whether that ended in the event."
+        )
+    return OutcomeTerm(Node("Surv", (given["time"], given["event"])), " ".join(text.split()))
+
+
+def aligned_outcome(y: Any, frame: pd.DataFrame, labelled: bool) -> Any:
+    """`y` beside `frame`: one column, or a table of a time and an event.
+
+    In a record array, as scikit-survival has, the event comes first.
+    """
+    if isinstance(y, np.ndarray) and y.dtype.names:
+        y = pd.DataFrame(y)
+        y = y.iloc[:, ::-1].to_dict("list") if y.dtypes.iloc[0].kind == "b" else y.to_dict("list")
+    elif (y.shape if hasattr(y, "shape") else np.shape(y))[1:] != (2,):
+        return aligned(y, "y", frame, labelled)
+    table, indexed = as_frame(y, "y"), labelled and isinstance(y, pd.DataFrame)
+    names = list(table.columns) if has_names(y) else ["time", "event"]
+    parts = [aligned(table.iloc[:, at], "y", frame, indexed) for at in range(len(names))]
+    return pd.concat(parts, axis=1, keys=names)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.formula.formula import Formula, read_formula
-from circumflex.formula.outcome import OutcomeTerm
+from circumflex.formula.outcome import OutcomeTerm, aligned_outcome
 from circumflex.tables.frames import (
     SparseTable,
     aligned,
@@ -51,7 +51,7 @@ class Inputs:
     frame: pd.DataFrame
     formula: Formula
     term: OutcomeTerm
-    outcome: pd.Series
+    outcome: pd.Series | pd.DataFrame
     labelled: bool
     identifiers: list[str]
 
@@ -110,14 +110,14 @@ def _from_x_and_y(table: UsersTable, y: Any, reserved: Collection[str]) -> Input
     if isinstance(y, str):
         if y not in frame:
             raise unknown("column", y, frame.columns, "for the outcome")
-        outcome, name, reserved = frame[y], y, {*reserved, y}
+        outcome, reserved = frame[y], {*reserved, y}
     else:
-        outcome = aligned(y, "y", frame, table.labelled)
-        name = "y" if outcome.name is None else str(outcome.name)
+        outcome = aligned_outcome(y, frame, table.labelled)
+    term = OutcomeTerm.of_values(outcome)
     identifiers = _identifiers(frame, [name for name in frame.columns if name not in reserved])
     unused = {*reserved, *identifiers}
-    formula = Formula.of_columns([each for each in frame.columns if each not in unused], name)
-    return Inputs(frame, formula, OutcomeTerm.of_column(name), outcome, table.labelled, identifiers)
+    formula = Formula.of_columns([each for each in frame.columns if each not in unused], term.label)
+    return Inputs(frame, formula, term, outcome, table.labelled, identifiers)
 
 
 def _identifiers(frame: pd.DataFrame, names: list[str]) -> list[str]:

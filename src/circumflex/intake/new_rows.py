@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.arrays import Array
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.formula.outcome import aligned_outcome
 from circumflex.intake.schema import Schema
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.inputs import read_weights
@@ -27,7 +28,7 @@ def read_new_rows(
 ) -> tuple[Dataset, list[str]]:
     """The rows that have an outcome, with remarks on the others. `rows` gives their positions."""
     frame, labelled = schema.frame(new), isinstance(new, pd.DataFrame)
-    values = _outcome_of(frame, schema) if y is None else aligned(y, "y", frame, labelled)
+    values = _outcome_of(frame, schema) if y is None else aligned_outcome(y, frame, labelled)
     known = values.notna().to_numpy().reshape(len(frame), -1).all(axis=1)
     if not known.any():
         name = schema.outcome.name

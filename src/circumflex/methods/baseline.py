@@ -5,10 +5,11 @@ from __future__ import annotations
 from circumflex.core.dataset import Task
 from circumflex.core.method import Method, Params
 from circumflex.learners.null import NullClassifier, NullModel, NullRegressor
+from circumflex.outcomes.survival import SURVIVAL
 
 
 class Null(Method):
-    """A model with no predictors: the mean, or the commonest class and the class shares.
+    """A model with no predictors: the mean, the class shares, or the Kaplan-Meier curve.
 
     With an offset, it is the offset and one constant, on whichever of the plain and the log scale
     fits better. It is the score to beat. Every printout shows it beside the model's
@@ -18,6 +19,7 @@ class Null(Method):
     name, label = "null", "Model with no predictors"
     weights = missing_values = categories = offset = needs_no_predictors = True
     uses_predictors = False
+    tasks = Method.tasks + SURVIVAL
 
     def build(self, params: Params, task: Task) -> NullModel:
         return NullClassifier() if task == "classification" else NullRegressor()

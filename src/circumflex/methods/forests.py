@@ -21,22 +21,25 @@ from circumflex.learners.forest.estimators import (
     default_node_size,
     split_rules,
 )
+from circumflex.learners.survival.forest import SurvivalForest
+from circumflex.outcomes.survival import SURVIVAL
 
 _MTRY = Parameter("mtry", None, "Number of columns drawn at each split", int, low=1)
 _N_TREES = Parameter("n_trees", 500, "Number of trees", int, low=1, high=1_000_000)
 _NODE_SIZE = Parameter(
     "min_node_size",
     None,
-    "Nodes with no more rows than this are not split: 1 for classes, 5 for numbers",
+    "Nodes with no more rows are not split: 1 for classes, 5 for numbers, 15 for survival",
     int,
     low=1,
 )
 _SPLIT_RULE = Parameter(
     "split_rule",
     None,
-    "The best cut of each column (gini for classes, variance for numbers), or a random one",
+    "The best cut of each column (gini for classes, variance for numbers, logrank for survival), "
+    "or a random one",
     str,
-    choices=("gini", "variance", "extratrees"),
+    choices=("gini", "variance", "logrank", "extratrees"),
 )
 
 
@@ -58,7 +61,9 @@ class _ForestMethod(Method):
     out_of_bag = True
     majority_votes = False
 
-    def build(self, params: Params, task: Task) -> Forest:
+    def build(self, params: Params, task: Task) -> Forest | SurvivalForest:
+        if task == "survival":
+            return SurvivalForest(**params)
         learner = ForestClassifier if task == "classification" else ForestRegressor
         return learner(**params, majority_votes=self.majority_votes)
 
@@ -118,9 +123,13 @@ class Ranger(_ForestMethod):
     Classes always come from a probability forest, which averages the leaves' class shares;
     caret grows one only when asked for probabilities. Left out of a grid, `mtry` is the square
     root of the columns for classes and a third for numbers, as in caret.
+
+    For a time to an event, `logrank` splits by log-rank scores that are computed once, where ranger
+    tests each node afresh. A row's curve is the Kaplan-Meier curve of those that share its leaves.
     """
 
     name = "ranger"
+    tasks = Method.tasks + SURVIVAL
     label = "Random Forest"
     parameters = (_MTRY, _SPLIT_RULE, _NODE_SIZE, _N_TREES)
 

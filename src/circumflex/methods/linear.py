@@ -35,6 +35,7 @@ _FAMILY_TASKS: dict[str, tuple[OutcomeKind, ...]] = {
     "poisson": REGRESSION,
     "quasipoisson": REGRESSION,
     "gamma": REGRESSION,
+    "cox": ("survival",),
     "binomial": ("two classes",),
     "multinomial": ("two classes", "many classes"),
 }
@@ -79,7 +80,7 @@ class WithFamily(Method):
         return super().fit(data, self.with_family(data, params), options)
 
 
-class _Unpenalised(Method):
+class Unpenalised(Method):
     weights = offset = optional_intercept = needs_no_predictors = additive = sparse = True
 
     def predict_group(
@@ -89,7 +90,7 @@ class _Unpenalised(Method):
         return Prediction.stack([model.estimate(train).predict_dataset(test) for model in models])
 
 
-class Lm(_Unpenalised):
+class Lm(Unpenalised):
     """Linear regression by least squares, with nothing to tune.
 
     A column that is constant, or a linear combination of earlier ones, is aliased: it is named,
@@ -114,7 +115,7 @@ class Lm(_Unpenalised):
         return super().fit(data, params, options)
 
 
-class Glm(WithFamily, _Unpenalised):
+class Glm(WithFamily, Unpenalised):
     """Logistic regression for two classes; linear, Poisson or gamma regression for a number.
 
     There is nothing to tune. Aliased columns and `groups` are treated as in `lm`. Counts with an
@@ -149,7 +150,7 @@ class Glm(WithFamily, _Unpenalised):
         return super().predict_group(train, test, settled, options)
 
 
-class GlmNb(_Unpenalised):
+class GlmNb(Unpenalised):
     """Negative binomial regression, for counts that vary more than Poisson counts do.
 
     There is nothing to tune: the link is the log, and theta is estimated by maximum likelihood,
@@ -166,7 +167,7 @@ class GlmNb(_Unpenalised):
         require_counts(data.y)
 
 
-class Polr(_Unpenalised):
+class Polr(Unpenalised):
     """Proportional-odds regression for ordered classes, as in R's MASS.
 
     One set of slopes serves every cut between the classes, and a positive one moves rows towards
@@ -190,7 +191,7 @@ class Polr(_Unpenalised):
         return (list(LINKS).index(params["method"]),)
 
 
-class Rq(_Unpenalised):
+class Rq(Unpenalised):
     """Linear quantile regression, as in R's quantreg: of the `quantiles`, or else of the median.
 
     There is nothing to tune. Each row's predicted quantiles are sorted, so they never cross, and

@@ -18,7 +18,9 @@ from circumflex.learners.penalised.elastic_net import (
 )
 from circumflex.learners.penalised.factors import check_factors, read_factors
 from circumflex.learners.penalised.multinomial import MultinomialClassifier
+from circumflex.learners.survival.penalised import CoxElasticNet
 from circumflex.methods.linear import WithFamily
+from circumflex.outcomes.survival import SURVIVAL
 
 
 class _PerColumn(Parameter):
@@ -40,10 +42,12 @@ class Glmnet(WithFamily):
     `penalty_factor` multiplies each column's penalty: 0 keeps a column in, and infinity keeps it
     out. As in R, the factors are scaled to a mean of 1. Give one for each column of the design, or
     name columns, terms or predictors, as in `params={"penalty_factor": {"age": 0}}`; the others
-    get 1. Counts with an offset get the Poisson family, as in `glm`.
+    get 1. Counts with an offset get the Poisson family, as in `glm`. A time to an event gets Cox's
+    model, with Efron's rule for ties, as from R's `cox.ties="efron"`.
     """
 
     name, label = "glmnet", "Elastic net"
+    tasks = Method.tasks + SURVIVAL
     parameters = (
         Parameter("alpha", 1.0, "The lasso's share of the penalty", float, low=0, high=1),
         Parameter("penalty", 0.01, "Strength of the penalty (glmnet's lambda)", float, low=0),
@@ -52,7 +56,7 @@ class Glmnet(WithFamily):
             None,
             "The outcome's distribution: by default the one for the task",
             str,
-            choices=("gaussian", "binomial", "multinomial", "poisson"),
+            choices=("gaussian", "binomial", "multinomial", "poisson", "cox"),
         ),
         _PerColumn("penalty_factor", None, "Each column's multiple of the penalty"),
     )
@@ -60,6 +64,8 @@ class Glmnet(WithFamily):
     weights = offset = optional_intercept = additive = sparse = True
 
     def build(self, params: Params, task: Task) -> ElasticNet:
+        if task == "survival":
+            return CoxElasticNet(**params)
         return (ElasticNetRegressor if task == "regression" else ElasticNetClassifier)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:

@@ -59,6 +59,8 @@ BUILT_IN = {
     "treebag": "bagging:Treebag",
     "bagEarth": "bagging:BagEarth",
     "bagFDA": "bagging:BagFda",
+    "coxph": "survival:Coxph",
+    "survreg": "survival:Survreg",
     "loess": "smoothers:Loess",
     "locpoly": "smoothers:Locpoly",
     "ksmooth": "smoothers:Ksmooth",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from circumflex.core.arrays import Floats
 from circumflex.core.outcome import Outcome, OutcomeKind, Task
+from circumflex.metrics import censored
 from circumflex.metrics.tally import Tally
 
 
@@ -36,7 +37,13 @@ class BuiltIn:
 BUILT_IN = {
     "Accuracy": BuiltIn(Tally.accuracy, "Kappa"),
     "Kappa": BuiltIn(Tally.kappa, "Accuracy", "cohen_kappa"),
-    "ROC": BuiltIn(Tally.roc_area, "Sens Spec", "AUC roc_auc auroc", needs_probabilities=True),
+    "ROC": BuiltIn(
+        Tally.roc_area,
+        "Sens Spec",
+        "AUC roc_auc auroc",
+        needs_probabilities=True,
+        for_kinds={"survival": censored.roc_area},
+    ),
     "Sens": BuiltIn(Tally.sensitivity, "ROC Spec", "sensitivity"),
     "Spec": BuiltIn(Tally.specificity, "ROC Sens", "specificity"),
     "Precision": BuiltIn(Tally.precision, "Recall F1", "ppv pos_pred_value"),
@@ -54,7 +61,16 @@ BUILT_IN = {
         needs_probabilities=True,
     ),
     "Brier": BuiltIn(
-        Tally.brier, "Accuracy Kappa", "brier_score", maximize=False, needs_probabilities=True
+        Tally.brier,
+        "Accuracy Kappa",
+        "brier_score",
+        maximize=False,
+        needs_probabilities=True,
+        for_kinds={"survival": censored.brier},
+    ),
+    "Concordance": BuiltIn(censored.concordance, "IntegratedBrier", "c_index", "survival"),
+    "IntegratedBrier": BuiltIn(
+        censored.integrated_brier, "Concordance", "IBS", "survival", False, True
     ),
     "CalibrationSlope": BuiltIn(
         Tally.calibration_slope,

@@ -60,9 +60,7 @@ def by_source(
 
 def permutation_metric(prediction: Prediction, data: Dataset) -> Metric:
     """A smooth score, because accuracy on a few rows hardly moves."""
-    if not data.outcome.classes:
-        return named_metric("RMSE")
-    return named_metric("Accuracy" if prediction.probabilities is None else "Brier")
+    return named_metric(data.outcome.smooth_metric(prediction))
 
 
 def permutation_losses(

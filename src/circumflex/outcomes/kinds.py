@@ -9,9 +9,10 @@ from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.outcome import Outcome, OutcomeRequest
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from circumflex.outcomes.survival import Survival
 
 #: The first that claims a request reads it.
-KINDS: list[type[Outcome]] = [Classes, Numbers]
+KINDS: list[type[Outcome]] = [Survival, Classes, Numbers]
 
 
 def read_outcome(request: OutcomeRequest) -> tuple[Outcome, Array]:

@@ -45,19 +45,19 @@ def choose_positive(classes: Sequence[Any], positive: Any = None) -> int:
                 f"{listing(classes)}. Leave it out: each class is scored against the rest."
             )
         return find_class(classes, positive)
-    return int(len(classes) == 2 and _affirms(classes[1], classes[0]))
+    return int(len(classes) == 2 and affirms(classes[1], classes[0]))
 
 
 def find_class(classes: Sequence[Any], label: Any) -> int:
     """The position of the positive `label`, which may be spelled as on a command line."""
-    for spelling in (level_key, _loose_key):
+    for spelling in (level_key, loose_key):
         found = [at for at, known in enumerate(classes) if spelling(known) == spelling(label)]
         if len(found) == 1:
             return found[0]
     raise unknown("positive class", label, classes)
 
 
-def _loose_key(label: Any) -> str:
+def loose_key(label: Any) -> str:
     text = level_key(label).strip().lower()
     try:
         return level_key(float(_TRUTHS.get(text, text)))
@@ -65,7 +65,7 @@ def _loose_key(label: Any) -> str:
         return text
 
 
-def _affirms(event: Any, other: Any) -> bool:
+def affirms(event: Any, other: Any) -> bool:
     event, other = (level_key(label).strip().lower() for label in (event, other))
     negation = rf"(no|non|not)[\W_]*{re.escape(event)}"
     return (event, other) in _EVENT_AND_OTHER or re.fullmatch(negation, other) is not None

@@ -120,11 +120,10 @@ class TargetEncoding(CategoryStep):
 
 
 def _targets(data: Dataset) -> tuple[Floats, list[Any]]:
-    """The outcome as numbers, with a name for each. Of two classes' shares, one says it all."""
-    outcome, targets = data.outcome, data.outcome.targets(data.y)
-    if outcome.positive_label is not None:
-        return targets[:, [outcome.positive]], [outcome.positive_label]
-    return targets, list(outcome.classes or range(1, targets.shape[1] + 1))
+    """The numbers that sum up the outcome, with a name for each."""
+    outcome = data.outcome
+    named = outcome.explained(outcome.from_numbers(outcome.targets(data.y)))
+    return np.column_stack(list(named.values())), list(named)
 
 
 def _slots(codes: Floats, n_levels: int) -> Ints:

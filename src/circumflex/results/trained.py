@@ -16,7 +16,7 @@ from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
 from circumflex.core.files import PathLike
 from circumflex.core.method import Params
-from circumflex.core.outcome import Task
+from circumflex.core.outcome import Outcome, Task
 from circumflex.core.plain import plain
 from circumflex.core.state import storable
 from circumflex.engine.scoring import mean_and_deviation
@@ -177,6 +177,15 @@ class TrainedModel(ModelRecord):
         self.require_probabilities("predict_proba()")
         predicted, index = self._predict(new)
         return pd.DataFrame(predicted.array("probabilities"), index, self.classes)
+
+    def predict_survival(self, new: Any = None, times: Any = None) -> pd.DataFrame:
+        """The probability of no event by each of the `times`, one column per time.
+
+        They are the `eval_times` by default, and may not pass the last follow-up in training.
+        """
+        outcome = self.schema.outcome.asking("survival", times)
+        predicted, index = self._predict(new, outcome=outcome)
+        return pd.DataFrame(predicted.array("survival"), index, outcome.places)
 
     def predict_interval(
         self,
@@ -411,9 +420,12 @@ class TrainedModel(ModelRecord):
         frame = self.schema.frame(new)
         return self.schema.rows(frame), frame.index
 
-    def _predict(self, new: Any, predictor: Predictor | None = None) -> tuple[Predicted, Any]:
+    def _predict(
+        self, new: Any, predictor: Predictor | None = None, outcome: Outcome | None = None
+    ) -> tuple[Predicted, Any]:
         """It gives one warning, to the caller of the public method."""
         rows, index = self._rows(new)
+        rows = rows if outcome is None else replace(rows, outcome=outcome)
         predicted = (predictor or self.predictor).predict(rows)
         if message := predicted.sentence("got no prediction"):
             warnings.warn(message, CircumflexWarning, stacklevel=3)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
@@ -14,7 +15,7 @@ from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method, Params
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import cause_of
-from circumflex.core.outcome import Outcome, OutcomeKind
+from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import digest
@@ -22,6 +23,7 @@ from circumflex.engine.isolation import isolated
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from circumflex.outcomes.survival import Survival
 from circumflex.storage.packing import ModelPacker, ModelUnpacker, foreign_types
 
 _N_ROWS, _N_TRAINING = 150, 120
@@ -33,11 +35,19 @@ def _classes(*labels: str) -> Callable[[Floats], tuple[Outcome, Array]]:
     return lambda score: (Classes("y", labels), score.argsort().argsort() * len(labels) // _N_ROWS)
 
 
+def _survival(score: Floats) -> tuple[Outcome, Array]:
+    """Rounded, so that some times tie."""
+    time, ended = np.exp(score / 3), np.random.default_rng(1).uniform(0.5, 4, len(score))
+    values = pd.DataFrame({"time": np.minimum(time, ended).round(2), "event": time <= ended})
+    return Survival.read(OutcomeRequest(values, "y", ()))
+
+
 #: For each kind, an outcome and its `y`, from a noisy score of the predictors.
 _OUTCOMES: dict[OutcomeKind, Callable[[Floats], tuple[Outcome, Array]]] = {
     "regression": lambda score: (Numbers("y"), score),
     "two classes": _classes("a", "b"),
     "many classes": _classes("a", "b", "c"),
+    "survival": _survival,
 }
 
 
@@ -49,8 +59,8 @@ def check_method(method: Any, params: Params | None = None) -> None:
     """Test a method on small made-up data, for each task that it declares.
 
     The checks are: the shape of its answers; probabilities that sum to 1 and agree with the
-    class; weights; missing values; seeds; shared against separate fits; the round trip through a
-    model file's state; one predictor; one row; and that it leaves its data alone. A
+    class; survival curves; weights; missing values; seeds; shared against separate fits; the round
+    trip through a model file's state; one predictor; one row; and that it leaves its data alone. A
     `MethodCheckError` lists those that failed. `params` fixes parameters, as in `train`.
 
     >>> import circumflex as cx
@@ -128,6 +138,28 @@ def _probabilities(case: _Case) -> None:
     _expect((plain.values[0] == prediction.values).all(), "asking for them changes the classes")
 
 
+def _curves(case: _Case) -> None:
+    outcome = case.train.outcome
+    if not isinstance(outcome, Survival):
+        return
+    model = case.fit()
+    prediction = model.predict_dataset(case.test)
+    curves = prediction.arrays.get("survival", np.empty(0))
+    _expect(
+        curves.shape == (len(case.test), len(outcome.times)), "it must give one per row and time"
+    )
+    _expect(
+        (np.diff(curves, prepend=1, append=0) <= _TOLERANCE).all(), "they must fall from 1 to 0"
+    )
+    fine = outcome.asking("survival", np.linspace(0, outcome.horizon, 1001))
+    dense = model.predict_dataset(replace(case.test, outcome=fine)).arrays["survival"]
+    _expect(
+        dense.shape[1] == len(fine.times), "they must be at the times that the rows' outcome has"
+    )
+    shares = prediction.values / outcome.horizon
+    _expect(np.allclose(dense.mean(axis=1), shares, atol=0.01), "a value must be its curve's area")
+
+
 def _weights(case: _Case) -> None:
     if case.method.weights:
         y = case.train.y.reshape(len(case.train), -1)[:, 0]
@@ -199,6 +231,7 @@ def _data_left_alone(case: _Case) -> None:
 _CHECKS: dict[str, Callable[[_Case], None]] = {
     "predictions": _answers,
     "probabilities": _probabilities,
+    "survival curves": _curves,
     "weights": _weights,
     "missing values": _missing_values,
     "seeds": _seeds,

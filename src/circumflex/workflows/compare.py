@@ -27,7 +27,7 @@ from circumflex.workflows.keywords import (
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 
-DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm")
+DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "coxph", "survreg")
 _ONLY_PER_METHOD = ("method", "tune_grid", "params")
 
 
@@ -61,6 +61,11 @@ def compare(
     entries, (roles, options) = _entries(methods), roles_and_options(keywords)
     specs = {label: ModelSpec(**among(keywords, MODEL) | own) for label, own in entries.items()}
     training = read_training_data(formula, data, roles, _common_kinds(specs.values()))
+    if methods is DEFAULT_METHODS:
+        entries = {
+            k: v for k, v in entries.items() if training.data.outcome.is_among(specs[k].able)
+        }
+        specs = {label: specs[label] for label in entries}
     if training.resamples.method == "none":
         raise CircumflexError(
             "A comparison needs scores. Use a control such as TrainControl('cv')."

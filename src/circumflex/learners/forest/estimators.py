@@ -26,17 +26,19 @@ _MOST_CLASSES_SHOWN = 20
 
 
 def default_mtry(data: Dataset) -> int:
-    """Breiman's choice: the square root of the columns for classes, a third for numbers."""
-    return max(1, math.isqrt(data.n_columns) if data.outcome.classes else data.n_columns // 3)
+    """Breiman's choice: a third of the columns for numbers, and otherwise their square root."""
+    root = data.outcome.task in ("classification", "survival")
+    return max(1, math.isqrt(data.n_columns) if root else data.n_columns // 3)
 
 
 def default_node_size(data: Dataset) -> int:
-    return 1 if data.outcome.classes else 5
+    return {"classification": 1, "survival": 15}.get(data.outcome.task, 5)
 
 
 def split_rules(data: Dataset) -> tuple[str, str]:
     """The rules that suit the outcome, the default first."""
-    return "gini" if data.outcome.classes else "variance", "extratrees"
+    best = {"classification": "gini", "survival": "logrank"}.get(data.outcome.task, "variance")
+    return best, "extratrees"
 
 
 class Forest(Learner):

@@ -163,7 +163,7 @@ def require_amounts(y: Floats) -> None:
 
 def counts_over_exposure(data: Dataset) -> bool:
     """Whether the outcome is counts, beside an offset that can be the log of their exposure."""
-    if data.offset is None or data.outcome.classes:
+    if data.offset is None or data.outcome.task != "regression":
         return False
     # An amount to add, such as last year's count, is whole, or too large for a logarithm.
     logarithms = np.abs(data.offset).max() < _MOST_LOG_EXPOSURE and not (

@@ -186,16 +186,19 @@ class ElasticNetPath:
         room = max(_FEWEST_NEWCOMERS, int(in_use.sum()))
         in_use[waiting[np.argsort(-excess[waiting])[:room]]] = True
         used = np.flatnonzero(in_use)
-        roots = np.sqrt(self.weights * self.variances[score])
-        columns = np.ascontiguousarray(self.design.matrix[:, used].T * roots)
-        residuals = self.weights * self.residuals[score] / roots
-        beta = self.beta[score, used]
+        columns, residuals = self._least_squares(self.design.matrix[:, used], score)
+        columns, beta = np.ascontiguousarray(columns), self.beta[score, used]
         RowQuadratic(columns, residuals, beta, self.lasso[used], self.ridge[used]).minimise(
             tolerance
         )
         step = np.zeros(self.beta.shape)
         step[score, used] = beta - self.beta[score, used]
         return self._advance(step, float(np.square(step[score, used] @ columns).sum()))
+
+    def _least_squares(self, x: Floats, score: int) -> tuple[Floats, Floats]:
+        """(columns, rows) and residuals, whose least squares solution is Newton's step."""
+        roots = np.sqrt(self.weights * self.variances[score])
+        return x.T * roots, self.weights * self.residuals[score] / roots
 
     def _sparse_step(self, score: int, tolerance: float) -> float:
         """Improve one score, on all columns."""

@@ -1,0 +1,1 @@
+"""Models of a right-censored time to an event."""

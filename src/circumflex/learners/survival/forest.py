@@ -1,0 +1,253 @@
+"""A survival forest: trees split by log-rank scores, and curves from the rows that share leaves.
+
+A cut's log-rank score statistic (Hothorn and Lausen 2003) ranks cuts as the fall in the scores'
+variance does, so these are regression trees. A new row's curve is Kaplan and Meier's, with each
+training row weighted by how much of that row's leaves it fills (Hothorn and others 2004).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import match_name
+from circumflex.core.model import FitOptions
+from circumflex.core.prediction import Prediction
+from circumflex.core.running import note
+from circumflex.core.state import require, storable
+from circumflex.learners.forest.estimators import (
+    ForestRegressor,
+    default_mtry,
+    default_node_size,
+    split_rules,
+)
+from circumflex.learners.forest.growth import Batch
+from circumflex.learners.forest.shuffling import ShuffleLosses
+from circumflex.learners.forest.trees import Trees
+from circumflex.learners.survival.base import SurvivalLearner
+from circumflex.learners.survival.hazards import require_events
+from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve
+from circumflex.outcomes.numbers import Numbers
+from circumflex.outcomes.survival import Survival
+
+#: With more distinct times of events, a curve falls only at this many of their quantiles.
+_MOST_KNOTS = 250
+_ROWS_AT_ONCE = 2048
+
+
+@storable("survival_trees")
+@dataclass(frozen=True, eq=False)
+class SurvivalTrees:
+    """Trees whose leaves hold their own numbers, from 1, and how each leaf's rows ended.
+
+    Leaf `k` has the `slots` and `shares` from `starts[k]` to `starts[k + 1]`. Slot `2 j - 1` is an
+    event at the j-th of the `knots`, and slot `2 j` is censoring from there to the next.
+    """
+
+    trees: Trees
+    knots: Floats
+    starts: Array
+    slots: Array
+    shares: Array
+
+    def predict(self, data: Dataset, n_trees: int, skip: Bools | None = None) -> Prediction:
+        """By the first `n_trees`, except where `skip[tree, row]`. NaN for a row that has none."""
+        outcome, width = Survival.of(data), 2 * len(self.knots) + 1
+        ends = sparse.csr_array(
+            (self.shares, self.slots, self.starts), (len(self.starts) - 1, width)
+        )
+        means, chances = np.empty(len(data)), np.empty((len(data), len(outcome.times)))
+        for first in range(0, len(data), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            skipped = None if skip is None else skip[:, rows]
+            leaves = _leaves(self.trees, data.x[rows], n_trees, skipped).T.ravel()
+            edges = np.arange(0, len(leaves) + 1, n_trees, dtype=np.int32)
+            visits = sparse.csr_array(
+                (np.ones(len(leaves), np.float32), leaves, edges), (len(edges) - 1, ends.shape[0])
+            )
+            curves = self._curves((visits @ ends).toarray().astype(np.float64))
+            means[rows], chances[rows] = (
+                curves.area(outcome.horizon),
+                curves.at(np.array(outcome.times)),
+            )
+        return Prediction(means, survival=chances)
+
+    def check_state(self) -> None:
+        starts, slots = self.starts, self.slots
+        require(starts.ndim == slots.ndim == 1 and slots.shape == self.shares.shape, "the leaves")
+        require(starts[0] == 0 and starts[-1] == len(slots), "the leaves")
+        require((np.diff(starts) >= 0).all(), "the leaves")
+        require(slots.min() >= 0 and slots.max() <= 2 * len(self.knots), "the leaves' times")
+        is_leaf = self.trees.columns < 0
+        numbered = np.array_equal(self.trees.values[is_leaf], np.arange(1, len(starts) - 1))
+        require(numbered and not self.trees.jumps[is_leaf].any(), "the leaves' numbers")
+
+    def _curves(self, ends: Floats) -> StepCurve:
+        at_risk = ends[:, ::-1].cumsum(axis=1)[:, ::-1]
+        hazards = ends[:, 1::2] / np.maximum(at_risk[:, 1::2], 1e-300)
+        heights = np.cumprod(1 - hazards, axis=1)
+        return StepCurve(self.knots, np.where(at_risk[:, :1] > 0, heights, np.nan))
+
+
+class SurvivalGrowth:
+    """The trees that some rows, settings and a seed give."""
+
+    def __init__(self, data: Dataset, forest: ForestRegressor, options: FitOptions) -> None:
+        require_events(data)
+        self.data, sets = data, RiskSets.of(data.y, data.weights)
+        passed = np.searchsorted(sets.times, data.y[:, 0], side="right")
+        scores = data.y[:, 1] - np.append(0, sets.hazards.cumsum())[passed]
+        self.scored = replace(data, y=scores, outcome=Numbers())
+        self.growth = forest.growth(self.scored, options)
+        self.knots = _knots(sets)
+
+    def trees(self, batches: Iterator[Batch]) -> SurvivalTrees:
+        slots, copies = self._slots(), self._copies()
+        parts, tables, n_leaves = [], [sparse.csr_array((1, 2 * len(self.knots) + 1))], 0
+        for batch in batches:
+            is_leaf = batch.trees.columns < 0
+            numbered = replace(batch.trees, values=batch.trees.values.copy())
+            numbered.values[is_leaf] = np.arange(size := int(is_leaf.sum()))
+            leaves = _leaves(numbered, self.data.x, len(numbered), ~batch.in_bag)[batch.in_bag]
+            rows = batch.in_bag.nonzero()[1]
+            shares = copies[rows] / np.bincount(leaves, copies[rows])[leaves]
+            cells = shares.astype(np.float32), (leaves, slots[rows])
+            tables.append(sparse.csr_array(cells, (size, tables[0].shape[1])))
+            numbered.values[is_leaf] += n_leaves + 1
+            parts.append(numbered)
+            n_leaves += size
+        ends = sparse.vstack(tables, format="csr", dtype=np.float32)
+        return SurvivalTrees(Trees.join(parts), self.knots, ends.indptr, ends.indices, ends.data)
+
+    def predict(self, test: Dataset | None, sizes: Sequence[int]) -> Prediction:
+        """What a forest of each size predicts for `test`, or else out of bag."""
+        if test is not None:
+            trees = self.trees(self.growth.batches(max(sizes)))
+            return Prediction.stack([trees.predict(test, size) for size in sizes])
+        batches = list(self.growth.batches(max(sizes)))
+        trees, in_bag = self.trees(iter(batches)), np.vstack([each.in_bag for each in batches])
+        if in_bag[: min(sizes)].all(axis=0).any():
+            note("Some rows were drawn by every tree. Raise n_trees to predict them.")
+        return Prediction.stack([trees.predict(self.data, size, in_bag) for size in sizes])
+
+    def _slots(self) -> Array:
+        """A row that is censored between two knots is at risk up to the nearer."""
+        time, events = self.data.y[:, 0], self.data.y[:, 1] > 0
+        times = np.unique(time[events])
+        ranks = np.searchsorted(times, self.knots, side="right")
+        halfway = (ranks + np.append(0, ranks[:-1])) / 2
+        censored = np.searchsorted(halfway, np.searchsorted(times, time, side="right"), "right")
+        failed = np.searchsorted(self.knots, time).clip(max=len(self.knots) - 1)
+        return np.where(events, 2 * failed + 1, 2 * censored).astype(np.int32)
+
+    def _copies(self) -> Floats:
+        """How often each row is expected in a bootstrap sample that has it."""
+        weights = self.data.weights_or_ones
+        rates = weights / weights[weights > 0].mean()
+        owner = np.unique(
+            np.arange(len(rates)) if self.data.rows is None else self.data.rows, return_inverse=True
+        )[1]
+        drawn = -np.expm1(-np.bincount(owner, rates))[owner]
+        return np.asarray(rates / np.maximum(drawn, 1e-300))
+
+
+@storable("survival_forest")
+class SurvivalForest(SurvivalLearner):
+    """A random forest for a time to an event.
+
+    >>> y = [[time, 1] for time in range(1, 41)]
+    >>> early, late = SurvivalForest(50).fit([row[:1] for row in y], y).predict([[5], [35]])
+    >>> bool(early < 15 < 25 < late)
+    True
+    """
+
+    importance_is_held_out: ClassVar[bool] = True
+
+    forest_: SurvivalTrees
+    shuffle_loss_: Floats | None
+    mtry_: int
+    min_node_size_: int
+    n_rows_: int
+    n_events_: int
+
+    def __init__(
+        self,
+        n_trees: int = 500,
+        mtry: int | None = None,
+        min_node_size: int | None = None,
+        split_rule: str | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_trees, self.mtry, self.min_node_size = n_trees, mtry, min_node_size
+        self.split_rule, self.random_state = split_rule, random_state
+
+    def growth(self, data: Dataset, options: FitOptions) -> SurvivalGrowth:
+        best, random = split_rules(data)
+        rule = match_name("split_rule", self.split_rule or best, (best, random))
+        forest = ForestRegressor(
+            self.n_trees,
+            default_mtry(data) if self.mtry is None else self.mtry,
+            default_node_size(data) if self.min_node_size is None else self.min_node_size,
+            random if rule == random else None,
+        )
+        return SurvivalGrowth(data, forest, options)
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        growth = self.growth(data, options)
+        losses = ShuffleLosses(growth.scored, self.n_trees, options.seed)
+
+        def watched() -> Iterator[Batch]:
+            for batch in growth.growth.batches(self.n_trees):
+                # An out-of-bag row is not new to a tree that has seen its group, or its future.
+                if data.groups is None and data.time is None:
+                    losses.add(batch.trees, batch.in_bag)
+                yield batch
+
+        self.forest_, rules = growth.trees(watched()), growth.growth.rules
+        self.shuffle_loss_ = losses.by_column()
+        self.mtry_, self.min_node_size_ = rules.mtry, rules.min_node_size
+        self.n_rows_, self.n_events_ = len(data), int(data.y[:, 1].sum())
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        require(data.n_columns == self.n_features_in_, "the number of columns")
+        return self.forest_.predict(data, len(self.forest_.trees))
+
+    def importance(self) -> Floats | None:
+        """How much worse a tree predicts its out-of-bag scores when a predictor is shuffled."""
+        return self.shuffle_loss_
+
+    def describe(self) -> str:
+        facts = {
+            "Type of random forest": "survival",
+            "Number of trees": f"{len(self.forest_.trees):,}",
+            "Sample size": f"{self.n_rows_:,}",
+            "Events": f"{self.n_events_:,}",
+            "Columns tried at each split": f"{self.mtry_:,} of {self.n_features_in_:,}",
+            "Target node size": f"{self.min_node_size_:,}",
+            "Split rule": self.split_rule or "logrank",
+        }
+        return "\n".join(f"{name + ':':<31}{value}" for name, value in facts.items())
+
+    def check_state(self) -> None:
+        require(self.n_features_in_ == len(self.columns_), "the number of columns")
+        self.forest_.trees.check_sizes(self.n_features_in_, 1)
+
+
+def _knots(sets: RiskSets) -> Floats:
+    places = np.linspace(0, len(sets.times) - 1, min(len(sets.times), _MOST_KNOTS))
+    return sets.times[places.round().astype(np.intp)]
+
+
+def _leaves(trees: Trees, x: Floats, n_trees: int, skip: Bools | None) -> Ints:
+    """The number in the leaf that each row reaches, as (trees, rows); 0 where it is skipped."""
+    found = np.zeros((n_trees, len(x), 1))
+    skipped = () if skip is None else (np.ascontiguousarray(skip),)
+    for tree in range(n_trees):
+        trees.add_leaves(x, found[tree], tree, tree + 1, *skipped)
+    return found[:, :, 0].astype(np.int32)

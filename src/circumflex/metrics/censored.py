@@ -1,0 +1,169 @@
+"""Scores of a censored time to an event, for many candidates under many weightings.
+
+The Brier score (Graf and others 1999) and the AUC (Uno and others 2007) at a time count each row
+whose fate by then is known, weighted by the inverse of its chance of not having been censored. That
+chance is the Kaplan-Meier curve of the censoring among the rows being scored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.metrics.ranking import Ranking
+from circumflex.metrics.tally import Tally
+from circumflex.outcomes.survival import Survival
+
+_CELLS_AT_ONCE = 2**18
+
+
+class Censoring:
+    """The weights that make up for censoring. `weights` is (weightings, rows).
+
+    Of an event and a censoring at one time, the event comes first.
+    """
+
+    def __init__(self, y: Floats, weights: Floats) -> None:
+        self.time, self.events, self.weights = y[:, 0], y[:, 1] > 0, weights
+        order = np.argsort(self.time, kind="stable")
+        self._times, starts = np.unique(self.time[order], return_index=True)
+        ending = np.add.reduceat(weights[:, order], starts, axis=1)
+        lost = np.add.reduceat((weights * ~self.events)[:, order], starts, axis=1)
+        later = np.zeros(ending.shape)
+        later[:, :-1] = ending[:, :0:-1].cumsum(axis=1)[:, ::-1]
+        staying = np.divide(later, later + lost, out=np.ones(later.shape), where=lost > 0)
+        #: The chance of being followed past no time, past the first, and so on.
+        self._followed = np.hstack([np.ones((len(weights), 1)), staying.cumprod(axis=1)])
+        before = self._followed[:, np.searchsorted(self._times, self.time)]
+        self._of_events = weights * self.events / np.where(before > 0, before, 1)
+
+    def at(self, time: float) -> tuple[Bools, Floats]:
+        """The rows that had the event by `time`, and every row's weight.
+
+        The weights are NaN where follow-up ended earlier with some row's fate unknown.
+        """
+        followed = self._followed[:, np.searchsorted(self._times, time, side="right"), None]
+        ended = self.time <= time
+        known = np.where(followed > 0, 1.0, np.nan)
+        weights = np.where(ended, self._of_events * known, self.weights / (followed * known))
+        return ended & self.events, weights
+
+
+def brier(tally: Tally) -> Floats:
+    """The mean over the `eval_times`."""
+    return np.asarray(_briers(tally, _outcome(tally).eval_times).mean(axis=0))
+
+
+def integrated_brier(tally: Tally) -> Floats:
+    """The mean at the start of each step to the horizon, as far as the rows are followed."""
+    scores = _briers(tally, _outcome(tally).steps[:-1].tolist())
+    n_known = np.isfinite(scores).sum(axis=0)
+    # The score at time 0 is 0.
+    return np.where(n_known > 0, np.nansum(scores, axis=0) / (n_known + 1), np.nan)
+
+
+def roc_area(tally: Tally) -> Floats:
+    """How well the risk by each of the `eval_times` tells the events by then from later ones."""
+    censoring, times = Censoring(tally.observed, tally.weights), _outcome(tally).eval_times
+    areas = np.zeros((len(tally.weights), len(tally.prediction.values)))
+    for time in times:
+        cases, weights = censoring.at(time)
+        chances = _chances(tally, time)
+        for block in _blocks(tally):
+            areas[:, block] += Ranking(-chances[block], cases).roc_area(weights.T.copy())
+    return areas / len(times)
+
+
+def concordance(tally: Tally) -> Floats:
+    """Harrell's C: of the pairs whose order is known, the share that is predicted in that order.
+
+    A tie in the prediction counts as half, and a pair weighs the product of its rows' weights.
+    """
+    events, values = tally.observed[:, 1] > 0, tally.prediction.values
+    # A pair is comparable where an event is at an earlier stage than the other row.
+    times = np.unique(tally.observed[events, 0])
+    stages = 2 * np.searchsorted(times, tally.observed[:, 0], side="right") - events
+    weights = np.ascontiguousarray(tally.weights.T)
+    pairs = _tied_pairs(np.zeros((1, len(events))), stages, events, weights)
+    won = np.empty((len(values), len(tally.weights)))
+    for block in _blocks(tally):
+        won[block] = _ordered_pairs(values[block], stages, events, weights)
+        won[block] += _tied_pairs(values[block], stages, events, weights) / 2
+    return np.asarray((won / np.where(pairs > 0, pairs, np.nan)).T.clip(0, 1))
+
+
+def _ordered_pairs(values: Floats, stages: Ints, events: Bools, weights: Floats) -> Floats:
+    """The weight of the comparable pairs whose later row has the larger value.
+
+    Each pair is counted at the highest bit in which its stages differ. The rows are split by one
+    bit after another, as in a radix sort, and stay in falling order of value within each part.
+    """
+    # Where values tie the earlier stage comes first, so that no tie is counted.
+    rows = np.lexsort((np.broadcast_to(stages, values.shape), -values))
+    totals = np.zeros((len(values), weights.shape[1]))
+    for bit in reversed(range(int(stages.max()).bit_length())):
+        ranked = stages[rows]
+        later = (ranked >> bit & 1).astype(bool)
+        starts = _run_starts(ranked >> (bit + 1))
+        totals += _sum_of_pairs(rows, events[rows] & ~later, later, starts, None, weights)
+        rows = np.take_along_axis(rows, np.argsort(later, axis=1, kind="stable"), axis=1)
+    return totals
+
+
+def _tied_pairs(values: Floats, stages: Ints, events: Bools, weights: Floats) -> Floats:
+    """The weight of the comparable pairs whose values are equal."""
+    rows = np.lexsort((np.broadcast_to(-stages, values.shape), values))
+    starts = _run_starts(np.take_along_axis(values, rows, axis=1))
+    ends = np.maximum(starts, _run_starts(stages[rows]))
+    return _sum_of_pairs(rows, events[rows], np.ones(rows.shape, bool), starts, ends, weights)
+
+
+def _run_starts(keys: Array) -> Ints:
+    """For each place, where its run of equal keys begins."""
+    starts = np.zeros(keys.shape, np.int64)
+    starts[:, 1:] = (keys[:, 1:] != keys[:, :-1]) * np.arange(1, keys.shape[1])
+    return np.maximum.accumulate(starts, axis=1)
+
+
+def _sum_of_pairs(
+    rows: Ints, firsts: Bools, seconds: Bools, starts: Ints, ends: Ints | None, weights: Floats
+) -> Floats:
+    """Pair each of the `firsts` with the `seconds` from its start to its end, or else to itself.
+
+    Every candidate has the same number of each, in another order.
+    """
+    n_candidates, n_rows = rows.shape
+    running = np.zeros((n_candidates, int(seconds[0].sum()) + 1, weights.shape[1]))
+    chosen = rows[seconds].reshape(n_candidates, -1)
+    np.cumsum(weights[chosen], axis=1, out=running[:, 1:])
+    before = seconds.cumsum(axis=1) - seconds
+    ends = np.broadcast_to(np.arange(n_rows), rows.shape) if ends is None else ends
+    each = np.arange(n_candidates)[:, None]
+    low, high, own = (a[firsts].reshape(n_candidates, -1) for a in (starts, ends, rows))
+    between = running[each, before[each, high]] - running[each, before[each, low]]
+    return np.asarray(np.einsum("crw,crw->cw", weights[own], between))
+
+
+def _briers(tally: Tally, times: Sequence[float]) -> Floats:
+    """(times, weightings, candidates)."""
+    censoring, scores = Censoring(tally.observed, tally.weights), []
+    for time in times:
+        cases, weights = censoring.at(time)
+        scores.append(weights @ np.square(_chances(tally, time) - ~cases).T / tally.total)
+    return np.array(scores)
+
+
+def _chances(tally: Tally, time: float) -> Floats:
+    return tally.prediction.arrays["survival"][..., _outcome(tally).times.index(time)]
+
+
+def _outcome(tally: Tally) -> Survival:
+    assert isinstance(tally.outcome, Survival)
+    return tally.outcome
+
+
+def _blocks(tally: Tally) -> list[slice]:
+    step = max(1, _CELLS_AT_ONCE // tally.weights.size)
+    return [slice(at, at + step) for at in range(0, len(tally.prediction.values), step)]

@@ -1,0 +1,240 @@
+"""An outcome that is the time to an event, which for some rows is known only to be later."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.model import Model
+from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import require, storable
+from circumflex.outcomes.constant import usable_weights
+from circumflex.outcomes.follow_up import event_labels, read_events, read_times, two_columns
+from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, pseudo_values
+
+SURVIVAL: tuple[OutcomeKind, ...] = ("survival",)
+
+_N_STEPS = 20
+#: The share of rows whose follow-up ends within the horizon. Later, too few are left to judge by.
+_WITHIN_HORIZON = 0.9
+_MOST_EVAL_TIMES = 100
+
+
+@storable("survival_outcome")
+@dataclass(frozen=True)
+class Survival(Outcome):
+    """A right-censored time to an event. `y` is (rows, 2): the time, and 1 for an event or 0.
+
+    A model predicts the mean time within the `horizon` as its values, and the chance of no event
+    by each of `times` as `survival`. Those are `eval_times` and even steps up to the horizon,
+    unless `asking` has changed them. `labels_of_status` spell censoring and the event.
+    """
+
+    task: ClassVar[Task] = "survival"
+    outputs: ClassVar[tuple[str, ...]] = ("survival",)
+    metrics: ClassVar[tuple[str, ...]] = ("Concordance", "IntegratedBrier")
+    keywords: ClassVar[tuple[str, ...]] = ("eval_times",)
+
+    labels_of_status: tuple[str, ...] = ("0", "1")
+    last_time: float = 0.0
+    horizon: float = 0.0
+    eval_times: tuple[float, ...] = ()
+    times: tuple[float, ...] = ()
+    #: Whether the user chose the `eval_times`, and so wants to see the scores at them.
+    chosen_times: bool = False
+
+    @classmethod
+    def claims(cls, request: OutcomeRequest) -> bool:
+        return request.values.ndim == 2 or request.task == cls.task
+
+    @classmethod
+    def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
+        if request.task not in (None, cls.task):
+            raise CircumflexError(f"'{request.name}' is a time to an event. Leave out task=.")
+        time, status = two_columns(request.values, request.name)
+        if np.isin(read_times(time), (0, 1)).all():
+            raise CircumflexError(
+                f"The times in '{time.name}' are all 0 or 1. Give the time first and the event "
+                "second, as in Surv(time, event)."
+            )
+        labels = event_labels(status, request.positive)
+        outcome, y = cls(request.name, labels_of_status=labels).read_new(request.values)
+        if not y[:, 1].any():
+            raise CircumflexError(
+                f"'{status.name}' has no events: every row is censored, so there is nothing to "
+                "learn. Give rows that had the event, or name its label with positive=."
+            )
+        return outcome._with_times(y, request.keywords.get("eval_times")), y
+
+    def read_new(self, values: Any) -> tuple[Self, Array]:
+        time, status = two_columns(values, self.name)
+        return self, np.column_stack([read_times(time), read_events(status, self.labels_of_status)])
+
+    @staticmethod
+    def of(data: Dataset) -> Survival:
+        assert isinstance(data.outcome, Survival)
+        return data.outcome
+
+    @property
+    def noun(self) -> str:
+        return "a time to an event"
+
+    @property
+    def steps(self) -> Floats:
+        """The times over which the Brier score is integrated."""
+        return np.linspace(0, self.horizon, _N_STEPS + 1)[1:]
+
+    @property
+    def places(self) -> list[Any]:
+        return [int(time) if time.is_integer() else time for time in self.times]
+
+    def asking(self, output: str, places: Any) -> Self:
+        if output not in self.outputs:
+            return super().asking(output, places)
+        times = self.eval_times if places is None else self._checked(places, "times")
+        return replace(self, times=times)
+
+    def counts(self, y: Array) -> tuple[int, ...]:
+        return tuple(np.bincount(self.strata(y), minlength=2).tolist())
+
+    def describe(self, counts: tuple[int, ...]) -> list[str]:
+        at = ", ".join(map(spell_time, self.eval_times))
+        return [
+            f"Outcome: {self.name}, {self.noun}: {count(counts[1], 'event')} (coded "
+            f"'{self.labels_of_status[1]}') and {counts[0]:,} censored",
+            f"Follow-up ends at {spell_time(self.last_time)}. Mean times and IntegratedBrier run "
+            f"to {spell_time(self.horizon)}. Brier and ROC are "
+            f"{'means over the times' if len(self.eval_times) > 1 else 'at'} {at}.",
+        ]
+
+    def strata(self, y: Array) -> Array:
+        return y[:, 1].astype(np.int64)
+
+    def effective_size(self, y: Array) -> int:
+        return min(len(y), 2 * int(y[:, 1].sum()))
+
+    def null_model(self, data: Dataset) -> Model:
+        return KaplanMeier(RiskSets.of(data.y, usable_weights(data)).curve)
+
+    def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
+        return self.metrics + ("Brier", "ROC") * self.chosen_times, ""
+
+    def smooth_metric(self, prediction: Prediction) -> str:
+        return "IntegratedBrier"
+
+    def as_numbers(self, prediction: Prediction) -> Floats:
+        share = prediction.values[..., None] / self.horizon
+        return np.concatenate([share, prediction.arrays["survival"]], axis=-1)
+
+    def from_numbers(self, numbers: Floats) -> Prediction:
+        return Prediction(numbers[..., 0] * self.horizon, survival=numbers[..., 1:])
+
+    def targets(self, y: Array) -> Floats:
+        numbers = pseudo_values(y, np.array(self.times), self.horizon)
+        numbers[:, 0] /= self.horizon
+        return numbers
+
+    def explained(self, prediction: Prediction) -> dict[Any, Floats]:
+        return {f"the mean time, up to {spell_time(self.horizon)}": prediction.values}
+
+    def compact(self, prediction: Prediction) -> dict[str, Array]:
+        arrays = prediction.arrays
+        return {k: a if k == "values" else a.astype(np.float32) for k, a in arrays.items()}
+
+    def expand(self, arrays: dict[str, Array]) -> Prediction:
+        return Prediction(**arrays).map(lambda array: array.astype(np.float64, copy=False))
+
+    def observed_columns(self, y: Array) -> dict[str, Any]:
+        return {"time": y[:, 0], "event": y[:, 1] > 0}
+
+    def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
+        curves = prediction.arrays.get("survival")
+        if curves is None:
+            return {}
+        return {
+            f"survival_{spell_time(t)}": curves[:, self.times.index(t)] for t in self.eval_times
+        }
+
+    def check_state(self) -> None:
+        require(len(self.labels_of_status) == 2 and self.horizon > 0, "the follow-up")
+        require({*self.eval_times, *self.steps.tolist()} <= set(self.times), "the times")
+
+    def _with_times(self, y: Floats, eval_times: Any) -> Self:
+        time, events = y[:, 0], np.sort(y[y[:, 1] > 0, 0])
+        last, early = float(time.max()), events[events < time.max()]
+        if not len(early):
+            raise CircumflexError(
+                f"Every event of '{self.name}' is at the last time, {spell_time(last)}, so the "
+                "times tell nothing. Predict the event itself, as two classes."
+            )
+        middle = float(early[len(early) // 2])
+        horizon = float(np.quantile(time, _WITHIN_HORIZON, method="higher"))
+        outcome = replace(self, last_time=last, horizon=horizon if horizon > middle else last)
+        chosen = (middle,) if eval_times is None else outcome._checked(eval_times, "eval_times=")
+        if outside := [spell_time(each) for each in chosen if not events[0] <= each < last]:
+            raise CircumflexError(
+                f"Nothing can be scored at {', '.join(outside[:3])}, because a score needs both "
+                f"rows that have had the event and rows still followed. Give eval_times= from "
+                f"{spell_time(events[0])} to below {spell_time(last)}."
+            )
+        if len(chosen) > _MOST_EVAL_TIMES:
+            raise CircumflexError(
+                f"eval_times= takes at most {_MOST_EVAL_TIMES} times. To score the whole curve, "
+                "use IntegratedBrier."
+            )
+        return replace(
+            outcome,
+            eval_times=tuple(sorted(set(chosen))),
+            times=tuple(sorted({*chosen, *outcome.steps.tolist()})),
+            chosen_times=eval_times is not None,
+        )
+
+    def _checked(self, times: Any, what: str) -> tuple[float, ...]:
+        try:
+            given = read_times(pd.Series(times if np.ndim(times) else [times], name=what))
+        except (ValueError, TypeError):
+            given = np.empty(0)
+        if not len(given):
+            raise CircumflexError(
+                f"{what} must be a time or a list of them, none negative, in the units of "
+                f"'{self.name}', such as [{spell_time(self.horizon)}]."
+            )
+        if late := [spell_time(each) for each in given[given > self.last_time]]:
+            raise CircumflexError(
+                f"The last follow-up in training was at {spell_time(self.last_time)}, so nothing "
+                f"is known of {listing(late, 3)}. Give {what} within the follow-up, in the units "
+                f"of '{self.name}'."
+            )
+        return tuple(given.tolist())
+
+
+@storable("kaplan_meier")
+@dataclass(frozen=True, eq=False)
+class KaplanMeier:
+    """The null model of a time to an event: one `curve` for every row."""
+
+    curve: StepCurve
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        outcome = Survival.of(data)
+        chances = np.tile(self.curve.at(np.array(outcome.times)), (len(data), 1))
+        return Prediction(np.full(len(data), self.curve.area(outcome.horizon)), survival=chances)
+
+    def importance(self) -> None:
+        return None
+
+    def __str__(self) -> str:
+        halved = self.curve.times[self.curve.heights <= 0.5 + 1e-12]
+        median = spell_time(halved[0]) if len(halved) else "not reached"
+        return f"Always predicts the Kaplan-Meier curve. Its median time is {median}"
+
+
+def spell_time(time: float) -> str:
+    return f"{time:.10g}"
