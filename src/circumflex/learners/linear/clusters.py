@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.state import require, storable
+from circumflex.learners.linear.least_squares import block_slices
 from circumflex.learners.linear.matrices import Matrix, dense
 
 
@@ -32,12 +33,13 @@ class Clusters:
         n_groups, size = len(distinct), root.shape[1]
         if n_groups < 2 or not size:
             return cls(n_groups, np.full((size, 1), np.nan))
-        totals = sparse.csr_array((scores, (codes, np.arange(len(codes))))) @ x
-        if sparse.issparse(totals):
-            meat = root.T @ dense(totals.T @ totals) @ root
+        summing = sparse.csr_array((scores, (codes, np.arange(len(codes)))))
+        if isinstance(x, np.ndarray):
+            whitened = (summing[part] @ x @ root for part in block_slices(n_groups, size))
+            meat = sum(block.T @ block for block in whitened)
         else:
-            whitened = totals @ root
-            meat = whitened.T @ whitened
+            totals = summing @ x
+            meat = root.T @ dense(totals.T @ totals) @ root
         factor, order, rank, _ = lapack.dpstrf(meat * n_groups / (n_groups - 1))
         return cls(n_groups, np.triu(factor[:rank]).T[np.argsort(order)])
 

@@ -16,6 +16,7 @@ from circumflex.core.state import require
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.clusters import Clusters
+from circumflex.learners.linear.design import dense_design
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.joint_tests import JointTests
 from circumflex.learners.linear.least_squares import block_slices, invert_triangle, with_weight
@@ -174,8 +175,13 @@ class UnpenalisedModel(JointTests, WeightedLearner):
         """`scores` are the slopes of the rows' log-likelihoods along their links."""
         self.clusters_ = None
         if data.groups is not None:
-            x, shift = near_centre(columns_at(data.x, self.kept_), self.centre_)
-            x, root = with_ones(x, self.has_intercept_), self._root(self.centre_ - shift)
+            x, shift = columns_at(data.x, self.kept_), self.centre_
+            if isinstance(x, np.ndarray):
+                x = dense_design(x, shift, np.ones(len(shift)), self.has_intercept_).matrix
+            else:
+                x, shift = near_centre(x, shift)
+                x = with_ones(x, self.has_intercept_)
+            root = self._root(self.centre_ - shift)
             self.clusters_ = Clusters.of(x, scores * np.sqrt(inflation), data.groups, root)
 
     def _root(self, centre: Floats) -> Floats:
