@@ -180,7 +180,7 @@ def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: l
     if source.head.startswith(WORKBOOKS):
         start_pass = partial(iter, [[sheet_rows(source, notes)]])
     else:
-        encoding = options.encoding or delimited.find_encoding(source.stream)
+        encoding = delimited.find_encoding(source.stream, options.encoding)
         if spelling.separator is None:
             start = next(delimited.stretches(source.stream, encoding), b"").decode()
             spelling.separator = find_separator(start, options.passes_over)

@@ -25,7 +25,7 @@ _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNOREC
 def read_arff(source: Source, encoding: str | None) -> Labelled:
     from scipy.io import arff
 
-    encoding = encoding or delimited.find_encoding(source.stream)
+    encoding = delimited.find_encoding(source.stream, encoding)
     text = b"".join(delimited.stretches(source.stream, encoding)).decode()
     numbered = enumerate(map(str.strip, text.split("\n")), start=1)
     lines = [(at, line) for at, line in numbered if line and not line.startswith("%")]

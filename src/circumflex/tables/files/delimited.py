@@ -29,8 +29,18 @@ _QUOTED = QUOTED.encode()
 _CODECS = {"utf-8": "utf-8", "windows-1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
 
-def find_encoding(stream: IO[bytes]) -> str:
+def find_encoding(stream: IO[bytes], named: str | None) -> str:
+    """The codec for the text. If it is UTF-8, all of the text has been checked."""
     stream.seek(0)
+    if named:
+        try:
+            io.TextIOWrapper(io.BytesIO(), named)
+        except LookupError:
+            raise CircumflexError(
+                f"Unknown encoding '{named}'. Give one such as encoding='cp1250'."
+            ) from None
+        # utf-8-sig reads UTF-8 with or without a byte order mark, and checks it on the way.
+        return "utf-8-sig" if codecs.lookup(named).name == "utf-8" else named
     # Each piece ends in two plain bytes, and so between two characters.
     while piece := stream.read(_STRETCH_BYTES):
         ending = [piece[-2:]]
@@ -85,20 +95,11 @@ def text_rows(stream: IO[bytes], encoding: str, separator: str) -> Iterator[list
 
 
 def _in_utf8(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError:
-        raise CircumflexError(
-            f"Unknown encoding '{encoding}'. Give one such as encoding='cp1250'."
-        ) from None
     decoder, is_first = codecs.getincrementaldecoder(encoding)(), True
-    is_utf8 = codecs.lookup(encoding).name == "utf-8"
     stream.seek(0)
     try:
         while raw := stream.read(_STRETCH_BYTES):
-            is_plain = is_utf8 and raw.isascii() and not decoder.getstate()[0]
-            text = "" if is_plain else decoder.decode(raw)
-            piece = raw if is_utf8 else text.encode()
+            piece = raw if encoding == "utf-8" else decoder.decode(raw).encode()
             if b"\0" in piece:
                 raise CircumflexError(
                     "It holds NUL bytes, so it is not text, nor a table of another known kind. "
@@ -108,7 +109,7 @@ def _in_utf8(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
             is_first = False
         yield decoder.decode(b"", final=True).encode()
     except UnicodeError:
-        raise _not_text(encoding) from None
+        raise _not_text(encoding.removesuffix("-sig")) from None
 
 
 def _not_text(encoding: str | None) -> CircumflexError:
@@ -130,7 +131,8 @@ def _tightened(text: bytes, separator: bytes, mark: bytes) -> bytes:
     """The text as Arrow takes it: with `mark` between cells, and no space before a quote."""
     codes = np.frombuffer(text, np.uint8)
     has_quotes = b'"' in text
-    if separator == mark and not (has_quotes and ((codes[:-1] == 32) & (codes[1:] == 34)).any()):
+    is_padded = has_quotes and ord(" ") in codes[np.flatnonzero(codes == ord('"')) - 1]
+    if separator == mark and not is_padded:
         return text
     starts = [mark, b"\n", separator, *[b"\t"] * (separator == b" ")]
     after_start = b"|".join(b"(?<=%s)" % re.escape(start) for start in starts)

@@ -142,11 +142,13 @@ def _missing(cells: Cells, spelling: Spelling, remarks: Remarks) -> Bools:
 
 def _usual_spellings(cells: Cells, labels: pa.Array, spelling: Spelling, remarks: Remarks) -> Ints:
     """For each distinct value, the position of the one that it is read as."""
-    targets, counts = np.arange(len(labels)), pd.Series(cells.counts)
-    present = as_numpy(labels.is_valid())
-    if spelling.case is None and cells.counts[present].max(initial=0) <= 1:
-        return targets
+    targets, present = np.arange(len(labels)), as_numpy(labels.is_valid())
     encoded = pc.utf8_lower(pc.utf8_upper(labels.filter(present))).dictionary_encode()
+    if len(encoded.dictionary) == len(encoded):
+        return targets
+    counts = pd.Series(cells.counts)
+    if spelling.case is None and counts[present].max() == 1:
+        return targets
     folded = pd.Series(as_numpy(encoded.indices), targets[present])
     only_label = len(encoded.dictionary) == 1
     for _, group in folded[folded.duplicated(keep=False)].groupby(folded, sort=False):
