@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -28,6 +29,9 @@ _QUOTED = QUOTED.encode()
 # Each encoding that is found unasked, and the codec that reads it from its byte order mark on.
 _CODECS = {"utf-8": "utf-8", "windows-1252": "cp1252", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 
+# It would print a line of its own before our refusal of what is not text.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
+
 
 def find_encoding(stream: IO[bytes], named: str | None) -> str:
     """The codec for the text. If it is UTF-8, all of the text has been checked."""
@@ -47,8 +51,9 @@ def find_encoding(stream: IO[bytes], named: str | None) -> str:
         while not ending[-1].isascii() and len(ending) < _STRETCH_BYTES:
             ending.append(stream.read(2))
         if not (piece := piece + b"".join(ending[1:])).isascii():
-            found = UnicodeDammit(piece, user_encodings=["utf-8", "windows-1252"]).original_encoding
-            if found not in _CODECS:
+            decoded = UnicodeDammit(piece, user_encodings=["utf-8", "windows-1252"])
+            found = decoded.original_encoding
+            if found not in _CODECS or decoded.contains_replacement_characters:
                 raise _not_text(None)
             if found != "utf-8":
                 return _CODECS[found]
