@@ -32,6 +32,7 @@ plugins:
 nav:
   - index.md
   - coming-from-caret.md
+  - book.md
   - Modelling:
       - training.md
       - methods.md
