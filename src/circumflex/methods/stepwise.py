@@ -92,8 +92,8 @@ class GlmStepAic(ByLikelihood):
     """As `lmStepAIC`, for logistic, linear or Poisson regression.
 
     R refits the model without each column at every step. Here a column is spared that trial when
-    its Wald statistic is over three times the least loss of deviance found so far. Where the classes
-    are wholly separated, many models tie, and R may end at another.
+    its Wald statistic is over three times the least loss of deviance found so far. Where the
+    classes are wholly separated, many models tie, and R may end at another.
     """
 
     name, label = "glmStepAIC", "Generalised linear model with stepwise selection"
