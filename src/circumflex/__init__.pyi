@@ -54,7 +54,8 @@ from .tables.datasets import load_dataset as load_dataset
 from .tables.reading import read_table as read_table
 from .workflows.auto import auto as auto
 from .workflows.compare import compare as compare
-from .workflows.rfe import rfe as rfe
+from .workflows.selection import rfe as rfe
+from .workflows.selection import sbf as sbf
 from .workflows.stack import stack as stack
 from .workflows.train import train as train
 from .workflows.trainer import Trainer as Trainer

@@ -38,7 +38,11 @@ class Question:
         None
     )
     formula: Annotated[str | None, _question("A formula, such as 'y ~ a + log(b)'.")] = None
-    task: Annotated[str | None, _question("classification or regression.")] = None
+    task: Annotated[str | None, _question("classification, regression or ordered.")] = None
+    levels: Annotated[
+        str | None, _question("Ordered classes, from the lowest.", "LOW,MID,HIGH")
+    ] = None
+    quantiles: Annotated[str | None, _question("Quantiles to predict.", "0.1,0.5,0.9")] = None
     positive: Annotated[str | None, _question("The event class, of two.", "CLASS")] = None
     weights: Annotated[str | None, _question("Each row's weight.", "COLUMN")] = None
     groups: Annotated[str | None, _question("Rows to keep on one side of a split.", "COLUMN")] = (
@@ -56,6 +60,7 @@ class Scoring:
     eval_times: Annotated[
         str | None, _scoring("For Surv(): when to score, as 365,730.", "TIMES")
     ] = None
+    baseline: Annotated[str | None, _scoring("Existing predictions to beat.", "COLUMN")] = None
     holdout: Annotated[float | None, _scoring("A share of rows to test on, such as 0.25.")] = None
     seed: Annotated[int, _scoring("Fixes every split and fit.", "N")] = 0
 

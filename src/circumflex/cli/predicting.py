@@ -69,6 +69,9 @@ class Predicting:
             if self.times or "survival" in fit.schema.outcome.outputs:
                 curves = fit.predict_survival(frame, self.times and self.times.split(","))
                 parts.append(curves.add_prefix("survival_"))
+            if "quantiles" in fit.schema.outcome.outputs:
+                quantiles = fit.predict_quantiles(frame, original_scale=original_scale)
+                parts.append(quantiles.add_prefix("quantile_"))
             if self.level is not None:
                 parts.append(fit.predict_interval(frame, self.level, original_scale=original_scale))
         on_other_scale = fit.on_other_scale and not original_scale

@@ -100,16 +100,19 @@ class TrainingCommand:
             raise CircumflexError("--save and --report name the same file. Give each its own.")
 
     def _keywords(self) -> dict[str, Any]:
-        running, named = self.running, self.scoring.metric
-        metrics = [name.strip() for name in named.split(",")] if named else [None]
+        question, running = self.question, self.running
+        metrics = _listed(self.scoring.metric) or [None]
         keywords = {
             "metric": metrics if len(metrics) > 1 else metrics[0],
             "seed": self.scoring.seed,
-            "eval_times": self.scoring.eval_times and self.scoring.eval_times.split(","),
+            "eval_times": _listed(self.scoring.eval_times),
             "n_jobs": running.jobs,
             **{name: getattr(running, name) for name in ("checkpoint", "time_limit", "scheduler")},
-            **{k: v for k, v in vars(self.question).items() if k not in _NOT_KEYWORDS},
-            "groups": False if self.question.independent else self.question.groups,
+            **{k: v for k, v in vars(question).items() if k not in _NOT_KEYWORDS},
+            "levels": _listed(question.levels),
+            "quantiles": _listed(question.quantiles, _value),
+            "baseline": self.scoring.baseline,
+            "groups": False if question.independent else question.groups,
         }
         if self.tuning is None:
             return keywords
@@ -128,7 +131,9 @@ class TrainingCommand:
         formula = read_formula(question.formula, names)
         if formula.outcome is None:
             raise CircumflexError("The formula has no outcome. Name one before the ~.")
-        roles = filter(None, (question.weights, question.groups, question.time))
+        roles = filter(
+            None, (question.weights, question.groups, question.time, self.scoring.baseline)
+        )
         frame = table.require([*formula.sources, *formula.outcome.sources, *roles])
         values = formula.outcome.evaluate(frame)
         return frame, values if values.ndim == 1 else values.iloc[:, -1]
@@ -141,6 +146,10 @@ class TrainingCommand:
         if evaluation:
             rows = count(evaluation.n_rows, "row")
             print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")
+
+
+def _listed(text: str | None, read: Callable[[str], Any] = str) -> list[Any] | None:
+    return [read(each.strip()) for each in text.split(",")] if text else None
 
 
 def _write(write: Callable[[Path], None], kind: str, path: Path) -> None:

@@ -4,11 +4,11 @@ import re
 import shlex
 
 _OPTIONS = (
-    "task|positive|weights|groups|time|time_limit|preprocess|sampling|search|selection|metric|"
+    "task|levels|quantiles|baseline|positive|weights|groups|time|time_limit|preprocess|sampling|search|selection|metric|"
     "number|repeats|sheet|header_line|separator|encoding|decimal|missing|text|case|"
     "eval_times|skip_lines|labels|skip|gap"
 )
-_KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+)|\[([\d, ]+)\])?")
+_KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+)|\[([\d., ]+)\])?")
 _PHRASES = {
     "day_first=True": "--day-first",
     "day_first=False": "--month-first",

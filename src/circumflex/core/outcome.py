@@ -53,6 +53,8 @@ class Outcome:
     metrics: ClassVar[tuple[str, ...]] = ("RMSE", "R2", "MAE")
     #: The keywords of `train` that are this kind's own.
     keywords: ClassVar[tuple[str, ...]] = ()
+    #: Further values of `task=` that ask for this kind.
+    other_tasks: ClassVar[tuple[str, ...]] = ()
     value_type: ClassVar[type] = np.float64
 
     name: str = "y"

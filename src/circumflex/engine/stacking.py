@@ -24,7 +24,7 @@ from circumflex.metrics.metric import named_metric, score_all
 from circumflex.pipeline.blend import Blend, Blending, Member, NoSteps
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.predictor import Predictor
-from circumflex.pipeline.weighing import least_squares_weights
+from circumflex.pipeline.weighing import blend_weights
 from circumflex.resampling.splits import ListedRows, Resamples, Split
 from circumflex.search.grid import GridSearch
 
@@ -56,7 +56,7 @@ class Stacking(Method):
             members[name] = Member(fit.predictor, self.positions[name])
             history = with_outputs(fit.history, [fit.board.chosen], options.threads)
             answers.append(history.adjusted().answers(fit.board.chosen))
-        return Blend(members, least_squares_weights(answers))
+        return Blend(members, blend_weights(answers))
 
 
 def blended_fit(
@@ -136,7 +136,7 @@ def nested_predictions(members: list[History], threads: int) -> PredictionStore 
 
 
 def cross_fitted_predictions(
-    members: list[History], weigh: Weigh = least_squares_weights
+    members: list[History], weigh: Weigh = blend_weights
 ) -> PredictionStore:
     """The same with no new fits: each row's weights and candidates come from the other rows'
     held-out predictions or, with time, from earlier ones.
@@ -162,7 +162,7 @@ def _blended(
     members: list[History],
     places: list[list[int]],
     parts: list[tuple[Bools, Bools]],
-    weigh: Weigh = least_squares_weights,
+    weigh: Weigh = blend_weights,
 ) -> PredictionStore:
     """For each part, learn from some entries of the `teachers`, and blend others of the `members`.
 

@@ -37,7 +37,7 @@ from circumflex.tables.encoding import (
 )
 
 _GLANCE = 100
-_OF_SOME_KINDS = ("eval_times",)
+_OF_SOME_KINDS = ("eval_times", "quantiles", "levels")
 _BESIDE = ("weights", "groups", "time", "baseline")
 
 
@@ -54,6 +54,8 @@ class Roles:
     seed: Any = 0
     eval_times: Any = None
     baseline: Any = None
+    quantiles: Any = None
+    levels: Any = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,21 @@ def read_training_data(
     return _read(inputs, roles, able, inputs.formula.only_as_factors)
 
 
+def with_formula(training: TrainingData, formula: Any, table: Any, roles: Roles) -> TrainingData:
+    """The same rows, outcome and resamples, with other predictors."""
+    shared = training.data
+    unsplit = replace(roles, control="none", seed=training.seed)
+    own = read_training_data(formula, table, unsplit, shared.outcome.kinds)
+    if own.data.outcome != shared.outcome or not np.array_equal(own.data.y, shared.y):
+        raise CircumflexError(
+            f"'{formula}' predicts another outcome than '{shared.outcome.name}', so the scores "
+            "could not be compared. Give every formula the same left side."
+        )
+    data = replace(own.data, groups=shared.groups)
+    split = {name: getattr(training, name) for name in ("control", "resamples", "notes")}
+    return replace(own, data=data, **split)
+
+
 def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
     """Other rows with the columns of a trained model, whose levels are learned anew."""
     frame, outcome = schema.frame(new), schema.outcome
@@ -97,7 +114,8 @@ def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
     formula = replace(formula, text=schema.formula)
     labelled = isinstance(new, pd.DataFrame)
     inputs = Inputs(frame, formula, schema.term, schema.term.evaluate(frame), labelled, [])
-    roles = replace(roles, task=outcome.task, positive=outcome.positive_label)
+    own = {name: getattr(outcome, name) for name in outcome.keywords}
+    roles = replace(roles, task=outcome.task, positive=outcome.positive_label, **own)
     factors = {column.name for column in schema.columns if column.is_category}
     return _read(inputs, roles, outcome.kinds, factors)
 

@@ -19,7 +19,7 @@ class Null(Method):
     name, label = "null", "Model with no predictors"
     weights = missing_values = categories = offset = needs_no_predictors = True
     uses_predictors = False
-    tasks = Method.tasks + SURVIVAL
+    tasks = (*Method.tasks, *SURVIVAL, "quantiles")
 
     def build(self, params: Params, task: Task) -> NullModel:
         return NullClassifier() if task == "classification" else NullRegressor()

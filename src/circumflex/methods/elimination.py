@@ -13,7 +13,7 @@ from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
-from circumflex.core.running import stop_if_cancelled
+from circumflex.core.running import report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.linear.unpenalised import UnpenalisedModel
 from circumflex.methods.wrapping import Wrapper
@@ -36,6 +36,11 @@ class SelectedModel:
     positions: Ints
     n_features_in_: int
     selected: list[str]
+
+    @staticmethod
+    def positions_of(data: Dataset, kept: list[str]) -> Ints:
+        names = set(kept)
+        return np.flatnonzero([names.issuperset(column.sources) for column in data.columns])
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.model.predict_dataset(data.select(self.positions))
@@ -64,8 +69,31 @@ class SelectedModel:
         return f"{self.verdict()}\n\n{getattr(self.model, 'estimator', self.model)}"
 
 
+class Selecting(Wrapper):
+    """A method that fits its `inner` one to some of the user's predictors."""
+
+    def kept_in(self, params: Params, report: Params) -> list[str]:
+        """The predictors that a candidate kept, from what a resample's fit reported."""
+        raise NotImplementedError
+
+    def check(self, data: Dataset, params: Params) -> None:
+        if any(column.blended for column in data.columns):
+            raise CircumflexError(
+                f"{self.name.partition('(')[0]} drops whole predictors, and a step such as 'pca' "
+                "mixes them. Leave it out."
+            )
+        super().check(data, params)
+
+    def fitted_to(
+        self, data: Dataset, kept: list[str], params: Params, options: FitOptions
+    ) -> SelectedModel:
+        positions = SelectedModel.positions_of(data, kept)
+        model = self.inner.fit(data.select(positions), params, options)
+        return SelectedModel(model, positions, data.n_columns, kept)
+
+
 @storable("elimination_method")
-class Elimination(Wrapper):
+class Elimination(Selecting):
     """Goes down through the `sizes`, and ranks the predictors anew at each."""
 
     def __init__(self, inner: Method, sizes: Sequence[int]) -> None:
@@ -83,12 +111,8 @@ class Elimination(Wrapper):
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"size": list(self.sizes)}
 
-    def check(self, data: Dataset, params: Params) -> None:
-        if any(column.blended for column in data.columns):
-            raise CircumflexError(
-                "rfe drops whole predictors, and a step such as 'pca' mixes them. Leave it out."
-            )
-        super().check(data, params)
+    def kept_in(self, params: Params, report: Params) -> list[str]:
+        return list(report["kept"].get(str(params["size"]), ()))
 
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         return next(self._models(data, params, [params["size"]], options))[1]
@@ -98,31 +122,26 @@ class Elimination(Wrapper):
     ) -> Prediction:
         sizes = [params["size"] for params in candidates]
         models = self._models(train, candidates[0], sizes, options)
-        answers = {size: model.predict_dataset(test) for size, model in models}
+        answers, kept = {}, {}
+        for size, model in models:
+            answers[size], kept[str(size)] = model.predict_dataset(test), model.selected
+        report(kept=kept)
         return Prediction.stack([answers[size] for size in sizes])
 
     def _models(
         self, data: Dataset, params: Params, wanted: Sequence[int], options: FitOptions
     ) -> Iterator[tuple[int, SelectedModel]]:
         own, kept = self.inner_params(params), list(all_sources(data.columns))
-        model = self._fitted(data, kept, own, options)
+        model = self.fitted_to(data, kept, own, options)
         for size in sorted({*self.sizes, *wanted}, reverse=True):
             if size < len(kept):
                 stop_if_cancelled()
                 kept = self._ranked(model, data, own, options)[:size]
-                model = self._fitted(data, kept, own, options)
+                model = self.fitted_to(data, kept, own, options)
             if size in wanted:
                 yield size, model
             if size == min(wanted):
                 return
-
-    def _fitted(
-        self, data: Dataset, kept: list[str], params: Params, options: FitOptions
-    ) -> SelectedModel:
-        names = set(kept)
-        positions = np.flatnonzero([names.issuperset(column.sources) for column in data.columns])
-        model = self.inner.fit(data.select(positions), params, options)
-        return SelectedModel(model, positions, data.n_columns, kept)
 
     def _ranked(
         self, model: SelectedModel, data: Dataset, params: Params, options: FitOptions

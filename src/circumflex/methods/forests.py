@@ -21,6 +21,7 @@ from circumflex.learners.forest.estimators import (
     default_node_size,
     split_rules,
 )
+from circumflex.learners.forest.quantiles import QuantileForest
 from circumflex.learners.survival.forest import SurvivalForest
 from circumflex.outcomes.survival import SURVIVAL
 
@@ -126,12 +127,30 @@ class Ranger(_ForestMethod):
 
     For a time to an event, `logrank` splits by log-rank scores that are computed once, where ranger
     tests each node afresh. A row's curve is the Kaplan-Meier curve of those that share its leaves.
+    For quantiles, each tree answers with one outcome drawn from the row's leaf.
     """
 
     name = "ranger"
-    tasks = Method.tasks + SURVIVAL
     label = "Random Forest"
     parameters = (_MTRY, _SPLIT_RULE, _NODE_SIZE, _N_TREES)
+    tasks = (*Method.tasks, *SURVIVAL, "quantiles")
+
+    def build(self, params: Params, task: Task) -> Forest | SurvivalForest:
+        return QuantileForest(**params) if task == "quantiles" else super().build(params, task)
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        # A quantile of the trees' answers cannot be summed up as the trees grow.
+        owner = Method if train.outcome.task == "quantiles" else _ForestMethod
+        return owner.predict_group(self, train, test, candidates, options)
+
+    def predict_out_of_bag(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        if train.outcome.task == "quantiles":
+            raise CircumflexError("Quantiles have no out-of-bag scores. Use TrainControl('cv').")
+        return super().predict_out_of_bag(train, candidates, options)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(

@@ -144,6 +144,7 @@ class Lightgbm(_EarlyStopped):
         **_stopping(losses.ADDITIVE + losses.MULTIPLICATIVE + losses.FOR_CLASSES),
     )
     shared = ("num_iterations",)
+    tasks = (*Method.tasks, "quantiles")
     sparse = True
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:

@@ -18,6 +18,8 @@ BUILT_IN = {
     "null": "baseline:Null",
     "lm": "linear:Lm",
     "glm": "linear:Glm",
+    "polr": "linear:Polr",
+    "rq": "linear:Rq",
     "glmnet": "penalised:Glmnet",
     "multinom": "penalised:Multinom",
     "ridge": "shrinkage:Ridge",

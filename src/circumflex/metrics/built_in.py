@@ -72,6 +72,15 @@ BUILT_IN = {
     "IntegratedBrier": BuiltIn(
         censored.integrated_brier, "Concordance", "IBS", "survival", False, True
     ),
+    "WeightedKappa": BuiltIn(Tally.weighted_kappa, "Accuracy Kappa", "qwk", "ordered classes"),
+    "RPS": BuiltIn(
+        Tally.ranked_probability,
+        "WeightedKappa Accuracy",
+        "ranked_probability_score",
+        "ordered classes",
+        False,
+        True,
+    ),
     "CalibrationSlope": BuiltIn(
         Tally.calibration_slope,
         "ROC Brier",
@@ -82,7 +91,18 @@ BUILT_IN = {
     "RMSE": BuiltIn(Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", False),
     "R2": BuiltIn(Tally.r2, "RMSE MAE", "r2_score R²", "regression"),
     "Rsquared": BuiltIn(Tally.squared_correlation, "RMSE R2 MAE", task="regression"),
-    "MAE": BuiltIn(Tally.mae, "RMSE R2", "mean_absolute_error", "regression", False),
+    "MAE": BuiltIn(
+        Tally.mae,
+        "RMSE R2",
+        "mean_absolute_error",
+        "regression",
+        False,
+        for_kinds={"quantiles": Tally.mae},
+    ),
+    "Deviance": BuiltIn(Tally.deviance, "RMSE MAE", "", "regression", False),
+    "Pinball": BuiltIn(
+        Tally.pinball, "MAE", "pinball_loss quantile_loss", "quantiles", False, True
+    ),
     "MAPE": BuiltIn(Tally.mape, "RMSE MAE", "mean_absolute_percentage_error", "regression", False),
 }
 

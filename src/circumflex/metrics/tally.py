@@ -13,6 +13,7 @@ from circumflex.metrics.ranking import Ranking
 from circumflex.metrics.scored import Scored
 
 _LEAST_PROBABILITY = 1e-15
+_LEAST_MEAN = 1e-3
 _ROUNDING = 1e-12
 _RANKED_CELLS = 2**17
 
@@ -45,6 +46,26 @@ class Tally:
         means = self._mean(np.abs(self._errors / np.where(zero, 1, self.observed)))
         return np.where((self.weights @ zero)[:, np.newaxis] > 0, np.nan, means)
 
+    def deviance(self) -> Floats:
+        """The mean unit deviance, of the Tweedie family with the outcome's `power`."""
+        power, y = getattr(self.outcome, "power", 0), self.observed
+        if not power:
+            return self._squared_error
+        # A model may predict what the family rules out. That costs much, but not everything.
+        mu = np.maximum(self.prediction.values, _LEAST_MEAN * np.abs(y).mean() + 1e-300)
+        if power == 1:
+            return self._mean(2 * (y * np.log(np.where(y == 0, 1, y / mu)) - y + mu))
+        if power == 2:
+            return self._mean(2 * (np.log(mu / y) + y / mu - 1))
+        low, high = 1 - power, 2 - power
+        return self._mean(2 * (y**high / (low * high) - y * mu**low / low + mu**high / high))
+
+    def pinball(self) -> Floats:
+        """The mean over the quantiles."""
+        levels = np.array(getattr(self.outcome, "quantiles", 0.5))
+        misses = self.observed[:, None] - self.prediction.arrays["quantiles"]
+        return self._mean(np.maximum(levels * misses, (levels - 1) * misses).mean(axis=-1))
+
     def r2(self) -> Floats:
         return 1 - self._squared_error / self._observed_variance
 
@@ -65,6 +86,22 @@ class Tally:
         chance = (self._actual * predicted).sum(axis=0) / self.total**2
         varied = (self._actual > 0).sum(axis=0) > 1
         return np.where(varied, (self.accuracy() - chance) / (1 - chance), np.nan)
+
+    def weighted_kappa(self) -> Floats:
+        """With quadratic weights (Cohen 1968)."""
+        values, observed = self.prediction.values, self.observed[np.newaxis]
+        by_chance = (
+            self._mean(values**2)
+            + self._mean(observed**2)
+            - 2 * self._mean(values) * self._mean(observed)
+        )
+        varied = (self._actual > 0).sum(axis=0) > 1
+        return np.where(varied, 1 - self._squared_error / by_chance, np.nan)
+
+    def ranked_probability(self) -> Floats:
+        """The mean Brier score of "at most this class", over all classes but the last."""
+        at_most = self.observed[:, None] <= np.arange(self.outcome.n_classes - 1)
+        return self._mean(np.square(self._shares.cumsum(axis=-1)[..., :-1] - at_most).mean(axis=-1))
 
     def sensitivity(self) -> Floats:
         hits, _ = self._hits_and_predicted

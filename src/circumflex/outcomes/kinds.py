@@ -9,16 +9,18 @@ from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.outcome import Outcome, OutcomeRequest
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from circumflex.outcomes.ordered import OrderedClasses
+from circumflex.outcomes.quantiles import Quantiles
 from circumflex.outcomes.survival import Survival
 
 #: The first that claims a request reads it.
-KINDS: list[type[Outcome]] = [Survival, Classes, Numbers]
+KINDS: list[type[Outcome]] = [Survival, Quantiles, OrderedClasses, Classes, Numbers]
 
 
 def read_outcome(request: OutcomeRequest) -> tuple[Outcome, Array]:
     """The outcome, and each row's `y`."""
     if request.task is not None:
-        tasks = dict.fromkeys(kind.task for kind in KINDS)
+        tasks = dict.fromkeys(task for kind in KINDS for task in (kind.task, *kind.other_tasks))
         request = replace(request, task=match_name("task", request.task, tasks))
     outcome, y = next(kind for kind in KINDS if kind.claims(request)).read(request)
     for name in (name for name in request.keywords if name not in outcome.keywords):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,9 +23,14 @@ _LARGEST_EXPONENT = 700
 @storable("number_outcome")
 @dataclass(frozen=True)
 class Numbers(Outcome):
-    """A regression's outcome. `y` is float64, in days since 1970 if it is `dated`."""
+    """A regression's outcome. `y` is float64, in days since 1970 if it is `dated`.
+
+    Its deviance takes the variance to grow as this `power` of the mean: 1 for counts (Poisson),
+    2 for positive amounts (gamma), 1.5 for amounts with zeros (Tweedie), and otherwise 0.
+    """
 
     dated: bool = False
+    power: float = 0.0
 
     @classmethod
     def claims(cls, request: OutcomeRequest) -> bool:
@@ -50,7 +55,9 @@ class Numbers(Outcome):
                 f"The outcome '{name}' is {values.iloc[0]} in every row, so there is nothing to "
                 "learn."
             )
-        return outcome, y
+        whole, least = bool((y == np.round(y)).all()), y.min()
+        power = 0 if least < 0 or outcome.dated else 1 if whole else 2 if least > 0 else 1.5
+        return replace(outcome, power=float(power)), y
 
     def read_new(self, values: Any) -> tuple[Self, Array]:
         y = encode_column(values, Column(self.name, "date" if self.dated else "number"))

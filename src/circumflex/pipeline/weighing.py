@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from circumflex.core.arrays import Floats, qr_triangle
 from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import named_metric, score_all
 
 # Against squared errors scaled to at most one, this holds the weights' sum at one.
 _SUM_PENALTY = 1e4
 #: A member with less weight than this is not worth its refit, its size and its time to predict.
 _LEAST_WEIGHT = 0.03
-_EM_ROUNDS = 100
+_EM_ROUNDS, _GREEDY_ROUNDS = 100, 12
 _LEAST_PROBABILITY = 1e-9
 
 
@@ -42,9 +45,28 @@ def likelihood_weights(members: list[Answers]) -> Floats:
     return weights
 
 
+def greedy_weights(members: list[Answers]) -> Floats:
+    """Caruana's selection: again and again, add the member that helps the mean the most."""
+    truth, outcome = members[0], members[0].outcome
+    metric = named_metric(outcome.smooth_metric(truth.prediction))
+    numbers = np.array([outcome.as_numbers(member.prediction) for member in members])
+    counts, total = np.zeros(len(members)), np.zeros(numbers.shape[1:])
+    for size in range(1, _GREEDY_ROUNDS + 1 if len(truth) else 0):
+        tried = replace(truth, prediction=outcome.from_numbers((total + numbers) / size))
+        best = np.nan_to_num(metric.merit(score_all([metric], tried)[:, 0]), nan=-np.inf).argmax()
+        counts[best], total = counts[best] + 1, total + numbers[best]
+    return counts / counts.sum() if counts.any() else np.full(len(members), 1 / len(members))
+
+
+def blend_weights(members: list[Answers]) -> Floats:
+    """By least squares where the outcome's smooth metric is a squared error, or else greedily."""
+    metric = members[0].outcome.smooth_metric(members[0].prediction)
+    return (least_squares_weights if metric in ("RMSE", "Brier") else greedy_weights)(members)
+
+
 def lean_weights(members: list[Answers]) -> Floats:
     """Weights by likelihood where there are probabilities, with the slightest set to zero."""
     by_chances = members[0].prediction.probabilities is not None
-    weights = (likelihood_weights if by_chances else least_squares_weights)(members)
+    weights = (likelihood_weights if by_chances else blend_weights)(members)
     weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
     return np.asarray(weights / weights.sum())

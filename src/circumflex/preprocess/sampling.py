@@ -92,7 +92,7 @@ class Smote(Sampling):
         size = max(map(len, members))
         ids = np.arange(len(data)) if data.rows is None else data.rows
         centre, spread = means(data.x), divisors(data.x)
-        numeric = data.n_levels == 0
+        numeric = np.array([column.is_numeric for column in data.columns], bool)
         origins, cells = [np.arange(len(data))], [data.x]
         for rows in members:
             if len(rows) == size:

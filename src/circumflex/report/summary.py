@@ -17,6 +17,7 @@ from circumflex.search.selection import TOLERANCE_PERCENT
 _MOST_ROWS = 30
 _MOST_NOTES = 12
 _MOST_UNUSED = 4
+_MOST_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,10 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
     if hasattr(fit.predictor.model, "verdict") and not fit.estimates.members:
         lines.append(fit.predictor.model.verdict())
+    if fit.estimates.kept:
+        often = fit.selection_frequency.head(_MOST_KEPT).loc[lambda shares: shares > 0]
+        shares = ", ".join(f"'{name}' {share:.0%}" for name, share in often.items())
+        lines.append(f"Kept most often in the resamples: {shares}. See .selection_frequency.")
     return [*lines, *threshold_lines(fit)]
 
 

@@ -73,7 +73,8 @@ class Estimates:
     `baseline` is the null model's (resamples, metrics). `choice` says what the `corrected` score
     allows for, where that is more than tuning. `fingerprint` is of the training table as a whole.
     `members` are the rows of the leaderboard of `auto`. `given_baseline` is like `baseline`, for
-    the user's own predictions. `by_horizon` has each metric by the steps ahead.
+    the user's own predictions. `by_horizon` has each metric by the steps ahead. `kept` is the
+    share of the resamples in which a selection kept each predictor.
     """
 
     baseline: Floats | None = None
@@ -83,6 +84,7 @@ class Estimates:
     interval: Interval | None = None
     fingerprint: int | None = None
     members: list[dict[str, Any]] | None = None
+    kept: dict[str, float] | None = None
     given_baseline: dict[str, Floats] | None = None
     by_horizon: dict[int, list[float]] | None = None
     column_summaries: dict[str, ColumnSummary] | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 
@@ -27,6 +29,16 @@ def unused_columns(fit: TunedFit) -> list[str]:
     offsets = (each for step in predictor.steps for each in getattr(step, "offsets", ()))
     needed |= {name for offset in offsets for name in offset.node.sources}
     return [name for name in data.names if name not in needed] if needed else []
+
+
+def kept_shares(fit: TunedFit) -> dict[str, float] | None:
+    """How often the resamples kept each predictor, where the method selects some."""
+    method, reports = fit.pipeline.method, fit.history.log.reports.get(fit.board.chosen)
+    if not reports or not hasattr(method, "kept_in"):
+        return None
+    params = fit.pipeline.method_params
+    kept = Counter(name for at in sorted(reports) for name in method.kept_in(params, reports[at]))
+    return {name: times / len(reports) for name, times in kept.items()}
 
 
 def score_baseline(

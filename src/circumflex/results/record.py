@@ -76,7 +76,7 @@ class ModelRecord:
             fit.pipeline,
             fit.history,
             training.index,
-            Estimates(given_baseline=given_baseline),
+            Estimates(given_baseline=given_baseline, kept=finishing.kept_shares(fit)),
             training.with_weightless,
         ).ignoring(finishing.unused_columns(fit))
 

@@ -98,6 +98,16 @@ class TrainedModel(ModelRecord):
         return list(getattr(self.predictor.model, "selected", self.predictors))
 
     @property
+    def selection_frequency(self) -> pd.Series:
+        """For `rfe` and `sbf`: the share of the resamples in which each predictor was kept."""
+        if self.estimates.kept is None:
+            raise NotAvailable("Only a resampled rfe() or sbf() selects in each resample.")
+        kept = pd.Series(self.estimates.kept, dtype=float, name="selection_frequency")
+        return kept.reindex([c.name for c in self.schema.columns], fill_value=0).sort_values(
+            ascending=False, kind="stable"
+        )
+
+    @property
     def results(self) -> pd.DataFrame:
         """One row per candidate: its parameters, then each metric and its `…SD`."""
         return score_tables.results_table(self.board)
@@ -186,6 +196,16 @@ class TrainedModel(ModelRecord):
         outcome = self.schema.outcome.asking("survival", times)
         predicted, index = self._predict(new, outcome=outcome)
         return pd.DataFrame(predicted.array("survival"), index, outcome.places)
+
+    def predict_quantiles(self, new: Any = None, *, original_scale: bool = False) -> pd.DataFrame:
+        """One column for each of the `quantiles` that it was trained with. They never cross."""
+        outcome = self.schema.outcome
+        mend = "Train with quantiles=[0.1, 0.5, 0.9], or use predict_interval()."
+        outcome.require(("quantiles",), "predict_quantiles() is for a model of quantiles", mend)
+        predicted, index = self._predict(new)
+        values, rescale = predicted.array("quantiles"), self.rescaling(original_scale)
+        values = values if rescale is None else np.sort(rescale(values), axis=1)
+        return pd.DataFrame(values, index, list(outcome.output_columns(predicted.prediction)))
 
     def predict_interval(
         self,

@@ -85,7 +85,7 @@ def _trained_model(old: Fields) -> Json:
         "interval": margins and stored("interval", equal_width | {"margins": margins}),
         "side_scores": None,
         "fingerprint": None,
-        **dict.fromkeys(("members", "given_baseline", "by_horizon", "column_summaries")),
+        **dict.fromkeys(("members", "kept", "given_baseline", "by_horizon", "column_summaries")),
     }
     run = dict.fromkeys(("tuned", "pipeline", "history", "index"))
     fields = {name: old[name] for name in ("board", "facts", "control")}

@@ -34,7 +34,7 @@ ADDED: dict[str, Fields] = {
 def _outcome(fields: Fields) -> Json:
     if fields["classes"]["tuple"]:
         return stored("class_outcome", fields | {"categorical": False, "ordered": False})
-    return stored("number_outcome", fields | {"dated": False})
+    return stored("number_outcome", fields | {"dated": False, "power": 0.0})
 
 
 def _design(fields: Fields) -> Json:

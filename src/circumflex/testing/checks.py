@@ -23,6 +23,8 @@ from circumflex.engine.isolation import isolated
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from circumflex.outcomes.ordered import OrderedClasses
+from circumflex.outcomes.quantiles import Quantiles
 from circumflex.outcomes.survival import Survival
 from circumflex.storage.packing import ModelPacker, ModelUnpacker, foreign_types
 
@@ -31,8 +33,10 @@ _OPTIONS = FitOptions(seed=7)
 _TOLERANCE = 1e-6
 
 
-def _classes(*labels: str) -> Callable[[Floats], tuple[Outcome, Array]]:
-    return lambda score: (Classes("y", labels), score.argsort().argsort() * len(labels) // _N_ROWS)
+def _classes(
+    *labels: str, kind: type[Classes] = Classes
+) -> Callable[[Floats], tuple[Outcome, Array]]:
+    return lambda score: (kind("y", labels), score.argsort().argsort() * len(labels) // _N_ROWS)
 
 
 def _survival(score: Floats) -> tuple[Outcome, Array]:
@@ -47,6 +51,8 @@ _OUTCOMES: dict[OutcomeKind, Callable[[Floats], tuple[Outcome, Array]]] = {
     "regression": lambda score: (Numbers("y"), score),
     "two classes": _classes("a", "b"),
     "many classes": _classes("a", "b", "c"),
+    "ordered classes": _classes("a", "b", "c", kind=OrderedClasses),
+    "quantiles": lambda score: (Quantiles("y"), score),
     "survival": _survival,
 }
 
@@ -160,6 +166,15 @@ def _curves(case: _Case) -> None:
     _expect(np.allclose(dense.mean(axis=1), shares, atol=0.01), "a value must be its curve's area")
 
 
+def _quantiles(case: _Case) -> None:
+    if not isinstance(outcome := case.train.outcome, Quantiles):
+        return
+    found = case.predict().arrays.get("quantiles", np.empty(0))
+    shape = len(case.test), len(outcome.quantiles)
+    _expect(found.shape == shape, "it must give one per row and quantile")
+    _expect((np.diff(found) >= 0).all(), "they cross")
+
+
 def _weights(case: _Case) -> None:
     if case.method.weights:
         y = case.train.y.reshape(len(case.train), -1)[:, 0]
@@ -232,6 +247,7 @@ _CHECKS: dict[str, Callable[[_Case], None]] = {
     "predictions": _answers,
     "probabilities": _probabilities,
     "survival curves": _curves,
+    "quantiles": _quantiles,
     "weights": _weights,
     "missing values": _missing_values,
     "seeds": _seeds,

@@ -11,7 +11,7 @@ from circumflex.core.outcome import OutcomeKind
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
-from circumflex.intake.training_data import TrainingData, read_training_data
+from circumflex.intake.training_data import TrainingData, read_training_data, with_formula
 from circumflex.methods.registry import get_method
 from circumflex.preprocess.choosing import choose_steps
 from circumflex.results.alike import distinct_labels
@@ -27,7 +27,9 @@ from circumflex.workflows.keywords import (
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 
-DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "coxph", "survreg")
+DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
+#: These join the default methods for one kind of outcome.
+_SPECIALISTS = {"survival": ["coxph", "survreg"], "ordered classes": ["polr"], "quantiles": ["rq"]}
 _ONLY_PER_METHOD = ("method", "tune_grid", "params")
 
 
@@ -43,7 +45,8 @@ def compare(
         formula: As for `train`; or `x`.
         data: As for `train`; or `y`.
         methods: A list of methods, or a dict from a label to that entry's `method`, `preprocess`,
-            `tune_length`, `tune_grid` and `params`. An entry's own `preprocess` is used as it is.
+            `tune_length`, `tune_grid`, `params` and `formula`. An entry's own `preprocess` is used
+            as it is. By default, several methods that suit the outcome.
         **keywords: The other keywords of `train`, which hold for all.
 
     >>> import circumflex as cx
@@ -59,34 +62,43 @@ def compare(
         )
     refuse_unknown(keywords, KEYWORDS)
     entries, (roles, options) = _entries(methods), roles_and_options(keywords)
-    specs = {label: ModelSpec(**among(keywords, MODEL) | own) for label, own in entries.items()}
-    training = read_training_data(formula, data, roles, _common_kinds(specs.values()))
-    if methods is DEFAULT_METHODS:
-        entries = {
-            k: v for k, v in entries.items() if training.data.outcome.is_among(specs[k].able)
-        }
-        specs = {label: specs[label] for label in entries}
+    formulas = {label: own.pop("formula") for label, own in entries.items() if "formula" in own}
+    specs = _specs(entries, keywords)
+    first = next(iter(formulas.values())) if formula is None and formulas else formula
+    training = read_training_data(first, data, roles, _common_kinds(specs.values()))
     if training.resamples.method == "none":
         raise CircumflexError(
             "A comparison needs scores. Use a control such as TrainControl('cv')."
         )
+    if methods is DEFAULT_METHODS:
+        outcome = training.data.outcome
+        able = [label for label, spec in specs.items() if outcome.is_among(spec.able)]
+        entries = _entries([*able, *_SPECIALISTS.get(outcome.kind, ())])
+        specs = _specs(entries, keywords)
+    tables = dict.fromkeys(specs, training)
+    tables |= {label: with_formula(training, own, data, roles) for label, own in formulas.items()}
     for label, own in entries.items():
         # Out-of-bag rows would have shaped any step.
         if "preprocess" in own or training.resamples.method == "oob":
             continue
-        spec = specs[label]
-        steps = choose_steps(spec.preprocess, spec.method, training.data, training.formula)
+        spec, table = specs[label], tables[label]
+        steps = choose_steps(spec.preprocess, spec.method, table.data, table.formula)
         specs[label] = replace(spec, preprocess=steps)
     probabilities = all(spec.method.probabilities for spec in specs.values())
     metric = choose_metric(keywords.get("metric"), training, probabilities)
-    return _side_by_side(training, specs, metric, options)
+    return _side_by_side(tables, specs, metric, options)
+
+
+def _specs(entries: dict[str, dict[str, Any]], keywords: dict[str, Any]) -> dict[str, ModelSpec]:
+    return {label: ModelSpec(**among(keywords, MODEL) | own) for label, own in entries.items()}
 
 
 def _side_by_side(
-    training: TrainingData, specs: dict[str, ModelSpec], metric: Any, options: RunOptions
+    tables: dict[str, TrainingData], specs: dict[str, ModelSpec], metric: Any, options: RunOptions
 ) -> Comparison:
     plans, starts, fits, failures, untried = {}, [], {}, {}, {}
     for label, spec in specs.items():
+        training = tables[label]
         try:
             with naming_mends(spec.method, training.data.outcome):
                 tuned = plan(training, spec, metric)
@@ -97,7 +109,7 @@ def _side_by_side(
     for (label, tuned), history in zip(plans.items(), run(starts, options), strict=True):
         try:
             fits[label] = TrainedModel.of(
-                training, tuned, tuned.finish(history, options), options.threads
+                tables[label], tuned, tuned.finish(history, options), options.threads
             )
         except OutOfTime as error:
             untried[label] = str(error)
@@ -128,7 +140,7 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
             raise CircumflexError(
                 f"'{shared[0]}' must be the same for every method. Give it to compare() itself."
             )
-        refuse_unknown(own, MODEL, own["method"])
+        refuse_unknown(own, (*MODEL, "formula"), own["method"])
         entries[str(label)] = own
     return entries
 

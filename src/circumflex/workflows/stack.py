@@ -15,7 +15,7 @@ from circumflex.core.running import clock
 from circumflex.engine import stacking
 from circumflex.engine.store import PredictionStore
 from circumflex.engine.tuned import TunedFit, with_outputs
-from circumflex.pipeline.weighing import least_squares_weights
+from circumflex.pipeline.weighing import blend_weights
 from circumflex.results.alike import alike_fits
 from circumflex.results.facts import Estimates, TrainingFacts
 from circumflex.results.trained import TrainedModel
@@ -51,7 +51,7 @@ def stack(fits: Any) -> TrainedModel:
     tuned, blended = stacking.blended_fit(
         {name: fit.tuned for name, fit in named.items() if fit.tuned},
         {name: _as_tuned_fit(fit) for name, fit in named.items()},
-        least_squares_weights([fit.held_out_answers() for fit in named.values()]),
+        blend_weights([fit.held_out_answers() for fit in named.values()]),
         replace(first.kept_history().experiment, data=data),
         positions,
         held_out,

@@ -32,6 +32,8 @@ def train(
     task: str | None = None,
     eval_times: Any = None,
     baseline: Any = None,
+    quantiles: Any = None,
+    levels: Any = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -60,9 +62,11 @@ def train(
         groups: A column's name, or a label for each row. A group stays on one side of each split.
         time: The column that orders the rows. The default resampling is then by time slices.
         positive: The event class, of two.
-        task: `"classification"` or `"regression"`, where the outcome leaves it open.
+        task: `"classification"`, `"ordered"` or `"regression"`, where the outcome leaves it open.
         eval_times: For `Surv(time, event)`, the times at which `Brier` and `ROC` are scored.
         baseline: A column of existing predictions, scored on the same held-out rows.
+        quantiles: Fit and score these quantiles of a number, such as `[0.1, 0.5, 0.9]`.
+        levels: The outcome's classes from the lowest to the highest, which makes them ordered.
         seed: Fixes the resamples and every fit.
         n_jobs: How many threads to use; all cores by default. It never changes a result.
         progress: Whether to show a progress bar; by default, in a terminal or a notebook.
@@ -81,7 +85,19 @@ def train(
     spec = ModelSpec(get_method(method), preprocess, tune_length, tune_grid, params)
     refuse_unknown(others, KEYWORDS, spec.method)
     options = RunOptions.from_keywords(n_jobs, progress, checkpoint, time_limit, scheduler)
-    roles = Roles(control, weights, groups, time, positive, task, seed, eval_times, baseline)
+    roles = Roles(
+        control,
+        weights,
+        groups,
+        time,
+        positive,
+        task,
+        seed,
+        eval_times,
+        baseline,
+        quantiles,
+        levels,
+    )
     return train_on(read_training_data(formula, data, roles, spec.able), spec, metric, options)
 
 

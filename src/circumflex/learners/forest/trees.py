@@ -64,6 +64,13 @@ class Trees:
                 rows = (row, min(row + block, len(x)))
                 _add_leaves(self.starts, nodes, trees, x, rows, skip, totals)
 
+    def each_answer(self, x: Floats) -> Floats:
+        """(trees, rows), for trees with one output."""
+        answers = np.zeros((len(self), len(x), 1))
+        for tree in range(len(self)):
+            self.add_leaves(x, answers[tree], tree, tree + 1)
+        return answers[:, :, 0]
+
     def check_sizes(self, n_columns: int, n_outputs: int) -> None:
         require(-n_outputs <= self.columns.min() and self.columns.max() < n_columns, "a column")
 

@@ -1,0 +1,105 @@
+"""An outcome that is a number, of which some quantiles are wanted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.method import Parameter
+from circumflex.core.model import Model
+from circumflex.core.outcome import OutcomeKind, OutcomeRequest, Task
+from circumflex.core.prediction import Prediction
+from circumflex.core.state import require, storable
+from circumflex.outcomes.constant import usable_weights
+from circumflex.outcomes.numbers import Numbers
+
+_QUANTILE = Parameter("quantiles", 0.5, kind=float, above=0, high=1 - 1e-9)
+_USUAL = (0.1, 0.5, 0.9)
+
+
+@storable("quantile_outcome")
+@dataclass(frozen=True)
+class Quantiles(Numbers):
+    """A number's `quantiles`, in rising order. A prediction's value is its median."""
+
+    task: ClassVar[Task] = "quantiles"
+    outputs: ClassVar[tuple[str, ...]] = ("quantiles",)
+    metrics: ClassVar[tuple[str, ...]] = ("Pinball", "MAE")
+    keywords: ClassVar[tuple[str, ...]] = ("quantiles",)
+
+    quantiles: tuple[float, ...] = _USUAL
+
+    @classmethod
+    def claims(cls, request: OutcomeRequest) -> bool:
+        asked = "quantiles" in request.keywords and request.task in (None, "regression")
+        return asked or request.task == cls.task
+
+    @classmethod
+    def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
+        given = np.ravel(request.keywords.get("quantiles", _USUAL)).tolist()
+        if not given:
+            raise CircumflexError("quantiles= is empty. Give some, such as [0.1, 0.5, 0.9].")
+        outcome, y = super().read(request)
+        return replace(outcome, quantiles=tuple(sorted(set(map(_QUANTILE.check, given))))), y
+
+    @property
+    def kinds(self) -> tuple[OutcomeKind, ...]:
+        return (self.kind,)
+
+    @property
+    def noun(self) -> str:
+        return f"a number's quantiles ({', '.join(f'{each:g}' for each in self.quantiles)})"
+
+    def answer(self, quantiles: Floats) -> Prediction:
+        """From (..., rows, quantiles). They are sorted, so that they never cross."""
+        quantiles = np.sort(quantiles, axis=-1)
+        middle = [np.interp(0.5, self.quantiles, one) for one in np.eye(len(self.quantiles))]
+        return Prediction(quantiles @ middle, quantiles=quantiles)
+
+    def null_model(self, data: Dataset) -> Model:
+        weights = usable_weights(data)
+        found = np.quantile(data.y, self.quantiles, weights=weights, method="inverted_cdf")
+        return ConstantQuantiles(np.asarray(found))
+
+    def smooth_metric(self, prediction: Prediction) -> str:
+        return "Pinball"
+
+    def as_numbers(self, prediction: Prediction) -> Floats:
+        given = prediction.arrays.get("quantiles")
+        return (
+            prediction.values[..., None].repeat(len(self.quantiles), -1) if given is None else given
+        )
+
+    def from_numbers(self, numbers: Floats) -> Prediction:
+        return self.answer(numbers)
+
+    def read_predictions(self, values: Any) -> Prediction:
+        return self.answer(self.as_numbers(super().read_predictions(values)))
+
+    def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
+        return dict(zip(self.quantiles, self.as_numbers(prediction).T, strict=True))
+
+    def check_state(self) -> None:
+        require(len(self.quantiles) > 0, "the quantiles")
+
+
+@storable("constant_quantiles")
+@dataclass(frozen=True, eq=False)
+class ConstantQuantiles:
+    """The null model of quantiles: those of the training rows."""
+
+    values: Floats
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return data.outcome.from_numbers(np.tile(self.values, (len(data), 1)))
+
+    def importance(self) -> None:
+        return None
+
+    def __str__(self) -> str:
+        return f"Always predicts the quantiles {', '.join(f'{each:.7g}' for each in self.values)}"
