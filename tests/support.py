@@ -118,7 +118,18 @@ def messy(n_rows=200, seed=0):
     return table.assign(amount=amount, event=np.where(amount > amount.median(), "yes", "no"))
 
 
-def formula_for(method, problem):
-    """A formula on `made_up` that a method can take."""
-    outcome = {"regression": "amount", "two classes": "event", "many classes": "kind"}[problem]
-    return f"{outcome} ~ {'a' if method.max_predictors else 'a + b + c + colour'}"
+QUESTIONS = {
+    "regression": ("amount", {}),
+    "two classes": ("event", {}),
+    "many classes": ("kind", {}),
+    "ordered classes": ("kind", {"levels": ["low", "middle", "high"]}),
+    "quantiles": ("amount", {"task": "quantiles"}),
+    "survival": ("Surv(exp(amount / 4), c > 1.8)", {}),
+}
+
+
+def train_on(table, name, problem, predictors="a + b + c + colour", **keywords):
+    """Train a method on a `made_up` table, for one kind of outcome."""
+    outcome, own = QUESTIONS[problem]
+    formula = f"{outcome} ~ {'a' if get_method(name).max_predictors else predictors}"
+    return cx.train(formula, table, name, **own, **keywords)

@@ -17,7 +17,7 @@ from circumflex import CircumflexError, CircumflexWarning
 from circumflex.methods import registry
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.methods.wrapping import Wrapper
-from tests.support import QUICK, cv, formula_for, is_installed, made_up, skip_without_extra
+from tests.support import QUICK, cv, is_installed, made_up, skip_without_extra, train_on
 
 TABLE = made_up()
 PROBLEMS = [(name, problem) for name in BUILT_IN for problem in get_method(name).tasks]
@@ -35,7 +35,7 @@ def test_each_method_learns_prints_and_ranks(name, problem):
     skip_without_extra(name)
     params = {"n_bags": 4} if "bag" in name else QUICK.get(name, {})
     control = cv(search="random" if name in ("knn", "rpart", "earth", "pls") else "grid")
-    fit = cx.train(formula_for(method, problem), TABLE, name, control=control, params=params)
+    fit = train_on(TABLE, name, problem, control=control, params=params)
     assert method.label in str(fit) and len(str(fit.final_model)) > 20
     if name != "null":
         assert fit.board.sign * (fit.performance[fit.metric] - fit.baseline[fit.metric]) > 0
@@ -48,7 +48,7 @@ def estimators():
     for name, problem in PROBLEMS:
         method = get_method(name)
         task = "regression" if problem == "regression" else "classification"
-        if is_installed(name) and not isinstance(method, Wrapper):
+        if problem in cx.Method.tasks and is_installed(name) and not isinstance(method, Wrapper):
             # Without decay, multinom has no optimum on the checks' separable data.
             own = {"rf": {"n_trees": 20}, "multinom": {"decay": 0.1}, **QUICK}.get(name, {})
             estimator = method.build(method.complete(own), task)

@@ -13,7 +13,7 @@ from circumflex.core.errors import fold_name
 from circumflex.methods import registry
 from circumflex.methods.registry import ALIASES, BUILT_IN, VARIANTS, built_in_method, get_method
 from circumflex.methods.substitutes import ADVICE, SUBSTITUTES
-from tests.support import REFERENCE, cv, formula_for, made_up
+from tests.support import REFERENCE, cv, made_up, train_on
 from tools import methods as manual
 
 CARETS = (REFERENCE / "caret_methods.txt").read_text().split()
@@ -50,9 +50,8 @@ def test_the_advice_can_be_followed(advice):
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_trains_and_is_saved_under_its_own_name(name, tmp_path):
-    formula = formula_for(get_method(name), get_method(name).tasks[0])
     params = {"n_bags": 2} if "bag" in name else {}
-    fit = cx.train(formula, TABLE, name, control=cv(2), params=params)
+    fit = train_on(TABLE, name, get_method(name).tasks[0], control=cv(2), params=params)
     fit.save(tmp_path / "model.cx")
     loaded = cx.load(tmp_path / "model.cx")
     assert loaded.method == name and loaded.predict(TABLE).equals(fit.predict(TABLE))

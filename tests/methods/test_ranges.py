@@ -1,9 +1,8 @@
 import pytest
 
-import circumflex as cx
 from circumflex.core.method import Range
 from circumflex.methods.registry import get_method
-from tests.support import cv, formula_for, made_up
+from tests.support import cv, made_up, train_on
 
 TABLE = made_up(90)
 NAMES = (
@@ -25,8 +24,8 @@ def test_a_random_search_draws_several_candidates_within_the_ranges(name, monkey
 
     monkeypatch.setattr(type(method), "ranges", noting)
     params = {each.name: QUICK[each.name] for each in method.parameters if each.name in QUICK}
-    formula, control = formula_for(method, method.tasks[-1]), cv(2, search="random")
-    results = cx.train(formula, TABLE, name, params=params, control=control, tune_length=4).results
+    keywords = {"params": params, "control": cv(2, search="random"), "tune_length": 4}
+    results = train_on(TABLE, name, method.tasks[0], **keywords).results
     assert asked[0] and len(results) > 1
     for parameter, axis in asked[0].items():
         drawn = results[parameter]

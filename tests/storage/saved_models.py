@@ -3,7 +3,7 @@
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.preprocess.catalog import STEPS
-from tests.support import cv, formula_for, is_installed, made_up
+from tests.support import cv, is_installed, made_up, train_on
 
 TABLE = made_up(48).round(2)
 GAPPED = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 9 == 0))
@@ -18,8 +18,8 @@ def train(formula, method, table=TABLE, **more):
 def of_method(name, problem):
     method = get_method(name)
     params = {each.name: SMALL[each.name] for each in method.parameters if each.name in SMALL}
-    formula = formula_for(method, problem).removesuffix(" + colour" * (name == "qda"))
-    return train(formula, name, params=params)
+    predictors = "a + b + c" + " + colour" * (name != "qda")
+    return train_on(TABLE, name, problem, predictors, params=params, control=cv(2), tune_length=1)
 
 
 def of_step(name):
@@ -31,7 +31,8 @@ MAKERS = {
     **{
         f"{name}-{problem.split()[0]}": lambda name=name, problem=problem: of_method(name, problem)
         for name in filter(is_installed, BUILT_IN)
-        for problem in dict.fromkeys(get_method(name).tasks[-2:])
+        for problem in get_method(name).tasks
+        if problem != "two classes" or "many classes" not in get_method(name).tasks
     },
     **{f"step-{name}": lambda name=name: of_step(name) for name in STEPS},
     **{

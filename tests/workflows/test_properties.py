@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import circumflex as cx
 from circumflex.core.state import round_trip
 from circumflex.methods.registry import BUILT_IN, get_method
-from tests.support import QUICK, cv, formula_for, made_up, skip_without_extra
+from tests.support import QUICK, cv, made_up, skip_without_extra, train_on
 
 SEEDS = st.integers(0, 2**31)
 SMALL = {"n_trees": 15, "n_bags": 3}
@@ -19,12 +19,12 @@ SMALL = {"n_trees": 15, "n_bags": 3}
 def train(name, data, seed, **more):
     skip_without_extra(name)
     method = get_method(name)
-    formula = formula_for(method, data.draw(st.sampled_from(method.tasks)))
+    problem = data.draw(st.sampled_from(method.tasks))
     tuned = {key for candidate in more.get("tune_grid") or [{}] for key in candidate}
     fixed = {p.name: SMALL[p.name] for p in method.parameters if p.name in SMALL.keys() - tuned}
     fixed |= QUICK.get(name, {})
     keywords = {"control": cv(), "seed": seed, "tune_length": 2, "params": fixed, **more}
-    return lambda **changes: cx.train(formula, made_up(90, seed), name, **keywords | changes)
+    return lambda **changes: train_on(made_up(90, seed), name, problem, **keywords | changes)
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if get_method(name).shared])

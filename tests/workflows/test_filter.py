@@ -1,0 +1,30 @@
+"""`sbf`: selection by a filter, inside each resample."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import circumflex as cx
+from tests.support import cv
+
+
+def wide(n_rows, n_columns, n_signals, seed=0):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(n_rows, n_columns)), np.arange(n_rows) % 2
+    x[:, :n_signals] += 1.5 * y[:, None]
+    return pd.DataFrame(x).add_prefix("g"), pd.Series(np.where(y, "ill", "well"), name="state")
+
+
+def test_it_keeps_the_columns_with_the_largest_t_statistics():
+    x, y = wide(80, 300, 5)
+    fit = cx.sbf(x, y, "lda", sizes=[5], control=cv())
+    t = stats.ttest_ind(x[y == "ill"], x[y == "well"]).statistic
+    assert set(fit.selected) == set(x.columns[np.argsort(-abs(t))[:5]])
+    assert (fit.selection_frequency[fit.selected] == 1).all()
+    assert fit.predict(x[fit.selected]).equals(fit.predict(x))
+
+
+def test_on_noise_the_filter_earns_nothing():
+    fits = [cx.sbf(*wide(60, 2000, 0, seed), "lda", sizes=[10], control=cv(5)) for seed in range(8)]
+    assert np.mean([fit.performance["Accuracy"] for fit in fits]) == pytest.approx(0.5, abs=0.08)
