@@ -16,15 +16,17 @@ def wide(n_rows, n_columns, n_signals, seed=0):
     return pd.DataFrame(x).add_prefix("g"), pd.Series(np.where(y, "ill", "well"), name="state")
 
 
-def test_it_keeps_the_columns_with_the_largest_t_statistics():
+def test_it_keeps_the_columns_that_pass_a_t_test():
     x, y = wide(80, 300, 5)
-    fit = cx.sbf(x, y, "lda", sizes=[5], control=cv())
-    t = stats.ttest_ind(x[y == "ill"], x[y == "well"]).statistic
-    assert set(fit.selected) == set(x.columns[np.argsort(-abs(t))[:5]])
-    assert (fit.selection_frequency[fit.selected] == 1).all()
+    fit = cx.sbf(x, y, "lda", p_value=0.01, control=cv())
+    p = stats.ttest_ind(x[y == "ill"], x[y == "well"]).pvalue
+    assert set(fit.selected) == set(x.columns[p <= 0.01])
+    assert (fit.selection_frequency[x.columns[:5]] == 1).all()
     assert fit.predict(x[fit.selected]).equals(fit.predict(x))
 
 
 def test_on_noise_the_filter_earns_nothing():
-    fits = [cx.sbf(*wide(60, 2000, 0, seed), "lda", sizes=[10], control=cv(5)) for seed in range(8)]
+    fits = [
+        cx.sbf(*wide(60, 2000, 0, seed), "lda", p_value=0.005, control=cv(5)) for seed in range(8)
+    ]
     assert np.mean([fit.performance["Accuracy"] for fit in fits]) == pytest.approx(0.5, abs=0.08)

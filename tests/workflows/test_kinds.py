@@ -70,17 +70,12 @@ def test_quantiles_never_cross_and_hold_their_share_of_new_rows(method):
 
 
 @pytest.mark.parametrize(
-    ("method", "params", "power"),
-    [
-        ("glm", {"family": "poisson"}, 1),
-        ("glm", {"family": "gamma"}, 2),
-        ("lightgbm", {"objective": "tweedie", "tweedie_variance_power": 1.3}, 1.3),
-        ("lm", {}, 0),
-    ],
+    ("power", "change"),
+    [(0, lambda y: y - 4), (1, np.round), (1.5, lambda y: y * (y > 2)), (2, lambda y: y)],
 )
-def test_deviance_is_that_of_the_models_family(method, params, power):
-    table, new = (each.assign(n=np.exp(each["amount"] / 4).round() + 1) for each in (TABLE, NEW))
-    fit = cx.train("n ~ a + b", table, method, params=params, metric="Deviance", control=cv(2))
+def test_deviance_suits_the_outcomes_values_whatever_the_model(power, change):
+    table, new = (each.assign(n=change(np.exp(each["amount"] / 4))) for each in (TABLE, NEW))
+    fit = cx.train("n ~ a + b", table, "knn", metric="Deviance", control=cv(2), tune_grid={"k": 60})
     expected = metrics.mean_tweedie_deviance(new["n"], fit.predict(new), power=power)
     assert_allclose(fit.evaluate(new).scores["Deviance"], expected)
 

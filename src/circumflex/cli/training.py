@@ -76,7 +76,7 @@ class TrainingCommand:
         task = question.task or ("classification" if 2 <= values.nunique() <= 10 else None)
         if values.notna().any():
             threshold.check(read_outcome(OutcomeRequest(values.dropna(), name, able, task))[0])
-        if threshold.learns and self.tuning and str(self.tuning.resampling).lower() == "none":
+        if threshold.learns and self.tuning and (self.tuning.resampling or "").lower() == "none":
             raise CircumflexError("That --threshold needs held-out rows. Use --resampling cv.")
 
     def _check_options(self) -> None:
