@@ -35,6 +35,8 @@ nav:
   - book.md
   - Modelling:
       - training.md
+      - messy-tables.md
+      - time.md
       - methods.md
       - linear-models.md
       - boosting.md

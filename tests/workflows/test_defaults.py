@@ -250,7 +250,9 @@ def test_a_function_of_the_outcome_is_named_before_the_scores(outcome, leak):
 @pytest.mark.parametrize("name", sorted(set(cx.list_datasets().index) - {"wage"}))
 def test_sound_data_gets_no_caution(name):
     outcome = cx.list_datasets().loc[name, "outcome"]
-    assert not cx.train(f"{outcome} ~ .", cx.load_dataset(name), "null", control="none").notes
+    notes = cx.train(f"{outcome} ~ .", cx.load_dataset(name), "null", control="none").notes
+    has_copies = name in ("concrete", "diamonds", "glass", "spam")
+    assert ["Copies stay on one side" in note.message for note in notes] == [True] * has_copies
 
 
 def test_an_identifier_is_left_out_and_a_counter_is_named():

@@ -105,7 +105,7 @@ def test_large_whole_numbers_stay_apart_as_labels():
     assert "too large to tell apart as amounts: 'shop'" in notes("amount ~ .", table)
 
 
-def test_rows_of_weight_zero_shape_nothing():
+def test_rows_of_weight_zero_shape_nothing(tmp_path):
     table = numbers().assign(w=[1.0, 1.0, 0.0] * 40)
     table.loc[table["w"] == 0, "a"] *= 1000
     folds = [np.arange(60), np.arange(60, 120)]
@@ -114,6 +114,11 @@ def test_rows_of_weight_zero_shape_nothing():
     control = cx.TrainControl(index=[np.arange(40), np.arange(40, 80)])
     without = cx.train("amount ~ .", table[table["w"] > 0], "lm", control=control, **keywords)
     assert fit.performance == pytest.approx(without.performance)
+    pd.testing.assert_series_equal(fit.predict(), without.predict(table))
+    fit.save(tmp_path / "whole", slim=False)
+    assert cx.load(tmp_path / "whole").predict().equals(fit.predict())
+    fit.save(tmp_path / "slim")
+    assert cx.load(tmp_path / "slim").all_rows is None
     assert "Left out for having a weight of zero: 40 rows." in str(fit)
 
 
@@ -168,10 +173,7 @@ def test_dates_without_time_are_named():
     assert "give time=" not in notes("amount ~ .", numbers().assign(day=days), time="day")
 
 
-def test_ordinary_tables_get_no_caution():
-    outcomes = cx.list_datasets()["outcome"].drop(["diamonds", "wage"])
-    for name, outcome in outcomes.items():
-        assert notes(cx.load_dataset(name), outcome, groups=False) == "", name
+def test_chance_in_a_small_wide_table_gets_no_caution():
     for seed in range(20):
         rng = np.random.default_rng(seed)
         wide = np.hstack([rng.normal(size=(20, 500)), rng.integers(6, size=(20, 500))])

@@ -1,8 +1,4 @@
-"""The score of a choice, without the optimism of having chosen it.
-
-This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018): choose
-again on each bootstrap sample of the held-out rows, and score that choice on the rows left over.
-"""
+"""The corrected score of one or several searches. `metrics.correction` has the method."""
 
 from __future__ import annotations
 
@@ -11,23 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Dataset
+from circumflex.core.arrays import Floats
 from circumflex.core.prediction import Prediction
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.history import History
 from circumflex.engine.scoring import Scoreboard, mean_and_deviation, simplest_first
-from circumflex.metrics.answers import Answers
-from circumflex.metrics.metric import Metric, score_all, score_reweighted
+from circumflex.metrics.correction import Contest, corrected_score
 
-_MOST_DRAWS, _FEWEST_DRAWS = 400, 60
-_FEWEST_CANDIDATES = 8
-# Draws times candidates times held-out predictions. Ranking and users' functions cost more.
-_CELLS, _COSTLY_CELLS = 200_000_000, 10_000_000
-_CALLS = 4_000
-_CELLS_AT_ONCE = 4_000_000
-# From this many rows or groups on, they are drawn in blocks, each of which is scored once.
-_MANY_UNITS, _N_BLOCKS = 2_000, 40
+# With so many held-out predictions, a candidate that is not among the best never wins a draw.
+_MOST_PREDICTIONS, _FEWEST_CANDIDATES = 20_000_000, 8
 
 
 @dataclass(frozen=True)
@@ -41,35 +29,40 @@ def corrected_scores(
     runs: Sequence[tuple[History, Scoreboard]], reported: float
 ) -> dict[str, float]:
     """The first metric and its 95% interval, for the best of all candidates of the `runs`."""
-    first, board = runs[0]
-    metric, sign = board.metrics[0], board.sign
-    entrants = [each for history, scores in runs for each in _entrants(history, scores)]
+    first, metric = runs[0][0], runs[0][1].metrics[0]
     rng = np.random.default_rng(derive_seed(first.seed, "correction"))
-    units = np.unique(first.data.units[first.held_out.rows], return_inverse=True)[1]
-    if units.max() + 1 >= _MANY_UNITS and _common_enough(first.data):
-        inside, outside = _by_blocks(entrants, metric, units, rng)
-    else:
-        entrants, n_draws = _within_budget(entrants, metric, len(units))
-        inside, outside = _by_units(_stacked(entrants, metric), metric, units, n_draws, rng)
-    winners = np.where(np.isnan(inside), -np.inf, sign * inside).argmax(axis=1)
-    scores = outside[np.arange(len(winners)), winners]
-    scores = scores[np.isfinite(scores)]
-    estimates = np.array([reported, np.nan, np.nan])
-    if len(scores):
-        # Pooled rows and resample means differ a little for every candidate, chosen or not.
-        typical = mean_and_deviation(outside.T[:, :, None])[0][:, 0]
-        scores += np.nanmedian([each.score for each in entrants] - typical)
-        centre = (
-            sign * min(sign * scores.mean(), sign * reported) if len(entrants) > 1 else reported
-        )
-        estimates = np.array(
-            [centre, *(np.quantile(scores, [0.025, 0.975]) + centre - scores.mean())]
-        )
-        # The shifts must not carry a bound past what the metric can be.
-        known = np.append(outside[np.isfinite(outside)], centre)
-        estimates = estimates.clip(known.min(), known.max())
+    estimates = corrected_score(contest_of(runs), metric, reported, rng)
     names = (metric.name, f"{metric.name}Lower", f"{metric.name}Upper")
-    return dict(zip(names, estimates.tolist(), strict=True))
+    return dict(zip(names, estimates, strict=True))
+
+
+def contest_of(runs: Sequence[tuple[History, Scoreboard]]) -> Contest:
+    """The held-out predictions of the `runs`, which share their rows and resamples."""
+    first, board = runs[0]
+    data, rows, outputs = first.data, first.held_out.rows, board.metrics[0].needs_probabilities
+    entrants = [each for history, scores in runs for each in _entrants(history, scores)]
+    room = max(_MOST_PREDICTIONS // len(rows), _FEWEST_CANDIDATES)
+    ranked = np.argsort([-board.sign * each.score for each in entrants], kind="stable")
+    entrants = [entrants[at] for at in sorted(ranked[:room])]
+    answers = [each.history.answers(each.candidate, None, outputs) for each in entrants]
+    # Out of bag, each row is predicted from all the others, as if it were a fold of its own.
+    out_of_bag = not len(first.experiment.resamples)
+    return Contest(
+        replace(answers[0], prediction=Prediction.stack([each.prediction for each in answers])),
+        np.array([each.score for each in entrants]),
+        data.units[rows],
+        np.arange(len(rows)) if out_of_bag else first.held_out.resample_of_each_entry(),
+        _periods(first),
+        sum(max(len(column.levels) - 1, 1) for column in data.columns),
+    )
+
+
+def _periods(history: History) -> Floats | None:
+    """Time slices without a column of times go by the order of the rows."""
+    rows, time = history.held_out.rows, history.data.time
+    if time is not None:
+        return np.asarray(time[rows])
+    return rows.astype(np.float64) if history.experiment.resamples.goes_forward else None
 
 
 def _entrants(history: History, board: Scoreboard) -> list[_Entrant]:
@@ -79,67 +72,3 @@ def _entrants(history: History, board: Scoreboard) -> list[_Entrant]:
     means = mean_and_deviation(np.where(np.isnan(scores), scores[board.chosen], scores))[0][:, 0]
     scored = np.asarray(np.isfinite(scores).any(axis=(1, 2)))
     return [_Entrant(history, at, means[at]) for at in simplest_first(history) if scored[at]]
-
-
-def _within_budget(
-    entrants: list[_Entrant], metric: Metric, n_entries: int
-) -> tuple[list[_Entrant], int]:
-    """With many rows, fewer draws suffice, and a candidate far behind never wins one."""
-    cheap = metric.built_in and not metric.needs_probabilities
-    scorings = (_CELLS if cheap else _COSTLY_CELLS) // max(n_entries, 1)
-    scorings = scorings if metric.built_in else min(scorings, _CALLS)
-    room = max(scorings // _FEWEST_DRAWS, _FEWEST_CANDIDATES)
-    ranked = np.argsort([-each.score if metric.maximize else each.score for each in entrants])
-    kept = [entrants[at] for at in sorted(ranked[:room])]
-    return kept, int(np.clip(scorings // max(len(kept), 1), _FEWEST_DRAWS, _MOST_DRAWS))
-
-
-def _stacked(entrants: list[_Entrant], metric: Metric) -> Answers:
-    def answers(entrant: _Entrant) -> Answers:
-        return entrant.history.answers(entrant.candidate, None, metric.needs_probabilities)
-
-    predictions = Prediction.stack([answers(each).prediction for each in entrants])
-    return replace(answers(entrants[0]), prediction=predictions)
-
-
-def _by_units(
-    answers: Answers, metric: Metric, units: Ints, n_draws: int, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """(draws, candidates) scores on the drawn rows and on the others. Groups are drawn whole."""
-    inside, outside = [], []
-    step = max(1, _CELLS_AT_ONCE // len(units))
-    for start in range(0, n_draws, step):
-        copies = _copies(int(units.max()) + 1, min(step, n_draws - start), rng)[:, units]
-        inside.append(score_reweighted(metric, answers, copies))
-        outside.append(score_reweighted(metric, answers, copies == 0))
-    return np.concatenate(inside), np.concatenate(outside)
-
-
-def _by_blocks(
-    entrants: list[_Entrant], metric: Metric, units: Ints, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """The same for many rows, where a score is close to the mean of random blocks' scores."""
-    blocks = (rng.permutation(int(units.max()) + 1) % _N_BLOCKS).astype(np.uint8)[units]
-    members = np.split(np.argsort(blocks, kind="stable"), np.bincount(blocks).cumsum()[:-1])
-    step, parts = max(1, _CELLS_AT_ONCE // len(units)), []
-    for start in range(0, len(entrants), step):
-        answers = _stacked(entrants[start : start + step], metric)
-        parts.append([score_all([metric], answers.take(some))[:, 0] for some in members])
-    scores = np.hstack(parts)
-    known = np.isfinite(scores) * np.bincount(blocks, answers.weights_or_ones)[:, None]
-    copies = _copies(_N_BLOCKS, 2 * _MOST_DRAWS, rng)
-    with np.errstate(invalid="ignore"):
-        inside, outside = (
-            w @ (np.nan_to_num(scores) * known) / (w @ known) for w in (copies, copies == 0)
-        )
-    return inside, outside
-
-
-def _copies(n_units: int, n_draws: int, rng: np.random.Generator) -> Ints:
-    draws = rng.integers(n_units, size=(n_draws, n_units))
-    return np.array([np.bincount(draw, minlength=n_units) for draw in draws])
-
-
-def _common_enough(data: Dataset) -> bool:
-    """Whether a block will have a few rows of every class."""
-    return not data.outcome.classes or np.bincount(data.y).min() >= 5 * _N_BLOCKS

@@ -53,6 +53,7 @@ def cautions(data: Dataset, copies: Ints | None = None, time_name: str | None = 
     troubles: dict[str, str] = {}
     for truth in _aspects(data):
         troubles = dict(_settling(data, truth)) | troubles
+    troubles.pop(time_name or "", None)
     named = defaultdict(list)
     for name in filter(troubles.__contains__, data.names):
         named[troubles[name]].append(name)
@@ -145,7 +146,8 @@ def _suspects(x: Floats, truth: Array) -> Ints:
     within = np.where(n_tied >= 3, (moves * tied).sum(axis=0) / n_tied.clip(1), np.inf)
     roughness = np.minimum(moves.mean(axis=0), 3 * within) / max(steps(truth).mean(), 1e-9)
     smoothest = np.argsort(roughness, kind="stable")[:_MOST_SUSPECTS]
-    return smoothest[roughness[smoothest] < (0.7 if truth.dtype.kind == "f" else 0.35)]
+    bar = 0.7 if truth.dtype.kind == "f" else 0.35
+    return np.asarray(smoothest[roughness[smoothest] < bar])
 
 
 def _gappy(x: Floats, truth: Array) -> Ints:

@@ -81,7 +81,7 @@ def on_time(
 
 def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> list[str]:
     frame = inputs.frame
-    if isinstance(frame, SparseTable) or not len(resamples) or _goes_forward(resamples):
+    if isinstance(frame, SparseTable) or not len(resamples) or resamples.goes_forward:
         return []
     dates = {name for name, dtype in frame.dtypes.items() if dtype.kind == "M"}
     dates |= {c.name for c in data.columns if c.kind == "date" or _spell_dates(c.levels[:5])}
@@ -95,11 +95,6 @@ def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> lis
         f"rows. If the model will predict later rows, give time='{names[0]}', or the scores may be "
         "too good."
     ]
-
-
-def _goes_forward(resamples: Resamples) -> bool:
-    """Whether the user has seen to the order, by splits that follow that of the rows."""
-    return all(train.max() < test.min() for train, test in resamples)
 
 
 def _spell_dates(labels: tuple[object, ...]) -> bool:

@@ -79,7 +79,7 @@ def _coincidences(fine: Floats, coarse: Floats) -> Floats:
     some = slice(None, None, -(-n_rows // _MOST_ROWS))
     n_distinct = (np.diff(np.sort(fine[some], axis=0), axis=0) > 0).sum(axis=0)
     alike = equal_rows(coarse)
-    expected = _others(alike) + 1.0
+    expected = _others(alike).astype(np.float64) + 1
     coarse = np.nan_to_num(coarse[some, :_MOST_COARSE_COLUMNS], posinf=0, neginf=0)
     keys = [key for key in map(codes_of, coarse.T) if key.max() >= 1 / _COMMON]
     finest = np.argsort(-n_distinct, kind="stable")[:_MOST_COLUMNS]

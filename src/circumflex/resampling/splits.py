@@ -211,6 +211,11 @@ class Resamples(Sequence[Split]):
         """Whether the held-out predictions of all splits are scored together."""
         return self.method == "LOOCV"
 
+    @property
+    def goes_forward(self) -> bool:
+        """Whether there are splits, and each trains only on rows above those that it holds out."""
+        return bool(self) and all(train.max() < test.min() for train, test in self)
+
     def steps_ahead(self, position: int) -> Ints | None:
         """How many periods after its training window each of a split's held-out rows lies.
 

@@ -31,6 +31,7 @@ from circumflex.results import coefficients, recalibrating, refitting, score_tab
 from circumflex.results.explanation import Explanation, explain_rows
 from circumflex.results.record import ModelRecord
 from circumflex.storage.model_file import write_model
+from circumflex.tables.frames import is_record
 
 
 class NotAvailable(CircumflexError, AttributeError):
@@ -437,6 +438,8 @@ class TrainedModel(ModelRecord):
                 self.kept_history("Predicting without new data").data,
                 self.index,
             )
+        if is_record(new):
+            return self.schema.rows(new), pd.RangeIndex(1)
         frame = self.schema.frame(new)
         return self.schema.rows(frame), frame.index
 

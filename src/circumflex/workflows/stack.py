@@ -72,6 +72,7 @@ def stack(fits: Any) -> TrainedModel:
         blended.history,
         first.index,
         Estimates(given_baseline=first.estimates.given_baseline),
+        first.all_rows,
     ).ignoring([name for name in data.names if name not in needed])
 
 

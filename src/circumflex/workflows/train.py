@@ -60,7 +60,8 @@ def train(
         params: Fixed values of parameters. The rest of the default grid is still tuned.
         weights: A column's name, or a weight for each row. Weights count in the scores too.
         groups: A column's name, or a label for each row. A group stays on one side of each split.
-        time: The column that orders the rows. The default resampling is then by time slices.
+            So do the copies of a row, unless this is False.
+        time: The column that orders the rows. Each resample is then tested on later rows.
         positive: The event class, of two.
         task: `"classification"`, `"ordered"` or `"regression"`, where the outcome leaves it open.
         eval_times: For `Surv(time, event)`, the times at which `Brier` and `ROC` are scored.
