@@ -79,13 +79,15 @@ def corrected_score(
     offset = np.nanmedian(contest.scores - draws.outside.mean(axis=0))
     floor = 0.0 if min(draws.outside.min(), reported) >= 0 else -np.inf
     ceiling = 1.0 if metric.maximize and max(draws.outside.max(), reported) <= 1 else np.inf
-    if contest.periods is None:
-        draws = draws.stretched(_stretch(contest, metric, draws, rng))
+    stretch = _stretch(contest, metric, draws, rng) if contest.periods is None else 1.0
+    # The noise between the candidates is no more than all that tells them apart.
+    score = draws.stretched(float(np.clip(draws.separation, 1, stretch))).score
+    draws = draws.stretched(stretch)
     # Pooled rows and resample means differ a little for every candidate, chosen or not.
-    centre = draws.score + offset
+    centre = score + offset
     centre = sign * min(sign * centre, sign * reported) if len(contest.scores) > 1 else reported
     reach = float(stdtrit(n_blocks - 1, (1 + _LEVEL) / 2))
-    margins = _margins(draws.score, reach * draws.errors(), ceiling - floor == 1)
+    margins = _margins(score, reach * draws.errors(), ceiling - floor == 1)
     centre, lower, upper = (centre + np.array([0, *margins])).clip(floor, ceiling).tolist()
     return centre, lower, upper
 
@@ -107,6 +109,13 @@ class _Draws:
     def score(self) -> float:
         return float(self.outside[np.arange(len(self.outside)), self.winners].mean())
 
+    @property
+    def separation(self) -> float:
+        """The spread of the candidates' scores, over the spread that noise alone would give."""
+        means = self.outside.mean(axis=0)
+        by_noise = (self.outside - means).var(axis=1).mean() / self.excess**2
+        return float(np.sqrt(means.var() / by_noise)) if by_noise else 1.0
+
     def stretched(self, factor: float) -> _Draws:
         """The draws, were all noise that many times as large."""
         inside, outside = (
@@ -126,8 +135,7 @@ class _Draws:
         errors = (self.outside - means) / self.excess
         blend = errors @ np.bincount(self.winners, minlength=n_candidates) / n_draws
         own = errors[np.arange(n_draws), self.winners] - blend
-        by_noise = errors.var(axis=1).mean()
-        real_share = 1 - by_noise / means.var() if means.var() > by_noise else 0.0
+        real_share = 1 - 1 / max(self.separation, 1) ** 2
         return np.asarray(blend + np.sqrt(real_share) * (own - own.mean()))
 
 
