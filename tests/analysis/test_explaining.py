@@ -117,7 +117,7 @@ def test_a_blend_of_many_classes_adds_up_and_so_does_a_slim_one(tmp_path):
         assert_allclose(result.contributions.sum(axis=1) + result.base, chances.max(axis=1))
     low = blend.explain(new, label="low")
     assert_allclose(low.contributions.sum(axis=1) + low.base, chances["low"])
-    assert "Contributions to the classes' probabilities" in str(low)
+    assert "Contributions to the probability of 'low'" in str(low)
 
 
 def test_a_column_that_a_lasso_dropped_is_not_needed_and_adds_nothing():

@@ -1,10 +1,12 @@
 import io
+import re
+from dataclasses import replace
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
+from matplotlib import font_manager, pyplot
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
@@ -48,6 +50,11 @@ ONE_PANEL = {
     "calibration": (lambda **ax: cx.calibration(classifier()).plot(**ax), ODD_LABEL),
     "confusion": (lambda **ax: classifier().evaluate(TABLE).plot(**ax), ODD_LABEL),
     "importance": (lambda **ax: cx.var_imp(classifier()).plot(**ax), ODD_NAME),
+    "effect": (lambda **ax: cx.effect(regression(), ODD_NAME).plot(**ax), ODD_NAME),
+    "map": (lambda **ax: cx.effect(classifier(), ["b", ODD_NAME]).plot(**ax), ODD_LABEL),
+    "one row": (lambda **ax: regression().explain(X.head(3)).plot(2, **ax), ODD_NAME),
+    "all rows": (lambda **ax: classifier().explain(X.head(9)).plot(**ax), ODD_LABEL),
+    "decision": (lambda **ax: cx.decision_curve(compared()).plot(**ax), ODD_LABEL),
     "boxes": (lambda **ax: compared().plot(**ax), ODD_LABEL),
     "dots": (lambda **ax: compared().plot("dot", **ax), ODD_LABEL),
     "boundary": (lambda **ax: cx.boundary_plot(classifier(), **ax), ODD_LABEL),
@@ -103,6 +110,72 @@ def test_the_boundary_is_where_the_prediction_changes():
     assert_allclose(fit.predict_proba(vertices), 0.5, atol=0.02)
 
 
+def test_a_waterfall_runs_from_the_base_to_the_prediction():
+    fit = cx.train("amount ~ b + c + colour", TABLE, method="lm", control="none")
+    result = fit.explain(TABLE.iloc[5:8])
+    bars = result.plot(6, top=2).patches
+    assert len(bars) == 3 and bars[0].get_x() == pytest.approx(result.base)
+    assert bars[-1].get_x() + bars[-1].get_width() == pytest.approx(fit.predict(TABLE)[6])
+
+
+@pytest.mark.parametrize("columns", ["day", "flag", ["colour", "b"], ["flag", "colour"]])
+def test_an_effect_plots_each_kind_of_column_and_keeps_the_classes_order(columns):
+    table = TABLE[["b", "colour"]].assign(
+        day=pd.date_range("2024", periods=len(TABLE)), flag=TABLE["c"] > TABLE["c"].median()
+    )
+    order = ["small", ODD_LABEL, "large"]
+    fit = cx.train(table, pd.qcut(TABLE["amount"], 3, order), "lda", control="none")
+    said = words(cx.effect(fit, columns).plot())
+    assert sorted(order, key=said.index) == order
+
+
+def test_calibration_of_a_rare_event_fills_its_axes():
+    rng = np.random.default_rng(0)
+    chances = rng.beta(2, 38, 5000)
+    curve = cx.calibration(score=chances, observed=rng.random(5000) < chances)
+    ax = curve.plot()
+    assert curve.curve["observed"].max() < ax.get_ylim()[1] == ax.get_xlim()[1] < 0.3
+    assert ax.get_xscale() == "linear" and "0.1" in words(ax)
+    assert_allclose(ax.lines[1].get_xydata(), curve.smooth[["predicted", "observed"]])
+
+
+def test_calibration_spreads_out_bins_that_crowd_at_zero():
+    rng = np.random.default_rng(0)
+    chances = rng.beta(0.3, 6, 5000)
+    curve = cx.calibration(score=chances, observed=rng.random(5000) < chances)
+    ax = curve.plot()
+    assert "square-root" in words(ax)
+    across = (ax.transData - ax.transAxes).transform(ax.lines[-1].get_xydata())[:, 0]
+    assert np.median(across) > 0.15
+
+
+def test_decision_curves_share_a_plot():
+    ax = cx.decision_curve(classifier()).plot("tree")
+    legend = cx.decision_curve(classifier("lda")).plot("line", ax=ax).get_legend()
+    assert [t.get_text() for t in legend.texts] == ["tree", "line", "act on all", "act on none"]
+
+
+def test_a_comparisons_boxes_mark_the_means_of_its_table():
+    result = compared()
+    (means,) = [line.get_xdata() for line in result.plot().lines if line.get_marker() == "D"]
+    assert_allclose(means, result.leaderboard["Accuracy"].drop("null"))
+
+
+def test_a_trees_box_keeps_a_class_apart_from_its_share():
+    fit = cx.train(X, pd.qcut(TABLE["amount"], 3, [1, 2, 3]), "rpart", control="none")
+    assert re.search(r"→ \d \(33%\)", cx.tree_plot(fit).texts[0].get_text())
+
+
+def test_plots_use_the_users_font_and_fall_back_for_chinese(monkeypatch):
+    fonts = font_manager.fontManager
+    monkeypatch.setattr(
+        fonts, "ttflist", [*fonts.ttflist, replace(fonts.ttflist[0], name="Microsoft YaHei")]
+    )
+    with mpl.rc_context({"font.family": "serif"}):
+        families = regression().plot().xaxis.label.get_fontfamily()
+    assert families[0] == "serif" and "Microsoft YaHei" in families
+
+
 def test_rows_on_one_spot_hide_no_class():
     table = pd.DataFrame({"a": [0, 0, 1, 1] * 50, "b": [0, 1, 0, 1] * 50})
     fit = cx.train(table, ["no"] * 100 + ["yes"] * 100, "lda", control=cv())
@@ -150,6 +223,7 @@ def test_large_inputs_are_cut_down_and_say_so():
     ("draw", "message"),
     [
         (lambda: cx.tree_plot(regression()), "rpart"),
+        (lambda: regression().explain(X.head(3)).plot(7), "labels are '?0"),
         (lambda: cx.boundary_plot(regression(), "bb"), "Did you mean 'b'"),
         (lambda: cx.feature_plot(TABLE, "event", "boxes"), "Did you mean 'box'"),
         (lambda: cx.diagnostic_plot(classifier(), "leverage"), "for 'lm' and 'glm'"),

@@ -134,6 +134,10 @@ class Calibration(Curve):
         ].tolist()
         self.brier = float(np.average((rows.score - rows.events) ** 2, weights=rows.weights))
 
+    def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
+        """Draw the bins and the smooth curve. Give an earlier call's axes as `ax` to add to it."""
+        return render("calibration_plot", self, label, ax)
+
 
 class DecisionCurve:
     """Net benefit (Vickers and Elkin 2006): true positives less false ones, per row.

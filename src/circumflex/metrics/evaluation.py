@@ -162,7 +162,14 @@ def _banded(values: pd.Series) -> pd.Series:
     if values.dtype.kind not in "iufM" or values.nunique() <= _MOST_AS_LABELS:
         return values
     bands = pd.qcut(values, 4, duplicates="drop")
-    return bands.cat.rename_categories(list(map(str, bands.cat.categories)))
+    ends = values.groupby(bands.cat.codes.to_numpy()).agg(["min", "max"]).drop(-1, errors="ignore")
+    spell = (lambda end: str(end).removesuffix(" 00:00:00")) if values.dtype.kind == "M" else _brief
+    names = [f"{spell(low)} to {spell(high)}" for low, high in ends.itertuples(index=False)]
+    return bands.cat.remove_unused_categories().cat.rename_categories(names)
+
+
+def _brief(number: float) -> str:
+    return f"{number:.12g}"
 
 
 def evaluate_answers(

@@ -3,12 +3,17 @@ from .pages import comparison_fragment as comparison_fragment
 from .pages import model_fragment as model_fragment
 from .pages import write_comparison_report as write_comparison_report
 from .pages import write_model_report as write_model_report
+from .plots.explaining import effect_plot as effect_plot
+from .plots.explaining import explanation_plot as explanation_plot
 from .plots.profile import profile_plot as profile_plot
 from .plots.rankings import importance_plot as importance_plot
 from .plots.rankings import resamples_plot as resamples_plot
 from .plots.scores import confusion_plot as confusion_plot
 from .plots.scores import curve_plot as curve_plot
+from .plots.validation import calibration_plot as calibration_plot
+from .plots.validation import decision_plot as decision_plot
 from .printouts import comparison_text as comparison_text
+from .printouts import effect_text as effect_text
 from .printouts import explanation_text as explanation_text
 from .printouts import importance_text as importance_text
 from .printouts import model_text as model_text

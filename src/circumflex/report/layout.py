@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pandas as pd
+
 WIDTH = 100
 _LABEL_WIDTH = 23
 _LEAST_P_VALUE = 2.2e-16
@@ -65,6 +67,26 @@ def figures(values: Sequence[float]) -> list[str]:
 def setting(value: Any) -> str:
     """A parameter's value."""
     return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """A figure within a sentence. Thousands are marked from 10,000, so that a year stays a year."""
+    if not math.isfinite(value) or not 1e-4 <= abs(value) < 1e15:
+        return "NA" if math.isnan(value) else f"{value:z.{digits}g}"
+    if abs(value) < 10 ** (digits - 1):
+        return f"{value:#.{digits}g}".rstrip(".")
+    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.0f}"
+
+
+def cell(value: Any) -> str:
+    """One of the user's own values."""
+    if pd.isna(value):
+        return "missing"
+    if isinstance(value, pd.Timestamp):
+        return value.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:z.4g}" if abs(value) < 1000 else rounded(value)
 
 
 def p_value(value: float) -> str:

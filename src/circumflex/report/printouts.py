@@ -6,14 +6,15 @@ import numpy as np
 
 from circumflex.core.errors import count
 from circumflex.report.comparison_summary import summarise_comparison
-from circumflex.report.layout import figures, grid, paragraphs, setting, wrapped
+from circumflex.report.layout import cell, figures, grid, paragraphs, wrapped
 from circumflex.report.summary import Summary, Table, summarise
 from circumflex.results.comparison import Comparison
+from circumflex.results.effects import Effect
 from circumflex.results.explanation import Explanation
 from circumflex.results.importance import Importance
 from circumflex.results.trained import TrainedModel
 
-_MOST_PREDICTORS = 20
+_MOST_PREDICTORS, _MOST_POINTS = 20, 10
 
 
 def model_text(fit: TrainedModel) -> str:
@@ -57,11 +58,32 @@ def importance_text(result: Importance) -> str:
     return paragraphs(title, grid(list(top.index), [cells], gap="  ") if cells else "")
 
 
+def effect_text(effect: Effect) -> str:
+    """A row for each point, or for some of a number's, and a column for each class."""
+    curve, keys = effect.curve, ["value", "value2"][: len(effect.columns)]
+    labels = list(curve["class"].unique()) if "class" in curve else ["prediction"]
+    points = curve[keys].iloc[:: len(labels)]
+    shown = np.ones(len(points), dtype=bool)
+    for key in (key for key in keys if points[key].dtype.kind in "fM"):
+        values = points[key].unique()
+        some = np.linspace(0, len(values) - 1, _MOST_POINTS // len(keys)).round().astype(int)
+        shown &= points[key].isin(values[some]).to_numpy()
+    answers = curve["prediction"].to_numpy().reshape(len(points), -1)[shown]
+    named = zip(effect.columns, keys, strict=True)
+    stubs, *columns = ([name, *map(cell, points[key][shown])] for name, key in named)
+    columns += [[str(a), *figures(b.tolist())] for a, b in zip(labels, answers.T, strict=True)]
+    return paragraphs(
+        f"Effect of {' and '.join(effect.columns)} on {effect.measure}, by {effect.way}",
+        grid(stubs, columns, gap="  "),
+        f".curve has all {len(points):,} points." * (not shown.all()),
+    )
+
+
 def explanation_text(result: Explanation) -> str:
     table = result.contributions
     sizes = table.abs().mean().sort_values(ascending=False, kind="stable").head(_MOST_PREDICTORS)
     if len(table) == 1:
-        given = [setting(value) for value in result.values.iloc[0][sizes.index]]
+        given = [cell(value) for value in result.values.iloc[0][sizes.index]]
         columns = [["value", *given], ["adds", *figures(table.iloc[0][sizes.index].tolist())]]
         base, whole = figures([float(np.mean(result.base)), result.prediction.iloc[0]])
         closing = [f"They take it from the background's {base} to {whole}."]
@@ -69,7 +91,7 @@ def explanation_text(result: Explanation) -> str:
         columns, closing = [["mean size", *figures(sizes.tolist())]], []
     error = f"Sampled, with standard errors of at most {result.errors.max().max():.2g}."
     return paragraphs(
-        f"Contributions to {result.measure}, in {count(len(table), 'row')}",
+        f"Contributions to {result.measure_of(slice(None))}, in {count(len(table), 'row')}",
         grid(["", *sizes.index], columns, gap="  "),
         wrapped([*closing, "They are exact for the background." if result.exact else error]),
     )

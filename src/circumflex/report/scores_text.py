@@ -16,12 +16,14 @@ from circumflex.metrics.curves import (
 )
 from circumflex.metrics.evaluation import Evaluation
 from circumflex.report.layout import (
+    cell,
     figure,
     figures,
     grid,
     labelled,
     p_value,
     paragraphs,
+    rounded,
     share,
     wrapped,
 )
@@ -35,6 +37,7 @@ _SPELLED = {
     "Spec": "{}Specificity",
     "logLoss": "Log Loss",
     "Brier": "Brier Score",
+    "BalancedAccuracy": "Balanced Accuracy",
     "CalibrationSlope": "Calibration Slope",
 }
 _BY_SUBGROUP = ("ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
@@ -44,6 +47,7 @@ _CALIBRATION = (
     "Slope",
     "Intercept beside that slope",
 )
+_USUAL_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)
 _WEIGHTED = "Rows count by their weights."
 
 
@@ -62,9 +66,8 @@ def evaluation_text(evaluation: Evaluation) -> str:
 
 
 def _estimates(evaluation: Evaluation, names: list[str]) -> str:
-    mean = "Mean " * (len(evaluation.answers.outcome.classes) > 2)
     rows = [figures([evaluation[name], *evaluation.intervals[name]]) for name in names]
-    stubs = [_SPELLED[name].format(mean) if name in _SPELLED else name for name in names]
+    stubs = [spelled(name, evaluation) for name in names]
     columns = [
         ["", *(row[0] for row in rows)],
         ["95% interval", *(f"{b} to {c}" for _, b, c in rows)],
@@ -72,24 +75,43 @@ def _estimates(evaluation: Evaluation, names: list[str]) -> str:
     return grid(["", *stubs], columns, gap="  ") if names else ""
 
 
-def _subgroups(evaluation: Evaluation) -> str:
-    if not (parts := evaluation.subgroups):
-        return ""
+def subgroup_columns(evaluation: Evaluation) -> dict[str, list[str]]:
+    """The size of each subgroup, and its main scores with their intervals."""
+    parts = evaluation.subgroups.values()
     names = [name for name in _BY_SUBGROUP if name in evaluation.scores] or list(evaluation)
-    columns = [["rows", *(f"{each.n_rows:,}" for each in parts.values())]]
+    columns = {"rows": [f"{each.n_rows:,}" for each in parts]}
     for name in names[:3]:
-        cells = (
-            [f"{v:.3g}" for v in (each[name], *each.intervals[name])] for each in parts.values()
-        )
-        columns.append([name, *("NA" if a == "nan" else f"{a} ({b}, {c})" for a, b, c in cells)])
-    body = grid([str(evaluation.by), *map(str, parts)], columns, gap="  ")
+        cells = ([rounded(v) for v in (each[name], *each.intervals[name])] for each in parts)
+        columns[spelled(name, evaluation)] = [
+            a if "NA" in (a, b) else f"{a} ({b} to {c})" for a, b, c in cells
+        ]
+    return columns
+
+
+def spelled(name: str, evaluation: Evaluation) -> str:
+    mean = "Mean " * (len(evaluation.answers.outcome.classes) > 2)
+    return _SPELLED[name].format(mean) if name in _SPELLED else name
+
+
+def _subgroups(evaluation: Evaluation) -> str:
+    if not evaluation.subgroups:
+        return ""
+    columns = [[name, *cells] for name, cells in subgroup_columns(evaluation).items()]
+    body = grid([str(evaluation.by), *map(cell, evaluation.subgroups)], columns, gap="  ")
     return f"By subgroup, with 95% intervals; .table has every score:\n{body}"
 
 
 def decision_text(curve: DecisionCurve) -> str:
-    rows = np.unique(np.linspace(0, len(curve.curve) - 1, 10).round().astype(int))
-    body = curve.curve.iloc[rows].to_string(index=False, float_format="{:.4f}".format)
-    return f"Net benefit for '{curve.positive}' on {count(curve.n_rows, 'row')}\n\n{body}"
+    table = curve.curve
+    if len(table) > len(_USUAL_THRESHOLDS):
+        distances = np.abs(table[["threshold"]].to_numpy() - _USUAL_THRESHOLDS)
+        table = table.iloc[np.unique(distances.argmin(axis=0))]
+    stubs = ["threshold", *(f"{cut:g}" for cut in table["threshold"])]
+    return paragraphs(
+        f"Net benefit for '{curve.positive}' on {count(curve.n_rows, 'row')}",
+        grid(stubs, [[name, *map(share, table[name])] for name in table.columns[1:]], gap="  "),
+        "A model helps at a threshold where it beats acting on all rows, and on none.",
+    )
 
 
 def curve_text(curve: Curve) -> str:
@@ -195,14 +217,21 @@ def _lift_body(curve: Lift) -> str:
     return grid([""] * (len(found) + 1), columns, gap="  ")
 
 
+def calibration_columns(curve: Calibration) -> dict[str, list[str]]:
+    table = curve.statistics
+    ends = zip(table["lower"], table["upper"], strict=True)
+    return {
+        "": list(_CALIBRATION),
+        "estimate": [share(value) for value in table["estimate"]],
+        f"{curve.level * 100:g}% interval": [f"{share(a)} to {share(b)}" for a, b in ends],
+        "ideal": ["1", "0", "1", "0"],
+    }
+
+
 def _calibration_body(curve: Calibration) -> str:
     bins = curve.curve.to_string(index=False, float_format="{:.3f}".format)
-    pairs = [
-        (label, f"{share(row['estimate'])}  {_interval((row['lower'], row['upper']))}")
-        for label, (_, row) in zip(_CALIBRATION, curve.statistics.iterrows(), strict=True)
-    ]
-    level = f"In brackets, {curve.level * 100:g}% intervals."
-    return paragraphs(bins, labelled([*pairs, ("Brier Score", share(curve.brier))]), level)
+    stubs, *columns = ([name, *cells] for name, cells in calibration_columns(curve).items())
+    return paragraphs(bins, grid(stubs, columns, gap="  "), f"Brier Score: {share(curve.brier)}")
 
 
 def _interval(bounds: tuple[float, float]) -> str:

@@ -43,11 +43,13 @@ class Effect:
         """A line for a number, a dot for each level, and for two numbers a map."""
         return render("effect_plot", self, ax)
 
+    @property
+    def way(self) -> str:
+        """The method's name in full."""
+        return "partial dependence" if self.kind == "partial" else "accumulated local effects"
+
     def __repr__(self) -> str:
-        way = "partial dependence" if self.kind == "partial" else "accumulated local effects"
-        names = dict(zip(("value", "value2"), self.columns, strict=False))
-        body = self.curve.rename(columns=names).to_string(index=False, max_rows=40)
-        return f"Effect of {' and '.join(self.columns)} on {self.measure}, by {way}\n\n{body}"
+        return str(render("effect_text", self))
 
 
 def effect(

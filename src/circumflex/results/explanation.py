@@ -14,6 +14,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError
 from circumflex.outcomes.positive import find_class
+from circumflex.results.record import CLASS_CHANCES
 from circumflex.tables.encoding import decode
 
 _MOST_BACKGROUND, _LEAST_BACKGROUND = 100, 10
@@ -47,6 +48,13 @@ class Explanation:
     @property
     def exact(self) -> bool:
         return not (self.errors > _ROUNDING * self.contributions.abs().max().max()).any().any()
+
+    def measure_of(self, rows: Any) -> str:
+        """What the prediction is of, in the rows at these positions."""
+        if self.classes is None or self.measure != CLASS_CHANCES:
+            return self.measure
+        first, *others = self.classes.iloc[rows].unique()
+        return "the likeliest class's probability" if others else f"the probability of '{first}'"
 
     def with_zeros(self, names: tuple[str, ...]) -> Explanation:
         """With a column for each of these predictors, which the model does not use."""

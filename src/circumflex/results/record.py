@@ -39,6 +39,8 @@ from circumflex.resampling.control import TrainControl
 from circumflex.results import adjusting, finishing
 from circumflex.results.facts import Estimates, TrainingFacts
 
+CLASS_CHANCES = "the classes' probabilities"
+
 
 @dataclass(eq=False, repr=False)
 class ModelRecord:
@@ -276,7 +278,7 @@ class ModelRecord:
     def measure(self, labels: list[Any], original_scale: bool) -> str:
         """What the answers with these `labels`, of `Outcome.explained`, are of."""
         if len(labels) > 1:
-            return "the classes' probabilities"
+            return CLASS_CHANCES
         if labels[0] in self.schema.outcome.classes:
             return f"the probability of '{labels[0]}'"
         return self.schema.term.sources[0] if self.rescaling(original_scale) else str(labels[0])

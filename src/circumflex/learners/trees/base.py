@@ -114,15 +114,15 @@ class TreeLearner(Learner):
             return _membership(column, tree.levels[run][tree.level_sides[run] == side])
         is_below = bool(side == tree.below[rule])
         if column.kind == "boolean":
-            return f"{column.name} = {not is_below}"
+            return f"{column.title} = {not is_below}"
         if column.is_category:
             return _membership(
                 column, np.flatnonzero((np.arange(len(column.levels)) < cut) == is_below)
             )
         if self.cut_midway:
-            return f"{column.name} {'<' if is_below else '>='} {quantity(column, cut)}"
+            return f"{column.title} {'<' if is_below else '>='} {quantity(column, cut)}"
         lower = np.nextafter(cut, -np.inf)
-        return f"{column.name} {'<=' if is_below else '>'} {quantity(column, lower)}"
+        return f"{column.title} {'<=' if is_below else '>'} {quantity(column, lower)}"
 
     def _left_unprinted(self) -> list[str]:
         more = len(self.tree_) - MOST_NODES_PRINTED
@@ -133,7 +133,7 @@ def _membership(column: Column, codes: Any) -> str:
     named = ", ".join(str(column.levels[code]) for code in codes[:_MOST_LEVELS_NAMED])
     if len(codes) > _MOST_LEVELS_NAMED:
         named += f" and {len(codes) - _MOST_LEVELS_NAMED:,} more"
-    return f"{column.name} {'=' if len(codes) == 1 else 'in'} {named}"
+    return f"{column.title} {'=' if len(codes) == 1 else 'in'} {named}"
 
 
 def quantity(column: Column, value: float) -> str:

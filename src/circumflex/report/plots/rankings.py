@@ -20,7 +20,7 @@ _MOST_MODELS = 40
 @style.styled
 def importance_plot(result: Importance, top: int, ax: Any) -> Any:
     shown = result.importance.head(Parameter("top", 20, kind=int, low=1).check(top))
-    ax = _rows(ax, list(shown.index))
+    ax = style.named_rows(ax, list(shown.index))
     ax.hlines(range(len(shown)), 0, shown, color=style.colour(0), lw=1)
     ax.plot(shown.to_numpy(), range(len(shown)), "o", color=style.colour(0), ms=6)
     cut = style.top_of(len(shown), len(result.importance), "predictors")
@@ -34,17 +34,23 @@ def resamples_plot(result: Resampled, kind: str, metric: str | None, ax: Any) ->
     name = result.metric_named(metric)
     table = result.scores[name]
     order = table.mean().sort_values(ascending=not result.maximize[name]).index[:_MOST_MODELS]
-    ax, hue = _rows(ax, list(order)), style.colour(0)
+    ax, hue = style.named_rows(ax, list(order)), style.colour(0)
     scores = [table[model].dropna().to_numpy() for model in order]
     if kind == "box":
         draw_boxes(ax, scores, [hue] * len(scores), "horizontal")
+        means = [each.mean() if len(each) else np.nan for each in scores]
+        ax.plot(means, range(len(order)), "D", color=style.colour(1), ms=6, zorder=3)
     else:
         estimates = [corrected_test(each, np.zeros(len(each)), result.ratio) for each in scores]
         ax.hlines(
             range(len(order)), *np.transpose([e.interval(0.95) for e in estimates]), color=hue
         )
         ax.plot([each.value for each in estimates], range(len(order)), "o", color=hue, ms=6)
-    how = "" if kind == "box" else "mean and corrected 95% interval"
+    how = (
+        "diamonds are means, and bars medians"
+        if kind == "box"
+        else "mean and corrected 95% interval"
+    )
     cut = style.top_of(len(order), table.shape[1], "models")
     ax.set_title(style.titled(f"Scores in {len(table):,} resamples", how, cut))
     ax.set(xlabel=style.short(name), ylabel="Model")
@@ -64,10 +70,3 @@ def draw_boxes(ax: Any, samples: list[Any], hues: list[str], orientation: str) -
     )
     for box, hue in zip(parts["boxes"], hues, strict=True):
         box.set(facecolor=(hue, 0.3), edgecolor=hue)
-
-
-def _rows(ax: Any, names: list[str]) -> Any:
-    ax = style.one_panel(ax, (style.SIZE[0], max(2.4, 1.3 + 0.27 * len(names))))
-    ax.set_yticks(range(len(names)), [style.short(name) for name in names])
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    return ax

@@ -10,11 +10,10 @@ from matplotlib.ticker import MaxNLocator
 
 from circumflex.core.errors import CircumflexError
 from circumflex.metrics.confusion import ConfusionMatrix
-from circumflex.metrics.curves import Calibration, Curve, Lift, PrecisionRecall, Roc
+from circumflex.metrics.curves import Curve, Lift, PrecisionRecall, Roc
 from circumflex.report.plots import style
 from circumflex.results.curves import roc
 
-_SQUARE = (5.2, 4.8)
 _MOST_CLASSES = 15
 _CURVE = "circumflex-curve"
 
@@ -43,7 +42,7 @@ def roc_plot(curves: Any, *, ax: Any = None) -> Any:
 
 @style.styled
 def curve_plot(curve: Curve, label: str | None, ax: Any) -> Any:
-    ax, table = style.one_panel(ax, _SQUARE), curve.curve
+    ax, table = style.one_panel(ax, style.SQUARE), curve.curve
     earlier = [line for line in ax.lines if line.get_gid() == _CURVE]
     look: dict[str, Any] = {"color": style.colour(len(earlier)), "gid": _CURVE}
     look["ls"] = ("-", "--", ":")[len(earlier) // 4 % 3]
@@ -61,11 +60,6 @@ def curve_plot(curve: Curve, label: str | None, ax: Any) -> Any:
             x, y = table["tested"], table["found"]
             score = f"{curve.found_at(0.2):.0%} found in the top 20%"
             words = "Lift curve", "Share of rows tested", "Share of events found"
-        case Calibration():
-            x, y, score = table["predicted"], table["observed"], f"slope {curve.slope:.2f}"
-            words = "Calibration", "Predicted probability", "Observed share, with 95% interval"
-            ax.vlines(x, table["lower"], table["upper"], color=look["color"], lw=1, alpha=0.6)
-            corner, look["marker"] = "best", "o"
     if not earlier:
         ax.plot([0, 1], chance, color=style.FAINT, lw=0.8, ls="--")
     # A curve has a point per row, and the eye cannot tell this many from all.

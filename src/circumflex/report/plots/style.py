@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -23,14 +24,13 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "os^Dv<>d"
 INK, FAINT = "#222222", "#888888"
 MOST_POINTS = 5000
-SIZE = (6.4, 4.2)
+SIZE, SQUARE = (6.4, 4.2), (5.2, 4.8)
 
 _LONGEST_LABEL = 32
 _SETTINGS: Any = {
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
     "axes.formatter.useoffset": False,
-    "font.family": "DejaVu Sans",
     "font.size": 9.5,
     "axes.titlesize": 10.5,
     "axes.titlelocation": "left",
@@ -46,6 +46,13 @@ _SETTINGS: Any = {
     "legend.fontsize": 9,
     "lines.markersize": 4.5,
 }
+#: Fonts with Chinese, Japanese or Korean, as Linux, Windows and macOS name them.
+_EAST_ASIAN = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Noto Sans JP", "Source Han Sans SC"),
+    *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Droid Sans Fallback", "IPAGothic"),
+    *("Microsoft YaHei", "Yu Gothic", "MS Gothic", "SimHei", "Malgun Gothic"),
+    *("PingFang SC", "Hiragino Sans", "Hiragino Sans GB", "Arial Unicode MS"),
+)
 _detached: ContextVar[bool] = ContextVar("detached", default=False)
 
 Arguments = ParamSpec("Arguments")
@@ -57,7 +64,7 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     def in_style(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         given = [each for each in (*args, *kwargs.values()) if isinstance(each, Axes)]
         theirs = {text.get_text() for ax in given for text in ax.texts}
-        with mpl.rc_context(_SETTINGS):
+        with mpl.rc_context(_SETTINGS | {"font.family": _font_families()}):
             drawn: Any = draw(*args, **kwargs)
             # A name with $ in it is no mathematics.
             for text in drawn.figure.findobj(Text) if not given else drawn.findobj(Text):
@@ -66,6 +73,13 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return cast(Result, drawn)
 
     return in_style
+
+
+def _font_families() -> list[str]:
+    """The user's own font, and then those that are installed for the characters that it lacks."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    spare = [name for name in ("DejaVu Sans", *_EAST_ASIAN) if name in installed]
+    return [*mpl.rcParams["font.family"], *spare]
 
 
 @contextmanager
@@ -88,6 +102,14 @@ def new_figure(size: tuple[float, float]) -> Any:
 
 def one_panel(ax: Any, size: tuple[float, float] = SIZE) -> Any:
     return new_figure(size).add_subplot() if ax is None else ax
+
+
+def named_rows(ax: Any, names: Sequence[Any], longest: int = _LONGEST_LABEL) -> Any:
+    """A panel with a row for each name, the first at the top."""
+    ax = one_panel(ax, (SIZE[0], max(2.4, 1.3 + 0.27 * len(names))))
+    ax.set_yticks(range(len(names)), [short(name, longest) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    return ax
 
 
 def short(label: Any, most: int = _LONGEST_LABEL) -> str:

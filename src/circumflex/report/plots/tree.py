@@ -10,6 +10,7 @@ from matplotlib.colors import to_rgb
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Parameter
 from circumflex.learners.trees.base import TreeNode
+from circumflex.report.layout import cell
 from circumflex.report.plots import style
 
 _MOST_LEAVES = 16
@@ -85,8 +86,8 @@ def _words(node: TreeNode, goes_on: bool) -> str:
     name, gap, test = whole.rpartition(" ") if "\N{NO-BREAK SPACE}" in whole else (whole, "", "")
     lines = textwrap.wrap(style.short(name, 34 if test else 48) + gap + test, _RULE_WIDTH)
     if node.shares is None:
-        answer = f"{node.value:.4g}"
+        answer = cell(node.value)
     else:
-        answer = f"{style.short(node.value, 12)} {max(node.shares):.0%}"
+        answer = f"{style.short(node.value, 12)} ({max(node.shares):.0%})"
     rule = ["all rows"] if node.parent < 0 else lines
     return "\n".join([*rule, f"→ {answer}", f"n = {node.n_rows:,}" + " …" * goes_on])
