@@ -34,6 +34,7 @@ nav:
   - coming-from-caret.md
   - book.md
   - Modelling:
+      - auto.md
       - training.md
       - messy-tables.md
       - time.md
@@ -44,6 +45,10 @@ nav:
       - comparing.md
       - plots.md
       - own-method.md
+  - Other outcomes:
+      - ordered-classes.md
+      - counts.md
+      - quantiles.md
   - Beyond caret:
       - corrected-scores.md
       - nested-resampling.md
