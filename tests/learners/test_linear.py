@@ -78,6 +78,8 @@ def test_an_offset_that_is_no_logarithm_is_added(offset):
         ("glmnet", "amount", {"alpha": 0.0}),
         ("glmnet", "event", {"alpha": 0.0}),
         ("multinom", "grade", {}),
+        *[(name, "event", {}) for name in ("lda", "bayesglm")],
+        *[(name, "amount", {}) for name in ("ridge", "svmLinear")],
         (Polr(), "grade", {}),
         (Rq(), "cost", {}),
     ],

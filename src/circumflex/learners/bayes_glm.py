@@ -25,6 +25,7 @@ from circumflex.learners.slopes import (
     less_offset,
     statistic_sizes,
 )
+from circumflex.learners.standardiser import Standardiser
 
 _INTERCEPT_SCALE = 10.0
 _LEAST_UNIT = 0.1
@@ -55,7 +56,7 @@ class BayesGlm(SlopesWithErrors):
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         data = with_weight(data)
-        kept = np.flatnonzero(np.ptp(data.x, axis=0) > 0)
+        kept = np.flatnonzero(Standardiser.of(data.x).spread > 0)
         x = data.x[:, kept]
         centre, units = x.mean(axis=0), _units(x)
         mixing = np.diag(np.append(1, 1 / units))

@@ -9,6 +9,9 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.state import require, storable
 
+#: A spread below this share of a column's size cannot be told from rounding.
+ROUNDING = 1e-11
+
 
 @storable("standardiser")
 @dataclass(frozen=True, eq=False)
@@ -27,7 +30,8 @@ class Standardiser:
         mean = weights @ shifted / weights.sum()
         shifted -= mean
         squares = weights @ np.square(shifted, out=shifted)
-        return cls(x[0] + mean, np.sqrt(squares / (weights.sum() - ddof or 1.0)))
+        centre, spread = x[0] + mean, np.sqrt(squares / (weights.sum() - ddof or 1.0))
+        return cls(centre, np.where(spread > ROUNDING * np.abs(centre), spread, 0.0))
 
     def apply(self, x: Floats) -> Floats:
         """Standard scores. A column that was constant taught nothing, so it is always 0."""

@@ -14,7 +14,8 @@ from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.linear.matrices import ROUNDING, Matrix, columns_at, dense, near_centre
+from circumflex.learners.linear.matrices import Matrix, columns_at, dense, near_centre
+from circumflex.learners.standardiser import ROUNDING
 
 # A column is aliased when earlier ones leave less than this share of its spread...
 _SHARE_OF_SPREAD = 1e-7

@@ -8,12 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.learners.standardiser import Standardiser
+from circumflex.learners.standardiser import ROUNDING, Standardiser
 
 Matrix: TypeAlias = "Floats | sparse.csr_array"
 
-#: A spread below this share of a column's size cannot be told from rounding.
-ROUNDING = 1e-11
 _SAMPLED_ROWS = 128
 
 
