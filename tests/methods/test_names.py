@@ -19,7 +19,7 @@ from tools import methods as manual
 CARETS = (REFERENCE / "caret_methods.txt").read_text().split()
 TABLE = made_up(60)
 # These have methods of their own, in packages that may land after this file.
-ELSEWHERE = {"glm.nb", "polr", "rq"}
+ELSEWHERE = {"polr", "rq"}
 
 
 def test_each_of_carets_names_has_exactly_one_answer():

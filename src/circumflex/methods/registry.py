@@ -20,6 +20,7 @@ BUILT_IN = {
     "glm": "linear:Glm",
     "polr": "linear:Polr",
     "rq": "linear:Rq",
+    "glm.nb": "linear:GlmNb",
     "glmnet": "penalised:Glmnet",
     "multinom": "penalised:Multinom",
     "ridge": "shrinkage:Ridge",

@@ -48,7 +48,8 @@ def _survival(score: Floats) -> tuple[Outcome, Array]:
 
 #: For each kind, an outcome and its `y`, from a noisy score of the predictors.
 _OUTCOMES: dict[OutcomeKind, Callable[[Floats], tuple[Outcome, Array]]] = {
-    "regression": lambda score: (Numbers("y"), score),
+    # Above zero, so that a method for counts or amounts can take it.
+    "regression": lambda score: (Numbers("y"), score - score.min() + 1),
     "two classes": _classes("a", "b"),
     "many classes": _classes("a", "b", "c"),
     "ordered classes": _classes("a", "b", "c", kind=OrderedClasses),
