@@ -131,6 +131,6 @@ QUESTIONS = {
 def train_on(table, name, problem, predictors="a + b + c + colour", **keywords):
     """Train a method on a `made_up` table, for one kind of outcome."""
     outcome, own = QUESTIONS[problem]
-    outcome = "round(exp(amount / 4))" if name == "glm.nb" else outcome
+    outcome = "I(amount + 10)" if name == "glm.nb" else outcome
     formula = f"{outcome} ~ {'a' if get_method(name).max_predictors else predictors}"
     return cx.train(formula, table, name, **own, **keywords)
