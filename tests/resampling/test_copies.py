@@ -94,6 +94,8 @@ def test_a_few_copies_gaps_and_replicates_are_found():
     assert n_copies(pd.concat([table, table.iloc[:3]])) == 3
     table = noise().assign(x0=lambda rows: rows["x0"].mask(rows["x1"] > 0))
     assert n_copies(pd.concat([table] * 2)) == 60
+    with np.errstate(invalid="raise"):
+        assert n_copies(pd.concat([table.fillna(np.inf)] * 2)) == 60
     assert n_copies(pd.concat([noise()] * 2).assign(y=np.random.default_rng(0).random(120))) == 60
 
 

@@ -77,7 +77,8 @@ def _coincidences(fine: Floats, coarse: Floats) -> Floats:
     """
     n_rows = len(fine)
     some = slice(None, None, -(-n_rows // _MOST_ROWS))
-    n_distinct = (np.diff(np.sort(fine[some], axis=0), axis=0) > 0).sum(axis=0)
+    ordered = np.sort(fine[some], axis=0)
+    n_distinct = (ordered[1:] > ordered[:-1]).sum(axis=0)
     alike = equal_rows(coarse)
     expected = _others(alike).astype(np.float64) + 1
     coarse = np.nan_to_num(coarse[some, :_MOST_COARSE_COLUMNS], posinf=0, neginf=0)
