@@ -18,15 +18,13 @@ from tools import methods as manual
 
 CARETS = (REFERENCE / "caret_methods.txt").read_text().split()
 TABLE = made_up(60)
-# These have methods of their own, in packages that may land after this file.
-ELSEWHERE = {"polr", "rq"}
 
 
 def test_each_of_carets_names_has_exactly_one_answer():
     refused = [name for names in ADVICE.values() for name in names.split()]
     answered = [*BUILT_IN, *ALIASES, *VARIANTS, *refused]
     assert len(CARETS) == 239 and len(set(map(fold_name, answered))) == len(answered)
-    assert set(refused) <= set(CARETS) <= set(answered) | ELSEWHERE
+    assert set(refused) <= set(CARETS) <= set(answered)
 
 
 def test_a_refusal_names_the_substitute():
@@ -38,8 +36,8 @@ def test_a_refusal_names_the_substitute():
 @pytest.mark.parametrize("advice", ADVICE)
 def test_the_advice_can_be_followed(advice):
     if ours := re.match(r"The nearest is '(.+?)'", advice):
-        assert ours[1] in BUILT_IN.keys() | ELSEWHERE
-        if ours[1] in BUILT_IN and (params := re.search(r"params=(\{.*\})", advice)):
+        assert ours[1] in BUILT_IN
+        if params := re.search(r"params=(\{.*\})", advice):
             known = {each.name: each for each in get_method(ours[1]).parameters}
             assert all(known[name].check(v) == v for name, v in eval(params[1]).items())
     else:
