@@ -27,6 +27,8 @@ from .report.plots.diagnostics import diagnostic_plot as diagnostic_plot
 from .report.plots.features import feature_plot as feature_plot
 from .report.plots.learning import learning_curve as learning_curve
 from .report.plots.scores import roc_plot as roc_plot
+from .report.plots.survival import kaplan_meier_plot as kaplan_meier_plot
+from .report.plots.survival import survival_plot as survival_plot
 from .report.plots.tree import tree_plot as tree_plot
 from .resampling.control import TrainControl as TrainControl
 from .resampling.splitting import create_data_partition as create_data_partition

@@ -1,6 +1,6 @@
 # What R answers for a time to an event, on one made-up table with ties. Writes survival_cases.json.
 # riskRegression's scores are added by survival_scores.R, which is run afterwards.
-suppressMessages({library(survival); library(glmnet); library(jsonlite)})
+suppressMessages({library(survival); library(glmnet); library(ranger); library(jsonlite)})
 set.seed(1)
 n <- 160
 d <- data.frame(a = round(rnorm(n), 3), b = round(runif(n, 1, 9), 3), w = sample(1:3, n, TRUE),
@@ -49,7 +49,16 @@ path <- function(alpha, weights) t(cells(coef(glmnet(x, Surv(d$time, d$status), 
   lambda = penalties, cox.ties = "efron", control = list(thresh = 1e-16)))))
 weighted <- survfit(Surv(time, status) ~ 1, d, weights = w)
 plain <- survfit(Surv(time, status) ~ 1, d)
+
+gbsg <- read.csv("../../src/circumflex/tables/data/gbsg.csv.gz")
+folds <- (seq_len(nrow(gbsg)) - 1) %% 5
+forest <- function(mtry) mean(sapply(0:4, function(k) {
+  fit <- ranger(Surv(rfstime, status) ~ ., gbsg[folds != k, ], mtry = mtry, min.node.size = 15, seed = 1, num.threads = 1)
+  held <- gbsg[folds == k, ]
+  concordance(Surv(rfstime, status) ~ rowSums(predict(fit, held)$chf), held, reverse = TRUE)$concordance
+}))
 write_json(list(
+  ranger = c(forest(2), forest(6)),
   table = d, times = times, horizon = horizon, fits = fits, penalties = penalties,
   paths = list(lasso = path(1, rep(1, n)), mixed = path(0.3, d$share)),
   kaplan_meier = list(curve = summary(weighted, times)$surv, mean = unname(summary(weighted, rmean = horizon)$table["rmean"])),

@@ -68,7 +68,7 @@ class Predicting:
                 parts.append(fit.predict_proba(frame).add_prefix("probability_"))
             if self.times or "survival" in fit.schema.outcome.outputs:
                 curves = fit.predict_survival(frame, self.times and self.times.split(","))
-                parts.append(curves.add_prefix("survival_"))
+                parts.append(curves.rename(columns="survival_{:.10g}".format))
             if "quantiles" in fit.schema.outcome.outputs:
                 quantiles = fit.predict_quantiles(frame, original_scale=original_scale)
                 parts.append(quantiles.add_prefix("quantile_"))

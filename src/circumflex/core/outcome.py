@@ -79,6 +79,11 @@ class Outcome:
         """Somebody else's predictions, from a column without gaps."""
         return Prediction(self.read_new(values)[1])
 
+    def keywords_for(self, values: Any) -> dict[str, Any]:
+        """The keywords of `train` under which another table's `values` are read as these were."""
+        own = {name: getattr(self, name) for name in self.keywords}
+        return {"task": self.task, "positive": self.positive_label, **own}
+
     @property
     def kind(self) -> OutcomeKind:
         return self.task
@@ -149,6 +154,14 @@ class Outcome:
     def side_metrics(self) -> tuple[str, ...]:
         """Metrics that a printout gives for the choice, whichever ones were asked for."""
         return ()
+
+    def facets(self) -> dict[str, Self]:
+        """Where the `side_metrics` are means of several parts, each part by its name."""
+        return {}
+
+    def scoring_notes(self, y: Array) -> list[str]:
+        """What a reader of the scores of new rows needs to know."""
+        return []
 
     def smooth_metric(self, prediction: Prediction) -> str:
         """The name of a metric that moves with every change of such a prediction."""

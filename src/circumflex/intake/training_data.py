@@ -114,8 +114,7 @@ def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
     formula = replace(formula, text=schema.formula)
     labelled = isinstance(new, pd.DataFrame)
     inputs = Inputs(frame, formula, schema.term, schema.term.evaluate(frame), labelled, [])
-    own = {name: getattr(outcome, name) for name in outcome.keywords}
-    roles = replace(roles, task=outcome.task, positive=outcome.positive_label, **own)
+    roles = replace(roles, **outcome.keywords_for(inputs.outcome))
     factors = {column.name for column in schema.columns if column.is_category}
     return _read(inputs, roles, outcome.kinds, factors)
 

@@ -50,9 +50,9 @@ class AveragedNetworks(Learner):
             self.members_.append(network.fit_dataset(rows, FitOptions(seed)))
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        n_classes = self.outcome_.n_classes
-        ballots = (ballot(each.predict_dataset(data), n_classes, "mean") for each in self.members_)
-        return combine(ballots, n_classes, "mean")
+        outcome = self.outcome_
+        ballots = (ballot(each.predict_dataset(data), outcome, "mean") for each in self.members_)
+        return combine(ballots, outcome, "mean")
 
     def importance(self) -> Floats:
         return np.asarray(np.mean([member.importance() for member in self.members_], axis=0))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from circumflex.core.arrays import Floats
-from circumflex.core.dataset import Dataset
+from circumflex.core.dataset import Dataset, Outcome
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import Model
 from circumflex.core.prediction import Prediction
@@ -28,12 +28,11 @@ class BaggedModel:
     member_name: str
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        n_classes = data.outcome.n_classes
+        outcome = data.outcome
         ballots = (
-            ballot(member.predict_dataset(data), n_classes, self.aggregate)
-            for member in self.members
+            ballot(member.predict_dataset(data), outcome, self.aggregate) for member in self.members
         )
-        return combine(ballots, n_classes, self.aggregate)
+        return combine(ballots, outcome, self.aggregate)
 
     def importance(self) -> Floats | None:
         each = [own for member in self.members if (own := member.importance()) is not None]
@@ -52,21 +51,21 @@ class BaggedModel:
         )
 
 
-def ballot(prediction: Prediction, n_classes: int, aggregate: Aggregate) -> Floats:
+def ballot(prediction: Prediction, outcome: Outcome, aggregate: Aggregate) -> Floats:
     """One member's say: its numbers, its probabilities, or an indicator of its class."""
-    if not n_classes:
-        return prediction.values
+    if not outcome.classes:
+        return outcome.as_numbers(prediction) if outcome.outputs else prediction.values
     if aggregate == "vote" or prediction.probabilities is None:
-        return np.eye(n_classes)[prediction.values]
+        return np.eye(outcome.n_classes)[prediction.values]
     return prediction.probabilities
 
 
-def combine(ballots: Iterable[Floats], n_classes: int, aggregate: Aggregate) -> Prediction:
+def combine(ballots: Iterable[Floats], outcome: Outcome, aggregate: Aggregate) -> Prediction:
     """A member that has no answer for a row, and gives NaN, has no say in it."""
     with np.errstate(invalid="ignore", divide="ignore"):
         combined = _mean(ballots) if aggregate in ("mean", "vote") else _whole(ballots, aggregate)
-        if not n_classes:
-            return Prediction(combined)
+        if not outcome.classes:
+            return outcome.from_numbers(combined) if outcome.outputs else Prediction(combined)
         # The medians of shares can all be zero.
         combined = np.where(combined.sum(axis=-1, keepdims=True) == 0, 1.0, combined)
         return Prediction.from_probabilities(combined / combined.sum(axis=-1, keepdims=True))

@@ -80,21 +80,21 @@ class Bag(Wrapper):
     ) -> Prediction:
         """With no `test`, each member answers for the training rows that it did not see."""
         own = [self.member_params(params, train.outcome.task) for params in candidates]
-        n_classes, aggregate = train.outcome.n_classes, self._aggregate(train)
+        outcome, aggregate = train.outcome, self._aggregate(train)
         asked = train.without_outcome() if test is None else test
 
         def ballots() -> Iterator[Floats]:
             for rows, seeded in self._samples(train, candidates[0], options):
                 answer = self.inner.predict_group(train.take(rows), asked, own, seeded)
-                say = np.array(ballot(answer, n_classes, aggregate), dtype=np.float64)
+                say = np.array(ballot(answer, outcome, aggregate), dtype=np.float64)
                 if test is None:
                     say[:, rows] = np.nan
                 yield say
 
         if isinstance(aggregate, str):
-            return combine(ballots(), n_classes, aggregate)
+            return combine(ballots(), outcome, aggregate)
         by_candidate = np.stack(list(ballots()), axis=1)
-        return Prediction.stack([combine(each, n_classes, aggregate) for each in by_candidate])
+        return Prediction.stack([combine(each, outcome, aggregate) for each in by_candidate])
 
 
 def bag(method: Any, n_bags: int = 25, aggregate: Aggregate = "mean") -> Method:

@@ -12,9 +12,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.errors import CircumflexError
+from circumflex.metrics.answers import Answers
 from circumflex.metrics.ranking import Ranking
+from circumflex.metrics.scored import Scored
 from circumflex.metrics.tally import Tally
-from circumflex.outcomes.survival import Survival
+from circumflex.outcomes.survival import Survival, spell_time
 
 _CELLS_AT_ONCE = 2**18
 
@@ -49,6 +52,20 @@ class Censoring:
         known = np.where(followed > 0, 1.0, np.nan)
         weights = np.where(ended, self._of_events * known, self.weights / (followed * known))
         return ended & self.events, weights
+
+
+def scored_at(answers: Answers, time: float) -> Scored:
+    """One model's risks of an event by `time`. A row that was censored before has no weight."""
+    assert isinstance(answers.outcome, Survival)
+    cases, (weights,) = Censoring(answers.observed, answers.weights_or_ones[None]).at(time)
+    if not (weights[cases].any() and weights[~cases].any() and np.isfinite(weights).all()):
+        raise CircumflexError(
+            f"A curve at {spell_time(time)} needs rows that have had the event by then, and rows "
+            f"still followed. These rows' follow-up ends at "
+            f"{spell_time(answers.observed[:, 0].max())}. Give another time=."
+        )
+    risks = 1 - answers.prediction.arrays["survival"][:, answers.outcome.times.index(time)]
+    return Scored(risks.clip(0, 1), cases, weights, f"event by {spell_time(time)}", answers.groups)
 
 
 def brier(tally: Tally) -> Floats:

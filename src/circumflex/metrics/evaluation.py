@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -40,11 +41,12 @@ class Evaluation(Mapping[str, float]):
         ]
         self.answers, self._metrics = answers, [*built_in, *own]
         self.scores = score_one(self._metrics, answers)
+        self.scores |= self._by_facet(score_one)
         self.own_metrics = tuple(metric.name for metric in own)
         self.outcome = answers.outcome.name
         self.n_rows = len(answers)
         self.weighted = answers.weights is not None
-        self.notes = list(notes)
+        self.notes = [*answers.outcome.scoring_notes(answers.observed), *notes]
         #: What a reader must know before the scores.
         self.cautions: list[str] = []
         self.by: str | None = None
@@ -53,7 +55,17 @@ class Evaluation(Mapping[str, float]):
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Each score's 95% interval, which allows for groups."""
-        return score_intervals(self._metrics, self.answers, self.scores, LEVEL)
+        return score_intervals(self._metrics, self.answers, self.scores, LEVEL) | self._by_facet(
+            lambda metrics, part: score_intervals(metrics, part, score_one(metrics, part), LEVEL)
+        )
+
+    def _by_facet(self, measure: Callable[[list[Metric], Answers], Any]) -> dict[str, Any]:
+        outcome, found = self.answers.outcome, {}
+        metrics = [metric for metric in self._metrics if metric.name in outcome.side_metrics]
+        for words, facet in outcome.facets().items():
+            measured = measure(metrics, replace(self.answers, outcome=facet))
+            found |= {f"{name} {words}": each for name, each in measured.items()}
+        return found
 
     @property
     def table(self) -> pd.DataFrame:

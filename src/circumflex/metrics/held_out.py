@@ -39,6 +39,13 @@ class HeldOut:
         return pd.DataFrame(shares[self._entries], columns=list(self._answers.outcome.classes))
 
     @cached_property
+    def survival(self) -> pd.DataFrame | None:
+        """The chance of no event, with a column per time, or None."""
+        curves = self._prediction.arrays.get("survival")
+        places = self._answers.outcome.places
+        return None if curves is None else pd.DataFrame(curves[self._entries], columns=places)
+
+    @cached_property
     def weights(self) -> Floats | None:
         """The weight of each row, or None."""
         weights = self._answers.weights

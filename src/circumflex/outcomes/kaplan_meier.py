@@ -14,6 +14,8 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.state import require, storable
 
+_Z = 1.959963984540054
+
 
 @dataclass(frozen=True, eq=False)
 class RiskSets:
@@ -70,6 +72,15 @@ class StepCurve:
     @property
     def _from_one(self) -> Floats:
         return np.concatenate([np.ones((*self.heights.shape[:-1], 1)), self.heights], axis=-1)
+
+
+def confidence_band(sets: RiskSets, times: Floats) -> tuple[Floats, Floats]:
+    """Pointwise 95% intervals, formed on the scale of the log of the cumulative hazard."""
+    heights = sets.curve.at(times)
+    variances = np.append(0, sets.greenwood.cumsum())[np.searchsorted(sets.times, times, "right")]
+    inside = (heights > 0) & (heights < 1)
+    factors = np.exp(_Z * np.sqrt(variances) / -np.log(np.where(inside, heights, 0.5)))
+    return heights**factors, heights ** (1 / factors)
 
 
 def step_widths(times: Floats, horizon: float) -> Floats:

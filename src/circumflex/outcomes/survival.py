@@ -77,6 +77,12 @@ class Survival(Outcome):
         time, status = two_columns(values, self.name)
         return self, np.column_stack([read_times(time), read_events(status, self.labels_of_status)])
 
+    def keywords_for(self, values: Any) -> dict[str, Any]:
+        # Under another coding, the same label could be censoring.
+        self.read_new(values.dropna())
+        eval_times = self.eval_times if self.chosen_times else None
+        return {"task": self.task, "positive": self.labels_of_status[1], "eval_times": eval_times}
+
     @staticmethod
     def of(data: Dataset) -> Survival:
         assert isinstance(data.outcome, Survival)
@@ -105,13 +111,10 @@ class Survival(Outcome):
         return tuple(np.bincount(self.strata(y), minlength=2).tolist())
 
     def describe(self, counts: tuple[int, ...]) -> list[str]:
-        at = ", ".join(map(spell_time, self.eval_times))
         return [
             f"Outcome: {self.name}, {self.noun}: {count(counts[1], 'event')} (coded "
             f"'{self.labels_of_status[1]}') and {counts[0]:,} censored",
-            f"Follow-up ends at {spell_time(self.last_time)}. Mean times and IntegratedBrier run "
-            f"to {spell_time(self.horizon)}. Brier and ROC are "
-            f"{'means over the times' if len(self.eval_times) > 1 else 'at'} {at}.",
+            f"Follow-up ends at {spell_time(self.last_time)}. {self._spelled_times}",
         ]
 
     def strata(self, y: Array) -> Array:
@@ -125,6 +128,24 @@ class Survival(Outcome):
 
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         return self.metrics + ("Brier", "ROC") * self.chosen_times, ""
+
+    @property
+    def side_metrics(self) -> tuple[str, ...]:
+        return ("Brier", "ROC")
+
+    def facets(self) -> dict[str, Self]:
+        times = self.eval_times if len(self.eval_times) > 1 else ()
+        return {f"at {spell_time(time)}": replace(self, eval_times=(time,)) for time in times}
+
+    def scoring_notes(self, y: Array) -> list[str]:
+        notes, last = [self._spelled_times], y[:, 0].max()
+        if not y[:, 1].any():
+            notes.append("These rows have no events, so nothing can be ranked.")
+        if last <= max(self.eval_times[-1], self.steps[-2]):
+            notes.append(
+                f"These rows' follow-up ends at {spell_time(last)}, and can score no later time."
+            )
+        return notes
 
     def smooth_metric(self, prediction: Prediction) -> str:
         return "IntegratedBrier"
@@ -142,7 +163,7 @@ class Survival(Outcome):
         return numbers
 
     def explained(self, prediction: Prediction) -> dict[Any, Floats]:
-        return {f"the mean time, up to {spell_time(self.horizon)}": prediction.values}
+        return {f"the mean time up to {spell_time(self.horizon)}": prediction.values}
 
     def compact(self, prediction: Prediction) -> dict[str, Array]:
         arrays = prediction.arrays
@@ -166,6 +187,14 @@ class Survival(Outcome):
         require(len(self.labels_of_status) == 2 and self.horizon > 0, "the follow-up")
         require({*self.eval_times, *self.steps.tolist()} <= set(self.times), "the times")
 
+    @property
+    def _spelled_times(self) -> str:
+        which = "means over the times" if len(self.eval_times) > 1 else "at time"
+        return (
+            f"Predicted mean times and IntegratedBrier run to {spell_time(self.horizon)}. Brier "
+            f"and ROC are {which} {', '.join(map(spell_time, self.eval_times))}."
+        )
+
     def _with_times(self, y: Floats, eval_times: Any) -> Self:
         time, events = y[:, 0], np.sort(y[y[:, 1] > 0, 0])
         last, early = float(time.max()), events[events < time.max()]
@@ -174,8 +203,8 @@ class Survival(Outcome):
                 f"Every event of '{self.name}' is at the last time, {spell_time(last)}, so the "
                 "times tell nothing. Predict the event itself, as two classes."
             )
-        middle = float(early[len(early) // 2])
-        horizon = float(np.quantile(time, _WITHIN_HORIZON, method="higher"))
+        middle = _tidied(early[len(early) // 2], events[0], last)
+        horizon = _tidied(np.quantile(time, _WITHIN_HORIZON, method="higher"), middle, last)
         outcome = replace(self, last_time=last, horizon=horizon if horizon > middle else last)
         chosen = (middle,) if eval_times is None else outcome._checked(eval_times, "eval_times=")
         if outside := [spell_time(each) for each in chosen if not events[0] <= each < last]:
@@ -237,4 +266,10 @@ class KaplanMeier:
 
 
 def spell_time(time: float) -> str:
-    return f"{time:.10g}"
+    return f"{time:.0f}" if time >= 1e7 else f"{time:.7g}"
+
+
+def _tidied(time: float, low: float, high: float) -> float:
+    """A time that users can type again: whole, or of three digits where that is within bounds."""
+    short = float(f"{time:.3g}")
+    return short if time % 1 and low <= short < high else float(time)

@@ -57,6 +57,7 @@ def _write(path: PathLike, sections: list[Any], fit: TrainedModel) -> None:
 
 def _model_drawings(fit: TrainedModel) -> Iterator[Drawing]:
     from circumflex.report.plots.diagnostics import diagnostic_plot
+    from circumflex.report.plots.survival import kaplan_meier_plot
     from circumflex.report.plots.tree import tree_plot
 
     if fit.performance:
@@ -71,7 +72,11 @@ def _model_drawings(fit: TrainedModel) -> Iterator[Drawing]:
     if fit.positive is not None and fit.performance and fit.facts.probabilities:
         yield "ROC curve of held-out probabilities, averaged per row", lambda: roc(fit).plot()
         yield "Calibration of held-out probabilities", lambda: calibration(fit).plot()
-    if not fit.classes:
+    if "survival" in fit.schema.outcome.outputs:
+        if fit.performance:
+            yield "Survival by held-out risk", lambda: kaplan_meier_plot(fit)
+            yield "Calibration of held-out risks", lambda: calibration(fit).plot()
+    elif not fit.classes:
         yield "Residuals of the training rows", lambda: diagnostic_plot(fit, ["fitted", "qq"])
     if hasattr(fit.final_model, "tree_nodes"):
         yield "The tree", lambda: tree_plot(fit)

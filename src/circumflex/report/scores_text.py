@@ -40,7 +40,7 @@ _SPELLED = {
     "BalancedAccuracy": "Balanced Accuracy",
     "CalibrationSlope": "Calibration Slope",
 }
-_BY_SUBGROUP = ("ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
+_BY_SUBGROUP = ("Concordance", "ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
 _CALIBRATION = (
     "Observed / Expected",
     "Intercept, with the slope at 1",

@@ -52,6 +52,7 @@ def _difference(first: TrainedModel, second: TrainedModel, caller: str) -> str:
     same = {
         "outcomes": outcomes[0].classes == outcomes[1].classes
         and np.array_equal(one.data.y, other.data.y),
+        "times to predict at": outcomes[0].places == outcomes[1].places,
         "positive classes": first.positive == second.positive,
         "weights": np.array_equal(one.data.weights_or_ones, other.data.weights_or_ones),
         "resamples": one.pooled == other.pooled

@@ -28,6 +28,7 @@ from circumflex.metrics.inputs import (
 )
 from circumflex.metrics.scored import Scored
 from circumflex.results.alike import distinct_labels
+from circumflex.results.at_a_time import risks_at
 from circumflex.results.trained import TrainedModel
 from circumflex.tables.encoding import level_key
 
@@ -44,6 +45,7 @@ def roc(
     positive: Any = None,
     weights: Any = None,
     groups: Any = None,
+    time: Any = None,
     level: float = 0.95,
     seed: int = 0,
 ) -> Roc:
@@ -54,6 +56,7 @@ def roc(
     A higher score speaks for `positive`, and the curve is never flipped. `score`
     may be the table from `predict_proba`. Among three or more classes, `positive` is set
     against the rest. With groups, the interval comes from resampling them with `seed`.
+    For a survival model, the curve is of an event by `time`, weighted for censoring.
 
     >>> import circumflex as cx
     >>> sonar = cx.load_dataset("sonar")
@@ -61,7 +64,9 @@ def roc(
     >>> round(curve.auc, 3), [round(bound, 3) for bound in curve.ci]
     (0.781, [0.717, 0.845])
     """
-    rows = _read(fit, new, positive, score=score, observed=observed, weights=weights, groups=groups)
+    rows = _read(
+        fit, new, positive, time, score=score, observed=observed, weights=weights, groups=groups
+    )
     return Roc(*rows, read_level(level), seed)
 
 
@@ -130,6 +135,7 @@ def calibration(
     observed: Any = None,
     positive: Any = None,
     weights: Any = None,
+    time: Any = None,
     bins: int = 10,
     strategy: str = "quantile",
     level: float = 0.95,
@@ -146,7 +152,9 @@ def calibration(
     """
     if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
         raise CircumflexError(f"bins must be a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
-    rows, unaveraged = _read(fit, new, positive, score=score, observed=observed, weights=weights)
+    rows, unaveraged = _read(
+        fit, new, positive, time, score=score, observed=observed, weights=weights
+    )
     _require_probabilities(rows, "Calibration")
     by_quantiles = match_name("strategy", strategy, ("quantile", "uniform")) == "quantile"
     return Calibration(rows, unaveraged, bins, by_quantiles, read_level(level))
@@ -175,6 +183,7 @@ def decision_curve(
     new: Any = None,
     *,
     thresholds: Any = None,
+    time: Any = None,
     score: Any = None,
     observed: Any = None,
     positive: Any = None,
@@ -198,9 +207,9 @@ def decision_curve(
         fits = dict(zip(distinct_labels(getattr(f, "method", "") for f in fits), fits, strict=True))
     arrays, models = {"score": score, "observed": observed, "weights": weights}, {}
     for name, each in (fits if isinstance(fits, Mapping) and fits else {"model": fit}).items():
-        if isinstance(each, TrainedModel):
+        if isinstance(each, TrainedModel) and not _is_over_time(each, time):
             each.require_probabilities("A decision curve")
-        averaged, as_made = _read(each, new, positive, **arrays)
+        averaged, as_made = _read(each, new, positive, time, **arrays)
         _require_probabilities(averaged, "A decision curve")
         models[f"{name}_" if name in ("threshold", "all", "none") else str(name)] = (
             as_made or averaged
@@ -216,9 +225,15 @@ def _require_probabilities(rows: Scored, need: str) -> None:
         )
 
 
-def _read(source: Any, new: Any, positive: Any, **arrays: Any) -> tuple[Scored, Scored | None]:
+def _read(
+    source: Any, new: Any, positive: Any, time: Any = None, **arrays: Any
+) -> tuple[Scored, Scored | None]:
     """One score per row, and the repeated scores that it averages if there are any."""
     given = [name for name, values in arrays.items() if values is not None]
+    if isinstance(source, TrainedModel) and not given and _is_over_time(source, time):
+        return risks_at(source, new, time)
+    if time is not None:
+        raise CircumflexError("time= goes with a survival model. Give one, or leave it out.")
     if source is None and {"score", "observed"} <= set(given):
         rows, unaveraged = _from_arrays(positive, **arrays), None
     elif isinstance(source, Roc) and not given and positive is None:
@@ -236,6 +251,10 @@ def _read(source: Any, new: Any, positive: Any, **arrays: Any) -> tuple[Scored, 
             "weight. Give rows of both."
         )
     return rows, unaveraged
+
+
+def _is_over_time(fit: TrainedModel, time: Any) -> bool:
+    return time is not None or "survival" in fit.schema.outcome.outputs
 
 
 def _from_model(fit: TrainedModel, new: Any, positive: Any) -> tuple[Scored, Scored | None]:

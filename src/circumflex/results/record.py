@@ -20,6 +20,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning
 from circumflex.core.method import REGRESSION
 from circumflex.core.notes import Note
+from circumflex.core.outcome import Outcome
 from circumflex.core.state import require
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
@@ -260,10 +261,11 @@ class ModelRecord:
             )
         return self.history.data
 
-    def answers_for(self, new: Any) -> Answers:
+    def answers_for(self, new: Any, outcome: Outcome | None = None) -> Answers:
         """Predictions beside the outcome of new rows. What is worth knowing is a warning."""
-        rows, notes = new_rows.read_new_rows(new, self.schema)
-        answers, troubles = new_rows.answer(self.predictor, self.schema, rows)
+        schema = replace(self.schema, outcome=outcome or self.schema.outcome)
+        rows, notes = new_rows.read_new_rows(new, schema)
+        answers, troubles = new_rows.answer(self.predictor, schema, rows)
         if said := [*self.overlap_cautions(rows), *notes, *troubles]:
             warnings.warn(" ".join(said), CircumflexWarning, stacklevel=5)
         return answers

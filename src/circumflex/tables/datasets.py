@@ -60,6 +60,11 @@ _CATALOGUE = {
         "Minutes that the Old Faithful geyser erupted, and waited",
         "Azzalini and Bowman 1990; Härdle 1991; R's datasets",
     ),
+    "gbsg": _Entry(
+        "Surv(rfstime, status)",
+        "Days to recurrence or death after node-positive breast cancer",
+        "German Breast Cancer Study Group; Royston and Altman 2013; R's survival (LGPL)",
+    ),
     "glass": _Entry(
         "Type",
         "Chemistry of six types of glass",

@@ -80,6 +80,9 @@ def portfolio(data: Dataset, seconds: float | None, seed: int) -> Iterator[Entry
         "random boosting", 1.5, extra_trees=True, min_data_in_leaf=5, num_leaves=2 * leaves
     )
     yield forest("forest", 0.3)
+    if 5 * data.n_columns < n_rows:
+        yield Entry("Cox", "coxph", readable=True)
+        yield Entry("parametric survival", "survreg", length=2, readable=True)
     draws = np.random.default_rng(derive_seed(seed, "portfolio"))
     for number in itertools.count(2):
         yield boosted(

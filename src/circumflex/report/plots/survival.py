@@ -1,0 +1,118 @@
+"""Plots of a survival model: the curves that it predicts, and those that its risk groups had."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.method import Parameter
+from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band
+from circumflex.outcomes.survival import SURVIVAL, Survival
+from circumflex.report.plots import style
+from circumflex.results.trained import TrainedModel, require_trained
+
+_N_TIMES = 400
+_MOST_CURVES = 200
+_NAMES = {
+    1: ("All rows",),
+    2: ("Low risk", "High risk"),
+    3: ("Low risk", "Medium risk", "High risk"),
+}
+
+
+@style.styled
+def survival_plot(fit: TrainedModel, new: Any, *, ax: Any = None) -> Any:
+    """The predicted chance of no event over time, for each row of `new`.
+
+    Up to eight rows are named by their index. Of more, at most 200 are drawn.
+
+    >>> import circumflex as cx
+    >>> gbsg = cx.load_dataset("gbsg")
+    >>> fit = cx.train("Surv(rfstime, status) ~ nodes", gbsg, method="coxph")
+    >>> len(cx.survival_plot(fit, {"nodes": [1, 5, 20]}).lines)
+    3
+    """
+    outcome, frame = _outcome(fit, "survival_plot"), fit.schema.frame(new)
+    rows, sample = style.sampled(len(frame), _MOST_CURVES)
+    times = np.linspace(0, outcome.last_time, _N_TIMES)
+    curves, ax = fit.predict_survival(frame.iloc[rows], times), style.one_panel(ax)
+    named, lines = len(curves) <= len(style.COLOURS), []
+    for at, curve in enumerate(curves.to_numpy()):
+        look = {"color": style.colour(at)} if named else {"color": style.colour(0), "alpha": 0.25}
+        lines += ax.plot(times, curve, drawstyle="steps-post", lw=1.5 if named else 0.7, **look)
+    if named:
+        style.side_legend(ax, lines, list(curves.index), curves.index.name or "Row")
+    return _labelled(ax, fit, style.titled("Predicted survival", sample), times[-1])
+
+
+@style.styled
+def kaplan_meier_plot(
+    fit: TrainedModel, new: Any = None, n_groups: int = 3, *, ax: Any = None
+) -> Any:
+    """Kaplan-Meier curves of equally large groups of predicted risk, with the numbers at risk.
+
+    It shows the `new` rows, or else the training rows by their held-out predictions. Bands are
+    pointwise 95% intervals, and are left out where the rows have weights or groups.
+
+    >>> import circumflex as cx
+    >>> gbsg = cx.load_dataset("gbsg")
+    >>> fit = cx.train("Surv(rfstime, status) ~ nodes + pgr", gbsg, method="coxph")
+    >>> [line.get_label() for line in cx.kaplan_meier_plot(fit, n_groups=2).lines]
+    ['Low risk', 'High risk']
+    """
+    _outcome(fit, "kaplan_meier_plot")
+    n_groups = Parameter("n_groups", 3, kind=int, low=1, high=len(style.COLOURS)).check(n_groups)
+    answers = fit.held_out_answers().per_row() if new is None else fit.answers_for(new)
+    groups, last = _risk_groups(-answers.prediction.values, n_groups), answers.observed[:, 0].max()
+    n_groups = int(groups.max()) + 1
+    names = _NAMES.get(n_groups) or [f"Risk group {at + 1}" for at in range(n_groups)]
+    ax = style.one_panel(ax, (style.SIZE[0], style.SIZE[1] + 0.2 * n_groups))
+    ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, last) if 0 <= t <= last]
+    banded = answers.weights is None and answers.groups is None
+    _beneath(ax, 0, 0, "At risk", style.INK, x_offset=-24, ha="right")
+    for at, name in enumerate(names):
+        rows, hue = answers.take(np.flatnonzero(groups == at)), style.colour(at)
+        sets, time = RiskSets.of(rows.observed, rows.weights), rows.observed[:, 0]
+        steps = np.concatenate([[0], sets.times, [time.max()]])
+        ax.plot(steps, sets.curve.at(steps), drawstyle="steps-post", color=hue, label=name)
+        if banded:
+            low, high = confidence_band(sets, steps)
+            ax.fill_between(steps, low, high, step="post", color=hue, alpha=0.15, lw=0)
+        _beneath(ax, 0, at + 1, name, hue, x_offset=-24, ha="right")
+        for tick in ticks:
+            _beneath(ax, tick, at + 1, f"{int((time >= tick).sum()):,}", hue)
+    ax.set_xticks(ticks)
+    ax.legend(loc="best")
+    source = "held-out predictions" if new is None else ""
+    return _labelled(ax, fit, style.titled("Kaplan-Meier by predicted risk", source), last)
+
+
+def _risk_groups(risks: Floats, n_groups: int) -> Ints:
+    """Rows of equal risk stay together, so there may be fewer groups."""
+    cuts = np.quantile(risks, np.arange(1, n_groups) / n_groups)
+    return np.unique(np.searchsorted(cuts, risks), return_inverse=True)[1]
+
+
+def _beneath(
+    ax: Any, time: float, line: int, text: str, hue: str, x_offset: int = 0, ha: str = "center"
+) -> None:
+    place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
+    ax.annotate(text, (time, 0), (x_offset, -44 - 13 * line), ha=ha, color=hue, size=9, **place)
+
+
+def _outcome(fit: Any, caller: str) -> Survival:
+    outcome = require_trained(fit, caller).schema.outcome
+    outcome.require(SURVIVAL, f"{caller} is for a time to an event", "Train on Surv(time, event).")
+    assert isinstance(outcome, Survival)
+    return outcome
+
+
+def _labelled(ax: Any, fit: TrainedModel, title: str, last: float) -> Any:
+    time = fit.schema.term.node.arguments[0]
+    name = style.short(time.value) if time.kind == "column" else "Time"
+    ax.set(title=title, xlabel=name, ylabel="Probability of no event")
+    ax.set(xlim=(0, last * 1.02), ylim=(0, 1.02))
+    return ax
