@@ -1,4 +1,4 @@
-"""What a newcomer waits for. Usage: python -m benchmarks.first_run [METHOD...]"""
+"""What a newcomer waits for. Usage: python -m benchmarks.first_run [--whole | METHOD...]"""
 
 import compileall
 import os
@@ -38,6 +38,20 @@ def compiling(names):
                 print_row(name, f"{first - second:.1f}")
 
 
+def whole_runs():
+    """The command of `make demo`, and a default comparison."""
+    sonar = ["dataset:sonar", "--target", "Class", "--resampling", "cv"]
+    commands = {
+        "make demo": ["train", *sonar, "--method", "ranger", "--holdout", "0.25"],
+        "compare": ["compare", *sonar],
+    }
+    print_heading("Command", "First run", "Second run")
+    for label, command in commands.items():
+        with tempfile.TemporaryDirectory() as cache:
+            both = [seconds("-m", "circumflex", *command, NUMBA_CACHE_DIR=cache) for _ in range(2)]
+        print_row(label, *(f"{each:.1f} s" for each in both))
+
+
 def starting():
     command = [
         "-m",
@@ -60,5 +74,8 @@ def starting():
 if __name__ == "__main__":
     # As an install does.
     compileall.compile_dir(circumflex.__path__[0], quiet=1)
-    compiling(sys.argv[1:] or BUILT_IN)
-    starting()
+    if sys.argv[1:] == ["--whole"]:
+        whole_runs()
+    else:
+        compiling(sys.argv[1:] or BUILT_IN)
+        starting()

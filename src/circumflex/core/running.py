@@ -13,6 +13,7 @@ from circumflex.core.errors import CircumflexWarning
 # Context variables, because warnings.catch_warnings is not safe across threads.
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _reports: ContextVar[dict[str, Any] | None] = ContextVar("reports", default=None)
+_compile_listener: ContextVar[Callable[[], None] | None] = ContextVar("compiling", default=None)
 _stops: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("stops", default=())
 
 
@@ -108,3 +109,22 @@ class _Clock:
 #: Time limits are kept on this clock.
 clock = _Clock()
 off_the_clock = clock.paused
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Says that this thread compiles: the clock stops, and whoever asked is told."""
+    if (listener := _compile_listener.get()) is not None:
+        listener()
+    with off_the_clock():
+        yield
+
+
+@contextmanager
+def when_compiling(listener: Callable[[], None]) -> Iterator[None]:
+    """Call `listener` before each kernel that this run must compile."""
+    token = _compile_listener.set(listener)
+    try:
+        yield
+    finally:
+        _compile_listener.reset(token)

@@ -15,7 +15,7 @@ from numba.core import caching, cgutils, event, serialize
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
-from circumflex.core.running import off_the_clock
+from circumflex.core.running import compiling
 
 __all__ = ["AHEAD", "kernel", "kernel_with", "leading_zeros", "prefetch", "trailing_zeros"]
 
@@ -135,7 +135,7 @@ class _Compiling(event.Listener):
 
     def on_start(self, started: Any) -> None:
         self.pauses.append(contextlib.ExitStack())
-        self.pauses[-1].enter_context(off_the_clock())
+        self.pauses[-1].enter_context(compiling())
         if gc.isenabled():
             # The compiler makes millions of objects, and searching them for garbage slows it.
             gc.disable()

@@ -26,6 +26,7 @@ from circumflex.workflows.keywords import (
     roles_and_options,
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
+from circumflex.workflows.rehearsal import compiling_ahead
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
 #: These join the default methods for one kind of outcome.
@@ -86,7 +87,8 @@ def compare(
         specs[label] = replace(spec, preprocess=steps)
     probabilities = all(spec.method.probabilities for spec in specs.values())
     metric = choose_metric(keywords.get("metric"), training, probabilities)
-    return _side_by_side(tables, specs, metric, options)
+    with compiling_ahead([spec.method for spec in specs.values()], training.data, options.threads):
+        return _side_by_side(tables, specs, metric, options)
 
 
 def _specs(entries: dict[str, dict[str, Any]], keywords: dict[str, Any]) -> dict[str, ModelSpec]:
