@@ -1,4 +1,3 @@
-import contextlib
 import hashlib
 import io
 import json
@@ -65,7 +64,7 @@ def test_a_slim_file_holds_no_training_rows(tmp_path):
     assert held == {False: [True, True], True: [False, False]}
     loaded = cx.load(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.predict_interval(NEW), fit.predict_interval(NEW))
-    with pytest.raises(CircumflexError, match="slim=True"):
+    with pytest.raises(CircumflexError, match="slim=False"):
         loaded.predict()
 
 
@@ -78,7 +77,7 @@ def test_a_slim_file_holds_no_training_rows(tmp_path):
     ],
 )
 def test_row_labels_are_kept(index, tmp_path):
-    train("amount ~ a", "lm", TABLE.set_axis(index)).save(tmp_path / "model")
+    train("amount ~ a", "lm", TABLE.set_axis(index)).save(tmp_path / "model", slim=False)
     pd.testing.assert_index_equal(cx.load(tmp_path / "model").predict().index, index)
 
 
@@ -178,9 +177,9 @@ def test_a_file_cannot_name_code_to_run(old, new, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (b'"ordered":false', b'"sorted":false', "'column' has no field 'sorted'"),
-        (b'"ordered":false,', b"", "'column' lacks the field 'ordered'"),
-        (b'"ordered":false', b'"ordered":"no"', "'column' needs bool in 'ordered', not str"),
+        (b'"blended":false', b'"mixed":false', "'column' has no field 'mixed'"),
+        (b',"blended":false', b"", "'column' lacks the field 'blended'"),
+        (b'"blended":false', b'"blended":"no"', "'column' needs bool in 'blended', not str"),
         (b'"kind":"number"', b'"kind":"colour"', "'column' needs 'number' | "),
         (b'"n_features_in_":1,', b"", "'svm_classifier' lacks the field 'n_features_in_'"),
     ],
@@ -233,14 +232,10 @@ def test_a_forged_file_gives_a_model_or_a_refusal_and_never_a_crash(name, tmp_pa
         np.save(buffer, array)
         parts[part] = buffer.getvalue()
 
-    refused = 0
+    refused, new = 0, NEW.assign(a=NEW["a"].mask(NEW.index == 0))
     for _ in range(120):
         try:
-            fit = cx.load(rewritten(name, tmp_path / "model", forge))
+            assert len(cx.load(rewritten(name, tmp_path / "model", forge)).predict(new)) == len(new)
         except CircumflexError:
             refused += 1
-        else:
-            # A kernel that followed a forged index would take the whole process down.
-            with contextlib.suppress(Exception):
-                fit.predict(NEW.assign(a=NEW["a"].mask(NEW.index == 0)))
-    assert refused > 10
+    assert 10 < refused < 120

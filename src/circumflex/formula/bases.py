@@ -118,6 +118,7 @@ class Splines:
 
     def check_state(self) -> None:
         require(len(self.knots) == len(self.mixture) + self.degree + 1, "a spline's knots")
+        require((np.diff(self.knots) >= 0).all(), "the order of a spline's knots")
 
 
 Basis = Polynomials | Powers | Splines

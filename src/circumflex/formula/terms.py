@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -120,7 +121,17 @@ class Design(Step):
         return "; ".join(parts)
 
     def check_state(self) -> None:
-        parts = [part for _, some in getattr(self, "built_", ()) for part in some]
+        if not hasattr(self, "copies_"):
+            return
+        n_sources = len(self.positions_)
+        require(list(self.positions_.values()) == list(range(n_sources)), "the terms' sources")
+        require(self.copies_.shape[1:] == (2,), "the plain terms")
+        inside = (self.copies_ >= 0) & (self.copies_ < (n_sources, len(self.columns_)))
+        require(inside.all(), "the plain terms")
+        for start, some in self.built_:
+            width = math.prod(part.n_levels - part.first for part in some if part.n_levels)
+            require(0 <= start <= start + width <= len(self.columns_), "a term's columns")
+        parts = [part for _, some in self.built_ for part in some]
         require(all(part.n_levels <= len(self.columns_) + 1 for part in parts), "a term's levels")
         for part in parts:
             levels = self.levels_.get(part.variable.label, ())

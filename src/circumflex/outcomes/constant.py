@@ -9,7 +9,7 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.prediction import Prediction
-from circumflex.core.state import storable
+from circumflex.core.state import require, storable
 
 
 @storable("null_answer")
@@ -26,6 +26,9 @@ class Constant:
 
     def importance(self) -> None:
         return None
+
+    def check_state(self) -> None:
+        require(self.shares is None or 0 <= self.value < len(self.shares), "the commonest class")
 
 
 def usable_weights(data: Dataset) -> Floats | None:

@@ -118,6 +118,7 @@ class BagImpute(Imputer):
         return filled[gaps]
 
     def check_state(self) -> None:
+        super().check_state()
         for column, trees in getattr(self, "trees_", {}).items():
             shapes = {self.means_.shape, self.divisors_.shape, self.typical_.shape}
             require(len(shapes) == 1 and 0 <= column < len(self.means_), "the imputed columns")

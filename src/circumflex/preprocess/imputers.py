@@ -14,7 +14,7 @@ from circumflex.core.errors import listing
 from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import Parameter
 from circumflex.core.running import note
-from circumflex.core.state import storable
+from circumflex.core.state import require, storable
 from circumflex.preprocess.base import SourceStep, all_finite, selects, some, unused_names
 
 ADD_INDICATOR = Parameter("add_indicator", False, "Add a was-missing column", bool)
@@ -46,6 +46,11 @@ class Imputer(SourceStep):
     def way(self) -> str:
         """How the gaps are filled, for the printout."""
         raise NotImplementedError
+
+    def check_state(self) -> None:
+        if hasattr(self, "names_"):
+            arrays = (self.fills_, self.labelled_, self.typical_, self.had_gaps_, self.empty_)
+            require({array.shape for array in arrays} == {(len(self.names_),)}, "an imputer")
 
     def takes(self, column: Column) -> bool:
         return column.kind != "text"

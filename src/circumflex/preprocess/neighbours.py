@@ -86,7 +86,10 @@ class KnnImpute(Imputer):
         return estimates
 
     def check_state(self) -> None:
+        super().check_state()
         if hasattr(self, "donors_"):
+            require(self.measured_.shape == self.means_.shape == self.deviations_.shape, "scales")
+            require(np.isin(self.measured_, range(len(self.typical_))).all(), "measured columns")
             require(self.donors_.shape[1:] == self.typical_.shape, "the donors")
             require(self.k >= 1 and len(self.donors_), "the number of neighbours")
 

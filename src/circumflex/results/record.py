@@ -231,6 +231,8 @@ class ModelRecord:
     def check_state(self) -> None:
         n_labels = None if self.index is None else len(self.index)
         require(n_labels == (None if self.history is None else len(self.history.data)), "the rows")
+        shares = getattr(self.predictor.null, "shares", None)
+        require(shares is None or shares.shape == (self.schema.outcome.n_classes,), "the classes")
 
     @cached_property
     def scored_history(self) -> History:

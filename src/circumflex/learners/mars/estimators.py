@@ -116,7 +116,8 @@ class Mars(LinearScores, Learner):
 
     def check_state(self) -> None:
         require(isinstance(self.terms_, Terms), "the terms")
-        require(self.table_.shape[1:] == (len(self.terms_),), "the coefficients")
+        shapes = {(n, len(self.terms_)) for n in (1, self.outcome_.n_classes or 1)}
+        require(self.table_.shape in shapes, "the coefficients")
         require((self.terms_.columns < len(self.columns_)).all(), "the terms' columns")
 
 
