@@ -81,6 +81,13 @@ def test_risk_and_overfitting(run, tmp_path):
     assert (tmp_path / "explorer.html").exists()
 
 
+def test_time_to_recurrence(run):
+    names = run("time_to_recurrence")
+    assert names["cox"].coefficient_table(exponentiate=True).loc["hormon", "estimate"] < 1
+    assert names["scores"]["Concordance"] > 0.62 and not names["comparison"].failures
+    assert len(pyplot.get_fignums()) == 4
+
+
 @pytest.mark.parametrize(
     ("name", "k"), [("published_regions_knn", 31), ("published_regions_knn_roc", 113)]
 )

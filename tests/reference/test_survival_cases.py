@@ -64,6 +64,26 @@ def test_the_cox_path_is_glmnets(name, alpha, weights, form):
         assert_allclose(fit.final_model.coefficients, expected, atol=1e-5)
 
 
+def test_the_path_of_a_wide_table_meets_the_conditions_for_a_minimum():
+    x = np.random.default_rng(0).normal(size=(60, 150))
+    y, weights = TABLE[["time", "status"]][:60].to_numpy(), TABLE["share"][:60].to_numpy()
+    x = (x - np.average(x, 0, weights)) / np.sqrt(np.cov(x.T, aweights=weights, ddof=0).diagonal())
+    fit = cx.train(x, y, "glmnet", control="none", weights=weights,
+                   params={"alpha": 0.5, "penalty": 0.1})  # fmt: skip
+    beta, slope = fit.final_model.coefficients.to_numpy(), np.zeros(150)
+    risks = weights * np.exp(x @ beta)
+    for time in np.unique(y[y[:, 1] == 1, 0]):
+        tied = (y[:, 0] == time) & (y[:, 1] == 1)
+        slope += weights[tied] @ x[tied]
+        for gone in np.arange(tied.sum()) / tied.sum():
+            slope -= weights[tied].mean() * np.average(
+                x, 0, risks * ((y[:, 0] >= time) - gone * tied)
+            )
+    slope = slope / weights.sum() - 0.05 * beta
+    assert 20 < np.count_nonzero(beta) < 150 and np.abs(slope).max() < 0.05 + 1e-7
+    assert_allclose(slope[beta != 0], 0.05 * np.sign(beta[beta != 0]), atol=1e-7)
+
+
 def test_the_null_model_is_kaplan_and_meiers():
     fit, expected = fitted("null", weights="w"), CASES["kaplan_meier"]
     assert_allclose(fit.predict_survival(TABLE[:1], CASES["times"]).iloc[0], expected["curve"])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import note
 from circumflex.learners.linear.design import Curvature, DenseDesign, quickest_design
@@ -178,7 +178,6 @@ class ElasticNetPath:
 
     def _wide_step(self, score: int, tolerance: float) -> float:
         """Improve one score, on the columns in use and those that most want to come in."""
-        assert isinstance(self.design, DenseDesign)
         slopes = self.design.sums(self.weights * self.residuals[score])
         in_use = (self.beta[score] != 0) | (self.lasso == 0)
         excess = np.where(in_use, 0, np.abs(slopes) - self.lasso)
@@ -186,7 +185,7 @@ class ElasticNetPath:
         room = max(_FEWEST_NEWCOMERS, int(in_use.sum()))
         in_use[waiting[np.argsort(-excess[waiting])[:room]]] = True
         used = np.flatnonzero(in_use)
-        columns, residuals = self._least_squares(self.design.matrix[:, used], score)
+        columns, residuals = self._least_squares(used, score)
         columns, beta = np.ascontiguousarray(columns), self.beta[score, used]
         RowQuadratic(columns, residuals, beta, self.lasso[used], self.ridge[used]).minimise(
             tolerance
@@ -195,10 +194,11 @@ class ElasticNetPath:
         step[score, used] = beta - self.beta[score, used]
         return self._advance(step, float(np.square(step[score, used] @ columns).sum()))
 
-    def _least_squares(self, x: Floats, score: int) -> tuple[Floats, Floats]:
+    def _least_squares(self, used: Ints, score: int) -> tuple[Floats, Floats]:
         """(columns, rows) and residuals, whose least squares solution is Newton's step."""
+        assert isinstance(self.design, DenseDesign)
         roots = np.sqrt(self.weights * self.variances[score])
-        return x.T * roots, self.weights * self.residuals[score] / roots
+        return self.design.matrix[:, used].T * roots, self.weights * self.residuals[score] / roots
 
     def _sparse_step(self, score: int, tolerance: float) -> float:
         """Improve one score, on all columns."""

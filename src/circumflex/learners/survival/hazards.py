@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.prediction import Prediction
@@ -34,11 +36,20 @@ def require_events(data: Dataset) -> None:
         raise CircumflexError("The training rows have no events. Give rows that had the event.")
 
 
+class Terms(NamedTuple):
+    """For each row: its risk and, at an event, its term's hazard and the share of its tie `gone`."""
+
+    risks: Floats
+    hazards: Floats
+    gone: Floats
+
+
 class PartialLikelihood(Family):
     """Of rows `in_time_order`. `link` is each row's log hazard, up to a constant.
 
     Each event is one term, with the mean weight of those that tie with it. Of d tied events, the
-    k-th from 0 has a risk set in which all d count for 1 - k / d.
+    k-th from 0 has a risk set in which all d count for 1 - k / d: a mix of the rows from the tie
+    on, and of those after it.
     """
 
     def __init__(self, y: Floats, weights: Floats) -> None:
@@ -47,13 +58,17 @@ class PartialLikelihood(Family):
         self.times, self._firsts, self._tie, self._sizes = np.unique(
             y[self.events, 0], return_index=True, return_inverse=True, return_counts=True
         )
-        self._gone = (np.arange(len(self.events)) - self._firsts[self._tie]) / self._sizes[
-            self._tie
-        ]
-        tied_weight = self._by_tie(weights[self.events])
-        self._term_weights = (tied_weight / self._sizes)[self._tie]
-        self._n_passed: Ints = np.searchsorted(self.times, y[:, 0], side="right")
-        self._best = -float(self._term_weights @ np.log(tied_weight[self._tie] * (1 - self._gone)))
+        terms, sizes = np.arange(len(self.events)), self._sizes[self._tie]
+        self._gone = (terms - self._firsts[self._tie]) / sizes
+        starts = self.events[self._firsts][self._tie]
+        places = np.tile(terms, 2), np.append(starts, starts + sizes)
+        mix = sparse.csr_array(
+            (np.append(1 - self._gone, self._gone), places), (len(terms), len(y) + 1)
+        )
+        self._mix, self._unmix = mix[:, :-1], mix[:, :-1].T.tocsr()
+        self._status, tied_weight = y[:, 1].copy(), self._by_tie(weights[self.events])[self._tie]
+        self._event_weights, self._term_weights = weights * self._status, tied_weight / sizes
+        self._best = -float(self._term_weights @ np.log(tied_weight * (1 - self._gone)))
 
     def best_log_likelihood(self) -> float:
         return self._best
@@ -61,9 +76,9 @@ class PartialLikelihood(Family):
     def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
         """The slopes are martingale residuals, and the curvatures are only upper bounds."""
         link, ratios, totals = self._risks(link)
-        fit = self.weights[self.events] @ link[self.events] - self._term_weights @ np.log(totals)
+        fit = self._event_weights @ link - self._term_weights @ np.log(totals)
         expected = ratios * self._over_own_terms(self._term_weights / totals)
-        return 2 * (self._best - float(fit)), self.y[:, 1] - expected, expected
+        return 2 * (self._best - float(fit)), self._status - expected, expected
 
     def hessian(self, x: Floats, link: Floats) -> Floats:
         """The information in the coefficients of the columns `x`."""
@@ -79,26 +94,11 @@ class PartialLikelihood(Family):
         scores[self.events] -= (self._by_tie(means) / self._sizes[:, None])[self._tie]
         return scores
 
-    def as_least_squares(self, x: Floats, link: Floats) -> tuple[Floats, Floats]:
-        """(columns, rows) and residuals, whose least squares solution is Newton's step.
-
-        A risk set's scatter is a sum over its rows, of each one's distance from the mean of the
-        later ones (Welford 1962). Ties leave one by one here, so with them the Hessian is only
-        close. The gradient is exact.
-        """
+    def terms(self, link: Floats) -> Terms:
         _, ratios, totals = self._risks(link)
-        risks = self.weights * ratios
-        remaining = _from_the_end(risks)
-        hazards = np.bincount(self.events, self._term_weights / totals, len(risks)).cumsum()
-        roots = np.sqrt(risks * hazards / remaining)[:-1] * np.sqrt(remaining[1:])
-        columns = _from_the_end((x * risks[:, None])[1:])
-        columns /= -remaining[1:, None]
-        columns += x[:-1]
-        columns *= roots[:, None]
-        slopes = self.weights * self.evaluate(link)[1]
-        # The slopes sum to 0, and the later ones' sum keeps its digits where little risk is left.
-        pulls = (slopes - risks * _from_the_end(slopes) / remaining)[:-1]
-        return columns.T, np.divide(pulls, roots, out=np.zeros(len(roots)), where=roots > 0)
+        hazards, gone = np.zeros((2, len(link)))
+        hazards[self.events], gone[self.events] = self._term_weights / totals, self._gone
+        return Terms(self.weights * ratios, hazards, gone)
 
     def baseline(self, link: Floats) -> Baseline:
         hazards = self._by_tie(self._term_weights / self._risks(link)[2]).cumsum()
@@ -116,16 +116,11 @@ class PartialLikelihood(Family):
 
     def _over_risk_sets(self, values: Floats) -> Floats:
         """For each term, the sum of the rows' `values`."""
-        whole = _from_the_end(values)[self.events[self._firsts]]
-        tied = self._by_tie(values[self.events])
-        return np.asarray(whole[self._tie] - (tied[self._tie].T * self._gone).T)
+        return np.asarray(self._mix @ values[::-1].cumsum(axis=0)[::-1])
 
     def _over_own_terms(self, values: Floats) -> Floats:
         """For each row, the sum of the `values` of the terms, as far as it counts in each."""
-        running = np.concatenate([0 * values[:1], self._by_tie(values).cumsum(axis=0)])
-        sums = running[self._n_passed]
-        sums[self.events] -= self._by_tie((values.T * self._gone).T)[self._tie]
-        return sums
+        return np.asarray((self._unmix @ values).cumsum(axis=0))
 
     def _by_tie(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self._firsts)
@@ -142,39 +137,34 @@ class Baseline:
     def predict(self, link: Floats, outcome: Survival) -> Prediction:
         """The mean time falls strictly with the link, so both rank the rows alike."""
         places = np.searchsorted(self.times, outcome.times, side="right")
-        survival = _chances(link, np.append(-np.inf, self.log_hazards)[places])
+        # From the last hazard, so that neither exponential overflows.
+        logs = self.log_hazards - self.log_hazards[-1]
+        ratios = -np.exp(np.minimum(link + self.log_hazards[-1], 2 * _WIDEST))[:, None]
+        survival = np.exp(ratios * np.append(0, np.exp(logs))[places])
         widths, means = step_widths(self.times, outcome.horizon), np.empty(len(link))
-        nodes, spans = _few_steps(self.log_hazards[widths[1:] > 0], widths[1:][widths[1:] > 0])
+        nodes, spans = _few_steps(logs[widths[1:] > 0], widths[1:][widths[1:] > 0])
         for rows in block_slices(len(link), len(nodes)):
-            means[rows] = widths[0] + np.einsum("ij,j->i", _chances(link[rows], nodes), spans)
+            chances = ratios[rows] * np.exp(nodes)
+            means[rows] = widths[0] + np.einsum("ij,j->i", np.exp(chances, out=chances), spans)
         return Prediction(means, survival=survival)
 
     def check_state(self) -> None:
         require(self.times.ndim == 1 and self.times.shape == self.log_hazards.shape, "the hazard")
 
 
-def _chances(link: Floats, log_hazards: Floats) -> Floats:
-    return np.asarray(np.exp(-np.exp(np.minimum(link[:, None] + log_hazards, _WIDEST))))
-
-
 def _few_steps(levels: Floats, widths: Floats) -> tuple[Floats, Floats]:
-    """Two steps for each band of levels, with its first three moments, as in Gauss's quadrature.
+    """Two steps for each band of rising levels, with its first three moments, as Gauss has it.
 
     A mean time then costs the same however many events there were.
     """
-    bands = np.unique(np.floor(levels / _BAND), return_inverse=True)[1]
+    bands = (np.diff(np.floor(levels / _BAND), prepend=-np.inf) > 0).cumsum() - 1
     spans = np.bincount(bands, widths)
     centres = np.bincount(bands, widths * levels) / spans
-    second, third = (
-        np.bincount(bands, widths * (levels - centres[bands]) ** power) / spans for power in (2, 3)
-    )
-    second = np.maximum(second, 1e-24)
+    apart = levels - centres[bands]
+    second = np.maximum(np.bincount(bands, widths * apart**2) / spans, 1e-24)
+    third = np.bincount(bands, widths * apart**2 * apart) / spans
     lean = third / second / 2
     reach = np.sqrt(second + lean**2)
     upper = (1 - lean / reach) / 2
     nodes = np.append(centres + lean - reach, centres + lean + reach)
     return nodes, np.append(spans * (1 - upper), spans * upper)
-
-
-def _from_the_end(values: Floats) -> Floats:
-    return values[::-1].cumsum(axis=0)[::-1]

@@ -8,20 +8,27 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.learners.linear.design import dense_design
+from circumflex.learners.linear.design import DenseDesign
 from circumflex.learners.linear.equation import Equation
-from circumflex.learners.linear.matrices import centre_and_spread, row_products
+from circumflex.learners.linear.matrices import row_products
 from circumflex.learners.penalised.elastic_net import ElasticNet
 from circumflex.learners.penalised.factors import column_factors, read_factors
 from circumflex.learners.penalised.path import ElasticNetPath
+from circumflex.learners.penalised.quadratic import GramQuadratic
 from circumflex.learners.survival.base import SurvivalLearner
+from circumflex.learners.survival.curvature import as_least_squares
 from circumflex.learners.survival.hazards import Baseline, PartialLikelihood, in_time_order
 from circumflex.outcomes.survival import Survival
+
+#: Up to this many columns, one Gram matrix holds them all.
+_NARROW = 500
+#: The ratio of one step's size to the last one's, from which a Hessian is out of date.
+_SLOW = 3e-3
 
 
 class CoxPath(ElasticNetPath):
@@ -48,14 +55,34 @@ class CoxPath(ElasticNetPath):
         self.family = PartialLikelihood(data.y, self.weights)
 
     def _choose_design(self, data: Dataset, centre: Floats) -> None:
+        self._gram: Floats | None = None
         if data.is_sparse:
             super()._choose_design(data, centre)
-        else:
-            self.shift, self.narrow = centre_and_spread(data.x, self.weights)[0], False
-            self.design = dense_design(data.x, self.shift, self.spread, intercept=False)
+            return
+        self.shift = self.weights @ data.x
+        self._by_column = np.ascontiguousarray(((data.x - self.shift) / self.spread).T)
+        self.design = DenseDesign(self._by_column.T)
+        self.narrow = data.n_columns <= min(_NARROW, len(self.family.events) // 2)
 
-    def _least_squares(self, x: Floats, score: int) -> tuple[Floats, Floats]:
-        return self.family.as_least_squares(x, self.link[0])
+    def _joint_step(self, tolerance: float) -> float:
+        """A Hessian costs as much as many steps. It is kept while its steps shrink fast."""
+        if self.rows.is_sparse:
+            return super()._joint_step(tolerance)
+        if self._gram is None:
+            whitened = self._least_squares(np.arange(self.design.n_columns), 0)[0]
+            self._gram, self._last = whitened @ whitened.T, (self.lasso, np.inf)
+        gram, beta = self._gram, self.beta[0].copy()
+        GramQuadratic(gram, self._slopes()[0], beta, self.lasso, self.ridge).minimise(tolerance)
+        step = beta - self.beta[0]
+        size = self._advance(step[None], float(step @ gram @ step))
+        if self._last[0] is self.lasso and size > _SLOW * self._last[1]:
+            self._gram = None
+        self._last = self.lasso, size
+        return size
+
+    def _least_squares(self, used: Ints, score: int) -> tuple[Floats, Floats]:
+        terms = self.family.terms(self.link[0])
+        return as_least_squares(self._by_column, used, terms, self.weights * self.residuals[0])
 
 
 @storable("cox_elastic_net")
