@@ -46,6 +46,7 @@ nav:
       - plots.md
       - own-method.md
   - Other outcomes:
+      - survival.md
       - ordered-classes.md
       - counts.md
       - quantiles.md
@@ -67,6 +68,7 @@ nav:
       - walkthroughs/preparing_predictors.md
       - walkthroughs/boundaries_and_metrics.md
       - walkthroughs/risk_and_overfitting.md
+      - walkthroughs/time_to_recurrence.md
   - Reference:
       - reference.md
       - limits.md

@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.limits import MAX_EVAL_TIMES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
 from circumflex.core.prediction import Prediction
@@ -24,7 +25,6 @@ SURVIVAL: tuple[OutcomeKind, ...] = ("survival",)
 _N_STEPS = 20
 #: The share of rows whose follow-up ends within the horizon. Later, too few are left to judge by.
 _WITHIN_HORIZON = 0.9
-_MOST_EVAL_TIMES = 100
 
 
 @storable("survival_outcome")
@@ -213,9 +213,9 @@ class Survival(Outcome):
                 f"rows that have had the event and rows still followed. Give eval_times= from "
                 f"{spell_time(events[0])} to below {spell_time(last)}."
             )
-        if len(chosen) > _MOST_EVAL_TIMES:
+        if len(chosen) > MAX_EVAL_TIMES:
             raise CircumflexError(
-                f"eval_times= takes at most {_MOST_EVAL_TIMES} times. To score the whole curve, "
+                f"eval_times= takes at most {MAX_EVAL_TIMES} times. To score the whole curve, "
                 "use IntegratedBrier."
             )
         return replace(

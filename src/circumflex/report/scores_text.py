@@ -90,7 +90,8 @@ def subgroup_columns(evaluation: Evaluation) -> dict[str, list[str]]:
 
 def spelled(name: str, evaluation: Evaluation) -> str:
     mean = "Mean " * (len(evaluation.answers.outcome.classes) > 2)
-    return _SPELLED[name].format(mean) if name in _SPELLED else name
+    metric, *facet = name.partition(" at ")
+    return _SPELLED[metric].format(mean) + "".join(facet) if metric in _SPELLED else name
 
 
 def _subgroups(evaluation: Evaluation) -> str:

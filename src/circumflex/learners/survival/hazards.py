@@ -37,7 +37,7 @@ def require_events(data: Dataset) -> None:
 
 
 class Terms(NamedTuple):
-    """For each row: its risk and, at an event, its term's hazard and the share of its tie `gone`."""
+    """Each row's risk and, at an event, its term's hazard and the share of its tie `gone`."""
 
     risks: Floats
     hazards: Floats
