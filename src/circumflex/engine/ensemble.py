@@ -22,8 +22,11 @@ from circumflex.resampling.splits import Resamples
 _KEPT_FOR_SCORING = 0.03
 #: A pipeline that would take more than this share of the time left must earn its other folds.
 _WORTH_A_TRIAL = 0.04
-#: The share of the time that one pipeline may take, where its method can stop early.
-_LARGEST_SHARE = 0.7
+#: The share of the time that the first pipeline may take, where its method can stop early, and
+#: that each further one may.
+_FIRST_SHARE, _FURTHER_SHARE = 0.7, 0.4
+#: A method that can stop early does so at this share of its time, and so keeps what it has.
+_STOPS_BY = 0.85
 _REFIT_MARGIN = 1.15
 
 
@@ -75,18 +78,26 @@ class Ensemble:
         """What a pipeline costs, with its refit, in the seconds of one resample's fit."""
         return math.ceil(len(self.resamples) / self.options.threads) + self._refit_ratio
 
+    @property
+    def seconds_for_a_fit(self) -> float:
+        """What one resample's fit of a further pipeline may take."""
+        fair_share = _FURTHER_SHARE * (self.time_limit or math.inf)
+        return min(self.seconds_left, fair_share) / self.fits_in_a_row
+
     def consider(self, label: str, tuned: Tuned) -> None:
         """Try a pipeline. After its first folds it is dropped if it is too slow, or adds nothing.
 
         The first to be offered is seen through, however long that takes.
         """
         patient = not self.entrants or self.time_limit is None
-        each_fit = self.time_limit and _LARGEST_SHARE * self.time_limit / self.fits_in_a_row
+        each_fit = self.time_limit and _FIRST_SHARE * self.time_limit / self.fits_in_a_row
+        if not patient:
+            each_fit = _STOPS_BY * self.seconds_for_a_fit
         start = tuned.start(self.data, self.resamples, each_fit)
         history, n_first = start.history, min(self.options.threads, len(self.resamples))
         try:
             if not patient:
-                allowed = self.seconds_left / self.fits_in_a_row
+                allowed = self.seconds_for_a_fit
                 self._run(
                     replace(start, proposal=replace(start.proposal, n_resamples=n_first)), allowed
                 )

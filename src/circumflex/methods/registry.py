@@ -68,6 +68,8 @@ BUILT_IN = {
     "locpoly": "smoothers:Locpoly",
     "ksmooth": "smoothers:Ksmooth",
 }
+#: The methods that are made for one kind of outcome, and that `compare` and `auto` try for it.
+SPECIALISTS = {"survival": ["coxph", "survreg"], "ordered classes": ["polr"], "quantiles": ["rq"]}
 #: Other names for the same model.
 ALIASES = {
     "nb": "naive_bayes",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -31,7 +32,7 @@ from circumflex.workflows.keywords import (
     roles_and_options,
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
-from circumflex.workflows.portfolio import Entry, portfolio, resampling_for
+from circumflex.workflows.portfolio import Entry, Pace, first_entry, portfolio, resampling_for
 
 _DEFAULT_SECONDS = 60
 _MOST_ENTRIES = 60
@@ -76,16 +77,16 @@ def auto(
     training = _with_resamples(formula, data, roles, seconds and seconds * options.threads)
     metric = choose_metric(keywords.get("metric"), training, probabilities=True)
     ensemble = Ensemble(training.data, training.resamples, lean_weights, options, seconds)
-    entries = portfolio(training.data, seconds and seconds * options.threads, training.seed)
     tried: dict[str, Entry] = {}
-    remarks = []
+    most, remarks = n_entries or _MOST_ENTRIES, []
     try:
         with progress_bar("auto", options.progress) as show_progress:
-            for entry in itertools.islice(entries, (n_entries or _MOST_ENTRIES) + _MOST_ENTRIES):
-                if len(ensemble.entrants) >= (n_entries or _MOST_ENTRIES):
+            for entry in itertools.islice(_entries(training, ensemble), most + _MOST_ENTRIES):
+                if len(ensemble.entrants) >= most:
                     break
-                _offer(ensemble, training, entry, metric, tried)
-                total = round(seconds or n_entries)
+                tried[entry.label] = entry
+                _offer(ensemble, training, entry, metric)
+                total = round(seconds or most)
                 done = total - ensemble.seconds_left if seconds else len(ensemble.entrants)
                 show_progress(min(round(done), total), total)
     except KeyboardInterrupt:
@@ -110,23 +111,23 @@ def _with_resamples(first: Any, second: Any, roles: Any, seconds: float | None) 
     return replace(training, control=control, resamples=resamples)
 
 
-def _offer(
-    ensemble: Ensemble, training: TrainingData, entry: Entry, metric: Any, tried: dict[str, Entry]
-) -> None:
-    """Pass over an entry that others of its method show to be too slow, or that cannot be used."""
-    paces = [
-        seconds / tried[label].cost
-        for label, seconds in ensemble.fit_seconds.items()
-        if tried[label].method == entry.method
-    ]
-    needed = entry.cost * np.median(paces or [0]) * ensemble.fits_in_a_row
+def _entries(training: TrainingData, ensemble: Ensemble) -> Iterator[Entry]:
+    data, limit = training.data, ensemble.time_limit
+    seconds = limit and limit * ensemble.options.threads
+    yield (first := first_entry(data, seconds))
+    taken = ensemble.fit_seconds.get(first.label, 0) if limit else 0
+    pace = Pace(taken, taken * ensemble.fits_in_a_row / (limit or 1))
+    yield from portfolio(data, seconds, pace, training.seed)
+
+
+def _offer(ensemble: Ensemble, training: TrainingData, entry: Entry, metric: Any) -> None:
+    """Pass over an entry that would be too slow, or that cannot be used."""
     method = get_method(entry.method)
-    if ensemble.entrants and needed >= ensemble.seconds_left:
+    if not training.data.outcome.is_among(method.tasks_with(entry.params)):
         return
-    if not training.data.outcome.is_among(method.tasks):
+    if ensemble.entrants and entry.seconds >= ensemble.seconds_for_a_fit:
         return
-    tried[entry.label] = entry
-    steps = choose_steps(None, method, training.data, training.formula)
+    steps = choose_steps(entry.steps, method, training.data, training.formula)
     spec = ModelSpec(method, steps, entry.length, entry.grid, entry.params)
     # Until there is one model, a refusal is about the data, and the user must hear it.
     with (

@@ -12,7 +12,7 @@ from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
 from circumflex.intake.training_data import TrainingData, read_training_data, with_formula
-from circumflex.methods.registry import get_method
+from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.preprocess.choosing import choose_steps
 from circumflex.results.alike import distinct_labels
 from circumflex.results.comparison import Comparison
@@ -29,8 +29,6 @@ from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends
 from circumflex.workflows.rehearsal import compiling_ahead
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
-#: These join the default methods for one kind of outcome.
-_SPECIALISTS = {"survival": ["coxph", "survreg"], "ordered classes": ["polr"], "quantiles": ["rq"]}
 _ONLY_PER_METHOD = ("method", "tune_grid", "params")
 
 
@@ -74,7 +72,7 @@ def compare(
     if methods is DEFAULT_METHODS:
         outcome = training.data.outcome
         able = [label for label, spec in specs.items() if outcome.is_among(spec.able)]
-        entries = _entries([*able, *_SPECIALISTS.get(outcome.kind, ())])
+        entries = _entries([*able, *SPECIALISTS.get(outcome.kind, ())])
         specs = _specs(entries, keywords)
     tables = dict.fromkeys(specs, training)
     tables |= {label: with_formula(training, own, data, roles) for label, own in formulas.items()}

@@ -14,29 +14,47 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.tuned import most_folds
+from circumflex.methods.registry import SPECIALISTS
 from circumflex.resampling.control import TrainControl
 
 #: Cells that one fit of the first boosted model gets through in a second, on a usual core.
 _CELLS_PER_SECOND = 400_000
 _MANY_ROWS = 100_000
+#: Past this, work that grows with the square of the rows is not worth its time.
+_MOST_ROWS_FOR_DISTANCES = 20_000
+_MOST_SPLINES = 30
+_SLOWEST_RATE, _QUICK_RATE = 0.02, 0.1
+#: The share of the time that each of the main boosted models aims to take.
+_BOOSTING_SHARE = 0.15
+#: Boosting stops after this many rounds without a gain, over its learning rate.
+_PATIENCE = 3
+_RANDOM: Params = {"extra_trees": True, "min_data_in_leaf": 5}
 
 
 @dataclass(frozen=True)
 class Entry:
     """One setting of a method, or a few that share a fit.
 
-    `cost` compares its time with that of others of the same method. `readable` marks a model that
-    a person could read. Without `chosen_steps`, categories go to the method as they are.
+    `seconds` is a guess at one fit's time, on the low side. `steps` join those that suit the
+    method. `readable` marks a model that a person could read.
     """
 
     label: str
     method: str
+    seconds: float
     params: Params = field(default_factory=dict)
-    grid: Any = None
+    grid: Any = field(default_factory=lambda: [{}])
     length: int | None = None
-    cost: float = 1.0
+    steps: Any = None
     readable: bool = False
-    chosen_steps: bool = True
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The `seconds` of one fit of the first model, and its `share` of the time limit."""
+
+    seconds: float = 0.0
+    share: float = 0.0
 
 
 def resampling_for(data: Dataset, seconds: float | None) -> TrainControl:
@@ -58,38 +76,119 @@ def _affordable_fits(data: Dataset, seconds: float | None) -> float:
     return math.inf if seconds is None else seconds * _CELLS_PER_SECOND / max(n_cells, 1)
 
 
-def portfolio(data: Dataset, seconds: float | None, seed: int) -> Iterator[Entry]:
-    """The quick and broadly good first, then what differs most from those, then variations."""
-    n_rows = len(data)
-    leaves = int(np.clip(math.sqrt(n_rows) / 3, 4, 128))
-    n_fits = _affordable_fits(data, seconds)
-    rate = 0.2 if n_fits < 3 else 0.1 if n_fits < 40 else 0.05
+def first_entry(data: Dataset, seconds: float | None) -> Entry:
+    """Quick and broadly good. The others take their pace from it."""
+    return _Boosting(data, Pace(), _first_rate(data, seconds)).entry("quick boosting", 0)
 
-    def boosted(label: str, cost: float = 1.0, steps: bool = True, **params: Any) -> Entry:
-        settings = {"learning_rate": rate, "num_leaves": leaves, "min_data_in_leaf": 10} | params
-        settings["min_data_in_leaf"] = min(settings["min_data_in_leaf"], max(2, n_rows // 20))
-        settings["early_stopping_rounds"] = round(2.5 / settings["learning_rate"])
-        return Entry(label, "lightgbm", settings, [{}], cost=cost, chosen_steps=steps)
 
-    def forest(label: str, share: float, cost: float = 1.0, **params: Any) -> Entry:
-        return Entry(label, "ranger", {"n_trees": 150, **params}, [{}], cost=cost)
+def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> Iterator[Entry]:
+    """The rest, ordered by what each added for its time on 24 tables; then variations."""
+    boosting, others = _Boosting(data, pace, _first_rate(data, seconds)), _Others(data)
+    leaves, thin = boosting.leaves, min(1.0, max(0.4, 4 / max(data.n_columns, 1)))
+    by_levels = {"max_cat_to_onehot": 1000, "min_data_in_leaf": 3, "feature_fraction": thin}
+    crowded = [column.name for column in data.columns if len(column.levels) > 4]
+    means = {"target": crowded} if crowded and data.outcome.n_classes <= 4 else None
 
-    yield boosted("boosting")
-    yield Entry("lasso", "glmnet", {"alpha": 0.9}, length=8, readable=True)
-    yield boosted(
-        "random boosting", 1.5, extra_trees=True, min_data_in_leaf=5, num_leaves=2 * leaves
-    )
-    yield forest("forest", 0.3)
-    if 5 * data.n_columns < n_rows:
-        yield Entry("Cox", "coxph", readable=True)
-        yield Entry("parametric survival", "survreg", length=2, readable=True)
+    yield from others.linear()
+    yield boosting.entry("small random boosting", 0.8, means, num_leaves=6, **_RANDOM)
+    yield boosting.entry("boosting", 1, **by_levels)
+    yield others.network("network", 8, 1.0)
+    yield from others.rules()
+    yield others.forest("random forest", 0.33, min_node_size=5)
+    if getattr(data.outcome, "power", 0) and data.y.min() > 0:
+        relative = {"objective": "gamma", "feature_fraction": thin, "min_data_in_leaf": 5}
+        yield boosting.entry("relative boosting", 0.8, num_leaves=leaves // 2 + 1, **relative)
+    yield boosting.entry("random boosting", 1.8, num_leaves=2 * leaves, **_RANDOM)
+    yield from others.splines()
+    yield others.network("wide network", 12, 2.0, "YeoJohnson")
+    yield boosting.entry("boosting by sets", 1.2)
+    yield from others.kernels()
+    yield boosting.entry("stumps", 0.6, num_leaves=2, min_data_in_leaf=20)
+    yield others.forest("extra trees", 0.6, split_rule="extratrees", min_node_size=3)
+    yield others.penalised("ridge", 0.1, "YeoJohnson")
     draws = np.random.default_rng(derive_seed(seed, "portfolio"))
     for number in itertools.count(2):
-        yield boosted(
+        size = 2 ** draws.uniform(-2, 2)
+        yield boosting.entry(
             f"boosting {number}",
-            2,
-            learning_rate=rate / 2,
-            num_leaves=max(2, round(leaves * 2 ** draws.uniform(-2.5, 1.5))),
-            extra_trees=bool(draws.random() < 0.5),
-            feature_fraction=round(draws.uniform(0.3, 1), 2),
+            1.5 * math.sqrt(size),
+            means if number % 2 == 0 else None,
+            num_leaves=max(3, round(leaves * size)),
+            extra_trees=number % 3 == 0,
+            feature_fraction=round(draws.uniform(thin / 2, 1), 2),
+            bagging_fraction=round(draws.uniform(0.5, 1), 2),
+            min_data_in_leaf=round(2 ** draws.uniform(1, 5)),
+            lambda_l2=round(10 ** draws.uniform(-0.5, 1.5), 1),
         )
+
+
+def _first_rate(data: Dataset, seconds: float | None) -> float:
+    return _QUICK_RATE * (2 if _affordable_fits(data, seconds) < 3 else 1)
+
+
+@dataclass(frozen=True)
+class _Boosting:
+    """LightGBM, at the lowest learning rate that the time allows."""
+
+    data: Dataset
+    pace: Pace
+    first_rate: float
+
+    @property
+    def leaves(self) -> int:
+        return int(np.clip(math.sqrt(len(self.data)) / 3, 4, 128))
+
+    def entry(self, label: str, cost: float, steps: Any = None, **params: Any) -> Entry:
+        """`cost` is its time over the first model's, at the same rate; 0 for that model."""
+        usual = {"num_leaves": self.leaves, "min_data_in_leaf": 10, "max_bin": 127}
+        params = usual | params
+        rate = self.first_rate * (cost * self.pace.share / _BOOSTING_SHARE if cost else 1)
+        rate = float(np.clip(rate, _SLOWEST_RATE, self.first_rate))
+        seconds = 0.7 * cost * self.pace.seconds * self.first_rate / rate
+        # Small trees learn little in a round.
+        rate = round(rate * min(max(12 / params["num_leaves"], 1) ** 0.7, 0.3 / rate), 3)
+        params |= {"learning_rate": rate, "early_stopping_rounds": round(_PATIENCE / rate)}
+        params["min_data_in_leaf"] = min(params["min_data_in_leaf"], max(2, len(self.data) // 20))
+        return Entry(label, "lightgbm", seconds, params, steps=steps)
+
+
+@dataclass(frozen=True)
+class _Others:
+    """The other methods. Their times were measured on one core, by the cells of a table."""
+
+    data: Dataset
+
+    def seconds(self, per_million_cells: float) -> float:
+        return per_million_cells * self.data.stored.size / 1e6
+
+    def linear(self) -> Iterator[Entry]:
+        yield self.penalised("lasso", 0.9)
+        for method in SPECIALISTS.get(self.data.outcome.kind, ()):
+            yield Entry(method, method, self.seconds(1), readable=True)
+
+    def penalised(self, label: str, alpha: float, steps: Any = None) -> Entry:
+        seconds = self.seconds(0.3 * max(self.data.outcome.n_classes - 1, 1))
+        return Entry(label, "glmnet", seconds, {"alpha": alpha}, None, 8, steps, steps is None)
+
+    def network(self, label: str, size: int, decay: float, steps: Any = None) -> Entry:
+        params = {"size": size, "decay": decay, "repeats": 3, "max_iter": 8 * size}
+        return Entry(label, "avNNet", self.seconds(size * size / 40), params, steps=steps)
+
+    def forest(self, label: str, share: float, **params: Any) -> Entry:
+        n_columns = self.data.n_columns
+        mtry = min(max(2, round(share * n_columns)), 4 * math.ceil(n_columns**0.5), n_columns)
+        params |= {"n_trees": 100, "mtry": mtry}
+        return Entry(label, "ranger", self.seconds(5 * share), params)
+
+    def rules(self) -> Iterator[Entry]:
+        neighbors = [0, 7] if len(self.data) <= _MOST_ROWS_FOR_DISTANCES else [0]
+        yield Entry("rules", "cubist", self.seconds(4), {"committees": 8}, {"neighbors": neighbors})
+
+    def splines(self) -> Iterator[Entry]:
+        if sum(column.is_numeric for column in self.data.columns) <= _MOST_SPLINES:
+            yield Entry("splines", "gam", self.seconds(2), {"k": 6}, readable=True)
+
+    def kernels(self) -> Iterator[Entry]:
+        if (n_rows := len(self.data)) <= _MOST_ROWS_FOR_DISTANCES:
+            seconds = 4e-8 * n_rows**2 * (1 + self.data.n_columns / 100)
+            yield Entry("SVM", "svmRadial", seconds, grid={"C": [1, 4]})
