@@ -93,7 +93,7 @@ class Ensemble:
         each_fit = self.time_limit and _FIRST_SHARE * self.time_limit / self.fits_in_a_row
         if not patient:
             each_fit = _STOPS_BY * self.seconds_for_a_fit
-        start = tuned.start(self.data, self.resamples, each_fit)
+        start = tuned.start(self.data, self.resamples, fit_seconds=each_fit, needs_outputs=True)
         history, n_first = start.history, min(self.options.threads, len(self.resamples))
         try:
             if not patient:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -61,19 +62,18 @@ class Tuned:
         (history,) = run([self.start(data, resamples)], options)
         return self.finish(history, options)
 
-    def start(
-        self, data: Dataset, resamples: Resamples | None = None, fit_seconds: float | None = None
-    ) -> Start:
-        """The first half of `fit`, so that several can run in one pool. It makes every refusal."""
+    def start(self, data: Dataset, resamples: Resamples | None = None, **changes: Any) -> Start:
+        """The first half of `fit`, so that several can run in one pool. It makes every refusal.
+
+        `changes` are to the fields of the `Experiment`.
+        """
         if resamples is None:
             resamples = make_resamples(self.control, data, data.time, self.seed)
         outputs = self.pipeline.needs_outputs or any(m.needs_probabilities for m in self.metrics)
         blend = BLENDS.get(resamples.method)
         in_sample = () if blend is None else blend.resamples(len(resamples))
-        experiment = Experiment(
-            data, resamples, self.pipeline, self.seed, outputs, in_sample, fit_seconds
-        )
-        history = History.begin(experiment, self.metrics)
+        experiment = Experiment(data, resamples, self.pipeline, self.seed, outputs, in_sample)
+        history = History.begin(replace(experiment, **changes), self.metrics)
         with isolated(), collect_notes():
             proposal = self.search.propose(history)
             assert proposal is not None

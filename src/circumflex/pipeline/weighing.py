@@ -14,12 +14,17 @@ from circumflex.metrics.metric import named_metric, score_all
 _SUM_PENALTY = 1e4
 #: A member with less weight than this is not worth its refit, its size and its time to predict.
 _LEAST_WEIGHT = 0.03
+#: Among many alike members, the held-out rows' favourite is partly luck.
+_EVENNESS = 40
 _EM_ROUNDS, _GREEDY_ROUNDS = 100, 12
 _LEAST_PROBABILITY = 1e-9
 
 
-def least_squares_weights(members: list[Answers]) -> Floats:
-    """The weights, not negative and summing to one, that give a blend its least squared error."""
+def least_squares_weights(members: list[Answers], evenness: float = 0) -> Floats:
+    """The weights, not negative and summing to one, that give a blend its least squared error.
+
+    Their sum of squares costs as much as the best member's errors in `evenness` rows.
+    """
     from scipy.optimize import nnls
 
     truth, outcome = members[0], members[0].outcome
@@ -28,7 +33,9 @@ def least_squares_weights(members: list[Answers]) -> Floats:
     errors = np.nan_to_num(errors.reshape(len(members), -1))
     if not errors.any():
         return np.full(len(members), 1 / len(members))
-    reduced = qr_triangle(errors.T / np.linalg.norm(errors, axis=1).max())
+    sizes = np.linalg.norm(errors, axis=1)
+    penalty = np.eye(len(members)) * sizes.min() * np.sqrt(evenness / len(truth))
+    reduced = np.vstack([qr_triangle(errors.T / sizes.max()), penalty / sizes.max()])
     system = np.vstack([reduced, np.full(len(members), _SUM_PENALTY)])
     weights = nnls(system, np.append(np.zeros(len(reduced)), _SUM_PENALTY))[0]
     return np.asarray(weights / weights.sum())
@@ -58,15 +65,17 @@ def greedy_weights(members: list[Answers]) -> Floats:
     return counts / counts.sum() if counts.any() else np.full(len(members), 1 / len(members))
 
 
-def blend_weights(members: list[Answers]) -> Floats:
+def blend_weights(members: list[Answers], evenness: float = 0) -> Floats:
     """By least squares where the outcome's smooth metric is a squared error, or else greedily."""
     metric = members[0].outcome.smooth_metric(members[0].prediction)
-    return (least_squares_weights if metric in ("RMSE", "Brier") else greedy_weights)(members)
+    if metric in ("RMSE", "Brier"):
+        return least_squares_weights(members, evenness)
+    return greedy_weights(members)
 
 
 def lean_weights(members: list[Answers]) -> Floats:
     """Weights by likelihood where there are probabilities, with the slightest set to zero."""
     by_chances = members[0].prediction.probabilities is not None
-    weights = (likelihood_weights if by_chances else blend_weights)(members)
+    weights = likelihood_weights(members) if by_chances else blend_weights(members, _EVENNESS)
     weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
     return np.asarray(weights / weights.sum())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -115,8 +116,11 @@ def _entries(training: TrainingData, ensemble: Ensemble) -> Iterator[Entry]:
     data, limit = training.data, ensemble.time_limit
     seconds = limit and limit * ensemble.options.threads
     yield (first := first_entry(data, seconds))
-    taken = ensemble.fit_seconds.get(first.label, 0) if limit else 0
-    pace = Pace(taken, taken * ensemble.fits_in_a_row / (limit or 1))
+    entrant = ensemble.entrants.get(first.label)
+    reports = entrant.history.log.reports.get(0, {}).values() if entrant else ()
+    rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
+    fit_limit = (limit or math.inf) / ensemble.fits_in_a_row
+    pace = Pace(rounds, ensemble.fit_seconds.get(first.label, 0), fit_limit)
     yield from portfolio(data, seconds, pace, training.seed)
 
 

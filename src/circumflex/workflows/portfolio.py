@@ -24,10 +24,10 @@ _MANY_ROWS = 100_000
 _MOST_ROWS_FOR_DISTANCES = 20_000
 _MOST_SPLINES = 30
 _SLOWEST_RATE, _QUICK_RATE = 0.02, 0.1
-#: The share of the time that each of the main boosted models aims to take.
-_BOOSTING_SHARE = 0.15
-#: Boosting stops after this many rounds without a gain, over its learning rate.
-_PATIENCE = 3
+#: The first model stops after this many rounds without a gain, over its learning rate.
+_PATIENCE = 2.5
+#: The others go this many times as far as it did, and are scored at these stages of the way.
+_REACH, _STAGES, _MOST_ROUNDS = 1.8, (0.12, 0.2, 0.3, 0.42, 0.56, 0.75, 1), 3000
 _RANDOM: Params = {"extra_trees": True, "min_data_in_leaf": 5}
 
 
@@ -51,10 +51,14 @@ class Entry:
 
 @dataclass(frozen=True)
 class Pace:
-    """The `seconds` of one fit of the first model, and its `share` of the time limit."""
+    """What the first model showed: the `rounds` that it wanted, and the `seconds` of its fit.
 
-    seconds: float = 0.0
-    share: float = 0.0
+    `fit_limit` is the time limit, in seconds for each fit of a model that took all of it.
+    """
+
+    rounds: float
+    seconds: float
+    fit_limit: float
 
 
 def resampling_for(data: Dataset, seconds: float | None) -> TrainControl:
@@ -77,33 +81,36 @@ def _affordable_fits(data: Dataset, seconds: float | None) -> float:
 
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:
-    """Quick and broadly good. The others take their pace from it."""
-    return _Boosting(data, Pace(), _first_rate(data, seconds)).entry("quick boosting", 0)
+    """Quick and broadly good. It stops early, and the other boosted models go by its rounds."""
+    rate = _first_rate(data, seconds)
+    params = {"learning_rate": rate, "early_stopping_rounds": round(_PATIENCE / rate)}
+    return Entry("quick boosting", "lightgbm", 0, _tree_params(data, {}) | params)
 
 
 def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> Iterator[Entry]:
     """The rest, ordered by what each added for its time on 24 tables; then variations."""
     boosting, others = _Boosting(data, pace, _first_rate(data, seconds)), _Others(data)
-    leaves, thin = boosting.leaves, min(1.0, max(0.4, 4 / max(data.n_columns, 1)))
-    by_levels = {"max_cat_to_onehot": 1000, "min_data_in_leaf": 3, "feature_fraction": thin}
+    leaves, thin = _leaves(data), min(1.0, max(0.4, 4 / max(data.n_columns, 1)))
+    by_levels: Params = {"max_cat_to_onehot": 1000, "min_data_in_leaf": 3, "lambda_l2": 10.0}
+    by_levels["feature_fraction"] = max(thin, 0.5)
     crowded = [column.name for column in data.columns if len(column.levels) > 4]
     means = {"target": crowded} if crowded and data.outcome.n_classes <= 4 else None
 
+    yield boosting.entry("boosting", 0.2, **by_levels)
     yield from others.linear()
-    yield boosting.entry("small random boosting", 0.8, means, num_leaves=6, **_RANDOM)
-    yield boosting.entry("boosting", 1, **by_levels)
+    yield boosting.entry("small random boosting", 0.08, means, num_leaves=6, **_RANDOM)
     yield others.network("network", 8, 1.0)
     yield from others.rules()
     yield others.forest("random forest", 0.33, min_node_size=5)
     if getattr(data.outcome, "power", 0) and data.y.min() > 0:
         relative = {"objective": "gamma", "feature_fraction": thin, "min_data_in_leaf": 5}
-        yield boosting.entry("relative boosting", 0.8, num_leaves=leaves // 2 + 1, **relative)
-    yield boosting.entry("random boosting", 1.8, num_leaves=2 * leaves, **_RANDOM)
+        yield boosting.entry("relative boosting", 0.12, num_leaves=leaves // 2 + 1, **relative)
+    yield boosting.entry("random boosting", 0.15, num_leaves=2 * leaves, **_RANDOM)
     yield from others.splines()
     yield others.network("wide network", 12, 2.0, "YeoJohnson")
-    yield boosting.entry("boosting by sets", 1.2)
+    yield boosting.entry("boosting by sets", 0.12)
     yield from others.kernels()
-    yield boosting.entry("stumps", 0.6, num_leaves=2, min_data_in_leaf=20)
+    yield boosting.entry("stumps", 0.04, num_leaves=2, min_data_in_leaf=20)
     yield others.forest("extra trees", 0.6, split_rule="extratrees", min_node_size=3)
     yield others.penalised("ridge", 0.1, "YeoJohnson")
     draws = np.random.default_rng(derive_seed(seed, "portfolio"))
@@ -111,7 +118,7 @@ def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> It
         size = 2 ** draws.uniform(-2, 2)
         yield boosting.entry(
             f"boosting {number}",
-            1.5 * math.sqrt(size),
+            0.1,
             means if number % 2 == 0 else None,
             num_leaves=max(3, round(leaves * size)),
             extra_trees=number % 3 == 0,
@@ -126,30 +133,42 @@ def _first_rate(data: Dataset, seconds: float | None) -> float:
     return _QUICK_RATE * (2 if _affordable_fits(data, seconds) < 3 else 1)
 
 
+def _leaves(data: Dataset) -> int:
+    return int(np.clip(math.sqrt(len(data)) / 3, 4, 128))
+
+
+def _tree_params(data: Dataset, own: Params) -> Params:
+    params = {"num_leaves": _leaves(data), "min_data_in_leaf": 10, "max_bin": 127} | own
+    return params | {"min_data_in_leaf": min(params["min_data_in_leaf"], max(2, len(data) // 20))}
+
+
 @dataclass(frozen=True)
 class _Boosting:
-    """LightGBM, at the lowest learning rate that the time allows."""
+    """LightGBM, at the lowest learning rate that the time allows.
+
+    Its numbers of rounds are candidates that share one fit. Stopping early would cost each fit
+    some of its rows, and the scores would run further below what the final model earns.
+    """
 
     data: Dataset
     pace: Pace
     first_rate: float
 
-    @property
-    def leaves(self) -> int:
-        return int(np.clip(math.sqrt(len(self.data)) / 3, 4, 128))
-
-    def entry(self, label: str, cost: float, steps: Any = None, **params: Any) -> Entry:
-        """`cost` is its time over the first model's, at the same rate; 0 for that model."""
-        usual = {"num_leaves": self.leaves, "min_data_in_leaf": 10, "max_bin": 127}
-        params = usual | params
-        rate = self.first_rate * (cost * self.pace.share / _BOOSTING_SHARE if cost else 1)
-        rate = float(np.clip(rate, _SLOWEST_RATE, self.first_rate))
-        seconds = 0.7 * cost * self.pace.seconds * self.first_rate / rate
-        # Small trees learn little in a round.
-        rate = round(rate * min(max(12 / params["num_leaves"], 1) ** 0.7, 0.3 / rate), 3)
-        params |= {"learning_rate": rate, "early_stopping_rounds": round(_PATIENCE / rate)}
-        params["min_data_in_leaf"] = min(params["min_data_in_leaf"], max(2, len(self.data) // 20))
-        return Entry(label, "lightgbm", seconds, params, steps=steps)
+    def entry(self, label: str, share: float, steps: Any = None, **own: Any) -> Entry:
+        """It aims to take this `share` of the time."""
+        params, pace = _tree_params(self.data, own), self.pace
+        size = params["num_leaves"] / _leaves(self.data)
+        # Small trees and random cuts learn less in a round.
+        weakness = max(size**-0.6, 1) * (1.7 if params.get("extra_trees") else 1)
+        path = _REACH * weakness * max(pace.rounds * self.first_rate, 1)
+        each_round = pace.seconds * size**0.4 / (pace.rounds + _PATIENCE / self.first_rate)
+        affordable = share * pace.fit_limit / max(each_round, 1e-9)
+        rate = np.clip(path / affordable, _SLOWEST_RATE * weakness, self.first_rate * weakness**0.5)
+        most = min(path / rate, 1.5 * affordable, _MOST_ROUNDS)
+        rounds = sorted({math.ceil(most * part) for part in _STAGES})
+        params["learning_rate"] = round(float(rate), 3)
+        seconds = each_round * min(path / rate / 2, _MOST_ROUNDS)
+        return Entry(label, "lightgbm", seconds, params, {"num_iterations": rounds}, steps=steps)
 
 
 @dataclass(frozen=True)
