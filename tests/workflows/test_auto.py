@@ -1,0 +1,94 @@
+"""`auto`. Its quality and its timekeeping are measured in `benchmarks/quality.py`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import circumflex as cx
+from circumflex import CircumflexError
+from circumflex.engine.ensemble import Ensemble
+from tests.support import QUESTIONS, cv, made_up, messy
+
+TABLE, NEW = made_up(150), made_up(1000, seed=1)
+
+
+def auto(formula, table=TABLE, n_candidates=3, **keywords):
+    return cx.auto(formula, table, n_candidates=n_candidates, **{"control": cv(), **keywords})
+
+
+@pytest.mark.parametrize("problem", QUESTIONS)
+def test_each_kind_of_outcome_gets_a_blend_that_beats_the_null_model(problem, tmp_path):
+    outcome, keywords = QUESTIONS[problem]
+    fit = auto(f"{outcome} ~ a + b + c + colour", **keywords)
+    assert len(fit.leaderboard) == 3 and fit.leaderboard["weight"].sum() == pytest.approx(1)
+    assert fit.board.sign * (fit.evaluate(NEW)[fit.metric] - fit.baseline[fit.metric]) > 0
+    fit.save(tmp_path / "model.cx")
+    loaded = cx.load(tmp_path / "model.cx")
+    assert loaded.predict(NEW).equals(fit.predict(NEW)) and str(loaded) == str(fit)
+
+
+@pytest.mark.parametrize("outcome", ["amount", "event"])
+def test_the_whole_portfolio_takes_a_messy_table(outcome, tmp_path):
+    table = messy(160).assign(amount=lambda rows: rows["amount"] + 10)
+    fit = auto(f"{outcome} ~ day + shop + pool + size + review", table, 16, control=cv(2))
+    expected = {"lightgbm", "glmnet", "avNNet", "ranger", "gam", "svmRadial"}
+    assert expected <= set(fit.leaderboard["method"])
+    assert fit.predict(messy(30, seed=1)).notna().all()
+    fit.report(tmp_path / "report.html")
+    assert "quick boosting" in (tmp_path / "report.html").read_text()
+
+
+def test_a_number_of_candidates_gives_one_result_on_any_threads():
+    one, other = (auto("amount ~ a + b", n_jobs=n_jobs) for n_jobs in (1, 3))
+    assert one.performance == other.performance and one.predict(NEW).equals(other.predict(NEW))
+
+
+def test_it_gives_intervals_and_its_score_is_near_that_on_new_rows():
+    fit = auto("amount ~ a + b + colour", made_up(600), control=None)
+    bounds = fit.predict_interval(NEW)
+    assert NEW["amount"].between(bounds["lower"], bounds["upper"]).mean() == pytest.approx(0.9, 0.05)
+    assert_allclose(fit.performance["RMSE"], fit.evaluate(NEW)["RMSE"], rtol=0.08)
+
+
+def test_on_noise_it_scores_as_chance_does():
+    def area(seed):
+        noise = made_up(150, seed).assign(event=np.random.default_rng(seed).permutation(150) % 2)
+        return auto("event ~ a + b + c", noise, 4, metric="ROC", n_jobs=1).performance["ROC"]
+
+    assert np.mean([area(seed) for seed in range(25)]) == pytest.approx(0.5, abs=0.03)
+
+
+def test_groups_stay_whole_and_time_runs_forward():
+    table = TABLE.assign(site=np.arange(150) // 10, day=np.arange(150) // 3, w=TABLE["c"])
+    grouped = auto("amount ~ a", table, 2, groups="site", weights="w", control=None)
+    for train, test in grouped.history.experiment.resamples:
+        assert not set(table["site"][train]) & set(table["site"][test])
+    timed = auto("amount ~ a", table, 2, time="day", control=None)
+    for train, test in timed.history.experiment.resamples:
+        assert table["day"][train].max() < table["day"][test].min()
+
+
+def test_ctrl_c_gives_the_best_so_far(monkeypatch):
+    consider = Ensemble.consider
+
+    def interrupted(self, label, tuned):
+        if len(self.entrants) == 2:
+            raise KeyboardInterrupt
+        consider(self, label, tuned)
+
+    monkeypatch.setattr(Ensemble, "consider", interrupted)
+    fit = auto("amount ~ a + b", n_candidates=9)
+    assert "Stopped by Ctrl-C, after 2 models." in str(fit)
+    pd.testing.assert_series_equal(fit.predict(NEW), auto("amount ~ a + b", TABLE, 2).predict(NEW))
+
+
+def test_too_short_a_limit_gives_a_sound_model_and_says_so():
+    fit = cx.auto("amount ~ a + b", TABLE, time_limit=1e-6)
+    assert "too short" in str(fit)
+    assert fit.evaluate(NEW)["R2"] > 0.7
+
+
+def test_a_time_and_a_number_of_candidates_are_not_both_taken():
+    with pytest.raises(CircumflexError, match="either time_limit or n_candidates"):
+        cx.auto("amount ~ a", TABLE, 5, n_candidates=2)
