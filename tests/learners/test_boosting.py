@@ -264,7 +264,7 @@ def test_early_stopping_finds_nothing_in_noise():
 def test_a_fit_obeys_its_deadline_and_a_cancellation(name):
     with collect_notes() as notes, collect_report() as said:
         fitted(name, mixed(), FitOptions(deadline=clock()), rounds=1000)
-    assert said == {"rounds": 1} and "ran out of time" in notes[0]
+    assert said == {"rounds": 20} and "ran out of time" in notes[0]
     with cancelled_by(lambda: True), pytest.raises(Cancelled):
         fitted(name, mixed(), rounds=1000)
 

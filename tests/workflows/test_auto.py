@@ -47,7 +47,9 @@ def test_a_number_of_candidates_gives_one_result_on_any_threads():
 def test_it_gives_intervals_and_its_score_is_near_that_on_new_rows():
     fit = auto("amount ~ a + b + colour", made_up(600), control=None)
     bounds = fit.predict_interval(NEW)
-    assert NEW["amount"].between(bounds["lower"], bounds["upper"]).mean() == pytest.approx(0.9, 0.05)
+    assert NEW["amount"].between(bounds["lower"], bounds["upper"]).mean() == pytest.approx(
+        0.9, 0.05
+    )
     assert_allclose(fit.performance["RMSE"], fit.evaluate(NEW)["RMSE"], rtol=0.08)
 
 

@@ -115,7 +115,9 @@ def _column_table(fit: TrainedModel) -> Table:
     rows = []
     for column, values in zip(data.columns[:_MOST_COLUMNS], data.x.T, strict=False):
         known = values[~np.isnan(values)]
-        if column.is_category or not len(known):
+        if column.kind == "text":
+            held = f"{len(np.unique(known)):,} distinct texts"
+        elif column.is_category or not len(known):
             held = f"{len(column.levels):,} levels"
         else:
             ends = decode_column(np.array([known.min(), known.max()]), column).tolist()

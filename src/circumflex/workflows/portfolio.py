@@ -182,8 +182,10 @@ class _Others:
 
     def linear(self) -> Iterator[Entry]:
         yield self.penalised("lasso", 0.9)
-        for method in SPECIALISTS.get(self.data.outcome.kind, ()):
-            yield Entry(method, method, self.seconds(1), readable=True)
+        # They have no penalty, so they need several rows for each column.
+        if 5 * self.data.n_columns < len(self.data):
+            for method in SPECIALISTS.get(self.data.outcome.kind, ()):
+                yield Entry(method, method, self.seconds(1), grid=None, length=2, readable=True)
 
     def penalised(self, label: str, alpha: float, steps: Any = None) -> Entry:
         seconds = self.seconds(0.3 * max(self.data.outcome.n_classes - 1, 1))

@@ -22,6 +22,8 @@ from circumflex.resampling.inner import inner_split
 
 MOST_ROUNDS = 5_000
 ROUNDS_WITHOUT_VALIDATION = 100
+#: A time limit leaves at least so many, since fewer make little more than a constant.
+FEWEST_ROUNDS = 20
 # A loss that only creeps down, as when the classes are already parted, has stopped improving.
 _LEAST_GAIN = 1e-4
 
@@ -56,7 +58,8 @@ class Rounds:
                 self.loss_at_last_gain, self.last_gain = loss, self.done
         if self.done >= self.most or self.done - self.last_gain >= self.patience:
             return False
-        self.out_of_time = self.deadline is not None and clock() >= self.deadline
+        late = self.deadline is not None and clock() >= self.deadline
+        self.out_of_time = late and self.done >= FEWEST_ROUNDS
         return not self.out_of_time
 
 
