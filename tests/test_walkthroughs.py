@@ -97,3 +97,21 @@ def test_the_published_choices_of_k_score_near_the_best(name, k):
                    metric=case["metric"], control=control_for(case))  # fmt: skip
     scores = fit.results.set_index("k")[case["metric"]]
     assert scores.max() - scores[k] <= case["tolerance"]
+
+
+def test_risk_model(run, tmp_path):
+    names = run("risk_model")
+    low, high = names["validation"].intervals["ROC"]
+    assert low < names["risk"].performance["ROC"] < high
+    assert cx.calibration(names["risk"], names["second"]).observed_over_expected < 0.7
+    assert names["found"].observed_over_expected == pytest.approx(1, abs=0.15)
+    assert (tmp_path / "validation.html").exists()
+
+
+def test_prices(run):
+    names = run("prices")
+    means = names["known"].groupby("clarity", observed=True)["price"].mean()
+    effects = names["clarity"].curve.set_index("value")["prediction"]
+    assert means["IF"] < means["SI2"] and effects["IF"] > effects["SI2"]
+    assert names["moved"].index[names["moved"]["drifted"]].tolist() == ["carat"]
+    assert names["again"].facts.n_rows == 4000

@@ -37,6 +37,15 @@ def test_each_method_learns_prints_and_ranks(name, problem):
     control = cv(search="random" if name in ("knn", "rpart", "earth", "pls") else "grid")
     fit = train_on(TABLE, name, problem, control=control, params=params)
     assert method.label in str(fit) and len(str(fit.final_model)) > 20
+    shares = fit.explain(TABLE.iloc[:1], background=TABLE.iloc[1:4])
+    if fit.classes and fit.facts.probabilities:
+        label = fit.positive if shares.classes is None else shares.classes[0]
+        whole = fit.predict_proba(TABLE.iloc[:1])[label]
+    elif fit.classes:
+        whole = fit.predict(TABLE.iloc[:1]) == (fit.positive or shares.classes[0])
+    else:
+        whole = fit.predict(TABLE.iloc[:1])
+    assert_allclose(shares.base + shares.contributions.sum(axis=1), whole, rtol=1e-6, atol=1e-7)
     if name != "null":
         assert fit.board.sign * (fit.performance[fit.metric] - fit.baseline[fit.metric]) > 0
         importance = cx.var_imp(fit).importance

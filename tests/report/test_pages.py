@@ -1,8 +1,12 @@
 """The HTML pages, in a real browser."""
 
+import base64
 import os
+import re
 import shutil
+from functools import partial
 
+import numpy as np
 import pytest
 from matplotlib import pyplot
 from playwright.sync_api import sync_playwright
@@ -35,7 +39,8 @@ def opened(browser, tmp_path):
         "request", lambda r: r.url.startswith(("data:", path.as_uri())) or troubles.append(r.url)
     )
 
-    def show(write):
+    def show(write, width=1366):
+        page.set_viewport_size({"width": width, "height": 650})
         write(path)
         page.goto(path.as_uri())
         return page
@@ -45,15 +50,69 @@ def opened(browser, tmp_path):
     assert not troubles
 
 
-def test_a_report_has_its_scores_and_pictures(opened):
-    result = cx.compare(X, TABLE["event"], ["glm", "rpart", "lm"], control=cv())
-    for write, n_pictures in ((result.report, 7), (result.fits["rpart"].report, 6)):
-        page = opened(write)
-        widths = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")
-        assert len(widths) >= n_pictures and min(widths) > 300
-        text = page.inner_text("body")
-        assert ATTACK in text and f"{result.fits['rpart'].performance['Accuracy']:.4f}" in text
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    """A comparison's report and a validation report, each as a function that writes it."""
+    folder = tmp_path_factory.mktemp("reports")
+    result = cx.compare(X, TABLE["event"], ["glm", "rpart", "lm"], control=cv(), positive=ATTACK)
+    result.report(folder / "comparison")
+    new = made_up(seed=1).rename(columns={"a": ATTACK}).replace({"event": {"yes": ATTACK}})
+    new = new.assign(b=new["b"] + 9, site=np.where(new.index % 2, ATTACK, "東京\x02"))
+    result.fits["rpart"].report(folder / "validation", new, by="site")
     assert not pyplot.get_fignums()
+    return {path.name: partial(shutil.copy, path) for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("kind", ["comparison", "validation"])
+def test_the_first_screen_says_how_good_the_model_is_and_what_drives_it(opened, reports, kind):
+    page = opened(reports[kind], 1366)
+    box = page.locator("#overview").bounding_box()
+    assert box["y"] + box["height"] <= 650
+    assert re.search(
+        r"right class for [\d.]+%.*against [\d.]+% with no", page.inner_text("#quality")
+    )
+    assert re.search(r"higher it is, the higher the probability", page.inner_text("#drivers li"))
+    headings = page.locator("h2").all_inner_texts()
+    assert headings[0] == "How good is it?" and headings[-3].startswith("How it was made")
+    assert ATTACK in page.inner_text("body") and not page.locator("script").count()
+    widths = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")
+    assert len(widths) >= 7 and min(widths) > 300
+
+
+@pytest.mark.parametrize("kind", ["comparison", "validation"])
+def test_on_a_phone_nothing_is_cut_off_and_plots_can_be_read(opened, reports, kind):
+    page = opened(reports[kind], 390)
+    page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).length"
+    assert not page.locator("html, pre, table, :not(.wide) > .cx-scroll").evaluate_all(overflowing)
+    for source, shown in page.locator("img").evaluate_all("a => a.map(i => [i.src, i.width])"):
+        svg = base64.b64decode(source.partition(",")[2]).decode()
+        scale = shown / float(re.search(r'viewBox="0 0 ([\d.]+)', svg)[1])
+        sizes = [float(size) for size in re.findall(r"font(?:-size)?: ([\d.]+)px", svg)]
+        assert min(sizes) * scale >= 8 and max(sizes) * scale >= 10
+
+
+def test_a_validation_report_has_calibration_subgroups_and_drift(opened, reports):
+    page = opened(reports["validation"])
+    findings = page.inner_text("#findings")
+    assert "it expected" in findings and "By site" in findings and "東京" in findings
+    assert "1 column of 2 moved since training: 'b'" in findings
+    assert {"Calibration", "Subgroups by site"} <= set(page.locator("h2").all_inner_texts())
+
+
+def test_the_explorer_keeps_its_slider_and_its_figures_together(opened):
+    fit = cx.train(X, TABLE["amount"], "knn", tune_grid={"k": range(1, 60, 2)}, control=cv())
+    page = opened(fit.explore, 390)
+    place = page.locator("#slider").bounding_box()
+    page.press("#slider", "End")
+    assert page.locator("#slider").bounding_box() == place
+    assert page.get_attribute("#slider", "aria-valuetext") == "59"
+    assert page.locator("#errors").evaluate("c => c.width / c.clientWidth") == 2
+    page.goto("data:text/html,elsewhere")
+    page.go_back()
+    page.wait_for_function("document.getElementById('value').textContent == '59'", timeout=9000)
+    assert page.input_value("#slider") == "29"
+    assert float(page.inner_text("#held-out")) == pytest.approx(fit.results["RMSE"][29], rel=1e-3)
 
 
 @pytest.mark.parametrize("outcome", ["event", "amount"])
@@ -78,10 +137,3 @@ def test_notebook_html_escapes_users_text():
     result = cx.compare(X, TABLE["event"], {ATTACK: "glm", "lda": {}}, control=cv())
     for shown in (result, result.best, result.resamples()):
         assert "&lt;script&gt;" in shown._repr_html_() and "<script" not in shown._repr_html_()
-
-
-def test_a_slim_model_reports_what_it_can(tmp_path):
-    cx.train(X, TABLE["amount"], "knn", control=cv()).save(tmp_path / "model", slim=True)
-    cx.load(tmp_path / "model").report(tmp_path / "page.html")
-    page = (tmp_path / "page.html").read_text()
-    assert page.count("<img") == 1 and "needs the training rows" in page

@@ -76,6 +76,24 @@ class ColumnSummary:
             found.append(_share_change(*usual, LEAST_MOVE, risk, f"{self.usual:g} in"))
         return [*found, _shift(self.counts, counts, risk)]
 
+    def draw(self, column: Column, size: int, rng: np.random.Generator) -> Floats:
+        """Values that are spread as the column was, to the middle of a band, and without gaps."""
+        values, counts = np.arange(len(self.counts), dtype=np.float64), self.counts
+        if not counts.sum():
+            return np.full(size, np.nan)
+        if column.is_numeric:
+            padded = np.pad(self.edges, 1, "edge")
+            values = (padded[:-1] + padded[1:]) / 2
+            if len(values) > _N_BANDS // 2:
+                # The outer bands reach to the furthest outliers, and most of their rows do not.
+                values[[2, -2]] = self.edges[[2, -2]]
+            if column.held_as == "integer" or column.kind == "boolean":
+                values = values.round()
+        if self.usual is not None:
+            values = np.append(values, self.usual)
+            counts = np.append(counts, self.n_rows - self.n_gaps - counts.sum())
+        return rng.choice(values, size, p=counts / counts.sum())
+
     def check_state(self) -> None:
         require(0 <= self.n_gaps <= self.n_rows and self.edges.ndim == 1, "a column's summary")
 

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from circumflex.analysis.response import Response
+from circumflex.analysis.response import BATCH_CELLS, Response
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
@@ -42,6 +42,21 @@ def partial_dependence(response: Response, positions: list[int], grids: list[Flo
         x[:, positions] = point
         means.append(_mean(response(x), response.rows.weights_or_ones))
     return np.reshape(means, (*map(len, grids), -1))
+
+
+def movement_by_column(response: Response, positions: list[int]) -> list[float]:
+    """For each column, how far the answers move when rows take its value from other rows."""
+    x, weights = response.rows.x, response.rows.weights_or_ones
+    own, order, sizes = response(x), np.random.default_rng(0).permutation(len(x)), []
+    at_once = max(BATCH_CELLS // max(x.size, 1), 1)
+    for start in range(0, len(positions), at_once):
+        batch = positions[start : start + at_once]
+        probes = np.tile(x, (len(batch), 1, 1))
+        for probe, at in zip(probes, batch, strict=True):
+            probe[order, at] = x[np.roll(order, 1), at]
+        moves = np.abs(response(np.vstack(probes)).reshape(len(batch), *own.shape) - own)
+        sizes += [float(np.nan_to_num(_mean(each, weights)).mean()) for each in moves]
+    return sizes
 
 
 def accumulated_local_effects(

@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 import warnings
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,14 +12,18 @@ import circumflex
 from circumflex.cli.options import (
     AsJson,
     Data,
+    Destination,
     File,
+    Keep,
     Model,
+    OriginalScale,
     Output,
     Question,
     Running,
     Scoring,
     Trust,
     Tuning,
+    Validating,
     grouped,
 )
 from circumflex.cli.wording import for_the_shell
@@ -116,22 +119,15 @@ def predict(
     model: Model,
     data: Data,
     file: File,
-    output: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file to write.")
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option("--keep", "--id", help="Columns to carry along.", metavar="COLUMN"),
-    ] = None,
+    output: Destination = None,
+    keep: Keep = None,
     interval: Annotated[
         float | None, typer.Option(help="Add bounds at this level, such as 0.9.", metavar="LEVEL")
     ] = None,
     threshold: Annotated[
         str | None, typer.Option(help="Another cut-off, as for train.", metavar="RULE")
     ] = None,
-    original_scale: Annotated[
-        bool, typer.Option("--original-scale", help="Undo a transformed outcome.")
-    ] = False,
+    original_scale: OriginalScale = False,
     times: Annotated[
         str | None, typer.Option(help="For Surv(): when to give survival, as 365,730.")
     ] = None,
@@ -151,6 +147,7 @@ def predict(
 def evaluate(
     model: Model,
     data: Data,
+    validating: Validating,
     file: File,
     threshold: Annotated[
         str | None, typer.Option(help="Another cut-off, as for train.", metavar="RULE")
@@ -159,9 +156,109 @@ def evaluate(
     trust: Trust = None,
 ) -> None:
     """Score a saved model on a table that has the outcome."""
-    from circumflex.cli import applying
+    from circumflex.cli.applying import Applying, open_model
+    from circumflex.core.files import check_output
 
-    applying.evaluate(applying.open_model(model, trust, threshold), data, file, as_json)
+    if validating.report is not None:
+        check_output(validating.report, [model, data])
+    Applying(open_model(model, trust, threshold), data, file).evaluate(validating, as_json)
+
+
+@app.command()
+@grouped
+def explain(
+    model: Model,
+    data: Data,
+    file: File,
+    output: Destination = None,
+    keep: Keep = None,
+    background: Annotated[
+        str | None, typer.Option(help="The rows to set them against.", metavar="DATA")
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(help="Of many classes, the one to explain.", metavar="CLASS")
+    ] = None,
+    original_scale: OriginalScale = False,
+    seed: Annotated[int, typer.Option(help="Fixes the draws.", metavar="N")] = 0,
+    trust: Trust = None,
+) -> None:
+    """Say what each column adds to each row's prediction."""
+    from circumflex.cli.applying import Applying, open_model
+    from circumflex.cli.predicting import check_destination
+
+    check_destination(output, model, data, background or data)
+    Applying(open_model(model, trust), data, file).explain(
+        keep or [], background, output, label=label, original_scale=original_scale, seed=seed
+    )
+
+
+@app.command()
+@grouped
+def effect(
+    model: Model,
+    data: Data,
+    file: File,
+    column: Annotated[list[str], typer.Option(help="The column to vary. May be given twice.")],
+    kind: Annotated[str, typer.Option(help="partial or ale.")] = "partial",
+    output: Destination = None,
+    original_scale: OriginalScale = False,
+    trust: Trust = None,
+) -> None:
+    """Show how the mean prediction of a table's rows moves with a column."""
+    from circumflex.cli.applying import Applying, open_model
+    from circumflex.cli.predicting import check_destination
+
+    check_destination(output, model, data)
+    job = Applying(open_model(model, trust), data, file)
+    job.effect(column, output, kind=kind, original_scale=original_scale)
+
+
+@app.command()
+def coefficients(
+    model: Model,
+    exponentiate: Annotated[
+        bool, typer.Option("--exponentiate", help="Give odds, rate or hazard ratios.")
+    ] = False,
+    level: Annotated[float, typer.Option(help="The intervals' confidence.")] = 0.95,
+    output: Destination = None,
+    trust: Trust = None,
+) -> None:
+    """Show a saved model's equation, with intervals and tests."""
+    from circumflex.cli.applying import open_model, show_coefficients
+    from circumflex.cli.predicting import check_destination
+
+    check_destination(output, model)
+    show_coefficients(open_model(model, trust), level, exponentiate, output)
+
+
+@app.command()
+@grouped
+def drift(
+    model: Model, data: Data, file: File, as_json: AsJson = False, trust: Trust = None
+) -> None:
+    """Name the columns of a table that are no longer as they were in training."""
+    from circumflex.cli.applying import Applying, open_model
+
+    Applying(open_model(model, trust), data, file).drift(as_json)
+
+
+@app.command()
+@grouped
+def refit(
+    model: Model,
+    data: Data,
+    running: Running,
+    output: Output,
+    file: File,
+    tune: Annotated[bool, typer.Option("--tune", help="Run the same search again too.")] = False,
+    trust: Trust = None,
+) -> None:
+    """Train a saved model's whole recipe on another table."""
+    from circumflex.cli.applying import Applying, open_model
+    from circumflex.cli.delivering import check_outputs
+
+    check_outputs(output, [model, data])
+    Applying(open_model(model, trust), data, file).refit(tune, running, output)
 
 
 @app.command()

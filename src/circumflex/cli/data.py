@@ -18,7 +18,7 @@ _BUNDLED = "dataset:"
 
 
 def open_data(
-    data: str, file: File, known: Sequence[Column] | None = None, as_trained: Any = None
+    data: str, file: File, known: Sequence[Column | str] | None = None, as_trained: Any = None
 ) -> Table:
     if data.startswith(_BUNDLED):
         return Table(load_dataset(data.removeprefix(_BUNDLED)))

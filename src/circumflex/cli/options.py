@@ -14,6 +14,16 @@ Data = Annotated[
 ]
 Model = Annotated[Path, typer.Argument(help="A file that --save wrote.", metavar="MODEL")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Destination = Annotated[
+    Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file to write.")
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option("--keep", "--id", help="Columns to carry along.", metavar="COLUMN"),
+]
+OriginalScale = Annotated[
+    bool, typer.Option("--original-scale", help="Undo a transformed outcome.")
+]
 Trust = Annotated[
     list[str] | None,
     typer.Option(help="A type in the model file to trust. May be repeated.", metavar="TYPE"),
@@ -62,6 +72,9 @@ class Scoring:
     ] = None
     baseline: Annotated[str | None, _scoring("Existing predictions to beat.", "COLUMN")] = None
     holdout: Annotated[float | None, _scoring("A share of rows to test on, such as 0.25.")] = None
+    refit: Annotated[
+        bool, _scoring("After --holdout, refit on all rows for --save.", None, "--refit")
+    ] = False
     seed: Annotated[int, _scoring("Fixes every split and fit.", "N")] = 0
 
 
@@ -100,6 +113,9 @@ class Running:
 
 @dataclass
 class Output:
+    calibrate: Annotated[
+        str | None, _output("Recalibrate: logistic, intercept or isotonic.", "KIND")
+    ] = None
     threshold: Annotated[
         str | None,
         _output("A probability, youden, f1, sensitivity=0.8 or costs=1,5.", "RULE"),
@@ -110,6 +126,17 @@ class Output:
     ] = None
     report: Annotated[Path | None, _output("Write an HTML report.", "FILE.html")] = None
     json: Annotated[bool, _output("Print JSON.", None, "--json")] = False
+
+
+@dataclass
+class Validating:
+    by: Annotated[str | None, _scoring("Score each subgroup too.", "COLUMN")] = None
+    groups: Annotated[str | None, _scoring("Rows that are not independent.", "COLUMN")] = None
+    original_scale: OriginalScale = False
+    calibration: Annotated[
+        bool, _scoring("Add the calibration of two classes.", None, "--calibration")
+    ] = False
+    report: Annotated[Path | None, _output("Write a validation report.", "FILE.html")] = None
 
 
 @dataclass

@@ -14,15 +14,15 @@ from circumflex.cli.data import open_chunks
 from circumflex.cli.options import File
 from circumflex.cli.totals import WarningTotals
 from circumflex.core.errors import CircumflexWarning, count, unknown
-from circumflex.core.files import check_output
+from circumflex.core.files import PathLike, check_output
 from circumflex.preprocess.base import unused_names
 from circumflex.results.trained import TrainedModel
 from circumflex.tables.files import writing
 
 
-def check_destination(output: Path | None, model: Path, data: str) -> None:
+def check_destination(output: Path | None, *inputs: PathLike) -> None:
     if output is not None:
-        check_output(output, [model, data])
+        check_output(output, inputs)
         writing.check_table_output(output)
 
 
@@ -43,7 +43,7 @@ class Predicting:
             spool = writing.Spool(scratch)
             for chunk in open_chunks(data, file, schema.needed, schema.reading, kept):
                 frame = chunk.table.readable(predictors)
-                carried = self._carried(frame)
+                carried = carried_columns(frame, self.keep)
                 with totals.gathering(len(frame)):
                     answers = self._answers(frame)
                 answers.columns = unused_names(answers.columns, carried.columns)
@@ -52,12 +52,7 @@ class Predicting:
                 writing.require_room(output, spool.n_rows, carried.shape[1] + answers.shape[1])
             chunk.table.require(())
             totals.warn()
-            if output is None:
-                sys.stdout.flush()
-                writing.write_text(spool, sys.stdout.buffer)
-            else:
-                writing.write_table(spool, output)
-                print(f"Wrote {count(spool.n_rows, 'row')} to {output}", file=sys.stderr)
+            _write(spool, output)
 
     def _answers(self, frame: pd.DataFrame) -> pd.DataFrame:
         fit, original_scale = self.fit, self.original_scale
@@ -79,14 +74,33 @@ class Predicting:
         parts[0].columns = [name]
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
 
-    def _carried(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The columns that were asked for, after the file's own row names if it has any."""
-        lists = ([given] if given in frame else given.split(",") for given in self.keep)
-        names = [name.strip() for each in lists for name in each]
-        for name in names:
-            if name not in frame:
-                raise unknown("column", name, frame.columns, "for --keep")
-        carried = frame[list(dict.fromkeys(names))].reset_index(drop=True)
-        if not isinstance(frame.index, pd.RangeIndex):
-            carried.insert(0, unused_names(["row"], names)[0], frame.index.to_flat_index())
-        return carried
+
+def carried_columns(frame: pd.DataFrame, keep: list[str]) -> pd.DataFrame:
+    """The columns that were asked for, after the file's own row names if it has any."""
+    lists = ([given] if given in frame else given.split(",") for given in keep)
+    names = [name.strip() for each in lists for name in each]
+    for name in names:
+        if name not in frame:
+            raise unknown("column", name, frame.columns, "for --keep")
+    carried = frame[list(dict.fromkeys(names))].reset_index(drop=True)
+    if not isinstance(frame.index, pd.RangeIndex):
+        carried.insert(0, unused_names(["row"], names)[0], frame.index.to_flat_index())
+    return carried
+
+
+def write_frame(frame: pd.DataFrame, output: Path | None) -> None:
+    """Write a whole table, as predictions are written."""
+    writing.require_room(output, *frame.shape)
+    with TemporaryFile() as scratch:
+        spool = writing.Spool(scratch)
+        spool.add(frame)
+        _write(spool, output)
+
+
+def _write(spool: writing.Spool, output: Path | None) -> None:
+    if output is None:
+        sys.stdout.flush()
+        writing.write_text(spool, sys.stdout.buffer)
+    else:
+        writing.write_table(spool, output)
+        print(f"Wrote {count(spool.n_rows, 'row')} to {output}", file=sys.stderr)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from circumflex.cli.data import open_data, print_json
+from circumflex.cli import delivering
+from circumflex.cli.data import open_data
 from circumflex.cli.options import File, Output, Question, Running, Scoring, Tuning
-from circumflex.cli.wording import for_the_shell
-from circumflex.core.errors import CircumflexError, count, unknown
-from circumflex.core.files import check_output
+from circumflex.core.errors import CircumflexError, unknown
 from circumflex.core.method import CLASSIFICATION, REGRESSION
 from circumflex.core.outcome import OutcomeRequest
 from circumflex.formula.formula import read_formula
@@ -47,8 +44,9 @@ class TrainingCommand:
         self._check_options()
         keywords = self._keywords()
         frame, outcome = self._read(open_data(self.data, self.file))
-        if output.threshold is not None:
-            self._check_threshold(frame[outcome] if isinstance(outcome, str) else outcome)
+        if adjustments := delivering.adjustments_of(output):
+            self._check_adjustments(frame[outcome] if isinstance(outcome, str) else outcome)
+        whole = frame
         testing = None
         if (share := self.scoring.holdout) is not None:
             kept = keywords["groups"], question.time
@@ -56,28 +54,24 @@ class TrainingCommand:
         given = (frame, question.target) if question.formula is None else (question.formula, frame)
         result = workflow(*given, **keywords, **own)
         fit = getattr(result, "best", result)
-        if output.threshold is not None:
-            cut = fit.with_threshold(output.threshold)
-            result, fit = cut if result is fit else result.with_best(cut), cut
-        deliveries = [
-            lambda: self._print(result, None if testing is None else fit.evaluate(testing))
-        ]
-        if output.save is not None:
-            save = functools.partial(fit.save, slim=output.slim is not False)
-            deliveries.append(functools.partial(_write, save, "model", output.save))
-        if output.report is not None:
-            deliveries.append(functools.partial(_write, result.report, "report", output.report))
-        _attempt_each(deliveries)
+        for adjustment in adjustments:
+            changed = fit.adjusted(adjustment)
+            result, fit = changed if result is fit else result.with_best(changed), changed
+        holdout = None if testing is None else lambda: fit.evaluate(testing)
+        on_all_rows = functools.partial(fit.refit, whole, n_jobs=self.running.jobs)
+        delivering.deliver(result, output, holdout, on_all_rows if self.scoring.refit else None)
 
-    def _check_threshold(self, values: pd.Series) -> None:
+    def _check_adjustments(self, values: pd.Series) -> None:
         """Refuse now what would be refused only after training."""
-        threshold, question = Threshold.read(self.output.threshold), self.question
         able, name = CLASSIFICATION + REGRESSION, str(values.name)
-        task = question.task or ("classification" if 2 <= values.nunique() <= 10 else None)
-        if values.notna().any():
-            threshold.check(read_outcome(OutcomeRequest(values.dropna(), name, able, task))[0])
-        if threshold.learns and self.tuning and (self.tuning.resampling or "").lower() == "none":
-            raise CircumflexError("That --threshold needs held-out rows. Use --resampling cv.")
+        task = self.question.task or ("classification" if 2 <= values.nunique() <= 10 else None)
+        unresampled = self.tuning and (self.tuning.resampling or "").lower() == "none"
+        for adjustment in delivering.adjustments_of(self.output):
+            if values.notna().any():
+                adjustment.check(read_outcome(OutcomeRequest(values.dropna(), name, able, task))[0])
+            if adjustment.learns and unresampled:
+                option = "--threshold" if isinstance(adjustment, Threshold) else "--calibrate"
+                raise CircumflexError(f"That {option} needs held-out rows. Use --resampling cv.")
 
     def _check_options(self) -> None:
         output, share = self.output, self.scoring.holdout
@@ -89,15 +83,11 @@ class TrainingCommand:
             raise CircumflexError(
                 f"--holdout is a share between 0 and 1, such as 0.25, not {share}."
             )
-        if output.slim is not None and output.save is None:
-            raise CircumflexError("--slim and --no-slim say how to save. Add --save with a file.")
-        if output.threshold is not None:
-            Threshold.read(output.threshold)
-        paths = [path for path in (output.save, output.report) if path is not None]
-        for path in paths:
-            check_output(path, [self.data])
-        if len({path.resolve() for path in paths}) < len(paths):
-            raise CircumflexError("--save and --report name the same file. Give each its own.")
+        if self.scoring.refit and (share is None or output.save is None):
+            raise CircumflexError(
+                "--refit saves a model that has seen the hold-out too. Add --holdout and --save."
+            )
+        delivering.check_outputs(output, [self.data])
 
     def _keywords(self) -> dict[str, Any]:
         question, running = self.question, self.running
@@ -106,8 +96,7 @@ class TrainingCommand:
             "metric": metrics if len(metrics) > 1 else metrics[0],
             "seed": self.scoring.seed,
             "eval_times": _listed(self.scoring.eval_times),
-            "n_jobs": running.jobs,
-            **{name: getattr(running, name) for name in ("checkpoint", "time_limit", "scheduler")},
+            **delivering.running_keywords(running),
             **{k: v for k, v in vars(question).items() if k not in _NOT_KEYWORDS},
             "levels": _listed(question.levels),
             "quantiles": _listed(question.quantiles, _value),
@@ -138,35 +127,9 @@ class TrainingCommand:
         values = formula.outcome.evaluate(frame)
         return frame, values if values.ndim == 1 else values.iloc[:, -1]
 
-    def _print(self, result: Any, evaluation: Any) -> None:
-        if self.output.json:
-            print_json(result.to_dict() | ({"holdout": evaluation.to_dict()} if evaluation else {}))
-            return
-        print(for_the_shell(str(result)))
-        if evaluation:
-            rows = count(evaluation.n_rows, "row")
-            print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")
-
 
 def _listed(text: str | None, read: Callable[[str], Any] = str) -> list[Any] | None:
     return [read(each.strip()) for each in text.split(",")] if text else None
-
-
-def _write(write: Callable[[Path], None], kind: str, path: Path) -> None:
-    write(path)
-    print(f"Wrote the {kind} to {path}", file=sys.stderr)
-
-
-def _attempt_each(deliveries: list[Callable[[], None]]) -> None:
-    """A closed pipe or a full disk must not cost the user the rest. The first error comes last."""
-    errors: list[Exception] = []
-    for deliver in deliveries:
-        try:
-            deliver()
-        except (CircumflexError, OSError) as error:
-            errors.append(error)
-    if errors:
-        raise min(errors, key=lambda error: isinstance(error, BrokenPipeError))
 
 
 def read_settings(grid: list[str] | None, params: list[str] | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import shlex
 _OPTIONS = (
     "task|levels|quantiles|baseline|positive|weights|groups|time|time_limit|preprocess|sampling|search|selection|metric|"
     "number|repeats|sheet|header_line|separator|encoding|decimal|missing|text|case|"
-    "eval_times|skip_lines|labels|skip|gap"
+    "by|background|label|kind|eval_times|skip_lines|labels|skip|gap"
 )
 _KEYWORD = re.compile(rf"(?<![\w'])({_OPTIONS})=(?:'([^']*)'|(\d+)|\[([\d., ]+)\])?")
 _PHRASES = {
@@ -16,6 +16,10 @@ _PHRASES = {
     "groups=False": "--no-groups",
     "slim=True": "--slim",
     "original_scale=True": "--original-scale",
+    "exponentiate=True": "--exponentiate",
+    "effect() and explain()": "The commands effect and explain",
+    "; .table has every": "; --json has every",
+    ".curve has all": "--output writes all",
     "tune_grid": "--grid",
     "tune_length": "--tune-length",
     "initial_window": "--initial-window",

@@ -1,6 +1,6 @@
 from .explorer import write_explorer as write_explorer
-from .pages import comparison_fragment as comparison_fragment
-from .pages import model_fragment as model_fragment
+from .fragments import comparison_fragment as comparison_fragment
+from .fragments import model_fragment as model_fragment
 from .pages import write_comparison_report as write_comparison_report
 from .pages import write_model_report as write_model_report
 from .plots.explaining import effect_plot as effect_plot

@@ -43,7 +43,7 @@ def _table(comparison: Comparison) -> summary.Table:
     columns["p"] = ["" if math.isnan(p) else f"{p:.3f}" for p in board["p_value"]]
     marks = dict.fromkeys(comparison.untried, "out of time") | {comparison.best_label: "best"}
     columns[""] = [
-        "failed" if failure else marks.get(label, "near best" * near)
+        "failed" if failure else marks.get(label, "not ruled out" * near)
         for label, failure, near in zip(
             board.index, board["failure"], board["near_best"], strict=True
         )
@@ -61,8 +61,8 @@ def _verdicts(comparison: Comparison) -> list[str]:
     near = [name for name in board.index[board["near_best"]] if name != label]
     if board["p_value"].notna().any():
         lines.append(
-            f"Cannot be told from it: {listing(near, 30) or 'none'} (corrected resampled t-test "
-            f"with Holm's adjustment, p of {SIGNIFICANCE} or more)."
+            f"Not ruled out, for too little evidence of being worse: {listing(near, 30) or 'none'} "
+            f"(corrected resampled t-test with Holm's adjustment, p of {SIGNIFICANCE} or more)."
         )
     else:
         lines.append("With one score for each method, their differences cannot be tested.")
@@ -72,11 +72,11 @@ def _verdicts(comparison: Comparison) -> list[str]:
                 comparison.corrected_performance(), comparison.best.estimates.choice or "tuning"
             )
         )
-    if comparison.best.threshold != comparison.leader.threshold:
+    if comparison.best.predictor is not comparison.leader.predictor:
         scores = summary.spell_scores(comparison.best.performance)
         return [
             *lines,
             *summary.threshold_lines(comparison.best),
-            f"At it, {label} scores {scores}.",
+            f"With that, {label} scores {scores}.",
         ]
     return [*lines, *summary.threshold_lines(comparison.best)]

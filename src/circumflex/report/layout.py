@@ -78,6 +78,11 @@ def rounded(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.0f}"
 
 
+def span(low: float, high: float) -> str:
+    """An interval, or nothing where there is none."""
+    return f"{rounded(low)} to {rounded(high)}" if low <= high else ""
+
+
 def cell(value: Any) -> str:
     """One of the user's own values."""
     if pd.isna(value):

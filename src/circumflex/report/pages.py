@@ -1,131 +1,121 @@
-"""HTML for a notebook, and reports that work offline."""
+"""Reports that work offline. They open in plain words, and the details come after."""
 
 from __future__ import annotations
 
-import base64
-import io
-from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, count
 from circumflex.core.files import PathLike, check_output
-from circumflex.metrics.confusion import tabulate
-from circumflex.report.comparison_summary import summarise_comparison
-from circumflex.report.html import render, write_page
-from circumflex.report.layout import setting
-from circumflex.report.summary import Table, summarise
+from circumflex.report import sections, summary
+from circumflex.report.html import write_page
+from circumflex.report.layout import rounded
+from circumflex.report.overview import Standing, direction
+from circumflex.report.plots.style import short
+from circumflex.report.validation import Validation
 from circumflex.results.comparison import Comparison
-from circumflex.results.curves import calibration, roc
-from circumflex.results.importance import var_imp
+from circumflex.results.drivers import find_drivers
 from circumflex.results.trained import TrainedModel
-from circumflex.tables.encoding import decode_column
 
-_MOST_COLUMNS = 60
-_DPI = 130
-
-Drawing = tuple[str, Callable[[], Any]]
+_NO_MODEL = "Having no model means giving every row the same prediction."
 
 
-def model_fragment(fit: TrainedModel) -> str:
-    return render("fragment.html", summary=summarise(fit))
-
-
-def comparison_fragment(comparison: Comparison) -> str:
-    return render("fragment.html", summary=summarise_comparison(comparison))
-
-
-def write_model_report(fit: TrainedModel, path: PathLike) -> None:
+def write_model_report(
+    fit: TrainedModel, path: PathLike, new: Any, by: Any, groups: Any, original_scale: bool
+) -> None:
     check_output(path)
-    _write(path, [(summarise(fit), _pictures(_model_drawings(fit)))], fit)
+    if new is None and (by is not None or groups is not None or original_scale):
+        raise CircumflexError(
+            "by=, groups= and original_scale=True are for a validation report. Give its rows in "
+            "new=."
+        )
+    _write(path, fit, None if new is None else Validation(fit, new, by, groups, original_scale))
 
 
 def write_comparison_report(comparison: Comparison, path: PathLike) -> None:
     check_output(path)
-    best = comparison.best
-    overview = summarise_comparison(comparison), _pictures(_comparison_drawings(comparison))
-    _write(path, [overview, (summarise(best), _pictures(_model_drawings(best)))], best)
+    _write(path, comparison.best, comparison=comparison)
 
 
-def _write(path: PathLike, sections: list[Any], fit: TrainedModel) -> None:
-    columns = None if fit.history is None or not fit.schema.columns else _column_table(fit)
-    hidden = max(len(fit.schema.columns) - _MOST_COLUMNS, 0)
-    context = {"columns": columns, "hidden": hidden, "final_model": str(fit.final_model)}
-    write_page(path, "report.html", sections=sections, **context)
+def _write(
+    path: PathLike,
+    fit: TrainedModel,
+    validation: Validation | None = None,
+    comparison: Comparison | None = None,
+) -> None:
+    driving, drivers = _drivers(fit, validation and validation.new)
+    parts = [
+        *(validation.sections if validation else ()),
+        drivers,
+        None if validation else sections.held_out_section(fit),
+        comparison and sections.comparison_section(comparison),
+        sections.tuning_section(fit),
+        sections.final_section(fit),
+        sections.data_section(fit),
+    ]
+    about = (
+        f"{fit.facts.label}, trained on {count(fit.facts.n_rows, 'row')} with "
+        f"{count(len(fit.schema.columns), 'predictor')}."
+    )
+    if comparison is not None:
+        about += f" It is the best of {count(len(comparison.fits), 'method')} compared."
+    term = fit.schema.term
+    subject = short(term.sources[0] if fit.on_other_scale else fit.schema.outcome.name, 48)
+    write_page(
+        path,
+        "report.html",
+        title=f"{'Validation of the' if validation else 'A'} model that predicts {subject}",
+        about=about,
+        quality=_on_new_rows(validation) if validation else _in_training(fit),
+        findings=validation.findings if validation else [],
+        driving=driving,
+        cautions=[*(validation.evaluation.cautions if validation else ()), *summary.cautions(fit)],
+        sections=[part for part in parts if part],
+    )
 
 
-def _model_drawings(fit: TrainedModel) -> Iterator[Drawing]:
-    from circumflex.report.plots.diagnostics import diagnostic_plot
-    from circumflex.report.plots.survival import kaplan_meier_plot
-    from circumflex.report.plots.tree import tree_plot
-
-    if fit.performance:
-        yield "Resampled scores", fit.plot
-    if fit.schema.columns:
-        yield "Importance of the predictors", lambda: var_imp(fit).plot()
-    if fit.classes and fit.performance:
-        yield (
-            "Held-out predictions of all resamples",
-            lambda: tabulate(fit.held_out_answers()).plot(),
+def _in_training(fit: TrainedModel) -> dict[str, Any]:
+    if not fit.performance:
+        mend = "Train it with resampling, or report on new rows."
+        return {
+            "verdict": "It has not been tested on rows that it never saw.",
+            "lines": [],
+            "basis": mend,
+        }
+    standing = Standing.in_training(fit)
+    lines, metric = standing.sentences(fit), standing.metric
+    for name, theirs in fit.baselines[metric.name].iloc[1:].items():
+        ahead = metric.merit(standing.scores[metric.name]) > metric.merit(theirs)
+        lines.append(
+            f"It scores {'better' if ahead else 'no better'} than '{short(name)}', whose "
+            f"{short(metric.name)} is {rounded(theirs)}."
         )
-    if fit.positive is not None and fit.performance and fit.facts.probabilities:
-        yield "ROC curve of held-out probabilities, averaged per row", lambda: roc(fit).plot()
-        yield "Calibration of held-out probabilities", lambda: calibration(fit).plot()
-    if "survival" in fit.schema.outcome.outputs:
-        if fit.performance:
-            yield "Survival by held-out risk", lambda: kaplan_meier_plot(fit)
-            yield "Calibration of held-out risks", lambda: calibration(fit).plot()
-    elif not fit.classes:
-        yield "Residuals of the training rows", lambda: diagnostic_plot(fit, ["fitted", "qq"])
-    if hasattr(fit.final_model, "tree_nodes"):
-        yield "The tree", lambda: tree_plot(fit)
+    basis = f"These scores are from rows that each fit had not seen. {_NO_MODEL}"
+    return {"verdict": standing.verdict, "lines": lines, "basis": basis}
 
 
-def _comparison_drawings(comparison: Comparison) -> Iterator[Drawing]:
-    from circumflex.report.plots.scores import roc_plot
-
-    if len(comparison.fits) > 1:
-        yield "Scores in each resample", comparison.plot
-    fits = {name: fit for name, fit in comparison.fits.items() if fit.facts.probabilities}
-    if comparison.leader.positive is not None and len(fits) > 1:
-        yield "ROC curves of held-out probabilities, averaged per row", lambda: roc_plot(fits)
-
-
-def _pictures(drawings: Iterator[Drawing]) -> list[dict[str, Any]]:
-    """Each plot as a PNG, or the reason that it cannot be drawn."""
-    from circumflex.report.plots.style import detached
-
-    pictures = []
-    for caption, draw in drawings:
-        try:
-            with detached():
-                figure, image = draw().figure, io.BytesIO()
-        except CircumflexError as error:
-            pictures.append({"caption": f"{caption}: not drawn. {error}", "png": None})
-            continue
-        figure.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
-        png, wide = base64.b64encode(image.getvalue()).decode(), figure.get_figwidth() > 7
-        pictures.append({"caption": caption, "png": png, "wide": wide})
-    return pictures
+def _on_new_rows(validation: Validation) -> dict[str, Any]:
+    standing, evaluation = validation.standing, validation.evaluation
+    basis = f"These scores are from the {count(evaluation.n_rows, 'row')} given. {_NO_MODEL}"
+    return {
+        "verdict": standing.verdict,
+        "lines": standing.sentences(validation.fit),
+        "basis": basis,
+    }
 
 
-def _column_table(fit: TrainedModel) -> Table:
-    data = fit.kept_history().data
-    rows = []
-    for column, values in zip(data.columns[:_MOST_COLUMNS], data.x.T, strict=False):
-        known = values[~np.isnan(values)]
-        if column.kind == "text":
-            held = f"{len(np.unique(known)):,} distinct texts"
-        elif column.is_category or not len(known):
-            held = f"{len(column.levels):,} levels"
-        else:
-            ends = decode_column(np.array([known.min(), known.max()]), column).tolist()
-            held = " to ".join(str(e)[:10] if column.kind == "date" else _number(e) for e in ends)
-        rows.append((column.name, column.kind, f"{len(values) - len(known):,}", held))
-    headings = ("predictor", "type", "missing", "values")
-    return Table(dict(zip(headings, map(list, zip(*rows, strict=True)), strict=True)), named=True)
-
-
-def _number(value: Any) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else setting(value)
+def _drivers(fit: TrainedModel, new: Any) -> tuple[list[tuple[str, str]], sections.Section | None]:
+    """A column's name and a sentence for each of the strongest, and the section of their plots."""
+    try:
+        drivers = find_drivers(fit, new)
+    except CircumflexError as error:
+        return [("", str(error))], None
+    if not drivers.effects:
+        return [("", "No column moves its predictions in the rows that were tried.")], None
+    lines = [
+        (
+            short(name),
+            "It matters, but its values have no order." if e is None else direction(e, fit),
+        )
+        for name, e in drivers.effects.items()
+    ]
+    return lines, sections.drivers_section(drivers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,12 @@ class Table:
     columns: dict[str, list[str]]
     marked: int | None = None
     named: bool = False
+
+    @classmethod
+    def of_rows(cls, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+        return cls(
+            {name: [row[at] for row in rows] for at, name in enumerate(headings)}, None, True
+        )
 
     @property
     def rows(self) -> list[tuple[str, ...]]:

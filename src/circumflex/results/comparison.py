@@ -87,7 +87,7 @@ class Comparison:
         return table.fillna(dict.fromkeys(words, ""))[order + words].rename_axis("model")
 
     def with_best(self, best: TrainedModel) -> Comparison:
-        """The same comparison, with a copy of `best` at another threshold."""
+        """The same comparison, with a copy of `best` that is adjusted, as by a threshold."""
         changed = replace(self)
         vars(changed)["best"] = best
         return changed

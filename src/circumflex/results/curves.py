@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, listing, match_name
 from circumflex.metrics.curves import (
     Calibration,
@@ -199,7 +200,7 @@ def decision_curve(
     >>> curve.curve.to_dict("records")
     [{'threshold': 0.5, 'model': 0.25, 'all': 0.0, 'none': 0.0}]
     """
-    cuts = np.arange(1, 100) / 100 if thresholds is None else np.ravel(thresholds)
+    cuts = usual_thresholds() if thresholds is None else np.ravel(thresholds)
     if cuts.dtype.kind not in "iuf" or not len(cuts) or not ((cuts >= 0) & (cuts < 1)).all():
         raise CircumflexError("thresholds are probabilities from 0 up to, but short of, 1.")
     fits = getattr(fit, "fits", fit)
@@ -215,6 +216,10 @@ def decision_curve(
             as_made or averaged
         )
     return DecisionCurve(models, cuts.astype(np.float64))
+
+
+def usual_thresholds() -> Floats:
+    return np.arange(1, 100) / 100
 
 
 def _require_probabilities(rows: Scored, need: str) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from circumflex.analysis import effects
 from circumflex.analysis.response import Response, sampled
+from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, match_name, unknown
 from circumflex.results.trained import TrainedModel, require_trained
@@ -83,7 +84,14 @@ def effect(
         raise CircumflexError("An effect is of one column, or of a list of two different ones.")
     kind = match_name("kind of effect", kind, _KINDS)
     rows = require_trained(fit, "effect").rows_or_training(new, "An effect", "new")
-    rows = sampled(rows, _MOST_ROWS[len(names)])
+    most = _MOST_ROWS[len(names)]
+    return effect_in_rows(fit, names, sampled(rows, most), kind, original_scale, most)
+
+
+def effect_in_rows(
+    fit: TrainedModel, names: list[str], rows: Dataset, kind: str, original_scale: bool, most: int
+) -> Effect:
+    """All `rows` give the points to try, and at `most` so many of them are averaged over."""
     for name in names:
         if name not in rows.names:
             raise unknown("predictor", name, rows.names, "among those that the model uses")
@@ -98,7 +106,7 @@ def effect(
         effects.grid_of(rows.x[:, at], rows.columns[at], _POINTS[len(names)], kind == "ale")
         for at in positions
     ]
-    response = Response(fit.predictor, rows, fit.rescaling(original_scale))
+    response = Response(fit.predictor, sampled(rows, most), fit.rescaling(original_scale))
     labels = response.labels
     predictions = _KINDS[kind](response, positions, grids)
     points = np.repeat(list(itertools.product(*grids)), len(labels), axis=0)

@@ -390,9 +390,21 @@ class TrainedModel(ModelRecord):
         """The tuning profile: the score against each tuned parameter, with the choice marked."""
         return render("profile_plot", self, metric, ax)
 
-    def report(self, path: PathLike) -> None:
-        """Write one HTML file, which works offline, with the data, notes, scores and plots."""
-        render("write_model_report", self, path)
+    def report(
+        self,
+        path: PathLike,
+        new: Any = None,
+        *,
+        by: Any = None,
+        groups: Any = None,
+        original_scale: bool = False,
+    ) -> None:
+        """Write one HTML file, which works offline: how good the model is, and what drives it.
+
+        With `new` rows that have the outcome, it is a validation report, with calibration, drift
+        and subgroups. The keywords are then as for `evaluate`.
+        """
+        render("write_model_report", self, path, new, by, groups, original_scale)
 
     def explore(self, path: PathLike, parameter: str | None = None) -> None:
         """Write the overfitting explorer: an HTML file with a slider over a tuned `parameter`."""

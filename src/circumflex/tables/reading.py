@@ -116,10 +116,13 @@ def read_table(
 def open_table(
     path: Any,
     options: ReadOptions,
-    known: Sequence[Column] | None = None,
+    known: Sequence[Column | str] | None = None,
     as_trained: Mapping[str, Any] | None = None,
 ) -> Table:
-    """Read a file. With a model's `known` columns, the others stay text, just as they are."""
+    """Read a file. With a model's `known` columns, the others stay text, just as they are.
+
+    One that is known only by its name is typed as it would be without a model.
+    """
     typing = options.typing(known, as_trained)
     with naming(path), opened(path, options.sheet) as source:
         return whole_table(source, options, typing)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from circumflex.analysis.trends import normal_quantiles, trend
 from circumflex.core.errors import CircumflexError
+from circumflex.metrics.answers import Answers
 from circumflex.report.plots import style
 from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
 from circumflex.results.residuals import residual_table
@@ -73,6 +74,20 @@ def diagnostic_plot(
     heading = f"Residuals of {style.short(fit.method)} for {style.short(fit.schema.outcome.name)}"
     set_title(owner, style.titled(heading, remark, groups.remark))
     return owner
+
+
+@style.styled
+def observed_plot(answers: Answers) -> Any:
+    """The true values of a number against its predictions."""
+    ax, (rows, remark) = style.one_panel(None, style.SQUARE), style.sampled(len(answers))
+    predicted, observed = answers.prediction.values[rows], answers.observed[rows]
+    ax.scatter(predicted, observed, 10, style.colour(0), alpha=0.4, lw=0)
+    middle = float(np.mean(observed))
+    ax.axline((middle, middle), slope=1, color=style.INK, lw=1, ls="--")
+    ax.locator_params(nbins=5)
+    title = style.titled(style.short(answers.outcome.name), remark)
+    ax.set(title=title, xlabel="Predicted", ylabel="Observed")
+    return ax
 
 
 def _training_table(fit: TrainedModel, data: Any) -> pd.DataFrame:

@@ -89,11 +89,11 @@ def _lines(
     else:
         if split is None and getattr(curve[across].dtype, "ordered", None) is False:
             parts[None] = curve = curve.sort_values("prediction", ascending=False)
-        ax = style.named_rows(ax, [cell(value) for value in curve[across].unique()])
+        ax = style.named_rows(ax, [cell(value) for value in curve[across].unique()], 24)
         for at, part in enumerate(parts.values()):
             places = range(len(part))
             ax.plot(part["prediction"], places, style.marker(at), color=style.colour(at), ms=6)
-        ax.xaxis.set_major_locator(MaxNLocator(4))
+        ax.xaxis.set_major_locator(MaxNLocator(3))
         ax.set(xlabel=measure, ylabel=name)
     if split is not None:
         keys = [style.key(at) for at in range(len(parts))]

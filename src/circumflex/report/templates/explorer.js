@@ -1,7 +1,9 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const facts = JSON.parse(byId("facts").textContent);
-const WIDTH = 520, HEIGHT = 420, LEFT = 72, RIGHT = 14, TOP = 10, BOTTOM = 46;
+const LEFT = 72, RIGHT = 14, TOP = 10, BOTTOM = 46;
+// The charts are drawn at the size at which they are shown, so that their text never shrinks.
+let width = 0, height = 0;
 const colour = (position) => facts.colours[position % facts.colours.length];
 const brief = (value) => (value === null ? "none" : String(Number(value.toPrecision(4))));
 
@@ -13,7 +15,7 @@ function span(values, margin) {
 }
 
 function roundTicks([low, high]) {
-  const rough = (high - low) / 6, power = 10 ** Math.floor(Math.log10(rough));
+  const rough = (high - low) / (width / 90), power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const ticks = [];
   for (let count = Math.ceil(low / step); count * step <= high; count++) {
@@ -25,29 +27,29 @@ function roundTicks([low, high]) {
 // Clears a canvas, draws its axes, and gives the means to draw in the data's units.
 function chart(id, across, up) {
   const canvas = byId(id), pen = canvas.getContext("2d");
-  canvas.width = 2 * WIDTH;
-  canvas.height = 2 * HEIGHT;
+  canvas.width = 2 * width;
+  canvas.height = 2 * height;
   pen.scale(2, 2);
   const share = (value, [low, high]) => (value - low) / (high - low);
-  const x = (value) => LEFT + share(value, across.range) * (WIDTH - LEFT - RIGHT);
-  const y = (value) => HEIGHT - BOTTOM - share(value, up.range) * (HEIGHT - TOP - BOTTOM);
+  const x = (value) => LEFT + share(value, across.range) * (width - LEFT - RIGHT);
+  const y = (value) => height - BOTTOM - share(value, up.range) * (height - TOP - BOTTOM);
   Object.assign(pen, { font: "13px sans-serif", fillStyle: "#222", strokeStyle: "#999" });
-  pen.strokeRect(LEFT, TOP, WIDTH - LEFT - RIGHT, HEIGHT - TOP - BOTTOM);
+  pen.strokeRect(LEFT, TOP, width - LEFT - RIGHT, height - TOP - BOTTOM);
   Object.assign(pen, { textAlign: "right", textBaseline: "middle" });
   for (const [at, text] of up.ticks ?? roundTicks(up.range)) pen.fillText(text, LEFT - 6, y(at), 48);
   pen.textAlign = "center";
   for (const [at, text] of across.ticks ?? roundTicks(across.range)) {
-    pen.fillText(text, x(at), HEIGHT - BOTTOM + 14, 64);
+    pen.fillText(text, x(at), height - BOTTOM + 14, 64);
   }
-  pen.fillText(across.name, (LEFT + WIDTH) / 2, HEIGHT - 10);
+  pen.fillText(across.name, (LEFT + width) / 2, height - 10);
   pen.save();
   pen.rotate(-Math.PI / 2);
-  pen.fillText(up.name, -(HEIGHT - BOTTOM) / 2, 9);
+  pen.fillText(up.name, -(height - BOTTOM) / 2, 9);
   pen.restore();
-  pen.rect(LEFT, TOP, WIDTH - LEFT - RIGHT, HEIGHT - TOP - BOTTOM);
+  pen.rect(LEFT, TOP, width - LEFT - RIGHT, height - TOP - BOTTOM);
   pen.clip();
-  const line = (xs, ys, hue, width) => {
-    Object.assign(pen, { strokeStyle: hue, lineWidth: width });
+  const line = (xs, ys, hue, lineWidth) => {
+    Object.assign(pen, { strokeStyle: hue, lineWidth });
     pen.beginPath();
     ys.forEach((value, i) => {
       if (value !== null) pen[ys[i - 1] === null ? "moveTo" : "lineTo"](x(xs[i]), y(value));
@@ -65,7 +67,7 @@ function chart(id, across, up) {
 }
 
 function drawErrors(stop) {
-  const stops = facts.values.map((_, i) => i), every = Math.ceil(stops.length / 7);
+  const stops = facts.values.map((_, i) => i), every = Math.ceil(stops.length / (width / 80));
   const ticks = stops.filter((i) => i % every === 0).map((i) => [i, facts.values[i]]);
   const range = span([...facts.training, ...facts.heldOut], 0.06);
   const across = { name: facts.parameter, range: span(stops, 0.04), ticks };
@@ -99,7 +101,7 @@ function drawPicture(stop) {
     brush.fillRect(i % size, size - 1 - Math.floor(i / size), 1, 1);
   });
   Object.assign(pen, { globalAlpha: classes.length ? 0.22 : 0.8, imageSmoothingEnabled: false });
-  pen.drawImage(cells, LEFT, TOP, WIDTH - LEFT - RIGHT, HEIGHT - TOP - BOTTOM);
+  pen.drawImage(cells, LEFT, TOP, width - LEFT - RIGHT, height - TOP - BOTTOM);
   pen.globalAlpha = 1;
   for (const [first, second, value] of points) dot(first, second, hue(value), 2.5);
 }
@@ -119,6 +121,9 @@ function update() {
   byId("value").textContent = facts.values[stop] + (stop === facts.chosen ? " (chosen)" : "");
   byId("training").textContent = brief(facts.training[stop]);
   byId("held-out").textContent = brief(facts.heldOut[stop]);
+  byId("slider").setAttribute("aria-valuetext", byId("value").textContent);
+  width = byId("errors").clientWidth;
+  height = Math.round(0.8 * width);
   drawErrors(stop);
   if (facts.picture) drawPicture(stop);
 }
@@ -131,4 +136,7 @@ if (facts.picture) {
   writeKey("picture-key", classes.length ? classes.map((label, i) => [label, colour(i)]) : plain);
 }
 byId("slider").addEventListener("input", update);
+addEventListener("resize", update);
+// After Back, the browser restores the slider's position only once this script has run.
+addEventListener("pageshow", update);
 update();

@@ -41,7 +41,7 @@ class Typing:
 
     spelling: Spelling
     text: Collection[str] = ()
-    known: Mapping[str, Column] | None = None
+    known: Mapping[str, Column | None] | None = None
     remarks: Remarks = field(default_factory=Remarks)
     troubles: dict[str, str] = field(default_factory=dict)
 
@@ -58,7 +58,8 @@ class Typing:
 
     def kinds(self, cells: Cells) -> Ints | None:
         """For a model's column: equal for rows that bear alike on how the whole of it is read."""
-        if self.known is None or self._is_unused(cells) or not self.known[cells.name].is_numeric:
+        column = (self.known or {}).get(cells.name)
+        if column is None or not column.is_numeric:
             return None
         look = self._look(cells)
         return (

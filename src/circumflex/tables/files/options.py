@@ -55,7 +55,9 @@ class ReadOptions:
     def passes_over(self, line: int) -> bool:
         return line in self.skipped or line < (self.header_line or 1)
 
-    def typing(self, known: Sequence[Column] | None, trained: Mapping[str, Any] | None) -> Typing:
+    def typing(
+        self, known: Sequence[Column | str] | None, trained: Mapping[str, Any] | None
+    ) -> Typing:
         """How to type the columns, for a model that has these and keeps this of its own file."""
         trained = trained or {}
         missing, labels = (frozenset(map(str, _listed(w))) for w in (self.missing, self.labels))
@@ -72,7 +74,8 @@ class ReadOptions:
             trained.get("day_first"),
             trained.get("durations", {}),
         )
-        columns = None if known is None else {column.name: column for column in known}
+        pairs = ((c, None) if isinstance(c, str) else (c.name, c) for c in known or ())
+        columns = None if known is None else dict(pairs)
         return Typing(spelling, list(map(str, _listed(self.text))), columns)
 
 

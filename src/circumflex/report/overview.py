@@ -1,0 +1,147 @@
+"""The plain sentences that open a report: how good a model is, and what drives it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.errors import CircumflexError
+from circumflex.metrics.metric import Metric
+from circumflex.report.glossary import meaning
+from circumflex.report.layout import cell, rounded
+from circumflex.report.plots.style import short
+from circumflex.results.effects import Effect
+from circumflex.results.trained import TrainedModel
+
+#: Scores that read well as a sentence, the most telling first.
+_SENTENCES = {
+    "ROC": "Of a row {of_class} and a row that is not, it tells which is which {value} of the "
+    "time{range}. With no model, that is {null}.",
+    "Concordance": "Of two rows, it tells which has the event first {value} of the time{range}. "
+    "With no model, that is {null}.",
+    "Accuracy": "It picks the right class for {value} of the rows{range}, against {null} with no "
+    "model.",
+    "MAE": "On average it is off by {value}{range}, against {null} with no model.",
+    "R2": "It accounts for {value} of the variation between rows{range}.",
+}
+_OTHERWISE = "Its {name} is {value}{range}, against {null} with no model. That is {meaning}."
+_SHARES = ("ROC", "Concordance", "Accuracy", "R2")
+_IN_UNITS = ("RMSE", "MAE", "Pinball")
+_LOGARITHMS = ("log", "log2", "log10")
+#: A curve whose ends differ by less than this share of its range has no one direction.
+_STEADY = 0.7
+_RARE_LEVEL = 0.02
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A model's `scores` beside the `null` model's. `interval` is that of the `metric`."""
+
+    metric: Metric
+    scores: Mapping[str, float]
+    null: Mapping[str, float]
+    interval: tuple[float, float]
+    original_scale: bool = False
+
+    @classmethod
+    def in_training(cls, fit: TrainedModel) -> Standing:
+        scores, interval = fit.side_scores() | fit.performance, (math.nan, math.nan)
+        try:
+            corrected, low, high = fit.corrected_performance().values()
+        except CircumflexError:
+            return cls(fit.board.metrics[0], scores, fit.baseline, interval)
+        if fit.chose:
+            scores[fit.metric] = corrected
+        return cls(fit.board.metrics[0], scores, fit.baseline, (low, high))
+
+    @property
+    def verdict(self) -> str:
+        name, merit = self.metric.name, self.metric.merit
+        score, null = self.scores[name], self.null.get(name, math.nan)
+        if math.isnan(score - null):
+            return f"Its {name} cannot be set against having no model."
+        if merit(score) <= merit(null):
+            return "It does no better than having no model."
+        if all(merit(end) > merit(null) for end in self.interval):
+            return "It does clearly better than having no model."
+        return "It scores better than having no model, but that could be chance."
+
+    def sentences(self, fit: TrainedModel) -> list[str]:
+        """The plainest scores, and always the one that the model was chosen by."""
+        known = [name for name, score in self.scores.items() if not math.isnan(score)]
+        plain = [name for name in _SENTENCES if name in known][:2]
+        names = dict.fromkeys([*plain, *[self.metric.name] * (self.metric.name in known)])
+        return [self._sentence(name, fit) for name in names]
+
+    def _sentence(self, name: str, fit: TrainedModel) -> str:
+        term, scaled = fit.schema.term, fit.on_other_scale and not self.original_scale
+        is_logarithm = term.node.kind in _LOGARITHMS and term.node.arguments[0].kind == "column"
+        as_ratio = scaled and is_logarithm and name == "MAE"
+
+        def spell(score: float) -> str:
+            if math.isnan(score):
+                return "an unknown score"
+            if as_ratio:
+                ratio = float(term.invert(np.array([score]))[0])
+                return f"{ratio - 1:.0%}" if ratio < 2 else f"a factor of {rounded(ratio, 2)}"
+            return f"{score:z.1%}" if name in _SHARES else rounded(score)
+
+        low, high = self.interval
+        ranged = name == self.metric.name and low < high
+        better = "Higher" if self.metric.maximize else "Lower"
+        sentence = _SENTENCES.get(name, _OTHERWISE).format(
+            name=short(name),
+            value=spell(self.scores[name]),
+            null=spell(self.null.get(name, 0.5 if name == "ROC" else math.nan)),
+            range=f" (likely {spell(low)} to {spell(high)})" * ranged,
+            meaning=meaning(name) or f"a score of your own. {better} is better",
+            of_class="in a class" if fit.positive is None else f"that is '{short(fit.positive)}'",
+        )
+        if scaled and name in _IN_UNITS and not as_ratio:
+            return f"On the scale of {short(term.label)}, {sentence[0].lower()}{sentence[1:]}"
+        return sentence
+
+
+def direction(effect: Effect, fit: TrainedModel) -> str:
+    """Which way a column moves the prediction, over the values that most rows have."""
+    curve, seen = effect.curve, effect.observed.iloc[:, 0].dropna()
+    is_number = curve["value"].dtype.kind in "fM"
+    curve = _usual(curve, seen, is_number)
+    subject, chances = effect.measure, bool(fit.classes)
+    if "class" in curve:
+        parts = dict(iter(curve.groupby("class", sort=False)))
+        label = max(parts, key=lambda label: np.ptp(parts[label]["prediction"]))
+        curve, subject = parts[label], f"the probability of '{label}'" if chances else label
+    subject, answers = short(subject, 48), curve["prediction"].to_numpy()
+    values = [short(cell(value), 24) for value in curve["value"]]
+    if not np.ptp(answers) > 0:
+        return "It matters only in some rows, or together with other columns."
+
+    def at(place: int) -> str:
+        answer = answers[place]
+        share = f"{answer:.0%}" if 0.1 <= answer <= 0.9 else f"{answer:.1%}"
+        where = f"at {values[place]}" if is_number else f"for '{values[place]}'"
+        return f"{share if chances else rounded(answer)} {where}"
+
+    change = answers[-1] - answers[0]
+    if is_number and abs(change) >= _STEADY * np.ptp(answers):
+        more = "later" if curve["value"].dtype.kind == "M" else "higher"
+        way = "higher" if change > 0 else "lower"
+        return f"The {more} it is, the {way} {subject}: from {at(0)} to {at(-1)}."
+    return (
+        f"It takes {subject} from a low of {at(int(answers.argmin()))} to a high of "
+        f"{at(int(answers.argmax()))}."
+    )
+
+
+def _usual(curve: pd.DataFrame, seen: pd.Series, is_number: bool) -> pd.DataFrame:
+    if is_number:
+        usual = curve["value"].between(*seen.quantile([0.05, 0.95]))
+    else:
+        shares = seen.value_counts(normalize=True)
+        usual = curve["value"].isin(shares.index[shares >= _RARE_LEVEL])
+    return curve[usual] if curve["value"][usual].nunique() > 1 else curve

@@ -1,0 +1,92 @@
+"""What a report says, for each kind of model."""
+
+import html
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import circumflex as cx
+from circumflex import CircumflexError
+from circumflex.report import sections, validation
+from circumflex.report.pictures import Picture
+from tests.support import QUESTIONS, cv, made_up, train_on
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "year": RNG.integers(1990, 2021, 400),
+        "wear": RNG.uniform(0, 1, 400),
+        "heat": RNG.uniform(-1, 1, 400),
+        "make": RNG.choice(["cheap", "fair", "grand"], 400),
+        "noise": RNG.normal(size=400),
+    }
+).assign(
+    price=lambda t: (
+        ((t["year"] - 1900) - 20 * t["wear"] - 14 * t["heat"] ** 2 + 8 * (t["make"] == "grand"))
+        + RNG.normal(size=400)
+    )
+)
+FORMULA = "price ~ year + wear + I(heat^2) + make + noise"
+
+
+@pytest.fixture
+def said(tmp_path, monkeypatch):
+    """A report's text. Drawing is slow, and the tests in a browser cover it."""
+    for module in (sections, validation):
+        monkeypatch.setattr(module, "picture", lambda caption, note, draw: Picture(caption, note))
+
+    def text(fit, *new, **keywords):
+        fit.report(tmp_path / "page.html", *new, **keywords)
+        page = (tmp_path / "page.html").read_text().partition("<body")[2]
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
+
+    return text
+
+
+@pytest.mark.parametrize("slim", [False, True])
+def test_drivers_come_in_order_with_their_direction(said, slim, tmp_path):
+    cx.train(FORMULA, TABLE, "lm", control=cv()).save(tmp_path / "model", slim=slim)
+    text = said(cx.load(tmp_path / "model"))
+    assert re.search(
+        r"clearly better.*year\. The higher it is, the higher price: from [\d.]+ at 199\d to .*"
+        r"wear\. The higher it is, the lower price",
+        text,
+    )
+    assert re.search(r"heat\. It takes price from a low of .* to a high of [\d.]+ at -?0\.0", text)
+    assert "for 'grand'." in text and "noise." not in text
+    assert ("made-up" in text) == slim and ("1990 to 2020" in text) != slim
+    assert "make: grand" in text
+
+
+def test_a_model_of_noise_is_not_praised(said):
+    assert "no better than having no" in said(cx.train("price ~ noise", TABLE, "knn", control=cv()))
+    assert "not been tested" in said(cx.train("price ~ noise", TABLE, "lm", control="none"))
+    assert "No column moves" in said(cx.train("price ~ 1", TABLE, "lm", control=cv()), TABLE)
+
+
+def test_a_tuned_score_is_the_corrected_one_and_a_logarithms_error_is_a_share(said):
+    fit = cx.train("log(price) ~ year + wear", TABLE, "knn", control=cv())
+    text = said(fit)
+    assert f"its RMSE is {fit.corrected_performance()['RMSE']:#.3g} (likely" in text
+    assert f"off by {np.expm1(fit.performance['MAE']):.0%}" in text
+
+
+def test_on_new_rows_having_no_model_is_the_training_mean(said):
+    old, new = TABLE[:200], TABLE[200:].assign(price=TABLE["price"] + 30)
+    text = said(cx.train(FORMULA, old, "lm", control=cv()), new)
+    assert f"against {(new['price'] - old['price'].mean()).abs().mean():.1f} with no model" in text
+    assert "worse than in training" in text and "No column has clearly moved" in text
+
+
+@pytest.mark.parametrize("kind", QUESTIONS)
+def test_every_kind_of_outcome_has_both_reports(said, kind):
+    fit = train_on(made_up(), "ranger", kind, control=cv(), params={"n_trees": 20}, tune_length=1)
+    for text in (said(fit), said(fit, made_up(seed=1), by="colour")):
+        assert "better than having no model" in text and "What drives it? a. " in text
+
+
+def test_subgroups_need_new_rows(said):
+    with pytest.raises(CircumflexError, match="Give its rows in new="):
+        said(cx.train(FORMULA, TABLE, "lm", control="none"), by="make")
