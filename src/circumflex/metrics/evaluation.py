@@ -55,7 +55,8 @@ class Evaluation(Mapping[str, float]):
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Each score's 95% interval, which allows for groups."""
-        return score_intervals(self._metrics, self.answers, self.scores, LEVEL) | self._by_facet(
+        found = score_intervals(self._metrics, self.answers, self.scores, LEVEL)
+        return {name: (float(low), float(high)) for name, (low, high) in found.items()} | self._by_facet(
             lambda metrics, part: score_intervals(metrics, part, score_one(metrics, part), LEVEL)
         )
 
