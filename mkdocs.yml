@@ -58,6 +58,10 @@ nav:
       - racing.md
       - feature-selection.md
       - stacking.md
+  - After training:
+      - explaining.md
+      - validating.md
+      - keeping-in-use.md
   - Files:
       - command-line.md
       - reading-files.md
@@ -69,6 +73,8 @@ nav:
       - walkthroughs/boundaries_and_metrics.md
       - walkthroughs/risk_and_overfitting.md
       - walkthroughs/time_to_recurrence.md
+      - walkthroughs/risk_model.md
+      - walkthroughs/prices.md
   - Reference:
       - reference.md
       - limits.md
