@@ -108,6 +108,6 @@ def test_drift_effect_and_coefficients_give_what_the_library_does(shell):
     ],
 )
 def test_what_cannot_apply_is_refused(shell, command, message):
-    saved("amount ~ a", "knn")
+    saved("amount ~ a", "rpart")
     status, output, errors = shell(*command.split())
     assert (status, output) == (2, "") and message in errors

@@ -61,13 +61,15 @@ def test_drivers_come_in_order_with_their_direction(said, slim, tmp_path):
 
 
 def test_a_model_of_noise_is_not_praised(said):
-    assert "no better than having no" in said(cx.train("price ~ noise", TABLE, "knn", control=cv()))
+    assert "no better than having no" in said(
+        cx.train("price ~ poly(noise, 9)", TABLE, "lm", control=cv())
+    )
     assert "not been tested" in said(cx.train("price ~ noise", TABLE, "lm", control="none"))
     assert "No column moves" in said(cx.train("price ~ 1", TABLE, "lm", control=cv()), TABLE)
 
 
 def test_a_tuned_score_is_the_corrected_one_and_a_logarithms_error_is_a_share(said):
-    fit = cx.train("log(price) ~ year + wear", TABLE, "knn", control=cv())
+    fit = cx.train("log(price) ~ year + wear", TABLE, "pcr", control=cv())
     text = said(fit)
     assert f"its RMSE is {fit.corrected_performance()['RMSE']:#.3g} (likely" in text
     assert f"off by {np.expm1(fit.performance['MAE']):.0%}" in text
@@ -78,6 +80,17 @@ def test_on_new_rows_having_no_model_is_the_training_mean(said):
     text = said(cx.train(FORMULA, old, "lm", control=cv()), new)
     assert f"against {(new['price'] - old['price'].mean()).abs().mean():.1f} with no model" in text
     assert "worse than in training" in text and "No column has clearly moved" in text
+
+
+def test_a_lead_is_judged_row_by_row_where_the_score_itself_is_unsure(said):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=6000)
+    table = pd.DataFrame({"x": x, "ill": rng.logistic(size=6000) < 1.2 * x - 3.6})
+    fit = cx.train("ill ~ x", table[:3000], "glm", metric="Brier", control="cv")
+    new = table[3000:]
+    with_no_model = ((new["ill"] - table["ill"][:3000].mean()) ** 2).mean()
+    assert fit.evaluate(new).intervals["Brier"][1] > with_no_model
+    assert "clearly better" in said(fit, new) and "clearly better" in said(fit)
 
 
 @pytest.mark.parametrize("kind", QUESTIONS)

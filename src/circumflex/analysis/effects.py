@@ -54,7 +54,9 @@ def movement_by_column(response: Response, positions: list[int]) -> list[float]:
         probes = np.tile(x, (len(batch), 1, 1))
         for probe, at in zip(probes, batch, strict=True):
             probe[order, at] = x[np.roll(order, 1), at]
-        moves = np.abs(response(np.vstack(probes)).reshape(len(batch), *own.shape) - own)
+        moves = np.abs(
+            response(probes.reshape(-1, x.shape[1])).reshape(len(batch), *own.shape) - own
+        )
         sizes += [float(np.nan_to_num(_mean(each, weights)).mean()) for each in moves]
     return sizes
 
@@ -79,7 +81,7 @@ def accumulated_local_effects(
     if len(shape) == 2 and min(shape) > 1:
         joint = _accumulated(response, x, weights, positions, grids, cells)
         counts = np.zeros(shape)
-        np.add.at(counts, tuple(cells), weights)  # type: ignore[arg-type]
+        np.add.at(counts, tuple(cells), weights)
         total += _without_margins(joint, counts)
     places = [
         np.interp(x[:, at], g, np.arange(len(g))) for at, g in zip(positions, grids, strict=True)
@@ -112,8 +114,8 @@ def _accumulated(
         changes = changes + (-1) ** sum(lower) * response(moved)
     counted = weights[:, None] * np.isfinite(changes)
     sums, counts = np.zeros((2, *map(len, grids), changes.shape[1]))
-    np.add.at(sums, tuple(cells), np.nan_to_num(changes) * counted)  # type: ignore[arg-type]
-    np.add.at(counts, tuple(cells), counted)  # type: ignore[arg-type]
+    np.add.at(sums, tuple(cells), np.nan_to_num(changes) * counted)
+    np.add.at(counts, tuple(cells), counted)
     effects = sums / np.where(counts > 0, counts, 1)
     for axis in range(len(grids)):
         effects = effects.cumsum(axis)

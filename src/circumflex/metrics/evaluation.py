@@ -55,13 +55,14 @@ class Evaluation(Mapping[str, float]):
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Each score's 95% interval, which allows for groups."""
-        found = score_intervals(self._metrics, self.answers, self.scores, LEVEL)
-        return {name: (float(low), float(high)) for name, (low, high) in found.items()} | self._by_facet(
+        found = score_intervals(self._metrics, self.answers, self.scores, LEVEL) | self._by_facet(
             lambda metrics, part: score_intervals(metrics, part, score_one(metrics, part), LEVEL)
         )
+        return {name: (float(low), float(high)) for name, (low, high) in found.items()}
 
     def _by_facet(self, measure: Callable[[list[Metric], Answers], Any]) -> dict[str, Any]:
-        outcome, found = self.answers.outcome, {}
+        outcome = self.answers.outcome
+        found: dict[str, Any] = {}
         metrics = [metric for metric in self._metrics if metric.name in outcome.side_metrics]
         for words, facet in outcome.facets().items():
             measured = measure(metrics, replace(self.answers, outcome=facet))

@@ -96,7 +96,8 @@ class Tally:
             - 2 * self._mean(values) * self._mean(observed)
         )
         varied = (self._actual > 0).sum(axis=0) > 1
-        return np.where(varied, 1 - self._squared_error / by_chance, np.nan)
+        # Rounded, so that a constant prediction scores 0 and not 2e-16.
+        return np.where(varied, np.round(1 - self._squared_error / by_chance, 13), np.nan)
 
     def ranked_probability(self) -> Floats:
         """The mean Brier score of "at most this class", over all classes but the last."""

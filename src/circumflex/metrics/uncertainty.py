@@ -34,6 +34,19 @@ def score_intervals(
     return {metric.name: intervals[metric.name] for metric in metrics}
 
 
+def difference_interval(
+    metric: Metric, answers: Answers, rival: Answers, level: float
+) -> tuple[float, float]:
+    """Of one model's score less a rival's on the same rows, which are drawn alike for both."""
+    scores = _scores([metric], answers, rival)
+    return _by_bootstrap([metric], answers, scores, level, rival)[metric.name]
+
+
+def _scores(metrics: Sequence[Metric], answers: Answers, rival: Answers | None) -> dict[str, float]:
+    theirs = {} if rival is None else score_one(metrics, rival)
+    return {name: own - theirs.get(name, 0) for name, own in score_one(metrics, answers).items()}
+
+
 def _in_closed_form(
     answers: Answers, scores: dict[str, float], level: float
 ) -> dict[str, tuple[float, float]]:
@@ -60,7 +73,11 @@ def _in_closed_form(
 
 
 def _by_bootstrap(
-    metrics: Sequence[Metric], answers: Answers, scores: dict[str, float], level: float
+    metrics: Sequence[Metric],
+    answers: Answers,
+    scores: dict[str, float],
+    level: float,
+    rival: Answers | None = None,
 ) -> dict[str, tuple[float, float]]:
     rng = np.random.default_rng(0)
     units = np.arange(len(answers)) if answers.groups is None else _codes(answers.groups)
@@ -70,14 +87,18 @@ def _by_bootstrap(
         n_kept = max(_MOST_DRAWS, n_units * _MOST_ROWS // len(answers))
         kept = np.flatnonzero(rng.permutation(n_units)[units] < n_kept)
         answers, units = answers.take(kept), _codes(units[kept])
-        centres = score_one(metrics, answers)
+        rival = None if rival is None else rival.take(kept)
+        centres = _scores(metrics, answers, rival)
     n_draws = int(np.clip(_CELLS // len(answers), _FEWEST_DRAWS, _MOST_DRAWS))
     step, parts = max(1, _CELLS // len(answers)), []
     for start in range(0, n_draws, step):
         copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), min(step, n_draws - start))
-        parts.append(
-            [score_reweighted(m, answers.stacked(), copies[:, units])[:, 0] for m in metrics]
+        own, *theirs = (
+            np.array([score_reweighted(m, each.stacked(), copies[:, units])[:, 0] for m in metrics])
+            for each in (answers, rival)
+            if each is not None
         )
+        parts.append(own - sum(theirs))
     shrink, intervals = math.sqrt(n_kept / n_units), {}
     for metric, draws in zip(metrics, np.hstack(parts), strict=True):
         low, high = _percentiles(draws[np.isfinite(draws)], level, n_kept) - centres[metric.name]

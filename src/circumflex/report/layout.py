@@ -88,7 +88,7 @@ def cell(value: Any) -> str:
     if pd.isna(value):
         return "missing"
     if isinstance(value, pd.Timestamp):
-        return value.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
+        return f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
     if not isinstance(value, float):
         return str(value)
     return f"{value:z.4g}" if abs(value) < 1000 else rounded(value)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.errors import CircumflexError
+from circumflex.metrics.differences import corrected_test
+from circumflex.metrics.evaluation import LEVEL
 from circumflex.metrics.metric import Metric
 from circumflex.report.glossary import meaning
 from circumflex.report.layout import cell, rounded
@@ -19,8 +21,8 @@ from circumflex.results.trained import TrainedModel
 
 #: Scores that read well as a sentence, the most telling first.
 _SENTENCES = {
-    "ROC": "Of a row {of_class} and a row that is not, it tells which is which {value} of the "
-    "time{range}. With no model, that is {null}.",
+    "ROC": "Of a row that is '{positive}' and a row that is not, it tells which is which "
+    "{value} of the time{range}. With no model, that is {null}.",
     "Concordance": "Of two rows, it tells which has the event first {value} of the time{range}. "
     "With no model, that is {null}.",
     "Accuracy": "It picks the right class for {value} of the rows{range}, against {null} with no "
@@ -39,24 +41,34 @@ _RARE_LEVEL = 0.02
 
 @dataclass(frozen=True)
 class Standing:
-    """A model's `scores` beside the `null` model's. `interval` is that of the `metric`."""
+    """A model's `scores` beside the `null` model's.
+
+    `interval` is that of the `metric`, and `lead` that of its difference from the null model's.
+    """
 
     metric: Metric
     scores: Mapping[str, float]
     null: Mapping[str, float]
     interval: tuple[float, float]
+    lead: tuple[float, float]
     original_scale: bool = False
 
     @classmethod
     def in_training(cls, fit: TrainedModel) -> Standing:
-        scores, interval = fit.side_scores() | fit.performance, (math.nan, math.nan)
+        board, scores = fit.board, fit.side_scores() | fit.performance
         try:
             corrected, low, high = fit.corrected_performance().values()
         except CircumflexError:
-            return cls(fit.board.metrics[0], scores, fit.baseline, interval)
-        if fit.chose:
-            scores[fit.metric] = corrected
-        return cls(fit.board.metrics[0], scores, fit.baseline, (low, high))
+            corrected, low, high = scores[fit.metric], math.nan, math.nan
+        optimism = scores[fit.metric] - corrected if fit.chose else 0.0
+        scores[fit.metric] -= optimism
+        # A score and the null model's rise and fall together, so their difference is the surer.
+        own, null = board.by_resample[board.chosen, :, 0], fit.baseline_by_resample()[:, 0]
+        lead = low - fit.baseline[fit.metric], high - fit.baseline[fit.metric]
+        if len(own) > 1 and (ratio := fit.held_out_ratio()) is not None:
+            paired = corrected_test(own - optimism, null, ratio).interval(LEVEL)
+            lead = paired if math.isnan(low) or np.ptp(paired) < np.ptp(lead) else lead
+        return cls(board.metrics[0], scores, fit.baseline, (low, high), lead)
 
     @property
     def verdict(self) -> str:
@@ -66,14 +78,14 @@ class Standing:
             return f"Its {name} cannot be set against having no model."
         if merit(score) <= merit(null):
             return "It does no better than having no model."
-        if all(merit(end) > merit(null) for end in self.interval):
+        if all(merit(null + end) > merit(null) for end in self.lead):
             return "It does clearly better than having no model."
         return "It scores better than having no model, but that could be chance."
 
     def sentences(self, fit: TrainedModel) -> list[str]:
         """The plainest scores, and always the one that the model was chosen by."""
         known = [name for name, score in self.scores.items() if not math.isnan(score)]
-        plain = [name for name in _SENTENCES if name in known][:2]
+        plain = [name for name in _sentences_for(fit) if name in known][:2]
         names = dict.fromkeys([*plain, *[self.metric.name] * (self.metric.name in known)])
         return [self._sentence(name, fit) for name in names]
 
@@ -93,17 +105,26 @@ class Standing:
         low, high = self.interval
         ranged = name == self.metric.name and low < high
         better = "Higher" if self.metric.maximize else "Lower"
-        sentence = _SENTENCES.get(name, _OTHERWISE).format(
-            name=short(name),
-            value=spell(self.scores[name]),
-            null=spell(self.null.get(name, 0.5 if name == "ROC" else math.nan)),
-            range=f" (likely {spell(low)} to {spell(high)})" * ranged,
-            meaning=meaning(name) or f"a score of your own. {better} is better",
-            of_class="in a class" if fit.positive is None else f"that is '{short(fit.positive)}'",
+        sentence = (
+            _sentences_for(fit)
+            .get(name, _OTHERWISE)
+            .format(
+                name=short(name),
+                value=spell(self.scores[name]),
+                null=spell(self.null.get(name, 0.5 if name == "ROC" else math.nan)),
+                range=f" (likely {spell(low)} to {spell(high)})" * ranged,
+                meaning=meaning(name) or f"a score of your own. {better} is better",
+                positive=short(fit.positive),
+            )
         )
         if scaled and name in _IN_UNITS and not as_ratio:
             return f"On the scale of {short(term.label)}, {sentence[0].lower()}{sentence[1:]}"
         return sentence
+
+
+def _sentences_for(fit: TrainedModel) -> dict[str, str]:
+    """Only with two classes is the AUC that of one plain question."""
+    return {k: v for k, v in _SENTENCES.items() if k != "ROC" or fit.positive is not None}
 
 
 def direction(effect: Effect, fit: TrainedModel) -> str:
@@ -115,6 +136,8 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
     if "class" in curve:
         parts = dict(iter(curve.groupby("class", sort=False)))
         label = max(parts, key=lambda label: np.ptp(parts[label]["prediction"]))
+        if fit.schema.outcome.is_among(("ordered classes",)):
+            label = fit.schema.outcome.classes[-1]
         curve, subject = parts[label], f"the probability of '{label}'" if chances else label
     subject, answers = short(subject, 48), curve["prediction"].to_numpy()
     values = [short(cell(value), 24) for value in curve["value"]]

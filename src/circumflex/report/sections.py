@@ -156,7 +156,7 @@ def _equation(fit: TrainedModel) -> tuple[str, Table | None, dict[str, str]]:
 
     def title(key: Any) -> str:
         *equation, name = key if isinstance(key, tuple) else (key,)
-        return ", ".join([*map(str, equation), titles.get(name, name)])
+        return ", ".join([*map(str, equation), titles.get(name, str(name))])
 
     columns = {"term": list(map(title, table.index))}
     columns["estimate"] = [rounded(value, 4) for value in table["estimate"]]

@@ -9,8 +9,10 @@ from typing import Any
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import REGRESSION
 from circumflex.metrics.curves import Calibration, DecisionCurve, Roc
+from circumflex.metrics.evaluation import LEVEL
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.scored import Scored
+from circumflex.metrics.uncertainty import difference_interval
 from circumflex.report import glossary, sections
 from circumflex.report.layout import cell, rounded, span
 from circumflex.report.overview import Standing
@@ -54,8 +56,14 @@ class Validation:
             metric = named_metric(next(iter(found)))
         rescaled = fit.rescaling(original_scale) is not None
         interval = found.intervals[metric.name]
-        self.standing = Standing(metric, found.scores, null.scores, interval, rescaled)
-        self.findings: list[str] = []
+        lead = difference_interval(metric, found.answers, null.answers, LEVEL)
+        self.standing = Standing(metric, found.scores, null.scores, interval, lead, rescaled)
+        # Scores of ranking do not move with how common the event is, so they compare best.
+        ranking = [name for name in ("Concordance", "ROC") if name in found.scores]
+        self.telling = (
+            named_metric(ranking[0]) if ranking and fit.schema.outcome.n_classes < 3 else metric
+        )
+        self.findings = [short(caution, 160) for caution in found.cautions[:1]]
         parts = (self._scores(), self._calibration(), self._subgroups(), self._drift())
         self.sections = [part for part in parts if part is not None]
 
@@ -74,7 +82,7 @@ class Validation:
         if before:
             columns["in training"] = [rounded(before[n]) if n in before else "" for n in found]
             terms["in training"] = "the score on held-out rows of the training table"
-            self._set_against(before.get(standing.metric.name, math.nan))
+            self._set_against(before)
         pictures = []
         if fit.classes:
             draw = found.plot  # type: ignore[attr-defined]
@@ -89,9 +97,10 @@ class Validation:
         table = Table(columns, named=True)
         return Section("Scores on the new rows", lead, None, table, terms | _INTERVAL, pictures)
 
-    def _set_against(self, before: float) -> None:
-        metric, (low, high) = self.standing.metric, self.standing.interval
-        now = self.standing.scores[metric.name]
+    def _set_against(self, scores: dict[str, float]) -> None:
+        metric = self.telling if self.telling.name in scores else self.standing.metric
+        now, before = self.evaluation[metric.name], scores.get(metric.name, math.nan)
+        low, high = self.evaluation.intervals[metric.name]
         if not math.isnan(before + low + high):
             way = "better than" if metric.merit(now) > metric.merit(before) else "worse than"
             self.findings.append(
@@ -135,7 +144,7 @@ class Validation:
         return Section("Calibration", lead, None, table, _CALIBRATION_TERMS, pictures)
 
     def _subgroups(self) -> Section | None:
-        found, metric = self.evaluation, self.standing.metric
+        found, metric = self.evaluation, self.telling
         if not found.subgroups:
             return None
         scores = {label: each[metric.name] for label, each in found.subgroups.items()}

@@ -74,7 +74,8 @@ class Estimates:
     allows for, where that is more than tuning. `fingerprint` is of the training table as a whole.
     `members` are the rows of the leaderboard of `auto`. `given_baseline` is like `baseline`, for
     the user's own predictions. `by_horizon` has each metric by the steps ahead. `kept` is the
-    share of the resamples in which a selection kept each predictor.
+    share of the resamples in which a selection kept each predictor. `held_out_ratio` is what a
+    test of the resampled scores needs to know of the splits.
     """
 
     baseline: Floats | None = None
@@ -88,3 +89,4 @@ class Estimates:
     given_baseline: dict[str, Floats] | None = None
     by_horizon: dict[int, list[float]] | None = None
     column_summaries: dict[str, ColumnSummary] | None = None
+    held_out_ratio: float | None = None

@@ -30,6 +30,7 @@ from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
 from circumflex.intake.training_data import TrainingData
 from circumflex.metrics.answers import Answers
+from circumflex.metrics.differences import held_out_ratio
 from circumflex.metrics.metric import named_metric
 from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.intervals import Interval
@@ -201,6 +202,11 @@ class ModelRecord:
             self.estimates.baseline = np.where(unscored, np.nan, null_scores(history, offset))
         return self.estimates.baseline
 
+    def held_out_ratio(self) -> float | None:
+        if self.estimates.held_out_ratio is None and self.history and self.board.resample_names:
+            self.estimates.held_out_ratio = held_out_ratio(self.history.experiment.resamples)
+        return self.estimates.held_out_ratio
+
     def side_scores(self) -> dict[str, float]:
         """Further scores of the choice that every reader wants, where they take no more fits."""
         if self.estimates.side_scores is None and self.history and self.board.resample_names:
@@ -223,6 +229,7 @@ class ModelRecord:
         if self.history is not None and self.board.resample_names:
             self.baseline_by_resample()
             self.corrected_performance()
+            self.held_out_ratio()
             self.side_scores()
             self.estimates_by_horizon()
             if self.schema.outcome.is_among(REGRESSION):
