@@ -10,7 +10,7 @@ at_home = churn["area_code"] == "area_code_415"
 home, away = churn[at_home], churn[~at_home]
 formula = (
     "churn ~ ns(total_day_minutes, 3) + total_eve_minutes + international_plan"
-    " + voice_mail_plan + cut(number_customer_service_calls, c(-1, 3, 9))"
+    " + voice_mail_plan + I(number_customer_service_calls > 3)"
 )
 control = cx.TrainControl("optimism_boot", number=50)
 risk = cx.train(formula, home, method="glm", metric="ROC", positive="yes", control=control)
@@ -20,7 +20,8 @@ print(risk)
 # These are odds ratios. A spline's coefficients say little one by one, so read its joint test in
 # `term_p`, and its shape in the plot.
 ratios = risk.coefficient_table(exponentiate=True)
-print(ratios[["estimate", "lower", "upper", "term_p"]].to_string(float_format="{:.3g}".format))
+shown = ratios[["estimate", "lower", "upper", "term_p"]]
+print(shown.to_string(float_format="{:.3f}".format, formatters={"term_p": "{:.0e}".format}))
 print(risk.knots)
 cx.effect(risk, ["total_day_minutes", "voice_mail_plan"]).plot()
 
