@@ -39,11 +39,20 @@ def table(n_rows):
     return np.ascontiguousarray(x), (y > 0).to_numpy(np.int64)
 
 
-def row_visits(x, y):
-    """For one tree: how many splits its drawn rows pass, in all."""
+def grower(x, y):
     columns = tuple(Column(f"x{at}") for at in range(x.shape[1]))
     data = Dataset(x, columns, y, Classes(classes=(0, 1)))
-    batch = next(ForestClassifier(mtry=MTRY).growth(data, FitOptions()).batches(1))
+    return ForestClassifier(mtry=MTRY).growth(data, FitOptions())
+
+
+def growing(source, n_trees):
+    """The seconds for a tree, without the one ranking of the columns that a forest needs."""
+    return processor_seconds(lambda: sum(1 for _ in source.batches(n_trees))) / n_trees
+
+
+def row_visits(source):
+    """For one tree: how many splits its drawn rows pass, in all."""
+    x, batch = source.data.x, next(source.batches(1))
     trees, rows = batch.trees, np.flatnonzero(batch.in_bag[0])
     nodes, visits = np.zeros(len(rows), np.int64), 0
     while (splitting := trees.columns[nodes] >= 0).any():
@@ -53,22 +62,13 @@ def row_visits(x, y):
     return visits
 
 
-def per_tree(forest, x, y):
-    n_trees = ROWS_IN_ALL // len(x)
-    return processor_seconds(lambda: forest(n_trees).fit(x, y)) / n_trees
-
-
-def ours(n_trees):
-    return ForestClassifier(n_trees, MTRY)
-
-
 def growth():
-    ours(1).fit(*table(100))
+    ForestClassifier(1).fit(*table(100))
     print_heading("Rows", "Seconds a tree", "Growth", "Work", "Growth", "ns per unit of work")
     before = (np.nan, np.nan)
     for n_rows in ROWS:
-        x, y = table(n_rows)
-        now = seconds, work = per_tree(ours, x, y), row_visits(x, y)
+        source = grower(*table(n_rows))
+        now = seconds, work = growing(source, ROWS_IN_ALL // n_rows), row_visits(source)
         slower, more = (f"{ratio:.1f}".replace("nan", "") for ratio in np.divide(now, before))
         each = f"{1e9 * seconds / work:.0f}"
         print_row(f"{n_rows:,}", f"{seconds:.3g}", slower, f"{work:,}", more, each)
@@ -76,17 +76,20 @@ def growth():
 
 
 def peers():
-    x, y = table(ROWS[-1])
-    seconds = per_tree(lambda n_trees: RandomForestClassifier(n_trees, max_features=MTRY), x, y)
-    print(f"\nscikit-learn: {seconds:.3g} s a tree")
+    (x, y), n_trees = table(ROWS[-1]), ROWS_IN_ALL // ROWS[-1]
+    print(f"\nWhole fits of {n_trees} trees to {len(x):,} rows")
+    for name, forest in (
+        ("circumflex", ForestClassifier(n_trees, MTRY)),
+        ("scikit-learn", RandomForestClassifier(n_trees, max_features=MTRY)),
+    ):
+        print(f"{name}: {processor_seconds(lambda forest=forest: forest.fit(x, y)):.3g} s")
     if rscript := find_r():
-        n_trees = ROWS_IN_ALL // len(x)
         with tempfile.TemporaryDirectory() as folder:
             np.column_stack([x, y]).tofile(path := Path(folder, "table"))
             script = Path(folder, "ranger.R")
             script.write_text(IN_R.format(rows=len(x), trees=n_trees, mtry=MTRY))
             said = subprocess.check_output([rscript, script, path], env=os.environ | ONE_THREAD)
-        print(f"R's ranger: {float(said) / n_trees:.3g} s a tree")
+        print(f"R's ranger: {float(said):.3g} s")
 
 
 if __name__ == "__main__":
