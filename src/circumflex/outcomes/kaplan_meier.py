@@ -29,7 +29,7 @@ class RiskSets:
     def of(cls, y: Floats, weights: Floats | None = None) -> Self:
         weights = np.ones(len(y)) if weights is None else weights
         times, places = np.unique(y[:, 0], return_inverse=True)
-        events = np.bincount(places, weights * y[:, 1])
+        events = np.bincount(places, weights * y[:, 1]).astype(np.float64)
         at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
         return cls(times[events > 0], events[events > 0], at_risk[events > 0])
 
@@ -39,7 +39,7 @@ class RiskSets:
 
     @property
     def curve(self) -> StepCurve:
-        return StepCurve(self.times, np.cumprod(1 - self.hazards))
+        return StepCurve(self.times, np.cumprod(1 - self.hazards, dtype=np.float64))
 
     @property
     def greenwood(self) -> Floats:

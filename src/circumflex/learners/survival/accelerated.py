@@ -50,7 +50,7 @@ class _Extreme(_Noise):
     title = "Weibull"
 
     def log_survival(self, z: Floats) -> Floats:
-        return -np.exp(np.minimum(z, _FAR))
+        return np.asarray(-np.exp(np.minimum(z, _FAR)))
 
     def terms(self, z: Floats, events: Bools) -> tuple[Floats, Floats, Floats]:
         hazard = -self.log_survival(z)
@@ -61,7 +61,7 @@ class _Extreme(_Noise):
         # The incomplete gamma function would underflow where the hazard is slight.
         slight = np.exp(-hazard) * special.hyp1f1(1, 1 + scale, np.minimum(hazard, 1))
         whole = np.exp(special.gammaln(1 + scale) - scale * np.maximum(z, 0))
-        return np.where(z < 0, slight, whole * special.gammainc(scale, hazard))
+        return np.asarray(np.where(z < 0, slight, whole * special.gammainc(scale, hazard)))
 
 
 class _Normal(_Noise):
@@ -99,9 +99,10 @@ def require_positive_times(data: Dataset) -> None:
 class AcceleratedRegression(SurvivalRegression):
     """Weibull or log-normal regression, as `survreg` in R's survival fits it.
 
-    >>> model = AcceleratedRegression("lognormal").fit([[0], [0]], [[1, 1], [4, 1]])
-    >>> round(model.intercept_, 3), round(model.scale_, 3)
-    (0.693, 0.693)
+    >>> model = AcceleratedRegression("lognormal")
+    >>> model = model.fit([[0], [0], [1], [1]], [[1, 1], [4, 1], [2, 1], [8, 1]])
+    >>> model.coefficients.round(3).tolist(), round(model.scale_, 3)
+    ([0.693, 0.693], 0.693)
     """
 
     intercept_: float

@@ -83,7 +83,8 @@ class CoxRegression(SurvivalRegression):
         def information(point: Floats) -> Floats:
             return likelihood.hessian(frame.x, frame.x @ point + offset)
 
-        peak = maximise(evaluate, information, np.zeros(len(frame.kept)), weights @ data.y[:, 1])
+        start = np.zeros(len(frame.kept))
+        peak = maximise(evaluate, information, start, float(weights @ data.y[:, 1]))
         self._keep_peak(peak, frame, peak.point, data.n_columns)
         self.log_likelihood_ = likelihood.best_log_likelihood() - peak.deviance / 2
         self.baseline_ = likelihood.baseline(self.link(data))
