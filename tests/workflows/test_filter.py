@@ -30,3 +30,12 @@ def test_on_noise_the_filter_earns_nothing():
         cx.sbf(*wide(60, 2000, 0, seed), "lda", p_value=0.005, control=cv(5)) for seed in range(8)
     ]
     assert np.mean([fit.performance["Accuracy"] for fit in fits]) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_row_that_lacks_every_selected_column_gets_no_prediction():
+    x, y = wide(80, 20, 2)
+    fit = cx.sbf(x, y, "lda", p_value=0.001, preprocess="medianImpute", control=cv())
+    new = x[fit.selected][:3].copy()
+    new.iloc[1], new.iloc[2, 0] = np.nan, np.nan
+    with pytest.warns(cx.CircumflexWarning, match="every predictor in use is missing"):
+        assert fit.predict(new).isna().tolist() == [False, True, False]

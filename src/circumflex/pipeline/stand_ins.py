@@ -16,12 +16,16 @@ from circumflex.core.step import Step
 @storable("stand_ins")
 @dataclass(eq=False)
 class StandIns(Step):
-    """A first step that gives each ignored column, of the training `columns`, one of `values`."""
+    """A first step that gives each ignored column, of the training `columns`, one of `values`.
+
+    A row that lacks all the other columns is flagged, unless training `had_empty_rows` like it.
+    """
 
     name = "standIns"
 
     columns: tuple[Column, ...]
     values: dict[str, float]
+    had_empty_rows: bool = True
 
     @classmethod
     def of(cls, data: Dataset, ignored: list[str]) -> StandIns:
@@ -30,7 +34,9 @@ class StandIns(Step):
         cells = np.sort(data.cells(positions), axis=0)
         middle = cells[(~np.isnan(cells)).sum(axis=0) // 2, np.arange(len(positions))].tolist()
         values = {data.names[at]: value for at, value in zip(positions, middle, strict=True)}
-        return cls(tuple(column.without_rows() for column in data.columns), values)
+        used = data.cells([at for at, name in enumerate(data.names) if name not in values])
+        columns = tuple(column.without_rows() for column in data.columns)
+        return cls(columns, values, bool(np.isnan(used).all(axis=1).any()))
 
     @cached_property
     def _row(self) -> tuple[Floats, Bools]:
@@ -46,4 +52,6 @@ class StandIns(Step):
         x = np.tile(row, (len(data), 1))
         x[:, kept] = data.dense().x
         columns = [c if c.name in self.values else next(given) for c in self.columns]
+        if not self.had_empty_rows:
+            data = data.flag(np.isnan(x[:, kept]).all(axis=1), "every predictor in use is missing")
         return replace(data, x=x, columns=tuple(columns))
