@@ -57,7 +57,7 @@ class Schema:
     def steps_ahead(self, frame: pd.DataFrame) -> Floats:
         """How many periods after the training rows each row lies; without times, its position."""
         if self.time_scale is None or self.time not in frame:
-            return np.arange(len(frame)) + 1.0
+            return np.arange(1, len(frame) + 1, dtype=np.float64)
         last, step = self.time_scale
         times = encode_column(frame[self.time], time_column(frame[self.time]))
         return np.asarray((times - last) / step, np.float64)

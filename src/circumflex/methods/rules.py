@@ -135,7 +135,7 @@ class C50(Method):
             for (as_rules, winnows), trials in wanted.items()
         ]
         booster.run(courses)
-        answers = {}
+        answers: dict[int, Prediction] = {}
         for course, trials in zip(courses, wanted.values(), strict=True):
             found = predict_trials(course.members, test, list(trials.values()))
             answers |= {at: found[position] for position, at in enumerate(trials)}

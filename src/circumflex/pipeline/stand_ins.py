@@ -53,5 +53,6 @@ class StandIns(Step):
         x[:, kept] = data.dense().x
         columns = [c if c.name in self.values else next(given) for c in self.columns]
         if not self.had_empty_rows:
-            data = data.flag(np.isnan(x[:, kept]).all(axis=1), "every predictor in use is missing")
+            empty = np.asarray(np.isnan(x[:, kept]).all(axis=1))
+            data = data.flag(empty, "every predictor in use is missing")
         return replace(data, x=x, columns=tuple(columns))

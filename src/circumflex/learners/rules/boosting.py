@@ -99,7 +99,8 @@ def reweigh(weights: Floats, wrong: Bools) -> Floats:
     """Move weight to the `wrong` rows in equal parts, halfway to their having half of it all."""
     error, total = weights @ wrong, weights.sum()
     moved = (total / 2 - error) / 2
-    return np.where(wrong, weights + moved / wrong.sum(), weights * (1 - moved / (total - error)))
+    lighter = weights * (1 - moved / (total - error))
+    return np.asarray(np.where(wrong, weights + moved / wrong.sum(), lighter))
 
 
 def judge(member: Member, x: Floats, columns: Floats) -> tuple[Floats, Floats]:

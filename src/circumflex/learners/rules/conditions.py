@@ -51,13 +51,16 @@ class Conditions:
     def keep(self, conditions: Bools) -> Conditions:
         """The same rules, with only some of their conditions."""
         first = offsets(conditions.astype(np.int64))[self.first]
-        return Conditions(first, *(each[conditions] for each in self.arrays[1:]))
+        return self._only(first, conditions)
 
     def select(self, rules: Bools) -> Conditions:
         """Some of the rules."""
         lengths = self.first[1:] - self.first[:-1]
         conditions = rules.repeat(lengths)
-        return Conditions(offsets(lengths[rules]), *(each[conditions] for each in self.arrays[1:]))
+        return self._only(offsets(lengths[rules]), conditions)
+
+    def _only(self, first: Ints, kept: Bools) -> Conditions:
+        return Conditions(first, self.column[kept], self.cut[kept], self.above[kept])
 
     def match(self, by_column: Floats) -> tuple[Ints, Ints]:
         """Where each rule's rows start in a list, and that list. `by_column` is (columns, rows)."""
@@ -173,7 +176,7 @@ def _match(first: Ints, column: Ints, cut: Floats, above: Bools, x: Floats) -> t
 
 @kernel
 def count_failures(
-    values: Floats, cut: float, above: bool, sign: int, at: int, failures: Ints
+    values: Floats, cut: float, above: bool, sign: np.int64, at: int, failures: Ints
 ) -> None:
     """Add the condition `at` to a rule's tally of each row, or with a `sign` of -1 take it out.
 

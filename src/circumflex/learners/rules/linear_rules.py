@@ -81,7 +81,7 @@ class RuleMaker:
 
         starts, rows = conditions.match(self.x)
         values = _answers(models, self._bounds(starts, rows), self.x, starts, rows)
-        fitted = np.bincount(rows, values, len(target))
+        fitted = np.asarray(np.bincount(rows, values, len(target)), np.float64)
         kept = _widen(*conditions.arrays, models, self.x, target, weights, fitted)
         conditions = conditions.keep(kept)
         starts, rows = conditions.match(self.x)
