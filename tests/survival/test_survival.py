@@ -91,6 +91,7 @@ def test_every_way_to_give_the_outcome_gives_one_model(cox):
         ({}, {"formula": "time ~ a", "method": "lm", "eval_times": 1}, "is for survival"),
         ({}, {"method": "lm"}, "These can: .*coxph"),
         ({}, {"task": "regression"}, "Leave out task="),
+        ({"old": 1.0}, {"baseline": "old", "control": cv()}, r"train 'coxph' on .* ~ old"),
         ({}, {"metric": "RMSE"}, "Choose from .*Concordance"),
         ({}, {"eval_times": [1, 99]}, "last follow-up"),
         ({}, {"eval_times": 0}, "Nothing can be scored at 0"),
@@ -243,7 +244,7 @@ def test_explanations_plots_and_the_report_are_of_survival(cox, tmp_path):
     assert_allclose(line.get_ydata(), cox.predict_survival(TABLE[:1], line.get_xdata()).iloc[0])
     cox.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "Survival by held-out risk" in page and "not drawn" not in page
+    assert "Survival by predicted risk" in page and "not drawn" not in page
 
 
 def test_the_command_line_trains_and_writes_survival(tmp_path):

@@ -77,6 +77,13 @@ class Survival(Outcome):
         time, status = two_columns(values, self.name)
         return self, np.column_stack([read_times(time), read_events(status, self.labels_of_status)])
 
+    def read_predictions(self, values: Any) -> Prediction:
+        raise CircumflexError(
+            "baseline= is one column, and a prediction of a time to an event is a whole curve. To "
+            f"judge an existing score, train 'coxph' on '{self.name} ~ {values.name}', and "
+            "set the two side by side with resamples()."
+        )
+
     def keywords_for(self, values: Any) -> dict[str, Any]:
         # Under another coding, the same label could be censoring.
         self.read_new(values.dropna())
