@@ -93,6 +93,13 @@ def test_a_lead_is_judged_row_by_row_where_the_score_itself_is_unsure(said):
     assert "clearly better" in said(fit, new) and "clearly better" in said(fit)
 
 
+def test_a_bent_calibration_is_named_though_its_slope_and_level_are_right(said):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 3000)
+    table = pd.DataFrame({"x": x, "ill": rng.random(3000) < np.where(x > 0, 0.8, 0.2)})
+    assert "too high in some ranges" in said(cx.train("ill ~ x", table, "glm", control=cv()), table)
+
+
 @pytest.mark.parametrize("kind", QUESTIONS)
 def test_every_kind_of_outcome_has_both_reports(said, kind):
     fit = train_on(made_up(), "ranger", kind, control=cv(), params={"n_trees": 20}, tune_length=1)

@@ -37,6 +37,8 @@ _CALIBRATION_TERMS = {
 }
 _INTERVAL = {"95% interval": "the range in which the score on all such rows is likely to lie"}
 _MOST_COLUMNS = 20
+#: By chance, this many of ten bins' intervals miss their prediction about once in a hundred.
+_MANY_BINS = 3
 
 
 class Validation:
@@ -128,6 +130,12 @@ class Validation:
             "too cautious": slope["lower"] > 1,
         }
         found = " and ".join(fault for fault, holds in faults.items() if holds)
+        bins = curve.curve
+        if (
+            not found
+            and (~bins["predicted"].between(bins["lower"], bins["upper"])).sum() >= _MANY_BINS
+        ):
+            found = "too high in some ranges or too low in others"
         expected = curve.prevalence / curve.observed_over_expected
         self.findings.append(
             f"Its probabilities {f'are {found}' if found else 'show no clear fault'}: it expected "
