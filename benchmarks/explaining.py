@@ -13,7 +13,7 @@ import pandas as pd
 
 import circumflex as cx
 
-N_ROWS, N_COLUMNS, N_CHECKED = 100, 20, 5
+N_ROWS, N_COLUMNS = 100, 20
 
 
 def timed(work):
@@ -28,18 +28,24 @@ def main():
     x = pd.DataFrame(rng.uniform(size=(2000, N_COLUMNS))).add_prefix("x")
     # Friedman's first function, with a three-way term, which makes sampling necessary.
     y = 10 * np.sin(np.pi * x.x0 * x.x1) + 20 * (x.x2 - 0.5) ** 2 + 10 * x.x3 * x.x4 * x.x5
+    y += rng.normal(size=len(x))
     params = {"n_trees": 150, "interaction_depth": 4, "shrinkage": 0.1}
-    fit = cx.train(x, y + rng.normal(size=len(x)), "gbm", params=params, control="none", n_jobs=1)
+    fit = cx.train(x, y, "gbm", params=params, control="none", n_jobs=1)
     rows, background = x[:N_ROWS], x[-100:]
     explainer = shap.Explainer(lambda cells: fit.predict(cells).to_numpy(), background, seed=0)
     # Neither pays for compiling.
     explainer(rows[:1], silent=True), fit.explain(rows[:1], background)
     ours, our_time = timed(lambda: fit.explain(rows, background).contributions.to_numpy())
+    # With bounds, which here never bind, the trees' own method is not used.
+    bounds = cx.TrainControl("none", prediction_bounds=(-1e9, 1e9))
+    opaque = cx.train(x, y, "gbm", params=params, control=bounds, n_jobs=1)
+    sampled, sampling_time = timed(lambda: opaque.explain(rows, background).contributions)
     theirs, their_time = timed(lambda: explainer(rows, silent=True).values)
-    closer = explainer(rows[:N_CHECKED], max_evals=10_000, silent=True).values
-    for name, values, seconds in (("explain", ours, our_time), ("shap", theirs, their_time)):
-        error = np.sqrt(np.mean((values[:N_CHECKED] - closer) ** 2))
-        print(f"{name:8}{seconds:7.2f} s, off by {error:.4f} from shap at 20 times its effort")
+    print(f"explain, exactly from the trees: {our_time:.2f} s")
+    others = {"explain, by sampling": (sampled, sampling_time), "shap": (theirs, their_time)}
+    for name, (values, seconds) in others.items():
+        error = np.sqrt(np.mean((np.asarray(values) - ours) ** 2))
+        print(f"{name}: {seconds:.2f} s, with a root mean squared error of {error:.4f}")
 
 
 if __name__ == "__main__":

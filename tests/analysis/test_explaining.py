@@ -97,6 +97,28 @@ def test_contributions_are_the_shapley_values(exact, monkeypatch):
     assert (abs(result.contributions.iloc[0] - truth) <= 4 * result.errors.iloc[0] + 1e-12).all()
 
 
+@pytest.mark.parametrize(
+    ("method", "steps", "params"),
+    [
+        ("gbm", None, {"n_trees": 30, "interaction_depth": 5, "n_min_obs_in_node": 2}),
+        ("lightgbm", None, {}),
+        ("ranger", ["medianImpute", "scale"], {"n_trees": 10}),
+        ("ranger", "knnImpute", {"n_trees": 10}),
+    ],
+)
+def test_trees_give_exact_values_unless_a_step_mixes_columns(method, steps, params, monkeypatch):
+    monkeypatch.setattr("circumflex.analysis.shapley.MOST_EXACT", 0)
+    table = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 8 == 0), amount=TABLE["amount"] * 100)
+    formula = "amount ~ a + b + c + colour + kind"
+    fit = fit_once(formula, method, table, preprocess=steps, params=params, tune_length=1)
+    background = table[[column.name for column in fit.schema.columns]][:20]
+    result = fit.explain(table[40:42], background)
+    assert result.errors.to_numpy().any() == (steps == "knnImpute")
+    for at in (40, 41):
+        miss = result.contributions.loc[at] - brute_force(fit.predict, table.loc[at], background)
+        assert (miss.abs() <= 4 * result.errors.loc[at] + 1e-9).all()
+
+
 def test_a_linear_models_contributions_are_exact_however_many_columns():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(60, 12))).add_prefix("x")

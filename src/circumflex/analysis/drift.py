@@ -87,7 +87,8 @@ class ColumnSummary:
             if len(values) > _N_BANDS // 2:
                 # The outer bands reach to the furthest outliers, and most of their rows do not.
                 values[[2, -2]] = self.edges[[2, -2]]
-            if column.held_as == "integer" or column.kind == "boolean":
+            in_days = column.kind == "date" and np.ptp(values) > _N_BANDS
+            if in_days or column.held_as == "integer" or column.kind == "boolean":
                 values = values.round()
         if self.usual is not None:
             values = np.append(values, self.usual)

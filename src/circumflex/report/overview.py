@@ -138,7 +138,7 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
         label = max(parts, key=lambda label: np.ptp(parts[label]["prediction"]))
         if fit.schema.outcome.is_among(("ordered classes",)):
             label = fit.schema.outcome.classes[-1]
-        curve, subject = parts[label], f"the probability of '{label}'" if chances else label
+        curve, subject = parts[label], fit.measure([label], original_scale=False)
     subject, answers = short(subject, 48), curve["prediction"].to_numpy()
     values = [short(cell(value), 24) for value in curve["value"]]
     if not np.ptp(answers) > 0:

@@ -69,8 +69,10 @@ def _can_undo(fit: TrainedModel) -> bool:
 
 def _made_up_rows(fit: TrainedModel) -> Dataset:
     summaries, columns = fit.column_summaries(), fit.schema.needed
-    if not all(column.name in summaries for column in columns):
-        raise CircumflexError("This model was saved without its rows. Give some in new=.")
+    if not all(column.name in summaries and column.kind != "text" for column in columns):
+        raise CircumflexError(
+            "That takes rows, and this model was saved without them. Give some in new=."
+        )
     rng, x = np.random.default_rng(0), np.empty((_MOST_ROWS, len(columns)))
     for at, column in enumerate(columns):
         x[:, at] = summaries[column.name].draw(column, len(x), rng)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from circumflex.analysis.response import Response, one_after_another, sampled
 from circumflex.analysis.shapley import shapley_values
+from circumflex.analysis.tree_values import tree_values
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError
@@ -97,7 +98,13 @@ def explain_rows(
         chosen[:] = find_class(labels, label)
     shares, errors = np.full((2, len(rows), rows.n_columns), np.nan)
     others = both.x[len(rows) :][usable]
-    for at in np.flatnonzero(np.isfinite(answers).all(axis=1)):
+    answered = np.flatnonzero(np.isfinite(answers).all(axis=1))
+    exact = (
+        tree_values(response, both.x[answered], others, weights, seed) if len(answered) else None
+    )
+    if exact is not None:
+        shares[answered], errors[answered] = exact, 0.0
+    for at in answered if exact is None else ():
         shares[at], errors[at] = shapley_values(
             response, both.x[at], others, weights, chosen[at], seed
         )

@@ -289,9 +289,12 @@ class ModelRecord:
     def measure(self, labels: list[Any], original_scale: bool) -> str:
         """What the answers with these `labels`, of `Outcome.explained`, are of."""
         if len(labels) > 1:
-            return CLASS_CHANCES
+            return (
+                CLASS_CHANCES if self.facts.probabilities else "the share predicted as each class"
+            )
         if labels[0] in self.schema.outcome.classes:
-            return f"the probability of '{labels[0]}'"
+            what = "probability of" if self.facts.probabilities else "share predicted as"
+            return f"the {what} '{labels[0]}'"
         return self.schema.term.sources[0] if self.rescaling(original_scale) else str(labels[0])
 
     def interval(self) -> Interval:

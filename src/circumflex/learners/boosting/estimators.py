@@ -22,8 +22,9 @@ from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
 from circumflex.learners.boosting import libraries
-from circumflex.learners.boosting.losses import Loss
+from circumflex.learners.boosting.losses import ADDITIVE, Loss
 from circumflex.learners.boosting.model_text import read_gains, read_model_text
+from circumflex.learners.boosting.shapley import tree_contributions
 from circumflex.learners.boosting.stopping import require_width, weighted_rows
 from circumflex.learners.boosting.trees import COLUMN, BoostedTrees, count_gaps
 
@@ -97,6 +98,14 @@ class Boosting(Learner):
         """What the model predicted after each of these numbers of rounds."""
         require_width(data, self.n_features_in_)
         return self._loss.answer(self._trees.scores(data.x, stages), data, self.outcome_)
+
+    def contributions(
+        self, x: Floats, background: Floats, weights: Floats, players: Ints
+    ) -> Floats | None:
+        """Exact Shapley values, where the prediction is a plain sum of the trees."""
+        if self._loss.objective not in ADDITIVE:
+            return None
+        return self._loss.scale * tree_contributions(self._trees, x, background, weights, players)
 
     def importance(self) -> Floats:
         """Relative influence: each column's per cent of the gain from all splits."""

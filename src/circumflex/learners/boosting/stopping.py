@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
@@ -16,7 +17,8 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import clock, note, report, stop_if_cancelled
 from circumflex.core.state import require
 from circumflex.learners.base import Learner
-from circumflex.learners.boosting.losses import Loss
+from circumflex.learners.boosting.losses import ADDITIVE, Loss
+from circumflex.learners.boosting.shapley import tree_contributions
 from circumflex.learners.boosting.trees import COLUMN, BoostedTrees
 from circumflex.resampling.inner import inner_split
 
@@ -117,6 +119,14 @@ class EarlyStopping(Learner):
         """What the model predicted after each of these numbers of rounds."""
         require_width(data, self.n_features_in_)
         return self.loss_.answer(self.trees_.scores(data.x, stages), data, self.outcome_)
+
+    def contributions(
+        self, x: Floats, background: Floats, weights: Floats, players: Ints
+    ) -> Floats | None:
+        """Exact Shapley values, where the prediction is a plain sum of the trees."""
+        if self.loss_.objective not in ADDITIVE:
+            return None
+        return self.loss_.scale * tree_contributions(self.trees_, x, background, weights, players)
 
     def describe(self) -> str:
         trees, n_used = self.trees_, len(np.unique(self.trees_.splits[:, COLUMN]))

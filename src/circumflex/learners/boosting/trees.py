@@ -18,7 +18,7 @@ from circumflex.learners.compiled import kernel
 
 _ROWS_AT_ONCE = 512
 _TREES_AT_ONCE = 10_000
-_WORD = 32
+WORD = 32
 
 #: The columns of `BoostedTrees.splits`.
 SPLIT_FIELDS = range(9)
@@ -178,7 +178,7 @@ def pack_sets(sets: Iterable[Any]) -> tuple[Ints, Array]:
     parts = [np.empty(0, np.uint32)]
     for levels in sets:
         codes = np.asarray(levels, np.intp)
-        members = np.zeros(_WORD * (codes.max(initial=0) // _WORD + 1), np.bool_)
+        members = np.zeros(WORD * (codes.max(initial=0) // WORD + 1), np.bool_)
         members[codes] = True
         parts.append(np.packbits(members, bitorder="little").view("<u4"))
     ends = np.cumsum([len(part) for part in parts])
@@ -223,8 +223,8 @@ def _add_leaves(
                     if value != value:
                         side = splits[at, GAP_SIDE]
                     elif n_seen > 0:
-                        code = int(value) if 0 <= value < _WORD * n_seen else -1
-                        word, bit = code // _WORD, 1 << code % _WORD
+                        code = int(value) if 0 <= value < WORD * n_seen else -1
+                        word, bit = code // WORD, 1 << code % WORD
                         if code < 0 or not words[splits[at, SEEN_START] + word] & bit:
                             side = splits[at, LARGER_SIDE]
                         elif splits[at, SET_START] < splits[at, SET_END]:

@@ -17,8 +17,10 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
+from circumflex.learners.boosting.shapley import tree_contributions
 from circumflex.learners.forest.growth import Growth, Votes
 from circumflex.learners.forest.layout import Rules
+from circumflex.learners.forest.linking import as_linked
 from circumflex.learners.forest.shuffling import ShuffleLosses
 from circumflex.learners.forest.trees import Trees
 
@@ -121,6 +123,15 @@ class Forest(Learner):
         votes = Votes(data, self.outcome_)
         votes.add(self.trees_, 0, len(self.trees_))
         return votes.prediction()
+
+    def contributions(
+        self, x: Floats, background: Floats, weights: Floats, players: Ints
+    ) -> Floats | None:
+        """Exact Shapley values, where the prediction is a plain sum of the trees."""
+        if self.outcome_.kind != "regression":
+            return None
+        trees = as_linked(self.trees_)
+        return tree_contributions(trees, x, background, weights, players) / len(self.trees_)
 
     def importance(self) -> Floats | None:
         """How much worse a tree predicts its out-of-bag rows when a predictor is shuffled."""
