@@ -85,6 +85,7 @@ def _trained_model(old: Fields) -> Json:
         "interval": margins and stored("interval", equal_width | {"margins": margins}),
         "side_scores": None,
         "fingerprint": None,
+        "held_out_ratio": None,
         **dict.fromkeys(("members", "kept", "given_baseline", "by_horizon", "column_summaries")),
     }
     run = dict.fromkeys(("tuned", "pipeline", "history", "index"))
