@@ -11,7 +11,7 @@ import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.report import sections, validation
 from circumflex.report.pictures import Picture
-from tests.support import QUESTIONS, cv, made_up, train_on
+from tests.support import QUESTIONS, ROOT, cv, made_up, train_on
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -105,6 +105,12 @@ def test_every_kind_of_outcome_has_both_reports(said, kind):
     fit = train_on(made_up(), "ranger", kind, control=cv(), params={"n_trees": 20}, tune_length=1)
     for text in (said(fit), said(fit, made_up(seed=1), by="colour")):
         assert "better than having no model" in text and "What drives it? a. " in text
+
+
+@pytest.mark.parametrize("name", ["slim-knn-many", "slim-none"])
+def test_a_slim_file_of_format_1_reports_what_it_can(said, name):
+    text = said(cx.load(ROOT / "tests" / "storage" / "format_1" / f"{name}.cx"))
+    assert "How good is it? It " in text and "Give some in new=" in text
 
 
 def test_subgroups_need_new_rows(said):

@@ -85,7 +85,9 @@ class Standing:
     def sentences(self, fit: TrainedModel) -> list[str]:
         """The plainest scores, and always the one that the model was chosen by."""
         known = [name for name, score in self.scores.items() if not math.isnan(score)]
-        plain = [name for name in _sentences_for(fit) if name in known][:2]
+        # A share of the variation that is below zero is no plain figure.
+        telling = [name for name in known if name != "R2" or self.scores[name] > 0]
+        plain = [name for name in _sentences_for(fit) if name in telling][:2]
         names = dict.fromkeys([*plain, *[self.metric.name] * (self.metric.name in known)])
         return [self._sentence(name, fit) for name in names]
 

@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import REGRESSION
 from circumflex.metrics.curves import Calibration, DecisionCurve, Roc
@@ -66,6 +68,8 @@ class Validation:
             named_metric(ranking[0]) if ranking and fit.schema.outcome.n_classes < 3 else metric
         )
         self.findings = [short(caution, 160) for caution in found.cautions[:1]]
+        if not np.ptp(found.answers.observed):
+            self.findings.append("Every row has the same outcome, so these scores say little.")
         parts = (self._scores(), self._calibration(), self._subgroups(), self._drift())
         self.sections = [part for part in parts if part is not None]
 
