@@ -15,10 +15,11 @@ import pandas as pd
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import listing
-from circumflex.resampling.equality import ranks
+from circumflex.resampling.equality import first_rows, ranks, ranks_of_levels
 
 _FEWEST_ROWS = 12
 _GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000
+_CELLS_AT_ONCE = 30_000
 _MOST_SUSPECTS = 50
 _NEARLY_ONE = 0.9999
 #: The share of the outcome that a predictor may leave open, and still be said to settle it.
@@ -49,7 +50,7 @@ def cautions(data: Dataset, copies: Ints | None = None, time_name: str | None = 
     names = np.array(data.names, dtype=object)
     counters = row_counters(data) & (names != time_name)
     if copies is not None:
-        data = data.take(np.unique(copies, return_index=True)[1])
+        data = data.take(first_rows(copies))
     troubles: dict[str, str] = {}
     for truth in _aspects(data):
         troubles = dict(_settling(data, truth)) | troubles
@@ -105,7 +106,12 @@ def _settling(data: Dataset, truth: Array) -> Iterator[tuple[str, str]]:
     truth = ranks(truth) if truth.dtype.kind == "f" else np.unique(truth, return_inverse=True)[1]
     some = _sample(truth, max(_GLANCE, _CELLS_GLANCED_AT // data.n_columns))
     glance = data.x[rows[some]]
-    for at in np.union1d(_suspects(glance, truth[some]), _gappy(glance, truth[some])).tolist():
+    suspects = np.union1d(_suspects(glance, truth[some]), _gappy(glance, truth[some]))
+    if not len(suspects):
+        return
+    order = np.argsort(truth, kind="stable")
+    truth, rows = truth[order], rows[order]
+    for at in suspects.tolist():
         column, x = data.columns[at], data.x[rows, at]
         trouble = _trouble(x, truth, not column.is_numeric, n_columns)
         if trouble == "groups" and data.groups is not None:
@@ -137,14 +143,17 @@ def _suspects(x: Floats, truth: Array) -> Ints:
     """The columns along which, or within whose ties, the outcome barely moves."""
 
     def steps(values: Array) -> Array:
-        moves = np.diff(values, axis=0)
+        moves = np.diff(values)
         return np.asarray(np.abs(moves) if truth.dtype.kind == "f" else moves != 0)
 
-    order = np.argsort(x, axis=0)
-    tied = np.diff(np.take_along_axis(x, order, axis=0), axis=0) == 0
-    moves, n_tied = steps(truth[order]), tied.sum(axis=0)
-    within = np.where(n_tied >= 3, (moves * tied).sum(axis=0) / n_tied.clip(1), np.inf)
-    roughness = np.minimum(moves.mean(axis=0), 3 * within) / max(steps(truth).mean(), 1e-9)
+    roughness, width = np.empty(x.shape[1]), max(_CELLS_AT_ONCE // len(x), 1)
+    for start in range(0, x.shape[1], width):
+        columns = np.ascontiguousarray(x[:, start : start + width].T)
+        moves, tied = steps(truth[np.argsort(columns)]), np.diff(np.sort(columns)) == 0
+        n_tied = tied.sum(axis=1)
+        within = np.where(n_tied >= 3, (moves * tied).sum(axis=1) / n_tied.clip(1), np.inf)
+        roughness[start : start + width] = np.minimum(moves.mean(axis=1), 3 * within)
+    roughness /= max(steps(truth).mean(), 1e-9)
     smoothest = np.argsort(roughness, kind="stable")[:_MOST_SUSPECTS]
     bar = 0.7 if truth.dtype.kind == "f" else 0.35
     return np.asarray(smoothest[roughness[smoothest] < bar])
@@ -152,12 +161,16 @@ def _suspects(x: Floats, truth: Array) -> Ints:
 
 def _gappy(x: Floats, truth: Array) -> Ints:
     """The columns whose gaps come in long runs when the rows are sorted by the outcome."""
-    gaps = np.isnan(x[np.argsort(truth, kind="stable")])
+    gaps = np.isnan(x)
+    if not gaps.any():
+        return np.empty(0, np.int64)
+    gaps = gaps[np.argsort(truth, kind="stable")]
     n_fewer = np.minimum(gaps.sum(axis=0), (~gaps).sum(axis=0))
     return np.flatnonzero(np.diff(gaps, axis=0).sum(axis=0) < n_fewer / 2)[:_MOST_SUSPECTS]
 
 
 def _trouble(x: Floats, truth: Array, labels: bool, n_columns: int) -> str | None:
+    """The rows come in the order of the `truth`."""
     gaps, classes = np.isnan(x), truth.dtype.kind != "f"
     if gaps.any() and not gaps.all():
         missing = gaps.astype(np.int64)
@@ -185,8 +198,7 @@ def _follows(levels: Ints, truth: Array, labels: bool) -> bool:
     # One odd row is a function of the outcome whenever it has the extreme one.
     if len(levels) - np.bincount(levels).max() < 3:
         return False
-    order = np.argsort(truth, kind="stable")
-    steps, tied = np.diff(levels[order]), np.diff(truth[order]) == 0
+    steps, tied = np.diff(levels), np.diff(truth) == 0
     if truth.dtype.kind != "f":
         return not steps[tied].any()
     if labels:
@@ -195,7 +207,7 @@ def _follows(levels: Ints, truth: Array, labels: bool) -> bool:
         return bool(not steps[tied].any() and n_runs == levels.max() + 1 <= _MANY_LEVELS)
     if not steps[tied].any() and ((steps >= 0).all() or (steps <= 0).all()):
         return True
-    return bool(abs(np.corrcoef(ranks(levels), truth)[0, 1]) >= _NEARLY_ONE)
+    return bool(abs(np.corrcoef(ranks_of_levels(levels), truth)[0, 1]) >= _NEARLY_ONE)
 
 
 def _cut(x: Floats, classes: Ints, n_columns: int) -> bool:

@@ -18,6 +18,7 @@ from circumflex.tables.frames import (
     column_holding,
     has_names,
     is_sparse,
+    names_of_kind,
 )
 from circumflex.tables.text import is_identifier
 
@@ -93,7 +94,7 @@ def read_inputs(
 
 
 def _from_formula(text: str, table: UsersTable, reserved: Collection[str]) -> Inputs:
-    frame, names = table.frame, list(table.frame.columns)
+    frame, names = table.frame, table.frame.columns.tolist()
     formula = read_formula(text, names, not_in_dot=reserved)
     if formula.outcome is None:
         raise CircumflexError(f"The formula has no outcome. Name one before the ~: 'y {text}'.")
@@ -114,14 +115,15 @@ def _from_x_and_y(table: UsersTable, y: Any, reserved: Collection[str]) -> Input
     else:
         outcome = aligned_outcome(y, frame, table.labelled)
     term = OutcomeTerm.of_values(outcome)
-    identifiers = _identifiers(frame, [name for name in frame.columns if name not in reserved])
-    unused = {*reserved, *identifiers}
-    formula = Formula.of_columns([each for each in frame.columns if each not in unused], term.label)
+    names = [name for name in frame.columns.tolist() if name not in reserved]
+    identifiers = _identifiers(frame, names)
+    unused = set(identifiers)
+    formula = Formula.of_columns([name for name in names if name not in unused], term.label)
     return Inputs(frame, formula, term, outcome, table.labelled, identifiers)
 
 
 def _identifiers(frame: pd.DataFrame, names: list[str]) -> list[str]:
     if isinstance(frame, SparseTable):
         return []
-    kinds = dict(zip(frame.columns, frame.dtypes, strict=True))
-    return [name for name in names if kinds[name].kind in "OU" and is_identifier(frame[name])]
+    worded = names_of_kind(frame, "OU")
+    return [name for name in names if name in worded and is_identifier(frame[name])]

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Bools
-from circumflex.core.dataset import Column, Dataset
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
 from circumflex.intake.inputs import Inputs
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_column
-from circumflex.tables.frames import SparseTable
+from circumflex.tables.frames import SparseTable, names_of_kind
 from circumflex.tables.text import look_like_numbers
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -33,8 +33,8 @@ def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
     """`frame` holds the rows of `data`."""
     if isinstance(frame, SparseTable):
         return []
-    dtypes = dict(zip(frame.columns.tolist(), frame.dtypes, strict=True))
-    worded = [column for column in data.columns if dtypes[column.name].kind in "OU"]
+    of_objects = names_of_kind(frame, "OU")
+    worded = [column for column in data.columns if column.name in of_objects]
     unique = [name for name in inputs.identifiers if frame[name].dropna().is_unique]
     found = {
         "Left out as a row identifier (text that differs in every row): {}.": unique,
@@ -56,7 +56,7 @@ def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
         "factor() around the name; otherwise subtract the smallest.": [
             column.name
             for at, column in enumerate(data.columns)
-            if _merges(column, data.x[:, at], frame)
+            if column.held_as == "integer" and _merges(data.x[:, at], frame, column.name)
         ],
     }
     return [sentence.format(listing(names)) for sentence, names in found.items() if names]
@@ -83,11 +83,11 @@ def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> lis
     frame = inputs.frame
     if isinstance(frame, SparseTable) or not len(resamples) or resamples.goes_forward:
         return []
-    dates = {name for name, dtype in frame.dtypes.items() if dtype.kind == "M"}
-    dates |= {c.name for c in data.columns if c.kind == "date" or _spell_dates(c.levels[:5])}
+    dates = names_of_kind(frame, "M") | {c.name for c in data.columns if c.kind == "date"}
+    dates |= {c.name for c in data.columns if c.levels and _spell_dates(c.levels[:5])}
     dates |= {name for name in inputs.identifiers if _spell_dates((_first_cell(frame[name]),))}
     dates -= set(inputs.term.sources)
-    names = [name for name in frame.columns if name in dates and frame[name].nunique() > 1]
+    names = [name for name in frame.columns.tolist() if name in dates and frame[name].nunique() > 1]
     if not names:
         return []
     return [
@@ -105,7 +105,7 @@ def _first_cell(values: pd.Series) -> object:
     return values.iloc[int(values.notna().argmax())]
 
 
-def _merges(column: Column, numbers: np.ndarray, frame: pd.DataFrame) -> bool:
-    if column.held_as != "integer" or not (np.abs(numbers[:100]) >= _EXACT_IN_A_FLOAT).any():
+def _merges(numbers: np.ndarray, frame: pd.DataFrame, name: str) -> bool:
+    if not (np.abs(numbers[:100]) >= _EXACT_IN_A_FLOAT).any():
         return False
-    return bool(frame[column.name].nunique() > pd.Series(numbers).nunique())
+    return bool(frame[name].nunique() > pd.Series(numbers).nunique())

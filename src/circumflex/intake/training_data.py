@@ -253,7 +253,7 @@ def _schema(inputs: Inputs, data: Dataset, roles: Roles, time: pd.Series | None)
     return Schema(
         formula=inputs.formula.text,
         columns=data.columns,
-        table_names=tuple(frame.columns),
+        table_names=tuple(frame.columns.tolist()),
         term=term,
         outcome=data.outcome,
         outcome_columns=describe_columns(frame[in_table]),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.resampling.equality import codes_of, crossed, equal_rows, ranks
+from circumflex.resampling.equality import codes_of, crossed, equal_rows, first_rows, others, ranks
 
 _MOST_COLUMNS, _MOST_COARSE_COLUMNS, _MOST_ROWS = 24, 60, 1000
 _MOST_SINGLE_ROWS = 4000
@@ -28,7 +28,7 @@ def beyond_chance(sets: Ints, fine: Floats, coarse: Floats, doubt: float = 1.0) 
     The rows of a set agree in the `coarse` columns too. `doubt` multiplies their chance.
     The bar is the lowest at which chance explains at most one in twenty of the sets that pass.
     """
-    first, sizes = _first_rows(sets), np.bincount(sets)
+    first, sizes = first_rows(sets), np.bincount(sets)
     if sizes.max() < 2:
         return np.zeros(len(sets), dtype=bool)
     # Of many rows that have no equal, a sample shows how often values recur.
@@ -55,7 +55,7 @@ def stand_out_in(fine: Floats, worded: Bools, sets: Ints, witness: Array) -> Boo
 
     If its ties were chance, the `witness` would differ in them as it does between neighbours.
     """
-    first, sizes = _first_rows(sets), np.bincount(sets)
+    first, sizes = first_rows(sets), np.bincount(sets)
     finest = int(np.argmax([len(pd.unique(column)) for column in fine[first[:_MOST_ROWS]].T]))
     values, at, counts = np.unique(fine[first, finest], return_inverse=True, return_counts=True)
     copied = (counts[at] == 1) & (sizes > 1)
@@ -80,40 +80,44 @@ def _coincidences(fine: Floats, coarse: Floats) -> Floats:
     ordered = np.sort(fine[some], axis=0)
     n_distinct = (ordered[1:] > ordered[:-1]).sum(axis=0)
     alike = equal_rows(coarse)
-    expected = _others(alike).astype(np.float64) + 1
+    expected = others(alike).astype(np.float64) + 1
     coarse = np.nan_to_num(coarse[some, :_MOST_COARSE_COLUMNS], posinf=0, neginf=0)
     keys = [key for key in map(codes_of, coarse.T) if key.max() >= 1 / _COMMON]
     finest = np.argsort(-n_distinct, kind="stable")[:_MOST_COLUMNS]
     spreads = _spreads(fine[some][:, finest], coarse)
-    for at, spread in zip(finest[::-1], spreads[::-1], strict=True):
-        codes = codes_of(fine[:, at])
-        others, still_alike = _others(codes), crossed(alike, codes)
-        # How often the column's values recur says how rare one is that does not. The finest
-        # column's ties may all be hidden among the equal rows.
-        unseen = max(float((others > 0).mean()), 0.1) if at != finest[0] else 1.0
-        share = (others + unseen) / n_rows
-        rare = share <= max(_COMMON, 1 / n_rows)
-        # Rows that agree elsewhere may go on agreeing, as those of one site do in its measurements.
-        following = max(
-            [_share_following(alike, still_alike, rare)]
-            + [_share_following(key, crossed(key, codes[some]), rare[some]) for key in keys]
-        )
+    n_coarse, columns = len(keys), [codes_of(fine[:, at]) for at in finest[::-1]]
+    keys += [codes[some] for codes in columns]
+    all_keys, had = np.array(keys), np.array([others(key) for key in keys])
+    for at, (codes, spread) in enumerate(zip(columns, spreads[::-1], strict=True)):
         if spread > _DERIVED:
+            recurrences, earlier = others(codes), slice(n_coarse + at)
+            # How often the column's values recur says how rare one is that does not. The finest
+            # column's ties may all be hidden among the equal rows.
+            unseen = 1.0 if codes is columns[-1] else max(float((recurrences > 0).mean()), 0.1)
+            share = (recurrences + unseen) / n_rows
+            rare = share <= max(_COMMON, 1 / n_rows)
+            # Rows that agree elsewhere may go on agreeing, as one site's do in its measurements.
+            following = max(
+                _share_following(alike[None], others(alike)[None], codes, rare),
+                _share_following(all_keys[earlier], had[earlier], codes[some], rare[some]),
+            )
             expected *= np.where(rare, np.clip(share / spread, following, 1), 1)
-        keys.append(codes[some])
-        alike = still_alike
+        alike = crossed(alike, codes)
     return expected
 
 
-def _others(codes: Ints) -> Ints:
-    """How many other rows have each row's code."""
-    return np.bincount(codes)[codes] - 1
+def _share_following(keys: Ints, had: Ints, codes: Ints, rare: Bools) -> float:
+    """Of the rows that agree with a `rare` one in a key, the share that agree in `codes` too.
 
-
-def _share_following(before: Ints, after: Ints, rows: Bools) -> float:
-    """Of the rows that agreed with one of the `rows`, the share that still do."""
-    had, have = _others(before)[rows], _others(after)[rows]
-    return float((have / had.clip(1)).sum() / (np.count_nonzero(had) + _FEWEST_SETS))
+    It is the largest for any row of `keys`. So many others `had` the same key.
+    """
+    recurring = np.flatnonzero(rare & (others(codes) > 0))
+    if not keys.size or not len(recurring):
+        return 0.0
+    apart = keys[:, recurring] + (keys.max() + 1) * np.arange(len(keys))[:, None]
+    have = others(codes_of((apart * (codes.max() + 1) + codes[recurring]).ravel()))
+    following = (have.reshape(apart.shape) / np.maximum(had[:, recurring], 1)).sum(axis=1)
+    return float((following / (((had > 0) & rare).sum(axis=1) + _FEWEST_SETS)).max())
 
 
 def _spreads(fine: Floats, coarse: Floats) -> Floats:
@@ -152,9 +156,9 @@ def follow_from(sets: Ints, fine: Floats, coarse: Floats) -> bool:
 
     Then no two sets share a pattern, though many come within one column of it.
     """
-    first = _first_rows(sets)
+    first = first_rows(sets)
     patterns, some = coarse[first], first[:_MOST_ROWS]
-    if not coarse.size or any(_others(equal_rows(x)).any() for x in (coarse[some], patterns)):
+    if not coarse.size or any(others(equal_rows(x)).any() for x in (coarse[some], patterns)):
         return False
     known = np.nan_to_num(coarse[some, :_MOST_COARSE_COLUMNS], posinf=0, neginf=0)
     scores = [ranks(column)[:, None] for column in fine[some, :_MOST_COLUMNS].T]
@@ -163,12 +167,6 @@ def follow_from(sets: Ints, fine: Floats, coarse: Floats) -> bool:
     expected = []
     for at in range(0, coarse.shape[1], -(-coarse.shape[1] // _FEWEST_SETS)):
         n_near = len(patterns) - equal_rows(np.delete(patterns, at, axis=1)).max() - 1
-        match = min(_others(codes_of(patterns[:, at])).mean() / len(patterns), 0.5)
+        match = min(others(codes_of(patterns[:, at])).mean() / len(patterns), 0.5)
         expected.append(n_near * match / (1 - match))
     return bool(np.mean(expected) >= _NEAR_MISSES)
-
-
-def _first_rows(sets: Ints) -> Ints:
-    first = np.empty(sets.max() + 1, np.int64)
-    first[sets[::-1]] = np.arange(len(sets))[::-1]
-    return first

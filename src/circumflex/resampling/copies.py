@@ -15,7 +15,7 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.resampling.coincidence import beyond_chance, follow_from, stand_out_in
-from circumflex.resampling.equality import codes_of, crossed, equal_rows
+from circumflex.resampling.equality import codes_of, equal_rows, split_by, tied_rows
 
 _GLANCE = 1000
 #: The distinct values that make a column fine-grained.
@@ -40,12 +40,12 @@ def find_copies(data: Dataset) -> Ints | None:
     fine &= ~named
     if named.all() or not (fine.any() or fine_y.size):
         return None
-    if _no_ties(equal_rows(x[:, np.flatnonzero(fine)[:3]] if fine.any() else fine_y)):
+    if not tied_rows(x[:, np.flatnonzero(fine)[:3]] if fine.any() else fine_y):
         return None
     tries = _tries(x[:, fine], worded[fine], x[:, ~fine & ~named], y, fine_y)
     for sets, copied in tries:
-        if not _no_ties(codes := codes_of(np.where(copied, sets, -1 - np.arange(len(sets))))):
-            return codes
+        if np.bincount(sets[copied]).max(initial=0) > 1:
+            return split_by(sets, np.where(copied, -1.0, np.arange(len(sets)))[:, None])
     return None
 
 
@@ -53,15 +53,24 @@ def _tries(
     fine: Floats, worded: Bools, coarse: Floats, y: Floats, fine_y: Floats
 ) -> Iterator[tuple[Ints, Bools]]:
     """Sets of equal rows, and the rows for which that is no chance. The widest sets come first."""
-    outcomes, same_fine = equal_rows(y), equal_rows(fine)
-    same = crossed(same_fine, equal_rows(coarse))
-    same_in_all, measured = crossed(same, outcomes), np.hstack([fine, fine_y])
-    if _no_ties(same_fine) or follow_from(same_in_all if fine_y.size else same, measured, coarse):
+    same_fine = equal_rows(fine)
+    if _no_ties(same_fine):
         return
+    same = split_by(same_fine, coarse)
+    same_in_all, measured = split_by(same, y), np.hstack([fine, fine_y])
+    if follow_from(same_in_all if fine_y.size else same, measured, coarse):
+        return
+    by_chance = 1 - np.square(np.bincount(equal_rows(y)) / len(y)).sum()
+
+    def agree(sets: Ints) -> bool:
+        """Whether equal rows differ in outcome far less often than any two rows do."""
+        n_differing = split_by(sets, y).max() - sets.max()
+        return bool(n_differing <= _MOST_DISAGREEMENT * by_chance * (np.bincount(sets) > 1).sum())
+
     # Rows may differ in a coarse column, such as their source, if the outcome vouches for them.
-    if fine.size and y.size and same.max() > same_fine.max() and _agree(same_fine, outcomes):
+    if fine.size and y.size and same.max() > same_fine.max() and agree(same_fine):
         yield same_fine, beyond_chance(same_fine, measured, coarse[:, :0], _DOUBT)
-    if fine.size and _agree(same, outcomes):
+    if fine.size and agree(same):
         yield same, beyond_chance(same, measured, coarse)
         if y.size:
             yield same, stand_out_in(fine, worded, same_in_all, y[:, 0])
@@ -110,20 +119,20 @@ def _sparse_summary(data: Dataset) -> tuple[Floats, Array]:
 def _are_fine(x: Floats) -> Bools:
     rows = np.random.default_rng(0).integers(len(x), size=_GLANCE) if len(x) > _GLANCE else None
     glance = np.sort(x if rows is None else x[rows], axis=0)
-    with np.errstate(invalid="ignore"):
-        n_distinct = (np.diff(glance, axis=0) > 0).sum(axis=0) + 1
-        fractions = (glance % 1 > 0).any(axis=0)
+    n_distinct = (glance[1:] > glance[:-1]).sum(axis=0) + 1
+    fractions = (glance > np.floor(glance)).any(axis=0)
     return np.asarray(n_distinct >= np.where(fractions, _FEWEST_FRACTIONS, _FEWEST_WHOLE_NUMBERS))
 
 
 def _identifiers(x: Floats, kinds: Array) -> Bools:
     """Whole numbers, labels and times that differ in every row, and so in a row's copies."""
-    top = np.sort(x[:_GLANCE], axis=0)
+    top = x[:_GLANCE]
+    whole = ((top == np.floor(top)) & np.isfinite(top)).all(axis=0)
+    found: Bools = (kinds == "date") | ((kinds != "text") & whole)
     with np.errstate(invalid="ignore"):
-        possible = (kinds == "date") | ((kinds != "text") & (top % 1 == 0).all(axis=0))
-        found: Bools = possible & (np.diff(top, axis=0) > 0).all(axis=0)
+        found[found] = (np.diff(np.sort(top[:, found], axis=0), axis=0) > 0).all(axis=0)
     for position in np.flatnonzero(found):
-        found[position] = len(x) <= _GLANCE or _no_ties(codes_of(x[:, position]))
+        found[position] = len(x) <= _GLANCE or not tied_rows(x[:, [position]])
     return found
 
 
@@ -134,11 +143,3 @@ def _no_ties(sets: Ints) -> bool:
 def _mean_size(sets: Ints) -> float:
     sizes = np.bincount(sets)[sets]
     return float(sizes[sizes > 1].mean()) if (sizes > 1).any() else np.inf
-
-
-def _agree(sets: Ints, outcomes: Ints) -> bool:
-    """Whether equal rows differ in outcome far less often than any two rows do."""
-    by_chance = 1 - np.square(np.bincount(outcomes) / len(outcomes)).sum()
-    n_differing = int(crossed(sets, outcomes).max() - sets.max())
-    sizes = np.bincount(sets)
-    return bool(n_differing <= _MOST_DISAGREEMENT * by_chance * (sizes > 1).sum())

@@ -119,8 +119,12 @@ def _training_sizes(sizes: Ints, p: float, rng: Generator) -> Ints:
 def _shuffled_within(strata: Ints, rng: Generator) -> Ints:
     """The rows, stratum by stratum, in random order within each."""
     shuffled = rng.permutation(len(strata))
-    narrow = strata.astype(np.min_scalar_type(strata.max()))  # numpy sorts these by radix
-    return shuffled[np.argsort(narrow[shuffled], kind="stable")]
+    return shuffled[np.argsort(_narrow(strata)[shuffled], kind="stable")]
+
+
+def _narrow(values: Ints) -> Array:
+    """In as few bytes as hold them, which numpy sorts by radix."""
+    return values.astype(np.min_scalar_type(values.max()))
 
 
 def _in_turn(n_items: int, n_parts: int, rng: Generator) -> Ints:
@@ -141,9 +145,11 @@ class _Balance:
         cells, rows = np.unique(units * self.n_strata + strata, return_counts=True)
         self.cell_unit, self.cell_stratum = np.divmod(cells, self.n_strata)
         self.cell_share = rows / np.bincount(strata)[self.cell_stratum]
-        self.edges = np.cumsum([0, *np.bincount(self.cell_unit)])
-        heaviest = np.lexsort((self.cell_share, self.cell_unit))[self.edges[1:] - 1]
-        self.weight, self.main_stratum = self.cell_share[heaviest], self.cell_stratum[heaviest]
+        self.weight = np.zeros(len(self.sizes))
+        np.maximum.at(self.weight, self.cell_unit, self.cell_share)
+        heaviest = self.cell_share == self.weight[self.cell_unit]
+        self.main_stratum = np.zeros(len(self.sizes), np.int64)
+        np.maximum.at(self.main_stratum, self.cell_unit[heaviest], self.cell_stratum[heaviest])
 
     def assign(self, shares: Floats, rng: Generator) -> Ints:
         """The part of each row. No part is empty."""
@@ -152,7 +158,7 @@ class _Balance:
         heavy, light = np.split(order, [_UNITS_PLACED_ONE_BY_ONE])
         part = np.full(len(order), -1)
         if len(light):
-            light = light[np.lexsort((self.sizes[light], self.main_stratum[light]))]
+            light = light[np.lexsort((_narrow(self.sizes[light]), _narrow(self.main_stratum[light])))]
             part[light] = self._deal(len(light), shares, rng)
         self._place(heavy, part, shares, rng)
         for empty in np.flatnonzero(np.bincount(part, minlength=len(shares)) == 0):
@@ -169,17 +175,21 @@ class _Balance:
         )
 
     def _place(self, heavy: Ints, part: Ints, shares: Floats, rng: Generator) -> None:
-        dealt, cell_part = part >= 0, part[self.cell_unit]
-        cells = cell_part >= 0
-        load = np.zeros((len(shares), self.n_strata))
-        np.add.at(load, (cell_part[cells], self.cell_stratum[cells]), self.cell_share[cells])
-        size = self.sizes / self.sizes.sum()
-        filled: Array = np.bincount(part[dealt], size[dealt], len(shares))
-        filled = filled + 1e-12 * rng.random(len(shares))  # breaks ties
-        for unit in heavy:
-            own = slice(self.edges[unit], self.edges[unit + 1])
-            strata, share = self.cell_stratum[own], self.cell_share[own]
-            growth = (load[:, strata] + share / 2) @ share + (filled + size[unit] / 2) * size[unit]
-            part[unit] = best = np.argmin(growth / shares)
-            load[best, strata] += share
-            filled[best] += size[unit]
+        # A unit's size counts as one more stratum, the last.
+        size, among_heavy = self.sizes / self.sizes.sum(), np.full(len(part), -1)
+        among_heavy[heavy] = np.arange(len(heavy))
+        load = self._totals(part, len(shares), size)
+        load[:, -1] += 1e-12 * rng.random(len(shares))  # breaks ties
+        owned = self._totals(among_heavy, len(heavy), size)
+        halves = np.einsum("ij,ij->i", owned, owned) / 2
+        for unit, own, half in zip(heavy.tolist(), owned, halves.tolist(), strict=True):
+            part[unit] = best = ((load.dot(own) + half) / shares).argmin()
+            load[best] += own
+
+    def _totals(self, owner: Ints, n_owners: int, size: Floats) -> Floats:
+        """Each owner's share of every stratum, and then of all rows. A unit of -1 has no owner."""
+        width = self.n_strata + 1
+        cells = (owner[self.cell_unit] + 1) * width + self.cell_stratum
+        totals = np.bincount(cells, self.cell_share, (n_owners + 1) * width).reshape(-1, width)
+        totals[:, -1] = np.bincount(owner + 1, size, n_owners + 1)
+        return np.asarray(totals[1:], np.float64)

@@ -34,8 +34,9 @@ def describe_column(values: pd.Series) -> Column:
     """The same for a column in any role. Free text is labels here, as an outcome's must be."""
     name = str(values.name)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        used = values.cat.remove_unused_categories().cat.categories
-        return Column(name, "category", _levels(used), values.cat.ordered, (name,))
+        every, codes = values.dtype.categories, values.array.codes
+        used = every[np.bincount(codes[codes >= 0], minlength=len(every)) > 0]
+        return Column(name, "category", _levels(used), bool(values.dtype.ordered), (name,))
     found = types.infer_dtype(values, skipna=True)
     if found == "boolean":
         return Column(name, "boolean", sources=(name,))

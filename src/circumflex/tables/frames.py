@@ -150,6 +150,11 @@ def aligned(values: Any, what: str, frame: pd.DataFrame, labelled: bool) -> pd.S
     return column.set_axis(frame.index)
 
 
+def names_of_kind(frame: pd.DataFrame, kinds: str) -> set[str]:
+    """The columns whose dtype is of one of numpy's `kinds`."""
+    return set(frame.columns[[dtype.kind in kinds for dtype in frame.dtypes.tolist()]].tolist())
+
+
 def column_holding(values: pd.Series, frame: pd.DataFrame) -> str | None:
     """The name of the column of `frame` that `values` is, if there is one."""
     cells = values.to_numpy(object, na_value=None)

@@ -32,10 +32,11 @@ def _level(column: Floats) -> None:
     known = column[np.isfinite(column)]
     if (known == np.round(known)).all():
         return
-    usual = np.partition(known, len(known) // 2)[len(known) // 2]
+    # Where most values are equal, a sort is quicker than a partition.
+    usual = np.sort(known)[len(known) // 2]
     if abs(usual) < _LARGEST_RESIDUE:
         # What is left of 0.1 + 0.2 - 0.3 has a few bits. A small measurement has them all.
-        small = np.abs(column) < _LARGEST_RESIDUE
+        small = (np.abs(column) < _LARGEST_RESIDUE) & (column != 0)
         if (np.ldexp(np.frexp(column[small])[0], _BITS_OF_A_RESIDUE) % 1 == 0).all():
             column[small] = 0.0
             return
