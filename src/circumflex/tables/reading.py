@@ -208,7 +208,8 @@ def _typed(body: Body, typing: Typing, notes: list[str]) -> Table:
         raise no_rows()
     rows = Rows.joined(parts)
     del parts
-    rows = rows.where(rows.lines != totals_line(rows, [rows], notes))
+    if (totals := totals_line(rows, [rows], notes)) is not None:
+        rows = rows.where(rows.lines != totals)
     # For a model, the first rows settle the names, as they do when it reads a few at a time.
     judged = rows if typing.known is None else rows.first(GLANCE)
     positions, row_names = name_columns(body.header, judged)

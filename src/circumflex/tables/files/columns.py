@@ -23,6 +23,7 @@ from circumflex.tables.files.labels import (
     read_labels,
     truth_kinds,
 )
+from circumflex.tables.files.many_numbers import clear_numbers
 from circumflex.tables.files.numbers import Numbers
 from circumflex.tables.files.rows import filled
 from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
@@ -46,7 +47,10 @@ class Typing:
     troubles: dict[str, str] = field(default_factory=dict)
 
     def typed(self, columns: Iterable[Cells]) -> dict[str, Any]:
-        looks = [(cells, self._look(cells)) for cells in columns]
+        columns = list(columns)
+        amounts = [cells for cells in columns if self._may_be_numbers(cells)]
+        clear = {look.cells: look for look in clear_numbers(amounts, self.spelling)}
+        looks = [(cells, clear.get(cells) or self._look(cells)) for cells in columns]
         typed = {}
         for cells, look in looks:
             try:
@@ -68,6 +72,12 @@ class Typing:
 
     def _is_unused(self, cells: Cells) -> bool:
         return self.known is not None and cells.name not in self.known
+
+    def _may_be_numbers(self, cells: Cells) -> bool:
+        if cells.name in self.text or self._is_unused(cells):
+            return False
+        column = None if self.known is None else self.known[cells.name]
+        return column is None or (column.kind == "number" and column.held_as != "duration")
 
     def _look(self, cells: Cells) -> Look:
         """The column's readings. Looking also records in the spelling what it shows."""

@@ -97,7 +97,7 @@ def _wanted(rows: Rows, after: int, skipped: Collection[int]) -> Rows:
 
 def totals_line(end: Rows, body: Iterable[Rows], notes: list[str]) -> int | None:
     """The last line of the `end`, if it is called a total and adds up a column of the `body`."""
-    last = end.take(np.array([len(end) - 1]))
+    last = end.where(end.lines == end.lines[-1])
     ((line, cells),) = last.listed(1)
     if not any(cell.lower().rstrip(":") in _TOTALS for cell in cells):
         return None

@@ -104,7 +104,7 @@ class Numbers:
             has_exponents = characters.codes.max() > ord("9")
             maybe = np.flatnonzero(known if has_exponents else values == np.rint(values))
             bare = maybe[~as_numpy(pc.match_substring(texts.take(maybe), "."))]
-            grouped = _maybe_grouped(characters, mark, values)
+            grouped = maybe_grouped(characters, mark, values)
             otherwise = np.full(len(values), np.nan)
             otherwise[bare], otherwise[grouped] = values[bare], np.rint(1000 * values[grouped])
         by_mark = {mark: values, other: otherwise}
@@ -145,7 +145,8 @@ class Numbers:
         if characters.codes.max() < ord("E"):
             return False
         # The wells of a plate, such as 1E2 and 10E1. Programs write an exponent with its sign.
-        wells = np.flatnonzero(matching(texts, r"[0-9]+[Ee][0-9]+"))
+        wells = np.unique(characters.rows_with(characters.codes >= ord("E")))
+        wells = wells[matching(texts.take(wells), r"[0-9]+[Ee][0-9]+")]
         merge = len(texts.take(wells).unique()) > len(np.unique(values[wells]))
         is_plate = len(wells) == self.known.sum() and not characters.count("e")
         return bool(merge or is_plate or np.isinf(values[wells]).any())
@@ -200,6 +201,8 @@ class Numbers:
     def _mark(self, spelling: Spelling) -> str:
         if spelling.decimal is not None or len(self.marks) == 1:
             return spelling.decimal or self.marks[0]
+        if self.by_mark["."] is self.by_mark[","]:
+            return "."
         point, comma = map(np.abs, self.by_mark.values())
         if not (differ := (point < comma) | (point > comma)).any():
             return self.marks[0]
@@ -221,7 +224,7 @@ class Numbers:
         )
 
 
-def _maybe_grouped(characters: Characters, mark: str, values: Floats) -> Ints:
+def maybe_grouped(characters: Characters, mark: str, values: Floats) -> Ints:
     """The rows with a plain number, such as 12.345, whose `mark` could also part thousands."""
     rows = np.flatnonzero(characters.at(-4) == ord(mark))
     first = characters.at(0, rows)

@@ -44,7 +44,14 @@ class Rows:
         return Rows([texts[:most] for texts in self.columns], self.lines[:most])
 
     def where(self, kept: Bools) -> Rows:
-        return self if kept.all() else self.take(np.flatnonzero(kept))
+        if kept.all():
+            return self
+        positions = np.flatnonzero(kept)
+        if not len(positions) or positions[-1] - positions[0] >= len(positions):
+            return self.take(positions)
+        # One run, such as all below the header, needs no copy.
+        start, length = int(positions[0]), len(positions)
+        return Rows([texts.slice(start, length) for texts in self.columns], self.lines[kept])
 
     def listed(self, most: int) -> list[Row]:
         cells = zip(*(texts[:most].to_pylist() for texts in self.columns), strict=True)
@@ -88,7 +95,7 @@ class Characters:
 
     @cached_property
     def lengths(self) -> Ints:
-        return np.diff(self.edges)
+        return self.edges[1:] - self.edges[:-1]
 
     def at(self, position: int, rows: Ints | slice = slice(None)) -> Array:
         """The byte there in each of the `rows`, from the end if negative; 0 in too short a cell."""
@@ -103,6 +110,10 @@ class Characters:
 
     def digit_at(self, position: int, rows: Ints | slice = slice(None)) -> Bools:
         return np.asarray(self.at(position, rows) - np.uint8(ord("0")) < 10)
+
+    def rows_with(self, chosen: Bools) -> Ints:
+        """The row of each of the `chosen` bytes."""
+        return self.edges.searchsorted(np.flatnonzero(chosen), side="right") - 1
 
     def count(self, character: str) -> int:
         return int(np.count_nonzero(self.codes == ord(character)))
