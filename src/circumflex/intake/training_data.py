@@ -284,5 +284,6 @@ def _usual_sizes(data: Dataset) -> dict[str, float]:
         return {}
     top = np.abs(data.x[:_GLANCE])
     known = top > 0
-    powers = np.log10(np.where(known, top, 1)).sum(axis=0) / known.sum(axis=0).clip(1)
+    top[~known] = 1
+    powers = np.log10(top, out=top).sum(axis=0) / known.sum(axis=0).clip(1)
     return dict(zip(data.names, (10 ** powers.round().clip(-300, 300)).tolist(), strict=True))

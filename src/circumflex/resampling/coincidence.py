@@ -111,8 +111,8 @@ def _share_following(keys: Ints, had: Ints, codes: Ints, rare: Bools) -> float:
 
     It is the largest for any row of `keys`. So many others `had` the same key.
     """
-    recurring = np.flatnonzero(rare & (others(codes) > 0))
-    if not keys.size or not len(recurring):
+    recurring = np.flatnonzero(rare & (others(codes) > 0) & had.any(axis=0))
+    if not len(recurring):
         return 0.0
     apart = keys[:, recurring] + (keys.max() + 1) * np.arange(len(keys))[:, None]
     have = others(codes_of((apart * (codes.max() + 1) + codes[recurring]).ravel()))

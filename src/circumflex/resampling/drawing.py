@@ -158,7 +158,9 @@ class _Balance:
         heavy, light = np.split(order, [_UNITS_PLACED_ONE_BY_ONE])
         part = np.full(len(order), -1)
         if len(light):
-            light = light[np.lexsort((_narrow(self.sizes[light]), _narrow(self.main_stratum[light])))]
+            light = light[
+                np.lexsort((_narrow(self.sizes[light]), _narrow(self.main_stratum[light])))
+            ]
             part[light] = self._deal(len(light), shares, rng)
         self._place(heavy, part, shares, rng)
         for empty in np.flatnonzero(np.bincount(part, minlength=len(shares)) == 0):

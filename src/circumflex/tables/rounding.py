@@ -23,7 +23,8 @@ def level_rounding(x: Floats) -> None:
     n_known = (~np.isnan(glance)).sum(axis=0)
     usual = glance[n_known // 2 * (n_known > 0), np.arange(x.shape[1])]
     with np.errstate(invalid="ignore", over="ignore"):
-        close = np.abs(glance - usual) <= _SINGLE_ROUNDING * np.abs(usual) + _LARGEST_RESIDUE
+        glance -= usual
+        close = np.abs(glance, out=glance) <= _SINGLE_ROUNDING * np.abs(usual) + _LARGEST_RESIDUE
         for position in np.flatnonzero(2 * close.sum(axis=0) >= n_known):
             _level(x[:, position])
 

@@ -89,7 +89,8 @@ class JointTests:
         # No test holds on a bootstrap sample, and a fit to one is never the last.
         if 0 < len(terms) <= MOST_TERMS and len(data.distinct()[0]) == len(data):
             dropping = _Dropping(self, data)
-            self.term_tests_ = {term: dropping.test(at) for term, at in terms.items()}
+            if dropping.needs_rows:
+                self.term_tests_ = {term: dropping.test(at) for term, at in terms.items()}
 
 
 def terms_of(columns: Sequence[Column]) -> dict[str, list[int]]:
@@ -104,6 +105,12 @@ class _Dropping:
     def __init__(self, model: JointTests, data: Dataset) -> None:
         self.model, self.data, self.equation = model, data, model.equations()[0]
         self.is_kept = ~np.isnan(self.equation.values[self.equation.n_constants :])
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether a test takes more than the estimates and their covariance."""
+        is_wald = self.model.clusters_ or self.model.exact_test == "F"
+        return not (is_wald and self.is_kept.all())
 
     def test(self, columns: Sequence[int]) -> JointTest:
         model, equation = self.model, self.equation
