@@ -16,6 +16,7 @@ from circumflex.core.method import Params
 from circumflex.core.notes import REFIT
 from circumflex.core.running import clock, collect_notes, note
 from circumflex.core.seeds import digest
+from circumflex.core.shared_work import part_of
 from circumflex.core.state import storable
 from circumflex.core.step import Step
 from circumflex.pipeline.pipeline import WHOLE, Context, Pipeline, Prepared, fit_steps
@@ -106,6 +107,7 @@ class StepCache:
         self._resamples: OrderedDict[Any, _Slot] = OrderedDict()
         self._whole: OrderedDict[Any, _Slot] = OrderedDict()
         self._leading: tuple[list[Step], list[Dataset], list[str]] | None = None
+        self._latest: tuple[int, tuple[Dataset, Dataset]] | None = None
 
     def prepared(self, resample: int, pipeline: Pipeline) -> tuple[Prepared, Dataset]:
         """The training rows, and the rows to predict: the held-out ones, then any trained on."""
@@ -126,6 +128,7 @@ class StepCache:
     def forget_resamples(self) -> None:
         with self._lock:
             self._resamples.clear()
+            self._latest = None
 
     def _prepare(self, resample: int, pipeline: Pipeline) -> tuple[Prepared, Dataset]:
         experiment = self.experiment
@@ -137,11 +140,22 @@ class StepCache:
         fails = (at for at, step in enumerate(steps) if not step.holds_for(stages[at], train))
         n_shared = len(steps) if whole else next(fails, len(steps))
         data, context = stages[n_shared], experiment.context(resample)
-        prepared = pipeline.prepare(data if whole else data.take(train), context, steps[:n_shared])
+        training, held_out = self._parted(resample, data, None if whole else train, asked)
+        prepared = pipeline.prepare(training, context, steps[:n_shared])
         with collect_notes() as more:
-            rows = apply_steps(prepared.steps[n_shared:], data.take(asked).without_outcome())
+            rows = apply_steps(prepared.steps[n_shared:], held_out)
         prepared.notes.extend([*notes, *more] if resample == WHOLE else more)
         return prepared, rows
+
+    def _parted(
+        self, resample: int, data: Dataset, train: Ints | None, asked: Ints
+    ) -> tuple[Dataset, Dataset]:
+        """The same objects for each of the steps' options in turn, so that they can share work."""
+        if (latest := self._latest) is not None and latest[0] == resample:
+            return latest[1]
+        parts = data if train is None else part_of(data, train), data.take(asked).without_outcome()
+        self._latest = (resample, parts) if self.experiment.pipeline.recipe.parameters else None
+        return parts
 
     def _leading_steps(self) -> tuple[list[Step], list[Dataset], list[str]]:
         """Those that seldom learn anything, fitted to all rows, and the rows around each."""

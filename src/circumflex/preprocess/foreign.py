@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from circumflex.core.estimators import (
     seed_unseeded,
 )
 from circumflex.core.method import Parameter, Params
+from circumflex.core.shared_work import once
 from circumflex.core.state import storable
 from circumflex.core.step import Stage
 from circumflex.preprocess.base import (
@@ -42,7 +44,7 @@ from circumflex.preprocess.text import is_prose
 from circumflex.tables.encoding import decode
 
 _SPARSE = {"TruncatedSVD", "MaxAbsScaler", "Normalizer", "TfidfTransformer", "VarianceThreshold"}
-_SPARSE_SCORES = {"chi2", "f_classif", "f_regression"}
+_PLAIN_SCORES = {"chi2", "f_classif", "f_regression"}
 
 
 @storable("foreign_step")
@@ -79,8 +81,13 @@ class ForeignStep(ColumnStep):
     @property
     def keeps_sparse(self) -> bool:
         """Only those that give the same answer either way."""
-        score = getattr(getattr(self.transformer, "score_func", None), "__name__", "")
-        return self._is_stock and (score in _SPARSE_SCORES or is_a(self.transformer, _SPARSE))
+        return self._is_stock and (self._has_plain_score or is_a(self.transformer, _SPARSE))
+
+    @property
+    def _has_plain_score(self) -> bool:
+        """Whether it ranks the columns by a statistic that involves no chance."""
+        score = getattr(self.transformer, "score_func", None)
+        return getattr(score, "__name__", "") in _PLAIN_SCORES
 
     def takes(self, column: Column) -> bool:
         if not self.own_columns:
@@ -208,9 +215,23 @@ class ForeignStep(ColumnStep):
         y = inputs.outcome.labels(inputs.y) if inputs.outcome.classes else inputs.y.copy()
         given, outcome = self._given(inputs), y if len(y) else None
         if hasattr(self.transformer, "fit_transform"):
-            return _numbers(self.transformer.fit_transform(given, outcome), len(inputs))
+            with self._sharing_scores(inputs):
+                return _numbers(self.transformer.fit_transform(given, outcome), len(inputs))
         self.transformer.fit(given, outcome)
         return self._apply(inputs)
+
+    @contextmanager
+    def _sharing_scores(self, inputs: Dataset) -> Iterator[None]:
+        """A filter gives the columns the same scores, however many of them a candidate keeps."""
+        if not (self._selects and self._has_plain_score):
+            yield
+            return
+        score = self.transformer.score_func
+        self.transformer.score_func = lambda x, y: once(inputs, score, lambda: score(x, y))
+        try:
+            yield
+        finally:
+            self.transformer.score_func = score
 
     def _apply(self, inputs: Dataset) -> Any:
         if self._selects and all_finite(inputs.stored):

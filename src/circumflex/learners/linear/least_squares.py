@@ -15,6 +15,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.linear.matrices import Matrix, columns_at, dense, near_centre
+from circumflex.learners.linear.products import Products
 from circumflex.learners.standardiser import ROUNDING
 
 # A column is aliased when earlier ones leave less than this share of its spread...
@@ -50,17 +51,29 @@ class LeastSquares:
 
 
 def least_squares(
-    x: Matrix, y: Floats, weights: Floats | None = None, intercept: bool = True
+    x: Matrix,
+    y: Floats,
+    weights: Floats | None = None,
+    intercept: bool = True,
+    products: Products | None = None,
 ) -> LeastSquares:
     """Regress `y` on the columns of `x`. Of columns that depend on each other, the first stay.
+
+    The `products` of unweighted columns save forming them, where they are accurate enough.
 
     >>> x = np.array([[1.0, 2.0], [2.0, 4.0], [4.0, 8.0]])
     >>> fit = least_squares(x, 3 * x[:, 0] + 1)
     >>> fit.kept.tolist(), fit.slopes.round(9).tolist(), round(fit.intercept, 9)
     ([0], [3.0], 1.0)
     """
-    rows = _CentredRows(x, y, weights, intercept)
-    solved = _by_cholesky(rows) if x.shape[1] < x.shape[0] else None
+    solved = None
+    if products is not None:
+        rows = _CentredRows(x, y, None, intercept, products.sums)
+        gram = products.gram - np.outer(rows.total * rows.centre, rows.centre)
+        solved = _solved(rows, gram, rows.y @ x, products.squares)
+    if solved is None:
+        rows = _CentredRows(x, y, weights, intercept)
+        solved = _by_cholesky(rows) if x.shape[1] < x.shape[0] else None
     kept, triangle, rotated = solved or _by_qr(rows)
     slopes = solve_triangular(triangle, rotated, check_finite=False)
     return LeastSquares(kept, rows.centre[kept], triangle, slopes, rows.level, solved is None)
@@ -109,15 +122,24 @@ def block_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
 class _CentredRows:
     """The centred, weighted problem, handed out in blocks so that `x` is never copied whole."""
 
-    def __init__(self, x: Matrix, y: Floats, weights: Floats | None, intercept: bool) -> None:
+    def __init__(
+        self,
+        x: Matrix,
+        y: Floats,
+        weights: Floats | None,
+        intercept: bool,
+        sums: Floats | None = None,
+    ) -> None:
         self.x = x
         self.roots = None if weights is None else np.sqrt(weights)
         shares = np.ones(len(y)) if weights is None else weights
         self.total = total_weight(shares)
-        self.centre = shares @ x / self.total if intercept else np.zeros(x.shape[1])
+        self.centre = np.zeros(x.shape[1])
+        if intercept:
+            self.centre = (shares @ x if sums is None else sums) / self.total
         self.level = float(shares @ y) / self.total if intercept else 0.0
         self.y = y - self.level if self.roots is None else (y - self.level) * self.roots
-        self.most_columns = np.count_nonzero(shares) - intercept
+        self.most_columns = (len(y) if weights is None else np.count_nonzero(weights)) - intercept
 
     def block(self, rows: slice) -> Floats:
         block = dense(self.x[rows]) - self.centre

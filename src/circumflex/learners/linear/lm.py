@@ -15,6 +15,7 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.learners.linear.least_squares import LeastSquares, least_squares
 from circumflex.learners.linear.printing import number, p_value
+from circumflex.learners.linear.products import by_subtraction
 from circumflex.learners.linear.unpenalised import UnpenalisedModel
 
 
@@ -116,7 +117,8 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
         return "\n\n".join([title, *self._printed_coefficients(), "\n".join(lines)])
 
     def _solve(self, data: Dataset) -> LeastSquares:
-        solution = least_squares(data.x, _less_offset(data), data.weights, data.intercept)
+        y, products = _less_offset(data), by_subtraction(data)
+        solution = least_squares(data.x, y, data.weights, data.intercept, products)
         self.has_intercept_, self.intercept_ = data.intercept, solution.intercept
         self.kept_, self.coef_ = solution.kept, np.zeros(data.n_columns)
         self.coef_[solution.kept] = solution.slopes

@@ -1,0 +1,81 @@
+"""Work that resamples or candidates share gives what each would get alone."""
+
+import gc
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+
+import circumflex as cx
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.shared_work import once, origin, part_of
+from circumflex.learners.linear.lm import LmRegressor
+from circumflex.learners.linear.products import by_subtraction
+
+KEPT = np.arange(500, 5000)
+
+
+def table(spoil=None):
+    rng = np.random.default_rng(0)
+    x = rng.normal(3, 1, size=(5000, 10))
+    y = x @ np.arange(10) + rng.normal(size=len(x))
+    if spoil:
+        spoil(x)
+    return Dataset(x, tuple(Column(f"x{at}") for at in range(10)), y)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        None,
+        lambda x: x[:1, 0].fill(1e12),
+        lambda x: x[:1, 0].fill(1e200),
+        lambda x: x[:1, 0].fill(np.nan),
+        lambda x: x[500:, 9].fill(0),
+        lambda x: np.add(x[:, 0], 1e6, out=x[:, 0]),
+    ],
+    ids=["plain", "outlier", "overflow", "gap", "only left out", "far from zero"],
+)
+def test_the_rows_left_out_do_not_bear_on_a_fold(spoil):
+    part = part_of(table(spoil), KEPT)
+    model = LmRegressor().estimate(part)
+    expected = np.linalg.lstsq(part.x - part.x.mean(axis=0), part.y - part.y.mean())[0]
+    assert_allclose(model.coef_, expected, atol=1e-9)
+    assert_allclose(model.link(part).mean(), part.y.mean())
+
+
+def test_only_rows_taken_once_are_found_by_subtraction():
+    whole = table()
+    part = part_of(whole, KEPT)
+    assert_allclose(by_subtraction(part).gram, part.x.T @ part.x)
+    assert by_subtraction(part_of(whole, np.append(KEPT, 600))) is None
+    assert origin(part.with_x(2 * part.x)) is None
+
+
+def test_shared_work_keeps_no_rows_alive():
+    whole = table()
+    part, watched = part_of(whole, KEPT), weakref.ref(whole)
+    assert [once(whole, "key", lambda n=n: n) for n in (1, 2)] == [1, 1]
+    del whole, part
+    gc.collect()
+    assert watched() is None
+
+
+def test_a_filter_that_shares_its_scores_selects_as_scikit_learn_does():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(60, 40))).add_prefix("x")
+    y, folds, sizes = x["x0"] + rng.normal(size=60), KFold(3), [2, 5, 9]
+    step, grid = SelectKBest(f_regression), {"selectkbest.k": sizes}
+    model = cx.train(x, y, "lm", preprocess=step, tune_grid=grid, control=folds)
+    pipelines = [make_pipeline(SelectKBest(f_regression, k=k), LinearRegression()) for k in sizes]
+    scoring = "neg_root_mean_squared_error"
+    expected = [
+        -cross_val_score(each, x, y, cv=folds, scoring=scoring).mean() for each in pipelines
+    ]
+    assert_allclose(model.results.sort_values("selectkbest.k")["RMSE"], expected)
