@@ -27,7 +27,7 @@ def split_by(sets: Ints, x: Floats) -> Ints:
     if len(tied):
         parts = crossed(sets[tied], equal_rows(x[tied]))
         first[tied] = tied[first_rows(parts)[parts]]
-    return (first == np.arange(len(sets))).cumsum()[first] - 1
+    return np.asarray((first == np.arange(len(sets))).cumsum()[first] - 1)
 
 
 def others(codes: Ints) -> Ints:

@@ -42,9 +42,8 @@ def _together(columns: Sequence[Cells], spelling: Spelling) -> Iterator[Numbers]
     pointed &= plain
     decimal = pointed.copy()
     decimal[maybe_grouped(cells.characters, ".", values)] = False
-    shows_mark, has_mark, has_number, has_words = (
-        each.reshape(shape).any(axis=1) for each in (decimal, pointed, plain, ~(plain | gaps))
-    )
+    traits = np.array([decimal, pointed, plain, ~(plain | gaps)]).reshape(-1, *shape)
+    shows_mark, has_mark, has_number, has_words = np.asarray(traits.any(axis=2))
     clear = has_number & ~has_words & (shows_mark == has_mark)
     cells.note_gaps(~(gaps & clear.repeat(shape[1])), spelling)
     if shows_mark[clear].any():
