@@ -1,6 +1,6 @@
 """Time and peak memory as tables grow. Each measurement has a process of its own.
 
-Usage: python -m benchmarks.sizes [rows] [wide] [runs] [predict] [impute]
+Usage: python -m benchmarks.sizes [rows] [wide] [runs] [predict] [impute] [auto]
 """
 
 import resource
@@ -51,6 +51,12 @@ def imputing(n_rows):
     return timed(lambda: cx.Preprocess("knnImpute").fit_transform(x))[0]
 
 
+def blending(n_rows, seconds):
+    small, (x, y) = made_up(300, 20), made_up(n_rows, 20)
+    cx.auto(small[0], small[1] > 0, n_candidates=12, progress=False)
+    return timed(lambda: cx.auto(x, y > 0, seconds, progress=False))[0]
+
+
 def with_peak(measure, *arguments):
     return measure(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -94,8 +100,12 @@ def impute():
     print("knnImpute, 100,000 rows by 20 columns, 5% missing:", measured(imputing, 100_000))
 
 
+def auto():
+    print("auto, 1,000,000 rows by 20 columns, limit 120 s:", measured(blending, 1_000_000, 120))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rows, wide, runs, predict, impute)}
+    parts = {part.__name__: part for part in (rows, wide, runs, predict, impute, auto)}
     for name in sys.argv[1:] or parts:
         parts[name]()
         print()

@@ -1,6 +1,6 @@
 """Work at which scikit-learn is hard to beat, timed by turns with it, in one thread's CPU time.
 
-Usage: python -m benchmarks.slow_spots [knn] [lda]
+Usage: python -m benchmarks.slow_spots [knn] [lda] [one_row]
 """
 
 import statistics
@@ -9,11 +9,14 @@ import time
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import threadpool_limits
 
 import circumflex as cx
@@ -71,8 +74,28 @@ def lda():
     )
 
 
+def one_row():
+    x, y = made_up(2000, 40)
+    rng = np.random.default_rng(1)
+    labels = pd.DataFrame(rng.choice(list("abcde"), (len(x), 40))).add_prefix("c")
+    x = x.join(labels)
+    settings = {"n_trees": 150, "interaction_depth": 3}
+    ours = cx.train(x, y, "gbm", params=settings, control="none", n_jobs=1)
+    encoder = make_column_transformer((OneHotEncoder(), list(labels)), remainder="passthrough")
+    booster = HistGradientBoostingClassifier(max_iter=150, max_leaf_nodes=4, early_stopping=False)
+    theirs = make_pipeline(encoder.set_params(sparse_threshold=0), booster).fit(x, y)
+    row = x[:1]
+    for source, given in (("a data frame", row), ("a dict", row.iloc[0].to_dict())):
+        by_turns(
+            f"gbm predicts one row of 80 columns from {source}, 100 times",
+            lambda given=given: [ours.predict(given) for _ in range(100)],
+            lambda: [theirs.predict(row) for _ in range(100)],
+        )
+
+
 if __name__ == "__main__":
     print_heading("Work", "circumflex", "scikit-learn", "Ratio")
+    parts = {part.__name__: part for part in (knn, lda, one_row)}
     with threadpool_limits(1):
-        for name in sys.argv[1:] or ("knn", "lda"):
-            {"knn": knn, "lda": lda}[name]()
+        for name in sys.argv[1:] or parts:
+            parts[name]()
