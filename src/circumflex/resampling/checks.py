@@ -5,7 +5,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.limits import MAX_DESIGN_CELLS, MAX_RESAMPLES
+from circumflex.core.limits import MAX_RESAMPLED_ROWS, MAX_RESAMPLES
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -36,8 +36,8 @@ def limit_resamples(n_splits: int, stored_cells: int = 0) -> None:
             f"That makes {count(n_splits, 'resample')}, and the limit is {MAX_RESAMPLES:,}. "
             "Ask for fewer, such as TrainControl('cv', number=10)."
         )
-    if stored_cells > MAX_DESIGN_CELLS:
+    if stored_cells > MAX_RESAMPLED_ROWS:
         raise CircumflexError(
             f"{count(n_splits, 'resample')} of this many rows take {stored_cells:,} cells, and "
-            f"the limit is {MAX_DESIGN_CELLS:,}. Ask for fewer."
+            f"the limit is {MAX_RESAMPLED_ROWS:,}. Ask for fewer."
         )
