@@ -58,10 +58,12 @@ def seconds(read, path):
 def speed(folder):
     table, path = orders(SPEED_ROWS), folder / "table.csv"
     numbers = pd.DataFrame(np.random.default_rng(0).normal(size=(SPEED_ROWS, 10))).add_prefix("x")
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2000))).add_prefix("x")
     files = {
         "Mixed columns, a tenth of the rows": table[: SPEED_ROWS // 10],
         "Mixed columns": table,
         "Numbers with four decimals": numbers.round(4),
+        "2,000 columns of such numbers": wide.round(4),
     }
     print_heading("File", "Rows", "read_table", "pandas.read_csv", "Ratio")
     ours, ratios = [], []
@@ -73,7 +75,7 @@ def speed(folder):
             name, f"{len(frame):,}", f"{ours[-1]:.2f} s", f"{theirs:.2f} s", f"{ratios[-1]:.1f}"
         )
     print(f"\nTen times the rows take {ours[1] / ours[0]:.1f} times as long.")
-    return max(ratios[1:]) <= MOST_OVER_PANDAS and ours[1] / ours[0] <= MOST_TIME_GROWTH
+    return max(ratios[1:3]) <= MOST_OVER_PANDAS and ours[1] / ours[0] <= MOST_TIME_GROWTH
 
 
 def predict(folder):

@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.resampling.equality import codes_of, crossed, equal_rows, first_rows, others, ranks
+from circumflex.resampling.equality import (
+    codes_of,
+    crossed,
+    equal_rows,
+    first_rows,
+    others,
+    ranks,
+    tied_rows,
+)
 
 _MOST_COLUMNS, _MOST_COARSE_COLUMNS, _MOST_ROWS = 24, 60, 1000
 _MOST_SINGLE_ROWS = 4000
@@ -157,8 +165,8 @@ def follow_from(sets: Ints, fine: Floats, coarse: Floats) -> bool:
     Then no two sets share a pattern, though many come within one column of it.
     """
     first = first_rows(sets)
-    patterns, some = coarse[first], first[:_MOST_ROWS]
-    if not coarse.size or any(others(equal_rows(x)).any() for x in (coarse[some], patterns)):
+    some = first[:_MOST_ROWS]
+    if not coarse.size or tied_rows(coarse[some]) or tied_rows(patterns := coarse[first]):
         return False
     known = np.nan_to_num(coarse[some, :_MOST_COARSE_COLUMNS], posinf=0, neginf=0)
     scores = [ranks(column)[:, None] for column in fine[some, :_MOST_COLUMNS].T]

@@ -62,15 +62,16 @@ def _tries(
         return
     by_chance = 1 - np.square(np.bincount(equal_rows(y)) / len(y)).sum()
 
-    def agree(sets: Ints) -> bool:
+    def agree(sets: Ints, parted_by_outcome: Ints) -> bool:
         """Whether equal rows differ in outcome far less often than any two rows do."""
-        n_differing = split_by(sets, y).max() - sets.max()
+        n_differing = parted_by_outcome.max() - sets.max()
         return bool(n_differing <= _MOST_DISAGREEMENT * by_chance * (np.bincount(sets) > 1).sum())
 
     # Rows may differ in a coarse column, such as their source, if the outcome vouches for them.
-    if fine.size and y.size and same.max() > same_fine.max() and agree(same_fine):
+    differ = fine.size and y.size and same.max() > same_fine.max()
+    if differ and agree(same_fine, split_by(same_fine, y)):
         yield same_fine, beyond_chance(same_fine, measured, coarse[:, :0], _DOUBT)
-    if fine.size and agree(same):
+    if fine.size and agree(same, same_in_all):
         yield same, beyond_chance(same, measured, coarse)
         if y.size:
             yield same, stand_out_in(fine, worded, same_in_all, y[:, 0])

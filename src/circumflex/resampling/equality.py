@@ -45,13 +45,14 @@ def _hashes(x: Floats) -> Array:
     weights = np.random.PCG64(0).random_raw(x.shape[1]) | np.uint64(1)
     hashes, step = np.empty(len(x), np.uint64), max(1, _CELLS_AT_ONCE // max(x.shape[1], 1))
     for start in range(0, len(x), step):
-        cells = np.add(x[start : start + step], 0.0, order="C")  # -0.0 becomes 0.0
+        cells = x[start : start + step] + 0.0  # -0.0 becomes 0.0
         cells[np.isnan(cells)] = np.nan
         bits = cells.view(np.uint64)
         bits ^= bits >> np.uint64(32)
         bits *= weights
         bits ^= bits >> np.uint64(29)
-        hashes[start : start + step] = bits @ weights
+        bits *= weights
+        hashes[start : start + step] = bits.sum(axis=1)
     return hashes
 
 

@@ -64,11 +64,13 @@ def dense_design(x: Matrix, shift: Floats, scale: Floats, intercept: bool = True
     """`(x - shift) / scale`, after a column of ones."""
     matrix = np.empty((x.shape[0], intercept + x.shape[1]))
     shifts, factors = np.append([0.0] * intercept, shift), np.append([1.0] * intercept, 1 / scale)
+    is_scaled = (scale != 1).any()
     for rows in block_slices(*matrix.shape):
         block = matrix[rows]
         block[:, :1], block[:, int(intercept) :] = 1, dense(x[rows])
         block -= shifts
-        block *= factors
+        if is_scaled:
+            block *= factors
     return DenseDesign(matrix)
 
 
