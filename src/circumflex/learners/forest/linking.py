@@ -9,7 +9,7 @@ from circumflex.learners.forest.trees import Trees
 def as_linked(trees: Trees) -> BoostedTrees:
     """For trees of one output, on rows without gaps."""
     is_split = trees.columns >= 0
-    links = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split))
+    links = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
     splits = np.flatnonzero(is_split)
     children = links[(splits + trees.jumps[splits])[:, None] + np.arange(2)]
     return BoostedTrees.of(

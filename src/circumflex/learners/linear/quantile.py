@@ -110,7 +110,7 @@ class QuantileRegressor(RegressorMixin, WeightedLearner):
     def importance(self) -> Floats | None:
         """The mean size of each column's t statistics, or None where there are no errors."""
         statistics = pd.DataFrame([each.table()["statistic"].abs() for each in self.equations()])
-        sizes = statistics.where(np.isfinite(statistics)).mean().iloc[self.has_intercept_ :]
+        sizes = statistics.where(np.isfinite(statistics)).mean().iloc[int(self.has_intercept_) :]
         return None if sizes.isna().all() else np.nan_to_num(sizes.to_numpy())
 
     def describe(self) -> str:
