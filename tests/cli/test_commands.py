@@ -70,7 +70,8 @@ def test_from_a_file_to_predictions(shell, folder):
     assert result["id"].tolist() == new["id"].tolist()
     assert result["predicted"][:4].tolist() == fit.predict(new)[:4].tolist()
     assert_allclose(result["probability_yes"][:4], fit.predict_proba(new)["yes"][:4])
-    assert result.iloc[4, 1:].isna().all() and errors.count("Warning") == 1 and status == 0
+    assert result.iloc[4].notna().all() and "'mauve'" in errors
+    assert errors.count("Warning") == 1 and status == 0
     scores = json.loads(shell("evaluate", "model", "table.csv", "--json")[1])["scores"]
     assert scores["Sens"] == fit.evaluate(TABLE)["Sens"] > 0.85
     assert "<img" in (folder / "report.html").read_text()
