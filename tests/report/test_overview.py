@@ -113,6 +113,12 @@ def test_a_slim_file_of_format_1_reports_what_it_can(said, name):
     assert "How good is it? It " in text and "Give some in new=" in text
 
 
+def test_a_forest_that_was_scored_out_of_bag_is_saved_and_reported(said, tmp_path):
+    fit = cx.train("price ~ year", TABLE, "rf", control="oob", params={"n_trees": 30})
+    fit.save(tmp_path / "model")
+    assert "clearly better" in said(cx.load(tmp_path / "model"))
+
+
 def test_subgroups_need_new_rows(said):
     with pytest.raises(CircumflexError, match="Give its rows in new="):
         said(cx.train(FORMULA, TABLE, "lm", control="none"), by="make")

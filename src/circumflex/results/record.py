@@ -203,7 +203,8 @@ class ModelRecord:
         return self.estimates.baseline
 
     def held_out_ratio(self) -> float | None:
-        if self.estimates.held_out_ratio is None and self.history and self.board.resample_names:
+        several = len(self.board.resample_names) > 1
+        if self.estimates.held_out_ratio is None and self.history and several:
             self.estimates.held_out_ratio = held_out_ratio(self.history.experiment.resamples)
         return self.estimates.held_out_ratio
 
