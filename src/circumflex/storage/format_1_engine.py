@@ -56,7 +56,9 @@ def _schema_and_predictor(old: Fields) -> tuple[Json, Json]:
         "time_scale": None,
     }
     if stand_ins["dict"]:
-        first = stored("stand_ins", {"columns": schema["columns"], "values": stand_ins})
+        first = stored(
+            "stand_ins", {"columns": schema["columns"], "values": stand_ins, "had_empty_rows": True}
+        )
         predictor["steps"] = [first, *predictor["steps"]]
     return stored("schema", schema), stored("predictor", predictor)
 
