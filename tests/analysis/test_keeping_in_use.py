@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import circumflex as cx
 from circumflex import CircumflexError
@@ -156,4 +157,7 @@ def test_intervals_on_counts_fit_the_row_and_are_never_negative():
     bounds, new = fit.predict_interval(table[3000:]), table[3000:]
     inside = new["y"].between(bounds["lower"], bounds["upper"])
     assert bounds["lower"].min() == 0
-    assert inside.groupby(pd.qcut(new["x"], 10)).mean().min() >= 0.85 and inside.mean() < 0.93
+    assert inside.groupby(pd.qcut(new["x"], 10)).mean().min() >= 0.85
+    # Whole bounds hold more than their level, as the true distribution's own do.
+    exact = new["y"].between(*stats.poisson.interval(0.9, np.exp(1.2 * new["x"])))
+    assert inside.mean() <= exact.mean()

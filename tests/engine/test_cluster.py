@@ -87,8 +87,11 @@ def test_an_unreachable_scheduler_gets_a_message(shell, monkeypatch):
 
 
 def test_a_cluster_of_one_thread_runs_every_search_and_smote():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster, Client(cluster):
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster,
+        Client(cluster),
+    ):
         for search in ("grid", "random", "race", "bayes"):
             keywords = {"control": cv(4, sampling="smote", search=search), "tune_length": 5}
             with joblib.parallel_config(backend="dask"):

@@ -1,7 +1,5 @@
 """check_method catches methods that are broken on purpose."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -35,8 +33,8 @@ class Overconfident(Lda):
     def fit(self, data, params, options):
         model = super().fit(data, params, options)
         honest = model.predict_dataset
-        model.predict_dataset = lambda rows: replace(
-            honest(rows), probabilities=np.ones((len(rows), 2))
+        model.predict_dataset = lambda rows: Prediction(
+            honest(rows).values, np.ones((len(rows), 2))
         )
         return model
 

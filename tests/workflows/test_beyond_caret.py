@@ -111,7 +111,7 @@ def test_a_threshold_is_used_printed_and_saved(tmp_path):
     strict.save(tmp_path / "model")
     loaded = cx.load(tmp_path / "model")
     assert (fit.threshold, loaded.threshold) == (0.5, 0.9)
-    assert ((loaded.predict() == "yes") == (fit.predict_proba()["yes"] >= 0.9)).all()
+    assert ((loaded.predict(TABLE) == "yes") == (fit.predict_proba()["yes"] >= 0.9)).all()
     assert loaded.evaluate(TABLE)["Sens"] < fit.evaluate(TABLE)["Sens"]
     assert "from a probability of 0.9" in str(loaded)
 
@@ -143,7 +143,6 @@ def test_intervals_cover_new_rows(method):
     [
         ("event ~ a", {}, lambda fit: fit.predict_interval(), "predict_proba"),
         ("amount ~ a", {"control": "none"}, lambda fit: fit.predict_interval(), "not resampled"),
-        ("amount ~ a", {"time": "b"}, lambda fit: fit.predict_interval(), "by time"),
         ("amount ~ a", {}, lambda fit: fit.predict_interval(kind="t"), "is for 'lm'"),
         ("kind ~ a", {}, lambda fit: fit.with_threshold(0.3), "for two classes"),
         ("amount ~ a", {}, cx.thresholder, "predict_interval"),

@@ -46,11 +46,16 @@ class Evaluation(Mapping[str, float]):
         self.outcome = answers.outcome.name
         self.n_rows = len(answers)
         self.weighted = answers.weights is not None
-        self.notes = [*answers.outcome.scoring_notes(answers.observed), *notes]
+        self.remarks = [*answers.outcome.scoring_notes(answers.observed), *notes]
         #: What a reader must know before the scores.
         self.cautions: list[str] = []
         self.by: str | None = None
         self.subgroups: dict[Any, Evaluation] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        """All that it has to say beside the scores, such as which rows got no prediction."""
+        return [*self.cautions, *self.remarks]
 
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
@@ -97,7 +102,7 @@ class Evaluation(Mapping[str, float]):
             label = "missing" if code < 0 else labels[code]
             self.subgroups[label] = evaluate_answers(rows, self._metrics)
         if flat := [k for k, each in self.subgroups.items() if not np.ptp(each.answers.observed)]:
-            self.notes.append(
+            self.remarks.append(
                 f"In the subgroups {listing(flat)}, every row has the same outcome, so scores that "
                 "compare outcomes are undefined. Pool them with others."
             )
@@ -123,7 +128,6 @@ class Evaluation(Mapping[str, float]):
     def _contents(self) -> dict[str, Any]:
         names = ("outcome", "n_rows", "weighted", "scores", "notes")
         contents = {name: getattr(self, name) for name in names} | {"intervals": self.intervals}
-        contents["notes"] = [*self.cautions, *self.notes]
         parts = {label: each._contents() for label, each in self.subgroups.items()}
         return contents | ({} if self.by is None else {"by": self.by, "subgroups": parts})
 

@@ -34,7 +34,8 @@ class Interval(Adjustment):
 
     The scale is the typical held-out miss among like predictions, and runs straight between the
     `knots`. `margins` has one for each level from 0.001 to 0.999, infinite where the rows are too
-    few. The bounds stay within `low` and `high`, the outcome's natural range.
+    few. The bounds stay within `low` and `high`, the outcome's natural range. They are `whole`
+    for whole numbers, where a bound of 2.9 would shut out every 3.
 
     In a forecast, each row lies some `steps` ahead, and `step_scales` widens it by those.
     """
@@ -48,6 +49,7 @@ class Interval(Adjustment):
     low: float = -math.inf
     high: float = math.inf
     step_scales: dict[int, float] = field(default_factory=dict)
+    whole: bool = False
     steps: Array | None = None
 
     @property
@@ -76,13 +78,16 @@ class Interval(Adjustment):
         margins = np.quantile(scaled, ranks.clip(max=1), method="inverted_cdf")
         low, high = _natural_range(observed)
         margins = np.where(ranks <= 1, margins, np.inf)
-        return type(self)(self.level, margins, knots, scales, low, high, by_step)
+        whole = bool((observed % 1 == 0).all())
+        return type(self)(self.level, margins, knots, scales, low, high, by_step, whole)
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
         values = prediction.values
         reach = self._margin() * np.interp(values, self.knots, self.scales)
         reach *= _step_factors(self.steps, self.step_scales)
         lower, upper = ((values + way * reach).clip(self.low, self.high) for way in (-1, 1))
+        if self.whole:
+            lower, upper = lower.round(), upper.round()
         return prediction.with_arrays(lower=lower, upper=upper)
 
     def check_state(self) -> None:

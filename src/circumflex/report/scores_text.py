@@ -57,7 +57,7 @@ def confusion_text(matrix: ConfusionMatrix) -> str:
 
 def evaluation_text(evaluation: Evaluation) -> str:
     title = f"Scores for {evaluation.outcome} on {count(evaluation.n_rows, 'row')}"
-    notes = wrapped([*([_WEIGHTED] * evaluation.weighted), *evaluation.notes])
+    notes = wrapped([*([_WEIGHTED] * evaluation.weighted), *evaluation.remarks])
     matrix = getattr(evaluation, "confusion_matrix", None)
     counts = [] if matrix is None else _confusion_parts(matrix)
     shown = [name for name in evaluation if matrix is None or name not in _IN_THE_MATRIX]

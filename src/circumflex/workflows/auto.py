@@ -64,9 +64,9 @@ def auto(
             `time`, `positive`, `task`, `seed`, `n_jobs`, `checkpoint` and `scheduler`.
 
     >>> import circumflex as cx
-    >>> fit = cx.auto("mpg ~ .", cx.load_dataset("mtcars"), n_candidates=2)
-    >>> sorted(fit.leaderboard["method"])
-    ['glmnet', 'lightgbm']
+    >>> fit = cx.auto("mpg ~ .", cx.load_dataset("mtcars"), n_candidates=3)
+    >>> sorted(fit.leaderboard.index)
+    ['boosting', 'lasso', 'quick boosting']
     """
     formula, data = data_arguments(formula, data, keywords)
     refuse_unknown(keywords, ("metric", *ROLES, *RUNNING))
