@@ -36,7 +36,7 @@ def test_the_whole_portfolio_takes_a_messy_table(outcome, tmp_path):
     assert expected <= set(fit.leaderboard["method"])
     assert fit.predict(messy(30, seed=1)).notna().all()
     fit.report(tmp_path / "report.html")
-    assert "quick boosting" in (tmp_path / "report.html").read_text()
+    assert f">{fit.leaderboard.index[0]}<" in (tmp_path / "report.html").read_text()
 
 
 def test_a_number_of_candidates_gives_one_result_on_any_threads():

@@ -60,9 +60,10 @@ def _verdicts(comparison: Comparison) -> list[str]:
         lines.append(f"No method scores better than {rival}.")
     near = [name for name in board.index[board["near_best"]] if name != label]
     if board["p_value"].notna().any():
+        verdict = f"Too little evidence that these are worse: {listing(near, 30)}"
         lines.append(
-            f"Not ruled out, for too little evidence of being worse: {listing(near, 30) or 'none'} "
-            f"(corrected resampled t-test with Holm's adjustment, p of {SIGNIFICANCE} or more)."
+            f"{verdict if near else 'All the others are worse'} "
+            f"(corrected resampled t-test with Holm's adjustment, at {SIGNIFICANCE})."
         )
     else:
         lines.append("With one score for each method, their differences cannot be tested.")
