@@ -86,6 +86,13 @@ def test_an_unreachable_scheduler_gets_a_message(shell, monkeypatch):
     assert status == 2 and f"Cannot reach a Dask scheduler at '{address}'" in errors
 
 
+def test_auto_gives_the_same_blend_on_a_cluster(address):
+    local = cx.auto(FORMULA, TABLE, n_candidates=3, control=cv(2))
+    remote = cx.auto(FORMULA, TABLE, n_candidates=3, control=cv(2), scheduler=address)
+    assert remote.performance == local.performance
+    pd.testing.assert_frame_equal(remote.predict_proba(TABLE), local.predict_proba(TABLE))
+
+
 def test_a_cluster_of_one_thread_runs_every_search_and_smote():
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     with (
