@@ -94,7 +94,7 @@ class PredictingModel(ModelRecord):
         """What each member of a bag or a stack predicts, one column per member."""
         if not hasattr(self.predictor.model, "member_models"):
             raise CircumflexError(
-                f"The method '{self.facts.method}' has no members. Train with bag(), or use stack()."
+                f"The method '{self.facts.method}' has no members. Use bag() or stack()."
             )
         (rows, _), columns = self._rows(new), {}
         for name, member in self.predictor.model.member_models().items():
