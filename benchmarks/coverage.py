@@ -3,6 +3,8 @@
 Usage: python -m benchmarks.coverage
 """
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
@@ -40,6 +42,8 @@ def covered(table, name, method, seed):
 
 
 if __name__ == "__main__":
+    # A few diamonds lie far outside the training rows.
+    warnings.simplefilter("ignore", cx.CircumflexWarning)
     print_heading("Data", "Method", "All", "Lowest fifth", "2nd", "3rd", "4th", "Highest")
     for name, (*_, methods) in TABLES.items():
         table = (
