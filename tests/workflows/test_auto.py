@@ -71,6 +71,12 @@ def test_groups_stay_whole_and_time_runs_forward():
         assert table["day"][train].max() < table["day"][test].min()
 
 
+def test_it_gives_the_cautions_that_train_does():
+    assert "give time='day'" in " ".join(
+        str(auto("amount ~ day", messy(), 1, control=None)).split()
+    )
+
+
 def test_ctrl_c_gives_the_best_so_far(monkeypatch):
     consider = Ensemble.consider
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,12 +20,15 @@ from circumflex.resampling.windows import overlap_note
 
 _FOLDS_FOR_BAGS = 10
 
+ChooseControl = Callable[[Dataset], TrainControl]
+
 
 @dataclass(frozen=True)
 class SplitRows:
     """The rows with their `groups` set, their resamples, and what to say about both."""
 
     data: Dataset
+    control: TrainControl
     resamples: Resamples
     notes: list[str]
 
@@ -36,8 +40,13 @@ def split_rows(
     copies: Ints | None,
     seed: int,
     kept: Bools | None,
+    choose: ChooseControl | None = None,
 ) -> SplitRows:
-    """Splits that the user gives are left alone, even where they part a row from its copies."""
+    """Splits that the user gives are left alone, even where they part a row from its copies.
+
+    `choose` gives a control for the rows, in place of `control`.
+    """
+    asked = control
     units = None if groups is None else read_groups(groups)
     given, notes = control.index is not None or control.splitter is not None, []
     if copies is not None and not given:
@@ -51,6 +60,8 @@ def split_rows(
             )
         units = merged
     data = replace(data, groups=units)
+    if choose is not None:
+        asked = control = choose(data)
     unit = "distinct row" if groups is None else "group"
     resamples = make_resamples(control, data, data.time, seed, kept, unit)
     if groups is not None:
@@ -61,7 +72,7 @@ def split_rows(
             "on both sides, which flatters the scores. Drop the copies, or name a "
             "resampling method such as 'cv'."
         )
-    return SplitRows(data, resamples, notes + overlap_note(control, resamples))
+    return SplitRows(data, asked, resamples, notes + overlap_note(control, resamples))
 
 
 def _kept_together(copies: Ints, n_groups_joined: int) -> str:

@@ -18,7 +18,7 @@ from circumflex.formula.formula import Formula
 from circumflex.intake import remarks
 from circumflex.intake.cautions import cautions
 from circumflex.intake.inputs import Inputs, read_inputs, read_table_argument
-from circumflex.intake.row_splits import split_rows
+from circumflex.intake.row_splits import ChooseControl, split_rows
 from circumflex.intake.schema import Schema
 from circumflex.metrics.inputs import read_weights
 from circumflex.outcomes.kinds import read_outcome
@@ -80,14 +80,22 @@ class TrainingData:
 
 
 def read_training_data(
-    first: Any, second: Any, roles: Roles, able: Collection[OutcomeKind]
+    first: Any,
+    second: Any,
+    roles: Roles,
+    able: Collection[OutcomeKind],
+    choose: ChooseControl | None = None,
 ) -> TrainingData:
-    """Read a formula and a table, or x and y. `able` is what the method can do."""
+    """Read a formula and a table, or x and y. `able` is what the method can do.
+
+    Where the user gave no control, `choose` picks one for the rows.
+    """
+    choose = choose if roles.control is None else None
     roles = replace(roles, control=_control(roles.control), seed=_seed(roles.seed))
     table, other = read_table_argument(first, second)
     roles = replace(roles, **{role: table.by_name(getattr(roles, role), role) for role in _BESIDE})
     inputs = read_inputs(table, other, _reserved(roles), isinstance(first, str))
-    return _read(inputs, roles, able, inputs.formula.only_as_factors)
+    return _read(inputs, roles, able, inputs.formula.only_as_factors, choose)
 
 
 def with_formula(training: TrainingData, formula: Any, table: Any, roles: Roles) -> TrainingData:
@@ -120,7 +128,11 @@ def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
 
 
 def _read(
-    inputs: Inputs, roles: Roles, able: Collection[OutcomeKind], factors: set[str]
+    inputs: Inputs,
+    roles: Roles,
+    able: Collection[OutcomeKind],
+    factors: set[str],
+    choose: ChooseControl | None = None,
 ) -> TrainingData:
     control, seed = roles.control, roles.seed
     answered = _has_outcome(inputs)
@@ -135,7 +147,7 @@ def _read(
     data = replace(data, y=y, outcome=outcome, weights=weights, time=periods)
     groups = _rows(inputs.beside(roles.groups, "groups"), kept)
     copies = None if roles.groups is False else find_copies(data)
-    split = split_rows(control, data, groups, copies, seed, None if kept.all() else kept)
+    split = split_rows(control, data, groups, copies, seed, None if kept.all() else kept, choose)
     notes = [
         *remarks.on_rows_left_out(answered, kept),
         *remarks.on_columns(inputs, frame, data),
@@ -153,7 +165,7 @@ def _read(
         frame.index,
         inputs.formula,
         _schema(inputs, replace(data, columns=columns), roles, time),
-        control,
+        split.control,
         split.resamples,
         seed,
         notes,

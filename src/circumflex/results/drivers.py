@@ -57,7 +57,7 @@ def find_drivers(fit: TrainedModel, new: Any = None) -> Drivers:
             effects[name] = effect_in_rows(
                 fit, [name], rows, "partial", original_scale, _MOST_AVERAGED
             )
-    ranking = Importance(sizes, "the mean change in the prediction", fit.method)
+    ranking = Importance(sizes, "change in prediction", fit.method)
     return Drivers(ranking, effects, made_up)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -23,7 +24,6 @@ from circumflex.methods.registry import get_method
 from circumflex.metrics.metric import score_one
 from circumflex.pipeline.weighing import lean_weights
 from circumflex.preprocess.choosing import choose_steps
-from circumflex.resampling.schemes import make_resamples
 from circumflex.results.trained import TrainedModel
 from circumflex.workflows.keywords import (
     ROLES,
@@ -75,7 +75,8 @@ def auto(
         raise CircumflexError("Give either time_limit or n_candidates, and not both.")
     seconds = _DEFAULT_SECONDS if time_limit is None and n_entries is None else time_limit
     roles, options = roles_and_options(keywords | {"time_limit": seconds})
-    training = _with_resamples(formula, data, roles, seconds and seconds * options.threads)
+    choose = functools.partial(resampling_for, seconds=seconds and seconds * options.threads)
+    training = read_training_data(formula, data, roles, _ANY_KIND, choose)
     metric = choose_metric(keywords.get("metric"), training, probabilities=True)
     ensemble = Ensemble(training.data, training.resamples, lean_weights, options, seconds)
     tried: dict[str, Entry] = {}
@@ -100,16 +101,6 @@ def auto(
             "quickest sound model. Raise time_limit for a better one."
         )
     return _blended(ensemble, training, tried, remarks)
-
-
-def _with_resamples(first: Any, second: Any, roles: Any, seconds: float | None) -> TrainingData:
-    if roles.control is not None:
-        return read_training_data(first, second, roles, _ANY_KIND)
-    training = read_training_data(first, second, replace(roles, control="none"), _ANY_KIND)
-    data = training.data
-    control = resampling_for(data, seconds)
-    resamples = make_resamples(control, data, data.time, training.seed)
-    return replace(training, control=control, resamples=resamples)
 
 
 def _entries(training: TrainingData, ensemble: Ensemble) -> Iterator[Entry]:
