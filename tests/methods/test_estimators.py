@@ -28,7 +28,7 @@ from tests.support import dataset, made_up, messy
 pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
 
 TABLE = messy().astype({"shop": "category", "pool": "category"})
-NEW = messy(seed=1).assign(shop="never seen")
+NEW = messy(seed=1).assign(shop="never seen").fillna({"pool": np.nan})
 BOOSTED = ["shop", "pool", "size"]
 
 

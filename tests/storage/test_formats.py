@@ -33,6 +33,8 @@ def assert_still_told(answer, recorded, where):
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_file_of_format_1_gives_what_its_release_gave(name, tmp_path):
+    if "column-transformer" in name:
+        pytest.importorskip("sklearn", "1.9", reason="It holds a transformer that 1.9 made.")
     fit = cx.load(KEPT / f"{name}.cx")
     assert_still_told(record(fit), RECORDED[name], name)
     assert fit.method in str(fit)

@@ -104,6 +104,8 @@ def test_one_instant_is_one_number_however_it_is_held():
 
 @pytest.mark.parametrize("zone", ["dateutil/Asia/Kolkata", "+05:30", "Asia/Kolkata"])
 def test_every_kind_of_zone_is_remembered(zone):
+    if zone.startswith("dateutil"):
+        pytest.importorskip("pandas", "3", reason="pandas 2 cannot use the zones of dateutil 4.")
     at = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=2, tz=zone)})
     new = encode(at.assign(at=at["at"].dt.tz_convert("UTC")), describe_columns(at))
     assert new.x[:, 0].tolist() == [19723, 19724]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Column
@@ -25,7 +24,7 @@ from circumflex.tables.files.labels import (
 )
 from circumflex.tables.files.many_numbers import clear_numbers
 from circumflex.tables.files.numbers import Numbers
-from circumflex.tables.files.rows import filled
+from circumflex.tables.files.rows import blanked, filled
 from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
 from circumflex.tables.text import as_labels
 
@@ -114,7 +113,7 @@ class Typing:
 
 
 def as_text(texts: pa.Array) -> Any:
-    return as_strings(pc.if_else(filled(texts), texts, None))
+    return as_strings(blanked(texts, ~filled(texts)))
 
 
 def _narrowed(values: Floats) -> Array:

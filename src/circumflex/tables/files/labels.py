@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from circumflex.core.arrays import Bools, Ints
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.tables.encoding import level_key
-from circumflex.tables.files.rows import TEXT, as_numpy
+from circumflex.tables.files.rows import TEXT, as_numpy, blanked
 from circumflex.tables.files.spelling import Cells, Spelling, among, matching
 
 _STRAY_SHARE = 0.1
@@ -78,7 +78,7 @@ def read_labels(cells: Cells, spelling: Spelling, remarks: Remarks) -> Any:
         gaps = cells.gaps(spelling)
         if not cells.characters.lengths[gaps].any():
             return as_strings(cells.with_nulls(gaps))
-    labels = pc.if_else(_missing(cells, spelling, remarks), None, cells.distinct)
+    labels = blanked(cells.distinct, _missing(cells, spelling, remarks))
     if spelling.case != "keep":
         labels = labels.take(_usual_spellings(cells, labels, spelling, remarks))
     return as_strings(cells.texts if labels.equals(cells.distinct) else labels.take(cells.codes))

@@ -123,6 +123,11 @@ def filled(texts: pa.Array) -> Bools:
     return Characters.of(texts).lengths > 0
 
 
+def blanked(texts: pa.Array, gaps: Bools) -> pa.Array:
+    """With nulls at the `gaps`. In older pyarrow, `if_else` garbles a slice of an array."""
+    return texts.take(pa.array(np.arange(len(texts)), mask=gaps))
+
+
 def is_empty(texts: pa.Array) -> bool:
     return not len(Characters.of(texts).codes)
 
