@@ -1,9 +1,12 @@
 import threading
+import warnings
 
 import pytest
 
+import circumflex as cx
 from circumflex.core.running import Cancelled, cancelled_by, collect_notes, note
 from circumflex.core.threads import in_threads
+from tests.support import cv, made_up
 
 
 def results(tasks, threads):
@@ -39,3 +42,10 @@ def test_cancelling_neither_waits_for_a_call_nor_starts_another():
     release.set()
     workers[0].join()
     assert seen == ["first ended"]
+
+
+def test_a_run_has_put_the_warnings_back_when_it_returns():
+    before = warnings.showwarning
+    for _ in range(10):
+        cx.train("amount ~ a", made_up(), "lm", control=cv(), n_jobs=2)
+        assert warnings.showwarning is before

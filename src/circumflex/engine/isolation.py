@@ -39,14 +39,25 @@ def isolated(settings: dict[str, Any] | None = None) -> Iterator[None]:
             _undo.enter_context(pools.select(user_api="blas").limit(limits=1))
         _users += 1
     try:
-        # OpenMP's limit belongs to the calling thread.
-        with pools.select(user_api="openmp").limit(limits=1), _configured(settings):
+        with own_settings(settings):
             yield
     finally:
         with _lock:
             _users -= 1
             if not _users:
                 _undo.close()
+
+
+@contextmanager
+def own_settings(settings: dict[str, Any] | None) -> Iterator[None]:
+    """The part of `isolated` that belongs to one thread: OpenMP's limit, and the `settings`.
+
+    A run's threads take only this. Nobody waits for them, so one that undid the process-wide part
+    would do so later, in the middle of the user's own code.
+    """
+    openmp = _thread_pools(len(sys.modules)).select(user_api="openmp")
+    with openmp.limit(limits=1), _configured(settings):
+        yield
 
 
 def _configured(settings: dict[str, Any] | None) -> Any:

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 from circumflex.core.running import Cancelled, cancelled_by, clock
 from circumflex.core.threads import POLL_SECONDS, ThreadPool
 from circumflex.engine.experiment import Experiment
-from circumflex.engine.isolation import isolated, library_settings
+from circumflex.engine.isolation import library_settings, own_settings
 from circumflex.engine.jobs import Job, JobResult, run_job
 
 # Quicker jobs are mostly Python, and threads would only fight over the GIL.
@@ -45,7 +45,7 @@ class LocalWorkers:
         self.size, self._timed = size, timed
         # Under a time limit each job is picked at the last moment. Otherwise some wait ready.
         self.capacity = size if timed or size == 1 else 4 * size
-        self._pool = ThreadPool(functools.partial(isolated, library_settings()))
+        self._pool = ThreadPool(functools.partial(own_settings, library_settings()))
         self._since, self._n_finished = clock(), 0
 
     def submit(
