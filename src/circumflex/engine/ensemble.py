@@ -114,9 +114,14 @@ class Ensemble:
             self._admit(label, tuned, history)
 
     def finish(self) -> dict[str, TunedFit]:
-        """Refit the entrants that have weight."""
+        """Refit the entrants that have weight.
+
+        Under a time limit each gets one thread, as the fits that its time was judged by did. On
+        a busy machine, a library's own threads can take many times as long as one.
+        """
+        options = replace(self.options, threads=1) if self.time_limit else self.options
         return {
-            label: entrant.tuned.finish(entrant.history, self.options)
+            label: entrant.tuned.finish(entrant.history, options)
             for label, entrant in self.entrants.items()
             if self.weights[label]
         }
