@@ -1,10 +1,17 @@
+import ast
+import gc
 import importlib.util
+import shutil
 import sys
+from pathlib import Path
 
+import numba
 import pytest
 from numba.core import event
 
+import circumflex
 from circumflex.core.running import clock
+from circumflex.learners import compiled
 
 SOURCE = """
 from circumflex.learners.compiled import kernel
@@ -79,3 +86,60 @@ def test_the_clock_of_time_limits_stands_still_for_the_compiler(fresh_kernel):
     with event.install_listener("numba:run_pass", Reader()):
         assert compiles(double)
     assert len(readings) > 2 and len(set(readings)) == 1 and clock() > readings[0]
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_stale"),
+    [("trees/routing.py", True), ("compiled.py", True), ("__init__.py", False)],
+)
+def test_an_upgrade_of_any_kernel_compiles_the_others_anew(
+    changed, is_stale, fresh_kernel, tmp_path, monkeypatch
+):
+    upgraded = tmp_path / "upgraded"
+    shutil.copytree(compiled._LEARNERS, upgraded, ignore=shutil.ignore_patterns("__pycache__"))
+    with (upgraded / changed).open("a") as file:
+        file.write("LIMIT = 2\n")
+    assert compiles(fresh_kernel())
+    monkeypatch.setattr(compiled, "_LEARNERS", upgraded)
+    assert compiles(fresh_kernel()) == is_stale
+
+
+def test_the_stamp_covers_every_kernel_and_all_that_it_reads():
+    package, stamped = Path(circumflex.__file__).parent, compiled.kernel_sources()
+    read = set()
+    for path in package.rglob("*.py"):
+        if "@kernel" not in (text := path.read_text(encoding="utf-8")):
+            continue
+        nodes = ast.parse(text).body
+        homes = {
+            name.asname or name.name: package.parent.joinpath(*node.module.split("."), name.name)
+            for node in nodes
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("circumflex")
+            for name in node.names
+        }
+        kernels = [node for node in nodes if "@kernel" in ast.unparse(node)]
+        lines = [line for each in kernels for line in each.body]
+        names = {n.id for line in lines for n in ast.walk(line) if isinstance(n, ast.Name)}
+        for home in (homes[name] for name in names & homes.keys()):
+            read.add((home if home.parent.is_dir() else home.parent).with_suffix(".py"))
+        read.add(path)
+    assert package / "learners/boosting/trees.py" in read and read <= set(stamped)
+
+
+def test_a_users_own_numba_code_is_left_alone(capsys):
+    collecting = []
+
+    class Reader(event.Listener):
+        def on_start(self, started):
+            collecting.append(gc.isenabled())
+
+        on_end = on_start
+
+    @numba.experimental.jitclass([("n", numba.int64)])
+    class Counter:
+        def __init__(self, n):
+            self.n = n
+
+    with event.install_listener("numba:run_pass", Reader()):
+        assert Counter(3).n == 3
+    assert set(collecting) == {True} and not capsys.readouterr().err

@@ -1,6 +1,7 @@
 """The one way in which kernels are compiled, and the one home of numba's private names."""
 
 import contextlib
+import functools
 import gc
 import hashlib
 import pickle
@@ -21,6 +22,8 @@ __all__ = ["AHEAD", "kernel", "kernel_with", "leading_zeros", "prefetch", "trail
 
 #: How many rows ahead a loop asks for with `prefetch`.
 AHEAD = 24
+
+_LEARNERS = Path(__file__).parent
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,8 +58,7 @@ def kernel_with(
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, cache it on disk, and run it without the GIL.
 
-    Call it with one dtype, order and writability per argument, or it compiles again. numba
-    watches only a kernel's own file for changes, so keep the kernels that it calls beside it.
+    Call it with one dtype, order and writability per argument, or it compiles again.
     """
     return kernel_with()(function)
 
@@ -80,12 +82,29 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
     return numba.void(array, position), generate
 
 
+def kernel_sources(folder: Path = _LEARNERS) -> list[Path]:
+    """The files from which machine code is made: this one, and those that import it."""
+    files = [path for path in folder.rglob("*.py") if __name__.encode() in path.read_bytes()]
+    return sorted({*files, folder / "compiled.py"})
+
+
+@functools.cache
+def _sources_stamp(folder: Path) -> str:
+    """numba watches only a kernel's own file, though its code holds that of all that it calls."""
+    content = b"".join(path.read_bytes() for path in kernel_sources(folder))
+    return hashlib.sha256(content).hexdigest()
+
+
 class _Cache(caching.FunctionCache):
     """numba's cache of one kernel, in files whose loss or damage costs only a compilation."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        source = (numba.__version__, self._impl.locator.get_source_stamp())
+        source = (
+            numba.__version__,
+            self._impl.locator.get_source_stamp(),
+            _sources_stamp(_LEARNERS),
+        )
         self._cache_file = _CacheFiles(Path(self.cache_path, self._impl.filename_base), source)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -136,12 +155,14 @@ class _Compiling(event.Listener):
     def on_start(self, started: Any) -> None:
         self.pauses.append(contextlib.ExitStack())
         self.pauses[-1].enter_context(compiling())
+        # Users' functions are announced too, and those that numba writes may have no module.
+        if not (started.data["dispatcher"].py_func.__module__ or "").startswith("circumflex."):
+            return
         if gc.isenabled():
             # The compiler makes millions of objects, and searching them for garbage slows it.
             gc.disable()
             self.pauses[-1].callback(gc.enable)
-        module = started.data["dispatcher"].py_func.__module__
-        if not self.said and module.startswith("circumflex."):
+        if not self.said:
             self.said = True
             print("Compiling for this machine; later runs skip this.", file=sys.stderr)
 
