@@ -62,7 +62,7 @@ def test_a_level_that_a_resample_lacks_is_unseen_there(terms, method):
 
 
 def test_a_linear_model_of_format_1_averages_too():
-    fit, row = cx.load(kept.KEPT / "lm-regression.cx"), kept.NEW[:1]
+    fit, row = cx.load(kept.FORMAT_1 / "lm-regression.cx"), kept.new_rows(kept.FORMAT_1)[:1]
     seen = [fit.predict(row.assign(colour=level)).iloc[0] for level in ("red", "green", "blue")]
     with pytest.warns(CircumflexWarning, match="'mauve'"):
         assert fit.predict(row.assign(colour="mauve")).iloc[0] == pytest.approx(np.mean(seen))

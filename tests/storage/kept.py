@@ -1,8 +1,8 @@
-"""The kept files of format 1, and what the release that wrote them answered.
+"""The kept files of formats 1 and 2, and what the releases that wrote them answered.
 
-They stand for what users have saved, so the folder is frozen: no file is added or replaced. Each is
-a small model of `saved_models.TABLE`, named for its method, step or feature. `answers.json` is
-`record(cx.load(file))`, run under that release.
+They stand for what users have saved, so the folders are frozen: no file is added or replaced. Each
+is a small model of a made-up table, named for its method, step or feature. A folder's
+`answers.json` is `record(cx.load(file), new_rows(folder))`, run under that release.
 """
 
 import json
@@ -12,12 +12,15 @@ import pandas as pd
 
 import circumflex as cx
 
-KEPT = Path(__file__).parent / "format_1"
-NEW = pd.read_csv(KEPT / "new_rows.csv")
-NEW["when"] = pd.to_datetime(NEW["when"], utc=True).dt.tz_convert("Europe/Paris")
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / name for name in ("format_1", "format_2"))
 
 
-def record(fit):
+def new_rows(folder):
+    new = pd.read_csv(folder / "new_rows.csv")
+    return new.assign(when=pd.to_datetime(new["when"], utc=True).dt.tz_convert("Europe/Paris"))
+
+
+def record(fit, new):
     """Everything that a loaded model tells its user, as plain values. None stands for a refusal."""
     questions = {
         "method": lambda: fit.method,
@@ -29,12 +32,17 @@ def record(fit):
         "baseline": lambda: fit.baseline,
         "corrected": fit.corrected_performance,
         "results": lambda: fit.results.to_dict("list"),
-        "predicted": lambda: fit.predict(NEW).tolist(),
-        "probabilities": lambda: fit.predict_proba(NEW).to_numpy().tolist(),
-        "interval": lambda: fit.predict_interval(NEW, 0.8).to_dict("list"),
-        "t_interval": lambda: fit.predict_interval(NEW, kind="t").to_dict("list"),
+        "predicted": lambda: fit.predict(new).tolist(),
+        "probabilities": lambda: fit.predict_proba(new).to_numpy().tolist(),
+        "survival": lambda: fit.predict_survival(new).to_numpy().tolist(),
+        "quantiles": lambda: fit.predict_quantiles(new).to_numpy().tolist(),
+        "interval": lambda: fit.predict_interval(new, 0.8).to_dict("list"),
+        "t_interval": lambda: fit.predict_interval(new, kind="t").to_dict("list"),
         "n_held_out": lambda: len(fit.predictions),
         "last_fitted": lambda: fit.predict().tolist()[-1],
+        "predictors": lambda: fit.predictors,
+        "baselines": lambda: fit.baselines.to_dict("index"),
+        "leaderboard": lambda: fit.leaderboard["weight"].to_dict(),
     }
     return {name: _answer(ask) for name, ask in questions.items()}
 

@@ -5,17 +5,21 @@ import numpy as np
 import pytest
 
 import circumflex as cx
-from circumflex.storage import upgrade
-from circumflex.storage.upgrade import stored
-from tests.storage.kept import KEPT, record
+from circumflex.storage import format_2, upgrade
+from circumflex.storage.format_1 import stored
+from tests.storage.kept import FORMAT_1, FORMAT_2, new_rows, record
 from tests.storage.schema import SCHEMA, declared_schema
 
-RECORDED = json.loads((KEPT / "answers.json").read_text())
+KEPT = [
+    pytest.param(folder, name, answers, id=f"{folder.name}-{name}")
+    for folder in (FORMAT_1, FORMAT_2)
+    for name, answers in json.loads((folder / "answers.json").read_text()).items()
+]
 
 
 def test_the_schema_changes_only_on_purpose():
     assert declared_schema() == json.loads(SCHEMA.read_text()), (
-        "A stored class has changed. If format 1 had it, add to storage/upgrade.py. "
+        "A stored class has changed. If format 2 had it, add to storage/format_2.py. "
         "Then run: python -m tests.storage.schema"
     )
 
@@ -31,25 +35,27 @@ def assert_still_told(answer, recorded, where):
         assert answer == recorded, where
 
 
-@pytest.mark.parametrize("name", RECORDED)
-def test_a_file_of_format_1_gives_what_its_release_gave(name, tmp_path):
+@pytest.mark.parametrize(("folder", "name", "recorded"), KEPT)
+def test_an_old_file_gives_what_its_release_gave(folder, name, recorded, tmp_path):
     if "column-transformer" in name:
         pytest.importorskip("sklearn", "1.9", reason="It holds a transformer that 1.9 made.")
-    fit = cx.load(KEPT / f"{name}.cx")
-    assert_still_told(record(fit), RECORDED[name], name)
+    fit, new = cx.load(folder / f"{name}.cx"), new_rows(folder)
+    assert_still_told(record(fit, new), recorded, name)
     assert fit.method in str(fit)
-    if not name.startswith(("slim", "own-method")):
+    if not name.startswith(("slim", "own-method", "calibrated-on-new")):
         assert len(cx.var_imp(fit).importance)
     fit.save(tmp_path / "again", slim=name.startswith("slim"))
-    assert_still_told(record(cx.load(tmp_path / "again")), RECORDED[name], f"{name}, saved again")
+    assert_still_told(record(cx.load(tmp_path / "again"), new), recorded, f"{name}, saved again")
 
 
 def test_an_upgrade_reaches_nested_objects_and_leaves_its_input_alone(monkeypatch):
-    monkeypatch.setattr(upgrade, "ADDED", {"step": {"option": 1, "learned_": None}})
-    monkeypatch.setattr(upgrade, "REWRITTEN", {"old": lambda f: stored("new", {"all": f["steps"]})})
+    monkeypatch.setattr(format_2, "ADDED", {"step": {"option": 1, "learned_": None}})
+    monkeypatch.setattr(
+        format_2, "REWRITTEN", {"old": lambda f: stored("new", {"all": f["steps"]})}
+    )
     old = stored("old", {"steps": {"tuple": [stored("step", {}), stored("step", {"mean_": 2})]}})
     before = copy.deepcopy(old)
     unfitted, fitted = {"option": 1}, {"option": 1, "learned_": None, "mean_": 2}
     steps = {"tuple": [stored("step", unfitted), stored("step", fitted)]}
-    assert upgrade.upgrade(old, 1) == stored("new", {"all": steps})
+    assert upgrade.upgrade(old, 2) == stored("new", {"all": steps})
     assert upgrade.upgrade(old, upgrade.FORMAT) == old == before

@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import circumflex as cx
 from circumflex import CircumflexError
-from tests.storage.kept import KEPT
+from tests.storage.kept import FORMAT_1
 from tests.storage.saved_models import MAKERS, NEW, TABLE, answers, train
 from tests.support import ROOT
 
@@ -47,7 +47,7 @@ def test_every_method_and_step_predicts_the_same_in_a_new_process(tmp_path):
 def test_the_file_is_json_and_plain_arrays(tmp_path):
     MAKERS["gbm-regression"]().save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
-        assert json.loads(archive.read("manifest.json"))["format"] == 2
+        assert json.loads(archive.read("manifest.json"))["format"] == 3
         for name in set(archive.namelist()) - {"manifest.json", "model.json"}:
             assert np.load(io.BytesIO(archive.read(name)), allow_pickle=False).dtype.kind in "biuf"
 
@@ -132,7 +132,7 @@ def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
 
 def rewritten(name, path, edit, resign=True):
     """A kept file after `edit` has changed its parts; by default, with digests to match."""
-    with zipfile.ZipFile(KEPT / f"{name}.cx") as archive:
+    with zipfile.ZipFile(FORMAT_1 / f"{name}.cx") as archive:
         parts = {part: archive.read(part) for part in archive.namelist()}
     edit(parts)
     manifest = json.loads(parts.pop("manifest.json"))
@@ -156,13 +156,13 @@ def test_a_truncated_edited_or_newer_file_is_refused(tmp_path):
     path = tmp_path / "model"
     with pytest.raises(CircumflexError, match="No such file"):
         cx.load(path)
-    path.write_bytes((KEPT / "lm-regression.cx").read_bytes()[:-30])
+    path.write_bytes((FORMAT_1 / "lm-regression.cx").read_bytes()[:-30])
     with pytest.raises(CircumflexError, match="damaged"):
         cx.load(path)
     with pytest.raises(CircumflexError, match="changed after it was saved"):
         cx.load(rewritten("lm-regression", path, replacing("model.json", b"red", b"rod"), False))
-    with pytest.raises(CircumflexError, match=r"format 3.*Upgrade"):
-        cx.load(rewritten("lm-regression", path, replacing("manifest.json", b't": 1', b't": 3')))
+    with pytest.raises(CircumflexError, match=r"format 4.*Upgrade"):
+        cx.load(rewritten("lm-regression", path, replacing("manifest.json", b't": 1', b't": 4')))
 
 
 @pytest.mark.parametrize(

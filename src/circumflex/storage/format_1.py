@@ -1,4 +1,4 @@
-"""The part of the upgrade from format 1 that rebuilds a trained model around its parts."""
+"""What turns the JSON of a model file of format 1 into that of format 2."""
 
 from collections.abc import Callable
 from typing import Any
@@ -152,13 +152,61 @@ def _facts(old: Fields) -> Json:
     return stored("facts", fields | {"learned": _mapping(), "edges": _mapping(), "threads": 1})
 
 
-ENGINE: dict[str, Callable[[Fields], Json]] = {
+ADDED: dict[str, Fields] = {
+    "column": {"term": "", "other_labels": {"tuple": []}, "label": "", "zone": "", "held_as": ""},
+    "elastic_net_classifier": {"penalty_factor": None},
+    "elastic_net_regressor": {"penalty_factor": None},
+    "lm_regressor": {"clusters_": None, "term_tests_": None},
+    "logistic_classifier": {"clusters_": None, "term_tests_": None},
+    "poisson_regressor": {"clusters_": None, "term_tests_": None, "overdispersion_": None},
+    "foreign_step": {"own_columns": False},
+    "fold_rows": {"names": {"tuple": []}},
+    "window_rows": {"periods": None, "gap": 0},
+    "train_control": {"gap": None},
+    "dataset": {"remarks": {"dict": []}, "time": None},
+    "forest_classifier": {"shuffle_loss_": None},
+    "forest_regressor": {"shuffle_loss_": None},
+}
+
+
+def _outcome(fields: Fields) -> Json:
+    if fields["classes"]["tuple"]:
+        return stored("class_outcome", fields | {"categorical": False, "ordered": False})
+    return stored("number_outcome", fields | {"dated": False, "power": 0.0})
+
+
+def _design(fields: Fields) -> Json:
+    """It never learned a typical level. Averaged indicators are right for every linear model."""
+    factors = fields.pop("factor_levels")["dict"]
+    fields |= {"unseen": "missing" if fields["categories"] else "average", "sparse": False}
+    if "built_" not in fields:
+        return stored("design", fields)
+    columns = [column["fields"] for column in fields["columns_"]["tuple"]]
+    sizes = {column["name"]: len(column["levels"]["tuple"]) for column in columns}
+    for block in fields["built_"]:
+        for part in block["tuple"][1]["tuple"]:
+            if n_levels := part["fields"]["n_levels"]:
+                sizes[part["fields"]["variable"]["fields"]["label"]] = n_levels
+    values = {label: list(range(n)) for label, n in sizes.items() if n} | dict(factors)
+    levels = [[k, stored("formula_levels", {"values": v, "typical": 0})] for k, v in values.items()]
+    learned = {"levels_": {"dict": levels}, "bands_": {"dict": []}, "left_out_": []}
+    return stored("design", fields | learned | {"sparse_": False})
+
+
+def _foreign_model(fields: Fields) -> Json:
+    return stored("foreign_model", {k: v for k, v in fields.items() if k != "weight_keyword"})
+
+
+REWRITTEN: dict[str, Callable[[Fields], Json]] = {
     "blend": lambda old: stored(
         "blend", {"members": old["members"], "member_weights": old["shares"]}
     ),
     "blend_member": _member,
     "chain": _chain,
+    "design": _design,
     "facts": _facts,
+    "foreign_model": _foreign_model,
     "held_out": _held_out,
+    "outcome": _outcome,
     "trained_model": _trained_model,
 }
