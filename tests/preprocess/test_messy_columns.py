@@ -182,3 +182,49 @@ def test_shifting_and_scaling_steps_tell_their_map():
     a, b = affine_map(steps, data.columns)
     assert_allclose((a * given.x + b)[:, :2], data.x[:, :2], atol=1e-12)
     assert np.isnan([a[2], b[2]]).all()
+
+
+SCRIPTS = {
+    "Hindi": (" ", "खुशी मीठा सही", "दुखी फीका बुरा", "यह सामान हमें आज दुकान से मिला और बहुत ही लगा था"),
+    "Chinese": (
+        "",
+        "满意 喜欢 好吃",
+        "失望 讨厌 难吃",
+        "今天 我们 商店 东西 收到 觉得 非常 这个 包装",
+    ),
+    "Japanese": (
+        "",
+        "うれしい おいしい",
+        "かなしい まずい",
+        "今日 商品 とても お店で 届きました これは",
+    ),
+    "Thai": ("", "อร่อย ชอบ", "แย่ ผิดหวัง", "วันนี้ สินค้า ร้าน ได้รับ มาก ของ เรา อาหาร"),
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_tfidf_reads_other_scripts(script):
+    space, *lists = SCRIPTS[script]
+    good, bad, filler = map(str.split, lists)
+    rng = np.random.default_rng(0)
+    y = rng.random(200) < 0.5
+    text = [
+        space.join(rng.permutation([*rng.choice(filler, 6), rng.choice(good if each else bad)]))
+        for each in y
+    ]
+    table = pd.DataFrame({"review": text, "y": y})
+    fit = cx.train("y ~ .", table[:150], "glmnet", preprocess="tfidf", control="none")
+    assert (fit.predict(table[150:]) == y[150:]).mean() > 0.95
+
+
+def test_an_accent_is_the_same_word_however_it_is_encoded():
+    texts = pd.DataFrame({"note": [f"le caf\u00e9 est bon {i}" for i in range(20)]})
+    step = cx.Preprocess("tfidf").fit(texts)
+    made = step.transform(pd.DataFrame({"note": ["caf\u00e9 bon", "cafe\u0301 bon"]}))
+    assert np.array_equal(*np.asarray(made))
+
+
+def test_chinese_names_are_not_free_text():
+    names = [a + b + c for a in "王李张刘" for b in "小明国" for c in "华伟芳"]
+    table = pd.DataFrame({"name": names, "x": range(36), "y": np.arange(36.0) % 5})
+    assert cx.train("y ~ .", table, "lm", preprocess="tfidf", control="none").predictors == ["x"]

@@ -59,3 +59,12 @@ def test_an_upgrade_reaches_nested_objects_and_leaves_its_input_alone(monkeypatc
     steps = {"tuple": [stored("step", unfitted), stored("step", fitted)]}
     assert upgrade.upgrade(old, 2) == stored("new", {"all": steps})
     assert upgrade.upgrade(old, upgrade.FORMAT) == old == before
+
+
+def test_an_old_file_splits_text_as_it_did():
+    fit = cx.load(FORMAT_2 / "text.cx")
+    (name,) = [column.name for column in fit.schema.columns if column.kind == "text"]
+    new = new_rows(FORMAT_2)
+    # A combining mark ended a word then, and now belongs to it.
+    marked = new.assign(**{name: new[name].str.replace(" ", "\u0332 ")})
+    assert fit.predict(new).nunique() > 1 and fit.predict(marked).equals(fit.predict(new))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from circumflex.core.errors import count
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
 from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
+from circumflex.tables.words import length_in_words, words_in
+
+#: How a text is split. "scikit-learn" is its default pattern, which older model files use.
+Tokeniser = Literal["words", "scikit-learn"]
 
 _WORDS_IN_PROSE = 3
 _GLANCE = 100
@@ -37,6 +41,7 @@ class Tfidf(SourceStep):
     max_terms: int = 20_000
     min_rows: int = 2
 
+    tokeniser_: Tokeniser = field(init=False, repr=False)
     words_: list[list[str]] = field(init=False, repr=False)
     rarities_: list[Floats] = field(init=False, repr=False)
     #: The names of the table's columns, which those of the words must not repeat.
@@ -50,11 +55,12 @@ class Tfidf(SourceStep):
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.choose(data)
+        self.tokeniser_ = "words"
         # The copies of a bootstrap row do not make its words recur.
         codes = self.values(data.distinct()[0])
         self.words_, self.rarities_, self.taken_ = [], [], data.names
         for texts, column in zip(codes.T, self.chosen(data), strict=True):
-            counts, words = _word_counts(column.labels)
+            counts, words = _word_counts(column.labels, self.tokeniser_)
             n_rows = np.bincount(counts[_rows(texts, column)].indices, minlength=len(words))
             commonest = np.argsort(-n_rows, kind="stable")[: self.max_terms]
             kept = np.sort(commonest[n_rows[commonest] >= self.min_rows])
@@ -93,7 +99,7 @@ class Tfidf(SourceStep):
         labels = column.labels
         if len(texts) < len(labels) // 20:
             labels, used = tuple(labels[code] if code < len(labels) else "" for code in used), rows
-        counts, words = _word_counts(labels)
+        counts, words = _word_counts(labels, self.tokeniser_)
         places = np.array([self._places[at].get(word, -1) for word in words.tolist()], np.int64)
         found = counts[used].tocoo()
         known = places[found.col] >= 0
@@ -123,7 +129,7 @@ def is_prose(column: Column) -> bool:
     if not column.is_category or len(column.levels) < _GLANCE // 5:
         return column.kind == "text"
     sample = column.levels[:: max(len(column.levels) // _GLANCE, 1)]
-    return bool(np.mean([len(str(level).split()) for level in sample]) >= _WORDS_IN_PROSE)
+    return bool(np.mean([length_in_words(str(level)) for level in sample]) >= _WORDS_IN_PROSE)
 
 
 def _rows(codes: Floats, column: Column) -> Array:
@@ -133,12 +139,14 @@ def _rows(codes: Floats, column: Column) -> Array:
 
 # Every resample has the same texts, so they are split into words once.
 @functools.lru_cache(maxsize=8)
-def _word_counts(texts: tuple[Any, ...]) -> tuple[Any, Array]:
+def _word_counts(texts: tuple[Any, ...], tokeniser: Tokeniser) -> tuple[Any, Array]:
     """How often each word is in each text, with an empty row last, and the words."""
     from scipy import sparse
     from sklearn.feature_extraction.text import CountVectorizer
 
-    counter = CountVectorizer(dtype=np.float64)
+    counter = CountVectorizer(
+        analyzer=words_in if tokeniser == "words" else "word", dtype=np.float64
+    )
     documents = [*map(str, texts), ""]
     if not any(map(counter.build_analyzer(), documents)):
         return sparse.csr_array((len(documents), 0)), np.empty(0, dtype=object)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from circumflex.storage.format_1 import Fields, Json
 
-ADDED: dict[str, Fields] = {}
+ADDED: dict[str, Fields] = {
+    "tfidf": {"tokeniser_": "scikit-learn"},
+}
 
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {}

@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.tables.words import is_unspaced, length_in_words, words_in
 
 #: Among numbers, these spell a gap.
 _GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
@@ -67,13 +68,12 @@ def is_free_text(distinct: Sequence[str], n_cells: int) -> bool:
     if len(distinct) < max(_FEWEST_TO_JUDGE, n_cells / 5):
         return False
     some = distinct[:: -(-len(distinct) // _GLANCE)]
-    length = sum(len(cell.split()) for cell in some) / len(some)
+    length = sum(map(length_in_words, some)) / len(some)
     # Sentences may repeat, as they do in a table with copies. Long labels of a category do more.
     if length < (3 if len(distinct) > n_cells / 2 else 6):
         return False
-    words = Counter(
-        word for cell in some for word in set(cell.lower().split()) if _WORD.search(word)
-    )
+    each = (words_in(cell) if is_unspaced(cell) else cell.lower().split() for cell in some)
+    words = Counter(word for found in each for word in set(found) if _WORD.search(word))
     return sum(n for n in words.values() if n > 1) > words.total() / 3
 
 
