@@ -12,6 +12,7 @@ import joblib
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from sklearn.base import clone
 
 import circumflex as cx
 from tests.engine.slow import SlowKnn, jobs_done, wait_for_jobs
@@ -105,3 +106,18 @@ def test_a_cluster_of_one_thread_runs_every_search_and_smote():
                 remote = cx.train(FORMULA, TABLE[:101], "knn", time_limit=600, **keywords)
             local = cx.train(FORMULA, TABLE[:101], "knn", **keywords)
             pd.testing.assert_frame_equal(remote.results, local.results)
+
+
+def test_the_users_own_client_does_the_jobs_and_stays_open():
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster:
+        with Client(cluster, set_as_default=False) as client:
+            theirs = client.submit(abs, -7)
+            remote = cx.train(FORMULA, TABLE, "lda", control=cv(), scheduler=client)
+            assert cluster.workers[0].state.executed_count > 1
+            trainer = clone(cx.Trainer("lda", control=cv(), scheduler=client))
+            assert trainer.fit(TABLE[["a", "b"]], TABLE["event"]).scheduler is client
+            assert client.status == "running" and theirs.result() == 7
+        with pytest.raises(cx.CircumflexError, match="client is closed"):
+            cx.train(FORMULA, TABLE, "lda", scheduler=client)
+    assert remote.performance == cx.train(FORMULA, TABLE, "lda", control=cv()).performance

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from circumflex.core.errors import CircumflexError, count
 
 # The whole table, a resample's training rows, and what the learner makes of those.
 _COPIES_IN_A_FIT = 3
+# By a control group's controller, its folder and the file with its limit. Version 2 names none.
+_LIMIT_FILES = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
 
 @functools.cache
@@ -15,10 +19,31 @@ def memory_bytes() -> int:
     """What this process may use: the machine's memory, or a lower limit that is set on it."""
     import psutil
 
-    limits = [psutil.virtual_memory().total]
+    limits = [psutil.virtual_memory().total, *container_limits(Path("/"))]
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     return int(min(limit for limit in limits if limit > 0))
+
+
+def container_limits(root: Path) -> list[int]:
+    """The limits on memory of this process's control groups in Linux, and of those above them.
+
+    A container may see its own group at the top, under whatever path the host knows it by.
+    """
+    try:
+        memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
+    except OSError:
+        return []
+    limits = []
+    for _, controllers, group in (line.split(":", 2) for line in memberships):
+        for controller in _LIMIT_FILES.keys() & controllers.split(","):
+            folder, name = _LIMIT_FILES[controller]
+            own = PurePosixPath(group.lstrip("/"))
+            for each in (own, *own.parents):
+                # A group without a limit has no such file, or "max" in it.
+                with suppress(OSError, ValueError):
+                    limits.append(int((root / "sys/fs/cgroup" / folder / each / name).read_text()))
+    return limits
 
 
 def require_room(

@@ -6,8 +6,8 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import joblib
 
@@ -16,17 +16,25 @@ from circumflex.engine.experiment import Experiment
 from circumflex.engine.isolation import isolated, library_settings
 from circumflex.engine.jobs import Job, JobResult, run_job
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: A Dask scheduler's address, or a client that is connected to one.
+Scheduler: TypeAlias = "str | Client"
+
 CONNECT_SECONDS = 10
 _ATTEMPTS = 3
 
 
 @contextmanager
-def connect(address: str | None, experiments: Sequence[Experiment]) -> Iterator[Cluster | None]:
-    """The cluster at `address`, or else the one that joblib has been told to use, if any."""
+def connect(
+    scheduler: Scheduler | None, experiments: Sequence[Experiment]
+) -> Iterator[Cluster | None]:
+    """The cluster of `scheduler`, or else the one that joblib has been told to use, if any."""
     with ExitStack() as stack:
         client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
-        if address is not None:
-            client = stack.enter_context(_client(address))
+        if scheduler is not None:
+            client = stack.enter_context(_client(scheduler))
         cluster = None if client is None else Cluster(client, experiments)
         if cluster is not None:
             stack.callback(cluster.close)
@@ -106,18 +114,23 @@ def _run_shipped(shipment: _Shipment, position: int, job: Job) -> JobResult:
         return run_job(shipment.experiments[position], job)
 
 
-def _client(address: str) -> Any:
+def _client(scheduler: Scheduler) -> AbstractContextManager[Client]:
+    """A client that we connect is closed afterwards. The user's own stays open."""
     try:
         from distributed import Client
     except ImportError as error:
         raise CircumflexError(
             'A cluster needs the dask extra. In a clone, run: pip install ".[dask]"'
         ) from error
+    if isinstance(scheduler, Client):
+        if scheduler.status != "running":
+            raise CircumflexError("The Dask client is closed. Give one that is connected.")
+        return nullcontext(scheduler)
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return closing(Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError, TypeError) as error:
         raise CircumflexError(
-            f"Cannot reach a Dask scheduler at '{address}'. Check that it is running, and that "
+            f"Cannot reach a Dask scheduler at '{scheduler}'. Check that it is running, and that "
             "the address reads like tcp://host:8786."
         ) from error
 

@@ -15,7 +15,7 @@ from circumflex.core.method import Parameter
 from circumflex.core.running import clock, stop_if_cancelled
 from circumflex.core.threads import POLL_SECONDS
 from circumflex.engine.checkpoint import Checkpoint
-from circumflex.engine.cluster import connect
+from circumflex.engine.cluster import Scheduler, connect
 from circumflex.engine.history import History
 from circumflex.engine.isolation import isolated
 from circumflex.engine.jobs import Job, JobResult
@@ -33,7 +33,7 @@ class RunOptions:
     progress: bool | None = False
     checkpoint: PathLike | None = None
     deadline: float | None = None
-    scheduler: str | None = None
+    scheduler: Scheduler | None = None
 
     @classmethod
     def from_keywords(
@@ -42,7 +42,7 @@ class RunOptions:
         progress: bool | None = None,
         checkpoint: PathLike | None = None,
         time_limit: Any = None,
-        scheduler: str | None = None,
+        scheduler: Scheduler | None = None,
     ) -> RunOptions:
         """The time limit starts to run now."""
         threads = Parameter("n_jobs", kind=int).check(n_jobs)

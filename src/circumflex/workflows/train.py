@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from circumflex.core.files import PathLike
+from circumflex.engine.cluster import Scheduler
 from circumflex.engine.runner import RunOptions
 from circumflex.intake.training_data import Roles, TrainingData, read_training_data
 from circumflex.methods.registry import get_method
@@ -39,7 +40,7 @@ def train(
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
     time_limit: float | None = None,
-    scheduler: str | None = None,
+    scheduler: Scheduler | None = None,
     **others: Any,
 ) -> TrainedModel:
     """Resample the rows, score each candidate, and refit the best on all of them.
@@ -73,7 +74,7 @@ def train(
         progress: Whether to show a progress bar; by default, in a terminal or a notebook.
         checkpoint: A folder in which finished jobs are kept, so that a rerun does only the rest.
         time_limit: Seconds, after which the best complete candidate is refitted.
-        scheduler: The address of a Dask scheduler to run the jobs on.
+        scheduler: A Dask client, or the address of a Dask scheduler, to run the jobs on.
         **others: `x` and `y`, as keywords.
 
     >>> import circumflex as cx

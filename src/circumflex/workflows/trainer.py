@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.files import PathLike
+from circumflex.engine.cluster import Scheduler
 from circumflex.methods.registry import get_method
 from circumflex.metrics.built_in import BUILT_IN, built_in_name
 from circumflex.resampling.control import TrainControl
@@ -59,7 +61,7 @@ class Trainer(BaseEstimator):
         progress: bool | None = False,
         checkpoint: PathLike | None = None,
         time_limit: float | None = None,
-        scheduler: str | None = None,
+        scheduler: Scheduler | None = None,
     ) -> None:
         self.method, self.formula, self.preprocess = method, formula, preprocess
         self.control, self.metric, self.params = control, metric, params
@@ -111,6 +113,13 @@ class Trainer(BaseEstimator):
 
     def _table(self, X: Any) -> Any:
         return as_frame(X) if _OUTCOME in self.model_.schema.table_names else X
+
+    def __sklearn_clone__(self) -> Self:
+        """A Dask client is a live connection, which clones share."""
+        unconnected = copy.copy(self).set_params(scheduler=None)
+        cloned: Self = BaseEstimator.__sklearn_clone__(unconnected)
+        cloned.scheduler = self.scheduler
+        return cloned
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

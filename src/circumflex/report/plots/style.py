@@ -64,7 +64,7 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     def in_style(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         given = [each for each in (*args, *kwargs.values()) if isinstance(each, Axes)]
         theirs = {text.get_text() for ax in given for text in ax.texts}
-        with mpl.rc_context(_SETTINGS | {"font.family": _font_families()}):
+        with _settings(_SETTINGS | {"font.family": _font_families()}):
             drawn: Any = draw(*args, **kwargs)
             # A name with $ in it is no mathematics.
             for text in drawn.figure.findobj(Text) if not given else drawn.findobj(Text):
@@ -73,6 +73,18 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return cast(Result, drawn)
 
     return in_style
+
+
+@contextmanager
+def _settings(settings: Any) -> Iterator[None]:
+    """Puts back only these. `rc_context` would also undo what a notebook's backend sets when the
+    first figure starts it, and the notebook would show no later plot."""
+    before = {name: mpl.rcParams[name] for name in settings}
+    mpl.rcParams.update(settings)
+    try:
+        yield
+    finally:
+        mpl.rcParams.update(before)
 
 
 def _font_families() -> list[str]:
