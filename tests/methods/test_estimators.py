@@ -185,3 +185,27 @@ def test_weights_reach_a_model_that_only_routing_can_reach():
     assert_allclose(fit.predict_proba(table)["yes"], share, atol=1e-5)
     with pytest.raises(CircumflexError, match="cannot use weights"):
         cx.train("amount ~ a", table, GridSearchCV(KNeighborsRegressor(), {}), weights="b")
+
+
+def test_weights_that_would_reach_only_a_scaler_are_refused():
+    pipeline = make_pipeline(StandardScaler(), KNeighborsRegressor())
+    with (
+        sklearn.config_context(enable_metadata_routing=True),
+        pytest.raises(CircumflexError, match="cannot use weights"),
+    ):
+        cx.train("amount ~ a", made_up(), pipeline, weights="b")
+
+
+def test_a_saved_estimator_gains_the_parameters_of_a_later_scikit_learn(tmp_path):
+    table = made_up()
+    fit = cx.train("amount ~ a", table, make_pipeline(StandardScaler(), Ridge()), control="none")
+    fit.save(tmp_path / "model")
+
+    def later(self, alpha=1.0, *, novelty=7):
+        pass
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Ridge, "__init__", later)
+        loaded = cx.load(tmp_path / "model")
+        assert loaded.final_model.get_params()["ridge__novelty"] == 7
+    assert loaded.predict(table).equals(fit.predict(table))

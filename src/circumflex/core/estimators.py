@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from typing import Any, Literal
 
 #: What it must be given. For "unknown", code of the user's own sees the input first.
@@ -85,6 +86,28 @@ def fresh_copy(estimator: Any) -> Any:
         # It copies a list such as cat_features, which clone() takes for a fault.
         return type(estimator)(**copy.deepcopy(estimator.get_params()))
     return clone(estimator)
+
+
+def add_new_parameters(loaded: Any) -> None:
+    """Give the estimators in `loaded` the default of each parameter that is newer than they are.
+
+    Without it, one from an older scikit-learn can be neither printed nor fitted again.
+    """
+    from sklearn.base import BaseEstimator
+
+    waiting, seen = [loaded], set()
+    while waiting:
+        if id(part := waiting.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, BaseEstimator):
+            if library_of(part) == "sklearn":
+                for name, parameter in inspect.signature(type(part)).parameters.items():
+                    if parameter.default is not parameter.empty:
+                        vars(part).setdefault(name, parameter.default)
+            waiting += vars(part).values()
+        elif isinstance(part, list | tuple | dict):
+            waiting += part.values() if isinstance(part, dict) else part
 
 
 def seed_unseeded(estimator: Any, seed: int) -> None:

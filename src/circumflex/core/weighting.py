@@ -25,8 +25,12 @@ def route_weights(estimator: Any) -> WeightRoute | None:
     """None where it takes no weights. This may set requests, so give it a copy."""
     from sklearn import config_context, get_config
 
-    if get_config()["enable_metadata_routing"] and _has_parts(estimator) and _asks(estimator):
-        return WeightRoute(_WEIGHT, routed=True)
+    settings = get_config()
+    # From 1.10, a scaler requests weights by itself. That is no sign that the user routes them.
+    only_the_users = dict.fromkeys(settings.keys() & {"enable_metadata_auto_requests"}, False)
+    with config_context(**only_the_users):
+        if settings["enable_metadata_routing"] and _has_parts(estimator) and _asks(estimator):
+            return WeightRoute(_WEIGHT, routed=True)
     if keyword := _keyword(estimator):
         return WeightRoute(keyword, routed=False)
     with config_context(enable_metadata_routing=True):

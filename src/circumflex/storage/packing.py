@@ -16,6 +16,7 @@ import circumflex
 from circumflex.core.arrays import Array
 from circumflex.core.dataset import Task
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.estimators import add_new_parameters
 from circumflex.core.files import require_unpacked_size
 from circumflex.core.method import Method, Params
 from circumflex.core.state import Packer, Unpacker, storable
@@ -150,7 +151,9 @@ class ModelUnpacker(Unpacker):
             case {"skops": int(position)}:
                 import skops.io
 
-                return skops.io.loads(self.foreign[position], trusted=self.trusted)
+                loaded = skops.io.loads(self.foreign[position], trusted=self.trusted)
+                add_new_parameters(loaded)
+                return loaded
         return super().unpack_foreign(state)
 
 
