@@ -18,17 +18,19 @@ tight <- glm.control(1e-13, 100)
 cells <- function(x) unname(as.matrix(x))
 
 # For a weighted polr, vcovCL mixes the number of rows with the sum of the weights. Repeated rows spare it that.
-robust <- function(fit) {
-  if (!inherits(fit, "polr")) return(cells(vcovCL(fit, cluster = d$site)))
+robust <- function(fit, by = "site") {
+  d$row <- seq_len(n)
+  if (!inherits(fit, "polr")) return(cells(vcovCL(fit, cluster = d[[by]])))
   if (fit$method == "loglog") return(NULL)
   repeated <- d[rep(seq_len(n), d$w), ]
   fit <- polr(factor(grade) ~ a + b + colour, repeated, Hess = TRUE, method = fit$method, control = list(reltol = 1e-15, maxit = 1000))
-  cells(vcovCL(fit, cluster = repeated$site))
+  cells(vcovCL(fit, cluster = repeated[[by]]))
 }
 described <- function(fit) {
   test <- if (class(fit)[1] == "lm") "F" else "Chisq"
   dropped <- as.data.frame(drop1(fit, test = test))[-1, ]
   list(table = cells(coef(summary(fit))), covariance = cells(vcov(fit)), robust = robust(fit),
+       weighted = if (test != "F") robust(fit, "row"),
        deviance = deviance(fit), null_deviance = fit$null.deviance, aic = AIC(fit), fitted = head(cells(fitted(fit)), 5),
        theta = fit$theta, theta_error = fit$SE.theta, cuts = unname(fit$zeta),
        terms = rownames(dropped), tests = cells(dropped[, c(1, ncol(dropped) - 1, ncol(dropped))]))

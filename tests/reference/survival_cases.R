@@ -42,6 +42,10 @@ fits <- list(
   weibull = accelerated(survreg(usual, d, weights = w)),
   lognormal = accelerated(survreg(usual, d, weights = w, dist = "lognormal")),
   weibull_grouped = accelerated(survreg(usual, d, cluster = site), FALSE))
+errors <- function(fit) unname(sqrt(diag(vcov(fit))))
+robust <- list(cox_counted = errors(coxph(usual, d, weights = w, robust = TRUE, control = tight)),
+               weibull = head(errors(survreg(usual, d, weights = w, robust = TRUE)), -1),
+               lognormal = head(errors(survreg(usual, d, weights = w, dist = "lognormal", robust = TRUE)), -1))
 
 x <- model.matrix(~ a + b + colour, d)[, -1]
 penalties <- c(0.2, 0.08, 0.02, 0.002)
@@ -59,7 +63,7 @@ forest <- function(mtry) mean(sapply(0:4, function(k) {
 }))
 write_json(list(
   ranger = c(forest(2), forest(6)),
-  table = d, times = times, horizon = horizon, fits = fits, penalties = penalties,
+  table = d, times = times, horizon = horizon, fits = fits, robust = robust, penalties = penalties,
   paths = list(lasso = path(1, rep(1, n)), mixed = path(0.3, d$share)),
   kaplan_meier = list(curve = summary(weighted, times)$surv, mean = unname(summary(weighted, rmean = horizon)$table["rmean"])),
   band = with(summary(survfit(Surv(time, status) ~ 1, d, conf.type = "log-log"), times[-1]), cbind(surv, lower, upper, deparse.level = 0)),

@@ -66,7 +66,7 @@ def fitted(name, **more):
     model = round_trip(method.fit(data, method.complete(params), FitOptions()))
     n_cuts, case["table"] = len(case["cuts"] or ()), np.array(case["table"])
     case["table"] = np.roll(case["table"], n_cuts, axis=0)
-    for key in ("covariance", "robust"):
+    for key in ("covariance", "robust", "weighted"):
         if case[key] is not None:
             matrix = np.array(case[key], dtype=float)[: len(case["table"]), : len(case["table"])]
             case[key] = np.roll(matrix, (n_cuts, n_cuts), axis=(0, 1))
@@ -83,6 +83,7 @@ def assert_covariance(equation, theirs):
 @pytest.mark.parametrize("name", MODELS)
 def test_estimates_and_their_covariance(name):
     model, data, case = fitted(name)
+    model = model.as_counts()
     table = model.coefficient_table.dropna().to_numpy()
     assert_allclose(table[:, 0], case["table"][:, 0], rtol=1e-5, atol=1e-6)
     assert_allclose(table[:, 1 : case["table"].shape[1]], case["table"][:, 1:], 1e-4, 1e-5)
@@ -107,6 +108,14 @@ def test_cluster_robust_covariance(name):
     assert "cluster-robust, over 20 groups" in str(model)
 
 
+@pytest.mark.parametrize("name", [name for name in MODELS if R["fits"][name]["weighted"]])
+@pytest.mark.parametrize("scale", [1, 1e4, 1e-4])
+def test_weights_give_sandwich_errors_at_any_scale(name, scale):
+    model, _, case = fitted(name, weights=scale * TABLE["w"].to_numpy(float))
+    assert_covariance(model.equations()[0], case["weighted"])
+    assert set(model.term_tests["test"]) == {"Wald"} and "AIC:" not in str(model)
+
+
 @pytest.mark.parametrize("name", ["lm", "binomial"])
 def test_robust_errors_give_wald_tests(name):
     model, _, case = fitted(name, groups=TABLE["site"].to_numpy())
@@ -121,7 +130,10 @@ def test_robust_errors_give_wald_tests(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_each_term_is_tested_as_by_drop1(name):
     model, _, case = fitted(name)
-    ours, theirs = model.term_tests.loc[case["terms"]], np.array(case["tests"], dtype=float)
+    ours, theirs = (
+        model.as_counts().term_tests.loc[case["terms"]],
+        np.array(case["tests"], dtype=float),
+    )
     assert set(ours["test"]) == {"F" if name.startswith("lm") else "likelihood ratio"}
     assert ours["df"].tolist() == theirs[:, 0].tolist()
     tested = theirs[:, 0] > 0

@@ -33,7 +33,8 @@ def fitted(method, formula=USUAL, table=TABLE, **keywords):
 def test_a_regression_is_rs(name):
     (method, keywords), expected = FITS[name], CASES["fits"][name]
     fit = fitted(method, **keywords)
-    model = fit.final_model
+    # R takes weights for counts, unless it is Cox's model and they are not whole.
+    model = fit.final_model if name == "cox_sampled" else fit.final_model.as_counts()
     assert_allclose(model.coefficient_table["Estimate"], expected["estimates"], rtol=1e-6)
     assert_allclose(model.coefficient_table["Std. Error"], expected["errors"], rtol=1e-6)
     likelihoods = model.null_log_likelihood_, model.log_likelihood_
@@ -43,6 +44,15 @@ def test_a_regression_is_rs(name):
     assert fit.evaluate(TABLE)["Concordance"] == pytest.approx(expected["concordance"], rel=1e-8)
     if expected["tests"]:
         assert_allclose(model.term_tests[["df", "statistic"]], expected["tests"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", CASES["robust"])
+@pytest.mark.parametrize("scale", [1, 1e4, 1e-4])
+def test_weights_give_rs_robust_errors_at_any_scale(name, scale):
+    method, keywords = FITS[name]
+    fit = fitted(method, **keywords | {"weights": TABLE["w"] * scale})
+    assert_allclose(fit.coefficient_table()["error"], CASES["robust"][name], rtol=1e-6)
+    assert "Likelihood ratio" not in str(fit.final_model)
 
 
 def test_an_aliased_column_changes_no_other_estimate():

@@ -220,6 +220,9 @@ def coefficients(
         bool, typer.Option("--exponentiate", help="Give odds, rate or hazard ratios.")
     ] = False,
     level: Annotated[float, typer.Option(help="The intervals' confidence.")] = 0.95,
+    counts: Annotated[
+        bool, typer.Option("--counts", help="Give R's errors, for weights that count rows.")
+    ] = False,
     output: Destination = None,
     trust: Trust = None,
 ) -> None:
@@ -228,7 +231,7 @@ def coefficients(
     from circumflex.cli.predicting import check_destination
 
     check_destination(output, model)
-    show_coefficients(open_model(model, trust), level, exponentiate, output)
+    show_coefficients(open_model(model, trust), level, exponentiate, counts, output)
 
 
 @app.command()

@@ -15,6 +15,8 @@ from circumflex.cli.predicting import carried_columns, write_frame
 from circumflex.cli.wording import for_the_shell
 from circumflex.core.dataset import Column
 from circumflex.core.plain import plain
+from circumflex.learners.linear.printing import paragraph
+from circumflex.learners.linear.tested import Tested
 from circumflex.preprocess.base import unused_names
 from circumflex.results.curves import calibration
 from circumflex.results.drift import drift
@@ -116,10 +118,12 @@ class Applying:
 
 
 def show_coefficients(
-    fit: TrainedModel, level: float, exponentiate: bool, output: Path | None
+    fit: TrainedModel, level: float, exponentiate: bool, counts: bool, output: Path | None
 ) -> None:
-    table = fit.coefficient_table(level, exponentiate)
+    table = fit.coefficient_table(level, exponentiate, counts=counts)
     if output is None:
         print(table.to_string(float_format="{:.4g}".format, na_rep=""))
+        if isinstance(model := fit.final_model, Tested) and model.untested_:
+            print(f"\n{paragraph(model.untested_)}")
     else:
         write_frame(table.reset_index(names=["equation", "name"][-table.index.nlevels :]), output)

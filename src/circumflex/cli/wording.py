@@ -17,6 +17,7 @@ _PHRASES = {
     "slim=True": "--slim",
     "original_scale=True": "--original-scale",
     "exponentiate=True": "--exponentiate",
+    "coefficient_table(counts=True)": "coefficients --counts",
     "effect() and explain()": "The commands effect and explain",
     "; .table has every": "; --json has every",
     ".curve has all": "--output writes all",

@@ -180,6 +180,19 @@ class Dataset:
         _, first, counts = np.unique(self.rows, return_index=True, return_counts=True)
         return self.take(first), counts
 
+    def with_relative_weights(self) -> Dataset:
+        """With weights whose mean is 1, so that a penalty means the same at any scale of theirs."""
+        if self.weights is None:
+            return self
+        return replace(self, weights=self.weights / self.weights.mean())
+
+    def with_effective_weights(self) -> Dataset:
+        """With weights that sum to the number of equal rows that would tell as much (Kish 1965)."""
+        if self.weights is None:
+            return self
+        relative = self.weights / self.weights.mean()
+        return replace(self, weights=relative / np.square(relative).mean())
+
     def with_x(self, x: Any, columns: Sequence[Column] | None = None) -> Dataset:
         """The same rows with other predictors, dense or sparse."""
         return replace(

@@ -62,6 +62,10 @@ class Step:
         """
         return {}
 
+    def filled(self) -> tuple[str, ...]:
+        """The user's columns in whose training rows it put an estimate for a missing value."""
+        return ()
+
     def describe(self) -> str:
         """What the fitted step did, to which columns and why. Empty if not worth a line."""
         return ""

@@ -55,21 +55,26 @@ class BayesGlm(SlopesWithErrors):
         self.prior_df = prior_df
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        data = with_weight(data)
+        given = with_weight(data)
+        # Or the weights' scale would decide how much the priors count.
+        data = given.with_effective_weights()
         kept = np.flatnonzero(Standardiser.of(data.x).spread > 0)
         x = data.x[:, kept]
         centre, units = x.mean(axis=0), _units(x)
         mixing = np.diag(np.append(1, 1 / units))
         mixing[0, 1:] = -centre / units
         design = np.column_stack([np.ones(len(x)), (x - centre) / units])
-        mode = self._mode(design, data, self._scales(data, units), mixing[0])
+        scales = self._scales(data, units)
+        mode = self._mode(design, data, scales, mixing[0])
         values, root = mixing @ mode.coefficients, mode.root
         self.importance_ = statistic_sizes(data.n_columns, kept, values[1:], mixing[1:] @ root)
-        if data.groups is not None:
+        counted = None
+        if clusters := Clusters.in_data(data, design, mode.scores, root):
+            if clusters.of_rows:
+                counted = mixing @ self._mode(design, given, scales, mixing[0]).root
             # The rows' part of the uncertainty is corrected, and the priors' part stays.
-            of_rows = Clusters.of(design, mode.scores, data.groups, root).mixing
-            root = root @ np.hstack([of_rows, root.T / np.sqrt(mode.prior_variances)])
-        self.keep(data, np.append(0, kept + 1), values, mixing @ root)
+            root = root @ np.hstack([clusters.mixing, root.T / np.sqrt(mode.prior_variances)])
+        self.keep(data, np.append(0, kept + 1), values, mixing @ root, counted)
 
     def _scales(self, data: Dataset, units: Floats) -> Floats:
         """The priors' scales, for the intercept and the standardised columns."""

@@ -54,10 +54,10 @@ class Network(Learner):
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         size, decay = SIZE.check(self.size), DECAY.check(self.decay)
-        data, copies = data.distinct()
-        row_weights = data.weights_or_ones * copies
-        if not row_weights.any():
+        if not data.weights_or_ones.any():
             raise CircumflexError("Every training row has a weight of zero.")
+        data, copies = data.with_relative_weights().distinct()
+        row_weights = data.weights_or_ones * copies
         if not row_weights.all():
             data, row_weights = data.take(np.flatnonzero(row_weights)), row_weights[row_weights > 0]
         self.inputs_ = Standardiser.of(data.x, row_weights)

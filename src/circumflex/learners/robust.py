@@ -55,13 +55,16 @@ class RobustRegressor(RegressorMixin, SlopesWithErrors):
         sizes, kept = np.abs(residuals) / (self.scale_ or np.inf), problem.kept
         weights, identity = PSI[self.psi](sizes), np.eye(problem.basis.shape[1])
         scores = _inflation(PSI[self.psi], sizes, len(identity)) * residuals
-        if data.groups is None:
-            root = problem.mixing * np.sqrt(scores @ scores / max(len(data) - len(identity), 1))
-        else:
-            root = problem.mixing @ Clusters.of(problem.basis, scores, data.groups, identity).mixing
-        first = 1 - self.intercept
+        first, counted = 1 - self.intercept, None
+        mixing = problem.mixing[first:]
+        spread = np.sqrt(scores @ scores / max(len(data) - len(identity), 1))
+        root = mixing * spread
+        # In units that are free of both the outcome's scale and the weights'.
+        relative = data.with_relative_weights()
+        if clusters := Clusters.in_data(relative, problem.basis, scores / (spread or 1), identity):
+            root, counted = root @ clusters.mixing, root if clusters.of_rows else None
         estimated = np.append(0, kept + 1)[first:]
-        self.keep(data, estimated, coefficients[estimated], root[first:])
+        self.keep(data, estimated, coefficients[estimated], root, counted)
         self.n_discounted_ = int((weights < 0.5).sum())
         slopes, unscaled = coefficients[kept + 1], problem.mixing[1:]
         self.importance_ = statistic_sizes(data.n_columns, kept, slopes, unscaled)

@@ -24,6 +24,7 @@ from circumflex.learners.linear.scores import (
     intercept_shifts,
     predict_scores,
 )
+from circumflex.learners.linear.tested import Tested
 
 
 class SlopesModel(LinearScores, Learner):
@@ -64,8 +65,8 @@ class SlopesModel(LinearScores, Learner):
         require(self.importance_.shape == (len(self.columns_),), "the importance")
 
 
-class SlopesWithErrors(SlopesModel):
-    """A linear predictor with standard errors, which are cluster-robust where rows have groups.
+class SlopesWithErrors(Tested, SlopesModel):
+    """A linear predictor with standard errors, which are robust where rows have groups or weights.
 
     The covariance of the coefficients is `root_ @ root_.T`.
     """
@@ -75,14 +76,29 @@ class SlopesWithErrors(SlopesModel):
     estimated_: Ints
     n_groups_: int | None
     n_rows_: int
+    #: The `root_` of `as_counts`, where that differs.
+    counted_root_: Floats | None = None
 
-    def keep(self, data: Dataset, estimated: Ints, values: Floats, root: Floats) -> None:
+    def keep(
+        self, data: Dataset, estimated: Ints, values: Floats, root: Floats, counted: Floats | None
+    ) -> None:
         """Set the state from the `estimated` coefficients and the root of their covariance."""
         self.estimated_, self.n_rows_ = estimated, len(data)
         self.n_groups_ = None if data.groups is None else len(np.unique(data.groups))
         self.table_ = np.zeros((1, data.n_columns + 1))
         self.root_ = np.zeros((data.n_columns + 1, root.shape[1]))
         self.table_[0, estimated], self.root_[estimated] = values, root
+        self.counted_root_ = None
+        if counted is not None:
+            self.counted_root_ = np.zeros((data.n_columns + 1, counted.shape[1]))
+            self.counted_root_[estimated] = counted
+
+    def as_counts(self) -> Self:
+        if self.counted_root_ is None:
+            return self
+        model = copy.copy(self)
+        model.root_, model.counted_root_ = self.counted_root_, None
+        return model
 
     def equations(self) -> list[Equation]:
         equation, values = super().equations()[0], np.full(self.table_.size, np.nan)
@@ -94,14 +110,14 @@ class SlopesWithErrors(SlopesModel):
                 names=equation.names[first:],
                 values=values[first:],
                 n_constants=1 - first,
-                root=None if self.root_ is None else self.root_[first:],
+                root=None if self.root_ is None or self.untested_ else self.root_[first:],
                 df=self._test_freedom(),
             )
         ]
 
     def with_odds_multiplied(self, multipliers: Floats) -> Self:
         shifted = super().with_odds_multiplied(multipliers)
-        shifted.root_ = None
+        shifted.root_ = shifted.counted_root_ = None
         return shifted
 
     @property
@@ -119,16 +135,21 @@ class SlopesWithErrors(SlopesModel):
         table = self.coefficient_table
         if self.root_ is None:
             parts = [printing.numbers_table(table[["Estimate"]]), printing.SHIFTED]
-        elif self.n_groups_ is None:
-            return printing.tests_table(table) if len(table) else "No coefficients."
+        elif self.untested_:
+            parts = [self.printed_table(table), self.untested_]
+        elif self.n_groups_ is not None:
+            parts = [self.printed_table(table), printing.clustering(self.n_groups_)]
+        elif self.counted_root_ is not None:
+            parts = [self.printed_table(table), printing.WEIGHTED]
         else:
-            parts = [printing.tests_table(table), printing.clustering(self.n_groups_)]
+            return self.printed_table(table)
         return f"{parts[0]}\n\n{printing.paragraph(parts[1])}"
 
     def check_state(self) -> None:
         super().check_state()
         size, estimated = self.table_.size, self.estimated_
-        require(self.root_ is None or self.root_.shape[:-1] == (size,), "the covariance")
+        for root in (self.root_, self.counted_root_):
+            require(root is None or root.shape[:-1] == (size,), "the covariance")
         require(((estimated >= 0) & (estimated < size)).all(), "the estimated coefficients")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset, Task
 from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
 from circumflex.learners.penalised.elastic_net import (
     ElasticNet,
@@ -125,6 +125,9 @@ class Multinom(Method):
 
     def build(self, params: Params, task: Task) -> MultinomialClassifier:
         return MultinomialClassifier(**params)
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        return super().fit(data.with_relative_weights(), params, options)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(decay=[0.0, *(10.0**power for power in np.linspace(-1, -4, length - 1))])

@@ -21,8 +21,8 @@ class Rlm(Method):
     It reweights from least squares, with the scale taken from the median size of the residuals,
     and with the constants and the stopping rule of R's MASS. It resists wild outcomes, but not wild
     predictors. The default grid crosses `intercept` with the three `psi` functions. Weights are
-    inverse variances. Aliased columns and `groups` are treated as in `lm`. Importance is the size
-    of the ordinary t statistic.
+    inverse variances, and give sandwich errors. Aliased columns and `groups` are treated as in
+    `lm`. Importance is the size of the ordinary t statistic.
     """
 
     name, label = "rlm", "Robust linear regression"

@@ -20,9 +20,9 @@ class Coxph(Unpenalised):
     """Cox's proportional hazards model, with Efron's rule for ties, as in R's survival.
 
     There is nothing to tune. Coefficients are log hazard ratios, and curves are those of R's
-    `survfit`. Standard errors are robust with `groups`, and with weights that are not whole
-    numbers, as in R. With `groups`, tests have one degree of freedom less than there are groups.
-    Aliased columns are treated as in `lm`. Importance is the size of the ordinary z statistic.
+    `survfit`. Standard errors are robust with `groups` or weights. With `groups`, tests have one
+    degree of freedom less than there are groups. Aliased columns are treated as in `lm`.
+    Importance is the size of the ordinary z statistic.
     """
 
     name, label = "coxph", "Cox regression"

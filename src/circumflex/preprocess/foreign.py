@@ -60,6 +60,7 @@ class ForeignStep(ColumnStep):
     own_columns: bool = False
 
     outputs_: tuple[Column, ...] = field(init=False, repr=False)
+    filled_: tuple[str, ...] = field(init=False, repr=False)
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -126,7 +127,13 @@ class ForeignStep(ColumnStep):
                 return fitted, gapped
             raise CircumflexError(f"The step {self.name} failed: {error}") from error
         fitted.outputs_ = fitted._name_outputs(data, inputs, values.shape[1])
-        return fitted, fitted._put_back(data, inputs, values)
+        result = fitted._put_back(data, inputs, values)
+        if not all_finite(inputs.stored):
+            fitted.filled_ = fitted._filled_between(inputs, result)
+        return fitted, result
+
+    def filled(self) -> tuple[str, ...]:
+        return self.filled_
 
     def transform(self, data: Dataset) -> Dataset:
         if not self.names_:
@@ -170,9 +177,19 @@ class ForeignStep(ColumnStep):
     def _selects(self) -> bool:
         return self._is_stock and hasattr(self.transformer, "get_support")
 
+    def _filled_between(self, inputs: Dataset, result: Dataset) -> tuple[str, ...]:
+        # An encoder makes a level of a missing category, which is no estimate.
+        imputes = any(is_a(part, {"_BaseImputer"}) for part in parts_of(self.transformer))
+        before, after = (
+            [data.columns[at] for at, _ in data.rows_by_column(np.isnan(data.stored))]
+            for data in (inputs, result)
+        )
+        gapped = all_sources([column for column in before if imputes or column.is_numeric])
+        return tuple(name for name in gapped if name not in all_sources(after))
+
     def _choose_inputs(self, data: Dataset) -> Dataset:
         self.settle_columns(data)
-        self.outputs_ = ()
+        self.outputs_, self.filled_ = (), ()
         return self._inputs(data)
 
     def _inputs(self, data: Dataset) -> Dataset:

@@ -105,6 +105,9 @@ class Imputer(SourceStep):
             x = np.hstack([x, gaps[:, self.had_gaps_]])
         return data.with_x(x, data.columns + self.indicators_)
 
+    def filled(self) -> tuple[str, ...]:
+        return tuple(self.names_where(self.had_gaps_))
+
     def describe(self) -> str:
         gapped = self.names_where(self.had_gaps_ & ~self.empty_)
         if gapped:

@@ -2,25 +2,46 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.model import Model
 from circumflex.core.step import affine_map
+from circumflex.learners.linear.joint_tests import JointTests
+from circumflex.learners.linear.printing import NO_TESTS_AFTER_SELECTION
+from circumflex.learners.linear.tested import Tested
+from circumflex.methods.elimination import SelectedModel
+from circumflex.pipeline.predictor import Predictor
 from circumflex.results.record import ModelRecord
 
 
+def with_valid_tests(model: Model, predictor: Predictor) -> Model:
+    """The model, with estimates alone where its tests would ignore what came before its fit."""
+    if isinstance(model, SelectedModel) and isinstance(model.model, Tested):
+        return replace(model, model=model.model.without_tests(NO_TESTS_AFTER_SELECTION))
+    used = {source for column in predictor.design for source in column.sources}
+    filled = [name for step in predictor.steps for name in step.filled() if name in used]
+    if filled and isinstance(model, Tested):
+        return model.without_tests(
+            f"There are no standard errors or p-values: missing values of {listing(filled, 4)} "
+            "were filled in, and the usual ones would take those for measured. For tests, fit the "
+            "complete rows."
+        )
+    return model
+
+
 def coefficient_table(
-    fit: ModelRecord, model: Any, level: float, exponentiate: bool
+    fit: ModelRecord, model: Any, level: float, exponentiate: bool, counts: bool
 ) -> pd.DataFrame:
     design = fit.predictor.design
-    if hasattr(model, "selected"):
-        # Tests that follow a selection on the same rows are not valid.
-        design, model, selected = tuple(design[at] for at in model.positions), model.model, True
-    else:
-        selected = False
+    if isinstance(model, SelectedModel):
+        design, model = tuple(design[at] for at in model.positions), model.model
+    if counts and isinstance(model, Tested):
+        model = model.as_counts()
     if not hasattr(model, "equations"):
         raise CircumflexError(
             f"The method '{fit.facts.method}' has no coefficients. effect() and explain() show "
@@ -33,13 +54,11 @@ def coefficient_table(
             f"A step has bent or mixed {listing(bent, 4)}, so no coefficient is in the columns' "
             "own units. Write such a term in the formula, use effect(), or see final_model."
         )
-    term_p = model.term_tests["p"] if hasattr(model, "term_tests") and not selected else {}
+    term_p = model.term_tests["p"] if isinstance(model, JointTests) else {}
     tables = {}
     for equation in model.equations():
         own = equation.unscaled(-shifts / factors, 1 / factors)
         table = own.table(level)[["estimate", "error", "lower", "upper", "p"]]
-        if selected:
-            table.iloc[:, 1:] = np.nan
         if exponentiate:
             table = _exponentiated(table, own.ratio, fit)
         terms = [*own.names[: own.n_constants], *(c.term or c.name for c in design)]

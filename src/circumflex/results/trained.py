@@ -163,6 +163,7 @@ class TrainedModel(PredictingModel):
         model = self.predictor.model
         for adjustment in self.predictor.adjustments:
             model = adjustment.fold_into(model)
+        model = coefficients.with_valid_tests(model, self.predictor)
         return getattr(model, "estimator", model)
 
     def evaluate(
@@ -236,15 +237,20 @@ class TrainedModel(PredictingModel):
             self.schema.unused
         )
 
-    def coefficient_table(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+    def coefficient_table(
+        self, level: float = 0.95, exponentiate: bool = False, *, counts: bool = False
+    ) -> pd.DataFrame:
         """The equation in the columns' own units: `estimate`, `lower`, `upper` and `p`.
 
         `term` is each row's term of the formula, and `term_p` is of the joint test of that term.
         `exponentiate` gives odds, rate or hazard ratios. A model whose tests would not be valid,
-        as after a penalty or a selection, has estimates alone.
+        as after a penalty, a selection or an imputation, has estimates alone.
+
+        Tests do not depend on the weights' scale. Where the weights count repeated rows, `counts`
+        gives R's errors and tests instead.
         """
         level = read_level(level)
-        return coefficients.coefficient_table(self, self.final_model, level, exponentiate)
+        return coefficients.coefficient_table(self, self.final_model, level, exponentiate, counts)
 
     @property
     def knots(self) -> dict[str, list[float]]:

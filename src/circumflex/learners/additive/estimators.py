@@ -56,7 +56,7 @@ class AdditiveModel(Learner):
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         self.n_rows_ = len(data)
-        data, copies = with_weight(data).distinct()
+        data, copies = with_weight(data).with_effective_weights().distinct()
         # Copies of a row are no new evidence. Counted as such, they would pay for wiggles.
         worth = copies * copies.sum() / np.square(copies).sum()
         weights, n_rows = data.weights_or_ones * worth, float(worth.sum())

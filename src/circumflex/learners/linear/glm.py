@@ -68,7 +68,7 @@ class GeneralisedModel(UnpenalisedModel):
         weights = self._information(fit, family, link)
         centre, triangle = weighted_triangle(columns_at(data.x, fit.kept), weights, data.intercept)
         self._keep_covariance(centre, triangle, weights)
-        self._keep_clusters(data, family.weights * family.evaluate(link)[1])
+        self._keep_clusters(data, family.weights * family.evaluate(link)[1], bool(fit.trouble))
         self.deviance_, self.iterations_, self.trouble_ = fit.deviance, fit.iterations, fit.trouble
         self.null_deviance_ = fit_glm(data.x[:, :0], family, data.offset, data.intercept).deviance
         self.log_likelihood_ = family.best_log_likelihood() - fit.deviance / 2
@@ -99,6 +99,8 @@ class GeneralisedModel(UnpenalisedModel):
             f"on {count(self.df_residual, 'degree')} of freedom",
             f"AIC: {number(self.aic)}, after {count(self.iterations_, 'iteration')}",
         ]
+        if self.is_weighted:
+            footing = ["Deviances and the AIC would grow with the weights, so none is given."]
         parts = [
             f"{heading}\n{self.scale_line()}",
             *self._printed_coefficients(),
@@ -156,7 +158,7 @@ class LogisticClassifier(ClassifierMixin, GeneralisedModel):
         shifted = copy.copy(self)
         shifted.intercept_ += float(intercept_shifts(multipliers, self.outcome_, 1)[0])
         shifted.deviance_ = shifted.null_deviance_ = shifted.log_likelihood_ = np.nan
-        shifted.clusters_ = shifted.term_tests_ = None
+        shifted.clusters_ = shifted.term_tests_ = shifted.counted_tests_ = None
         return shifted
 
     @property

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ from circumflex.learners.linear.clusters import Clusters
 from circumflex.learners.linear.equation import Equation, JointTest
 from circumflex.learners.linear.least_squares import weighted_triangle, with_weight
 from circumflex.learners.linear.matrices import centre_and_spread, columns_at, dense, near_centre
+from circumflex.learners.linear.tested import Tested
 
 #: From a change in the coefficients to the change in half the deviance, and its gradient.
 Surface = Callable[[Floats], tuple[float, Floats]]
@@ -30,12 +33,35 @@ _TOLERANCE = 1e-6
 _NO_PART = 1e-6
 
 
-class JointTests:
+class JointTests(Tested):
     """A fitted model with one equation, whose terms are tested while its rows are at hand."""
 
     columns_: tuple[Column, ...]
     clusters_: Clusters | None
     term_tests_: dict[str, JointTest] | None
+    #: The `term_tests_` of `as_counts`.
+    counted_tests_: dict[str, JointTest] | None = None
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether its errors are robust because of the weights alone."""
+        return self.clusters_ is not None and self.clusters_.of_rows
+
+    def as_counts(self) -> Self:
+        if not self.is_weighted:
+            return self
+        model = copy.copy(self)
+        model.clusters_, model.term_tests_, model.counted_tests_ = None, self.counted_tests_, None
+        return model
+
+    def without_tests(self, reason: str) -> Self:
+        model = super().without_tests(reason)
+        model.term_tests_ = model.counted_tests_ = None
+        return model
+
+    def remark_on_errors(self) -> str | None:
+        """Why the standard errors are not the usual ones."""
+        return self.untested_ or (self.clusters_.describe() if self.clusters_ else None)
 
     def equations(self) -> list[Equation]:
         raise NotImplementedError
@@ -85,12 +111,17 @@ class JointTests:
         return pd.DataFrame(cells, list(terms), ["test", "df", "statistic", "p"])
 
     def keep_term_tests(self, data: Dataset) -> None:
-        terms, self.term_tests_ = terms_of(data.columns), None
+        self.term_tests_ = self._tests_of_terms(data)
+        self.counted_tests_ = self.as_counts()._tests_of_terms(data) if self.is_weighted else None
+
+    def _tests_of_terms(self, data: Dataset) -> dict[str, JointTest] | None:
+        terms = terms_of(data.columns)
         # No test holds on a bootstrap sample, and a fit to one is never the last.
         if 0 < len(terms) <= MOST_TERMS and len(data.distinct()[0]) == len(data):
             dropping = _Dropping(self, data)
             if dropping.needs_rows:
-                self.term_tests_ = {term: dropping.test(at) for term, at in terms.items()}
+                return {term: dropping.test(at) for term, at in terms.items()}
+        return None
 
 
 def terms_of(columns: Sequence[Column]) -> dict[str, list[int]]:

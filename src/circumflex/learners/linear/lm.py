@@ -38,8 +38,11 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
         self.n_rows_ = n_rows = len(data)
         residuals = data.y - self.link(data)
         self.deviance_ = float(weights @ np.square(residuals))
-        lost = (n_rows - 1) / self.df_residual if self.df_residual > 0 else np.nan
-        self._keep_clusters(data, weights * residuals, lost)
+        # Here weights are inverse variances, whose scale the estimated dispersion takes up.
+        self.clusters_ = None
+        if data.groups is not None:
+            lost = (n_rows - 1) / self.df_residual if self.df_residual > 0 else np.nan
+            self._keep_clusters(data, weights * residuals * np.sqrt(lost))
         self.null_deviance_ = float(weights @ np.square(_less_offset(data) - solution.level))
         with np.errstate(divide="ignore"):
             spread = np.log(2 * np.pi * self.deviance_ / n_rows) + 1
@@ -70,6 +73,8 @@ class LmRegressor(RegressorMixin, UnpenalisedModel):
     @property
     def f_statistic(self) -> tuple[float, int, int]:
         """The F statistic against the model with no predictors, and its degrees of freedom."""
+        if self.untested_:
+            return np.nan, len(self.kept_), self.df_residual
         if self.clusters_:
             robust = self.equations()[0].wald_test(self.kept_.tolist())
             return robust.statistic, robust.df, self.clusters_.df

@@ -74,12 +74,13 @@ class PoissonRegressor(LogLinkModel):
     def _measure_spread(self, family: Family, link: Floats) -> None:
         """The score test of Dean and Lawless (1989), which holds for small means too."""
         y, weights, means = family.y, family.weights, expected_counts(link)
-        # An outcome that is not whole is a rate, and its weight is the exposure.
-        allowed = y if is_whole(y) else y / weights
-        excess = weights @ (np.square(y - means) - allowed)
+        excess = weights @ (np.square(y - means) - y)
         clear = excess > _BEYOND_CHANCE * np.sqrt(2) * np.linalg.norm(weights * means)
-        ratio = family.pearson(link) / max(self.df_residual, 1)
-        self.overdispersion_ = ratio if clear and ratio > _WORTH_NAMING else None
+        mean_weight = float(weights.sum()) / self.n_rows_
+        ratio = family.pearson(link) / mean_weight / max(self.df_residual, 1)
+        # The variance of a weighted rate is known only from the weights' scale.
+        is_rate = self.clusters_ is not None and mean_weight != 1 and not is_whole(y)
+        self.overdispersion_ = ratio if clear and ratio > _WORTH_NAMING and not is_rate else None
         if self.overdispersion_:
             note(self._overdispersion("more than"))
 
@@ -90,6 +91,8 @@ class PoissonRegressor(LogLinkModel):
 
     def _overdispersion(self, how_much: str) -> str:
         cause = f"Overdispersion: the counts' variance is {how_much} a Poisson model allows"
+        if self.untested_:
+            return f"{cause}."
         if self.clusters_:
             return f"{cause}. The robust standard errors allow for that, and the AIC does not."
         return (
@@ -217,7 +220,9 @@ class NegativeBinomialRegressor(LogLinkModel):
         self.theta_error_ = information**-0.5 if information > 0 else np.nan
 
     def _closing(self) -> list[str | None]:
-        error = "" if self.clusters_ else f", with standard error {number(self.theta_error_, 3)}"
+        error = f", with standard error {number(self.theta_error_, 3)}"
+        if self.clusters_ or self.untested_:
+            error = ""
         found = f"Theta: {number(self.theta_, 4)}{error}. The variance is mean + mean^2 / theta."
         return [_AS_POISSON if self.theta_ == _MOST_THETA else found, *super()._closing()]
 

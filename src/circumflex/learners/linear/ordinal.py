@@ -63,9 +63,9 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
         sizes, axes = np.linalg.eigh(information)
         root = axes / np.sqrt(np.maximum(sizes, sizes[-1] * 1e-15))
         self.root_, self.clusters_ = mixing @ root, None
-        if data.groups is not None:
-            scores = problem.scores(solution)
-            self.clusters_ = Clusters.of(scores, problem.weights, data.groups, root)
+        if data.groups is not None or data.weights is not None:
+            scores, unbounded = problem.scores(solution), bool(self.trouble_)
+            self.clusters_ = Clusters.in_data(data, scores, problem.weights, root, unbounded)
         self.keep_term_tests(data)
         if self.aliased:
             note(printing.aliasing(self.aliased))
@@ -109,7 +109,8 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
         if self.clusters_:
             root, df = root @ self.clusters_.mixing, self.clusters_.df
         ratio = "odds ratio" if self.method == "logistic" else None
-        return [Equation(tuple(names), values, n_cuts, root, df, ratio, cuts=True)]
+        shown = None if self.untested_ else root
+        return [Equation(tuple(names), values, n_cuts, shown, df, ratio, cuts=True)]
 
     def importance(self) -> Floats:
         """The size of each column's ordinary z statistic, and 0 where it is aliased."""
@@ -137,20 +138,21 @@ class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
         title = "Proportional-odds regression" if logistic else f"Ordinal {self.method} regression"
         measure = "log-odds of a higher class" if logistic else "shifts towards the higher classes"
         table = self.coefficient_table
-        cuts, slopes = table.iloc[: len(self.cuts_), :2], table.iloc[len(self.cuts_) :]
+        cuts = table.iloc[: len(self.cuts_), : 1 if self.untested_ else 2]
         remarks = [
-            printing.clustering(self.clusters_.n_groups) if self.clusters_ else None,
+            self.remark_on_errors(),
             printing.aliasing(self.aliased) if self.aliased else None,
             self.trouble_,
         ]
         parts = [
             f"{title} of {self.outcome_.name}, on {count(self.n_rows_, 'row')}\n"
             f"Coefficients are {measure}.",
-            printing.tests_table(slopes) if len(slopes) else "No coefficients.",
+            self.printed_table(table.iloc[len(self.cuts_) :]),
             f"Cuts between the classes\n{printing.numbers_table(cuts)}",
-            f"Residual deviance: {printing.number(self.deviance_)}\n"
-            f"AIC: {printing.number(self.aic)}",
         ]
+        if not self.is_weighted:
+            deviance, aic = printing.number(self.deviance_), printing.number(self.aic)
+            parts.append(f"Residual deviance: {deviance}\nAIC: {aic}")
         return "\n\n".join(parts + [printing.paragraph(each) for each in remarks if each])
 
     def check_state(self) -> None:

@@ -16,6 +16,14 @@ SHIFTED = (
     "The model was fitted to sampled rows, and is shifted back to the classes' real shares. "
     "Standard errors, tests and deviances would describe the sampled rows, so none is given."
 )
+NO_TESTS_AFTER_SELECTION = (
+    "There are no standard errors or p-values: these rows chose the columns, so the usual ones "
+    "would overstate the evidence."
+)
+WEIGHTED = (
+    "Standard errors are robust, so the weights' scale does not matter. If the weights count "
+    "repeated rows, use coefficient_table(counts=True)."
+)
 _MOST_ROWS = 100
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 

@@ -27,6 +27,7 @@ from circumflex.learners.linear.least_squares import (
     with_weight,
 )
 from circumflex.learners.linear.matrices import columns_at, row_products, with_ones
+from circumflex.learners.linear.tested import Tested
 
 MEDIAN = (0.5,)
 # In units of the least-squares residuals: a smaller difference is the solver's rounding.
@@ -35,7 +36,7 @@ _FEW_ROWS = 2000
 
 
 @storable("quantile_regressor")
-class QuantileRegressor(RegressorMixin, WeightedLearner):
+class QuantileRegressor(RegressorMixin, Tested, WeightedLearner):
     """A linear equation for each quantile, as `rq` in R's quantreg fits it.
 
     It fits the outcome's own `quantiles`, or else the median. Standard errors are those of
@@ -102,9 +103,10 @@ class QuantileRegressor(RegressorMixin, WeightedLearner):
         table[:, known] = self.table_[:, known]
         df = self.n_rows_ - len(self.kept_) - self.has_intercept_
         df = df if self.n_groups_ is None else self.n_groups_ - 1
+        roots = [None if self.untested_ else root[first:] for root in self.roots_]
         return [
-            Equation(names, values[first:], 1 - first, root[first:], df, label=f"{quantile:g}")
-            for quantile, values, root in zip(self.quantiles_, table, self.roots_, strict=True)
+            Equation(names, values[first:], 1 - first, root, df, label=f"{quantile:g}")
+            for quantile, values, root in zip(self.quantiles_, table, roots, strict=True)
         ]
 
     def importance(self) -> Floats | None:
@@ -116,14 +118,16 @@ class QuantileRegressor(RegressorMixin, WeightedLearner):
     def describe(self) -> str:
         parts = [f"Quantile regression of {self.outcome_.name}, on {count(self.n_rows_, 'row')}"]
         for equation in self.equations():
-            parts.append(f"Quantile {equation.label}\n{printing.tests_table(equation.summary())}")
+            parts.append(f"Quantile {equation.label}\n{self.printed_table(equation.summary())}")
         remarks = [
             None if self.n_groups_ is None else printing.clustering(self.n_groups_),
             "A quantile has no standard errors where too few rows lie near it, or too many on it."
             if any(np.isnan(root).any() for root in self.roots_)
             else None,
-            printing.aliasing(self.aliased) if self.aliased else None,
         ]
+        if self.untested_:
+            remarks = [self.untested_]
+        remarks.append(printing.aliasing(self.aliased) if self.aliased else None)
         return "\n\n".join(parts + [printing.paragraph(each) for each in remarks if each])
 
     def check_state(self) -> None:

@@ -38,7 +38,7 @@ class UnpenalisedModel(JointTests, WeightedLearner):
     `coef_` has an entry for every column: 0 for the aliased ones, which `kept_` leaves out.
     `whitening_` is the inverse of R in the QR decomposition of the kept columns, centred at
     `centre_` and weighted. Standard errors, intervals and leverage all follow from it, and
-    from `clusters_` where the rows came in groups.
+    from `clusters_` where they are robust.
     """
 
     #: What the exponential of a slope is.
@@ -67,7 +67,7 @@ class UnpenalisedModel(JointTests, WeightedLearner):
     def learn(self, data: Dataset, options: FitOptions) -> None:
         data = with_weight(data)
         self.summarise(data)
-        self.term_tests_ = None
+        self.term_tests_ = self.counted_tests_ = None
         # A perfect fit leaves nothing to test against.
         if self.df_residual > 0 and self.deviance_ > _PERFECT * self.null_deviance_:
             self.keep_term_tests(data)
@@ -133,7 +133,9 @@ class UnpenalisedModel(JointTests, WeightedLearner):
         df = self.clusters_.df if self.clusters_ else df
         n_constants = len(estimates) - len(self.coef_)
         names, values = tuple(estimates.index), estimates.to_numpy()
-        return [Equation(names, values, n_constants, root, df, self.ratio)]
+        return [
+            Equation(names, values, n_constants, None if self.untested_ else root, df, self.ratio)
+        ]
 
     def leverage(self, data: Any) -> Floats:
         """The diagonal of the hat matrix, for the training rows as a `Dataset` or a matrix."""
@@ -171,10 +173,10 @@ class UnpenalisedModel(JointTests, WeightedLearner):
         self.centre_, self.total_weight_ = centre, float(weights.sum())
         self.whitening_ = invert_triangle(triangle)
 
-    def _keep_clusters(self, data: Dataset, scores: Floats, inflation: float = 1.0) -> None:
+    def _keep_clusters(self, data: Dataset, scores: Floats, unbounded: bool = False) -> None:
         """`scores` are the slopes of the rows' log-likelihoods along their links."""
         self.clusters_ = None
-        if data.groups is not None:
+        if data.groups is not None or data.weights is not None:
             x, shift = columns_at(data.x, self.kept_), self.centre_
             if isinstance(x, np.ndarray):
                 x = dense_design(x, shift, np.ones(len(shift)), self.has_intercept_).matrix
@@ -182,7 +184,7 @@ class UnpenalisedModel(JointTests, WeightedLearner):
                 x, shift = near_centre(x, shift)
                 x = with_ones(x, self.has_intercept_)
             root = self._root(self.centre_ - shift)
-            self.clusters_ = Clusters.of(x, scores * np.sqrt(inflation), data.groups, root)
+            self.clusters_ = Clusters.in_data(data, x, scores, root, unbounded)
 
     def _root(self, centre: Floats) -> Floats:
         """A root of the inverse information, for kept columns whose mean is `centre`."""
@@ -214,9 +216,8 @@ class UnpenalisedModel(JointTests, WeightedLearner):
         return printing.aliasing(self.aliased, f"past what {rows} can determine")
 
     def _printed_coefficients(self) -> list[str]:
-        table = printing.tests_table(self.coefficient_table) if self.rank else "No coefficients."
-        robust = printing.clustering(self.clusters_.n_groups) if self.clusters_ else None
-        return [table, *self._remarks(robust)]
+        table = self.printed_table(self.coefficient_table) if self.rank else "No coefficients."
+        return [table, *self._remarks(self.remark_on_errors())]
 
     def _remarks(self, first: str | None) -> list[str]:
         remarks = [first, self._aliasing() if self.aliased else None]

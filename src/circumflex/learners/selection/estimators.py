@@ -24,11 +24,6 @@ from circumflex.learners.slopes import (
     statistic_sizes,
 )
 
-_NO_TESTS = (
-    "There are no standard errors or p-values: these rows chose the columns, so the usual ones "
-    "would overstate the evidence."
-)
-
 
 class SelectedModel(SlopesModel):
     """An unpenalised fit to the columns that a search kept."""
@@ -41,8 +36,8 @@ class SelectedModel(SlopesModel):
         dropped = np.delete([column.name for column in self.columns_], self.used_columns())
         if len(dropped):
             lines.append(printing.paragraph(f"Left out: {listing(dropped, 20)}."))
-        parts = ["\n".join(lines), self.printed_coefficients(), printing.paragraph(_NO_TESTS)]
-        return "\n\n".join(parts)
+        remark = printing.paragraph(printing.NO_TESTS_AFTER_SELECTION)
+        return "\n\n".join(["\n".join(lines), self.printed_coefficients(), remark])
 
     def _fit_least_squares(self, data: Dataset, chosen: Ints) -> None:
         y = less_offset(data)
@@ -103,7 +98,7 @@ class Stepwise(SelectedModel):
         self.k = k
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        data = with_weight(data)
+        data = with_weight(data).with_effective_weights()
         distinct, copies = data.distinct()
         family = family_of(distinct, self.family, distinct.weights_or_ones * copies)
         if family is None:

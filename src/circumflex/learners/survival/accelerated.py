@@ -124,9 +124,7 @@ class AcceleratedRegression(SurvivalRegression):
         self.root_ = np.zeros((1 + data.n_columns, len(point)))
         self.root_[1 + frame.kept] = frame.whitening @ moves[1:]
         self.root_[0] = moves[0] - frame.centre @ self.root_[1 + frame.kept]
-        self.clusters_, self.grouped_ = None, True
-        if data.groups is not None:
-            self._keep_clusters(problem.scores(point), data, data.groups, root)
+        self._keep_clusters(problem.scores(point), data, root)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         outcome, noise = Survival.of(data), DISTRIBUTIONS[self.dist]

@@ -110,8 +110,6 @@ class SurvivalRegression(JointTests, SurvivalLearner):
     n_events_: int
     log_likelihood_: float
     null_log_likelihood_: float
-    #: Whether the robust errors are over groups, rather than over weighted rows.
-    grouped_: bool
     trouble_: str | None
 
     def estimate(self, data: Dataset) -> Self:
@@ -166,30 +164,35 @@ class SurvivalRegression(JointTests, SurvivalLearner):
         return np.asarray(np.abs(self.coef_) / np.where(errors > 0, errors, np.inf))
 
     def describe(self) -> str:
-        table, number = self.coefficient_table, printing.number
-        ratio = 2 * (self.log_likelihood_ - self.null_log_likelihood_)
-        robust = "Standard errors are robust, because the weights are not whole numbers."
-        if self.clusters_ and self.grouped_:
-            robust = printing.clustering(self.clusters_.n_groups)
         remarks = [
-            robust if self.clusters_ else None,
+            self.remark_on_errors(),
             printing.aliasing(self.aliased) if self.aliased else None,
             self.trouble_,
         ]
         parts = [
             self.heading(),
-            printing.tests_table(table) if len(table) else "No coefficients.",
+            self.printed_table(self.coefficient_table),
             *self._ratios(),
-            f"Log-likelihood: {number(self.log_likelihood_)}, AIC: {number(self.aic)}\n"
-            f"Likelihood ratio: {number(ratio)} on {count(len(self.kept_), 'degree')} of freedom",
         ]
+        if not self.is_weighted:
+            parts.append(self._likelihoods())
         return "\n\n".join(parts + [printing.paragraph(each) for each in remarks if each])
+
+    def _likelihoods(self) -> str:
+        number = printing.number
+        fit = f"Log-likelihood: {number(self.log_likelihood_)}, AIC: {number(self.aic)}"
+        if self.clusters_ or self.untested_:
+            return fit
+        ratio = number(2 * (self.log_likelihood_ - self.null_log_likelihood_))
+        return f"{fit}\nLikelihood ratio: {ratio} on {count(len(self.kept_), 'degree')} of freedom"
 
     def _ratios(self) -> list[str]:
         equation = self.equations()[0]
         slopes = equation.table().iloc[equation.n_constants :][["estimate", "lower", "upper"]]
         with np.errstate(over="ignore"):
             table = slopes.apply(np.exp).set_axis([equation.ratio, "2.5%", "97.5%"], axis=1)
+        if self.untested_:
+            table = table.iloc[:, :1]
         return [printing.numbers_table(table)] if len(table) else []
 
     def _size(self) -> str:
@@ -201,9 +204,9 @@ class SurvivalRegression(JointTests, SurvivalLearner):
         slopes[self.kept_] = self.coef_[self.kept_]
         names = (*constants, *(column.name for column in self.columns_))
         root = self.root_ @ self.clusters_.mixing if self.clusters_ else self.root_
-        df = self.clusters_.df if self.clusters_ and self.grouped_ else np.inf
+        df = self.clusters_.df if self.clusters_ and not self.is_weighted else np.inf
         values = np.append(list(constants.values()), slopes)
-        return Equation(names, values, len(constants), root, df, ratio)
+        return Equation(names, values, len(constants), None if self.untested_ else root, df, ratio)
 
     def _keep_peak(self, peak: Peak, frame: Whitened, slopes: Floats, n_columns: int) -> None:
         self.kept_, self.coef_, self.trouble_ = frame.kept, np.zeros(n_columns), peak.trouble
@@ -211,10 +214,12 @@ class SurvivalRegression(JointTests, SurvivalLearner):
         if peak.trouble:
             note(peak.trouble)
 
-    def _keep_clusters(self, scores: Floats, data: Dataset, groups: Ints, root: Floats) -> None:
+    def _keep_clusters(self, scores: Floats, data: Dataset, root: Floats) -> None:
         """As in R's survival, with no correction for the number of groups."""
-        found = Clusters.of(scores, data.weights_or_ones, groups, root)
-        self.clusters_ = replace(found, mixing=found.mixing * np.sqrt(1 - 1 / found.n_groups))
+        found = Clusters.in_data(data, scores, data.weights_or_ones, root, bool(self.trouble_))
+        if found is not None:
+            found = replace(found, mixing=found.mixing * np.sqrt(1 - 1 / found.n_groups))
+        self.clusters_ = found
 
     def _refitted(self, data: Dataset) -> Self:
         return type(self)(**self.get_params()).estimate(data)

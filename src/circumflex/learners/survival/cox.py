@@ -39,10 +39,9 @@ class CoxRegression(SurvivalRegression):
         root = inverse_root(likelihood.hessian(frame.x, link))
         self.root_ = np.zeros((data.n_columns, len(root)))
         self.root_[frame.kept] = frame.whitening @ root
-        self.clusters_, self.grouped_ = None, data.groups is not None
-        # Whole weights count rows, and others come from sampling.
-        if self.grouped_ or (data.weights_or_ones % 1).any():
-            self._keep_clusters(likelihood.scores(frame.x, link), data, data.units, root)
+        self.clusters_ = None
+        if data.groups is not None or data.weights is not None:
+            self._keep_clusters(likelihood.scores(frame.x, link), data, root)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.baseline_.predict(self.link(data), Survival.of(data))
