@@ -111,3 +111,13 @@ def test_what_cannot_apply_is_refused(shell, command, message):
     saved("amount ~ a", "rpart")
     status, output, errors = shell(*command.split())
     assert (status, output) == (2, "") and message in errors
+
+
+def test_coefficients_takes_weights_as_counts_and_says_why_it_has_no_tests(shell):
+    fit = saved("event ~ a + b", "glm", weights=50 + OLD.index % 3)
+    shell("coefficients", "model", "--counts", "--output", "out.csv")
+    assert_allclose(pd.read_csv("out.csv")["error"], fit.coefficient_table(counts=True)["error"])
+    assert (pd.read_csv("out.csv")["error"] < fit.coefficient_table()["error"].to_numpy() / 4).all()
+    gapped = OLD.assign(a=OLD["a"].mask(OLD.index % 4 == 0))
+    saved("event ~ a + b", "glm", gapped, preprocess="medianImpute")
+    assert "no standard errors" in shell("coefficients", "model")[1]
