@@ -7,6 +7,7 @@ import datetime
 import gzip
 import io
 import lzma
+import warnings
 import zipfile
 
 import numpy as np
@@ -316,3 +317,67 @@ def test_a_damaged_file_gives_a_table_or_a_refusal(name, data):
     content[-data.draw(st.integers(1, min(len(content), 2000)))] = data.draw(st.integers(0, 127))
     with contextlib.suppress(CircumflexError):
         assert not read(bytes(content), header=data.draw(st.booleans()) or name != "zip").empty
+
+
+@pytest.mark.parametrize(
+    "text", ["Částka;Zpráva\n1,5;nájem\n2,5;účet\n", '[{"Částka": 1.5}, {"Částka": 2.5}]']
+)
+def test_text_that_is_not_utf8_gets_one_warning_that_names_the_code_page(text):
+    with pytest.warns(CircumflexWarning, match="Windows-1252.*encoding=") as said:
+        read(text.encode("cp1250"))
+    assert len(said) == 1 and str(said[0].message).count("Windows-1252") == 1
+    with warnings.catch_warnings(action="error"):
+        assert read(text.encode("cp1250"), encoding="cp1250")["Částka"].tolist() == [1.5, 2.5]
+        assert read(text.encode("utf-16"))["Částka"].tolist() == [1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("top", "row", "names"),
+    [
+        ("#Who\tAge\n#STRING\tNUMBER\n#1\t1\nID\tAGE\n", "P{0}\t4{0}\n", ["ID", "AGE"]),
+        ("#Who\tSex\n#1\t1\nID\tSEX\n", "P{0}\tf\n", ["ID", "SEX"]),
+        ("#made,today\nid,age\n", "P{0},4{0}\n", ["id", "age"]),
+        ("##format,4\n##by,us\n#chrom,position\n", "c{0},4{0}\n", ["#chrom", "position"]),
+        ("#id,name\n", "P{0},ann\n", ["#id", "name"]),
+        ("#hex,name\n", "#ff000{0},red\n", ["#hex", "name"]),
+    ],
+)
+def test_comments_without_a_space(top, row, names):
+    table = read(top + "".join(map(row.format, range(9))))
+    assert list(table) == names and len(table) == 9
+
+
+def test_a_repeated_name_is_numbered_when_the_advice_is_followed():
+    text = "Well,Task,Task_2,Task\n" + "".join(f"A{i},STD,{i},UNKNOWN\n" for i in range(6))
+    with pytest.raises(CircumflexError, match="header_line=1 to have them numbered"):
+        read(text)
+    with pytest.warns(CircumflexWarning, match="'Task_3'"):
+        assert list(read(text, header_line=1)) == ["Well", "Task", "Task_2", "Task_3"]
+
+
+@pytest.mark.parametrize("ending", [".0", ",00"])
+def test_long_identifiers_written_with_decimals_stay_apart(ending):
+    assert column([f"910000000000000{i}{ending}" for i in range(4)]).nunique() == 4
+    assert column(["9100000000000002.0", "1.5", "1e+20"]).dtype == float
+
+
+@pytest.mark.parametrize("second", ["x", "1"])
+@pytest.mark.parametrize(
+    ("below", "n_rows"),
+    [
+        ("\nSource: made up,\n", 9),
+        (",\nMade up in 2024\n* by us\n\n", 9),
+        ("Note: made up,\n", 9),
+        ("New York,\n", 10),
+        ("\nk1,\n", 10),
+    ],
+)
+def test_notes_below_a_table(second, below, n_rows):
+    text = "a,b\n" + "".join(f"k{i % 3},{second}\n" for i in range(9)) + below
+    with warnings.catch_warnings(record=True, action="always") as said:
+        assert len(read(text)) == n_rows
+    assert sum(str(each.message).count("notes below") for each in said) == (n_rows == 9)
+
+
+def test_a_last_row_with_gaps_is_no_note_where_every_other_line_is_empty():
+    assert len(read("a,b\n\nUlm,1\n\nRom,2\n\nNew York,\n\n")) == 3

@@ -28,7 +28,6 @@ from circumflex.tables.files.rows import Rows
 from circumflex.tables.files.source import Source, opened
 from circumflex.tables.files.spelling import GLANCE, Cells
 from circumflex.tables.files.typed import Labelled
-from circumflex.tables.files.workbooks import WORKBOOKS
 from circumflex.tables.reading import Table
 
 
@@ -53,7 +52,7 @@ def read_chunks(
     """Text and Parquet come in chunks, and other files whole. `kept` names more columns to read."""
     typing = options.typing(known, as_trained)
     with reading.naming(path), opened(path, options.sheet) as source:
-        if reading.is_text(source) or source.head.startswith(WORKBOOKS):
+        if reading.is_text(source) or reading.is_grid(source):
             yield from _text_chunks(source, options, typing)
         elif source.head.startswith(formats.PARQUET):
             frame = None
@@ -68,7 +67,7 @@ def read_chunks(
 
 def _text_chunks(source: Source, options: ReadOptions, typing: Typing) -> Iterator[Chunk]:
     notes: list[str] = []
-    if source.head.startswith(WORKBOOKS):
+    if reading.is_grid(source):
         source.require_modest()
     body = reading.find_body(source, options, typing.spelling, notes)
     witnesses, end = _survey(body, typing)

@@ -19,8 +19,10 @@ from circumflex.tables.encoding import READING
 from circumflex.tables.files import delimited, formats
 from circumflex.tables.files.columns import Typing
 from circumflex.tables.files.grid import Body, name_columns, totals_line
+from circumflex.tables.files.header import Header
 from circumflex.tables.files.options import ReadOptions
 from circumflex.tables.files.r_data import R_DATA, r_table
+from circumflex.tables.files.records import has_records, read_records
 from circumflex.tables.files.rows import Pass, Rows, is_empty
 from circumflex.tables.files.separators import SPACES, find_separator
 from circumflex.tables.files.source import Source, opened
@@ -74,19 +76,19 @@ def read_table(
     case: str | None = None,
     like: Any = None,
 ) -> pd.DataFrame:
-    """Read text, a workbook, Parquet, ARFF, or a file of R, Stata, SPSS or SAS, packed or not.
+    """Read text, a workbook, JSON, SQLite, Parquet, ARFF, or a file of R, Stata, SPSS or SAS.
 
-    Separators, encodings, titles, decimal commas, currencies, per cents, dates and missing values
-    are worked out. Where a file is ambiguous, the refusal names the option that settles it.
+    It may be packed. Separators, titles, decimal commas, currencies, per cents, dates and missing
+    values are worked out. Where a file is ambiguous, the refusal names the option that settles it.
 
     Args:
         path: A path, a file opened for bytes, or `"-"` for standard input.
-        sheet: A sheet's name or its number from 1; or a data frame in an rda, or a file in a zip.
+        sheet: A sheet's name or its number from 1; or a table in a database, an rda or a zip.
         header: False for a file with no column names. They become `column_1`, `column_2` and on.
         header_line: The line with the column names, counted from 1.
         skip_lines: Lines to pass over, such as one of units, counted from 1.
         separator: The character between cells, `"tab"`, or `"space"` for any run of spaces.
-        encoding: For text that is not in UTF-8, UTF-16 or Windows-1252.
+        encoding: For text that is not in UTF-8 or UTF-16. Without it, Windows-1252 is assumed.
         decimal: `"."` or `","`.
         day_first: Whether 01/02/2024 is in February.
         missing: More spellings of a missing value.
@@ -140,21 +142,26 @@ def naming(path: Any) -> Iterator[None]:
 
 
 def is_text(source: Source) -> bool:
-    has_sheets = source.head.startswith(WORKBOOKS) or R_DATA.match(source.head)
+    has_sheets = is_grid(source) or R_DATA.match(source.head)
     if not has_sheets and source.sheet is not None:
         raise CircumflexError("It has no sheets. Leave out sheet=.")
     return not has_sheets and formats.reader_for(source) is None
 
 
+def is_grid(source: Source) -> bool:
+    """Whether it is read whole, and its cells are then typed as those of a text file are."""
+    return source.head.startswith(WORKBOOKS) or has_records(source)
+
+
 def whole_table(source: Source, options: ReadOptions, typing: Typing) -> Table:
     source.require_modest()
     notes: list[str] = []
-    if is_text(source) or source.head.startswith(WORKBOOKS):
+    if is_text(source) or is_grid(source):
         table = _typed(find_body(source, options, typing.spelling, notes), typing, notes)
     elif read := formats.reader_for(source):
-        table = settled_table(read(source, options.encoding), options, typing, notes)
+        table = settled_table(read(source, options.encoding, notes), options, typing, notes)
     else:
-        table = settled_table(r_table(source, notes), options, typing, notes)
+        table = settled_table(r_table(source, options.encoding, notes), options, typing, notes)
     if table.frame.empty:
         raise no_rows()
     return table
@@ -178,12 +185,19 @@ def settled_table(read: Labelled, options: ReadOptions, typing: Typing, notes: l
 
 
 def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: list[str]) -> Body:
-    """The rows of a text file or a sheet."""
+    """The rows of a text file, a sheet, JSON or a database's table."""
+    if has_records(source):
+        if not options.header or options.header_line:
+            raise CircumflexError(
+                "It has its own column names. Leave out header=False and header_line=."
+            )
+        names, rows = read_records(source, options.encoding, notes)
+        return Body(partial(iter, [[rows]]), Header(0, names), options.skipped, notes)
     start_pass: Pass
     if source.head.startswith(WORKBOOKS):
         start_pass = partial(iter, [[sheet_rows(source, notes)]])
     else:
-        encoding = delimited.find_encoding(source.stream, options.encoding)
+        encoding = delimited.find_encoding(source.stream, options.encoding, notes)
         if spelling.separator is None:
             start = next(delimited.stretches(source.stream, encoding), b"").decode()
             spelling.separator = find_separator(start, options.passes_over)

@@ -33,16 +33,10 @@ _CODECS = {"utf-8": "utf-8", "windows-1252": "cp1252", "utf-16le": "utf-16", "ut
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
-def find_encoding(stream: IO[bytes], named: str | None) -> str:
+def find_encoding(stream: IO[bytes], named: str | None, notes: list[str]) -> str:
     """The codec for the text. If it is UTF-8, all of the text has been checked."""
     stream.seek(0)
     if named:
-        try:
-            io.TextIOWrapper(io.BytesIO(), named)
-        except LookupError:
-            raise CircumflexError(
-                f"Unknown encoding '{named}'. Give one such as encoding='cp1250'."
-            ) from None
         # utf-8-sig reads UTF-8 with or without a byte order mark, and checks it on the way.
         return "utf-8-sig" if codecs.lookup(named).name == "utf-8" else named
     # Each piece ends in two plain bytes, and so between two characters.
@@ -55,9 +49,19 @@ def find_encoding(stream: IO[bytes], named: str | None) -> str:
             found = decoded.original_encoding
             if found not in _CODECS or decoded.contains_replacement_characters:
                 raise _not_text(None)
+            if found == "windows-1252":
+                notes.append(
+                    "The text is not UTF-8, so it is read as Windows-1252 (cp1252), the code page "
+                    "of Western Europe. If letters look wrong, give another, as in "
+                    "encoding='cp1250'."
+                )
             if found != "utf-8":
                 return _CODECS[found]
     return "utf-8"
+
+
+def whole_text(stream: IO[bytes], encoding: str | None, notes: list[str]) -> str:
+    return b"".join(stretches(stream, find_encoding(stream, encoding, notes))).decode()
 
 
 def stretches(stream: IO[bytes], encoding: str) -> Iterator[bytes]:

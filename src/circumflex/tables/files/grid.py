@@ -1,7 +1,9 @@
-"""The table among a file's rows: below its header, without empty rows or a row of totals."""
+"""The table among a file's rows: below its header, without empty rows, totals or notes."""
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from circumflex.tables.files.rows import TEXT, Pass, Row, Rows, filled
 
 _GLANCE = 60
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+_MOST_NOTES = 20
+_NOTE = re.compile(r"(sources?|notes?) ?:", re.IGNORECASE)
 _ROW_NAMES = ("", "Unnamed: 0")
 
 
@@ -26,6 +30,7 @@ class Body:
     start_pass: Pass
     header: Header
     skipped: Collection[int]
+    notes: list[str]
 
     @classmethod
     def of(
@@ -46,16 +51,38 @@ class Body:
             header = find_header(top[:_GLANCE], header_line is not None, notes)
         else:
             header = numbered_header(top[:_GLANCE])
-        return cls(start_pass, header, skipped)
+        return cls(start_pass, header, skipped, notes)
 
     def __iter__(self) -> Iterator[Rows]:
-        for parts in self.start_pass():
-            wanted = [_wanted(rows, self.header.line, self.skipped) for rows in parts]
+        for parts, following in itertools.pairwise(itertools.chain(self.start_pass(), [[]])):
+            skipped = {*self.skipped, *(() if following else self._notes_below(parts))}
+            wanted = [_wanted(rows, self.header.line, skipped) for rows in parts]
             if wanted := [rows for rows in wanted if len(rows)]:
                 self._refuse_ragged(wanted)
                 rows = Rows.joined([self._fitted(rows) for rows in wanted])
                 self._refuse_header_again(rows)
                 yield rows
+
+    def _notes_below(self, parts: list[Rows]) -> list[int]:
+        """The last lines, if they fill only their first cell, and an empty line or a word such as
+        "Source:" sets them apart from the table."""
+        if not self.header.line or sum(map(bool, self.header.names)) < 2:
+            return []
+        ends = (rows.take(np.arange(len(rows))[-_MOST_NOTES:]) for rows in parts)
+        end = sorted(row for rows in ends for row in rows.listed(_MOST_NOTES))[-_MOST_NOTES:]
+        full = [at for at, (_, cells) in enumerate(end) if any(cells[1:])]
+        # Where every other line is empty, one more sets nothing apart.
+        if len(full) < 2 or not any(end[full[-1] - 1][1]):
+            return []
+        below = [(line, cells[0]) for line, cells in end[full[-1] + 1 :]]
+        below = list(itertools.dropwhile(lambda row: row[1] and not _NOTE.match(row[1]), below))
+        lines = [line for line, text in below if text and line not in self.skipped]
+        if not lines or not any(" " in text for _, text in below):
+            return []
+        said = f"Left out for being notes below the table: all from line {lines[0]:,} on."
+        if said not in self.notes:
+            self.notes.append(said)
+        return lines
 
     def _fitted(self, rows: Rows) -> Rows:
         width = len(self.header.names)
@@ -126,7 +153,8 @@ def name_columns(header: Header, rows: Rows) -> tuple[dict[str, int], int | None
     names = [given[at] or f"column_{rank + 1}" for rank, at in enumerate(used)]
     if repeated := [name for name, n in Counter(names).items() if n > 1]:
         raise CircumflexError(
-            f"It has duplicate column names: {listing(repeated)}. Rename them. If line "
-            f"{header.line:,} is not the header, give header_line= or header=False."
+            f"It has duplicate column names: {listing(repeated)}. Rename them, or give "
+            f"header_line={header.line} to have them numbered. If that line is not the header, "
+            "give another, or header=False."
         )
     return dict(sorted(zip(names, used, strict=True), key=lambda pair: pair[1])), row_names

@@ -66,7 +66,21 @@ def find_header(top: list[Row], is_first: bool, notes: list[str]) -> Header:
                 f"data, give header_line={line}."
             )
         notes.append(doubt)
-    return Header(line, names, lacks_a_name)
+    return Header(line, _told_apart(names, notes) if is_first else names, lacks_a_name)
+
+
+def _told_apart(names: list[str], notes: list[str]) -> list[str]:
+    """A name that comes again is numbered, as in Task_2."""
+    taken, seen, distinct = set(names), set(), []
+    for name in names:
+        new = name
+        if name and name in seen:
+            new = next(each for n in itertools.count(2) if (each := f"{name}_{n}") not in taken)
+            taken.add(new)
+            notes.append(f"Another column is called '{name}' too, and is read as '{new}'.")
+        seen.add(name)
+        distinct.append(new)
+    return distinct
 
 
 def _filled(cells: list[str]) -> int:
@@ -75,6 +89,21 @@ def _filled(cells: list[str]) -> int:
 
 def _is_comment(cells: list[str]) -> bool:
     return cells[0].partition(" ")[0] == "#"
+
+
+def _n_comments(top: list[Row]) -> int:
+    """How many lines at the top start with # and are no header, as "#id" may be."""
+    marked = [cells[0].startswith("#") for _, cells in top]
+    n_marked = sum(marked)
+    if not 0 < n_marked < len(top) - 1 or not all(marked[:n_marked]):
+        return 0
+    last, below = top[n_marked - 1][1], top[n_marked][1]
+    pairs = list(zip(below, _columns(top[n_marked + 1 :], len(below)), strict=False))
+    names_figures = any(not _is_gap(name) and _are_figures(cells) for name, cells in pairs)
+    is_header_below = not any(map(_FIGURE.fullmatch, below)) and (
+        names_figures or any(map(_NUMBER.fullmatch, last))
+    )
+    return n_marked if is_header_below else n_marked - 1
 
 
 def _is_gap(cell: str) -> bool:
@@ -94,7 +123,10 @@ def _position(top: list[Row]) -> int:
     lower = top[len(top) // 2 :]
     usual = Counter(len(cells) for _, cells in lower).most_common(1)[0][0]
     width = len({at for _, cells in lower for at, cell in enumerate(cells) if cell})
+    n_comments = _n_comments(top)
     for at, ((_, cells), (_, below)) in enumerate(itertools.pairwise(top)):
+        if at < n_comments:
+            continue
         # A comment or a title with a few commas is followed by a fuller row of words.
         fuller = _filled(below) > _filled(cells) and _filled(below) >= width - 1
         words_below = not any(map(_NUMBER.fullmatch, below))

@@ -142,6 +142,8 @@ class Numbers:
         huge = np.flatnonzero((values >= 2**53) | (values <= -(2**53)))
         if len(huge) and matching(texts.take(huge), r"-?[0-9]+").any():
             return True
+        if any(map(_loses_digits, texts.take(huge).to_pylist())):
+            return True
         if characters.codes.max() < ord("E"):
             return False
         # The wells of a plate, such as 1E2 and 10E1. Programs write an exponent with its sign.
@@ -222,6 +224,12 @@ class Numbers:
             f"In the column '{self.cells.name}', {self.cells.example(differ)} could be "
             f"{one:g} or {other:g}. Name the decimal mark: decimal='.' or decimal=','."
         )
+
+
+def _loses_digits(text: str) -> bool:
+    """Whether it is a whole number, such as 9100000000000001.0, that no float holds."""
+    whole = re.fullmatch(r"[-+]?([0-9]{1,300})[.,]0*", text)
+    return whole is not None and int(whole[1]) != float(whole[1])
 
 
 def maybe_grouped(characters: Characters, mark: str, values: Floats) -> Ints:

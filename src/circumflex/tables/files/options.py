@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,6 +45,12 @@ class ReadOptions:
                 "header=False says that no line has the column names, so leave out header_line=. "
                 "To pass over a title, give skip_lines=."
             )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise CircumflexError(
+                f"Unknown encoding '{self.encoding}'. Give one such as encoding='cp1250'."
+            ) from None
         if self.header_line in self.skipped:
             raise CircumflexError("skip_lines= holds the header's line. Give each its own lines.")
 

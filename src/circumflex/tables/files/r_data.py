@@ -26,7 +26,7 @@ _SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_8
 _LATIN1 = 4
 
 
-def r_table(source: Source, notes: list[str]) -> Labelled:
+def r_table(source: Source, encoding: str | None, notes: list[str]) -> Labelled:
     from rdata import parser
 
     several = source.head.startswith(b"RD")
@@ -34,7 +34,7 @@ def r_table(source: Source, notes: list[str]) -> Labelled:
     with explained("R file"), warnings.catch_warnings(action="ignore"):
         raw, extension = source.rewound().read(), ".rda" if several else ".rds"
         parsed = parser.parse_data(raw, altrep_constructor_dict=lazy, extension=extension)
-        reader = _Reader(parsed.extra.encoding or "utf-8")
+        reader = _Reader(encoding or parsed.extra.encoding or "utf-8")
         objects = reader.pairs(parsed.object) if several else {"table": parsed.object}
         names = [name for name, each in objects.items() if "data.frame" in reader.classes(each)]
         if not names:
@@ -148,7 +148,8 @@ class _Reader:
                 yield f"{name}.{each}", values[at * height : (at + 1) * height], {}
         else:
             values, labels = _classed(self._plain(node), classes, attributes), {}
-            if "haven_labelled" in classes:
+            # Before its version 2, haven called the class "labelled".
+            if {"haven_labelled", "labelled"} & {*classes}:
                 values = _without_user_gaps(pd.Series(values), attributes).array
                 if "labels" in nodes:
                     words = self._plain(self.pairs(nodes["labels"].attributes)["names"])

@@ -6,6 +6,7 @@ import bz2
 import gzip
 import lzma
 import re
+import shutil
 import sys
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -42,6 +43,13 @@ class Source:
     def rewound(self) -> IO[bytes]:
         self.stream.seek(0)
         return self.stream
+
+    def copied_to(self, folder: Path) -> Path:
+        """For a library that takes only a path."""
+        path = folder / "table"
+        with path.open("wb") as copy:
+            shutil.copyfileobj(self.rewound(), copy)
+        return path
 
     def require_modest(self) -> None:
         """For a file that will be held in memory."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api import types
 
@@ -52,9 +54,19 @@ class Labelled:
             notes.append(
                 f"The column '{name}' is read as numbers, since only some have labels: "
                 f"{listing((f'{level_key(code)} = {labels[code]}' for code in used), 3)}. If one "
-                f"means no value, give missing='{level_key(used[-1])}'; for labels, text='{name}'."
+                f"means no value, give {_as_missing(used, codes)}; for labels, text='{name}'."
             )
         return values.map(level_key, "ignore") if name in typing.text else values
+
+
+def _as_missing(labelled: list[Any], codes: set[Any]) -> str:
+    """The option for a code that is off the scale, as -1 or 99 is. The ends have labels too."""
+    scale = codes.difference(labelled)
+    for code in (code for code in labelled if scale and not isinstance(code, str)):
+        is_nines = re.fullmatch("9+[6-9]?", level_key(code))
+        if code < 0 <= min(scale) or (is_nines and code > max(scale) + 2):
+            return f"missing='{level_key(code)}'"
+    return "its code in missing="
 
 
 def _without_codes(values: pd.Series, spelling: Spelling) -> pd.Series:
@@ -63,4 +75,7 @@ def _without_codes(values: pd.Series, spelling: Spelling) -> pd.Series:
     codes = [*spelling.missing_codes, *missing_numbers(spelling)]
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.remove_categories([c for c in values.cat.categories if c in codes])
+    if values.dtype == np.float32:
+        # Its -99.9 is not the -99.9 of a double.
+        return values.mask(values.isin(np.array(missing_numbers(spelling), np.float32)))
     return values.mask(values.astype(object).isin(codes))

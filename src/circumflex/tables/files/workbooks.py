@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 from xml.etree import ElementTree
@@ -45,7 +45,8 @@ def sheet_rows(source: Source, notes: list[str]) -> Rows:
             grids = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
             shown = [each.name for each in grids if each.visible == SheetVisibleEnum.Visible]
             names = [name for name in shown if sheet_of(name).height] or shown or book.sheet_names
-            name = _first_with_data([sheet_of(name) for name in names])
+            sizes = {name: sheet_of(name).height * sheet_of(name).width for name in names}
+            name = first_with_data(sizes, lambda name, most: sheet_of(name).to_python(nrows=most))
             notes += note_on_choice("sheet", name, names)
         else:
             name = chosen(book.sheet_names, source.sheet, "sheet")
@@ -54,20 +55,25 @@ def sheet_rows(source: Source, notes: list[str]) -> Rows:
         merged = _ods_merges(archive, name) if archive and is_ods else sheet.merged_cell_ranges
         for each in merged:
             _fill(cells, each)
+    return as_rows(cells)
+
+
+def first_with_data(sizes: Mapping[str, int], top: Callable[[str, int], Iterable[Any]]) -> str:
+    """The first table, unless it is a page of notes: smaller than another, and mostly words.
+
+    `sizes` has the number of cells in each, and `top` gives so many of its first rows.
+    """
+    for name, size in sizes.items():
+        rows = [row for row in top(name, _GLANCE) if any(cell != "" for cell in row)]
+        n_with_figures = sum(not all(isinstance(cell, str | None) for cell in row) for row in rows)
+        if n_with_figures > max(len(rows) / 2, 1) or size == max(sizes.values()):
+            return name
+    raise CircumflexError("It is empty. Give a table with some rows.")
+
+
+def as_rows(cells: Sequence[Sequence[Any]]) -> Rows:
     columns = [pa.array(map(_spelled, column), TEXT) for column in zip(*cells, strict=True)]
     return Rows(columns, np.arange(1, len(cells) + 1))
-
-
-def _first_with_data(sheets: list[Any]) -> str:
-    """The first sheet, unless it is a page of notes: smaller than another, and mostly words."""
-    largest = max(sheet.height * sheet.width for sheet in sheets)
-    for sheet in sheets:
-        rows = [row for row in sheet.to_python(nrows=_GLANCE) if any(cell != "" for cell in row)]
-        n_with_figures = sum(not all(isinstance(cell, str) for cell in row) for row in rows)
-        has_data = n_with_figures > max(len(rows) / 2, 1)
-        if has_data or sheet.height * sheet.width == largest:
-            break
-    return str(sheet.name)
 
 
 def _fill(cells: list[list[Any]], merged: _Range) -> None:
@@ -129,6 +135,8 @@ def _column_number(letters: bytes) -> int:
 
 
 def _spelled(cell: Any) -> str:
+    if cell is None:
+        return ""
     if isinstance(cell, float):
         text = repr(cell).removesuffix(".0")
         # One more digit, so that 1.234 is not taken for a number with a thousands mark.
