@@ -16,6 +16,7 @@ from circumflex.cli.options import (
     File,
     Keep,
     Model,
+    OriginalMean,
     OriginalScale,
     Output,
     Question,
@@ -25,6 +26,7 @@ from circumflex.cli.options import (
     Tuning,
     Validating,
     grouped,
+    scale_asked,
 )
 from circumflex.cli.wording import for_the_shell
 from circumflex.core.errors import CircumflexError
@@ -128,6 +130,7 @@ def predict(
         str | None, typer.Option(help="Another cut-off, as for train.", metavar="RULE")
     ] = None,
     original_scale: OriginalScale = False,
+    original_mean: OriginalMean = False,
     times: Annotated[
         str | None, typer.Option(help="For Surv(): when to give survival, as 365,730.")
     ] = None,
@@ -139,7 +142,8 @@ def predict(
 
     check_destination(output, model, data)
     fit = open_model(model, trust, threshold)
-    Predicting(fit, keep or [], interval, original_scale, times).run(data, file, output)
+    scale = scale_asked(original_scale, original_mean)
+    Predicting(fit, keep or [], interval, scale, times).run(data, file, output)
 
 
 @app.command()
@@ -179,6 +183,7 @@ def explain(
         str | None, typer.Option(help="Of many classes, the one to explain.", metavar="CLASS")
     ] = None,
     original_scale: OriginalScale = False,
+    original_mean: OriginalMean = False,
     seed: Annotated[int, typer.Option(help="Fixes the draws.", metavar="N")] = 0,
     trust: Trust = None,
 ) -> None:
@@ -188,7 +193,12 @@ def explain(
 
     check_destination(output, model, data, background or data)
     Applying(open_model(model, trust), data, file).explain(
-        keep or [], background, output, label=label, original_scale=original_scale, seed=seed
+        keep or [],
+        background,
+        output,
+        label=label,
+        original_scale=scale_asked(original_scale, original_mean),
+        seed=seed,
     )
 
 
@@ -202,6 +212,7 @@ def effect(
     kind: Annotated[str, typer.Option(help="partial or ale.")] = "partial",
     output: Destination = None,
     original_scale: OriginalScale = False,
+    original_mean: OriginalMean = False,
     trust: Trust = None,
 ) -> None:
     """Show how the mean prediction of a table's rows moves with a column."""
@@ -210,7 +221,7 @@ def effect(
 
     check_destination(output, model, data)
     job = Applying(open_model(model, trust), data, file)
-    job.effect(column, output, kind=kind, original_scale=original_scale)
+    job.effect(column, output, kind=kind, original_scale=scale_asked(original_scale, original_mean))
 
 
 @app.command()

@@ -10,8 +10,8 @@ import pandas as pd
 
 from circumflex.cli import delivering
 from circumflex.cli.data import open_data, print_json
-from circumflex.cli.options import File, Output, Running, Validating
-from circumflex.cli.predicting import carried_columns, write_frame
+from circumflex.cli.options import File, Output, Running, Validating, scale_asked
+from circumflex.cli.predicting import carried_columns, tell_scale, write_frame
 from circumflex.cli.wording import for_the_shell
 from circumflex.core.dataset import Column
 from circumflex.core.plain import plain
@@ -43,8 +43,8 @@ class Applying:
         if asked.calibration:
             fit.require_probabilities("--calibration")
         frame = self._read(*self._scored, *fit.schema.needed, asked.by)
-        keywords: dict[str, Any] = {"by": asked.by, "original_scale": asked.original_scale}
-        keywords["groups"] = asked.groups
+        keywords: dict[str, Any] = {"by": asked.by, "groups": asked.groups}
+        keywords["original_scale"] = scale_asked(asked.original_scale, asked.original_mean)
         evaluation = fit.evaluate(frame, **keywords)
         curve = calibration(fit, frame) if asked.calibration else None
 
@@ -79,6 +79,7 @@ class Applying:
         answers[name] = result.prediction
         answers.columns = unused_names(answers.columns, carried.columns)
         write_frame(pd.concat([carried, answers.reset_index(drop=True)], axis=1), output)
+        tell_scale(fit, keywords["original_scale"])
 
     def effect(self, columns: list[str], output: Path | None, **keywords: Any) -> None:
         found = effect(self.fit, columns, self._read(*self.fit.schema.needed), **keywords)
@@ -86,6 +87,7 @@ class Applying:
             print(for_the_shell(str(found)))
         else:
             write_frame(found.curve, output)
+            tell_scale(self.fit, keywords["original_scale"])
 
     def drift(self, as_json: bool) -> None:
         table = drift(self.fit, self._read(*self.fit.schema.columns))

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -22,7 +22,11 @@ Keep = Annotated[
     typer.Option("--keep", "--id", help="Columns to carry along.", metavar="COLUMN"),
 ]
 OriginalScale = Annotated[
-    bool, typer.Option("--original-scale", help="Undo a transformed outcome.")
+    bool, typer.Option("--original-scale", help="Undo a transformed outcome: its median.")
+]
+OriginalMean = Annotated[
+    bool,
+    typer.Option("--original-mean", help="Give a transformed outcome's mean on its own scale."),
 ]
 Trust = Annotated[
     list[str] | None,
@@ -133,6 +137,7 @@ class Validating:
     by: Annotated[str | None, _scoring("Score each subgroup too.", "COLUMN")] = None
     groups: Annotated[str | None, _scoring("Rows that are not independent.", "COLUMN")] = None
     original_scale: OriginalScale = False
+    original_mean: OriginalMean = False
     calibration: Annotated[
         bool, _scoring("Add the calibration of two classes.", None, "--calibration")
     ] = False
@@ -161,6 +166,11 @@ class File:
     )
     text: Annotated[list[str] | None, _file("A column to read as labels.", "COLUMN")] = None
     case: Annotated[str | None, _file("keep or merge labels that differ in letter case.")] = None
+
+
+def scale_asked(original_scale: bool, original_mean: bool) -> bool | Literal["mean"]:
+    """The two options as the keyword `original_scale`."""
+    return "mean" if original_mean else original_scale
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

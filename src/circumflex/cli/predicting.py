@@ -13,8 +13,10 @@ import pandas as pd
 from circumflex.cli.data import open_chunks
 from circumflex.cli.options import File
 from circumflex.cli.totals import WarningTotals
+from circumflex.cli.wording import for_the_shell
 from circumflex.core.errors import CircumflexWarning, count, unknown
 from circumflex.core.files import PathLike, check_output
+from circumflex.pipeline.smearing import OriginalScale
 from circumflex.preprocess.base import unused_names
 from circumflex.results.trained import TrainedModel
 from circumflex.tables.files import writing
@@ -33,7 +35,7 @@ class Predicting:
     fit: TrainedModel
     keep: list[str]
     level: float | None
-    original_scale: bool
+    original_scale: OriginalScale
     times: str | None = None
 
     def run(self, data: str, file: File, output: Path | None) -> None:
@@ -53,6 +55,7 @@ class Predicting:
             chunk.table.require(())
             totals.warn()
             _write(spool, output)
+        tell_scale(self.fit, self.original_scale)
 
     def _answers(self, frame: pd.DataFrame) -> pd.DataFrame:
         fit, original_scale = self.fit, self.original_scale
@@ -73,6 +76,11 @@ class Predicting:
         name = f"predicted_{fit.schema.outcome.name}" if on_other_scale else "predicted"
         parts[0].columns = [name]
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+
+
+def tell_scale(fit: TrainedModel, original_scale: OriginalScale) -> None:
+    for note in fit.rescaling_notes(original_scale):
+        print(for_the_shell(note), file=sys.stderr)
 
 
 def carried_columns(frame: pd.DataFrame, keep: list[str]) -> pd.DataFrame:

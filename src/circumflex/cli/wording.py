@@ -16,6 +16,7 @@ _PHRASES = {
     "groups=False": "--no-groups",
     "slim=True": "--slim",
     "original_scale=True": "--original-scale",
+    "original_scale='mean'": "--original-mean",
     "exponentiate=True": "--exponentiate",
     "coefficient_table(counts=True)": "coefficients --counts",
     "effect() and explain()": "The commands effect and explain",

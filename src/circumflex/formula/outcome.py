@@ -107,7 +107,7 @@ class OutcomeTerm:
             undo = (_INVERSES if leads else _INVERSES_AFTER_CONSTANT).get(node.kind)
             if undo is None or len(inner) != 1 or not len(plain) - 1 == len(constants) <= 1:
                 raise CircumflexError(
-                    f"The outcome {self.label} cannot be undone. Leave out original_scale=True."
+                    f"The outcome {self.label} cannot be undone. Predict it on its own scale."
                 )
             with np.errstate(all="ignore"):
                 values, node = undo(values, *constants), inner[0]

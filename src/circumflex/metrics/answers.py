@@ -54,12 +54,16 @@ class Answers:
         observed = np.concatenate([self.observed, other.observed])
         return Answers(self.outcome, observed, Prediction(**arrays), *beside)
 
-    def rescaled(self, rescale: Callable[[Floats], Floats], name: str) -> Answers:
-        """The truth and the predictions of a number on another scale, which has this `name`."""
-        outcome, prediction = replace(self.outcome, name=name), self.prediction.map(rescale)
-        return replace(
-            self, outcome=outcome, observed=rescale(self.observed), prediction=prediction
-        )
+    def rescaled(
+        self, undo: Callable[[Floats], Floats], rescale: Callable[[Floats], Floats], name: str
+    ) -> Answers:
+        """The answers of a number on another scale, which has this `name`.
+
+        `undo` takes the truth and any quantiles there, and `rescale` the predicted values.
+        """
+        prediction = self.prediction.map(undo).with_arrays(values=rescale(self.prediction.values))
+        outcome = replace(self.outcome, name=name)
+        return replace(self, outcome=outcome, observed=undo(self.observed), prediction=prediction)
 
     def stacked(self) -> Answers:
         """One model's answers as those of a single candidate."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -34,8 +35,8 @@ class Interval(Adjustment):
 
     The scale is the typical held-out miss among like predictions, and runs straight between the
     `knots`. `margins` has one for each level from 0.001 to 0.999, infinite where the rows are too
-    few. The bounds stay within `low` and `high`, the outcome's natural range. They are `whole`
-    for whole numbers, where a bound of 2.9 would shut out every 3.
+    few. The bounds stay within `low` and `high`, the outcome's natural range, where the prediction
+    does. They are `whole` for whole numbers, where a bound of 2.9 would shut out every 3.
 
     In a forecast, each row lies some `steps` ahead, and `step_scales` widens it by those.
     """
@@ -85,10 +86,19 @@ class Interval(Adjustment):
         values = prediction.values
         reach = self._margin() * np.interp(values, self.knots, self.scales)
         reach *= _step_factors(self.steps, self.step_scales)
-        lower, upper = ((values + way * reach).clip(self.low, self.high) for way in (-1, 1))
+        # The range was only inferred, and a prediction beyond it speaks against it.
+        lower = np.maximum(values - reach, np.where(values < self.low, -np.inf, self.low))
+        upper = np.minimum(values + reach, np.where(values > self.high, np.inf, self.high))
         if self.whole:
-            lower, upper = lower.round(), upper.round()
+            lower = np.minimum(lower.round(), np.floor(values))
+            upper = np.maximum(upper.round(), np.ceil(values))
         return prediction.with_arrays(lower=lower, upper=upper)
+
+    def on_scale_of(self, undo: Callable[[Floats], Floats]) -> Self:
+        """For a transformed outcome: a limit is natural only where it stands for 0 or infinity."""
+        ends = undo(np.array([self.low, self.high]))
+        low, high = np.where((ends == 0) | np.isinf(ends), [self.low, self.high], [-np.inf, np.inf])
+        return replace(self, low=float(low), high=float(high))
 
     def check_state(self) -> None:
         require(len(self.knots) == len(self.scales) > 0, "an interval's scales")

@@ -6,6 +6,7 @@ from typing import Any
 
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.files import PathLike, check_output
+from circumflex.pipeline.smearing import OriginalScale
 from circumflex.report import sections, summary
 from circumflex.report.html import write_page
 from circumflex.report.layout import rounded
@@ -20,7 +21,7 @@ _NO_MODEL = "Having no model means giving every row the same prediction."
 
 
 def write_model_report(
-    fit: TrainedModel, path: PathLike, new: Any, by: Any, groups: Any, original_scale: bool
+    fit: TrainedModel, path: PathLike, new: Any, by: Any, groups: Any, original_scale: OriginalScale
 ) -> None:
     check_output(path)
     if new is None and (by is not None or groups is not None or original_scale):

@@ -78,6 +78,7 @@ def data_lines(fit: TrainedModel) -> list[str]:
         *lines,
         first + "; scores and predictions are on that scale" * fit.on_other_scale,
         *more,
+        *fit.rescaling_notes(True),
     ]
 
 

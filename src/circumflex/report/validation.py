@@ -15,6 +15,7 @@ from circumflex.metrics.evaluation import LEVEL
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.scored import Scored
 from circumflex.metrics.uncertainty import difference_interval
+from circumflex.pipeline.smearing import OriginalScale
 from circumflex.report import glossary, sections
 from circumflex.report.layout import cell, rounded, span
 from circumflex.report.overview import Standing
@@ -47,7 +48,7 @@ class Validation:
     """A model's showing on new rows. `findings` are for the first screen, beside its `standing`."""
 
     def __init__(
-        self, fit: TrainedModel, new: Any, by: Any, groups: Any, original_scale: bool
+        self, fit: TrainedModel, new: Any, by: Any, groups: Any, original_scale: OriginalScale
     ) -> None:
         self.fit, self.new = fit, new
         self.evaluation = found = fit.evaluate(

@@ -14,6 +14,7 @@ from circumflex.analysis.response import Response, sampled
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, match_name, unknown
+from circumflex.pipeline.smearing import OriginalScale
 from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tables.encoding import decode_column
 
@@ -59,7 +60,7 @@ def effect(
     new: Any = None,
     *,
     kind: str = "partial",
-    original_scale: bool = False,
+    original_scale: OriginalScale = False,
 ) -> Effect:
     """How the prediction moves with one or two of your columns, through every step.
 
@@ -72,7 +73,8 @@ def effect(
         new: The rows to average over, at most 5,000 of them; by default the training rows.
         kind: `"partial"` sets every row to each value. `"ale"` moves each row only a little,
             which is sounder where predictors are correlated.
-        original_scale: Undo a transformed outcome, such as `log(price)`, before averaging.
+        original_scale: For an outcome such as `log(price)`, average the rows' median prices, or
+            with `"mean"` their mean prices.
 
     >>> import circumflex as cx
     >>> fit = cx.train("mpg ~ wt + cyl", cx.load_dataset("mtcars"), method="lm")
@@ -89,7 +91,12 @@ def effect(
 
 
 def effect_in_rows(
-    fit: TrainedModel, names: list[str], rows: Dataset, kind: str, original_scale: bool, most: int
+    fit: TrainedModel,
+    names: list[str],
+    rows: Dataset,
+    kind: str,
+    original_scale: OriginalScale,
+    most: int,
 ) -> Effect:
     """All `rows` give the points to try, and at `most` so many of them are averaged over."""
     for name in names:

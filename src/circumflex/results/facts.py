@@ -11,6 +11,7 @@ from circumflex.core.method import Params
 from circumflex.core.state import storable
 from circumflex.engine.tuned import TunedFit
 from circumflex.pipeline.intervals import Interval
+from circumflex.pipeline.smearing import Smearing
 from circumflex.search.candidates import edges_reached
 
 
@@ -83,6 +84,7 @@ class Estimates:
     choice: str = ""
     side_scores: dict[str, float] | None = None
     interval: Interval | None = None
+    smearing: Smearing | None = None
     fingerprint: int | None = None
     members: list[dict[str, Any]] | None = None
     kept: dict[str, float] | None = None

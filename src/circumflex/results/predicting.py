@@ -15,6 +15,7 @@ from circumflex.core.outcome import Outcome
 from circumflex.metrics.estimate import read_level
 from circumflex.pipeline.intervals import ClassicalInterval, Interval
 from circumflex.pipeline.predictor import Predicted, Predictor
+from circumflex.pipeline.smearing import OriginalScale
 from circumflex.results.record import ModelRecord
 from circumflex.tables.frames import is_record
 
@@ -22,17 +23,18 @@ from circumflex.tables.frames import is_record
 class PredictingModel(ModelRecord):
     """The part of `TrainedModel` that predicts."""
 
-    def predict(self, new: Any = None, *, original_scale: bool = False) -> pd.Series:
+    def predict(self, new: Any = None, *, original_scale: OriginalScale = False) -> pd.Series:
         """A prediction for each row of `new`, or of the training data.
 
         A row that cannot be predicted gets a missing value, and a warning names the cause.
-        `original_scale` undoes a transformed outcome, such as `log(price)`.
+        For a transformed outcome, such as `log(price)`, `original_scale=True` undoes the function,
+        which gives the median price. `"mean"` gives the mean, whose totals are right.
         """
         predicted, index = self._predict(new)
         term, outcome = self.schema.term, self.schema.outcome
         values = outcome.column(predicted.prediction.values, predicted.failed)
-        if original_scale and self.on_other_scale:
-            return pd.Series(term.invert(values), index, name=term.sources[0])
+        if (rescale := self.rescaling(original_scale)) is not None:
+            return pd.Series(rescale(values), index, name=term.sources[0])
         return pd.Series(values, index, name=term.label)
 
     def predict_proba(self, new: Any = None) -> pd.DataFrame:
@@ -52,14 +54,17 @@ class PredictingModel(ModelRecord):
         predicted, index = self._predict(new, outcome=outcome)
         return pd.DataFrame(predicted.array("survival"), index, outcome.places)
 
-    def predict_quantiles(self, new: Any = None, *, original_scale: bool = False) -> pd.DataFrame:
+    def predict_quantiles(
+        self, new: Any = None, *, original_scale: OriginalScale = False
+    ) -> pd.DataFrame:
         """One column for each of the `quantiles` that it was trained with. They never cross."""
         outcome = self.schema.outcome
         mend = "Train with quantiles=[0.1, 0.5, 0.9], or use predict_interval()."
         outcome.require(("quantiles",), "predict_quantiles() is for a model of quantiles", mend)
         predicted, index = self._predict(new)
-        values, rescale = predicted.array("quantiles"), self.rescaling(original_scale)
-        values = values if rescale is None else np.sort(rescale(values), axis=1)
+        values = predicted.array("quantiles")
+        if self.rescaling(original_scale) is not None:
+            values = np.sort(self.schema.term.invert(values), axis=1)
         return pd.DataFrame(values, index, list(outcome.output_columns(predicted.prediction)))
 
     def predict_interval(
@@ -68,7 +73,7 @@ class PredictingModel(ModelRecord):
         level: float = 0.9,
         *,
         kind: str = "conformal",
-        original_scale: bool = False,
+        original_scale: OriginalScale = False,
     ) -> pd.DataFrame:
         """`lower` and `upper` bounds that hold a share `level` of new outcomes.
 
@@ -86,8 +91,11 @@ class PredictingModel(ModelRecord):
             predictor = predictor.with_adjustments([*predictor.adjustments, interval, *again])
         predicted, index = self._predict(new, predictor)
         bounds = np.column_stack([predicted.array("lower"), predicted.array("upper")])
-        if original_scale:
-            bounds = np.sort(self.schema.term.invert(bounds), axis=1)
+        if (rescale := self.rescaling(original_scale)) is not None:
+            lower, upper = np.sort(self.schema.term.invert(bounds), axis=1).T
+            # A skewed outcome's mean can lie beyond a narrow interval.
+            middle = rescale(predicted.array("values"))
+            bounds = np.column_stack([np.minimum(lower, middle), np.maximum(upper, middle)])
         return pd.DataFrame(bounds, index, ["lower", "upper"])
 
     def predict_members(self, new: Any = None) -> pd.DataFrame:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -36,6 +37,7 @@ from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.intervals import Interval
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.smearing import OriginalScale, Smearing
 from circumflex.pipeline.stand_ins import StandIns
 from circumflex.resampling.control import TrainControl
 from circumflex.results import adjusting, finishing
@@ -227,6 +229,9 @@ class ModelRecord:
         """Work out what needs the training rows or a metric's function, while they are here."""
         self.fingerprint()
         self.column_summaries()
+        if self.on_other_scale:
+            with contextlib.suppress(CircumflexError):
+                self.smearing()
         if self.history is not None and self.board.resample_names:
             self.baseline_by_resample()
             self.corrected_performance()
@@ -284,10 +289,46 @@ class ModelRecord:
         training = None if self.history is None else self.history.data
         return new_rows.overlap_cautions(rows, self.schema, training, self.fingerprint())
 
-    def rescaling(self, original_scale: bool) -> Callable[[Floats], Floats] | None:
-        return self.schema.term.invert if original_scale and self.on_other_scale else None
+    def rescaling(self, original_scale: OriginalScale) -> Callable[[Floats], Floats] | None:
+        """What takes a prediction to the scale of the outcome's own column, if that is asked."""
+        if original_scale not in (False, True, "mean", None):
+            raise CircumflexError(
+                f"original_scale is True, for the median, or 'mean', and not {original_scale!r}."
+            )
+        if not (original_scale and self.on_other_scale):
+            return None
+        undo = self.schema.term.invert
+        return partial(self.smearing().mean, undo) if original_scale == "mean" else undo
 
-    def measure(self, labels: list[Any], original_scale: bool) -> str:
+    def rescaling_notes(self, original_scale: OriginalScale) -> list[str]:
+        """What a reader must know of predictions on the scale of the outcome's own column."""
+        term = self.schema.term
+        if not (original_scale and self.on_other_scale) or original_scale == "mean":
+            return []
+        return [
+            f"Undoing {term.label} gives the median of {term.sources[0]}, so predictions need not "
+            "add up to its total. For the mean, give original_scale='mean'."
+        ]
+
+    def smearing(self) -> Smearing:
+        if self.estimates.smearing is not None:
+            return self.estimates.smearing
+        need = "The mean on the original scale"
+        if self.history is None:
+            raise CircumflexError(
+                f"{need} needs residuals, and this model was saved without any. Train it again "
+                "with resampling, or give original_scale=True for the median."
+            )
+        if self.board.resample_names or not self.history.pipeline.method.additive:
+            # A flexible model's residuals on its own rows are too small.
+            self.resampled_history(need)
+            answers = self.scored_history.answers(self.board.chosen)
+        else:
+            answers = new_rows.answer(self.predictor, self.schema, self.history.data)[0]
+        self.estimates.smearing = Smearing.of(answers)
+        return self.estimates.smearing
+
+    def measure(self, labels: list[Any], original_scale: OriginalScale) -> str:
         """What the answers with these `labels`, of `Outcome.explained`, are of."""
         if len(labels) > 1:
             return (
@@ -296,14 +337,21 @@ class ModelRecord:
         if labels[0] in self.schema.outcome.classes:
             what = "probability of" if self.facts.probabilities else "share predicted as"
             return f"the {what} '{labels[0]}'"
-        return self.schema.term.sources[0] if self.rescaling(original_scale) else str(labels[0])
+        if self.rescaling(original_scale) is None:
+            return str(labels[0])
+        average = "mean" if original_scale == "mean" else "median"
+        return f"the {average} {self.schema.term.sources[0]}"
 
     def interval(self) -> Interval:
         if self.estimates.interval is None:
             self.resampled_history("A conformal interval")
-            self.estimates.interval = Interval(steps=self.scored_history.steps_ahead()).learn(
+            interval = Interval(steps=self.scored_history.steps_ahead()).learn(
                 self.scored_history.answers(self.board.chosen)
             )
+            if self.on_other_scale:
+                with contextlib.suppress(CircumflexError):
+                    interval = interval.on_scale_of(self.schema.term.invert)
+            self.estimates.interval = interval
         return self.estimates.interval
 
     def fingerprint(self) -> int | None:

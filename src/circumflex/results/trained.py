@@ -22,6 +22,7 @@ from circumflex.intake import new_rows
 from circumflex.metrics.estimate import read_level
 from circumflex.metrics.evaluation import Evaluation, evaluate_answers
 from circumflex.pipeline.recalibration import KINDS, Recalibration
+from circumflex.pipeline.smearing import OriginalScale
 from circumflex.pipeline.threshold import Threshold
 from circumflex.results import coefficients, recalibrating, refitting, score_tables
 from circumflex.results.explanation import Explanation, explain_rows
@@ -174,7 +175,7 @@ class TrainedModel(PredictingModel):
         weights: Any = None,
         groups: Any = None,
         by: Any = None,
-        original_scale: bool = False,
+        original_scale: OriginalScale = False,
     ) -> Evaluation:
         """Scores on new rows, each with an interval. The outcome is in `new`, or is given as `y`.
 
@@ -186,12 +187,16 @@ class TrainedModel(PredictingModel):
             weights: A column's name or a value per row; by default the column used in training.
             groups: The same for rows that are not independent. The intervals allow for them.
             by: The same for subgroups to score. A number with many values is cut into quartiles.
-            original_scale: Undo a transformed outcome, such as `log(price)`, before scoring.
+            original_scale: For an outcome such as `log(price)`, score the median price, or with
+                `"mean"` the mean price.
         """
         rows, notes = new_rows.read_new_rows(new, self.schema, y, weights, groups)
         answers, troubles = new_rows.answer(self.predictor, self.schema, rows)
         if (rescale := self.rescaling(original_scale)) is not None:
-            answers = answers.rescaled(rescale, self.schema.term.sources[0])
+            answers = answers.rescaled(
+                self.schema.term.invert, rescale, self.schema.term.sources[0]
+            )
+            notes += self.rescaling_notes(original_scale)
         if self.threshold not in (None, 0.5):
             notes.append(f"A row is '{self.positive}' from a probability of {self.threshold:.4g}.")
         evaluation = evaluate_answers(answers, self.board.metrics, notes)
@@ -206,7 +211,7 @@ class TrainedModel(PredictingModel):
         background: Any = None,
         *,
         label: Any = None,
-        original_scale: bool = False,
+        original_scale: OriginalScale = False,
         seed: int = 0,
     ) -> Explanation:
         """What each of your columns adds to each row's prediction, as Shapley values.
@@ -216,7 +221,8 @@ class TrainedModel(PredictingModel):
             background: The rows that they are set against, of which at most 100 are drawn. By
                 default they are the training rows or, for a slim model, `new` itself.
             label: Of three or more classes, the one to explain; by default each row's likeliest.
-            original_scale: Undo a transformed outcome, such as `log(price)`.
+            original_scale: For an outcome such as `log(price)`, explain the median price, or with
+                `"mean"` the mean price.
             seed: Fixes the draws.
         """
         rows, index = (
@@ -318,7 +324,7 @@ class TrainedModel(PredictingModel):
         *,
         by: Any = None,
         groups: Any = None,
-        original_scale: bool = False,
+        original_scale: OriginalScale = False,
     ) -> None:
         """Write one HTML file, which works offline: how good the model is, and what drives it.
 

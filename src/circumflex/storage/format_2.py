@@ -7,6 +7,7 @@ from circumflex.storage.format_1 import Fields, Json, stored
 
 ADDED: dict[str, Fields] = {
     "clusters": {"of_rows": False},
+    "estimates": {"smearing": None},
     "foreign_step": {"filled_": {"tuple": []}},
     "tfidf": {"tokeniser_": "scikit-learn"},
 }
