@@ -6,7 +6,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import circumflex as cx
-from circumflex.engine.runner import RunOptions
 from tests.support import cv, made_up
 
 
@@ -57,6 +56,6 @@ def test_no_row_has_a_say_in_its_own_held_out_prediction():
 def test_a_stack_can_be_tuned_and_fitted_to_other_rows():
     rows = made_up()
     blend = cx.stack([cx.train(f"amount ~ {name}", rows, "lm", control=cv()) for name in "ab"])
-    again = blend.tuned.fit(blend.history.data, RunOptions())
-    assert again.board.means[0, 0] == pytest.approx(blend.performance["RMSE"], rel=0.03)
+    again = blend.refit(rows, tune=True)
+    assert again.performance == pytest.approx(blend.performance)
     assert cx.learning_curve(blend, (0.5, 1)).get_ylabel() == "RMSE"

@@ -68,7 +68,11 @@ class TrainingCommand:
         unresampled = self.tuning and (self.tuning.resampling or "").lower() == "none"
         for adjustment in delivering.adjustments_of(self.output):
             if values.notna().any():
-                adjustment.check(read_outcome(OutcomeRequest(values.dropna(), name, able, task))[0])
+                adjustment.check(
+                    read_outcome(
+                        OutcomeRequest(values.dropna(), name, able, task, self.question.positive)
+                    )[0]
+                )
             if adjustment.learns and unresampled:
                 option = "--threshold" if isinstance(adjustment, Threshold) else "--calibrate"
                 raise CircumflexError(f"That {option} needs held-out rows. Use --resampling cv.")

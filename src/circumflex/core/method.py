@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -195,6 +195,12 @@ class Method:
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         """The tasks that remain, given the user's `params`."""
         return self.tasks
+
+    def implied_params(self, design: Callable[[], Dataset], params: Params) -> Params:
+        """Values that follow from the whole training table, which `design()` gives, such as a
+        family. They are then held in every resample, and in a refit.
+        """
+        return {}
 
     def check(self, data: Dataset, params: Params) -> None:
         """Refuse, before any fit, a candidate that cannot work on the whole training table."""

@@ -28,6 +28,7 @@ class OutcomeRequest:
 
     `values` is a Series, or a table where the outcome has several parts. `able` is what the
     method can predict. `keywords` are those of `train` that were given and only some kinds take.
+    `computed` says that the formula works out the last part, where it could name a column.
     """
 
     values: Any
@@ -36,6 +37,7 @@ class OutcomeRequest:
     task: Task | None = None
     positive: Any = None
     keywords: Mapping[str, Any] = field(default_factory=dict)
+    computed: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,11 @@ class Outcome:
         """Somebody else's predictions, from a column without gaps."""
         return Prediction(self.read_new(values)[1])
 
-    def keywords_for(self, values: Any) -> dict[str, Any]:
-        """The keywords of `train` under which another table's `values` are read as these were."""
+    def read_again(self, values: Any) -> tuple[Self, Array]:
+        """As `read`, for the rows of a refit. What was decided in training stays so."""
         own = {name: getattr(self, name) for name in self.keywords}
-        return {"task": self.task, "positive": self.positive_label, **own}
+        request = OutcomeRequest(values, self.name, self.kinds, self.task, self.positive_label, own)
+        return self.read(request)
 
     @property
     def kind(self) -> OutcomeKind:
@@ -114,6 +117,9 @@ class Outcome:
         """Refuse what is only for other `kinds`. `subject` reads "A threshold is for classes"."""
         if not self.is_among(kinds):
             raise CircumflexError(f"{subject}, and '{self.name}' is {self.noun}. {mend}")
+
+    def require_chosen_positive(self, need: str) -> None:
+        """Refuse what would be wrong if the positive class is an arbitrary one."""
 
     def asking(self, output: str, places: Any) -> Self:
         """The outcome for which models give an `output` at other `places`, such as times."""

@@ -1,21 +1,28 @@
-"""Growing a blend, one tuned pipeline at a time, within a time limit."""
+"""The blend that `auto` makes, and how it grows, one tuned pipeline at a time, within a limit."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.notes import Note, spell_params
 from circumflex.core.running import clock
+from circumflex.core.state import storable
 from circumflex.engine.history import History
 from circumflex.engine.runner import RunOptions, Start, run
-from circumflex.engine.scoring import Scoreboard, score_and_choose
-from circumflex.engine.tuned import Tuned, TunedFit
+from circumflex.engine.scoring import score_and_choose
+from circumflex.engine.stacking import Stack, blend_answers, cross_fitted_predictions
+from circumflex.engine.store import PredictionStore
+from circumflex.engine.tuned import Trial, Tuned, TunedFit
 from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import score_one
+from circumflex.pipeline.weighing import lean_weights
 from circumflex.resampling.splits import Resamples
 
 #: The share of the time that is kept for weighing and scoring the blend.
@@ -30,34 +37,104 @@ _STOPS_BY = 0.85
 _REFIT_MARGIN = 1.15
 
 
+@storable("auto_stack")
+@dataclass(frozen=True, eq=False)
+class AutoStack(Stack):
+    """A stack of many, which holds only those that earn a weight, and does without any that fail.
+
+    A person could read the models of the `readable` members.
+    """
+
+    name: ClassVar[str] = "auto"
+    label: ClassVar[str] = "The best model for the time"
+
+    readable: tuple[str, ...] = ()
+
+    def fit_members(
+        self, data: Dataset, options: RunOptions, resamples: Resamples
+    ) -> tuple[dict[str, TunedFit], list[Note]]:
+        if self.weights is not None:
+            return super().fit_members(data, options, resamples)
+        fits, errors = {}, {}
+        for name in self.members:
+            try:
+                fits[name] = self.fit_member(name, data, options, resamples)
+            except CircumflexError as error:
+                errors[name] = error
+        if not fits:
+            raise next(iter(errors.values()))
+        return fits, [left_out(name, error) for name, error in errors.items()]
+
+    @staticmethod
+    def weigh(members: list[Answers]) -> Floats:
+        return lean_weights(members)
+
+    def members_to_hold(self, weights: dict[str, float]) -> list[str]:
+        return [name for name, weight in weights.items() if weight]
+
+    def held_out(self, members: list[History], threads: int) -> tuple[PredictionStore, list[Note]]:
+        """Nested folds would take most of the time."""
+        return cross_fitted_predictions(members, self.weigh), []
+
+    def leaderboard(
+        self, trials: dict[str, Trial], weights: dict[str, float]
+    ) -> list[dict[str, Any]] | None:
+        """`adds` is how much worse the blend scores when it is weighed again without that model."""
+        first = next(iter(trials.values()))
+        if not first.history.n_resamples:
+            return None
+        metric = first.board.metrics[0]
+
+        def merit(names: list[str]) -> float:
+            if not names:
+                return np.nan
+            members = [trials[name].answers() for name in names]
+            scores = score_one([metric], blend_answers(members, self.weigh(members)))
+            return float(metric.merit(scores[metric.name]))
+
+        weighted = self.members_to_hold(weights)
+        whole, rows = merit(weighted), []
+        for name, trial in trials.items():
+            board, pipeline = trial.board, trial.history.pipeline
+            others = (set(weighted) - {name}) or (set(trials) - {name})
+            rows.append(
+                {
+                    "model": name,
+                    "method": pipeline.method.name,
+                    metric.name: float(board.means[board.chosen, 0]),
+                    "weight": weights[name],
+                    "adds": whole - merit(sorted(others)) if weights[name] else 0.0,
+                    "readable": name in self.readable,
+                    "seconds": trial.history.log.seconds,
+                    "preprocess": ", ".join(pipeline.recipe.names),
+                    "best_tune": spell_params(pipeline.params | board.candidates[board.chosen]),
+                }
+            )
+        return sorted(rows, key=lambda row: (-row["weight"], -metric.merit(row[metric.name])))
+
+
+def left_out(name: str, error: CircumflexError) -> Note:
+    return Note("failure", str(error), candidate={"model": name})
+
+
 @dataclass(frozen=True)
-class Entrant:
+class Entrant(Trial):
     """A tuned pipeline that has been through every resample, and has yet to be refitted."""
 
     tuned: Tuned
-    history: History
-    board: Scoreboard
     refit_seconds: float
-
-    def answers(self, resample: int | None = None) -> Answers:
-        return self.history.answers(self.board.chosen, resample)
 
 
 class Ensemble:
-    """The `entrants` so far, and the `weights` that `weigh` gives their held-out predictions.
+    """The `entrants` so far, and the `weights` that their held-out predictions earn.
 
     It keeps back the time to refit those that have weight, so it can be finished at any moment.
     """
 
     def __init__(
-        self,
-        data: Dataset,
-        resamples: Resamples,
-        weigh: Callable[[list[Answers]], Floats],
-        options: RunOptions,
-        time_limit: float | None,
+        self, data: Dataset, resamples: Resamples, options: RunOptions, time_limit: float | None
     ) -> None:
-        self.data, self.resamples, self.weigh = data, resamples, weigh
+        self.data, self.resamples = data, resamples
         self.options, self.time_limit = replace(options, progress=False), time_limit
         self.entrants: dict[str, Entrant] = {}
         self.weights: dict[str, float] = {}
@@ -87,7 +164,7 @@ class Ensemble:
     def consider(self, label: str, tuned: Tuned) -> None:
         """Try a pipeline. After its first folds it is dropped if it is too slow, or adds nothing.
 
-        The first to be offered is seen through, however long that takes.
+        The first to be offered is seen through, however long that takes. One that fails is refused.
         """
         patient = not self.entrants or self.time_limit is None
         each_fit = self.time_limit and _FIRST_SHARE * self.time_limit / self.fits_in_a_row
@@ -101,6 +178,7 @@ class Ensemble:
                 self._run(
                     replace(start, proposal=replace(start.proposal, n_resamples=n_first)), allowed
                 )
+                _raise_any_failure(history, tuned)
                 finished = history.resamples_done().max() >= n_first
                 self.fit_seconds[label] = history.log.seconds / n_first if finished else allowed
                 if not finished or not self._promising(history, self.fit_seconds[label]):
@@ -109,22 +187,29 @@ class Ensemble:
             self._run(start, math.inf if patient else self.seconds_left - refit)
         finally:
             history.experiment.release()
+        _raise_any_failure(history, tuned)
         if patient or len(history.complete):
             history.log.in_rounds = False
             self._admit(label, tuned, history)
 
-    def finish(self) -> dict[str, TunedFit]:
-        """Refit the entrants that have weight.
+    def finish(self, readable: tuple[str, ...]) -> TunedFit:
+        """Refit the entrants that have weight, and blend them.
 
         Under a time limit each gets one thread, as the fits that its time was judged by did. On
         a busy machine, a library's own threads can take many times as long as one.
         """
         options = replace(self.options, threads=1) if self.time_limit else self.options
-        return {
-            label: entrant.tuned.finish(entrant.history, options)
-            for label, entrant in self.entrants.items()
-            if self.weights[label]
-        }
+        entrants = self.entrants
+        stack = AutoStack(
+            {label: replace(e.tuned, pipeline=e.history.pipeline) for label, e in entrants.items()},
+            dict.fromkeys(entrants, np.arange(self.data.n_columns)),
+            readable=readable,
+        )
+
+        def refit(label: str) -> TunedFit:
+            return entrants[label].tuned.finish(entrants[label].history, options)
+
+        return stack.blend(self.data, dict(entrants), refit, options.threads)
 
     def _run(self, start: Start, seconds: float) -> None:
         run(
@@ -139,14 +224,21 @@ class Ensemble:
         tried = np.flatnonzero(history.resamples_done())
         best = tried[np.nan_to_num(history.merit(tried)[:, 0], nan=-np.inf).argmax()]
         others = [self.entrants[label].answers(0) for label, w in self.weights.items() if w]
-        return share < 1 and bool(self.weigh([*others, history.answers(best, 0)])[-1])
+        own = history.adjusted(np.array([best])).answers(best, 0)
+        return share < 1 and bool(AutoStack.weigh([*others, own])[-1])
 
     def _admit(self, label: str, tuned: Tuned, history: History) -> None:
         board, _ = score_and_choose(history, tuned.control.selection)
         seconds = self.fit_seconds[label] = history.log.seconds / len(self.resamples)
         entrants = self.entrants | {
-            label: Entrant(tuned, history, board, self._refit_ratio * seconds)
+            label: Entrant(history, board, tuned, self._refit_ratio * seconds)
         }
-        weights = self.weigh([entrant.answers() for entrant in entrants.values()])
+        weights = AutoStack.weigh([entrant.answers() for entrant in entrants.values()])
         # Both at once, so that Ctrl-C finds them in step.
         self.entrants, self.weights = entrants, dict(zip(entrants, weights.tolist(), strict=True))
+
+
+def _raise_any_failure(history: History, tuned: Tuned) -> None:
+    """Where every candidate has failed, scoring refuses with the cause."""
+    if set(history.log.wanted) <= history.log.failed:
+        score_and_choose(history, tuned.control.selection)

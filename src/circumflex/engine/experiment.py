@@ -75,7 +75,7 @@ class Experiment:
         return Context(self.seed, WHOLE if self.out_of_bag else resample, threads, deadline)
 
     def fit(self, candidate: Params, resample: int = WHOLE, threads: int = 1) -> Predictor:
-        """What `Pipeline.fit` gives on a resample's training rows, with no step fitted twice."""
+        """The candidate, fitted to a resample's training rows, with no step fitted twice."""
         pipeline = self.pipeline.with_params(candidate)
         prepared, _ = self.cache.prepared(resample, pipeline)
         return pipeline.fit_prepared(prepared, self.context(resample, threads))

@@ -239,7 +239,7 @@ class History:
     def folds_of_entries(self, n_folds: int) -> Ints:
         """A fold for each held-out entry. A row or a group has one; with time, so has a stretch."""
         data, rows = self.data, self.held_out.rows
-        if data.time is not None:
+        if data.time is not None and np.ptp(data.time[rows]):
             periods = np.unique(data.time[rows], return_inverse=True)[1]
             return np.asarray(periods * n_folds // (periods.max() + 1))
         rng = np.random.default_rng(derive_seed(self.seed, "folds of entries"))

@@ -9,13 +9,19 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.engine.history import History, score_store
 from circumflex.metrics.answers import Answers
-from circumflex.metrics.metric import score_all, score_reweighted
+from circumflex.metrics.metric import Metric, score_all, score_reweighted
 from circumflex.pipeline.pipeline import WHOLE
 
 _BOOTSTRAP_SHARE = 1 - np.exp(-1)
 _MOST_PAIRS = 100_000
 #: A model memorises whose training error is less than this share of its held-out error.
 _MEMORISING = 0.6
+
+
+def memorises(metric: Metric, on_training_rows: float, held_out: float) -> bool:
+    perfect = float(metric.maximize)
+    errors = abs(on_training_rows - perfect), abs(held_out - perfect)
+    return bool(metric.built_in and errors[0] < _MEMORISING * errors[1])
 
 
 class ApparentBlend:
@@ -42,14 +48,12 @@ class ApparentBlend:
         columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
         best = np.nan_to_num(first.merit(means[:, 0]), nan=-np.inf).argmax()
         fitted, tested = apparent[best, 0], held_out[best, 0]
-        perfect = float(first.maximize)
-        memorises = first.built_in and abs(fitted - perfect) < _MEMORISING * abs(tested - perfect)
         caution = (
             f"This model memorises: its {first.name} is {fitted:.4g} on the rows that it was "
             f"trained on, and {tested:.4g} on others. {self.name} flatters such a model. Use "
             "TrainControl('cv')."
         )
-        return means, columns, [caution] * bool(memorises)
+        return means, columns, [caution] if memorises(first, fitted, tested) else []
 
 
 class Rule632(ApparentBlend):

@@ -60,6 +60,15 @@ class Scoreboard:
         """Each candidate's first score, in a form in which larger is better."""
         return np.asarray(self.metrics[0].merit(self.means[:, 0]))
 
+    def without_scores(self, metrics: list[bool]) -> Scoreboard:
+        """A copy in which the scores of the marked `metrics` are unknown."""
+        return replace(
+            self,
+            by_resample=np.where(metrics, np.nan, self.by_resample),
+            means=np.where(metrics, np.nan, self.means),
+            deviations=np.where(metrics, np.nan, self.deviations),
+        )
+
     def check_state(self) -> None:
         shape = (len(self.candidates), len(self.resample_names), len(self.metrics))
         require(self.by_resample.shape == shape and all(shape[::2]), "the scores")

@@ -1,9 +1,10 @@
-"""Learning a blend of tuned pipelines, and scoring it on rows that no part of it has seen."""
+"""A blend of recipes: weighing its members, and scoring it on rows that no part of it has seen."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,101 +12,248 @@ from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Params
 from circumflex.core.model import FitOptions, Model
+from circumflex.core.notes import Note
+from circumflex.core.running import clock
 from circumflex.core.seeds import derive_seed
-from circumflex.core.state import storable
+from circumflex.core.state import require, storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History, batches
 from circumflex.engine.runner import RunOptions
 from circumflex.engine.scoring import score, simplest_first
 from circumflex.engine.store import PredictionStore
-from circumflex.engine.tuned import Tuned, TunedFit, own_folds, try_candidates, with_outputs
+from circumflex.engine.tuned import (
+    Fittable,
+    Trial,
+    Tuned,
+    TunedFit,
+    own_folds,
+    try_candidates,
+    with_outputs,
+)
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_all
-from circumflex.pipeline.blend import Blend, Blending, Member, NoSteps
+from circumflex.pipeline.blend import Blend, Member, NoSteps
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.predictor import Predictor
 from circumflex.pipeline.weighing import blend_weights
+from circumflex.resampling.control import TrainControl
+from circumflex.resampling.schemes import make_resamples
 from circumflex.resampling.splits import ListedRows, Resamples, Split
-from circumflex.search.grid import GridSearch
 
 #: From this many rows' worth of evidence, one row has too little say in a member to flatter it.
 NESTED_BELOW = 2000
 _INNER_FOLDS, _FEW_ROWS, _INNER_FOLDS_FOR_FEW = 3, 500, 5
 _N_FOLDS = 10
+#: In time, weights are learned from at least this many of those folds.
+_LEAST_FOLDS_TO_LEARN_FROM = 3
+_NOT_NESTED = (
+    "Some member could not be fitted in inner folds, so the stack is scored without them, and its "
+    "score may be a little too good. Keep a test set for the last word."
+)
 
 Weigh = Callable[[list[Answers]], Floats]
 
 
+@storable("stack")
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A weighted mean of the `members`, each fitted to its own columns, at `positions`.
+
+    The `weights` are learned from the members' held-out predictions, unless they are given.
+    """
+
+    name: ClassVar[str] = "stack"
+    label: ClassVar[str] = "Weighted mean of models"
+
+    members: dict[str, Fittable]
+    positions: dict[str, Ints]
+    weights: Floats | None = None
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(NoSteps(), Stacking(self))
+
+    @property
+    def first_search(self) -> Tuned:
+        return next(iter(self.members.values())).first_search
+
+    def with_searches(self, change: Callable[[Tuned], Tuned]) -> Self:
+        members = {name: each.with_searches(change) for name, each in self.members.items()}
+        return replace(self, members=members)
+
+    def fit(self, data: Dataset, options: RunOptions, resamples: Resamples) -> TunedFit:
+        if self.weights is None and resamples.method == "none":
+            resamples = own_folds(data, _INNER_FOLDS_FOR_FEW, self.first_search.seed)
+        fits, notes = self.fit_members(data, options, resamples)
+        fit = self.of_members(list(fits)).blend(data, dict(fits), fits.__getitem__, options.threads)
+        return replace(fit, recipe=self, notes=[*fit.notes, *notes])
+
+    def fit_members(
+        self, data: Dataset, options: RunOptions, resamples: Resamples
+    ) -> tuple[dict[str, TunedFit], list[Note]]:
+        """Their fits, and notes on any that were left out."""
+        return {name: self.fit_member(name, data, options, resamples) for name in self.members}, []
+
+    def fit_member(
+        self, name: str, data: Dataset, options: RunOptions, resamples: Resamples
+    ) -> TunedFit:
+        takes_all = np.array_equal(self.positions[name], np.arange(data.n_columns))
+        own = data if takes_all else data.select(self.positions[name])
+        return self.members[name].fit(own, options, resamples)
+
+    def of_members(self, names: list[str]) -> Self:
+        return replace(self, members={name: self.members[name] for name in names})
+
+    def blend(
+        self,
+        data: Dataset,
+        trials: dict[str, Trial],
+        finish: Callable[[str], TunedFit],
+        threads: int,
+    ) -> TunedFit:
+        """The second half of `fit`, for members that have been through the resamples.
+
+        `finish` gives a member's fit to all rows, and is called for those that the blend holds.
+        """
+        started = clock()
+        logs = [trial.history.log for trial in trials.values()]
+        seconds = sum(log.seconds for log in logs)
+        trials = {name: trial.with_outputs(threads) for name, trial in trials.items()}
+        weights = self.weights_for(trials)
+        fits = {name: finish(name) for name in self.members_to_hold(weights)}
+        model = self.model_of(fits, weights)
+        chosen = replace(
+            self,
+            members={name: fit.chosen for name, fit in fits.items()},
+            weights=model.member_weights,
+        )
+        history, notes, optimism = self._scored(data, trials, weights, threads)
+        history.log.seconds = seconds + clock() - started
+        history.log.n_fits = sum(log.n_fits for log in logs)
+        board, remarks = score(history)
+        notes += remarks + [
+            replace(note, candidate={"member": name})
+            for name, fit in fits.items()
+            for note in fit.notes
+            if note.kind == "unpredicted"
+            and note.candidate == fit.board.candidates[fit.board.chosen]
+        ]
+        columns = tuple(column.without_rows() for column in data.columns)
+        predictor = Predictor([], columns, model, data.outcome.null_model(data), [])
+        leaderboard = self.leaderboard(trials, weights)
+        return TunedFit(history, board, predictor, self, chosen, notes, optimism, leaderboard)
+
+    @staticmethod
+    def weigh(members: list[Answers]) -> Floats:
+        return blend_weights(members)
+
+    def weights_for(self, trials: dict[str, Trial]) -> dict[str, float]:
+        weights = self.weights
+        if weights is None:
+            weights = self.weigh([trial.answers() for trial in trials.values()])
+        return dict(zip(trials, weights.tolist(), strict=True))
+
+    def members_to_hold(self, weights: dict[str, float]) -> list[str]:
+        return list(weights)
+
+    def model_of(self, fits: dict[str, TunedFit], weights: dict[str, float]) -> Blend:
+        members = {name: Member(fit.predictor, self.positions[name]) for name, fit in fits.items()}
+        return Blend(members, np.array([weights[name] for name in members]))
+
+    def leaderboard(
+        self, trials: dict[str, Trial], weights: dict[str, float]
+    ) -> list[dict[str, Any]] | None:
+        return None
+
+    def held_out(self, members: list[History], threads: int) -> tuple[PredictionStore, list[Note]]:
+        """The blend's predictions, each with weights and candidates chosen on other rows."""
+        if not _needs_nesting(members[0].experiment):
+            return cross_fitted_predictions(members, self.weigh), []
+        members = [with_outputs(each, each.complete.tolist(), threads) for each in members]
+        if (nested := _nested_predictions(members, self.weigh, threads)) is None:
+            return cross_fitted_predictions(members, self.weigh), [Note("data", _NOT_NESTED)]
+        return nested, []
+
+    def check_state(self) -> None:
+        require(self.members and self.members.keys() <= self.positions.keys(), "the members")
+
+    def _scored(
+        self, data: Dataset, trials: dict[str, Trial], weights: dict[str, float], threads: int
+    ) -> tuple[History, list[Note], float]:
+        """The blend's history, notes on it, and the lead of its choices on their own rows."""
+        first = next(iter(trials.values())).history
+        experiment = replace(
+            first.experiment,
+            data=data,
+            pipeline=self.pipeline,
+            scores_training_rows=(),
+            fit_seconds=None,
+        )
+        metrics = tuple(metric for metric in first.metrics if metric.can_score)
+        as_chosen = History.begin(experiment, metrics)
+        as_chosen.candidates.append({})
+        as_chosen.held_out.grow(1)
+        if not first.n_resamples:
+            return as_chosen, [], 0.0
+        members = [trial.answers() for trial in trials.values()]
+        prediction = blend_answers(members, np.array(list(weights.values()))).prediction
+        as_chosen.held_out.put(None, [0], data.outcome.compact(prediction[np.newaxis]))
+        if self.weights is not None:
+            return as_chosen, [], 0.0
+        held_out, notes = self.held_out([trial.history for trial in trials.values()], threads)
+        history = replace(as_chosen, held_out=held_out)
+        flattered, fair = (
+            score(replace(each, metrics=metrics[:1]))[0].means[0, 0]
+            for each in (as_chosen, history)
+        )
+        return history, notes, float(flattered - fair)
+
+
 @storable("stacking_method")
 class Stacking(Method):
-    """The method that tunes each of the `members` on its columns, and learns their weights."""
+    """A `stack` as a method, so that the runner can fit it to a resample."""
 
-    name, label = Blending.name, Blending.label
+    def __init__(self, stack: Stack) -> None:
+        self.stack = stack
 
-    def __init__(self, members: dict[str, Tuned], positions: dict[str, Ints]) -> None:
-        self.members, self.positions = members, positions
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.stack.name
+
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return self.stack.label
 
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
-        folds, running = (
-            own_folds(data, _INNER_FOLDS_FOR_FEW, options.seed),
-            RunOptions(options.threads),
-        )
-        members, answers = {}, []
-        for name, tuned in self.members.items():
-            fit = tuned.fit(data.select(self.positions[name]), running, folds)
-            members[name] = Member(fit.predictor, self.positions[name])
-            history = with_outputs(fit.history, [fit.board.chosen], options.threads)
-            answers.append(history.adjusted().answers(fit.board.chosen))
-        return Blend(members, blend_weights(answers))
-
-
-def blended_fit(
-    members: dict[str, Tuned],
-    fits: dict[str, TunedFit],
-    weights: Floats,
-    experiment: Experiment,
-    positions: dict[str, Ints],
-    held_out: PredictionStore,
-) -> tuple[Tuned, TunedFit]:
-    """The stack of the `members` as a thing to fit, and what fitting it has given.
-
-    That is the `fits` of some of them under these `weights`, and its `held_out` predictions.
-    """
-    data, first = experiment.data, next(iter(members.values()))
-    metrics = tuple(metric for metric in first.metrics if metric.can_score)
-    learning = Pipeline(NoSteps(), Stacking(members, positions))
-    experiment = replace(experiment, pipeline=learning, scores_training_rows=())
-    history = History(experiment, metrics, [{}], held_out)
-    blend = Blend({k: Member(fit.predictor, positions[k]) for k, fit in fits.items()}, weights)
-    columns = tuple(column.without_rows() for column in data.columns)
-    blending = Blending({name: fit.pipeline for name, fit in fits.items()}, positions, weights)
-    predictor = Predictor([], columns, blend, data.outcome.null_model(data), [])
-    board, notes = score(history)
-    notes += [
-        replace(note, candidate={"member": name})
-        for name, fit in fits.items()
-        for note in fit.notes
-        if note.kind == "unpredicted" and note.candidate == fit.board.candidates[fit.board.chosen]
-    ]
-    tuned = Tuned(learning, GridSearch([{}]), first.control, metrics, experiment.seed)
-    return tuned, TunedFit(predictor, Pipeline(NoSteps(), blending), history, board, notes)
+        stack = self.stack
+        if stack.weights is None:
+            resamples = own_folds(data, _INNER_FOLDS_FOR_FEW, options.seed)
+        else:
+            resamples = make_resamples(TrainControl("none"), data, data.time, options.seed)
+        fits, _ = stack.fit_members(data, RunOptions(options.threads), resamples)
+        trials = {name: fit.with_outputs(options.threads) for name, fit in fits.items()}
+        return stack.model_of(fits, stack.weights_for(trials))
 
 
 def blend_answers(members: list[Answers], weights: Floats) -> Answers:
     outcome = members[0].outcome
-    numbers = [
-        w * outcome.as_numbers(each.prediction) for w, each in zip(weights, members, strict=True)
-    ]
-    return replace(members[0], prediction=outcome.from_numbers(np.sum(numbers, axis=0)))
+    numbers = sum(
+        w * outcome.as_numbers(each.prediction)
+        for w, each in zip(weights, members, strict=True)
+        if w
+    )
+    return replace(members[0], prediction=outcome.from_numbers(np.asarray(numbers)))
 
 
-def needs_nesting(experiment: Experiment) -> bool:
+def _needs_nesting(experiment: Experiment) -> bool:
     data = experiment.data
     size = min(data.outcome.effective_size(data.y), len(np.unique(data.units)))
     return size < NESTED_BELOW and not experiment.out_of_bag
 
 
-def nested_predictions(members: list[History], threads: int) -> PredictionStore | None:
+def _nested_predictions(
+    members: list[History], weigh: Weigh, threads: int
+) -> PredictionStore | None:
     """The blend's held-out predictions, where each resample's weights and candidates are learned
     in folds of its own training rows. The members' outer fits are those that they have already.
 
@@ -132,18 +280,22 @@ def nested_predictions(members: list[History], threads: int) -> PredictionStore 
     of_inner = owner[inner[0].held_out.resample_of_each_entry()]
     of_outer = members[0].held_out.resample_of_each_entry()
     parts = [(of_inner == at, of_outer == at) for at in range(len(splits))]
-    return _blended(inner, [member.adjusted() for member in members], candidates, parts)
+    return _blended(inner, [member.adjusted() for member in members], candidates, parts, weigh)
 
 
-def cross_fitted_predictions(
-    members: list[History], weigh: Weigh = blend_weights
-) -> PredictionStore:
+def cross_fitted_predictions(members: list[History], weigh: Weigh) -> PredictionStore:
     """The same with no new fits: each row's weights and candidates come from the other rows'
-    held-out predictions or, with time, from earlier ones.
+    held-out predictions or, with time, from earlier ones. The first rows have too few before them,
+    and learn from the next ones too.
     """
     members = [member.adjusted() for member in members]
-    folds, timed = members[0].folds_of_entries(_N_FOLDS), members[0].data.time is not None
-    parts = [(folds < now if timed else folds != now, folds == now) for now in np.unique(folds)]
+    folds = np.unique(members[0].folds_of_entries(_N_FOLDS), return_inverse=True)[1]
+    parts = []
+    for fold in range(folds.max() + 1):
+        others = folds != fold
+        if members[0].data.time is not None:
+            others &= folds <= max(fold, _LEAST_FOLDS_TO_LEARN_FROM)
+        parts.append((others, folds == fold))
     return _blended(
         members, members, [list(range(len(m.candidates))) for m in members], parts, weigh
     )
@@ -162,7 +314,7 @@ def _blended(
     members: list[History],
     places: list[list[int]],
     parts: list[tuple[Bools, Bools]],
-    weigh: Weigh = blend_weights,
+    weigh: Weigh,
 ) -> PredictionStore:
     """For each part, learn from some entries of the `teachers`, and blend others of the `members`.
 

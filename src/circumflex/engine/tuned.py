@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from circumflex.engine.scoring import Scoreboard, score_and_choose
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric
 from circumflex.pipeline.adjustment import learn_in_turn
-from circumflex.pipeline.pipeline import Pipeline
+from circumflex.pipeline.pipeline import WHOLE, Pipeline
 from circumflex.pipeline.predictor import Predictor
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.schemes import make_resamples
@@ -33,15 +35,61 @@ from circumflex.search.grid import GridSearch
 _OWN_FOLDS = 5
 
 
-@dataclass(frozen=True)
-class TunedFit:
-    """The `predictor` of the chosen `pipeline`, with the history and the scores that chose it."""
+class Fittable(Protocol):
+    """All that it takes to make a model from rows: `Tuned`, `Adjusted` or `Stack`."""
 
-    predictor: Predictor
-    pipeline: Pipeline
+    def fit(self, data: Dataset, options: RunOptions, resamples: Resamples) -> TunedFit:
+        """The finished predictor, with its scores in these resamples."""
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The same as one pipeline, which the runner can fit to a resample."""
+
+    @property
+    def first_search(self) -> Tuned:
+        """The one whose metrics and seed are those of the whole."""
+
+    def with_searches(self, change: Callable[[Tuned], Tuned]) -> Fittable:
+        """A copy in which every search is changed."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The held-out predictions of a search, and the scores that chose among its candidates."""
+
     history: History
     board: Scoreboard
+
+    def with_outputs(self, threads: int) -> Trial:
+        return Trial(with_outputs(self.history, [self.board.chosen], threads), self.board)
+
+    @cached_property
+    def adjusted_history(self) -> History:
+        return self.history.adjusted(np.array([self.board.chosen]))
+
+    def answers(self, resample: int | None = None) -> Answers:
+        """Those of the choice, with its adjustments."""
+        return self.adjusted_history.answers(self.board.chosen, resample)
+
+
+@dataclass(frozen=True)
+class TunedFit(Trial):
+    """What fitting a `recipe` gave. `chosen` is that recipe with every choice made.
+
+    A blend's scores allow for its choices, and `optimism` is what that took off the first one.
+    `leaderboard` has a row for each model that `auto` tried.
+    """
+
+    predictor: Predictor
+    recipe: Fittable
+    chosen: Fittable
     notes: list[Note]
+    optimism: float = 0.0
+    leaderboard: list[dict[str, Any]] | None = None
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.chosen.pipeline
 
 
 @storable("tuned")
@@ -55,26 +103,35 @@ class Tuned:
     metrics: tuple[Metric, ...]
     seed: int = 0
 
-    def fit(
-        self, data: Dataset, options: RunOptions, resamples: Resamples | None = None
-    ) -> TunedFit:
+    @property
+    def first_search(self) -> Tuned:
+        return self
+
+    def with_searches(self, change: Callable[[Tuned], Tuned]) -> Tuned:
+        return change(self)
+
+    def without_functions(self) -> Tuned:
+        """A copy in which the user's own metrics have only their names."""
+        return replace(self, metrics=tuple(metric.without_function() for metric in self.metrics))
+
+    def fit(self, data: Dataset, options: RunOptions, resamples: Resamples) -> TunedFit:
         """Try the search's proposals on resamples of `data`, choose one, and refit it on all."""
         (history,) = run([self.start(data, resamples)], options)
         return self.finish(history, options)
 
-    def start(self, data: Dataset, resamples: Resamples | None = None, **changes: Any) -> Start:
+    def start(self, data: Dataset, resamples: Resamples, **changes: Any) -> Start:
         """The first half of `fit`, so that several can run in one pool. It makes every refusal.
 
         `changes` are to the fields of the `Experiment`.
         """
-        if resamples is None:
-            resamples = make_resamples(self.control, data, data.time, self.seed)
         outputs = self.pipeline.needs_outputs or any(m.needs_probabilities for m in self.metrics)
         blend = BLENDS.get(resamples.method)
         in_sample = () if blend is None else blend.resamples(len(resamples))
         experiment = Experiment(data, resamples, self.pipeline, self.seed, outputs, in_sample)
-        history = History.begin(replace(experiment, **changes), self.metrics)
         with isolated(), collect_notes():
+            history = _with_implied_params(
+                History.begin(replace(experiment, **changes), self.metrics)
+            )
             proposal = self.search.propose(history)
             assert proposal is not None
             history.check_candidates(proposal.candidates)
@@ -83,14 +140,14 @@ class Tuned:
     def finish(self, history: History, options: RunOptions) -> TunedFit:
         """The second half of `fit`."""
         board, notes = score_and_choose(history, self.control.selection)
-        candidate, started = _refit_params(history, board.chosen), clock()
+        params, started = _refit_params(history, board.chosen), clock()
         try:
             with isolated(), collect_notes() as messages:
-                predictor = history.experiment.fit(candidate, threads=options.threads)
+                predictor = history.experiment.fit(params, threads=options.threads)
         except Exception as error:
-            chosen = f" with {spell_params(candidate)}" if candidate else ""
+            spelled = f" with {spell_params(params)}" if params else ""
             raise CircumflexError(
-                f"The final fit of '{self.pipeline.method.name}'{chosen} failed. {cause_of(error)}"
+                f"The final fit of '{self.pipeline.method.name}'{spelled} failed. {cause_of(error)}"
             ) from error
         finally:
             history.experiment.release()
@@ -100,7 +157,25 @@ class Tuned:
         history.log.n_fits += 1
         history.log.seconds += clock() - started
         notes += [Note("warning", message, REFIT) for message in messages]
-        return TunedFit(predictor, self.pipeline.with_params(candidate), history, board, notes)
+        recipe = replace(self, pipeline=history.pipeline)
+        candidate = {name: params[name] for name in board.candidates[board.chosen]}
+        chosen = replace(
+            self, pipeline=history.pipeline.with_params(params), search=GridSearch([candidate])
+        )
+        return TunedFit(history, board, predictor, recipe, chosen, notes)
+
+
+def _with_implied_params(history: History) -> History:
+    """What the method reads from the whole table is fixed, for every resample and any refit."""
+    pipeline = history.pipeline
+    with collect_notes() as messages:
+        implied = pipeline.method.implied_params(history.design, pipeline.method_params)
+    if not implied:
+        return history
+    experiment = replace(history.experiment, pipeline=pipeline.with_params(implied))
+    history = History.begin(experiment, history.metrics)
+    history.log.notes[WHOLE, ()] = [Note("warning", message) for message in messages]
+    return history
 
 
 def try_candidates(
@@ -140,7 +215,7 @@ def with_outputs(history: History, candidates: list[int], threads: int) -> Histo
     if not lacking or not history.data.outcome.outputs or not history.pipeline.method.probabilities:
         return history
     experiment = replace(history.experiment, needs_outputs=True, scores_training_rows=())
-    again = _rerun(experiment, [history.candidates[at] for at in lacking], threads)
+    again = rerun(experiment, [history.candidates[at] for at in lacking], threads)
     store = history.held_out.copy()
     store.has_outputs[lacking] = True
     store.put(None, lacking, again.held_out.arrays)
@@ -152,10 +227,10 @@ def answers_with_outputs(history: History, candidate: int, threads: int) -> Answ
     if history.n_resamples:
         return with_outputs(history, [candidate], threads).answers(candidate)
     experiment = replace(with_own_folds(history.experiment), needs_outputs=True)
-    return _rerun(experiment, [history.candidates[candidate]], threads).answers(0)
+    return rerun(experiment, [history.candidates[candidate]], threads).answers(0)
 
 
-def _rerun(experiment: Experiment, candidates: list[Params], threads: int) -> History:
+def rerun(experiment: Experiment, candidates: list[Params], threads: int) -> History:
     (history,) = try_candidates([experiment], [candidates], threads)
     if failures := [n.message for n in history.log.ordered_notes() if n.kind == "failure"]:
         name = experiment.pipeline.method.name

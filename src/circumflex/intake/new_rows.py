@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
 from circumflex.formula.outcome import aligned_outcome
@@ -17,10 +16,6 @@ from circumflex.metrics.answers import Answers
 from circumflex.metrics.inputs import read_weights
 from circumflex.pipeline.predictor import Predictor
 from circumflex.tables.encoding import aligned
-
-#: Rows that are more often equal than this say nothing by being equal to others.
-_MOSTLY_DISTINCT = 0.9
-_MANY_SHARED = 0.25
 
 
 def read_new_rows(
@@ -80,44 +75,6 @@ def answer(predictor: Predictor, schema: Schema, data: Dataset) -> tuple[Answers
         prediction = prediction.with_arrays(probabilities=padded)
     answers = Answers(data.outcome, data.y, prediction, data.weights, None, data.groups)
     return answers, list(filter(None, [predicted.sentence("got the null model's prediction")]))
-
-
-def table_fingerprint(data: Dataset, schema: Schema) -> int:
-    """Equal for the same rows in any order. It tells nothing of any one row."""
-    return int(_row_hashes(data, schema).sum() >> np.uint64(11))
-
-
-def overlap_cautions(
-    new: Dataset, schema: Schema, training: Dataset | None, fingerprint: int | None
-) -> list[str]:
-    """A caution if the rows to score are those that trained the model, or many of them are."""
-    n_shared = len(new) * (table_fingerprint(new, schema) == fingerprint)
-    if training is not None and not n_shared:
-        known = np.unique(_row_hashes(training, schema))
-        if len(known) >= _MOSTLY_DISTINCT * len(training):
-            n_shared = int(np.isin(_row_hashes(new, schema), known).sum())
-    if n_shared < _MANY_SHARED * len(new):
-        return []
-    some = "These are the rows" if n_shared == len(new) else f"{n_shared:,} of these are rows"
-    return [
-        f"{some} that trained the model, so the scores are too good. Evaluate on rows that it "
-        "never saw, or read its resampled scores."
-    ]
-
-
-def _row_hashes(data: Dataset, schema: Schema) -> Array:
-    """Of the outcome and of the columns whose codes mean the same in every table."""
-    names = {column.name for column in schema.needed if column.kind != "text"}
-    x = data.select([at for at, name in enumerate(data.names) if name in names]).x
-    if not isinstance(x, np.ndarray):
-        x = (x @ np.cos(np.arange(x.shape[1])))[:, None]
-    hashes = np.zeros(len(data), dtype=np.uint64)
-    for values in (*x.T, *data.y.reshape(len(data), -1).T):
-        # In single precision, so that a trip through a text file changes nothing.
-        with np.errstate(over="ignore"):
-            cells = np.nan_to_num(values.astype(np.float32) + 0, nan=-np.pi).view(np.uint32)
-        hashes = pd.util.hash_array(hashes ^ cells)
-    return hashes
 
 
 def _outcome_of(frame: pd.DataFrame, schema: Schema) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
+from circumflex.formula.outcome import OutcomeTerm
 from circumflex.intake import remarks
 from circumflex.intake.cautions import cautions
 from circumflex.intake.inputs import Inputs, read_inputs, read_table_argument
@@ -28,6 +30,7 @@ from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_column, time_values
 from circumflex.tables.encoding import (
     READING,
+    column_like,
     describe_column,
     describe_columns,
     encode,
@@ -91,11 +94,17 @@ def read_training_data(
     Where the user gave no control, `choose` picks one for the rows.
     """
     choose = choose if roles.control is None else None
-    roles = replace(roles, control=_control(roles.control), seed=_seed(roles.seed))
+    roles = replace(roles, control=read_control(roles.control), seed=_seed(roles.seed))
     table, other = read_table_argument(first, second)
     roles = replace(roles, **{role: table.by_name(getattr(roles, role), role) for role in _BESIDE})
     inputs = read_inputs(table, other, _reserved(roles), isinstance(first, str))
-    return _read(inputs, roles, able, inputs.formula.only_as_factors, choose)
+    return _read(
+        inputs,
+        roles,
+        partial(_outcome, inputs.term, roles, able),
+        partial(_describe_predictors, inputs.formula.only_as_factors, _name(roles.time)),
+        choose,
+    )
 
 
 def with_formula(training: TrainingData, formula: Any, table: Any, roles: Roles) -> TrainingData:
@@ -114,24 +123,28 @@ def with_formula(training: TrainingData, formula: Any, table: Any, roles: Roles)
 
 
 def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
-    """Other rows with the columns of a trained model, whose levels are learned anew."""
-    frame, outcome = schema.frame(new), schema.outcome
+    """Other rows, read as a trained model's were: with its types, and its order of levels."""
+    table, _ = read_table_argument(schema.frame(new), schema.term.label)
+    frame, term = table.frame, schema.term
     # A column that no longer holds what it held is refused here, as it is by `predict`.
     encode(frame, schema.columns)
     formula = Formula.of_columns([column.name for column in schema.columns])
     formula = replace(formula, text=schema.formula)
-    labelled = isinstance(new, pd.DataFrame)
-    inputs = Inputs(frame, formula, schema.term, schema.term.evaluate(frame), labelled, [])
-    roles = replace(roles, **outcome.keywords_for(inputs.outcome))
-    factors = {column.name for column in schema.columns if column.is_category}
-    return _read(inputs, roles, outcome.kinds, factors)
+    values = term.evaluate(frame, schema.outcome_columns)
+    inputs = Inputs(frame, formula, term, values, isinstance(new, pd.DataFrame), [])
+    return _read(
+        inputs,
+        roles,
+        schema.outcome.read_again,
+        lambda rows: [column_like(column, rows) for column in schema.columns],
+    )
 
 
 def _read(
     inputs: Inputs,
     roles: Roles,
-    able: Collection[OutcomeKind],
-    factors: set[str],
+    read_y: Callable[[Any], tuple[Outcome, Array]],
+    describe: Callable[[pd.DataFrame], list[Column]],
     choose: ChooseControl | None = None,
 ) -> TrainingData:
     control, seed = roles.control, roles.seed
@@ -141,9 +154,11 @@ def _read(
     if weights is not None:
         kept[answered], weights = weights > 0, weights[weights > 0]
     frame, time = _rows(inputs.frame, kept), _rows(inputs.beside(roles.time, "time"), kept)
-    outcome, y = _outcome(inputs, kept, roles, able)
+    outcome, y = read_y(_rows(inputs.outcome, kept))
     periods = None if time is None else time_values(time)
-    data = _predictors(frame[inputs.formula.sources], factors, _name(roles.time))
+    sources = frame[inputs.formula.sources]
+    data = encode_for_training(sources, describe(sources))
+    _refuse_infinities(data)
     data = replace(data, y=y, outcome=outcome, weights=weights, time=periods)
     groups = _rows(inputs.beside(roles.groups, "groups"), kept)
     copies = None if roles.groups is False else find_copies(data)
@@ -187,18 +202,20 @@ def _has_outcome(inputs: Inputs) -> Bools:
 
 
 def _outcome(
-    inputs: Inputs, kept: Bools, roles: Roles, able: Collection[OutcomeKind]
+    term: OutcomeTerm, roles: Roles, able: Collection[OutcomeKind], values: Any
 ) -> tuple[Outcome, Array]:
-    term, task = inputs.term, roles.task
+    task = roles.task
     if term.as_classes and str(task).lower() == "regression":
         raise CircumflexError("factor() makes the outcome classes. Leave out it or task=.")
     task = task or ("classification" if term.as_classes else None)
-    values = _rows(inputs.outcome, kept)
     own = {k: v for k, v in vars(roles).items() if k in _OF_SOME_KINDS and v is not None}
-    return read_outcome(OutcomeRequest(values, term.label, able, task, roles.positive, own))
+    computed = term.is_transformed and term.node.arguments[-1].kind != "column"
+    return read_outcome(
+        OutcomeRequest(values, term.label, able, task, roles.positive, own, computed)
+    )
 
 
-def _control(control: Any) -> TrainControl:
+def read_control(control: Any) -> TrainControl:
     if isinstance(control, TrainControl):
         return control
     if control is None:
@@ -232,7 +249,9 @@ def _rows(table: Any, kept: Bools) -> Any:
     return table if table is None or kept.all() else table[kept]
 
 
-def _predictors(chosen: pd.DataFrame, factors: set[str], time_name: str | None) -> Dataset:
+def _describe_predictors(
+    factors: set[str], time_name: str | None, chosen: pd.DataFrame
+) -> list[Column]:
     columns = list(describe_columns(chosen))
     for at, column in enumerate(columns):
         if column.name in factors and column.kind in ("number", "text"):
@@ -240,9 +259,7 @@ def _predictors(chosen: pd.DataFrame, factors: set[str], time_name: str | None) 
         elif column.name == time_name and column.name not in factors:
             # As labels, the held-out times would all be unknown ones.
             columns[at] = time_column(chosen[column.name])
-    data = encode_for_training(chosen, columns)
-    _refuse_infinities(data)
-    return data
+    return columns
 
 
 def _as_factor(values: pd.Series) -> Column:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from circumflex.core.dataset import Dataset, Task
@@ -65,6 +65,14 @@ class WithFamily(Method):
             require_counts(data.y)
         if family == "gamma":
             require_amounts(data.y)
+
+    def implied_params(self, design: Callable[[], Dataset], params: Params) -> Params:
+        if params.get("family"):
+            return {}
+        data = design()
+        if data.offset is None or not data.outcome.is_among(REGRESSION):
+            return {}
+        return {"family": self.with_family(data, params).get("family") or "gaussian"}
 
     def with_family(self, data: Dataset, params: Params) -> Params:
         """`params`, with the family that the data imply where the user named none."""

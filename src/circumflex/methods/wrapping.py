@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,9 @@ class Wrapper(Method):
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         return self.inner.tasks_with(self._inner_part(fixed))
+
+    def implied_params(self, design: Callable[[], Dataset], params: Params) -> Params:
+        return self.inner.implied_params(design, self.inner_params(params))
 
     def check(self, data: Dataset, params: Params) -> None:
         self.inner.check(data, self.inner_params(params))

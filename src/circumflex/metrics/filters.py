@@ -29,7 +29,7 @@ def col_auc(x: Any, y: Any, *, positive: Any = None) -> pd.Series | pd.DataFrame
     data, outcome = _read(x, y)
     data = data.select([at for at, c in enumerate(data.columns) if c.ordered or not c.levels])
     classes, codes = _classes(outcome)
-    event = choose_positive(classes, positive)
+    event = choose_positive(classes, positive, outcome)
     if len(classes) == 2:
         return pd.Series(_areas(data.x, codes, event, 1 - event), data.names, name="AUC")
     pairs = combinations(range(len(classes)), 2)

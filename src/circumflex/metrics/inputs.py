@@ -98,18 +98,24 @@ def read_classes(values: pd.Series, what: str) -> tuple[list[Any], Ints]:
     return labels, codes.astype(np.int64)
 
 
-def event_position(classes: list[Any], positive: Any) -> int:
+def event_position(classes: list[Any], positive: Any, values: pd.Series) -> int:
     """The event class, which among three or more must be named and is set against the rest."""
     if len(classes) < 2:
         raise CircumflexError(
             f"Every observed row is of the class {listing(classes)}. Give rows of both classes."
         )
-    if len(classes) > 2 and positive is None:
+    if len(classes) == 2:
+        return choose_positive(classes, positive, values)
+    return named_event(classes, positive)
+
+
+def named_event(classes: list[Any], positive: Any) -> int:
+    if positive is None:
         raise CircumflexError(
             f"There are {len(classes):,} classes: {listing(classes)}. "
             "Name one with positive= to score it against the rest."
         )
-    return choose_positive(classes) if positive is None else find_class(classes, positive)
+    return find_class(classes, positive)
 
 
 def class_answers(
@@ -132,7 +138,9 @@ def class_answers(
         return np.array([positions[_key(label)] for label in labels], dtype=np.int64)[codes]
 
     return Answers(
-        Classes("observed", tuple(classes), choose_positive(classes, positive)),
+        Classes(
+            "observed", tuple(classes), choose_positive(classes, positive, columns["observed"])
+        ),
         recode(observed, observed_codes),
         Prediction(recode(predicted, predicted_codes)),
         read_weights(columns.get("weights")),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.outcomes.constant import Constant, usable_weights
 from circumflex.outcomes.numbers import require_finite
-from circumflex.outcomes.positive import choose_positive
+from circumflex.outcomes.positive import PositiveBy, positive_in_training
 from circumflex.tables.encoding import describe_column, encode_column, level_key
 
 _MOST_AMBIGUOUS = 10
@@ -45,6 +45,7 @@ class Classes(Outcome):
 
     categorical: bool = False
     ordered: bool = False
+    positive_by: PositiveBy = field(default="known", compare=False)
 
     @classmethod
     def claims(cls, request: OutcomeRequest) -> bool:
@@ -68,8 +69,20 @@ class Classes(Outcome):
             classes = tuple(map(_plain, distinct.tolist()))
         _check_count(name, len(classes), values)
         categorical = isinstance(values.dtype, pd.CategoricalDtype)
-        positive = choose_positive(classes, request.positive)
-        return cls(name, classes, positive, categorical, column.ordered), codes.astype(np.int64)
+        y = codes.astype(np.int64)
+        positive, by = positive_in_training(
+            classes, request.positive, values, np.bincount(y).tolist()
+        )
+        return cls(name, classes, positive, categorical, column.ordered, by), y
+
+    def read_again(self, values: Any) -> tuple[Self, Array]:
+        """The classes keep their order, and new ones follow. Those that no row has are dropped."""
+        known, codes = self.read_new(values)
+        in_order = pd.Series(pd.Categorical.from_codes(codes, list(known.classes), self.ordered))
+        outcome, y = super().read_again(in_order)
+        if self.n_classes == 2:
+            return self, y
+        return replace(outcome, categorical=self.categorical), y
 
     def read_new(self, values: Any) -> tuple[Self, Array]:
         """Classes that training never saw are added, so that their rows count as errors."""
@@ -118,7 +131,20 @@ class Classes(Outcome):
         more = [f"and {len(sizes) - _MOST_SHOWN:,} more"] * (len(sizes) > _MOST_SHOWN)
         listed = ", ".join([*sizes[:_MOST_SHOWN], *more])
         line = f"Outcome: {self.name}, {self.n_classes:,} classes: {listed}"
-        return [line, *[f"Positive class: '{self.positive_label}'"] * (self.n_classes == 2)]
+        if self.n_classes != 2:
+            return [line]
+        positive = f"Positive class: '{self.positive_label}'"
+        if self.positive_by != "known":
+            positive += f" (a guess, as the {self.positive_by} class; positive= sets it)"
+        return [line, positive]
+
+    def require_chosen_positive(self, need: str) -> None:
+        if self.positive_by == "first":
+            first, second = self.classes
+            raise CircumflexError(
+                f"{need} depends on which class is the event, and '{first}' is positive only "
+                f"because it comes first. Train with positive='{first}' or positive='{second}'."
+            )
 
     def effective_size(self, y: Array) -> int:
         return min(len(y), 2 * int(len(y) - np.bincount(y).max()))

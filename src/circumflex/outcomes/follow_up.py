@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.outcomes.positive import affirms, find_class, loose_key
+from circumflex.outcomes.positive import evident_positive, find_class, loose_key, names_the_event
 from circumflex.tables.encoding import describe_column, encode_column, level_key
 
 #: The numbers that stand for censoring and for the event. A column of ones is all events.
 _CODINGS = (("0", "1"), ("1", "2"))
 _MOST_KINDS_OF_END = 10
+_CENSORING = re.compile(r"cnsr|censor|alive|\b(cens|living|survived|survivor)\b|\bfree$")
+_NEGATED = re.compile(r"\b(un|not ?|non ?)(censor|alive)")
 
 
 def two_columns(values: Any, name: str) -> tuple[pd.Series, pd.Series]:
@@ -48,8 +51,8 @@ def read_times(values: pd.Series) -> Floats:
     return times
 
 
-def event_labels(status: pd.Series, positive: Any) -> tuple[str, str]:
-    """How the column spells censoring, and the event."""
+def event_labels(status: pd.Series, positive: Any, computed: bool) -> tuple[str, str]:
+    """How the column spells censoring, and the event. `computed` if it is a user's condition."""
     labels = sorted(set(map(level_key, status.unique())))
     if len(labels) > _MOST_KINDS_OF_END:
         raise CircumflexError(
@@ -63,20 +66,32 @@ def event_labels(status: pd.Series, positive: Any) -> tuple[str, str]:
             "have two. Competing risks are not supported. Name one event and count the others as "
             f"censored, as in Surv(time, {status.name} == {example})."
         )
+    if positive is None and not computed:
+        _refuse_censoring_flag(str(status.name), labels)
     keys = list(map(loose_key, labels))
     coding = next((each for each in _CODINGS if set(keys) <= set(each)), None)
     if positive is None and coding is not None:
         return coding
-    if positive is not None:
-        at = find_class(labels, positive)
-    elif len(labels) == 2 and (affirms(*labels) or affirms(*labels[::-1])):
-        at = int(affirms(*labels[::-1]))
-    else:
+    at = evident_positive(labels, status) if positive is None else find_class(labels, positive)
+    if at is None:
         raise CircumflexError(
             f"The event '{status.name}' holds {listing(labels)}. Say which is the event, as in "
             f"positive='{labels[-1]}'."
         )
     return labels[1 - at] if len(labels) == 2 else "", labels[at]
+
+
+def _refuse_censoring_flag(name: str, labels: list[str]) -> None:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", name).lower().strip()
+    if not _CENSORING.search(words) or _NEGATED.search(words):
+        return
+    if len(labels) == 2 and (names_the_event(*labels) or names_the_event(*labels[::-1])):
+        return
+    choices = " or ".join(f"positive='{label}'" for label in labels)
+    raise CircumflexError(
+        f"By its name, '{name}' may flag the rows that did not have the event, which would turn "
+        f"every risk round. Say which of its values is the event, with {choices}."
+    )
 
 
 def read_events(status: pd.Series, labels: tuple[str, ...]) -> Floats:

@@ -64,6 +64,12 @@ class Numbers(Outcome):
         require_finite(y, self.name)
         return self, y
 
+    def read_again(self, values: Any) -> tuple[Self, Array]:
+        outcome, y = super().read_again(values)
+        # The deviance stays the same measure, unless these rows have values that it cannot take.
+        fits = y.min() > 0 if self.power == 2 else y.min() >= 0
+        return replace(outcome, power=self.power if fits else outcome.power), y
+
     def null_model(self, data: Dataset) -> Model:
         weights = usable_weights(data)
         mean = float(np.average(data.y, weights=weights))

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
+
+import pandas as pd
 
 from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.tables.column_types import is_in_order_of_codes
 from circumflex.tables.encoding import level_key
 
+#: How the positive class was found. The user, its label or its code says so; or it is a guess.
+PositiveBy = Literal["known", "rarer", "first"]
+
+#: A class with less than this share of the rows is clearly the rarer one.
+_RARE = 0.45
 _DEATHS = ("dead", "died", "death", "deceased")
-_EVENT_AND_OTHER = {
-    ("1", "0"),
-    ("1", "-1"),
-    ("+1", "-1"),
+_YES_AND_NO = {
     ("+", "-"),
     ("true", "false"),
     ("t", "f"),
@@ -20,32 +25,77 @@ _EVENT_AND_OTHER = {
     ("pos", "neg"),
     ("positive", "negative"),
     ("present", "absent"),
+}
+_EVENT_AND_OTHER = {
     ("spam", "ham"),
     ("fraud", "legitimate"),
     ("malignant", "benign"),
     ("case", "control"),
     ("abnormal", "normal"),
+    ("won", "lost"),
+    *(
+        (event, other)
+        for event in ("churn", "churned")
+        for other in ("active", "retained", "stayed")
+    ),
     *((event, other) for event in _DEATHS for other in ("alive", "living", "survived", "censored")),
     *((event, "healthy") for event in ("sick", "ill", "disease", "diseased", "unhealthy")),
     *((event, "censored") for event in ("event", "failed", "failure", "relapse", "uncensored")),
 }
 _TRUTHS = {"true": 1.0, "false": 0.0}
+#: A label that starts with its code, as "1:DECEASED" and "2 = No" do.
+_CODED_LABEL = re.compile(r"(\d+)\s*[:=]\s*([^\W\d].*)")
 
 
-def choose_positive(classes: Sequence[Any], positive: Any = None) -> int:
-    """The position of the event class.
+def choose_positive(classes: Sequence[Any], positive: Any, values: pd.Series) -> int:
+    """The position of the event class where there is no model, and so rarity has no say.
 
-    It is the label `positive` if one is given, the affirmative one of a pair such as
-    yes and no, dead and alive or spam and nonspam, and otherwise the first.
+    It is the label `positive`, or else the one that `evident_positive` finds, or else the first.
     """
-    if positive is not None:
-        if len(classes) > 2:
-            raise CircumflexError(
-                f"positive= needs two classes, but there are {len(classes):,}: "
-                f"{listing(classes)}. Leave it out: each class is scored against the rest."
-            )
-        return find_class(classes, positive)
-    return int(len(classes) == 2 and affirms(classes[1], classes[0]))
+    if positive is None:
+        return evident_positive(classes, values) or 0
+    if len(classes) > 2:
+        raise CircumflexError(
+            f"positive= needs two classes, but there are {len(classes):,}: "
+            f"{listing(classes)}. Leave it out: each class is scored against the rest."
+        )
+    return find_class(classes, positive)
+
+
+def positive_in_training(
+    classes: Sequence[Any], positive: Any, values: pd.Series, counts: Sequence[int]
+) -> tuple[int, PositiveBy]:
+    """As `choose_positive`, but that a clearly rarer class comes before the first."""
+    if positive is not None or len(classes) != 2 or evident_positive(classes, values) is not None:
+        return choose_positive(classes, positive, values), "known"
+    if min(counts) < _RARE * sum(counts):
+        return int(counts[1] < counts[0]), "rarer"
+    return 0, "first"
+
+
+def evident_positive(classes: Sequence[Any], values: pd.Series) -> int | None:
+    """Of two classes, the affirmative one of a known pair, or else that of the larger number.
+
+    The numbers may be the codes behind the value labels of the file that `values` came from.
+    """
+    if len(classes) != 2:
+        return None
+    for position in (0, 1):
+        event, other = _word(classes[position]), _word(classes[1 - position])
+        if (event, other) in _YES_AND_NO or names_the_event(event, other):
+            return position
+    numbers = [_number(label) for label in classes]
+    if is_in_order_of_codes(values):
+        numbers = values.cat.categories.get_indexer(classes).tolist()
+    first, second = numbers
+    return 1 if first < second else 0 if second < first else None
+
+
+def names_the_event(event: Any, other: Any) -> bool:
+    """Whether the labels say what happened, as dead and alive do, and yes and no do not."""
+    event, other = _word(event), _word(other)
+    negation = rf"(no|non|not)[\W_]*{re.escape(event)}"
+    return (event, other) in _EVENT_AND_OTHER or re.fullmatch(negation, other) is not None
 
 
 def find_class(classes: Sequence[Any], label: Any) -> int:
@@ -65,7 +115,14 @@ def loose_key(label: Any) -> str:
         return text
 
 
-def affirms(event: Any, other: Any) -> bool:
-    event, other = (level_key(label).strip().lower() for label in (event, other))
-    negation = rf"(no|non|not)[\W_]*{re.escape(event)}"
-    return (event, other) in _EVENT_AND_OTHER or re.fullmatch(negation, other) is not None
+def _word(label: Any) -> str:
+    text = level_key(label).strip().lower()
+    coded = _CODED_LABEL.fullmatch(text)
+    return coded[2] if coded else text
+
+
+def _number(label: Any) -> float:
+    """NaN for a label that is no number and has no code."""
+    text = loose_key(label)
+    coded = _CODED_LABEL.fullmatch(text)
+    return float(pd.to_numeric(coded[1] if coded else text, errors="coerce"))

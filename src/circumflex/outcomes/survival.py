@@ -64,7 +64,7 @@ class Survival(Outcome):
                 f"The times in '{time.name}' are all 0 or 1. Give the time first and the event "
                 "second, as in Surv(time, event)."
             )
-        labels = event_labels(status, request.positive)
+        labels = event_labels(status, request.positive, request.computed)
         outcome, y = cls(request.name, labels_of_status=labels).read_new(request.values)
         if not y[:, 1].any():
             raise CircumflexError(
@@ -84,11 +84,12 @@ class Survival(Outcome):
             "set the two side by side with resamples()."
         )
 
-    def keywords_for(self, values: Any) -> dict[str, Any]:
+    def read_again(self, values: Any) -> tuple[Self, Array]:
         # Under another coding, the same label could be censoring.
-        self.read_new(values.dropna())
-        eval_times = self.eval_times if self.chosen_times else None
-        return {"task": self.task, "positive": self.labels_of_status[1], "eval_times": eval_times}
+        self.read_new(values)
+        own = {"eval_times": self.eval_times if self.chosen_times else None}
+        event = self.labels_of_status[1]
+        return self.read(OutcomeRequest(values, self.name, self.kinds, self.task, event, own))
 
     @staticmethod
     def of(data: Dataset) -> Survival:

@@ -29,6 +29,8 @@ class Adjustment:
     stage: ClassVar[int] = 0
     #: It is settled with the fit, by `for_training_rows`, rather than from held-out predictions.
     part_of_fit: ClassVar[bool] = False
+    #: What it learns depends on how overfitted the model is, and so on the size of its sample.
+    undoes_overfitting: ClassVar[bool] = False
     #: The metrics that show what it does, which a printout adds.
     side_metrics: ClassVar[tuple[str, ...]] = ()
 
@@ -80,14 +82,19 @@ def adjust(
     return prediction
 
 
+def after(adjustments: Iterable[Adjustment], answers: Answers) -> Answers:
+    """Held-out `answers` with these adjustments. The fit's own are in already."""
+    later = [each for each in adjustments if not each.part_of_fit]
+    return replace(answers, prediction=adjust(later, answers.prediction, answers.outcome))
+
+
 def learn_in_turn(adjustments: Iterable[Adjustment], answers: Answers) -> list[Adjustment]:
-    """Each learns from `answers` as those before it leave them. The fit's own are in already."""
+    """Each learns from `answers` as those before it leave them."""
     learned = []
     for adjustment in adjustments:
         if not adjustment.part_of_fit:
             adjustment = adjustment.learn(answers)
-            prediction = adjustment.apply(answers.prediction, answers.outcome)
-            answers = replace(answers, prediction=prediction)
+            answers = after([adjustment], answers)
         learned.append(adjustment)
     return learned
 

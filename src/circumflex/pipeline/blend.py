@@ -1,21 +1,20 @@
-"""A weighted mean of pipelines, as a method, and of their predictors, as a model."""
+"""A weighted mean of predictors, as a model."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Method, Parameter, Params
-from circumflex.core.model import FitOptions, Model
+from circumflex.core.method import Parameter, Params
+from circumflex.core.model import Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
-from circumflex.pipeline.pipeline import Context, Pipeline
 from circumflex.pipeline.predictor import Predictor
 
 
@@ -47,7 +46,8 @@ class Member:
     positions: Ints
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        answer = self.predictor.predict(data.select(self.positions))
+        # What was remarked on before the blend, the blend's own predictor says.
+        answer = self.predictor.predict(replace(data.select(self.positions), remarks={}))
         for message in (*answer.causes, *answer.remarks):
             note(message)
         if not answer.failed.any():
@@ -94,27 +94,3 @@ class Blend:
 
     def __repr__(self) -> str:
         return f"A weighted mean of {len(self.members)} models. {self.verdict()}"
-
-
-@storable("blending_method")
-class Blending(Method):
-    """The method that fits each of the `pipelines` to its columns, and keeps the weights given."""
-
-    name, label = "stack", "Weighted mean of models"
-
-    def __init__(
-        self, pipelines: dict[str, Pipeline], positions: dict[str, Ints], member_weights: Floats
-    ) -> None:
-        self.pipelines, self.positions, self.member_weights = pipelines, positions, member_weights
-
-    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
-        context = Context(options.seed, threads=options.threads)
-        weights = dict(zip(self.pipelines, self.member_weights.tolist(), strict=True))
-        members = {
-            name: Member(
-                pipeline.fit(data.select(self.positions[name]), context), self.positions[name]
-            )
-            for name, pipeline in self.pipelines.items()
-            if weights[name]
-        }
-        return Blend(members, np.array([weights[name] for name in members]))

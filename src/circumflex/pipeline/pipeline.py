@@ -58,9 +58,6 @@ class Pipeline:
     params: Params = field(default_factory=dict)
     adjustments: list[Adjustment] = field(default_factory=list)
 
-    def fit(self, data: Dataset, context: Context) -> Predictor:
-        return self.fit_prepared(self.prepare(data, context), context)
-
     def prepare(self, data: Dataset, context: Context, done: list[Step] | None = None) -> Prepared:
         """Fit the steps. `done` are leading ones that `data` has been through already."""
         done = done or []

@@ -74,6 +74,7 @@ class Recalibration(Adjustment):
     """New probabilities, by one of the `KINDS`. With many classes, each is set against the rest."""
 
     stage: ClassVar[int] = 3
+    undoes_overfitting: ClassVar[bool] = True
 
     kind: str = "logistic"
     maps: list[CalibrationMap] = field(default_factory=list)

@@ -67,6 +67,8 @@ class Threshold(Adjustment):
             "A threshold is for two classes",
             "Train on one class against the rest or, for a number, use predict_interval().",
         )
+        if self.rule == "costs":
+            outcome.require_chosen_positive("A cost rule")
 
     def learn(self, answers: Answers) -> Self:
         if not self.learns:

@@ -1,4 +1,4 @@
-"""Adding an adjustment to a model that is trained already."""
+"""What is still known of a trained model's scores once it has another adjustment."""
 
 from __future__ import annotations
 
@@ -7,35 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from circumflex.core.notes import Note
-from circumflex.engine.history import History
-from circumflex.engine.scoring import Scoreboard, score
-from circumflex.engine.tuned import with_outputs
+from circumflex.engine.scoring import Scoreboard
 from circumflex.metrics.metric import named_metric
-from circumflex.pipeline.adjustment import Adjustment, including, learn_in_turn
-from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.adjustment import Adjustment
 from circumflex.results.facts import Estimates
-
-
-def readjusted(
-    adjustment: Adjustment, predictor: Predictor, board: Scoreboard, history: History, threads: int
-) -> tuple[Predictor, Scoreboard, History]:
-    """The predictor with the adjustment, and every score with it as learned from other rows."""
-    history = with_outputs(history, [board.chosen], threads)
-    experiment = replace(history.experiment, pipeline=history.pipeline.with_adjustment(adjustment))
-    scorable = tuple(metric for metric in history.metrics if metric.can_score)
-    history = history.changed(experiment=experiment)
-    adjustments = including(predictor.adjustments, adjustment)
-    predictor = predictor.with_adjustments(
-        learn_in_turn(adjustments, history.answers(board.chosen))
-    )
-    blank = _without(board, [True] * len(board.metrics))
-    if not scorable:
-        return predictor, blank, history
-    scores, _ = score(history.changed(metrics=scorable))
-    kept = [metric.can_score for metric in board.metrics]
-    for name in ("by_resample", "means", "deviations"):
-        getattr(blank, name)[..., kept] = getattr(scores, name)
-    return predictor, replace(blank, extras=board.extras | scores.extras), history
 
 
 def unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, list[Note]]:
@@ -50,7 +25,7 @@ def unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, lis
         f"Unknown after this change, since the held-out predictions were not saved: {names}. "
         "Evaluate on new rows, or save with slim=False."
     )
-    return _without(board, changed), [Note("data", message)]
+    return board.without_scores(changed), [Note("data", message)]
 
 
 def still_true(
@@ -72,9 +47,3 @@ def still_true(
         interval=None,
         by_horizon=None,
     )
-
-
-def _without(board: Scoreboard, metrics: list[bool]) -> Scoreboard:
-    names = ("by_resample", "means", "deviations")
-    blanked = {name: np.where(metrics, np.nan, getattr(board, name)) for name in names}
-    return replace(board, **blanked)  # type: ignore[arg-type]

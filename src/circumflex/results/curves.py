@@ -22,6 +22,7 @@ from circumflex.metrics.curves import (
 from circumflex.metrics.estimate import read_level
 from circumflex.metrics.inputs import (
     event_position,
+    named_event,
     read_classes,
     read_columns,
     read_numbers,
@@ -267,14 +268,15 @@ def _from_model(fit: TrainedModel, new: Any, positive: Any) -> tuple[Scored, Sco
     answers = fit.held_out_answers() if new is None else fit.answers_for(new)
     outcome = answers.outcome
     as_trained = positive is None and outcome.n_classes == 2
-    event = outcome.positive if as_trained else event_position(list(outcome.classes), positive)
+    event = outcome.positive if as_trained else named_event(list(outcome.classes), positive)
     rows = Scored.from_answers(answers.per_row(), event)
     return rows, Scored.from_answers(answers, event) if len(rows) < len(answers) else None
 
 
 def _from_arrays(positive: Any, score: Any, observed: Any, **others: Any) -> Scored:
-    classes, codes = read_classes(read_columns(observed=observed)["observed"], "observed")
-    event = event_position(classes, positive)
+    values = read_columns(observed=observed)["observed"]
+    classes, codes = read_classes(values, "observed")
+    event = event_position(classes, positive, values)
     if isinstance(score, pd.DataFrame) and score.shape[1] > 1:
         score = _column_of(score, classes[event])
     columns = read_columns(score=score, observed=observed, **others)

@@ -10,6 +10,7 @@ from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
 from circumflex.core.state import storable
 from circumflex.engine.tuned import TunedFit
+from circumflex.intake.seen_rows import RowSketch
 from circumflex.pipeline.intervals import Interval
 from circumflex.pipeline.smearing import Smearing
 from circumflex.search.candidates import edges_reached
@@ -72,11 +73,10 @@ class Estimates:
     """Figures that are worked out from the history on first use, and saved.
 
     `baseline` is the null model's (resamples, metrics). `choice` says what the `corrected` score
-    allows for, where that is more than tuning. `fingerprint` is of the training table as a whole.
-    `members` are the rows of the leaderboard of `auto`. `given_baseline` is like `baseline`, for
-    the user's own predictions. `by_horizon` has each metric by the steps ahead. `kept` is the
-    share of the resamples in which a selection kept each predictor. `held_out_ratio` is what a
-    test of the resampled scores needs to know of the splits.
+    allows for, where that is more than tuning. `members` are the rows of the leaderboard of `auto`.
+    `given_baseline` is like `baseline`, for the user's own predictions. `by_horizon` has each
+    metric by the steps ahead. `kept` is the share of the resamples in which a selection kept each
+    predictor. `held_out_ratio` is what a test of the resampled scores needs to know of the splits.
     """
 
     baseline: Floats | None = None
@@ -85,10 +85,15 @@ class Estimates:
     side_scores: dict[str, float] | None = None
     interval: Interval | None = None
     smearing: Smearing | None = None
-    fingerprint: int | None = None
+    #: By what the rows did for the model: "trained" or "recalibrated".
+    sketches: dict[str, RowSketch] | None = None
     members: list[dict[str, Any]] | None = None
     kept: dict[str, float] | None = None
     given_baseline: dict[str, Floats] | None = None
     by_horizon: dict[int, list[float]] | None = None
     column_summaries: dict[str, ColumnSummary] | None = None
     held_out_ratio: float | None = None
+    #: What making the choices on these rows adds to the first score. A blend's scores have it
+    #: removed, and those of a refit to the rows that made the choices still hold it.
+    optimism_removed: float = 0.0
+    optimism_held: float = 0.0

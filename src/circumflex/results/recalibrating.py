@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.method import Method
 from circumflex.core.notes import Note
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
 from circumflex.engine.scoring import score
 from circumflex.engine.tuned import own_folds
 from circumflex.intake import new_rows
+from circumflex.intake.seen_rows import RowSketch
 from circumflex.pipeline.adjustment import Adjustment, including, learn_in_turn
-from circumflex.pipeline.blend import Blending, NoSteps
+from circumflex.pipeline.blend import NoSteps
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.results.facts import Estimates
 from circumflex.results.record import ModelRecord
@@ -43,7 +45,7 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
     remarks = [*fit.overlap_cautions(rows), *remarks, *troubles]
     rows = replace(rows, rows=None)
     # Nothing is fitted here: the model's answers stand in for held-out predictions.
-    scored = Pipeline(NoSteps(), Blending({}, {}, np.empty(0)), adjustments=later)
+    scored = Pipeline(NoSteps(), Method(), adjustments=later)
     folds = own_folds(rows, _N_FOLDS, 0)
     metrics = tuple(metric for metric in fit.board.metrics if metric.can_score)
     history = History.begin(Experiment(rows, folds, scored), metrics)
@@ -52,6 +54,7 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
     prediction = answers.prediction[history.held_out.rows][np.newaxis]
     history.held_out.put(None, [0], rows.outcome.compact(prediction))
     resampling = f"{folds.description}, of the {count(len(rows), 'row')} that recalibrated it"
+    sketches = fit.sketches() | {"recalibrated": RowSketch.of(rows, fit.schema)}
     copy = replace(
         fit.with_recipe_adjusted(adjustment),
         predictor=fit.predictor.with_adjustments(earlier + learn_in_turn(later, answers)),
@@ -61,7 +64,7 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
         history=history,
         index=pd.RangeIndex(len(rows)),
         all_rows=None,
-        estimates=Estimates(column_summaries=fit.column_summaries(), fingerprint=fit.fingerprint()),
+        estimates=Estimates(column_summaries=fit.column_summaries(), sketches=sketches),
     )
     copy.settle()
     return replace(copy, history=None, index=None)

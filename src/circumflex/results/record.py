@@ -23,19 +23,20 @@ from circumflex.core.method import REGRESSION
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import require
+from circumflex.engine.adjusted import Adjusted, adjust_fit
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
 from circumflex.engine.scoring import Scoreboard, mean_and_deviation, null_scores
-from circumflex.engine.tuned import Tuned, TunedFit, with_outputs
+from circumflex.engine.tuned import Fittable, Tuned, TunedFit, with_outputs
 from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
+from circumflex.intake.seen_rows import RowSketch, exact_share
 from circumflex.intake.training_data import TrainingData
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.differences import held_out_ratio
 from circumflex.metrics.metric import named_metric
 from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.intervals import Interval
-from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.predictor import Predictor
 from circumflex.pipeline.smearing import OriginalScale, Smearing
 from circumflex.pipeline.stand_ins import StandIns
@@ -43,6 +44,8 @@ from circumflex.resampling.control import TrainControl
 from circumflex.results import adjusting, finishing
 from circumflex.results.facts import Estimates, TrainingFacts
 
+#: With this share of seen rows, scores are too good. A sketch must show it at this z.
+_MANY_SEEN, _SURELY_SEEN = 0.25, 3.0
 CLASS_CHANCES = "the classes' probabilities"
 
 
@@ -56,10 +59,9 @@ class ModelRecord:
     facts: TrainingFacts
     control: TrainControl
     notes: list[Note]
-    # The search, and the pipeline that it chose, with any adjustments made since.
-    # A slim file of format 1 has neither.
-    tuned: Tuned | None
-    pipeline: Pipeline | None
+    # What made the model, and the same with its choices made. A slim file of format 1 has neither.
+    recipe: Fittable | None
+    chosen: Fittable | None
     # The training rows with their held-out predictions, and their labels. A slim file has neither.
     history: History | None
     index: pd.Index | None
@@ -68,7 +70,7 @@ class ModelRecord:
     all_rows: tuple[Dataset, pd.Index] | None = None
 
     @classmethod
-    def of(cls, training: TrainingData, tuned: Tuned, fit: TunedFit, threads: int) -> Self:
+    def of(cls, training: TrainingData, fit: TunedFit, threads: int) -> Self:
         given_baseline, remarks = finishing.score_baseline(training.baseline, fit)
         cautions = [*training.notes, *remarks, *finishing.constant_cautions(fit)]
         return cls(
@@ -78,11 +80,16 @@ class ModelRecord:
             TrainingFacts.of(fit, threads),
             training.control,
             [*(Note("data", message) for message in cautions), *fit.notes],
-            tuned,
-            fit.pipeline,
+            fit.recipe,
+            fit.chosen,
             fit.history,
             training.index,
-            Estimates(given_baseline=given_baseline, kept=finishing.kept_shares(fit)),
+            Estimates(
+                given_baseline=given_baseline,
+                kept=finishing.kept_shares(fit),
+                members=fit.leaderboard,
+                optimism_removed=fit.optimism,
+            ),
             training.with_weightless,
         ).ignoring(finishing.unused_columns(fit))
 
@@ -92,9 +99,8 @@ class ModelRecord:
         fit = self.with_recipe_adjusted(adjustment)
         kept = self.history is not None
         if self.history is not None and self.board.resample_names:
-            fit.predictor, fit.board, fit.history = adjusting.readjusted(
-                adjustment, self.predictor, self.board, self.history, self.facts.threads
-            )
+            again = adjust_fit(self.as_fit(), adjustment, self.facts.threads)
+            fit.predictor, fit.board, fit.history = again.predictor, again.board, again.history
         else:
             fit.predictor = self.predictor.with_adjustments(
                 including(self.predictor.adjustments, adjustment)
@@ -106,8 +112,15 @@ class ModelRecord:
 
     def with_recipe_adjusted(self, adjustment: Adjustment) -> Self:
         """A copy that would learn the adjustment too, if it were refitted."""
-        pipeline = self.pipeline and self.pipeline.with_adjustment(adjustment)
-        return replace(self, notes=list(self.notes), pipeline=pipeline)
+        recipe, chosen = (
+            each and Adjusted(each, adjustment) for each in (self.recipe, self.chosen)
+        )
+        return replace(self, notes=list(self.notes), recipe=recipe, chosen=chosen)
+
+    def as_fit(self) -> TunedFit:
+        history = self.kept_history()
+        assert self.recipe is not None and self.chosen is not None
+        return TunedFit(history, self.board, self.predictor, self.recipe, self.chosen, self.notes)
 
     def ignoring(self, names: list[str]) -> Self:
         """A copy for which new rows need not have these columns, since it makes no use of them."""
@@ -122,13 +135,16 @@ class ModelRecord:
         if self.estimates.corrected is None:
             self.resampled_history("A corrected score")
             reported = float(self.board.means[self.board.chosen, 0])
-            self.estimates.corrected = corrected_scores([self.contest], reported)
+            scores, held = corrected_scores([self.contest], reported), self.estimates.optimism_held
+            self.estimates.corrected = {name: value - held for name, value in scores.items()}
         return dict(self.estimates.corrected)
 
     @property
     def chose(self) -> bool:
         """Whether its score is the best of several, and so needs correcting."""
-        return self.facts.n_scored > 1 or bool(self.estimates.choice)
+        return self.facts.n_scored > 1 or bool(
+            self.estimates.choice or self.estimates.optimism_held
+        )
 
     @property
     def on_other_scale(self) -> bool:
@@ -155,8 +171,8 @@ class ModelRecord:
     def chosen_experiment(self, need: str) -> Experiment:
         """The chosen pipeline on the training rows and their resamples."""
         experiment = self.kept_history(need).experiment
-        assert self.pipeline is not None
-        return replace(experiment, pipeline=self.pipeline)
+        assert self.chosen is not None
+        return replace(experiment, pipeline=self.chosen.pipeline)
 
     def require_probabilities(self, need: str) -> None:
         outcome = self.schema.outcome
@@ -227,7 +243,7 @@ class ModelRecord:
 
     def settle(self) -> None:
         """Work out what needs the training rows or a metric's function, while they are here."""
-        self.fingerprint()
+        self.sketches()
         self.column_summaries()
         if self.on_other_scale:
             with contextlib.suppress(CircumflexError):
@@ -286,8 +302,28 @@ class ModelRecord:
         return answers
 
     def overlap_cautions(self, rows: Dataset) -> list[str]:
-        training = None if self.history is None else self.history.data
-        return new_rows.overlap_cautions(rows, self.schema, training, self.fingerprint())
+        """A caution if many of the rows to score trained the model, or recalibrated it."""
+        cautions = []
+        for use in self.sketches():
+            share = self.share_seen(rows, use, _SURELY_SEEN) or 0
+            if share >= _MANY_SEEN:
+                some = (
+                    "These are the rows" if share == 1 else f"About {share:.0%} of these are rows"
+                )
+                cautions.append(
+                    f"{some} that {use} the model, so the scores are too good. Evaluate on rows "
+                    "that it never saw, or read its resampled scores."
+                )
+        return cautions
+
+    def share_seen(self, rows: Dataset, use: str, least_z: float) -> float | None:
+        """The share of the `rows` that were put to a `use`; None if there is no telling."""
+        if self.history is not None and use == "trained":
+            share = exact_share(rows, self.history.data, self.schema)
+            if share is not None:
+                return share
+        sketch = self.sketches().get(use)
+        return None if sketch is None else sketch.share_of(rows, self.schema, least_z)
 
     def rescaling(self, original_scale: OriginalScale) -> Callable[[Floats], Floats] | None:
         """What takes a prediction to the scale of the outcome's own column, if that is asked."""
@@ -354,10 +390,10 @@ class ModelRecord:
             self.estimates.interval = interval
         return self.estimates.interval
 
-    def fingerprint(self) -> int | None:
-        if self.estimates.fingerprint is None and self.history is not None:
-            self.estimates.fingerprint = new_rows.table_fingerprint(self.history.data, self.schema)
-        return self.estimates.fingerprint
+    def sketches(self) -> dict[str, RowSketch]:
+        if self.estimates.sketches is None and self.history is not None:
+            self.estimates.sketches = {"trained": RowSketch.of(self.history.data, self.schema)}
+        return self.estimates.sketches or {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A user's metric may be a lambda, which pickle refuses, so only its scores travel."""
@@ -365,8 +401,21 @@ class ModelRecord:
             return self._fields()
         self.settle()
         bare = tuple(metric.without_function() for metric in self.board.metrics)
-        holders = {name: getattr(self, name) for name in ("board", "tuned", "history")}
-        return self._fields() | {k: v and replace(v, metrics=bare) for k, v in holders.items()}
+        recipe, chosen = (
+            each and each.with_searches(Tuned.without_functions)
+            for each in (self.recipe, self.chosen)
+        )
+        history = self.history
+        if history is not None and recipe is not None:
+            experiment = replace(history.experiment, pipeline=recipe.pipeline)
+            history = replace(history, experiment=experiment, metrics=bare)
+        board = replace(self.board, metrics=bare)
+        return self._fields() | {
+            "board": board,
+            "recipe": recipe,
+            "chosen": chosen,
+            "history": history,
+        }
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return type(self)(**copy.deepcopy(self._fields(), memo))

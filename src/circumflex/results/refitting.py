@@ -2,81 +2,119 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import circumflex
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.engine.runner import RunOptions
-from circumflex.intake.training_data import Roles, read_rows_like
+from circumflex.engine.stacking import Stacking
+from circumflex.engine.tuned import Tuned
+from circumflex.intake.new_rows import read_new_rows
+from circumflex.intake.training_data import Roles, read_control, read_rows_like
 from circumflex.pipeline.pipeline import Pipeline, UnusableRows
 from circumflex.resampling.control import TrainControl
 from circumflex.results.record import ModelRecord
-from circumflex.search.grid import GridSearch
 
 Record = TypeVar("Record", bound=ModelRecord)
 
 _ROLES = ("control", "weights", "groups", "time")
 _RUNNING = ("n_jobs", "progress", "checkpoint", "time_limit", "scheduler")
+#: The settings of a control that are in the recipe, and do not say how to resample.
+_IN_THE_RECIPE = ("search", "sampling", "prediction_bounds")
+#: A needless correction costs little, so slight evidence of the same rows is enough.
+_PERHAPS_SEEN = 1.5
 
 
 def refit(fit: Record, new: Any, tune: bool, keywords: dict[str, Any]) -> Record:
     for name in keywords.keys() - {*_ROLES, *_RUNNING}:
         raise unknown("argument", name, (*_ROLES, *_RUNNING))
-    if fit.tuned is None or fit.pipeline is None:
+    if fit.recipe is None or fit.chosen is None:
         raise CircumflexError("A slim file of format 1 does not hold its recipe. Train it again.")
-    metrics = tuple(metric for metric in fit.tuned.metrics if metric.can_score)
-    if not metrics or (tune and metrics[0] is not fit.tuned.metrics[0]):
-        raise CircumflexError(
-            f"The function of the metric '{fit.tuned.metrics[0].name}' is not saved with a model, "
-            "so nothing can be chosen by it. Train again."
-        )
     options = RunOptions.from_keywords(**{k: v for k, v in keywords.items() if k in _RUNNING})
-    roles, remarks = _roles(fit, new, keywords)
+    roles, remarks = _roles(fit, new, keywords, fit.recipe.first_search.seed)
+    control = roles.control if "control" in keywords else None
+    recipe = (fit.recipe if tune else fit.chosen).with_searches(partial(_to_rerun, tune, control))
     training = read_rows_like(fit.schema, new, roles)
     training.notes.extend(remarks)
-    tuned = searched = replace(fit.tuned, metrics=metrics, control=training.control)
-    if not tune:
-        chosen = GridSearch([fit.board.candidates[fit.board.chosen]])
-        pipeline = replace(fit.pipeline, adjustments=tuned.pipeline.adjustments)
-        tuned = replace(tuned, pipeline=pipeline, search=chosen)
     try:
-        result = tuned.fit(training.data, options, training.resamples)
+        result = recipe.fit(training.data, options, training.resamples)
     except UnusableRows as error:
         raise CircumflexError(
             f"{error} The model has no step for that. Correct those rows, or train anew."
         ) from None
-    again = type(fit).of(training, searched, result, options.threads)
-    again.facts = replace(again.facts, method=fit.facts.method, label=fit.facts.label)
-    in_the_search = set(map(type, tuned.pipeline.adjustments))
-    for adjustment in fit.pipeline.adjustments:
-        again = again if type(adjustment) in in_the_search else again.adjusted(adjustment)
+    if tune:
+        return type(fit).of(training, result, options.threads)
+    again = type(fit).of(training, replace(result, recipe=fit.recipe), options.threads)
+    if again.board.resample_names and again.board.metrics[0].name == fit.board.metrics[0].name:
+        again.estimates.optimism_held = _optimism_held(fit, new)
+        if again.estimates.optimism_held:
+            again.estimates.choice = "the choices that were made on these rows before"
     return again
 
 
-def _roles(fit: ModelRecord, new: Any, keywords: dict[str, Any]) -> tuple[Roles, list[str]]:
+def _to_rerun(tune: bool, control: TrainControl | None, search: Tuned) -> Tuned:
+    metrics = tuple(metric for metric in search.metrics if metric.can_score)
+    if not metrics or (tune and not search.metrics[0].can_score):
+        raise CircumflexError(
+            f"The function of the metric '{search.metrics[0].name}' is not saved with a model, "
+            "so nothing can be chosen by it. Train again."
+        )
+    return replace(search, metrics=metrics, control=control or search.control)
+
+
+def _optimism_held(fit: ModelRecord, new: Any) -> float:
+    """What the model's choices gained on its own rows, for the share of `new` that those are."""
+    optimism = fit.estimates.optimism_removed
+    if fit.chose:
+        corrected = fit.corrected_performance()[fit.board.metrics[0].name]
+        optimism += float(fit.board.means[fit.board.chosen, 0]) - corrected
+    if not fit.board.sign * optimism > 0:
+        return 0.0
+    rows, _ = read_new_rows(new, fit.schema, weights=False, groups=False)
+    share = fit.share_seen(rows, "trained", _PERHAPS_SEEN)
+    return optimism * (min(fit.facts.n_rows / len(rows), 1) if share is None else share)
+
+
+def _roles(
+    fit: ModelRecord, new: Any, keywords: dict[str, Any], seed: int
+) -> tuple[Roles, list[str]]:
     schema, control, remarks = fit.schema, fit.control, []
     for role in (role for role in schema.unnamed_roles if role not in keywords):
         raise CircumflexError(
             f"The model was trained with {role} that were no column of its table. Give {role}= for "
             "the new rows."
         )
-    if "control" not in keywords and (control.index is not None or not control.is_reusable):
-        kept = ("search", "selection", "sampling", "prediction_bounds")
-        control = TrainControl("cv", **{name: getattr(control, name) for name in kept})
+    if "control" in keywords:
+        control = _with_recipes_settings(read_control(keywords["control"]), control)
+    elif control.index is not None or not control.is_reusable:
+        control = _with_recipes_settings(TrainControl("cv", selection=control.selection), control)
         remarks.append("Its resamples were for its own rows, so these are cross-validated.")
-    assert fit.tuned is not None
     roles = Roles(
         control,
         schema.weights,
         False if schema.independent else schema.groups,
         schema.time,
-        seed=fit.tuned.seed,
+        seed=seed,
         baseline=schema.baseline if schema.baseline in schema.frame(new) else None,
     )
-    roles = replace(roles, **{name: keywords[name] for name in _ROLES if name in keywords})
-    given = roles.control
-    return replace(roles, control=TrainControl(given) if isinstance(given, str) else given), remarks
+    return replace(
+        roles, **{name: keywords[name] for name in _ROLES[1:] if name in keywords}
+    ), remarks
+
+
+def _with_recipes_settings(given: TrainControl, trained: TrainControl) -> TrainControl:
+    control, default = copy.copy(given), TrainControl()
+    for name in _IN_THE_RECIPE:
+        if getattr(given, name) not in (getattr(default, name), getattr(trained, name)):
+            raise CircumflexError(
+                f"refit keeps the model's recipe, of which {name}= is a part. Leave it out of the "
+                "control, or train anew."
+            )
+        vars(control)[name] = getattr(trained, name)
+    return control
 
 
 def recipe_of(fit: ModelRecord) -> dict[str, Any]:
@@ -99,11 +137,11 @@ def recipe_of(fit: ModelRecord) -> dict[str, Any]:
         "control": {name: value for name, value in settings.items() if value is not None},
         "tune_grid": fit.board.candidates,
     }
-    if fit.tuned is None or fit.pipeline is None:
+    if fit.chosen is None:
         return recipe
-    final = _spelled(fit.pipeline)
+    final = _spelled(fit.chosen.pipeline)
     return recipe | {
-        "seed": fit.tuned.seed,
+        "seed": fit.chosen.first_search.seed,
         **final,
         "params": fit.facts.fixed,
         "final_params": final["params"],
@@ -112,21 +150,20 @@ def recipe_of(fit: ModelRecord) -> dict[str, Any]:
 
 def _spelled(pipeline: Pipeline) -> dict[str, Any]:
     method = pipeline.method
-    members = getattr(method, "pipelines", {})
-    weights = dict(zip(members, getattr(method, "member_weights", ()), strict=True))
-    return {
+    spelled: dict[str, Any] = {
         "method": repr(method.estimator) if hasattr(method, "estimator") else method.name,
         "preprocess": [
             _settings(step, "step", step.name) for step in getattr(pipeline.recipe, "requested", ())
         ],
         "params": pipeline.params,
         "adjustments": [_settings(a, "adjustment", type(a).__name__) for a in pipeline.adjustments],
-        **(
-            {"members": {k: _spelled(p) | {"weight": weights[k]} for k, p in members.items()}}
-            if members
-            else {}
-        ),
     }
+    if isinstance(method, Stacking) and method.stack.weights is not None:
+        pairs = zip(method.stack.members.items(), method.stack.weights, strict=True)
+        spelled["members"] = {
+            name: _spelled(member.pipeline) | {"weight": weight} for (name, member), weight in pairs
+        }
+    return spelled
 
 
 def _settings(part: Any, key: str, name: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
     >>> import circumflex as cx
     >>> fit = cx.train("Class ~ V11 + V36", cx.load_dataset("sonar"), method="glm")
     >>> cx.thresholder(fit, [0, 1])[["threshold", "Sensitivity", "Specificity"]]
-       threshold  Sensitivity  Specificity
+    for 'M'  threshold  Sensitivity  Specificity
     0        0.0          1.0          0.0
     1        1.0          0.0          1.0
     """
@@ -32,8 +32,9 @@ def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
     cuts = np.array([read_proportion(cut, "A threshold") for cut in given.tolist()])
     sweep = held_out_sweep(fit.held_out_answers())
     cells = (sweep.hits, sweep.false_alarms, sweep.misses, sweep.rejections)
-    return pd.DataFrame(
-        {"threshold": cuts, **_statistics(*(cell[sweep.places(cuts)] for cell in cells))}
+    statistics = _statistics(*(cell[sweep.places(cuts)] for cell in cells))
+    return pd.DataFrame({"threshold": cuts, **statistics}).rename_axis(
+        columns=f"for '{fit.positive}'"
     )
 
 

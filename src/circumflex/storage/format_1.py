@@ -15,7 +15,7 @@ def stored(tag: str, fields: Fields) -> Json:
     return {"object": tag, "fields": fields}
 
 
-def _mapping(**items: Json) -> Json:
+def mapping(items: dict[str, Json]) -> Json:
     return {"dict": [list(item) for item in items.items()]}
 
 
@@ -34,7 +34,7 @@ def _chain(old: Fields) -> Json:
 def _held_out(old: Fields) -> Json:
     more = {} if old["shares"] is None else {"probabilities": old["shares"]}
     kept = {name: old[name] for name in ("edges", "rows", "done")}
-    arrays = _mapping(values=old["values"], **more)
+    arrays = mapping({"values": old["values"], **more})
     return stored("prediction_store", kept | {"arrays": arrays, "has_outputs": old["has_shares"]})
 
 
@@ -78,7 +78,7 @@ def _trained_model(old: Fields) -> Json:
         note = {"kind": "data", "message": _BEFORE_THRESHOLD, "rows": 0}
         notes = [*notes, stored("note", note | {"resample": None, "candidate": None})]
     equal_width = {"level": 0.9, "knots": _tuple(0.0), "scales": _tuple(1.0), **_INFINITE}
-    equal_width |= {"step_scales": _mapping(), "steps": None}
+    equal_width |= {"step_scales": mapping({}), "steps": None}
     margins = settled.get("margins")
     estimates = {
         "baseline": settled.get("baseline"),
@@ -120,7 +120,7 @@ def _run(old: Fields, schema: Json, predictor: Json, thresholds: list[Json]) -> 
     tried |= {"fit_seconds": None}
     history = {"experiment": stored("experiment", tried), "held_out": run["held_out"]}
     history |= {"metrics": board["metrics"], "candidates": board["candidates"], "in_sample": None}
-    grid = {"grid": board["candidates"], "ranges": _mapping(), "length": None}
+    grid = {"grid": board["candidates"], "ranges": mapping({}), "length": None}
     tuned = {"pipeline": stored("pipeline", searched)}
     tuned |= {"search": stored("grid_search", grid), "control": old["control"]}
     return {
@@ -149,7 +149,7 @@ def _stack_methods(old: Json, blend: Json) -> tuple[Json, Json]:
 def _facts(old: Fields) -> Json:
     renamed = {"class_counts": "outcome_counts", "n_complete": "n_scored"}
     fields = {renamed.get(name, name): value for name, value in old.items()}
-    return stored("facts", fields | {"learned": _mapping(), "edges": _mapping(), "threads": 1})
+    return stored("facts", fields | {"learned": mapping({}), "edges": mapping({}), "threads": 1})
 
 
 ADDED: dict[str, Fields] = {

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-from circumflex.storage.format_1 import Fields, Json, stored
+from circumflex.storage.format_1 import Fields, Json, mapping, stored
 
 ADDED: dict[str, Fields] = {
+    "estimates": {"optimism_removed": 0.0, "optimism_held": 0.0, "smearing": None},
+    "class_outcome": {"positive_by": "known"},
+    "ordered_outcome": {"positive_by": "known"},
     "clusters": {"of_rows": False},
-    "estimates": {"smearing": None},
     "foreign_step": {"filled_": {"tuple": []}},
     "tfidf": {"tokeniser_": "scikit-learn"},
 }
@@ -20,7 +22,73 @@ def _survival_regression(tag: str, fields: Fields) -> Json:
     return stored(tag, fields)
 
 
+def _stacking_method(old: Fields) -> Json:
+    return stored("stacking_method", {"stack": stored("stack", old | {"weights": None})})
+
+
+def _tuned(old: Fields) -> Json:
+    """A stack was a search with one candidate. It is now a recipe of its own."""
+    method = old["pipeline"]["fields"]["method"]
+    if method.get("object") == "stacking_method":
+        return method["fields"]["stack"]
+    return stored("tuned", old)
+
+
+def _recipes(searched: Json, pipeline: Json, candidate: Json) -> tuple[Json, Json]:
+    """From a search and the `pipeline` that it chose: the whole recipe, and the chosen one.
+
+    Only the pipeline knew of the adjustments that were added after the search.
+    """
+    old, final = searched["fields"], pipeline["fields"]
+    if searched["object"] == "tuned":
+        own = old["pipeline"]["fields"]["adjustments"]
+        grid = stored("grid_search", {"grid": [candidate], "ranges": {"dict": []}, "length": None})
+        bare = stored("pipeline", final | {"adjustments": own})
+        recipe, chosen = searched, stored("tuned", old | {"pipeline": bare, "search": grid})
+    else:
+        own, blending = [], final["method"]["fields"]
+        members, kept = dict(old["members"]["dict"]), {}
+        for name, each in blending["pipelines"]["dict"]:
+            members[name], kept[name] = _recipes(members[name], each, {"dict": []})
+        weighed = {"members": mapping(kept), "weights": blending["member_weights"]}
+        recipe = stored(searched["object"], old | {"members": mapping(members)})
+        chosen = stored(searched["object"], old | weighed)
+    for adjustment in final["adjustments"]:
+        if adjustment["object"] not in {each["object"] for each in own}:
+            recipe, chosen = (
+                stored("adjusted", {"recipe": each, "adjustment": adjustment})
+                for each in (recipe, chosen)
+            )
+    return recipe, chosen
+
+
+def _with_sketch(old: Fields) -> Json:
+    """The estimates. Their fingerprint was a sketch's total. With the rows, a whole one is made."""
+    estimates = dict(old["estimates"]["fields"])
+    total, sketches = estimates.pop("fingerprint"), None
+    if total is not None and old["history"] is None:
+        sketch = {"n_rows": old["facts"]["fields"]["n_rows"], "total": total, "counters": None}
+        sketches = mapping({"trained": stored("row_sketch", sketch)})
+    return stored("estimates", estimates | {"sketches": sketches})
+
+
+def _trained_model(old: Fields) -> Json:
+    old["estimates"] = _with_sketch(old)
+    searched, pipeline, board = old.pop("tuned"), old.pop("pipeline"), old["board"]["fields"]
+    if searched is None:
+        return stored("trained_model", old | {"recipe": None, "chosen": None})
+    if old["facts"]["fields"]["method"] == "auto":
+        rows = [dict(row["dict"]) for row in old["estimates"]["fields"]["members"] or ()]
+        readable = {"tuple": [row["model"] for row in rows if row["readable"]]}
+        searched = stored("auto_stack", searched["fields"] | {"readable": readable})
+    recipe, chosen = _recipes(searched, pipeline, board["candidates"][board["chosen"]])
+    return stored("trained_model", old | {"recipe": recipe, "chosen": chosen})
+
+
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
+    "stacking_method": _stacking_method,
+    "trained_model": _trained_model,
+    "tuned": _tuned,
     "accelerated_regression": partial(_survival_regression, "accelerated_regression"),
     "cox_regression": partial(_survival_regression, "cox_regression"),
 }

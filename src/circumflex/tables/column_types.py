@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from circumflex.tables.moments import zone_of
 from circumflex.tables.text import are_decimals, is_free_text
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_VALUE_LABELS = "value label"
 _DATES = {"date", "datetime", "datetime64", "period"}
 
 
@@ -64,6 +66,17 @@ def level_key(label: Any) -> str:
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     return str(label)
+
+
+def in_order_of_codes(labels: Sequence[str]) -> pd.CategoricalDtype:
+    """The type of a column of a file's value labels, which come in rising order of their codes."""
+    # The name of the categories marks it, since that outlasts a merge, a subset and a new name.
+    return pd.CategoricalDtype(pd.Index(labels, name=_VALUE_LABELS))
+
+
+def is_in_order_of_codes(values: pd.Series) -> bool:
+    dtype = values.dtype
+    return isinstance(dtype, pd.CategoricalDtype) and dtype.categories.name == _VALUE_LABELS
 
 
 def is_plain_number(dtype: Any) -> bool:

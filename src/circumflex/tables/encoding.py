@@ -13,6 +13,7 @@ from pandas.api import types
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.method import sort_key
 from circumflex.tables.column_types import (
     describe_column,
     describe_columns,
@@ -38,6 +39,7 @@ __all__ = [
     "as_frame",
     "as_series",
     "by_position",
+    "column_like",
     "decode",
     "decode_column",
     "describe_column",
@@ -90,6 +92,21 @@ def encode_for_training(frame: pd.DataFrame, columns: Sequence[Column]) -> Datas
     if not data.is_sparse:
         level_rounding(data.x)
     return data
+
+
+def column_like(column: Column, frame: pd.DataFrame) -> Column:
+    """A training table's `column`, for a refit to `frame`. Levels keep their order, and new ones
+    follow, unless the frame has them in an order of its own.
+    """
+    if not column.is_category:
+        return column
+    values = frame[column.name]
+    codes, others = _encode_labels(values, column)
+    if others and column.ordered and (own := describe_column(values)).ordered:
+        return replace(column, levels=own.levels)
+    present = np.unique(codes[codes < len(column.levels)]).astype(np.intp)
+    levels = (*(column.levels[code] for code in present), *sorted(others, key=sort_key))
+    return replace(column, levels=levels)
 
 
 def encode_column(values: pd.Series, column: Column) -> Floats:

@@ -109,7 +109,7 @@ def _side_by_side(
     for (label, tuned), history in zip(plans.items(), run(starts, options), strict=True):
         try:
             fits[label] = TrainedModel.of(
-                tables[label], tuned, tuned.finish(history, options), options.threads
+                tables[label], tuned.finish(history, options), options.threads
             )
         except OutOfTime as error:
             untried[label] = str(error)

@@ -10,20 +10,10 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.notes import Note
-from circumflex.core.running import clock
-from circumflex.engine import stacking
-from circumflex.engine.store import PredictionStore
-from circumflex.engine.tuned import TunedFit, with_outputs
-from circumflex.pipeline.weighing import blend_weights
+from circumflex.engine.stacking import Stack
 from circumflex.results.alike import alike_fits
 from circumflex.results.facts import Estimates, TrainingFacts
 from circumflex.results.trained import TrainedModel
-
-_NOT_NESTED = (
-    "Some member could not be fitted in inner folds, so the stack is scored without them, and its "
-    "score may be a little too good. Keep a test set for the last word."
-)
 
 
 def stack(fits: Any) -> TrainedModel:
@@ -39,7 +29,7 @@ def stack(fits: Any) -> TrainedModel:
     >>> round(float(cx.stack(fits).final_model.weights.sum()), 6)
     1.0
     """
-    started, named = clock(), alike_fits(fits, "stack")
+    named = alike_fits(fits, "stack")
     first = next(iter(named.values()))
     for name, fit in named.items():
         if fit.schema.outcome.outputs and not fit.facts.probabilities:
@@ -47,17 +37,9 @@ def stack(fits: Any) -> TrainedModel:
     if not any(metric.can_score for metric in first.board.metrics):
         raise CircumflexError("The first model's metric was lost in saving. Train it again.")
     data, positions = _joined(named)
-    held_out, remarks = _held_out(list(named.values()))
-    tuned, blended = stacking.blended_fit(
-        {name: fit.tuned for name, fit in named.items() if fit.tuned},
-        {name: _as_tuned_fit(fit) for name, fit in named.items()},
-        blend_weights([fit.held_out_answers() for fit in named.values()]),
-        replace(first.kept_history().experiment, data=data),
-        positions,
-        held_out,
-    )
-    blended.history.log.seconds = clock() - started + sum(f.facts.seconds for f in named.values())
-    blended.history.log.n_fits = sum(fit.facts.n_fits for fit in named.values())
+    members = {name: fit.as_fit() for name, fit in named.items()}
+    recipe = Stack({name: member.recipe for name, member in members.items()}, positions)
+    blended = recipe.blend(data, dict(members), members.__getitem__, first.facts.threads)
     on_data = [note for note in first.notes if all(note in fit.notes for fit in named.values())]
     needed = {name for fit in named.values() for name in fit.predictors}
     return TrainedModel(
@@ -66,19 +48,14 @@ def stack(fits: Any) -> TrainedModel:
         blended.board,
         TrainingFacts.of(blended, first.facts.threads),
         first.control,
-        [*(note for note in on_data if note.kind == "data"), *remarks, *blended.notes],
-        tuned,
-        blended.pipeline,
+        [*(note for note in on_data if note.kind == "data"), *blended.notes],
+        blended.recipe,
+        blended.chosen,
         blended.history,
         first.index,
-        Estimates(given_baseline=first.estimates.given_baseline),
+        Estimates(given_baseline=first.estimates.given_baseline, optimism_removed=blended.optimism),
         first.all_rows,
     ).ignoring([name for name in data.names if name not in needed])
-
-
-def _as_tuned_fit(fit: TrainedModel) -> TunedFit:
-    pipeline = fit.chosen_experiment("A stack").pipeline
-    return TunedFit(fit.predictor, pipeline, fit.kept_history(), fit.board, fit.notes)
 
 
 def _joined(fits: dict[str, TrainedModel]) -> tuple[Dataset, dict[str, Ints]]:
@@ -99,13 +76,3 @@ def _joined(fits: dict[str, TrainedModel]) -> tuple[Dataset, dict[str, Ints]]:
     positions = {k: np.array([place[c] for c in data.columns], int) for k, data in tables.items()}
     x = np.reshape(list(columns.values()), (len(columns), len(first))).T
     return first.with_x(x, list(columns)), positions
-
-
-def _held_out(fits: list[TrainedModel]) -> tuple[PredictionStore, list[Note]]:
-    members, threads = [fit.history_with_outputs for fit in fits], fits[0].facts.threads
-    if not stacking.needs_nesting(members[0].experiment):
-        return stacking.cross_fitted_predictions(members), []
-    members = [with_outputs(each, each.complete.tolist(), threads) for each in members]
-    if (nested := stacking.nested_predictions(members, threads)) is None:
-        return stacking.cross_fitted_predictions(members), [Note("data", _NOT_NESTED)]
-    return nested, []

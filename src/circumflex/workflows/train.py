@@ -109,4 +109,4 @@ def train_on(
     tuned = plan(training, spec, choose_metric(metric, training, spec.method.probabilities))
     with naming_mends(spec.method, training.data.outcome):
         fit = tuned.fit(training.data, options, training.resamples)
-    return TrainedModel.of(training, tuned, fit, options.threads)
+    return TrainedModel.of(training, fit, options.threads)

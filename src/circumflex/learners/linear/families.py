@@ -169,7 +169,14 @@ def counts_over_exposure(data: Dataset) -> bool:
     logarithms = np.abs(data.offset).max() < _MOST_LOG_EXPOSURE and not (
         data.offset.any() and is_whole(data.offset)
     )
-    return bool(logarithms and data.y.min() >= 0 and is_whole(data.y))
+    return bool(logarithms) and _mostly_counts(data.y)
+
+
+def _mostly_counts(y: Floats) -> bool:
+    """A claim shared by two, or a stray -1, does not make counts into something else."""
+    some = y[y != 0]
+    n_negative = int((some < 0).sum())
+    return n_negative <= max(1, len(y) // 100) and 2 * (some == some.round()).sum() >= len(some)
 
 
 def is_whole(values: Floats) -> bool:

@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api import types
 
 from circumflex.core.errors import listing, unknown
+from circumflex.tables.column_types import in_order_of_codes
 from circumflex.tables.encoding import as_frame, level_key
 from circumflex.tables.files.columns import Typing
 from circumflex.tables.files.numbers import missing_numbers
@@ -48,7 +49,7 @@ class Labelled:
         is_category = codes <= set(labels) if column is None else not column.is_numeric
         if codes and (is_category or name in typing.text):
             words = {code: labels.get(code) or level_key(code) for code in sorted(codes)}
-            levels = pd.CategoricalDtype(list(dict.fromkeys(words.values())))
+            levels = in_order_of_codes(list(dict.fromkeys(words.values())))
             return _without_codes(values.map(words).astype(levels), typing.spelling)
         if used := sorted(codes & set(labels)):
             notes.append(
