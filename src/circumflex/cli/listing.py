@@ -49,8 +49,9 @@ def show_methods() -> None:
 def show_datasets() -> None:
     table = list_datasets()
     about = table["description"].str.rstrip(".") + ". Credit: " + table["credit"]
+    about += ". Licence: " + table["licence"]
     print(_lined_up(pd.DataFrame({"outcome": table["outcome"], "about": about})))
-    print("\nUse one as dataset:NAME.")
+    print("\nUse one as dataset:NAME. NOTICE.md, in the package, has their origins and terms.")
 
 
 def _lined_up(table: pd.DataFrame) -> str:
