@@ -69,6 +69,7 @@ def test_nested_objects_are_dotted_columns():
     ("content", "cause"),
     [
         ("[]", "empty"),
+        ('// exported today\n[\n{"a": 1}\n]', "JSON file.*line 1"),
         ("[{}]", "empty"),
         ("[[1, 2], [3, 4]]", "not a table"),
         (TABLE.to_json(orient="split"), "not a table"),

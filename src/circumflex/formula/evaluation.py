@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
-from circumflex.formula.expression import Node
+from circumflex.formula.expression import LEVEL_NUMBER, Node
 from circumflex.tables.encoding import level_key
+from circumflex.tables.text import spells_gap
 
 _FOLDED: dict[str, Callable[..., Any]] = {
     "+": np.add,
@@ -84,8 +86,10 @@ class Evaluator:
             return Value(np.full(len(self.data), node.value))
         if kind == "I":
             return self.value(arguments[0])
-        if kind == "as.numeric":
+        if kind in ("as.numeric", LEVEL_NUMBER):
             inner = self.value(arguments[0])
+            if kind == "as.numeric" and (spelled := _spelled_numbers(inner)) is not None:
+                return Value(spelled)
             return Value(_ranks(inner) + inner.column.is_category)
         if kind in ("year", "month", "weekday", "hour"):
             return calendar_part(kind, self.value(arguments[0]))
@@ -154,6 +158,19 @@ def calendar_part(part: str, dates: Value) -> Value:
         months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
         numbers = months // 12 + 1970 if part == "year" else months % 12 + 1
     return Value(np.where(known, numbers, np.nan))
+
+
+def _spelled_numbers(value: Value) -> Floats | None:
+    """The numbers that text such as "06" spells. None for words, and for a category's levels."""
+    column = value.column
+    if not column.is_category or column.held_as != "text":
+        return None
+    labels = pd.Series([*column.labels, None], dtype=object)
+    numbers = pd.to_numeric(labels, errors="coerce").to_numpy(np.float64)
+    unread = labels[: len(column.levels)][np.isnan(numbers[: len(column.levels)])]
+    if len(unread) == len(column.levels) or not all(map(spells_gap, unread)):
+        return None
+    return np.asarray(numbers[np.nan_to_num(value.numbers, nan=-1).astype(np.intp)])
 
 
 def _ranks(value: Value) -> Floats:

@@ -29,6 +29,8 @@ ROW_WISE = {
     **dict.fromkeys(("pmin", "pmax"), (2, 100)),
     "ifelse": (3, 3),
 }
+#: What `as.numeric` was in files of formats 1 and 2: the number of the level, even for "06".
+LEVEL_NUMBER = "level number"
 LEARNED = ("poly", "bs", "ns", "scale")
 WHOLE_TERMS = (*LEARNED, "factor", "relevel", "cut", "offset")
 
@@ -79,6 +81,7 @@ class Node:
             "keyword",
             "c",
             "Surv",
+            LEVEL_NUMBER,
             *ROW_WISE,
             *WHOLE_TERMS,
             *_OPERATORS.values(),

@@ -46,6 +46,11 @@ def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
             for column in worded
             if column.kind == "number" and isinstance(_first_cell(frame[column.name]), str)
         ],
+        "Read as dates, though held as text: {}.": [
+            column.name
+            for column in worded
+            if column.kind == "date" and isinstance(_first_cell(frame[column.name]), str)
+        ],
         "Used as a category, though its text looks like numbers: {}. If they are amounts, convert "
         "them with pandas.to_numeric.": [
             column.name

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,6 +36,7 @@ from circumflex.tables.encoding import (
     encode,
     encode_column,
     is_identifier,
+    require_columns,
 )
 
 
@@ -115,18 +117,25 @@ class Preprocess(TransformerMixin, BaseEstimator):
         return result
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """Apply what was learned. Columns match by name, and others pass through."""
+        """Columns match by name and keep their order of training. Others follow."""
         check_is_fitted(self, "steps_")
         frame = by_position(X, list(self.feature_names_in_))
         # A text column, such as the outcome, need not be there unless a step reads it.
         absent = [c.name for c in self.columns_ if not c.is_numeric and c.name not in frame]
-        data = self._encode(frame.assign(**dict.fromkeys(absent)))
+        data = self._encode(frame.reindex(columns=[*frame.columns, *absent]))
         for step in self.steps_:
             data = step.transform(data)
         if faults := data.spell_faults():
             message = f"Some rows could not be transformed in full: {faults}."
             warnings.warn(message, CircumflexWarning, stacklevel=3)
-        return self._table(frame, data, absent)
+        table = self._table(frame, data, absent)
+        output = vars(self).get("_sklearn_output_config", {}).get("transform")
+        if (output or get_config()["transform_output"]) != "default":
+            # set_output names the columns by position, so they must be just those of training.
+            require_columns(table, self.names_out_)
+            return table[self.names_out_]
+        learned = pd.Index(self.names_out_).intersection(table.columns, sort=False)
+        return table[learned.union(table.columns, sort=False)]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         check_is_fitted(self, "steps_")

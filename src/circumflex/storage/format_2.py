@@ -85,7 +85,14 @@ def _trained_model(old: Fields) -> Json:
     return stored("trained_model", old | {"recipe": recipe, "chosen": chosen})
 
 
+def _formula_node(old: Fields) -> Json:
+    """`as.numeric` numbered the levels even of text such as "06", which it now reads."""
+    kind = "level number" if old["kind"] == "as.numeric" else old["kind"]
+    return stored("formula_node", old | {"kind": kind})
+
+
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
+    "formula_node": _formula_node,
     "stacking_method": _stacking_method,
     "trained_model": _trained_model,
     "tuned": _tuned,

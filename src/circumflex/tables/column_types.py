@@ -13,6 +13,7 @@ from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.tables.frames import SparseTable
 from circumflex.tables.moments import zone_of
+from circumflex.tables.spelled import spelled_column
 from circumflex.tables.text import are_decimals, is_free_text
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
@@ -85,6 +86,10 @@ def is_plain_number(dtype: Any) -> bool:
 
 def _describe_predictor(values: pd.Series) -> Column:
     column = describe_column(values)
+    if column.held_as == "text" and (
+        spelled := spelled_column(column.name, column.levels, int(values.count()))
+    ):
+        return spelled
     worded = column.levels and not column.ordered and all(isinstance(v, str) for v in column.levels)
     if worded and is_free_text(column.levels, int(values.count())):
         return Column(column.name, "text", sources=column.sources, held_as="text")

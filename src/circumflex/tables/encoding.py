@@ -31,6 +31,7 @@ from circumflex.tables.frames import (
 )
 from circumflex.tables.moments import clock_days, from_days
 from circumflex.tables.rounding import level_rounding
+from circumflex.tables.spelled import read_spelled
 from circumflex.tables.text import is_identifier, spells_gap
 
 __all__ = [
@@ -122,7 +123,9 @@ def encode_column(values: pd.Series, column: Column) -> Floats:
         return np.full(len(values), np.nan)
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
-    numbers = clock_days(values, column.zone) if column.kind == "date" else _numbers(values)
+    is_spelled = column.held_as.startswith("text") and types.infer_dtype(values) == "string"
+    read = read_spelled(values, column) if is_spelled else values
+    numbers = clock_days(read, column.zone) if column.kind == "date" else _numbers(read)
     unread = values[np.isnan(numbers) & values.notna().to_numpy()].unique()
     if strays := [cell for cell in unread if not spells_gap(cell)]:
         raise CircumflexError(

@@ -87,13 +87,17 @@ def as_frame(table: Any, what: str = "The data") -> pd.DataFrame:
         raise CircumflexError(
             f"{what} has duplicate column names: {listing(repeated)}. Rename them."
         )
+    if any(isinstance(dtype, pd.ArrowDtype) for dtype in frame.dtypes.tolist()):
+        native = {name: _without_arrow(values).array for name, values in frame.items()}
+        attrs, frame = frame.attrs, pd.DataFrame(native, frame.index, copy=False)
+        frame.attrs = attrs
     return frame
 
 
 def as_series(values: Any, what: str = "The values") -> pd.Series:
     """One column, from any library, an array or a list."""
     if isinstance(values, pd.Series):
-        return values
+        return _without_arrow(values)
     if getattr(values, "ndim", len(getattr(values, "shape", ()))) == 2 and values.shape[1] == 1:
         column = as_frame(values).iloc[:, 0]
         return column if hasattr(values, "columns") else column.rename(None)
@@ -102,7 +106,7 @@ def as_series(values: Any, what: str = "The values") -> pd.Series:
         return _to_pandas(wrapped)
     if np.ndim(values) != 1:
         raise CircumflexError(f"{what} must be one column of values.")
-    return pd.Series(values)
+    return _without_arrow(pd.Series(values))
 
 
 def through_narwhals(table: Any) -> Any:
@@ -204,6 +208,21 @@ def _require_width(width: int, names: Sequence[str]) -> None:
             f"The array has {count(width, 'column')}, and the training table had "
             f"{len(names):,}. Give the same columns, or a table with names."
         )
+
+
+def _without_arrow(values: pd.Series) -> pd.Series:
+    """In pandas' own types. Much of pandas fails on Arrow's dates, decimals and dictionaries."""
+    if not isinstance(values.dtype, pd.ArrowDtype):
+        return values
+    import pyarrow as pa
+
+    # With a gap, whole numbers would otherwise become floats, and lose digits.
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    array = pa.array(values.array)
+    native = array.to_pandas(
+        date_as_object=False, types_mapper=nullable.get if array.null_count else None
+    )
+    return native.set_axis(values.index).rename(values.name)
 
 
 def _to_pandas(column: Any) -> pd.Series:

@@ -11,10 +11,11 @@ import pandas as pd
 from pandas.api import types
 
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.tables.files.numbers import loses_digits
+from circumflex.tables.files.spelling import MISSING
+from circumflex.tables.spelled import is_spelled
 from circumflex.tables.words import is_unspaced, length_in_words, words_in
 
-#: Among numbers, these spell a gap.
-_GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
 _WHOLE = re.compile(r"[+-]?\d+", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(((0|[1-9]\d*)\.\d*|\.\d+)(e[+-]?\d+)?|\d+e[+-]\d+)", re.I | re.ASCII)
 _CODE = re.compile(r"0\d+(\.\d*)?")
@@ -28,7 +29,7 @@ _NEARLY_ALL = 0.8
 
 
 def spells_gap(cell: object) -> bool:
-    return isinstance(cell, str) and cell.strip().lower() in _GAPS
+    return isinstance(cell, str) and cell.strip().lower() in MISSING
 
 
 def are_decimals(name: str, distinct: Sequence[str]) -> bool:
@@ -36,7 +37,7 @@ def are_decimals(name: str, distinct: Sequence[str]) -> bool:
     if not any(_DECIMAL.fullmatch(cell.strip()) for cell in distinct[:_GLANCE]):
         return False
     cells = {cell.strip() for cell in distinct if not spells_gap(cell)}
-    if any(map(_CODE.fullmatch, cells)):
+    if any(map(_CODE.fullmatch, cells)) or any(map(loses_digits, cells)):
         return False
     words = sorted(c for c in cells if not (_DECIMAL.fullmatch(c) or _WHOLE.fullmatch(c)))
     if not words:
@@ -52,9 +53,11 @@ def are_decimals(name: str, distinct: Sequence[str]) -> bool:
 
 
 def as_labels(text: Any) -> Any:
-    """Text that is meant as labels, as a category where it would otherwise pass for numbers."""
-    cells = pd.Series(text).dropna().unique()[:_GLANCE]
-    return pd.Categorical(text) if any(_DECIMAL.fullmatch(cell.strip()) for cell in cells) else text
+    """Text that is meant as labels, as a category where it would pass for numbers or dates."""
+    known = pd.Series(text).dropna()
+    distinct = known.unique().tolist()
+    has_decimals = any(_DECIMAL.fullmatch(cell.strip()) for cell in distinct[:_GLANCE])
+    return pd.Categorical(text) if has_decimals or is_spelled("", distinct, len(known)) else text
 
 
 def look_like_numbers(levels: Sequence[object]) -> bool:
@@ -78,7 +81,7 @@ def is_free_text(distinct: Sequence[str], n_cells: int) -> bool:
 
 
 def is_identifier(values: pd.Series) -> bool:
-    """Whether a column is text that differs in nearly every row, and is no number or free text."""
+    """Whether a column is a code: text that differs in nearly every row, and means nothing else."""
     categorical = isinstance(values.dtype, pd.CategoricalDtype)
     if types.infer_dtype(values.cat.categories if categorical else values) != "string":
         return False
@@ -90,5 +93,7 @@ def is_identifier(values: pd.Series) -> bool:
     enough = len(known) * (_NEARLY_ALL if len(known) >= _FEWEST_TO_JUDGE else 1)
     if len(known) <= max(2, len(values) / 2) or len(distinct) < enough:
         return False
-    numbers = not categorical and are_decimals(str(values.name), distinct)
-    return not numbers and not is_free_text(distinct, len(known))
+    name = str(values.name)
+    if not categorical and (are_decimals(name, distinct) or is_spelled(name, distinct, len(known))):
+        return False
+    return not is_free_text(distinct, len(known))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from circumflex.tables.files.many_numbers import clear_numbers
 from circumflex.tables.files.numbers import Numbers
 from circumflex.tables.files.rows import blanked, filled
 from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
+from circumflex.tables.spelled import DAY_FIRST
 from circumflex.tables.text import as_labels
 
 Look = Numbers | Dates | Durations | Cells
@@ -99,9 +100,12 @@ class Typing:
             if self.known is None:
                 self.remarks.notes += look.note_on_merging(values)
             return _narrowed(values)
+        column = None if self.known is None else self.known[name]
+        day_first = None if column is None else DAY_FIRST.get(column.held_as)
+        if isinstance(look, Dates) and day_first is not None:
+            return look.values(replace(self.spelling, day_first_in_training=day_first))
         if not isinstance(look, Cells):
             return look.values(self.spelling)
-        column = None if self.known is None else self.known[name]
         if name not in self.text and (column is None or column.is_numeric):
             truths = read_booleans(look, self.spelling)
             if truths is not None:

@@ -85,7 +85,7 @@ def _parquet(source: Source, encoding: str | None, notes: list[str]) -> Labelled
         return Labelled(file.read(use_pandas_metadata=True).to_pandas())
 
 
-class _StataBytes(StataReader):  # type: ignore[misc]
+class _StataBytes(StataReader):
     """Gives each byte of text as one character. pandas takes no encoding, and guesses silently."""
 
     def _set_encoding(self) -> None:

@@ -142,7 +142,7 @@ class Numbers:
         huge = np.flatnonzero((values >= 2**53) | (values <= -(2**53)))
         if len(huge) and matching(texts.take(huge), r"-?[0-9]+").any():
             return True
-        if any(map(_loses_digits, texts.take(huge).to_pylist())):
+        if any(map(loses_digits, texts.take(huge).to_pylist())):
             return True
         if characters.codes.max() < ord("E"):
             return False
@@ -226,7 +226,7 @@ class Numbers:
         )
 
 
-def _loses_digits(text: str) -> bool:
+def loses_digits(text: str) -> bool:
     """Whether it is a whole number, such as 9100000000000001.0, that no float holds."""
     whole = re.fullmatch(r"[-+]?([0-9]{1,300})[.,]0*", text)
     return whole is not None and int(whole[1]) != float(whole[1])

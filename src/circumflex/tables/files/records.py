@@ -21,7 +21,9 @@ from circumflex.tables.files.workbooks import as_rows, first_with_data
 
 SQLITE = b"SQLite format 3\0"
 
-_JSON = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(\[\s*(\{|\[|\]\s*$)|\{\s*")')
+# With a comment or a Markdown fence above, it is refused as JSON rather than misread as text.
+_ABOVE = rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?(\s|(//|#|```)[^\n]*+)*+"
+_JSON = re.compile(_ABOVE + rb'(\[\s*(\{|\[|\]\s*$)|\{\s*")')
 _SPACE = re.compile(r"\s*")
 _TABLES = """
     SELECT name, type FROM sqlite_master
