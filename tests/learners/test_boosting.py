@@ -114,6 +114,7 @@ def test_lightgbm_takes_penalties_in_the_outcomes_units():
         "num_leaves": 8,
         "learning_rate": 0.1,
         "min_data_per_group": 100,
+        "cat_smooth": 10,
         "bagging_fraction": 1,
     }
     rows = lightgbm.Dataset(data.x, data.y, categorical_feature=[2, 3])
@@ -456,3 +457,49 @@ def test_a_missing_extra_is_named_and_its_saved_model_still_predicts(
         cx.train("kind ~ a", table, name)
     if installed:
         assert cx.load(tmp_path / "model.cx").predict_proba(table).equals(fit.predict_proba(table))
+
+
+@pytest.mark.parametrize(("n_levels", "n_each"), [(50, 10), (120, 5)])
+def test_lightgbm_uses_levels_of_few_rows(n_levels, n_each):
+    rng, shop = np.random.default_rng(0), np.repeat(np.arange(n_levels), n_each)
+    means = 3 * rng.normal(size=n_levels)[shop]
+    table = pd.DataFrame({"shop": [f"s{i}" for i in shop], "y": means + rng.normal(size=len(shop))})
+    predicted = cx.train("y ~ .", table, "lightgbm", control="none").predict(table)
+    # The levels' own means would miss by 0.45 with five rows, and ignoring them by 3.
+    assert np.sqrt(np.mean(np.square(predicted - means))) < 1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    "keywords", [{"quantiles": [0.5]}, {"params": {"objective": "regression_l1"}}], ids=str
+)
+def test_lightgbms_median_leaves_a_tie_at_either_end(sign, keywords):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1000)
+    spent = (rng.random(1000) < expit(2 * x - 0.8)) * rng.gamma(8, 12, 1000)
+    table = pd.DataFrame({"x": x, "y": 7 + sign * spent})
+    fit = cx.train("y ~ x", table, "lightgbm", control="none", **keywords)
+    # The true medians of `spent` are 0 and 87.
+    low, high = sign * (fit.predict({"x": [-1.5, 1.5]}) - 7)
+    assert abs(low) < 1 and 65 < high < 110
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 1), (1.7e12, 1), (0, 1e40)])
+def test_a_column_that_single_precision_would_lose(name, origin, unit):
+    z = np.random.default_rng(0).uniform(-1000, 1000, 300)
+    table = pd.DataFrame({"x": origin + unit * z, "y": np.sin(z / 50)})
+    table.loc[:4, "x"] = [np.nan, np.nan, 0, 0, 0] if origin else np.nan
+    params = {get_method(name).shared[0]: 150}
+    fit = cx.train("y ~ x", table[:250], name, params=params, control="none")
+    assert fit.evaluate(table[250:])["R2"] > 0.85
+
+
+@pytest.mark.skipif(not is_installed("catboost"), reason="It needs the extra.")
+def test_catboost_stumps_that_find_no_split():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"g": rng.choice(list("abcdef"), 80), "x": rng.normal(size=80)})
+    table["y"] = 3 * table["x"] + rng.normal(size=80)
+    params = {"depth": 1, "rsm": 0.3, "learning_rate": 0.3}
+    fit = cx.train("y ~ .", table, "catboost", params=params, control="none")
+    assert fit.evaluate(table)["R2"] > 0.7

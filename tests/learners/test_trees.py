@@ -195,3 +195,20 @@ def test_rpart_ships_the_split_that_earned_its_score():
     new = pd.concat([table] * 20).assign(batch=[f"k{batch}" for batch in batches])
     assert len(fit.final_model.tree_nodes()) > 1
     assert fit.evaluate(new)["Accuracy"] == pytest.approx(fit.performance["Accuracy"], abs=0.1)
+
+
+@pytest.mark.parametrize("kind", ["two classes", "many classes", "number"])
+def test_cart_passes_over_many_levels_of_noise_but_not_of_signal(kind):
+    rng = np.random.default_rng(0)
+    codes, female = rng.integers(0, 300, 600), rng.random(600) < 0.5
+    table = pd.DataFrame({"code": [f"c{i}" for i in codes], "female": female})
+
+    def first_split(chances):
+        hit = rng.random(600) < chances
+        y = {"two classes": hit, "number": hit + rng.normal(0, 0.3, 600)}.get(kind)
+        y = np.where(hit, "a", rng.choice(["b", "c"], 600)) if y is None else y
+        fit = cx.train(table, y, "rpart", params={"max_depth": 1}, control="none")
+        return list(fit.final_model.variable_importance.index)
+
+    assert first_split(np.where(female, 0.75, 0.2)) == ["female"]
+    assert first_split(np.where(codes % 2, 0.9, 0.1))[0] == "code"

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
 from typer.testing import CliRunner
 
 import circumflex as cx
@@ -259,3 +260,48 @@ def test_the_command_line_trains_and_writes_survival(tmp_path):
     written = pd.read_csv(output)
     assert list(written) == ["predicted", "survival_0.5", "survival_1"]
     assert_allclose(written.iloc[:, 1:], cx.load(model).predict_survival(TABLE))
+
+
+def dropping_out(n_rows, dependence, seed):
+    """Exponential times with a known hazard, and drop-out that follows the same predictor."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n_rows)
+    event = rng.exponential(1 / (0.08 * np.exp(0.8 * x)))
+    left = np.minimum(rng.exponential(10 / np.exp(dependence * x)), rng.uniform(4, 12, n_rows))
+    table = pd.DataFrame({"x": x, "time": np.minimum(event, left), "status": event <= left})
+    return table, event <= 5
+
+
+@pytest.mark.parametrize("dependence", [0.8, -0.8])
+def test_calibration_and_net_benefit_hold_when_drop_out_depends_on_risk(dependence):
+    fit = cx.train("Surv(time, status) ~ x", dropping_out(5000, 0, 0)[0], "coxph", control="none")
+    new, happened = dropping_out(30_000, dependence, 1)
+    uncensored = {"score": 1 - fit.predict_survival(new, 5)[5], "observed": happened}
+    ours, truth = cx.calibration(fit, new, time=5), cx.calibration(**uncensored)
+    assert ours.slope == pytest.approx(truth.slope, abs=0.04)
+    assert ours.observed_over_expected == pytest.approx(truth.observed_over_expected, abs=0.015)
+    cuts = [0.1, 0.3, 0.5]
+    ours = cx.decision_curve(fit, new, time=5, thresholds=cuts)
+    assert_allclose(ours.curve, cx.decision_curve(**uncensored, thresholds=cuts).curve, atol=0.008)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_risks_that_nobody_was_followed_at_borrow_from_their_neighbours(side):
+    table = dropping_out(300, 0, 0)[0]
+    fit = cx.train("Surv(time, status) ~ x", dropping_out(300, 0, 1)[0], "coxph", control="none")
+    table.loc[side * table["x"] > 1, ["time", "status"]] = 1.0, False
+    rows = cx.calibration(fit, table, time=5).rows
+    assert rows.weights.sum() == pytest.approx(len(table))
+
+
+@pytest.mark.parametrize(
+    ("shape", "density"), [((40, 100), 0.3), ((60, 90), 0.02), ((200, 120), 0.04)]
+)
+@pytest.mark.parametrize("few_cells", [0, 10**7])
+def test_a_sparse_cox_path_is_the_dense_one(shape, density, few_cells, monkeypatch):
+    monkeypatch.setattr("circumflex.learners.survival.penalised._FEW_CELLS", few_cells)
+    x = sparse.random_array(shape, density=density, format="csr", rng=0)
+    y, params = dropping_out(shape[0], 0, 0)[0][["time", "status"]], {"alpha": 0.5, "penalty": 0.1}
+    thin, full = (cx.train(m, y, "glmnet", params=params, control="none") for m in (x, x.toarray()))
+    assert full.final_model.coefficients.any() and not thin.notes
+    assert_allclose(thin.final_model.coefficients, full.final_model.coefficients, atol=1e-3)

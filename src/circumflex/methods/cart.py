@@ -26,7 +26,8 @@ class Rpart(Method):
     Unlike rpart, it keeps rows in which every predictor is missing, and does not count rows of
     weight zero. With three or more classes and over 16 categories in a node, it orders the
     categories by the first principal component of their class shares instead of trying every
-    parting.
+    parting. A predictor with over 16 categories must gain more than noise would among so many, and
+    is a surrogate only where a node has five rows to each.
     """
 
     name = "rpart"

@@ -137,7 +137,11 @@ class Lightgbm(_EarlyStopped):
         lambda_l1=("L1 penalty on the leaves", float, _NOT_NEGATIVE),
         lambda_l2=("L2 penalty on the leaves", float, _NOT_NEGATIVE),
         max_bin=("Most bins in a column", int, {"low": 2, "high": 65_535}),
-        cat_smooth=("Rows' worth of smoothing when levels are ranked", float, _NOT_NEGATIVE),
+        cat_smooth=(
+            "Rows' worth of smoothing when levels are ranked; 10, or less for small levels",
+            float,
+            _NOT_NEGATIVE,
+        ),
         cat_l2=("Further L2 penalty in a split by levels", float, _NOT_NEGATIVE),
         min_data_per_group=("Least rows in a set of levels", int, {"low": 1}),
         max_cat_to_onehot=("Up to this many levels, split one from the rest", int, {"low": 1}),

@@ -20,6 +20,7 @@ from circumflex.metrics.tally import Tally
 from circumflex.outcomes.survival import Survival, spell_time
 
 _CELLS_AT_ONCE = 2**18
+_ROWS_PER_STRATUM, _MOST_STRATA = 30, 50
 
 
 class Censoring:
@@ -54,8 +55,11 @@ class Censoring:
         return ended & self.events, weights
 
 
-def scored_at(answers: Answers, time: float) -> Scored:
-    """One model's risks of an event by `time`. A row that was censored before has no weight."""
+def scored_at(answers: Answers, time: float, by_risk: bool = False) -> Scored:
+    """One model's risks of an event by `time`. A row that was censored before has no weight.
+
+    `by_risk` makes up for censoring among rows of like risk, since the ill may drop out sooner.
+    """
     assert isinstance(answers.outcome, Survival)
     cases, (weights,) = Censoring(answers.observed, answers.weights_or_ones[None]).at(time)
     if not (weights[cases].any() and weights[~cases].any() and np.isfinite(weights).all()):
@@ -65,7 +69,28 @@ def scored_at(answers: Answers, time: float) -> Scored:
             f"{spell_time(answers.observed[:, 0].max())}. Give another time=."
         )
     risks = 1 - answers.prediction.arrays["survival"][:, answers.outcome.times.index(time)]
+    if by_risk:
+        weights = _weights_by_risk(answers, risks, time)
     return Scored(risks.clip(0, 1), cases, weights, f"event by {spell_time(time)}", answers.groups)
+
+
+def _weights_by_risk(answers: Answers, risks: Floats, time: float) -> Floats:
+    """Each stratum of risk has its own curve of censoring, and so its Kaplan-Meier estimate."""
+    y, given = answers.observed, answers.weights_or_ones
+    n_rows = len(y) if answers.rows is None else len(np.unique(answers.rows))
+    n_strata = int(np.clip(n_rows // _ROWS_PER_STRATUM, 1, _MOST_STRATA))
+    strata = np.searchsorted(np.quantile(risks, np.arange(1, n_strata) / n_strata), risks)
+    while True:
+        weights, labels = np.empty(len(y)), np.unique(strata)
+        for label in labels:
+            rows = strata == label
+            weights[rows] = Censoring(y[rows], given[None, rows]).at(time)[1][0]
+        unknown = strata[~np.isfinite(weights)]
+        if not len(unknown) or len(labels) == 1:
+            return weights
+        # A stratum in which nobody was followed so long joins its neighbour.
+        place = int(np.searchsorted(labels, unknown.max()))
+        strata[strata == labels[place]] = labels[place - 1 if place else 1]
 
 
 def brier(tally: Tally) -> Floats:

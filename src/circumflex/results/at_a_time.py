@@ -13,7 +13,7 @@ from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.results.trained import TrainedModel
 
 
-def risks_at(fit: TrainedModel, new: Any, time: Any) -> tuple[Scored, Scored | None]:
+def risks_at(fit: TrainedModel, new: Any, time: Any, by_risk: bool) -> tuple[Scored, Scored | None]:
     """A risk for each `new` or held-out row, and the repeated risks that it averages."""
     outcome = fit.schema.outcome
     if not isinstance(outcome, Survival):
@@ -31,5 +31,5 @@ def risks_at(fit: TrainedModel, new: Any, time: Any) -> tuple[Scored, Scored | N
             f"Train with eval_times=[{spell_time(at)}], or give new rows."
         )
     answers = fit.held_out_answers() if new is None else fit.answers_for(new, asked)
-    rows = scored_at(answers.per_row(), at)
-    return rows, scored_at(answers, at) if len(rows) < len(answers) else None
+    rows = scored_at(answers.per_row(), at, by_risk)
+    return rows, scored_at(answers, at, by_risk) if len(rows) < len(answers) else None

@@ -155,7 +155,7 @@ def calibration(
     if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
         raise CircumflexError(f"bins must be a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
     rows, unaveraged = _read(
-        fit, new, positive, time, score=score, observed=observed, weights=weights
+        fit, new, positive, time, by_risk=True, score=score, observed=observed, weights=weights
     )
     _require_probabilities(rows, "Calibration")
     by_quantiles = match_name("strategy", strategy, ("quantile", "uniform")) == "quantile"
@@ -211,7 +211,7 @@ def decision_curve(
     for name, each in (fits if isinstance(fits, Mapping) and fits else {"model": fit}).items():
         if isinstance(each, TrainedModel) and not _is_over_time(each, time):
             each.require_probabilities("A decision curve")
-        averaged, as_made = _read(each, new, positive, time, **arrays)
+        averaged, as_made = _read(each, new, positive, time, by_risk=True, **arrays)
         _require_probabilities(averaged, "A decision curve")
         models[f"{name}_" if name in ("threshold", "all", "none") else str(name)] = (
             as_made or averaged
@@ -232,12 +232,12 @@ def _require_probabilities(rows: Scored, need: str) -> None:
 
 
 def _read(
-    source: Any, new: Any, positive: Any, time: Any = None, **arrays: Any
+    source: Any, new: Any, positive: Any, time: Any = None, *, by_risk: bool = False, **arrays: Any
 ) -> tuple[Scored, Scored | None]:
     """One score per row, and the repeated scores that it averages if there are any."""
     given = [name for name, values in arrays.items() if values is not None]
     if isinstance(source, TrainedModel) and not given and _is_over_time(source, time):
-        return risks_at(source, new, time)
+        return risks_at(source, new, time, by_risk)
     if time is not None:
         raise CircumflexError("time= goes with a survival model. Give one, or leave it out.")
     if source is None and {"score", "observed"} <= set(given):

@@ -17,6 +17,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.boosting import libraries
+from circumflex.learners.boosting.precision import SinglePrecision
 from circumflex.learners.boosting.stopping import EarlyStopping, Rounds, unordered_columns
 from circumflex.learners.boosting.trees import BoostedTrees, double_cuts, pack_sets
 
@@ -55,6 +56,7 @@ class CatBoost(EarlyStopping):
         threads, unordered = libraries.threads_for(train, options), unordered_columns(train)
         if not _some_column_varies(train.x):
             return BoostedTrees.none(self.loss_.n_scores)
+        precision = SinglePrecision.of(train.x)
 
         def pool(x: Floats, **more: Any) -> Any:
             table = pd.DataFrame(x)
@@ -64,7 +66,7 @@ class CatBoost(EarlyStopping):
 
         def labelled(data: Dataset) -> Any:
             labels, first = self.loss_.labels(data), self.loss_.first_scores(data)
-            return pool(data.x, label=labels, weight=data.weights, baseline=first)
+            return pool(precision.ranked(data.x), label=labels, weight=data.weights, baseline=first)
 
         own = {"iterations": rounds.most, "random_seed": options.seed, "thread_count": threads}
         model, callback = catboost.CatBoost(self._settings() | own), _Callback(rounds)
@@ -73,7 +75,6 @@ class CatBoost(EarlyStopping):
             model.fit(labelled(train), eval_set=held, callbacks=[callback])
             if callback.interruption is not None:
                 raise callback.interruption
-            model.shrink(rounds.kept)
             # Row i has level i - 1 of every category, so its leaves show where each level goes.
             codes = np.arange(_GAP_CODE, train.n_levels[unordered].max(initial=0), dtype=np.float64)
             probe = pool(np.repeat(codes[:, None], train.n_columns, axis=1))
@@ -82,7 +83,10 @@ class CatBoost(EarlyStopping):
                 path = Path(folder) / "model.json"
                 model.save_model(str(path), format="json")
                 exported = json.loads(path.read_bytes())
-        return _read_trees(exported, reached, train.n_levels, self.loss_.n_scores)
+        # Its own `shrink` fails on a tree that has no split.
+        del exported["oblivious_trees"][rounds.kept :]
+        trees = _read_trees(exported, reached, train.n_levels, self.loss_.n_scores)
+        return precision.in_own_units(trees)
 
     def _settings(self) -> dict[str, Any]:
         loss = self.loss_

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
@@ -22,6 +22,9 @@ _USUAL_LEAF_SIZE = 20
 _USUAL_FRACTION = 0.7
 # A tree needs several columns at once to find an interaction.
 _LEAST_COLUMNS = 5
+_USUAL_SMOOTHING, _ROWS_PER_SMOOTHING = 10.0, 4
+# In standard deviations of the outcome: a hundred times what single precision can tell apart.
+_DITHER = 1e-5
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -44,7 +47,7 @@ class LightGbm(EarlyStopping):
     lambda_l1: float = 0.0
     lambda_l2: float = 1.0
     max_bin: int = 255
-    cat_smooth: float = 10.0
+    cat_smooth: float | None = None
     cat_l2: float = 10.0
     min_data_per_group: int = 20
     max_cat_to_onehot: int = 4
@@ -73,14 +76,19 @@ class LightGbm(EarlyStopping):
         self, lightgbm: Any, train: Dataset, validation: Dataset | None, options: FitOptions
     ) -> list[Any]:
         """One booster, or one for each quantile."""
-        settings = libraries.lightgbm_settings(train, options) | self._settings(len(train))
+        settings = libraries.lightgbm_settings(train, options) | self._settings(train)
         settings["metric"] = "None" if validation is None else ""
+        labels = self.loss_.labels(train)
+        if self.loss_.objective in ("quantile", "regression_l1"):
+            # Only a residual's sign counts, so rows that tie with the score would hide the others.
+            noise = np.random.default_rng(options.seed).uniform(-_DITHER, _DITHER, len(labels))
+            labels = labels + noise * np.maximum(np.abs(labels), 1)
 
-        def binned(data: Dataset, scores: slice, like: Any = None) -> Any:
+        def binned(data: Dataset, labels: Array, scores: slice, like: Any = None) -> Any:
             first: Floats = self.loss_.first_scores(data)[:, scores]
             return lightgbm.Dataset(
                 libraries.for_lightgbm(data.x),
-                self.loss_.labels(data),
+                labels,
                 reference=like,
                 weight=data.weights,
                 init_score=first.ravel(order="F"),
@@ -93,14 +101,15 @@ class LightGbm(EarlyStopping):
             ({"alpha": q}, slice(at, at + 1)) for at, q in enumerate(quantiles_of(train.outcome))
         ]
         for own, scores in parts or [({}, slice(None))]:
-            rows = binned(train, scores)
+            rows = binned(train, labels, scores)
             boosters.append(lightgbm.Booster(settings | own, rows))
             if validation is not None:
-                boosters[-1].add_valid(binned(validation, scores, rows), "validation")
+                held = binned(validation, self.loss_.labels(validation), scores, rows)
+                boosters[-1].add_valid(held, "validation")
         return boosters
 
-    def _settings(self, n_rows: int) -> dict[str, Any]:
-        loss = self.loss_
+    def _settings(self, train: Dataset) -> dict[str, Any]:
+        loss, n_rows = self.loss_, len(train)
         ours = ("num_iterations", "early_stopping_rounds", "validation_fraction", "random_state")
         settings = {name: value for name, value in self.get_params().items() if name not in ours}
         # Squared error has the outcome's units, and the trees see the outcome over its scale.
@@ -115,11 +124,24 @@ class LightGbm(EarlyStopping):
             or int(np.clip(n_rows // _USUAL_LEAF_SIZE, 2, _USUAL_LEAF_SIZE)),
             "feature_fraction": self.feature_fraction
             or float(np.clip(_LEAST_COLUMNS / self.n_features_in_, _USUAL_FRACTION, 1)),
+            "cat_smooth": _smoothing(train) if self.cat_smooth is None else self.cat_smooth,
             "min_data_in_bin": 1,
             "bagging_fraction": self.bagging_fraction if can_sample else 1.0,
             "lambda_l1": self.lambda_l1 / unit,
             "min_gain_to_split": self.min_gain_to_split / unit / unit,
         }
+
+
+def _smoothing(train: Dataset) -> float:
+    """LightGBM's `cat_smooth` is also the fewest rows that a level needs in a node to be used."""
+    smoothing = _USUAL_SMOOTHING
+    for codes in train.cells(unordered_columns(train)).T:
+        known = codes[~np.isnan(codes)].astype(np.intp)
+        typical = float(np.median(np.bincount(known)[known])) if len(known) else 0.0
+        # Levels of a row or two are codes, which are best left unused.
+        if typical >= 3:
+            smoothing = min(smoothing, max(typical / _ROWS_PER_SMOOTHING, 1))
+    return smoothing
 
 
 @storable("lightgbm_classifier")

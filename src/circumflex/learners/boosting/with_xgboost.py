@@ -15,6 +15,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.boosting import libraries
+from circumflex.learners.boosting.precision import SinglePrecision
 from circumflex.learners.boosting.stopping import EarlyStopping, Rounds, unordered_columns
 from circumflex.learners.boosting.trees import BoostedTrees, double_cuts, pack_sets
 
@@ -48,10 +49,11 @@ class XgBoost(EarlyStopping):
     ) -> BoostedTrees:
         xgboost = libraries.import_library("xgboost")
         threads, unordered = libraries.threads_for(train, options), set(unordered_columns(train))
+        precision = SinglePrecision.of(train.x)
 
         def matrix(data: Dataset) -> Any:
             return xgboost.DMatrix(
-                data.x,
+                precision.ranked(data.x),
                 self.loss_.labels(data),
                 weight=data.weights,
                 base_margin=self.loss_.first_scores(data),
@@ -73,7 +75,7 @@ class XgBoost(EarlyStopping):
                 going = rounds.another(said and float(said.rpartition(":")[2]))
             model = json.loads(booster[: rounds.kept].save_raw("json"))
         trees = model["learner"]["gradient_booster"]["model"]["trees"]
-        return _read_trees(trees, self.loss_.n_scores)
+        return precision.in_own_units(_read_trees(trees, self.loss_.n_scores))
 
     def _settings(self) -> dict[str, Any]:
         loss = self.loss_

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.learners.linear.least_squares import block_slices
 from circumflex.learners.linear.matrices import Matrix, dense, filled_shares
 
@@ -85,15 +85,21 @@ def quickest_design(
 
     A column that is mostly zeros may stay unshifted: its mean is then less than its spread.
     """
-    if x.shape[0] * x.shape[1] ** 2 > _CHEAP_GRAM:
-        filled = filled_shares(x)
-        if np.where(filled > 0.5, 1, filled).mean() < density:
-            # Here, so that a fit on dense data never waits for numba.
-            from circumflex.learners.linear.sparse import SparseDesign
+    if (shifted := columns_to_shift(x, density)) is None:
+        return dense_design(x, centre, scale, intercept), centre
+    # Here, so that a fit on dense data never waits for numba.
+    from circumflex.learners.linear.sparse import SparseDesign
 
-            shift = np.where(filled > 0.5, centre, 0.0)
-            return SparseDesign(x, shift, scale, intercept), shift
-    return dense_design(x, centre, scale, intercept), centre
+    shift = np.where(shifted, centre, 0.0)
+    return SparseDesign(x, shift, scale, intercept), shift
+
+
+def columns_to_shift(x: Matrix, density: float) -> Bools | None:
+    """The mostly filled columns of a design that is best held sparse; None for any other."""
+    if x.shape[0] * x.shape[1] ** 2 <= _CHEAP_GRAM:
+        return None
+    filled = filled_shares(x)
+    return filled > 0.5 if np.where(filled > 0.5, 1, filled).mean() < density else None
 
 
 class Curvature:

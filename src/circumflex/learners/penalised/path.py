@@ -25,7 +25,7 @@ from circumflex.learners.penalised.sparse_quadratic import (
 # Up to this many coefficients, one Gram matrix holds them all.
 _NARROW = 1000
 # Below this share of filled cells, many columns are quicker to sweep as they are stored.
-_SPARSE = 0.1
+SPARSE_DENSITY = 0.1
 _MANY_COLUMNS = 200
 _MOST_BLOCK_CELLS = 10_000_000
 _MOST_STEPS = 300
@@ -108,9 +108,9 @@ class ElasticNetPath:
         if narrow:
             self.design, self.shift = quickest_design(*arguments)
         else:
-            self.design, self.shift = quickest_design(*arguments, _SPARSE)
+            self.design, self.shift = quickest_design(*arguments, SPARSE_DENSITY)
         if isinstance(self.design, SparseDesign):
-            thin = self.design.n_cells < _SPARSE * len(data) * data.n_columns
+            thin = self.design.n_cells < SPARSE_DENSITY * len(data) * data.n_columns
             many = self.n_scores == 1 and data.n_columns > _MANY_COLUMNS
             narrow = narrow and not (thin and many)
         self.narrow = narrow

@@ -13,12 +13,12 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.learners.linear.design import DenseDesign
+from circumflex.learners.linear.design import DenseDesign, columns_to_shift
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.matrices import row_products
 from circumflex.learners.penalised.elastic_net import ElasticNet
 from circumflex.learners.penalised.factors import column_factors, read_factors
-from circumflex.learners.penalised.path import ElasticNetPath
+from circumflex.learners.penalised.path import SPARSE_DENSITY, ElasticNetPath
 from circumflex.learners.penalised.quadratic import GramQuadratic
 from circumflex.learners.survival.base import SurvivalLearner
 from circumflex.learners.survival.curvature import as_least_squares
@@ -29,13 +29,15 @@ from circumflex.outcomes.survival import Survival
 _NARROW = 500
 #: The ratio of one step's size to the last one's, from which a Hessian is out of date.
 _SLOW = 3e-3
+#: Up to this many cells, a sparse matrix is filled in, since exact steps are so much fewer.
+_FEW_CELLS = 10_000_000
 
 
 class CoxPath(ElasticNetPath):
     """Rows depend on each other through their risk sets, so a step needs more than their weights.
 
-    A sparse matrix does make do with weights, which bound the curvature: its steps are cheap, and
-    there are more of them. The intercept changes no likelihood, and only centres them.
+    A large sparse matrix does make do with weights, which bound the curvature: its steps are cheap,
+    and there are more of them. The intercept changes no likelihood, and only centres them.
     """
 
     family: PartialLikelihood
@@ -43,6 +45,9 @@ class CoxPath(ElasticNetPath):
     def __init__(self, data: Dataset, alpha: float, factors: Floats | None = None) -> None:
         data, copies = data.distinct()
         data = in_time_order(replace(data, weights=data.weights_or_ones * copies))
+        is_small = len(data) * data.n_columns <= _FEW_CELLS
+        if data.is_sparse and (is_small or columns_to_shift(data.x, SPARSE_DENSITY) is None):
+            data = data.dense()
         self.rows = replace(data, rows=None, intercept=data.is_sparse)
         super().__init__(self.rows, "cox", alpha, factors)
 

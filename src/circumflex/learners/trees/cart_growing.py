@@ -19,6 +19,9 @@ from circumflex.learners.trees.tree import Tree
 MOST_SURROGATES = 5
 #: A gain under this share of a node's risk is rounding.
 _LEAST_GAIN = 1e-10
+#: A category with more levels than this can part noise better than a number parts signal.
+_MANY_LEVELS = 16
+_ROWS_PER_LEVEL_TO_IMITATE = 5
 
 
 class CartGrower(Grower):
@@ -37,6 +40,7 @@ class CartGrower(Grower):
         self.cp, self.min_bucket = cp, float(min_bucket)
         self.min_split = max(min_split, 2 * min_bucket)
         self.guests = guests
+        self.crowded = np.flatnonzero(self.is_category & (data.n_levels > _MANY_LEVELS)).tolist()
         if guests is not None:
             may_stray = np.isnan(guests).any(axis=1) | (self.most_levels > 0)
             self.guest_rows = np.flatnonzero(may_stray)
@@ -55,6 +59,11 @@ class CartGrower(Grower):
 
     def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
         cuts = self._search(frontier, nodes)
+        may_imitate = np.ones(cuts.score.shape, bool)
+        for column in self.crowded:
+            by_chance, n_levels = self._gain_by_chance(frontier, nodes, node_of, column)
+            cuts.score[:, column] -= by_chance
+            may_imitate[:, column] = np.bincount(node_of) >= _ROWS_PER_LEVEL_TO_IMITATE * n_levels
         chosen, gains = take_best(cuts.score, nodes.sizes[:, RISK] * _LEAST_GAIN, 1)
         if self.n_classes == 2:
             # Gini impurity is twice the variance of a 0/1 target.
@@ -63,7 +72,7 @@ class CartGrower(Grower):
         needy = (chosen[:, 0] >= 0) & self._needs_surrogates(splits, node_of)
         if not needy.any():
             return splits
-        others = needy[:, None] & (np.arange(len(frontier.keys)) != chosen)
+        others = may_imitate & needy[:, None] & (np.arange(len(frontier.keys)) != chosen)
         stand_ins, agreement = self._surrogates(frontier, splits.sides, others, cuts)
         chosen = np.concatenate([chosen, stand_ins], axis=1)
         gains = np.concatenate([gains, gains * agreement], axis=1)
@@ -92,6 +101,27 @@ class CartGrower(Grower):
             wanted &= self.is_category
             category_search.part_by_gini(frontier, wanted, min_bucket, tally, cuts)
         return cuts
+
+    def _gain_by_chance(
+        self, frontier: Frontier, nodes: Nodes, node_of: Ints, column: int
+    ) -> tuple[Floats, Ints]:
+        """Each node's sum of squares between the levels, were they noise; and their number."""
+        codes, n_nodes = self.x[frontier.rows, column], len(nodes.sizes)
+        known = ~np.isnan(codes)
+        keys = node_of[known] * self.most_levels + codes[known].astype(np.int64)
+        cells, cell_of = np.unique(keys, return_inverse=True)
+        weights, owners = frontier.amounts[known, WEIGHT], cells // self.most_levels
+        # With equal weights, each level adds the variance once.
+        each = np.bincount(cell_of, np.square(weights)) / np.bincount(cell_of, weights)
+        n_levels = np.bincount(owners, minlength=n_nodes)
+        freedom = np.bincount(owners, each, n_nodes) * (1 - 1 / np.maximum(n_levels, 1))
+        if not self.n_classes:
+            return freedom * nodes.sizes[:, RISK] / nodes.sizes[:, WEIGHT], n_levels
+        # Two sides differ along one direction, at best that in which the classes vary most.
+        shares = (nodes.values / nodes.sizes[:, [WEIGHT]])[:, :, None]
+        covariances = shares * (np.eye(self.n_classes) - shares.transpose(0, 2, 1))
+        variances = np.linalg.eigvalsh(covariances)[:, -1]
+        return freedom * variances / (2 if self.n_classes == 2 else 1), n_levels
 
     def _needs_surrogates(self, splits: Splits, node_of: Ints) -> Bools | bool:
         if self.guests is None:
