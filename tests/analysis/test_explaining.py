@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import circumflex as cx
 from circumflex import CircumflexError
+from tests.storage.kept import FORMAT_1
 from tests.support import cv, made_up
 
 TABLE = made_up(90)
@@ -158,7 +159,10 @@ def test_what_cannot_be_explained_says_why(tmp_path):
         (lambda: cx.effect(fit, "colour", kind="ale"), "kind='partial'"),
         (lambda: cx.effect(fit, ["a", "a"]), "two different"),
         (lambda: cx.effect(cx.load(tmp_path / "model"), "a"), "Give some in new="),
-        (lambda: cx.load(tmp_path / "model").explain(TABLE[:1]), "Give some in background="),
+        (
+            lambda: cx.load(FORMAT_1 / "slim-lm-regression.cx").explain(TABLE[:1]),
+            "Give some in background=",
+        ),
         (lambda: fit_once("amount ~ a", "knn").coefficient_table(), r"effect\(\) and explain"),
         (lambda: fit_once("amount ~ a + b", "lm", preprocess="pca").coefficient_table(), "mixed"),
         (lambda: fit.coefficient_table(exponentiate=True), "differences"),

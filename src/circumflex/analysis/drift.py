@@ -1,4 +1,4 @@
-"""Summaries of the training columns, and how far new rows have moved from them."""
+"""How far new rows have moved from the summaries of the training columns."""
 
 from __future__ import annotations
 
@@ -6,17 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
-from circumflex.core.dataset import Column, Dataset
-from circumflex.core.state import require, storable
+from circumflex.analysis.summaries import ColumnSummary
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Column
+from circumflex.tables.encoding import decode_column
 
-#: The least share of the rows that must have moved, or have new gaps or levels.
+#: The least share of the rows that must have moved; and the same for what is new, or has doubled.
 LEAST_MOVE, LEAST_NEW = 0.1, 0.03
 #: The chance of any false alarm about distributions, and of each about gaps or levels.
 _TABLE_RISK, _NEW_RISK = 0.02, 0.003
-_N_BANDS = 20
-_MOST_ROWS = 50_000
+#: A value is far out that lies this share of the training range's width beyond it.
+_FAR = 0.25
 _LEAST_EXPECTED = 5
+_N_SHUFFLES = 200
+
+#: A count of rows, and the number that it is out of.
+Part = tuple[float, int]
 
 
 @dataclass(frozen=True)
@@ -28,117 +33,91 @@ class Change:
     words: str
 
 
-@storable("column_summary")
-@dataclass(frozen=True, eq=False)
-class ColumnSummary:
-    """How many rows lie in each level of a column, or in each band between rounded `edges`.
-
-    Where over half of a number's rows have one `usual` value, such as 0, the bands are of the rest.
-    """
-
-    n_rows: int
-    n_gaps: int
-    counts: Floats
-    edges: Floats
-    usual: float | None
-
-    @classmethod
-    def of(cls, values: Floats, column: Column) -> ColumnSummary:
-        known, edges, usual = values[~np.isnan(values)], np.empty(0), None
-        if column.is_numeric and len(known):
-            middle = float(np.quantile(known, 0.5, method="lower"))
-            usual = middle if 0.5 < np.mean(known == middle) < 1 else None
-            edges = _edges(known[known != usual])
-        counts = _counts(known, column, edges, usual)
-        return cls(len(values), len(values) - len(known), counts, edges, usual)
-
-    def changes(self, values: Floats, column: Column, n_columns: int) -> list[Change]:
-        known = values[~np.isnan(values)]
-        n_known, risk = self.n_rows - self.n_gaps, _TABLE_RISK / n_columns
-        gaps = (self.n_gaps, self.n_rows), (len(values) - len(known), len(values))
-        bars = (
-            (LEAST_MOVE, risk) if self.n_gaps > LEAST_NEW * self.n_rows else (LEAST_NEW, _NEW_RISK)
-        )
-        found = [_share_change(*gaps, *bars, "gaps in")]
-        if not len(known) or not n_known or column.kind == "text":
-            return found
-        counts = _counts(known, column, self.edges, self.usual)
-        if column.is_category:
-            # Levels seen once tell how often another sample would bring a new one (Good 1953).
-            rare, new = int((self.counts == 1).sum()), int((known >= len(column.levels)).sum())
-            unseen = _share_change((rare, n_known), (new, len(known)), LEAST_NEW, _NEW_RISK, "")
-            more = new / len(known) > rare / n_known
-            words = f"new levels in {new / len(known):.0%} of the rows"
-            found.append(Change(unseen.size * more, unseen.counts and more, words))
-            return [*found, _mix_change(self.counts, counts, risk)]
-        if self.usual is not None:
-            usual = (n_known - self.counts.sum(), n_known), (len(known) - counts.sum(), len(known))
-            found.append(_share_change(*usual, LEAST_MOVE, risk, f"{self.usual:g} in"))
-        return [*found, _shift(self.counts, counts, risk)]
-
-    def draw(self, column: Column, size: int, rng: np.random.Generator) -> Floats:
-        """Values that are spread as the column was, to the middle of a band, and without gaps."""
-        values, counts = np.arange(len(self.counts), dtype=np.float64), self.counts
-        if not counts.sum():
-            return np.full(size, np.nan)
-        if column.is_numeric:
-            padded = np.pad(self.edges, 1, "edge")
-            values = (padded[:-1] + padded[1:]) / 2
-            if len(values) > _N_BANDS // 2:
-                # The outer bands reach to the furthest outliers, and most of their rows do not.
-                values[[2, -2]] = self.edges[[2, -2]]
-            in_days = column.kind == "date" and np.ptp(values) > _N_BANDS
-            if in_days or column.held_as == "integer" or column.kind == "boolean":
-                values = values.round()
-        if self.usual is not None:
-            values = np.append(values, self.usual)
-            counts = np.append(counts, self.n_rows - self.n_gaps - counts.sum())
-        return rng.choice(values, size, p=counts / counts.sum())
-
-    def check_state(self) -> None:
-        require(0 <= self.n_gaps <= self.n_rows and self.edges.ndim == 1, "a column's summary")
+def changes(summary: ColumnSummary, values: Floats, column: Column, n_columns: int) -> list[Change]:
+    """Each way in which `values` might differ from the column in training."""
+    known, risk = values[~np.isnan(values)], _TABLE_RISK / n_columns
+    gaps = (summary.n_gaps, summary.n_rows), (len(values) - len(known), len(values))
+    had_gaps = summary.n_gaps > LEAST_NEW * summary.n_rows
+    bars = (LEAST_MOVE, risk) if had_gaps else (LEAST_NEW, _NEW_RISK)
+    found = [_share_change(*gaps, *bars, "gaps in")]
+    if not len(known) or not summary.n_known or column.kind == "text":
+        return found
+    n_bands = len(summary.counts)
+    counts = np.bincount(summary.places(known, column), minlength=n_bands + 1).astype(np.float64)
+    counts, n_others = counts[:n_bands], counts[n_bands]
+    found.append(_pile(summary, known, column, risk))
+    if column.is_category:
+        return [
+            *found,
+            _new_levels(summary, n_others, len(known)),
+            *_mix(summary.counts, counts, risk),
+        ]
+    if summary.usual is not None:
+        before, after = (summary.counts.sum(), summary.n_known), (counts.sum(), len(known))
+        what = f"values other than {_spelled(summary.usual, column)} in"
+        found.append(_share_change(before, after, _least(before, after), risk, what))
+    return [*found, _far_out(summary, known, risk), _shift(summary.counts, counts, risk)]
 
 
-def summarise_columns(data: Dataset) -> dict[str, ColumnSummary]:
-    if data.is_sparse:
-        return {}
-    x = data.x[:: -(-len(data) // _MOST_ROWS)]
-    return {c.name: ColumnSummary.of(x[:, at], c) for at, c in enumerate(data.columns)}
+def _new_levels(summary: ColumnSummary, n_new: float, n_known: int) -> Change:
+    """Levels seen once tell how often another sample would bring a new one (Good 1953)."""
+    n_rare, share = int((summary.counts == 1).sum()), n_new / n_known
+    words = f"new levels in {share:.0%} of the rows"
+    if share <= n_rare / summary.n_known:
+        return Change(0.0, False, words)
+    change = _share_change((n_rare, summary.n_known), (n_new, n_known), LEAST_NEW, _NEW_RISK, "")
+    return Change(change.size, change.counts, words)
 
 
-def _edges(known: Floats) -> Floats:
-    """Between neighbouring values at the quantiles, rounded, so that none is a row's own."""
-    distinct = np.unique(known)
-    at = np.quantile(known, np.linspace(0, 1, _N_BANDS + 1), method="lower")
-    padded = np.concatenate(
-        [distinct[:1] - _spacing(distinct), distinct, distinct[-1:] + _spacing(distinct)]
+def _pile(summary: ColumnSummary, known: Floats, column: Column, risk: float) -> Change:
+    """The value that has gained the most rows, beyond all that its band or level had."""
+    values, counts = np.unique(known, return_counts=True)
+    places = summary.places(values, column)
+    banded = places < len(summary.counts)
+    before, after = summary.counts[places[banded]], counts[banded]
+    gains = after / len(known) - before / summary.n_known
+    gains[after / len(known) < 2 * before / summary.n_known] = 0
+    if not gains.any():
+        return Change(0.0, False, "")
+    at = int(gains.argmax())
+    what = f"{_spelled(values[banded][at], column)} in"
+    parts = (before[at], summary.n_known), (after[at], len(known))
+    against = "at most" if column.is_numeric else ""
+    # Any of the values might have been the one.
+    return _share_change(
+        *parts, LEAST_NEW, risk / min(len(values), len(summary.counts)), what, against
     )
-    places = np.unique([0, *(np.searchsorted(distinct, at) + 1)])
-    gaps = padded[places + 1] - padded[places]
-    unit = 10 ** np.floor(np.log10(gaps / 2))
-    return np.asarray(((padded[places] + gaps / 2) / unit).round() * unit)
 
 
-def _spacing(distinct: Floats) -> float:
-    return float(np.ptp(distinct) / len(distinct)) or max(abs(float(distinct[0])), 1.0) * 1e-3
+def _far_out(summary: ColumnSummary, known: Floats, risk: float) -> Change:
+    ends = [*summary.edges[[0, -1]], *([] if summary.usual is None else [summary.usual])]
+    reach = _FAR * (max(ends) - min(ends))
+    n_far = int(((known < min(ends) - reach) | (known > max(ends) + reach)).sum())
+    change = _share_change((0, summary.n_known), (n_far, len(known)), LEAST_NEW, risk, "")
+    words = f"values far outside the training range in {change.size:.0%} of the rows"
+    return Change(change.size, change.counts, words)
 
 
-def _counts(known: Floats, column: Column, edges: Floats, usual: float | None) -> Floats:
-    if column.is_numeric:
-        bands = np.searchsorted(edges, known[known != usual])
-        return np.bincount(bands, minlength=len(edges) + 1).astype(np.float64)
-    codes = known[known < len(column.levels)].astype(np.intp)
-    return np.bincount(codes, minlength=len(column.levels)).astype(np.float64)
+def _spelled(value: float, column: Column) -> str:
+    (cell,) = decode_column(np.array([value]), column)
+    return f"{cell:g}" if column.kind == "number" else f"'{cell}'"
+
+
+def _least(before: Part, after: Part) -> float:
+    """A smaller change counts in a share that has doubled, or halved."""
+    low, high = sorted(n / total for n, total in (before, after))
+    return LEAST_NEW if high >= 2 * low else LEAST_MOVE
 
 
 def _share_change(
-    before: tuple[float, int], after: tuple[float, int], least: float, risk: float, what: str
+    before: Part, after: Part, least: float, risk: float, what: str, bound: str = ""
 ) -> Change:
-    """Each is a count of rows, and the number that it is out of. The test is Fisher's."""
+    """The test is Fisher's."""
     from scipy.stats import hypergeom
 
     old, new = before[0] / before[1], after[0] / after[1]
-    words = f"{what} {new:.0%} of the rows, against {old:.0%} in training"
+    earlier = f"{bound} {old:.0%}" if bound and old else f"{old:.0%}"
+    words = f"{what} {new:.0%} of the rows, against {earlier} in training"
     if abs(new - old) <= least:
         return Change(abs(new - old), False, words)
     draws = hypergeom(before[1] + after[1], int(before[0] + after[0]), after[1])
@@ -164,18 +143,54 @@ def _shift(before: Floats, after: Floats, risk: float) -> Change:
     return Change(size, size > max(LEAST_MOVE, chance), words)
 
 
-def _mix_change(before: Floats, after: Floats, risk: float) -> Change:
+def _mix(before: Floats, after: Floats, risk: float) -> list[Change]:
+    """The mix of the common levels, and that among the rare ones, which pooling would hide."""
+    table = np.array([before, after])
+    common = table.sum(axis=0) * table.sum(axis=1).min() / table.sum() >= _LEAST_EXPECTED
+    pooled = np.column_stack([table[:, common], table[:, ~common].sum(axis=1)])
+    return [_common_mix(pooled, risk), _rare_mix(table[:, ~common], int(after.sum()), risk)]
+
+
+def _common_mix(table: Floats, risk: float) -> Change:
     """The share of rows that would have to change level, with a chi-squared test."""
     from scipy.special import chdtrc
 
-    table = np.array([before, after])
-    expected = table.sum(axis=0) * table.sum(axis=1).min() / table.sum()
-    common = expected >= _LEAST_EXPECTED
-    table = np.column_stack([table[:, common], table[:, ~common].sum(axis=1)])
-    table = table[:, table.sum(axis=0) > 0]
-    if not after.sum() or table.shape[1] < 2:
+    table = table[:, table.any(axis=0)]
+    if not table.any(axis=1).all() or table.shape[1] < 2:
         return Change(0.0, False, "")
-    size = float(np.abs(np.diff(table / table.sum(axis=1, keepdims=True), axis=0)).sum() / 2)
-    fitted = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    p_value = chdtrc(table.shape[1] - 1, ((table - fitted) ** 2 / fitted).sum())
+    size = _distance(*table)
+    p_value = chdtrc(table.shape[1] - 1, _pearson(*table))
     return Change(size, bool(size > LEAST_MOVE and p_value < risk), "the mix of levels has changed")
+
+
+def _rare_mix(table: Floats, n_new: int, risk: float) -> Change:
+    """Levels of few rows always look moved, so both figures are set against shuffled rows."""
+    from scipy.special import chdtrc
+
+    table = table[:, table.any(axis=0)]
+    share = table[1].sum() / max(n_new, 1)
+    if table.shape[1] < 2 or share * _distance(*table.clip(1e-9)) <= LEAST_MOVE:
+        return Change(0.0, False, "")
+    totals, rng = table.sum(axis=0).astype(np.int64), np.random.default_rng(0)
+    draws = (
+        rng.multivariate_hypergeometric(totals, int(table[1].sum())) for _ in range(_N_SHUFFLES)
+    )
+    distances, statistics = np.transpose(
+        [(_distance(totals - each, each), _pearson(totals - each, each)) for each in draws]
+    )
+    size = max(float(share * (_distance(*table) - distances.mean())), 0.0)
+    # The chi-squared that has the shuffles' mean and variance (Satterthwaite 1946).
+    scale = max(statistics.var(), 1e-9) / (2 * statistics.mean())
+    p_value = chdtrc(statistics.mean() / scale, _pearson(*table) / scale)
+    words = "the mix of rare levels has changed"
+    return Change(size, bool(size > LEAST_MOVE and p_value < risk), words)
+
+
+def _distance(before: Array, after: Array) -> float:
+    return float(np.abs(before / before.sum() - after / after.sum()).sum() / 2)
+
+
+def _pearson(before: Array, after: Array) -> float:
+    table = np.array([before, after])
+    fitted = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return float(((table - fitted) ** 2 / fitted).sum())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -49,25 +50,38 @@ def deliver(
     holdout: Callable[[], Evaluation] | None = None,
     to_save: Callable[[], TrainedModel] | None = None,
 ) -> None:
-    """Print a model or a comparison, and write it. `to_save` makes another model for the file."""
+    """Print a model or a comparison, and write it.
+
+    `to_save` makes another model for the file. That is printed too, and the report is of it.
+    """
+    refitted = to_save and functools.cache(to_save)
 
     def show() -> None:
         evaluation = holdout and holdout()
         if output.json:
-            print_json(result.to_dict() | ({"holdout": evaluation.to_dict()} if evaluation else {}))
+            more = {"holdout": evaluation.to_dict()} if evaluation else {}
+            if refitted:
+                more["refitted"] = refitted().to_dict()
+            print_json(result.to_dict() | more)
             return
         print(for_the_shell(str(result)))
         if evaluation:
             rows = count(evaluation.n_rows, "row")
             print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")
+        if refitted:
+            print("\nThe model to be saved, refitted on all rows:\n")
+            print(for_the_shell(str(refitted())))
 
     def save(path: Path) -> None:
-        fit = to_save() if to_save else getattr(result, "best", result)
+        fit = refitted() if refitted else getattr(result, "best", result)
         fit.save(path, slim=output.slim is not False)
+
+    def report(path: Path) -> None:
+        (refitted() if refitted else result).report(path)
 
     saved = "model, refitted on all rows," if to_save else "model"
     attempt_each(
-        [show, *writing(save, saved, output.save), *writing(result.report, "report", output.report)]
+        [show, *writing(save, saved, output.save), *writing(report, "report", output.report)]
     )
 
 

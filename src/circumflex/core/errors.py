@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+#: Names that are less alike than this, as "strata" and "sqrt" are, are no slip of the pen.
+_LEAST_LIKENESS = 0.65
+
 
 class CircumflexError(ValueError):
     """The base of every refusal. Its message names the cause and the mend.
@@ -41,7 +44,7 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def unknown(kind: str, name: object, known: Iterable[object], where: str = "") -> CircumflexError:
     """The refusal of a name that is not among `known`, with the nearest one that is."""
     names = {fold_name(str(option)): str(option) for option in known}
-    nearest = difflib.get_close_matches(fold_name(str(name)), names, n=1, cutoff=0.6)
+    nearest = difflib.get_close_matches(fold_name(str(name)), names, n=1, cutoff=_LEAST_LIKENESS)
     if nearest:
         mend = f"Did you mean '{names[nearest[0]]}'?"
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,14 @@ class Model(Protocol):
 
     def importance(self) -> Floats | None:
         """The model's own measure for each column, free of units; None if it has none."""
+
+
+@runtime_checkable
+class LinearInLogOdds(Protocol):
+    """A classifier whose equation can take in a shift or a recalibration."""
+
+    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Model:
+        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
 
 
 @storable("foreign_model")

@@ -11,6 +11,7 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.core.prediction import Prediction
+from circumflex.core.privacy import pooled_values
 
 if TYPE_CHECKING:
     from circumflex.core.dataset import Dataset
@@ -143,6 +144,10 @@ class Outcome:
     def strata(self, y: Array) -> Array:
         """What splits keep in balance: codes, or floats that are cut into bands."""
         return y
+
+    def pooled(self, y: Array) -> Array:
+        """`y` with no value that is one row's own."""
+        return pooled_values(y)
 
     def effective_size(self, y: Array) -> int:
         """How many rows' worth of evidence `y` holds. A rare event leaves few."""

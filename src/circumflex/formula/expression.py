@@ -34,6 +34,14 @@ LEVEL_NUMBER = "level number"
 LEARNED = ("poly", "bs", "ns", "scale")
 WHOLE_TERMS = (*LEARNED, "factor", "relevel", "cut", "offset")
 
+#: Terms of R's packages, with what serves in their place.
+_NOT_OURS = {
+    "strata": "Make that column a predictor, or train one model for each of its levels.",
+    "cluster": "Leave it out, and name that column in groups=.",
+    "frailty": "Leave it out, and name that column in groups=.",
+    **dict.fromkeys(("rcs", "pspline"), "Write a natural spline, as in ns(age, 3)."),
+    **dict.fromkeys(("s", "te"), "Name the column alone, and use the method 'gam'."),
+}
 _SYNONYMS = {"as.factor": "factor", "C": "factor"}
 _TRUTHS = {"TRUE": 1.0, "FALSE": 0.0, "True": 1.0, "False": 0.0}
 _AS_PYTHON = {"^": "**", "%%": "%", "%/%": "//", "!": "not", "&": "and", "|": "or"}
@@ -208,6 +216,8 @@ class _Reader:
     def _call(self, spelling: str, call: ast.Call, depth: int) -> Node:
         allowed = [*ROW_WISE, *WHOLE_TERMS, "c"]
         name = _SYNONYMS.get(spelling, spelling)
+        if name in _NOT_OURS:
+            raise CircumflexError(f"A formula has no {name}(). {_NOT_OURS[name]}")
         name = match_name("function", name, allowed, "in the formula")
         if name in WHOLE_TERMS and depth:
             raise unreadable(self.text, f"{name}() must be a term of its own, not part of one")

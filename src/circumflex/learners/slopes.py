@@ -51,9 +51,10 @@ class SlopesModel(LinearScores, Learner):
             return equations_of(self, "odds ratio")
         return equations_of(self, "rate ratio" if self.predicts_counts else None)
 
-    def with_odds_multiplied(self, multipliers: Floats) -> Self:
-        """A copy for rows whose classes have other shares than the sampled rows that it saw."""
+    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
+        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
         shifted = copy.deepcopy(self)
+        shifted.table_ *= power
         shifted.table_[:, 0] += intercept_shifts(multipliers, self.outcome_, 1)
         return shifted
 
@@ -115,8 +116,8 @@ class SlopesWithErrors(Tested, SlopesModel):
             )
         ]
 
-    def with_odds_multiplied(self, multipliers: Floats) -> Self:
-        shifted = super().with_odds_multiplied(multipliers)
+    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
+        shifted = super().with_odds_multiplied(multipliers, power)
         shifted.root_ = shifted.counted_root_ = None
         return shifted
 

@@ -36,6 +36,9 @@ class Gam(ByLikelihood):
         ),
         Parameter("k", 10, "Dimension of each spline's basis", int, low=3, high=100),
         FAMILY,
+        Parameter(
+            "max_knots", 2000, "Most values of a column that a spline keeps as knots", int, low=3
+        ),
     )
 
     def build(self, params: Params, task: Task) -> AdditiveModel:

@@ -146,6 +146,9 @@ class Classes(Outcome):
                 f"because it comes first. Train with positive='{first}' or positive='{second}'."
             )
 
+    def pooled(self, y: Array) -> Array:
+        return y
+
     def effective_size(self, y: Array) -> int:
         return min(len(y), 2 * int(len(y) - np.bincount(y).max()))
 

@@ -15,6 +15,7 @@ from circumflex.core.limits import MAX_EVAL_TIMES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
 from circumflex.core.prediction import Prediction
+from circumflex.core.privacy import pooled_values
 from circumflex.core.state import require, storable
 from circumflex.outcomes.constant import usable_weights
 from circumflex.outcomes.follow_up import event_labels, read_events, read_times, two_columns
@@ -130,6 +131,9 @@ class Survival(Outcome):
 
     def effective_size(self, y: Array) -> int:
         return min(len(y), 2 * int(y[:, 1].sum()))
+
+    def pooled(self, y: Array) -> Array:
+        return np.column_stack([pooled_values(y[:, 0]), y[:, 1]])
 
     def null_model(self, data: Dataset) -> Model:
         return KaplanMeier(RiskSets.of(data.y, usable_weights(data)).curve)

@@ -65,8 +65,8 @@ class Adjustment:
         """The probability from which a row is positive after this, given the one before it."""
         return earlier
 
-    def fold_into(self, model: Model) -> Model:
-        """The model to show the user, with this adjustment in its equation where that can be."""
+    def fold_into(self, model: Model, outcome: Outcome, has_offset: bool) -> Model | None:
+        """The model with this adjustment in its equation; None if that cannot be written."""
         return model
 
     def describe(self, outcome: Outcome) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.method import CLASSIFICATION
+from circumflex.core.model import LinearInLogOdds, Model
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
@@ -19,6 +20,7 @@ from circumflex.metrics.scored import Scored
 from circumflex.pipeline.adjustment import Adjustment
 
 KINDS = ("logistic", "isotonic", "intercept")
+_ROUNDING = 1e-15
 
 
 @storable("calibration_map")
@@ -26,7 +28,7 @@ KINDS = ("logistic", "isotonic", "intercept")
 class CalibrationMap:
     """From one class's probability to a better one: a line in the log-odds, or else steps.
 
-    Probabilities count as no nearer to 0 or 1 than `least`.
+    Probabilities count as no nearer to 0 or 1 than `least`, which matters for a model that votes.
     """
 
     least: float
@@ -36,7 +38,8 @@ class CalibrationMap:
 
     @classmethod
     def of(cls, rows: Scored, kind: str) -> CalibrationMap:
-        least = calibration.least_probability(rows.score)
+        is_certain = (rows.score == 0) | (rows.score == 1)
+        least = calibration.least_probability(rows.score) if is_certain.any() else _ROUNDING
         if not rows.has_both_classes:
             return cls(least)
         if kind == "isotonic":
@@ -106,6 +109,18 @@ class Recalibration(Adjustment):
 
     def threshold(self, earlier: float, outcome: Outcome) -> float:
         return 0.5
+
+    def fold_into(self, model: Model, outcome: Outcome, has_offset: bool) -> Model | None:
+        """A slope would scale an offset too, which has no coefficient."""
+        line = self.maps[0]
+        is_one_line = len(self.maps) == 1 and line.steps is None
+        if not is_one_line or not isinstance(model, LinearInLogOdds):
+            return None
+        if has_offset and line.slope != 1:
+            return None
+        multipliers = np.ones(2)
+        multipliers[outcome.positive] = math.exp(line.intercept)
+        return model.with_odds_multiplied(multipliers, line.slope)
 
     def describe(self, outcome: Outcome) -> str:
         line = self.maps[0]

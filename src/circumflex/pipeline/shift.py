@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from circumflex.core.arrays import Floats
-from circumflex.core.model import Model
+from circumflex.core.model import LinearInLogOdds, Model
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
@@ -65,9 +65,11 @@ class Shift(Adjustment):
         event = earlier * self.multipliers[outcome.positive]
         return float(event / (event + (1 - earlier) * self.multipliers[1 - outcome.positive]))
 
-    def fold_into(self, model: Model) -> Model:
-        fold = getattr(model, "with_odds_multiplied", None)
-        return model if fold is None else fold(self.multipliers)
+    def fold_into(self, model: Model, outcome: Outcome, has_offset: bool) -> Model | None:
+        assert self.multipliers is not None
+        if not isinstance(model, LinearInLogOdds):
+            return None
+        return model.with_odds_multiplied(self.multipliers)
 
     def describe(self, outcome: Outcome) -> str:
         return "Probabilities are shifted back to the real class shares."

@@ -24,18 +24,25 @@ from circumflex.preprocess.sampling import SAMPLINGS
 class Recipe:
     """The user's `preprocess` around the formula's `terms`, for one method.
 
-    `takes_missing` says whether the method copes with gaps.
+    `takes_missing` says whether the method copes with gaps. The `last_steps` are ours, and follow
+    the sampling.
     """
 
     requested: list[ColumnStep]
 
     def __init__(
-        self, preprocess: Any, terms: Design, *, sampling: str | None, takes_missing: bool
+        self,
+        preprocess: Any,
+        terms: Design,
+        *,
+        sampling: str | None,
+        takes_missing: bool,
+        last_steps: tuple[Step, ...] = (),
     ) -> None:
         self.requested = _staged(read_steps(preprocess), terms)
         self.terms = terms
         self.sampling = None if sampling is None else match_name("sampling", sampling, SAMPLINGS)
-        self.takes_missing = takes_missing
+        self.takes_missing, self.last_steps = takes_missing, last_steps
 
     @property
     def reads_across_columns(self) -> bool:
@@ -92,7 +99,7 @@ class Recipe:
         if own_columns and not self.takes_missing:
             # To an encoder, a missing category is one more level.
             chain.append(GapGuard())
-        return chain + sampling
+        return [*chain, *sampling, *self.last_steps]
 
     def _first_to_need_dense(self, steps: list[Step]) -> int | None:
         """Where the matrix must be dense from. Sampling counts as part of the method."""

@@ -60,8 +60,7 @@ class Tfidf(SourceStep):
         codes = self.values(data.distinct()[0])
         self.words_, self.rarities_, self.taken_ = [], [], data.names
         for texts, column in zip(codes.T, self.chosen(data), strict=True):
-            counts, words = _word_counts(column.labels, self.tokeniser_)
-            n_rows = np.bincount(counts[_rows(texts, column)].indices, minlength=len(words))
+            words, n_rows = rows_by_word(texts, column)
             commonest = np.argsort(-n_rows, kind="stable")[: self.max_terms]
             kept = np.sort(commonest[n_rows[commonest] >= self.min_rows])
             self.words_.append(words[kept].tolist())
@@ -130,6 +129,12 @@ def is_prose(column: Column) -> bool:
         return column.kind == "text"
     sample = column.levels[:: max(len(column.levels) // _GLANCE, 1)]
     return bool(np.mean([length_in_words(str(level)) for level in sample]) >= _WORDS_IN_PROSE)
+
+
+def rows_by_word(codes: Floats, column: Column) -> tuple[Array, Array]:
+    """The words of a column's texts, and how many of the rows with these `codes` have each."""
+    counts, words = _word_counts(column.labels, "words")
+    return words, np.bincount(counts[_rows(codes, column)].indices, minlength=len(words))
 
 
 def _rows(codes: Floats, column: Column) -> Array:

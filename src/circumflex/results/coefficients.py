@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.model import Model
 from circumflex.core.step import affine_map
+from circumflex.formula.terms import Design
 from circumflex.learners.linear.joint_tests import JointTests
 from circumflex.learners.linear.printing import NO_TESTS_AFTER_SELECTION
 from circumflex.learners.linear.tested import Tested
@@ -18,25 +19,57 @@ from circumflex.methods.elimination import SelectedModel
 from circumflex.pipeline.predictor import Predictor
 from circumflex.results.record import ModelRecord
 
+_BEFORE_ADJUSTMENT = (
+    "This is the equation before the probabilities are adjusted, so it does not give the model's "
+    "predictions."
+)
 
-def with_valid_tests(model: Model, predictor: Predictor) -> Model:
-    """The model, with estimates alone where its tests would ignore what came before its fit."""
-    if isinstance(model, SelectedModel) and isinstance(model.model, Tested):
-        return replace(model, model=model.model.without_tests(NO_TESTS_AFTER_SELECTION))
-    used = {source for column in predictor.design for source in column.sources}
-    filled = [name for step in predictor.steps for name in step.filled() if name in used]
-    if filled and isinstance(model, Tested):
-        return model.without_tests(
-            f"There are no standard errors or p-values: missing values of {listing(filled, 4)} "
-            "were filled in, and the usual ones would take those for measured. For tests, fit the "
-            "complete rows."
-        )
+
+def shown_model(fit: ModelRecord) -> Model:
+    """The model with its adjustments where they can be written in, and with no invalid test."""
+    model, reason = _with_adjustments(fit), _why_no_tests(fit.predictor)
+    if model is None:
+        model, reason = _inner(fit.predictor.model), _BEFORE_ADJUSTMENT
+    if reason and isinstance(model, Tested):
+        model = model.without_tests(reason)
+    whole = fit.predictor.model
+    return replace(whole, model=model) if isinstance(whole, SelectedModel) else model
+
+
+def _inner(model: Model) -> Model:
+    return model.model if isinstance(model, SelectedModel) else model
+
+
+def _with_adjustments(fit: ModelRecord) -> Model | None:
+    has_offset = any(isinstance(step, Design) and step.offsets for step in fit.predictor.steps)
+    model = _inner(fit.predictor.model)
+    for adjustment in fit.predictor.adjustments:
+        folded = adjustment.fold_into(model, fit.schema.outcome, has_offset)
+        if folded is None:
+            return None
+        model = folded
     return model
 
 
+def _why_no_tests(predictor: Predictor) -> str:
+    """What came before the fit, that its tests would ignore. Empty if nothing."""
+    if isinstance(predictor.model, SelectedModel):
+        return NO_TESTS_AFTER_SELECTION
+    used = {source for column in predictor.design for source in column.sources}
+    filled = [name for step in predictor.steps for name in step.filled() if name in used]
+    if not filled:
+        return ""
+    return (
+        f"There are no standard errors or p-values: missing values of {listing(filled, 4)} "
+        "were filled in, and the usual ones would take those for measured. For tests, fit the "
+        "complete rows."
+    )
+
+
 def coefficient_table(
-    fit: ModelRecord, model: Any, level: float, exponentiate: bool, counts: bool
+    fit: ModelRecord, level: float, exponentiate: bool, counts: bool
 ) -> pd.DataFrame:
+    model: Any = shown_model(fit)
     design = fit.predictor.design
     if isinstance(model, SelectedModel):
         design, model = tuple(design[at] for at in model.positions), model.model
@@ -46,6 +79,12 @@ def coefficient_table(
         raise CircumflexError(
             f"The method '{fit.facts.method}' has no coefficients. effect() and explain() show "
             "what any model does, and 'lm', 'glm' and 'glmnet' give an equation."
+        )
+    if _with_adjustments(fit) is None:
+        raise CircumflexError(
+            "This model's probabilities are adjusted in a way that no equation can hold. One can "
+            "hold calibrated('logistic') for two classes, or with an offset "
+            "calibrated('intercept'). effect() shows what any model does."
         )
     factors, shifts = affine_map(fit.predictor.steps, design)
     if np.isnan(factors).any():
@@ -63,7 +102,9 @@ def coefficient_table(
             table = _exponentiated(table, own.ratio, fit)
         terms = [*own.names[: own.n_constants], *(c.term or c.name for c in design)]
         tables[own.label] = table.assign(term=terms, term_p=[term_p.get(t, np.nan) for t in terms])
-    return next(iter(tables.values())) if len(tables) == 1 else pd.concat(tables)
+    table = next(iter(tables.values())) if len(tables) == 1 else pd.concat(tables)
+    positive = fit.schema.outcome.positive_label
+    return table if positive is None else table.rename_axis(columns=f"for '{positive}'")
 
 
 def _exponentiated(table: pd.DataFrame, ratio: str | None, fit: ModelRecord) -> pd.DataFrame:

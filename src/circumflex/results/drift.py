@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from circumflex.analysis.drift import changes
 from circumflex.core.errors import CircumflexError
 from circumflex.results.trained import TrainedModel, require_trained
 
@@ -15,8 +16,9 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
     """The predictors whose distribution, gaps or levels have moved, the most changed first.
 
     `change` is the share of the rows that have moved, and `what` says how. A column has `drifted`
-    where that is over 10%, or 3% for new gaps or levels, and is more than chance would give. A
-    slim model can do this, since it keeps summaries of its columns.
+    where that is more than chance would give, and is over 10%, or 3% for what is new or has
+    doubled. The `time` column is left out, since new rows are always later. A slim model can do
+    this, since it keeps summaries of its columns.
 
     >>> import circumflex as cx
     >>> cars = cx.load_dataset("mtcars")
@@ -26,8 +28,10 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
     """
     summaries = require_trained(fit, "drift").column_summaries()
     frame = fit.schema.frame(new)
-    absent = tuple(name for name in fit.schema.unused if name not in frame)
-    rows = replace(fit.schema, unused=absent).rows(frame)
+    left_out = [name for name in fit.schema.unused if name not in frame]
+    if fit.schema.time is not None:
+        left_out.append(fit.schema.time)
+    rows = replace(fit.schema, unused=tuple(left_out)).rows(frame)
     if not len(rows) or not all(name in summaries for name in rows.names):
         raise CircumflexError(
             "Drift needs some new rows, and summaries of the training columns. A slim file of "
@@ -35,11 +39,12 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
         )
     records = {}
     for at, column in enumerate(rows.columns):
-        changes = summaries[column.name].changes(rows.cells([at])[:, 0], column, rows.n_columns)
-        counted = [change for change in changes if change.counts]
-        size = max(change.size for change in counted or changes)
+        found = changes(summaries[column.name], rows.cells([at])[:, 0], column, rows.n_columns)
+        counted = [change for change in found if change.counts]
+        size = max(change.size for change in counted or found)
         records[column.name] = size, bool(counted), "; ".join(each.words for each in counted)
     table = pd.DataFrame.from_dict(records, "index", columns=["change", "drifted", "what"])
+    table = table.astype({"change": float, "drifted": bool})
     return table.rename_axis("column").sort_values(
         ["drifted", "change"], ascending=False, kind="stable"
     )

@@ -68,12 +68,9 @@ def _can_undo(fit: TrainedModel) -> bool:
 
 
 def _made_up_rows(fit: TrainedModel) -> Dataset:
-    summaries, columns = fit.column_summaries(), fit.schema.needed
-    if not all(column.name in summaries and column.kind != "text" for column in columns):
+    rows = fit.made_up_rows(_MOST_ROWS)
+    if rows is None or any(column.kind == "text" for column in rows.columns):
         raise CircumflexError(
             "That takes rows, and this model was saved without them. Give some in new=."
         )
-    rng, x = np.random.default_rng(0), np.empty((_MOST_ROWS, len(columns)))
-    for at, column in enumerate(columns):
-        x[:, at] = summaries[column.name].draw(column, len(x), rng)
-    return Dataset(x, columns, outcome=fit.schema.outcome)
+    return rows

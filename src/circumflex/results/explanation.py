@@ -15,7 +15,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError
 from circumflex.outcomes.positive import find_class
-from circumflex.results.record import CLASS_CHANCES
+from circumflex.results.record import CLASS_CHANCES, ModelRecord
 from circumflex.tables.encoding import decode
 
 _MOST_BACKGROUND, _LEAST_BACKGROUND = 100, 10
@@ -74,14 +74,28 @@ class Explanation:
         return str(render("explanation_text", self))
 
 
+def background_rows(fit: ModelRecord, given: Any, seed: int) -> Dataset:
+    """The `given` rows, or else made-up ones, which are the same in memory and from a file."""
+    made_up = None
+    if given is None:
+        made_up = fit.made_up_rows(_background_size(len(fit.schema.needed)), seed)
+    return (
+        fit.rows_or_training(given, "An explanation", "background") if made_up is None else made_up
+    )
+
+
+def _background_size(n_columns: int) -> int:
+    return int(
+        np.clip(_CELLS_PER_ROW // max(n_columns, 1) ** 2, _LEAST_BACKGROUND, _MOST_BACKGROUND)
+    )
+
+
 def explain_rows(
     response: Response, index: Any, background: Dataset, label: Any, measure: str, seed: int
 ) -> Explanation:
     """`response.rows` are the rows to explain."""
     rows, labels = response.rows.dense(), response.labels
-    width = max(rows.n_columns, 1)
-    size = int(np.clip(_CELLS_PER_ROW // width**2, _LEAST_BACKGROUND, _MOST_BACKGROUND))
-    background = sampled(background, size, seed)
+    background = sampled(background, _background_size(len(background.columns)), seed)
     both = one_after_another(rows, background)
     response = replace(response, rows=both)
     answers, typical = np.split(response(both.x), [len(rows)])

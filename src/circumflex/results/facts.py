@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from circumflex.analysis.drift import ColumnSummary
+from circumflex.analysis.summaries import ColumnSummary
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
 from circumflex.core.state import storable
@@ -87,6 +87,8 @@ class Estimates:
     smearing: Smearing | None = None
     #: By what the rows did for the model: "trained" or "recalibrated".
     sketches: dict[str, RowSketch] | None = None
+    #: What a slim file holds of single rows, in words.
+    exposures: list[str] | None = None
     members: list[dict[str, Any]] | None = None
     kept: dict[str, float] | None = None
     given_baseline: dict[str, Floats] | None = None

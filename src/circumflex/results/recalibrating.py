@@ -64,7 +64,11 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
         history=history,
         index=pd.RangeIndex(len(rows)),
         all_rows=None,
-        estimates=Estimates(column_summaries=fit.column_summaries(), sketches=sketches),
+        estimates=Estimates(
+            column_summaries=fit.column_summaries(),
+            sketches=sketches,
+            exposures=fit.without_rows().estimates.exposures,
+        ),
     )
     copy.settle()
     return replace(copy, history=None, index=None)

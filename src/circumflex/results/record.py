@@ -14,14 +14,15 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis.correction import corrected_scores
-from circumflex.analysis.drift import ColumnSummary, summarise_columns
 from circumflex.analysis.horizon import scores_by_horizon
+from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning
 from circumflex.core.method import REGRESSION
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
+from circumflex.core.privacy import LEAST_ROWS
 from circumflex.core.state import require
 from circumflex.engine.adjusted import Adjusted, adjust_fit
 from circumflex.engine.experiment import Experiment
@@ -43,6 +44,7 @@ from circumflex.pipeline.stand_ins import StandIns
 from circumflex.resampling.control import TrainControl
 from circumflex.results import adjusting, finishing
 from circumflex.results.facts import Estimates, TrainingFacts
+from circumflex.storage.exposure import exposures
 
 #: With this share of seen rows, scores are too good. A sketch must show it at this z.
 _MANY_SEEN, _SURELY_SEEN = 0.25, 3.0
@@ -280,6 +282,13 @@ class ModelRecord:
             self.estimates.column_summaries = summarise_columns(self.history.data)
         return self.estimates.column_summaries or {}
 
+    def made_up_rows(self, n_rows: int, seed: int = 0) -> Dataset | None:
+        """Rows whose columns are each spread as in training; None if there are no summaries."""
+        summaries, columns = self.column_summaries(), self.schema.needed
+        if not all(column.name in summaries for column in columns):
+            return None
+        return replace(draw_rows(summaries, columns, n_rows, seed), outcome=self.schema.outcome)
+
     def rows_or_training(self, new: Any, need: str, keyword: str) -> Dataset:
         if new is not None:
             if not len(frame := self.schema.frame(new)):
@@ -389,6 +398,20 @@ class ModelRecord:
                     interval = interval.on_scale_of(self.schema.term.invert)
             self.estimates.interval = interval
         return self.estimates.interval
+
+    def without_rows(self) -> Self:
+        """A copy with only what a slim file holds."""
+        self.settle()
+        slim = replace(self, history=None, index=None, all_rows=None)
+        if self.estimates.exposures is None and self.history is not None:
+            settings = self.recipe, replace(self.schema, columns=())
+            found = exposures(slim, settings, self.predictor, self.history.data)
+            held_out = np.diff(self.history.held_out.edges)
+            by_group = self.facts.scheme == "LOOCV" and len(self.board.resample_names) > 1
+            if by_group and held_out.min() < LEAST_ROWS:
+                found.append(f"the names of groups with fewer than {LEAST_ROWS} rows")
+            self.estimates.exposures = found
+        return slim
 
     def sketches(self) -> dict[str, RowSketch]:
         if self.estimates.sketches is None and self.history is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -25,7 +25,7 @@ from circumflex.pipeline.recalibration import KINDS, Recalibration
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.pipeline.threshold import Threshold
 from circumflex.results import coefficients, recalibrating, refitting, score_tables
-from circumflex.results.explanation import Explanation, explain_rows
+from circumflex.results.explanation import Explanation, background_rows, explain_rows
 from circumflex.results.predicting import PredictingModel
 from circumflex.storage.model_file import write_model
 
@@ -160,11 +160,8 @@ class TrainedModel(PredictingModel):
 
     @property
     def final_model(self) -> Any:
-        """The estimator that was refitted on all rows."""
-        model = self.predictor.model
-        for adjustment in self.predictor.adjustments:
-            model = adjustment.fold_into(model)
-        model = coefficients.with_valid_tests(model, self.predictor)
+        """The estimator that was refitted on all rows. An equation includes any recalibration."""
+        model = coefficients.shown_model(self)
         return getattr(model, "estimator", model)
 
     def evaluate(
@@ -219,7 +216,7 @@ class TrainedModel(PredictingModel):
         Args:
             new: The rows to explain.
             background: The rows that they are set against, of which at most 100 are drawn. By
-                default they are the training rows or, for a slim model, `new` itself.
+                default each column is drawn alone, from the model's summary of it in training.
             label: Of three or more classes, the one to explain; by default each row's likeliest.
             original_scale: For an outcome such as `log(price)`, explain the median price, or with
                 `"mean"` the mean price.
@@ -229,14 +226,9 @@ class TrainedModel(PredictingModel):
             self.rows_or_training(new, "An explanation", "new"),
             self.schema.frame(new).index,
         )
-        if background is None and self.history is None and len(rows) > 1:
-            background = new
-        others = self.rows_or_training(background, "An explanation", "background")
-        others = (
-            others.select([others.names.index(name) for name in rows.names])
-            if self.schema.unused
-            else others
-        )
+        others = background_rows(self, background, seed)
+        if self.schema.unused:
+            others = others.select([others.names.index(name) for name in rows.names])
         response = Response(self.predictor, rows, self.rescaling(original_scale))
         measure = self.measure(response.labels, original_scale)
         return explain_rows(response, index, others, label, measure, seed).with_zeros(
@@ -256,7 +248,7 @@ class TrainedModel(PredictingModel):
         gives R's errors and tests instead.
         """
         level = read_level(level)
-        return coefficients.coefficient_table(self, self.final_model, level, exponentiate, counts)
+        return coefficients.coefficient_table(self, level, exponentiate, counts)
 
     @property
     def knots(self) -> dict[str, list[float]]:
@@ -340,15 +332,20 @@ class TrainedModel(PredictingModel):
     def save(self, path: PathLike, *, slim: bool = True) -> None:
         """Write a file for `load`. `slim=False` keeps the training rows and held-out predictions.
 
-        A warning says when prediction needs some of the rows, so that even a slim file has them.
+        A warning says when even a slim file holds rows, rare labels or single rows' values.
         """
         self.settle()
-        held = write_model(
-            replace(self, history=None, index=None, all_rows=None) if slim else self, path
-        )
-        if slim and held:
-            message = f"'{path}' holds training rows, because prediction needs them: {held}."
-            warnings.warn(message, CircumflexWarning, stacklevel=2)
+        held = write_model(self.without_rows() if slim else self, path)
+        sentences = []
+        if held:
+            sentences.append(
+                f"'{path}' holds training rows, because prediction needs them: {held}."
+            )
+        if found := self.estimates.exposures:
+            sentences.append(f"Anyone with '{path}' can read {', and '.join(found)}.")
+        if slim and sentences:
+            advice = "Share it only as you would the table, or use auto, whose file holds none."
+            warnings.warn(" ".join([*sentences, advice]), CircumflexWarning, stacklevel=2)
 
     def to_dict(self) -> dict[str, Any]:
         """The scores and the choice as plain values for JSON."""

@@ -6,7 +6,16 @@ from functools import partial
 from circumflex.storage.format_1 import Fields, Json, mapping, stored
 
 ADDED: dict[str, Fields] = {
-    "estimates": {"optimism_removed": 0.0, "optimism_held": 0.0, "smearing": None},
+    "recipe": {"last_steps": {"tuple": []}},
+    "additive_classifier": {"max_knots": 2000},
+    "additive_regressor": {"max_knots": 2000},
+    "column_summary": {"means": None, "shares": None},
+    "estimates": {
+        "optimism_removed": 0.0,
+        "optimism_held": 0.0,
+        "exposures": None,
+        "smearing": None,
+    },
     "class_outcome": {"positive_by": "known"},
     "ordered_outcome": {"positive_by": "known"},
     "clusters": {"of_rows": False},

@@ -14,6 +14,7 @@ from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.method import CLASSIFICATION, Method, Params
 from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.core.running import collect_notes
+from circumflex.core.step import Step
 from circumflex.engine.history import Unsuited
 from circumflex.engine.isolation import isolated
 from circumflex.engine.tuned import Tuned
@@ -57,11 +58,17 @@ def choose_metric(metric: Any, training: TrainingData, probabilities: bool) -> A
     return names
 
 
-def plan(training: TrainingData, spec: ModelSpec, metric: Any) -> Tuned:
+def plan(
+    training: TrainingData, spec: ModelSpec, metric: Any, last_steps: tuple[Step, ...] = ()
+) -> Tuned:
     method, control, data = spec.method, training.control, training.data
     terms = training.formula.step(data, method)
     recipe = Recipe(
-        spec.preprocess, terms, sampling=control.sampling, takes_missing=method.missing_values
+        spec.preprocess,
+        terms,
+        sampling=control.sampling,
+        takes_missing=method.missing_values,
+        last_steps=last_steps,
     )
     vocabulary = candidates.Vocabulary(method, recipe.parameters)
     fixed = vocabulary.checked({} if spec.params is None else spec.params)

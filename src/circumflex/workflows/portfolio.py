@@ -1,4 +1,7 @@
-"""What `auto` tries, and in which order, by nothing but a table's shape and types."""
+"""What `auto` tries, and in which order, by nothing but a table's shape and types.
+
+No entry may need training rows to predict, as neighbours, an SVM and a forest for quantiles do.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +18,12 @@ from circumflex.core.method import Params
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.tuned import most_folds
 from circumflex.methods.registry import SPECIALISTS
+from circumflex.outcomes.survival import SURVIVAL
 from circumflex.resampling.control import TrainControl
 
 #: Cells that one fit of the first boosted model gets through in a second, on a usual core.
 _CELLS_PER_SECOND = 400_000
 _MANY_ROWS = 100_000
-#: Past this, work that grows with the square of the rows is not worth its time.
-_MOST_ROWS_FOR_DISTANCES = 20_000
 _MOST_SPLINES = 30
 _SLOWEST_RATE, _QUICK_RATE = 0.02, 0.1
 #: The first model stops after this many rounds without a gain, over its learning rate.
@@ -36,7 +38,8 @@ class Entry:
     """One setting of a method, or a few that share a fit.
 
     `seconds` is a guess at one fit's time, on the low side. `steps` join those that suit the
-    method. `readable` marks a model that a person could read.
+    method. `readable` marks a model that a person could read. One that `keeps_outcomes`,
+    as a forest's leaves do, is fitted to pooled ones.
     """
 
     label: str
@@ -47,6 +50,7 @@ class Entry:
     length: int | None = None
     steps: Any = None
     readable: bool = False
+    keeps_outcomes: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,12 @@ def _affordable_fits(data: Dataset, seconds: float | None) -> float:
 
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:
-    """Quick and broadly good. It stops early, and the other boosted models go by its rounds."""
+    """Quick and broadly good. Boosting stops early, and the others go by its rounds."""
+    if data.outcome.is_among(SURVIVAL):
+        # Boosting has no loss for it, and a penalised path can take very long on many words.
+        n_trees = 40 if _affordable_fits(data, seconds) > 30 else 15
+        size = max(15, len(data) // 200)
+        return Entry("quick forest", "ranger", 0, {"n_trees": n_trees, "min_node_size": size})
     rate = _first_rate(data, seconds)
     params = {"learning_rate": rate, "early_stopping_rounds": round(_PATIENCE / rate)}
     return Entry("quick boosting", "lightgbm", 0, _tree_params(data, {}) | params)
@@ -101,7 +110,7 @@ def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> It
     yield boosting.entry("small random boosting", 0.08, means, num_leaves=6, **_RANDOM)
     yield others.network("network", 8, 1.0)
     yield from others.rules()
-    yield others.forest("random forest", 0.33, min_node_size=5)
+    yield from others.forest("random forest", 0.33, min_node_size=5)
     if getattr(data.outcome, "power", 0) and data.y.min() > 0:
         relative = {"objective": "gamma", "feature_fraction": thin, "min_data_in_leaf": 5}
         yield boosting.entry("relative boosting", 0.12, num_leaves=leaves // 2 + 1, **relative)
@@ -109,9 +118,8 @@ def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> It
     yield from others.splines()
     yield others.network("wide network", 12, 2.0, "YeoJohnson")
     yield boosting.entry("boosting by sets", 0.12)
-    yield from others.kernels()
     yield boosting.entry("stumps", 0.04, num_leaves=2, min_data_in_leaf=20)
-    yield others.forest("extra trees", 0.6, split_rule="extratrees", min_node_size=3)
+    yield from others.forest("extra trees", 0.6, split_rule="extratrees", min_node_size=3)
     yield others.penalised("ridge", 0.1, "YeoJohnson")
     draws = np.random.default_rng(derive_seed(seed, "portfolio"))
     for number in itertools.count(2):
@@ -195,21 +203,17 @@ class _Others:
         params = {"size": size, "decay": decay, "repeats": 3, "max_iter": 8 * size}
         return Entry(label, "avNNet", self.seconds(size * size / 40), params, steps=steps)
 
-    def forest(self, label: str, share: float, **params: Any) -> Entry:
+    def forest(self, label: str, share: float, **params: Any) -> Iterator[Entry]:
+        if self.data.outcome.is_among(("quantiles",)):
+            return
         n_columns = self.data.n_columns
         mtry = min(max(2, round(share * n_columns)), 4 * math.ceil(n_columns**0.5), n_columns)
         params |= {"n_trees": 100, "mtry": mtry}
-        return Entry(label, "ranger", self.seconds(5 * share), params)
+        yield Entry(label, "ranger", self.seconds(5 * share), params, keeps_outcomes=True)
 
     def rules(self) -> Iterator[Entry]:
-        neighbors = [0, 7] if len(self.data) <= _MOST_ROWS_FOR_DISTANCES else [0]
-        yield Entry("rules", "cubist", self.seconds(4), {"committees": 8}, {"neighbors": neighbors})
+        yield Entry("rules", "cubist", self.seconds(4), {"committees": 8, "neighbors": 0})
 
     def splines(self) -> Iterator[Entry]:
         if sum(column.is_numeric for column in self.data.columns) <= _MOST_SPLINES:
-            yield Entry("splines", "gam", self.seconds(2), {"k": 6}, readable=True)
-
-    def kernels(self) -> Iterator[Entry]:
-        if (n_rows := len(self.data)) <= _MOST_ROWS_FOR_DISTANCES:
-            seconds = 4e-8 * n_rows**2 * (1 + self.data.n_columns / 100)
-            yield Entry("SVM", "svmRadial", seconds, grid={"C": [1, 4]})
+            yield Entry("splines", "gam", self.seconds(2), {"k": 6, "max_knots": 12}, readable=True)

@@ -47,12 +47,18 @@ class AdditiveModel(Learner):
     n_rows_: int
 
     def __init__(
-        self, select: bool = False, method: str = "GCV.Cp", k: int = 10, family: str | None = None
+        self,
+        select: bool = False,
+        method: str = "GCV.Cp",
+        k: int = 10,
+        family: str | None = None,
+        max_knots: int = 2000,
     ) -> None:
         self.select = select
         self.method = method
         self.k = k
         self.family = family
+        self.max_knots = max_knots
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         self.n_rows_ = len(data)
@@ -60,7 +66,7 @@ class AdditiveModel(Learner):
         # Copies of a row are no new evidence. Counted as such, they would pay for wiggles.
         worth = copies * copies.sum() / np.square(copies).sum()
         weights, n_rows = data.weights_or_ones * worth, float(worth.sum())
-        terms = _Terms(data, weights, n_rows, self.k)
+        terms = _Terms(data, weights, n_rows, self.k, max(self.max_knots, self.k))
         likelihood: Likelihood
         if (family := family_of(data, self.family, weights)) is None:
             level = float(np.average(less_offset(data), weights=weights))
@@ -167,7 +173,9 @@ class _Terms:
     `owners` gives the column behind each of its own, and -1 for the ones.
     """
 
-    def __init__(self, data: Dataset, weights: Floats, n_rows: float, dimension: int) -> None:
+    def __init__(
+        self, data: Dataset, weights: Floats, n_rows: float, dimension: int, max_knots: int
+    ) -> None:
         self.n_columns = data.n_columns
         self.lines = least_squares(data.x, np.zeros(len(data)), weights).kept
         values = {column: np.unique(data.x[:, column]) for column in self.lines.tolist()}
@@ -176,7 +184,7 @@ class _Terms:
             # With a coefficient for every row, the criterion would favour passing through them.
             dimension = 2 + int(n_rows / 2 - len(values)) // max(len(curved), 1)
         self.bases = {
-            column: wiggly_basis(values[column], min(dimension, len(values[column])))
+            column: wiggly_basis(values[column], min(dimension, len(values[column])), max_knots)
             for column in curved
             if dimension >= _LEAST_DIMENSION
         }

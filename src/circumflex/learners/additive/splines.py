@@ -9,7 +9,6 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.state import require, storable
 
-_MOST_KNOTS = 2_000
 # The kernel's eigenvalues fall with the fourth power of their rank, so few sweeps find the first.
 _SPARE_VECTORS, _SWEEPS = 12, 3
 _ROUNDING = 1e-12
@@ -36,6 +35,11 @@ class Splines:
         beyond = np.abs(places - inside)[:, None] * end_slopes
         return np.asarray(_cubic_sums(inside, self.knots, self.heights) + beyond)
 
+    @property
+    def places(self) -> Floats:
+        """The knots in the column's own units."""
+        return self.knots * self.reach + self.centre
+
     def combined(self, coefficients: Floats) -> Splines:
         return replace(self, heights=self.heights @ coefficients[:, None])
 
@@ -44,13 +48,13 @@ class Splines:
         require(self.heights.shape == (len(self.knots), 1), "a spline's heights")
 
 
-def wiggly_basis(values: Floats, dimension: int) -> Splines:
+def wiggly_basis(values: Floats, dimension: int, max_knots: int) -> Splines:
     """The bends of a spline on sorted, distinct `values`, without its constant and its line.
 
     The roughness of a combination is the sum of its squared coefficients.
     """
-    if len(values) > _MOST_KNOTS:
-        values = values[np.linspace(0, len(values) - 1, _MOST_KNOTS).round().astype(int)]
+    if len(values) > max_knots:
+        values = values[np.linspace(0, len(values) - 1, max_knots).round().astype(int)]
     centre, reach = float(np.median(values)), float(np.ptp(values))
     knots = (values - centre) / reach
     sizes, vectors = _leading_eigenvectors(knots, dimension)

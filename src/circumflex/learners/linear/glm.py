@@ -153,9 +153,10 @@ class LogisticClassifier(ClassifierMixin, GeneralisedModel):
 
     title, ratio = "Logistic regression", "odds ratio"
 
-    def with_odds_multiplied(self, multipliers: Floats) -> Self:
-        """A copy for rows whose classes have other shares than the sampled rows that it saw."""
+    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
+        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
         shifted = copy.copy(self)
+        shifted.coef_, shifted.intercept_ = power * self.coef_, power * self.intercept_
         shifted.intercept_ += float(intercept_shifts(multipliers, self.outcome_, 1)[0])
         shifted.deviance_ = shifted.null_deviance_ = shifted.log_likelihood_ = np.nan
         shifted.clusters_ = shifted.term_tests_ = shifted.counted_tests_ = None

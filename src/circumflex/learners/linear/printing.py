@@ -13,8 +13,9 @@ from circumflex.core.errors import count, listing
 
 INTERCEPT = "(Intercept)"
 SHIFTED = (
-    "The model was fitted to sampled rows, and is shifted back to the classes' real shares. "
-    "Standard errors, tests and deviances would describe the sampled rows, so none is given."
+    "The equation includes a recalibration, or a shift back from sampled rows to the classes' real "
+    "shares. Standard errors, tests and deviances would describe the fit before it, so none is "
+    "given."
 )
 NO_TESTS_AFTER_SELECTION = (
     "There are no standard errors or p-values: these rows chose the columns, so the usual ones "

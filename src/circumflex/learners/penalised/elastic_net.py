@@ -131,12 +131,13 @@ class ElasticNetClassifier(ClassifierMixin, ElasticNet):
     ['b']
     """
 
-    def with_odds_multiplied(self, multipliers: Floats) -> Self:
-        """A copy for rows whose classes have other shares than the sampled rows that it saw."""
+    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
+        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
         shifts = intercept_shifts(multipliers, self.outcome_, len(self.table_))
         if len(shifts) > 1:
             shifts -= shifts.mean()
-        shifted = copy.deepcopy(self)
+        shifted = copy.copy(self)
+        shifted.table_, shifted.path_ = power * self.table_, power * self.path_
         shifted.table_[:, 0] += shifts
         shifted.path_[:, :, 0] += shifts
         shifted.explained_ = np.nan

@@ -74,10 +74,11 @@ class MultinomialClassifier(ClassifierMixin, LinearScores, WeightedLearner):
         equations = equations_of(self, "odds ratio")
         return equations[1:] or equations
 
-    def with_odds_multiplied(self, multipliers: Floats) -> Self:
-        """A copy for rows whose classes have other shares than the sampled rows that it saw."""
+    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
+        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
         shifts = intercept_shifts(multipliers, self.outcome_, len(self.table_))
         shifted = copy.deepcopy(self)
+        shifted.table_ *= power
         shifted.table_[:, 0] += shifts - shifts[0] if len(shifts) > 1 else shifts
         shifted.deviance_ = np.nan
         return shifted

@@ -1,0 +1,156 @@
+"""How each training column is spread, in a form that holds no row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.privacy import LEAST_ROWS, pooled_values
+from circumflex.core.seeds import derive_seed
+from circumflex.core.state import require, storable
+
+_N_BANDS = 20
+
+
+@storable("column_summary")
+@dataclass(frozen=True, eq=False)
+class ColumnSummary:
+    """The `counts` of rows in each level of a column, or in each band between rounded `edges`.
+
+    Where over half of a number's rows have one `usual` value, such as 0, the bands are of the rest.
+    `means` has each band's mean. `shares` has the rows' weight in each level or
+    band, then in the usual value, and last in the gaps. A file of format 2 has neither.
+    """
+
+    n_rows: int
+    n_gaps: int
+    counts: Floats
+    edges: Floats
+    usual: float | None
+    means: Floats | None = None
+    shares: Floats | None = None
+
+    @classmethod
+    def of(cls, values: Floats, column: Column, weights: Floats) -> ColumnSummary:
+        known, edges, usual = values[~np.isnan(values)], np.empty(0), None
+        if column.is_numeric and len(known):
+            middle = float(np.quantile(known, 0.5, method="lower"))
+            usual = middle if 0.5 < np.mean(known == middle) < 1 else None
+            edges = _edges(known[known != usual])
+        n_bands = len(edges) + 1 if column.is_numeric else len(column.levels) or 1
+        summary = cls(len(values), len(values) - len(known), np.zeros(n_bands), edges, usual)
+        places = summary.places(values, column)
+        counts = np.bincount(places, minlength=n_bands + 2)[:n_bands].astype(np.float64)
+        totals = np.bincount(places, weights, n_bands + 2)
+        means = None
+        if len(edges):
+            banded = places < n_bands
+            own = values[banded]
+            if counts[counts > 0].min() < LEAST_ROWS:
+                own = pooled_values(own)
+            sums = np.bincount(places[banded], weights[banded] * own, n_bands)
+            means = sums / np.where(counts > 0, totals[:n_bands], 1)
+        return replace(summary, counts=counts, means=means, shares=totals / totals.sum())
+
+    @property
+    def n_known(self) -> int:
+        return self.n_rows - self.n_gaps
+
+    def places(self, values: Floats, column: Column) -> Ints:
+        """Each value's position in `shares`. New levels have that of the usual value."""
+        n_bands = len(self.counts)
+        if column.is_numeric:
+            places = np.where(values == self.usual, n_bands, np.searchsorted(self.edges, values))
+        else:
+            places = np.fmin(values, n_bands if column.is_category else 0)
+        return np.where(np.isnan(values), n_bands + 1, places).astype(np.int64)
+
+    def spread(self, column: Column, size: int) -> Floats:
+        """`size` values at even steps through the column's distribution, gaps included."""
+        shares = self.shares
+        if shares is None:
+            n_usual = 0 if self.usual is None else self.n_known - self.counts.sum()
+            shares = np.append(self.counts, [n_usual, self.n_gaps]) / self.n_rows
+        values, ends = np.full(size, np.nan), np.append(0, shares[:-1].cumsum())
+        n_known = round(size * ends[-1])
+        steps = np.linspace(0, ends[-1], n_known + 1)
+        places = np.searchsorted(ends[1:], (steps[:-1] + steps[1:]) / 2)
+        if not len(self.edges):
+            values[:n_known] = places
+            return values
+        means = np.append(self._middles() if self.means is None else self.means, self.usual or 0)
+        in_days = column.kind == "date" and self.edges[-1] - self.edges[0] > _N_BANDS
+        if in_days or column.held_as == "integer" or column.kind == "boolean":
+            values[:n_known] = means[places].round()
+        else:
+            # Each is the mean of its step, so that together they have the column's own mean.
+            totals = np.interp(steps, ends, np.append(0, (shares[:-1] * means).cumsum()))
+            values[:n_known] = np.diff(totals) / np.diff(steps)
+            # A term such as x == 1 needs a whole number to stay one.
+            values = np.where(
+                np.isclose(values, values.round(), 1e-12, 1e-12), values.round(), values
+            )
+        return values
+
+    def _middles(self) -> Floats:
+        padded = np.pad(self.edges, 1, "edge")
+        middles = (padded[:-1] + padded[1:]) / 2
+        if len(middles) > _N_BANDS // 2:
+            # The outer bands reach to the furthest outliers, and most of their rows do not.
+            middles[[2, -2]] = self.edges[[2, -2]]
+        return np.asarray(middles)
+
+    def check_state(self) -> None:
+        require(0 <= self.n_gaps <= self.n_rows and self.edges.ndim == 1, "a column's summary")
+        require(self.means is None or self.means.shape == self.counts.shape, "a column's means")
+        require(
+            self.shares is None or len(self.shares) == len(self.counts) + 2, "a column's shares"
+        )
+
+
+def summarise_columns(data: Dataset) -> dict[str, ColumnSummary]:
+    if data.is_sparse:
+        return {}
+    weights = data.weights_or_ones
+    return {
+        column.name: ColumnSummary.of(np.ascontiguousarray(data.x[:, at]), column, weights)
+        for at, column in enumerate(data.columns)
+    }
+
+
+def draw_rows(
+    summaries: dict[str, ColumnSummary], columns: Sequence[Column], n_rows: int, seed: int
+) -> Dataset:
+    """Made-up rows, whose columns are independent. Their free text has no words."""
+    x, drawn = np.zeros((n_rows, len(columns))), list(columns)
+    for at, column in enumerate(columns):
+        if column.kind == "text":
+            drawn[at] = replace(column, other_labels=("",))
+        else:
+            rng = np.random.default_rng(derive_seed(seed, column.name))
+            x[:, at] = rng.permutation(summaries[column.name].spread(column, n_rows))
+    return Dataset(x, tuple(drawn))
+
+
+def _edges(known: Floats) -> Floats:
+    """Between neighbouring values at the quantiles, rounded, so that none is a row's own."""
+    distinct = np.unique(known)
+    n_bands = int(np.clip(len(known) // LEAST_ROWS, 1, _N_BANDS))
+    at = np.quantile(known, np.linspace(0, 1, n_bands + 1)[1:], method="lower")
+    padded = np.concatenate(
+        [distinct[:1] - _spacing(distinct), distinct, distinct[-1:] + _spacing(distinct)]
+    )
+    if len(distinct) <= _N_BANDS and len(known) >= LEAST_ROWS * len(distinct):
+        at = distinct
+    places = np.unique([0, *(np.searchsorted(distinct, at) + 1)])
+    gaps = padded[places + 1] - padded[places]
+    unit = 10 ** np.floor(np.log10(gaps / 2))
+    return np.asarray(((padded[places] + gaps / 2) / unit).round() * unit)
+
+
+def _spacing(distinct: Floats) -> float:
+    return float(np.ptp(distinct) / len(distinct)) or max(abs(float(distinct[0])), 1.0) * 1e-3
