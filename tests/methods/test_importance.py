@@ -8,6 +8,8 @@ from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
 
 import circumflex as cx
+from circumflex.core.prediction import Prediction
+from circumflex.metrics.permutation import permutation_losses
 from circumflex.metrics.screening import marginal_evidence
 from circumflex.tables.encoding import encode
 from tests.support import cv, dataset
@@ -87,3 +89,15 @@ def test_screening_gives_the_p_values_of_a_correlation_and_of_an_analysis_of_var
     by_level = [rows for _, rows in TABLE.groupby("levels")["amount"]]
     tests = stats.pearsonr(TABLE["real"], TABLE["amount"]), stats.f_oneway(*by_level)
     assert_allclose([evidence["real"], evidence["levels"]], [-np.log(t.pvalue) for t in tests])
+
+
+@pytest.mark.parametrize("rounding", [-4e-16, 4e-16])
+def test_an_unused_column_has_no_importance_however_the_processor_rounds(rounding):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(50, 3)), columns=["used", "unused", "y"])
+
+    def predict(rows):
+        return Prediction(9 * rows.x[:, 0] * (1 + rounding * (len(rows) > len(table))))
+
+    losses = permutation_losses(predict, dataset(table, "y"), ["used", "unused"], rng)[0]
+    assert losses[0] != 0 and losses[1] == 0

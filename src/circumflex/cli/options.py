@@ -147,7 +147,7 @@ class Validating:
 @dataclass
 class File:
     sheet: Annotated[
-        str | None, _file("A sheet's name or number, or a table in an rda or zip.")
+        str | None, _file("A sheet's name or number, or a table in a database, rda or zip.")
     ] = None
     header: Annotated[
         bool, _file("Whether a line has the column names.", None, "--header/--no-header")
@@ -155,7 +155,9 @@ class File:
     header_line: Annotated[int | None, _file("The line with the column names.", "N")] = None
     skip_lines: Annotated[list[str] | None, _file("Lines to pass over.", "2,3")] = None
     separator: Annotated[str | None, _file("The character between cells, tab or space.")] = None
-    encoding: Annotated[str | None, _file("If not UTF-8, UTF-16 or Windows-1252.")] = None
+    encoding: Annotated[str | None, _file("If not UTF-8 or UTF-16. Windows-1252 is assumed.")] = (
+        None
+    )
     decimal: Annotated[str | None, _file("The decimal mark: . or ,")] = None
     day_first: Annotated[
         bool | None, _file("How to read 01/02/2024.", None, "--day-first/--month-first")

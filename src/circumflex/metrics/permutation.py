@@ -15,6 +15,7 @@ from circumflex.core.running import stop_if_cancelled
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric, named_metric, score_all
 
+_ROUNDING = 1e-12
 _CELLS_AT_ONCE = 2_000_000
 
 
@@ -86,5 +87,8 @@ def permutation_losses(
         for block, source in zip(copies.x.reshape(len(some), n, -1), some, strict=True):
             block[:, positions[source]] = shuffled[:, positions[source]]
         losses.append(scores(predict(copies)[np.arange(len(copies)).reshape(len(some), n)]))
-    change = np.concatenate([np.empty(0), *losses]) - scores(unshuffled[np.newaxis])
+    usual = scores(unshuffled[np.newaxis])
+    change = np.concatenate([np.empty(0), *losses]) - usual
+    # Sums over one table and over many round differently. An unused column must not rank by that.
+    change[np.abs(change) < _ROUNDING * np.abs(usual)] = 0
     return (-change if metric.maximize else change), metric.name
