@@ -1,5 +1,6 @@
 import copy
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -42,7 +43,9 @@ def test_an_old_file_gives_what_its_release_gave(folder, name, recorded, tmp_pat
     fit, new = cx.load(folder / f"{name}.cx"), new_rows(folder)
     assert_still_told(record(fit, new), recorded, name)
     assert fit.method in str(fit)
-    if not name.startswith(("slim", "own-method", "calibrated-on-new")):
+    # Its importance takes new fits, which take the library. Its predictions do not.
+    lacks_library = name.startswith("catboost") and not find_spec("catboost")
+    if not lacks_library and not name.startswith(("slim", "own-method", "calibrated-on-new")):
         assert len(cx.var_imp(fit).importance)
     fit.save(tmp_path / "again", slim=name.startswith("slim"))
     assert_still_told(record(cx.load(tmp_path / "again"), new), recorded, f"{name}, saved again")
