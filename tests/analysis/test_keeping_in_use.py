@@ -120,13 +120,14 @@ def walk(seed, n_days=300):
     return pd.DataFrame({"day": pd.date_range("2024", periods=n_days), "level": level})
 
 
-def test_a_baseline_is_scored_on_the_same_rows_and_is_no_predictor():
+def test_a_baseline_is_scored_on_the_same_rows_and_stays_a_predictor():
     table = walk(0).assign(yesterday=lambda t: t["level"].shift(1))
     result = cx.compare("level ~ .", table, ["lm"], time="day", baseline="yesterday", metric="MAE")
     misses = (table["level"] - table["yesterday"]).abs()[result.best.predictions["row"]]
-    assert result.best.predictors == ["day"]
+    assert result.best.predictors == ["day", "yesterday"]
     assert result.leaderboard.loc["yesterday", "MAE"] == pytest.approx(misses.mean())
     assert "The baseline 'yesterday', on the same rows" in str(result.best)
+    result = cx.compare("level ~ day", table, ["lm"], time="day", baseline="yesterday")
     assert "No method scores better than the baseline" in str(result)
 
 

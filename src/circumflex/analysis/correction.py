@@ -11,7 +11,7 @@ from circumflex.core.arrays import Floats
 from circumflex.core.prediction import Prediction
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.history import History
-from circumflex.engine.scoring import Scoreboard, mean_and_deviation, simplest_first
+from circumflex.engine.scoring import Scoreboard, simplest_first
 from circumflex.metrics.correction import Contest, corrected_score
 
 # With so many held-out predictions, a candidate that is not among the best never wins a draw.
@@ -25,11 +25,14 @@ class _Entrant:
     score: float
 
 
-def corrected_scores(
-    runs: Sequence[tuple[History, Scoreboard]], reported: float
-) -> dict[str, float]:
-    """The first metric and its 95% interval, for the best of all candidates of the `runs`."""
-    first, metric = runs[0][0], runs[0][1].metrics[0]
+def corrected_scores(runs: Sequence[tuple[History, Scoreboard]]) -> dict[str, float]:
+    """The first metric and its 95% interval, for the best of all candidates of the `runs`.
+
+    The run that was chosen comes first.
+    """
+    runs = [(history, board.with_roots_last()) for history, board in runs]
+    first, board = runs[0]
+    metric, reported = board.metrics[0], float(board.means[board.chosen, 0])
     rng = np.random.default_rng(derive_seed(first.seed, "correction"))
     estimates = corrected_score(contest_of(runs), metric, reported, rng)
     names = (metric.name, f"{metric.name}Lower", f"{metric.name}Upper")
@@ -42,7 +45,7 @@ def contest_of(runs: Sequence[tuple[History, Scoreboard]]) -> Contest:
     data, rows, outputs = first.data, first.held_out.rows, board.metrics[0].needs_probabilities
     entrants = [each for history, scores in runs for each in _entrants(history, scores)]
     room = max(_MOST_PREDICTIONS // len(rows), _FEWEST_CANDIDATES)
-    ranked = np.argsort([-board.sign * each.score for each in entrants], kind="stable")
+    ranked = np.argsort([-board.metrics[0].merit(each.score) for each in entrants], kind="stable")
     entrants = [entrants[at] for at in sorted(ranked[:room])]
     answers = [each.history.answers(each.candidate, None, outputs) for each in entrants]
     # Out of bag, each row is predicted from all the others, as if it were a fold of its own.
@@ -68,7 +71,7 @@ def _periods(history: History) -> Floats | None:
 def _entrants(history: History, board: Scoreboard) -> list[_Entrant]:
     """The complete candidates, simplest first, so that a tie goes as it did in tuning."""
     # Where a candidate goes on as the chosen one, it has that one's scores too.
-    scores = board.by_resample[:, :, :1]
-    means = mean_and_deviation(np.where(np.isnan(scores), scores[board.chosen], scores))[0][:, 0]
-    scored = np.asarray(np.isfinite(scores).any(axis=(1, 2)))
+    scores = board.by_resample
+    means = board.average(np.where(np.isnan(scores), scores[board.chosen], scores))[:, 0]
+    scored = np.asarray(np.isfinite(scores[:, :, 0]).any(axis=1))
     return [_Entrant(history, at, means[at]) for at in simplest_first(history) if scored[at]]

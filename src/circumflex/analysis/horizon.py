@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from circumflex.core.arrays import Array
 from circumflex.engine.history import History
 from circumflex.metrics.metric import score_one
 
 _MOST_STEPS = 100
 
 
-def scores_by_horizon(history: History, candidate: int) -> dict[int, list[float]]:
-    """Each metric for the held-out rows of all slices, by their steps ahead.
+def scores_by_horizon(
+    history: History, candidate: int, steps: Array | None
+) -> dict[int, list[float]]:
+    """Each metric for the held-out rows of all slices, by their `steps` ahead.
 
     A long horizon is cut into stretches, each under its last step.
     """
-    if (steps := history.steps_ahead()) is None:
+    if steps is None:
         return {}
     distinct = np.unique(steps)
     ends = np.array(

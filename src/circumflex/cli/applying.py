@@ -42,7 +42,7 @@ class Applying:
         fit = self.fit
         if asked.calibration:
             fit.require_probabilities("--calibration")
-        frame = self._read(*self._scored, *fit.schema.needed, asked.by)
+        frame = self._read(*self._scored, *fit.schema.needed, asked.by, asked.groups)
         keywords: dict[str, Any] = {"by": asked.by, "groups": asked.groups}
         keywords["original_scale"] = scale_asked(asked.original_scale, asked.original_mean)
         evaluation = fit.evaluate(frame, **keywords)
@@ -101,16 +101,19 @@ class Applying:
         adjustments = delivering.adjustments_of(output)
         for adjustment in adjustments:
             adjustment.check(schema.outcome)
-        frame = self._read(*self._scored, *schema.columns, schema.time, schema.baseline)
+        frame = self._read(*self._scored, *schema.columns, *schema.read_as(schema.time))
         again = fit.refit(frame, tune, **delivering.running_keywords(running))
         for adjustment in adjustments:
             again = again.adjusted(adjustment)
         delivering.deliver(again, output)
 
     @property
-    def _scored(self) -> list[Column]:
+    def _scored(self) -> list[Column | str]:
         schema = self.fit.schema
-        return [*([Column(schema.weights)] if schema.weights else ()), *schema.outcome_columns]
+        return [
+            *schema.outcome_columns,
+            *schema.read_as(schema.weights, schema.groups, schema.baseline),
+        ]
 
     def _read(self, *columns: Column | str | None) -> pd.DataFrame:
         """The model's own columns as it read them, and those given by name as in any file."""

@@ -26,7 +26,7 @@ def open_data(
 
 
 def open_chunks(
-    data: str, file: File, known: Sequence[Column], as_trained: Any, kept: Collection[str]
+    data: str, file: File, known: Sequence[Column | str], as_trained: Any, kept: Collection[str]
 ) -> Iterator[Chunk]:
     if data.startswith(_BUNDLED):
         return iter([Chunk(open_data(data, file))])

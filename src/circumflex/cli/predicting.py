@@ -14,6 +14,7 @@ from circumflex.cli.data import open_chunks
 from circumflex.cli.options import File
 from circumflex.cli.totals import WarningTotals
 from circumflex.cli.wording import for_the_shell
+from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexWarning, count, unknown
 from circumflex.core.files import PathLike, check_output
 from circumflex.pipeline.smearing import OriginalScale
@@ -41,9 +42,13 @@ class Predicting:
     def run(self, data: str, file: File, output: Path | None) -> None:
         schema, predictors, totals = self.fit.schema, self.fit.predictors, WarningTotals()
         kept = [name.strip() for given in self.keep for name in given.split(",")]
+        known: list[Column | str] = list(schema.needed)
+        if self.level is not None and schema.time is not None and schema.time not in predictors:
+            # An interval widens with the time ahead.
+            known, predictors = [*known, *schema.read_as(schema.time)], [*predictors, schema.time]
         with TemporaryFile() as scratch:
             spool = writing.Spool(scratch)
-            for chunk in open_chunks(data, file, schema.needed, schema.reading, kept):
+            for chunk in open_chunks(data, file, known, schema.reading, kept):
                 frame = chunk.table.readable(predictors)
                 carried = carried_columns(frame, self.keep)
                 with totals.gathering(len(frame)):

@@ -37,6 +37,7 @@ def for_the_shell(message: str) -> str:
     for python, shell in _PHRASES.items():
         message = message.replace(python, shell)
     message = re.sub(r"TrainControl\('(\w+)'(?:,( \w+=\d+))?\)", r"--resampling \1\2", message)
+    message = re.sub(r"TrainControl\((\w+=\d+)\)", r"\1", message)
     return _KEYWORD.sub(_as_option, message)
 
 

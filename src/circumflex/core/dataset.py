@@ -103,6 +103,10 @@ class Dataset:
     in the training table, so the copies of a bootstrap row share one. `time` orders the rows.
     `faults` maps a cause to the rows that it keeps from being predicted, and `remarks` to rows
     that are predicted all the same.
+
+    Rows of one of the `groups` are not independent evidence, so standard errors and intervals
+    cluster on them. Those that stay `together` in every split are the groups and, where there are
+    any, the replicates of a row, which have its predictors and outcomes of their own.
     """
 
     x: Cells
@@ -117,6 +121,7 @@ class Dataset:
     faults: dict[str, Bools] = field(default_factory=dict)
     remarks: dict[str, Bools] = field(default_factory=dict)
     time: Floats | None = None
+    together: Ints | None = None
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -148,10 +153,15 @@ class Dataset:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
+    def kept_whole(self) -> Ints | None:
+        """Labels of rows that no split may part; None if any may be parted."""
+        return self.groups if self.together is None else self.together
+
+    @property
     def units(self) -> Ints:
-        """Labels that an inner split must keep together: groups, or copies of one row."""
-        if self.groups is not None:
-            return self.groups
+        """Labels that an inner split must keep together: those, or the copies of a drawn row."""
+        if self.kept_whole is not None:
+            return self.kept_whole
         return np.arange(len(self)) if self.rows is None else self.rows
 
     def take(self, positions: Array) -> Dataset:
@@ -171,6 +181,7 @@ class Dataset:
             faults={cause: rows[positions] for cause, rows in self.faults.items()},
             remarks={cause: rows[positions] for cause, rows in self.remarks.items()},
             time=pick(self.time),
+            together=pick(self.together),
         )
 
     def distinct(self) -> tuple[Dataset, Ints]:
@@ -260,7 +271,7 @@ class Dataset:
         require(isinstance(self.x, np.ndarray) or hasattr(self.x, "tocsr"), "the data")
         require(self.x.dtype == np.float64 and self.x.shape[1:] == (self.n_columns,), "the data")
         require(len(self.y) in (0, len(self)), "the outcome's length")
-        for values in (self.weights, self.offset, self.rows, self.groups, self.time):
+        for values in (self.weights, self.offset, self.rows, self.groups, self.time, self.together):
             require(values is None or values.shape == (len(self),), "a column's length")
         n_classes = self.outcome.n_classes
         require(not n_classes or ((self.y >= 0) & (self.y < n_classes)).all(), "class codes")

@@ -116,6 +116,7 @@ def _rescored(board: Scoreboard, history: History) -> Scoreboard:
     if not history.n_resamples or not any(scorable):
         return blank
     scores, _ = score(history.changed(metrics=tuple(m for m in board.metrics if m.can_score)))
+    scores = scores.with_roots_last() if board.roots_last else scores
     for name in ("by_resample", "means", "deviations"):
         getattr(blank, name)[..., np.array(scorable)] = getattr(scores, name)
     return replace(blank, extras=board.extras | scores.extras)

@@ -47,6 +47,7 @@ class AutoStack(Stack):
 
     name: ClassVar[str] = "auto"
     label: ClassVar[str] = "The best model for the time"
+    roots_last: ClassVar[bool] = True
 
     readable: tuple[str, ...] = ()
 
@@ -95,7 +96,7 @@ class AutoStack(Stack):
         weighted = self.members_to_hold(weights)
         whole, rows = merit(weighted), []
         for name, trial in trials.items():
-            board, pipeline = trial.board, trial.history.pipeline
+            board, pipeline = trial.board.with_roots_last(), trial.history.pipeline
             others = (set(weighted) - {name}) or (set(trials) - {name})
             rows.append(
                 {

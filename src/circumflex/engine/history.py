@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from circumflex.engine.experiment import Experiment
 from circumflex.engine.jobs import Job, JobResult, fit_groups
 from circumflex.engine.store import PredictionStore
 from circumflex.metrics.answers import Answers
-from circumflex.metrics.metric import Metric, score_all
+from circumflex.metrics.metric import Metric, score_all, score_pooled
 from circumflex.pipeline.adjustment import Adjustment, adjust, learn_in_turn
 from circumflex.pipeline.pipeline import WHOLE, Pipeline
 from circumflex.resampling.splits import ListedRows
@@ -181,7 +182,7 @@ class History:
     def scores(self, metrics: tuple[Metric, ...], candidates: Ints | None = None) -> Floats:
         """(candidates, resamples, metrics), NaN where none. Pooled resamples count as one."""
         pooled = self.experiment.pooled
-        return score_store(self.held_out, self.data, metrics, pooled, candidates)
+        return score_held_out(self.held_out, self.data, metrics, pooled, candidates)
 
     def adjusted(self, candidates: Ints | None = None) -> History:
         """The history with the pipeline's adjustments, each row's learned from the other rows."""
@@ -305,6 +306,44 @@ class History:
         for target, entries, prediction in parts:
             for name, array in outcome.compact(prediction).items():
                 target.arrays[name][candidate, entries] = array
+
+
+def resample_sizes(store: PredictionStore, data: Dataset) -> Floats | None:
+    """What each resample counts for in a mean. Groups differ in size, and so then do resamples."""
+    if data.groups is None:
+        return None
+    weights = data.weights_or_ones[store.rows]
+    return np.bincount(store.resample_of_each_entry(), weights, store.n_resamples).astype(float)
+
+
+def score_held_out(
+    store: PredictionStore,
+    data: Dataset,
+    metrics: tuple[Metric, ...],
+    pooled: bool,
+    candidates: Ints | None = None,
+) -> Floats:
+    """As `score_store`, but a metric that `is_pooled` draws on all resamples for each one."""
+    alone = [pooled or not metric.is_pooled for metric in metrics]
+    if all(alone):
+        return score_store(store, data, metrics, pooled, candidates)
+    scores = np.full((*store.done.shape, len(metrics)), np.nan)
+    scores[..., alone] = score_store(
+        store, data, tuple(compress(metrics, alone)), False, candidates
+    )
+    sizes, resamples = resample_sizes(store, data), store.resample_of_each_entry()
+    sizes = np.ones(store.n_resamples) if sizes is None else sizes
+    for candidate in range(len(scores)) if candidates is None else candidates.tolist():
+        done = store.done[candidate]
+        if not done.any():
+            continue
+        entries = np.flatnonzero(done[resamples])
+        answers, parts = store.answers(data, candidate).take(entries), done.cumsum() - 1
+        for at in np.flatnonzero(~np.array(alone)):
+            scores[candidate, done, at] = score_pooled(
+                metrics[at], answers, parts[resamples[entries]], sizes[done] / sizes[done].sum()
+            )
+    return scores
 
 
 def score_store(

@@ -14,7 +14,7 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Params
 from circumflex.core.notes import Note, spell_params
 from circumflex.core.state import require, storable
-from circumflex.engine.history import History, score_store
+from circumflex.engine.history import History, resample_sizes, score_store
 from circumflex.engine.optimism import BLENDS
 from circumflex.engine.store import PredictionStore
 from circumflex.metrics.metric import Metric
@@ -39,6 +39,9 @@ class Scoreboard:
     `by_resample` is (candidates, resamples, metrics); pooled schemes have one resample. `means`
     and `deviations` are (candidates, metrics), NaN for a candidate without a score. `extras`
     holds further columns of the results table.
+
+    In a mean, the resamples count by their `sizes`, or else equally. With `roots_last`, a metric
+    such as RMSE has its root taken after the mean, and not in each resample as caret does.
     """
 
     candidates: list[Params]
@@ -49,6 +52,8 @@ class Scoreboard:
     deviations: Floats
     extras: dict[str, Any] = field(default_factory=dict)
     chosen: int = 0
+    sizes: Floats | None = None
+    roots_last: bool = False
 
     @property
     def sign(self) -> int:
@@ -59,6 +64,17 @@ class Scoreboard:
     def merit(self) -> Floats:
         """Each candidate's first score, in a form in which larger is better."""
         return np.asarray(self.metrics[0].merit(self.means[:, 0]))
+
+    def average(self, scores: Floats) -> Floats:
+        """The mean of (resamples, metrics), or of a stack of such, taken as `means` are."""
+        powers = np.array([2 if self.roots_last and m.is_root else 1 for m in self.metrics])
+        return np.asarray(resample_mean(scores**powers, self.sizes) ** (1 / powers))
+
+    def with_roots_last(self) -> Scoreboard:
+        """The same scores, without the bias that a root has in small resamples."""
+        board = replace(self, roots_last=True)
+        rise = board.average(self.by_resample) - self.average(self.by_resample)
+        return replace(board, means=self.means + np.nan_to_num(rise))
 
     def without_scores(self, metrics: list[bool]) -> Scoreboard:
         """A copy in which the scores of the marked `metrics` are unknown."""
@@ -74,6 +90,7 @@ class Scoreboard:
         require(self.by_resample.shape == shape and all(shape[::2]), "the scores")
         require(self.means.shape == self.deviations.shape == shape[::2], "the mean scores")
         require(0 <= self.chosen < len(self.candidates), "the choice")
+        require(self.sizes is None or self.sizes.shape == shape[1:2], "the resamples' sizes")
 
 
 def score(history: History) -> tuple[Scoreboard, list[Note]]:
@@ -88,7 +105,8 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
         if not experiment.pipeline.method.uses_predictors:
             scores[complete] = null_scores(history, history.design().offset)
         notes += [Note("warning", _POOLED_RANKS)] * any(m.name == "ROC" for m in metrics)
-    means, deviations = mean_and_deviation(scores)
+    sizes = None if experiment.pooled else resample_sizes(history.held_out, history.data)
+    means, deviations = resample_mean(scores, sizes), _deviation(scores)
     # A candidate that a search dropped keeps its scores so far. One that failed has none.
     unscored = sorted(log.failed | (set(log.wanted) - set(complete.tolist())))
     means[unscored] = deviations[unscored] = np.nan
@@ -97,7 +115,8 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
     if history.in_sample is not None:
         means, columns, remarks = BLENDS[experiment.resamples.method].blend(history, means)
         extras, notes = columns | extras, notes + [Note("data", text) for text in remarks]
-    return Scoreboard(history.candidates, metrics, names, scores, means, deviations, extras), notes
+    board = Scoreboard(history.candidates, metrics, names, scores, means, deviations, extras)
+    return replace(board, sizes=sizes), notes
 
 
 def score_and_choose(history: History, selection: str) -> tuple[Scoreboard, list[Note]]:
@@ -148,13 +167,18 @@ def null_scores(history: History, offset: Floats | None) -> Floats:
     return np.asarray(np.where([metric.maximize for metric in metrics], scores[-1], scores[0]))
 
 
-def mean_and_deviation(scores: Floats) -> tuple[Floats, Floats]:
-    """Over the resamples that have a score."""
+def resample_mean(scores: Floats, sizes: Floats | None = None) -> Floats:
+    """Of (..., resamples, metrics), over the resamples that have a score."""
+    weights = ~np.isnan(scores) * (1.0 if sizes is None else sizes[:, None])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(np.nansum(scores * weights, axis=-2) / weights.sum(axis=-2))
+
+
+def _deviation(scores: Floats) -> Floats:
     n = (~np.isnan(scores)).sum(axis=1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        means = np.nansum(scores, axis=1) / n
-        squares = np.nansum((scores - means[:, None]) ** 2, axis=1)
-        return means, np.where(n > 1, np.sqrt(squares / (n - 1)), np.nan)
+        squares = np.nansum((scores - resample_mean(scores)[:, None]) ** 2, axis=1)
+        return np.where(n > 1, np.sqrt(squares / (n - 1)), np.nan)
 
 
 def _drop_undefined(

@@ -64,6 +64,8 @@ class Stack:
 
     name: ClassVar[str] = "stack"
     label: ClassVar[str] = "Weighted mean of models"
+    #: Whether its RMSE is the root of the resamples' mean square. A stack's is as its members' are.
+    roots_last: ClassVar[bool] = False
 
     members: dict[str, Fittable]
     positions: dict[str, Ints]
@@ -131,6 +133,7 @@ class Stack:
         history.log.seconds = seconds + clock() - started
         history.log.n_fits = sum(log.n_fits for log in logs)
         board, remarks = score(history)
+        board = board.with_roots_last() if self.roots_last else board
         notes += remarks + [
             replace(note, candidate={"member": name})
             for name, fit in fits.items()

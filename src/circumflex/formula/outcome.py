@@ -96,6 +96,15 @@ class OutcomeTerm:
             )
         return pd.Series(decode_column(value.numbers, value.column), frame.index, name=self.label)
 
+    def applied_to(self, values: pd.Series, frame: pd.DataFrame) -> pd.Series:
+        """The term, with these `values` in place of its first source. Where undefined, missing."""
+        first, *others = self.sources
+        require_columns(frame, others)
+        data = encode(pd.DataFrame({first: values.array} | {n: frame[n].array for n in others}))
+        value = Evaluator(data).value(self.node)
+        numbers = np.where(np.isfinite(value.numbers), value.numbers, np.nan)
+        return pd.Series(decode_column(numbers, value.column), frame.index, name=self.label)
+
     def invert(self, values: Floats) -> Floats:
         """Predictions on the scale of the outcome's own column."""
         node = self.node

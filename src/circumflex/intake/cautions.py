@@ -114,9 +114,9 @@ def _settling(data: Dataset, truth: Array) -> Iterator[tuple[str, str]]:
     for at in suspects.tolist():
         column, x = data.columns[at], data.x[rows, at]
         trouble = _trouble(x, truth, not column.is_numeric, n_columns)
-        if trouble == "groups" and data.groups is not None:
+        if trouble == "groups" and data.kept_whole is not None:
             # It is mended if no level spans two groups.
-            spans = pd.Series(data.groups[rows]).groupby(x).nunique() > 1
+            spans = pd.Series(data.kept_whole[rows]).groupby(x).nunique() > 1
             trouble = trouble if spans.any() else None
         if trouble is not None:
             yield column.name, trouble

@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
 from circumflex.formula.outcome import aligned_outcome
+from circumflex.intake.baseline import Baseline
 from circumflex.intake.schema import Schema
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.inputs import read_weights
@@ -75,6 +76,23 @@ def answer(predictor: Predictor, schema: Schema, data: Dataset) -> tuple[Answers
         prediction = prediction.with_arrays(probabilities=padded)
     answers = Answers(data.outcome, data.y, prediction, data.weights, None, data.groups)
     return answers, list(filter(None, [predicted.sentence("got the null model's prediction")]))
+
+
+def baseline_of(new: Any, schema: Schema, data: Dataset) -> tuple[Baseline | None, list[str]]:
+    """The user's own predictions for what `read_new_rows` gave, with a remark on any it lacks."""
+    if schema.baseline is None:
+        return None, []
+    frame = schema.frame(new).iloc[data.rows]
+    if schema.baseline not in frame or frame[schema.baseline].isna().all():
+        return None, [f"The baseline is not scored, because the data has no '{schema.baseline}'."]
+    baseline = Baseline.read(frame[schema.baseline], frame, schema.term, data.outcome)
+    return baseline, baseline.remarks(int((~baseline.known).sum()), "row")
+
+
+def answer_with(baseline: Baseline, predictor: Predictor, schema: Schema, data: Dataset) -> Answers:
+    """As `answer`, for the user's own predictions."""
+    null, _ = answer(replace(predictor, model=predictor.null, adjustments=[]), schema, data)
+    return replace(null, prediction=baseline.filled(null.prediction))
 
 
 def _outcome_of(frame: pd.DataFrame, schema: Schema) -> Any:

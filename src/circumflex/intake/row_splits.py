@@ -1,4 +1,4 @@
-"""The resamples of the training rows, with groups and the copies of a row kept whole."""
+"""The resamples of the training rows, with groups and repeated rows kept whole."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from circumflex.core.arrays import Bools, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.resampling.control import TrainControl
-from circumflex.resampling.copies import count_copies, merge_units, spell_copies
+from circumflex.resampling.copies import Repeats, count_copies, merge_units, spell_copies
 from circumflex.resampling.schemes import make_resamples, named_after_groups
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.splitting import read_groups
@@ -25,7 +25,7 @@ ChooseControl = Callable[[Dataset], TrainControl]
 
 @dataclass(frozen=True)
 class SplitRows:
-    """The rows with their `groups` set, their resamples, and what to say about both."""
+    """The rows with what stays together marked, their resamples, and what to say about both."""
 
     data: Dataset
     control: TrainControl
@@ -37,7 +37,7 @@ def split_rows(
     control: TrainControl,
     data: Dataset,
     groups: pd.Series | None,
-    copies: Ints | None,
+    repeats: Repeats,
     seed: int,
     kept: Bools | None,
     choose: ChooseControl | None = None,
@@ -49,38 +49,51 @@ def split_rows(
     asked = control
     units = None if groups is None else read_groups(groups)
     given, notes = control.index is not None or control.splitter is not None, []
-    if copies is not None and not given:
-        merged = copies if units is None else merge_units(units, copies)
-        notes = [_kept_together(copies, 0 if units is None else int(units.max() - merged.max()))]
+    data = replace(data, groups=units)
+    if repeats.together is not None and not given:
+        together = merge_units(units, repeats.together)
+        assert together is not None
+        notes = [_kept_together(repeats, 0 if units is None else int(units.max() - together.max()))]
         if control.method == "oob" and units is None and data.time is None:
-            control = TrainControl("cv", number=min(_FOLDS_FOR_BAGS, int(merged.max()) + 1))
+            control = TrainControl("cv", number=min(_FOLDS_FOR_BAGS, int(together.max()) + 1))
             notes.append(
                 "The scores are cross-validated, not out of bag, since a bag that lacks a row may "
                 "hold its copy."
             )
-        units = merged
-    data = replace(data, groups=units)
+        clusters = units if repeats.copies is None else merge_units(units, repeats.copies)
+        data = replace(data, groups=clusters, together=together)
     if choose is not None:
         asked = control = choose(data)
     unit = "distinct row" if groups is None else "group"
     resamples = make_resamples(control, data, data.time, seed, kept, unit)
     if groups is not None:
         resamples = named_after_groups(resamples, groups, data.outcome.strata(data.y))
-    if copies is not None and given and _parted(copies, resamples):
+    if repeats.together is not None and given and _parted(repeats.together, resamples):
         notes.append(
-            f"{spell_copies(count_copies(copies))}, and the resamples that you gave put some "
+            f"{_spelled(repeats)}, and the resamples that you gave put some "
             "on both sides, which flatters the scores. Drop the copies, or name a "
             "resampling method such as 'cv'."
         )
     return SplitRows(data, asked, resamples, notes + overlap_note(control, resamples))
 
 
-def _kept_together(copies: Ints, n_groups_joined: int) -> str:
-    joined = f", which joins {count(n_groups_joined, 'group')} to others" * bool(n_groups_joined)
+def _kept_together(repeats: Repeats, n_groups_joined: int) -> str:
+    joined = f", which joins {count(n_groups_joined, 'group')} to others" if n_groups_joined else ""
+    subject = "Replicates" if repeats.copies is None else "Copies"
     return (
-        f"{spell_copies(count_copies(copies))}. Copies stay on one side of each split"
-        f"{joined}. If they are independent rows, give groups=False."
+        f"{_spelled(repeats)}. {subject} stay on one side of each split{joined}. If they are "
+        "independent rows, give groups=False."
     )
+
+
+def _spelled(repeats: Repeats) -> str:
+    n_copies = count_copies(repeats.copies)
+    n_replicates = count_copies(repeats.together) - n_copies
+    if not n_replicates:
+        return spell_copies(n_copies)
+    if not n_copies:
+        return f"{n_replicates:,} rows have the predictors of another"
+    return f"{spell_copies(n_copies)}, and {n_replicates:,} more differ only in the outcome"
 
 
 def _parted(copies: Ints, resamples: Resamples) -> bool:

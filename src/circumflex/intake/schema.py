@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
@@ -45,6 +45,10 @@ class Schema:
     unnamed_roles: tuple[str, ...] = ()
     #: The last time of the training rows, and the usual step from one to the next.
     time_scale: tuple[float, float] | None = None
+    #: What the columns of the weights, the time and the baseline held, where that has no labels.
+    role_columns: tuple[Column, ...] = ()
+    #: The periods for which a predictor that is the outcome's own past is known ahead.
+    shortest_lag: int | None = None
 
     @cached_property
     def needed(self) -> tuple[Column, ...]:
@@ -54,13 +58,23 @@ class Schema:
     def frame(self, new: Any) -> pd.DataFrame:
         return by_position(new, self.table_names)
 
+    def read_as(self, *names: str | None) -> list[Column | str]:
+        """How to read these role columns from a file: as in training, or else by their name."""
+        typed = {column.name: column for column in (*self.role_columns, *self.columns)}
+        return [typed.get(name, name) for name in names if name is not None]
+
     def steps_ahead(self, frame: pd.DataFrame) -> Floats:
-        """How many periods after the training rows each row lies; without times, its position."""
-        if self.time_scale is None or self.time not in frame:
-            return np.arange(1, len(frame) + 1, dtype=np.float64)
+        """How many periods after the training rows each row lies; NaN where it has no time."""
+        if self.time_scale is None or self.time is None or self.time not in frame:
+            return np.full(len(frame), np.nan)
         last, step = self.time_scale
-        times = encode_column(frame[self.time], time_column(frame[self.time]))
-        return np.asarray((times - last) / step, np.float64)
+        typed = (column for column in self.role_columns if column.name == self.time)
+        column = next(typed, None) or time_column(frame[self.time])
+        return self.within_lag((encode_column(frame[self.time], column) - last) / step)
+
+    def within_lag(self, steps: Array) -> Array:
+        """A row that is given its own lag is predicted from no further back than that."""
+        return steps if self.shortest_lag is None else np.minimum(steps, self.shortest_lag)
 
     def rows(self, frame: pd.DataFrame) -> Dataset:
         """New rows, as a predictor takes them."""

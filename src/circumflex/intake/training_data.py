@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Bools
+from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
 from circumflex.formula.outcome import OutcomeTerm
-from circumflex.intake import remarks
+from circumflex.intake import remarks, series
+from circumflex.intake.baseline import Baseline
 from circumflex.intake.cautions import cautions
 from circumflex.intake.inputs import Inputs, read_inputs, read_table_argument
 from circumflex.intake.row_splits import ChooseControl, split_rows
 from circumflex.intake.schema import Schema
+from circumflex.intake.ties import Tie, comparable, find_tie
 from circumflex.metrics.inputs import read_weights
 from circumflex.outcomes.kinds import read_outcome
 from circumflex.resampling.control import TrainControl
-from circumflex.resampling.copies import find_copies
+from circumflex.resampling.copies import Repeats, find_repeats
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_column, time_values
 from circumflex.tables.encoding import (
@@ -38,6 +40,7 @@ from circumflex.tables.encoding import (
     encode_for_training,
     level_key,
 )
+from circumflex.tables.frames import SparseTable
 
 _GLANCE = 100
 _OF_SOME_KINDS = ("eval_times", "quantiles", "levels")
@@ -66,6 +69,8 @@ class TrainingData:
     """The checked rows and their resamples, which every method in a run shares.
 
     `notes` are remarks on the data, and `baseline` holds the user's existing predictions.
+    `tie` is a column that may tie rows together, and that the resamples part. `lags` has the
+    predictors that hold earlier outcomes, each with the periods since its latest one.
     Rows of weight zero are not in `data`. If there are any, `with_weightless` holds the
     predictors of all rows that have an outcome, and their index.
     """
@@ -78,8 +83,10 @@ class TrainingData:
     resamples: Resamples
     seed: int
     notes: list[str]
-    baseline: pd.Series | None = None
+    baseline: Baseline | None = None
     with_weightless: tuple[Dataset, pd.Index] | None = None
+    tie: Tie | None = None
+    lags: dict[str, int] = field(default_factory=dict)
 
 
 def read_training_data(
@@ -117,9 +124,12 @@ def with_formula(training: TrainingData, formula: Any, table: Any, roles: Roles)
             f"'{formula}' predicts another outcome than '{shared.outcome.name}', so the scores "
             "could not be compared. Give every formula the same left side."
         )
-    data = replace(own.data, groups=shared.groups)
-    split = {name: getattr(training, name) for name in ("control", "resamples", "notes")}
-    return replace(own, data=data, **split)
+    data = replace(own.data, groups=shared.groups, together=shared.together)
+    split = {name: getattr(training, name) for name in ("control", "resamples")}
+    notes, tie = training.notes, training.tie
+    if own.schema.shortest_lag != training.schema.shortest_lag:
+        notes = [*notes, *series.on_lags(own.lags, training.resamples)]
+    return replace(own, data=data, notes=notes, tie=tie, **split)
 
 
 def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
@@ -161,15 +171,22 @@ def _read(
     _refuse_infinities(data)
     data = replace(data, y=y, outcome=outcome, weights=weights, time=periods)
     groups = _rows(inputs.beside(roles.groups, "groups"), kept)
-    copies = None if roles.groups is False else find_copies(data)
-    split = split_rows(control, data, groups, copies, seed, None if kept.all() else kept, choose)
+    given = _rows(inputs.beside(roles.baseline, "baseline"), kept)
+    baseline = None if given is None else Baseline.read(given, frame, inputs.term, outcome)
+    table = _without_outcome(frame, inputs)
+    repeats = Repeats() if roles.groups is False else _repeats(data, table)
+    split = split_rows(control, data, groups, repeats, seed, None if kept.all() else kept, choose)
+    lags = series.outcome_lags(data, _outcome_scales(inputs, frame, kept), _name(roles.time))
     notes = [
         *remarks.on_rows_left_out(answered, kept),
         *remarks.on_columns(inputs, frame, data),
         *split.notes,
         *remarks.on_time(inputs, _name(roles.time), time, split.resamples, data),
-        *cautions(split.data, copies, _name(roles.time)),
+        *series.on_lags(lags, split.resamples),
+        *series.on_overlap(table, split.data, split.resamples),
+        *cautions(split.data, repeats.copies, _name(roles.time)),
     ]
+    tie = None if roles.groups is not None else find_tie(table, split.data, split.resamples)
     columns = tuple(column.without_rows() for column in data.columns)
     weightless = None
     if (kept != answered).any():
@@ -179,14 +196,41 @@ def _read(
         split.data,
         frame.index,
         inputs.formula,
-        _schema(inputs, replace(data, columns=columns), roles, time),
+        replace(
+            _schema(inputs, replace(data, columns=columns), roles, time),
+            shortest_lag=min(lags.values(), default=None),
+        ),
         split.control,
         split.resamples,
         seed,
         notes,
-        _rows(inputs.beside(roles.baseline, "baseline"), kept),
+        baseline,
         weightless,
+        tie,
+        lags,
     )
+
+
+def _without_outcome(frame: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+    if isinstance(frame, SparseTable):
+        return pd.DataFrame(index=frame.index)
+    sources = {name for name in inputs.term.sources if name not in inputs.formula.sources}
+    return frame.drop(columns=list(sources), errors="ignore")
+
+
+def _repeats(data: Dataset, table: pd.DataFrame) -> Repeats:
+    others = table.columns.difference(data.names, sort=False)
+    if not len(others):
+        return find_repeats(data)
+    return find_repeats(data, lambda rows: comparable(table[others].iloc[rows]))
+
+
+def _outcome_scales(inputs: Inputs, frame: pd.DataFrame, kept: Bools) -> Iterator[Floats]:
+    """The outcome as a predictor would hold it, and the columns that it was computed from."""
+    if inputs.outcome.ndim == 1:
+        sources = inputs.term.sources if inputs.term.is_transformed else ()
+        for values in (_rows(inputs.outcome, kept), *(frame[name] for name in sources)):
+            yield encode_column(values, describe_column(values))
 
 
 def _has_outcome(inputs: Inputs) -> Bools:
@@ -238,11 +282,7 @@ def _name(given: Any) -> str | None:
 
 
 def _reserved(roles: Roles) -> set[str]:
-    return {
-        name
-        for name in map(_name, (roles.weights, roles.groups, roles.baseline))
-        if name is not None
-    }
+    return {name for name in map(_name, (roles.weights, roles.groups)) if name is not None}
 
 
 def _rows(table: Any, kept: Bools) -> Any:
@@ -296,7 +336,18 @@ def _schema(inputs: Inputs, data: Dataset, roles: Roles, time: pd.Series | None)
             role for role in _BESIDE[:3] if not isinstance(getattr(roles, role), str | bool | None)
         ),
         time_scale=None if time is None else _time_scale(time),
+        role_columns=_role_columns(frame, roles),
     )
+
+
+def _role_columns(frame: pd.DataFrame, roles: Roles) -> tuple[Column, ...]:
+    ways = (
+        (roles.weights, describe_column),
+        (roles.time, time_column),
+        (roles.baseline, describe_column),
+    )
+    columns = (describe(frame[given]) for given, describe in ways if isinstance(given, str))
+    return tuple(column for column in columns if column.is_numeric)
 
 
 def _time_scale(time: pd.Series) -> tuple[float, float] | None:

@@ -129,7 +129,7 @@ class EstimatorModel(ForeignModel):
         splitters, last = parts_that_split(self.estimator, len(data)), last_step(self.estimator)[1]
         keywords = self._names_of_categories(data)
         related = bool(splitters) and len(np.unique(data.units)) < len(data)
-        ordered = data.groups is not None or data.time is not None
+        ordered = data.kept_whole is not None or data.time is not None
         if ordered and splitters == [self.estimator] and _is_histogram_booster(last):
             self._fit_with_validation_rows(self._without_copies(data, splitters), seed)
         elif related and last in splitters and self._takes_folds(last):

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.outcome import Outcome, OutcomeKind, Task
 from circumflex.metrics import censored
+from circumflex.metrics.calibration import slopes_of_parts
+from circumflex.metrics.scored import Scored
 from circumflex.metrics.tally import Tally
 
 
@@ -16,6 +18,10 @@ class BuiltIn:
 
     `compute` is for a `task`, or for one kind of outcome. `for_kinds` gives the name's meaning
     for other kinds. With `needs_probabilities`, it reads more of a prediction than its values.
+
+    A metric that `is_root` is the square root of a mean, so the mean of small resamples' scores
+    runs low. One with `pooled` is too biased there to average at all: that gives each resample a
+    score from the rows of them all, given each row's resample and each resample's share.
     """
 
     compute: Callable[[Tally], Floats]
@@ -26,6 +32,8 @@ class BuiltIn:
     needs_probabilities: bool = False
     ideal: float | None = None
     for_kinds: Mapping[OutcomeKind, Callable[[Tally], Floats]] = field(default_factory=dict)
+    is_root: bool = False
+    pooled: Callable[[Scored, Ints, Floats], Floats] | None = None
 
     def suits(self, outcome: Outcome) -> bool:
         return self.task == outcome.task or outcome.is_among([self.task, *self.for_kinds])
@@ -87,8 +95,11 @@ BUILT_IN = {
         task="two classes",
         needs_probabilities=True,
         ideal=1.0,
+        pooled=slopes_of_parts,
     ),
-    "RMSE": BuiltIn(Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", False),
+    "RMSE": BuiltIn(
+        Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", False, is_root=True
+    ),
     "R2": BuiltIn(Tally.r2, "RMSE MAE", "r2_score R²", "regression"),
     "Rsquared": BuiltIn(Tally.squared_correlation, "RMSE R2 MAE", task="regression"),
     "MAE": BuiltIn(

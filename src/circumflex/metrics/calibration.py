@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.metrics.estimate import Estimate
 from circumflex.metrics.proportions import exact_interval
 from circumflex.metrics.scored import Scored
@@ -74,6 +74,23 @@ def calibration_line(rows: Scored) -> tuple[Estimate, Estimate]:
     centre, spread = odds.mean(), odds.std()
     fit = _Logistic(np.column_stack([np.ones(len(odds)), (odds - centre) / spread]), rows)
     return fit.estimate([1, -centre / spread]), fit.estimate([0, 1 / spread])
+
+
+def slopes_of_parts(rows: Scored, parts: Ints, shares: Floats) -> Floats:
+    """A slope for each part of the rows, whose mean under these `shares` is the slope of them all.
+
+    A small part's own slope is far too large on average, and may not exist. These are each one
+    Newton step from the common line.
+    """
+    intercept, slope = (each.value for each in calibration_line(rows))
+    if math.isnan(slope):
+        return np.full(len(shares), np.nan)
+    odds = log_odds(rows.score)
+    fitted = chances(intercept + slope * odds)
+    information = rows.weights * fitted * (1 - fitted)
+    centred = odds - np.average(odds, weights=information)
+    pulls = np.bincount(parts, rows.weights * (rows.events - fitted) * centred, len(shares))
+    return np.asarray(slope + pulls / (information @ centred**2) / shares)
 
 
 def calibration_in_the_large(rows: Scored) -> Estimate:

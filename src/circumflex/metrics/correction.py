@@ -58,7 +58,7 @@ def corrected_score(
     contest: Contest, metric: Metric, reported: float, rng: Generator
 ) -> tuple[float, float, float]:
     """The score of the best candidate on new rows, and the bounds of its 95% interval."""
-    sign, blocks = 1 if metric.maximize else -1, _blocks(contest, rng)
+    blocks = _blocks(contest, rng)
     n_blocks, answers = int(blocks.max()) + 1, contest.answers
     if n_blocks < 2:
         return reported, np.nan, np.nan
@@ -75,17 +75,19 @@ def corrected_score(
         return reported, np.nan, np.nan
     # The rows left over are fewer than all, and their score varies by this much more.
     excess = float(np.sqrt(np.mean(n_blocks / (copies[usable] == 0).sum(axis=1) - 1)))
-    draws = _Draws(_filled(inside[usable]), _filled(outside[usable]), sign, excess)
+    draws = _Draws(_filled(inside[usable]), _filled(outside[usable]), metric, excess)
     offset = np.nanmedian(contest.scores - draws.outside.mean(axis=0))
     floor = 0.0 if min(draws.outside.min(), reported) >= 0 else -np.inf
-    ceiling = 1.0 if metric.maximize and max(draws.outside.max(), reported) <= 1 else np.inf
+    is_bounded = metric.maximize and metric.ideal is None
+    ceiling = 1.0 if is_bounded and max(draws.outside.max(), reported) <= 1 else np.inf
     stretch = _stretch(contest, metric, draws, rng) if contest.periods is None else 1.0
     # The noise between the candidates is no more than all that tells them apart.
     score = draws.stretched(float(np.clip(draws.separation, 1, stretch))).score
     draws = draws.stretched(stretch)
     # Pooled rows and resample means differ a little for every candidate, chosen or not.
     centre = score + offset
-    centre = sign * min(sign * centre, sign * reported) if len(contest.scores) > 1 else reported
+    if len(contest.scores) == 1 or metric.merit(centre) > metric.merit(reported):
+        centre = reported
     reach = float(stdtrit(n_blocks - 1, (1 + _LEVEL) / 2))
     margins = _margins(score, reach * draws.errors(), ceiling - floor == 1)
     centre, lower, upper = (centre + np.array([0, *margins])).clip(floor, ceiling).tolist()
@@ -98,12 +100,12 @@ class _Draws:
 
     inside: Floats
     outside: Floats
-    sign: int
+    metric: Metric
     excess: float
 
     @property
     def winners(self) -> Ints:
-        return np.asarray((self.sign * self.inside).argmax(axis=1))
+        return np.asarray(self.metric.merit(self.inside).argmax(axis=1))
 
     @property
     def score(self) -> float:
@@ -151,14 +153,16 @@ def _margins(score: float, errors: Floats, is_share: bool) -> Floats:
 
 def _stretch(contest: Contest, metric: Metric, draws: _Draws, rng: Generator) -> float:
     """The true standard error, over the one that a bootstrap of fixed predictions finds."""
-    best = int(np.nanargmax(draws.sign * contest.scores))
+    best = int(np.nanargmax(metric.merit(contest.scores)))
     mutual = mutual_share(contest.units, contest.resamples, rng)
     error = draws.outside[:, best].std() / draws.excess
     if not mutual or not error:
         return 1.0
     answers = replace(contest.answers, prediction=contest.answers.prediction[best])
     ratio, unskilled = interaction(answers, metric, contest.units, rng)
-    skill = draws.sign * (draws.score - unskilled) / (error * np.sqrt(max(ratio, 1e-12)))
+    skill = (metric.merit(draws.score) - metric.merit(unskilled)) / (
+        error * np.sqrt(max(ratio, 1e-12))
+    )
     freedom = degrees_of_freedom(len(np.unique(contest.units)), contest.n_columns)
     return float(np.sqrt(1 + mutual * min(ratio, 1) * noise_share(skill, freedom)))
 
@@ -189,7 +193,7 @@ def _within_budget(contest: Contest, metric: Metric) -> tuple[Contest, int]:
     scorings = (_CELLS if cheap else _COSTLY_CELLS) // len(contest.units)
     scorings = scorings if metric.built_in else min(scorings, _CALLS)
     room = max(scorings // _FEWEST_DRAWS, _FEWEST_CANDIDATES)
-    kept = np.sort(np.argsort(-contest.scores if metric.maximize else contest.scores)[:room])
+    kept = np.sort(np.argsort(-metric.merit(contest.scores))[:room])
     answers = replace(contest.answers, prediction=contest.answers.prediction[kept])
     n_draws = int(np.clip(scorings // len(kept), _FEWEST_DRAWS, _MOST_DRAWS))
     n_draws = min(n_draws, max(_COSTLY_CELLS // len(contest.units), _FEWEST_DRAWS))
@@ -216,10 +220,12 @@ def _by_blocks(
     order = np.argsort(blocks.astype(np.uint8), kind="stable")
     members = np.split(order, np.bincount(blocks).cumsum()[:-1])
     scores = np.array([score_all([metric], answers.take(some))[:, 0] for some in members])
+    power = 2 if metric.is_root else 1
     known = np.isfinite(scores) * np.bincount(blocks, answers.weights_or_ones)[:, None]
     with np.errstate(invalid="ignore"):
         inside, outside = (
-            w @ (np.nan_to_num(scores) * known) / (w @ known) for w in (copies, copies == 0)
+            (w @ (np.nan_to_num(scores) ** power * known) / (w @ known)) ** (1 / power)
+            for w in (copies, copies == 0)
         )
     return inside, outside
 

@@ -28,7 +28,8 @@ class Evaluation(Mapping[str, float]):
     """Test scores, read by any spelling of a metric's name: `evaluation["RMSE"]`.
 
     `own_metrics` names the scores that come from a user's functions. `subgroups` holds the
-    evaluation of each value of the column `by`, where one was given.
+    evaluation of each value of the column `by`, where one was given. `baselines` holds that of
+    the column that was given as `baseline` in training, under its name.
     """
 
     def __init__(self, answers: Answers, metrics: Sequence[Metric], notes: Sequence[str]) -> None:
@@ -51,6 +52,7 @@ class Evaluation(Mapping[str, float]):
         self.cautions: list[str] = []
         self.by: str | None = None
         self.subgroups: dict[Any, Evaluation] = {}
+        self.baselines: dict[str, Evaluation] = {}
 
     @property
     def notes(self) -> list[str]:
@@ -98,9 +100,14 @@ class Evaluation(Mapping[str, float]):
                 "Pool its rare values, or choose another column."
             )
         for code in sorted(set(codes.tolist()), key=lambda code: (code < 0, code)):
-            rows = self.answers.take(np.flatnonzero(codes == code))
+            members = np.flatnonzero(codes == code)
+            rows = self.answers.take(members)
             label = "missing" if code < 0 else labels[code]
             self.subgroups[label] = evaluate_answers(rows, self._metrics)
+            self.subgroups[label].baselines = {
+                name: evaluate_answers(each.answers.take(members), self._metrics)
+                for name, each in self.baselines.items()
+            }
         if flat := [k for k, each in self.subgroups.items() if not np.ptp(each.answers.observed)]:
             self.remarks.append(
                 f"In the subgroups {listing(flat)}, every row has the same outcome, so scores that "
@@ -128,6 +135,8 @@ class Evaluation(Mapping[str, float]):
     def _contents(self) -> dict[str, Any]:
         names = ("outcome", "n_rows", "weighted", "scores", "notes")
         contents = {name: getattr(self, name) for name in names} | {"intervals": self.intervals}
+        if self.baselines:
+            contents["baselines"] = {name: each.scores for name, each in self.baselines.items()}
         parts = {label: each._contents() for label, each in self.subgroups.items()}
         return contents | ({} if self.by is None else {"by": self.by, "subgroups": parts})
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Floats
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Outcome
 from circumflex.core.errors import CircumflexError, listing, unknown
 from circumflex.core.state import require, storable
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.built_in import BUILT_IN, built_in_name
 from circumflex.metrics.held_out import HeldOut
+from circumflex.metrics.scored import Scored
 from circumflex.metrics.tally import Tally
 
 # Candidates and weightings are scored in blocks of about this many cells, to bound memory.
@@ -75,6 +76,16 @@ class Metric:
     def ideal(self) -> float | None:
         """The best score, where that is neither the largest nor the smallest."""
         return BUILT_IN[self.name].ideal if self.built_in else None
+
+    @property
+    def is_root(self) -> bool:
+        """Whether it is the square root of a mean, as RMSE is."""
+        return self.built_in and BUILT_IN[self.name].is_root
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether its mean over resamples is its score on all of their held-out rows."""
+        return self.built_in and BUILT_IN[self.name].pooled is not None
 
     def merit(self, scores: Any) -> Any:
         """Scores in a form in which larger is better."""
@@ -149,6 +160,14 @@ def score_one(metrics: Sequence[Metric], answers: Answers) -> dict[str, float]:
     """The scores of one model's predictions, by name."""
     scores = score_all(metrics, answers.stacked())[0].tolist()
     return {metric.name: score for metric, score in zip(metrics, scores, strict=True)}
+
+
+def score_pooled(metric: Metric, answers: Answers, parts: Ints, shares: Floats) -> Floats:
+    """One model's score in each part of the entries, for a metric that `is_pooled`."""
+    _require_scorable([metric], answers)
+    pooled = BUILT_IN[metric.name].pooled
+    assert pooled is not None
+    return pooled(Scored.from_answers(answers, answers.outcome.positive), parts, shares)
 
 
 def score_reweighted(metric: Metric, answers: Answers, weights: Array) -> Floats:

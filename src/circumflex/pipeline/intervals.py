@@ -38,7 +38,8 @@ class Interval(Adjustment):
     few. The bounds stay within `low` and `high`, the outcome's natural range, where the prediction
     does. They are `whole` for whole numbers, where a bound of 2.9 would shut out every 3.
 
-    In a forecast, each row lies some `steps` ahead, and `step_scales` widens it by those.
+    In a forecast, each row lies some `steps` ahead, and `step_scales` widens it by those. A row
+    whose steps are unknown is taken to lie as far ahead as any that was scored.
     """
 
     stage: ClassVar[int] = 9
@@ -162,11 +163,14 @@ def _step_scales(steps: Array, misses: Floats) -> dict[int, float]:
 
 def _step_factors(steps: Array | None, scales: dict[int, float]) -> Floats | float:
     """The power law through both of the `scales`. It goes on past the last, but not before."""
-    if steps is None or len(scales) < 2:
+    if len(scales) < 2:
         return 1.0
     (first, low), (last, high) = scales.items()
     power = math.log(high / low) / math.log(last / first)
-    return low * (np.fmax(steps, first) / first) ** power
+    if steps is None:
+        return high
+    ahead: Floats = np.nan_to_num(steps, nan=last).clip(min=first)
+    return low * (ahead / first) ** power
 
 
 def _natural_range(observed: Floats) -> tuple[float, float]:

@@ -115,6 +115,7 @@ class Smote(Sampling):
             data.take(origin).with_x(np.vstack(cells)),
             rows=np.concatenate([ids, new_ids]),
             groups=data.units[origin],
+            together=None,
         )
 
 

@@ -170,7 +170,7 @@ def _splits(data: Dataset, seed: int) -> Iterator[tuple[Bools, Bools]]:
     periods = starts.searchsorted(data.time, "right")
     # A group that spans periods must not teach its own later rows, so each is split in turn.
     spans = (
-        data.groups is not None
+        data.kept_whole is not None
         and len(np.unique(units * (_PERIODS + 1) + periods)) > units.max() + 1
     )
     folds = units % (_FOLDS // 2) if spans else np.zeros(len(data), dtype=np.int64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,7 @@ class Standing:
     """A model's `scores` beside the `null` model's.
 
     `interval` is that of the `metric`, and `lead` that of its difference from the null model's.
+    `baselines` has the `metric` of the user's own predictions.
     """
 
     metric: Metric
@@ -52,9 +53,12 @@ class Standing:
     interval: tuple[float, float]
     lead: tuple[float, float]
     original_scale: bool = False
+    baselines: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def in_training(cls, fit: TrainedModel) -> Standing:
+        # The interval is the corrected score's, so the scores beside it are averaged as that is.
+        fit = replace(fit, board=fit.board.with_roots_last())
         board, scores = fit.board, fit.side_scores() | fit.performance
         try:
             corrected, low, high = fit.corrected_performance().values()
@@ -68,7 +72,8 @@ class Standing:
         if len(own) > 1 and (ratio := fit.held_out_ratio()) is not None:
             paired = corrected_test(own - optimism, null, ratio).interval(LEVEL)
             lead = paired if math.isnan(low) or np.ptp(paired) < np.ptp(lead) else lead
-        return cls(board.metrics[0], scores, fit.baseline, (low, high), lead)
+        baselines = fit.baselines[fit.metric].iloc[1:].to_dict()
+        return cls(board.metrics[0], scores, fit.baseline, (low, high), lead, baselines=baselines)
 
     @property
     def verdict(self) -> str:
@@ -78,6 +83,10 @@ class Standing:
             return f"Its {name} cannot be set against having no model."
         if merit(score) <= merit(null):
             return "It does no better than having no model."
+        for rival, theirs in self.baselines.items():
+            if merit(score) <= merit(theirs):
+                way = "worse" if merit(score) < merit(theirs) else "no better"
+                return f"It does {way} than the baseline, '{short(rival)}'."
         if all(merit(null + end) > merit(null) for end in self.lead):
             return "It does clearly better than having no model."
         return "It scores better than having no model, but that could be chance."
@@ -89,7 +98,16 @@ class Standing:
         telling = [name for name in known if name != "R2" or self.scores[name] > 0]
         plain = [name for name in _sentences_for(fit) if name in telling][:2]
         names = dict.fromkeys([*plain, *[self.metric.name] * (self.metric.name in known)])
-        return [self._sentence(name, fit) for name in names]
+        return [*(self._sentence(name, fit) for name in names), *self._against_baselines()]
+
+    def _against_baselines(self) -> list[str]:
+        name, merit = self.metric.name, self.metric.merit
+        return [
+            f"It scores {'better' if merit(self.scores[name]) > merit(theirs) else 'worse'} "
+            f"than '{short(rival)}', whose {short(name)} is {rounded(theirs)}."
+            for rival, theirs in self.baselines.items()
+            if abs(self.scores[name] - theirs) > 0
+        ]
 
     def _sentence(self, name: str, fit: TrainedModel) -> str:
         term, scaled = fit.schema.term, fit.on_other_scale and not self.original_scale

@@ -83,14 +83,16 @@ def _in_training(fit: TrainedModel) -> dict[str, Any]:
             "basis": mend,
         }
     standing = Standing.in_training(fit)
-    lines, metric = standing.sentences(fit), standing.metric
-    for name, theirs in fit.baselines[metric.name].iloc[1:].items():
-        ahead = metric.merit(standing.scores[metric.name]) > metric.merit(theirs)
-        lines.append(
-            f"It scores {'better' if ahead else 'no better'} than '{short(name)}', whose "
-            f"{short(metric.name)} is {rounded(theirs)}."
-        )
+    lines = standing.sentences(fit)
     basis = f"These scores are from rows that each fit had not seen. {_NO_MODEL}"
+    if (found := fit.estimates.new_value) is not None and found.clearly_worse:
+        column = short(found.column)
+        verdict = (
+            f"It does clearly worse for a new '{column}': its {short(found.metric)} is "
+            f"{rounded(found.new)}, against {rounded(found.known)} for one that it has met."
+        )
+        known = f"What follows is for a '{column}' that it has met. {standing.verdict}"
+        return {"verdict": verdict, "lines": [known, *lines], "basis": basis}
     return {"verdict": standing.verdict, "lines": lines, "basis": basis}
 
 

@@ -60,7 +60,8 @@ def evaluation_text(evaluation: Evaluation) -> str:
     notes = wrapped([*([_WEIGHTED] * evaluation.weighted), *evaluation.remarks])
     matrix = getattr(evaluation, "confusion_matrix", None)
     counts = [] if matrix is None else _confusion_parts(matrix)
-    shown = [name for name in evaluation if matrix is None or name not in _IN_THE_MATRIX]
+    in_matrix = () if matrix is None or evaluation.baselines else _IN_THE_MATRIX
+    shown = [name for name in evaluation if name not in in_matrix]
     title = paragraphs(title, wrapped(evaluation.cautions, "! "))
     return paragraphs(title, *counts, _estimates(evaluation, shown), _subgroups(evaluation), notes)
 
@@ -72,6 +73,9 @@ def _estimates(evaluation: Evaluation, names: list[str]) -> str:
         ["", *(row[0] for row in rows)],
         ["95% interval", *(f"{b} to {c}" for _, b, c in rows)],
     ]
+    for baseline, theirs in evaluation.baselines.items():
+        cells = (figures([theirs.scores.get(name, np.nan)])[0] for name in names)
+        columns.append([f"baseline '{baseline}'", *cells])
     return grid(["", *stubs], columns, gap="  ") if names else ""
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from circumflex.analysis.new_values import NewValueScore
 from circumflex.core.errors import count, listing
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
@@ -83,7 +84,28 @@ def data_lines(fit: TrainedModel) -> list[str]:
 
 
 def cautions(fit: TrainedModel) -> list[str]:
-    return [note.message for note in fit.notes if note.kind == "data"]
+    return [*_new_value_lines(fit), *(note.message for note in fit.notes if note.kind == "data")]
+
+
+def _new_value_lines(fit: TrainedModel) -> list[str]:
+    found = fit.estimates.new_value
+    if found is None or not found.clearly_worse:
+        return []
+    new, known = figures([found.new, found.known])
+    return [
+        f"For a new '{found.column}', {found.metric} is {new}, against {known} for one that the "
+        f"model has met ({new_value_basis(found, fit)}). The other scores are for those that it "
+        f"has met. If it will predict for new ones, give groups={found.column!r}."
+    ]
+
+
+def new_value_basis(found: NewValueScore, fit: TrainedModel) -> str:
+    basis = f"measured in {count(found.n_folds, 'further fit')}"
+    if found.member is not None:
+        basis += f" of its heaviest member, {found.member}"
+    if found.n_rows < fit.facts.n_rows:
+        basis += f", on {found.n_rows:,} of the rows"
+    return basis
 
 
 def note_lines(fit: TrainedModel) -> list[str]:

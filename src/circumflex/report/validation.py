@@ -62,7 +62,10 @@ class Validation:
         rescaled = fit.rescaling(original_scale) is not None
         interval = found.intervals[metric.name]
         lead = difference_interval(metric, found.answers, null.answers, LEVEL)
-        self.standing = Standing(metric, found.scores, null.scores, interval, lead, rescaled)
+        baselines = {name: each[metric.name] for name, each in found.baselines.items()}
+        self.standing = Standing(
+            metric, found.scores, null.scores, interval, lead, rescaled, baselines
+        )
         # Scores of ranking do not move with how common the event is, so they compare best.
         ranking = [name for name in ("Concordance", "ROC") if name in found.scores]
         self.telling = (
@@ -86,6 +89,10 @@ class Validation:
             "with no model": [rounded(standing.null[name]) for name in found],
         }
         terms = {spelled(name, found): text for name, text in glossary.terms(found).items()}
+        for name, theirs in found.baselines.items():
+            heading = f"with '{name}'"
+            columns[heading] = [rounded(theirs.scores.get(each, math.nan)) for each in found]
+            terms[heading] = "the score of that column's predictions, on the same rows"
         if before:
             columns["in training"] = [rounded(before[n]) if n in before else "" for n in found]
             terms["in training"] = "the score on held-out rows of the training table"

@@ -1,146 +1,207 @@
-"""Copies of a row, which must stay on one side of a split.
+"""Rows that repeat each other, and so must stay on one side of a split.
 
-Equal rows are copies only where chance cannot explain them. Independent rows of a discrete table
-are often equal, and holding those out together would test on patterns that the model, unlike the
-shipped one, has never met. So all evidence comes from fine-grained columns.
+Rows do so if they agree beyond chance in the predictors, or in all but one of the table's columns.
+Independent rows of a discrete table are often equal too, and holding those out together would
+test on patterns that the model, unlike the shipped one, has never met.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
-from circumflex.resampling.coincidence import beyond_chance, follow_from, stand_out_in
-from circumflex.resampling.equality import codes_of, equal_rows, split_by, tied_rows
+from circumflex.resampling.equality import (
+    codes_of,
+    first_rows,
+    has_equal,
+    sample_with_pairs,
+    tied_rows,
+)
+from circumflex.resampling.near_misses import beyond_chance
 
 _GLANCE = 1000
-#: The distinct values that make a column fine-grained.
-_FEWEST_WHOLE_NUMBERS, _FEWEST_FRACTIONS = 20, 12
-#: Equal predictors with unequal outcomes are replicates up to this many, and then a lookup table.
-_MOST_REPLICATES = 3
-_MOST_DISAGREEMENT = 0.1
-#: Rows that differ anywhere need this much more evidence.
-_DOUBT = 30.0
+#: A taller table is searched only if a sample of it has repeats.
+_TALL = 100_000
+_FEWEST_ROWS, _LEAST_SHARE = 10, 0.01
 
 
-def find_copies(data: Dataset) -> Ints | None:
-    """A code from 0 up for each row, which its copies share; None if no row has a copy.
+@dataclass(frozen=True)
+class Repeats:
+    """Codes from 0 up that rows share, or None where no two do.
 
-    `data.y` may be empty.
+    `copies` are one observation, with one outcome. The rows that stay `together` are those and
+    also replicates, which have the same predictors and outcomes of their own.
     """
-    x, kinds = _sparse_summary(data) if data.is_sparse else (data.x, _kinds(data))
-    measured, worded = (kinds != "category") & (kinds != "boolean"), kinds == "text"
-    y = data.y.reshape(len(data), -1).astype(np.float64) if len(data.y) else np.empty((len(x), 0))
-    fine, fine_y = measured & _are_fine(x), y[:, _are_fine(y) & (data.y.dtype.kind == "f")]
-    named = _identifiers(x, kinds)
-    fine &= ~named
-    if named.all() or not (fine.any() or fine_y.size):
+
+    copies: Ints | None = None
+    together: Ints | None = None
+
+
+@dataclass(frozen=True)
+class _Table:
+    """The cells to compare. `finest` lists the columns that count, the most varied first."""
+
+    x: Floats
+    kinds: list[str]
+    finest: Ints
+    n_values: Ints
+
+    @classmethod
+    def of(cls, data: Dataset) -> _Table:
+        x, kinds = _sparse_summary(data) if data.is_sparse else (data.x, _kinds(data))
+        rows = np.random.default_rng(0).choice(len(x), min(len(x), _GLANCE), replace=False)
+        glance = np.sort(np.nan_to_num(x[rows], nan=-np.inf), axis=0)
+        starts = np.ones(glance.shape, dtype=bool)
+        starts[1:] = glance[1:] != glance[:-1]
+        place = np.arange(len(glance))[:, None]
+        n_equal_pairs = (place - np.maximum.accumulate(place * starts)).sum(axis=0)
+        counted = np.ones(x.shape[1], dtype=bool)
+        whole = (glance == np.floor(glance)).all(axis=0) & (np.array(kinds) != "text")
+        for at in np.flatnonzero((n_equal_pairs == 0) & (whole | (np.array(kinds) == "date"))):
+            # A number, label or time that differs in every row differs in a row's copies too.
+            counted[at] = has_equal(x[:, at]).any()
+        order = np.argsort(n_equal_pairs, kind="stable")
+        return cls(x, kinds, order[counted[order]], starts.sum(axis=0))
+
+
+def find_repeats(data: Dataset, others: Callable[[Ints], Dataset] | None = None) -> Repeats:
+    """`data.y` may be empty. `others` gives some rows of the columns that are no predictors."""
+    if len(data) > _TALL:
+        some = sample_with_pairs(len(data))
+        if _repeats(data.take(some), some, others).together is None:
+            return Repeats()
+    return _repeats(data, np.arange(len(data)), others)
+
+
+def _repeats(data: Dataset, rows: Ints, others: Callable[[Ints], Dataset] | None) -> Repeats:
+    table = _Table.of(data)
+    y = data.y.reshape(len(data), -1).astype(np.float64) if len(data.y) else table.x[:, :0]
+    equal = _equal_rows(table.x, table.finest)
+    copies = _unless_chance(table, table.finest, equal, y)
+    replicates = None
+    if y.size and len(table.finest) > 1 and _are_many(equal, copies):
+        replicates = _replicates(table, equal, data.time)
+    odd = _odd_column(table, y)
+    if others is not None and (odd is not None or count_copies(equal) > count_copies(copies)):
+        more = others(rows)
+        table = _Table.of(data.with_x(np.hstack([data.x, more.x]), data.columns + more.columns))
+        equal, odd = _equal_rows(table.x, table.finest), _odd_column(table, y)
+        copies = merge_units(copies, _unless_chance(table, table.finest, equal, y))
+    if odd is not None:
+        rest = table.finest[table.finest != odd]
+        joined = _unless_chance(table, rest, _equal_rows(table.x, rest), y)
+        copies = merge_units(copies, joined) if _are_many(joined, copies) else copies
+    return Repeats(copies, merge_units(copies, replicates))
+
+
+def _are_many(sets: Ints | None, copies: Ints | None) -> bool:
+    """Whether more than a few rows that are no copies repeat another. A few flatter no score."""
+    n_more = count_copies(sets) - count_copies(copies)
+    return sets is not None and n_more >= max(_FEWEST_ROWS, _LEAST_SHARE * len(sets))
+
+
+def _replicates(table: _Table, equal: Ints | None, time: Floats | None) -> Ints | None:
+    # With no outcome to bear them out, equal labels may be just a town and its county.
+    kinds = ["opaque" if kind == "category" else kind for kind in table.kinds]
+    sets = _unless_chance(replace(table, kinds=kinds), table.finest, equal, table.x[:, :0])
+    if time is not None:
+        # A shop's rows of other weeks are what a forecast learns from.
+        sets = _split_by(sets, time[:, None])
+    return sets if _are_many(sets, None) else None
+
+
+def _unless_chance(table: _Table, columns: Ints, equal: Ints | None, y: Floats) -> Ints | None:
+    """Of the sets that are `equal` in these columns, the parts that agree in `y`, by no chance."""
+    if (sets := _split_by(equal, y)) is None:
         return None
-    if not tied_rows(x[:, np.flatnonzero(fine)[:3]] if fine.any() else fine_y):
+    distinct, sizes, coarsest = first_rows(sets), np.bincount(sets), columns[::-1]
+    x = np.vstack([table.x.take(distinct, axis=0).T[coarsest], y[distinct].T]).T
+    kinds = [*(table.kinds[at] for at in coarsest), *["number"] * y.shape[1]]
+    n_coarse = int((np.log(table.n_values[coarsest]).cumsum() < np.log(len(x) / 4)).sum())
+    copied = beyond_chance(x, sizes > 1, kinds, n_coarse, y.shape[1])
+    # A few large sets are the levels of a design, or a common value such as zero.
+    copied &= sizes <= copied.sum() + 1
+    rows = np.flatnonzero(copied[sets])
+    return _as_sets(len(sets), rows, sets[rows])
+
+
+def _odd_column(table: _Table, y: Floats) -> int | None:
+    """The only column in which many rows differ from another, if there is one."""
+    some = sample_with_pairs(len(y))
+    x, y, n_pairs = table.x[some], y[some], np.zeros(len(table.finest), np.int64)
+    # Such rows agree in one half of the columns.
+    for half in (table.finest[::2], table.finest[1::2]):
+        rows, hashes = tied_rows(x, half)
+        rows = rows[np.argsort(hashes, kind="stable")[:_GLANCE]]
+        cells = np.nan_to_num(x[rows][:, table.finest], nan=-np.inf)
+        differs, same_outcome = cells[1:] != cells[:-1], (y[rows[1:]] == y[rows[:-1]]).all(axis=1)
+        n_pairs += differs[same_outcome & (differs.sum(axis=1) == 1)].sum(axis=0)
+    return int(table.finest[n_pairs.argmax()]) if n_pairs.max(initial=0) >= _FEWEST_ROWS else None
+
+
+def _equal_rows(x: Floats, columns: Ints) -> Ints | None:
+    return _as_sets(len(x), *tied_rows(x, columns))
+
+
+def _split_by(sets: Ints | None, x: Floats) -> Ints | None:
+    """The `sets`, parted where their rows differ in `x`."""
+    if sets is None or not x.size:
+        return sets
+    rows = np.flatnonzero(np.bincount(sets)[sets] > 1)
+    tied, hashes = tied_rows(np.column_stack([sets[rows], x[rows]]), np.arange(1 + x.shape[1]))
+    return _as_sets(len(sets), rows[tied], hashes)
+
+
+def _as_sets(n_rows: int, rows: Ints, keys: Array) -> Ints | None:
+    """A code for every row, which those of these `rows` share that have the same key."""
+    if not len(rows):
         return None
-    tries = _tries(x[:, fine], worded[fine], x[:, ~fine & ~named], y, fine_y)
-    for sets, copied in tries:
-        if np.bincount(sets[copied]).max(initial=0) > 1:
-            return split_by(sets, np.where(copied, -1.0, np.arange(len(sets)))[:, None])
-    return None
+    codes, first = codes_of(keys), np.arange(n_rows)
+    first[rows] = rows[first_rows(codes)[codes]]
+    return np.asarray((first == np.arange(n_rows)).cumsum()[first] - 1)
 
 
-def _tries(
-    fine: Floats, worded: Bools, coarse: Floats, y: Floats, fine_y: Floats
-) -> Iterator[tuple[Ints, Bools]]:
-    """Sets of equal rows, and the rows for which that is no chance. The widest sets come first."""
-    same_fine = equal_rows(fine)
-    if _no_ties(same_fine):
-        return
-    same = split_by(same_fine, coarse)
-    same_in_all, measured = split_by(same, y), np.hstack([fine, fine_y])
-    if follow_from(same_in_all if fine_y.size else same, measured, coarse):
-        return
-    by_chance = 1 - np.square(np.bincount(equal_rows(y)) / len(y)).sum()
-
-    def agree(sets: Ints, parted_by_outcome: Ints) -> bool:
-        """Whether equal rows differ in outcome far less often than any two rows do."""
-        n_differing = parted_by_outcome.max() - sets.max()
-        return bool(n_differing <= _MOST_DISAGREEMENT * by_chance * (np.bincount(sets) > 1).sum())
-
-    # Rows may differ in a coarse column, such as their source, if the outcome vouches for them.
-    differ = fine.size and y.size and same.max() > same_fine.max()
-    if differ and agree(same_fine, split_by(same_fine, y)):
-        yield same_fine, beyond_chance(same_fine, measured, coarse[:, :0], _DOUBT)
-    if fine.size and agree(same, same_in_all):
-        yield same, beyond_chance(same, measured, coarse)
-        if y.size:
-            yield same, stand_out_in(fine, worded, same_in_all, y[:, 0])
-    elif fine.size and _mean_size(same) <= _MOST_REPLICATES:
-        yield same, beyond_chance(same, fine, coarse, _DOUBT)
-    if fine_y.size and same_in_all.max() > same.max():
-        yield same_in_all, beyond_chance(same_in_all, measured, coarse)
-        yield same_in_all, stand_out_in(fine_y, np.zeros(fine_y.shape[1], bool), same_in_all, same)
-
-
-def merge_units(groups: Ints, copies: Ints) -> Ints:
-    """The smallest units that split neither a group nor a row's copies."""
+def merge_units(*partitions: Ints | None) -> Ints | None:
+    """The smallest units that split no set of any partition; None if they are single rows."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    n_groups = int(groups.max()) + 1
-    n_nodes = n_groups + int(copies.max()) + 1
-    links = coo_array((np.ones(len(groups)), (groups, copies + n_groups)), (n_nodes, n_nodes))
-    return codes_of(connected_components(links, directed=False)[1][groups])
+    units = None
+    for codes in filter(count_copies, partitions):
+        assert codes is not None
+        if units is not None and not np.array_equal(units, codes):
+            n_units = int(units.max()) + 1
+            n_nodes = n_units + int(codes.max()) + 1
+            links = coo_array((np.ones(len(units)), (units, codes + n_units)), (n_nodes, n_nodes))
+            codes = codes_of(connected_components(links, directed=False)[1][units])
+        units = codes
+    return units
 
 
-def count_copies(copies: Ints | None) -> int:
+def count_copies(sets: Ints | None) -> int:
     """How many rows repeat an earlier one."""
-    return 0 if copies is None else len(copies) - int(copies.max()) - 1
+    return 0 if sets is None else len(sets) - int(sets.max()) - 1
 
 
 def spell_copies(n_copies: int) -> str:
     return f"{count(n_copies, 'row')} {'is a copy' if n_copies == 1 else 'are copies'} of another"
 
 
-def _kinds(data: Dataset) -> Array:
-    return np.array([column.kind for column in data.columns], dtype=str)
+def _kinds(data: Dataset) -> list[str]:
+    return [column.kind for column in data.columns]
 
 
-def _sparse_summary(data: Dataset) -> tuple[Floats, Array]:
+def _sparse_summary(data: Dataset) -> tuple[Floats, list[str]]:
     """Each row's first, middle and last entry, and a number that stands for all of it."""
     matrix, rng = data.x, np.random.default_rng(0)
     edges = matrix.indptr  # type: ignore[attr-defined]
     starts, sizes = edges[:-1], np.diff(edges)
     entries = np.append(data.stored, 0.0)
     picks = [np.where(sizes > 0, starts + (sizes - 1) * k // 2, -1) for k in range(3)]
-    x = np.column_stack([*(entries[at] for at in picks), matrix @ rng.normal(size=data.n_columns)])
-    return x, np.array(["number", "number", "number", "category"])
-
-
-def _are_fine(x: Floats) -> Bools:
-    rows = np.random.default_rng(0).integers(len(x), size=_GLANCE) if len(x) > _GLANCE else None
-    glance = np.sort(x if rows is None else x[rows], axis=0)
-    n_distinct = (glance[1:] > glance[:-1]).sum(axis=0) + 1
-    fractions = (glance > np.floor(glance)).any(axis=0)
-    return np.asarray(n_distinct >= np.where(fractions, _FEWEST_FRACTIONS, _FEWEST_WHOLE_NUMBERS))
-
-
-def _identifiers(x: Floats, kinds: Array) -> Bools:
-    """Whole numbers, labels and times that differ in every row, and so in a row's copies."""
-    top = x[:_GLANCE]
-    whole = ((top == np.floor(top)) & np.isfinite(top)).all(axis=0)
-    found: Bools = (kinds == "date") | ((kinds != "text") & whole)
-    with np.errstate(invalid="ignore"):
-        found[found] = (np.diff(np.sort(top[:, found], axis=0), axis=0) > 0).all(axis=0)
-    for position in np.flatnonzero(found):
-        found[position] = len(x) <= _GLANCE or not tied_rows(x[:, [position]])
-    return found
-
-
-def _no_ties(sets: Ints) -> bool:
-    return count_copies(sets) == 0
-
-
-def _mean_size(sets: Ints) -> float:
-    sizes = np.bincount(sets)[sets]
-    return float(sizes[sizes > 1].mean()) if (sizes > 1).any() else np.inf
+    x = np.column_stack([matrix @ rng.normal(size=data.n_columns), *(entries[at] for at in picks)])
+    return x, ["opaque", "number", "number", "number"]

@@ -36,7 +36,7 @@ def make_resamples(
     kept: Bools | None = None,
     unit: str = "group",
 ) -> Resamples:
-    """The splits of `data` that `control` asks for. `unit` is what to call one of `data.groups`.
+    """The splits of `data` that `control` asks for. `unit` is what to call one of `data.units`.
 
     Where `data` lacks some rows of the user's table, `kept` marks those that it has, because
     the positions in `control.index` count them all.
@@ -47,13 +47,13 @@ def make_resamples(
         return _given(control, data, time, seed, kept)
     method = _method(control, timed=time is not None)
     if method in _WITHOUT_SPLITS:
-        if method == "oob" and (data.groups is not None or time is not None):
+        if method == "oob" and (data.kept_whole is not None or time is not None):
             raise CircumflexError(
                 "Out-of-bag scores would leak with groups= or time=, because bags are drawn row "
                 "by row. Use TrainControl('cv')."
             )
         return Resamples(ListedRows.of([], len(data)), len(data), method, _WITHOUT_SPLITS[method])
-    groups = None if data.groups is None else drawing.codes(data.groups)
+    groups = None if data.kept_whole is None else drawing.codes(data.kept_whole)
     periods = np.arange(len(data)) if time is None else drawing.codes(time)
     if method == "timeslice":
         return time_slices(control, periods, groups, unit)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Ints
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, count, unknown
 from circumflex.resampling import checks, drawing
 from circumflex.resampling.control import TrainControl
-from circumflex.resampling.copies import find_copies, merge_units
+from circumflex.resampling.copies import find_repeats, merge_units
 from circumflex.resampling.schemes import draw, named_after_groups
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import latest_rows, time_slices, time_values
@@ -65,16 +65,17 @@ def train_test_split(
     labelled = isinstance(data, pd.DataFrame | pd.Series)
     truth = None if outcome is None else _column(frame, outcome, "outcome", labelled)
     y = np.zeros(len(frame), np.int64) if truth is None else _outcome(truth)
-    units, unit = None, "distinct row"
+    units, unit, periods = None, "distinct row", None
+    if time is not None:
+        periods = time_values(_column(frame, time, "time", labelled))
     if groups is not None and groups is not False:
         units, unit = read_groups(_column(frame, groups, "groups", labelled)), "group"
-    if groups is not False and (copies := copies_in_table(frame, truth)) is not None:
-        units = copies if units is None else merge_units(units, copies)
-    if time is None:
+    if groups is not False and (repeated := copies_in_table(frame, truth, periods)) is not None:
+        units = merge_units(units, repeated)
+    if periods is None:
         test = draw(TrainControl("LGOCV", number=1, p=p), y, seed, units, unit)[0].test
     else:
-        periods = drawing.codes(time_values(_column(frame, time, "time", labelled)))
-        test = latest_rows(periods, units, p)
+        test = latest_rows(drawing.codes(periods), units, p)
     parts = np.delete(np.arange(len(frame)), test), test
     if wrapped is not None:
         return wrapped[parts[0]].to_native(), wrapped[parts[1]].to_native()
@@ -83,14 +84,17 @@ def train_test_split(
     return rows[parts[0]], rows[parts[1]]
 
 
-def copies_in_table(frame: pd.DataFrame, outcome: pd.Series | None = None) -> Ints | None:
-    """`find_copies`, on all the columns that can be read and that name no rows."""
+def copies_in_table(
+    frame: pd.DataFrame, outcome: pd.Series | None = None, time: Floats | None = None
+) -> Ints | None:
+    """The rows that stay together, where every column but the outcome may be a predictor."""
     if isinstance(frame, SparseTable):
         data = encode(frame)
     else:
         own = None if outcome is None else column_holding(outcome, frame)
         data = encode(frame, _readable(frame, own))
-    return find_copies(data if outcome is None else replace(data, y=_outcome(outcome)))
+    data = data if outcome is None else replace(data, y=_outcome(outcome))
+    return find_repeats(replace(data, time=time)).together
 
 
 def read_groups(values: pd.Series) -> Ints:

@@ -52,7 +52,7 @@ class Comparison:
         if len(self.fits) == 1:
             return self.leader
         contests = [fit.contest for fit in self.fits.values()]
-        corrected = corrected_scores(contests, self.leader.performance[self.leader.metric])
+        corrected = corrected_scores(contests)
         return replace(
             self.leader,
             estimates=replace(self.leader.estimates, corrected=corrected, choice=CHOICE),

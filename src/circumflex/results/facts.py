@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from circumflex.analysis.new_values import NewValueScore
 from circumflex.analysis.summaries import ColumnSummary
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
@@ -99,3 +100,5 @@ class Estimates:
     #: removed, and those of a refit to the rows that made the choices still hold it.
     optimism_removed: float = 0.0
     optimism_held: float = 0.0
+    #: Where a column ties rows together, the score for a new value of it.
+    new_value: NewValueScore | None = None

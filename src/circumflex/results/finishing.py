@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
+from circumflex.analysis.new_values import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError
 from circumflex.core.prediction import Prediction
-from circumflex.engine.history import score_store
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.history import History, score_held_out
 from circumflex.engine.isolation import isolated
+from circumflex.engine.scoring import Scoreboard
+from circumflex.engine.stacking import Stacking
 from circumflex.engine.store import PredictionStore
 from circumflex.engine.tuned import TunedFit
+from circumflex.intake.baseline import Baseline
+from circumflex.intake.ties import Tie
 
 _GLANCE = 12
 _MOST_ROWS = 2000
+_MOST_ROWS_IN_A_HURRY = 20_000
 
 
 def unused_columns(fit: TunedFit) -> list[str]:
@@ -42,29 +49,48 @@ def kept_shares(fit: TunedFit) -> dict[str, float] | None:
 
 
 def score_baseline(
-    given: pd.Series | None, fit: TunedFit
+    baseline: Baseline | None, history: History, board: Scoreboard
 ) -> tuple[dict[str, Floats] | None, list[str]]:
     """The scores, in each resample, of the user's own predictions, and a remark on their gaps."""
-    history, data = fit.history, fit.history.data
-    if given is None or not history.n_resamples:
+    if baseline is None or not history.n_resamples:
         return None, []
-    name, known = "baseline" if given.name is None else str(given.name), given.notna().to_numpy()
-    if not known.any():
-        raise CircumflexError(f"The baseline '{name}' is missing in every row. Give predictions.")
-    prediction = data.outcome.null_model(data).predict_dataset(data)
-    for output, array in data.outcome.read_predictions(given[known]).arrays.items():
-        prediction.arrays[output][known] = array
-    rows, edges = history.held_out.rows, history.held_out.edges
+    data, rows, edges = history.data, history.held_out.rows, history.held_out.edges
+    prediction = baseline.filled(data.outcome.null_model(data).predict_dataset(data))
     store = PredictionStore.for_rows(np.split(rows, edges[1:-1]), 1)
     store.put(None, [0], data.outcome.compact(prediction[rows][np.newaxis]))
-    scores = score_store(store, data, history.metrics, history.experiment.pooled)[0]
-    scores[np.isnan(fit.board.by_resample[fit.board.chosen])] = np.nan
-    n_gaps = int((~known[np.unique(rows)]).sum())
-    remark = (
-        f"The baseline '{name}' is missing in {count(n_gaps, 'held-out row')}, where it counts as "
-        "the null model."
-    )
-    return {name: scores}, [remark] * bool(n_gaps)
+    scores = score_held_out(store, data, history.metrics, history.experiment.pooled)[0]
+    scores[np.isnan(board.by_resample[board.chosen])] = np.nan
+    n_missing = int((~baseline.known[np.unique(rows)]).sum())
+    return {baseline.name: scores}, baseline.remarks(n_missing, "held-out row")
+
+
+def score_tie(
+    tie: Tie | None, fit: TunedFit, threads: int, deadline: float | None
+) -> NewValueScore | None:
+    """The score for a new value of the column, from fits of the chosen pipeline.
+
+    Under a time limit, a blend's heaviest member stands for it, and some values for a tall table.
+    """
+    if tie is None:
+        return None
+    data, pipeline, levels, member = fit.history.data, fit.pipeline, tie.levels, None
+    if deadline is not None and isinstance(pipeline.method, Stacking):
+        stack = pipeline.method.stack
+        assert stack.weights is not None
+        if len(stack.members) > 1:
+            member = list(stack.members)[int(stack.weights.argmax())]
+            data, pipeline = data.select(stack.positions[member]), stack.members[member].pipeline
+    if deadline is not None and len(data) > _MOST_ROWS_IN_A_HURRY:
+        rows = np.flatnonzero(levels % -(-len(data) // _MOST_ROWS_IN_A_HURRY) == 0)
+        data, levels = replace(data.take(rows), rows=None), levels[rows]
+    experiment = Experiment(data, fit.history.experiment.resamples, pipeline, fit.history.seed)
+    metric = fit.board.metrics[0]
+    try:
+        found = score_new_values(experiment, metric, tie.column, levels, threads, deadline)
+    except CircumflexError:
+        # The method cannot do with two thirds of the rows.
+        return None
+    return replace(found, member=member)
 
 
 def constant_cautions(fit: TunedFit) -> list[str]:

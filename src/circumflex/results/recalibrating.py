@@ -21,6 +21,7 @@ from circumflex.pipeline.adjustment import Adjustment, including, learn_in_turn
 from circumflex.pipeline.blend import NoSteps
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.results.facts import Estimates
+from circumflex.results.finishing import score_baseline
 from circumflex.results.record import ModelRecord
 
 Record = TypeVar("Record", bound=ModelRecord)
@@ -43,6 +44,7 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
     earlier, later = adjustments[:first], adjustments[first:]
     answers, troubles = new_rows.answer(fit.predictor.with_adjustments(earlier), fit.schema, rows)
     remarks = [*fit.overlap_cautions(rows), *remarks, *troubles]
+    baseline, _ = new_rows.baseline_of(new, fit.schema, rows)
     rows = replace(rows, rows=None)
     # Nothing is fitted here: the model's answers stand in for held-out predictions.
     scored = Pipeline(NoSteps(), Method(), adjustments=later)
@@ -70,5 +72,6 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
             exposures=fit.without_rows().estimates.exposures,
         ),
     )
+    copy.estimates.given_baseline, _ = score_baseline(baseline, history, copy.board)
     copy.settle()
     return replace(copy, history=None, index=None)

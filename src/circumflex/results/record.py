@@ -16,7 +16,7 @@ import pandas as pd
 from circumflex.analysis.correction import corrected_scores
 from circumflex.analysis.horizon import scores_by_horizon
 from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning
 from circumflex.core.method import REGRESSION
@@ -27,7 +27,8 @@ from circumflex.core.state import require
 from circumflex.engine.adjusted import Adjusted, adjust_fit
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
-from circumflex.engine.scoring import Scoreboard, mean_and_deviation, null_scores
+from circumflex.engine.runner import RunOptions
+from circumflex.engine.scoring import Scoreboard, null_scores, resample_mean
 from circumflex.engine.tuned import Fittable, Tuned, TunedFit, with_outputs
 from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
@@ -72,14 +73,16 @@ class ModelRecord:
     all_rows: tuple[Dataset, pd.Index] | None = None
 
     @classmethod
-    def of(cls, training: TrainingData, fit: TunedFit, threads: int) -> Self:
-        given_baseline, remarks = finishing.score_baseline(training.baseline, fit)
+    def of(cls, training: TrainingData, fit: TunedFit, options: RunOptions) -> Self:
+        given_baseline, remarks = finishing.score_baseline(
+            training.baseline, fit.history, fit.board
+        )
         cautions = [*training.notes, *remarks, *finishing.constant_cautions(fit)]
         return cls(
             training.schema,
             fit.predictor,
             fit.board,
-            TrainingFacts.of(fit, threads),
+            TrainingFacts.of(fit, options.threads),
             training.control,
             [*(Note("data", message) for message in cautions), *fit.notes],
             fit.recipe,
@@ -91,6 +94,7 @@ class ModelRecord:
                 kept=finishing.kept_shares(fit),
                 members=fit.leaderboard,
                 optimism_removed=fit.optimism,
+                new_value=finishing.score_tie(training.tie, fit, options.threads, options.deadline),
             ),
             training.with_weightless,
         ).ignoring(finishing.unused_columns(fit))
@@ -136,8 +140,7 @@ class ModelRecord:
         """The chosen metric with the optimism of tuning removed, and its 95% interval."""
         if self.estimates.corrected is None:
             self.resampled_history("A corrected score")
-            reported = float(self.board.means[self.board.chosen, 0])
-            scores, held = corrected_scores([self.contest], reported), self.estimates.optimism_held
+            scores, held = corrected_scores([self.contest]), self.estimates.optimism_held
             self.estimates.corrected = {name: value - held for name, value in scores.items()}
         return dict(self.estimates.corrected)
 
@@ -239,7 +242,9 @@ class ModelRecord:
                 each = self.scored_history.scores(
                     tuple(map(named_metric, names)), np.array([chosen])
                 )
-                scores = dict(zip(names, mean_and_deviation(each)[0][chosen].tolist(), strict=True))
+                scores = dict(
+                    zip(names, resample_mean(each[chosen], self.board.sizes).tolist(), strict=True)
+                )
             self.estimates.side_scores = scores
         return self.estimates.side_scores or {}
 
@@ -272,9 +277,15 @@ class ModelRecord:
     def baselines_by_resample(self) -> dict[str, Floats]:
         return {"null": self.baseline_by_resample(), **(self.estimates.given_baseline or {})}
 
+    def _steps_ahead(self) -> Array | None:
+        steps = self.scored_history.steps_ahead()
+        return None if steps is None else self.schema.within_lag(steps)
+
     def estimates_by_horizon(self) -> dict[int, list[float]]:
         if self.estimates.by_horizon is None and self.history and self.board.resample_names:
-            self.estimates.by_horizon = scores_by_horizon(self.scored_history, self.board.chosen)
+            self.estimates.by_horizon = scores_by_horizon(
+                self.scored_history, self.board.chosen, self._steps_ahead()
+            )
         return self.estimates.by_horizon or {}
 
     def column_summaries(self) -> dict[str, ColumnSummary]:
@@ -390,7 +401,7 @@ class ModelRecord:
     def interval(self) -> Interval:
         if self.estimates.interval is None:
             self.resampled_history("A conformal interval")
-            interval = Interval(steps=self.scored_history.steps_ahead()).learn(
+            interval = Interval(steps=self._steps_ahead()).learn(
                 self.scored_history.answers(self.board.chosen)
             )
             if self.on_other_scale:

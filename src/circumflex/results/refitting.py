@@ -46,8 +46,8 @@ def refit(fit: Record, new: Any, tune: bool, keywords: dict[str, Any]) -> Record
             f"{error} The model has no step for that. Correct those rows, or train anew."
         ) from None
     if tune:
-        return type(fit).of(training, result, options.threads)
-    again = type(fit).of(training, replace(result, recipe=fit.recipe), options.threads)
+        return type(fit).of(training, result, options)
+    again = type(fit).of(training, replace(result, recipe=fit.recipe), options)
     if again.board.resample_names and again.board.metrics[0].name == fit.board.metrics[0].name:
         again.estimates.optimism_held = _optimism_held(fit, new)
         if again.estimates.optimism_held:
@@ -70,7 +70,7 @@ def _optimism_held(fit: ModelRecord, new: Any) -> float:
     optimism = fit.estimates.optimism_removed
     if fit.chose:
         corrected = fit.corrected_performance()[fit.board.metrics[0].name]
-        optimism += float(fit.board.means[fit.board.chosen, 0]) - corrected
+        optimism += float(fit.board.with_roots_last().means[fit.board.chosen, 0]) - corrected
     if not fit.board.sign * optimism > 0:
         return 0.0
     rows, _ = read_new_rows(new, fit.schema, weights=False, groups=False)
@@ -92,13 +92,17 @@ def _roles(
     elif control.index is not None or not control.is_reusable:
         control = _with_recipes_settings(TrainControl("cv", selection=control.selection), control)
         remarks.append("Its resamples were for its own rows, so these are cross-validated.")
+    baseline = schema.baseline
+    if baseline is not None and baseline not in schema.frame(new):
+        remarks.append(f"The baseline is not scored, because the data has no '{baseline}'.")
+        baseline = None
     roles = Roles(
         control,
         schema.weights,
         False if schema.independent else schema.groups,
         schema.time,
         seed=seed,
-        baseline=schema.baseline if schema.baseline in schema.frame(new) else None,
+        baseline=baseline,
     )
     return replace(
         roles, **{name: keywords[name] for name in _ROLES[1:] if name in keywords}

@@ -17,7 +17,6 @@ from circumflex.core.method import Params
 from circumflex.core.outcome import Task
 from circumflex.core.plain import plain
 from circumflex.core.state import storable
-from circumflex.engine.scoring import mean_and_deviation
 from circumflex.intake import new_rows
 from circumflex.metrics.estimate import read_level
 from circumflex.metrics.evaluation import Evaluation, evaluate_answers
@@ -128,9 +127,7 @@ class TrainedModel(PredictingModel):
     def baselines(self) -> pd.DataFrame:
         """The scores of the null model, and of any column that was given as `baseline`."""
         each = self.baselines_by_resample() if self.board.resample_names else {}
-        means = {
-            name: self._by_metric(mean_and_deviation(s[None])[0][0]) for name, s in each.items()
-        }
+        means = {name: self._by_metric(self.board.average(s)) for name, s in each.items()}
         return pd.DataFrame.from_dict(means, orient="index")
 
     @property
@@ -189,14 +186,24 @@ class TrainedModel(PredictingModel):
         """
         rows, notes = new_rows.read_new_rows(new, self.schema, y, weights, groups)
         answers, troubles = new_rows.answer(self.predictor, self.schema, rows)
-        if (rescale := self.rescaling(original_scale)) is not None:
-            answers = answers.rescaled(
-                self.schema.term.invert, rescale, self.schema.term.sources[0]
+        baseline, remarks = new_rows.baseline_of(new, self.schema, rows)
+        notes += remarks
+        rivals = {}
+        if baseline is not None:
+            rivals[baseline.name] = new_rows.answer_with(
+                baseline, self.predictor, self.schema, rows
             )
+        if (rescale := self.rescaling(original_scale)) is not None:
+            undo, source = self.schema.term.invert, self.schema.term.sources[0]
+            answers = answers.rescaled(undo, rescale, source)
+            rivals = {name: each.rescaled(undo, undo, source) for name, each in rivals.items()}
             notes += self.rescaling_notes(original_scale)
         if self.threshold not in (None, 0.5):
             notes.append(f"A row is '{self.positive}' from a probability of {self.threshold:.4g}.")
         evaluation = evaluate_answers(answers, self.board.metrics, notes)
+        evaluation.baselines = {
+            name: evaluate_answers(each, self.board.metrics) for name, each in rivals.items()
+        }
         evaluation.cautions = [*self.overlap_cautions(rows), *troubles]
         if by is not None:
             evaluation.split_by(new_rows.column_beside(new, self.schema, by, "by").iloc[rows.rows])
@@ -356,6 +363,8 @@ class TrainedModel(PredictingModel):
                 "performance": self.performance,
                 "corrected_performance": self.corrected_performance() if self.chose else None,
                 "baseline": self.baseline,
+                "baselines": self.baselines.to_dict("index"),
+                "new_value": self.estimates.new_value and vars(self.estimates.new_value),
                 "recipe": refitting.recipe_of(self),
                 "results": self.results.to_dict("records"),
                 **({"leaderboard": self.estimates.members} if self.estimates.members else {}),

@@ -10,7 +10,11 @@ ADDED: dict[str, Fields] = {
     "additive_classifier": {"max_knots": 2000},
     "additive_regressor": {"max_knots": 2000},
     "column_summary": {"means": None, "shares": None},
+    "dataset": {"together": None},
+    "schema": {"role_columns": {"tuple": []}, "shortest_lag": None},
+    "scoreboard": {"sizes": None, "roots_last": False},
     "estimates": {
+        "new_value": None,
         "optimism_removed": 0.0,
         "optimism_held": 0.0,
         "exposures": None,

@@ -45,7 +45,7 @@ class Chunk:
 def read_chunks(
     path: Any,
     options: ReadOptions,
-    known: Sequence[Column],
+    known: Sequence[Column | str],
     as_trained: Mapping[str, Any] | None,
     kept: Collection[str] = (),
 ) -> Iterator[Chunk]:
@@ -56,7 +56,7 @@ def read_chunks(
             yield from _text_chunks(source, options, typing)
         elif source.head.startswith(formats.PARQUET):
             frame = None
-            wanted = {*(column.name for column in known), *typing.text, *kept}
+            wanted = {*(typing.known or ()), *typing.text, *kept}
             for frame in formats.parquet_batches(source, wanted):
                 yield Chunk(reading.settled_table(Labelled(frame), options, typing, []))
             if frame is None:

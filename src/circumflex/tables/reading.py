@@ -108,8 +108,10 @@ def read_table(
     if like is None:
         table = open_table(path, options)
     elif hasattr(like, "schema"):
-        known = (*like.schema.needed, *like.schema.outcome_columns)
-        table = open_table(path, options, known, like.schema.reading)
+        schema = like.schema
+        roles = schema.read_as(schema.weights, schema.groups, schema.time, schema.baseline)
+        known = (*roles, *schema.needed, *schema.outcome_columns)
+        table = open_table(path, options, known, schema.reading)
     else:
         raise CircumflexError(f"like= takes a trained model, not a {type(like).__name__}.")
     return table.require(table.troubles)

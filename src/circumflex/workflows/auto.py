@@ -32,6 +32,8 @@ from circumflex.workflows.portfolio import Entry, Pace, first_entry, portfolio, 
 
 _DEFAULT_SECONDS = 60
 _MOST_ENTRIES = 60
+#: The share of the time that is kept to score new values of a column that ties rows together.
+_KEPT_FOR_A_TIE = 0.05
 _ANY_KIND = ("two classes", "many classes", "regression")
 
 
@@ -78,7 +80,10 @@ def auto(
             "auto weighs its models by their held-out rows. Leave out control=, or give one such "
             "as TrainControl('cv')."
         )
-    ensemble = Ensemble(training.data, training.resamples, options, seconds)
+    searching = options
+    if training.tie is not None and seconds and options.deadline:
+        searching = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * seconds)
+    ensemble = Ensemble(training.data, training.resamples, searching, seconds)
     most, readable, notes = n_entries or _MOST_ENTRIES, [], []
     try:
         with progress_bar("auto", options.progress) as show_progress:
@@ -109,7 +114,7 @@ def auto(
         )
         notes.append(Note("data", too_short))
     fit = ensemble.finish(tuple(readable))
-    return TrainedModel.of(training, replace(fit, notes=[*fit.notes, *notes]), options.threads)
+    return TrainedModel.of(training, replace(fit, notes=[*fit.notes, *notes]), options)
 
 
 def _entries(training: TrainingData, ensemble: Ensemble) -> Iterator[Entry]:

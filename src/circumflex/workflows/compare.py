@@ -108,9 +108,7 @@ def _side_by_side(
             failures[label] = str(error)
     for (label, tuned), history in zip(plans.items(), run(starts, options), strict=True):
         try:
-            fits[label] = TrainedModel.of(
-                tables[label], tuned.finish(history, options), options.threads
-            )
+            fits[label] = TrainedModel.of(tables[label], tuned.finish(history, options), options)
         except OutOfTime as error:
             untried[label] = str(error)
         except CircumflexError as error:

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from circumflex.analysis.new_values import NewValueScore
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.engine.stacking import Stack
+from circumflex.engine.tuned import TunedFit
 from circumflex.results.alike import alike_fits
 from circumflex.results.facts import Estimates, TrainingFacts
 from circumflex.results.trained import TrainedModel
@@ -42,8 +44,9 @@ def stack(fits: Any) -> TrainedModel:
     blended = recipe.blend(data, dict(members), members.__getitem__, first.facts.threads)
     on_data = [note for note in first.notes if all(note in fit.notes for fit in named.values())]
     needed = {name for fit in named.values() for name in fit.predictors}
+    lag = min(filter(None, (fit.schema.shortest_lag for fit in named.values())), default=None)
     return TrainedModel(
-        replace(first.schema, columns=blended.predictor.design, unused=()),
+        replace(first.schema, columns=blended.predictor.design, unused=(), shortest_lag=lag),
         blended.predictor,
         blended.board,
         TrainingFacts.of(blended, first.facts.threads),
@@ -53,9 +56,21 @@ def stack(fits: Any) -> TrainedModel:
         blended.chosen,
         blended.history,
         first.index,
-        Estimates(given_baseline=first.estimates.given_baseline, optimism_removed=blended.optimism),
+        Estimates(
+            given_baseline=first.estimates.given_baseline,
+            optimism_removed=blended.optimism,
+            new_value=_new_value_score(named, blended),
+        ),
         first.all_rows,
     ).ignoring([name for name in data.names if name not in needed])
+
+
+def _new_value_score(fits: dict[str, TrainedModel], blended: TunedFit) -> NewValueScore | None:
+    """That of the heaviest member, since the stack has no table to find the column in."""
+    assert isinstance(blended.chosen, Stack) and blended.chosen.weights is not None
+    name = list(blended.chosen.members)[int(blended.chosen.weights.argmax())]
+    found = fits[name].estimates.new_value
+    return found and replace(found, member=name)
 
 
 def _joined(fits: dict[str, TrainedModel]) -> tuple[Dataset, dict[str, Ints]]:

@@ -66,7 +66,8 @@ def train(
         positive: The event class, of two.
         task: `"classification"`, `"ordered"` or `"regression"`, where the outcome leaves it open.
         eval_times: For `Surv(time, event)`, the times at which `Brier` and `ROC` are scored.
-        baseline: A column of existing predictions, scored on the same held-out rows.
+        baseline: A column of existing predictions, in the units of the outcome's column. It is
+            scored wherever the model is.
         quantiles: Fit and score these quantiles of a number, such as `[0.1, 0.5, 0.9]`.
         levels: The outcome's classes from the lowest to the highest, which makes them ordered.
         seed: Fixes the resamples and every fit.
@@ -109,4 +110,4 @@ def train_on(
     tuned = plan(training, spec, choose_metric(metric, training, spec.method.probabilities))
     with naming_mends(spec.method, training.data.outcome):
         fit = tuned.fit(training.data, options, training.resamples)
-    return TrainedModel.of(training, fit, options.threads)
+    return TrainedModel.of(training, fit, options)

@@ -101,7 +101,7 @@ class Forest(Learner):
         parts, gains = [], np.zeros(data.n_columns)
         losses = ShuffleLosses(data, self.n_trees, options.seed)
         # An out-of-bag row is not new to a tree that has seen its group, or its future.
-        independent = data.groups is None and data.time is None
+        independent = data.kept_whole is None and data.time is None
         for batch in growth.batches(self.n_trees):
             if independent:
                 losses.add(batch.trees, batch.in_bag)
@@ -170,7 +170,7 @@ class Forest(Learner):
         self.oob_confusion_ = None
         weights = data.weights_or_ones * (votes.voters > 0)
         # A tree has seen other rows of an out-of-bag row's group, which would flatter it.
-        if data.groups is not None or not weights.any():
+        if data.kept_whole is not None or not weights.any():
             return
         scored = weights > 0
         y, predicted, weights = data.y[scored], votes.prediction().values[scored], weights[scored]

@@ -93,7 +93,7 @@ def weighed_rows(data: Dataset) -> Dataset:
         raise CircumflexError("Every training row has a weight of zero.")
     weights = weights * (copies[weights > 0].sum() / weights.sum())
     present = replace(data, weights=weights).take(np.flatnonzero(weights))
-    return replace(present, rows=None, groups=present.units)
+    return replace(present, rows=None, together=present.units)
 
 
 def by_column(x: Floats) -> Floats:

@@ -205,7 +205,7 @@ class SurvivalForest(SurvivalLearner):
         def watched() -> Iterator[Batch]:
             for batch in growth.growth.batches(self.n_trees):
                 # An out-of-bag row is not new to a tree that has seen its group, or its future.
-                if data.groups is None and data.time is None:
+                if data.kept_whole is None and data.time is None:
                     losses.add(batch.trees, batch.in_bag)
                 yield batch
 

@@ -1,0 +1,116 @@
+"""The score for new values of a column that ties rows together, such as new customers.
+
+Each fit is kept from a fifth of the column's values, and from a fifth of the rows. So one model
+is scored both on values that are new to it and on rows held out in the ordinary way.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from circumflex.core.arrays import Bools, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.running import clock
+from circumflex.core.seeds import derive_seed
+from circumflex.core.state import storable
+from circumflex.engine.experiment import Experiment
+from circumflex.engine.history import History
+from circumflex.engine.tuned import rerun
+from circumflex.metrics.answers import Answers
+from circumflex.metrics.metric import Metric, score_one
+from circumflex.metrics.uncertainty import score_intervals
+from circumflex.resampling.splits import ListedRows, Resamples, Split
+
+_N_FOLDS = 5
+#: Folds are fitted until they have held out about so many rows' worth of evidence, of which
+#: one level gives only so much.
+_ENOUGH, _ROWS_PER_LEVEL = 1000, 4
+#: A clearly worse score loses this share of the lead over the null model, or errs this much more.
+_LEAD_LOST, _MORE_ERROR = 0.25, 1.5
+_LEVEL = 0.95
+
+
+@storable("new_value_score")
+@dataclass(frozen=True)
+class NewValueScore:
+    """The `metric` for values of the `column` that a fit has not met, and for rows held out at
+    random, whose values it mostly has.
+
+    They are of one `member` of a blend, if that is named, and of `n_rows` of the table.
+    """
+
+    column: str
+    metric: str
+    new: float
+    known: float
+    clearly_worse: bool
+    n_folds: int
+    n_rows: int
+    member: str | None = None
+
+
+def score_new_values(
+    experiment: Experiment,
+    metric: Metric,
+    column: str,
+    levels: Ints,
+    threads: int,
+    deadline: float | None = None,
+) -> NewValueScore:
+    """`levels` has a code for each row's value. No fold but the first is begun that would pass
+    the `deadline`.
+    """
+    data = experiment.data
+    rng = np.random.default_rng(derive_seed(experiment.seed, "new values"))
+    by_level, by_row = (
+        (rng.permutation(codes.max() + 1) % _N_FOLDS)[codes] for codes in (levels, data.units)
+    )
+    evidence = min(data.outcome.effective_size(data.y), _ROWS_PER_LEVEL * len(np.unique(levels)))
+    n_folds = min(math.ceil(_N_FOLDS * _ENOUGH / max(evidence, 1)), _N_FOLDS)
+    step = n_folds if deadline is None else threads
+    for_new: list[Answers] = []
+    for_known: list[Answers] = []
+    for start in range(0, n_folds, step):
+        began, folds = clock(), range(n_folds)[start : start + step]
+        history = _fitted(experiment, [(by_level == k) | (by_row == k) for k in folds], threads)
+        for at, fold in enumerate(folds):
+            answers = history.answers(0, at)
+            answers = replace(answers, groups=levels[answers.rows])
+            for_new.append(answers.take(np.flatnonzero(by_level[answers.rows] == fold)))
+            ordinary = (by_row[answers.rows] == fold) & (by_level[answers.rows] != fold)
+            for_known.append(answers.take(np.flatnonzero(ordinary)))
+        if deadline is not None and 2 * clock() - began > deadline:
+            break
+    new, known = (reduce(Answers.followed_by, parts) for parts in (for_new, for_known))
+    scores = [score_one([metric], each)[metric.name] for each in (new, known)]
+    worse = _is_clearly_worse(metric, new, known, data)
+    return NewValueScore(column, metric.name, scores[0], scores[1], worse, len(for_new), len(data))
+
+
+def _fitted(experiment: Experiment, held_out: list[Bools], threads: int) -> History:
+    n_rows = len(experiment.data)
+    splits = [Split(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
+    folds = Resamples(ListedRows.of(splits, n_rows), n_rows, "cv", "New values")
+    return rerun(replace(experiment, resamples=folds, needs_outputs=True), [{}], threads).adjusted()
+
+
+def _is_clearly_worse(metric: Metric, new: Answers, known: Answers, data: Dataset) -> bool:
+    """By much, and by more than the two scores' intervals allow."""
+    assert known.rows is not None
+    null = data.outcome.null_model(data).predict_dataset(data.select([]).take(known.rows))
+    scores = [score_one([metric], each) for each in (new, known, replace(known, prediction=null))]
+    for_new, for_known, for_null = (metric.merit(each[metric.name]) for each in scores)
+    loss = for_known - for_new
+    # An error such as RMSE has a merit below zero.
+    errs_more = metric.built_in and not metric.maximize and for_new < _MORE_ERROR * for_known
+    if not (loss > _LEAD_LOST * abs(for_known - for_null) or errs_more):
+        return False
+    widths = [
+        np.ptp(score_intervals([metric], answers, score, _LEVEL)[metric.name])
+        for answers, score in zip((new, known), scores, strict=False)
+    ]
+    return bool(loss > np.hypot(*widths) / 2)
