@@ -122,3 +122,65 @@ def test_a_forest_that_was_scored_out_of_bag_is_saved_and_reported(said, tmp_pat
 def test_subgroups_need_new_rows(said):
     with pytest.raises(CircumflexError, match="Give its rows in new="):
         said(cx.train(FORMULA, TABLE, "lm", control="none"), by="make")
+
+
+def followed(n_rows, rate, seed, last=10):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n_rows)
+    event = rng.exponential(1 / (rate * np.exp(0.8 * x)))
+    left = np.minimum(rng.exponential(10, n_rows), last)
+    return pd.DataFrame({"x": x, "t": np.minimum(event, left), "e": event <= left})
+
+
+@pytest.mark.parametrize(
+    ("rate", "last", "finding"),
+    [
+        (0.03, 10, r"risks are (2\.[3-9]|3\.[0-3]) times too high.* event by 5, and"),
+        (0.03, 4, "risks are too high"),
+        (0.4, 10, "risks are too low"),
+        (0.12, 10, "risks show no clear fault"),
+    ],
+)
+def test_a_survival_validation_judges_the_level_of_the_risks(said, rate, last, finding):
+    fit = cx.train("Surv(t, e) ~ x", followed(3000, 0.12, 0), "coxph", control=cv(), eval_times=[5])
+    assert re.search(finding, said(fit, followed(800, rate, 1, last)))
+
+
+def test_having_no_model_has_the_new_rows_own_rate(said):
+    old, new = followed(500, 0.3, 0), followed(500, 0.02, 1)
+    rate = new["e"].mean()
+    text = said(cx.train("e ~ x", old, "glm", metric="Brier", control=cv()), new)
+    assert f"against {rate * (1 - rate):#.3g} with no model" in text and "no better than" in text
+    keywords = {"metric": "Brier", "eval_times": [5], "control": cv()}
+    text = said(cx.train("Surv(t, e) ~ x", old, "coxph", **keywords), new)
+    own = cx.train("Surv(t, e) ~ x", new, "null", **keywords).evaluate(new)["Brier"]
+    assert f"against {own:#.3g} with no model" in text and "no better than" in text
+
+
+def test_a_fault_in_the_slope_quotes_the_slope(said):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    old, new = (pd.DataFrame({"x": x, "y": rng.logistic(size=2000) < b * x}) for b in (2, 1))
+    text = said(cx.train("y ~ x", old, "glm", control="none"), new)
+    assert re.search(r"too extreme: for 'True', the calibration slope is 0\.[45]", text)
+    assert "it expected" not in text
+
+
+@pytest.mark.parametrize("fall", [0.5, 3])
+def test_a_curve_that_falls_and_then_jumps_has_no_one_direction(said, fall):
+    table = TABLE.assign(price=20 * (TABLE["wear"] > 0.8) - fall * TABLE["wear"])
+    text = said(cx.train("price ~ wear + I(wear > 0.8)", table, "lm", control="none"))
+    assert "The higher it is" not in text and "from a low of" in text
+    assert "The mean prediction for 200 rows" in text
+
+
+def test_counting_competing_events_as_censored_is_said_to_overstate_the_risk(said):
+    table = followed(200, 0.2, 0)
+    table["end"] = table["e"] * (1 + np.arange(200) % 2)
+    with pytest.raises(CircumflexError, match=r"end != 0\).*end == 1\).*overstates its risk"):
+        cx.train("Surv(t, end) ~ x", table, "coxph")
+    one, either = (
+        cx.train(f"Surv(t, end {test}) ~ x", table, "coxph", control="none")
+        for test in ("== 1", "!= 0")
+    )
+    assert "risks are too high" in said(one) and "too high" not in said(either)

@@ -56,7 +56,9 @@ class Applying:
                 print(for_the_shell(str(evaluation)) + (f"\n\n{curve}" if curve else ""))
 
         report = delivering.writing(
-            lambda path: fit.report(path, frame, **keywords), "report", asked.report
+            lambda path: fit.report(path, frame, show_rows=asked.show_rows, **keywords),
+            "report",
+            asked.report,
         )
         delivering.attempt_each([show, *report])
 

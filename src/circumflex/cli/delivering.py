@@ -77,7 +77,7 @@ def deliver(
         fit.save(path, slim=output.slim is not False)
 
     def report(path: Path) -> None:
-        (refitted() if refitted else result).report(path)
+        (refitted() if refitted else result).report(path, show_rows=output.show_rows)
 
     saved = "model, refitted on all rows," if to_save else "model"
     attempt_each(

@@ -115,6 +115,11 @@ class Running:
     scheduler: Annotated[str | None, _running("A Dask scheduler to run on.", "ADDRESS")] = None
 
 
+ShowRows = Annotated[
+    bool, _output("Let the report show single rows' values and rare labels.", None, "--show-rows")
+]
+
+
 @dataclass
 class Output:
     calibrate: Annotated[
@@ -129,6 +134,7 @@ class Output:
         bool | None, _output("--no-slim saves the training rows too.", None, "--slim/--no-slim")
     ] = None
     report: Annotated[Path | None, _output("Write an HTML report.", "FILE.html")] = None
+    show_rows: ShowRows = False
     json: Annotated[bool, _output("Print JSON.", None, "--json")] = False
 
 
@@ -142,6 +148,7 @@ class Validating:
         bool, _scoring("Add the calibration of two classes.", None, "--calibration")
     ] = False
     report: Annotated[Path | None, _output("Write a validation report.", "FILE.html")] = None
+    show_rows: ShowRows = False
 
 
 @dataclass

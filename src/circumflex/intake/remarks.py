@@ -18,6 +18,7 @@ from circumflex.tables.text import look_like_numbers
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _EXACT_IN_A_FLOAT = 2**53
+_MOST_KINDS_OF_END = 10
 
 
 def on_rows_left_out(answered: Bools, kept: Bools) -> list[str]:
@@ -65,6 +66,24 @@ def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
         ],
     }
     return [sentence.format(listing(names)) for sentence, names in found.items() if names]
+
+
+def on_competing_events(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
+    """Where the formula picks one kind of event from a column that has several."""
+    if inputs.term.node.kind != "Surv":
+        return []
+    event = inputs.term.node.arguments[1]
+    if event.kind == "column" or len(event.sources) != 1:
+        return []
+    (name,) = event.sources
+    others = frame[name][data.y[:, 1] == 0].value_counts()
+    if not 1 < np.count_nonzero(others) <= _MOST_KINDS_OF_END:
+        return []
+    return [
+        f"These values of '{name}' all count as censored: {listing(others.index[others > 0])}. If "
+        "some are competing events, which rule out this one, the hazard ratios are cause-specific "
+        "and the predicted risks are too high: they are those of a world without the other events."
+    ]
 
 
 def on_time(

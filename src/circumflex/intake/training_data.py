@@ -180,6 +180,7 @@ def _read(
     notes = [
         *remarks.on_rows_left_out(answered, kept),
         *remarks.on_columns(inputs, frame, data),
+        *remarks.on_competing_events(inputs, frame, data),
         *split.notes,
         *remarks.on_time(inputs, _name(roles.time), time, split.resamples, data),
         *series.on_lags(lags, split.resamples),

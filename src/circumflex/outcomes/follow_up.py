@@ -60,11 +60,14 @@ def event_labels(status: pd.Series, positive: Any, computed: bool) -> tuple[str,
             "time first and the event second, as in Surv(time, event)."
         )
     if len(labels) > 2:
-        example = labels[1] if labels[1].isdecimal() else repr(labels[1])
+        ordered = sorted(labels, key=lambda label: not _CENSORING.search(label.lower()))
+        censored, example = (each if each.isdecimal() else repr(each) for each in ordered[:2])
         raise CircumflexError(
             f"The event '{status.name}' has {len(labels)} values, {listing(labels)}, and should "
-            "have two. Competing risks are not supported. Name one event and count the others as "
-            f"censored, as in Surv(time, {status.name} == {example})."
+            "have two. Competing risks are not supported. For the risk of any of the events, name "
+            f"the censoring, as in Surv(time, {status.name} != {censored}). Surv(time, "
+            f"{status.name} == {example}) gives one event's hazard ratios, but overstates its "
+            "risk, since it takes rows that had another event to be still at risk."
         )
     if positive is None and not computed:
         _refuse_censoring_flag(str(status.name), labels)

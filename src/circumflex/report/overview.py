@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.metrics.differences import corrected_test
 from circumflex.metrics.evaluation import LEVEL
@@ -32,10 +33,12 @@ _SENTENCES = {
 }
 _OTHERWISE = "Its {name} is {value}{range}, against {null} with no model. That is {meaning}."
 _SHARES = ("ROC", "Concordance", "Accuracy", "R2")
-_IN_UNITS = ("RMSE", "MAE", "Pinball")
+_BY_SCALE = ("RMSE", "MAE", "MAPE", "Pinball", "R2", "Rsquared", "Deviance")
 _LOGARITHMS = ("log", "log2", "log10")
-#: A curve whose ends differ by less than this share of its range has no one direction.
-_STEADY = 0.7
+#: A curve has one direction if it turns back by at most this share of its range, and at most this
+#: share of the pairs of its points lie the other way round.
+_MOST_TURNED = 0.1
+_ROUNDING = 1e-3
 _RARE_LEVEL = 0.02
 
 
@@ -137,7 +140,7 @@ class Standing:
                 positive=short(fit.positive),
             )
         )
-        if scaled and name in _IN_UNITS and not as_ratio:
+        if scaled and name in _BY_SCALE and not as_ratio:
             return f"On the scale of {short(term.label)}, {sentence[0].lower()}{sentence[1:]}"
         return sentence
 
@@ -171,7 +174,7 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
         return f"{share if chances else rounded(answer)} {where}"
 
     change = answers[-1] - answers[0]
-    if is_number and abs(change) >= _STEADY * np.ptp(answers):
+    if is_number and _rises(answers if change > 0 else -answers):
         more = "later" if curve["value"].dtype.kind == "M" else "higher"
         way = "higher" if change > 0 else "lower"
         return f"The {more} it is, the {way} {subject}: from {at(0)} to {at(-1)}."
@@ -179,6 +182,12 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
         f"It takes {subject} from a low of {at(int(answers.argmin()))} to a high of "
         f"{at(int(answers.argmax()))}."
     )
+
+
+def _rises(answers: Floats) -> bool:
+    earlier, later = np.triu_indices(len(answers), 1)
+    falls = (answers[earlier] - answers[later]) / np.ptp(answers)
+    return bool(falls.max() <= _MOST_TURNED and np.mean(falls > _ROUNDING) <= _MOST_TURNED)
 
 
 def _usual(curve: pd.DataFrame, seen: pd.Series, is_number: bool) -> pd.DataFrame:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.files import PathLike, check_output
+from circumflex.intake.new_rows import read_new_rows
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.report import sections, summary
+from circumflex.report.discretion import Discretion
 from circumflex.report.html import write_page
 from circumflex.report.layout import rounded
 from circumflex.report.overview import Standing, direction
@@ -21,7 +24,13 @@ _NO_MODEL = "Having no model means giving every row the same prediction."
 
 
 def write_model_report(
-    fit: TrainedModel, path: PathLike, new: Any, by: Any, groups: Any, original_scale: OriginalScale
+    fit: TrainedModel,
+    path: PathLike,
+    new: Any,
+    by: Any,
+    groups: Any,
+    original_scale: OriginalScale,
+    show_rows: bool,
 ) -> None:
     check_output(path)
     if new is None and (by is not None or groups is not None or original_scale):
@@ -29,29 +38,35 @@ def write_model_report(
             "by=, groups= and original_scale=True are for a validation report. Give its rows in "
             "new=."
         )
-    _write(path, fit, None if new is None else Validation(fit, new, by, groups, original_scale))
+    if new is None:
+        _write(path, fit, Discretion.of(fit, None, show_rows))
+        return
+    discretion = Discretion.of(fit, read_new_rows(new, fit.schema)[0], show_rows)
+    _write(path, fit, discretion, Validation(fit, new, by, groups, original_scale, discretion))
 
 
-def write_comparison_report(comparison: Comparison, path: PathLike) -> None:
+def write_comparison_report(comparison: Comparison, path: PathLike, show_rows: bool) -> None:
     check_output(path)
-    _write(path, comparison.best, comparison=comparison)
+    best = comparison.best
+    _write(path, best, Discretion.of(best, None, show_rows), comparison=comparison)
 
 
 def _write(
     path: PathLike,
     fit: TrainedModel,
+    discretion: Discretion,
     validation: Validation | None = None,
     comparison: Comparison | None = None,
 ) -> None:
-    driving, drivers = _drivers(fit, validation and validation.new)
+    driving, drivers = _drivers(fit, validation and validation.new, discretion)
     parts = [
         *(validation.sections if validation else ()),
         drivers,
-        None if validation else sections.held_out_section(fit),
+        None if validation else sections.held_out_section(fit, discretion),
         comparison and sections.comparison_section(comparison),
-        sections.tuning_section(fit),
-        sections.final_section(fit),
-        sections.data_section(fit),
+        sections.tuning_section(fit, discretion),
+        sections.final_section(fit, discretion),
+        sections.data_section(fit, discretion),
     ]
     about = (
         f"{fit.facts.label}, trained on {count(fit.facts.n_rows, 'row')} with "
@@ -61,17 +76,19 @@ def _write(
         about += f" It is the best of {count(len(comparison.fits), 'method')} compared."
     term = fit.schema.term
     subject = short(term.sources[0] if fit.on_other_scale else fit.schema.outcome.name, 48)
-    write_page(
-        path,
-        "report.html",
-        title=f"{'Validation of the' if validation else 'A'} model that predicts {subject}",
-        about=about,
-        quality=_on_new_rows(validation) if validation else _in_training(fit),
-        findings=validation.findings if validation else [],
-        driving=driving,
-        cautions=[*(validation.evaluation.cautions if validation else ()), *summary.cautions(fit)],
-        sections=[part for part in parts if part],
-    )
+    content = {
+        "title": f"{'Validation of the' if validation else 'A'} model that predicts {subject}",
+        "about": about,
+        "quality": _on_new_rows(validation) if validation else _in_training(fit),
+        "findings": validation.findings if validation else [],
+        "driving": driving,
+        "cautions": [
+            *(validation.evaluation.cautions if validation else ()),
+            *summary.cautions(fit),
+        ],
+        "sections": [part for part in parts if part],
+    }
+    write_page(path, "report.html", **discretion.applied(content))
 
 
 def _in_training(fit: TrainedModel) -> dict[str, Any]:
@@ -84,7 +101,10 @@ def _in_training(fit: TrainedModel) -> dict[str, Any]:
         }
     standing = Standing.in_training(fit)
     lines = standing.sentences(fit)
-    basis = f"These scores are from rows that each fit had not seen. {_NO_MODEL}"
+    source = "are from rows that each fit had not seen"
+    if fit.facts.scheme in ("boot632", "optimism_boot"):
+        source = "are the bootstrap's estimates for new rows, and draw on the training rows' too"
+    basis = f"These scores {source}. {_NO_MODEL}"
     if (found := fit.estimates.new_value) is not None and found.clearly_worse:
         column = short(found.column)
         verdict = (
@@ -98,15 +118,19 @@ def _in_training(fit: TrainedModel) -> dict[str, Any]:
 
 def _on_new_rows(validation: Validation) -> dict[str, Any]:
     standing, evaluation = validation.standing, validation.evaluation
-    basis = f"These scores are from the {count(evaluation.n_rows, 'row')} given. {_NO_MODEL}"
+    basis = (
+        f"These scores are from the {count(evaluation.n_rows, 'row')} given. {validation.no_model}"
+    )
     return {
-        "verdict": standing.verdict,
+        "verdict": " ".join([standing.verdict, *validation.reservations[:1]]),
         "lines": standing.sentences(validation.fit),
         "basis": basis,
     }
 
 
-def _drivers(fit: TrainedModel, new: Any) -> tuple[list[tuple[str, str]], sections.Section | None]:
+def _drivers(
+    fit: TrainedModel, new: Any, discretion: Discretion
+) -> tuple[list[tuple[str, str]], sections.Section | None]:
     """A column's name and a sentence for each of the strongest, and the section of their plots."""
     try:
         drivers = find_drivers(fit, new)
@@ -114,11 +138,7 @@ def _drivers(fit: TrainedModel, new: Any) -> tuple[list[tuple[str, str]], sectio
         return [("", str(error))], None
     if not drivers.effects:
         return [("", "No column moves its predictions in the rows that were tried.")], None
-    lines = [
-        (
-            short(name),
-            "It matters, but its values have no order." if e is None else direction(e, fit),
-        )
-        for name, e in drivers.effects.items()
-    ]
-    return lines, sections.drivers_section(drivers)
+    effects = {name: each and discretion.effect(each) for name, each in drivers.effects.items()}
+    unshown = "It matters, but it is free text, or too few rows share its values to show how."
+    lines = [(short(n), unshown if e is None else direction(e, fit)) for n, e in effects.items()]
+    return lines, sections.drivers_section(replace(drivers, effects=effects), discretion)

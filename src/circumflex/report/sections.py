@@ -4,32 +4,42 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from circumflex.analysis.trends import normal_quantiles
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import REGRESSION
+from circumflex.core.privacy import LEAST_ROWS
+from circumflex.learners.linear.equation import HasEquations
+from circumflex.learners.linear.tested import Tested
+from circumflex.learners.trees.base import TreeLearner
+from circumflex.metrics.answers import Answers
 from circumflex.metrics.confusion import tabulate
 from circumflex.report import glossary
 from circumflex.report.comparison_summary import summarise_comparison
+from circumflex.report.discretion import Discretion
 from circumflex.report.layout import cell, rounded, span
 from circumflex.report.pictures import Picture, picture
-from circumflex.report.plots.diagnostics import diagnostic_plot, observed_plot
+from circumflex.report.plots.diagnostics import binned_plot, diagnostic_plot, observed_plot
 from circumflex.report.plots.scores import roc_plot
-from circumflex.report.plots.survival import kaplan_meier_plot
+from circumflex.report.plots.survival import risk_groups_plot
 from circumflex.report.plots.tree import tree_plot
 from circumflex.report.summary import Summary, Table, summarise
 from circumflex.results.comparison import Comparison
 from circumflex.results.curves import calibration, roc
 from circumflex.results.drivers import Drivers
+from circumflex.results.effects import Effect
+from circumflex.results.residuals import residual_table
 from circumflex.results.trained import TrainedModel
 from circumflex.tables.encoding import decode_column
 
 _MOST_ROWS = 60
 CONFUSION = "Each column is a true class. The diagonal counts the right answers."
-OBSERVED = "Each dot is a row. The nearer to the dashed line, the better its prediction."
+_OBSERVED = "Each dot is a row. The nearer to the dashed line, the better its prediction."
+_BANDS = "Each dot is the mean of a band of rows, and its bar a standard deviation to each side."
 ROC = (
     "As the cut-off falls, more of the class is found (up) and more other rows are flagged with it "
     "(right). The nearer to the top left, the better. The dashed line is a coin toss."
@@ -57,11 +67,17 @@ class Section:
     printout: str = ""
 
 
-def drivers_section(drivers: Drivers) -> Section:
+def drivers_section(drivers: Drivers, discretion: Discretion) -> Section:
     ranking = "How far a prediction moves when a row takes this column's value from another row."
     pictures = [picture("The columns that matter", ranking, lambda: drivers.ranking.plot(10))]
-    note = "The mean prediction if every row had each value, with its other columns as they are."
-    pictures += [picture(n, note, e.plot) for n, e in drivers.effects.items() if e is not None]
+    note = (
+        f"The mean prediction for {count(drivers.n_averaged, 'row')}, if they had each value, with "
+        "their other columns as they are."
+    )
+    for name, effect in drivers.effects.items():
+        if effect is not None:
+            drawn = effect if discretion.show_rows else _without_rug(effect)
+            pictures.append(picture(name, note, drawn.plot))
     lead = "These describe the model. They do not show that changing a column changes the outcome."
     if drivers.made_up:
         lead += (
@@ -71,7 +87,28 @@ def drivers_section(drivers: Drivers) -> Section:
     return Section("What the predictions depend on", lead, pictures=pictures)
 
 
-def held_out_section(fit: TrainedModel) -> Section | None:
+def _without_rug(effect: Effect) -> Effect:
+    return replace(effect, observed=effect.observed[:0])
+
+
+def observed_picture(answers: Answers, discretion: Discretion) -> Picture:
+    caption = "True against predicted"
+    if discretion.show_rows:
+        return picture(caption, _OBSERVED, lambda: observed_plot(answers))
+    rows, names = answers.per_row(), ("Predicted", "Observed")
+    return picture(
+        caption,
+        f"{_BANDS} On the dashed line, the predictions are right on average.",
+        lambda: binned_plot(rows.prediction.values, rows.observed, rows.outcome.name, names, 1),
+    )
+
+
+def n_bins(n_rows: int) -> int:
+    """For a calibration curve, so that no bin is of a row or two."""
+    return int(np.clip(n_rows // (2 * LEAST_ROWS), 1, 10))
+
+
+def held_out_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
     if fit.history is None or not fit.performance:
         return None
     pictures = []
@@ -81,25 +118,24 @@ def held_out_section(fit: TrainedModel) -> Section | None:
             picture(caption, CONFUSION, lambda: tabulate(fit.held_out_answers()).plot())
         )
     elif fit.schema.outcome.is_among(REGRESSION):
-        answers = fit.held_out_answers()
-        pictures.append(picture("True against predicted", OBSERVED, lambda: observed_plot(answers)))
+        pictures.append(observed_picture(fit.held_out_answers(), discretion))
+    bins = n_bins(fit.facts.n_rows)
     if fit.positive is not None and fit.facts.probabilities:
         pictures.append(picture("Telling the classes apart", ROC, lambda: roc(fit).plot()))
         caption = "Can the probabilities be trusted?"
-        pictures.append(picture(caption, CALIBRATION, lambda: calibration(fit).plot()))
-    pictures += survival_pictures(fit, None)
+        pictures.append(picture(caption, CALIBRATION, lambda: calibration(fit, bins=bins).plot()))
+    if "survival" in fit.schema.outcome.outputs:
+        pictures.append(risk_groups_picture(fit, None, discretion))
+        caption = "Can the risks be trusted?"
+        pictures.append(picture(caption, CALIBRATION, lambda: calibration(fit, bins=bins).plot()))
     lead = "Each prediction here comes from a fit that had not seen that row."
     return Section("How well it predicts", lead, pictures=pictures) if pictures else None
 
 
-def survival_pictures(fit: TrainedModel, new: Any) -> list[Picture]:
-    if "survival" not in fit.schema.outcome.outputs:
-        return []
+def risk_groups_picture(fit: TrainedModel, new: Any, discretion: Discretion) -> Picture:
     note = "What happened to rows of each predicted risk. The further apart the curves, the better."
-    return [
-        picture("Survival by predicted risk", note, lambda: kaplan_meier_plot(fit, new)),
-        picture("Can the risks be trusted?", CALIBRATION, lambda: calibration(fit, new).plot()),
-    ]
+    draw = functools.partial(risk_groups_plot, fit, new, 3, None, every_step=discretion.show_rows)
+    return picture("Survival by predicted risk", note, draw)
 
 
 def comparison_section(comparison: Comparison) -> Section:
@@ -114,8 +150,12 @@ def comparison_section(comparison: Comparison) -> Section:
     return Section(summary.title, lead, summary, terms=_terms(summary), pictures=pictures)
 
 
-def tuning_section(fit: TrainedModel) -> Section:
+def tuning_section(fit: TrainedModel, discretion: Discretion) -> Section:
     summary, pictures, lead = summarise(fit), [], _RESAMPLING * bool(fit.performance)
+    if fit.knots and not discretion.show_rows:
+        # A spline's outer knots are its column's extremes.
+        steps = [line for line in summary.steps if not any(term in line for term in fit.knots)]
+        summary = replace(summary, steps=steps)
     if len(fit.board.candidates) > 1:
         lead += " Tuning does that for several settings, and keeps the one that is marked."
     if fit.performance:
@@ -128,31 +168,70 @@ def _terms(summary: Summary) -> dict[str, str]:
     return glossary.terms(summary.table.columns if summary.table else ())
 
 
-def final_section(fit: TrainedModel) -> Section:
-    pictures = []
-    if hasattr(fit.final_model, "tree_nodes"):
+def final_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
+    model, pictures = fit.final_model, []
+    printout = str(model) if _may_print(model, discretion) else ""
+    if isinstance(model, TreeLearner) and printout:
         note = "Follow the rules down. A box has its prediction, and its number of rows as n."
         pictures.append(picture("The tree", note, lambda: tree_plot(fit)))
     if fit.history is not None and fit.schema.outcome.kind == "regression":
-        notes = {
-            "fitted": "A residual is a training row's error. They should lie evenly around 0.",
-            "qq": "Dots on the line are errors that follow a bell curve.",
-        }
-        for kind, note in notes.items():
-            pictures.append(
-                picture("Residuals", note, functools.partial(diagnostic_plot, fit, kind))
-            )
-    lead, table, terms = _equation(fit)
-    return Section("The final model", lead, None, table, terms, pictures, str(fit.final_model))
+        pictures += _residual_pictures(fit, discretion)
+    leads, table, terms = _equation(fit, discretion)
+    if isinstance(model, Tested):
+        leads.append(model.untested_)
+    if isinstance(model, TreeLearner) and not printout:
+        leads.append("The tree is not shown, since it names rare labels or has very small leaves.")
+    lead = " ".join(filter(None, leads))
+    if not (lead or table or pictures or printout):
+        return None
+    return Section("The final model", lead, None, table, terms, pictures, printout)
 
 
-def _equation(fit: TrainedModel) -> tuple[str, Table | None, dict[str, str]]:
+def _may_print(model: Any, discretion: Discretion) -> bool:
+    """Other models' printouts can have rows' own values, as knots or as the ranges of rules."""
+    if discretion.show_rows:
+        return True
+    if isinstance(model, TreeLearner):
+        is_plain = min(node.n_rows for node in model.tree_nodes()) >= LEAST_ROWS
+    else:
+        is_plain = isinstance(model, HasEquations)
+    return is_plain and not discretion.mentions(str(model))
+
+
+def _residual_pictures(fit: TrainedModel, discretion: Discretion) -> list[Picture]:
+    fitted = "A residual is a training row's error. They should lie evenly around 0."
+    bell = "Dots on the line are errors that follow a bell curve."
+    if discretion.show_rows:
+        return [
+            picture("Residuals", fitted, lambda: diagnostic_plot(fit, "fitted")),
+            picture("Residuals", bell, lambda: diagnostic_plot(fit, "qq")),
+        ]
+    table, title = residual_table(fit).dropna(), f"Residuals for {fit.schema.outcome.name}"
+    residuals = table["residual"].to_numpy()
+    by_fit = table["fitted"].to_numpy(), residuals, title, ("Fitted value", "Residual"), 0
+    by_rank = normal_quantiles(residuals), residuals, title, ("Normal quantile", "Residual")
+    return [
+        picture("Residuals", f"{fitted} {_BANDS}", lambda: binned_plot(*by_fit)),
+        picture("Residuals", f"{bell} {_BANDS}", lambda: binned_plot(*by_rank, residuals.std())),
+    ]
+
+
+def _equation(
+    fit: TrainedModel, discretion: Discretion
+) -> tuple[list[str], Table | None, dict[str, str]]:
     try:
         table = fit.coefficient_table()
     except CircumflexError:
-        return "", None, {}
+        return [], None, {}
     table, titles = table[table["estimate"] != 0], {c.name: c.title for c in fit.predictor.design}
-    lead, table = _the_first(len(table), "coefficients"), table.head(_MOST_ROWS)
+    is_rare = table.index.get_level_values(-1).isin(discretion.terms)
+    table = table[~is_rare]
+    leads, table = [_the_first(len(table), "coefficients")], table.head(_MOST_ROWS)
+    if is_rare.any():
+        n_rare = count(int(is_rare.sum()), "coefficient")
+        leads.append(
+            f"Not shown, for being of labels or words that very few rows may have: {n_rare}."
+        )
 
     def title(key: Any) -> str:
         *equation, name = key if isinstance(key, tuple) else (key,)
@@ -161,7 +240,7 @@ def _equation(fit: TrainedModel) -> tuple[str, Table | None, dict[str, str]]:
     columns = {"term": list(map(title, table.index))}
     columns["estimate"] = [rounded(value, 4) for value in table["estimate"]]
     terms = {
-        "estimate": "what one more unit, or this level in place of the first, adds to the score"
+        "estimate": "what one more unit of the term adds to the score, if the other terms stay put"
     }
     if table["p"].notna().any():
         columns["95% interval"] = list(map(span, table["lower"], table["upper"]))
@@ -171,24 +250,27 @@ def _equation(fit: TrainedModel) -> tuple[str, Table | None, dict[str, str]]:
         terms["p"] = "how often chance alone would give an estimate this far from 0"
     if table["estimate"].isna().any():
         terms["NA"] = "a term that only repeats others, and so has no estimate"
-    return lead, Table(columns, named=True), terms
+    return leads, Table(columns, named=True), terms
 
 
-def data_section(fit: TrainedModel) -> Section | None:
+def data_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
     if fit.history is None or not fit.schema.columns:
         return None
     data, rows = fit.history.data, []
     for at, column in enumerate(data.columns[:_MOST_ROWS]):
         values = data.cells([at])[:, 0]
         known = values[~np.isnan(values)]
-        if not column.is_numeric or not len(known):
+        ends = discretion.ends(known) if column.is_numeric and len(known) else None
+        if ends is None:
             held = count(len(np.unique(known)), "level" if column.is_category else "value")
         else:
-            ends = decode_column(np.array([known.min(), known.max()]), column).tolist()
-            held = " to ".join(map(cell, ends))
+            held = " to ".join(map(cell, decode_column(ends, column).tolist()))
         rows.append((column.title, column.kind, f"{len(values) - len(known):,}", held))
     table = Table.of_rows(("predictor", "type", "missing", "values"), rows)
-    return Section("The training data", _the_first(data.n_columns, "predictors"), table=table)
+    lead = _the_first(data.n_columns, "predictors")
+    if not discretion.show_rows:
+        lead += f" Ranges are rounded, and leave out the {LEAST_ROWS - 1} rows at each end."
+    return Section("The training data", lead.strip(), table=table)
 
 
 def _the_first(total: int, noun: str) -> str:

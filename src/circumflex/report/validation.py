@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import math
 from dataclasses import replace
 from typing import Any
@@ -10,17 +12,21 @@ import numpy as np
 
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import REGRESSION
+from circumflex.core.privacy import LEAST_ROWS
+from circumflex.intake import new_rows
+from circumflex.metrics.censored import scored_at
 from circumflex.metrics.curves import Calibration, DecisionCurve, Roc
-from circumflex.metrics.evaluation import LEVEL
+from circumflex.metrics.evaluation import LEVEL, Evaluation, evaluate_answers
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.scored import Scored
 from circumflex.metrics.uncertainty import difference_interval
+from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.report import glossary, sections
+from circumflex.report.discretion import Discretion
 from circumflex.report.layout import cell, rounded, span
 from circumflex.report.overview import Standing
 from circumflex.report.pictures import picture
-from circumflex.report.plots.diagnostics import observed_plot
 from circumflex.report.plots.style import short
 from circumflex.report.scores_text import calibration_columns, spelled, subgroup_columns
 from circumflex.report.sections import Section
@@ -42,20 +48,30 @@ _INTERVAL = {"95% interval": "the range in which the score on all such rows is l
 _MOST_COLUMNS = 20
 #: By chance, this many of ten bins' intervals miss their prediction about once in a hundred.
 _MANY_BINS = 3
+#: Probabilities that are clearly off by this factor are a reservation.
+_FAR_OFF = 1.25
 
 
 class Validation:
-    """A model's showing on new rows. `findings` are for the first screen, beside its `standing`."""
+    """A model's showing on new rows. `findings` are for the first screen, beside its `standing`.
+
+    `reservations` are the faults that are grave enough to be said with the verdict.
+    """
 
     def __init__(
-        self, fit: TrainedModel, new: Any, by: Any, groups: Any, original_scale: OriginalScale
+        self,
+        fit: TrainedModel,
+        new: Any,
+        by: Any,
+        groups: Any,
+        original_scale: OriginalScale,
+        discretion: Discretion,
     ) -> None:
-        self.fit, self.new = fit, new
+        self.fit, self.new, self.discretion = fit, new, discretion
         self.evaluation = found = fit.evaluate(
             new, by=by, groups=groups, original_scale=original_scale
         )
-        bare = replace(fit.predictor, model=fit.predictor.null, adjustments=[])
-        null = replace(fit, predictor=bare).evaluate(new, original_scale=original_scale)
+        null, self.no_model = _without_model(fit, new, found, original_scale)
         metric = fit.board.metrics[0]
         if metric.name not in found.scores:
             metric = named_metric(next(iter(found)))
@@ -71,10 +87,11 @@ class Validation:
         self.telling = (
             named_metric(ranking[0]) if ranking and fit.schema.outcome.n_classes < 3 else metric
         )
-        self.findings = [short(caution, 160) for caution in found.cautions[:1]]
+        self.findings = [short(discretion.applied(each), 160) for each in found.cautions[:1]]
+        self.reservations: list[str] = []
         if not np.ptp(found.answers.observed):
             self.findings.append("Every row has the same outcome, so these scores say little.")
-        parts = (self._scores(), self._calibration(), self._subgroups(), self._drift())
+        parts = (self._scores(), *self._calibrations(), self._subgroups(by), self._drift())
         self.sections = [part for part in parts if part is not None]
 
     def _scores(self) -> Section:
@@ -102,9 +119,9 @@ class Validation:
             draw = found.plot  # type: ignore[attr-defined]
             pictures.append(picture("Predicted against true classes", sections.CONFUSION, draw))
         elif fit.schema.outcome.is_among(REGRESSION):
-            caption, answers = "True against predicted", found.answers
-            pictures.append(picture(caption, sections.OBSERVED, lambda: observed_plot(answers)))
-        pictures += sections.survival_pictures(fit, self.new)
+            pictures.append(sections.observed_picture(found.answers, self.discretion))
+        elif isinstance(fit.schema.outcome, Survival):
+            pictures.append(sections.risk_groups_picture(fit, self.new, self.discretion))
         if (rows := self._scored()) is not None:
             pictures.append(picture("Telling the classes apart", sections.ROC, Roc(rows).plot))
         lead = " ".join([*["Rows count by their weights."] * found.weighted, *found.notes])
@@ -130,43 +147,89 @@ class Validation:
         rows = Scored.from_answers(answers, answers.outcome.positive)
         return rows if rows.has_both_classes else None
 
-    def _calibration(self) -> Section | None:
-        if (rows := self._scored()) is None:
-            return None
-        curve = Calibration(rows)
+    def _calibrations(self) -> list[Section]:
+        outcome, answers = self.fit.schema.outcome, self.evaluation.answers
+        if (rows := self._scored()) is not None:
+            return [
+                self._calibration(rows, "probabilities", f"be '{short(rows.positive)}'", "were")
+            ]
+        if not isinstance(outcome, Survival):
+            return []
+        at = {}
+        for time in outcome.times:
+            with contextlib.suppress(CircumflexError):
+                scored_at(answers, time)
+                at[time] = time in outcome.eval_times
+        # Where these rows can score none of the `eval_times`, another time stands in.
+        times = [time for time, asked in at.items() if asked] or list(at)[len(at) // 2 :][:1]
+        if not times:
+            self.findings.append(
+                "These rows have too few events, or end too soon, to check its risks."
+            )
+        return [
+            self._calibration(
+                scored_at(answers, time, by_risk=True),
+                "risks",
+                f"have the event by {spell_time(time)}",
+                "did",
+                f"Calibration at time {spell_time(time)}",
+            )
+            for time in dict.fromkeys([*times[:1], *times[len(times) // 2 :][:1], *times[-1:]])
+        ]
+
+    def _calibration(
+        self, rows: Scored, noun: str, event: str, happened: str, title: str = "Calibration"
+    ) -> Section:
+        curve = Calibration(rows, n_bins=sections.n_bins(len(rows)))
         ratio, slope = (curve.statistics.loc[n] for n in ("observed over expected", "slope"))
-        faults = {
-            "too low": ratio["lower"] > 1,
-            "too high": ratio["upper"] < 1,
-            "too extreme": slope["upper"] < 1,
-            "too cautious": slope["lower"] > 1,
-        }
-        found = " and ".join(fault for fault, holds in faults.items() if holds)
-        bins = curve.curve
-        if (
-            not found
-            and (~bins["predicted"].between(bins["lower"], bins["upper"])).sum() >= _MANY_BINS
-        ):
-            found = "too high in some ranges or too low in others"
-        expected = curve.prevalence / curve.observed_over_expected
-        self.findings.append(
-            f"Its probabilities {f'are {found}' if found else 'show no clear fault'}: it expected "
-            f"{expected:.1%} of the rows to be '{short(curve.positive)}', and "
-            f"{curve.prevalence:.1%} were."
+        expected, bins = curve.prevalence / ratio["estimate"], curve.curve
+        # Each fault comes with the figure that shows it.
+        totals = (
+            f"it expected {expected:.1%} of the rows to {event}, and {curve.prevalence:.1%} "
+            f"{happened}"
         )
+        faults = {}
+        if ratio["lower"] > 1 or ratio["upper"] < 1:
+            way = "too low" if ratio["lower"] > 1 else "too high"
+            faults[way] = totals
+            if (factor := max(ratio["estimate"], 1 / ratio["estimate"])) >= _FAR_OFF:
+                self.reservations.append(f"Its {noun} are {rounded(factor, 2)} times {way}.")
+        if slope["upper"] < 1 or slope["lower"] > 1:
+            way = "too cautious" if slope["lower"] > 1 else "too extreme"
+            faults["the wrong way round" if slope["upper"] < 0 else way] = (
+                f"for '{short(curve.positive)}', the calibration slope is "
+                f"{slope['estimate']:.2f}, where 1 is ideal"
+            )
+        n_missed = int((~bins["predicted"].between(bins["lower"], bins["upper"])).sum())
+        if not faults and n_missed >= _MANY_BINS:
+            faults["too high in some ranges or too low in others"] = (
+                f"they clearly miss in {n_missed} of {len(bins)} ranges"
+            )
+        self.findings += [f"Its {noun} are {fault}: {shown}." for fault, shown in faults.items()]
+        if not faults:
+            self.findings.append(f"Its {noun} show no clear fault: {totals}.")
         benefit = DecisionCurve({"the model": rows}, usual_thresholds())
         pictures = [
-            picture("Can the probabilities be trusted?", sections.CALIBRATION, curve.plot),
+            picture(f"Can the {noun} be trusted?", sections.CALIBRATION, curve.plot),
             picture("Is it worth acting on?", _NET_BENEFIT, benefit.plot),
         ]
-        lead = "A model is calibrated if its probabilities match how often the event happens."
+        lead = f"A model is calibrated if its {noun} match how often the event happens."
         table = Table(calibration_columns(curve), named=True)
-        return Section("Calibration", lead, None, table, _CALIBRATION_TERMS, pictures)
+        return Section(title, lead, None, table, _CALIBRATION_TERMS, pictures)
 
-    def _subgroups(self) -> Section | None:
+    def _subgroups(self, by: Any) -> Section | None:
         found, metric = self.evaluation, self.telling
         if not found.subgroups:
             return None
+        lead = "In brackets are 95% intervals. Where they overlap much, a gap may be chance."
+        values = new_rows.column_beside(self.new, self.fit.schema, by, "by")
+        names = self.discretion.bands(list(found.subgroups), values)
+        least = 1 if self.discretion.show_rows else LEAST_ROWS
+        named = zip(names, found.subgroups.values(), strict=True)
+        found = copy.copy(found)
+        found.subgroups = {name: each for name, each in named if each.n_rows >= least}
+        if n_small := len(names) - len(found.subgroups):
+            lead += f" Not shown, for having under {least} rows: {count(n_small, 'subgroup')}."
         scores = {label: each[metric.name] for label, each in found.subgroups.items()}
         known = [label for label, score in scores.items() if not math.isnan(score)]
         if len(known) > 1:
@@ -177,7 +240,6 @@ class Validation:
                 f"for '{short(cell(best))}'."
             )
         columns = {"subgroup": list(map(cell, scores)), **subgroup_columns(found)}
-        lead = "In brackets are 95% intervals. Where they overlap much, a gap may be chance."
         return Section(f"Subgroups by {found.by}", lead, table=Table(columns, named=True))
 
     def _drift(self) -> Section | None:
@@ -206,3 +268,21 @@ class Validation:
         }
         lead = finding + f" These {_MOST_COLUMNS} changed most." * (len(table) > _MOST_COLUMNS)
         return Section(title, lead, None, Table.of_rows(("column", *terms, "how"), rows), terms)
+
+
+def _without_model(
+    fit: TrainedModel, new: Any, found: Evaluation, original_scale: OriginalScale
+) -> tuple[Evaluation, str]:
+    """The scores of having no model, and what that means."""
+    meaning = "Having no model means giving every row the same prediction"
+    if not fit.classes and not isinstance(fit.schema.outcome, Survival):
+        bare = replace(fit.predictor, model=fit.predictor.null, adjustments=[])
+        null = replace(fit, predictor=bare).evaluate(new, original_scale=original_scale)
+        return null, f"{meaning}, from the training rows."
+    # With the training rows' rates, it would share any fault in the level of the model's.
+    rows = new_rows.read_new_rows(new, fit.schema)[0]
+    offset = fit.predictor.transform(rows).offset
+    rows = replace(rows, offset=None if offset is None else np.nan_to_num(offset))
+    prediction = rows.outcome.null_model(rows).predict_dataset(rows)
+    null = evaluate_answers(replace(found.answers, prediction=prediction), fit.board.metrics)
+    return null, f"{meaning}, from how often the outcome happened in these rows."

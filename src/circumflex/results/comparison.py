@@ -104,9 +104,9 @@ class Comparison:
         """As `resamples(...).plot()`."""
         return self.resamples().plot(kind, metric, ax=ax)
 
-    def report(self, path: PathLike) -> None:
+    def report(self, path: PathLike, *, show_rows: bool = False) -> None:
         """Write one HTML file, which works offline, with the leaderboard and the best model."""
-        render("write_comparison_report", self, path)
+        render("write_comparison_report", self, path, show_rows)
 
     def to_dict(self) -> dict[str, Any]:
         """The leaderboard, and the best model's members, as plain values for JSON."""

@@ -34,6 +34,7 @@ class Drivers:
     ranking: Importance
     effects: dict[str, Effect | None]
     made_up: bool
+    n_averaged: int
 
 
 def find_drivers(fit: TrainedModel, new: Any = None) -> Drivers:
@@ -58,7 +59,7 @@ def find_drivers(fit: TrainedModel, new: Any = None) -> Drivers:
                 fit, [name], rows, "partial", original_scale, _MOST_AVERAGED
             )
     ranking = Importance(sizes, "change in prediction", fit.method)
-    return Drivers(ranking, effects, made_up)
+    return Drivers(ranking, effects, made_up, min(len(rows), _MOST_AVERAGED))
 
 
 def _can_undo(fit: TrainedModel) -> bool:

@@ -324,16 +324,23 @@ class TrainedModel(PredictingModel):
         by: Any = None,
         groups: Any = None,
         original_scale: OriginalScale = False,
+        show_rows: bool = False,
     ) -> None:
         """Write one HTML file, which works offline: how good the model is, and what drives it.
 
         With `new` rows that have the outcome, it is a validation report, with calibration, drift
         and subgroups. The keywords are then as for `evaluate`.
+
+        It holds no single row's values. `show_rows` adds them: a dot for each row, the columns'
+        extremes, and the labels, words and subgroups that fewer than five rows have.
         """
-        render("write_model_report", self, path, new, by, groups, original_scale)
+        render("write_model_report", self, path, new, by, groups, original_scale, show_rows)
 
     def explore(self, path: PathLike, parameter: str | None = None) -> None:
-        """Write the overfitting explorer: an HTML file with a slider over a tuned `parameter`."""
+        """Write the overfitting explorer: an HTML file with a slider over a tuned `parameter`.
+
+        With one or two numeric predictors it draws the training rows, and so holds their values.
+        """
         render("write_explorer", self, path, parameter)
 
     def save(self, path: PathLike, *, slim: bool = True) -> None:

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis.trends import normal_quantiles, trend
+from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
+from circumflex.core.privacy import LEAST_ROWS
 from circumflex.metrics.answers import Answers
 from circumflex.report.plots import style
 from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
@@ -16,6 +18,7 @@ from circumflex.results.residuals import residual_table
 from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tables.encoding import as_frame, decode, decode_column
 
+_MOST_BANDS = 20
 _LABELS = {
     "fitted": "Fitted value",
     "order": "Row",
@@ -87,6 +90,27 @@ def observed_plot(answers: Answers) -> Any:
     ax.locator_params(nbins=5)
     title = style.titled(style.short(answers.outcome.name), remark)
     ax.set(title=title, xlabel="Predicted", ylabel="Observed")
+    return ax
+
+
+@style.styled
+def binned_plot(x: Floats, y: Floats, title: str, names: tuple[str, str], slope: float) -> Any:
+    """A scatter plot that shows no row: the mean and the spread of `y` in bands of `x`.
+
+    The dashed line goes through the origin, with this `slope`.
+    """
+    known = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    if len(known) < 2 * LEAST_ROWS:
+        raise CircumflexError("There are too few rows to draw without showing single ones.")
+    n_bands = int(np.clip(len(known) // (2 * LEAST_ROWS), 2, _MOST_BANDS))
+    bands = np.array_split(known[np.argsort(x[known], kind="stable")], n_bands)
+    across, means, spreads = np.array([(x[b].mean(), y[b].mean(), y[b].std()) for b in bands]).T
+    ax = style.one_panel(None, style.SQUARE)
+    ax.errorbar(across, means, spreads, fmt="o", ms=4, lw=1, color=style.colour(0))
+    ax.plot(across[[0, -1]], slope * across[[0, -1]], color=style.INK, lw=1, ls="--")
+    ax.locator_params(nbins=5)
+    title = style.titled(style.short(title), f"{len(known):,} rows, in {n_bands} bands")
+    ax.set(title=title, xlabel=names[0], ylabel=names[1])
     return ax
 
 

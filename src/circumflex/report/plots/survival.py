@@ -8,13 +8,15 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from circumflex.core.arrays import Floats, Ints
+from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Parameter
+from circumflex.core.privacy import LEAST_ROWS
 from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band
 from circumflex.outcomes.survival import SURVIVAL, Survival
 from circumflex.report.plots import style
 from circumflex.results.trained import TrainedModel, require_trained
 
-_N_TIMES = 400
+_N_TIMES, _N_EVEN_TIMES = 400, 16
 _MOST_CURVES = 200
 _NAMES = {
     1: ("All rows",),
@@ -48,7 +50,6 @@ def survival_plot(fit: TrainedModel, new: Any, *, ax: Any = None) -> Any:
     return _labelled(ax, fit, style.titled("Predicted survival", sample), times[-1])
 
 
-@style.styled
 def kaplan_meier_plot(
     fit: TrainedModel, new: Any = None, n_groups: int = 3, *, ax: Any = None
 ) -> Any:
@@ -63,11 +64,21 @@ def kaplan_meier_plot(
     >>> [line.get_label() for line in cx.kaplan_meier_plot(fit, n_groups=2).lines]
     ['Low risk', 'High risk']
     """
+    return risk_groups_plot(fit, new, n_groups, ax, every_step=True)
+
+
+@style.styled
+def risk_groups_plot(fit: TrainedModel, new: Any, n_groups: int, ax: Any, every_step: bool) -> Any:
+    """Without `every_step`, each of which is some row's time, the curves join a few even times."""
     _outcome(fit, "kaplan_meier_plot")
     n_groups = Parameter("n_groups", 3, kind=int, low=1, high=len(style.COLOURS)).check(n_groups)
     answers = fit.held_out_answers().per_row() if new is None else fit.answers_for(new)
     groups, last = _risk_groups(-answers.prediction.values, n_groups), answers.observed[:, 0].max()
     n_groups = int(groups.max()) + 1
+    if not every_step:
+        if np.bincount(groups).min() < LEAST_ROWS:
+            raise CircumflexError("There are too few rows to draw without showing single ones.")
+        last = float(f"{np.sort(answers.observed[:, 0])[-LEAST_ROWS]:.2g}")
     names = _NAMES.get(n_groups) or [f"Risk group {at + 1}" for at in range(n_groups)]
     ax = style.one_panel(ax, (style.SIZE[0], style.SIZE[1] + 0.2 * n_groups))
     ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, last) if 0 <= t <= last]
@@ -77,10 +88,16 @@ def kaplan_meier_plot(
         rows, hue = answers.take(np.flatnonzero(groups == at)), style.colour(at)
         sets, time = RiskSets.of(rows.observed, rows.weights), rows.observed[:, 0]
         steps = np.concatenate([[0], sets.times, [time.max()]])
-        ax.plot(steps, sets.curve.at(steps), drawstyle="steps-post", color=hue, label=name)
+        if not every_step:
+            steps = np.linspace(0, last, _N_EVEN_TIMES)
+            steps = steps[steps <= time.max()]
+        drawstyle = "steps-post" if every_step else "default"
+        ax.plot(steps, sets.curve.at(steps), drawstyle=drawstyle, color=hue, label=name)
         if banded:
             low, high = confidence_band(sets, steps)
-            ax.fill_between(steps, low, high, step="post", color=hue, alpha=0.15, lw=0)
+            ax.fill_between(
+                steps, low, high, step="post" if every_step else None, color=hue, alpha=0.15, lw=0
+            )
         _beneath(ax, 0, at + 1, name, hue, x_offset=-24, ha="right")
         for tick in ticks:
             _beneath(ax, tick, at + 1, f"{int((time >= tick).sum()):,}", hue)
