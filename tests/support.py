@@ -134,3 +134,22 @@ def train_on(table, name, problem, predictors="a + b + c + colour", **keywords):
     outcome = "I(amount + 10)" if name == "glm.nb" else outcome
     formula = f"{outcome} ~ {'a' if get_method(name).max_predictors else predictors}"
     return cx.train(formula, table, name, **own, **keywords)
+
+
+def logistic(n_rows, intercept=0.0, slope=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n_rows)
+    return pd.DataFrame({"x": x, "y": (rng.logistic(size=n_rows) < intercept + slope * x) * 1})
+
+
+def followed(n_rows, rate, seed=0):
+    """Times `t` to an event `e`, whose log hazard rises by 0.8 with `x`."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n_rows)
+    event, left = rng.exponential(np.exp(-0.8 * x) / rate), rng.exponential(10, n_rows)
+    return pd.DataFrame({"x": x, "t": np.minimum(event, left), "e": (event <= left) * 1})
+
+
+def reloaded(fit, folder):
+    fit.save(folder / "model.cx")
+    return cx.load(folder / "model.cx")

@@ -162,3 +162,48 @@ def test_intervals_on_counts_fit_the_row_and_are_never_negative():
     # Whole bounds hold more than their level, as the true distribution's own do.
     exact = new["y"].between(*stats.poisson.interval(0.9, np.exp(1.2 * new["x"])))
     assert inside.mean() <= exact.mean()
+
+
+def drifted(training, new, **keywords):
+    rows = training.assign(y=np.arange(len(training)) % 97)
+    return cx.drift(cx.train("y ~ .", rows, "null", control="none", **keywords), new)
+
+
+def test_a_large_table_has_not_drifted_from_itself():
+    table = pd.DataFrame({"shop": ["north", "south"] * 30_000, "shift": [1.0, 2.0] * 30_000})
+    assert (
+        not drifted(table, table)["drifted"].any() and drifted(table, table[::2])["drifted"].all()
+    )
+
+
+@pytest.mark.parametrize(("n_levels", "expected"), [(150, True), (600, False)])
+def test_drift_among_many_rare_levels(n_levels, expected):
+    rng = np.random.default_rng(0)
+    training, new = (
+        pd.DataFrame({"zip": [f"z{code}" for code in rng.integers(0, k, n)]})
+        for k, n in ((600, 3000), (n_levels, 1000))
+    )
+    assert drifted(training, new)["drifted"].item() == expected
+
+
+def test_gross_drift_in_a_few_rows():
+    def table(seed, share):
+        rng = np.random.default_rng(seed)
+        hit = rng.random(3000) < share
+        return pd.DataFrame(
+            {
+                "coded": np.where(hit & (seed > 0), -9999, rng.uniform(0, 500_000, 3000)),
+                "default": np.where(hit & (seed > 0), 50, rng.normal(50, 10, 3000)),
+                "units": rng.normal(50, 10, 3000) * np.where(hit & (seed > 0), 1000, 1),
+                "flag": hit * 1,
+                "level": np.where(hit, "other", rng.choice(["a", "b"], 3000)),
+            }
+        )
+
+    found = drifted(table(0, 0.005), table(1, 0.09))
+    assert found["drifted"].all() and "-9999 in 9% of the rows" in found.loc["coded", "what"]
+
+
+def test_the_time_column_is_left_out_of_drift():
+    table = walk(0).assign(level=made_up(300)["a"])
+    assert list(drifted(table[:200], table[200:], time="day").index) == ["level"]

@@ -32,7 +32,7 @@ def test_each_kind_of_outcome_gets_a_blend_that_beats_the_null_model(problem, tm
 def test_the_whole_portfolio_takes_a_messy_table(outcome, tmp_path):
     table = messy(160).assign(amount=lambda rows: rows["amount"] + 10)
     fit = auto(f"{outcome} ~ day + shop + pool + size + review", table, 16, control=cv(2))
-    expected = {"lightgbm", "glmnet", "avNNet", "ranger", "gam", "svmRadial"}
+    expected = {"lightgbm", "glmnet", "avNNet", "ranger", "gam"}
     assert expected <= set(fit.leaderboard["method"])
     assert fit.predict(messy(30, seed=1)).notna().all()
     fit.report(tmp_path / "report.html")
@@ -59,6 +59,61 @@ def test_on_noise_it_scores_as_chance_does():
         return auto("event ~ a + b + c", noise, 4, metric="ROC", n_jobs=1).performance["ROC"]
 
     assert np.mean([area(seed) for seed in range(25)]) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("roles", [{}, {"time": "day"}])
+def test_no_row_has_a_say_in_the_weights_that_score_it(roles, monkeypatch):
+    """The last row's outcome changes once the members have made their held-out predictions."""
+
+    def held_out():
+        fit = auto("amount ~ a + b", TABLE.assign(day=np.arange(150)), **roles)
+        return fit.predictions.set_index("row")["predicted"], fit.leaderboard["weight"]
+
+    def tampering(self, readable):
+        self.data.y[row] += 500
+        return finish(self, readable)
+
+    (before, weights), finish = held_out(), Ensemble.finish
+    row = before.index.min() if roles else 149
+    monkeypatch.setattr(Ensemble, "finish", tampering)
+    after, other_weights = held_out()
+    assert after[row] == before[row] and (after != before).mean() > 0.5
+    assert not weights.equals(other_weights)
+
+
+@pytest.mark.parametrize("worth_a_trial", [0, 1])
+def test_with_time_to_spare_further_models_join(worth_a_trial, monkeypatch):
+    """The truth is linear, so the lasso earns its folds, with a trial on the first or without."""
+    monkeypatch.setattr("circumflex.workflows.auto._MOST_ENTRIES", 3)
+    monkeypatch.setattr("circumflex.engine.ensemble._WORTH_A_TRIAL", worth_a_trial)
+    fit = cx.auto("amount ~ a + b", TABLE, time_limit=1e6, control=cv(), n_jobs=1)
+    assert len(fit.leaderboard) == 3 and fit.leaderboard.loc["lasso", "weight"] > 0.3
+
+
+def test_in_time_the_first_rows_are_not_scored_with_equal_weights():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"day": np.arange(300), "x": rng.normal(size=300)})
+    table["y"] = 100 * table["x"] + rng.normal(size=300)
+    fit = auto("y ~ x", table, time="day", metric="MAE")
+    assert fit.leaderboard["weight"].to_dict()["lasso"] == 1
+    assert fit.performance["MAE"] == pytest.approx(fit.leaderboard["MAE"]["lasso"], rel=0.01)
+
+
+@pytest.mark.parametrize("limit", [{"n_candidates": 3}, {"time_limit": 1e6}])
+def test_a_member_that_fails_is_left_out_with_its_cause(limit, monkeypatch):
+    def failing(*_):
+        raise ValueError("It went wrong.")
+
+    monkeypatch.setattr("circumflex.methods.penalised.Glmnet.predict_group", failing)
+    monkeypatch.setattr("circumflex.workflows.auto._MOST_ENTRIES", 3)
+    fit = cx.auto("amount ~ a + b", TABLE, control=cv(), **limit)
+    printed = " ".join(str(fit).split())
+    assert "lasso" not in fit.leaderboard.index and "It went wrong. (model = lasso)" in printed
+
+
+def test_it_needs_held_out_rows():
+    with pytest.raises(CircumflexError, match="Leave out control="):
+        auto("amount ~ a", control="none")
 
 
 def test_groups_stay_whole_and_time_runs_forward():

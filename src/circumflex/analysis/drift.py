@@ -17,6 +17,7 @@ LEAST_MOVE, LEAST_NEW = 0.1, 0.03
 _TABLE_RISK, _NEW_RISK = 0.02, 0.003
 #: A value is far out that lies this share of the training range's width beyond it.
 _FAR = 0.25
+_USUAL_BAND = 0.06
 _LEAST_EXPECTED = 5
 _N_SHUFFLES = 200
 
@@ -76,7 +77,10 @@ def _pile(summary: ColumnSummary, known: Floats, column: Column, risk: float) ->
     banded = places < len(summary.counts)
     before, after = summary.counts[places[banded]], counts[banded]
     gains = after / len(known) - before / summary.n_known
-    gains[after / len(known) < 2 * before / summary.n_known] = 0
+    doubled = after / len(known) >= 2 * before / summary.n_known
+    # A band of the usual size is taken to hold many values, of which this had a small part.
+    in_a_band = column.is_numeric & (before / summary.n_known <= _USUAL_BAND)
+    gains = np.where(doubled | in_a_band, gains.clip(0), 0)
     if not gains.any():
         return Change(0.0, False, "")
     at = int(gains.argmax())

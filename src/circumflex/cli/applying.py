@@ -133,4 +133,7 @@ def show_coefficients(
         if isinstance(model := fit.final_model, Tested) and model.untested_:
             print(f"\n{paragraph(model.untested_)}")
     else:
-        write_frame(table.reset_index(names=["equation", "name"][-table.index.nlevels :]), output)
+        table = table.reset_index(names=["equation", "name"][-table.index.nlevels :])
+        write_frame(
+            table if fit.positive is None else table.assign(positive=str(fit.positive)), output
+        )

@@ -111,6 +111,12 @@ class Outcome:
         """The event class, where there are two."""
         return self.classes[self.positive] if self.n_classes == 2 else None
 
+    @property
+    def what_to_ask(self) -> str:
+        """The advice for someone who has asked a model for what its outcome lacks."""
+        names = ["proba" if name == "probabilities" else name for name in self.outputs]
+        return f"Use predict() or predict_{next(iter(names), 'interval')}()."
+
     def is_among(self, kinds: Collection[OutcomeKind]) -> bool:
         return any(kind in kinds for kind in self.kinds)
 
@@ -125,7 +131,7 @@ class Outcome:
     def asking(self, output: str, places: Any) -> Self:
         """The outcome for which models give an `output` at other `places`, such as times."""
         raise CircumflexError(
-            f"predict_{output}() is not for '{self.name}', which is {self.noun}. Use predict()."
+            f"predict_{output}() is not for '{self.name}', which is {self.noun}. {self.what_to_ask}"
         )
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
+from circumflex.core.model import Model
 from circumflex.core.notes import Note, spell_params
 from circumflex.core.running import clock
 from circumflex.core.state import storable
@@ -72,6 +73,10 @@ class AutoStack(Stack):
 
     def members_to_hold(self, weights: dict[str, float]) -> list[str]:
         return [name for name, weight in weights.items() if weight]
+
+    def null_model(self, data: Dataset) -> Model:
+        """A survival curve would hold the time of every event."""
+        return data.outcome.null_model(replace(data, y=data.outcome.pooled(data.y)))
 
     def held_out(self, members: list[History], threads: int) -> tuple[PredictionStore, list[Note]]:
         """Nested folds would take most of the time."""

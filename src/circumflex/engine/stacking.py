@@ -142,7 +142,7 @@ class Stack:
             and note.candidate == fit.board.candidates[fit.board.chosen]
         ]
         columns = tuple(column.without_rows() for column in data.columns)
-        predictor = Predictor([], columns, model, data.outcome.null_model(data), [])
+        predictor = Predictor([], columns, model, self.null_model(data), [])
         leaderboard = self.leaderboard(trials, weights)
         return TunedFit(history, board, predictor, self, chosen, notes, optimism, leaderboard)
 
@@ -162,6 +162,9 @@ class Stack:
     def model_of(self, fits: dict[str, TunedFit], weights: dict[str, float]) -> Blend:
         members = {name: Member(fit.predictor, self.positions[name]) for name, fit in fits.items()}
         return Blend(members, np.array([weights[name] for name in members]))
+
+    def null_model(self, data: Dataset) -> Model:
+        return data.outcome.null_model(data)
 
     def leaderboard(
         self, trials: dict[str, Trial], weights: dict[str, float]

@@ -11,11 +11,14 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import listing
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.resampling.windows import time_column
 from circumflex.tables.encoding import by_position, encode, encode_column
+
+RARE = "(rare)"
 
 
 @storable("schema")
@@ -45,6 +48,8 @@ class Schema:
     unnamed_roles: tuple[str, ...] = ()
     #: The last time of the training rows, and the usual step from one to the next.
     time_scale: tuple[float, float] | None = None
+    #: A category's rare labels are one last level, `RARE`, which unknown ones join.
+    pools_rare_labels: bool = False
     #: What the columns of the weights, the time and the baseline held, where that has no labels.
     role_columns: tuple[Column, ...] = ()
     #: The periods for which a predictor that is the outcome's own past is known ahead.
@@ -78,4 +83,16 @@ class Schema:
 
     def rows(self, frame: pd.DataFrame) -> Dataset:
         """New rows, as a predictor takes them."""
-        return replace(encode(frame, self.needed), outcome=self.outcome)
+        data = replace(encode(frame, self.needed), outcome=self.outcome)
+        return _with_unknown_as_rare(data) if self.pools_rare_labels else data
+
+
+def _with_unknown_as_rare(data: Dataset) -> Dataset:
+    x, columns = data.x.copy(), list(data.columns)
+    for at, column in enumerate(data.columns):
+        if column.other_labels and column.levels[-1:] == (RARE,):
+            unknown = x[:, at] >= len(column.levels)
+            x[unknown, at], columns[at] = len(column.levels) - 1, column.without_rows()
+            cause = f"'{column.name}' has a level that training seldom or never saw"
+            data = data.remark(unknown, f"{cause} ({listing(column.other_labels, 3)})")
+    return data.with_x(x, columns)

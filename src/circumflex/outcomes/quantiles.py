@@ -76,7 +76,8 @@ class Quantiles(Numbers):
         )
 
     def from_numbers(self, numbers: Floats) -> Prediction:
-        return self.answer(numbers)
+        """One number in a row, as from `targets`, stands for all of its quantiles."""
+        return self.answer(np.broadcast_to(numbers, (*numbers.shape[:-1], len(self.quantiles))))
 
     def read_predictions(self, values: Any) -> Prediction:
         return self.answer(self.as_numbers(super().read_predictions(values)))

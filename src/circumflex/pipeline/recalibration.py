@@ -91,7 +91,7 @@ class Recalibration(Adjustment):
         return True
 
     def check(self, outcome: Outcome) -> None:
-        outcome.require(CLASSIFICATION, "Recalibration is for classes", "Use predict_interval().")
+        outcome.require(CLASSIFICATION, "Recalibration is for classes", outcome.what_to_ask)
 
     def learn(self, answers: Answers) -> Self:
         rows = [Scored.from_answers(answers, event) for event in _events(answers.outcome)]

@@ -62,11 +62,8 @@ class Threshold(Adjustment):
         return True
 
     def check(self, outcome: Outcome) -> None:
-        outcome.require(
-            ("two classes",),
-            "A threshold is for two classes",
-            "Train on one class against the rest or, for a number, use predict_interval().",
-        )
+        mend = "Train on one class against the rest." if outcome.classes else outcome.what_to_ask
+        outcome.require(("two classes",), "A threshold is for two classes", mend)
         if self.rule == "costs":
             outcome.require_chosen_positive("A cost rule")
 

@@ -1,4 +1,4 @@
-"""Steps that even out the classes of the training rows, and leave all other rows alone."""
+"""Steps that change the training rows, as by evening out their classes, and no other rows."""
 
 from __future__ import annotations
 
@@ -142,3 +142,24 @@ def _between_neighbours(points: Floats, n: int, rng: np.random.Generator) -> tup
 
 
 SAMPLINGS: dict[str, type[Sampling]] = {"down": DownSampling, "up": UpSampling, "smote": Smote}
+
+
+@storable("outcome_pooling")
+class OutcomePooling(Step):
+    """Pools the training rows' outcomes with their neighbours, for a model that would keep them."""
+
+    name = "poolOutcome"
+
+    @property
+    def stage(self) -> Stage:
+        return "sampling"
+
+    @property
+    def keeps_sparse(self) -> bool:
+        return True
+
+    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
+        return self, replace(data, y=data.outcome.pooled(data.y))
+
+    def transform(self, data: Dataset) -> Dataset:
+        return data

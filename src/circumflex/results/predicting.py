@@ -11,6 +11,7 @@ import pandas as pd
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
+from circumflex.core.method import REGRESSION
 from circumflex.core.outcome import Outcome
 from circumflex.metrics.estimate import read_level
 from circumflex.pipeline.intervals import ClassicalInterval, Interval
@@ -59,7 +60,9 @@ class PredictingModel(ModelRecord):
     ) -> pd.DataFrame:
         """One column for each of the `quantiles` that it was trained with. They never cross."""
         outcome = self.schema.outcome
-        mend = "Train with quantiles=[0.1, 0.5, 0.9], or use predict_interval()."
+        mend = outcome.what_to_ask
+        if outcome.is_among(REGRESSION):
+            mend = "Train with quantiles=[0.1, 0.5, 0.9], or use predict_interval()."
         outcome.require(("quantiles",), "predict_quantiles() is for a model of quantiles", mend)
         predicted, index = self._predict(new)
         values = predicted.array("quantiles")

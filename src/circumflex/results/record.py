@@ -184,7 +184,7 @@ class ModelRecord:
         if "probabilities" not in outcome.outputs:
             raise CircumflexError(
                 f"{need} is for classes, and '{outcome.name}' is {outcome.noun}, so there are no "
-                "class probabilities. Use predict() or predict_interval()."
+                f"class probabilities. {outcome.what_to_ask}"
             )
         if not self.facts.probabilities:
             raise CircumflexError(

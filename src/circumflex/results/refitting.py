@@ -13,6 +13,7 @@ from circumflex.engine.runner import RunOptions
 from circumflex.engine.stacking import Stacking
 from circumflex.engine.tuned import Tuned
 from circumflex.intake.new_rows import read_new_rows
+from circumflex.intake.pooling import with_rare_labels_pooled
 from circumflex.intake.training_data import Roles, read_control, read_rows_like
 from circumflex.pipeline.pipeline import Pipeline, UnusableRows
 from circumflex.resampling.control import TrainControl
@@ -38,6 +39,8 @@ def refit(fit: Record, new: Any, tune: bool, keywords: dict[str, Any]) -> Record
     control = roles.control if "control" in keywords else None
     recipe = (fit.recipe if tune else fit.chosen).with_searches(partial(_to_rerun, tune, control))
     training = read_rows_like(fit.schema, new, roles)
+    if fit.schema.pools_rare_labels:
+        training = with_rare_labels_pooled(training)
     training.notes.extend(remarks)
     try:
         result = recipe.fit(training.data, options, training.resamples)
@@ -49,7 +52,7 @@ def refit(fit: Record, new: Any, tune: bool, keywords: dict[str, Any]) -> Record
         return type(fit).of(training, result, options)
     again = type(fit).of(training, replace(result, recipe=fit.recipe), options)
     if again.board.resample_names and again.board.metrics[0].name == fit.board.metrics[0].name:
-        again.estimates.optimism_held = _optimism_held(fit, new)
+        again.estimates.optimism_held = _optimism_held(fit, again, new)
         if again.estimates.optimism_held:
             again.estimates.choice = "the choices that were made on these rows before"
     return again
@@ -65,17 +68,30 @@ def _to_rerun(tune: bool, control: TrainControl | None, search: Tuned) -> Tuned:
     return replace(search, metrics=metrics, control=control or search.control)
 
 
-def _optimism_held(fit: ModelRecord, new: Any) -> float:
+def _optimism_held(fit: ModelRecord, again: ModelRecord, new: Any) -> float:
     """What the model's choices gained on its own rows, for the share of `new` that those are."""
-    optimism = fit.estimates.optimism_removed
-    if fit.chose:
-        corrected = fit.corrected_performance()[fit.board.metrics[0].name]
-        optimism += float(fit.board.with_roots_last().means[fit.board.chosen, 0]) - corrected
-    if not fit.board.sign * optimism > 0:
+    if not fit.board.resample_names or not (
+        fit.chose or fit.estimates.optimism_removed or fit.facts.learned
+    ):
         return 0.0
     rows, _ = read_new_rows(new, fit.schema, weights=False, groups=False)
     share = fit.share_seen(rows, "trained", _PERHAPS_SEEN)
-    return optimism * (min(fit.facts.n_rows / len(rows), 1) if share is None else share)
+    if share is None:
+        share = min(fit.facts.n_rows / len(rows), 1)
+    name, sign = fit.board.metrics[0].name, fit.board.sign
+    fair = fit.corrected_performance()[name]
+    gains = [
+        0.0,
+        float(fit.board.means[fit.board.chosen, 0]) + fit.estimates.optimism_removed - fair,
+    ]
+    if (
+        share == 1
+        and again.facts.n_rows == fit.facts.n_rows
+        and again.facts.resampling == fit.facts.resampling
+    ):
+        # On the very same rows, the model has earned nothing more than it had.
+        gains.append(float(again.board.means[again.board.chosen, 0]) - fair)
+    return share * max(gains, key=lambda gain: sign * gain)
 
 
 def _roles(

@@ -11,7 +11,7 @@ ADDED: dict[str, Fields] = {
     "additive_regressor": {"max_knots": 2000},
     "column_summary": {"means": None, "shares": None},
     "dataset": {"together": None},
-    "schema": {"role_columns": {"tuple": []}, "shortest_lag": None},
+    "schema": {"role_columns": {"tuple": []}, "shortest_lag": None, "pools_rare_labels": False},
     "scoreboard": {"sizes": None, "roots_last": False},
     "estimates": {
         "new_value": None,

@@ -14,11 +14,16 @@ import numpy as np
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Parameter
 from circumflex.core.notes import Note
+from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.ensemble import Ensemble, left_out
 from circumflex.engine.progress import progress_bar
+from circumflex.intake.pooling import with_rare_labels_pooled
 from circumflex.intake.training_data import TrainingData, read_training_data
 from circumflex.methods.registry import get_method
+from circumflex.outcomes.survival import SURVIVAL
 from circumflex.preprocess.choosing import choose_steps
+from circumflex.preprocess.sampling import OutcomePooling
+from circumflex.preprocess.text import Tfidf
 from circumflex.results.trained import TrainedModel
 from circumflex.workflows.keywords import (
     ROLES,
@@ -73,7 +78,7 @@ def auto(
     seconds = _DEFAULT_SECONDS if time_limit is None and n_entries is None else time_limit
     roles, options = roles_and_options(keywords | {"time_limit": seconds})
     choose = functools.partial(resampling_for, seconds=seconds and seconds * options.threads)
-    training = read_training_data(formula, data, roles, _ANY_KIND, choose)
+    training = with_rare_labels_pooled(read_training_data(formula, data, roles, _ANY_KIND, choose))
     metric = choose_metric(keywords.get("metric"), training, probabilities=True)
     if not len(training.resamples):
         raise CircumflexError(
@@ -137,6 +142,13 @@ def _offer(ensemble: Ensemble, training: TrainingData, entry: Entry, metric: Any
     if ensemble.entrants and entry.seconds >= ensemble.seconds_for_a_fit:
         return
     steps = choose_steps(entry.steps, method, training.data, training.formula)
+    steps = [
+        replace(each, min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each for each in steps
+    ]
+    # Every survival curve falls at the times of the events.
+    pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
     spec = ModelSpec(method, steps, entry.length, entry.grid, entry.params)
     with naming_mends(method, training.data.outcome):
-        ensemble.consider(entry.label, plan(training, spec, metric))
+        ensemble.consider(
+            entry.label, plan(training, spec, metric, (OutcomePooling(),) if pools else ())
+        )

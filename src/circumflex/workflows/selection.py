@@ -116,5 +116,7 @@ def _sizes(sizes: Any, training: TrainingData) -> list[int]:
         return sorted({size for size in steps if size < most} | {max(most, 1)})
     read = {Parameter("size", 1, kind=int, low=1).check(size) for size in np.ravel(sizes).tolist()}
     if read and min(read) > most:
-        raise CircumflexError(f"There are only {count(most, 'predictor')}. Give smaller sizes.")
+        raise CircumflexError(
+            f"The formula has only {count(most, 'predictor')}. Give smaller sizes."
+        )
     return sorted({size for size in read if size < most} | {most})
