@@ -155,3 +155,8 @@ def test_preprocess_keeps_each_column_under_its_name(output):
     assert list(steps.transform(OTHERS)) == ["x", "y"]
     with pytest.raises(CircumflexError, match="lacks 1 column"):
         steps.set_output(transform="pandas").transform(OTHERS.assign(more=1))
+
+
+def test_dates_held_as_text_name_their_own_levels():
+    fit = trained(DAYS.astype(str)[:20].tolist() * 3, formula="y ~ factor(c)")
+    assert f"factor(c){DAYS[:20].max().date()}" in fit.coefficient_table().index

@@ -47,7 +47,8 @@ class Column:
     `label` is set where the name, which is R's, reads badly: "cut: Good" for "cutGood".
 
     `zone` is the time zone on whose clocks a date is counted. `held_as` is the type of the user's
-    column where the kind leaves it open: "text", "integer", "duration" or "sparse".
+    column where the kind leaves it open: "text", "integer", "duration" or "sparse". For dates and
+    amounts held as text it goes on to their spelling, as in "text, day first".
     """
 
     name: str

@@ -24,6 +24,8 @@ def read_new_rows(
 ) -> tuple[Dataset, list[str]]:
     """The rows that have an outcome, with remarks on the others. `rows` gives their positions."""
     frame, labelled = schema.frame(new), isinstance(new, pd.DataFrame)
+    if not len(frame):
+        raise CircumflexError("The data is empty: it has no rows. Give a table with some.")
     values = _outcome_of(frame, schema) if y is None else aligned_outcome(y, frame, labelled)
     known = values.notna().to_numpy().reshape(len(frame), -1).all(axis=1)
     if not known.any():

@@ -295,7 +295,8 @@ def _describe_predictors(
 ) -> list[Column]:
     columns = list(describe_columns(chosen))
     for at, column in enumerate(columns):
-        if column.name in factors and column.kind in ("number", "text"):
+        is_text_date = column.kind == "date" and column.held_as.startswith("text")
+        if column.name in factors and (column.kind in ("number", "text") or is_text_date):
             columns[at] = _as_factor(chosen[column.name])
         elif column.name == time_name and column.name not in factors:
             # As labels, the held-out times would all be unknown ones.
