@@ -135,7 +135,7 @@ def followed(n_rows, rate, seed, last=10):
 @pytest.mark.parametrize(
     ("rate", "last", "finding"),
     [
-        (0.03, 10, r"risks are (2\.[3-9]|3\.[0-3]) times too high.* event by 5, and"),
+        (0.03, 10, r"risks are too high, by a factor of (2\.[3-9]|3\.[0-3]).* event by 5, and"),
         (0.03, 4, "risks are too high"),
         (0.4, 10, "risks are too low"),
         (0.12, 10, "risks show no clear fault"),

@@ -30,7 +30,8 @@ class Discretion:
     """A page hides what fewer than five rows have, unless it was asked to `show_rows`.
 
     `labels` are each column's rare ones, `terms` the columns of the design that single out a few
-    rows, and `last_times` the ends of follow-up.
+    rows, and `last_times` the ends of follow-up. `resamples` may be named after the groups that
+    they hold out.
     """
 
     show_rows: bool = True
@@ -38,6 +39,7 @@ class Discretion:
     terms: frozenset[str] = frozenset()
     text_columns: tuple[str, ...] = ()
     last_times: tuple[float, ...] = ()
+    resamples: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, fit: TrainedModel, new: Dataset | None, show_rows: bool) -> Discretion:
@@ -48,7 +50,8 @@ class Discretion:
         if isinstance(outcome := fit.schema.outcome, Survival):
             last_times = [outcome.last_time, *([] if new is None else [new.y[:, 0].max()])]
         names = tuple(column.name for column in texts)
-        return cls(False, labels, _rare_terms(fit, labels), names, tuple(last_times))
+        terms, resamples = _rare_terms(fit, labels), tuple(fit.board.resample_names)
+        return cls(False, labels, terms, names, tuple(last_times), resamples)
 
     def mentions(self, text: str) -> bool:
         """Whether a model's own printout or rule may name something rare."""
@@ -126,6 +129,9 @@ class Discretion:
             about = spell_time(float(f"{time:.2g}"))
             if about != (exact := spell_time(time)):
                 text = re.sub(rf"(?<=\bat ){re.escape(exact)}(?!\.?\d)", f"about {about}", text)
+        for name in self.resamples if text.endswith(")") else ():
+            for end in ");":
+                text = text.replace(f" ({name}{end}", f" (one resample{end}")
         if "'" not in text:
             return text
         for column, labels in self.labels.items():

@@ -14,6 +14,7 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.learners.linear.equation import HasEquations
+from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.linear.tested import Tested
 from circumflex.learners.trees.base import TreeLearner
 from circumflex.metrics.answers import Answers
@@ -242,6 +243,8 @@ def _equation(
     terms = {
         "estimate": "what one more unit of the term adds to the score, if the other terms stay put"
     }
+    if isinstance(fit.final_model, OrdinalClassifier):
+        terms["a|b"] = "the cut in the score between those two classes, which is no slope"
     if table["p"].notna().any():
         columns["95% interval"] = list(map(span, table["lower"], table["upper"]))
         columns["p"] = [

@@ -193,7 +193,9 @@ class Validation:
             way = "too low" if ratio["lower"] > 1 else "too high"
             faults[way] = totals
             if (factor := max(ratio["estimate"], 1 / ratio["estimate"])) >= _FAR_OFF:
-                self.reservations.append(f"Its {noun} are {rounded(factor, 2)} times {way}.")
+                self.reservations.append(
+                    f"Its {noun} are {way}, by a factor of {rounded(factor, 2)}."
+                )
         if slope["upper"] < 1 or slope["lower"] > 1:
             way = "too cautious" if slope["lower"] > 1 else "too extreme"
             faults["the wrong way round" if slope["upper"] < 0 else way] = (
