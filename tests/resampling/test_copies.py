@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import circumflex as cx
+from circumflex.core.method import CLASSIFICATION, REGRESSION
+from circumflex.intake.training_data import Roles, read_training_data
 from circumflex.resampling.copies import count_copies, merge_units
 from circumflex.resampling.splitting import copies_in_table
 from tests.support import cv
@@ -156,3 +158,69 @@ def test_the_command_line_counts_copies_and_keeps_them_out_of_the_holdout(shell,
         return json.loads(printed)["holdout"]["scores"]["Accuracy"]
 
     assert held_out() < 0.75 < held_out("--no-groups")
+
+
+def answers(n_rows, n_columns, n_levels, seed=0):
+    table = pd.DataFrame(np.random.default_rng(seed).integers(n_levels, size=(n_rows, n_columns)))
+    return table.add_prefix("q").assign(y=["p", "q"] * (n_rows // 2))
+
+
+def read(formula, table, **roles):
+    return read_training_data(formula, table, Roles("cv", **roles), (*CLASSIFICATION, *REGRESSION))
+
+
+@given(st.sampled_from([(15, 5), (30, 2), (8, 10)]), st.booleans(), st.integers(0, 99))
+def test_copies_are_found_among_many_discrete_columns(shape, as_labels, seed):
+    table = answers(100, *shape, seed)
+    table = "level " + table.astype(str) if as_labels else table
+    assert n_copies(table) == 0
+    assert n_copies(pd.concat([table] * 3)) == 200
+
+
+def test_copies_are_found_in_columns_outside_the_formula():
+    table = noise(400).assign(age=np.arange(400) % 7, region=list("abcde") * 80, tags=[[]] * 400)
+    assert read("y ~ age + region", table).data.together is None
+    twice = read("y ~ age + region", pd.concat([table] * 2, ignore_index=True)).data
+    assert twice.together.tolist() == twice.groups.tolist() == [*range(400)] * 2
+
+
+@pytest.mark.parametrize("people", [noise(200), answers(200, 15, 5)])
+@pytest.mark.parametrize("values", [np.linspace(0, 1, 9999), np.arange(50), list("abc")])
+def test_the_rows_that_a_join_repeated_stay_together(people, values):
+    rng = np.random.default_rng(0)
+    joined = people.loc[people.index.repeat(rng.integers(1, 6, 200))]
+    joined = joined.assign(bought=rng.choice(values, len(joined)))
+    training, testing = cx.train_test_split(joined, "y", seed=1)
+    assert not set(training.index) & set(testing.index)
+    assert read("y ~ .", joined).data.together.tolist() == joined.index.tolist()
+
+
+@pytest.mark.parametrize("method", ["lm", "glm"])
+def test_replicates_stay_together_and_have_ordinary_errors(method):
+    rng = np.random.default_rng(0)
+    runs = pd.DataFrame(rng.uniform(0, 10, (40, 3)).round(2), columns=list("abc"))
+    table = pd.concat([runs] * 3, ignore_index=True)
+    table["y"] = table["a"] + 9 * rng.normal(size=120)
+    table["y"] = table["y"] > 5 if method == "glm" else table["y"]
+    fit, plain = (cx.train("y ~ .", table, method, control=cv(), groups=g) for g in (None, False))
+    pd.testing.assert_frame_equal(fit.coefficient_table(), plain.coefficient_table())
+    assert "80 rows have the predictors of another" in str(fit)
+    for train, test in fit.history.experiment.resamples:
+        assert not set(train % 40) & set(test % 40)
+
+
+def test_a_design_a_town_and_a_shop_in_time_are_no_replicates():
+    rng = np.random.default_rng(0)
+    shop, y = np.arange(600) % 60, rng.normal(size=600)
+    design = pd.DataFrame({"dose": 10.0 ** (shop % 5), "heat": np.exp(shop % 3), "y": y})
+    towns = pd.DataFrame({"town": shop, "county": shop // 2}).astype("category").assign(y=y)
+    assert n_copies(design) == n_copies(towns) == 0
+    shops = pd.DataFrame(rng.random((60, 2))[shop], columns=["a", "b"])
+    shops = shops.assign(week=np.arange(600) // 30, y=y)
+    assert read("y ~ a + b", shops, time="week").data.together is None
+
+
+def test_a_tall_table_is_searched_if_a_sample_has_copies():
+    table = noise(120_000, 2)
+    assert n_copies(table) == 0
+    assert n_copies(pd.concat([table, table[:20_000]])) == 20_000

@@ -118,3 +118,106 @@ def test_groups_that_are_too_small_or_uniform_to_score_are_pooled():
     assert read(table, "LOOCV", groups=np.arange(60) // 2).resamples.pooled
     site = np.arange(60) // 10
     assert read(table.assign(y=site / 7), "LOOCV", groups=site).resamples.pooled
+
+
+def walks(n_series, n_periods=120):
+    steps = np.random.default_rng(0).normal(size=(n_series, n_periods))
+    shop, week = np.divmod(np.arange(steps.size), n_periods)
+    return pd.DataFrame({"shop": shop, "t": week, "y": 100 + steps.cumsum(axis=1).ravel()})
+
+
+@pytest.mark.parametrize("n_series", [1, 20])
+@pytest.mark.parametrize(
+    ("outcome", "make", "lag"),
+    [
+        ("y", lambda y: y.shift(1), 1),
+        ("y", lambda y: y.shift(4).bfill(), 4),
+        ("log(y)", lambda y: y.shift(2), 2),
+        ("y", lambda y: np.log(y.shift(3)), 3),
+        ("y", lambda y: y.shift(2).rolling(4).mean().round(3), 2),
+    ],
+)
+def test_a_lag_is_not_scored_further_ahead_than_it_is_known(n_series, outcome, make, lag):
+    table = walks(n_series).assign(a=lambda t: t.groupby("shop")["y"].transform(make))
+    table = table.dropna().drop(columns="shop").sample(frac=1, random_state=0)
+    fit = cx.train(f"{outcome} ~ a", table, "lm", time="t")
+    assert fit.by_horizon.index.tolist() == list(range(1, lag + 1))
+    assert f"'a' holds the outcome of {lag} period" in str(fit)
+    new = pd.DataFrame({"a": table["a"].iloc[0], "t": [119 + lag, 150]})
+    assert fit.predict_interval(new).nunique().tolist() == [1, 1]
+
+
+def test_a_lag_of_counts_is_found_where_series_come_and_go():
+    table = walks(20).assign(y=lambda t: (t["y"] / 2).round())
+    table = table[table["t"] >= 3 * table["shop"]]
+    table = table.assign(a=table.groupby("shop")["y"].shift(1).fillna(0))
+    assert read(table, None, time="t").lags == {"a": 1}
+    assert (
+        read(table.assign(a=np.random.default_rng(0).permutation(table["y"])), None, time="t").lags
+        == {}
+    )
+
+
+def test_a_gap_that_outlasts_a_lag_is_refused_with_advice_that_works():
+    table = walks(5).assign(a=lambda t: t.groupby("shop")["y"].shift(3)).dropna()
+    with pytest.raises(cx.CircumflexError, match="lag of at least 6 in its place, or give gap=2"):
+        read(table, cx.TrainControl(gap=5), time="t")
+    assert len(read(table, cx.TrainControl(gap=2), time="t").resamples)
+
+
+def snapshots(window, seed=0):
+    """Who leaves is chance, so no model can tell it ahead."""
+    rng = np.random.default_rng(seed)
+    customer, month = np.divmod(np.arange(500 * 12), 12)
+    left = rng.exponential(25, 500)[customer] - month
+    table = pd.DataFrame({"customer": customer, "t": month, "a": rng.random(500)[customer]})
+    return table.assign(y=left <= window)[left > 0]
+
+
+@pytest.mark.parametrize("window", [3, 6])
+def test_outcomes_that_overlap_get_a_gap_that_works(window):
+    def fitted(gap):
+        keywords = {"params": {"k": 5}, "metric": "ROC", "control": cx.TrainControl(gap=gap)}
+        return cx.train("y ~ a", snapshots(window), "knn", time="t", **keywords)
+
+    flattered, fair = fitted(None), fitted(window)
+    assert flattered.performance["ROC"] > 0.7 and f"TrainControl(gap={window})" in str(flattered)
+    assert fair.performance["ROC"] == pytest.approx(0.5, abs=0.07) and "gap=" not in str(fair)
+
+
+def test_a_sum_over_a_window_overlaps_and_a_slow_outcome_does_not():
+    table = walks(60).assign(a=0.0)
+    ahead = table.assign(y=table.groupby("shop")["y"].shift(-5) - table["y"]).dropna()
+    assert "gap=5" in " ".join(read(ahead, None, time="t").notes)
+    seasonal = np.sin(table["t"] / 2) + np.random.default_rng(0).normal(size=len(table))
+    for slow in (table, table.assign(y=seasonal), walks(1, 400).assign(a=0.0)):
+        assert "gap=" not in " ".join(read(slow, None, time="t").notes)
+
+
+@pytest.fixture
+def forecast():
+    table = walks(1, 300).assign(t=pd.date_range("2024-01-01", periods=300), a=np.arange(300) % 3)
+    control = cx.TrainControl(initial_window=10, horizon=28, skip=6)
+    return cx.train("y ~ a", table, "lm", time="t", control=control)
+
+
+def test_an_interval_does_not_depend_on_the_other_rows(forecast):
+    new = pd.DataFrame({"a": 1, "t": pd.to_datetime(["2024-10-27", None, "2024-11-23"])})
+    near, unknown, furthest = forecast.predict_interval(new)["upper"]
+    assert near < unknown == furthest
+    assert forecast.predict_interval(new[["a"]])["upper"].tolist() == [furthest] * 3
+    assert forecast.predict_interval({"a": 1})["upper"].item() == furthest
+
+
+@pytest.mark.parametrize("name", ["new.parquet", "new.csv"])
+def test_files_give_a_time_that_is_no_predictor(forecast, name, shell, tmp_path):
+    new = pd.DataFrame({"t": pd.date_range("2024-10-27", periods=9, freq="3D"), "a": 1})
+    new.to_parquet(tmp_path / "new.parquet")
+    new.to_csv(tmp_path / "new.csv", index=False, date_format="%d.%m.%Y")
+    forecast.save(model := tmp_path / "model.cx")
+    shell("predict", model, tmp_path / name, "--interval", "0.9", "--output", tmp_path / "out.csv")
+    expected = forecast.predict_interval(new)["upper"]
+    assert expected.nunique() == 9
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv")["upper"], expected)
+    read_again = cx.read_table(tmp_path / name, like=forecast)
+    np.testing.assert_allclose(forecast.predict_interval(read_again)["upper"], expected)

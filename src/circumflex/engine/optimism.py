@@ -7,15 +7,58 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Floats
-from circumflex.engine.history import History, score_store
+from circumflex.core.method import Method
+from circumflex.engine.history import History, resample_sizes, score_store
 from circumflex.metrics.answers import Answers
-from circumflex.metrics.metric import Metric, score_all, score_reweighted
+from circumflex.metrics.metric import (
+    Metric,
+    named_metric,
+    score_all,
+    score_one,
+    score_pooled,
+    score_reweighted,
+)
 from circumflex.pipeline.pipeline import WHOLE
+from circumflex.resampling.splits import Resamples
 
 _BOOTSTRAP_SHARE = 1 - np.exp(-1)
 _MOST_PAIRS = 100_000
 #: A model memorises whose training error is less than this share of its held-out error.
 _MEMORISING = 0.6
+
+
+def training_rows_to_score(
+    resamples: Resamples, metrics: tuple[Metric, ...], method: Method
+) -> tuple[int, ...]:
+    """The resamples whose training rows the scores need predicted too."""
+    if resamples.method in BLENDS:
+        return BLENDS[resamples.method].resamples(len(resamples))
+    if resamples.method == "boot" and method.additive and any(m.is_pooled for m in metrics):
+        return tuple(range(len(resamples)))
+    return ()
+
+
+def pool_over_all_rows(history: History, scores: Floats) -> None:
+    """Put in `scores` the pooled metrics of each bootstrap's fit on all rows, as Harrell does.
+
+    Its fits see 63% of the rows, so on the others their probabilities look far more extreme than
+    the final fit's are. That would flatter a candidate that memorises, which keeps its scores.
+    """
+    assert history.in_sample is not None
+    brier, stores = named_metric("Brier"), (history.in_sample, history.held_out)
+    resamples = np.concatenate([store.resample_of_each_entry() for store in stores])
+    sizes = resample_sizes(history.held_out, history.data)
+    sizes = np.ones(history.n_resamples) if sizes is None else sizes
+    for candidate in history.complete.tolist():
+        trained, tested = (store.answers(history.data, candidate) for store in stores)
+        if memorises(brier, *(score_one([brier], each)[brier.name] for each in (trained, tested))):
+            continue
+        for at, metric in enumerate(history.metrics):
+            if metric.is_pooled:
+                everyone = trained.followed_by(tested)
+                scores[candidate, :, at] = score_pooled(
+                    metric, everyone, resamples, sizes / sizes.sum()
+                )
 
 
 def memorises(metric: Metric, on_training_rows: float, held_out: float) -> bool:

@@ -15,7 +15,7 @@ from circumflex.core.method import Params
 from circumflex.core.notes import Note, spell_params
 from circumflex.core.state import require, storable
 from circumflex.engine.history import History, resample_sizes, score_store
-from circumflex.engine.optimism import BLENDS
+from circumflex.engine.optimism import BLENDS, pool_over_all_rows
 from circumflex.engine.store import PredictionStore
 from circumflex.metrics.metric import Metric
 from circumflex.search.selection import choose
@@ -97,7 +97,9 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
     """Every candidate's scores with its adjustments, and what is worth knowing of them."""
     history, log = history.adjusted(), history.log
     experiment, metrics, complete = history.experiment, history.metrics, history.complete
-    scores = history.scores(metrics)
+    scores, scheme = history.scores(metrics), experiment.resamples.method
+    if history.in_sample is not None and scheme not in BLENDS:
+        pool_over_all_rows(history, scores)
     names = [experiment.resample_name(each) for each in range(history.n_resamples)]
     names = [experiment.resamples.method] if experiment.pooled else names
     notes = _drop_undefined(scores, complete, metrics, names)
@@ -112,8 +114,8 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
     means[unscored] = deviations[unscored] = np.nan
     n_done = history.held_out.done.sum(axis=1)
     extras = {"resamples": n_done} if log.in_rounds else {}
-    if history.in_sample is not None:
-        means, columns, remarks = BLENDS[experiment.resamples.method].blend(history, means)
+    if history.in_sample is not None and scheme in BLENDS:
+        means, columns, remarks = BLENDS[scheme].blend(history, means)
         extras, notes = columns | extras, notes + [Note("data", text) for text in remarks]
     board = Scoreboard(history.candidates, metrics, names, scores, means, deviations, extras)
     return replace(board, sizes=sizes), notes

@@ -18,7 +18,7 @@ from circumflex.core.state import storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
 from circumflex.engine.isolation import isolated
-from circumflex.engine.optimism import BLENDS
+from circumflex.engine.optimism import training_rows_to_score
 from circumflex.engine.runner import RunOptions, Start, run
 from circumflex.engine.scoring import Scoreboard, score_and_choose
 from circumflex.metrics.answers import Answers
@@ -125,8 +125,7 @@ class Tuned:
         `changes` are to the fields of the `Experiment`.
         """
         outputs = self.pipeline.needs_outputs or any(m.needs_probabilities for m in self.metrics)
-        blend = BLENDS.get(resamples.method)
-        in_sample = () if blend is None else blend.resamples(len(resamples))
+        in_sample = training_rows_to_score(resamples, self.metrics, self.pipeline.method)
         experiment = Experiment(data, resamples, self.pipeline, self.seed, outputs, in_sample)
         with isolated(), collect_notes():
             history = _with_implied_params(

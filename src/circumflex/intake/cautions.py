@@ -15,7 +15,7 @@ import pandas as pd
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import listing
-from circumflex.resampling.equality import first_rows, ranks, ranks_of_levels
+from circumflex.resampling.equality import first_rows
 
 _FEWEST_ROWS = 12
 _GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000
@@ -103,7 +103,7 @@ def _settling(data: Dataset, truth: Array) -> Iterator[tuple[str, str]]:
         data = data.select(_closest(data, truth)).take(rows).dense()
         truth, rows = truth[rows], np.arange(len(rows))
     truth = truth[rows]
-    truth = ranks(truth) if truth.dtype.kind == "f" else np.unique(truth, return_inverse=True)[1]
+    truth = _ranks(truth) if truth.dtype.kind == "f" else np.unique(truth, return_inverse=True)[1]
     some = _sample(truth, max(_GLANCE, _CELLS_GLANCED_AT // data.n_columns))
     glance = data.x[rows[some]]
     suspects = np.union1d(_suspects(glance, truth[some]), _gappy(glance, truth[some]))
@@ -134,7 +134,7 @@ def _sample(truth: Array, n_rows: int) -> Ints:
 
 def _closest(data: Dataset, truth: Array) -> Ints:
     """The columns of a sparse matrix that go most closely with the outcome."""
-    centred = ranks(truth) - 0.5
+    centred = _ranks(truth) - 0.5
     sizes = np.sqrt((data.x * data.x).sum(axis=0)).clip(1e-300)
     return np.sort(np.argsort(-np.nan_to_num(np.abs(centred @ data.x) / sizes))[:_MOST_SUSPECTS])
 
@@ -207,14 +207,14 @@ def _follows(levels: Ints, truth: Array, labels: bool) -> bool:
         return bool(not steps[tied].any() and n_runs == levels.max() + 1 <= _MANY_LEVELS)
     if not steps[tied].any() and ((steps >= 0).all() or (steps <= 0).all()):
         return True
-    return bool(abs(np.corrcoef(ranks_of_levels(levels), truth)[0, 1]) >= _NEARLY_ONE)
+    return bool(abs(np.corrcoef(_ranks_of_levels(levels), truth)[0, 1]) >= _NEARLY_ONE)
 
 
 def _cut(x: Floats, classes: Ints, n_columns: int) -> bool:
     """Whether the classes lie one after another along `x`."""
     classes = np.unique(classes, return_inverse=True)[1]
     sizes = np.bincount(classes)
-    places = np.argsort(np.argsort(np.bincount(classes, ranks(x)) / sizes))[classes]
+    places = np.argsort(np.argsort(np.bincount(classes, _ranks(x)) / sizes))[classes]
     # Rows that tie in x count against the cut.
     n_misplaced = int((places[np.lexsort((-places, x))] != np.sort(places)).sum())
     log_orders = math.lgamma(len(x) + 1) - sum(math.lgamma(size + 1) for size in sizes)
@@ -233,3 +233,14 @@ def _constant_within(levels: Ints, truth: Array, n_columns: int) -> bool:
     expected = n_repeats * (1 - np.bincount(values).max() / len(values))
     unlikely = expected > math.log(n_columns / _BY_CHANCE) and n_repeats >= len(levels) / 5
     return bool(unlikely and len(levels) - commonest.sum() <= 2 * _SLACK * expected)
+
+
+def _ranks(values: Array) -> Floats:
+    """From 0 to 1, with gaps last."""
+    return _ranks_of_levels(np.unique(values, return_inverse=True)[1])
+
+
+def _ranks_of_levels(levels: Ints) -> Floats:
+    """The same for codes from 0 up, which need no sorting."""
+    counts = np.bincount(levels)
+    return np.asarray(((counts.cumsum() - counts / 2) / len(levels))[levels])

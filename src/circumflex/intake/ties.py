@@ -30,17 +30,17 @@ _MOST_SCREENED, _MOST_TRIED, _MOST_PAIRS = 100, 5, 500
 
 @dataclass(frozen=True)
 class Tie:
-    """A `column`, and a code from 0 up for each row's level. A row without one stands alone."""
+    """A `column`, and a code from 0 up for the level of each row; its own, if not `known`."""
 
     column: str
     levels: Ints
+    known: Bools
 
     @classmethod
     def of(cls, values: pd.Series) -> Tie:
         codes = pd.factorize(values)[0]
-        return cls(
-            str(values.name), codes_of(np.where(codes < 0, -1 - np.arange(len(codes)), codes))
-        )
+        levels = codes_of(np.where(codes < 0, -1 - np.arange(len(codes)), codes))
+        return cls(str(values.name), levels, codes >= 0)
 
 
 def comparable(frame: pd.DataFrame) -> Dataset:
@@ -48,16 +48,16 @@ def comparable(frame: pd.DataFrame) -> Dataset:
     plain = [name for name, dtype in frame.dtypes.items() if is_plain_number(dtype)]
     parts, columns = [frame[plain].to_numpy(np.float64)], [Column(str(name)) for name in plain]
     for name in frame.columns.difference(plain, sort=False):
-        kind = frame[name].dtype.kind
+        values = frame[name]
+        if values.dtype.kind in "iuf":
+            parts.append(values.to_numpy(np.float64, na_value=np.nan)[:, None])
+            columns.append(Column(name))
+            continue
         with suppress(TypeError, NotImplementedError):
-            if kind in "iuf":
-                parts.append(frame[name].to_numpy(np.float64, na_value=np.nan)[:, None])
-            else:
-                codes = pd.factorize(frame[name], sort=kind == "M")[0]
-                parts.append(np.where(codes < 0, np.nan, codes)[:, None])
-            columns.append(
-                Column(name, "date" if kind == "M" else "number" if kind in "iuf" else "category")
-            )
+            is_date = values.dtype.kind == "M"
+            codes = pd.factorize(values, sort=is_date)[0]
+            parts.append(np.where(codes < 0, np.nan, codes)[:, None])
+            columns.append(Column(name, "date" if is_date else "category"))
     return Dataset(np.hstack(parts), tuple(columns))
 
 

@@ -53,7 +53,8 @@ class _Table:
 
     @classmethod
     def of(cls, data: Dataset) -> _Table:
-        x, kinds = _sparse_summary(data) if data.is_sparse else (data.x, _kinds(data))
+        kinds: list[str] = [column.kind for column in data.columns]
+        x, kinds = _sparse_summary(data) if data.is_sparse else (data.x, kinds)
         rows = np.random.default_rng(0).choice(len(x), min(len(x), _GLANCE), replace=False)
         glance = np.sort(np.nan_to_num(x[rows], nan=-np.inf), axis=0)
         starts = np.ones(glance.shape, dtype=bool)
@@ -190,10 +191,6 @@ def count_copies(sets: Ints | None) -> int:
 
 def spell_copies(n_copies: int) -> str:
     return f"{count(n_copies, 'row')} {'is a copy' if n_copies == 1 else 'are copies'} of another"
-
-
-def _kinds(data: Dataset) -> list[str]:
-    return [column.kind for column in data.columns]
 
 
 def _sparse_summary(data: Dataset) -> tuple[Floats, list[str]]:

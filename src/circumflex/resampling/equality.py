@@ -69,14 +69,3 @@ def first_rows(sets: Ints) -> Ints:
 
 def codes_of(values: Array) -> Ints:
     return np.asarray(pd.factorize(values, use_na_sentinel=False)[0], np.int64)
-
-
-def ranks(values: Array) -> Floats:
-    """From 0 to 1, with gaps last."""
-    return ranks_of_levels(np.unique(values, return_inverse=True)[1])
-
-
-def ranks_of_levels(levels: Ints) -> Floats:
-    """The same for codes from 0 up, which need no sorting."""
-    counts = np.bincount(levels)
-    return np.asarray(((counts.cumsum() - counts / 2) / len(levels))[levels])

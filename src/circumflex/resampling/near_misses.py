@@ -9,8 +9,6 @@ that follows from earlier ones, which parts no rows, counts for nothing.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from scipy.special import pdtrc
@@ -23,56 +21,41 @@ _MOST_BY_CHANCE, _SIGNIFICANCE = 0.2, 0.005
 _NEARLY_ALL = 0.9
 
 
-@dataclass(frozen=True)
-class _Step:
-    """The `rows` that agreed with another before this `column`, in sets that share a hash."""
-
-    column: int
-    rows: Ints
-    hashes: Array
-    parted: Bools
-
-
 def beyond_chance(
     x: Floats, repeated: Bools, kinds: list[str], n_coarse: int, n_outcomes: int
 ) -> Bools:
     """Which of the `repeated` among the distinct rows of `x` came up twice by no chance.
 
     The first `n_coarse` columns have too few values between them to be evidence. The last
-    `n_outcomes` are the outcome: where it parts many rows that agree in all else, those in which
-    it agrees too are chance, however rare their other values are.
+    `n_outcomes` are the outcome, whose near misses always count.
     """
     n_predictors, copy_rate = x.shape[1] - n_outcomes, repeated.mean()
     copied, vouched = repeated.copy(), repeated.copy()
-    parted, expected, by_outcome = np.zeros(len(x), dtype=bool), 0.0, 0.0
-    for step in reversed(_steps(x, n_coarse)):
-        if not vouched.any():
-            break
-        alone = step.rows[step.parted]
-        twins, recurs = _chance_of_a_twin(x, step, kinds[step.column])
+    parted, expected = np.zeros(len(x), dtype=bool), 0.0
+    for column, rows, hashes, is_alone in reversed(_steps(x, n_coarse)):
+        alone, n_later = rows[is_alone], max(n_predictors - column - 1, 0)
+        twins, recurs = _chance_of_a_twin(x[:, column], kinds[column], rows, hashes, is_alone)
         parted[alone], expected = True, expected + twins.sum() / 2
         copied[alone] &= twins < max(_MOST_BY_CHANCE, 2 * copy_rate)
-        n_later = max(n_predictors - step.column - 1, 0)
-        vouched[alone] &= copied[alone]
         # Like rows favour some values, as one job's do a salary. With no later column to bear
         # them out, it takes their outcome, and values that seldom recur or rows that all do.
         own_values = (~recurs[repeated[alone]]).sum() > _NEARLY_ALL * repeated[alone].sum()
-        if not n_later and not (n_outcomes and (own_values or copy_rate > _NEARLY_ALL)):
-            vouched[alone] = False
-        by_outcome = expected if step.column >= n_predictors else by_outcome
-        n_vouched = int(vouched.sum())
+        is_borne_out = n_later or (n_outcomes and (own_values or copy_rate > _NEARLY_ALL))
+        vouched[alone] = copied[alone] if is_borne_out else False
         # A last column that parts few rows may nearly follow from the others, so look further.
         if parted.sum() * (1 + n_later) >= vouched[~parted].sum():
-            expected = max(expected, by_outcome)
-            unlikely = n_vouched and pdtrc(n_vouched - 1, expected) < _SIGNIFICANCE
-            if unlikely and expected <= _MOST_BY_CHANCE * n_vouched:
+            n_sets = int(vouched.sum())
+            unlikely = n_sets and pdtrc(n_sets - 1, expected) < _SIGNIFICANCE
+            if unlikely and expected <= _MOST_BY_CHANCE * n_sets:
                 return copied
             break
     return np.zeros(len(x), dtype=bool)
 
 
-def _steps(x: Floats, n_coarse: int) -> list[_Step]:
-    """One for each further column that leaves some row alone."""
+def _steps(x: Floats, n_coarse: int) -> list[tuple[int, Ints, Array, Bools]]:
+    """Each column that leaves some row alone, with the rows that agreed with another before it,
+    the hash that those share, and which of them it leaves alone.
+    """
     rows, hashes, steps = np.arange(len(x)), np.zeros(len(x), np.uint64), []
     if n_coarse:
         hashes = hash_rows(x, rows, np.arange(n_coarse), hashes)
@@ -82,30 +65,32 @@ def _steps(x: Floats, n_coarse: int) -> list[_Step]:
         longer = hash_rows(x, rows, np.array([column]), hashes)
         tied = has_equal(longer)
         if not tied.all():
-            steps.append(_Step(column, rows, hashes, ~tied))
+            steps.append((column, rows, hashes, ~tied))
         rows, hashes = rows[tied], longer[tied]
     return steps
 
 
-def _chance_of_a_twin(x: Floats, step: _Step, kind: str) -> tuple[Floats, Bools]:
-    """For each row that the step parts, how many others would agree with it here by chance, and
+def _chance_of_a_twin(
+    column: Floats, kind: str, rows: Ints, hashes: Array, is_alone: Bools
+) -> tuple[Floats, Bools]:
+    """For each row that is left alone, how many others would agree with it here by chance, and
     whether any other row has its value.
 
     Those that agreed so far may have its value as often as any row does, or as often as they
-    have the next value up or down.
+    have the next value up or down. The values of an "opaque" column are no evidence.
     """
-    values, counts = np.unique(x[:, step.column], return_counts=True)
-    places, sets = np.searchsorted(values, x[step.rows, step.column]), codes_of(step.hashes)
-    share = (counts[places[step.parted]] - 1) / len(x)
-    n_others = np.bincount(sets)[sets[step.parted]] - 1
-    twins = np.minimum(n_others * share, 1) / (1 - share)
+    values, counts = np.unique(column, return_counts=True)
+    places, sets = np.searchsorted(values, column[rows]), codes_of(hashes)
+    share = (counts[places[is_alone]] - 1) / len(column)
+    twins = np.minimum((np.bincount(sets)[sets[is_alone]] - 1) * share, 1) / (1 - share)
     if kind == "opaque":
         twins = np.maximum(twins, 1)
     elif kind != "text":
         cells = sets * (len(values) + 1) + places
-        beside = pd.Series((cells[step.parted] + [[-1], [1]]).ravel()).isin(cells)
-        n_next = beside.to_numpy().reshape(2, -1).sum(axis=0)
-        twins = np.maximum(twins, n_next / 2 * _grid_filled(values))
+        beside = pd.Series((cells[is_alone] + [[-1], [1]]).ravel()).isin(cells)
+        twins = np.maximum(
+            twins, beside.to_numpy().reshape(2, -1).mean(axis=0) * _grid_filled(values)
+        )
     return twins, share > 0
 
 

@@ -80,9 +80,12 @@ def score_tie(
         if len(stack.members) > 1:
             member = list(stack.members)[int(stack.weights.argmax())]
             data, pipeline = data.select(stack.positions[member]), stack.members[member].pipeline
-    if deadline is not None and len(data) > _MOST_ROWS_IN_A_HURRY:
-        rows = np.flatnonzero(levels % -(-len(data) // _MOST_ROWS_IN_A_HURRY) == 0)
-        data, levels = replace(data.take(rows), rows=None), levels[rows]
+    # A row without a value may be any patient's, and would pass for a new one.
+    used = tie.known
+    if deadline is not None:
+        used = used & (levels % -(-len(data) // _MOST_ROWS_IN_A_HURRY) == 0)
+    if not used.all():
+        data, levels = replace(data.take(np.flatnonzero(used)), rows=None), levels[used]
     experiment = Experiment(data, fit.history.experiment.resamples, pipeline, fit.history.seed)
     metric = fit.board.metrics[0]
     try:
