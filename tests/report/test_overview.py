@@ -184,3 +184,8 @@ def test_counting_competing_events_as_censored_is_said_to_overstate_the_risk(sai
         for test in ("== 1", "!= 0")
     )
     assert "risks are too high" in said(one) and "too high" not in said(either)
+
+
+def test_a_quantiles_effect_is_said_to_be_of_that_quantile(said):
+    fit = cx.train("log(price) ~ year", TABLE, "rq", quantiles=[0.9], control="none")
+    assert "the higher the 0.9 quantile of price" in said(fit) and "median" not in said(fit)

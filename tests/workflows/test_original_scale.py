@@ -85,6 +85,7 @@ def test_undoing_says_that_it_gives_a_median():
         ("log(y)", lambda x, noise: np.exp(x + 2 * noise)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*far outside its training range")
 @pytest.mark.parametrize("scale", [False, True, "mean"])
 def test_an_interval_holds_its_prediction(term, make, scale):
     rng = np.random.default_rng(0)

@@ -9,6 +9,7 @@ import numpy as np
 from circumflex.analysis.summaries import ColumnSummary
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column
+from circumflex.core.privacy import LEAST_ROWS
 from circumflex.tables.encoding import decode_column
 
 #: The least share of the rows that must have moved; and the same for what is new, or has doubled.
@@ -84,7 +85,8 @@ def _pile(summary: ColumnSummary, known: Floats, column: Column, risk: float) ->
     if not gains.any():
         return Change(0.0, False, "")
     at = int(gains.argmax())
-    what = f"{_spelled(values[banded][at], column)} in"
+    # A value that few rows have could point to one of them.
+    what = f"{_spelled(values[banded][at], column) if after[at] >= LEAST_ROWS else 'one value'} in"
     parts = (before[at], summary.n_known), (after[at], len(known))
     against = "at most" if column.is_numeric else ""
     # Any of the values might have been the one.

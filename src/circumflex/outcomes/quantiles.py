@@ -55,6 +55,16 @@ class Quantiles(Numbers):
     def noun(self) -> str:
         return f"a number's quantiles ({', '.join(f'{each:g}' for each in self.quantiles)})"
 
+    @property
+    def middle(self) -> str:
+        """What a prediction's value is: the median, or what comes nearest to it."""
+        if 0.5 in self.quantiles:
+            return "the median of"
+        below, above = ([q for q in self.quantiles if (q < 0.5) == side] for side in (True, False))
+        if below and above:
+            return f"a point between the {below[-1]:g} and {above[0]:g} quantiles of"
+        return f"the {(below[-1] if below else above[0]):g} quantile of"
+
     def answer(self, quantiles: Floats) -> Prediction:
         """From (..., rows, quantiles). They are sorted, so that they never cross."""
         quantiles = np.sort(quantiles, axis=-1)

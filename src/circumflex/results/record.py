@@ -37,6 +37,7 @@ from circumflex.intake.training_data import TrainingData
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.differences import held_out_ratio
 from circumflex.metrics.metric import named_metric
+from circumflex.outcomes.quantiles import Quantiles
 from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.intervals import Interval
 from circumflex.pipeline.predictor import Predictor
@@ -361,6 +362,8 @@ class ModelRecord:
         term = self.schema.term
         if not (original_scale and self.on_other_scale) or original_scale == "mean":
             return []
+        if isinstance(self.schema.outcome, Quantiles):
+            return []
         return [
             f"Undoing {term.label} gives the median of {term.sources[0]}, so predictions need not "
             "add up to its total. For the mean, give original_scale='mean'."
@@ -393,10 +396,13 @@ class ModelRecord:
         if labels[0] in self.schema.outcome.classes:
             what = "probability of" if self.facts.probabilities else "share predicted as"
             return f"the {what} '{labels[0]}'"
-        if self.rescaling(original_scale) is None:
-            return str(labels[0])
-        average = "mean" if original_scale == "mean" else "median"
-        return f"the {average} {self.schema.term.sources[0]}"
+        is_rescaled, outcome = self.rescaling(original_scale) is not None, self.schema.outcome
+        name = self.schema.term.sources[0] if is_rescaled else str(labels[0])
+        if is_rescaled and original_scale == "mean":
+            return f"the mean {name}"
+        if isinstance(outcome, Quantiles):
+            return f"{outcome.middle} {name}"
+        return f"the median {name}" if is_rescaled else name
 
     def interval(self) -> Interval:
         if self.estimates.interval is None:
