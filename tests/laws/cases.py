@@ -255,7 +255,7 @@ def can_work(case):
         and composition.takes(method)
         and (method.weights or case.role != "weights")
         and (method.offset or case.outcome != "rate")
-        and (case.role != "baseline" or case.kind not in ("survival", "quantiles"))
+        and (case.role != "baseline" or case.kind != "survival")
         and not (selects and case.step in MIXING_STEPS)
     )
 

@@ -25,7 +25,7 @@ def positive_of(table, **keywords):
 @pytest.mark.parametrize(
     ("event", "other"),
     [("Churned", "Active"), ("yes", "no"), ("dead", "survived"), (2, 1), (10, 9), ("10", "9"),
-     (1, -1), (0.75, 0.25), (True, False), ("1:DECEASED", "0:LIVING"), ("1 = Yes", "2 = No"),
+     (1, -1), (2.0, 0.0), (True, False), ("1:DECEASED", "0:LIVING"), ("1 = Yes", "2 = No"),
      ("1:Recurred", "0:DiseaseFree")],
 )  # fmt: skip
 @pytest.mark.parametrize("n_events", [20, 80])

@@ -15,6 +15,7 @@ from circumflex.engine.tuned import Tuned
 from circumflex.intake.new_rows import read_new_rows
 from circumflex.intake.pooling import with_rare_labels_pooled
 from circumflex.intake.training_data import Roles, read_control, read_rows_like
+from circumflex.pipeline.blend import Blend
 from circumflex.pipeline.pipeline import Pipeline, UnusableRows
 from circumflex.resampling.control import TrainControl
 from circumflex.results.record import ModelRecord
@@ -70,28 +71,25 @@ def _to_rerun(tune: bool, control: TrainControl | None, search: Tuned) -> Tuned:
 
 def _optimism_held(fit: ModelRecord, again: ModelRecord, new: Any) -> float:
     """What the model's choices gained on its own rows, for the share of `new` that those are."""
-    if not fit.board.resample_names or not (
-        fit.chose or fit.estimates.optimism_removed or fit.facts.learned
-    ):
+    is_blend = isinstance(fit.predictor.model, Blend)
+    if not fit.board.resample_names or not (fit.chose or is_blend or fit.facts.learned):
         return 0.0
     rows, _ = read_new_rows(new, fit.schema, weights=False, groups=False)
     share = fit.share_seen(rows, "trained", _PERHAPS_SEEN)
     if share is None:
         share = min(fit.facts.n_rows / len(rows), 1)
-    name, sign = fit.board.metrics[0].name, fit.board.sign
-    fair = fit.corrected_performance()[name]
-    gains = [
-        0.0,
-        float(fit.board.means[fit.board.chosen, 0]) + fit.estimates.optimism_removed - fair,
-    ]
-    if (
-        share == 1
-        and again.facts.n_rows == fit.facts.n_rows
-        and again.facts.resampling == fit.facts.resampling
-    ):
+    before, now = (
+        float(each.board.with_roots_last().means[each.board.chosen, 0]) for each in (fit, again)
+    )
+    fair = fit.corrected_performance()[fit.board.metrics[0].name]
+    gains = [0.0, before + fit.estimates.optimism_removed - fair]
+    same_run = (
+        again.facts.n_rows == fit.facts.n_rows and again.facts.resampling == fit.facts.resampling
+    )
+    if share == 1 and same_run:
         # On the very same rows, the model has earned nothing more than it had.
-        gains.append(float(again.board.means[again.board.chosen, 0]) - fair)
-    return share * max(gains, key=lambda gain: sign * gain)
+        gains.append(now - fair)
+    return share * max(gains, key=lambda gain: fit.board.sign * gain)
 
 
 def _roles(
