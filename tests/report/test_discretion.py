@@ -72,9 +72,10 @@ def test_the_rows_can_be_asked_for(tmp_path, shell):
 
 
 def test_a_report_on_few_rows_names_no_value_and_no_group(tmp_path):
-    old = OLD[6:46].assign(patient=[f"Patient{at // 4}" for at in range(40)], flag=0)
-    old.loc[6, "flag"] = 1
-    fit = cx.train("y ~ size + flag", old, "lm", groups="patient", control="LOOCV")
-    fit.report(tmp_path / "page.html", old[:10].assign(size=[*[57.125] * 4, *old["size"][4:10]]))
+    old = OLD[6:46].assign(patient=[f"Patient{at // 4}" for at in range(40)], size=np.arange(40.0))
+    # Without the first patient, the classes are separated, and a note says so.
+    old["y"] = (old["size"] > 20) | (old["size"] == 1)
+    fit = cx.train("y ~ size", old, "glm", groups="patient", control="LOOCV")
+    fit.report(tmp_path / "page.html", old[:10].assign(size=[*[17.125] * 4, *range(1, 40, 7)]))
     text = contents(tmp_path / "page.html")[0]
-    assert "Patient0" in str(fit) and "Patient0" not in text and "57.125" not in text
+    assert "Patient0" in str(fit) and "Patient0" not in text and "17.125" not in text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
+from circumflex.core.notes import REFIT
 from circumflex.core.privacy import LEAST_ROWS, pooled_values
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.report.layout import cell, rounded
@@ -42,7 +44,14 @@ class Discretion:
     resamples: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, fit: TrainedModel, new: Dataset | None, show_rows: bool) -> Discretion:
+    def of(
+        cls,
+        fit: TrainedModel,
+        new: Dataset | None,
+        show_rows: bool,
+        others: Iterable[TrainedModel] = (),
+    ) -> Discretion:
+        """`others` are further models whose notes the page has."""
         if show_rows:
             return cls()
         labels, texts = _rare_labels(fit, new), [c for c in fit.schema.columns if c.kind == "text"]
@@ -50,7 +59,9 @@ class Discretion:
         if isinstance(outcome := fit.schema.outcome, Survival):
             last_times = [outcome.last_time, *([] if new is None else [new.y[:, 0].max()])]
         names = tuple(column.name for column in texts)
-        terms, resamples = _rare_terms(fit, labels), tuple(fit.board.resample_names)
+        notes = [note for each in (fit, *others) for note in each.notes]
+        resamples = tuple({note.resample for note in notes if note.resample} - {REFIT})
+        terms = _rare_terms(fit, labels)
         return cls(False, labels, terms, names, tuple(last_times), resamples)
 
     def mentions(self, text: str) -> bool:

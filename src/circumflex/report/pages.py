@@ -48,7 +48,8 @@ def write_model_report(
 def write_comparison_report(comparison: Comparison, path: PathLike, show_rows: bool) -> None:
     check_output(path)
     best = comparison.best
-    _write(path, best, Discretion.of(best, None, show_rows), comparison=comparison)
+    discretion = Discretion.of(best, None, show_rows, comparison.fits.values())
+    _write(path, best, discretion, comparison=comparison)
 
 
 def _write(
