@@ -143,8 +143,7 @@ def test_a_default_file_answers_as_the_model_did_or_refuses(run):
         else:
             assert_same(answer, expected, name)
     mixed = pd.concat([run.rows, run.new], ignore_index=True)
-    if run.case.role != "copies":
-        assert "trained the model" in " ".join(loaded.evaluate(mixed).cautions)
+    assert "trained the model" in " ".join(loaded.evaluate(mixed).cautions)
     assert "trained the model" not in " ".join(run.answers["evaluate"].split())
 
 

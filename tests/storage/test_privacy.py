@@ -115,6 +115,11 @@ def test_a_file_notices_its_training_rows_among_others(tmp_path):
         for rows in (table.sample(frac=1, random_state=0), table[:150]):
             assert "trained the model" in " ".join(loaded.evaluate(rows).cautions)
         assert not loaded.evaluate(table[300:]).cautions
+    rounded = made_up(1600).round(1)
+    fit = cx.train("event ~ a + b", rounded[:1000], "glm", control="none", groups=False)
+    for model in (fit, reloaded(fit, tmp_path)):
+        assert model.evaluate(rounded[200:1200]).cautions
+        assert not model.evaluate(rounded[1000:]).cautions
     small = reloaded(cx.train("event ~ a", table[:15], "glm", control="none"), tmp_path)
     assert "About 60% of these" in small.evaluate(table[:25]).cautions[0]
 

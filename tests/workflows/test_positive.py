@@ -107,3 +107,13 @@ def test_rarity_never_chooses_a_survival_event():
     table = followed(200, 0.02).assign(end=lambda rows: rows["e"].map({0: "A", 1: "B"}))
     with pytest.raises(CircumflexError, match="Say which is the event"):
         cx.train("Surv(t, end) ~ x", table, "coxph")
+
+
+def test_what_depends_on_it_names_it():
+    table = logistic(200, -1.5).assign(y=lambda rows: np.where(rows["y"], "Sepsis", "Control"))
+    fits = cx.compare("y ~ x", table, ["glm", "knn"], metric="Sens", control=cv())
+    fit, scores = fits.fits["knn"], fits.resamples()
+    for shown in (fits, scores, scores.diff(), cx.thresholder(fit), cx.col_auc(table, "y")):
+        assert "'Sepsis'" in str(shown)
+    for axes in (fit.plot(), scores.plot(), cx.learning_curve(fit, (0.5, 1))):
+        assert "Sens for 'Sepsis'" in (axes.get_xlabel(), axes.get_ylabel())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +14,8 @@ from circumflex.core.seeds import digest
 from circumflex.core.state import require, storable
 from circumflex.intake.schema import Schema
 
-#: Rows that are more often equal than this say nothing by being equal to others.
-_MOSTLY_DISTINCT = 0.9
+#: A seen row must be this much likelier than a new one to equal a training row that has no twin.
+_LEAST_CONTRAST = 0.3
 _FEWEST_COUNTERS, _MOST_COUNTERS = 256, 2**16
 #: The standard deviation of the noise in a counter, to which a row adds 1 or -1.
 _NOISE = 2.0
@@ -22,66 +23,106 @@ _NOISE = 2.0
 _FEWEST_ROWS = 20
 
 
+@storable("row_matches")
+@dataclass(frozen=True)
+class MatchRates:
+    """How often a row equals one of the `n_rows` training rows that equal no other.
+
+    A `seen` row does if it is one. A `new` row does as often as training rows have just one twin
+    (Good 1953). `distinct` is the share of the training rows that differ.
+    """
+
+    n_rows: int
+    seen: float
+    new: float
+    distinct: float
+
+    def share_seen(
+        self, n_new: int, n_distinct: int, n_matches: float, variance: float, least_z: float
+    ) -> float:
+        """From the matches among the distinct ones of `n_new` rows, a count with this `variance`.
+
+        An estimate that is under `least_z` standard errors counts as 0.
+        """
+        n_asked = min(n_new, n_distinct / self.distinct)
+        excess = min(n_matches, self.n_rows) - n_asked * self.new
+        variance += n_asked * self.new * (1 + 2 * n_asked / self.n_rows)
+        if excess <= least_z * math.sqrt(variance):
+            return 0.0
+        return min(excess / n_asked / (self.seen - self.new), 1.0)
+
+
+def _lone_rows(data: Dataset, schema: Schema) -> tuple[Array, MatchRates | None]:
+    """The hashes that only one row has, copies aside. No rates if those would tell too little."""
+    hashes = _with_texts(_hashes(data, schema), data, schema)
+    once = ~pd.DataFrame({"hash": hashes, "unit": data.units}).duplicated().to_numpy()
+    distinct, counts = np.unique(hashes[once], return_counts=True)
+    n_rows = int(once.sum())
+    seen, new = (float(size * (counts == size).sum() / n_rows) for size in (1, 2))
+    rates = MatchRates(n_rows, seen, new, len(distinct) / n_rows)
+    return distinct[counts == 1], rates if seen - new >= _LEAST_CONTRAST else None
+
+
 @storable("row_sketch")
 @dataclass(frozen=True, eq=False)
 class RowSketch:
     """The `total` of the hashes of `n_rows` rows, and a count sketch of them, with noise.
 
-    The total knows only the whole table. Each row also adds 1 or -1 to one of the `counters`
-    (Charikar, Chen and Farach-Colton 2002). The noise hides one row's part, and many rows together
-    stand out from it. Rows that are often equal by chance have no counters.
+    The total knows only the whole table. Each row that equals no other also adds 1 or -1 to one of
+    the `counters` (Charikar, Chen and Farach-Colton 2002). The noise hides one row's part, and many
+    rows together stand out from it. Rows that are mostly equal by chance have no counters.
     """
 
     n_rows: int
     total: int
     counters: Array | None
+    rates: MatchRates | None
 
     @classmethod
     def of(cls, data: Dataset, schema: Schema) -> RowSketch:
-        hashes = _hashes(data, schema)
-        total, distinct = (
-            int(_shortened(hashes.sum())),
-            np.unique(_with_texts(hashes, data, schema)),
+        total, (lone, rates) = (
+            int(_shortened(_hashes(data, schema).sum())),
+            _lone_rows(data, schema),
         )
-        if len(distinct) < _MOSTLY_DISTINCT * len(data):
-            return cls(len(data), total, None)
-        counters = _counted(distinct, int(np.clip(len(data), _FEWEST_COUNTERS, _MOST_COUNTERS)))
+        if rates is None:
+            return cls(len(data), total, None, None)
+        counters = _counted(lone, int(np.clip(len(data), _FEWEST_COUNTERS, _MOST_COUNTERS)))
         # Seeded by the rows themselves, so that nobody without them can take the noise off.
-        noise = np.random.default_rng(int(digest(distinct), 16)).normal(0, _NOISE, len(counters))
-        return cls(len(data), total, (counters + noise).round().astype(np.int16))
+        noise = np.random.default_rng(int(digest(lone), 16)).normal(0, _NOISE, len(counters))
+        return cls(len(data), total, (counters + noise).round().astype(np.int16), rates)
 
     def share_of(self, new: Dataset, schema: Schema, least_z: float) -> float | None:
-        """The share of `new` that it has seen; None if it cannot tell.
-
-        An estimate that is under `least_z` standard errors counts as 0.
-        """
+        """The share of `new` that it has seen; None if it cannot tell."""
         hashes = _hashes(new, schema)
         sums = np.cumsum(np.concatenate([np.zeros(1, np.uint64), hashes]))
         if len(new) == self.n_rows and _shortened(sums[-1]) == self.total:
             return 1.0
-        if self.counters is None:
+        if self.counters is None or self.rates is None:
             return None
         # The whole table may lie among the others in one piece, whatever its size.
         if (_shortened(sums[self.n_rows :] - sums[: -self.n_rows]) == self.total).any():
             return self.n_rows / len(new)
         distinct = np.unique(_with_texts(hashes, new, schema))
-        ours, theirs = self.counters.astype(np.float64), _counted(distinct, len(self.counters))
-        n_shared, error = ours @ theirs, np.sqrt(np.mean(ours**2) * (theirs @ theirs))
-        if len(distinct) < _FEWEST_ROWS or n_shared <= least_z * error:
+        if len(distinct) < _FEWEST_ROWS:
             return 0.0
-        return float(min(float(n_shared), self.n_rows, len(distinct)) / len(distinct))
+        ours, theirs = self.counters.astype(np.float64), _counted(distinct, len(self.counters))
+        variance = float(np.mean(ours**2) * (theirs @ theirs))
+        return self.rates.share_seen(
+            len(new), len(distinct), float(ours @ theirs), variance, least_z
+        )
 
     def check_state(self) -> None:
         require(self.n_rows > 0, "the number of rows")
         require(self.counters is None or self.counters.ndim == 1 <= self.counters.size, "a sketch")
 
 
-def exact_share(new: Dataset, training: Dataset, schema: Schema) -> float | None:
-    """As `RowSketch.share_of`, where the training rows are at hand."""
-    known, asked = (_with_texts(_hashes(d, schema), d, schema) for d in (training, new))
-    if len(np.unique(known)) < _MOSTLY_DISTINCT * len(training):
+def counted_share(new: Dataset, training: Dataset, schema: Schema, least_z: float) -> float | None:
+    """As `RowSketch.share_of`, with no noise, where the training rows are at hand."""
+    lone, rates = _lone_rows(training, schema)
+    if rates is None:
         return None
-    return float(np.isin(asked, known).mean())
+    distinct = np.unique(_with_texts(_hashes(new, schema), new, schema))
+    return rates.share_seen(len(new), len(distinct), int(np.isin(distinct, lone).sum()), 0, least_z)
 
 
 def _shortened(hashes: Array | np.uint64) -> Array:

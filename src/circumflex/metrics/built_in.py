@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.outcome import Outcome, OutcomeKind, Task
@@ -128,6 +129,12 @@ _SPELLINGS = {
     for name, metric in BUILT_IN.items()
     for spelling in [name, *metric.aliases.split()]
 }
+
+
+def metric_title(name: str, positive: Any) -> str:
+    """The name, with the positive class where the score depends on which that is."""
+    depends = name in ("Sens", "Spec", "Precision", "Recall", "F1", "PRAUC")
+    return f"{name} for '{positive}'" if depends and positive is not None else name
 
 
 def built_in_name(spelling: str) -> str | None:

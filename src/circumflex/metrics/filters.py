@@ -31,7 +31,8 @@ def col_auc(x: Any, y: Any, *, positive: Any = None) -> pd.Series | pd.DataFrame
     classes, codes = _classes(outcome)
     event = choose_positive(classes, positive, outcome)
     if len(classes) == 2:
-        return pd.Series(_areas(data.x, codes, event, 1 - event), data.names, name="AUC")
+        names = pd.Index(data.names, name=f"for '{classes[event]}'")
+        return pd.Series(_areas(data.x, codes, event, 1 - event), names, name="AUC")
     pairs = combinations(range(len(classes)), 2)
     areas = {f"{classes[a]} vs. {classes[b]}": _areas(data.x, codes, a, b) for a, b in pairs}
     return pd.DataFrame(areas, data.names)

@@ -32,7 +32,7 @@ from circumflex.engine.scoring import Scoreboard, null_scores, resample_mean
 from circumflex.engine.tuned import Fittable, Tuned, TunedFit, with_outputs
 from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
-from circumflex.intake.seen_rows import RowSketch, exact_share
+from circumflex.intake.seen_rows import RowSketch, counted_share
 from circumflex.intake.training_data import TrainingData
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.differences import held_out_ratio
@@ -339,12 +339,11 @@ class ModelRecord:
 
     def share_seen(self, rows: Dataset, use: str, least_z: float) -> float | None:
         """The share of the `rows` that were put to a `use`; None if there is no telling."""
-        if self.history is not None and use == "trained":
-            share = exact_share(rows, self.history.data, self.schema)
-            if share is not None:
-                return share
         sketch = self.sketches().get(use)
-        return None if sketch is None else sketch.share_of(rows, self.schema, least_z)
+        share = None if sketch is None else sketch.share_of(rows, self.schema, least_z)
+        if self.history is not None and use == "trained" and share not in (None, 1):
+            return counted_share(rows, self.history.data, self.schema, least_z)
+        return share
 
     def rescaling(self, original_scale: OriginalScale) -> Callable[[Floats], Floats] | None:
         """What takes a prediction to the scale of the outcome's own column, if that is asked."""

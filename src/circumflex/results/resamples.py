@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, match_name
-from circumflex.metrics.built_in import built_in_name
+from circumflex.metrics.built_in import built_in_name, metric_title
 from circumflex.metrics.differences import corrected_test, held_out_ratio, holm
 from circumflex.metrics.estimate import read_level
 from circumflex.results.alike import alike_fits
@@ -34,6 +35,7 @@ class Resampled:
     maximize: dict[str, bool]
     #: Held-out rows to distinct training rows.
     ratio: float
+    positive: Any = None
 
     @property
     def metrics(self) -> list[str]:
@@ -83,7 +85,10 @@ class Resampled:
         pairs = pd.DataFrame(rows, columns=["first", "second", "difference", "lower", "upper", "p"])
         raw = pairs.pop("p").to_numpy()
         adjusted = match_name("adjustment", adjust, ("holm", "none")) == "holm"
-        return pairs.assign(p_value=holm(raw) if adjusted else raw, p_unadjusted=raw)
+        pairs = pairs.assign(p_value=holm(raw) if adjusted else raw, p_unadjusted=raw)
+        name = self.metric_named(metric)
+        title = metric_title(name, self.positive)
+        return pairs if title == name else pairs.rename_axis(columns=title)
 
     def plot(self, kind: str = "box", metric: str | None = None, *, ax: Any = None) -> Any:
         """Each model's scores as a `"box"`, or their mean and 95% interval as a `"dot"`."""
@@ -98,10 +103,16 @@ class Resampled:
     def __repr__(self) -> str:
         n_resamples = len(self.scores[self.metrics[0]])
         body = self.summary().to_string(float_format="{:.4f}".format)
-        return f"{len(self.models)} models on the same {n_resamples} resamples\n\n{body}"
+        heading = f"{len(self.models)} models on the same {n_resamples} resamples"
+        return f"{heading}{self._positive_line()}\n\n{body}"
 
     def _repr_html_(self) -> str:
-        return str(self.summary().to_html(float_format="{:.4f}".format))
+        table = self.summary().to_html(float_format="{:.4f}".format)
+        return f"{html.escape(self._positive_line())}{table}"
+
+    def _positive_line(self) -> str:
+        depends = any(metric_title(name, self.positive) != name for name in self.metrics)
+        return f"\nPositive class: '{self.positive}'" if depends else ""
 
 
 def resamples(fits: Any) -> Resampled:
@@ -132,4 +143,6 @@ def resamples(fits: Any) -> Resampled:
         for metric in shared
     }
     ratio = held_out_ratio(first.kept_history().experiment.resamples)
-    return Resampled(scores, {metric.name: metric.maximize for metric in shared}, ratio)
+    return Resampled(
+        scores, {metric.name: metric.maximize for metric in shared}, ratio, first.positive
+    )

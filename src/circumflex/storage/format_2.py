@@ -81,7 +81,7 @@ def _with_sketch(old: Fields) -> Json:
     total, sketches = estimates.pop("fingerprint"), None
     if total is not None and old["history"] is None:
         sketch = {"n_rows": old["facts"]["fields"]["n_rows"], "total": total, "counters": None}
-        sketches = mapping({"trained": stored("row_sketch", sketch)})
+        sketches = mapping({"trained": stored("row_sketch", sketch | {"rates": None})})
     return stored("estimates", estimates | {"sketches": sketches})
 
 

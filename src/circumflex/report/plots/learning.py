@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from circumflex.analysis.learning import learning_table
+from circumflex.metrics.built_in import metric_title
 from circumflex.report.plots import style
 from circumflex.results.trained import TrainedModel, require_trained
 
@@ -42,5 +43,7 @@ def learning_curve(
     )
     heading = f"Learning curve of {style.short(fit.method)}"
     ax.set_title(style.titled(heading, "mean and standard error", failed))
-    ax.set(xlabel="Distinct training rows", ylabel=style.short(fit.metric))
+    ax.set(
+        xlabel="Distinct training rows", ylabel=metric_title(style.short(fit.metric), fit.positive)
+    )
     return ax

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.method import sort_key
 from circumflex.core.notes import spell_params
-from circumflex.metrics.built_in import built_in_name
+from circumflex.metrics.built_in import built_in_name, metric_title
 from circumflex.report.layout import setting
 from circumflex.report.plots import style
 from circumflex.report.summary import varying
@@ -49,7 +49,10 @@ class _Profile:
 
     def __init__(self, fit: TrainedModel, at: int) -> None:
         self.fit, self.board, self.at = fit, fit.board, at
-        self.metric, self.best = style.short(self.board.metrics[at].name), fit.best_tune
+        self.metric, self.best = (
+            metric_title(style.short(self.board.metrics[at].name), fit.positive),
+            fit.best_tune,
+        )
         candidates = self.board.candidates
         self.values = {
             name: sorted({repr(c[name]): c[name] for c in candidates}.values(), key=sort_key)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circumflex.core.method import Parameter
+from circumflex.metrics.built_in import metric_title
 from circumflex.metrics.differences import corrected_test
 from circumflex.report.plots import style
 
@@ -53,7 +54,7 @@ def resamples_plot(result: Resampled, kind: str, metric: str | None, ax: Any) ->
     )
     cut = style.top_of(len(order), table.shape[1], "models")
     ax.set_title(style.titled(f"Scores in {len(table):,} resamples", how, cut))
-    ax.set(xlabel=style.short(name), ylabel="Model")
+    ax.set(xlabel=metric_title(style.short(name), result.positive), ylabel="Model")
     return ax
 
 
