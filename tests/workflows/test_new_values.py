@@ -52,7 +52,8 @@ def test_a_new_patient_is_scored_and_the_choice_is_not_touched(table):
 
 
 def test_it_leads_the_printout_and_the_report_of_a_saved_model(tmp_path):
-    nearest(visits()).save(tmp_path / "model.cx")
+    with pytest.warns(cx.CircumflexWarning, match="as neighbours"):
+        nearest(visits()).save(tmp_path / "model.cx")
     fit = cx.load(tmp_path / "model.cx")
     assert words(fit).split("! ")[1].startswith("For a new 'patient', ROC is 0.")
     assert "give groups='patient'" in words(fit)
@@ -112,7 +113,7 @@ def test_the_command_names_its_option(shell, tmp_path):
     assert json.loads(shell(*command, "--json")[1])["new_value"]["clearly_worse"]
 
 
-@pytest.mark.parametrize("name", ["boston", "churn", "concrete", "diamonds", "oj", "wage"])
+@pytest.mark.parametrize("name", ["boston", "churn", "concrete", "diamonds", "oj", "spam", "wage"])
 def test_an_ordinary_table_costs_no_further_fit(name):
     formula = f"{cx.list_datasets().loc[name, 'outcome']} ~ ."
     kinds = (*CLASSIFICATION, *REGRESSION)

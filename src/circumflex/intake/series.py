@@ -47,8 +47,13 @@ def on_lags(lags: dict[str, int], resamples: Resamples) -> list[str]:
     ]
 
 
-def on_overlap(table: pd.DataFrame, data: Dataset, resamples: Resamples) -> list[str]:
-    """The advice of a gap, where the outcomes that a slice trains on reach into those it tests."""
+def on_overlap(
+    frame: pd.DataFrame, names: list[str], data: Dataset, resamples: Resamples
+) -> list[str]:
+    """The advice of a gap, where the outcomes that a slice trains on reach into those it tests.
+
+    One of the columns in `names` may name the series.
+    """
     if data.time is None or data.groups is not None or not len(resamples) or data.y.ndim > 1:
         return []
     periods, steps = data.time.astype(np.int64), resamples.steps_ahead(0)
@@ -56,7 +61,7 @@ def on_overlap(table: pd.DataFrame, data: Dataset, resamples: Resamples) -> list
         return []
     if periods.max() + 1 == len(periods):
         series, whose = np.zeros(len(periods), np.int64), "Outcomes"
-    elif (tie := find_series(table, data.time)) is not None:
+    elif names and (tie := find_series(frame, names, data.time)) is not None:
         series, whose = tie.levels, f"The outcomes of one '{tie.column}'"
     else:
         return []
@@ -86,7 +91,10 @@ def outcome_lags(
     lags: dict[int, int] = {}
     for outcome in (*outcomes, *logarithms):
         if np.isfinite(outcome).all():
-            lags = _averages(data.x, periods, outcome) | _copies(data.x, periods, outcome) | lags
+            # A column too large to square, or for single precision, is no lag.
+            with np.errstate(over="ignore", invalid="ignore"):
+                found = _averages(data.x, periods, outcome) | _copies(data.x, periods, outcome)
+            lags = found | lags
     named = {data.columns[at].name: lag for at, lag in sorted(lags.items())}
     return {name: lag for name, lag in named.items() if lag and name != time_name}
 

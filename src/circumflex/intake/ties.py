@@ -58,22 +58,26 @@ def comparable(frame: pd.DataFrame) -> Dataset:
             codes = pd.factorize(values, sort=is_date)[0]
             parts.append(np.where(codes < 0, np.nan, codes)[:, None])
             columns.append(Column(name, "date" if is_date else "category"))
-    return Dataset(np.hstack(parts), tuple(columns))
+    x = np.hstack(parts)
+    x[np.isinf(x)] = np.nan
+    return Dataset(x, tuple(columns))
 
 
-def find_tie(frame: pd.DataFrame, data: Dataset, resamples: Resamples) -> Tie | None:
+def find_tie(
+    frame: pd.DataFrame, names: list[str], data: Dataset, resamples: Resamples
+) -> Tie | None:
     """The column of many levels within which outcomes are most alike, if predictors are too.
 
-    `frame` has the columns to try. Rows that already stay together count once. In time, rows
+    `names` are the columns to try. Rows that already stay together count once. In time, rows
     are meant to learn from earlier ones of their level, so there is none.
     """
     if not len(resamples) and resamples.method != "oob":
         return None
-    if data.time is not None or resamples.method == "timeslice" or not frame.shape[1]:
+    if data.time is not None or resamples.method == "timeslice" or not names:
         return None
     rows = np.arange(len(data)) if data.together is None else np.sort(first_rows(data.together))
     sample = np.random.default_rng(0).permutation(rows[sample_with_pairs(len(rows))])
-    table, outcome = comparable(frame.iloc[sample]), data.y[sample]
+    table, outcome = comparable(frame.iloc[sample][names]), data.y[sample]
     # Of a time to an event, the time.
     outcome = outcome.reshape(len(sample), -1)[:, 0]
     outcome = pd.Series(outcome).rank().to_numpy() if outcome.dtype.kind == "f" else outcome
@@ -90,18 +94,20 @@ def find_tie(frame: pd.DataFrame, data: Dataset, resamples: Resamples) -> Tie | 
             jumps = _are_closer(steps[same], steps[~same], at_random)
             if (jumps and between > 1 - _ALIKE) or (not is_amount and (jumps or within < 0.5)):
                 suspects.append((is_amount, within, at, jumps, order, same))
-    for is_amount, _, at, jumps, order, same in sorted(suspects, key=lambda s: s[:3])[:_MOST_TRIED]:
+    for is_amount, within, at, jumps, order, same in sorted(suspects, key=lambda s: s[:3])[
+        :_MOST_TRIED
+    ]:
         if _predictors_tell(data, sample[order], same, jumps):
             tie = Tie.of(frame[table.columns[at].name])
-            if _names_units(tie.levels[rows], is_amount):
+            if _names_units(tie.levels[rows], is_amount, within):
                 return tie if _is_parted(tie, resamples) else None
     return None
 
 
-def find_series(frame: pd.DataFrame, periods: Floats) -> Tie | None:
+def find_series(frame: pd.DataFrame, names: list[str], periods: Floats) -> Tie | None:
     """The column whose levels each have many rows, and at most one in any period."""
     rows = sample_with_pairs(len(frame))
-    table, times = comparable(frame.iloc[rows]), codes_of(periods[rows])
+    table, times = comparable(frame.iloc[rows][names]), codes_of(periods[rows])
     repeats = np.diff(np.sort(table.x, axis=0), axis=0) == 0
     fractions = (table.x % 1 > 0).any(axis=0)
     for at in np.lexsort((fractions, -repeats.sum(axis=0))).tolist():
@@ -136,10 +142,11 @@ def _with_many_levels(x: Floats, n_rows: int) -> list[int]:
     return found
 
 
-def _names_units(levels: Ints, is_amount: bool) -> bool:
+def _names_units(levels: Ints, is_amount: bool, within: float) -> bool:
     """Whether most rows share their level, and levels are of a like size, as customers are.
 
     Job titles and prices have a few common levels and many rare ones, and new rows bring the same.
+    Very many levels may be of any size, if outcomes differ `within` them far less than at random.
     """
     sizes = np.bincount(levels)
     sizes = sizes[sizes > 0]
@@ -148,7 +155,7 @@ def _names_units(levels: Ints, is_amount: bool) -> bool:
         return False
     if is_amount:
         return bool(shared * len(sizes) <= _VERY_EVEN)
-    return bool(shared * len(sizes) <= _EVEN or shared <= _RARELY)
+    return bool(shared * len(sizes) <= _EVEN or (shared <= _RARELY and within < 1 - 2 * _ALIKE))
 
 
 def _are_closer(some: Floats, others: Floats, at_random: Floats) -> bool:

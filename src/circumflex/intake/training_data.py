@@ -173,8 +173,8 @@ def _read(
     groups = _rows(inputs.beside(roles.groups, "groups"), kept)
     given = _rows(inputs.beside(roles.baseline, "baseline"), kept)
     baseline = None if given is None else Baseline.read(given, frame, inputs.term, outcome)
-    table = _without_outcome(frame, inputs)
-    repeats = Repeats() if roles.groups is False else _repeats(data, table)
+    names = _all_but_the_outcome(inputs)
+    repeats = Repeats() if roles.groups is False else _repeats(data, frame, names)
     split = split_rows(control, data, groups, repeats, seed, None if kept.all() else kept, choose)
     lags = series.outcome_lags(data, _outcome_scales(inputs, frame, kept), _name(roles.time))
     notes = [
@@ -184,10 +184,10 @@ def _read(
         *split.notes,
         *remarks.on_time(inputs, _name(roles.time), time, split.resamples, data),
         *series.on_lags(lags, split.resamples),
-        *series.on_overlap(table, split.data, split.resamples),
+        *series.on_overlap(frame, names, split.data, split.resamples),
         *cautions(split.data, repeats.copies, _name(roles.time)),
     ]
-    tie = None if roles.groups is not None else find_tie(table, split.data, split.resamples)
+    tie = None if roles.groups is not None else find_tie(frame, names, split.data, split.resamples)
     columns = tuple(column.without_rows() for column in data.columns)
     weightless = None
     if (kept != answered).any():
@@ -212,18 +212,19 @@ def _read(
     )
 
 
-def _without_outcome(frame: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
-    if isinstance(frame, SparseTable):
-        return pd.DataFrame(index=frame.index)
-    sources = {name for name in inputs.term.sources if name not in inputs.formula.sources}
-    return frame.drop(columns=list(sources), errors="ignore")
+def _all_but_the_outcome(inputs: Inputs) -> list[str]:
+    """The table's columns that may show which rows belong together."""
+    if isinstance(inputs.frame, SparseTable):
+        return []
+    outcome = set(inputs.term.sources) - set(inputs.formula.sources)
+    return [name for name in inputs.frame.columns.tolist() if name not in outcome]
 
 
-def _repeats(data: Dataset, table: pd.DataFrame) -> Repeats:
-    others = table.columns.difference(data.names, sort=False)
-    if not len(others):
+def _repeats(data: Dataset, frame: pd.DataFrame, names: list[str]) -> Repeats:
+    predictors = set(data.names)
+    if not (others := [name for name in names if name not in predictors]):
         return find_repeats(data)
-    return find_repeats(data, lambda rows: comparable(table[others].iloc[rows]))
+    return find_repeats(data, lambda rows: comparable(frame.iloc[rows][others]))
 
 
 def _outcome_scales(inputs: Inputs, frame: pd.DataFrame, kept: Bools) -> Iterator[Floats]:

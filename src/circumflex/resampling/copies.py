@@ -49,7 +49,6 @@ class _Table:
     x: Floats
     kinds: list[str]
     finest: Ints
-    n_values: Ints
 
     @classmethod
     def of(cls, data: Dataset) -> _Table:
@@ -67,7 +66,7 @@ class _Table:
             # A number, label or time that differs in every row differs in a row's copies too.
             counted[at] = has_equal(x[:, at]).any()
         order = np.argsort(n_equal_pairs, kind="stable")
-        return cls(x, kinds, order[counted[order]], starts.sum(axis=0))
+        return cls(x, kinds, order[counted[order]])
 
 
 def find_repeats(data: Dataset, others: Callable[[Ints], Dataset] | None = None) -> Repeats:
@@ -123,8 +122,7 @@ def _unless_chance(table: _Table, columns: Ints, equal: Ints | None, y: Floats) 
     distinct, sizes, coarsest = first_rows(sets), np.bincount(sets), columns[::-1]
     x = np.vstack([table.x.take(distinct, axis=0).T[coarsest], y[distinct].T]).T
     kinds = [*(table.kinds[at] for at in coarsest), *["number"] * y.shape[1]]
-    n_coarse = int((np.log(table.n_values[coarsest]).cumsum() < np.log(len(x) / 4)).sum())
-    copied = beyond_chance(x, sizes > 1, kinds, n_coarse, y.shape[1])
+    copied = beyond_chance(x, sizes > 1, kinds, y.shape[1])
     # A few large sets are the levels of a design, or a common value such as zero.
     copied &= sizes <= copied.sum() + 1
     rows = np.flatnonzero(copied[sets])

@@ -18,21 +18,18 @@ from circumflex.resampling.equality import codes_of, has_equal, hash_rows
 
 #: Chance may explain this share of the sets of equal rows, and all of them once in so many tables.
 _MOST_BY_CHANCE, _SIGNIFICANCE = 0.2, 0.005
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _LONGEST_STRIDE = 0.9, 32
 
 
-def beyond_chance(
-    x: Floats, repeated: Bools, kinds: list[str], n_coarse: int, n_outcomes: int
-) -> Bools:
+def beyond_chance(x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int) -> Bools:
     """Which of the `repeated` among the distinct rows of `x` came up twice by no chance.
 
-    The first `n_coarse` columns have too few values between them to be evidence. The last
-    `n_outcomes` are the outcome, whose near misses always count.
+    The last `n_outcomes` columns are the outcome, whose near misses always count.
     """
     n_predictors, copy_rate = x.shape[1] - n_outcomes, repeated.mean()
     copied, vouched = repeated.copy(), repeated.copy()
     parted, expected = np.zeros(len(x), dtype=bool), 0.0
-    for column, rows, hashes, is_alone in reversed(_steps(x, n_coarse)):
+    for column, rows, hashes, is_alone in reversed(_last_steps(x, int(repeated.sum()))):
         alone, n_later = rows[is_alone], max(n_predictors - column - 1, 0)
         twins, recurs = _chance_of_a_twin(x[:, column], kinds[column], rows, hashes, is_alone)
         parted[alone], expected = True, expected + twins.sum() / 2
@@ -52,21 +49,21 @@ def beyond_chance(
     return np.zeros(len(x), dtype=bool)
 
 
-def _steps(x: Floats, n_coarse: int) -> list[tuple[int, Ints, Array, Bools]]:
-    """Each column that leaves some row alone, with the rows that agreed with another before it,
-    the hash that those share, and which of them it leaves alone.
+def _last_steps(x: Floats, n_rows: int) -> list[tuple[int, Ints, Array, Bools]]:
+    """The columns that leave the last `n_rows` alone. With each come the rows that agreed with
+    another before it, the hash that those share, and which of them it leaves alone.
     """
     rows, hashes, steps = np.arange(len(x)), np.zeros(len(x), np.uint64), []
-    if n_coarse:
-        hashes = hash_rows(x, rows, np.arange(n_coarse), hashes)
-    for column in range(n_coarse, x.shape[1]):
-        if not len(rows):
-            break
-        longer = hash_rows(x, rows, np.array([column]), hashes)
+    column, stride = 0, min(x.shape[1] // 2, _LONGEST_STRIDE) or 1
+    while column < x.shape[1] and len(rows):
+        longer = hash_rows(x, rows, np.arange(column, min(column + stride, x.shape[1])), hashes)
         tied = has_equal(longer)
-        if not tied.all():
+        if stride > 1 and tied.sum() < n_rows:
+            stride //= 2
+            continue
+        if tied.sum() < min(n_rows, len(rows)):
             steps.append((column, rows, hashes, ~tied))
-        rows, hashes = rows[tied], longer[tied]
+        rows, hashes, column = rows[tied], longer[tied], column + stride
     return steps
 
 
