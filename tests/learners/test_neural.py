@@ -62,11 +62,11 @@ def test_the_gradient_is_the_slope_of_the_loss(seed, kind):
 
 
 @pytest.mark.parametrize("problem", ["regression", "two classes", "many classes"])
-def test_weights_are_copies_once_the_decay_is_on_their_scale(problem):
+def test_weights_are_copies(problem):
     data = iris(problem)
     counts = np.random.default_rng(0).integers(0, 4, len(data))
     copies = data.take(np.repeat(np.arange(len(data)), counts))
-    weighted = fit(replace(data, weights=counts.astype(float)), decay=1 / counts.mean())
+    weighted = fit(replace(data, weights=counts.astype(float)), decay=1)
     for same in (copies, replace(copies, rows=None)):
         np.testing.assert_allclose(fit(same, decay=1).hidden_, weighted.hidden_, atol=1e-3)
 

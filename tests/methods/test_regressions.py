@@ -198,7 +198,7 @@ def test_standard_errors_agree_with_r():
 @given(SEEDS, st.sampled_from([11, 300, 2500]))
 def test_a_basis_is_natural_splines_of_unit_roughness(seed, n_values):
     values = np.sort(np.random.default_rng(seed).lognormal(size=n_values))
-    basis = wiggly_basis(values, 10)
+    basis = wiggly_basis(values, 10, 2000)
     roughness = basis.heights.T @ basis.at(basis.knots * basis.reach + basis.centre)
     assert_allclose(roughness, np.eye(8), atol=1e-4)
     if n_values == 11:

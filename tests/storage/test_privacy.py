@@ -121,7 +121,7 @@ def test_a_file_notices_its_training_rows_among_others(tmp_path):
         assert model.evaluate(rounded[200:1200]).cautions
         assert not model.evaluate(rounded[1000:]).cautions
     small = reloaded(cx.train("event ~ a", table[:15], "glm", control="none"), tmp_path)
-    assert "About 60% of these" in small.evaluate(table[:25]).cautions[0]
+    assert "About 15 of these" in small.evaluate(table[:25]).cautions[0]
 
 
 def test_a_file_cannot_tell_whether_one_row_trained_it(tmp_path):

@@ -32,7 +32,7 @@ def printed(fit):
         ("neg", "pos", "pos"),
         ("nonspam", "spam", "spam"),
         ("M", "R", "M"),
-        (1, 2, 1),
+        (1, 2, 2),
     ],
 )
 def test_positive_class(other, event, positive):

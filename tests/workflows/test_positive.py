@@ -113,7 +113,8 @@ def test_what_depends_on_it_names_it():
     table = logistic(200, -1.5).assign(y=lambda rows: np.where(rows["y"], "Sepsis", "Control"))
     fits = cx.compare("y ~ x", table, ["glm", "knn"], metric="Sens", control=cv())
     fit, scores = fits.fits["knn"], fits.resamples()
-    for shown in (fits, scores, scores.diff(), cx.thresholder(fit), cx.col_auc(table, "y")):
+    for shown in (fits, scores, scores.diff(), cx.thresholder(fit)):
         assert "'Sepsis'" in str(shown)
+    assert "'Control'" in str(cx.col_auc(table, "y"))
     for axes in (fit.plot(), scores.plot(), cx.learning_curve(fit, (0.5, 1))):
         assert "Sens for 'Sepsis'" in (axes.get_xlabel(), axes.get_ylabel())

@@ -193,10 +193,15 @@ class Dataset:
         return self.take(first), counts
 
     def with_relative_weights(self) -> Dataset:
-        """With weights whose mean is 1, so that a penalty means the same at any scale of theirs."""
+        """With weights beside which a penalty means the same at any scale of theirs.
+
+        Whole multiples of the least weight become counts of rows. Others get a mean of 1.
+        """
         if self.weights is None:
             return self
-        return replace(self, weights=self.weights / self.weights.mean())
+        counts = self.weights / self.weights[self.weights > 0].min()
+        are_counts = np.allclose(counts, counts.round(), rtol=0, atol=1e-9)
+        return replace(self, weights=counts if are_counts else counts / counts.mean())
 
     def with_effective_weights(self) -> Dataset:
         """With weights that sum to the number of equal rows that would tell as much (Kish 1965)."""

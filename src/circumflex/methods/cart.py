@@ -27,7 +27,7 @@ class Rpart(Method):
     weight zero. With three or more classes and over 16 categories in a node, it orders the
     categories by the first principal component of their class shares instead of trying every
     parting. A predictor with over 16 categories must gain more than noise would among so many, and
-    is a surrogate only where a node has five rows to each.
+    is a surrogate only if the table has five rows to each.
     """
 
     name = "rpart"

@@ -328,9 +328,9 @@ class ModelRecord:
         for use in self.sketches():
             share = self.share_seen(rows, use, _SURELY_SEEN) or 0
             if share >= _MANY_SEEN:
-                some = (
-                    "These are the rows" if share == 1 else f"About {share:.0%} of these are rows"
-                )
+                some = f"About {round(share * len(rows)):,} of these are rows"
+                if share == 1:
+                    some = "These are the rows"
                 cautions.append(
                     f"{some} that {use} the model, so the scores are too good. Evaluate on rows "
                     "that it never saw, or read its resampled scores."

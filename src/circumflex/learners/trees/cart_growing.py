@@ -41,6 +41,11 @@ class CartGrower(Grower):
         self.min_split = max(min_split, 2 * min_bucket)
         self.guests = guests
         self.crowded = np.flatnonzero(self.is_category & (data.n_levels > _MANY_LEVELS)).tolist()
+        # Levels of a row or two can imitate any split, and would gain importance as surrogates.
+        self.may_imitate = np.ones(data.n_columns, bool)
+        self.may_imitate[self.crowded] = (
+            len(data) >= _ROWS_PER_LEVEL_TO_IMITATE * data.n_levels[self.crowded]
+        )
         if guests is not None:
             may_stray = np.isnan(guests).any(axis=1) | (self.most_levels > 0)
             self.guest_rows = np.flatnonzero(may_stray)
@@ -59,11 +64,8 @@ class CartGrower(Grower):
 
     def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
         cuts = self._search(frontier, nodes)
-        may_imitate = np.ones(cuts.score.shape, bool)
         for column in self.crowded:
-            by_chance, n_levels = self._gain_by_chance(frontier, nodes, node_of, column)
-            cuts.score[:, column] -= by_chance
-            may_imitate[:, column] = np.bincount(node_of) >= _ROWS_PER_LEVEL_TO_IMITATE * n_levels
+            cuts.score[:, column] -= self._gain_by_chance(frontier, nodes, node_of, column)
         chosen, gains = take_best(cuts.score, nodes.sizes[:, RISK] * _LEAST_GAIN, 1)
         if self.n_classes == 2:
             # Gini impurity is twice the variance of a 0/1 target.
@@ -72,7 +74,7 @@ class CartGrower(Grower):
         needy = (chosen[:, 0] >= 0) & self._needs_surrogates(splits, node_of)
         if not needy.any():
             return splits
-        others = may_imitate & needy[:, None] & (np.arange(len(frontier.keys)) != chosen)
+        others = self.may_imitate & needy[:, None] & (np.arange(len(frontier.keys)) != chosen)
         stand_ins, agreement = self._surrogates(frontier, splits.sides, others, cuts)
         chosen = np.concatenate([chosen, stand_ins], axis=1)
         gains = np.concatenate([gains, gains * agreement], axis=1)
@@ -104,8 +106,8 @@ class CartGrower(Grower):
 
     def _gain_by_chance(
         self, frontier: Frontier, nodes: Nodes, node_of: Ints, column: int
-    ) -> tuple[Floats, Ints]:
-        """Each node's sum of squares between the levels, were they noise; and their number."""
+    ) -> Floats:
+        """Each node's sum of squares between the levels, were they noise."""
         codes, n_nodes = self.x[frontier.rows, column], len(nodes.sizes)
         known = ~np.isnan(codes)
         keys = node_of[known] * self.most_levels + codes[known].astype(np.int64)
@@ -116,12 +118,12 @@ class CartGrower(Grower):
         n_levels = np.bincount(owners, minlength=n_nodes)
         freedom = np.bincount(owners, each, n_nodes) * (1 - 1 / np.maximum(n_levels, 1))
         if not self.n_classes:
-            return freedom * nodes.sizes[:, RISK] / nodes.sizes[:, WEIGHT], n_levels
+            return np.asarray(freedom * nodes.sizes[:, RISK] / nodes.sizes[:, WEIGHT])
         # Two sides differ along one direction, at best that in which the classes vary most.
         shares = (nodes.values / nodes.sizes[:, [WEIGHT]])[:, :, None]
         covariances = shares * (np.eye(self.n_classes) - shares.transpose(0, 2, 1))
         variances = np.linalg.eigvalsh(covariances)[:, -1]
-        return freedom * variances / (2 if self.n_classes == 2 else 1), n_levels
+        return np.asarray(freedom * variances / (2 if self.n_classes == 2 else 1))
 
     def _needs_surrogates(self, splits: Splits, node_of: Ints) -> Bools | bool:
         if self.guests is None:
