@@ -264,6 +264,8 @@ def is_sensible(case):
     """Left out are cases that a tiny table cannot bear, and those that would add nothing."""
     method = get_method(case.method)
     adds_columns = case.step in STEP_COLUMNS or case.role == "rare labels"
+    # QDA refuses collinear columns, and the classes' shares add up to 1.
+    adds_columns |= case.step == "target" and case.kind != "two classes"
     return (
         (case.method != "glm.nb" or case.outcome == "rate")
         and not (method.max_predictors and case.step not in ("no step", "center", "scale"))
