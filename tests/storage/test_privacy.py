@@ -100,6 +100,29 @@ def test_saving_says_what_can_be_read_back(formula, method, steps, named, tmp_pa
     assert named in said_on_saving(loaded, tmp_path)
 
 
+def test_whole_rows_of_round_values_are_found(tmp_path):
+    table = (made_up(400)[["a", "b", "c", "amount"]] * 8).round()
+    fit = cx.train("amount ~ .", table, "glmnet", preprocess=[Nystroem()], control="none")
+    assert "values of 'a', 'b', 'c'" in said_on_saving(fit, tmp_path)
+
+
+@pytest.mark.parametrize("method", ["glm", "ranger", "treebag", "C5.0", "auto"])
+def test_heaped_amounts_and_shared_labels_are_no_alarm(method, tmp_path):
+    """Incomes are rounded to different places, and a forest's cuts between them equal others."""
+    rng = np.random.default_rng(0)
+    units = rng.choice([1, 100, 500, 1000], 3000, p=[0.1, 0.15, 0.15, 0.6])
+    table = pd.DataFrame({f"count{at}": rng.geometric(0.02 / at, 3000) for at in range(1, 6)})
+    table["income"] = (rng.lognormal(11, 0.5, 3000) / units).round() * units
+    table["late"] = rng.random(3000) < 0.3
+    if method == "auto":
+        table["fence"] = ["none", *rng.choice(["wood", "wire"], 2999)]
+        table["pool"] = rng.choice(["none", "small"], 3000)
+        fit = cx.auto("late ~ .", table, n_candidates=5, control=cv(2))
+    else:
+        fit = cx.train("late ~ .", table, method, control="none")
+    assert not said_on_saving(fit, tmp_path)
+
+
 @pytest.mark.parametrize("method", ["lm", "rpart", "gbm", "lightgbm", "earth", "nnet"])
 @pytest.mark.parametrize("decimals", [0, 2])
 def test_round_values_that_turn_up_by_chance_are_no_alarm(method, decimals, tmp_path):

@@ -8,6 +8,8 @@ from circumflex.core.arrays import Floats
 
 #: A label, a word or a value that fewer rows have may point to one person.
 LEAST_ROWS = 5
+#: The level that such labels are pooled in.
+RARE = "(rare)"
 
 
 def pooled_values(values: Floats) -> Floats:

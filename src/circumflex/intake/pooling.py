@@ -9,8 +9,7 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
-from circumflex.core.privacy import LEAST_ROWS
-from circumflex.intake.schema import RARE
+from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.intake.training_data import TrainingData
 
 

@@ -13,12 +13,11 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
 from circumflex.core.outcome import Outcome
+from circumflex.core.privacy import RARE
 from circumflex.core.state import storable
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.resampling.windows import time_column
 from circumflex.tables.encoding import by_position, encode, encode_column
-
-RARE = "(rare)"
 
 
 @storable("schema")

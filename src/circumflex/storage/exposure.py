@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,9 +14,10 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
 from circumflex.core.fields import is_computed
-from circumflex.core.privacy import LEAST_ROWS
+from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.core.running import collect_notes
 from circumflex.learners.additive.splines import Splines
+from circumflex.learners.forest.trees import Trees
 from circumflex.pipeline.blend import Blend
 from circumflex.pipeline.predictor import Predictor
 from circumflex.preprocess.text import rows_by_word
@@ -27,10 +29,15 @@ _ROWS_THROUGH_STEPS = 20_000
 
 
 class Contents:
-    """The `labels` and the numbers that lie anywhere in an object's state."""
+    """The `labels` and the numbers that lie anywhere in an object's state.
+
+    Labels that are a column's levels are kept apart, under the names of its sources.
+    """
 
     def __init__(self, state: object) -> None:
         self.labels: set[Any] = set()
+        self.levels: dict[str, set[Any]] = defaultdict(set)
+        self.matrices: list[Floats] = []
         self._numbers: list[Any] = []
         self._arrays: list[Array] = []
         # Objects are kept, so that no later one can have the same id.
@@ -45,9 +52,13 @@ class Contents:
             return
         self._seen[id(value)] = value
         if isinstance(value, Column):
-            self.labels.update(value.labels)
+            for name in (value.name, *value.sources):
+                self.levels[name].update(value.labels)
         elif isinstance(value, Splines):
             self._arrays.append(value.places)
+        elif isinstance(value, Trees):
+            # A forest's cut between two values often equals a third, and nothing tells when.
+            self._arrays.append(value.values[value.columns < 0])
         elif isinstance(value, np.ndarray | pd.Index | pd.Series | pd.DataFrame):
             self._add_array(np.asarray(value), ours)
         elif isinstance(value, list | tuple | set | frozenset):
@@ -67,6 +78,7 @@ class Contents:
     def _add_array(self, array: Array, ours: bool) -> None:
         if array.dtype.kind == "f":
             self._arrays.append(array.ravel())
+            self.matrices += [array] * (array.ndim == 2)
         elif array.dtype.kind in "OUV":
             self._add_items(array.ravel().tolist(), ours)
 
@@ -83,37 +95,47 @@ def exposures(state: object, settings: object, predictor: Predictor, data: Datas
 
     A word that is in the `settings` too, such as a column's name, did not come from a row.
     """
-    contents = Contents(state)
-    labels = contents.labels - Contents(settings).labels
-    found = []
-    for what, rare in (("labels", _rare_labels), ("words", _rare_words)):
-        names = [c.name for at, c in enumerate(data.columns) if labels & rare(data, at)]
+    contents, found = Contents(state), []
+    known = Contents(settings).labels | {RARE}
+    for what, counted in (("labels", _label_counts), ("words", _word_counts)):
+        counts = {column.name: counted(data, at) for at, column in enumerate(data.columns)}
+        # 'None' may be rare in one column, and in the file because it is common in another.
+        common = {label for each in counts.values() for label, n in each.items() if n >= LEAST_ROWS}
+        loose, names = contents.labels - common, []
+        for name, each in counts.items():
+            rare = {label for label, n in each.items() if 0 < n < LEAST_ROWS} - known
+            if rare & loose or rare & contents.levels[name]:
+                names.append(name)
         if names:
             found.append(f"{what} of {listing(names)} that fewer than {LEAST_ROWS} rows have")
     some = data.take(np.random.default_rng(0).permutation(len(data))[:_ROWS_THROUGH_STEPS])
     with collect_notes():
-        tables = [_with_roles(data), *_after_each_step(predictor, some.without_outcome())]
+        stepped = list(_after_each_step(predictor, some.without_outcome()))
     searches = [_Search(contents.numbers, _nearly_double), _Search(contents.numbers, _single)]
+    tables = [_with_roles(data), *stepped]
     names = [name for table in tables for each in searches for name in each.columns_found(table)]
+    for table in (some, *stepped):
+        if not table.is_sparse and _holds_whole_rows(contents.matrices, table.x):
+            names += [source for column in table.columns for source in column.sources]
     if names:
         found.append(f"single rows' values of {listing(list(dict.fromkeys(names)))}")
     return found
 
 
-def _rare_labels(data: Dataset, at: int) -> set[Any]:
+def _label_counts(data: Dataset, at: int) -> dict[Any, int]:
     labels = data.columns[at].labels
     if not labels:
-        return set()
+        return {}
     codes = data.cells([at])[:, 0]
     counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(labels))
-    return {labels[code] for code in np.flatnonzero((counts > 0) & (counts < LEAST_ROWS))}
+    return dict(zip(labels, counts.tolist(), strict=False))
 
 
-def _rare_words(data: Dataset, at: int) -> set[Any]:
+def _word_counts(data: Dataset, at: int) -> dict[Any, int]:
     if data.columns[at].kind != "text":
-        return set()
+        return {}
     words, counts = rows_by_word(data.cells([at])[:, 0], data.columns[at])
-    return set(words[counts < LEAST_ROWS].tolist())
+    return dict(zip(words.tolist(), counts.tolist(), strict=True))
 
 
 def _with_roles(data: Dataset) -> Dataset:
@@ -142,6 +164,16 @@ def _after_each_step(predictor: Predictor, data: Dataset) -> Iterator[Dataset]:
             yield replace(data, x=(data.x - data.x.mean(axis=0)) / data.x.std(axis=0))
 
 
+def _holds_whole_rows(matrices: list[Floats], x: Floats) -> bool:
+    """Round values say little one at a time, but side by side they are someone's row."""
+    alike = [each for each in matrices if len(each) > _MOST_VALUES and each.shape[1] == x.shape[1]]
+    if not alike or x.shape[1] < 2:
+        return False
+    counts = Counter(map(bytes, _single(x)))
+    held = {bytes(row) for each in alike for row in _single(each)}
+    return sum(0 < counts[row] < LEAST_ROWS for row in held) > _MOST_VALUES
+
+
 def _nearly_double(values: Floats) -> Array:
     """To 36 bits, which outlasts a trip to other units and back."""
     mantissas, exponents = np.frexp(values)
@@ -150,7 +182,7 @@ def _nearly_double(values: Floats) -> Array:
 
 def _single(values: Floats) -> Array:
     with np.errstate(over="ignore"):
-        return values.astype(np.float32)
+        return values.astype(np.float32, order="C")
 
 
 class _Search:
@@ -179,14 +211,22 @@ class _Search:
     def _holds_many(self, values: Floats) -> bool:
         """Whether it has more of the rare values than it has, by chance, of decoys beside them.
 
-        Round values turn up in any file, as counts or as the cuts of trees.
+        Round numbers turn up in any file, as counts or as the cuts of trees. So decoys are as round
+        as their value: 52,500 has 52,400 and 52,600, or else 51,500 and 53,500.
         """
         distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
         rare = distinct[counts < LEAST_ROWS]
         if (n_found := int(self._holds(rare).sum())) <= _MOST_VALUES:
             return False
-        step = np.maximum(np.diff(distinct).min(), 1e-6 * np.abs(rare))
-        decoys = np.concatenate([rare - step, rare + step])
-        decoys = decoys[~np.isin(self.rounded(decoys), self.rounded(distinct))]
-        by_chance = len(rare) * self._holds(decoys).mean() if len(decoys) else len(rare)
-        return bool(n_found > min(_MOST_VALUES + 2 * by_chance, (len(rare) + by_chance) / 2))
+        steps = np.multiply.outer([[-1, 1], [-10, 10]], _last_places(rare))
+        by_chance = self._holds(rare + steps).mean(axis=1).max(axis=0).sum()
+        margin = min(by_chance, (len(rare) - by_chance) / 2)
+        return bool(n_found > _MOST_VALUES + by_chance + margin)
+
+
+def _last_places(values: Floats) -> Floats:
+    """The place of each one's last digit but zeros, among its first seven: 100 for 52,500."""
+    first = np.floor(np.log10(np.abs(np.where(values == 0, 1, values))))
+    digits = np.round(values / 10 ** (first - 6))
+    n_zeros = sum(digits % 10**power == 0 for power in range(1, 7))
+    return np.asarray(10 ** (first - 6 + n_zeros))
