@@ -186,6 +186,27 @@ def test_drift_among_many_rare_levels(n_levels, expected):
     assert drifted(training, new)["drifted"].item() == expected
 
 
+@pytest.mark.parametrize(("n_levels", "expected"), [(150, True), (600, False)])
+def test_drift_among_levels_that_auto_pooled(n_levels, expected):
+    """About half of the levels have under five rows, by chance alone."""
+    rng = np.random.default_rng(0)
+    training, new = (
+        pd.DataFrame({"zip": [f"z{code}" for code in rng.integers(0, k, 3000)]})
+        for k in (600, n_levels)
+    )
+    fit = cx.auto(training, rng.normal(size=3000), n_candidates=1, control=cv(2))
+    assert cx.drift(fit, new)["drifted"].item() == expected
+
+
+def test_a_change_is_a_share_of_all_rows_and_the_largest_is_said_first():
+    claims = np.append(np.zeros(800), np.arange(1.0, 201))
+    training = pd.DataFrame({"claim": claims, "size": np.linspace(10, 20, 1000)})
+    sizes = np.append(np.linspace(9, 10, 950), [np.nan] * 50)
+    found = drifted(training, pd.DataFrame({"claim": claims * 1000, "size": sizes}))
+    assert found.loc["claim", "change"] == pytest.approx(0.2)
+    assert found.loc["size", "what"].startswith("values are lower; gaps in 5%")
+
+
 def test_gross_drift_in_a_few_rows():
     def table(seed, share):
         rng = np.random.default_rng(seed)

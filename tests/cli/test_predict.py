@@ -148,3 +148,9 @@ def test_the_options_that_a_refusal_names_are_the_shells(shell):
     status, output, errors = shell("inspect", "t.csv", "--skip-lines", "1,2", "--no-header",
                                    "--labels", "NA")  # fmt: skip
     assert (status, errors) == (0, "") and "3 rows" in output and "column_2" in output
+
+
+def test_the_advice_of_a_cut_off_names_the_option(shell):
+    _, output, _ = shell("train", "dataset:churn", "--formula", "churn ~ account_length",
+                         "--method", "glm", "--resampling", "none")  # fmt: skip
+    assert "another cut-off with --threshold." in " ".join(output.split())

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from circumflex.analysis.summaries import ColumnSummary
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column
-from circumflex.core.privacy import LEAST_ROWS
+from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.tables.encoding import decode_column
 
 #: The least share of the rows that must have moved; and the same for what is new, or has doubled.
@@ -52,13 +52,16 @@ def changes(summary: ColumnSummary, values: Floats, column: Column, n_columns: i
         return [
             *found,
             _new_levels(summary, n_others, len(known)),
-            *_mix(summary.counts, counts, risk),
+            *_mix(summary.counts, counts, column, risk),
         ]
     if summary.usual is not None:
         before, after = (summary.counts.sum(), summary.n_known), (counts.sum(), len(known))
         what = f"values other than {_spelled(summary.usual, column)} in"
         found.append(_share_change(before, after, _least(before, after), risk, what))
-    return [*found, _far_out(summary, known, risk), _shift(summary.counts, counts, risk)]
+    shift = _shift(summary.counts, counts, risk)
+    # The bands hold only the rows without the usual value.
+    shift = replace(shift, size=shift.size * counts.sum() / len(known))
+    return [*found, _far_out(summary, known, risk), shift]
 
 
 def _new_levels(summary: ColumnSummary, n_new: float, n_known: int) -> Change:
@@ -149,12 +152,18 @@ def _shift(before: Floats, after: Floats, risk: float) -> Change:
     return Change(size, size > max(LEAST_MOVE, chance), words)
 
 
-def _mix(before: Floats, after: Floats, risk: float) -> list[Change]:
+def _mix(before: Floats, after: Floats, column: Column, risk: float) -> list[Change]:
     """The mix of the common levels, and that among the rare ones, which pooling would hide."""
     table = np.array([before, after])
     common = table.sum(axis=0) * table.sum(axis=1).min() / table.sum() >= _LEAST_EXPECTED
+    rare = ~common
+    if column.levels[-1:] == (RARE,):
+        # Small levels escaped the pool by luck, so in new rows they shrink and the pool grows.
+        common &= table.sum(axis=0) * before.sum() / table.sum() >= 3 * LEAST_ROWS
+        rare = ~common
+        common[-1] = rare[-1] = False
     pooled = np.column_stack([table[:, common], table[:, ~common].sum(axis=1)])
-    return [_common_mix(pooled, risk), _rare_mix(table[:, ~common], int(after.sum()), risk)]
+    return [_common_mix(pooled, risk), _rare_mix(table[:, rare], int(after.sum()), risk)]
 
 
 def _common_mix(table: Floats, risk: float) -> Change:

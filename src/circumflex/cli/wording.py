@@ -28,6 +28,7 @@ _PHRASES = {
     "predict_proba()": "the predicted probabilities",
     "predict_survival()": "--times",
     "predict_interval()": "--interval",
+    "with with_threshold()": "with --threshold",
     ", or call evaluate(x, y)": "",
     "in load(path, trusted=[...]), or with": "with",
 }

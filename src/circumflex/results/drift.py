@@ -40,8 +40,9 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
     records = {}
     for at, column in enumerate(rows.columns):
         found = changes(summaries[column.name], rows.cells([at])[:, 0], column, rows.n_columns)
+        found.sort(key=lambda change: -change.size)
         counted = [change for change in found if change.counts]
-        size = max(change.size for change in counted or found)
+        size = (counted or found)[0].size
         records[column.name] = size, bool(counted), "; ".join(each.words for each in counted)
     table = pd.DataFrame.from_dict(records, "index", columns=["change", "drifted", "what"])
     table = table.astype({"change": float, "drifted": bool})
