@@ -143,7 +143,14 @@ def followed(n_rows, rate, seed, last=10):
 )
 def test_a_survival_validation_judges_the_level_of_the_risks(said, rate, last, finding):
     fit = cx.train("Surv(t, e) ~ x", followed(3000, 0.12, 0), "coxph", control=cv(), eval_times=[5])
-    assert re.search(finding, said(fit, followed(800, rate, 1, last)))
+    text = said(fit, followed(800, rate, 1, last))
+    assert re.search(finding, text) and ("clearly better" in text) == (rate == 0.12)
+
+
+def test_the_low_and_the_high_say_when_they_pass_over_rare_levels(said):
+    table = TABLE.assign(make=["antique"] * 6 + TABLE["make"].tolist()[6:])
+    assert "make. It takes price" in said(cx.train(FORMULA, TABLE, "lm", control="none"))
+    assert "Among its common levels" in said(cx.train(FORMULA, table, "lm", control="none"))
 
 
 def test_having_no_model_has_the_new_rows_own_rate(said):

@@ -32,6 +32,7 @@ _SENTENCES = {
     "R2": "It accounts for {value} of the variation between rows{range}.",
 }
 _OTHERWISE = "Its {name} is {value}{range}, against {null} with no model. That is {meaning}."
+_CLEARLY_BETTER = "It does clearly better than having no model."
 _SHARES = ("ROC", "Concordance", "Accuracy", "R2")
 _BY_SCALE = ("RMSE", "MAE", "MAPE", "Pinball", "R2", "Rsquared", "Deviance")
 _LOGARITHMS = ("log", "log2", "log10")
@@ -78,8 +79,14 @@ class Standing:
         baselines = fit.baselines[fit.metric].iloc[1:].to_dict()
         return cls(board.metrics[0], scores, fit.baseline, (low, high), lead, baselines=baselines)
 
-    @property
-    def verdict(self) -> str:
+    def verdict(self, reservation: str = "") -> str:
+        """A `reservation` is a sentence on a grave fault, beside which no model is praised."""
+        found = self._finding()
+        if found == _CLEARLY_BETTER and reservation:
+            return f"It tells the rows apart, but {reservation[0].lower()}{reservation[1:]}"
+        return f"{found} {reservation}".strip()
+
+    def _finding(self) -> str:
         name, merit = self.metric.name, self.metric.merit
         score, null = self.scores[name], self.null.get(name, math.nan)
         if math.isnan(score - null):
@@ -91,7 +98,7 @@ class Standing:
                 way = "worse" if merit(score) < merit(theirs) else "no better"
                 return f"It does {way} than the baseline, '{short(rival)}'."
         if all(merit(null + end) > merit(null) for end in self.lead):
-            return "It does clearly better than having no model."
+            return _CLEARLY_BETTER
         return "It scores better than having no model, but that could be chance."
 
     def sentences(self, fit: TrainedModel) -> list[str]:
@@ -155,6 +162,7 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
     curve, seen = effect.curve, effect.observed.iloc[:, 0].dropna()
     is_number = curve["value"].dtype.kind in "fM"
     curve = _usual(curve, seen, is_number)
+    lead = "It" if is_number or len(curve) == len(effect.curve) else "Among its common levels, it"
     subject, chances = effect.measure, bool(fit.classes)
     if "class" in curve:
         parts = dict(iter(curve.groupby("class", sort=False)))
@@ -179,7 +187,7 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
         way = "higher" if change > 0 else "lower"
         return f"The {more} it is, the {way} {subject}: from {at(0)} to {at(-1)}."
     return (
-        f"It takes {subject} from a low of {at(int(answers.argmin()))} to a high of "
+        f"{lead} takes {subject} from a low of {at(int(answers.argmin()))} to a high of "
         f"{at(int(answers.argmax()))}."
     )
 

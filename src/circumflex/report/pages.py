@@ -112,9 +112,9 @@ def _in_training(fit: TrainedModel) -> dict[str, Any]:
             f"It does clearly worse for a new '{column}': its {short(found.metric)} is "
             f"{rounded(found.new)}, against {rounded(found.known)} for one that it has met."
         )
-        known = f"What follows is for a '{column}' that it has met. {standing.verdict}"
+        known = f"What follows is for a '{column}' that it has met. {standing.verdict()}"
         return {"verdict": verdict, "lines": [known, *lines], "basis": basis}
-    return {"verdict": standing.verdict, "lines": lines, "basis": basis}
+    return {"verdict": standing.verdict(), "lines": lines, "basis": basis}
 
 
 def _on_new_rows(validation: Validation) -> dict[str, Any]:
@@ -123,7 +123,7 @@ def _on_new_rows(validation: Validation) -> dict[str, Any]:
         f"These scores are from the {count(evaluation.n_rows, 'row')} given. {validation.no_model}"
     )
     return {
-        "verdict": " ".join([standing.verdict, *validation.reservations[:1]]),
+        "verdict": standing.verdict(*validation.reservations[:1]),
         "lines": standing.sentences(validation.fit),
         "basis": basis,
     }
