@@ -230,6 +230,21 @@ def test_time_makes_time_slices_the_default():
     assert fit.facts.scheme == "timeslice"
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])
+@pytest.mark.parametrize("formula", ["amount ~ a", "amount ~ a + day"])
+def test_a_time_column_may_spell_its_dates_in_any_plain_way(spelling, formula):
+    days = pd.Series(pd.date_range("2020-01-01", periods=120)).sample(frac=1, random_state=0)
+    dates = made_up(120).assign(day=days.to_numpy())
+    text = dates.assign(day=dates["day"].dt.strftime(spelling))
+    ours, expected = (cx.train(formula, table, "lm", time="day") for table in (text, dates))
+    pd.testing.assert_frame_equal(ours.resample, expected.resample)
+    # Alone, the second of January could be the first of February.
+    one = dates["day"] == "2020-01-02"
+    pd.testing.assert_frame_equal(
+        ours.predict_interval(text[one], 0.8), expected.predict_interval(dates[one], 0.8)
+    )
+
+
 def test_a_time_column_of_text_predicts_as_dates():
     days = pd.date_range("2024-01-01", periods=40).repeat(2)
     table = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "y": days.day_of_year * 1.5})

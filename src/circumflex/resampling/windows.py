@@ -13,6 +13,7 @@ from circumflex.resampling.control import TrainControl
 from circumflex.resampling.splits import Resamples, WindowRows
 from circumflex.tables.encoding import describe_column, encode_column
 from circumflex.tables.moments import instants, zone_of
+from circumflex.tables.spelled import DAY_FIRST, read_spelled, spelled_column
 
 _MANY_SLICES = 25
 
@@ -24,11 +25,16 @@ def time_column(values: pd.Series) -> Column:
         return column
     if not any(isinstance(level, str) for level in column.levels):
         return Column(column.name, sources=column.sources)
+    if instants(pd.Series(column.levels)).isna().any():
+        texts = list(map(str, column.levels))
+        spelled = spelled_column(column.name, texts, len(texts))
+        if spelled is not None and spelled.kind == "date":
+            return spelled
     return Column(column.name, "date", sources=column.sources, zone=zone_of(values))
 
 
 def time_values(values: pd.Series) -> Floats:
-    """Each row's period, from numbers, dates, ISO 8601 text or ordered categories.
+    """Each row's period, from numbers, dates, dates as text or ordered categories.
 
     Periods count from 0 in the order of the instants, which floats could not all tell apart.
     """
@@ -45,7 +51,7 @@ def time_values(values: pd.Series) -> Floats:
     if isinstance(values.dtype, pd.CategoricalDtype) and not column.ordered:
         values = values.astype(object)
     if column.kind == "date":
-        values = instants(values)
+        values = instants(read_spelled(values, column) if column.held_as in DAY_FIRST else values)
     elif column.is_category or not (column.held_as or isinstance(values.iloc[0], int)):
         values = pd.Series(time)
     return np.asarray(pd.factorize(values, sort=True)[0], np.float64)
