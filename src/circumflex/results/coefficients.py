@@ -114,4 +114,6 @@ def _exponentiated(table: pd.DataFrame, ratio: str | None, fit: ModelRecord) -> 
             "These coefficients are differences, so their exponentials mean nothing. Leave out "
             "exponentiate=True, or model log(y), classes or counts."
         )
-    return table.drop(columns="error").assign(**np.exp(table[["estimate", "lower", "upper"]]))
+    # Where the classes are separated, a bound is rightly infinite.
+    with np.errstate(over="ignore"):
+        return table.drop(columns="error").assign(**np.exp(table[["estimate", "lower", "upper"]]))
