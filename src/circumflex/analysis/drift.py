@@ -9,7 +9,7 @@ import numpy as np
 from circumflex.analysis.summaries import ColumnSummary
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column
-from circumflex.core.privacy import LEAST_ROWS, RARE
+from circumflex.core.privacy import LEAST_ROWS
 from circumflex.tables.encoding import decode_column
 
 #: The least share of the rows that must have moved; and the same for what is new, or has doubled.
@@ -157,7 +157,7 @@ def _mix(before: Floats, after: Floats, column: Column, risk: float) -> list[Cha
     table = np.array([before, after])
     common = table.sum(axis=0) * table.sum(axis=1).min() / table.sum() >= _LEAST_EXPECTED
     rare = ~common
-    if column.levels[-1:] == (RARE,):
+    if column.is_pooled:
         # Small levels escaped the pool by luck, so in new rows they shrink and the pool grows.
         common &= table.sum(axis=0) * before.sum() / table.sum() >= 3 * LEAST_ROWS
         rare = ~common

@@ -13,6 +13,7 @@ from circumflex.core.errors import count
 from circumflex.core.memory import require_room
 from circumflex.core.outcome import Outcome as Outcome
 from circumflex.core.outcome import Task as Task
+from circumflex.core.privacy import RARE
 from circumflex.core.state import require, storable
 
 if TYPE_CHECKING:
@@ -75,6 +76,11 @@ class Column:
     @property
     def is_category(self) -> bool:
         return self.kind == "category"
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether its last level stands for all the rare labels."""
+        return self.levels[-1:] == (RARE,)
 
     @property
     def is_numeric(self) -> bool:
@@ -227,6 +233,11 @@ class Dataset:
     def cells(self, positions: Sequence[int] | Array) -> Floats:
         """The columns at `positions`, as a dense matrix of their own."""
         return self.select(positions).dense().x if self.is_sparse else self.x.take(positions, 1)
+
+    def label_counts(self, position: int) -> Ints:
+        """How many rows have each of that column's `labels`."""
+        codes, n_labels = self.cells([position])[:, 0], len(self.columns[position].labels)
+        return np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=n_labels)
 
     def dense(self) -> Dataset:
         """The same, with every cell in memory."""

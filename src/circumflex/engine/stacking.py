@@ -79,6 +79,12 @@ class Stack:
     def first_search(self) -> Tuned:
         return next(iter(self.members.values())).first_search
 
+    @property
+    def heaviest(self) -> str:
+        """The member with the most weight, once the weights are known."""
+        assert self.weights is not None
+        return list(self.members)[int(self.weights.argmax())]
+
     def with_searches(self, change: Callable[[Tuned], Tuned]) -> Self:
         members = {name: each.with_searches(change) for name, each in self.members.items()}
         return replace(self, members=members)

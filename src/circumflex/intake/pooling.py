@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
 from circumflex.core.privacy import LEAST_ROWS, RARE
@@ -19,7 +19,7 @@ def with_rare_labels_pooled(training: TrainingData) -> TrainingData:
     pooled = {
         at: made
         for at, column in enumerate(data.columns)
-        if column.is_category and (made := _pooled(column, data.x[:, at], schema.formula))
+        if column.is_category and (made := _pooled(column, data.label_counts(at), schema.formula))
     }
     if not pooled:
         return replace(training, schema=schema)
@@ -39,9 +39,8 @@ def with_rare_labels_pooled(training: TrainingData) -> TrainingData:
     )
 
 
-def _pooled(column: Column, codes: Floats, formula: str) -> Column | None:
+def _pooled(column: Column, counts: Ints, formula: str) -> Column | None:
     """A label that the formula quotes stays, since a term needs it."""
-    counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(column.levels))
     kept = [
         level
         for level, n_rows in zip(column.levels, counts.tolist(), strict=True)

@@ -13,7 +13,6 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
 from circumflex.core.outcome import Outcome
-from circumflex.core.privacy import RARE
 from circumflex.core.state import storable
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.resampling.windows import time_column
@@ -89,7 +88,7 @@ class Schema:
 def _with_unknown_as_rare(data: Dataset) -> Dataset:
     x, columns = data.x.copy(), list(data.columns)
     for at, column in enumerate(data.columns):
-        if column.other_labels and column.levels[-1:] == (RARE,):
+        if column.other_labels and column.is_pooled:
             unknown = x[:, at] >= len(column.levels)
             x[unknown, at], columns[at] = len(column.levels) - 1, column.without_rows()
             cause = f"'{column.name}' has a level that training seldom or never saw"

@@ -52,9 +52,8 @@ class MatchRates:
         return min(excess / n_asked / (self.seen - self.new), 1.0)
 
 
-def _lone_rows(data: Dataset, schema: Schema) -> tuple[Array, MatchRates | None]:
+def _lone_rows(hashes: Array, data: Dataset) -> tuple[Array, MatchRates | None]:
     """The hashes that only one row has, copies aside. No rates if those would tell too little."""
-    hashes = _with_texts(_hashes(data, schema), data, schema)
     once = ~pd.DataFrame({"hash": hashes, "unit": data.units}).duplicated().to_numpy()
     distinct, counts = np.unique(hashes[once], return_counts=True)
     n_rows = int(once.sum())
@@ -80,10 +79,9 @@ class RowSketch:
 
     @classmethod
     def of(cls, data: Dataset, schema: Schema) -> RowSketch:
-        total, (lone, rates) = (
-            int(_shortened(_hashes(data, schema).sum())),
-            _lone_rows(data, schema),
-        )
+        hashes = _hashes(data, schema)
+        total = int(_shortened(hashes.sum()))
+        lone, rates = _lone_rows(_with_texts(hashes, data, schema), data)
         if rates is None:
             return cls(len(data), total, None, None)
         counters = _counted(lone, int(np.clip(len(data), _FEWEST_COUNTERS, _MOST_COUNTERS)))
@@ -118,10 +116,11 @@ class RowSketch:
 
 def counted_share(new: Dataset, training: Dataset, schema: Schema, least_z: float) -> float | None:
     """As `RowSketch.share_of`, with no noise, where the training rows are at hand."""
-    lone, rates = _lone_rows(training, schema)
+    ours, theirs = (_with_texts(_hashes(each, schema), each, schema) for each in (training, new))
+    lone, rates = _lone_rows(ours, training)
     if rates is None:
         return None
-    distinct = np.unique(_with_texts(_hashes(new, schema), new, schema))
+    distinct = np.unique(theirs)
     return rates.share_seen(len(new), len(distinct), int(np.isin(distinct, lone).sum()), 0, least_z)
 
 

@@ -169,8 +169,7 @@ def _rare_labels(fit: TrainedModel, new: Dataset | None) -> dict[str, set[str]]:
         sizes.update(dict(zip(map(str, column.levels), counts, strict=False)))
         if new is not None and column.name in new.names:
             at = new.names.index(column.name)
-            codes, labels = new.cells([at])[:, 0], new.columns[at].labels
-            in_new = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(labels))
+            labels, in_new = new.columns[at].labels, new.label_counts(at)
             for label, n_rows in zip(map(str, labels), in_new.tolist(), strict=False):
                 sizes[label] = max(sizes[label], n_rows)
         rare[column.name] = {label for label, n in sizes.items() if n < LEAST_ROWS} - public

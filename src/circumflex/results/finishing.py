@@ -76,9 +76,8 @@ def score_tie(
     data, pipeline, levels, member = fit.history.data, fit.pipeline, tie.levels, None
     if deadline is not None and isinstance(pipeline.method, Stacking):
         stack = pipeline.method.stack
-        assert stack.weights is not None
         if len(stack.members) > 1:
-            member = list(stack.members)[int(stack.weights.argmax())]
+            member = stack.heaviest
             data, pipeline = data.select(stack.positions[member]), stack.members[member].pipeline
     # A row without a value may be any patient's, and would pass for a new one.
     used = tie.known

@@ -124,11 +124,7 @@ def exposures(state: object, settings: object, predictor: Predictor, data: Datas
 
 def _label_counts(data: Dataset, at: int) -> dict[Any, int]:
     labels = data.columns[at].labels
-    if not labels:
-        return {}
-    codes = data.cells([at])[:, 0]
-    counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(labels))
-    return dict(zip(labels, counts.tolist(), strict=False))
+    return dict(zip(labels, data.label_counts(at).tolist(), strict=False)) if labels else {}
 
 
 def _word_counts(data: Dataset, at: int) -> dict[Any, int]:

@@ -67,8 +67,8 @@ def stack(fits: Any) -> TrainedModel:
 
 def _new_value_score(fits: dict[str, TrainedModel], blended: TunedFit) -> NewValueScore | None:
     """That of the heaviest member, since the stack has no table to find the column in."""
-    assert isinstance(blended.chosen, Stack) and blended.chosen.weights is not None
-    name = list(blended.chosen.members)[int(blended.chosen.weights.argmax())]
+    assert isinstance(blended.chosen, Stack)
+    name = blended.chosen.heaviest
     found = fits[name].estimates.new_value
     return found and replace(found, member=name)
 
