@@ -15,7 +15,8 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError
 from circumflex.outcomes.positive import find_class
-from circumflex.results.record import CLASS_CHANCES, ModelRecord
+from circumflex.results.predicting import CLASS_CHANCES
+from circumflex.results.record import ModelRecord
 from circumflex.tables.encoding import decode
 
 _MOST_BACKGROUND, _LEAST_BACKGROUND = 100, 10

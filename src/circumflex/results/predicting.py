@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
 from circumflex.core.method import REGRESSION
 from circumflex.core.outcome import Outcome
 from circumflex.metrics.estimate import read_level
+from circumflex.outcomes.quantiles import Quantiles
 from circumflex.pipeline.intervals import ClassicalInterval, Interval
 from circumflex.pipeline.predictor import Predicted, Predictor
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.results.record import ModelRecord
 from circumflex.tables.frames import is_record
+
+CLASS_CHANCES = "the classes' probabilities"
 
 
 class PredictingModel(ModelRecord):
@@ -125,6 +131,46 @@ class PredictingModel(ModelRecord):
             return self.schema.rows(new), pd.RangeIndex(1)
         frame = self.schema.frame(new)
         return self.schema.rows(frame), frame.index
+
+    def rescaling(self, original_scale: OriginalScale) -> Callable[[Floats], Floats] | None:
+        """What takes a prediction to the scale of the outcome's own column, if that is asked."""
+        if original_scale not in (False, True, "mean", None):
+            raise CircumflexError(
+                f"original_scale is True, for the median, or 'mean', and not {original_scale!r}."
+            )
+        if not (original_scale and self.on_other_scale):
+            return None
+        undo = self.schema.term.invert
+        return partial(self.smearing().mean, undo) if original_scale == "mean" else undo
+
+    def rescaling_notes(self, original_scale: OriginalScale) -> list[str]:
+        """What a reader must know of predictions on the scale of the outcome's own column."""
+        term = self.schema.term
+        if not (original_scale and self.on_other_scale) or original_scale == "mean":
+            return []
+        if isinstance(self.schema.outcome, Quantiles):
+            return []
+        return [
+            f"Undoing {term.label} gives the median of {term.sources[0]}, so predictions need not "
+            "add up to its total. For the mean, give original_scale='mean'."
+        ]
+
+    def measure(self, labels: list[Any], original_scale: OriginalScale) -> str:
+        """What the answers with these `labels`, of `Outcome.explained`, are of."""
+        if len(labels) > 1:
+            return (
+                CLASS_CHANCES if self.facts.probabilities else "the share predicted as each class"
+            )
+        if labels[0] in self.schema.outcome.classes:
+            what = "probability of" if self.facts.probabilities else "share predicted as"
+            return f"the {what} '{labels[0]}'"
+        is_rescaled, outcome = self.rescaling(original_scale) is not None, self.schema.outcome
+        name = self.schema.term.sources[0] if is_rescaled else str(labels[0])
+        if is_rescaled and original_scale == "mean":
+            return f"the mean {name}"
+        if isinstance(outcome, Quantiles):
+            return f"{outcome.middle} {name}"
+        return f"the median {name}" if is_rescaled else name
 
     def _predict(
         self, new: Any, predictor: Predictor | None = None, outcome: Outcome | None = None

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -37,11 +36,10 @@ from circumflex.intake.training_data import TrainingData
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.differences import held_out_ratio
 from circumflex.metrics.metric import named_metric
-from circumflex.outcomes.quantiles import Quantiles
 from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.intervals import Interval
 from circumflex.pipeline.predictor import Predictor
-from circumflex.pipeline.smearing import OriginalScale, Smearing
+from circumflex.pipeline.smearing import Smearing
 from circumflex.pipeline.stand_ins import StandIns
 from circumflex.resampling.control import TrainControl
 from circumflex.results import adjusting, finishing
@@ -50,7 +48,6 @@ from circumflex.storage.exposure import exposures
 
 #: With this share of seen rows, scores are too good. A sketch must show it at this z.
 _MANY_SEEN, _SURELY_SEEN = 0.25, 3.0
-CLASS_CHANCES = "the classes' probabilities"
 
 
 @dataclass(eq=False, repr=False)
@@ -345,29 +342,6 @@ class ModelRecord:
             return counted_share(rows, self.history.data, self.schema, least_z)
         return share
 
-    def rescaling(self, original_scale: OriginalScale) -> Callable[[Floats], Floats] | None:
-        """What takes a prediction to the scale of the outcome's own column, if that is asked."""
-        if original_scale not in (False, True, "mean", None):
-            raise CircumflexError(
-                f"original_scale is True, for the median, or 'mean', and not {original_scale!r}."
-            )
-        if not (original_scale and self.on_other_scale):
-            return None
-        undo = self.schema.term.invert
-        return partial(self.smearing().mean, undo) if original_scale == "mean" else undo
-
-    def rescaling_notes(self, original_scale: OriginalScale) -> list[str]:
-        """What a reader must know of predictions on the scale of the outcome's own column."""
-        term = self.schema.term
-        if not (original_scale and self.on_other_scale) or original_scale == "mean":
-            return []
-        if isinstance(self.schema.outcome, Quantiles):
-            return []
-        return [
-            f"Undoing {term.label} gives the median of {term.sources[0]}, so predictions need not "
-            "add up to its total. For the mean, give original_scale='mean'."
-        ]
-
     def smearing(self) -> Smearing:
         if self.estimates.smearing is not None:
             return self.estimates.smearing
@@ -385,23 +359,6 @@ class ModelRecord:
             answers = new_rows.answer(self.predictor, self.schema, self.history.data)[0]
         self.estimates.smearing = Smearing.of(answers)
         return self.estimates.smearing
-
-    def measure(self, labels: list[Any], original_scale: OriginalScale) -> str:
-        """What the answers with these `labels`, of `Outcome.explained`, are of."""
-        if len(labels) > 1:
-            return (
-                CLASS_CHANCES if self.facts.probabilities else "the share predicted as each class"
-            )
-        if labels[0] in self.schema.outcome.classes:
-            what = "probability of" if self.facts.probabilities else "share predicted as"
-            return f"the {what} '{labels[0]}'"
-        is_rescaled, outcome = self.rescaling(original_scale) is not None, self.schema.outcome
-        name = self.schema.term.sources[0] if is_rescaled else str(labels[0])
-        if is_rescaled and original_scale == "mean":
-            return f"the mean {name}"
-        if isinstance(outcome, Quantiles):
-            return f"{outcome.middle} {name}"
-        return f"the median {name}" if is_rescaled else name
 
     def interval(self) -> Interval:
         if self.estimates.interval is None:
