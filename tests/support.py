@@ -14,7 +14,8 @@ import circumflex as cx
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
-from circumflex.tables.encoding import describe_column, encode, encode_column
+from circumflex.tables.column_types import describe_column
+from circumflex.tables.encoding import encode, encode_column
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"

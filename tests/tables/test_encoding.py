@@ -10,15 +10,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import circumflex as cx
-from circumflex.tables.encoding import (
-    as_frame,
-    as_series,
-    by_position,
-    decode,
-    describe_columns,
-    encode,
-    is_identifier,
-)
+from circumflex.tables.column_types import describe_columns
+from circumflex.tables.encoding import decode, encode
+from circumflex.tables.frames import as_frame, as_series, by_position
+from circumflex.tables.text import is_identifier
 
 WORDS = ["the", "room", "was", "clean", "noisy", "staff", "kind", "late", "very", "not", "bed"]
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.model import FitOptions, ForeignModel, Model
-from circumflex.core.outcome import OutcomeKind
+from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 

@@ -14,7 +14,7 @@ from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
 from circumflex.formula.expression import Node, constants, named_arguments
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 
 _N_BANDS = Parameter("breaks", 2, kind=int, low=2, high=MAX_LEVELS)
 

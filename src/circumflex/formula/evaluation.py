@@ -15,7 +15,7 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.formula.expression import LEVEL_NUMBER, Node
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 from circumflex.tables.text import spells_gap
 
 _FOLDED: dict[str, Callable[..., Any]] = {

@@ -22,7 +22,7 @@ from circumflex.formula.outcome import OutcomeTerm, read_surv
 from circumflex.formula.syntax import RightSide
 from circumflex.formula.terms import Design, Unseen
 from circumflex.formula.variables import Variable
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from circumflex.formula.evaluation import Value
 from circumflex.formula.expression import LEARNED, column_node
 from circumflex.formula.levels import Levels, Typicality
 from circumflex.formula.variables import Part, Variable, VariableReader, held_values, labels_of
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 
 if TYPE_CHECKING:
     from circumflex.formula.terms import Design

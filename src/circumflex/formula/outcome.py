@@ -17,8 +17,8 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.core.state import storable
 from circumflex.formula.evaluation import Evaluator
 from circumflex.formula.expression import Node, column_node, named_arguments, read_expression
-from circumflex.tables.encoding import decode_column, encode, require_columns
-from circumflex.tables.frames import aligned, as_frame, has_names
+from circumflex.tables.encoding import decode_column, encode
+from circumflex.tables.frames import aligned, as_frame, has_names, require_columns
 
 #: Each undoes a function or an operator, given the result and the constant argument.
 _INVERSES: dict[str, Callable[..., Floats]] = {

@@ -15,7 +15,7 @@ from circumflex.formula.categories import Bands
 from circumflex.formula.evaluation import Evaluator, Value
 from circumflex.formula.expression import LEARNED, Node
 from circumflex.formula.levels import remark_unseen
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 
 #: The category that `factor()` makes of numbers. Each number is its own label.
 _OF_NUMBERS = Column("", "category")

@@ -16,7 +16,7 @@ from circumflex.intake.schema import Schema
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.inputs import read_weights
 from circumflex.pipeline.predictor import Predictor
-from circumflex.tables.encoding import aligned
+from circumflex.tables.frames import aligned
 
 
 def read_new_rows(

@@ -16,7 +16,8 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.resampling.windows import time_column
-from circumflex.tables.encoding import by_position, encode, encode_column
+from circumflex.tables.encoding import encode, encode_column
+from circumflex.tables.frames import by_position
 
 
 @storable("schema")

@@ -30,15 +30,13 @@ from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import Repeats, find_repeats
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.windows import time_column, time_values
+from circumflex.tables.column_types import describe_column, describe_columns, level_key
 from circumflex.tables.encoding import (
     READING,
     column_like,
-    describe_column,
-    describe_columns,
     encode,
     encode_column,
     encode_for_training,
-    level_key,
 )
 from circumflex.tables.frames import SparseTable
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from circumflex.core.arrays import Floats
-from circumflex.core.dataset import Dataset, Outcome
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import Model
+from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 

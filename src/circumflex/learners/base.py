@@ -12,10 +12,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from circumflex.core.arrays import Array, Floats
-from circumflex.core.dataset import Column, Dataset, Outcome
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.fields import MaybeAbsent
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers

@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import get_tags
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.estimators import (
     Input,
@@ -21,6 +21,7 @@ from circumflex.core.estimators import (
 )
 from circumflex.core.method import CLASSIFICATION, REGRESSION, Method, Parameter, Params
 from circumflex.core.model import FitOptions, Model
+from circumflex.core.outcome import Task
 from circumflex.core.state import storable
 from circumflex.core.weighting import takes_weights
 from circumflex.methods.estimator_model import EstimatorModel, Form

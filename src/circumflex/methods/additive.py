@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import Parameter, Params, Ranges, cross
+from circumflex.core.outcome import Task
 from circumflex.learners.additive.estimators import (
     MOST_VALUES_FOR_A_LINE,
     AdditiveClassifier,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import Parameter, Params, Range, Ranges
+from circumflex.core.outcome import Task
 from circumflex.learners.averaged_networks import (
     AveragedNetworksClassifier,
     AveragedNetworksRegressor,

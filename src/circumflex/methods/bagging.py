@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.method import Method, Parameter, Params, Ranges
 from circumflex.core.model import FitOptions, Model
+from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.seeds import derive_seed

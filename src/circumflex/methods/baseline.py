@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from circumflex.core.dataset import Task
 from circumflex.core.method import Method, Params
+from circumflex.core.outcome import Task
 from circumflex.learners.null import NullClassifier, NullModel, NullRegressor
 from circumflex.outcomes.survival import SURVIVAL
 

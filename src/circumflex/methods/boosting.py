@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.boosting.estimators import Boosting, BoostingClassifier, BoostingRegressor
 from circumflex.learners.boosting.libraries import import_library

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.trees.cart import Cart, cp_table
 from circumflex.learners.trees.cart_growing import cut_at_depth

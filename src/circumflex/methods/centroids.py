@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.centroids import CentroidClassifier, Centroids
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
 from circumflex.learners.discriminant import LinearDiscriminant, QuadraticDiscriminant
 from circumflex.learners.naive_bayes import NaiveBayesClassifier
 

@@ -31,7 +31,8 @@ from circumflex.formula.formula import Formula
 from circumflex.formula.levels import Typicality
 from circumflex.formula.terms import Design
 from circumflex.resampling.inner import inner_split
-from circumflex.tables.encoding import decode, level_key
+from circumflex.tables.column_types import level_key
+from circumflex.tables.encoding import decode
 
 #: What the estimator is given. "own" is the user's table, and "table" the same with numbers for
 #: dates and booleans. "text" is one column. "native" has the categories that a booster takes.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import REGRESSION, Method, Parameter, Params, Ranges
 from circumflex.core.model import FitOptions, Model
-from circumflex.core.outcome import OutcomeKind
+from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.learners.linear.cumulative import LINKS

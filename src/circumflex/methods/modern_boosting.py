@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import (
     CLASSIFICATION,
     Method,
@@ -20,7 +20,7 @@ from circumflex.core.method import (
     cross,
 )
 from circumflex.core.model import FitOptions
-from circumflex.core.outcome import OutcomeKind
+from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.boosting import losses, with_catboost, with_lightgbm, with_xgboost
 from circumflex.learners.boosting.libraries import import_library

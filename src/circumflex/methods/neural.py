@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Params, Range, Ranges, cross
+from circumflex.core.outcome import Task
 from circumflex.learners.neural import (
     DECAY,
     MAX_ITER,

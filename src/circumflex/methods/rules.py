@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import (
     CLASSIFICATION,
     REGRESSION,
@@ -19,6 +19,7 @@ from circumflex.core.method import (
     cross,
 )
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.rules.boosting import Booster, Course, predict_trials
 from circumflex.learners.rules.c50 import C50Classifier

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.lars import ElasticPath, LarsRegressor
 from circumflex.learners.pcr import PcrRegressor, PrincipalComponents

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
+from circumflex.core.outcome import Task
 from circumflex.learners import smoothers
 
 _BANDWIDTH = Parameter(

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from circumflex.core.dataset import Dataset, Task
+from circumflex.core.dataset import Dataset
 from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.selection.estimators import (
     Stepwise,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.core.dataset import Outcome
+from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 
 

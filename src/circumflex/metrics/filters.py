@@ -13,7 +13,8 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.metrics.inputs import holds_numbers, read_classes
 from circumflex.outcomes.positive import choose_positive
-from circumflex.tables.encoding import aligned, as_frame, encode
+from circumflex.tables.encoding import encode
+from circumflex.tables.frames import aligned, as_frame
 
 
 def col_auc(x: Any, y: Any, *, positive: Any = None) -> pd.Series | pd.DataFrame:

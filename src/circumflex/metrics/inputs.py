@@ -13,7 +13,8 @@ from circumflex.core.prediction import Prediction
 from circumflex.metrics.answers import Answers
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.positive import choose_positive, find_class
-from circumflex.tables.encoding import as_series, level_key
+from circumflex.tables.column_types import level_key
+from circumflex.tables.frames import as_series
 
 
 def read_columns(**given: Any) -> dict[str, pd.Series]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.core.dataset import Outcome
 from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.built_in import BUILT_IN, built_in_name

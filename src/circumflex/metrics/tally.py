@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats
-from circumflex.core.dataset import Outcome
+from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.metrics.calibration import calibration_line
 from circumflex.metrics.ranking import Ranking

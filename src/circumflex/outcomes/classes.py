@@ -20,7 +20,8 @@ from circumflex.core.state import require, storable
 from circumflex.outcomes.constant import Constant, usable_weights
 from circumflex.outcomes.numbers import require_finite
 from circumflex.outcomes.positive import PositiveBy, positive_in_training
-from circumflex.tables.encoding import describe_column, encode_column, level_key
+from circumflex.tables.column_types import describe_column, level_key
+from circumflex.tables.encoding import encode_column
 
 _MOST_AMBIGUOUS = 10
 _MOST_SHOWN = 8

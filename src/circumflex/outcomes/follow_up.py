@@ -11,7 +11,8 @@ import pandas as pd
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.outcomes.positive import evident_positive, find_class, loose_key, names_the_event
-from circumflex.tables.encoding import describe_column, encode_column, level_key
+from circumflex.tables.column_types import describe_column, level_key
+from circumflex.tables.encoding import encode_column
 
 #: The numbers that stand for censoring and for the event. A column of ones is all events.
 _CODINGS = (("0", "1"), ("1", "2"))

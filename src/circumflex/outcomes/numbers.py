@@ -15,7 +15,8 @@ from circumflex.core.outcome import Outcome, OutcomeRequest
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.outcomes.constant import Constant, usable_weights
-from circumflex.tables.encoding import describe_column, encode_column
+from circumflex.tables.column_types import describe_column
+from circumflex.tables.encoding import encode_column
 
 _LARGEST_EXPONENT = 700
 

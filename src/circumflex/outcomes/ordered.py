@@ -12,7 +12,7 @@ from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.outcome import OutcomeKind, OutcomeRequest
 from circumflex.core.state import storable
 from circumflex.outcomes.classes import Classes
-from circumflex.tables.encoding import describe_column, level_key
+from circumflex.tables.column_types import describe_column, level_key
 
 _KIND = "ordered classes"
 _WHY_RPS = (

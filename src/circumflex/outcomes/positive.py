@@ -7,8 +7,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from circumflex.core.errors import CircumflexError, listing, unknown
-from circumflex.tables.column_types import is_in_order_of_codes
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import is_in_order_of_codes, level_key
 
 #: How the positive class was found. The user, its label or its code says so; or it is a guess.
 PositiveBy = Literal["known", "rarer", "first"]

@@ -13,7 +13,8 @@ from circumflex.core.errors import CircumflexError, listing
 from circumflex.preprocess import redundancy
 from circumflex.preprocess.base import numeric_positions
 from circumflex.preprocess.dropping import CUTOFF, FREQ_CUT, UNIQUE_CUT
-from circumflex.tables.encoding import as_frame, encode
+from circumflex.tables.encoding import encode
+from circumflex.tables.frames import as_frame
 
 
 def near_zero_var(

@@ -15,7 +15,8 @@ from circumflex.core.arrays import Array
 from circumflex.core.dataset import spell_causes
 from circumflex.core.errors import CircumflexWarning
 from circumflex.formula.formula import read_formula
-from circumflex.tables.encoding import as_frame, by_position, encode
+from circumflex.tables.encoding import encode
+from circumflex.tables.frames import as_frame, by_position
 
 
 class DummyVars(TransformerMixin, BaseEstimator):

@@ -26,18 +26,10 @@ from circumflex.preprocess.foreign import ForeignStep
 from circumflex.preprocess.guards import Densify, GapGuard, Guard
 from circumflex.preprocess.imputers import Imputer
 from circumflex.preprocess.recipe import column_check
-from circumflex.tables.encoding import (
-    as_frame,
-    as_series,
-    by_position,
-    decode_column,
-    describe_column,
-    describe_columns,
-    encode,
-    encode_column,
-    is_identifier,
-    require_columns,
-)
+from circumflex.tables.column_types import describe_column, describe_columns
+from circumflex.tables.encoding import decode_column, encode, encode_column
+from circumflex.tables.frames import as_frame, as_series, by_position, require_columns
+from circumflex.tables.text import is_identifier
 
 
 class Preprocess(TransformerMixin, BaseEstimator):

@@ -20,7 +20,7 @@ from circumflex.resampling.windows import (
     require_times,
     time_slices,
 )
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 
 _SCORING = {"LOOCV": "pooled", "boot632": ".632 rule", "optimism_boot": "less the optimism"}
 _WITHOUT_SPLITS = {"none": "None", "oob": "Out of bag"}

@@ -11,7 +11,8 @@ from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.resampling.checks import limit_resamples
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.splits import Resamples, WindowRows
-from circumflex.tables.encoding import describe_column, encode_column
+from circumflex.tables.column_types import describe_column
+from circumflex.tables.encoding import encode_column
 from circumflex.tables.moments import instants, zone_of
 from circumflex.tables.spelled import DAY_FIRST, read_spelled, spelled_column
 

@@ -32,7 +32,7 @@ from circumflex.metrics.scored import Scored
 from circumflex.results.alike import distinct_labels
 from circumflex.results.at_a_time import risks_at
 from circumflex.results.trained import TrainedModel
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 
 _MOST_BINS = 1000
 _ROUNDING = 1e-9

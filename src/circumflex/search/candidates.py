@@ -11,7 +11,7 @@ from circumflex.core.limits import MAX_CANDIDATES
 from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross, sort_key
 from circumflex.core.seeds import digest
 from circumflex.pipeline.pipeline import Pipeline
-from circumflex.tables.encoding import as_frame
+from circumflex.tables.frames import as_frame
 
 MAX_TUNE_LENGTH = 1_000
 DEFAULT_TUNE_LENGTH = 3

@@ -84,8 +84,9 @@ def _trained_model(old: Fields) -> Json:
         "baseline": settled.get("baseline"),
         "corrected": settled.get("corrected"),
         "choice": settled.get("choice", ""),
-        "interval": margins
-        and stored("interval", equal_width | {"margins": margins, "whole": False}),
+        "interval": None
+        if margins is None
+        else stored("interval", equal_width | {"margins": margins, "whole": False}),
         "side_scores": None,
         "fingerprint": None,
         "held_out_ratio": None,

@@ -108,7 +108,7 @@ def _read(file: IO[bytes], expected: type[Stored], trusted: list[Any]) -> Stored
         arrays = [np.load(io.BytesIO(a), allow_pickle=False) for a in numbered("arrays", "npy")]
         require(all(a.dtype.kind in "biuf" and a.dtype.isnative for a in arrays), "an array's type")
         unpacker = ModelUnpacker(arrays, list(numbered("foreign", "skops")), trusted)
-        fit = unpacker.unpack(upgrade(json.loads(content(_STATE)), manifest["format"]))
+        fit = unpacker.unpack(upgrade(json.loads(content(_STATE)), arrays, manifest["format"]))
     if not isinstance(fit, expected):
         raise CircumflexError("it holds no trained model")
     return fit

@@ -14,11 +14,11 @@ import pandas as pd
 
 import circumflex
 from circumflex.core.arrays import Array
-from circumflex.core.dataset import Task
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.estimators import add_new_parameters
 from circumflex.core.files import require_unpacked_size
 from circumflex.core.method import Method, Params
+from circumflex.core.outcome import Task
 from circumflex.core.state import Packer, Unpacker, storable
 from circumflex.methods.registry import built_in_method, is_built_in, own_method
 

@@ -5,13 +5,14 @@ Each older format has a module with two tables by tag, which lead to the next fo
 - `ADDED` has the new fields, each with the JSON that keeps an old model's behaviour. One whose
   name ends with an underscore is given only to an object that was fitted.
 - `REWRITTEN` has a function from an object's old fields to the JSON that takes its place. The
-  objects within those fields are upgraded already.
+  objects within those fields are upgraded already, and each array stands in place of its number.
 
 These modules import no stored class, because they must keep working however the classes change.
 """
 
 from types import ModuleType
 
+from circumflex.core.arrays import Array
 from circumflex.core.fields import is_fitted_attribute
 from circumflex.storage import format_1, format_2
 from circumflex.storage.format_1 import Json, stored
@@ -20,10 +21,23 @@ _OLDER_FORMATS = (format_1, format_2)
 FORMAT = len(_OLDER_FORMATS) + 1
 
 
-def upgrade(state: Json, from_format: int) -> Json:
+def upgrade(state: Json, arrays: list[Array], from_format: int) -> Json:
     """`state`, the model.json of a file in `from_format`, as `FORMAT` has it."""
+    if from_format < FORMAT:
+        state = _with_arrays_in_place(state, arrays)
     for older in _OLDER_FORMATS[from_format - 1 :]:
         state = _in_next_format(state, older)
+    return state
+
+
+def _with_arrays_in_place(state: Json, arrays: list[Array]) -> Json:
+    match state:
+        case {"array": int(position)}:
+            return arrays[position]
+        case dict():
+            return {key: _with_arrays_in_place(value, arrays) for key, value in state.items()}
+        case list():
+            return [_with_arrays_in_place(item, arrays) for item in state]
     return state
 
 

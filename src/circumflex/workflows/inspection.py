@@ -15,8 +15,9 @@ from circumflex.intake.cautions import row_counters
 from circumflex.preprocess import redundancy
 from circumflex.preprocess.base import means, numeric_positions
 from circumflex.preprocess.dropping import CUTOFF, FREQ_CUT, UNIQUE_CUT
-from circumflex.tables.encoding import describe_columns, encode_for_training, is_identifier
-from circumflex.tables.text import look_like_numbers
+from circumflex.tables.column_types import describe_columns
+from circumflex.tables.encoding import encode_for_training
+from circumflex.tables.text import is_identifier, look_like_numbers
 
 _MOST_FOR_COLLINEARITY = 2000
 

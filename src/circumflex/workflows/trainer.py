@@ -18,7 +18,7 @@ from circumflex.engine.cluster import Scheduler
 from circumflex.methods.registry import get_method
 from circumflex.metrics.built_in import BUILT_IN, built_in_name
 from circumflex.resampling.control import TrainControl
-from circumflex.tables.encoding import aligned, as_frame
+from circumflex.tables.frames import aligned, as_frame
 from circumflex.workflows.train import train
 
 _OUTCOME = "outcome_"

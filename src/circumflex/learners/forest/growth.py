@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats
-from circumflex.core.dataset import Dataset, Outcome
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.threads import in_threads

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from circumflex.core.dataset import Outcome
 from circumflex.core.errors import count, listing
+from circumflex.core.outcome import Outcome
 
 INTERCEPT = "(Intercept)"
 SHIFTED = (

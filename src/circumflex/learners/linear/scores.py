@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Column, Dataset, Outcome
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
+from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require
 from circumflex.learners.linear import printing

@@ -16,7 +16,8 @@ from circumflex.report.plots import style
 from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
 from circumflex.results.residuals import residual_table
 from circumflex.results.trained import TrainedModel, require_trained
-from circumflex.tables.encoding import as_frame, decode, decode_column
+from circumflex.tables.encoding import decode, decode_column
+from circumflex.tables.frames import as_frame
 
 _MOST_BANDS = 20
 _LABELS = {

@@ -13,7 +13,9 @@ from circumflex.core.errors import CircumflexError, match_name
 from circumflex.report.plots import style
 from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
 from circumflex.report.plots.rankings import draw_boxes
-from circumflex.tables.encoding import as_frame, decode_column, is_identifier
+from circumflex.tables.encoding import decode_column
+from circumflex.tables.frames import as_frame
+from circumflex.tables.text import is_identifier
 
 KINDS = ("pairs", "box", "density", "histogram", "strip", "scatter", "order")
 _MOST_PANELS, _MOST_PAIRED, _MOST_LEVELS = 20, 6, 15

@@ -18,13 +18,9 @@ from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.core.method import Parameter
 from circumflex.report.plots import style
-from circumflex.tables.encoding import (
-    aligned,
-    decode_column,
-    describe_column,
-    encode_column,
-    level_key,
-)
+from circumflex.tables.column_types import describe_column, level_key
+from circumflex.tables.encoding import decode_column, encode_column
+from circumflex.tables.frames import aligned
 
 _MOST_GROUPS = len(style.COLOURS)
 _MOST_TICKS = 15

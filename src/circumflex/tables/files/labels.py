@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Ints
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.tables.encoding import level_key
+from circumflex.tables.column_types import level_key
 from circumflex.tables.files.rows import TEXT, as_numpy, blanked
 from circumflex.tables.files.spelling import Cells, Spelling, among, matching
 

@@ -12,11 +12,11 @@ import pandas as pd
 from pandas.api import types
 
 from circumflex.core.errors import listing, unknown
-from circumflex.tables.column_types import in_order_of_codes
-from circumflex.tables.encoding import as_frame, level_key
+from circumflex.tables.column_types import in_order_of_codes, level_key
 from circumflex.tables.files.columns import Typing
 from circumflex.tables.files.numbers import missing_numbers
 from circumflex.tables.files.spelling import Spelling
+from circumflex.tables.frames import as_frame
 
 
 @dataclass(frozen=True)
