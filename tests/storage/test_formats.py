@@ -60,8 +60,8 @@ def test_an_upgrade_reaches_nested_objects_and_leaves_its_input_alone(monkeypatc
     before = copy.deepcopy(old)
     unfitted, fitted = {"option": 1}, {"option": 1, "learned_": None, "mean_": 2}
     steps = {"tuple": [stored("step", unfitted), stored("step", fitted)]}
-    assert upgrade.upgrade(old, 2) == stored("new", {"all": steps})
-    assert upgrade.upgrade(old, upgrade.FORMAT) == old == before
+    assert upgrade.upgrade(old, [], 2) == stored("new", {"all": steps})
+    assert upgrade.upgrade(old, [], upgrade.FORMAT) == old == before
 
 
 def test_an_old_file_splits_text_as_it_did():
