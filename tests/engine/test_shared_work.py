@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 import circumflex as cx
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.shared_work import once, origin, part_of
+from circumflex.learners.linear.least_squares import by_subtraction
 from circumflex.learners.linear.lm import LmRegressor
-from circumflex.learners.linear.products import by_subtraction
 
 KEPT = np.arange(500, 5000)
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from circumflex.learners.linear.coordinate_descent import GramQuadratic, RowQuadratic
 from circumflex.learners.linear.irls import fit_logistic
 from circumflex.learners.linear.sparse import SparseDesign
-from circumflex.learners.penalised.quadratic import GramQuadratic, RowQuadratic
 
 SEEDS = st.integers(0, 10_000)
 

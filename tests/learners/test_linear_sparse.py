@@ -11,8 +11,8 @@ from scipy import sparse
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.dataset import Column, Dataset
+from circumflex.learners.linear.elastic_net_path import _cheapest_shift
 from circumflex.learners.linear.least_squares import least_squares
-from circumflex.learners.penalised.path import _cheapest_shift
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from tests.learners.test_linear import fit

@@ -74,7 +74,7 @@ def test_a_registered_method_wins(name):
 
 
 def test_a_plug_in_wins_over_ours_and_a_registered_method_over_both(monkeypatch):
-    point = EntryPoint("lm", "circumflex.methods.baseline:Null", registry.ENTRY_POINT_GROUP)
+    point = EntryPoint("lm", "circumflex.methods.linear:Null", registry.ENTRY_POINT_GROUP)
     monkeypatch.setattr(registry, "_plug_ins", lambda: {"lm": point})
     assert get_method("lm").name == "null"
     cx.register_method(mean_method("lm"))

@@ -13,11 +13,10 @@ from scipy.interpolate import CubicSpline
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
-from circumflex.learners.additive.splines import wiggly_basis
-from circumflex.learners.lars import LarsRegressor
-from circumflex.learners.linear.glm import LogisticClassifier
-from circumflex.learners.linear.log_link import PoissonRegressor
-from circumflex.learners.selection.estimators import StepwiseClassifier, StepwiseRegressor
+from circumflex.learners.additive import wiggly_basis
+from circumflex.learners.linear.glm import LogisticClassifier, PoissonRegressor
+from circumflex.learners.linear.lars import LarsRegressor
+from circumflex.learners.linear.stepwise import StepwiseClassifier, StepwiseRegressor
 from circumflex.methods.registry import get_method
 from tests.support import cv, dataset, made_up, r_table, reference
 

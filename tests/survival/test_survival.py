@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import circumflex as cx
 from circumflex.cli.app import app
 from circumflex.core.prediction import Prediction
-from circumflex.learners.survival.hazards import Baseline
+from circumflex.learners.linear.cox import Baseline
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_all, score_reweighted
 from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band, step_widths
@@ -299,7 +299,7 @@ def test_risks_that_nobody_was_followed_at_borrow_from_their_neighbours(side):
 )
 @pytest.mark.parametrize("few_cells", [0, 10**7])
 def test_a_sparse_cox_path_is_the_dense_one(shape, density, few_cells, monkeypatch):
-    monkeypatch.setattr("circumflex.learners.survival.penalised._FEW_CELLS", few_cells)
+    monkeypatch.setattr("circumflex.learners.linear.cox_path._FEW_CELLS", few_cells)
     x = sparse.random_array(shape, density=density, format="csr", rng=0)
     y, params = dropping_out(shape[0], 0, 0)[0][["time", "status"]], {"alpha": 0.5, "penalty": 0.1}
     thin, full = (cx.train(m, y, "glmnet", params=params, control="none") for m in (x, x.toarray()))

@@ -15,8 +15,8 @@ from circumflex.cli.predicting import carried_columns, tell_scale, write_frame
 from circumflex.cli.wording import for_the_shell
 from circumflex.core.dataset import Column
 from circumflex.core.plain import plain
+from circumflex.learners.linear.equation import Tested
 from circumflex.learners.linear.printing import paragraph
-from circumflex.learners.linear.tested import Tested
 from circumflex.preprocess.base import unused_names
 from circumflex.results.curves import calibration
 from circumflex.results.drift import drift

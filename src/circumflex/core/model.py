@@ -11,11 +11,10 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.estimators import parts_that_split, seed_unseeded
+from circumflex.core.estimators import parts_that_split, route_weights, seed_unseeded, takes_weights
 from circumflex.core.fields import MaybeAbsent
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.core.weighting import route_weights, takes_weights
 
 
 @dataclass(frozen=True)

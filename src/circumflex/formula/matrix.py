@@ -11,11 +11,17 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.memory import require_room
 from circumflex.formula.expression import column_node
-from circumflex.formula.levels import UNSEEN, remark_unseen
-from circumflex.formula.variables import Part, Variable, VariableReader, labels_of
+from circumflex.formula.variables import (
+    UNSEEN,
+    Part,
+    Variable,
+    VariableReader,
+    labels_of,
+    remark_unseen,
+)
 
 if TYPE_CHECKING:
-    from circumflex.formula.terms import Design
+    from circumflex.formula.design import Design
 
 Block = tuple[int, tuple[Part, ...]]
 

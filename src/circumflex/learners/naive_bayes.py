@@ -13,8 +13,8 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
+from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.printing import numbers_table
-from circumflex.learners.linear.softmax import softmax
 from circumflex.preprocess.base import deviations, means
 
 # As in R's naivebayes, a level that a class never had is unlikely, and not impossible.

@@ -20,7 +20,7 @@ from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
 from circumflex.learners import svm_probabilities as odds
 from circumflex.learners.base import Learner
-from circumflex.learners.standardiser import Standardiser
+from circumflex.learners.matrices import Standardiser
 from circumflex.learners.svm_similarity import KERNELS, Similarity, estimate_sigma
 from circumflex.learners.svm_solver import Machine, Problem, pose
 

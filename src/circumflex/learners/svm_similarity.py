@@ -10,7 +10,7 @@ import numpy as np
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
-from circumflex.learners.standardiser import Standardiser
+from circumflex.learners.matrices import Standardiser
 
 KERNELS = ("linear", "radial", "polynomial")
 

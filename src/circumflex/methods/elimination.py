@@ -15,7 +15,7 @@ from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import report, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.linear.unpenalised import UnpenalisedModel
+from circumflex.learners.linear.lm import UnpenalisedModel
 from circumflex.methods.wrapping import Wrapper
 from circumflex.metrics.permutation import own_importance, permutation_losses
 from circumflex.metrics.screening import marginal_evidence

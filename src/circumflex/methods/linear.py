@@ -1,4 +1,4 @@
-"""Linear and generalised linear models, with no penalty."""
+"""Linear and generalised linear models with no penalty, and the model with no predictors."""
 
 from __future__ import annotations
 
@@ -7,28 +7,55 @@ from typing import Any
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.method import REGRESSION, Method, Parameter, Params, Ranges
+from circumflex.core.method import REGRESSION, Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
-from circumflex.learners.linear.cumulative import LINKS
+from circumflex.learners.linear.accelerated import (
+    DISTRIBUTIONS,
+    AcceleratedRegression,
+    require_positive_times,
+)
+from circumflex.learners.linear.bayes_glm import BayesGlm, BayesGlmClassifier, BayesGlmRegressor
+from circumflex.learners.linear.cox import CoxRegression
 from circumflex.learners.linear.families import (
     counts_over_exposure,
     require_amounts,
     require_counts,
 )
-from circumflex.learners.linear.glm import LogisticClassifier
-from circumflex.learners.linear.lm import LmRegressor
-from circumflex.learners.linear.log_link import (
+from circumflex.learners.linear.glm import (
     GammaRegressor,
+    LogisticClassifier,
     NegativeBinomialRegressor,
     PoissonRegressor,
     QuasiPoissonRegressor,
 )
-from circumflex.learners.linear.ordinal import OrdinalClassifier
+from circumflex.learners.linear.lm import LmRegressor, UnpenalisedModel
+from circumflex.learners.linear.model import predict_slopes
+from circumflex.learners.linear.ordinal import LINKS, OrdinalClassifier
 from circumflex.learners.linear.quantile import QuantileRegressor
-from circumflex.learners.linear.unpenalised import UnpenalisedModel
+from circumflex.learners.linear.robust import PSI, RobustProblem, RobustRegressor
+from circumflex.learners.null import NullClassifier, NullModel, NullRegressor
+from circumflex.outcomes.survival import SURVIVAL
+
+
+class Null(Method):
+    """A model with no predictors: the mean, the class shares, or the Kaplan-Meier curve.
+
+    With an offset, it is the offset and one constant, on whichever of the plain and the log scale
+    fits better. It is the score to beat. Every printout shows it beside the model's
+    own.
+    """
+
+    name, label = "null", "Model with no predictors"
+    weights = missing_values = categories = offset = needs_no_predictors = True
+    uses_predictors = False
+    tasks = (*Method.tasks, *SURVIVAL, "quantiles")
+
+    def build(self, params: Params, task: Task) -> NullModel:
+        return NullClassifier() if task == "classification" else NullRegressor()
+
 
 _FAMILY_TASKS: dict[str, tuple[OutcomeKind, ...]] = {
     "gaussian": REGRESSION,
@@ -214,3 +241,143 @@ class Rq(Unpenalised):
 
     def build(self, params: Params, task: Task) -> QuantileRegressor:
         return QuantileRegressor()
+
+
+#: Each step of these fits inverts a matrix with a row for every coefficient.
+MAX_COEFFICIENTS = 2_000
+
+FAMILY = Parameter(
+    "family",
+    None,
+    "The outcome's distribution: by default binomial for classes, gaussian for a number",
+    str,
+    choices=("binomial", "gaussian", "poisson"),
+)
+
+
+class ByLikelihood(WithFamily):
+    """A method for two classes, a number or a count."""
+
+    tasks = ("two classes", "regression")
+    weights = offset = True
+
+    def n_coefficients(self, data: Dataset, params: Params) -> int:
+        return data.n_columns
+
+    def check(self, data: Dataset, params: Params) -> None:
+        super().check(data, params)
+        if (needed := self.n_coefficients(data, params)) > MAX_COEFFICIENTS:
+            raise CircumflexError(
+                f"The model would have {needed:,} coefficients, and the limit for '{self.name}' is "
+                f"{MAX_COEFFICIENTS:,}. Use fewer columns, or the method 'glmnet'."
+            )
+
+
+class Coxph(Unpenalised):
+    """Cox's proportional hazards model, with Efron's rule for ties, as in R's survival.
+
+    There is nothing to tune. Coefficients are log hazard ratios, and curves are those of R's
+    `survfit`. Standard errors are robust with `groups` or weights. With `groups`, tests have one
+    degree of freedom less than there are groups. Aliased columns are treated as in `lm`.
+    Importance is the size of the ordinary z statistic.
+    """
+
+    name, label = "coxph", "Cox regression"
+    tasks = SURVIVAL
+    optional_intercept = sparse = False
+
+    def build(self, params: Params, task: Task) -> CoxRegression:
+        return CoxRegression()
+
+
+class Survreg(Unpenalised):
+    """Weibull or log-normal regression of a time to an event, as in R's survival.
+
+    The default grid tries both. Coefficients add to the log of the time, so their exponentials are
+    time ratios, and no time may be 0. Standard errors are robust with `groups`. Otherwise it is as
+    `coxph`.
+    """
+
+    name, label = "survreg", "Parametric survival regression"
+    tasks = SURVIVAL
+    parameters = (
+        Parameter("dist", "weibull", "The time's distribution", str, choices=tuple(DISTRIBUTIONS)),
+    )
+    optional_intercept = sparse = False
+
+    def build(self, params: Params, task: Task) -> AcceleratedRegression:
+        return AcceleratedRegression(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(dist=list(DISTRIBUTIONS)[:length])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"dist": list(DISTRIBUTIONS)}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return (list(DISTRIBUTIONS).index(params["dist"]),)
+
+    def check(self, data: Dataset, params: Params) -> None:
+        require_positive_times(data)
+
+
+class Rlm(Method):
+    """Linear regression that gives less weight to rows with large residuals.
+
+    It reweights from least squares, with the scale taken from the median size of the residuals,
+    and with the constants and the stopping rule of R's MASS. It resists wild outcomes, but not wild
+    predictors. The default grid crosses `intercept` with the three `psi` functions. Weights are
+    inverse variances, and give sandwich errors. Aliased columns and `groups` are treated as in
+    `lm`. Importance is the size of the ordinary t statistic.
+    """
+
+    name, label = "rlm", "Robust linear regression"
+    tasks = REGRESSION
+    parameters = (
+        Parameter("intercept", True, "Whether there is an intercept", bool),
+        Parameter("psi", "psi.huber", "How a row's weight falls", str, choices=tuple(PSI)),
+        Parameter("max_iter", 20, "Most reweightings", int, low=1, high=1e6),
+    )
+    shared = ("psi",)
+    weights = offset = additive = needs_no_predictors = True
+
+    def build(self, params: Params, task: Task) -> RobustRegressor:
+        return RobustRegressor(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(intercept=[True, False], psi=PSI)
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"intercept": [True, False], "psi": list(PSI)}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return not params["intercept"], list(PSI).index(params["psi"])
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        problem = RobustProblem(train, candidates[0]["intercept"])
+        fits = (problem.solve(each["psi"], each["max_iter"]) for each in candidates)
+        return Prediction.stack([predict_slopes(fit[0], test) for fit in fits])
+
+
+class Bayesglm(ByLikelihood):
+    """Logistic, linear or Poisson regression under weak Cauchy priors, with nothing to tune.
+
+    The priors are those of R's arm. They keep the coefficients finite where classes are separated
+    or columns are collinear. For a normal outcome they act on the slopes in their own units; unlike
+    in R, they widen for a column whose standard deviation is below 0.05, which would otherwise be
+    shrunk away. With `groups`, standard errors are cluster-robust. Importance is the size of the
+    ordinary z or t statistic.
+    """
+
+    name, label = "bayesglm", "Bayesian generalised linear model"
+    parameters = (
+        FAMILY,
+        Parameter("prior_scale", 2.5, "Scale of the slopes' priors", float, above=0),
+        Parameter("prior_df", 1.0, "Their degrees of freedom: 1 is Cauchy", float, above=0),
+    )
+    additive = True
+
+    def build(self, params: Params, task: Task) -> BayesGlm:
+        return (BayesGlmRegressor if task == "regression" else BayesGlmClassifier)(**params)

@@ -1,4 +1,4 @@
-"""The method `nnet`."""
+"""The methods `nnet` and `avNNet`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Method, Params, Range, Ranges, cross
+from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.outcome import Task
 from circumflex.learners.neural import (
     DECAY,
     MAX_ITER,
     SIZE,
+    AveragedNetworksClassifier,
+    AveragedNetworksRegressor,
     Network,
     NetworkClassifier,
     NetworkRegressor,
@@ -47,3 +49,28 @@ class Nnet(Method):
 
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return (params["size"], -params["decay"])
+
+
+class AvNnet(Nnet):
+    """The mean of several `nnet` models that start from different random weights.
+
+    It has the default grid of `nnet`, with `bag` = False. Predictors and outcome are scaled as they
+    are there. `predict_members` asks each network. Importance is the mean of theirs.
+    """
+
+    name, label = "avNNet", "Averaged neural networks"
+    parameters = (  # type: ignore[assignment]
+        *Nnet.parameters,
+        Parameter("bag", False, "Whether each network gets its own bootstrap sample", bool),
+        Parameter("repeats", 5, "Number of networks", int, low=1, high=1_000),
+    )
+
+    def build(self, params: Params, task: Task) -> Any:
+        regression = task == "regression"
+        return (AveragedNetworksRegressor if regression else AveragedNetworksClassifier)(**params)
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"size": Range(1, 20), "decay": Range(1e-5, 10.0, log=True), "bag": [False, True]}
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return [each | {"bag": False} for each in super().default_grid(data, length, fixed)]

@@ -10,14 +10,14 @@ from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range,
 from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
-from circumflex.learners.selection.estimators import (
+from circumflex.learners.linear.model import predict_slopes
+from circumflex.learners.linear.stepwise import (
     Stepwise,
     StepwiseClassifier,
     StepwiseRegressor,
     SubsetRegressor,
 )
-from circumflex.learners.slopes import predict_slopes
-from circumflex.methods.likelihood import FAMILY, ByLikelihood
+from circumflex.methods.linear import FAMILY, ByLikelihood
 
 _K = Parameter("k", 2.0, "The charge for a coefficient: 2 is AIC, log(rows) is BIC", float, low=0)
 

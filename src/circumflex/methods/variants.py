@@ -15,7 +15,7 @@ from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.svm import COST, EPSILON, Svm
 from circumflex.methods.bagging import BagEarth, BagFda
-from circumflex.methods.projection import Pls
+from circumflex.methods.penalised import Pls
 from circumflex.methods.splines import Earth
 from circumflex.methods.svm import SvmLinear
 

@@ -12,8 +12,7 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
-from circumflex.formula.levels import remark_unseen
-from circumflex.formula.variables import labels_of
+from circumflex.formula.variables import labels_of, remark_unseen
 from circumflex.preprocess.base import SourceStep, some, unused_names
 
 

@@ -10,7 +10,7 @@ from circumflex.core.errors import match_name
 from circumflex.core.method import Parameter, Params
 from circumflex.core.state import storable
 from circumflex.core.step import Step
-from circumflex.formula.terms import Design
+from circumflex.formula.design import Design
 from circumflex.formula.variables import computed_with
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.catalog import read_steps, reads_across_columns

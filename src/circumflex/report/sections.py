@@ -13,9 +13,8 @@ from circumflex.analysis.trends import normal_quantiles
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
-from circumflex.learners.linear.equation import HasEquations
+from circumflex.learners.linear.equation import HasEquations, Tested
 from circumflex.learners.linear.ordinal import OrdinalClassifier
-from circumflex.learners.linear.tested import Tested
 from circumflex.learners.trees.base import TreeLearner
 from circumflex.metrics.answers import Answers
 from circumflex.metrics.confusion import tabulate

@@ -11,10 +11,10 @@ import pandas as pd
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.model import Model
 from circumflex.core.step import affine_map
-from circumflex.formula.terms import Design
+from circumflex.formula.design import Design
+from circumflex.learners.linear.equation import Tested
 from circumflex.learners.linear.joint_tests import JointTests
 from circumflex.learners.linear.printing import NO_TESTS_AFTER_SELECTION
-from circumflex.learners.linear.tested import Tested
 from circumflex.methods.elimination import SelectedModel
 from circumflex.pipeline.predictor import Predictor
 from circumflex.results.record import ModelRecord

@@ -16,7 +16,7 @@ from circumflex.core.errors import listing
 from circumflex.core.fields import is_computed
 from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.core.running import collect_notes
-from circumflex.learners.additive.splines import Splines
+from circumflex.learners.additive import Splines
 from circumflex.learners.forest.trees import Trees
 from circumflex.pipeline.blend import Blend
 from circumflex.pipeline.predictor import Predictor

@@ -6,7 +6,7 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.learners.linear.least_squares import block_slices
-from circumflex.learners.linear.matrices import Matrix, dense, filled_shares
+from circumflex.learners.matrices import Matrix, dense, filled_shares
 
 # Up to this many multiplications, a Gram matrix costs too little to be worth sparing.
 _CHEAP_GRAM = 2_000_000

@@ -19,7 +19,7 @@ from circumflex.learners.linear.least_squares import (
     least_squares,
     total_weight,
 )
-from circumflex.learners.linear.matrices import Matrix, columns_at, dense
+from circumflex.learners.matrices import Matrix, columns_at, dense
 
 _TOLERANCE = 1e-8
 _MOST_ITERATIONS = 100

@@ -15,11 +15,9 @@ from scipy.linalg import cho_solve, null_space, solve_triangular
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.running import collect_notes, stop_if_cancelled
-from circumflex.learners.linear.clusters import Clusters
-from circumflex.learners.linear.equation import Equation, JointTest
+from circumflex.learners.linear.equation import Clusters, Equation, JointTest, Tested
 from circumflex.learners.linear.least_squares import weighted_triangle, with_weight
-from circumflex.learners.linear.matrices import centre_and_spread, columns_at, dense, near_centre
-from circumflex.learners.linear.tested import Tested
+from circumflex.learners.matrices import centre_and_spread, columns_at, dense, near_centre
 
 #: From a change in the coefficients to the change in half the deviance, and its gradient.
 Surface = Callable[[Floats], tuple[float, Floats]]

@@ -18,16 +18,14 @@ from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.clusters import Clusters
-from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.equation import Clusters, Equation, Tested
 from circumflex.learners.linear.least_squares import (
     clearly_independent,
     invert_triangle,
     least_squares,
     with_weight,
 )
-from circumflex.learners.linear.matrices import columns_at, row_products, with_ones
-from circumflex.learners.linear.tested import Tested
+from circumflex.learners.matrices import columns_at, row_products, with_ones
 
 MEDIAN = (0.5,)
 # In units of the least-squares residuals: a smaller difference is the solver's rounding.

@@ -9,7 +9,7 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.linear.design import Design
-from circumflex.learners.linear.matrices import Matrix, shifted_columns, with_ones
+from circumflex.learners.matrices import Matrix, shifted_columns, with_ones
 
 _PRODUCTS_PER_CALL = 1_000_000_000
 # Unsigned indexes spare the kernels numba's test for a negative one.

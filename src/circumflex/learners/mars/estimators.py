@@ -15,10 +15,10 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
 from circumflex.learners.discriminant import Discriminants
+from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.irls import fit_logistic
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.linear.scores import LinearScores, predict_scores
-from circumflex.learners.linear.softmax import softmax
+from circumflex.learners.linear.model import LinearScores, predict_scores
 from circumflex.learners.mars.forward import ForwardPass, Settings
 from circumflex.learners.mars.pruning import PruningPath, prune
 from circumflex.learners.mars.terms import Terms

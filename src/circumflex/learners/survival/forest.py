@@ -30,8 +30,7 @@ from circumflex.learners.forest.estimators import (
 from circumflex.learners.forest.growth import Batch
 from circumflex.learners.forest.shuffling import ShuffleLosses
 from circumflex.learners.forest.trees import Trees
-from circumflex.learners.survival.base import SurvivalLearner
-from circumflex.learners.survival.hazards import require_events
+from circumflex.learners.linear.cox import SurvivalLearner, require_events
 from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival

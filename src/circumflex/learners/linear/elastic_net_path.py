@@ -9,18 +9,24 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import note
-from circumflex.learners.linear.design import Curvature, DenseDesign, quickest_design
-from circumflex.learners.linear.families import Binomial, Family, Poisson
-from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.linear.matrices import centre_and_spread
-from circumflex.learners.linear.softmax import Multinomial, joint_curvature
-from circumflex.learners.linear.sparse import SparseDesign
-from circumflex.learners.penalised.quadratic import GramQuadratic, RowQuadratic
-from circumflex.learners.penalised.sparse_quadratic import (
+from circumflex.learners.linear.coordinate_descent import (
     ClassesQuadratic,
+    GramQuadratic,
+    RowQuadratic,
     SparseColumns,
     SparseQuadratic,
 )
+from circumflex.learners.linear.design import Curvature, DenseDesign, quickest_design
+from circumflex.learners.linear.families import (
+    Binomial,
+    Family,
+    Multinomial,
+    Poisson,
+    joint_curvature,
+)
+from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.linear.sparse import SparseDesign
+from circumflex.learners.matrices import centre_and_spread
 
 # Up to this many coefficients, one Gram matrix holds them all.
 _NARROW = 1000

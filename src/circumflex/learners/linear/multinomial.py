@@ -17,18 +17,18 @@ from circumflex.core.state import storable
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear.design import dense_design
 from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.families import Multinomial, joint_curvature
 from circumflex.learners.linear.irls import solve_positive
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.linear.matrices import centre_and_spread
-from circumflex.learners.linear.printing import SHIFTED, paragraph
-from circumflex.learners.linear.scores import (
+from circumflex.learners.linear.model import (
     LinearScores,
     equations_of,
     for_every_class,
     intercept_shifts,
     standardised_sizes,
 )
-from circumflex.learners.linear.softmax import Multinomial, joint_curvature
+from circumflex.learners.linear.printing import SHIFTED, paragraph
+from circumflex.learners.matrices import centre_and_spread
 
 _MOST_STEPS = 60
 _MOST_FOR_NEWTON = 1200

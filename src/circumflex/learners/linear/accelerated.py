@@ -13,17 +13,17 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.equation import Equation
-from circumflex.learners.linear.joint_tests import Surface
-from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.survival.base import (
+from circumflex.learners.linear.cox import (
     Peak,
     SurvivalRegression,
     Whitened,
     inverse_root,
     maximise,
+    require_events,
 )
-from circumflex.learners.survival.hazards import require_events
+from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.joint_tests import Surface
+from circumflex.learners.linear.least_squares import with_weight
 from circumflex.outcomes.survival import Survival
 
 _FAR = 600.0

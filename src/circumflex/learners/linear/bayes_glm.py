@@ -15,17 +15,17 @@ from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.clusters import Clusters
+from circumflex.learners.linear.equation import Clusters
 from circumflex.learners.linear.irls import NOT_CONVERGED
 from circumflex.learners.linear.least_squares import invert_triangle, with_weight
-from circumflex.learners.slopes import (
+from circumflex.learners.linear.model import (
     SlopesWithErrors,
     TwoClasses,
     family_of,
     less_offset,
     statistic_sizes,
 )
-from circumflex.learners.standardiser import Standardiser
+from circumflex.learners.matrices import Standardiser
 
 _INTERCEPT_SCALE = 10.0
 _LEAST_UNIT = 0.1

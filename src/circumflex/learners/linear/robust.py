@@ -14,10 +14,10 @@ from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.clusters import Clusters
+from circumflex.learners.linear.equation import Clusters
 from circumflex.learners.linear.irls import solve_positive
 from circumflex.learners.linear.least_squares import invert_triangle, least_squares, with_weight
-from circumflex.learners.slopes import SlopesWithErrors, less_offset, statistic_sizes
+from circumflex.learners.linear.model import SlopesWithErrors, less_offset, statistic_sizes
 
 #: The weight of a row, from the size of its residual in units of the scale.
 PSI: dict[str, Callable[[Floats], Floats]] = {

@@ -16,8 +16,8 @@ from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.learners.linear.irls import solve_positive
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.slopes import SlopesModel
-from circumflex.learners.standardiser import Standardiser
+from circumflex.learners.linear.model import SlopesModel
+from circumflex.learners.matrices import Standardiser
 
 MOST_ACTIVE = 3_000
 # A column of length 1 depends on the active ones when they leave less of its square than this.

@@ -1,4 +1,4 @@
-"""Choosing the penalties by Newton's method on GCV, UBRE or REML (Wood 2008, 2011)."""
+"""Choosing the penalties of splines by Newton's method on GCV, UBRE or REML (Wood 2008, 2011)."""
 
 from __future__ import annotations
 

@@ -1,1 +1,0 @@
-"""Generalised additive models: a penalised spline for each column."""

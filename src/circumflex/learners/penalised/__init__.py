@@ -1,1 +1,0 @@
-"""Linear models with a penalty on their coefficients."""
