@@ -19,9 +19,9 @@ from .metrics.metric import Metric as Metric
 from .preprocess.filters import find_correlation as find_correlation
 from .preprocess.filters import find_linear_combos as find_linear_combos
 from .preprocess.filters import near_zero_var as near_zero_var
-from .preprocess.indicators import DummyVars as DummyVars
-from .preprocess.indicators import model_matrix as model_matrix
-from .preprocess.preprocess import Preprocess as Preprocess
+from .preprocess.transformers import DummyVars as DummyVars
+from .preprocess.transformers import Preprocess as Preprocess
+from .preprocess.transformers import model_matrix as model_matrix
 from .report.plots.boundary import boundary_plot as boundary_plot
 from .report.plots.diagnostics import diagnostic_plot as diagnostic_plot
 from .report.plots.features import feature_plot as feature_plot

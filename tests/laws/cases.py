@@ -14,7 +14,7 @@ import pandas as pd
 
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
-from circumflex.preprocess.catalog import STEPS
+from circumflex.preprocess.recipe import STEPS
 from tests.support import QUICK, is_installed
 
 SEED = int(os.environ.get("LAWS_SEED", 0))

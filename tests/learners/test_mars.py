@@ -6,9 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from circumflex.learners.mars.forward import ForwardPass, Settings
-from circumflex.learners.mars.pruning import prune
-from circumflex.learners.mars.terms import Terms
+from circumflex.learners.mars import ForwardPass, Settings, Terms, prune
 
 SEEDS, RESPONSES = st.integers(0, 10_000), st.sampled_from([1, 3])
 N_ROWS, END_SPAN = 30, 3

@@ -11,11 +11,10 @@ from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.running import collect_notes
 from circumflex.core.state import round_trip
-from circumflex.learners import svm_probabilities as odds
+from circumflex.learners import svm
 from circumflex.learners import svm_solver
 from circumflex.learners.svm import SvmClassifier, SvmRegressor
-from circumflex.learners.svm_dual import solve_dual
-from circumflex.learners.svm_similarity import sigma_range
+from circumflex.learners.svm_solver import sigma_range, solve_dual
 from tests.support import dataset
 
 KERNELS = [
@@ -101,14 +100,14 @@ def test_memorised_bootstrap_copies_give_no_confidence():
 @given(seeds)
 def test_inner_folds_keep_units_whole_and_spread_each_class(seed):
     units = np.random.default_rng(seed).integers(0, 30, 80)
-    folds = odds.inner_folds(units, units % 3, seed)
+    folds = svm.inner_folds(units, units % 3, seed)
     assert len(set(zip(units, folds, strict=True))) == len(set(units))
     assert len(set(zip(units % 3, folds, strict=True))) == 9
 
 
 def test_slope_meets_platts_target_and_stays_positive():
-    assert odds.fit_slope([np.full(8, 2.0)] * 2) == pytest.approx(logit(9 / 10) / 2)
-    assert 0 < odds.fit_slope([np.full(8, -2.0)] * 2) < 0.01
+    assert svm.fit_slope([np.full(8, 2.0)] * 2) == pytest.approx(logit(9 / 10) / 2)
+    assert 0 < svm.fit_slope([np.full(8, -2.0)] * 2) < 0.01
 
 
 @given(seeds, st.integers(2, 7))
@@ -116,13 +115,13 @@ def test_coupling_recovers_consistent_probabilities(seed, n_classes):
     shares = np.random.default_rng(seed).dirichlet(np.full(n_classes, 2), 5)
     first, second = np.triu_indices(n_classes, 1)
     log_odds = np.log(shares[:, first] / shares[:, second])
-    np.testing.assert_allclose(odds.couple(log_odds, n_classes), shares, atol=1e-9)
-    np.testing.assert_array_equal(odds.vote(log_odds, n_classes), shares.argmax(axis=1))
+    np.testing.assert_allclose(svm.couple(log_odds, n_classes), shares, atol=1e-9)
+    np.testing.assert_array_equal(svm.vote(log_odds, n_classes), shares.argmax(axis=1))
 
 
 def test_a_circular_vote_goes_to_the_widest_margin():
     # 0 beats 1, 2 beats 0, and 1 beats 2.
-    assert odds.vote(np.array([[0.1, -0.1, 0.9], [0.1, -0.9, 0.1]]), 3).tolist() == [1, 2]
+    assert svm.vote(np.array([[0.1, -0.1, 0.9], [0.1, -0.9, 0.1]]), 3).tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("rows", [range(50, 150), range(49, 150), range(100, 150), [60, 120], [7]])

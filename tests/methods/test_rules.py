@@ -13,8 +13,7 @@ import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.state import round_trip
-from circumflex.learners.rules.boosting import reweigh
-from circumflex.learners.rules.c50 import C50Classifier
+from circumflex.learners.rules.c50 import C50Classifier, reweigh
 from circumflex.learners.rules.conditions import by_column
 from circumflex.learners.rules.cubist import CubistRegressor
 from circumflex.methods.registry import get_method

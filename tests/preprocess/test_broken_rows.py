@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import circumflex as cx
 from circumflex import CircumflexWarning
-from circumflex.preprocess.familiarity import Familiarity
+from circumflex.preprocess.guards import Familiarity
 from tests.support import dataset, made_up
 
 TABLE = made_up()

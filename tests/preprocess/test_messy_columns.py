@@ -14,10 +14,10 @@ from circumflex import CircumflexError, CircumflexWarning
 from circumflex.core.step import affine_map
 from circumflex.formula.formula import read_formula
 from circumflex.methods.registry import get_method
-from circumflex.preprocess.choosing import choose_steps
+from circumflex.preprocess.categories import TargetEncoding
 from circumflex.preprocess.power import YeoJohnson
+from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.scaling import Center, Range, Scale
-from circumflex.preprocess.target import TargetEncoding
 from tests.support import cv, dataset, made_up, messy
 
 TABLE = messy()

@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold
 
 import circumflex as cx
 from circumflex import CircumflexWarning
-from circumflex.preprocess.catalog import STEPS
+from circumflex.preprocess.recipe import STEPS
 from tests.support import cv, made_up
 
 TABLE = made_up(60)

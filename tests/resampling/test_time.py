@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, TimeSeriesSplit
 import circumflex as cx
 from circumflex.core.method import REGRESSION
 from circumflex.intake.training_data import Roles, read_training_data
-from circumflex.resampling.windows import time_values
+from circumflex.resampling.schemes import time_values
 from tests.support import cv
 
 

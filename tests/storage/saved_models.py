@@ -2,7 +2,7 @@
 
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
-from circumflex.preprocess.catalog import STEPS
+from circumflex.preprocess.recipe import STEPS
 from tests.support import cv, is_installed, made_up, train_on
 
 TABLE = made_up(48).round(2)

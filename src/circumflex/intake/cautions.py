@@ -15,7 +15,7 @@ import pandas as pd
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import listing
-from circumflex.resampling.equality import first_rows
+from circumflex.resampling.copies import first_rows
 
 _FEWEST_ROWS = 12
 _GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000

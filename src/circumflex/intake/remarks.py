@@ -11,8 +11,8 @@ from circumflex.core.arrays import Bools
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
 from circumflex.intake.inputs import Inputs
+from circumflex.resampling.schemes import time_column
 from circumflex.resampling.splits import Resamples
-from circumflex.resampling.windows import time_column
 from circumflex.tables.frames import SparseTable, names_of_kind
 from circumflex.tables.text import look_like_numbers
 

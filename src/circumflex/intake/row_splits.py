@@ -13,10 +13,9 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import Repeats, count_copies, merge_units, spell_copies
-from circumflex.resampling.schemes import make_resamples, named_after_groups
+from circumflex.resampling.schemes import make_resamples, named_after_groups, overlap_note
 from circumflex.resampling.splits import Resamples
 from circumflex.resampling.splitting import read_groups
-from circumflex.resampling.windows import overlap_note
 
 _FOLDS_FOR_BAGS = 10
 

@@ -15,7 +15,7 @@ from circumflex.core.errors import listing
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
 from circumflex.formula.outcome import OutcomeTerm
-from circumflex.resampling.windows import time_column
+from circumflex.resampling.schemes import time_column
 from circumflex.tables.encoding import encode, encode_column
 from circumflex.tables.frames import by_position
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.resampling.equality import codes_of, first_rows, has_equal, sample_with_pairs
+from circumflex.resampling.copies import codes_of, first_rows, has_equal, sample_with_pairs
 from circumflex.resampling.splits import Resamples
 from circumflex.tables.column_types import is_plain_number
 

@@ -28,8 +28,8 @@ from circumflex.metrics.inputs import read_weights
 from circumflex.outcomes.kinds import read_outcome
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import Repeats, find_repeats
+from circumflex.resampling.schemes import time_column, time_values
 from circumflex.resampling.splits import Resamples
-from circumflex.resampling.windows import time_column, time_values
 from circumflex.tables.column_types import describe_column, describe_columns, level_key
 from circumflex.tables.encoding import (
     READING,

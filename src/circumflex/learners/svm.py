@@ -1,28 +1,35 @@
 """Support vector machines that scale their inputs, as kernlab's do."""
 
 from __future__ import annotations
-
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Array
+from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import match_name
 from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
-from circumflex.core.state import require, storable
+from circumflex.core.state import require
+from circumflex.core.state import storable
 from circumflex.core.threads import in_threads
-from circumflex.learners import svm_probabilities as odds
 from circumflex.learners.base import Learner
 from circumflex.learners.matrices import Standardiser
-from circumflex.learners.svm_similarity import KERNELS, Similarity, estimate_sigma
-from circumflex.learners.svm_solver import Machine, Problem, pose
+from circumflex.learners.svm_solver import KERNELS
+from circumflex.learners.svm_solver import Machine
+from circumflex.learners.svm_solver import Problem
+from circumflex.learners.svm_solver import Similarity
+from circumflex.learners.svm_solver import estimate_sigma
+from circumflex.learners.svm_solver import pose
+from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
+from scipy.optimize import brentq
+from scipy.special import expit
+from sklearn.base import ClassifierMixin
+from sklearn.base import RegressorMixin
+from typing import Any
+import functools
+import numpy as np
 
 COST = Parameter("C", 1.0, "Cost of a row on the wrong side of the margin", float, above=0)
 SIGMA = Parameter("sigma", None, "Inverse width of the kernel; estimated if None", float, above=0)
@@ -31,6 +38,11 @@ SCALE = Parameter("scale", 1.0, "Multiplier of the inner product", float, above=
 EPSILON = Parameter(
     "epsilon", 0.1, "For regression, the error that costs nothing, in SDs", float, low=0
 )
+
+INNER_FOLDS = 3
+
+_SLOPES = (1e-3, 1e9)
+_LEAST_PAIRWISE = 1e-7
 
 
 @storable("svm_solution")
@@ -52,9 +64,9 @@ class Solution:
         low = 0
         for decisions in self.machine.decide_in_blocks(scores):
             rows = slice(low, low := low + len(decisions))
-            winners[rows] = classes[odds.vote(decisions, len(classes))]
+            winners[rows] = classes[vote(decisions, len(classes))]
             if self.slopes is not None:
-                probabilities[rows, classes] = odds.couple(decisions * self.slopes, len(classes))
+                probabilities[rows, classes] = couple(decisions * self.slopes, len(classes))
         return Prediction(winners, None if self.slopes is None else probabilities)
 
 
@@ -152,7 +164,7 @@ def _with_slopes(
     problem: Problem, places: Ints, data: Dataset, costs: Sequence[float], options: FitOptions
 ) -> list[tuple[Machine, Floats]]:
     """For each cost, the machine, and the slopes that inner held-out rows give its sigmoids."""
-    folds = odds.inner_folds(data.units, data.y, options.seed)
+    folds = inner_folds(data.units, data.y, options.seed)
     n_classes = data.outcome.n_classes
     margins = np.full((len(costs), len(data), n_classes), np.nan)
 
@@ -163,13 +175,13 @@ def _with_slopes(
         inner = problem.with_copies(np.bincount(places[~held], minlength=len(problem.points)))
         scores, y = problem.points[places[held]], data.y[held]
         for position, cost in enumerate(costs):
-            margins[position, held] = odds.held_out_margins(inner.solve(cost), scores, y, n_classes)
+            margins[position, held] = held_out_margins(inner.solve(cost), scores, y, n_classes)
 
     tasks: list[Callable[[], Any]] = [functools.partial(problem.solve, cost) for cost in costs]
-    tasks += [functools.partial(hold_out, fold) for fold in range(odds.INNER_FOLDS)]
+    tasks += [functools.partial(hold_out, fold) for fold in range(INNER_FOLDS)]
     machines = list(in_threads(tasks, options.threads))[: len(costs)]
     return [
-        (machine, odds.fit_slopes(held_out, data.y, machine.classes))
+        (machine, fit_slopes(held_out, data.y, machine.classes))
         for machine, held_out in zip(machines, margins, strict=True)
     ]
 
@@ -191,3 +203,90 @@ class SvmRegressor(RegressorMixin, Svm):
     >>> model.predict([[1]]).round().tolist()
     [10.0]
     """
+
+
+
+
+
+def vote(decisions: Floats, n_classes: int) -> Ints:
+    """The class that wins most pairs. A tie goes to the one that wins by most."""
+    margins = _square(decisions, -decisions, n_classes)
+    wins = np.sign(margins).sum(axis=2)
+    leading = wins == wins.max(axis=1, keepdims=True)
+    winners: Ints = np.where(leading, margins.sum(axis=2), -np.inf).argmax(axis=1)
+    return winners
+
+
+def couple(log_odds: Floats, n_classes: int) -> Floats:
+    """The probabilities that best agree with each pair's (Wu, Lin and Weng 2004, method 2)."""
+    if n_classes == 2:
+        return np.column_stack([expit(log_odds), expit(-log_odds)])
+    first_wins = np.clip(expit(log_odds), _LEAST_PAIRWISE, 1 - _LEAST_PAIRWISE)
+    beats = _square(first_wins, 1 - first_wins, n_classes)
+    # Minimising p'Qp under sum(p) = 1 gives p in proportion to (Q + 11')^-1 1.
+    system = 1 - beats * beats.transpose(0, 2, 1)
+    diagonal = np.arange(n_classes)
+    system[:, diagonal, diagonal] += np.square(beats).sum(axis=1)
+    shares = np.linalg.solve(system, np.ones((n_classes, 1)))[:, :, 0].clip(min=0)
+    probabilities: Floats = shares / shares.sum(axis=1, keepdims=True)
+    return probabilities
+
+
+def _square(upper: Floats, lower: Floats, n_classes: int) -> Floats:
+    first, second = np.triu_indices(n_classes, 1)
+    square = np.zeros((len(upper), n_classes, n_classes))
+    square[:, first, second], square[:, second, first] = upper, lower
+    return square
+
+
+def inner_folds(units: Ints, y: Ints, seed: int) -> Ints:
+    """A fold for each row. Units stay whole, and are dealt out class by class."""
+    _, firsts, inverse = np.unique(units, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), y[firsts]))
+    folds = np.empty(len(firsts), dtype=np.int64)
+    folds[order] = np.arange(len(firsts)) % INNER_FOLDS
+    return folds[inverse]
+
+
+def held_out_margins(machine: Machine, scores: Floats, y: Ints, n_classes: int) -> Floats:
+    """(rows, classes): the decision value of each row's own class against each other one.
+
+    NaN stands where the machine has not seen both classes.
+    """
+    seen = len(machine.classes)
+    own = np.searchsorted(machine.classes, y).clip(max=seen - 1)
+    margins = np.full((len(y), n_classes), np.nan)
+    low = 0
+    for decisions in machine.decide_in_blocks(scores):
+        rows = slice(low, low := low + len(decisions))
+        square = _square(decisions, -decisions, seen)
+        margins[rows, machine.classes] = square[np.arange(len(square)), own[rows]]
+    margins[machine.classes[own] != y] = np.nan
+    return margins
+
+
+def fit_slopes(margins: Floats, y: Ints, classes: Ints) -> Floats:
+    """The sigmoid's slope for each pair of `classes`."""
+    by_class = [margins[y == label] for label in classes]
+    return np.array(
+        [
+            fit_slope([by_class[first][:, classes[second]], by_class[second][:, classes[first]]])
+            for first, second in zip(*np.triu_indices(len(classes), 1), strict=True)
+        ],
+        dtype=np.float64,
+    )
+
+
+def fit_slope(margins_by_class: Sequence[Array]) -> float:
+    """The likeliest positive slope, with Platt's (1999) targets, which keep it finite."""
+    known = [margins[~np.isnan(margins)] for margins in margins_by_class]
+    margins = np.concatenate(known)
+    targets = np.concatenate([np.full(len(m), (len(m) + 1) / (len(m) + 2)) for m in known])
+
+    def score(log_slope: float) -> float:
+        return float(margins @ (targets - expit(np.exp(log_slope) * margins)))
+
+    low, high = np.log(_SLOPES)
+    if score(low) <= 0:
+        return _SLOPES[0]
+    return _SLOPES[1] if score(high) >= 0 else float(np.exp(brentq(score, low, high)))

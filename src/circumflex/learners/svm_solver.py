@@ -1,11 +1,18 @@
-"""One SVM problem for many costs, on a kernel matrix or by libsvm."""
+"""One SVM problem for many costs, on a kernel matrix or by libsvm.
+
+On a matrix, the dual is solved by sequential minimal optimisation. Pairs are chosen by their
+second-order gain (Fan, Chen and Lin 2005), and the stopping rule is libsvm's. Every cost starts
+from zero, so that a fit never depends on the grid that it is part of.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from sklearn import config_context
@@ -15,8 +22,16 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.svm_dual import solve_dual
-from circumflex.learners.svm_similarity import Similarity
+from circumflex.core.threads import in_threads
+from circumflex.learners.compiled import kernel_with
+from circumflex.learners.standardiser import Standardiser
+
+KERNELS = ("linear", "radial", "polynomial")
+
+_STRIP_ROWS = 128
+_SIGMA_ROWS = 500
+# exp(-60) is nothing beside the diagonal's 1, and smaller numbers slow the arithmetic.
+_LEAST_EXPONENT = -60.0
 
 #: The most that a kernel matrix may take: 11,585 distinct rows. Past it libsvm computes the
 #: entries as it needs them, and caches this much of them.
@@ -28,6 +43,119 @@ _CELLS_PER_BLOCK = 250_000
 # With many pairs of small classes, a call for each pair costs more than the matrix saves.
 _MOST_PAIRS_PER_ROW = 1 / 4
 _UNCONVERGED = "The SVM stopped at its iteration limit before converging. Try a smaller 'C'."
+
+#: No pair's slopes may differ by more than this, where both could move.
+TOLERANCE = 1e-3
+
+_LEAST_CURVATURE = 1e-12
+# Settled coefficients are set aside after this much work, or this many steps if that is more.
+_CELLS_PER_ROUND, _LEAST_STEPS = 300_000, 50
+
+
+@storable("svm_similarity")
+@dataclass(frozen=True)
+class Similarity:
+    """`a.b`, `exp(-gamma |a - b|^2)` or `(gamma a.b + 1)^degree`."""
+
+    kind: str
+    gamma: float = 1.0
+    degree: int = 1
+
+    def between(self, left: Floats, right: Floats) -> Floats:
+        """The similarity of every row of `left` to every row of `right`."""
+        return self._finished(self._left_factor(left) @ self._right_factor(right).T)
+
+    def weighted_sums(self, rows: Floats, vectors: Floats, weights: Floats) -> Floats:
+        """`between(rows, vectors) @ weights`."""
+        if self.kind == "linear":
+            return rows @ (vectors.T @ weights)
+        return self.between(rows, vectors) @ weights
+
+    def matrix(self, rows: Floats, threads: int) -> Array:
+        """`between(rows, rows)` in single precision, from its upper half, a strip at a time."""
+        values = np.empty((len(rows), len(rows)), np.float32)
+        left, right = self._left_factor(rows), self._right_factor(rows)
+        # Rounding an exponent costs no more than rounding its result, and the rest is far quicker.
+        working = np.float32 if self.kind == "radial" else np.float64
+
+        def fill(low: int) -> None:
+            high = low + _STRIP_ROWS
+            strip = self._finished((left[low:high] @ right[low:].T).astype(working, copy=False))
+            values[low:high, low:] = strip
+            values[high:, low:high] = strip[:, _STRIP_ROWS:].T
+
+        starts = range(0, len(rows), _STRIP_ROWS)
+        list(in_threads([functools.partial(fill, low) for low in starts], threads))
+        return values
+
+    def largest(self, rows: Floats) -> float:
+        """The largest similarity among `rows`, which is that of the longest to itself."""
+        longest = rows[[np.einsum("ij,ij->i", rows, rows).argmax()]]
+        return float(self.between(longest, longest)[0, 0])
+
+    def libsvm_settings(self) -> dict[str, object]:
+        name = {"linear": "linear", "radial": "rbf", "polynomial": "poly"}[self.kind]
+        return {"kernel": name, "gamma": self.gamma, "degree": self.degree, "coef0": 1.0}
+
+    def check_state(self) -> None:
+        require(self.kind in KERNELS and isinstance(self.gamma, float), "the kernel")
+        require(isinstance(self.degree, int) and 1 <= self.degree <= 100, "the degree")
+
+    def _left_factor(self, rows: Floats) -> Floats:
+        """With more columns, so that one product also adds in the rows' own terms."""
+        if self.kind != "radial":
+            return self.gamma * rows
+        own = -self.gamma * np.einsum("ij,ij->i", rows, rows)
+        return np.column_stack([2 * self.gamma * rows, own, np.ones(len(rows))])
+
+    def _right_factor(self, rows: Floats) -> Floats:
+        if self.kind != "radial":
+            return rows
+        own = -self.gamma * np.einsum("ij,ij->i", rows, rows)
+        return np.column_stack([rows, np.ones(len(rows)), own])
+
+    def _finished(self, products: Array) -> Array:
+        if self.kind == "radial":
+            return np.exp(np.clip(products, _LEAST_EXPONENT, 0, out=products), out=products)
+        if self.kind == "polynomial":
+            products += 1
+            with np.errstate(over="ignore"):
+                return _whole_power(products, self.degree)
+        return products
+
+
+def _whole_power(base: Floats, exponent: int) -> Floats:
+    # numpy's power calls pow() for each cell, which is many times slower.
+    result = base
+    for _ in range(exponent - 1):
+        result = result * base
+    return result
+
+
+def sigma_range(x: Floats) -> tuple[float, float]:
+    """The reciprocals of the 0.9 and 0.1 quantiles of squared distance between scaled rows.
+
+    Any `sigma` between them tends to work (Caputo and others, 2002). It uses all pairs of a
+    fixed sample of the rows, leaving out pairs of equal rows.
+    """
+    sample = np.random.default_rng(0).permutation(len(x))[:_SIGMA_ROWS]
+    scores = Standardiser.of(x, ddof=1).apply(x[sample])
+    products = scores @ scores.T
+    lengths = np.diag(products)[:, None] + np.diag(products)
+    squares = lengths - 2 * products
+    apart = squares[np.triu(squares > 1e-12 * lengths, 1)]
+    if not len(apart):
+        return 1.0, 1.0
+    near, far = np.quantile(apart, [0.1, 0.9])
+    return float(1 / far), float(1 / near)
+
+
+def estimate_sigma(x: Floats) -> float:
+    """The middle of `sigma_range`, as caret takes it."""
+    return sum(sigma_range(x)) / 2
+
+
+
 
 
 @storable("svm_machine")
@@ -203,3 +331,124 @@ class _Classifier(_NotesTheCap, SVC):
 
 class _Regressor(_NotesTheCap, SVR):
     pass
+
+
+
+
+
+class Dual(NamedTuple):
+    """A solution, whose `coefficients` sum to zero."""
+
+    coefficients: Floats
+    converged: bool
+    intercept: float
+
+
+def solve_dual(matrix: Array, rows: Ints, targets: Floats, bounds: Floats, most_steps: int) -> Dual:
+    """Maximise `targets @ b - b @ K @ b / 2`, where each of b lies between 0 and its bound.
+
+    K is `matrix` at `rows`, which may repeat. The matrix is in single precision, as libsvm's is.
+    """
+    rows = rows.astype(np.uint32)
+    low, high = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
+    fixed = np.array([low, high, matrix.diagonal()[rows]])
+    coefficients, slopes = np.zeros(len(rows)), targets.astype(np.float64)
+    # What was set aside may have become unsettled, so it is looked at again as the end nears.
+    tolerance = 10 * TOLERANCE
+    while True:
+        top, bottom = _extremes(coefficients, slopes, fixed)
+        if top - bottom < TOLERANCE or most_steps <= 0:
+            break
+        before = coefficients.copy()
+        most_steps -= _descend(matrix, rows, coefficients, slopes, fixed, tolerance, most_steps)
+        _subtract(matrix, rows, coefficients - before, slopes)
+        tolerance = TOLERANCE * (1 - 1e-6)
+    free = (low < coefficients) & (coefficients < high)
+    intercept = slopes[free].mean() if free.any() else (top + bottom) / 2
+    return Dual(coefficients, top - bottom < TOLERANCE, float(intercept))
+
+
+def _extremes(coefficients: Floats, slopes: Floats, fixed: Floats) -> tuple[float, float]:
+    """The greatest slope of those that can rise, and the least of those that can fall."""
+    top = np.where(coefficients < fixed[1], slopes, -np.inf).max()
+    return float(top), float(np.where(coefficients > fixed[0], slopes, np.inf).min())
+
+
+def _descend(
+    matrix: Array,
+    rows: Array,
+    coefficients: Floats,
+    slopes: Floats,
+    fixed: Floats,
+    tolerance: float,
+    most_steps: int,
+) -> int:
+    """Improve `coefficients` on a shrinking set until that is settled, and count the steps."""
+    active, own, slopes, taken = np.arange(len(rows)), coefficients.copy(), slopes.copy(), 0
+    while True:
+        stop_if_cancelled()
+        allowed = min(max(_CELLS_PER_ROUND // len(own), _LEAST_STEPS), most_steps - taken)
+        steps = _step(matrix, rows, own, slopes, fixed, tolerance, allowed)
+        coefficients[active], taken = own, taken + steps
+        if steps < allowed or taken == most_steps:
+            return max(taken, 1)
+        top, bottom = _extremes(own, slopes, fixed)
+        if top - bottom < tolerance:
+            return taken
+        may_rise, may_fall = own < fixed[1], own > fixed[0]
+        kept = np.flatnonzero((may_rise & (slopes >= bottom)) | (may_fall & (slopes <= top)))
+        active, rows, own, slopes = active[kept], rows[kept], own[kept], slopes[kept]
+        fixed = fixed.take(kept, axis=1)
+
+
+@kernel_with(allocates=False)
+def _step(
+    matrix: Array,
+    rows: Array,
+    coefficients: Floats,
+    slopes: Floats,
+    fixed: Floats,
+    tolerance: float,
+    n_steps: int,
+) -> int:
+    """Move up to `n_steps` pairs, and say how many. `fixed` is lows, highs and the diagonal."""
+    low, high, diagonal = fixed[0], fixed[1], fixed[2]
+    risen = fallen = matrix[0]
+    length = 0.0
+    for step in range(n_steps + 1):
+        top, rising = -np.inf, 0
+        for i in range(len(rows)):
+            slope = slopes[i] - length * (np.float64(risen[rows[i]]) - fallen[rows[i]])
+            slopes[i] = slope
+            if (slope > top) & (coefficients[i] < high[i]):
+                top, rising = slope, i
+        if step == n_steps:
+            break
+        risen, own = matrix[rows[rising]], diagonal[rising]
+        best, falling, widest = 0.0, 0, 0.0
+        for i in range(len(rows)):
+            gap = (top - slopes[i]) * (coefficients[i] > low[i])
+            curvature = own + diagonal[i] - 2.0 * risen[rows[i]]
+            curvature = curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
+            widest = gap if gap > widest else widest
+            if gap * abs(gap) > best * curvature:
+                best, falling, length = gap * gap / curvature, i, gap / curvature
+        if not widest >= tolerance:
+            return step
+        fallen = matrix[rows[falling]]
+        above, below = high[rising] - coefficients[rising], coefficients[falling] - low[falling]
+        length = length if length < above else above
+        length = length if length < below else below
+        # One that reaches its bound must sit on it exactly.
+        coefficients[rising] = high[rising] if length == above else coefficients[rising] + length
+        coefficients[falling] = low[falling] if length == below else coefficients[falling] - length
+    return n_steps
+
+
+@kernel_with(allocates=False)
+def _subtract(matrix: Array, rows: Array, changes: Floats, slopes: Floats) -> None:
+    for moved in range(len(rows)):
+        if changes[moved] != 0:
+            line, change = matrix[rows[moved]], changes[moved]
+            for i in range(len(rows)):
+                slopes[i] -= change * line[rows[i]]

@@ -20,7 +20,7 @@ from circumflex.methods.wrapping import Wrapper
 from circumflex.metrics.permutation import own_importance, permutation_losses
 from circumflex.metrics.screening import marginal_evidence
 from circumflex.preprocess.base import all_sources
-from circumflex.resampling.inner import inner_split
+from circumflex.resampling.drawing import inner_split
 
 _HELD_OUT_SHARE = 0.3
 # With fewer rows per column, an unpenalised fit is mostly noise, or leaves out the later columns.

@@ -13,12 +13,7 @@ from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Ra
 from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
-from circumflex.learners.mars.estimators import (
-    FlexibleDiscriminant,
-    Mars,
-    MarsClassifier,
-    MarsRegressor,
-)
+from circumflex.learners.mars import FlexibleDiscriminant, Mars, MarsClassifier, MarsRegressor
 
 
 class Earth(Method):

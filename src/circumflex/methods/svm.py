@@ -20,7 +20,7 @@ from circumflex.learners.svm import (
     SvmClassifier,
     SvmRegressor,
 )
-from circumflex.learners.svm_similarity import estimate_sigma, sigma_range
+from circumflex.learners.svm_solver import estimate_sigma, sigma_range
 
 
 class _SvmMethod(Method):

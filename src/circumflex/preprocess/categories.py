@@ -1,19 +1,35 @@
-"""Steps that rearrange a category's levels: `unknown` and `other`."""
+"""Steps for categories: `unknown`, `other` and `target`."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass, field, replace
+from circumflex.core.arrays import Bools
+from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Ints
+from circumflex.core.dataset import Column
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import count
+from circumflex.core.memory import require_room
+from circumflex.core.method import Parameter
+from circumflex.core.state import require
+from circumflex.core.state import storable
+from circumflex.formula.variables import labels_of
+from circumflex.formula.variables import remark_unseen
+from circumflex.preprocess.base import SourceStep
+from circumflex.preprocess.base import some
+from circumflex.preprocess.base import substitute
+from circumflex.preprocess.base import unused_names
+from collections.abc import Iterator
+from dataclasses import dataclass
+from dataclasses import field
+from dataclasses import replace
 from typing import Any
-
+from typing import Self
+import copy
 import numpy as np
 
-from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import count
-from circumflex.core.method import Parameter
-from circumflex.core.state import require, storable
-from circumflex.formula.variables import labels_of, remark_unseen
-from circumflex.preprocess.base import SourceStep, some, unused_names
+_FOLDS = 10
+_PERIODS = 20
+_LEAST_SMOOTHING, _MOST_SMOOTHING = 0.5, 1000.0
 
 
 @dataclass(eq=False)
@@ -136,3 +152,162 @@ def remark_on_new_labels(data: Dataset, codes: Floats, column: Column) -> Datase
         return data
     rows = codes >= len(column.levels)
     return remark_unseen(data, rows, column.name, labels_of(codes[rows], column))
+
+
+
+
+@storable("target_encoding")
+@dataclass(eq=False)
+class TargetEncoding(CategoryStep):
+    """Replaces a category by its level's mean outcome, drawn towards the mean of all rows.
+
+    A training row's value comes from other folds, which hold no row of its group and no copy of
+    it, or from earlier times. So the model learns how far the values hold for rows that did not
+    make them. A gap is a level, and an unseen level gets the mean of all rows.
+    """
+
+    name = "target"
+    options = (
+        Parameter("smoothing", None, "Rows' worth of the overall mean in each level", float, low=0),
+    )
+
+    smoothing: float | None = None
+
+    #: For each column, a row of values for each level, then for unseen ones, then for gaps.
+    means_: list[Floats] = field(init=False, repr=False)
+    columns_: tuple[Column, ...] = field(init=False, repr=False)
+
+    def complexity(self, option: str, value: Any) -> float:
+        return -float(value or 0)
+
+    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
+        fitted = copy.copy(self)
+        return fitted, fitted._cross_fit(data, seed)
+
+    def transform(self, data: Dataset) -> Dataset:
+        if not self.names_:
+            return data
+        encoded = []
+        for codes, column, means in zip(
+            self.values(data).T, self.chosen(data), self.means_, strict=True
+        ):
+            data = remark_on_new_labels(data, codes, column)
+            encoded.append(means[_slots(codes, len(means) - 2)])
+        return self._put_back(data, np.hstack(encoded))
+
+    def describe(self) -> str:
+        return f"replaced {some(self.names_)} by the mean outcome of each level"
+
+    def check_state(self) -> None:
+        means = getattr(self, "means_", [])
+        require(all(each.ndim == 2 and len(each) >= 2 for each in means), "the levels' means")
+
+    def _cross_fit(self, data: Dataset, seed: int) -> Dataset:
+        x, self.means_, self.columns_ = self.choose(data), [], ()
+        if not self.names_:
+            return data
+        if not len(data.y):
+            raise CircumflexError("The step 'target' learns from the outcome. Call fit(X, y).")
+        mend = "Pool rare levels with 'other' instead of 'target'."
+        require_room(len(data), len(self.names_) * data.outcome.n_classes, "The encoding", mend)
+        targets, parts = _targets(data)
+        weights = data.weights_or_ones / data.weights_or_ones.mean()
+        overall = np.average(targets, axis=0, weights=weights)
+        splits, encoded = list(_splits(data, seed)), []
+        ids = np.arange(len(data)) if data.rows is None else data.rows
+        once = np.unique(ids, return_index=True)[1]
+        for codes, column in zip(x.T, self.chosen(data), strict=True):
+            slots, n_slots = _slots(codes, len(column.levels)), len(column.levels) + 2
+            smoothing = self.smoothing
+            if smoothing is None:
+                smoothing = _estimated_smoothing(slots[once], targets[once])
+            shifts = _shifts(slots, n_slots, targets, weights, smoothing)
+            self.means_.append(overall + shifts)
+            values = np.tile(overall, (len(data), 1))
+            for taught, held in splits:
+                # As shifts from the fold's own mean, which would otherwise betray the held rows'.
+                shifts = _shifts(slots, n_slots, targets, weights * taught, smoothing)
+                values[held] += shifts[slots[held]]
+            encoded.append(values)
+        self.columns_ = self._columns(data, parts)
+        return self._put_back(data, np.hstack(encoded))
+
+    def _columns(self, data: Dataset, parts: list[Any]) -> tuple[Column, ...]:
+        given = self.chosen(data)
+        if len(parts) == 1:
+            return tuple(
+                Column(c.name, sources=c.sources, term=c.name, label=f"{c.name}: mean outcome")
+                for c in given
+            )
+        pairs = [(column, part) for column in given for part in parts]
+        names = unused_names([f"{column.name}_{part}" for column, part in pairs], data.names)
+        return tuple(
+            Column(name, sources=c.sources, term=c.name, label=f"{c.name}: share of {part}")
+            for name, (c, part) in zip(names, pairs, strict=True)
+        )
+
+    def _put_back(self, data: Dataset, values: Floats) -> Dataset:
+        if len(self.columns_) == len(self.names_):
+            return self.recode(data, values, self.columns_)
+        return substitute(data, self.positions_, values, self.columns_)
+
+
+def _targets(data: Dataset) -> tuple[Floats, list[Any]]:
+    """The numbers that sum up the outcome, with a name for each."""
+    outcome = data.outcome
+    named = outcome.explained(outcome.from_numbers(outcome.targets(data.y)))
+    return np.column_stack(list(named.values())), list(named)
+
+
+def _slots(codes: Floats, n_levels: int) -> Ints:
+    return np.where(np.isnan(codes), n_levels + 1, np.fmin(codes, n_levels)).astype(np.int64)
+
+
+def _sums(slots: Ints, n_slots: int, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    sums = [np.bincount(slots, weights * target, n_slots) for target in targets.T]
+    return np.column_stack(sums), np.bincount(slots, weights, n_slots)[:, None].astype(np.float64)
+
+
+def _shifts(
+    slots: Ints, n_slots: int, targets: Floats, weights: Floats, smoothing: float
+) -> Floats:
+    """How far each level's smoothed mean lies from the mean of all rows."""
+    sums, sizes = _sums(slots, n_slots, targets, weights)
+    overall = sums.sum(axis=0) / (sizes.sum() or 1.0)
+    shifts: Floats = (sums - sizes * overall) / np.where(sizes > 0, sizes + smoothing, 1.0)
+    return shifts
+
+
+def _estimated_smoothing(slots: Ints, targets: Floats) -> float:
+    """The variance within levels over that between them, by one-way analysis of variance."""
+    centred, n_rows = targets - targets.mean(axis=0), len(slots)
+    sums, sizes = _sums(slots, 0, centred, np.ones(n_rows))
+    n_levels = np.count_nonzero(sizes)
+    if not 1 < n_levels < n_rows:
+        return _MOST_SMOOTHING
+    explained = (np.square(sums) / sizes.clip(1)).sum()
+    within = (np.square(centred).sum() - explained) / (n_rows - n_levels)
+    between = (explained - (n_levels - 1) * within) / (n_rows - np.square(sizes).sum() / n_rows)
+    ratio = within / between if between > 0 else np.inf
+    return float(np.clip(ratio, _LEAST_SMOOTHING, _MOST_SMOOTHING))
+
+
+def _splits(data: Dataset, seed: int) -> Iterator[tuple[Bools, Bools]]:
+    """The rows to learn from, and the rows that get what was learned."""
+    units = np.unique(data.units, return_inverse=True)[1]
+    if data.time is None:
+        folds = np.random.default_rng(seed).permutation(units.max() + 1)[units] % _FOLDS
+        yield from ((folds != fold, folds == fold) for fold in np.unique(folds))
+        return
+    starts = np.unique(np.quantile(data.time, np.arange(_PERIODS) / _PERIODS, method="lower"))
+    periods = starts.searchsorted(data.time, "right")
+    # A group that spans periods must not teach its own later rows, so each is split in turn.
+    spans = (
+        data.kept_whole is not None
+        and len(np.unique(units * (_PERIODS + 1) + periods)) > units.max() + 1
+    )
+    folds = units % (_FOLDS // 2) if spans else np.zeros(len(data), dtype=np.int64)
+    for period in np.unique(periods)[1:]:
+        for fold in np.unique(folds):
+            apart = folds != fold if spans else True
+            yield (periods < period) & apart, (periods == period) & (folds == fold)

@@ -1,23 +1,84 @@
-"""Everything between the user's columns and the learner, as a chain of unfitted steps."""
+"""From the steps that a user asks for to the chain of unfitted steps before the learner."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
-
+from circumflex.core.dataset import Column
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
 from circumflex.core.errors import match_name
-from circumflex.core.method import Parameter, Params
+from circumflex.core.limits import MAX_LEVELS
+from circumflex.core.method import Method
+from circumflex.core.method import Parameter
+from circumflex.core.method import Params
 from circumflex.core.state import storable
 from circumflex.core.step import Step
 from circumflex.formula.design import Design
+from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
+from circumflex.preprocess.bagged import BagImpute
 from circumflex.preprocess.base import ColumnStep
-from circumflex.preprocess.catalog import read_steps, reads_across_columns
-from circumflex.preprocess.familiarity import Familiarity
+from circumflex.preprocess.categories import OtherLevel
+from circumflex.preprocess.categories import TargetEncoding
+from circumflex.preprocess.categories import UnknownLevel
+from circumflex.preprocess.features import DateParts
+from circumflex.preprocess.features import Tfidf
+from circumflex.preprocess.filters import CorrelationFilter
+from circumflex.preprocess.filters import NearZeroVariance
+from circumflex.preprocess.filters import ZeroVariance
 from circumflex.preprocess.foreign import ForeignStep
-from circumflex.preprocess.guards import ColumnCheck, Densify, GapGuard, Guard
+from circumflex.preprocess.guards import ColumnCheck
+from circumflex.preprocess.guards import Densify
+from circumflex.preprocess.guards import Familiarity
+from circumflex.preprocess.guards import GapGuard
+from circumflex.preprocess.guards import Guard
+from circumflex.preprocess.imputers import Imputer
+from circumflex.preprocess.imputers import KnnImpute
+from circumflex.preprocess.imputers import MedianImpute
+from circumflex.preprocess.power import BoxCox
+from circumflex.preprocess.power import ExpoTrans
+from circumflex.preprocess.power import YeoJohnson
 from circumflex.preprocess.sampling import SAMPLINGS
+from circumflex.preprocess.scaling import Center
+from circumflex.preprocess.scaling import IndependentComponents
+from circumflex.preprocess.scaling import PrincipalComponents
+from circumflex.preprocess.scaling import Range
+from circumflex.preprocess.scaling import Scale
+from circumflex.preprocess.scaling import SpatialSign
+from collections.abc import Callable
+from collections.abc import Iterable
+from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+import itertools
+import numpy as np
+
+#: In running order: the steps for source columns, then caret's order.
+STEPS: dict[str, type[ColumnStep]] = {
+    step.name: step
+    for stage in (
+        (UnknownLevel, OtherLevel, TargetEncoding, DateParts),
+        (KnnImpute, BagImpute, MedianImpute),
+        (Tfidf,),
+        (ZeroVariance, NearZeroVariance, CorrelationFilter),
+        (BoxCox, YeoJohnson, ExpoTrans),
+        (Center, Scale, Range),
+        (PrincipalComponents, IndependentComponents, SpatialSign),
+    )
+    for step in stage
+}
+_RANKS = {name: rank for rank, name in enumerate(STEPS)}
+
+#: Above this, trees and distances do better with a category's means than with its indicators.
+_MANY_LEVELS = 12
+#: Above this, indicators that are not sparse cost more time than they earn.
+_MOST_DENSE_LEVELS = 100
+#: Above this, even a method that splits on levels finds too few rows in each.
+_MOST_NATIVE_LEVELS = 1_000
+#: Where levels are pooled, those with less than this share of the rows.
+_RARE = 0.005
+_MOST_DENSE_WORDS = 300
+_MOST_WORDS_IN_TREES = 2_000
+_FILLERS = (Imputer, UnknownLevel, TargetEncoding, Tfidf)
 
 
 @storable("recipe", not_kept=("preprocess",))
@@ -141,3 +202,192 @@ def _own(step: ColumnStep, settings: Params) -> Params:
         for name, value in settings.items()
         if name.startswith(prefix)
     }
+
+
+
+
+def read_steps(request: Any) -> list[ColumnStep]:
+    """The unfitted steps that `request` stands for, in running order, with those they need."""
+    return _arranged([_build(step, columns) for step, columns in _entries(request)])
+
+
+def reads_across_columns(request: Any) -> bool:
+    """Whether some step works out one column's values from another's."""
+    kinds = KnnImpute | BagImpute | ForeignStep
+    return any(step.spreads_gaps or isinstance(step, kinds) for step in read_steps(request))
+
+
+def _arranged(steps: list[ColumnStep]) -> list[ColumnStep]:
+    ordered: list[ColumnStep] = []
+    for foreign, group in itertools.groupby(_in_order(_merged(steps)), _is_foreign):
+        run = list(group)
+        ordered += run if foreign else _in_order(_with_needs(run))
+    return ordered
+
+
+def _entries(request: Any) -> list[tuple[Any, Any]]:
+    """Pairs of one step and its columns."""
+    if request is None:
+        return []
+    if isinstance(request, str):
+        return [(name.strip(), None) for name in request.split(",") if name.strip()]
+    if hasattr(request, "unfitted_steps"):
+        return [(step, None) for step in request.unfitted_steps()]
+    if hasattr(request, "fit") or hasattr(request, "transform"):
+        return [(request, None)]
+    if isinstance(request, Mapping):
+        return [(step, columns) for key, columns in request.items() for step, _ in _entries(key)]
+    if _is_pair(request):
+        return [(step, request[1]) for step, _ in _entries(request[0])]
+    if isinstance(request, Iterable):
+        return [entry for item in request for entry in _entries(item)]
+    raise CircumflexError(
+        f"A preprocessing step is a name, such as 'center', or a scikit-learn transformer, not "
+        f"{request!r}. To use a function, wrap it in sklearn.preprocessing.FunctionTransformer."
+    )
+
+
+def _is_pair(request: Any) -> bool:
+    """True for ("BoxCox", ["a"]), and false for ("center", "scale")."""
+    if not isinstance(request, tuple) or len(request) != 2:
+        return False
+    columns = request[1]
+    return isinstance(columns, Iterable) and not isinstance(columns, str | Mapping)
+
+
+def _build(step: Any, columns: Any) -> ColumnStep:
+    only = _column_names(columns)
+    if isinstance(step, ColumnStep):
+        return replace(step, only=step.only if only is None else only)
+    if isinstance(step, str):
+        return STEPS[match_name("preprocessing step", step, STEPS)](only)
+    if isinstance(step, type):
+        raise CircumflexError(f"Give the step as {step.__name__}(), with parentheses.")
+    if not all(hasattr(step, method) for method in ("fit", "transform", "get_params")):
+        mend = " To even out classes, use TrainControl(sampling=...)."
+        raise CircumflexError(
+            f"{type(step).__name__} is not a scikit-learn transformer: a step needs fit, transform "
+            f"and get_params.{mend if hasattr(step, 'fit_resample') else ''}"
+        )
+    return ForeignStep.of(step, only)
+
+
+def _column_names(columns: Any) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    if isinstance(columns, str):
+        return (columns,)
+    if isinstance(columns, Mapping) or not isinstance(columns, Iterable):
+        raise CircumflexError(
+            f"A step's columns are a list of names, or None for all, not {columns!r}. "
+            "Options go to Preprocess, as in Preprocess('pca', n_comp=2)."
+        )
+    return tuple(map(str, columns))
+
+
+def _is_foreign(step: ColumnStep) -> bool:
+    return isinstance(step, ForeignStep)
+
+
+def _merged(steps: list[ColumnStep]) -> list[ColumnStep]:
+    """One step for each name, on all of the columns that were asked for."""
+    first: dict[str, ColumnStep] = {}
+    merged = []
+    for step in steps:
+        # Each mention of a step that mixes columns mixes its own.
+        separate = _is_foreign(step) or (step.spreads_gaps and step.only is not None)
+        earlier = step if separate else first.setdefault(step.name, step)
+        if earlier is step:
+            merged.append(step)
+        elif earlier.only is not None:
+            joined = replace(
+                earlier, only=None if step.only is None else (*earlier.only, *step.only)
+            )
+            merged[merged.index(earlier)] = first[step.name] = joined
+    return merged
+
+
+def _with_needs(steps: list[ColumnStep]) -> list[ColumnStep]:
+    return _merged(steps + [STEPS[name](step.only) for step in steps for name in step.needs])
+
+
+def _in_order(steps: list[ColumnStep]) -> list[ColumnStep]:
+    """Named steps by rank. A transformer follows the imputers and all steps listed before it."""
+    latest = max(rank for name, rank in _RANKS.items() if issubclass(STEPS[name], Imputer))
+    keys = []
+    for step in steps:
+        rank = latest if _is_foreign(step) else _RANKS[step.name]
+        latest = max(latest, rank)
+        keys.append((rank, _is_foreign(step)))
+    return [steps[position] for position in sorted(range(len(steps)), key=keys.__getitem__)]
+
+
+
+
+def choose_steps(
+    request: Any, method: Method, data: Dataset, formula: Formula | None = None
+) -> list[ColumnStep]:
+    """The steps of `request`, with those that `method` needs to make the most of `data`.
+
+    A column that a requested step deals with is left to it, and one that the `formula` computes
+    with keeps its form. The outcome's values play no part, so the choice leaks nothing.
+    """
+    given = read_steps(request)
+    fixed = computed_with(formula.terms, formula.offsets) if formula else set()
+    gapped = {data.columns[at].name for at in _gapped_positions(data)}
+    steps = list(given)
+
+    def lacking(wanted: Callable[[Column], bool], *kinds: type[ColumnStep]) -> tuple[str, ...]:
+        """The `wanted` columns that no step of these `kinds` deals with yet."""
+        rivals = [step for step in steps if isinstance(step, kinds) or _takes_sources(step)]
+        free = (c for c in data.columns if wanted(c) and not any(s.covers(c) for s in rivals))
+        return tuple(column.name for column in free)
+
+    def add(step: ColumnStep) -> None:
+        steps.extend([step] if step.only else [])
+
+    def crowded(column: Column) -> bool:
+        return column.name not in fixed and len(column.levels) > _most_levels(method, data)
+
+    if not method.own_columns:
+        add(Tfidf(lacking(lambda c: c.kind == "text", Tfidf), max_terms=_most_words(method)))
+        add(DateParts(lacking(lambda c: c.kind == "date" and c.name not in fixed, DateParts)))
+        many = lacking(crowded, OtherLevel, TargetEncoding, Tfidf)
+        pools = method.additive or _has_many_targets(data)
+        add(OtherLevel(many, threshold=_RARE) if pools else TargetEncoding(many))
+        add(UnknownLevel(lacking(lambda c: c.is_category and c.name in gapped, *_FILLERS)))
+    takes_gaps = method.missing_values and not any(step.spreads_gaps for step in given)
+    if not takes_gaps and lacking(lambda c: c.name in gapped and c.kind != "text", *_FILLERS):
+        steps.append(MedianImpute())
+    scaled = any(isinstance(step, Scale | Range) and step.only is None for step in given)
+    if method.needs_scaling and not scaled:
+        steps += [Center(), Scale()]
+    return read_steps(steps)
+
+
+def _most_levels(method: Method, data: Dataset) -> int:
+    """How many levels a category may have and still be left as it is."""
+    if method.categories:
+        return _MOST_NATIVE_LEVELS
+    if not method.additive and not _has_many_targets(data):
+        return _MANY_LEVELS
+    return MAX_LEVELS if method.sparse else _MOST_DENSE_LEVELS
+
+
+def _has_many_targets(data: Dataset) -> bool:
+    """A column of means for each of many classes drowns the other predictors."""
+    return data.outcome.n_classes > 2
+
+
+def _most_words(method: Method) -> int:
+    if not method.sparse:
+        return _MOST_DENSE_WORDS
+    return Tfidf.max_terms if method.additive else _MOST_WORDS_IN_TREES
+
+
+def _gapped_positions(data: Dataset) -> list[int]:
+    return [position for position, _ in data.rows_by_column(np.isnan(data.stored))]
+
+
+def _takes_sources(step: ColumnStep) -> bool:
+    return isinstance(step, ForeignStep) and step.own_columns

@@ -6,15 +6,16 @@ import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import partial
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from circumflex.core.errors import CircumflexError, count, listing, match_name
 from circumflex.core.seeds import digest
 from circumflex.core.state import storable
-from circumflex.resampling import checks
 from circumflex.resampling.given import read_index
-from circumflex.resampling.splits import Resamples
+from circumflex.resampling.splits import Resamples, limit_resamples
 
 _WINDOW = dict.fromkeys(("initial_window", "horizon", "fixed_window", "skip", "gap"))
 
@@ -35,16 +36,6 @@ SEARCHES = ("grid", "random", "race", "bayes")
 SELECTIONS = ("best", "oneSE", "tolerance")
 SAMPLINGS = ("down", "up", "smote")
 
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "number": partial(checks.whole_number, "number"),
-    "repeats": partial(checks.whole_number, "repeats"),
-    "p": checks.training_share,
-    "initial_window": partial(checks.whole_number, "initial_window"),
-    "horizon": partial(checks.whole_number, "horizon"),
-    "fixed_window": partial(checks.true_or_false, "fixed_window"),
-    "skip": partial(checks.whole_number, "skip", least=0),
-    "gap": partial(checks.whole_number, "gap", least=0),
-}
 
 Bound = float | bool | None
 
@@ -180,8 +171,8 @@ class TrainControl:
                 )
             arguments[name] = read(getattr(self, name))
         if self.method in ("cv", "repeatedcv") and self.index is None:
-            checks.whole_number("The number of folds", arguments["number"], least=2)
-        checks.limit_resamples(arguments.get("number", 1) * arguments.get("repeats", 1))
+            whole_number("The number of folds", arguments["number"], least=2)
+        limit_resamples(arguments.get("number", 1) * arguments.get("repeats", 1))
         return arguments
 
     def _read_index(self) -> dict[str, Any]:
@@ -229,3 +220,37 @@ def _read_bound(bound: Any) -> Bound:
     if bound is None or bound is False or math.isnan(bound):
         return None
     return True if bound is True else float(bound)
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if whole and not isinstance(value, bool) and isinstance(value, Real) and not value < least:
+        return int(float(value))
+    raise CircumflexError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def training_share(p: object) -> float:
+    if isinstance(p, Real) and 0 < float(p) < 1:
+        return float(p)
+    raise CircumflexError(
+        f"p is the share of rows to train on: give a number between 0 and 1 such as 0.75, "
+        f"not {p!r}."
+    )
+
+
+def true_or_false(name: str, value: object) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise CircumflexError(f"{name} must be True or False, not {value!r}.")
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "number": partial(whole_number, "number"),
+    "repeats": partial(whole_number, "repeats"),
+    "p": training_share,
+    "initial_window": partial(whole_number, "initial_window"),
+    "horizon": partial(whole_number, "horizon"),
+    "fixed_window": partial(true_or_false, "fixed_window"),
+    "skip": partial(whole_number, "skip", least=0),
+    "gap": partial(whole_number, "gap", least=0),
+}

@@ -3,31 +3,35 @@
 Rows do so if they agree beyond chance in the predictors, or in all but one of the table's columns.
 Independent rows of a discrete table are often equal too, and holding those out together would
 test on patterns that the model, unlike the shipped one, has never met.
+
+Sets of equal rows are written as a code from 0 up for each row, which equal rows share.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
+from scipy.special import pdtrc
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
-from circumflex.resampling.equality import (
-    codes_of,
-    first_rows,
-    has_equal,
-    sample_with_pairs,
-    tied_rows,
-)
-from circumflex.resampling.near_misses import beyond_chance
 
 _GLANCE = 1000
 #: A taller table is searched only if a sample of it has repeats.
 _TALL = 100_000
 _FEWEST_ROWS, _LEAST_SHARE = 10, 0.01
+
+#: Chance may explain this share of the sets of equal rows, and all of them once in so many tables.
+_MOST_BY_CHANCE, _SIGNIFICANCE = 0.2, 0.005
+_NEARLY_ALL, _LONGEST_STRIDE = 0.9, 32
+
+_CELLS_AT_ONCE = 50_000
+_FEWEST_SAMPLED = 5000
 
 
 @dataclass(frozen=True)
@@ -200,3 +204,149 @@ def _sparse_summary(data: Dataset) -> tuple[Floats, list[str]]:
     picks = [np.where(sizes > 0, starts + (sizes - 1) * k // 2, -1) for k in range(3)]
     x = np.column_stack([matrix @ rng.normal(size=data.n_columns), *(entries[at] for at in picks)])
     return x, ["opaque", "number", "number", "number"]
+
+
+
+
+def beyond_chance(x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int) -> Bools:
+    """Which of the `repeated` among the distinct rows of `x` came up twice by no chance.
+
+    The distinct rows are compared one column after another, from the coarsest to the finest, until
+    each stands alone. Those that the last columns part are the near misses. Chance makes equal rows
+    and near misses in a proportion that the column's values give, and copying makes equal rows
+    only. Since near misses are counted and not modelled, correlated columns count for less, and a
+    column that follows from earlier ones, which parts no rows, counts for nothing.
+
+    The last `n_outcomes` columns are the outcome, whose near misses always count.
+    """
+    n_predictors, copy_rate = x.shape[1] - n_outcomes, repeated.mean()
+    copied, vouched = repeated.copy(), repeated.copy()
+    parted, expected = np.zeros(len(x), dtype=bool), 0.0
+    for column, rows, hashes, is_alone in reversed(_last_steps(x, int(repeated.sum()))):
+        alone, n_later = rows[is_alone], max(n_predictors - column - 1, 0)
+        twins, recurs = _chance_of_a_twin(x[:, column], kinds[column], rows, hashes, is_alone)
+        parted[alone], expected = True, expected + twins.sum() / 2
+        copied[alone] &= twins < max(_MOST_BY_CHANCE, 2 * copy_rate)
+        # Like rows favour some values, as one job's do a salary. With no later column to bear
+        # them out, it takes their outcome, and values that seldom recur or rows that all do.
+        own_values = (~recurs[repeated[alone]]).sum() > _NEARLY_ALL * repeated[alone].sum()
+        is_borne_out = n_later or (n_outcomes and (own_values or copy_rate > _NEARLY_ALL))
+        vouched[alone] = copied[alone] if is_borne_out else False
+        # A last column that parts few rows may nearly follow from the others, so look further.
+        if parted.sum() * (1 + n_later) >= vouched[~parted].sum():
+            n_sets = int(vouched.sum())
+            unlikely = n_sets and pdtrc(n_sets - 1, expected) < _SIGNIFICANCE
+            if unlikely and expected <= _MOST_BY_CHANCE * n_sets:
+                return copied
+            break
+    return np.zeros(len(x), dtype=bool)
+
+
+def _last_steps(x: Floats, n_rows: int) -> list[tuple[int, Ints, Array, Bools]]:
+    """The columns that leave the last `n_rows` alone. With each come the rows that agreed with
+    another before it, the hash that those share, and which of them it leaves alone.
+    """
+    rows, hashes, steps = np.arange(len(x)), np.zeros(len(x), np.uint64), []
+    column, stride = 0, min(x.shape[1] // 2, _LONGEST_STRIDE) or 1
+    while column < x.shape[1] and len(rows):
+        longer = hash_rows(x, rows, np.arange(column, min(column + stride, x.shape[1])), hashes)
+        tied = has_equal(longer)
+        if stride > 1 and tied.sum() < n_rows:
+            stride //= 2
+            continue
+        if tied.sum() < min(n_rows, len(rows)):
+            steps.append((column, rows, hashes, ~tied))
+        rows, hashes, column = rows[tied], longer[tied], column + stride
+    return steps
+
+
+def _chance_of_a_twin(
+    column: Floats, kind: str, rows: Ints, hashes: Array, is_alone: Bools
+) -> tuple[Floats, Bools]:
+    """For each row that is left alone, how many others would agree with it here by chance, and
+    whether any other row has its value.
+
+    Those that agreed so far may have its value as often as any row does, or as often as they
+    have the next value up or down. The values of an "opaque" column are no evidence.
+    """
+    values, counts = np.unique(column, return_counts=True)
+    places, sets = np.searchsorted(values, column[rows]), codes_of(hashes)
+    share = (counts[places[is_alone]] - 1) / len(column)
+    twins = np.minimum((np.bincount(sets)[sets[is_alone]] - 1) * share, 1) / (1 - share)
+    if kind == "opaque":
+        twins = np.maximum(twins, 1)
+    elif kind != "text":
+        cells = sets * (len(values) + 1) + places
+        beside = pd.Series((cells[is_alone] + [[-1], [1]]).ravel()).isin(cells)
+        twins = np.maximum(
+            twins, beside.to_numpy().reshape(2, -1).mean(axis=0) * _grid_filled(values)
+        )
+    return twins, share > 0
+
+
+def _grid_filled(values: Floats) -> float:
+    """The share of their grid that sorted values fill: 0 if they were not rounded to one."""
+    distances = np.sort(np.diff(values[np.isfinite(values)]))
+    if len(distances) < 10:
+        return 1.0
+    return float(distances[0] / np.median(distances)) if distances[2] < 1.1 * distances[0] else 0.0
+
+
+
+
+def tied_rows(x: Floats, columns: Ints) -> tuple[Ints, Array]:
+    """The rows that equal another in these columns, and a hash that equal ones share.
+
+    Missing values equal each other. It is quickest with the most varied columns first, since a
+    row is not looked at again once it differs from all others.
+    """
+    rows = np.arange(len(x) if len(columns) else 0)
+    hashes = np.zeros(len(rows), np.uint64)
+    for some in np.split(columns, [4, 16]):
+        if len(some) and len(rows):
+            hashes = hash_rows(x, rows, some, hashes)
+            tied = has_equal(hashes)
+            rows, hashes = rows[tied], hashes[tied]
+    return rows, hashes
+
+
+def hash_rows(x: Floats, rows: Ints, columns: Ints, earlier: Array) -> Array:
+    """The `earlier` 64-bit hashes of these rows, with more columns mixed in."""
+    odd = np.random.PCG64(0).random_raw(len(columns) + 1) | np.uint64(1)
+    hashes, step = earlier * odd[-1], max(1, _CELLS_AT_ONCE // len(columns))
+    hashes ^= hashes >> np.uint64(31)
+    for start in range(0, len(rows), step):
+        cells = x[rows[start : start + step], columns[:, None]] + 0.0  # -0.0 becomes 0.0
+        cells[np.isnan(cells)] = np.nan
+        bits = cells.view(np.uint64)
+        for shift in (32, 29):
+            bits ^= bits >> np.uint64(shift)
+            bits *= odd[:-1, None]
+        hashes[start : start + step] += bits.sum(axis=0)
+    return np.asarray(hashes)
+
+
+def has_equal(values: Array) -> Bools:
+    ordered = np.sort(values)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return np.zeros(len(values), dtype=bool)
+    return np.asarray(pd.Series(values).isin(repeated))
+
+
+def sample_with_pairs(n_rows: int) -> Ints:
+    """Random rows, in order: enough to hold some 200 pairs, were every row to have one twin."""
+    size = max(_FEWEST_SAMPLED, 20 * math.isqrt(n_rows))
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+
+
+def first_rows(sets: Ints) -> Ints:
+    first = np.empty(sets.max() + 1, np.int64)
+    first[sets[::-1]] = np.arange(len(sets))[::-1]
+    return first
+
+
+def codes_of(values: Array) -> Ints:
+    return np.asarray(pd.factorize(values, use_na_sentinel=False)[0], np.int64)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.random import Generator
 
 from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.seeds import derive_seed
-from circumflex.resampling.checks import limit_resamples
-from circumflex.resampling.splits import CountedRows, FoldRows
+from circumflex.resampling.splits import CountedRows, FoldRows, limit_resamples
 
 QUARTILES = 4
 _MOST_VALUES_AS_CLASSES = 10
@@ -195,3 +195,24 @@ class _Balance:
         totals = np.bincount(cells, self.cell_share, (n_owners + 1) * width).reshape(-1, width)
         totals[:, -1] = np.bincount(owner + 1, size, n_owners + 1)
         return np.asarray(totals[1:], np.float64)
+
+
+def inner_split(data: Dataset, share: float, seed: int) -> tuple[Ints, Ints]:
+    """The positions to fit on, and about a `share` to validate on; none if all are one unit.
+
+    Groups and the copies of a bootstrap row stay on one side. With times, the latest validate.
+    """
+    _, first, units = np.unique(data.units, return_index=True, return_inverse=True)
+    if data.time is not None:
+        last = np.full(len(first), -np.inf)
+        np.maximum.at(last, units, data.time)
+        ends = np.unique(last)
+        cut = np.quantile(last[units], 1 - share, method="lower")
+        held = last > (cut if len(ends) < 2 else min(cut, ends[-2]))
+    elif len(first) < 2:
+        held = np.zeros(len(first), dtype=bool)
+    else:
+        bands = strata(data.outcome.strata(data.y)[first], QUARTILES)
+        rng = generator(seed)
+        held = draw_partitions(bands, None, 1 - share, 1, rng).copies[0] == 0
+    return np.flatnonzero(~held[units]), np.flatnonzero(held[units])

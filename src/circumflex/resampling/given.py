@@ -15,8 +15,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.limits import MAX_RESAMPLES
 from circumflex.core.seeds import derive_seed
-from circumflex.resampling.checks import limit_resamples
-from circumflex.resampling.splits import Layout, ListedRows, Resamples, Split
+from circumflex.resampling.splits import Layout, ListedRows, Resamples, Split, limit_resamples
 
 Rows = tuple[Ints, ...] | dict[str, Ints]
 

@@ -10,7 +10,8 @@ from typing import overload
 import numpy as np
 
 from circumflex.core.arrays import Array, Ints
-from circumflex.core.errors import count
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.limits import MAX_RESAMPLED_ROWS, MAX_RESAMPLES
 from circumflex.core.seeds import digest
 from circumflex.core.state import require, storable
 
@@ -246,6 +247,19 @@ class Resamples(Sequence[Split]):
 
     def check_state(self) -> None:
         require(isinstance(self.layout, Layout) and self.layout.fits(self.n_rows), "the resamples")
+
+
+def limit_resamples(n_splits: int, stored_cells: int = 0) -> None:
+    if n_splits > MAX_RESAMPLES:
+        raise CircumflexError(
+            f"That makes {count(n_splits, 'resample')}, and the limit is {MAX_RESAMPLES:,}. "
+            "Ask for fewer, such as TrainControl('cv', number=10)."
+        )
+    if stored_cells > MAX_RESAMPLED_ROWS:
+        raise CircumflexError(
+            f"{count(n_splits, 'resample')} of this many rows take {stored_cells:,} cells, and "
+            f"the limit is {MAX_RESAMPLED_ROWS:,}. Ask for fewer."
+        )
 
 
 def _numbered(prefix: str, position: int, total: int) -> str:

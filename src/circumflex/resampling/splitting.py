@@ -13,12 +13,17 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, count, unknown
-from circumflex.resampling import checks, drawing
-from circumflex.resampling.control import TrainControl
+from circumflex.resampling import drawing
+from circumflex.resampling.control import TrainControl, training_share, whole_number
 from circumflex.resampling.copies import find_repeats, merge_units
-from circumflex.resampling.schemes import draw, named_after_groups
+from circumflex.resampling.schemes import (
+    draw,
+    latest_rows,
+    named_after_groups,
+    time_slices,
+    time_values,
+)
 from circumflex.resampling.splits import Resamples
-from circumflex.resampling.windows import latest_rows, time_slices, time_values
 from circumflex.tables.column_types import describe_column, describe_columns, is_plain_number
 from circumflex.tables.encoding import encode, encode_column
 from circumflex.tables.frames import (
@@ -57,7 +62,7 @@ def train_test_split(
     >>> len(training), testing["Species"].value_counts().tolist()
     (120, [10, 10, 10])
     """
-    p = checks.training_share(p)
+    p = training_share(p)
     wrapped = None if isinstance(data, pd.DataFrame | pd.Series) else through_narwhals(data)
     data = data if wrapped is None else wrapped.to_native()
     frame = SparseTable.of(data) if is_sparse(data) else as_frame(data)
@@ -117,7 +122,7 @@ def create_data_partition(
     >>> len(split.train), len(split.test)
     (6, 2)
     """
-    control = TrainControl("LGOCV", number=checks.whole_number("times", times), p=p)
+    control = TrainControl("LGOCV", number=whole_number("times", times), p=p)
     return draw(control, _outcome(y), seed)
 
 
@@ -128,7 +133,7 @@ def create_folds(y: Any, k: int = 10, *, seed: int | None = None) -> Resamples:
     >>> [len(split.test) for split in cx.create_folds(range(12), k=3, seed=1)]
     [4, 4, 4]
     """
-    return draw(TrainControl("cv", number=checks.whole_number("k", k, 2)), _outcome(y), seed)
+    return draw(TrainControl("cv", number=whole_number("k", k, 2)), _outcome(y), seed)
 
 
 def create_multi_folds(
@@ -140,7 +145,7 @@ def create_multi_folds(
     >>> cx.create_multi_folds(range(12), k=2, times=2, seed=1).names
     ['Fold1.Rep1', 'Fold2.Rep1', 'Fold1.Rep2', 'Fold2.Rep2']
     """
-    k, times = checks.whole_number("k", k, 2), checks.whole_number("times", times)
+    k, times = whole_number("k", k, 2), whole_number("times", times)
     return draw(TrainControl("repeatedcv", number=k, repeats=times), _outcome(y), seed)
 
 
@@ -151,7 +156,7 @@ def create_resample(y: Any, times: int = 10, *, seed: int | None = None) -> Resa
     >>> [len(split.train) for split in cx.create_resample(range(12), times=3, seed=1)]
     [12, 12, 12]
     """
-    control = TrainControl("boot", number=checks.whole_number("times", times))
+    control = TrainControl("boot", number=whole_number("times", times))
     return draw(control, np.zeros(_length(y), np.int64), seed)
 
 
@@ -176,7 +181,7 @@ def create_time_slices(
     [1 2 3] [4 5]
     """
     control = TrainControl(
-        initial_window=checks.whole_number("initial_window", initial_window),
+        initial_window=whole_number("initial_window", initial_window),
         horizon=horizon,
         fixed_window=fixed_window,
         skip=skip,
@@ -194,14 +199,14 @@ def group_k_fold(groups: Any, k: int | None = None, *, seed: int | None = None) 
     """
     labels = as_series(groups, "groups")
     units = read_groups(labels)
-    k = max(2, int(units.max(initial=0)) + 1) if k is None else checks.whole_number("k", k, 2)
+    k = max(2, int(units.max(initial=0)) + 1) if k is None else whole_number("k", k, 2)
     y = np.zeros(len(units), np.int64)
     return named_after_groups(draw(TrainControl("cv", number=k), y, seed, units), labels, y)
 
 
 def _length(y: Any) -> int:
     if isinstance(y, Integral):
-        return checks.whole_number("The number of rows", y)
+        return whole_number("The number of rows", y)
     return len(y) if len(getattr(y, "shape", ())) == 2 else len(as_series(y, "y"))
 
 

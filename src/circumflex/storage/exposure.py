@@ -20,7 +20,7 @@ from circumflex.learners.additive import Splines
 from circumflex.learners.forest.trees import Trees
 from circumflex.pipeline.blend import Blend
 from circumflex.pipeline.predictor import Predictor
-from circumflex.preprocess.text import rows_by_word
+from circumflex.preprocess.features import rows_by_word
 
 #: Any model holds a few of a column's values, such as its median or a spline's knots.
 _MOST_VALUES = 20

@@ -21,9 +21,9 @@ from circumflex.intake.pooling import with_rare_labels_pooled
 from circumflex.intake.training_data import TrainingData, read_training_data
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.survival import SURVIVAL
-from circumflex.preprocess.choosing import choose_steps
+from circumflex.preprocess.features import Tfidf
+from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
-from circumflex.preprocess.text import Tfidf
 from circumflex.results.trained import TrainedModel
 from circumflex.workflows.keywords import (
     ROLES,

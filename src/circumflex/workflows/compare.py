@@ -13,7 +13,7 @@ from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
 from circumflex.intake.training_data import TrainingData, read_training_data, with_formula
 from circumflex.methods.registry import SPECIALISTS, get_method
-from circumflex.preprocess.choosing import choose_steps
+from circumflex.preprocess.recipe import choose_steps
 from circumflex.results.alike import distinct_labels
 from circumflex.results.comparison import Comparison
 from circumflex.results.trained import TrainedModel

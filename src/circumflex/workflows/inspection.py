@@ -14,7 +14,7 @@ from circumflex.core.limits import MAX_LEVELS
 from circumflex.intake.cautions import row_counters
 from circumflex.preprocess import redundancy
 from circumflex.preprocess.base import means, numeric_positions
-from circumflex.preprocess.dropping import CUTOFF, FREQ_CUT, UNIQUE_CUT
+from circumflex.preprocess.filters import CUTOFF, FREQ_CUT, UNIQUE_CUT
 from circumflex.tables.column_types import describe_columns
 from circumflex.tables.encoding import encode_for_training
 from circumflex.tables.text import is_identifier, look_like_numbers

@@ -20,7 +20,7 @@ from circumflex.learners.base import Learner
 from circumflex.learners.boosting.losses import ADDITIVE, Loss
 from circumflex.learners.boosting.shapley import tree_contributions
 from circumflex.learners.boosting.trees import COLUMN, BoostedTrees
-from circumflex.resampling.inner import inner_split
+from circumflex.resampling.drawing import inner_split
 
 MOST_ROUNDS = 5_000
 ROUNDS_WITHOUT_VALIDATION = 100

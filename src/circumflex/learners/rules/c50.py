@@ -1,25 +1,48 @@
-"""C5.0: a tree or a set of rules, which may be boosted."""
+"""C5.0: a tree or a set of rules, which may be boosted.
+
+Rules are made from a tree as in Quinlan (1993, chapter 5; 1995). Boosting and winnowing are as
+section 14.6 of Kuhn and Johnson (2013) describes them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from circumflex.core.arrays import Bools
+from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
-from circumflex.learners.rules.boosting import Booster, Course, Member, predict_trials
-from circumflex.learners.rules.class_rules import ClassRules
-from circumflex.learners.rules.conditions import flags, spell_condition
-from circumflex.learners.trees.tree import Tree
+from circumflex.learners.compiled import kernel
+from circumflex.learners.rules.conditions import (
+    LONE,
+    Conditions,
+    by_column,
+    count_failures,
+    flags,
+    spell_condition,
+    weighed_rows,
+)
+from circumflex.learners.rules.gain_ratio import GainRatioGrower
+from circumflex.learners.trees.tree import Tree, descend
 
 _MOST_LINES_PRINTED = 400
+
+#: Conditions are redundant, so that a rule costs only this share of the bits that spell it.
+_RULE_COST = 0.23
+_MOST_PASSES = 10
+
+_UNPRUNED = np.array([-np.inf])
+#: Boosting ends with a trial that misclassifies less weight than this.
+_LEAST_ERROR = 0.1
+#: It ends before one that misclassifies this share, whose vote would only drown the others.
+_USELESS = 0.48
 
 
 @storable("c50")
@@ -135,3 +158,294 @@ class C50Classifier(ClassifierMixin, Learner):
 def _tally(covered: float, wrong: float) -> str:
     covered, wrong = round(covered, 1), round(wrong, 1)
     return f"({covered:.10g}/{wrong:.10g})" if wrong else f"({covered:.10g})"
+
+
+
+
+@storable("class_rules")
+@dataclass(frozen=True, eq=False)
+class ClassRules:
+    """Each rule votes for its `label` with its confidence. `default` answers where none applies.
+
+    `covered` and `wrong` are the weights of the training rows that a rule covers, and gets wrong.
+    `default` has the share of each class among the training rows that no rule covers.
+    """
+
+    conditions: Conditions
+    label: Ints
+    covered: Floats
+    wrong: Floats
+    default: Floats
+
+    @classmethod
+    def of_tree(cls, tree: Tree, x: Floats, y: Ints, weights: Floats, bits: Floats) -> ClassRules:
+        """The tree's paths, widened and then thinned. `bits` is the cost of testing each column."""
+        conditions, leaves = Conditions.of_leaves(tree, tree.child)
+        label, prior = tree.value[leaves].argmax(axis=1), tree.value[0] / tree.weight[0]
+        kept, covered, wrong = _widen(*conditions.arrays, label, x, y, weights)
+        conditions = conditions.keep(kept)
+        confidence = _laplace(covered, wrong)
+        starts, rows = conditions.match(x)
+        chosen, left_over = _choose(
+            conditions.first, bits[conditions.column], starts, rows, label, confidence,
+            confidence.argsort(kind="stable"), y, weights, prior,
+        )  # fmt: skip
+        default = (left_over + prior) / (left_over.sum() + 1)
+        return cls(
+            conditions.select(chosen), label[chosen], covered[chosen], wrong[chosen], default
+        )
+
+    @property
+    def confidence(self) -> Floats:
+        return _laplace(self.covered, self.wrong)
+
+    def vote(self, x: Floats) -> tuple[Floats, Floats]:
+        """Each row's class shares, and the confidence of the best rule for its winning class."""
+        starts, rows = self.conditions.match(x)
+        return _vote(starts, rows, self.label, self.confidence, self.default, x.shape[1])
+
+    def check_state(self) -> None:
+        require(isinstance(self.conditions, Conditions), "the rules")
+        shape, numbers = (len(self.conditions),), (self.covered, self.wrong, self.default)
+        require(self.label.shape == self.covered.shape == self.wrong.shape == shape, "the rules")
+        require(all(each.dtype == np.float64 and each.ndim == 1 for each in numbers), "the votes")
+        known = (self.label >= 0) & (self.label < len(self.default))
+        require(self.label.dtype == np.int64 and known.all(), "the rules' classes")
+
+
+def _laplace(covered: Floats, wrong: Floats) -> Floats:
+    return (covered - wrong + 1) / (covered + 2)
+
+
+@kernel
+def _widen(
+    first: Ints, column: Ints, cut: Floats, above: Bools,
+    label: Ints, x: Floats, y: Ints, weights: Floats,
+) -> tuple[Bools, Floats, Floats]:  # fmt: skip
+    """Which conditions stay, and the weight that each rule then covers and gets wrong.
+
+    A condition goes if the rule's Laplace error rate is no worse without it.
+    """
+    kept, failures = np.zeros(len(cut), np.bool_), np.empty(len(y), np.int64)
+    covered, wrong = np.zeros(len(label)), np.zeros(len(label))
+    more, more_wrong = np.empty(len(cut)), np.empty(len(cut))
+    for rule in range(len(label)):
+        for row in range(len(y)):
+            failures[row] = 0
+        for at in range(first[rule], first[rule + 1]):
+            count_failures(x[column[at]], cut[at], above[at], np.int64(1), at, failures)
+            kept[at] = True
+        for n_left in range(first[rule + 1] - first[rule], -1, -1):
+            for at in range(first[rule], first[rule + 1]):
+                more[at] = more_wrong[at] = 0.0
+            weight = errors = 0.0
+            for row in range(len(y)):
+                if failures[row] < 2 * LONE:
+                    error = weights[row] * (y[row] != label[rule])
+                    if failures[row]:
+                        more[failures[row] - LONE] += weights[row]
+                        more_wrong[failures[row] - LONE] += error
+                    else:
+                        weight, errors = weight + weights[row], errors + error
+            covered[rule], wrong[rule] = weight, errors
+            weakest, least = -1, (errors + 1) / (weight + 2) * (1 + 1e-9)
+            for at in range(first[rule], first[rule + 1]):
+                rate = (errors + more_wrong[at] + 1) / (weight + more[at] + 2)
+                if kept[at] and rate <= least:
+                    weakest, least = at, rate
+            if weakest < 0 or n_left == 1:
+                break
+            at, kept[weakest] = weakest, False
+            count_failures(x[column[at]], cut[at], above[at], np.int64(-1), at, failures)
+    return kept, covered, wrong
+
+
+@kernel
+def _leader(votes: Floats, row: int) -> int:
+    """The class with the most votes, or -1 where none has any."""
+    leader, most = -1, 1e-9
+    for k in range(votes.shape[1]):
+        if votes[row, k] > most:
+            leader, most = k, votes[row, k] + 1e-9
+    return leader
+
+
+@kernel
+def _choose(
+    first: Ints, bits: Floats, starts: Ints, rows: Ints, label: Ints, confidence: Floats,
+    order: Ints, y: Ints, weights: Floats, prior: Floats,
+) -> tuple[Bools, Floats]:  # fmt: skip
+    """The rules that describe the classes in the fewest bits, and each class's weight outside them.
+
+    The bits are those of the rules, and of the rows that they get wrong or leave out. From all the
+    rules, each in `order` is dropped or taken back for as long as that saves any.
+    """
+    chosen, votes = np.zeros(len(label), np.bool_), np.zeros((len(y), len(prior)))
+    total = 0.0
+    for row in range(len(y)):
+        total += weights[row]
+    errors, bits_per_error = total, 0.0
+    for turn in range(_MOST_PASSES):
+        settled = True
+        for rule in order:
+            cost = 0.0
+            for at in range(first[rule], first[rule + 1]):
+                cost += _RULE_COST * (bits[at] - np.log2(at - first[rule] + 1))
+            sign, change = -1.0 if chosen[rule] else 1.0, 0.0
+            for row in rows[starts[rule] : starts[rule + 1]]:
+                change += weights[row] * (_leader(votes, row) == y[row])
+                votes[row, label[rule]] += sign * confidence[rule]
+                change -= weights[row] * (_leader(votes, row) == y[row])
+            if turn == 0 or change * bits_per_error + sign * max(cost, 0.1) < 0:
+                chosen[rule], errors, settled = not chosen[rule], errors + change, False
+            else:
+                for row in rows[starts[rule] : starts[rule + 1]]:
+                    votes[row, label[rule]] -= sign * confidence[rule]
+        if settled:
+            break
+        if turn == 0:
+            bits_per_error = max(np.log2((total - errors + 1) / (errors + 1)), 1.0)
+    left_over = np.zeros(len(prior))
+    for row in range(len(y)):
+        left_over[y[row]] += weights[row] * (_leader(votes, row) < 0)
+    return chosen, left_over
+
+
+@kernel
+def _vote(
+    starts: Ints, rows: Ints, label: Ints, confidence: Floats, default: Floats, n_rows: int
+) -> tuple[Floats, Floats]:
+    votes, best = np.zeros((n_rows, len(default))), np.zeros((n_rows, len(default)))
+    for rule in range(len(label)):
+        for row in rows[starts[rule] : starts[rule + 1]]:
+            votes[row, label[rule]] += confidence[rule]
+            best[row, label[rule]] = max(best[row, label[rule]], confidence[rule])
+    sureness = np.empty(n_rows)
+    for row in range(n_rows):
+        if _leader(votes, row) < 0:
+            for k in range(len(default)):
+                votes[row, k] = best[row, k] = default[k]
+        sureness[row], total = best[row, _leader(votes, row)], 0.0
+        for k in range(len(default)):
+            total += votes[row, k]
+        for k in range(len(default)):
+            votes[row, k] /= total
+    return votes, sureness
+
+
+Member = Tree | ClassRules
+
+
+
+@dataclass
+class Course:
+    """One run of boosting: what is asked of it, and the members that it has so far."""
+
+    as_rules: bool
+    allowed: Bools
+    trials: int
+    members: list[Member] = field(default_factory=list)
+
+
+class Booster:
+    """Boosts trees or rule sets on one table."""
+
+    def __init__(self, data: Dataset, min_cases: int, confidence: float) -> None:
+        self.data, self.settings = weighed_rows(data), (min_cases, confidence)
+        self.grower = GainRatioGrower(self.data, *self.settings)
+        self.columns = by_column(self.data.x)
+        ordered = np.sort(self.columns, axis=1)
+        n_cuts = (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1).clip(1)
+        self.bits = np.log2(len(ordered)) + 1 + np.log2(n_cuts) / 2
+
+    def run(self, courses: Sequence[Course]) -> None:
+        """Give each course its members. They advance together, which is quicker than in turn."""
+        x, y = self.data.x, np.array(self.data.y)
+        going = [(course, np.array(self.data.weights_or_ones)) for course in courses]
+        while going:
+            trees = self.grower.grow_each(
+                np.array([weights for _, weights in going]),
+                np.array([course.allowed for course, _ in going]),
+            )
+            last, going = going, []
+            for (course, weights), tree in zip(last, trees, strict=True):
+                member: Member = tree
+                if course.as_rules:
+                    member = ClassRules.of_tree(tree, self.columns, y, weights, self.bits)
+                wrong = judge(member, x, self.columns)[0].argmax(axis=1) != y
+                error, total = weights @ wrong, weights.sum()
+                if error < _USELESS * total or not course.members:
+                    course.members.append(member)
+                if _LEAST_ERROR <= error < _USELESS * total and len(course.members) < course.trials:
+                    going.append((course, reweigh(weights, wrong)))
+
+    def winnow(self, seed: int) -> Bools:
+        """The columns that a tree on half of the rows uses, and that help it on the other half.
+
+        All are kept if a tree without the others does worse there.
+        """
+        everything = np.ones(self.data.n_columns, bool)
+        first = _half(self.data, seed)
+        if first.all() or not first.any():
+            return everything
+        half, other = (self.data.take(np.flatnonzero(rows)) for rows in (first, ~first))
+        grower, x = GainRatioGrower(half, *self.settings), other.x.copy()
+
+        def grown(allowed: Bools) -> Tree:
+            return grower.grow_each(half.weights_or_ones[None], allowed[None])[0]
+
+        def errors(tree: Tree) -> float:
+            wrong = tree.value.argmax(axis=1)[_leaves(tree, x)] != other.y
+            return round(float(other.weights_or_ones @ wrong), 9)
+
+        tree, kept = grown(everything), ~everything
+        baseline = errors(tree)
+        for column in np.unique(tree.column):
+            x[:, column] = np.nan
+            kept[column] = errors(tree) >= baseline
+            x[:, column] = other.x[:, column]
+        return kept if kept.any() and errors(grown(kept)) <= baseline else everything
+
+
+def reweigh(weights: Floats, wrong: Bools) -> Floats:
+    """Move weight to the `wrong` rows in equal parts, halfway to their having half of it all."""
+    error, total = weights @ wrong, weights.sum()
+    moved = (total / 2 - error) / 2
+    lighter = weights * (1 - moved / (total - error))
+    return np.asarray(np.where(wrong, weights + moved / wrong.sum(), lighter))
+
+
+def judge(member: Member, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    """A member's class probabilities for each row, and its confidence in the likeliest class."""
+    if isinstance(member, ClassRules):
+        return member.vote(columns)
+    shares = (member.value + member.value[0] / member.weight[0]) / (member.weight[:, None] + 1)
+    leaves = _leaves(member, x)
+    return shares[leaves], shares.max(axis=1)[leaves]
+
+
+def predict_trials(members: Sequence[Member], data: Dataset, trials: Sequence[int]) -> Prediction:
+    """What the first members predict, for each number of `trials`. Each votes its confidence."""
+    columns, rows = by_column(data.x), np.arange(len(data))
+    wanted = [min(each, len(members)) for each in trials]
+    votes, found = np.zeros((len(data), max(data.outcome.n_classes, 2))), {}
+    for number, member in enumerate(members[: max(wanted)], start=1):
+        shares, confidence = judge(member, data.x, columns)
+        votes[rows, shares.argmax(axis=1)] += confidence
+        if number in wanted:
+            found[number] = shares if number == 1 else votes / votes.sum(axis=1, keepdims=True)
+    stacked = np.array([found[number] for number in wanted])
+    return Prediction.from_probabilities(stacked[..., : data.outcome.n_classes])
+
+
+def _leaves(tree: Tree, x: Floats) -> Ints:
+    return np.asarray(
+        descend(x, tree.rules, tree.child, tree.weight, tree.strength, _UNPRUNED, 0)[0]
+    )
+
+
+def _half(data: Dataset, seed: int) -> Bools:
+    """A random half of each class, which keeps the rows of a group together."""
+    _, first, unit_of = np.unique(data.units, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(first)), data.y[first]))
+    return np.asarray(order.argsort()[unit_of] % 2 == 0)

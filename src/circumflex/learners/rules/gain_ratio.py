@@ -12,7 +12,6 @@ from scipy import special
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.learners.compiled import kernel
-from circumflex.learners.trees.choosing import take_best
 from circumflex.learners.trees.frontier import (
     MISSING,
     POSITION,
@@ -25,9 +24,8 @@ from circumflex.learners.trees.frontier import (
     Frontier,
     sorted_keys,
 )
-from circumflex.learners.trees.grove import Grove, grove_keys
-from circumflex.learners.trees.growing import Grower, Nodes, Splits
-from circumflex.learners.trees.tree import Tree
+from circumflex.learners.trees.growing import Grower, Nodes, Splits, take_best
+from circumflex.learners.trees.tree import Grove, Tree, grove_keys
 
 _MOST_DEPTH = 100
 #: A side of a cut needs this share of the weight per class, up to the second figure.

@@ -1,4 +1,8 @@
-"""Growing a model tree (Quinlan 1992), whose splits most reduce the standard deviation."""
+"""A model tree (Quinlan 1992): growing it, and fitting, pruning and smoothing its linear models.
+
+Its splits most reduce the standard deviation. In the kernels of the linear models, `x` is (columns,
+rows), standardised, and a model is a coefficient for each column, then the intercept.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.learners.compiled import kernel
-from circumflex.learners.trees.choosing import take_best
+from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.trees.frontier import (
     POSITION,
     RANK_SHIFT,
@@ -19,12 +22,18 @@ from circumflex.learners.trees.frontier import (
     Frontier,
     sorted_keys,
 )
-from circumflex.learners.trees.growing import Grower, Nodes, Splits
+from circumflex.learners.trees.growing import Grower, Nodes, Splits, take_best
 from circumflex.learners.trees.tree import Tree
 
 _MOST_DEPTH = 40
 #: A node whose standard deviation is under this share of the root's is not split.
 _LEAST_SPREAD = 0.05
+
+#: A column with less than this share of its variance left, given the others, adds nothing.
+_COLLINEAR = 1e-7
+_ROWS_PER_TERM = 3
+#: Quinlan's paper has 1. With 3, the scores are nearer to those of R's Cubist.
+_COST_PER_TERM = 3
 
 
 class ModelTreeGrower(Grower):
@@ -86,3 +95,212 @@ def _cut_by_deviation(frontier: Frontier, sizes: Floats, min_bucket: int, cuts: 
                         best, cuts.place[node, column] = left, i
                 i -= 1
             cuts.score[node, column] = 1 - best / unsplit
+
+
+
+
+@kernel_with(fastmath={"reassoc"})
+def _dot(one: Floats, other: Floats) -> float:
+    total = 0.0
+    for i in range(len(one)):
+        total += one[i] * other[i]
+    return total
+
+
+@kernel_with(fastmath={"reassoc"})
+def _absolute_error(residuals: Floats, scales: Floats) -> float:
+    total = 0.0
+    for i in range(len(residuals)):
+        total += abs(residuals[i]) * scales[i]
+    return total
+
+
+@kernel
+def _add(values: Floats, factor: float, more: Floats) -> None:
+    for i in range(len(values)):
+        values[i] += factor * more[i]
+
+
+@kernel
+def _sweep(gram: Floats, pivot: int, sign: float, live: Bools) -> None:
+    """Bring a term into a regression, or with a `sign` of -1 take it out (Goodnight 1979)."""
+    diagonal = gram[pivot, pivot]
+    for i in range(len(gram)):
+        if i != pivot and live[i]:
+            factor = gram[i, pivot] / diagonal
+            _add(gram[i], -factor, gram[pivot])
+            gram[i, pivot] = sign * factor
+    for j in range(len(gram)):
+        gram[pivot, j] *= sign / diagonal
+    gram[pivot, pivot] = -1 / diagonal
+
+
+@kernel
+def fit_model(
+    x: Floats, y: Floats, weights: Floats, rows: Ints, allowed: Bools, model: Floats
+) -> float:
+    """Fit the zeroed `model` to `rows`, and give its adjusted sum of absolute errors.
+
+    It is least squares on the `allowed` columns. Terms then leave one at a time, and the model
+    with the least error wins, each error being inflated for the number of parameters.
+    """
+    n, k, columns = len(rows), 0, np.empty(len(allowed), np.int64)
+    for column in range(len(allowed)):
+        columns[k] = column
+        k += allowed[column]
+    z, means, scales = np.empty((k + 1, n)), np.empty(k + 1), np.empty(n)
+    gram, spread, live = np.empty((k + 1, k + 1)), np.empty(k + 1), np.empty(k + 1, np.bool_)
+    for i in range(n):
+        scales[i] = np.sqrt(weights[rows[i]])
+    weight = _dot(scales, scales)
+    for j in range(k + 1):
+        values = x[columns[j]] if j < k else y
+        origin = values[rows[0]]
+        for i in range(n):
+            z[j, i] = (values[rows[i]] - origin) * scales[i]
+        shift = _dot(z[j], scales) / weight
+        _add(z[j], -shift, scales)
+        for other in range(j + 1):
+            gram[j, other] = gram[other, j] = _dot(z[j], z[other])
+        means[j], spread[j], live[j] = origin + shift, gram[j, j], True
+
+    # The most useful terms enter first, since a small node has no room for them all.
+    inside, n_terms = np.zeros(k + 1, np.bool_), 0
+    while n_terms < min(k, (n - 1) // _ROWS_PER_TERM):
+        pivot, most = -1, _COLLINEAR * _COLLINEAR * spread[k]
+        for j in range(k):
+            if not inside[j] and gram[j, j] > _COLLINEAR * spread[j]:
+                gain = gram[j, k] * gram[j, k] / gram[j, j]
+                if gain > most * (1 + _COLLINEAR):
+                    pivot, most = j, gain
+        if pivot < 0:
+            break
+        _sweep(gram, pivot, 1.0, live)
+        inside[pivot], n_terms = True, n_terms + 1
+    residuals = z[k]
+    for j in range(k):
+        live[j] = inside[j]
+        if live[j]:
+            _add(residuals, -gram[j, k], z[j])
+
+    least = np.inf
+    while True:
+        inflation = (n + _COST_PER_TERM * (n_terms + 1)) / max(n - n_terms - 1, 0.5)
+        error = _absolute_error(residuals, scales) * inflation
+        if error <= least:
+            least, model[-1] = error, means[k]
+            for j in range(k):
+                model[columns[j]] = gram[j, k] if live[j] else 0.0
+                model[-1] -= model[columns[j]] * means[j]
+        pivot, smallest = -1, np.inf
+        for j in range(k):
+            if live[j] and -gram[j, k] * gram[j, k] / gram[j, j] < smallest:
+                pivot, smallest = j, -gram[j, k] * gram[j, k] / gram[j, j]
+        if pivot < 0:
+            return least
+        step = gram[pivot, k] / gram[pivot, pivot]
+        for j in range(k):
+            if live[j]:
+                _add(residuals, step * gram[j, pivot], z[j])
+        _sweep(gram, pivot, -1.0, live)
+        live[pivot], n_terms = False, n_terms - 1
+
+
+@kernel
+def apply_model(model: Floats, x: Floats, rows: Ints, fitted: Floats) -> None:
+    """Write what `model` predicts for `rows` at the start of `fitted`."""
+    for i in range(len(rows)):
+        fitted[i] = model[-1]
+    for column in range(len(x)):
+        if model[column] != 0:
+            for i in range(len(rows)):
+                fitted[i] += model[column] * x[column, rows[i]]
+
+
+@kernel
+def fit_and_prune(
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    child: Ints,
+    column: Ints,
+    order: Ints,
+    spans: Ints,
+    general: Bools,
+) -> Floats:
+    """Each node's model. Where it does as well as the subtree, the node's `child` becomes 0.
+
+    A node holds the rows in its span of `order`. A leaf's model is a mean. Any other may use the
+    `general` columns, and those of the splits from its own down.
+    """
+    models, errors = np.zeros((len(child), len(x) + 1)), np.empty(len(child))
+    used = np.zeros((len(child), len(x)), np.bool_)
+    for node in range(len(child) - 1, -1, -1):
+        below = child[node]
+        if below:
+            for j in range(len(x)):
+                used[node, j] = used[below, j] or used[below + 1, j] or j == column[node]
+        if below or node == 0:
+            for j in range(len(x)):
+                used[node, j] |= general[j]
+        rows = order[spans[node, 0] : spans[node, 1]]
+        errors[node] = fit_model(x, y, weights, rows, used[node], models[node])
+        if below and errors[node] > errors[below] + errors[below + 1]:
+            errors[node] = errors[below] + errors[below + 1]
+        else:
+            child[node] = 0
+    return models
+
+
+@kernel
+def group_rows(x: Floats, child: Ints, column: Ints, cut: Floats) -> tuple[Ints, Ints]:
+    """The rows, in an order that keeps each node's together, and each node's span of them."""
+    order, spans = np.empty(x.shape[1], np.int64), np.zeros((len(child), 2), np.int64)
+    for row in range(len(order)):
+        order[row] = row
+    spans[0, 1] = len(order)
+    for node in range(len(child)):
+        if child[node]:
+            middle = spans[node, 0]
+            for i in range(spans[node, 0], spans[node, 1]):
+                if x[column[node], order[i]] < cut[node]:
+                    order[i], order[middle] = order[middle], order[i]
+                    middle += 1
+            spans[child[node], 0], spans[child[node], 1] = spans[node, 0], middle
+            spans[child[node] + 1, 0], spans[child[node] + 1, 1] = middle, spans[node, 1]
+    return order, spans
+
+
+@kernel
+def smooth(
+    x: Floats, y: Floats, weights: Floats, child: Ints, order: Ints, spans: Ints,
+    models: Floats, leaves: Ints,
+) -> None:  # fmt: skip
+    """Blend each leaf's model with those above it, in the shares of least variance in the leaf."""
+    own, theirs = np.empty(len(y)), np.empty(len(y))
+    parent = np.zeros(len(child), np.int64)
+    for node in range(len(child)):
+        if child[node]:
+            parent[child[node]] = parent[child[node] + 1] = node
+    for leaf in leaves:
+        rows, node = order[spans[leaf, 0] : spans[leaf, 1]], leaf
+        apply_model(models[leaf], x, rows, own)
+        while node:
+            node = parent[node]
+            apply_model(models[node], x, rows, theirs)
+            weight = gaps = errors = squares = products = 0.0
+            for i in range(len(rows)):
+                w, gap, error = weights[rows[i]], theirs[i] - own[i], y[rows[i]] - own[i]
+                weight, gaps, errors = weight + w, gaps + w * gap, errors + w * error
+                squares, products = squares + w * gap * gap, products + w * gap * error
+            variance = squares - gaps * gaps / weight
+            if variance > _COLLINEAR * squares:
+                share = min((products - gaps * errors / weight) / variance, 1.0)
+                share = share if share > _COLLINEAR else 0.0
+                for j in range(len(x) + 1):
+                    models[leaf, j] += share * (models[node, j] - models[leaf, j])
+                # The shares ignore the models' means, so the blend is centred on the leaf again.
+                shift = (errors - share * gaps) / weight
+                models[leaf, -1] += shift
+                for i in range(len(rows)):
+                    own[i] += share * (theirs[i] - own[i]) + shift

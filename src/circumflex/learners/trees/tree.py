@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,83 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.compiled import kernel
-from circumflex.learners.trees.routing import Rules, descend
+from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.trees.frontier import POSITION
+
+UNDECIDED = -1
+
+
+class Rules(NamedTuple):
+    """The rules that send a row to side 0 or 1 of a node.
+
+    Node `i` has the rules from `first[i]` up to `first[i + 1]`: its split, then its surrogates.
+    A rule on a number sends values under `cut` to the side `below`. A rule on categories has a
+    `cut` of NaN and owns a run of sorted `levels`, from `first_level`, with a side for each.
+    """
+
+    first: Ints
+    column: Ints
+    cut: Floats
+    below: Array
+    first_level: Ints
+    levels: Array
+    level_sides: Array
+
+
+@kernel_with(inline="always")
+def _side(x: Floats, row: int, node: int, rules: Rules) -> int:
+    """The answer of the first rule that has one."""
+    side = UNDECIDED
+    rule = rules.first[node]
+    while side == UNDECIDED and rule < rules.first[node + 1]:
+        value, cut = x[row, rules.column[rule]], rules.cut[rule]
+        if np.isnan(cut):
+            low, high = rules.first_level[rule], rules.first_level[rule + 1] - 1
+            while low < high:
+                middle = (low + high) // 2
+                if rules.levels[middle] < value:
+                    low = middle + 1
+                else:
+                    high = middle
+            if rules.levels[low] == value:
+                side = rules.level_sides[low]
+        elif not np.isnan(value):
+            side = rules.below[rule] ^ (value >= cut)
+        rule += 1
+    return side
+
+
+@kernel
+def route(x: Floats, rows: Ints, nodes: Ints, rules: Rules) -> Ints:
+    """The side that each of `rows` takes at its own node."""
+    sides = np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        sides[i] = _side(x, rows[i], nodes[i], rules)
+    return sides
+
+
+@kernel
+def descend(
+    x: Floats, rules: Rules, child: Ints, weight: Floats, strength: Floats, bars: Floats, root: int
+) -> Ints:
+    """Where each row ends in the tree of the splits stronger than each of the falling `bars`.
+
+    A row that no rule decides joins the heavier child, and stays put if there is none.
+    """
+    ends = np.empty((len(bars), len(x)), np.int64)
+    for row in range(len(x)):
+        node = root
+        for position in range(len(bars)):
+            while child[node] > 0 and strength[node] > bars[position]:
+                side = _side(x, row, node, rules)
+                if side == UNDECIDED:
+                    lead = weight[child[node] + 1] - weight[child[node]]
+                    if lead == 0:
+                        break
+                    side = 1 if lead > 0 else 0
+                node = child[node] + side
+            ends[position, row] = node
+    return ends
 
 
 def offsets(lengths: Ints) -> Ints:
@@ -132,3 +208,50 @@ def _cap_by_parents(child: Ints, own: Floats, strength: Floats) -> None:
         if child[node] > 0:
             for each in range(child[node], child[node] + 2):
                 strength[each] = min(own[each], strength[node])
+
+
+@storable("grove")
+class Grove(Tree):
+    """Several trees in the arrays of one. Their roots come first, then all their children."""
+
+    @classmethod
+    def of(cls, grown: Tree) -> Grove:
+        """What a `Grower` with several roots has grown."""
+        return cls(*(getattr(grown, field.name) for field in fields(Tree)))
+
+    @property
+    def n_roots(self) -> int:
+        return len(self) - 2 * int(self.is_split.sum())
+
+    def tree(self, root: int, splits: Bools) -> Tree:
+        """The tree of one root. `splits` marks the nodes that stay split, which are all its own."""
+        return replace(self, strength=splits.astype(np.float64)).pruned(0.0, root)[0]
+
+    def leaves(self, x: Floats) -> Iterator[Ints]:
+        """For each tree, the node at which each row ends."""
+        rules, unpruned = self.rules, np.array([-np.inf])
+        for root in range(self.n_roots):
+            yield descend(x, rules, self.child, self.weight, self.strength, unpruned, root)[0]
+
+
+def grove_keys(keys: Ints, positions: Ints) -> Ints:
+    """The keys of several roots, from those of one that holds every row.
+
+    `positions[root, row]` counts up through the rows that each root holds, and is -1 elsewhere.
+    """
+    spread = np.empty((len(keys), positions.max() + 1), np.int64)
+    _spread_keys(keys, positions, spread)
+    return spread
+
+
+@kernel
+def _spread_keys(keys: Ints, positions: Ints, spread: Ints) -> None:
+    for column in range(len(keys)):
+        filled = 0
+        for root in range(len(positions)):
+            for key in keys[column]:
+                # A key that is not wanted is overwritten, which is quicker than a branch.
+                if filled < spread.shape[1]:
+                    position = positions[root, key & POSITION]
+                    spread[column, filled] = key & ~POSITION | position
+                    filled += position >= 0

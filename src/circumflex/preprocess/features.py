@@ -1,9 +1,9 @@
-"""Free text as weighted counts of its words."""
+"""Steps that make numbers and categories from dates and free text: `dateParts` and `tfidf`."""
 
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,14 +13,74 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
+from circumflex.formula.evaluation import Value, calendar_part
 from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
 from circumflex.tables.words import length_in_words, words_in
+
+_TITLES = {"weekday": "weekday", "month": "month", "dayofyear": "day of year", "hour": "hour"}
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
 
 #: How a text is split. "scikit-learn" is its default pattern, which older model files use.
 Tokeniser = Literal["words", "scikit-learn"]
 
 _WORDS_IN_PROSE = 3
 _GLANCE = 100
+
+
+@storable("date_parts")
+@dataclass(eq=False)
+class DateParts(SourceStep):
+    """Adds each date's weekday, month, day of the year and hour, where they vary.
+
+    The weekday and the month are categories. The date itself stays, for the trend.
+    """
+
+    name = "dateParts"
+
+    #: The place of a date among this step's columns, and the part of it.
+    parts_: list[tuple[int, str]] = field(init=False, repr=False)
+    columns_: tuple[Column, ...] = field(init=False, repr=False)
+
+    def takes(self, column: Column) -> bool:
+        return column.kind == "date"
+
+    def learn(self, data: Dataset, seed: int) -> None:
+        x, made = self.choose(data), []
+        self.parts_ = []
+        for at, date in enumerate(self.chosen(data)):
+            for part, title in _TITLES.items():
+                value = _part(part, x[:, at])
+                if np.fmax.reduce(value.numbers) > np.fmin.reduce(value.numbers):
+                    self.parts_.append((at, part))
+                    name, label = f"{date.name}_{part}", f"{date.name} ({title})"
+                    made.append(replace(value.column, name=name, sources=date.sources, label=label))
+        names = unused_names([column.name for column in made], data.names)
+        self.columns_ = tuple(replace(c, name=name) for c, name in zip(made, names, strict=True))
+
+    def transform(self, data: Dataset) -> Dataset:
+        if not self.parts_:
+            return data
+        x = self.values(data)
+        values = np.column_stack([_part(part, x[:, at]).numbers for at, part in self.parts_])
+        return substitute(data, self.positions_[:0], values, self.columns_)
+
+    def describe(self) -> str:
+        return f"added {some([column.name for column in self.columns_])}"
+
+    def check_state(self) -> None:
+        parts = getattr(self, "parts_", ())
+        require(all(0 <= at < len(self.names_) and p in _TITLES for at, p in parts), "date parts")
+
+
+def _part(part: str, days: Floats) -> Value:
+    value = calendar_part(part, Value(days, Column("", "date")))
+    return Value(value.numbers - 1, Column("", "category", _MONTHS)) if part == "month" else value
+
+
+
 
 
 @storable("tfidf")

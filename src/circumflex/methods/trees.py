@@ -1,0 +1,310 @@
+"""Single trees and rule sets: `rpart`, `rpart2`, `ctree`, `cubist` and `C5.0`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Dataset
+from circumflex.core.method import (
+    CLASSIFICATION,
+    REGRESSION,
+    Method,
+    Parameter,
+    Params,
+    Range,
+    Ranges,
+    cross,
+)
+from circumflex.core.model import FitOptions
+from circumflex.core.outcome import Task
+from circumflex.core.prediction import Prediction
+from circumflex.learners.rules.c50 import Booster, C50Classifier, Course, predict_trials
+from circumflex.learners.rules.cubist import CubistRegressor
+from circumflex.learners.trees.cart import (
+    Cart,
+    CartClassifier,
+    CartRegressor,
+    cp_table,
+    cut_at_depth,
+)
+from circumflex.learners.trees.inference import (
+    InferenceClassifier,
+    InferenceRegressor,
+    InferenceTree,
+)
+_DEEPEST = 30
+
+_MODELS = ("tree", "rules")
+
+
+class Rpart(Method):
+    """A classification or regression tree (CART), grown and pruned as R's rpart does.
+
+    It splits on categories as they are, and sends a row with a missing value down a surrogate
+    split. The default grid is the largest values in the cp table of a full tree, and one tree
+    serves them all. The largest is taken just low enough to keep the first split. Importance is
+    the gain of a predictor's splits, surrogates included.
+
+    Unlike rpart, it keeps rows in which every predictor is missing, and does not count rows of
+    weight zero. With three or more classes and over 16 categories in a node, it orders the
+    categories by the first principal component of their class shares instead of trying every
+    parting. A predictor with over 16 categories must gain more than noise would among so many, and
+    is a surrogate only if the table has five rows to each.
+    """
+
+    name = "rpart"
+    label = "CART"
+    parameters = (
+        Parameter("cp", 0.01, "Share of the root's error that a split must remove", float, low=0),
+        Parameter(
+            "min_split", None, "Fewest rows in a node to split: 20, or 3 x min_bucket", int, low=1
+        ),
+        Parameter("min_bucket", None, "Fewest rows in a leaf: a third of min_split", int, low=1),
+        Parameter("max_depth", 30, "Most splits between the root and a leaf", int, low=1, high=100),
+    )
+    shared = ("cp",)
+    weights = True
+    missing_values = True
+    categories = True
+
+    def build(self, params: Params, task: Task) -> Cart:
+        return (CartClassifier if task == "classification" else CartRegressor)(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        if "cp" in fixed:
+            return [{}]
+        values = self._telling_values(data, fixed)
+        if len(values) < length:
+            values = np.unique(np.linspace(0, values[0], length))
+        return cross(cp=values[:length].tolist())
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"cp": self._telling_values(data, fixed).tolist()}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        full = self.complete(params)
+        return -full["cp"], full["max_depth"], -(full["min_bucket"] or 0), -(full["min_split"] or 0)
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        values = [params["cp"] for params in candidates]
+        learner = self.build(candidates[0] | {"cp": min(values)}, train.outcome.task)
+        tree, _ = learner.grow(train, guests=test.x)
+        return tree.predict(test, values)
+
+    def _telling_values(self, data: Dataset, fixed: Params) -> Floats:
+        """The values of cp at which a full tree changes, largest first.
+
+        At the first, all the rows give no split, though resamples often give one and score well.
+        It is lowered by a hair, so that the final tree has that split too.
+        """
+        learner = self.build(self.complete(fixed) | {"cp": 0.0}, data.outcome.task)
+        tree, _ = learner.grow(data, guests=data.x[:0])
+        values: Floats = cp_table(tree, 0.0)["CP"].to_numpy(copy=True)
+        values[0] *= 1 - 1e-9
+        return values
+
+
+_RPART = Rpart()
+
+
+class Rpart2(Method):
+    """The tree of `rpart`, tuned by `max_depth`. The default grid is caret's: the first numbers of
+    splits in the cp table of a full tree. One tree serves every depth.
+
+    Each depth scores as a tree that was grown to that depth, which is also the final model. caret
+    scores only the largest depth of a grid that way, so its figures for the others differ.
+    """
+
+    name, label = "rpart2", "CART"
+    parameters = tuple(sorted(_RPART.parameters, key=lambda each: each.name != "max_depth"))
+    shared = ("max_depth",)
+    weights = missing_values = categories = True
+
+    def build(self, params: Params, task: Task) -> Cart:
+        return _RPART.build(params, task)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        if "max_depth" in fixed:
+            return [{}]
+        learner = self.build(self.complete(fixed) | {"cp": 0.0}, data.outcome.task)
+        tree, _ = learner.grow(data, guests=data.x[:0])
+        n_splits = np.unique(cp_table(tree, 0.0)["nsplit"].to_numpy().clip(1, _DEEPEST)[1:])
+        return cross(max_depth=n_splits[:length].tolist() or [1])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"max_depth": Range(1, _DEEPEST, log=True)}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return params["max_depth"], *_RPART.complexity(params)
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        depths = [params["max_depth"] for params in candidates]
+        learner = self.build(candidates[0] | {"max_depth": max(depths)}, train.outcome.task)
+        tree, _ = learner.grow(train, guests=test.x)
+        return Prediction.stack(
+            [cut_at_depth(tree, depth).predict(test, [learner.cp])[0] for depth in depths]
+        )
+
+
+class Ctree(Method):
+    """A conditional inference tree, as R's party grows it: a test picks each split's predictor.
+
+    The default grid takes `min_criterion` from 0.99 down to 0.01, and one tree serves them all.
+    It splits on categories as they are, and a row with a missing value goes with the majority.
+    Weights count within each test, but unlike in R they do not add to its number of rows.
+    Importance is by held-out permutation.
+    """
+
+    name, label = "ctree", "Conditional inference tree"
+    parameters = (
+        Parameter("min_criterion", 0.95, "What 1 - p must exceed for a split", float, 0, 1),
+        Parameter("min_split", 20, "Fewest rows in a node to split", int, low=1),
+        Parameter("min_bucket", 7, "Fewest rows in a leaf", int, low=1),
+        Parameter("max_depth", 100, "Most splits between the root and a leaf", int, 1, 100),
+    )
+    shared = ("min_criterion",)
+    weights = missing_values = categories = True
+
+    def build(self, params: Params, task: Task) -> InferenceTree:
+        return (InferenceRegressor if task == "regression" else InferenceClassifier)(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(min_criterion=np.linspace(0.99, 0.01, length).round(10).tolist())
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"min_criterion": Range(0, 1)}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return -params["min_criterion"], params["max_depth"], -params["min_bucket"]
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        bars = [params["min_criterion"] for params in candidates]
+        learner = self.build(candidates[0] | {"min_criterion": min(bars)}, train.outcome.task)
+        return learner.grow(train).predict(test, bars)
+
+
+
+
+class Cubist(Method):
+    """Cubist: rules that each have a linear model, read off a model tree. Each member of a
+    committee makes up for the last one's errors, and the nearest training rows then correct the
+    committee's mean. The default grid crosses 1, 10 and 20 `committees` with 0, 5 and 9
+    `neighbors`, and one committee serves them all. The final model prints its rules.
+
+    It follows the published descriptions, so its scores are near those of R's Cubist (within
+    8% in the recorded cases), but its rules differ and are often more.
+    A missing value counts as its column's mean. With `neighbors`, the
+    model holds the training rows. Importance is by held-out permutation.
+    """
+
+    name, label = "cubist", "Cubist"
+    parameters = (
+        Parameter("committees", 1, "Number of rule sets that are averaged", int, 1, 100),
+        Parameter("neighbors", 0, "Number of training rows that correct a prediction", int, 0, 9),
+        Parameter(
+            "extrapolation",
+            1.0,
+            "How far a rule may predict past its rows' outcomes, as a share of their range",
+            float,
+            low=0,
+        ),
+    )
+    shared = ("committees", "neighbors")
+    tasks = REGRESSION
+    weights = missing_values = True
+
+    def build(self, params: Params, task: Task) -> CubistRegressor:
+        return CubistRegressor(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(committees=[1, 10, 20], neighbors=[0, 5, 9])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"committees": Range(1, 100), "neighbors": Range(0, 9)}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return params["committees"], params["neighbors"], params["extrapolation"]
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        largest = {name: max(params[name] for params in candidates) for name in self.shared}
+        learner = self.build(candidates[0] | largest, "regression").fit_dataset(train, options)
+        return learner.predict_each(
+            test, [(params["committees"], params["neighbors"]) for params in candidates]
+        )
+
+
+class C50(Method):
+    """C5.0: a tree split by gain ratio and pruned pessimistically, or the rules that it boils down
+    to, boosted for up to `trials` rounds. `winnow` first drops the columns that do not help a tree
+    on half of the rows. The default grid crosses both models, with and without winnowing, with 1,
+    10, 20 and so on trials, and one run of boosting serves every number. The final model prints
+    its trees or rules.
+
+    It follows the published descriptions, so its scores are near those of R's C50, but its trees
+    are not always the same. Categories become indicators, as with caret's formulas. A missing
+    value takes a tree's heavier branch, and meets no condition of a rule. Pruning never lifts a
+    subtree into its parent's place. Importance is by held-out permutation.
+    """
+
+    name, label = "C5.0", "C5.0"
+    parameters = (
+        Parameter("trials", 1, "Most rounds of boosting", int, 1, 100),
+        Parameter("model", "tree", "Trees, or sets of rules", str, choices=_MODELS),
+        Parameter("winnow", False, "Whether to drop unhelpful columns first", bool),
+        Parameter("min_cases", 2, "Fewest rows on each side of a split", int, low=1),
+        Parameter(
+            "confidence", 0.25, "R's CF: the smaller, the more is pruned", float, high=0.5, above=0
+        ),
+    )
+    shared = ("trials", "model", "winnow")
+    tasks = CLASSIFICATION
+    weights = missing_values = True
+
+    def build(self, params: Params, task: Task) -> C50Classifier:
+        return C50Classifier(**params)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        trials = [1, *range(10, 101, 10)][:length]
+        return cross(trials=trials, model=_MODELS, winnow=[False, True])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"trials": Range(1, 100), "model": list(_MODELS), "winnow": [False, True]}
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        own = params["trials"], params["model"] == "tree", not params["winnow"]
+        return *own, -params["min_cases"], params["confidence"]
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        booster = Booster(train, candidates[0]["min_cases"], candidates[0]["confidence"])
+        everything = winnowed = np.ones(train.n_columns, bool)
+        if any(params["winnow"] for params in candidates):
+            winnowed = booster.winnow(options.seed)
+        # Winnowing that drops nothing needs no run of its own.
+        wanted: dict[tuple[bool, bool], dict[int, int]] = {}
+        for at, params in enumerate(candidates):
+            key = params["model"] == "rules", params["winnow"] and not winnowed.all()
+            wanted.setdefault(key, {})[at] = params["trials"]
+        courses = [
+            Course(as_rules, winnowed if winnows else everything, max(trials.values()))
+            for (as_rules, winnows), trials in wanted.items()
+        ]
+        booster.run(courses)
+        answers: dict[int, Prediction] = {}
+        for course, trials in zip(courses, wanted.values(), strict=True):
+            found = predict_trials(course.members, test, list(trials.values()))
+            answers |= {at: found[position] for position, at in enumerate(trials)}
+        return Prediction.stack([answers[at] for at in range(len(candidates))])
