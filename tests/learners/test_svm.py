@@ -11,8 +11,7 @@ from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.running import collect_notes
 from circumflex.core.state import round_trip
-from circumflex.learners import svm
-from circumflex.learners import svm_solver
+from circumflex.learners import svm, svm_solver
 from circumflex.learners.svm import SvmClassifier, SvmRegressor
 from circumflex.learners.svm_solver import sigma_range, solve_dual
 from tests.support import dataset

@@ -183,8 +183,6 @@ class FlexibleDiscriminant(ClassifierMixin, Mars):
         return Discriminants(basis, data.y, data.outcome.n_classes).table
 
 
-
-
 class Factor(NamedTuple):
     """max(x - knot, 0) when `RISING`, max(knot - x, 0) when `FALLING`, else x - knot."""
 
@@ -258,8 +256,6 @@ def _label(name: str, shape: int, knot: float) -> str:
     if shape == RISING:
         return f"h({shifted})"
     return f"({shifted})" if knot else name
-
-
 
 
 @dataclass(frozen=True)

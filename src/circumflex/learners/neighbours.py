@@ -149,10 +149,6 @@ class NeighboursRegressor(RegressorMixin, Neighbours):
     """
 
 
-
-
-
-
 @kernel
 def sweep(
     points: Floats,

@@ -205,9 +205,6 @@ class SvmRegressor(RegressorMixin, Svm):
     """
 
 
-
-
-
 def vote(decisions: Floats, n_classes: int) -> Ints:
     """The class that wins most pairs. A tie goes to the one that wins by most."""
     margins = _square(decisions, -decisions, n_classes)

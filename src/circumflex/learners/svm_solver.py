@@ -155,9 +155,6 @@ def estimate_sigma(x: Floats) -> float:
     return sum(sigma_range(x)) / 2
 
 
-
-
-
 @storable("svm_machine")
 @dataclass(frozen=True, eq=False)
 class Machine:
@@ -331,9 +328,6 @@ class _Classifier(_NotesTheCap, SVC):
 
 class _Regressor(_NotesTheCap, SVR):
     pass
-
-
-
 
 
 class Dual(NamedTuple):

@@ -103,8 +103,6 @@ class Gbm(Method):
         return longest.fit_dataset(train, options).predict_stages(test, stages)
 
 
-
-
 def _declare(estimator: type[EarlyStopping], **meanings: tuple[Any, ...]) -> tuple[Parameter, ...]:
     """Parameters from their meanings, kinds and bounds, with the estimator's defaults."""
     return tuple(
@@ -122,8 +120,6 @@ def _stopping(objectives: Iterable[str]) -> dict[str, tuple[Any, ...]]:
         "early_stopping_rounds": ("Rounds without a gain before it stops", int, {"low": 1}),
         "validation_fraction": ("Share of rows to stop by", float, {"above": 0, "high": 0.5}),
     }
-
-
 
 
 class _EarlyStopped(Method):

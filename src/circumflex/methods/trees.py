@@ -36,6 +36,7 @@ from circumflex.learners.trees.inference import (
     InferenceRegressor,
     InferenceTree,
 )
+
 _DEEPEST = 30
 
 _MODELS = ("tree", "rules")
@@ -191,8 +192,6 @@ class Ctree(Method):
         bars = [params["min_criterion"] for params in candidates]
         learner = self.build(candidates[0] | {"min_criterion": min(bars)}, train.outcome.task)
         return learner.grow(train).predict(test, bars)
-
-
 
 
 class Cubist(Method):

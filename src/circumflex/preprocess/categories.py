@@ -154,8 +154,6 @@ def remark_on_new_labels(data: Dataset, codes: Floats, column: Column) -> Datase
     return remark_unseen(data, rows, column.name, labels_of(codes[rows], column))
 
 
-
-
 @storable("target_encoding")
 @dataclass(eq=False)
 class TargetEncoding(CategoryStep):

@@ -80,9 +80,6 @@ def _part(part: str, days: Floats) -> Value:
     return Value(value.numbers - 1, Column("", "category", _MONTHS)) if part == "month" else value
 
 
-
-
-
 @storable("tfidf")
 @dataclass(eq=False)
 class Tfidf(SourceStep):

@@ -147,8 +147,6 @@ def _numeric(data: Any) -> Dataset:
     return table
 
 
-
-
 @dataclass(eq=False)
 class Dropping(ColumnStep):
     """A subclass writes `unwanted` and `reason`."""
@@ -240,8 +238,6 @@ class CorrelationFilter(Dropping):
         more = ", ..." if len(self.likes_) > 5 else ""
         turn = ", in turn," if len(self.likes_) > 1 else ""
         return f"correlated above {self.cutoff:g}{turn} with {likes}{more}"
-
-
 
 
 @dataclass(frozen=True)

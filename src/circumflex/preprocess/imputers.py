@@ -166,8 +166,6 @@ def typical_values(x: Floats, labelled: Bools) -> Floats:
     return typical
 
 
-
-
 @storable("knn_impute")
 @dataclass(eq=False)
 class KnnImpute(Imputer):

@@ -204,8 +204,6 @@ def _own(step: ColumnStep, settings: Params) -> Params:
     }
 
 
-
-
 def read_steps(request: Any) -> list[ColumnStep]:
     """The unfitted steps that `request` stands for, in running order, with those they need."""
     return _arranged([_build(step, columns) for step, columns in _entries(request)])
@@ -320,8 +318,6 @@ def _in_order(steps: list[ColumnStep]) -> list[ColumnStep]:
         latest = max(latest, rank)
         keys.append((rank, _is_foreign(step)))
     return [steps[position] for position in sorted(range(len(steps)), key=keys.__getitem__)]
-
-
 
 
 def choose_steps(

@@ -153,8 +153,6 @@ class SpatialSign(ColumnStep):
         return f"put the rows of {some(self.names_)} on the unit sphere"
 
 
-
-
 @storable("pca")
 @dataclass(eq=False)
 class PrincipalComponents(ColumnStep):

@@ -206,8 +206,6 @@ def _sparse_summary(data: Dataset) -> tuple[Floats, list[str]]:
     return x, ["opaque", "number", "number", "number"]
 
 
-
-
 def beyond_chance(x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int) -> Bools:
     """Which of the `repeated` among the distinct rows of `x` came up twice by no chance.
 
@@ -290,8 +288,6 @@ def _grid_filled(values: Floats) -> float:
     if len(distances) < 10:
         return 1.0
     return float(distances[0] / np.median(distances)) if distances[2] < 1.1 * distances[0] else 0.0
-
-
 
 
 def tied_rows(x: Floats, columns: Ints) -> tuple[Ints, Array]:

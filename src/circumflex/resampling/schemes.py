@@ -190,8 +190,6 @@ def _from_index(control: TrainControl, data: Dataset, kept: Bools | None) -> Res
     return given
 
 
-
-
 def time_column(values: pd.Series) -> Column:
     """Labels with no order of their own are read as the numbers or dates that they spell."""
     column = describe_column(values.rename("time" if values.name is None else values.name))

@@ -12,9 +12,16 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.intake.cautions import row_counters
-from circumflex.preprocess import redundancy
 from circumflex.preprocess.base import means, numeric_positions
-from circumflex.preprocess.filters import CUTOFF, FREQ_CUT, UNIQUE_CUT
+from circumflex.preprocess.filters import (
+    CUTOFF,
+    FREQ_CUT,
+    UNIQUE_CUT,
+    Correlations,
+    correlated,
+    dependencies,
+    frequencies,
+)
 from circumflex.tables.column_types import describe_columns
 from circumflex.tables.encoding import encode_for_training
 from circumflex.tables.text import is_identifier, look_like_numbers
@@ -32,7 +39,7 @@ def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFram
         except CircumflexError as error:
             troubles[name].append(str(error))
     data = encode_for_training(frame, columns)
-    found = redundancy.frequencies(data.x)
+    found = frequencies(data.x)
     nearly = found.nearly_constant(FREQ_CUT.default, UNIQUE_CUT.default)
     facts = zip(columns, found.n_distinct, nearly, row_counters(data), data.x.T, strict=True)
     for column, n_distinct, is_nearly_constant, counts_rows, values in facts:
@@ -74,14 +81,14 @@ def _collinear(data: Dataset) -> list[tuple[str, str]]:
     if not 1 < data.n_columns <= _MOST_FOR_COLLINEARITY:
         return []
     names, whole = np.array(data.names), data.x[~np.isnan(data.x).any(axis=1)]
-    exact = redundancy.dependencies(whole - means(whole)) if len(whole) > data.n_columns else {}
+    exact = dependencies(whole - means(whole)) if len(whole) > data.n_columns else {}
     found = [
         (at, f"collinear with {listing(names[parts], 5)}")
         for at, parts in exact.items()
         if len(parts)
     ]
-    correlations, positions = redundancy.Correlations(data.x), np.arange(data.n_columns)
-    close = redundancy.correlated(correlations, CUTOFF.default, exact=False)
+    correlations, positions = Correlations(data.x), np.arange(data.n_columns)
+    close = correlated(correlations, CUTOFF.default, exact=False)
     for at, other in close.items():
         if at not in exact and other not in exact:
             size = correlations.between(positions[[at]], positions[[other]])[0, 0]

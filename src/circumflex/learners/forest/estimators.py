@@ -214,8 +214,6 @@ class ForestRegressor(RegressorMixin, Forest):
     """
 
 
-
-
 @storable("quantile_forest")
 class QuantileForest(ForestRegressor):
     """Regression trees, each of which answers with the outcome of one training row of its leaf.

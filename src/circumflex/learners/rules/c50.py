@@ -160,8 +160,6 @@ def _tally(covered: float, wrong: float) -> str:
     return f"({covered:.10g}/{wrong:.10g})" if wrong else f"({covered:.10g})"
 
 
-
-
 @storable("class_rules")
 @dataclass(frozen=True, eq=False)
 class ClassRules:
@@ -334,7 +332,6 @@ def _vote(
 
 
 Member = Tree | ClassRules
-
 
 
 @dataclass

@@ -204,8 +204,6 @@ def _running_means(lines: list[Floats]) -> Floats:
     return np.cumsum(lines, axis=0) / np.arange(1, len(lines) + 1)[:, None]
 
 
-
-
 @storable("linear_rules")
 @dataclass(frozen=True, eq=False)
 class LinearRules:

@@ -97,8 +97,6 @@ def _cut_by_deviation(frontier: Frontier, sizes: Floats, min_bucket: int, cuts: 
             cuts.score[node, column] = 1 - best / unsplit
 
 
-
-
 @kernel_with(fastmath={"reassoc"})
 def _dot(one: Floats, other: Floats) -> float:
     total = 0.0

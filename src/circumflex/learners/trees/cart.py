@@ -173,8 +173,6 @@ def cp_table(tree: Tree, cp: float) -> pd.DataFrame:
     return pd.DataFrame({"CP": bars[n_splits], "nsplit": n_splits, "rel error": error})
 
 
-
-
 class CartGrower(Grower):
     """Grows a tree that can be pruned at `cp` or more.
 
@@ -333,8 +331,6 @@ def _complexities(child: Ints, risk: Floats) -> Floats:
                 gain, count = own, 1.0
         complexity[node], removed[node], n_splits[node] = gain / count, gain, count
     return complexity
-
-
 
 
 @kernel

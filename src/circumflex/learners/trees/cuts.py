@@ -132,8 +132,6 @@ def cut_by_gini(
                 cuts.score[node, column], cuts.place[node, column] = best - unsplit, place
 
 
-
-
 def blank_tally(most_levels: int, n_sums: int) -> Floats:
     """Room for a node's levels, and two more lines: one side's sums, and the totals."""
     return np.empty((most_levels + 2, _SUMS + n_sums))

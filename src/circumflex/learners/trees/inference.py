@@ -156,8 +156,6 @@ class InferenceGrower(Grower):
         return best
 
 
-
-
 class InferenceForest(Learner):
     """The average of deep conditional inference trees, each grown on a bootstrap sample."""
 
