@@ -1,29 +1,26 @@
 """Discriminant analysis: linear, quadratic, and by nearest shrunken centroids."""
 
 from __future__ import annotations
-from circumflex.core.arrays import Floats
-from circumflex.core.arrays import Ints
-from circumflex.core.arrays import qr_triangle
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+
+from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError
-from circumflex.core.errors import count
-from circumflex.core.errors import listing
+from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
-from circumflex.core.state import require
-from circumflex.core.state import storable
+from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import softmax
-from circumflex.learners.linear.model import LinearScores
-from circumflex.learners.linear.model import for_every_class
+from circumflex.learners.linear.model import LinearScores, for_every_class
 from circumflex.learners.matrices import Standardiser
 from circumflex.preprocess.filters import dependencies
-from sklearn.base import ClassifierMixin
-from typing import Any
-import numpy as np
-import pandas as pd
 
 # MASS::lda drops a direction whose standardised spread is below this.
 _LEAST_SPREAD = 1e-4

@@ -20,10 +20,10 @@ from circumflex.core.state import require, storable
 from circumflex.learners import mars_kernels as kernels
 from circumflex.learners.base import Learner
 from circumflex.learners.discriminant import Discriminants
+from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.irls import fit_logistic
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.linear.scores import LinearScores, predict_scores
-from circumflex.learners.linear.softmax import softmax
+from circumflex.learners.linear.model import LinearScores, predict_scores
 
 _ROWS_AT_ONCE = 50_000
 

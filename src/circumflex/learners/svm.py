@@ -1,35 +1,35 @@
 """Support vector machines that scale their inputs, as kernlab's do."""
 
 from __future__ import annotations
-from circumflex.core.arrays import Array
-from circumflex.core.arrays import Floats
-from circumflex.core.arrays import Ints
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import match_name
 from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
-from circumflex.core.state import require
-from circumflex.core.state import storable
+from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
 from circumflex.learners.base import Learner
 from circumflex.learners.matrices import Standardiser
-from circumflex.learners.svm_solver import KERNELS
-from circumflex.learners.svm_solver import Machine
-from circumflex.learners.svm_solver import Problem
-from circumflex.learners.svm_solver import Similarity
-from circumflex.learners.svm_solver import estimate_sigma
-from circumflex.learners.svm_solver import pose
-from collections.abc import Callable
-from collections.abc import Sequence
-from dataclasses import dataclass
-from scipy.optimize import brentq
-from scipy.special import expit
-from sklearn.base import ClassifierMixin
-from sklearn.base import RegressorMixin
-from typing import Any
-import functools
-import numpy as np
+from circumflex.learners.svm_solver import (
+    KERNELS,
+    Machine,
+    Problem,
+    Similarity,
+    estimate_sigma,
+    pose,
+)
 
 COST = Parameter("C", 1.0, "Cost of a row on the wrong side of the margin", float, above=0)
 SIGMA = Parameter("sigma", None, "Inverse width of the kernel; estimated if None", float, above=0)

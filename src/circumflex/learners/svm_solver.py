@@ -24,7 +24,7 @@ from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
 from circumflex.learners.compiled import kernel_with
-from circumflex.learners.standardiser import Standardiser
+from circumflex.learners.matrices import Standardiser
 
 KERNELS = ("linear", "radial", "polynomial")
 

@@ -37,7 +37,7 @@ from circumflex.core.state import storable
 from circumflex.formula.design import Design
 from circumflex.formula.formula import Formula
 from circumflex.formula.variables import Typicality
-from circumflex.resampling.inner import inner_split
+from circumflex.resampling.drawing import inner_split
 from circumflex.tables.column_types import level_key
 from circumflex.tables.encoding import decode
 

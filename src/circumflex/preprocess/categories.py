@@ -1,31 +1,22 @@
 """Steps for categories: `unknown`, `other` and `target`."""
 
 from __future__ import annotations
-from circumflex.core.arrays import Bools
-from circumflex.core.arrays import Floats
-from circumflex.core.arrays import Ints
-from circumflex.core.dataset import Column
-from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError
-from circumflex.core.errors import count
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError, count
 from circumflex.core.memory import require_room
 from circumflex.core.method import Parameter
-from circumflex.core.state import require
-from circumflex.core.state import storable
-from circumflex.formula.variables import labels_of
-from circumflex.formula.variables import remark_unseen
-from circumflex.preprocess.base import SourceStep
-from circumflex.preprocess.base import some
-from circumflex.preprocess.base import substitute
-from circumflex.preprocess.base import unused_names
-from collections.abc import Iterator
-from dataclasses import dataclass
-from dataclasses import field
-from dataclasses import replace
-from typing import Any
-from typing import Self
-import copy
-import numpy as np
+from circumflex.core.state import require, storable
+from circumflex.formula.variables import labels_of, remark_unseen
+from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
 
 _FOLDS = 10
 _PERIODS = 20

@@ -1,14 +1,18 @@
 """From the steps that a user asks for to the chain of unfitted steps before the learner."""
 
 from __future__ import annotations
-from circumflex.core.dataset import Column
-from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError
-from circumflex.core.errors import match_name
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.limits import MAX_LEVELS
-from circumflex.core.method import Method
-from circumflex.core.method import Parameter
-from circumflex.core.method import Params
+from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.state import storable
 from circumflex.core.step import Step
 from circumflex.formula.design import Design
@@ -16,41 +20,22 @@ from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
 from circumflex.preprocess.bagged import BagImpute
 from circumflex.preprocess.base import ColumnStep
-from circumflex.preprocess.categories import OtherLevel
-from circumflex.preprocess.categories import TargetEncoding
-from circumflex.preprocess.categories import UnknownLevel
-from circumflex.preprocess.features import DateParts
-from circumflex.preprocess.features import Tfidf
-from circumflex.preprocess.filters import CorrelationFilter
-from circumflex.preprocess.filters import NearZeroVariance
-from circumflex.preprocess.filters import ZeroVariance
+from circumflex.preprocess.categories import OtherLevel, TargetEncoding, UnknownLevel
+from circumflex.preprocess.features import DateParts, Tfidf
+from circumflex.preprocess.filters import CorrelationFilter, NearZeroVariance, ZeroVariance
 from circumflex.preprocess.foreign import ForeignStep
-from circumflex.preprocess.guards import ColumnCheck
-from circumflex.preprocess.guards import Densify
-from circumflex.preprocess.guards import Familiarity
-from circumflex.preprocess.guards import GapGuard
-from circumflex.preprocess.guards import Guard
-from circumflex.preprocess.imputers import Imputer
-from circumflex.preprocess.imputers import KnnImpute
-from circumflex.preprocess.imputers import MedianImpute
-from circumflex.preprocess.power import BoxCox
-from circumflex.preprocess.power import ExpoTrans
-from circumflex.preprocess.power import YeoJohnson
+from circumflex.preprocess.guards import ColumnCheck, Densify, Familiarity, GapGuard, Guard
+from circumflex.preprocess.imputers import Imputer, KnnImpute, MedianImpute
+from circumflex.preprocess.power import BoxCox, ExpoTrans, YeoJohnson
 from circumflex.preprocess.sampling import SAMPLINGS
-from circumflex.preprocess.scaling import Center
-from circumflex.preprocess.scaling import IndependentComponents
-from circumflex.preprocess.scaling import PrincipalComponents
-from circumflex.preprocess.scaling import Range
-from circumflex.preprocess.scaling import Scale
-from circumflex.preprocess.scaling import SpatialSign
-from collections.abc import Callable
-from collections.abc import Iterable
-from collections.abc import Mapping
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
-import itertools
-import numpy as np
+from circumflex.preprocess.scaling import (
+    Center,
+    IndependentComponents,
+    PrincipalComponents,
+    Range,
+    Scale,
+    SpatialSign,
+)
 
 #: In running order: the steps for source columns, then caret's order.
 STEPS: dict[str, type[ColumnStep]] = {
