@@ -1,7 +1,7 @@
 import pytest
 
 from circumflex import CircumflexError
-from circumflex.core import memory
+from circumflex.core import limits
 
 GB = 10**9
 V1, V2 = "memory.limit_in_bytes", "memory.max"
@@ -26,13 +26,13 @@ def test_a_containers_limit_is_found(groups, files, least, tmp_path):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert min(memory.container_limits(tmp_path), default=None) == least
+    assert min(limits.container_limits(tmp_path), default=None) == least
 
 
 def test_the_guard_heeds_it(monkeypatch):
-    monkeypatch.setattr(memory, "memory_bytes", memory.memory_bytes.__wrapped__)
+    monkeypatch.setattr(limits, "memory_bytes", limits.memory_bytes.__wrapped__)
     # Version 1 writes no limit as the largest number of whole pages.
-    monkeypatch.setattr(memory, "container_limits", lambda root: [2**63 - 4096, GB // 2])
-    memory.require_room(10**6, 20, "The design", "Use fewer.")
+    monkeypatch.setattr(limits, "container_limits", lambda root: [2**63 - 4096, GB // 2])
+    limits.require_room(10**6, 20, "The design", "Use fewer.")
     with pytest.raises(CircumflexError, match=r"there are 0\.5 GB"):
-        memory.require_room(10**6, 21, "The design", "Use fewer.")
+        limits.require_room(10**6, 21, "The design", "Use fewer.")

@@ -90,10 +90,10 @@ class Doubling(Search):
     """Doubles k for as long as that helps."""
 
     def propose(self, history):
-        merit = history.merit(np.arange(len(history.candidates))).mean(axis=1)
-        if len(merit) > 1 and merit[-1] <= merit[-2]:
+        oriented = history.oriented(np.arange(len(history.candidates))).mean(axis=1)
+        if len(oriented) > 1 and oriented[-1] <= oriented[-2]:
             return None
-        return Proposal([{"k": 2 ** len(merit)}])
+        return Proposal([{"k": 2 ** len(oriented)}])
 
 
 def test_a_new_search_proposes_from_the_history():
@@ -108,8 +108,10 @@ class Debias(Adjustment):
     amount: float = 0.0
     learns = True
 
-    def learn(self, answers):
-        return replace(self, amount=float(np.mean(answers.observed - answers.prediction.values)))
+    def learn(self, predictions):
+        return replace(
+            self, amount=float(np.mean(predictions.observed - predictions.prediction.values))
+        )
 
     def apply(self, prediction, outcome):
         return prediction.with_arrays(values=prediction.values + self.amount)

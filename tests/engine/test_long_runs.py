@@ -165,7 +165,7 @@ def test_a_failed_checkpoint_write_does_not_end_the_run(tmp_path, monkeypatch):
 
 
 def test_predictions_that_cannot_fit_in_memory_are_refused_at_the_start(monkeypatch):
-    monkeypatch.setattr("circumflex.core.memory.memory_bytes", lambda: 10**9)
+    monkeypatch.setattr("circumflex.core.limits.memory_bytes", lambda: 10**9)
     with pytest.raises(CircumflexError, match=r"5,000 candidates, which is 1\.5 GB.*fewer"):
         train(table=made_up(30_000), tune_grid={"k": range(1, 5001)})
     assert not jobs_done()

@@ -39,9 +39,9 @@ def root_mean_square(fit):
 def test_the_slope_is_that_of_all_held_out_rows(keywords):
     table = overfitted(200, 0)
     fit = cx.train("y ~ .", table, "glm", metric=SLOPE, **keywords)
-    answers = fit.held_out_answers()
-    odds = logit(answers.prediction.probabilities[:, 1:].astype(float))
-    pooled = LogisticRegression(C=1e9, tol=1e-9).fit(odds, answers.observed).coef_.item()
+    predictions = fit.held_out_predictions()
+    odds = logit(predictions.prediction.probabilities[:, 1:].astype(float))
+    pooled = LogisticRegression(C=1e9, tol=1e-9).fit(odds, predictions.observed).coef_.item()
     assert fit.performance["CalibrationSlope"] == pytest.approx(pooled, rel=1e-4)
 
 

@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import circumflex as cx
 from circumflex import CircumflexError
-from circumflex.metrics.differences import corrected_test, holm
+from circumflex.metrics.inference import corrected_test, holm
 from tests.support import cv, made_up
 
 SEEDS = st.integers(0, 10_000)

@@ -11,7 +11,7 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_selection import SelectKBest, f_regression
 
 import circumflex as cx
-from circumflex.core import memory
+from circumflex.core import limits
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.state import round_trip
 from circumflex.formula.formula import read_formula
@@ -100,6 +100,6 @@ def test_a_gap_in_a_sparse_row_is_named():
 
 
 def test_a_design_too_large_for_the_memory_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(memory, "memory_bytes", lambda: 10**9)
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 10**9)
     with pytest.raises(cx.CircumflexError, match=r"0.8 GB.*'g' makes 1,999.*'other'.*'glmnet'"):
         cx.train("y ~ g + x", wide(50_000, 2000), "knn")

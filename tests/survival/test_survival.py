@@ -13,8 +13,8 @@ import circumflex as cx
 from circumflex.cli.app import app
 from circumflex.core.prediction import Prediction
 from circumflex.learners.linear.cox import Baseline
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_all, score_reweighted
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band, step_widths
 from circumflex.outcomes.survival import Survival
 from tests.support import cv, reference
@@ -132,16 +132,18 @@ def test_scores_under_many_weightings_are_those_of_repeated_rows(seed, n_rows):
     outcome = Survival(horizon=10.0, eval_times=(3.0,), times=tuple(np.arange(1, 21) / 2))
     values, copies = rng.integers(4, size=(2, n_rows)) * 1.0, rng.integers(3, size=(3, n_rows))
     copies[:, 0] += 1
-    answers = Answers(outcome, y, Prediction(values, survival=rng.random((2, n_rows, 20))))
+    predictions = PredictedRows(
+        outcome, y, Prediction(values, survival=rng.random((2, n_rows, 20)))
+    )
     for metric in map(named_metric, ("Concordance", "Brier", "ROC", "IntegratedBrier")):
-        repeated = [answers.take(np.repeat(np.arange(n_rows), each)) for each in copies]
+        repeated = [predictions.take(np.repeat(np.arange(n_rows), each)) for each in copies]
         expected = [score_all([metric], each)[:, 0] for each in repeated]
-        assert_allclose(score_reweighted(metric, answers, copies), expected, atol=1e-12)
+        assert_allclose(score_reweighted(metric, predictions, copies), expected, atol=1e-12)
     time, event = y[:, :1], y[:, 1:] > 0
     pairs = event & ((time < time.T) | ((time == time.T) & ~event.T))
     if pairs.any():
         agreement = (1 + np.sign(values[:, None, :] - values[:, :, None])) / 2
-        concordance = score_all([named_metric("Concordance")], answers)[:, 0]
+        concordance = score_all([named_metric("Concordance")], predictions)[:, 0]
         assert_allclose(concordance, agreement[:, pairs].mean(axis=1))
 
 

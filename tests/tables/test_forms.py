@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
 from circumflex.tables.files import delimited
-from circumflex.tables.files.numbers import Numbers
+from circumflex.tables.files.numbers import NumberReading
 from circumflex.tables.files.rows import TEXT
 from circumflex.tables.files.spelling import Cells, Spelling
 from tests.support import cv
@@ -281,8 +281,8 @@ NUMBER = st.tuples(*map(st.sampled_from, PARTS)).map("".join)
 def test_plain_numbers_read_as_spelled_ones_do(texts, with_commas):
     texts = [text.replace(".", ",") if with_commas else text for text in texts]
     found, spelling = Cells("x", pa.array(texts, TEXT), np.arange(len(texts))), Spelling()
-    plain = Numbers._plain(found, spelling, insist=True)
-    np.testing.assert_equal(plain.by_mark, Numbers._spelled(found, spelling).by_mark)
+    plain = NumberReading._plain(found, spelling, insist=True)
+    np.testing.assert_equal(plain.by_mark, NumberReading._spelled(found, spelling).by_mark)
 
 
 ZONES = st.integers(-48, 56).map(lambda n: datetime.timezone(datetime.timedelta(minutes=15 * n)))

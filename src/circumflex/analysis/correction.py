@@ -12,7 +12,7 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.history import History
 from circumflex.engine.scoring import Scoreboard, simplest_first
-from circumflex.metrics.correction import Contest, corrected_score
+from circumflex.metrics.correction import HeldOutCandidates, corrected_score
 
 # With so many held-out predictions, a candidate that is not among the best never wins a draw.
 _MOST_PREDICTIONS, _FEWEST_CANDIDATES = 20_000_000, 8
@@ -39,19 +39,23 @@ def corrected_scores(runs: Sequence[tuple[History, Scoreboard]]) -> dict[str, fl
     return dict(zip(names, estimates, strict=True))
 
 
-def contest_of(runs: Sequence[tuple[History, Scoreboard]]) -> Contest:
+def contest_of(runs: Sequence[tuple[History, Scoreboard]]) -> HeldOutCandidates:
     """The held-out predictions of the `runs`, which share their rows and resamples."""
     first, board = runs[0]
     data, rows, outputs = first.data, first.held_out.rows, board.metrics[0].needs_probabilities
     entrants = [each for history, scores in runs for each in _entrants(history, scores)]
     room = max(_MOST_PREDICTIONS // len(rows), _FEWEST_CANDIDATES)
-    ranked = np.argsort([-board.metrics[0].merit(each.score) for each in entrants], kind="stable")
+    ranked = np.argsort(
+        [-board.metrics[0].oriented(each.score) for each in entrants], kind="stable"
+    )
     entrants = [entrants[at] for at in sorted(ranked[:room])]
-    answers = [each.history.answers(each.candidate, None, outputs) for each in entrants]
+    predictions = [each.history.predictions(each.candidate, None, outputs) for each in entrants]
     # Out of bag, each row is predicted from all the others, as if it were a fold of its own.
     out_of_bag = not len(first.experiment.resamples)
-    return Contest(
-        replace(answers[0], prediction=Prediction.stack([each.prediction for each in answers])),
+    return HeldOutCandidates(
+        replace(
+            predictions[0], prediction=Prediction.stack([each.prediction for each in predictions])
+        ),
         np.array([each.score for each in entrants]),
         data.units[rows],
         np.arange(len(rows)) if out_of_bag else first.held_out.resample_of_each_entry(),

@@ -24,10 +24,11 @@ def scores_by_horizon(
     ends = np.array(
         [part[-1] for part in np.array_split(distinct, min(len(distinct), _MOST_STEPS))]
     )
-    stretch, answers = np.searchsorted(ends, steps), history.answers(candidate)
+    stretch, predictions = np.searchsorted(ends, steps), history.predictions(candidate)
     scorable = [metric for metric in history.metrics if metric.can_score]
     scores = (
-        score_one(scorable, answers.take(np.flatnonzero(stretch == at))) for at in range(len(ends))
+        score_one(scorable, predictions.take(np.flatnonzero(stretch == at)))
+        for at in range(len(ends))
     )
     return {
         int(end): [each.get(metric.name, np.nan) for metric in history.metrics]

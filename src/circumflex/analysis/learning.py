@@ -50,8 +50,11 @@ def learning_table(
     history = try_on_splits(experiment, splits, [{}], metric, threads).adjusted()
     records = []
     for at in np.flatnonzero(history.held_out.done[0]).tolist():
-        n_trained, answers = len(splits[at].test) - len(plans[at][2]), history.answers(0, at)
-        parts = answers.take(slice(n_trained)), answers.take(slice(n_trained, None))
+        n_trained, predictions = (
+            len(splits[at].test) - len(plans[at][2]),
+            history.predictions(0, at),
+        )
+        parts = predictions.take(slice(n_trained)), predictions.take(slice(n_trained, None))
         records.append(
             (plans[at][0], n_trained, *(score_one([metric], p)[metric.name] for p in parts))
         )

@@ -20,9 +20,9 @@ from circumflex.core.state import storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
 from circumflex.engine.tuned import rerun
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.evaluation import score_intervals
 from circumflex.metrics.metric import Metric, score_one
-from circumflex.metrics.uncertainty import score_intervals
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.resampling.splits import ListedRows, Resamples, Split
 
 _N_FOLDS = 5
@@ -72,20 +72,20 @@ def score_new_values(
     evidence = min(data.outcome.effective_size(data.y), _ROWS_PER_LEVEL * len(np.unique(levels)))
     n_folds = min(math.ceil(_N_FOLDS * _ENOUGH / max(evidence, 1)), _N_FOLDS)
     step = n_folds if deadline is None else threads
-    for_new: list[Answers] = []
-    for_known: list[Answers] = []
+    for_new: list[PredictedRows] = []
+    for_known: list[PredictedRows] = []
     for start in range(0, n_folds, step):
         began, folds = clock(), range(n_folds)[start : start + step]
         history = _fitted(experiment, [(by_level == k) | (by_row == k) for k in folds], threads)
         for at, fold in enumerate(folds):
-            answers = history.answers(0, at)
-            answers = replace(answers, groups=levels[answers.rows])
-            for_new.append(answers.take(np.flatnonzero(by_level[answers.rows] == fold)))
-            ordinary = (by_row[answers.rows] == fold) & (by_level[answers.rows] != fold)
-            for_known.append(answers.take(np.flatnonzero(ordinary)))
+            predictions = history.predictions(0, at)
+            predictions = replace(predictions, groups=levels[predictions.rows])
+            for_new.append(predictions.take(np.flatnonzero(by_level[predictions.rows] == fold)))
+            ordinary = (by_row[predictions.rows] == fold) & (by_level[predictions.rows] != fold)
+            for_known.append(predictions.take(np.flatnonzero(ordinary)))
         if deadline is not None and 2 * clock() - began > deadline:
             break
-    new, known = (reduce(Answers.followed_by, parts) for parts in (for_new, for_known))
+    new, known = (reduce(PredictedRows.followed_by, parts) for parts in (for_new, for_known))
     scores = [score_one([metric], each)[metric.name] for each in (new, known)]
     worse = _is_clearly_worse(metric, new, known, data)
     return NewValueScore(column, metric.name, scores[0], scores[1], worse, len(for_new), len(data))
@@ -98,19 +98,21 @@ def _fitted(experiment: Experiment, held_out: list[Bools], threads: int) -> Hist
     return rerun(replace(experiment, resamples=folds, needs_outputs=True), [{}], threads).adjusted()
 
 
-def _is_clearly_worse(metric: Metric, new: Answers, known: Answers, data: Dataset) -> bool:
+def _is_clearly_worse(
+    metric: Metric, new: PredictedRows, known: PredictedRows, data: Dataset
+) -> bool:
     """By much, and by more than the two scores' intervals allow."""
     assert known.rows is not None
     null = data.outcome.null_model(data).predict_dataset(data.select([]).take(known.rows))
     scores = [score_one([metric], each) for each in (new, known, replace(known, prediction=null))]
-    for_new, for_known, for_null = (metric.merit(each[metric.name]) for each in scores)
+    for_new, for_known, for_null = (metric.oriented(each[metric.name]) for each in scores)
     loss = for_known - for_new
-    # An error such as RMSE has a merit below zero.
+    # An error such as RMSE is below zero once it is oriented.
     errs_more = metric.built_in and not metric.maximize and for_new < _MORE_ERROR * for_known
     if not (loss > _LEAD_LOST * abs(for_known - for_null) or errs_more):
         return False
     widths = [
-        np.ptp(score_intervals([metric], answers, score, _LEVEL)[metric.name])
-        for answers, score in zip((new, known), scores, strict=False)
+        np.ptp(score_intervals([metric], predictions, score, _LEVEL)[metric.name])
+        for predictions, score in zip((new, known), scores, strict=False)
     ]
     return bool(loss > np.hypot(*widths) / 2)

@@ -14,7 +14,7 @@ from circumflex.cli.options import File, Output, Running, Validating, scale_aske
 from circumflex.cli.predicting import carried_columns, tell_scale, write_frame
 from circumflex.cli.wording import for_the_shell
 from circumflex.core.dataset import Column
-from circumflex.core.plain import plain
+from circumflex.core.display import plain
 from circumflex.learners.linear.equation import Tested
 from circumflex.learners.linear.printing import paragraph
 from circumflex.preprocess.base import unused_names

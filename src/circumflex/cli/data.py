@@ -12,16 +12,16 @@ from circumflex.core.errors import CircumflexError
 from circumflex.tables.chunks import Chunk, read_chunks
 from circumflex.tables.datasets import load_dataset
 from circumflex.tables.files.options import ReadOptions
-from circumflex.tables.reading import Table, open_table
+from circumflex.tables.reading import FileTable, open_table
 
 _BUNDLED = "dataset:"
 
 
 def open_data(
     data: str, file: File, known: Sequence[Column | str] | None = None, as_trained: Any = None
-) -> Table:
+) -> FileTable:
     if data.startswith(_BUNDLED):
-        return Table(load_dataset(data.removeprefix(_BUNDLED)))
+        return FileTable(load_dataset(data.removeprefix(_BUNDLED)))
     return open_table(data, _read_options(file), known, as_trained)
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from circumflex.cli.data import open_data, print_json
 from circumflex.cli.options import File
 from circumflex.cli.wording import for_the_shell
+from circumflex.core.display import plain
 from circumflex.core.errors import count
-from circumflex.core.plain import plain
 from circumflex.methods.registry import list_methods
 from circumflex.report.layout import WIDTH
 from circumflex.resampling.copies import count_copies, spell_copies

@@ -20,7 +20,7 @@ from circumflex.outcomes.kinds import read_outcome
 from circumflex.pipeline.threshold import Threshold
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.splitting import train_test_split
-from circumflex.tables.reading import Table
+from circumflex.tables.reading import FileTable
 
 _NOT_KEYWORDS = ("target", "formula", "independent")
 _WORDS = {"true": True, "false": False, "none": None}
@@ -114,7 +114,7 @@ class TrainingCommand:
         scheme = filter(None, [settings.pop("resampling")])
         return keywords | {"control": TrainControl(*scheme, **settings)}
 
-    def _read(self, table: Table) -> tuple[pd.DataFrame, Any]:
+    def _read(self, table: FileTable) -> tuple[pd.DataFrame, Any]:
         """The table, and the outcome to split it by. Only the columns in use must be readable."""
         question, names = self.question, list(table.frame.columns)
         if question.formula is None:

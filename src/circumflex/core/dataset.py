@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import count
-from circumflex.core.memory import require_room
+from circumflex.core.limits import require_room
 from circumflex.core.outcome import Outcome as Outcome
 from circumflex.core.outcome import Task as Task
 from circumflex.core.privacy import RARE

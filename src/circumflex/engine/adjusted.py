@@ -18,13 +18,13 @@ from circumflex.engine.tuned import (
     Fittable,
     Tuned,
     TunedFit,
-    answers_with_outputs,
+    predictions_with_outputs,
     rerun,
     with_outputs,
     with_own_folds,
 )
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_one
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, after, including
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.resampling.splits import Resamples
@@ -67,7 +67,7 @@ def adjust_fit(fit: TunedFit, adjustment: Adjustment, threads: int) -> TunedFit:
     learned = adjustments[: adjustments.index(adjustment)]
     for each in adjustments[len(learned) :]:
         if each.learns:
-            each = each.learn(after(learned, _answers_to_learn_from(fit, each, threads)))
+            each = each.learn(after(learned, _predictions_to_learn_from(fit, each, threads)))
         learned.append(each)
     pipeline = fit.history.pipeline.with_adjustment(adjustment)
     history = fit.history.changed(experiment=replace(fit.history.experiment, pipeline=pipeline))
@@ -81,31 +81,35 @@ def adjust_fit(fit: TunedFit, adjustment: Adjustment, threads: int) -> TunedFit:
     )
 
 
-def _answers_to_learn_from(fit: TunedFit, adjustment: Adjustment, threads: int) -> Answers:
+def _predictions_to_learn_from(
+    fit: TunedFit, adjustment: Adjustment, threads: int
+) -> PredictedRows:
     """The held-out ones, but for an adjustment that undoes overfitting under a bootstrap.
 
     A bootstrap's fits see 63% of the rows, so on the others they look far more overfitted than the
     final fit is. Harrell sets each against all of the rows instead. That flatters a model that
     memorises, which gets ten folds.
     """
-    held_out = answers_with_outputs(fit.history, fit.board.chosen, threads)
+    held_out = predictions_with_outputs(fit.history, fit.board.chosen, threads)
     experiment = fit.history.experiment
     if not adjustment.undoes_overfitting or experiment.resamples.method not in _BOOTSTRAPS:
         return held_out
     experiment = replace(experiment, pipeline=fit.pipeline, needs_outputs=True)
     if not fit.pipeline.method.additive or _memorises(fit, held_out):
-        return rerun(with_own_folds(experiment, _FOLDS_FOR_A_BOOTSTRAP), [{}], threads).answers(0)
+        return rerun(with_own_folds(experiment, _FOLDS_FOR_A_BOOTSTRAP), [{}], threads).predictions(
+            0
+        )
     every = tuple(range(experiment.n_resamples))
     history = rerun(replace(experiment, scores_training_rows=every), [{}], threads)
     assert history.in_sample is not None
-    return history.answers(0).followed_by(history.in_sample.answers(history.data, 0))
+    return history.predictions(0).followed_by(history.in_sample.predictions(history.data, 0))
 
 
-def _memorises(fit: TunedFit, held_out: Answers) -> bool:
+def _memorises(fit: TunedFit, held_out: PredictedRows) -> bool:
     data, brier = fit.history.data, named_metric("Brier")
     with isolated():
         prediction = fit.predictor.with_adjustments([]).predict(data).prediction
-    fitted = Answers(data.outcome, data.y, prediction, data.weights)
+    fitted = PredictedRows(data.outcome, data.y, prediction, data.weights)
     return memorises(brier, *(score_one([brier], each)[brier.name] for each in (fitted, held_out)))
 
 

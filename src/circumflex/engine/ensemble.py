@@ -18,11 +18,11 @@ from circumflex.core.state import storable
 from circumflex.engine.history import History
 from circumflex.engine.runner import RunOptions, Start, run
 from circumflex.engine.scoring import score_and_choose
-from circumflex.engine.stacking import Stack, blend_answers, cross_fitted_predictions
+from circumflex.engine.stacking import Stack, blend_predictions, cross_fitted_predictions
 from circumflex.engine.store import PredictionStore
 from circumflex.engine.tuned import Trial, Tuned, TunedFit
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import score_one
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.weighing import lean_weights
 from circumflex.resampling.splits import Resamples
 
@@ -68,7 +68,7 @@ class AutoStack(Stack):
         return fits, [left_out(name, error) for name, error in errors.items()]
 
     @staticmethod
-    def weigh(members: list[Answers]) -> Floats:
+    def weigh(members: list[PredictedRows]) -> Floats:
         return lean_weights(members)
 
     def members_to_hold(self, weights: dict[str, float]) -> list[str]:
@@ -91,15 +91,15 @@ class AutoStack(Stack):
             return None
         metric = first.board.metrics[0]
 
-        def merit(names: list[str]) -> float:
+        def oriented(names: list[str]) -> float:
             if not names:
                 return np.nan
-            members = [trials[name].answers() for name in names]
-            scores = score_one([metric], blend_answers(members, self.weigh(members)))
-            return float(metric.merit(scores[metric.name]))
+            members = [trials[name].predictions() for name in names]
+            scores = score_one([metric], blend_predictions(members, self.weigh(members)))
+            return float(metric.oriented(scores[metric.name]))
 
         weighted = self.members_to_hold(weights)
-        whole, rows = merit(weighted), []
+        whole, rows = oriented(weighted), []
         for name, trial in trials.items():
             board, pipeline = trial.board.with_roots_last(), trial.history.pipeline
             others = (set(weighted) - {name}) or (set(trials) - {name})
@@ -109,14 +109,14 @@ class AutoStack(Stack):
                     "method": pipeline.method.name,
                     metric.name: float(board.means[board.chosen, 0]),
                     "weight": weights[name],
-                    "adds": whole - merit(sorted(others)) if weights[name] else 0.0,
+                    "adds": whole - oriented(sorted(others)) if weights[name] else 0.0,
                     "readable": name in self.readable,
                     "seconds": trial.history.log.seconds,
                     "preprocess": ", ".join(pipeline.recipe.names),
                     "best_tune": spell_params(pipeline.params | board.candidates[board.chosen]),
                 }
             )
-        return sorted(rows, key=lambda row: (-row["weight"], -metric.merit(row[metric.name])))
+        return sorted(rows, key=lambda row: (-row["weight"], -metric.oriented(row[metric.name])))
 
 
 def left_out(name: str, error: CircumflexError) -> Note:
@@ -228,9 +228,9 @@ class Ensemble:
         if share < _WORTH_A_TRIAL or len(self.resamples) == 1:
             return share < 1
         tried = np.flatnonzero(history.resamples_done())
-        best = tried[np.nan_to_num(history.merit(tried)[:, 0], nan=-np.inf).argmax()]
-        others = [self.entrants[label].answers(0) for label, w in self.weights.items() if w]
-        own = history.adjusted(np.array([best])).answers(best, 0)
+        best = tried[np.nan_to_num(history.oriented(tried)[:, 0], nan=-np.inf).argmax()]
+        others = [self.entrants[label].predictions(0) for label, w in self.weights.items() if w]
+        own = history.adjusted(np.array([best])).predictions(best, 0)
         return share < 1 and bool(AutoStack.weigh([*others, own])[-1])
 
     def _admit(self, label: str, tuned: Tuned, history: History) -> None:
@@ -239,7 +239,7 @@ class Ensemble:
         entrants = self.entrants | {
             label: Entrant(history, board, tuned, self._refit_ratio * seconds)
         }
-        weights = AutoStack.weigh([entrant.answers() for entrant in entrants.values()])
+        weights = AutoStack.weigh([entrant.predictions() for entrant in entrants.values()])
         # Both at once, so that Ctrl-C finds them in step.
         self.entrants, self.weights = entrants, dict(zip(entrants, weights.tolist(), strict=True))
 

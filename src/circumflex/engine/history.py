@@ -12,7 +12,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.memory import require_bytes
+from circumflex.core.limits import require_bytes
 from circumflex.core.method import Params
 from circumflex.core.notes import Note
 from circumflex.core.running import collect_notes
@@ -21,8 +21,8 @@ from circumflex.core.state import require, storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.jobs import Job, JobResult, fit_groups
 from circumflex.engine.store import PredictionStore
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric, score_all, score_pooled
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, adjust, learn_in_turn
 from circumflex.pipeline.pipeline import WHOLE, Pipeline
 from circumflex.resampling.splits import ListedRows
@@ -123,9 +123,9 @@ class History:
         done[sorted(self.log.failed)] = 0
         return done
 
-    def merit(self, candidates: Ints) -> Floats:
+    def oriented(self, candidates: Ints) -> Floats:
         scores = self.adjusted(candidates).scores(self.metrics[:1], candidates)[candidates, :, 0]
-        return np.asarray(self.metrics[0].merit(scores))
+        return np.asarray(self.metrics[0].oriented(scores))
 
     def jobs_for(self, proposal: Proposal) -> list[list[Job]]:
         """The jobs that remain of a proposal, by the fit that they share. Its candidates join."""
@@ -174,10 +174,10 @@ class History:
         log.n_fits += 1
         log.seconds += result.seconds
 
-    def answers(
+    def predictions(
         self, candidates: Any, resample: int | None = None, outputs: bool = True
-    ) -> Answers:
-        return self.held_out.answers(self.data, candidates, resample, outputs)
+    ) -> PredictedRows:
+        return self.held_out.predictions(self.data, candidates, resample, outputs)
 
     def scores(self, metrics: tuple[Metric, ...], candidates: Ints | None = None) -> Floats:
         """(candidates, resamples, metrics), NaN where none. Pooled resamples count as one."""
@@ -284,22 +284,22 @@ class History:
         done = store.done[candidate, store.resample_of_each_entry()]
         if not done.any():
             return
-        answers = self.answers(candidate)
-        overall = learn_in_turn(adjustments, answers.take(np.flatnonzero(done)))
+        predictions = self.predictions(candidate)
+        overall = learn_in_turn(adjustments, predictions.take(np.flatnonzero(done)))
         learns = any(each.learns for each in adjustments)
         folds = self.folds_of_entries(_ADJUSTMENT_FOLDS if learns else 1)
         parts = []
         for fold in np.unique(folds[done]):
             scored, others = np.flatnonzero(done & (folds == fold)), done & (folds != fold)
             try:
-                known = answers.take(np.flatnonzero(others))
+                known = predictions.take(np.flatnonzero(others))
                 learned = learn_in_turn(adjustments, known) if others.any() else overall
             except CircumflexError:
                 # The other folds hold too little to learn from, such as one class only.
                 learned = overall
-            parts.append((store, scored, adjust(learned, answers.prediction[scored], outcome)))
+            parts.append((store, scored, adjust(learned, predictions.prediction[scored], outcome)))
         if self.in_sample is not None and self.in_sample.done[candidate].all():
-            trained = self.in_sample.answers(self.data, candidate).prediction
+            trained = self.in_sample.predictions(self.data, candidate).prediction
             parts.append(
                 (self.in_sample, np.arange(len(trained.values)), adjust(overall, trained, outcome))
             )
@@ -338,10 +338,10 @@ def score_held_out(
         if not done.any():
             continue
         entries = np.flatnonzero(done[resamples])
-        answers, parts = store.answers(data, candidate).take(entries), done.cumsum() - 1
+        predictions, parts = store.predictions(data, candidate).take(entries), done.cumsum() - 1
         for at in np.flatnonzero(~np.array(alone)):
             scores[candidate, done, at] = score_pooled(
-                metrics[at], answers, parts[resamples[entries]], sizes[done] / sizes[done].sum()
+                metrics[at], predictions, parts[resamples[entries]], sizes[done] / sizes[done].sum()
             )
     return scores
 
@@ -360,7 +360,9 @@ def score_store(
         present = store.complete if resample is None else store.done[:, slot].nonzero()[0]
         present = present if candidates is None else np.intersect1d(present, candidates)
         for some in batches(present, len(store.rows[store.span(resample)])):
-            scores[some, slot] = score_all(metrics, store.answers(data, some, resample, outputs))
+            scores[some, slot] = score_all(
+                metrics, store.predictions(data, some, resample, outputs)
+            )
     return scores
 
 

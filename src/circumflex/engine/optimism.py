@@ -9,7 +9,6 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Method
 from circumflex.engine.history import History, resample_sizes, score_store
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import (
     Metric,
     named_metric,
@@ -18,6 +17,7 @@ from circumflex.metrics.metric import (
     score_pooled,
     score_reweighted,
 )
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.pipeline import WHOLE
 from circumflex.resampling.splits import Resamples
 
@@ -50,7 +50,7 @@ def pool_over_all_rows(history: History, scores: Floats) -> None:
     sizes = resample_sizes(history.held_out, history.data)
     sizes = np.ones(history.n_resamples) if sizes is None else sizes
     for candidate in history.complete.tolist():
-        trained, tested = (store.answers(history.data, candidate) for store in stores)
+        trained, tested = (store.predictions(history.data, candidate) for store in stores)
         if memorises(brier, *(score_one([brier], each)[brier.name] for each in (trained, tested))):
             continue
         for at, metric in enumerate(history.metrics):
@@ -89,7 +89,7 @@ class ApparentBlend:
         apparent = score_store(history.in_sample, history.data, metrics, pooled=False)[:, -1]
         means, columns = self.estimate(history, held_out, apparent)
         columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
-        best = np.nan_to_num(first.merit(means[:, 0]), nan=-np.inf).argmax()
+        best = np.nan_to_num(first.oriented(means[:, 0]), nan=-np.inf).argmax()
         fitted, tested = apparent[best, 0], held_out[best, 0]
         caution = (
             f"This model memorises: its {first.name} is {fitted:.4g} on the rows that it was "
@@ -113,8 +113,10 @@ class Rule632(ApparentBlend):
         assert history.in_sample is not None
         first, by_chance = history.metrics[0], np.full(len(apparent), np.nan)
         for candidate in history.in_sample.complete:
-            answers = _unpaired(history.in_sample.answers(history.data, np.array([candidate])))
-            by_chance[candidate] = score_all([first], answers)[0, 0]
+            predictions = _unpaired(
+                history.in_sample.predictions(history.data, np.array([candidate]))
+            )
+            by_chance[candidate] = score_all([first], predictions)[0, 0]
         to_loss = -1 if first.maximize else 1
         fitted, tested, chance = (to_loss * a for a in (apparent[:, 0], held_out[:, 0], by_chance))
         capped = np.minimum(tested, chance)
@@ -141,12 +143,12 @@ class HarrellOptimism(ApparentBlend):
         data, complete = history.data, history.complete
         leads = np.full((history.n_resamples, *apparent.shape), np.nan)
         for resample in range(history.n_resamples):
-            trained = history.in_sample.answers(data, complete, resample)
-            answers = trained.followed_by(history.answers(complete, resample))
+            trained = history.in_sample.predictions(data, complete, resample)
+            predictions = trained.followed_by(history.predictions(complete, resample))
             copies = np.bincount(history.experiment.rows(resample)[0], minlength=len(data))
-            weightings = np.array([copies[answers.rows], np.ones(len(answers))])
+            weightings = np.array([copies[predictions.rows], np.ones(len(predictions))])
             for at, metric in enumerate(history.metrics):
-                on_sample, on_all = score_reweighted(metric, answers, weightings)
+                on_sample, on_all = score_reweighted(metric, predictions, weightings)
                 leads[resample, complete, at] = on_sample - on_all
         with np.errstate(invalid="ignore"):
             optimism = np.nansum(leads, axis=0) / np.isfinite(leads).sum(axis=0)
@@ -157,14 +159,17 @@ class HarrellOptimism(ApparentBlend):
 BLENDS: dict[str, ApparentBlend] = {"boot632": Rule632(), "optimism_boot": HarrellOptimism()}
 
 
-def _unpaired(answers: Answers) -> Answers:
+def _unpaired(predictions: PredictedRows) -> PredictedRows:
     """Every truth beside every prediction, or an even sample of those pairs."""
-    n = len(answers.observed)
+    n = len(predictions.observed)
     order = np.random.default_rng(0).permutation(n)
     lags = np.arange(n) if n * n <= _MOST_PAIRS else 1 + np.arange(max(1, _MOST_PAIRS // n))
     truths = np.tile(order, len(lags))
     guesses = order[(np.arange(n) + lags[:, None]).ravel() % n]
-    weights = None if answers.weights is None else answers.weights[truths]
-    return Answers(
-        answers.outcome, answers.observed[truths], answers.prediction[:, guesses], weights
+    weights = None if predictions.weights is None else predictions.weights[truths]
+    return PredictedRows(
+        predictions.outcome,
+        predictions.observed[truths],
+        predictions.prediction[:, guesses],
+        weights,
     )

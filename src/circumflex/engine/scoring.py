@@ -61,9 +61,9 @@ class Scoreboard:
         return 1 if self.metrics[0].maximize else -1
 
     @property
-    def merit(self) -> Floats:
+    def oriented(self) -> Floats:
         """Each candidate's first score, in a form in which larger is better."""
-        return np.asarray(self.metrics[0].merit(self.means[:, 0]))
+        return np.asarray(self.metrics[0].oriented(self.means[:, 0]))
 
     def average(self, scores: Floats) -> Floats:
         """The mean of (resamples, metrics), or of a stack of such, taken as `means` are."""
@@ -129,16 +129,16 @@ def score_and_choose(history: History, selection: str) -> tuple[Scoreboard, list
     notes = [*history.log.ordered_notes(), *_untried(history), *notes]
     if not board.resample_names:
         return board, notes
-    merit = np.full(len(board.candidates), np.nan)
-    merit[complete] = board.merit[complete]
-    if np.isnan(merit).all():
+    oriented = np.full(len(board.candidates), np.nan)
+    oriented[complete] = board.oriented[complete]
+    if np.isnan(oriented).all():
         raise CircumflexError(
             f"{board.metrics[0].name} is undefined in every resample, as when the held-out rows "
             "have one class or one value. Use fewer folds, LOOCV or another metric."
         )
     n_scored = (~np.isnan(board.by_resample[:, :, 0])).sum(axis=1)
     error = board.deviations[:, 0] / np.sqrt(n_scored.clip(1))
-    return replace(board, chosen=choose(merit, error, simplest_first(history), selection)), notes
+    return replace(board, chosen=choose(oriented, error, simplest_first(history), selection)), notes
 
 
 def simplest_first(history: History) -> list[int]:

@@ -30,8 +30,8 @@ from circumflex.engine.tuned import (
     try_candidates,
     with_outputs,
 )
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_all
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.blend import Blend, Member, NoSteps
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.predictor import Predictor
@@ -51,7 +51,7 @@ _NOT_NESTED = (
     "score may be a little too good. Keep a test set for the last word."
 )
 
-Weigh = Callable[[list[Answers]], Floats]
+Weigh = Callable[[list[PredictedRows]], Floats]
 
 
 @storable("stack")
@@ -153,13 +153,13 @@ class Stack:
         return TunedFit(history, board, predictor, self, chosen, notes, optimism, leaderboard)
 
     @staticmethod
-    def weigh(members: list[Answers]) -> Floats:
+    def weigh(members: list[PredictedRows]) -> Floats:
         return blend_weights(members)
 
     def weights_for(self, trials: dict[str, Trial]) -> dict[str, float]:
         weights = self.weights
         if weights is None:
-            weights = self.weigh([trial.answers() for trial in trials.values()])
+            weights = self.weigh([trial.predictions() for trial in trials.values()])
         return dict(zip(trials, weights.tolist(), strict=True))
 
     def members_to_hold(self, weights: dict[str, float]) -> list[str]:
@@ -207,8 +207,8 @@ class Stack:
         as_chosen.held_out.grow(1)
         if not first.n_resamples:
             return as_chosen, [], 0.0
-        members = [trial.answers() for trial in trials.values()]
-        prediction = blend_answers(members, np.array(list(weights.values()))).prediction
+        members = [trial.predictions() for trial in trials.values()]
+        prediction = blend_predictions(members, np.array(list(weights.values()))).prediction
         as_chosen.held_out.put(None, [0], data.outcome.compact(prediction[np.newaxis]))
         if self.weights is not None:
             return as_chosen, [], 0.0
@@ -247,7 +247,7 @@ class Stacking(Method):
         return stack.model_of(fits, stack.weights_for(trials))
 
 
-def blend_answers(members: list[Answers], weights: Floats) -> Answers:
+def blend_predictions(members: list[PredictedRows], weights: Floats) -> PredictedRows:
     outcome = members[0].outcome
     numbers = sum(
         w * outcome.as_numbers(each.prediction)
@@ -339,10 +339,10 @@ def _blended(
         known, asked = np.flatnonzero(learned), np.flatnonzero(scored)
         chosen = [_best(teacher, known) for teacher in teachers]
         pairs = list(zip(teachers, members, places, chosen, strict=True))
-        weights = weigh([teacher.answers(at).take(known) for teacher, _, _, at in pairs])
-        each = [member.answers(place[at]).take(asked) for _, member, place, at in pairs]
+        weights = weigh([teacher.predictions(at).take(known) for teacher, _, _, at in pairs])
+        each = [member.predictions(place[at]).take(asked) for _, member, place, at in pairs]
         entries.append(asked)
-        predictions.append(outcome.compact(blend_answers(each, weights).prediction))
+        predictions.append(outcome.compact(blend_predictions(each, weights).prediction))
     order = np.argsort(np.concatenate(entries))
     arrays = {n: np.concatenate([p[n] for p in predictions])[order][None] for n in predictions[0]}
     result.put(None, [0], arrays)
@@ -359,10 +359,10 @@ def _best(history: History, entries: Ints) -> int:
     metric = history.metrics[0]
     if not metric.can_score:
         metric = named_metric(
-            history.data.outcome.smooth_metric(history.answers(usable[0]).prediction)
+            history.data.outcome.smooth_metric(history.predictions(usable[0]).prediction)
         )
     some = batches(usable, len(history.held_out.rows))
     scores = np.concatenate(
-        [score_all([metric], history.answers(at).take(entries))[:, 0] for at in some]
+        [score_all([metric], history.predictions(at).take(entries))[:, 0] for at in some]
     )
-    return int(usable[np.nan_to_num(metric.merit(scores), nan=-np.inf).argmax()])
+    return int(usable[np.nan_to_num(metric.oriented(scores), nan=-np.inf).argmax()])

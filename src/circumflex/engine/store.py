@@ -11,7 +11,7 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.state import require, storable
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.predicted_rows import PredictedRows
 
 
 @storable("prediction_store")
@@ -69,14 +69,14 @@ class PredictionStore:
         self.done[candidates, slice(None) if resample is None else resample] = True
         self.has_outputs[candidates] &= len(arrays) > 1
 
-    def answers(
+    def predictions(
         self, data: Dataset, candidates: Any, resample: int | None = None, outputs: bool = True
-    ) -> Answers:
+    ) -> PredictedRows:
         """One resample, or all of them; for one candidate, or stacked for an array of them."""
         span = self.span(resample)
         rows = self.rows[span].astype(np.int64)
         names = self.arrays if outputs and self.has_outputs[candidates].all() else ["values"]
-        return Answers(
+        return PredictedRows(
             data.outcome,
             data.y[rows],
             data.outcome.expand({name: self.arrays[name][candidates, span] for name in names}),

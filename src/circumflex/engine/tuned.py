@@ -21,8 +21,8 @@ from circumflex.engine.isolation import isolated
 from circumflex.engine.optimism import training_rows_to_score
 from circumflex.engine.runner import RunOptions, Start, run
 from circumflex.engine.scoring import Scoreboard, score_and_choose
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import learn_in_turn
 from circumflex.pipeline.pipeline import WHOLE, Pipeline
 from circumflex.pipeline.predictor import Predictor
@@ -67,9 +67,9 @@ class Trial:
     def adjusted_history(self) -> History:
         return self.history.adjusted(np.array([self.board.chosen]))
 
-    def answers(self, resample: int | None = None) -> Answers:
+    def predictions(self, resample: int | None = None) -> PredictedRows:
         """Those of the choice, with its adjustments."""
-        return self.adjusted_history.answers(self.board.chosen, resample)
+        return self.adjusted_history.predictions(self.board.chosen, resample)
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,10 @@ class Tuned:
         finally:
             history.experiment.release()
         if any(adjustment.learns for adjustment in predictor.adjustments):
-            answers = answers_with_outputs(history, board.chosen, options.threads)
-            predictor = predictor.with_adjustments(learn_in_turn(predictor.adjustments, answers))
+            predictions = predictions_with_outputs(history, board.chosen, options.threads)
+            predictor = predictor.with_adjustments(
+                learn_in_turn(predictor.adjustments, predictions)
+            )
         history.log.n_fits += 1
         history.log.seconds += clock() - started
         notes += [Note("warning", message, REFIT) for message in messages]
@@ -221,12 +223,12 @@ def with_outputs(history: History, candidates: list[int], threads: int) -> Histo
     return history.changed(held_out=store)
 
 
-def answers_with_outputs(history: History, candidate: int, threads: int) -> Answers:
+def predictions_with_outputs(history: History, candidate: int, threads: int) -> PredictedRows:
     """One candidate's unadjusted held-out answers, from folds of its own if there were none."""
     if history.n_resamples:
-        return with_outputs(history, [candidate], threads).answers(candidate)
+        return with_outputs(history, [candidate], threads).predictions(candidate)
     experiment = replace(with_own_folds(history.experiment), needs_outputs=True)
-    return rerun(experiment, [history.candidates[candidate]], threads).answers(0)
+    return rerun(experiment, [history.candidates[candidate]], threads).predictions(0)
 
 
 def rerun(experiment: Experiment, candidates: list[Params], threads: int) -> History:

@@ -15,8 +15,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.core.limits import MAX_DESIGN_COLUMNS, MAX_LEVELS
-from circumflex.core.memory import require_room
+from circumflex.core.limits import MAX_DESIGN_COLUMNS, MAX_LEVELS, require_room
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
 from circumflex.formula.bases import (

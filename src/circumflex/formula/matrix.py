@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.memory import require_room
+from circumflex.core.limits import require_room
 from circumflex.formula.expression import column_node
 from circumflex.formula.variables import (
     UNSEEN,

@@ -13,8 +13,8 @@ from circumflex.core.errors import CircumflexError, count, listing, unknown
 from circumflex.formula.outcome import aligned_outcome
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.schema import Schema
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.inputs import read_weights
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.predictor import Predictor
 from circumflex.tables.frames import aligned
 
@@ -68,7 +68,9 @@ def column_beside(new: Any, schema: Schema, given: Any, what: str) -> pd.Series:
     return frame[given]
 
 
-def answer(predictor: Predictor, schema: Schema, data: Dataset) -> tuple[Answers, list[str]]:
+def predict_new_rows(
+    predictor: Predictor, schema: Schema, data: Dataset
+) -> tuple[PredictedRows, list[str]]:
     """The predictions for what `read_new_rows` gave, with remarks on rows that were a trouble."""
     predicted = predictor.predict(replace(data, outcome=schema.outcome, rows=None))
     prediction = predicted.prediction
@@ -76,8 +78,8 @@ def answer(predictor: Predictor, schema: Schema, data: Dataset) -> tuple[Answers
     if n_unseen and prediction.probabilities is not None:
         padded = np.pad(prediction.probabilities, ((0, 0), (0, n_unseen)))
         prediction = prediction.with_arrays(probabilities=padded)
-    answers = Answers(data.outcome, data.y, prediction, data.weights, None, data.groups)
-    return answers, list(filter(None, [predicted.sentence("got the null model's prediction")]))
+    predictions = PredictedRows(data.outcome, data.y, prediction, data.weights, None, data.groups)
+    return predictions, list(filter(None, [predicted.sentence("got the null model's prediction")]))
 
 
 def baseline_of(new: Any, schema: Schema, data: Dataset) -> tuple[Baseline | None, list[str]]:
@@ -91,9 +93,13 @@ def baseline_of(new: Any, schema: Schema, data: Dataset) -> tuple[Baseline | Non
     return baseline, baseline.remarks(int((~baseline.known).sum()), "row")
 
 
-def answer_with(baseline: Baseline, predictor: Predictor, schema: Schema, data: Dataset) -> Answers:
-    """As `answer`, for the user's own predictions."""
-    null, _ = answer(replace(predictor, model=predictor.null, adjustments=[]), schema, data)
+def predict_with_baseline(
+    baseline: Baseline, predictor: Predictor, schema: Schema, data: Dataset
+) -> PredictedRows:
+    """As `predict_new_rows`, for the user's own predictions."""
+    null, _ = predict_new_rows(
+        replace(predictor, model=predictor.null, adjustments=[]), schema, data
+    )
     return replace(null, prediction=baseline.filled(null.prediction))
 
 

@@ -17,9 +17,8 @@ from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
 from circumflex.formula.outcome import OutcomeTerm
-from circumflex.intake import remarks, series
+from circumflex.intake import cautions, series
 from circumflex.intake.baseline import Baseline
-from circumflex.intake.cautions import cautions
 from circumflex.intake.inputs import Inputs, read_inputs, read_table_argument
 from circumflex.intake.row_splits import ChooseControl, split_rows
 from circumflex.intake.schema import Schema
@@ -176,14 +175,14 @@ def _read(
     split = split_rows(control, data, groups, repeats, seed, None if kept.all() else kept, choose)
     lags = series.outcome_lags(data, _outcome_scales(inputs, frame, kept), _name(roles.time))
     notes = [
-        *remarks.on_rows_left_out(answered, kept),
-        *remarks.on_columns(inputs, frame, data),
-        *remarks.on_competing_events(inputs, frame, data),
+        *cautions.on_rows_left_out(answered, kept),
+        *cautions.on_columns(inputs, frame, data),
+        *cautions.on_competing_events(inputs, frame, data),
         *split.notes,
-        *remarks.on_time(inputs, _name(roles.time), time, split.resamples, data),
+        *cautions.on_time(inputs, _name(roles.time), time, split.resamples, data),
         *series.on_lags(lags, split.resamples),
         *series.on_overlap(frame, names, split.data, split.resamples),
-        *cautions(split.data, repeats.copies, _name(roles.time)),
+        *cautions.on_predictors(split.data, repeats.copies, _name(roles.time)),
     ]
     tie = None if roles.groups is not None else find_tie(frame, names, split.data, split.resamples)
     columns = tuple(column.without_rows() for column in data.columns)

@@ -17,8 +17,8 @@ from circumflex.core.running import report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.linear.lm import UnpenalisedModel
 from circumflex.methods.wrapping import Wrapper
+from circumflex.metrics.filters import marginal_evidence
 from circumflex.metrics.permutation import own_importance, permutation_losses
-from circumflex.metrics.screening import marginal_evidence
 from circumflex.preprocess.base import all_sources
 from circumflex.resampling.drawing import inner_split
 
@@ -149,10 +149,12 @@ class Elimination(Selecting):
         """The model's predictors, the most important first."""
         own = data.select(model.positions)
         if _is_saturated(model.model, own):
-            merit = marginal_evidence(own)
+            importance = marginal_evidence(own)
         else:
-            merit = own_importance(model.model, own.columns) or self._losses(own, params, options)
-        return sorted(model.selected, key=lambda name: -merit.get(name, 0.0))
+            importance = own_importance(model.model, own.columns) or self._losses(
+                own, params, options
+            )
+        return sorted(model.selected, key=lambda name: -importance.get(name, 0.0))
 
     def _losses(self, data: Dataset, params: Params, options: FitOptions) -> dict[str, float]:
         """How much worse some rows are predicted from the others, when each source is shuffled."""

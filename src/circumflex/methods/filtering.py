@@ -13,7 +13,7 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, report
 from circumflex.core.state import storable
 from circumflex.methods.elimination import SelectedModel, Selecting
-from circumflex.metrics.screening import marginal_evidence
+from circumflex.metrics.filters import marginal_evidence
 
 P_VALUE = Parameter("p_value", 0.05, "Largest p-value that passes", float, above=0, high=1)
 ADJUSTMENTS = ("none", "bonferroni", "fdr")

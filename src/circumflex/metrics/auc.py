@@ -1,19 +1,89 @@
-"""The area under the ROC curve, with its uncertainty."""
+"""The areas under the ROC and precision-recall curves, and the uncertainty of the first."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
-from circumflex.core.arrays import Floats, Ints
-from circumflex.metrics.estimate import Estimate
-from circumflex.metrics.ranking import Ranking
-from circumflex.metrics.scored import Scored
+from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.metrics.inference import Estimate
+from circumflex.metrics.predicted_rows import ScoredRows
+
+
+class Ranking:
+    """Each candidate's rows from the highest score down, sorted once for any weightings.
+
+    `scores` is (candidates, rows) and `events` is (rows,). Methods take `weights` of shape
+    (rows, weightings) and answer (weightings, candidates), NaN where a class has no weight.
+    """
+
+    def __init__(self, scores: Floats, events: Bools) -> None:
+        self._events = events
+        self._order = np.argsort(-scores, axis=1)
+        self._is_event = events[self._order]
+        ranked = np.take_along_axis(scores, self._order, axis=1)
+        edges = np.ones((len(scores), scores.shape[1] + 1), dtype=bool)
+        np.not_equal(ranked[:, 1:], ranked[:, :-1], out=edges[:, 1:-1])
+        # Runs of tied scores are found in the flattened rows, for all candidates at once.
+        self._event_places = np.flatnonzero(self._is_event)
+        self._run_edges = np.append(np.flatnonzero(edges[:, :-1]), scores.size)
+        self._run_of_event = np.cumsum(edges[:, :-1])[self._event_places] - 1
+        self._events_before = np.concatenate([[0], np.cumsum(self._is_event)])
+
+    def roc_area(self, weights: Floats) -> Floats:
+        """The chance that an event outranks another row, with a tie counted as half."""
+        others = _running_totals(weights, self._other_rows)
+        ahead = others[self._others_up_to(0)]
+        ahead += others[self._others_up_to(1)]
+        lost = np.einsum("ceb,ceb->bc", weights[self._event_rows], ahead) / 2
+        return np.asarray(np.clip(1 - lost / self._pairs(weights), 0, 1))
+
+    def average_precision(self, weights: Floats) -> Floats:
+        """The mean, over the events, of the precision at each one's own score."""
+        events_through = self._events_before[self._run_edges[self._run_of_event + 1]]
+        found = _running_totals(weights, self._event_rows)[self._padded(events_through)]
+        flagged = found + _running_totals(weights, self._other_rows)[self._others_up_to(1)]
+        precision = np.divide(found, flagged, out=found, where=flagged > 0)
+        total = np.einsum("ceb,ceb->bc", weights[self._event_rows], precision)
+        defined = self._pairs(weights) > 0
+        return np.where(defined, total / (self._events @ weights)[:, np.newaxis], np.nan)
+
+    @cached_property
+    def _event_rows(self) -> Ints:
+        return self._order.ravel()[self._event_places].reshape(len(self._order), -1)
+
+    @cached_property
+    def _other_rows(self) -> Ints:
+        places = np.flatnonzero(~self._is_event)
+        return self._order.ravel()[places].reshape(len(self._order), -1)
+
+    def _others_up_to(self, side: int) -> Ints:
+        """For each event, the other rows before the start (0) or end (1) of its run of ties."""
+        edge = self._run_edges[self._run_of_event + side]
+        return self._padded(edge - self._events_before[edge])
+
+    def _padded(self, counts: Array) -> Ints:
+        """Flat counts as places in running totals, which have a leading zero per candidate."""
+        candidates = len(self._order)
+        places: Ints = counts.reshape(candidates, -1) + np.arange(candidates)[:, np.newaxis]
+        return places
+
+    def _pairs(self, weights: Floats) -> Floats:
+        pairs = (self._events @ weights) * (~self._events @ weights)
+        return np.where(pairs > 0, pairs, np.nan)[:, np.newaxis]
+
+
+def _running_totals(weights: Floats, rows: Ints) -> Floats:
+    totals = np.zeros((len(rows), rows.shape[1] + 1, weights.shape[1]))
+    np.cumsum(weights[rows], axis=1, out=totals[:, 1:])
+    return totals.reshape(-1, weights.shape[1])
+
 
 _GROUP_RESAMPLES = 1000
 _BLOCK_CELLS = 2**21
 
 
-def estimate_auc(rows: Scored, minus: Scored | None = None, seed: int = 0) -> Estimate:
+def estimate_auc(rows: ScoredRows, minus: ScoredRows | None = None, seed: int = 0) -> Estimate:
     """The AUC of `rows`, or its lead over that of another score of the same rows.
 
     The error is that of DeLong, DeLong and Clarke-Pearson (1988). Rows of one group are not
@@ -38,7 +108,7 @@ def estimate_auc(rows: Scored, minus: Scored | None = None, seed: int = 0) -> Es
     return Estimate(value, math.sqrt(variance), len(distinct) - 1)
 
 
-def _placements(rows: Scored) -> Floats:
+def _placements(rows: ScoredRows) -> Floats:
     """For each row, the share of its pairs with the other class that are in the right order."""
     _, places = np.unique(rows.score, return_inverse=True)
 
@@ -62,7 +132,7 @@ def _variance_of_mean(deviations: Floats, weights: Floats) -> float:
     return float(((weights / weights.sum() * deviations) ** 2).sum() * n_rows / (n_rows - 1))
 
 
-def _group_bootstrap(rows: Scored, groups: Ints, seed: int) -> Floats:
+def _group_bootstrap(rows: ScoredRows, groups: Ints, seed: int) -> Floats:
     generator, size = np.random.default_rng(seed), int(groups.max()) + 1
     ranking = Ranking(rows.score[np.newaxis], rows.events)
     step = max(1, _BLOCK_CELLS // len(rows))

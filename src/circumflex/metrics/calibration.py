@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.metrics.estimate import Estimate
-from circumflex.metrics.proportions import exact_interval
-from circumflex.metrics.scored import Scored
+from circumflex.metrics.inference import Estimate, exact_interval
+from circumflex.metrics.predicted_rows import ScoredRows
 
 # Votes give probabilities of exactly 0 and 1, whose log-odds would be infinite.
 _LEAST_PROBABILITY = 1e-8
@@ -19,7 +18,7 @@ _SMOOTH_POINTS = 60
 _UNKNOWN = Estimate(math.nan, math.nan, math.inf)
 
 
-def calibration_bins(rows: Scored, n_bins: int, by_quantiles: bool) -> pd.DataFrame:
+def calibration_bins(rows: ScoredRows, n_bins: int, by_quantiles: bool) -> pd.DataFrame:
     """The event rate in each bin that holds rows. A bin includes its upper edge."""
     edges = np.arange(n_bins + 1) / n_bins
     edges = np.quantile(rows.score, edges) if by_quantiles else edges
@@ -63,7 +62,7 @@ def chances(odds: Floats) -> Floats:
     return np.asarray((1 + np.tanh(odds / 2)) / 2)
 
 
-def calibration_line(rows: Scored) -> tuple[Estimate, Estimate]:
+def calibration_line(rows: ScoredRows) -> tuple[Estimate, Estimate]:
     """The intercept and slope of one logistic regression of the events on the log-odds.
 
     Both are NaN where the scores of the two classes do not overlap, as no line is then best.
@@ -76,7 +75,7 @@ def calibration_line(rows: Scored) -> tuple[Estimate, Estimate]:
     return fit.estimate([1, -centre / spread]), fit.estimate([0, 1 / spread])
 
 
-def slopes_of_parts(rows: Scored, parts: Ints, shares: Floats) -> Floats:
+def slopes_of_parts(rows: ScoredRows, parts: Ints, shares: Floats) -> Floats:
     """A slope for each part of the rows, whose mean under these `shares` is the slope of them all.
 
     A small part's own slope is far too large on average, and may not exist. These are each one
@@ -93,14 +92,14 @@ def slopes_of_parts(rows: Scored, parts: Ints, shares: Floats) -> Floats:
     return np.asarray(slope + pulls / (information @ centred**2) / shares)
 
 
-def calibration_in_the_large(rows: Scored) -> Estimate:
+def calibration_in_the_large(rows: ScoredRows) -> Estimate:
     """The intercept with the slope held at 1. Above 0, the probabilities are too low."""
     if not rows.has_both_classes:
         return _UNKNOWN
     return _Logistic(np.ones((len(rows), 1)), rows, log_odds(rows.score)).estimate([1])
 
 
-def log_observed_over_expected(rows: Scored) -> Estimate:
+def log_observed_over_expected(rows: ScoredRows) -> Estimate:
     """The expected number is taken as fixed, as in Debray and others (2017)."""
     rate, expected = (np.average(a, weights=rows.weights) for a in (rows.events, rows.score))
     if not rate or not expected:
@@ -110,7 +109,7 @@ def log_observed_over_expected(rows: Scored) -> Estimate:
     return Estimate(math.log(rate / expected), float(error), _freedom(rows))
 
 
-def smooth_calibration(rows: Scored, level: float) -> pd.DataFrame:
+def smooth_calibration(rows: ScoredRows, level: float) -> pd.DataFrame:
     """The event rate as a spline of the log-odds, with its pointwise band."""
     odds, names = log_odds(rows.score), ["predicted", "observed", "lower", "upper"]
     if not _overlap(odds, rows):
@@ -139,12 +138,12 @@ def _restricted_cubic(x: Floats, knots: Floats) -> Floats:
     return np.column_stack([np.ones(len(x)), x, bends[:, :-1] - bends[:, -1:]])
 
 
-def _overlap(odds: Floats, rows: Scored) -> bool:
+def _overlap(odds: Floats, rows: ScoredRows) -> bool:
     first, second = (odds[side & (rows.weights > 0)] for side in (rows.events, ~rows.events))
     return rows.has_both_classes and bool(first.min() < second.max() and second.min() < first.max())
 
 
-def _spread_of_sums(terms: Floats, rows: Scored) -> Floats:
+def _spread_of_sums(terms: Floats, rows: ScoredRows) -> Floats:
     """The covariance of the weighted sums of `terms`, in which a group counts as one."""
     terms = terms * rows.weights[:, None]
     if rows.groups is not None:
@@ -154,7 +153,7 @@ def _spread_of_sums(terms: Floats, rows: Scored) -> Floats:
     return terms.T @ terms
 
 
-def _freedom(rows: Scored) -> float:
+def _freedom(rows: ScoredRows) -> float:
     return math.inf if rows.groups is None else len(np.unique(rows.groups)) - 1
 
 
@@ -164,7 +163,7 @@ class _Logistic:
     With groups or uneven weights, the covariance is the sandwich.
     """
 
-    def __init__(self, design: Floats, rows: Scored, offset: Floats | float = 0.0) -> None:
+    def __init__(self, design: Floats, rows: ScoredRows, offset: Floats | float = 0.0) -> None:
         events, weights = rows.events.astype(np.float64), rows.weights / rows.weights.mean()
 
         def loss(coefficients: Floats) -> float:

@@ -8,16 +8,18 @@ chance is the Kaplan-Meier curve of the censoring among the rows being scored.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.metrics.answers import Answers
-from circumflex.metrics.ranking import Ranking
-from circumflex.metrics.scored import Scored
-from circumflex.metrics.tally import Tally
+from circumflex.metrics.auc import Ranking
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
+
+if TYPE_CHECKING:
+    from circumflex.metrics.built_in import Tally
 
 _CELLS_AT_ONCE = 2**18
 _ROWS_PER_STRATUM, _MOST_STRATA = 30, 50
@@ -55,29 +57,31 @@ class Censoring:
         return ended & self.events, weights
 
 
-def scored_at(answers: Answers, time: float, by_risk: bool = False) -> Scored:
+def scored_at(predictions: PredictedRows, time: float, by_risk: bool = False) -> ScoredRows:
     """One model's risks of an event by `time`. A row that was censored before has no weight.
 
     `by_risk` makes up for censoring among rows of like risk, since the ill may drop out sooner.
     """
-    assert isinstance(answers.outcome, Survival)
-    cases, (weights,) = Censoring(answers.observed, answers.weights_or_ones[None]).at(time)
+    assert isinstance(predictions.outcome, Survival)
+    cases, (weights,) = Censoring(predictions.observed, predictions.weights_or_ones[None]).at(time)
     if not (weights[cases].any() and weights[~cases].any() and np.isfinite(weights).all()):
         raise CircumflexError(
             f"A curve at {spell_time(time)} needs rows that have had the event by then, and rows "
             f"still followed. These rows' follow-up ends at "
-            f"{spell_time(answers.observed[:, 0].max())}. Give another time=."
+            f"{spell_time(predictions.observed[:, 0].max())}. Give another time=."
         )
-    risks = 1 - answers.prediction.arrays["survival"][:, answers.outcome.times.index(time)]
+    risks = 1 - predictions.prediction.arrays["survival"][:, predictions.outcome.times.index(time)]
     if by_risk:
-        weights = _weights_by_risk(answers, risks, time)
-    return Scored(risks.clip(0, 1), cases, weights, f"event by {spell_time(time)}", answers.groups)
+        weights = _weights_by_risk(predictions, risks, time)
+    return ScoredRows(
+        risks.clip(0, 1), cases, weights, f"event by {spell_time(time)}", predictions.groups
+    )
 
 
-def _weights_by_risk(answers: Answers, risks: Floats, time: float) -> Floats:
+def _weights_by_risk(predictions: PredictedRows, risks: Floats, time: float) -> Floats:
     """Each stratum of risk has its own curve of censoring, and so its Kaplan-Meier estimate."""
-    y, given = answers.observed, answers.weights_or_ones
-    n_rows = len(y) if answers.rows is None else len(np.unique(answers.rows))
+    y, given = predictions.observed, predictions.weights_or_ones
+    n_rows = len(y) if predictions.rows is None else len(np.unique(predictions.rows))
     n_strata = int(np.clip(n_rows // _ROWS_PER_STRATUM, 1, _MOST_STRATA))
     strata = np.searchsorted(np.quantile(risks, np.arange(1, n_strata) / n_strata), risks)
     while True:

@@ -12,7 +12,7 @@ from circumflex.core.arrays import Floats
 from circumflex.core.display import render
 from circumflex.metrics import calibration
 from circumflex.metrics.auc import estimate_auc
-from circumflex.metrics.scored import Scored
+from circumflex.metrics.predicted_rows import ScoredRows
 
 
 class Curve:
@@ -24,7 +24,7 @@ class Curve:
 
     curve: pd.DataFrame
 
-    def __init__(self, rows: Scored, unaveraged: Scored | None = None) -> None:
+    def __init__(self, rows: ScoredRows, unaveraged: ScoredRows | None = None) -> None:
         self.rows = rows
         self.unaveraged = unaveraged
         self.positive = rows.positive
@@ -43,7 +43,11 @@ class Roc(Curve):
     """`curve` has `threshold`, `sensitivity` and `specificity`. `ci` bounds `auc` at `level`."""
 
     def __init__(
-        self, rows: Scored, unaveraged: Scored | None = None, level: float = 0.95, seed: int = 0
+        self,
+        rows: ScoredRows,
+        unaveraged: ScoredRows | None = None,
+        level: float = 0.95,
+        seed: int = 0,
     ) -> None:
         super().__init__(rows, unaveraged)
         sweep, estimate = rows.sweep(), estimate_auc(rows, seed=seed)
@@ -65,7 +69,7 @@ class Roc(Curve):
 class PrecisionRecall(Curve):
     """`curve` has `threshold`, `recall` and `precision`. `auc` is the average precision."""
 
-    def __init__(self, rows: Scored, unaveraged: Scored | None = None) -> None:
+    def __init__(self, rows: ScoredRows, unaveraged: ScoredRows | None = None) -> None:
         super().__init__(rows, unaveraged)
         sweep = rows.sweep()
         recall, precision = (
@@ -81,7 +85,7 @@ class PrecisionRecall(Curve):
 class Lift(Curve):
     """`curve` has `threshold`, the shares of rows `tested` and of events `found`, and `lift`."""
 
-    def __init__(self, rows: Scored, unaveraged: Scored | None = None) -> None:
+    def __init__(self, rows: ScoredRows, unaveraged: ScoredRows | None = None) -> None:
         super().__init__(rows, unaveraged)
         sweep = rows.sweep()
         flagged = sweep.hits + sweep.false_alarms
@@ -110,8 +114,8 @@ class Calibration(Curve):
 
     def __init__(
         self,
-        rows: Scored,
-        unaveraged: Scored | None = None,
+        rows: ScoredRows,
+        unaveraged: ScoredRows | None = None,
         n_bins: int = 10,
         by_quantiles: bool = True,
         level: float = 0.95,
@@ -146,7 +150,7 @@ class DecisionCurve:
     for each of the `models`, and the benefit of acting on `all` rows and on `none`.
     """
 
-    def __init__(self, models: dict[str, Scored], thresholds: Floats) -> None:
+    def __init__(self, models: dict[str, ScoredRows], thresholds: Floats) -> None:
         first, odds = next(iter(models.values())), thresholds / (1 - thresholds)
         self.models, self.positive, self.n_rows = list(models), first.positive, len(first)
         self.prevalence = rate = float(np.average(first.events, weights=first.weights))
@@ -168,7 +172,9 @@ class DecisionCurve:
 class RocTest:
     """The paired test of two AUCs. `difference` is the first less the second, within `ci`."""
 
-    def __init__(self, first: Scored, second: Scored, level: float = 0.95, seed: int = 0) -> None:
+    def __init__(
+        self, first: ScoredRows, second: ScoredRows, level: float = 0.95, seed: int = 0
+    ) -> None:
         estimate = estimate_auc(first, second, seed)
         self.auc = (area_under_roc(first), area_under_roc(second))
         self.difference = estimate.value
@@ -181,6 +187,6 @@ class RocTest:
         return str(render("roc_test_text", self))
 
 
-def area_under_roc(rows: Scored) -> float:
+def area_under_roc(rows: ScoredRows) -> float:
     sweep = rows.sweep()
     return float(np.trapezoid(sweep.sensitivity, 1 - sweep.specificity))

@@ -1,7 +1,8 @@
-"""A model's scores on new rows."""
+"""A model's scores on new rows, each with its interval."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,15 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.display import render
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.display import plain, render
 from circumflex.core.errors import CircumflexError, listing, unknown
 from circumflex.core.limits import MAX_SUBGROUPS
-from circumflex.core.plain import plain
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.built_in import BUILT_IN, built_in_name, fold_metric
+from circumflex.metrics.calibration import calibration_line
 from circumflex.metrics.confusion import tabulate
-from circumflex.metrics.metric import Metric, named_metric, score_one
-from circumflex.metrics.uncertainty import score_intervals
+from circumflex.metrics.inference import effective_rows, exact_interval
+from circumflex.metrics.metric import Metric, named_metric, score_one, score_reweighted
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 
 LEVEL = 0.95
 _MOST_AS_LABELS = 20
@@ -32,22 +35,24 @@ class Evaluation(Mapping[str, float]):
     the column that was given as `baseline` in training, under its name.
     """
 
-    def __init__(self, answers: Answers, metrics: Sequence[Metric], notes: Sequence[str]) -> None:
-        has_shares = answers.prediction.has_outputs
+    def __init__(
+        self, predictions: PredictedRows, metrics: Sequence[Metric], notes: Sequence[str]
+    ) -> None:
+        has_shares = predictions.prediction.has_outputs
         own = [metric for metric in metrics if metric.can_score and not metric.built_in]
         built_in = [
             named_metric(name)
             for name, metric in BUILT_IN.items()
-            if metric.suits(answers.outcome) and (has_shares or not metric.needs_probabilities)
+            if metric.suits(predictions.outcome) and (has_shares or not metric.needs_probabilities)
         ]
-        self.answers, self._metrics = answers, [*built_in, *own]
-        self.scores = score_one(self._metrics, answers)
+        self.predictions, self._metrics = predictions, [*built_in, *own]
+        self.scores = score_one(self._metrics, predictions)
         self.scores |= self._by_facet(score_one)
         self.own_metrics = tuple(metric.name for metric in own)
-        self.outcome = answers.outcome.name
-        self.n_rows = len(answers)
-        self.weighted = answers.weights is not None
-        self.remarks = [*answers.outcome.scoring_notes(answers.observed), *notes]
+        self.outcome = predictions.outcome.name
+        self.n_rows = len(predictions)
+        self.weighted = predictions.weights is not None
+        self.remarks = [*predictions.outcome.scoring_notes(predictions.observed), *notes]
         #: What a reader must know before the scores.
         self.cautions: list[str] = []
         self.by: str | None = None
@@ -62,17 +67,19 @@ class Evaluation(Mapping[str, float]):
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Each score's 95% interval, which allows for groups."""
-        found = score_intervals(self._metrics, self.answers, self.scores, LEVEL) | self._by_facet(
+        found = score_intervals(
+            self._metrics, self.predictions, self.scores, LEVEL
+        ) | self._by_facet(
             lambda metrics, part: score_intervals(metrics, part, score_one(metrics, part), LEVEL)
         )
         return {name: (float(low), float(high)) for name, (low, high) in found.items()}
 
-    def _by_facet(self, measure: Callable[[list[Metric], Answers], Any]) -> dict[str, Any]:
-        outcome = self.answers.outcome
+    def _by_facet(self, measure: Callable[[list[Metric], PredictedRows], Any]) -> dict[str, Any]:
+        outcome = self.predictions.outcome
         found: dict[str, Any] = {}
         metrics = [metric for metric in self._metrics if metric.name in outcome.side_metrics]
         for words, facet in outcome.facets().items():
-            measured = measure(metrics, replace(self.answers, outcome=facet))
+            measured = measure(metrics, replace(self.predictions, outcome=facet))
             found |= {f"{name} {words}": each for name, each in measured.items()}
         return found
 
@@ -101,14 +108,16 @@ class Evaluation(Mapping[str, float]):
             )
         for code in sorted(set(codes.tolist()), key=lambda code: (code < 0, code)):
             members = np.flatnonzero(codes == code)
-            rows = self.answers.take(members)
+            rows = self.predictions.take(members)
             label = "missing" if code < 0 else labels[code]
-            self.subgroups[label] = evaluate_answers(rows, self._metrics)
+            self.subgroups[label] = evaluate_predictions(rows, self._metrics)
             self.subgroups[label].baselines = {
-                name: evaluate_answers(each.answers.take(members), self._metrics)
+                name: evaluate_predictions(each.predictions.take(members), self._metrics)
                 for name, each in self.baselines.items()
             }
-        if flat := [k for k, each in self.subgroups.items() if not np.ptp(each.answers.observed)]:
+        if flat := [
+            k for k, each in self.subgroups.items() if not np.ptp(each.predictions.observed)
+        ]:
             self.remarks.append(
                 f"In the subgroups {listing(flat)}, every row has the same outcome, so scores that "
                 "compare outcomes are undefined. Pool them with others."
@@ -151,14 +160,16 @@ class ClassEvaluation(Evaluation):
     and `calibration_slope` also need two classes.
     """
 
-    def __init__(self, answers: Answers, metrics: Sequence[Metric], notes: Sequence[str]) -> None:
-        super().__init__(answers, metrics, notes)
-        self.confusion_matrix = matrix = tabulate(answers)
+    def __init__(
+        self, predictions: PredictedRows, metrics: Sequence[Metric], notes: Sequence[str]
+    ) -> None:
+        super().__init__(predictions, metrics, notes)
+        self.confusion_matrix = matrix = tabulate(predictions)
         self.overall, self.by_class = matrix.overall, matrix.by_class
         self.positive = matrix.positive
         self.auc, self.pr_auc, self.brier = map(self.scores.get, ("ROC", "PRAUC", "Brier"))
         self.calibration_slope = self.scores.get("CalibrationSlope")
-        if answers.groups is not None:
+        if predictions.groups is not None:
             # The exact interval and the tests take each row for an independent trial.
             matrix.overall[["AccuracyLower", "AccuracyUpper"]] = self.intervals["Accuracy"]
             matrix.overall[["AccuracyPValue", "McnemarPValue"]] = np.nan
@@ -199,9 +210,123 @@ def _brief(number: float) -> str:
     return f"{number:.12g}"
 
 
-def evaluate_answers(
-    answers: Answers, metrics: Sequence[Metric] = (), notes: Sequence[str] = ()
+def evaluate_predictions(
+    predictions: PredictedRows, metrics: Sequence[Metric] = (), notes: Sequence[str] = ()
 ) -> Evaluation:
-    """Every built-in score that fits one model's `answers`, and those of its own `metrics`."""
-    kind = ClassEvaluation if answers.outcome.classes else Evaluation
-    return kind(answers, metrics, notes)
+    """Every built-in score that fits one model's `predictions`, and those of its own `metrics`."""
+    kind = ClassEvaluation if predictions.outcome.classes else Evaluation
+    return kind(predictions, metrics, notes)
+
+
+_MOST_DRAWS, _FEWEST_DRAWS = 1000, 200
+_CELLS = 2_000_000
+#: Past this many rows, a sample of them gives the spread, which is then scaled down.
+_MOST_ROWS = 20_000
+
+
+def score_intervals(
+    metrics: Sequence[Metric], predictions: PredictedRows, scores: dict[str, float], level: float
+) -> dict[str, tuple[float, float]]:
+    """Each metric's own interval where it has one, and otherwise a bootstrap's percentiles.
+
+    The bootstrap draws groups whole.
+    """
+    intervals = _in_closed_form(predictions, scores, level)
+    if others := [metric for metric in metrics if metric.name not in intervals]:
+        intervals |= _by_bootstrap(others, predictions, scores, level)
+    return {metric.name: intervals[metric.name] for metric in metrics}
+
+
+def difference_interval(
+    metric: Metric, predictions: PredictedRows, rival: PredictedRows, level: float
+) -> tuple[float, float]:
+    """Of one model's score less a rival's on the same rows, which are drawn alike for both."""
+    scores = _scores([metric], predictions, rival)
+    return _by_bootstrap([metric], predictions, scores, level, rival)[metric.name]
+
+
+def _scores(
+    metrics: Sequence[Metric], predictions: PredictedRows, rival: PredictedRows | None
+) -> dict[str, float]:
+    theirs = {} if rival is None else score_one(metrics, rival)
+    return {
+        name: own - theirs.get(name, 0) for name, own in score_one(metrics, predictions).items()
+    }
+
+
+def _in_closed_form(
+    predictions: PredictedRows, scores: dict[str, float], level: float
+) -> dict[str, tuple[float, float]]:
+    outcome, found = predictions.outcome, {}
+    if outcome.n_classes == 2 and predictions.prediction.probabilities is not None:
+        rows = ScoredRows.from_predictions(predictions, outcome.positive)
+        found["CalibrationSlope"] = calibration_line(rows)[1].interval(level)
+        if rows.has_both_classes:
+            found["ROC"] = estimate_auc(rows).interval(level, 0, 1)
+    if not outcome.classes or predictions.groups is not None:
+        return found
+    among = {"Accuracy": np.ones(len(predictions), dtype=bool)}
+    if outcome.n_classes == 2:
+        events, flagged = (
+            a == outcome.positive for a in (predictions.observed, predictions.prediction.values)
+        )
+        among |= {"Sens": events, "Recall": events, "Spec": ~events, "Precision": flagged}
+    for name, counted in among.items():
+        if (weights := predictions.weights_or_ones[counted]).any():
+            n_rows = effective_rows(weights)
+            low, high = exact_interval(min(scores[name], 1) * n_rows, n_rows, level)
+            found[name] = float(low), float(high)
+    return found
+
+
+def _by_bootstrap(
+    metrics: Sequence[Metric],
+    predictions: PredictedRows,
+    scores: dict[str, float],
+    level: float,
+    rival: PredictedRows | None = None,
+) -> dict[str, tuple[float, float]]:
+    rng = np.random.default_rng(0)
+    units = (
+        np.arange(len(predictions)) if predictions.groups is None else _codes(predictions.groups)
+    )
+    n_units = n_kept = int(units.max()) + 1
+    centres = scores
+    if len(predictions) > _MOST_ROWS and n_units > _MOST_DRAWS:
+        n_kept = max(_MOST_DRAWS, n_units * _MOST_ROWS // len(predictions))
+        kept = np.flatnonzero(rng.permutation(n_units)[units] < n_kept)
+        predictions, units = predictions.take(kept), _codes(units[kept])
+        rival = None if rival is None else rival.take(kept)
+        centres = _scores(metrics, predictions, rival)
+    n_draws = int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS))
+    step, parts = max(1, _CELLS // len(predictions)), []
+    for start in range(0, n_draws, step):
+        copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), min(step, n_draws - start))
+        own, *theirs = (
+            np.array([score_reweighted(m, each.stacked(), copies[:, units])[:, 0] for m in metrics])
+            for each in (predictions, rival)
+            if each is not None
+        )
+        parts.append(own - sum(theirs))
+    shrink, intervals = math.sqrt(n_kept / n_units), {}
+    for metric, draws in zip(metrics, np.hstack(parts), strict=True):
+        low, high = _percentiles(draws[np.isfinite(draws)], level, n_kept) - centres[metric.name]
+        intervals[metric.name] = (
+            scores[metric.name] + shrink * low,
+            scores[metric.name] + shrink * high,
+        )
+    return intervals
+
+
+def _percentiles(draws: Floats, level: float, n_units: int) -> Floats:
+    """Widened for few units, as a t interval is (Hesterberg 2015)."""
+    from scipy.special import ndtr, stdtrit
+
+    if n_units < 2 or not len(draws):
+        return np.full(2, np.nan)
+    tail = ndtr(math.sqrt(n_units / (n_units - 1)) * stdtrit(n_units - 1, (1 - level) / 2))
+    return np.asarray(np.quantile(draws, [tail, 1 - tail]))
+
+
+def _codes(values: Ints) -> Ints:
+    return np.unique(values, return_inverse=True)[1]

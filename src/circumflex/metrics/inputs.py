@@ -10,7 +10,7 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.prediction import Prediction
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.positive import choose_positive, find_class
 from circumflex.tables.column_types import level_key
@@ -119,9 +119,9 @@ def named_event(classes: list[Any], positive: Any) -> int:
     return find_class(classes, positive)
 
 
-def class_answers(
+def class_predictions(
     columns: dict[str, pd.Series], positive: Any = None, against_rest: bool = False
-) -> Answers:
+) -> PredictedRows:
     """The `observed` and `predicted` classes of `columns`, coded alike.
 
     With `against_rest`, all classes but a given `positive` become one.
@@ -138,7 +138,7 @@ def class_answers(
     def recode(labels: list[Any], codes: Ints) -> Ints:
         return np.array([positions[_key(label)] for label in labels], dtype=np.int64)[codes]
 
-    return Answers(
+    return PredictedRows(
         Classes(
             "observed", tuple(classes), choose_positive(classes, positive, columns["observed"])
         ),

@@ -8,16 +8,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError, listing, unknown
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
-from circumflex.metrics.answers import Answers
-from circumflex.metrics.built_in import BUILT_IN, built_in_name
-from circumflex.metrics.held_out import HeldOut
-from circumflex.metrics.scored import Scored
-from circumflex.metrics.tally import Tally
+from circumflex.metrics.built_in import BUILT_IN, Tally, built_in_name
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 
 # Candidates and weightings are scored in blocks of about this many cells, to bound memory.
 _BLOCK_CELLS = 2**21
@@ -87,8 +85,8 @@ class Metric:
         """Whether its mean over resamples is its score on all of their held-out rows."""
         return self.built_in and BUILT_IN[self.name].pooled is not None
 
-    def merit(self, scores: Any) -> Any:
-        """Scores in a form in which larger is better."""
+    def oriented(self, scores: Any) -> Any:
+        """The scores, turned so that larger is better."""
         if self.ideal is not None:
             return -np.abs(scores - self.ideal)
         return scores if self.maximize else -scores
@@ -138,54 +136,56 @@ def resolve_metrics(
     return (first, *(each for each in companions if probabilities or not each.needs_probabilities))
 
 
-def score_all(metrics: Sequence[Metric], answers: Answers) -> Floats:
+def score_all(metrics: Sequence[Metric], predictions: PredictedRows) -> Floats:
     """The scores of stacked predictions: (candidates, metrics)."""
-    _require_scorable(metrics, answers)
-    scores = np.full((len(answers.prediction.values), len(metrics)), np.nan)
-    if not len(answers):
+    _require_scorable(metrics, predictions)
+    scores = np.full((len(predictions.prediction.values), len(metrics)), np.nan)
+    if not len(predictions):
         return scores
-    weights = answers.weights_or_ones[np.newaxis]
+    weights = predictions.weights_or_ones[np.newaxis]
     with np.errstate(all="ignore"):
-        for block, tally in _tallies(answers, weights):
+        for block, tally in _tallies(predictions, weights):
             for column, metric in enumerate(metrics):
                 if metric.built_in:
                     scores[block, column] = BUILT_IN[metric.name].score(tally)[0]
     for column, metric in enumerate(metrics):
         if not metric.built_in:
-            scores[:, column] = _call_for_each(metric, answers, np.arange(len(answers)))
+            scores[:, column] = _call_for_each(metric, predictions, np.arange(len(predictions)))
     return scores
 
 
-def score_one(metrics: Sequence[Metric], answers: Answers) -> dict[str, float]:
+def score_one(metrics: Sequence[Metric], predictions: PredictedRows) -> dict[str, float]:
     """The scores of one model's predictions, by name."""
-    scores = score_all(metrics, answers.stacked())[0].tolist()
+    scores = score_all(metrics, predictions.stacked())[0].tolist()
     return {metric.name: score for metric, score in zip(metrics, scores, strict=True)}
 
 
-def score_pooled(metric: Metric, answers: Answers, parts: Ints, shares: Floats) -> Floats:
+def score_pooled(metric: Metric, predictions: PredictedRows, parts: Ints, shares: Floats) -> Floats:
     """One model's score in each part of the entries, for a metric that `is_pooled`."""
-    _require_scorable([metric], answers)
+    _require_scorable([metric], predictions)
     pooled = BUILT_IN[metric.name].pooled
     assert pooled is not None
-    return pooled(Scored.from_answers(answers, answers.outcome.positive), parts, shares)
+    return pooled(
+        ScoredRows.from_predictions(predictions, predictions.outcome.positive), parts, shares
+    )
 
 
-def score_reweighted(metric: Metric, answers: Answers, weights: Array) -> Floats:
+def score_reweighted(metric: Metric, predictions: PredictedRows, weights: Array) -> Floats:
     """The scores of stacked predictions under many weightings: (weightings, candidates).
 
-    Each row of `weights` counts the copies of every entry, and multiplies `answers.weights`.
+    Each row of `weights` counts the copies of every entry, and multiplies `predictions.weights`.
     """
-    _require_scorable([metric], answers)
-    scores = np.full((len(weights), len(answers.prediction.values)), np.nan)
+    _require_scorable([metric], predictions)
+    scores = np.full((len(weights), len(predictions.prediction.values)), np.nan)
     if not metric.built_in:
         for row, counts in zip(scores, weights, strict=True):
-            entries = np.repeat(np.arange(len(answers)), counts.astype(np.intp))
+            entries = np.repeat(np.arange(len(predictions)), counts.astype(np.intp))
             if len(entries):
-                row[:] = _call_for_each(metric, answers, entries)
+                row[:] = _call_for_each(metric, predictions, entries)
         return scores
     with np.errstate(all="ignore"):
-        for some in _blocks(len(weights), len(answers)):
-            for block, tally in _tallies(answers, weights[some] * answers.weights_or_ones):
+        for some in _blocks(len(weights), len(predictions)):
+            for block, tally in _tallies(predictions, weights[some] * predictions.weights_or_ones):
                 scores[some, block] = BUILT_IN[metric.name].score(tally)
     return scores
 
@@ -225,14 +225,14 @@ def _distinct(metrics: list[Metric]) -> tuple[Metric, ...]:
     return tuple(metrics)
 
 
-def _require_scorable(metrics: Sequence[Metric], answers: Answers) -> None:
+def _require_scorable(metrics: Sequence[Metric], predictions: PredictedRows) -> None:
     for metric in metrics:
         if not metric.can_score:
             raise CircumflexError(
                 f"The function of the metric '{metric.name}' is not saved with a model. "
                 "Train again to score with it."
             )
-        if metric.needs_probabilities and not answers.prediction.has_outputs:
+        if metric.needs_probabilities and not predictions.prediction.has_outputs:
             raise CircumflexError(
                 f"The metric '{metric.name}' needs class probabilities, and this model gives "
                 "none. Choose another metric, such as 'Accuracy', or another method."
@@ -244,15 +244,20 @@ def _blocks(length: int, cells_each: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, length, step))
 
 
-def _tallies(answers: Answers, weights: Floats) -> Iterator[tuple[slice, Tally]]:
-    cells_each = len(answers) + len(weights) * answers.outcome.n_classes
-    for block in _blocks(len(answers.prediction.values), cells_each):
-        yield block, Tally(answers.outcome, answers.observed, answers.prediction[block], weights)
+def _tallies(predictions: PredictedRows, weights: Floats) -> Iterator[tuple[slice, Tally]]:
+    cells_each = len(predictions) + len(weights) * predictions.outcome.n_classes
+    for block in _blocks(len(predictions.prediction.values), cells_each):
+        yield (
+            block,
+            Tally(
+                predictions.outcome, predictions.observed, predictions.prediction[block], weights
+            ),
+        )
 
 
-def _call_for_each(metric: Metric, answers: Answers, entries: Array) -> list[float]:
-    candidates = range(len(answers.prediction.values))
-    return [_call(metric, HeldOut(answers, candidate, entries)) for candidate in candidates]
+def _call_for_each(metric: Metric, predictions: PredictedRows, entries: Array) -> list[float]:
+    candidates = range(len(predictions.prediction.values))
+    return [_call(metric, HeldOut(predictions, candidate, entries)) for candidate in candidates]
 
 
 def _call(metric: Metric, held_out: HeldOut) -> float:
@@ -270,3 +275,61 @@ def _call(metric: Metric, held_out: HeldOut) -> float:
             f"The metric '{metric.name}' must return one number, not a {type(score).__name__}."
         )
     return float(score)
+
+
+class HeldOut:
+    """One candidate's predictions for held-out rows, with real labels.
+
+    Each member is a copy made on first use, so a function may change it freely.
+    """
+
+    def __init__(self, predictions: PredictedRows, candidate: int, entries: Array) -> None:
+        self._predictions = predictions
+        self._prediction = predictions.prediction[candidate]
+        self._entries = entries
+
+    @cached_property
+    def observed(self) -> Array:
+        """The true outcome of each row."""
+        return self._labelled(self._predictions.observed)
+
+    @cached_property
+    def predicted(self) -> Array:
+        """The predicted class or number of each row."""
+        return self._labelled(self._prediction.values)
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame | None:
+        """A table with a column per class, or None."""
+        shares = self._prediction.probabilities
+        if shares is None:
+            return None
+        return pd.DataFrame(shares[self._entries], columns=list(self._predictions.outcome.classes))
+
+    @cached_property
+    def survival(self) -> pd.DataFrame | None:
+        """The chance of no event, with a column per time, or None."""
+        curves = self._prediction.arrays.get("survival")
+        places = self._predictions.outcome.places
+        return None if curves is None else pd.DataFrame(curves[self._entries], columns=places)
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """The weight of each row, or None."""
+        weights = self._predictions.weights
+        return None if weights is None else weights[self._entries]
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The outcome's labels, if it has any."""
+        return self._predictions.outcome.classes
+
+    @property
+    def positive(self) -> Any:
+        """The event class of two. None for other outcomes."""
+        outcome = self._predictions.outcome
+        return outcome.classes[outcome.positive] if outcome.n_classes == 2 else None
+
+    def _labelled(self, values: Array) -> Array:
+        outcome, chosen = self._predictions.outcome, values[self._entries]
+        return outcome.labels(chosen) if outcome.classes else chosen

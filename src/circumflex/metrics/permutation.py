@@ -12,8 +12,8 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric, named_metric, score_all
+from circumflex.metrics.predicted_rows import PredictedRows
 
 _ROUNDING = 1e-12
 _CELLS_AT_ONCE = 2_000_000
@@ -75,7 +75,9 @@ def permutation_losses(
     metric = permutation_metric(unshuffled, test)
 
     def scores(prediction: Prediction) -> Floats:
-        return score_all([metric], Answers(test.outcome, test.y, prediction, test.weights))[:, 0]
+        return score_all([metric], PredictedRows(test.outcome, test.y, prediction, test.weights))[
+            :, 0
+        ]
 
     positions = {source: list[int]() for source in sources} | positions_by_source(test.columns)
     shuffled, losses = test.x[rng.permutation(n)], []

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from circumflex.metrics.held_out import HeldOut
+from circumflex.metrics.metric import HeldOut
 
 
 def find_scorer(given: Any) -> tuple[str, Any] | None:

@@ -14,8 +14,8 @@ from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric
+from circumflex.metrics.predicted_rows import PredictedRows
 
 
 class Adjustment:
@@ -50,8 +50,8 @@ class Adjustment:
     def for_training_rows(self, data: Dataset) -> Self:
         return self
 
-    def learn(self, answers: Answers) -> Self:
-        """`answers` are one model's held-out predictions, after the earlier adjustments."""
+    def learn(self, predictions: PredictedRows) -> Self:
+        """`predictions` are one model's held-out predictions, after the earlier adjustments."""
         return self
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
@@ -82,19 +82,23 @@ def adjust(
     return prediction
 
 
-def after(adjustments: Iterable[Adjustment], answers: Answers) -> Answers:
-    """Held-out `answers` with these adjustments. The fit's own are in already."""
+def after(adjustments: Iterable[Adjustment], predictions: PredictedRows) -> PredictedRows:
+    """Held-out `predictions` with these adjustments. The fit's own are in already."""
     later = [each for each in adjustments if not each.part_of_fit]
-    return replace(answers, prediction=adjust(later, answers.prediction, answers.outcome))
+    return replace(
+        predictions, prediction=adjust(later, predictions.prediction, predictions.outcome)
+    )
 
 
-def learn_in_turn(adjustments: Iterable[Adjustment], answers: Answers) -> list[Adjustment]:
-    """Each learns from `answers` as those before it leave them."""
+def learn_in_turn(
+    adjustments: Iterable[Adjustment], predictions: PredictedRows
+) -> list[Adjustment]:
+    """Each learns from `predictions` as those before it leave them."""
     learned = []
     for adjustment in adjustments:
         if not adjustment.part_of_fit:
-            adjustment = adjustment.learn(answers)
-            answers = after([adjustment], answers)
+            adjustment = adjustment.learn(predictions)
+            predictions = after([adjustment], predictions)
         learned.append(adjustment)
     return learned
 

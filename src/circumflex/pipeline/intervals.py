@@ -17,7 +17,7 @@ from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 
 _LEVELS = 1000
@@ -62,16 +62,16 @@ class Interval(Adjustment):
         others = " or ".join(f"predict_{_SHORT.get(name, name)}()" for name in outcome.outputs)
         outcome.require(REGRESSION, "An interval is for a number", f"Use {others or 'predict()'}.")
 
-    def learn(self, answers: Answers) -> Self:
+    def learn(self, predictions: PredictedRows) -> Self:
         """A level takes the (n + 1) / n quantile of the scaled misses, for n distinct rows.
 
         Repeats of a row are not averaged, because a new row gets one model's answer.
         """
-        counted = np.flatnonzero(answers.weights_or_ones > 0)
-        answers = answers.take(counted)
-        values, observed = answers.prediction.values, answers.observed
+        counted = np.flatnonzero(predictions.weights_or_ones > 0)
+        predictions = predictions.take(counted)
+        values, observed = predictions.prediction.values, predictions.observed
         misses = np.abs(observed - values)
-        n_rows = len(misses) if answers.rows is None else len(np.unique(answers.rows))
+        n_rows = len(misses) if predictions.rows is None else len(np.unique(predictions.rows))
         knots, scales = _scales(values, misses, min(n_rows // _ROWS_PER_BAND, _MOST_BANDS))
         ranks = np.ceil(np.arange(1, _LEVELS) * (n_rows + 1) / _LEVELS) / n_rows
         scaled = misses / np.interp(values, knots, scales)

@@ -15,8 +15,7 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.metrics import calibration
-from circumflex.metrics.answers import Answers
-from circumflex.metrics.scored import Scored
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.pipeline.adjustment import Adjustment
 
 KINDS = ("logistic", "isotonic", "intercept")
@@ -37,7 +36,7 @@ class CalibrationMap:
     steps: Floats | None = None
 
     @classmethod
-    def of(cls, rows: Scored, kind: str) -> CalibrationMap:
+    def of(cls, rows: ScoredRows, kind: str) -> CalibrationMap:
         is_certain = (rows.score == 0) | (rows.score == 1)
         least = calibration.least_probability(rows.score) if is_certain.any() else _ROUNDING
         if not rows.has_both_classes:
@@ -93,8 +92,11 @@ class Recalibration(Adjustment):
     def check(self, outcome: Outcome) -> None:
         outcome.require(CLASSIFICATION, "Recalibration is for classes", outcome.what_to_ask)
 
-    def learn(self, answers: Answers) -> Self:
-        rows = [Scored.from_answers(answers, event) for event in _events(answers.outcome)]
+    def learn(self, predictions: PredictedRows) -> Self:
+        rows = [
+            ScoredRows.from_predictions(predictions, event)
+            for event in _events(predictions.outcome)
+        ]
         return replace(self, maps=[CalibrationMap.of(each, self.kind) for each in rows])
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:

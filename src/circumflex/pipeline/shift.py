@@ -12,7 +12,7 @@ from circumflex.core.model import LinearInLogOdds, Model
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 
 _MAX_ROUNDS = 200
@@ -41,10 +41,13 @@ class Shift(Adjustment):
     def needs_outputs(self) -> bool:
         return True
 
-    def learn(self, answers: Answers) -> Self:
+    def learn(self, predictions: PredictedRows) -> Self:
         """Iterative scaling. A class never seen or never predicted stays within bounds."""
-        probabilities, weights = answers.prediction.arrays["probabilities"], answers.weights_or_ones
-        target = np.bincount(answers.observed, weights, probabilities.shape[1]) + _TOLERANCE
+        probabilities, weights = (
+            predictions.prediction.arrays["probabilities"],
+            predictions.weights_or_ones,
+        )
+        target = np.bincount(predictions.observed, weights, probabilities.shape[1]) + _TOLERANCE
         multipliers = np.ones(probabilities.shape[1])
         for _ in range(_MAX_ROUNDS):
             totals = multipliers * (weights / (probabilities @ multipliers) @ probabilities)

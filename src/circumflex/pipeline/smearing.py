@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.state import require, storable
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.predicted_rows import PredictedRows
 
 #: True undoes a transformed outcome, which gives its median, and "mean" gives its mean.
 OriginalScale = bool | Literal["mean"]
@@ -29,7 +29,8 @@ class Smearing:
 
     >>> from circumflex.core.prediction import Prediction
     >>> from circumflex.outcomes.numbers import Numbers
-    >>> smearing = Smearing.of(Answers(Numbers(), np.log([0.5, 2]), Prediction(np.zeros(2))))
+    >>> held_out = PredictedRows(Numbers(), np.log([0.5, 2]), Prediction(np.zeros(2)))
+    >>> smearing = Smearing.of(held_out)
     >>> smearing.mean(np.exp, np.log([100])).round().tolist()
     [125.0]
     """
@@ -38,8 +39,11 @@ class Smearing:
     shares: Floats
 
     @classmethod
-    def of(cls, answers: Answers) -> Smearing:
-        residuals, weights = answers.observed - answers.prediction.values, answers.weights_or_ones
+    def of(cls, predictions: PredictedRows) -> Smearing:
+        residuals, weights = (
+            predictions.observed - predictions.prediction.values,
+            predictions.weights_or_ones,
+        )
         # Lanczos's recurrence for the polynomials that are orthonormal over the residuals.
         before, now = np.zeros(len(weights)), np.sqrt(weights / weights.sum())
         least, diagonal, beside = _ROUNDING * np.linalg.norm(residuals * now), [], [0.0]

@@ -16,9 +16,8 @@ from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric
-from circumflex.metrics.scored import Scored, Sweep
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows, Sweep
 from circumflex.pipeline.adjustment import Adjustment
 
 _ERRORS = ("false_positive", "false_negative")
@@ -67,14 +66,14 @@ class Threshold(Adjustment):
         if self.rule == "costs":
             outcome.require_chosen_positive("A cost rule")
 
-    def learn(self, answers: Answers) -> Self:
+    def learn(self, predictions: PredictedRows) -> Self:
         if not self.learns:
             return self
-        sweep = held_out_sweep(answers)
+        sweep = held_out_sweep(predictions)
         cuts = _midpoints(sweep.thresholds)
         best = ~np.isnan(cuts)
-        for merit in _merits(sweep, self.rule, self.setting):
-            best &= merit >= merit[best].max() - _ROUNDING
+        for criterion in _criteria(sweep, self.rule, self.setting):
+            best &= criterion >= criterion[best].max() - _ROUNDING
         if self.rule == "specificity" and sweep.specificity[best][0] < self.setting[0] - _ROUNDING:
             raise CircumflexError(
                 f"No threshold gives a specificity of {self.setting[0]}, because some negative "
@@ -97,9 +96,9 @@ class Threshold(Adjustment):
         return self.cut
 
 
-def held_out_sweep(answers: Answers) -> Sweep:
+def held_out_sweep(predictions: PredictedRows) -> Sweep:
     """Repeats of a row are kept apart: their mean varies less than one model's answer does."""
-    rows = Scored.from_answers(answers, answers.outcome.positive)
+    rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
     if not rows.has_both_classes:
         raise CircumflexError(
             "The held-out rows are all of one class, so thresholds cannot be compared. "
@@ -108,7 +107,7 @@ def held_out_sweep(answers: Answers) -> Sweep:
     return rows.sweep()
 
 
-def _merits(sweep: Sweep, name: str, setting: tuple[float, ...]) -> list[Floats]:
+def _criteria(sweep: Sweep, name: str, setting: tuple[float, ...]) -> list[Floats]:
     """What the rule wants as large as possible, the most pressing first."""
     sensitivity, specificity = sweep.sensitivity, sweep.specificity
     if name == "youden":

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from circumflex.core.arrays import Floats, qr_triangle
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import named_metric, score_all
+from circumflex.metrics.predicted_rows import PredictedRows
 
 # Against squared errors scaled to at most one, this holds the weights' sum at one.
 _SUM_PENALTY = 1e4
@@ -20,7 +20,7 @@ _EM_ROUNDS, _GREEDY_ROUNDS = 100, 12
 _LEAST_PROBABILITY = 1e-9
 
 
-def least_squares_weights(members: list[Answers], evenness: float = 0) -> Floats:
+def least_squares_weights(members: list[PredictedRows], evenness: float = 0) -> Floats:
     """The weights, not negative and summing to one, that give a blend its least squared error.
 
     Their sum of squares costs as much as the best member's errors in `evenness` rows.
@@ -41,7 +41,7 @@ def least_squares_weights(members: list[Answers], evenness: float = 0) -> Floats
     return np.asarray(weights / weights.sum())
 
 
-def likelihood_weights(members: list[Answers]) -> Floats:
+def likelihood_weights(members: list[PredictedRows]) -> Floats:
     """The weights that give blended probabilities their least log loss, by the EM algorithm."""
     truth, rows = members[0].observed, np.arange(len(members[0]))
     chances = np.array([each.prediction.arrays["probabilities"][rows, truth] for each in members])
@@ -52,7 +52,7 @@ def likelihood_weights(members: list[Answers]) -> Floats:
     return weights
 
 
-def greedy_weights(members: list[Answers]) -> Floats:
+def greedy_weights(members: list[PredictedRows]) -> Floats:
     """Caruana's selection: again and again, add the member that helps the mean the most."""
     truth, outcome = members[0], members[0].outcome
     metric = named_metric(outcome.smooth_metric(truth.prediction))
@@ -60,12 +60,14 @@ def greedy_weights(members: list[Answers]) -> Floats:
     counts, total = np.zeros(len(members)), np.zeros(numbers.shape[1:])
     for size in range(1, _GREEDY_ROUNDS + 1 if len(truth) else 0):
         tried = replace(truth, prediction=outcome.from_numbers((total + numbers) / size))
-        best = np.nan_to_num(metric.merit(score_all([metric], tried)[:, 0]), nan=-np.inf).argmax()
+        best = np.nan_to_num(
+            metric.oriented(score_all([metric], tried)[:, 0]), nan=-np.inf
+        ).argmax()
         counts[best], total = counts[best] + 1, total + numbers[best]
     return counts / counts.sum() if counts.any() else np.full(len(members), 1 / len(members))
 
 
-def blend_weights(members: list[Answers], evenness: float = 0) -> Floats:
+def blend_weights(members: list[PredictedRows], evenness: float = 0) -> Floats:
     """By least squares where the outcome's smooth metric is a squared error, or else greedily."""
     metric = members[0].outcome.smooth_metric(members[0].prediction)
     if metric in ("RMSE", "Brier"):
@@ -73,7 +75,7 @@ def blend_weights(members: list[Answers], evenness: float = 0) -> Floats:
     return greedy_weights(members)
 
 
-def lean_weights(members: list[Answers]) -> Floats:
+def lean_weights(members: list[PredictedRows]) -> Floats:
     """Weights by likelihood where there are probabilities, with the slightest set to zero."""
     by_chances = members[0].prediction.probabilities is not None
     weights = likelihood_weights(members) if by_chances else blend_weights(members, _EVENNESS)

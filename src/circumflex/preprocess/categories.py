@@ -12,7 +12,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.memory import require_room
+from circumflex.core.limits import require_room
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
 from circumflex.formula.variables import labels_of, remark_unseen

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from circumflex.core.display import plain
 from circumflex.core.files import PathLike, check_output
 from circumflex.core.notes import spell_params
-from circumflex.core.plain import plain
 from circumflex.report.html import write_page
 from circumflex.report.layout import setting
 from circumflex.report.plots import style

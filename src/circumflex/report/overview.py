@@ -11,8 +11,8 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
-from circumflex.metrics.differences import corrected_test
 from circumflex.metrics.evaluation import LEVEL
+from circumflex.metrics.inference import corrected_test
 from circumflex.metrics.metric import Metric
 from circumflex.report.glossary import meaning
 from circumflex.report.layout import cell, rounded
@@ -87,17 +87,17 @@ class Standing:
         return f"{found} {reservation}".strip()
 
     def _finding(self) -> str:
-        name, merit = self.metric.name, self.metric.merit
+        name, oriented = self.metric.name, self.metric.oriented
         score, null = self.scores[name], self.null.get(name, math.nan)
         if math.isnan(score - null):
             return f"Its {name} cannot be set against having no model."
-        if merit(score) <= merit(null):
+        if oriented(score) <= oriented(null):
             return "It does no better than having no model."
         for rival, theirs in self.baselines.items():
-            if merit(score) <= merit(theirs):
-                way = "worse" if merit(score) < merit(theirs) else "no better"
+            if oriented(score) <= oriented(theirs):
+                way = "worse" if oriented(score) < oriented(theirs) else "no better"
                 return f"It does {way} than the baseline, '{short(rival)}'."
-        if all(merit(null + end) > merit(null) for end in self.lead):
+        if all(oriented(null + end) > oriented(null) for end in self.lead):
             return _CLEARLY_BETTER
         return "It scores better than having no model, but that could be chance."
 
@@ -111,9 +111,9 @@ class Standing:
         return [*(self._sentence(name, fit) for name in names), *self._against_baselines()]
 
     def _against_baselines(self) -> list[str]:
-        name, merit = self.metric.name, self.metric.merit
+        name, oriented = self.metric.name, self.metric.oriented
         return [
-            f"It scores {'better' if merit(self.scores[name]) > merit(theirs) else 'worse'} "
+            f"It scores {'better' if oriented(self.scores[name]) > oriented(theirs) else 'worse'} "
             f"than '{short(rival)}', whose {short(name)} is {rounded(theirs)}."
             for rival, theirs in self.baselines.items()
             if abs(self.scores[name] - theirs) > 0

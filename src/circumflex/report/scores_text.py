@@ -93,7 +93,7 @@ def subgroup_columns(evaluation: Evaluation) -> dict[str, list[str]]:
 
 
 def spelled(name: str, evaluation: Evaluation) -> str:
-    mean = "Mean " * (len(evaluation.answers.outcome.classes) > 2)
+    mean = "Mean " * (len(evaluation.predictions.outcome.classes) > 2)
     metric, *facet = name.partition(" at ")
     return _SPELLED[metric].format(mean) + "".join(facet) if metric in _SPELLED else name
 

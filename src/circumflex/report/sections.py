@@ -16,8 +16,8 @@ from circumflex.core.privacy import LEAST_ROWS
 from circumflex.learners.linear.equation import HasEquations, Tested
 from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.trees.base import TreeLearner
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.confusion import tabulate
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.report import glossary
 from circumflex.report.comparison_summary import summarise_comparison
 from circumflex.report.discretion import Discretion
@@ -91,11 +91,11 @@ def _without_rug(effect: Effect) -> Effect:
     return replace(effect, observed=effect.observed[:0])
 
 
-def observed_picture(answers: Answers, discretion: Discretion) -> Picture:
+def observed_picture(predictions: PredictedRows, discretion: Discretion) -> Picture:
     caption = "True against predicted"
     if discretion.show_rows:
-        return picture(caption, _OBSERVED, lambda: observed_plot(answers))
-    rows, names = answers.per_row(), ("Predicted", "Observed")
+        return picture(caption, _OBSERVED, lambda: observed_plot(predictions))
+    rows, names = predictions.per_row(), ("Predicted", "Observed")
     return picture(
         caption,
         f"{_BANDS} On the dashed line, the predictions are right on average.",
@@ -115,10 +115,10 @@ def held_out_section(fit: TrainedModel, discretion: Discretion) -> Section | Non
     if fit.classes:
         caption = "Predicted against true classes, in all resamples"
         pictures.append(
-            picture(caption, CONFUSION, lambda: tabulate(fit.held_out_answers()).plot())
+            picture(caption, CONFUSION, lambda: tabulate(fit.held_out_predictions()).plot())
         )
     elif fit.schema.outcome.is_among(REGRESSION):
-        pictures.append(observed_picture(fit.held_out_answers(), discretion))
+        pictures.append(observed_picture(fit.held_out_predictions(), discretion))
     bins = n_bins(fit.facts.n_rows)
     if fit.positive is not None and fit.facts.probabilities:
         pictures.append(picture("Telling the classes apart", ROC, lambda: roc(fit).plot()))

@@ -126,9 +126,9 @@ def corrected_sentence(scores: dict[str, float], choice: str) -> str:
 
 def _shown_rows(fit: TrainedModel) -> list[int]:
     board = fit.board
-    merit = np.nan_to_num(board.merit, nan=-np.inf)
-    merit[board.chosen] = np.inf
-    return sorted(np.argsort(-merit, kind="stable")[:_MOST_ROWS].tolist())
+    oriented = np.nan_to_num(board.oriented, nan=-np.inf)
+    oriented[board.chosen] = np.inf
+    return sorted(np.argsort(-oriented, kind="stable")[:_MOST_ROWS].tolist())
 
 
 def _score_table(fit: TrainedModel) -> Table:
@@ -245,9 +245,9 @@ def _rule(fit: TrainedModel) -> str:
 
 def _before(fit: TrainedModel) -> str:
     """A later adjustment can leave another candidate with the best score."""
-    merit = np.nan_to_num(fit.board.merit, nan=-np.inf)
+    oriented = np.nan_to_num(fit.board.oriented, nan=-np.inf)
     later = any(each.stage > Shift.stage for each in fit.predictor.adjustments)
-    return ", before the change below" * bool(later and merit.max() > merit[fit.board.chosen])
+    return ", before the change below" * bool(later and oriented.max() > oriented[fit.board.chosen])
 
 
 def threshold_lines(fit: TrainedModel) -> list[str]:

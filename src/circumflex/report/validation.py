@@ -16,10 +16,14 @@ from circumflex.core.privacy import LEAST_ROWS
 from circumflex.intake import new_rows
 from circumflex.metrics.censored import scored_at
 from circumflex.metrics.curves import Calibration, DecisionCurve, Roc
-from circumflex.metrics.evaluation import LEVEL, Evaluation, evaluate_answers
+from circumflex.metrics.evaluation import (
+    LEVEL,
+    Evaluation,
+    difference_interval,
+    evaluate_predictions,
+)
 from circumflex.metrics.metric import named_metric
-from circumflex.metrics.scored import Scored
-from circumflex.metrics.uncertainty import difference_interval
+from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.report import glossary, sections
@@ -77,7 +81,7 @@ class Validation:
             metric = named_metric(next(iter(found)))
         rescaled = fit.rescaling(original_scale) is not None
         interval = found.intervals[metric.name]
-        lead = difference_interval(metric, found.answers, null.answers, LEVEL)
+        lead = difference_interval(metric, found.predictions, null.predictions, LEVEL)
         baselines = {name: each[metric.name] for name, each in found.baselines.items()}
         self.standing = Standing(
             metric, found.scores, null.scores, interval, lead, rescaled, baselines
@@ -89,7 +93,7 @@ class Validation:
         )
         self.findings = [short(discretion.applied(each), 160) for each in found.cautions[:1]]
         self.reservations: list[str] = []
-        if not np.ptp(found.answers.observed):
+        if not np.ptp(found.predictions.observed):
             self.findings.append("Every row has the same outcome, so these scores say little.")
         parts = (self._scores(), *self._calibrations(), self._subgroups(by), self._drift())
         self.sections = [part for part in parts if part is not None]
@@ -119,7 +123,7 @@ class Validation:
             draw = found.plot  # type: ignore[attr-defined]
             pictures.append(picture("Predicted against true classes", sections.CONFUSION, draw))
         elif fit.schema.outcome.is_among(REGRESSION):
-            pictures.append(sections.observed_picture(found.answers, self.discretion))
+            pictures.append(sections.observed_picture(found.predictions, self.discretion))
         elif isinstance(fit.schema.outcome, Survival):
             pictures.append(sections.risk_groups_picture(fit, self.new, self.discretion))
         if (rows := self._scored()) is not None:
@@ -133,22 +137,22 @@ class Validation:
         now, before = self.evaluation[metric.name], scores.get(metric.name, math.nan)
         low, high = self.evaluation.intervals[metric.name]
         if not math.isnan(before + low + high):
-            way = "better than" if metric.merit(now) > metric.merit(before) else "worse than"
+            way = "better than" if metric.oriented(now) > metric.oriented(before) else "worse than"
             self.findings.append(
                 f"It scores {'about as well as' if low <= before <= high else way} in training: "
                 f"{short(spelled(metric.name, self.evaluation))} {rounded(now)} here, and "
                 f"{rounded(before)} there."
             )
 
-    def _scored(self) -> Scored | None:
-        answers = self.evaluation.answers
-        if self.fit.positive is None or answers.prediction.probabilities is None:
+    def _scored(self) -> ScoredRows | None:
+        predictions = self.evaluation.predictions
+        if self.fit.positive is None or predictions.prediction.probabilities is None:
             return None
-        rows = Scored.from_answers(answers, answers.outcome.positive)
+        rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
         return rows if rows.has_both_classes else None
 
     def _calibrations(self) -> list[Section]:
-        outcome, answers = self.fit.schema.outcome, self.evaluation.answers
+        outcome, predictions = self.fit.schema.outcome, self.evaluation.predictions
         if (rows := self._scored()) is not None:
             return [
                 self._calibration(rows, "probabilities", f"be '{short(rows.positive)}'", "were")
@@ -158,7 +162,7 @@ class Validation:
         at = {}
         for time in outcome.times:
             with contextlib.suppress(CircumflexError):
-                scored_at(answers, time)
+                scored_at(predictions, time)
                 at[time] = time in outcome.eval_times
         # Where these rows can score none of the `eval_times`, another time stands in.
         times = [time for time, asked in at.items() if asked] or list(at)[len(at) // 2 :][:1]
@@ -168,7 +172,7 @@ class Validation:
             )
         return [
             self._calibration(
-                scored_at(answers, time, by_risk=True),
+                scored_at(predictions, time, by_risk=True),
                 "risks",
                 f"have the event by {spell_time(time)}",
                 "did",
@@ -178,7 +182,7 @@ class Validation:
         ]
 
     def _calibration(
-        self, rows: Scored, noun: str, event: str, happened: str, title: str = "Calibration"
+        self, rows: ScoredRows, noun: str, event: str, happened: str, title: str = "Calibration"
     ) -> Section:
         curve = Calibration(rows, n_bins=sections.n_bins(len(rows)))
         ratio, slope = (curve.statistics.loc[n] for n in ("observed over expected", "slope"))
@@ -235,7 +239,7 @@ class Validation:
         scores = {label: each[metric.name] for label, each in found.subgroups.items()}
         known = [label for label, score in scores.items() if not math.isnan(score)]
         if len(known) > 1:
-            worst, *_, best = sorted(known, key=lambda label: metric.merit(scores[label]))
+            worst, *_, best = sorted(known, key=lambda label: metric.oriented(scores[label]))
             self.findings.append(
                 f"By {short(found.by)}, its {short(spelled(metric.name, found))} runs from "
                 f"{rounded(scores[worst])} for '{short(cell(worst))}' to {rounded(scores[best])} "
@@ -286,5 +290,7 @@ def _without_model(
     offset = fit.predictor.transform(rows).offset
     rows = replace(rows, offset=None if offset is None else np.nan_to_num(offset))
     prediction = rows.outcome.null_model(rows).predict_dataset(rows)
-    null = evaluate_answers(replace(found.answers, prediction=prediction), fit.board.metrics)
+    null = evaluate_predictions(
+        replace(found.predictions, prediction=prediction), fit.board.metrics
+    )
     return null, f"{meaning}, from how often the outcome happened in these rows."

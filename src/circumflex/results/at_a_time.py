@@ -8,12 +8,14 @@ import numpy as np
 
 from circumflex.core.errors import CircumflexError
 from circumflex.metrics.censored import scored_at
-from circumflex.metrics.scored import Scored
+from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.results.trained import TrainedModel
 
 
-def risks_at(fit: TrainedModel, new: Any, time: Any, by_risk: bool) -> tuple[Scored, Scored | None]:
+def risks_at(
+    fit: TrainedModel, new: Any, time: Any, by_risk: bool
+) -> tuple[ScoredRows, ScoredRows | None]:
     """A risk for each `new` or held-out row, and the repeated risks that it averages."""
     outcome = fit.schema.outcome
     if not isinstance(outcome, Survival):
@@ -30,6 +32,6 @@ def risks_at(fit: TrainedModel, new: Any, time: Any, by_risk: bool) -> tuple[Sco
             f"The held-out predictions are at {', '.join(map(spell_time, outcome.eval_times))}. "
             f"Train with eval_times=[{spell_time(at)}], or give new rows."
         )
-    answers = fit.held_out_answers() if new is None else fit.answers_for(new, asked)
-    rows = scored_at(answers.per_row(), at, by_risk)
-    return rows, scored_at(answers, at, by_risk) if len(rows) < len(answers) else None
+    predictions = fit.held_out_predictions() if new is None else fit.predictions_for(new, asked)
+    rows = scored_at(predictions.per_row(), at, by_risk)
+    return rows, scored_at(predictions, at, by_risk) if len(rows) < len(predictions) else None

@@ -11,11 +11,10 @@ import pandas as pd
 
 from circumflex.analysis.correction import corrected_scores
 from circumflex.core.arrays import Floats
-from circumflex.core.display import render
+from circumflex.core.display import plain, render
 from circumflex.core.files import PathLike
 from circumflex.core.notes import spell_params
-from circumflex.core.plain import plain
-from circumflex.metrics.differences import corrected_test, held_out_ratio, holm
+from circumflex.metrics.inference import corrected_test, held_out_ratio, holm
 from circumflex.results.resamples import Resampled, resamples
 from circumflex.results.trained import TrainedModel
 
@@ -75,7 +74,7 @@ class Comparison:
         table = pd.DataFrame.from_dict(rows, orient="index").assign(p_value=self._p_values(scores))
         table["near_best"] = (table["p_value"] >= SIGNIFICANCE) | (table.index == self.best_label)
         table = table.sort_values(
-            metric, key=lambda s: -leader.board.metrics[0].merit(s), kind="stable"
+            metric, key=lambda s: -leader.board.metrics[0].oriented(s), kind="stable"
         )
         table = table.reindex([*table.index, *self.untried, *self.failures]).assign(
             failure=pd.Series(self.failures, dtype=object)

@@ -19,7 +19,7 @@ from circumflex.metrics.curves import (
     Roc,
     RocTest,
 )
-from circumflex.metrics.estimate import read_level
+from circumflex.metrics.inference import read_level
 from circumflex.metrics.inputs import (
     event_position,
     named_event,
@@ -28,7 +28,7 @@ from circumflex.metrics.inputs import (
     read_numbers,
     read_weights,
 )
-from circumflex.metrics.scored import Scored
+from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.results.alike import distinct_labels
 from circumflex.results.at_a_time import risks_at
 from circumflex.results.trained import TrainedModel
@@ -223,7 +223,7 @@ def usual_thresholds() -> Floats:
     return np.arange(1, 100) / 100
 
 
-def _require_probabilities(rows: Scored, need: str) -> None:
+def _require_probabilities(rows: ScoredRows, need: str) -> None:
     if not -_ROUNDING <= rows.score.min() <= rows.score.max() <= 1 + _ROUNDING:
         raise CircumflexError(
             f"{need} needs probabilities, but score runs from {rows.score.min():.4g} to "
@@ -233,7 +233,7 @@ def _require_probabilities(rows: Scored, need: str) -> None:
 
 def _read(
     source: Any, new: Any, positive: Any, time: Any = None, *, by_risk: bool = False, **arrays: Any
-) -> tuple[Scored, Scored | None]:
+) -> tuple[ScoredRows, ScoredRows | None]:
     """One score per row, and the repeated scores that it averages if there are any."""
     given = [name for name, values in arrays.items() if values is not None]
     if isinstance(source, TrainedModel) and not given and _is_over_time(source, time):
@@ -263,17 +263,19 @@ def _is_over_time(fit: TrainedModel, time: Any) -> bool:
     return time is not None or "survival" in fit.schema.outcome.outputs
 
 
-def _from_model(fit: TrainedModel, new: Any, positive: Any) -> tuple[Scored, Scored | None]:
+def _from_model(fit: TrainedModel, new: Any, positive: Any) -> tuple[ScoredRows, ScoredRows | None]:
     fit.require_probabilities("A curve")
-    answers = fit.held_out_answers() if new is None else fit.answers_for(new)
-    outcome = answers.outcome
+    predictions = fit.held_out_predictions() if new is None else fit.predictions_for(new)
+    outcome = predictions.outcome
     as_trained = positive is None and outcome.n_classes == 2
     event = outcome.positive if as_trained else named_event(list(outcome.classes), positive)
-    rows = Scored.from_answers(answers.per_row(), event)
-    return rows, Scored.from_answers(answers, event) if len(rows) < len(answers) else None
+    rows = ScoredRows.from_predictions(predictions.per_row(), event)
+    return rows, ScoredRows.from_predictions(predictions, event) if len(rows) < len(
+        predictions
+    ) else None
 
 
-def _from_arrays(positive: Any, score: Any, observed: Any, **others: Any) -> Scored:
+def _from_arrays(positive: Any, score: Any, observed: Any, **others: Any) -> ScoredRows:
     values = read_columns(observed=observed)["observed"]
     classes, codes = read_classes(values, "observed")
     event = event_position(classes, positive, values)
@@ -281,7 +283,7 @@ def _from_arrays(positive: Any, score: Any, observed: Any, **others: Any) -> Sco
         score = _column_of(score, classes[event])
     columns = read_columns(score=score, observed=observed, **others)
     weights = read_weights(columns.get("weights"))
-    return Scored(
+    return ScoredRows(
         read_numbers(columns["score"], "score"),
         codes == event,
         np.ones(len(codes)) if weights is None else weights,
@@ -300,7 +302,7 @@ def _column_of(probabilities: pd.DataFrame, label: Any) -> pd.Series:
     return probabilities.iloc[:, names.index(level_key(label))]
 
 
-def _require_paired(one: Scored, other: Scored) -> None:
+def _require_paired(one: ScoredRows, other: ScoredRows) -> None:
     if one.positive != other.positive:
         raise CircumflexError(
             f"One curve is for the class '{one.positive}' and the other for '{other.positive}'. "

@@ -56,10 +56,10 @@ def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
     )
     training, shapes = np.full(len(stops), np.nan), np.full((len(stops), len(extended)), np.nan)
     for at in history.complete.tolist():
-        answers = history.answers(at)
-        prediction = adjust(fit.predictor.adjustments, answers.prediction, data.outcome)
-        answers, shapes[at] = replace(answers, prediction=prediction), prediction.values
-        training[at] = score_one([metric], answers.take(slice(len(data))))[metric.name]
+        predictions = history.predictions(at)
+        prediction = adjust(fit.predictor.adjustments, predictions.prediction, data.outcome)
+        predictions, shapes[at] = replace(predictions, prediction=prediction), prediction.values
+        training[at] = score_one([metric], predictions.take(slice(len(data))))[metric.name]
     shapes = shapes[:, len(data) :]
     held_out, name = board.means[stops, 0], metric.name
     if metric.maximize and metric.built_in:

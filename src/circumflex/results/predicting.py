@@ -16,7 +16,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
 from circumflex.core.method import REGRESSION
 from circumflex.core.outcome import Outcome
-from circumflex.metrics.estimate import read_level
+from circumflex.metrics.inference import read_level
 from circumflex.outcomes.quantiles import Quantiles
 from circumflex.pipeline.intervals import ClassicalInterval, Interval
 from circumflex.pipeline.predictor import Predicted, Predictor

@@ -42,7 +42,9 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
     adjustments = including(fit.predictor.adjustments, adjustment)
     first = adjustments.index(adjustment)
     earlier, later = adjustments[:first], adjustments[first:]
-    answers, troubles = new_rows.answer(fit.predictor.with_adjustments(earlier), fit.schema, rows)
+    predictions, troubles = new_rows.predict_new_rows(
+        fit.predictor.with_adjustments(earlier), fit.schema, rows
+    )
     remarks = [*fit.overlap_cautions(rows), *remarks, *troubles]
     baseline, _ = new_rows.baseline_of(new, fit.schema, rows)
     rows = replace(rows, rows=None)
@@ -53,13 +55,13 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
     history = History.begin(Experiment(rows, folds, scored), metrics)
     history.candidates.append(fit.board.candidates[fit.board.chosen])
     history.held_out.grow(1)
-    prediction = answers.prediction[history.held_out.rows][np.newaxis]
+    prediction = predictions.prediction[history.held_out.rows][np.newaxis]
     history.held_out.put(None, [0], rows.outcome.compact(prediction))
     resampling = f"{folds.description}, of the {count(len(rows), 'row')} that recalibrated it"
     sketches = fit.sketches() | {"recalibrated": RowSketch.of(rows, fit.schema)}
     copy = replace(
         fit.with_recipe_adjusted(adjustment),
-        predictor=fit.predictor.with_adjustments(earlier + learn_in_turn(later, answers)),
+        predictor=fit.predictor.with_adjustments(earlier + learn_in_turn(later, predictions)),
         board=score(history)[0],
         facts=replace(fit.facts, resampling=resampling, n_scored=1, edges={}),
         notes=[Note("data", remark) for remark in remarks],

@@ -33,9 +33,9 @@ from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
 from circumflex.intake.seen_rows import RowSketch, counted_share
 from circumflex.intake.training_data import TrainingData
-from circumflex.metrics.answers import Answers
-from circumflex.metrics.differences import held_out_ratio
+from circumflex.metrics.inference import held_out_ratio
 from circumflex.metrics.metric import named_metric
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.intervals import Interval
 from circumflex.pipeline.predictor import Predictor
@@ -197,9 +197,9 @@ class ModelRecord:
         if adjustment.learns:
             self.resampled_history(f"Learning a {type(adjustment).__name__.lower()}")
 
-    def held_out_answers(self) -> Answers:
+    def held_out_predictions(self) -> PredictedRows:
         """The choice's held-out predictions, with probabilities even if that takes more fits."""
-        return self.history_with_outputs.adjusted(np.array([self.board.chosen])).answers(
+        return self.history_with_outputs.adjusted(np.array([self.board.chosen])).predictions(
             self.board.chosen
         )
 
@@ -310,14 +310,14 @@ class ModelRecord:
             )
         return self.history.data
 
-    def answers_for(self, new: Any, outcome: Outcome | None = None) -> Answers:
+    def predictions_for(self, new: Any, outcome: Outcome | None = None) -> PredictedRows:
         """Predictions beside the outcome of new rows. What is worth knowing is a warning."""
         schema = replace(self.schema, outcome=outcome or self.schema.outcome)
         rows, notes = new_rows.read_new_rows(new, schema)
-        answers, troubles = new_rows.answer(self.predictor, schema, rows)
+        predictions, troubles = new_rows.predict_new_rows(self.predictor, schema, rows)
         if said := [*self.overlap_cautions(rows), *notes, *troubles]:
             warnings.warn(" ".join(said), CircumflexWarning, stacklevel=5)
-        return answers
+        return predictions
 
     def overlap_cautions(self, rows: Dataset) -> list[str]:
         """A caution if many of the rows to score trained the model, or recalibrated it."""
@@ -354,17 +354,19 @@ class ModelRecord:
         if self.board.resample_names or not self.history.pipeline.method.additive:
             # A flexible model's residuals on its own rows are too small.
             self.resampled_history(need)
-            answers = self.scored_history.answers(self.board.chosen)
+            predictions = self.scored_history.predictions(self.board.chosen)
         else:
-            answers = new_rows.answer(self.predictor, self.schema, self.history.data)[0]
-        self.estimates.smearing = Smearing.of(answers)
+            predictions = new_rows.predict_new_rows(self.predictor, self.schema, self.history.data)[
+                0
+            ]
+        self.estimates.smearing = Smearing.of(predictions)
         return self.estimates.smearing
 
     def interval(self) -> Interval:
         if self.estimates.interval is None:
             self.resampled_history("A conformal interval")
             interval = Interval(steps=self._steps_ahead()).learn(
-                self.scored_history.answers(self.board.chosen)
+                self.scored_history.predictions(self.board.chosen)
             )
             if self.on_other_scale:
                 with contextlib.suppress(CircumflexError):

@@ -13,8 +13,7 @@ import pandas as pd
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.metrics.built_in import built_in_name, metric_title
-from circumflex.metrics.differences import corrected_test, held_out_ratio, holm
-from circumflex.metrics.estimate import read_level
+from circumflex.metrics.inference import corrected_test, held_out_ratio, holm, read_level
 from circumflex.results.alike import alike_fits
 
 _STATISTICS = {

@@ -31,16 +31,16 @@ def resample_table(board: Scoreboard) -> pd.DataFrame:
 
 def predictions_table(history: History, candidate: int, index: Any) -> pd.DataFrame:
     """`row` is the label of the training row. Probabilities go under their class's name."""
-    answers, experiment = history.answers(candidate), history.experiment
-    outcome = answers.outcome
+    predictions, experiment = history.predictions(candidate), history.experiment
+    outcome = predictions.outcome
     names = np.array([experiment.resample_name(each) for each in range(history.n_resamples)])
-    columns = {"predicted": outcome.column(answers.prediction.values)}
-    columns |= outcome.observed_columns(answers.observed)
+    columns = {"predicted": outcome.column(predictions.prediction.values)}
+    columns |= outcome.observed_columns(predictions.observed)
     last = {
-        "row": index.to_flat_index()[answers.rows],
+        "row": index.to_flat_index()[predictions.rows],
         "Resample": names[history.held_out.resample_of_each_entry()],
     }
-    for label, values in outcome.output_columns(answers.prediction).items():
+    for label, values in outcome.output_columns(predictions.prediction).items():
         columns[f"{label}_" if label in {*columns, *last} else label] = values
     return pd.DataFrame(columns | last)
 

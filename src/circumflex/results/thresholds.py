@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
-from circumflex.metrics.proportions import class_statistics, share
+from circumflex.metrics.inference import class_statistics, share
 from circumflex.pipeline.threshold import Threshold, held_out_sweep, read_proportion
 from circumflex.results.trained import TrainedModel, require_trained
 
@@ -30,7 +30,7 @@ def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
     require_trained(fit, "thresholder").require_adjustable(Threshold("youden"))
     given = np.arange(1, 20) / 20 if thresholds is None else np.ravel(thresholds)
     cuts = np.array([read_proportion(cut, "A threshold") for cut in given.tolist()])
-    sweep = held_out_sweep(fit.held_out_answers())
+    sweep = held_out_sweep(fit.held_out_predictions())
     cells = (sweep.hits, sweep.false_alarms, sweep.misses, sweep.rejections)
     statistics = _statistics(*(cell[sweep.places(cuts)] for cell in cells))
     return pd.DataFrame({"threshold": cuts, **statistics}).rename_axis(

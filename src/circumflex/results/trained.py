@@ -10,16 +10,15 @@ import pandas as pd
 
 from circumflex.analysis.response import Response
 from circumflex.core.arrays import Floats
-from circumflex.core.display import render
+from circumflex.core.display import plain, render
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
 from circumflex.core.files import PathLike
 from circumflex.core.method import Params
 from circumflex.core.outcome import Task
-from circumflex.core.plain import plain
 from circumflex.core.state import storable
 from circumflex.intake import new_rows
-from circumflex.metrics.estimate import read_level
-from circumflex.metrics.evaluation import Evaluation, evaluate_answers
+from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
+from circumflex.metrics.inference import read_level
 from circumflex.pipeline.recalibration import KINDS, Recalibration
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.pipeline.threshold import Threshold
@@ -185,24 +184,24 @@ class TrainedModel(PredictingModel):
                 `"mean"` the mean price.
         """
         rows, notes = new_rows.read_new_rows(new, self.schema, y, weights, groups)
-        answers, troubles = new_rows.answer(self.predictor, self.schema, rows)
+        predictions, troubles = new_rows.predict_new_rows(self.predictor, self.schema, rows)
         baseline, remarks = new_rows.baseline_of(new, self.schema, rows)
         notes += remarks
         rivals = {}
         if baseline is not None:
-            rivals[baseline.name] = new_rows.answer_with(
+            rivals[baseline.name] = new_rows.predict_with_baseline(
                 baseline, self.predictor, self.schema, rows
             )
         if (rescale := self.rescaling(original_scale)) is not None:
             undo, source = self.schema.term.invert, self.schema.term.sources[0]
-            answers = answers.rescaled(undo, rescale, source)
+            predictions = predictions.rescaled(undo, rescale, source)
             rivals = {name: each.rescaled(undo, undo, source) for name, each in rivals.items()}
             notes += self.rescaling_notes(original_scale)
         if self.threshold not in (None, 0.5):
             notes.append(f"A row is '{self.positive}' from a probability of {self.threshold:.4g}.")
-        evaluation = evaluate_answers(answers, self.board.metrics, notes)
+        evaluation = evaluate_predictions(predictions, self.board.metrics, notes)
         evaluation.baselines = {
-            name: evaluate_answers(each, self.board.metrics) for name, each in rivals.items()
+            name: evaluate_predictions(each, self.board.metrics) for name, each in rivals.items()
         }
         evaluation.cautions = [*self.overlap_cautions(rows), *troubles]
         if by is not None:

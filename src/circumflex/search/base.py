@@ -31,7 +31,7 @@ class SearchHistory(Protocol):
     def resamples_done(self) -> Ints:
         """How many resamples each candidate has been scored on; 0 if it failed in any."""
 
-    def merit(self, candidates: Ints) -> Floats:
+    def oriented(self, candidates: Ints) -> Floats:
         """(candidates, resamples): the first metric, signed so that larger is better, or NaN."""
 
 

@@ -50,7 +50,7 @@ class BayesSearch(Search):
             slots = np.column_stack([rng.permutation(n_first) for _ in range(len(space))])
             first = self._offers(space, (slots + rng.random(slots.shape)) / n_first, history, rng)
             return Proposal(first[:n_first])
-        surrogate = _Surrogate(space.points(tried), history.merit(np.arange(len(tried))))
+        surrogate = _Surrogate(space.points(tried), history.oriented(np.arange(len(tried))))
         near = surrogate.best + _NEAR * rng.normal(size=(_N_OFFERS, len(space)))
         points = np.vstack([rng.random(near.shape), near.clip(0, 1)])
         if not (offers := self._offers(space, points, history, rng)):
@@ -94,14 +94,14 @@ def _sharing(
 
 
 class _Surrogate:
-    """A Gaussian process of the candidates' mean merit. One that failed counts as the worst."""
+    """A Gaussian process of the candidates' mean scores. One that failed counts as the worst."""
 
-    def __init__(self, points: Floats, merit: Floats) -> None:
+    def __init__(self, points: Floats, oriented: Floats) -> None:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-        known = np.isfinite(merit)
-        means = np.where(known, merit, 0).sum(axis=1) / known.sum(axis=1).clip(1)
+        known = np.isfinite(oriented)
+        means = np.where(known, oriented, 0).sum(axis=1) / known.sum(axis=1).clip(1)
         scored = known.any(axis=1)
         behind = np.where(scored, means[scored].max(initial=-np.inf) - means, np.nan)
         behind = np.nan_to_num(behind, nan=np.nanmax(behind) if scored.any() else 0)

@@ -28,23 +28,23 @@ class Race(GridSearch):
         if not 0 < (lap := int(done.max())) < history.n_resamples:
             return None
         running = np.flatnonzero(done == lap)
-        running = running[~clearly_behind(history.merit(running)[:, :lap])]
+        running = running[~clearly_behind(history.oriented(running)[:, :lap])]
         candidates = [history.candidates[at] for at in running]
         return Proposal(candidates, lap + 1 if len(running) > 1 else None)
 
 
-def clearly_behind(merit: Floats) -> Bools:
+def clearly_behind(oriented: Floats) -> Bools:
     """Which candidates a one-sided test puts behind the leader.
 
-    `merit` is (candidates, resamples). Resamples are blocks in a two-way analysis of variance,
+    `oriented` is (candidates, resamples). Resamples are blocks in a two-way analysis of variance,
     so a resample that is hard for everybody adds no noise.
     """
-    merit = merit[:, np.isfinite(merit).all(axis=0)]
-    n_candidates, n_resamples = merit.shape
+    oriented = oriented[:, np.isfinite(oriented).all(axis=0)]
+    n_candidates, n_resamples = oriented.shape
     if n_candidates < 2 or n_resamples < BURN_IN:
         return np.zeros(n_candidates, dtype=bool)
-    means = merit.mean(axis=1)
-    residuals = merit - means[:, None] - merit.mean(axis=0) + means.mean()
+    means = oriented.mean(axis=1)
+    residuals = oriented - means[:, None] - oriented.mean(axis=0) + means.mean()
     freedom = (n_candidates - 1) * (n_resamples - 1)
     error = np.sqrt(2 * (residuals**2).sum() / freedom / n_resamples)
     rounding = 1e-12 * np.abs(means).max()

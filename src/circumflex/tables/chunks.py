@@ -28,7 +28,7 @@ from circumflex.tables.files.rows import Rows
 from circumflex.tables.files.source import Source, opened
 from circumflex.tables.files.spelling import GLANCE, Cells
 from circumflex.tables.files.typed import Labelled
-from circumflex.tables.reading import Table
+from circumflex.tables.reading import FileTable
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Chunk:
     Where the file `is_text`, the row names and the columns that the model does not use are too.
     """
 
-    table: Table
+    table: FileTable
     is_text: bool = False
 
 
@@ -90,7 +90,7 @@ def _text_chunks(source: Source, options: ReadOptions, typing: Typing) -> Iterat
         for merge, lines in fresh.remarks.merges.items():
             merges[merge] += int(((lines >= first) & (lines <= last)).sum())
         said = notes + [merge_note(*each) for each in merges.items()]
-        yield Chunk(Table(frame, said, fresh.troubles), is_text=True)
+        yield Chunk(FileTable(frame, said, fresh.troubles), is_text=True)
 
 
 def _survey(body: Body, typing: Typing) -> tuple[Rows, Rows]:

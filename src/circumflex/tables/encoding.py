@@ -1,4 +1,4 @@
-"""The door: users' tables become a `Dataset` here, once, and a `Dataset` a table again."""
+"""Users' tables become a `Dataset` here, once, and a `Dataset` a table again."""
 
 from __future__ import annotations
 
@@ -30,7 +30,6 @@ from circumflex.tables.frames import (
     require_columns,
 )
 from circumflex.tables.moments import clock_days, from_days
-from circumflex.tables.rounding import level_rounding
 from circumflex.tables.spelled import read_spelled
 from circumflex.tables.text import is_identifier, spells_gap
 
@@ -250,3 +249,43 @@ def _numbers(values: pd.Series) -> Floats:
 
 def _were_sparse(columns: Sequence[Column]) -> bool:
     return bool(columns) and columns[0].held_as == "sparse"
+
+
+_GLANCE = 51
+_DOUBLE_ROUNDING = 256 * float(np.finfo(np.float64).eps)
+_SINGLE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_LARGEST_RESIDUE, _BITS_OF_A_RESIDUE = 1e-9, 8
+
+
+def level_rounding(x: Floats) -> None:
+    """Where most of a column is one value but for rounding, make it exactly that, in place.
+
+    The other cells are left alone, but a resample may lack them.
+    """
+    if not x.size:
+        return
+    glance = np.sort(x[:: -(-len(x) // _GLANCE)], axis=0)
+    n_known = (~np.isnan(glance)).sum(axis=0)
+    usual = glance[n_known // 2 * (n_known > 0), np.arange(x.shape[1])]
+    with np.errstate(invalid="ignore", over="ignore"):
+        glance -= usual
+        close = np.abs(glance, out=glance) <= _SINGLE_ROUNDING * np.abs(usual) + _LARGEST_RESIDUE
+        for position in np.flatnonzero(2 * close.sum(axis=0) >= n_known):
+            _level(x[:, position])
+
+
+def _level(column: Floats) -> None:
+    known = column[np.isfinite(column)]
+    if (known == np.round(known)).all():
+        return
+    # Where most values are equal, a sort is quicker than a partition.
+    usual = np.sort(known)[len(known) // 2]
+    if abs(usual) < _LARGEST_RESIDUE:
+        # What is left of 0.1 + 0.2 - 0.3 has a few bits. A small measurement has them all.
+        small = (np.abs(column) < _LARGEST_RESIDUE) & (column != 0)
+        if (np.ldexp(np.frexp(column[small])[0], _BITS_OF_A_RESIDUE) % 1 == 0).all():
+            column[small] = 0.0
+            return
+    single = bool((known == known.astype(np.float32)).all())
+    near = np.abs(column - usual) <= abs(usual) * (_SINGLE_ROUNDING if single else _DOUBLE_ROUNDING)
+    column[near] = usual

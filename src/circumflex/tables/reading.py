@@ -34,7 +34,7 @@ _MOST_NOTES = 10
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """What was read. A column in `troubles` was left as text, for the reason given there."""
 
     frame: pd.DataFrame
@@ -122,7 +122,7 @@ def open_table(
     options: ReadOptions,
     known: Sequence[Column | str] | None = None,
     as_trained: Mapping[str, Any] | None = None,
-) -> Table:
+) -> FileTable:
     """Read a file. With a model's `known` columns, the others stay text, just as they are.
 
     One that is known only by its name is typed as it would be without a model.
@@ -155,7 +155,7 @@ def is_grid(source: Source) -> bool:
     return source.head.startswith(WORKBOOKS) or has_records(source)
 
 
-def whole_table(source: Source, options: ReadOptions, typing: Typing) -> Table:
+def whole_table(source: Source, options: ReadOptions, typing: Typing) -> FileTable:
     source.require_modest()
     notes: list[str] = []
     if is_text(source) or is_grid(source):
@@ -173,7 +173,9 @@ def no_rows() -> CircumflexError:
     return CircumflexError("It is empty. Give a table with some rows.")
 
 
-def settled_table(read: Labelled, options: ReadOptions, typing: Typing, notes: list[str]) -> Table:
+def settled_table(
+    read: Labelled, options: ReadOptions, typing: Typing, notes: list[str]
+) -> FileTable:
     """The table of a file that has its own types."""
     if not options.header or options.header_line or options.skipped:
         raise CircumflexError(
@@ -183,7 +185,7 @@ def settled_table(read: Labelled, options: ReadOptions, typing: Typing, notes: l
     frame = read.settled(typing, notes)
     if typing.spelling.missing:
         frame.attrs[READING] = {"missing": sorted(typing.spelling.missing)}
-    return Table(frame, notes)
+    return FileTable(frame, notes)
 
 
 def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: list[str]) -> Body:
@@ -219,7 +221,7 @@ def require_text_columns(typing: Typing, names: Iterable[str]) -> None:
         raise unknown("column", absent[0], names, "for text=")
 
 
-def _typed(body: Body, typing: Typing, notes: list[str]) -> Table:
+def _typed(body: Body, typing: Typing, notes: list[str]) -> FileTable:
     if not (parts := list(body)):
         raise no_rows()
     rows = Rows.joined(parts)
@@ -247,4 +249,4 @@ def _typed(body: Body, typing: Typing, notes: list[str]) -> Table:
     )
     frame = pd.DataFrame(columns, index, copy=False)
     frame.attrs[READING] = typing.spelling.for_the_model()
-    return Table(frame, notes + typing.remarks.sentences(), typing.troubles)
+    return FileTable(frame, notes + typing.remarks.sentences(), typing.troubles)

@@ -16,8 +16,8 @@ import pyarrow as pa
 from circumflex.core.arrays import Bools
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, listing
-from circumflex.tables.files.dates import Dates
-from circumflex.tables.files.numbers import Numbers
+from circumflex.tables.files.dates import DateReading
+from circumflex.tables.files.numbers import NumberReading
 from circumflex.tables.files.rows import TEXT
 from circumflex.tables.files.spelling import Cells, Spelling, matching
 from circumflex.tables.moments import zone_of
@@ -46,13 +46,15 @@ def spelled_column(name: str, distinct: Sequence[str], n_cells: int) -> Column |
     if found is None:
         return None
     if (strays := _strays(found)).any():
-        noun, kind = ("dates", "datetime") if isinstance(found, Dates) else ("numbers", "numeric")
+        noun, kind = (
+            ("dates", "datetime") if isinstance(found, DateReading) else ("numbers", "numeric")
+        )
         raise CircumflexError(
             f"The column '{name}' mixes {noun} with "
             f"text such as {listing(found.cells.texts.filter(strays).to_pylist(), 3)}. Convert it "
             f"with pandas.to_{kind}(..., errors='coerce'), or to labels with astype('category')."
         )
-    if isinstance(found, Numbers):
+    if isinstance(found, NumberReading):
         mark = found.marks[0]
         held_as = next(key for key, each in DECIMAL_MARKS.items() if each == mark)
         return Column(name, sources=(name,), held_as=held_as)
@@ -76,11 +78,13 @@ def read_spelled(values: pd.Series, column: Column) -> pd.Series:
     codes, distinct = pd.factorize(values)
     cells = _cells(column.name, distinct.tolist())
     if column.kind == "number":
-        numbers = Numbers.of(cells, Spelling(decimal=DECIMAL_MARKS[column.held_as]), insist=True)
+        numbers = NumberReading.of(
+            cells, Spelling(decimal=DECIMAL_MARKS[column.held_as]), insist=True
+        )
         assert numbers is not None
         read = pd.Series(numbers.by_mark[DECIMAL_MARKS[column.held_as]])
     else:
-        dates = Dates.of(cells, Spelling(), insist=True)
+        dates = DateReading.of(cells, Spelling(), insist=True)
         assert dates is not None
         day_first = DAY_FIRST[column.held_as]
         moments = dates.by_order[bool(day_first)]
@@ -97,7 +101,9 @@ def read_spelled(values: pd.Series, column: Column) -> pd.Series:
     return read.reindex(codes)
 
 
-def _reading(name: str, distinct: Sequence[str], n_cells: int) -> Dates | Numbers | None:
+def _reading(
+    name: str, distinct: Sequence[str], n_cells: int
+) -> DateReading | NumberReading | None:
     """Values that recur are labels, such as months or stores, unless they are many dates."""
     is_varied = _is_varied(distinct, n_cells)
     if not is_varied and len(distinct) <= _MONTHS_IN_A_YEAR:
@@ -105,10 +111,10 @@ def _reading(name: str, distinct: Sequence[str], n_cells: int) -> Dates | Number
     if not any(re.search("[0-9]", cell) for cell in distinct[:_MONTHS_IN_A_YEAR]):
         return None
     cells = _cells(name, distinct)
-    found: Dates | Numbers | None = Dates.of(cells, Spelling(), insist=False)
+    found: DateReading | NumberReading | None = DateReading.of(cells, Spelling(), insist=False)
     if found is None and is_varied:
-        found = Numbers.of(cells, Spelling(), insist=False)
-    if found is None or (isinstance(found, Numbers) and _are_codes(found)):
+        found = NumberReading.of(cells, Spelling(), insist=False)
+    if found is None or (isinstance(found, NumberReading) and _are_codes(found)):
         return None
     return found if _strays(found).mean() <= (_MOST_STRAYS if is_varied else 0) else None
 
@@ -121,13 +127,13 @@ def _cells(name: str, texts: Sequence[str]) -> Cells:
     return Cells(name, pa.array([text.strip() for text in texts], TEXT), np.arange(len(texts)))
 
 
-def _strays(found: Dates | Numbers) -> Bools:
-    if isinstance(found, Dates):
+def _strays(found: DateReading | NumberReading) -> Bools:
+    if isinstance(found, DateReading):
         return found.known & np.isnat(found.by_order[found.orders[0]])
     return found.known & np.isnan(found.by_mark[found.marks[0]])
 
 
-def _are_codes(found: Numbers) -> bool:
+def _are_codes(found: NumberReading) -> bool:
     """More is taken for a code than in a file, since text may have been chosen on purpose."""
     texts, values = found.cells.texts, found.by_mark[found.marks[0]]
     read = ~np.isnan(values)

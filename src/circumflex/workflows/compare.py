@@ -149,4 +149,4 @@ def _common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
 
 
 def _shortfall(fit: TrainedModel) -> float:
-    return -float(fit.board.merit[fit.board.chosen])
+    return -float(fit.board.oriented[fit.board.chosen])

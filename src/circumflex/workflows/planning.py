@@ -20,8 +20,8 @@ from circumflex.engine.isolation import isolated
 from circumflex.engine.tuned import Tuned
 from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import BUILT_IN, get_method
-from circumflex.metrics.answers import Answers
 from circumflex.metrics.metric import Metric, resolve_metrics, score_one
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, Bounds
 from circumflex.pipeline.pipeline import Pipeline, UnusableRows
 from circumflex.pipeline.shift import Shift
@@ -176,4 +176,4 @@ def _try_metrics(metrics: tuple[Metric, ...], data: Dataset) -> None:
         # Guesses that are all alike would trip a function that is sound for real ones.
         guesses.values[:] = np.roll(data.y.reshape(len(data), -1)[:, 0], 1)
         with isolated(), collect_notes():
-            score_one(own, Answers(data.outcome, data.y, guesses, data.weights))
+            score_one(own, PredictedRows(data.outcome, data.y, guesses, data.weights))

@@ -11,7 +11,7 @@ from circumflex.analysis.surface import Surface, numeric_names
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
 from circumflex.report.plots import style
-from circumflex.report.plots.grouping import Groups, Variable
+from circumflex.report.plots.grouping import Groups, PlotColumn
 from circumflex.results.trained import TrainedModel, require_trained
 
 _TICKS = {1: 400, 2: 160}
@@ -42,9 +42,9 @@ def boundary_plot(
     rows, remark = style.sampled(len(data))
     points, moved = style.unstacked(data.x[rows][:, surface.positions])
     observed = data.y[rows].astype(float)
-    outcome = Variable(Column(data.outcome.name), observed)
+    outcome = PlotColumn(Column(data.outcome.name), observed)
     if fit.classes:
-        outcome = Variable(Column(data.outcome.name, "category", tuple(fit.classes)), observed)
+        outcome = PlotColumn(Column(data.outcome.name, "category", tuple(fit.classes)), observed)
     groups = Groups.of(outcome) if fit.classes else Groups.single(len(rows))
     ax = style.one_panel(ax, (6.4, 4.8))
     if len(names) == 1:

@@ -11,9 +11,9 @@ from circumflex.analysis.trends import normal_quantiles, trend
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.core.privacy import LEAST_ROWS
-from circumflex.metrics.answers import Answers
+from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.report.plots import style
-from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
+from circumflex.report.plots.grouping import Groups, PlotColumn, column_of, panels, set_title
 from circumflex.results.residuals import residual_table
 from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tables.encoding import decode, decode_column
@@ -65,7 +65,7 @@ def diagnostic_plot(
     rows, remark = style.sampled(len(table))
     groups = Groups.single(len(rows))
     if color is not None:
-        groups = Groups.of(Variable.of(column_of(frame, color, "color").iloc[rows]), bins)
+        groups = Groups.of(PlotColumn.of(column_of(frame, color, "color").iloc[rows]), bins)
     owner, axes = panels(len(kinds), ax)
     for panel, kind in zip(axes, kinds, strict=True):
         values = (
@@ -73,7 +73,7 @@ def diagnostic_plot(
             if kind in _LABELS
             else column_of(frame, kind, "against")
         )
-        _draw(panel, kind, Variable.of(values.iloc[rows]), residuals[rows], groups)
+        _draw(panel, kind, PlotColumn.of(values.iloc[rows]), residuals[rows], groups)
     groups.legend(owner)
     heading = f"Residuals of {style.short(fit.method)} for {style.short(fit.schema.outcome.name)}"
     set_title(owner, style.titled(heading, remark, groups.remark))
@@ -81,15 +81,15 @@ def diagnostic_plot(
 
 
 @style.styled
-def observed_plot(answers: Answers) -> Any:
+def observed_plot(predictions: PredictedRows) -> Any:
     """The true values of a number against its predictions."""
-    ax, (rows, remark) = style.one_panel(None, style.SQUARE), style.sampled(len(answers))
-    predicted, observed = answers.prediction.values[rows], answers.observed[rows]
+    ax, (rows, remark) = style.one_panel(None, style.SQUARE), style.sampled(len(predictions))
+    predicted, observed = predictions.prediction.values[rows], predictions.observed[rows]
     ax.scatter(predicted, observed, 10, style.colour(0), alpha=0.4, lw=0)
     middle = float(np.mean(observed))
     ax.axline((middle, middle), slope=1, color=style.INK, lw=1, ls="--")
     ax.locator_params(nbins=5)
-    title = style.titled(style.short(answers.outcome.name), remark)
+    title = style.titled(style.short(predictions.outcome.name), remark)
     ax.set(title=title, xlabel="Predicted", ylabel="Observed")
     return ax
 
@@ -130,7 +130,7 @@ def _training_table(fit: TrainedModel, data: Any) -> pd.DataFrame:
     return frame.loc[index]
 
 
-def _draw(ax: Any, kind: str, x: Variable, residuals: Any, groups: Groups) -> None:
+def _draw(ax: Any, kind: str, x: PlotColumn, residuals: Any, groups: Groups) -> None:
     groups.scatter(ax, x.placed(), residuals)
     if kind == "qq":
         lower, upper = np.nanquantile(residuals, [0.25, 0.75])

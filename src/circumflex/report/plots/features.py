@@ -11,7 +11,7 @@ from circumflex.analysis.trends import density, trend
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.report.plots import style
-from circumflex.report.plots.grouping import Groups, Variable, column_of, panels, set_title
+from circumflex.report.plots.grouping import Groups, PlotColumn, column_of, panels, set_title
 from circumflex.report.plots.rankings import draw_boxes
 from circumflex.tables.encoding import decode_column
 from circumflex.tables.frames import as_frame
@@ -56,7 +56,7 @@ def feature_plot(
         raise CircumflexError("There is nothing to plot. Give a table with rows and columns.")
     rows, remark = style.sampled(len(frame))
     outcome, hue = (
-        None if given is None else Variable.of(column_of(frame, given, what).iloc[rows])
+        None if given is None else PlotColumn.of(column_of(frame, given, what).iloc[rows])
         for given, what in ((y, "y"), (color, "color"))
     )
     if outcome is not None and not outcome.column.levels and len(np.unique(outcome.values)) == 2:
@@ -71,7 +71,7 @@ def feature_plot(
     groups = Groups.single(len(rows)) if hue is None else Groups.of(hue, bins)
     names = _names(frame, columns, [given for given in (y, color) if isinstance(given, str)])
     shown = names[: _MOST_PAIRED - amounts if kind == "pairs" else _MOST_PANELS]
-    variables = [Variable.of(column_of(frame, name, "columns").iloc[rows]) for name in shown]
+    variables = [PlotColumn.of(column_of(frame, name, "columns").iloc[rows]) for name in shown]
     painter = _Painter(
         outcome, groups, rows, smooth and match_name("smooth", smooth, ("loess", "lm"))
     )
@@ -102,9 +102,9 @@ class _Painter:
     def __init__(self, outcome: Any, groups: Groups, rows: Any, smooth: str | None) -> None:
         self.outcome, self.groups, self.rows, self.smooth = outcome, groups, rows, smooth
 
-    def draw(self, kind: str, ax: Any, variable: Variable) -> None:
+    def draw(self, kind: str, ax: Any, variable: PlotColumn) -> None:
         if kind == "order":
-            self._points(ax, Variable(Column("Row"), self.rows + 1.0), variable, None)
+            self._points(ax, PlotColumn(Column("Row"), self.rows + 1.0), variable, None)
         elif kind == "scatter":
             self._points(ax, variable, self.outcome, self.smooth)
         elif variable.column.is_category:
@@ -114,7 +114,7 @@ class _Painter:
         else:
             self._distribution(ax, variable, kind)
 
-    def pairs(self, variables: list[Variable], ax: Any) -> Any:
+    def pairs(self, variables: list[PlotColumn], ax: Any) -> Any:
         size = len(variables)
         if ax is not None or size < 2:
             raise CircumflexError("A pairs plot has several panels. Give two columns, and no ax=.")
@@ -130,7 +130,7 @@ class _Painter:
             panel.label_outer()
         return figure
 
-    def _points(self, ax: Any, x: Variable, y: Variable, smooth: str | None) -> None:
+    def _points(self, ax: Any, x: PlotColumn, y: PlotColumn, smooth: str | None) -> None:
         self.groups.scatter(ax, x.placed(), y.placed())
         if smooth and not x.column.is_category and not y.column.is_category:
             for number, rows in self.groups:
@@ -142,7 +142,7 @@ class _Painter:
             variable.mark(axis)
             axis.set_label_text(variable.name)
 
-    def _by_group(self, ax: Any, variable: Variable, kind: str) -> None:
+    def _by_group(self, ax: Any, variable: PlotColumn, kind: str) -> None:
         across = self.groups.as_variable()
         if kind == "strip":
             self._points(ax, across, variable, None)
@@ -154,7 +154,7 @@ class _Painter:
         variable.mark(ax.yaxis)
         ax.set(xlabel=across.name, ylabel=variable.name, xlim=(-0.6, len(samples) - 0.4))
 
-    def _distribution(self, ax: Any, variable: Variable, kind: str) -> None:
+    def _distribution(self, ax: Any, variable: PlotColumn, kind: str) -> None:
         known = ~np.isnan(variable.values)
         edges = np.histogram_bin_edges(
             variable.values[known], int(np.clip(known.sum() ** 0.5, 5, 30))
@@ -170,7 +170,7 @@ class _Painter:
         variable.mark(ax.xaxis)
         ax.set(xlabel=variable.name, ylabel="Density" if kind == "density" else "Rows")
 
-    def _bars(self, ax: Any, variable: Variable) -> None:
+    def _bars(self, ax: Any, variable: PlotColumn) -> None:
         n_levels = len(variable.column.levels)
         below: Any = 0
         for number, rows in self.groups:

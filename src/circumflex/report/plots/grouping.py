@@ -27,14 +27,14 @@ _MOST_TICKS = 15
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class PlotColumn:
     """One column as numbers, with what they mean."""
 
     column: Column
     values: Floats
 
     @classmethod
-    def of(cls, values: pd.Series) -> Variable:
+    def of(cls, values: pd.Series) -> PlotColumn:
         column = describe_column(values)
         if column.kind == "boolean":
             column = Column(column.name, "category", (False, True))
@@ -45,8 +45,8 @@ class Variable:
     def name(self) -> str:
         return style.short(self.column.name)
 
-    def take(self, rows: Ints) -> Variable:
-        return Variable(self.column, self.values[rows])
+    def take(self, rows: Ints) -> PlotColumn:
+        return PlotColumn(self.column, self.values[rows])
 
     def placed(self) -> Any:
         """Where to draw each row. A category's rows are spread a little, so that all show."""
@@ -84,7 +84,7 @@ class Groups:
         return cls("", [""], np.zeros(n_rows, dtype=np.int64))
 
     @classmethod
-    def of(cls, variable: Variable, bins: int = 4) -> Groups:
+    def of(cls, variable: PlotColumn, bins: int = 4) -> Groups:
         bins = Parameter("bins", 4, kind=int, low=2, high=_MOST_GROUPS - 1).check(bins)
         known = ~np.isnan(variable.values)
         distinct, found = np.unique(variable.values[known], return_inverse=True)
@@ -108,8 +108,10 @@ class Groups:
     def __iter__(self) -> Iterator[tuple[int, Bools]]:
         return ((number, self.codes == number) for number in range(len(self.labels)))
 
-    def as_variable(self) -> Variable:
-        return Variable(Column(self.name, "category", tuple(self.labels)), self.codes.astype(float))
+    def as_variable(self) -> PlotColumn:
+        return PlotColumn(
+            Column(self.name, "category", tuple(self.labels)), self.codes.astype(float)
+        )
 
     def legend(self, owner: Any) -> None:
         if self.name:

@@ -8,7 +8,7 @@ import numpy as np
 
 from circumflex.core.method import Parameter
 from circumflex.metrics.built_in import metric_title
-from circumflex.metrics.differences import corrected_test
+from circumflex.metrics.inference import corrected_test
 from circumflex.report.plots import style
 
 if TYPE_CHECKING:

@@ -72,20 +72,23 @@ def risk_groups_plot(fit: TrainedModel, new: Any, n_groups: int, ax: Any, every_
     """Without `every_step`, each of which is some row's time, the curves join a few even times."""
     _outcome(fit, "kaplan_meier_plot")
     n_groups = Parameter("n_groups", 3, kind=int, low=1, high=len(style.COLOURS)).check(n_groups)
-    answers = fit.held_out_answers().per_row() if new is None else fit.answers_for(new)
-    groups, last = _risk_groups(-answers.prediction.values, n_groups), answers.observed[:, 0].max()
+    predictions = fit.held_out_predictions().per_row() if new is None else fit.predictions_for(new)
+    groups, last = (
+        _risk_groups(-predictions.prediction.values, n_groups),
+        predictions.observed[:, 0].max(),
+    )
     n_groups = int(groups.max()) + 1
     if not every_step:
         if np.bincount(groups).min() < LEAST_ROWS:
             raise CircumflexError("There are too few rows to draw without showing single ones.")
-        last = float(f"{np.sort(answers.observed[:, 0])[-LEAST_ROWS]:.2g}")
+        last = float(f"{np.sort(predictions.observed[:, 0])[-LEAST_ROWS]:.2g}")
     names = _NAMES.get(n_groups) or [f"Risk group {at + 1}" for at in range(n_groups)]
     ax = style.one_panel(ax, (style.SIZE[0], style.SIZE[1] + 0.2 * n_groups))
     ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, last) if 0 <= t <= last]
-    banded = answers.weights is None and answers.groups is None
+    banded = predictions.weights is None and predictions.groups is None
     _beneath(ax, 0, 0, "At risk", style.INK, x_offset=-24, ha="right")
     for at, name in enumerate(names):
-        rows, hue = answers.take(np.flatnonzero(groups == at)), style.colour(at)
+        rows, hue = predictions.take(np.flatnonzero(groups == at)), style.colour(at)
         sets, time = RiskSets.of(rows.observed, rows.weights), rows.observed[:, 0]
         steps = np.concatenate([[0], sets.times, [time.max()]])
         if not every_step:

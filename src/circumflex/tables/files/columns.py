@@ -12,7 +12,7 @@ import pyarrow as pa
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
-from circumflex.tables.files.dates import Dates
+from circumflex.tables.files.dates import DateReading
 from circumflex.tables.files.durations import Durations
 from circumflex.tables.files.labels import (
     Remarks,
@@ -23,13 +23,13 @@ from circumflex.tables.files.labels import (
     truth_kinds,
 )
 from circumflex.tables.files.many_numbers import clear_numbers
-from circumflex.tables.files.numbers import Numbers
+from circumflex.tables.files.numbers import NumberReading
 from circumflex.tables.files.rows import blanked, filled
 from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
 from circumflex.tables.spelled import DAY_FIRST
 from circumflex.tables.text import as_labels
 
-Look = Numbers | Dates | Durations | Cells
+Look = NumberReading | DateReading | Durations | Cells
 
 
 @dataclass
@@ -87,22 +87,27 @@ class Typing:
         if column is None:
             if self._is_unused(cells):
                 cells = Cells(cells.name, cells.texts[:GLANCE], cells.lines[:GLANCE])
-            looks = (kind.of(cells, self.spelling, False) for kind in (Numbers, Dates, Durations))
+            looks = (
+                kind.of(cells, self.spelling, False)
+                for kind in (NumberReading, DateReading, Durations)
+            )
             return next(filter(None, looks), cells)
         if column.kind == "number":
-            kind = Durations if column.held_as == "duration" else Numbers
+            kind = Durations if column.held_as == "duration" else NumberReading
             return kind.of(cells, self.spelling, insist=True) or cells
-        return (column.kind == "date" and Dates.of(cells, self.spelling, insist=True)) or cells
+        return (
+            column.kind == "date" and DateReading.of(cells, self.spelling, insist=True)
+        ) or cells
 
     def _settled(self, name: str, look: Look) -> Any:
-        if isinstance(look, Numbers):
+        if isinstance(look, NumberReading):
             values = look.values(self.spelling)
             if self.known is None:
                 self.remarks.notes += look.note_on_merging(values)
             return _narrowed(values)
         column = None if self.known is None else self.known[name]
         day_first = None if column is None else DAY_FIRST.get(column.held_as)
-        if isinstance(look, Dates) and day_first is not None:
+        if isinstance(look, DateReading) and day_first is not None:
             return look.values(replace(self.spelling, day_first_in_training=day_first))
         if not isinstance(look, Cells):
             return look.values(self.spelling)

@@ -51,7 +51,7 @@ _PIVOT = 69
 
 
 @dataclass(frozen=True, eq=False)
-class Dates:
+class DateReading:
     """Each row's clock time, read with the day first and with the month first; else NaT.
 
     `offsets` has its minutes ahead of UTC, or NaN.
@@ -63,7 +63,7 @@ class Dates:
     offsets: Floats
 
     @classmethod
-    def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> Dates | None:
+    def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> DateReading | None:
         """None where the column is not one of dates, unless a model would `insist` that it is."""
         glance = cells.glance(spelling)
         if not insist and (
@@ -85,7 +85,7 @@ class Dates:
         return found
 
     @classmethod
-    def _iso(cls, cells: Cells, spelling: Spelling) -> Dates | None:
+    def _iso(cls, cells: Cells, spelling: Spelling) -> DateReading | None:
         known = ~cells.gaps(spelling)
         try:
             moments = as_numpy(cells.with_nulls(~known).cast(pa.timestamp("us")))

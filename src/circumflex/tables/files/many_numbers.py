@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from circumflex.tables.files.numbers import Numbers, maybe_grouped
+from circumflex.tables.files.numbers import NumberReading, maybe_grouped
 from circumflex.tables.files.rows import as_numpy
 from circumflex.tables.files.spelling import Cells, Spelling, matching
 
@@ -19,8 +19,8 @@ _MOST_ROWS, _FEWEST_COLUMNS, _CELLS_AT_ONCE = 2000, 8, 50_000
 _CLEAR = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,30})?([eE][-+][0-9]{1,2})?"
 
 
-def clear_numbers(columns: Sequence[Cells], spelling: Spelling) -> Iterator[Numbers]:
-    """What `Numbers.of` gives, for those of some equally long columns that leave no doubt."""
+def clear_numbers(columns: Sequence[Cells], spelling: Spelling) -> Iterator[NumberReading]:
+    """What `NumberReading.of` gives, for those of some equally long columns that leave no doubt."""
     n_rows = len(columns[0].texts) if len(columns) >= _FEWEST_COLUMNS else 0
     if 0 < n_rows <= _MOST_ROWS and spelling.decimal != ",":
         width = _CELLS_AT_ONCE // n_rows
@@ -28,7 +28,7 @@ def clear_numbers(columns: Sequence[Cells], spelling: Spelling) -> Iterator[Numb
             yield from _together(columns[start : start + width], spelling)
 
 
-def _together(columns: Sequence[Cells], spelling: Spelling) -> Iterator[Numbers]:
+def _together(columns: Sequence[Cells], spelling: Spelling) -> Iterator[NumberReading]:
     shape = len(columns), len(columns[0].texts)
     texts = pa.concat_arrays([each.texts for each in columns])
     cells = Cells("", texts, np.tile(columns[0].lines, len(columns)))
@@ -53,4 +53,4 @@ def _together(columns: Sequence[Cells], spelling: Spelling) -> Iterator[Numbers]
     for at in np.flatnonzero(clear).tolist():
         own = values[at].copy()
         by_mark = {".": own, ",": unread if shows_mark[at] else own}
-        yield Numbers(columns[at], plain[at], by_mark, units, words)
+        yield NumberReading(columns[at], plain[at], by_mark, units, words)

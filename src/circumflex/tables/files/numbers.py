@@ -45,7 +45,7 @@ SIZE_SAMPLE = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Numbers:
+class NumberReading:
     """Each row's value with a decimal point, and with a decimal comma; else NaN.
 
     `units` is 0 for no unit, 1 for per cent, and more for each currency.
@@ -59,7 +59,7 @@ class Numbers:
     words: Bools
 
     @classmethod
-    def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> Numbers | None:
+    def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> NumberReading | None:
         """None where the column is not one of numbers, unless a model would `insist` that it is."""
         if (found := cls._plain(cells, spelling, insist)) is None:
             readings = (_read(text)[:2] for text in cells.glance(spelling))
@@ -75,7 +75,7 @@ class Numbers:
         return found
 
     @classmethod
-    def _plain(cls, cells: Cells, spelling: Spelling, insist: bool) -> Numbers | None:
+    def _plain(cls, cells: Cells, spelling: Spelling, insist: bool) -> NumberReading | None:
         """What `_spelled` gives, far sooner, for digits with one kind of mark and nothing else."""
         glance = cells.glance(spelling, _FIRST_FEW)
         if not all(map(_PLAIN.fullmatch, glance)):
@@ -112,7 +112,7 @@ class Numbers:
         return cls(cells, known, {m: by_mark[m] for m in ".,"}, units, words)
 
     @classmethod
-    def _spelled(cls, cells: Cells, spelling: Spelling) -> Numbers:
+    def _spelled(cls, cells: Cells, spelling: Spelling) -> NumberReading:
         known = ~cells.blank(spelling)
         point, comma, units = zip(*map(_read, cells.distinct.to_pylist()), strict=True)
         numbered = {unit: at for at, unit in enumerate(dict.fromkeys(["", "%", *units]))}

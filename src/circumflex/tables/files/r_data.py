@@ -34,7 +34,7 @@ def r_table(source: Source, encoding: str | None, notes: list[str]) -> Labelled:
     with explained("R file"), warnings.catch_warnings(action="ignore"):
         raw, extension = source.rewound().read(), ".rda" if several else ".rds"
         parsed = parser.parse_data(raw, altrep_constructor_dict=lazy, extension=extension)
-        reader = _Reader(encoding or parsed.extra.encoding or "utf-8")
+        reader = _RConverter(encoding or parsed.extra.encoding or "utf-8")
         objects = reader.pairs(parsed.object) if several else {"table": parsed.object}
         names = [name for name, each in objects.items() if "data.frame" in reader.classes(each)]
         if not names:
@@ -83,7 +83,7 @@ def _zone(attributes: dict[str, Any]) -> Any:
     return datetime.UTC if name in ("UTC", "GMT") else name or None
 
 
-class _Reader:
+class _RConverter:
     """Turns parsed objects into values. `encoding` is that of text which names none itself."""
 
     def __init__(self, encoding: str) -> None:

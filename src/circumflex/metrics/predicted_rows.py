@@ -1,4 +1,4 @@
-"""Predictions beside the truth: what every score is computed from."""
+"""Predictions beside the truth: what every score, curve and threshold is computed from."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class PredictedRows:
     """A prediction for each entry of `observed`, which holds class positions or floats.
 
     `rows` says which training row each entry is, since held-out predictions repeat rows.
@@ -34,16 +34,16 @@ class Answers:
     def weights_or_ones(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
-    def take(self, entries: slice | Ints) -> Answers:
+    def take(self, entries: slice | Ints) -> PredictedRows:
         """Some of the entries, for one model or for stacked ones."""
         beside: Any = (
             None if a is None else a[entries] for a in (self.weights, self.rows, self.groups)
         )
         stacked = self.prediction.values.ndim == 2
         prediction = self.prediction[:, entries] if stacked else self.prediction[entries]
-        return Answers(self.outcome, self.observed[entries], prediction, *beside)
+        return PredictedRows(self.outcome, self.observed[entries], prediction, *beside)
 
-    def followed_by(self, other: Answers) -> Answers:
+    def followed_by(self, other: PredictedRows) -> PredictedRows:
         """The entries of both, for the same model or models."""
         axis, theirs = self.prediction.values.ndim - 1, other.prediction.arrays
         arrays = {
@@ -52,11 +52,11 @@ class Answers:
         pairs = ((getattr(self, n), getattr(other, n)) for n in ("weights", "rows", "groups"))
         beside: Any = (None if ours is None else np.append(ours, more) for ours, more in pairs)
         observed = np.concatenate([self.observed, other.observed])
-        return Answers(self.outcome, observed, Prediction(**arrays), *beside)
+        return PredictedRows(self.outcome, observed, Prediction(**arrays), *beside)
 
     def rescaled(
         self, undo: Callable[[Floats], Floats], rescale: Callable[[Floats], Floats], name: str
-    ) -> Answers:
+    ) -> PredictedRows:
         """The answers of a number on another scale, which has this `name`.
 
         `undo` takes the truth and any quantiles there, and `rescale` the predicted values.
@@ -65,11 +65,11 @@ class Answers:
         outcome = replace(self.outcome, name=name)
         return replace(self, outcome=outcome, observed=undo(self.observed), prediction=prediction)
 
-    def stacked(self) -> Answers:
+    def stacked(self) -> PredictedRows:
         """One model's answers as those of a single candidate."""
         return replace(self, prediction=self.prediction[np.newaxis])
 
-    def per_row(self) -> Answers:
+    def per_row(self) -> PredictedRows:
         """One model's answers with one entry per training row, in the order of the rows.
 
         Numbers and probabilities are averaged. The class is the one predicted most often;
@@ -78,7 +78,7 @@ class Answers:
         if self.rows is None:
             return self
         rows, first, owner = np.unique(self.rows, return_index=True, return_inverse=True)
-        return Answers(
+        return PredictedRows(
             self.outcome,
             self.observed[first],
             self._averaged(first, owner),
@@ -103,3 +103,77 @@ class Answers:
         votes = np.bincount(cells, minlength=numbers.size).reshape(numbers.shape)
         kept = None if prediction.probabilities is None else numbers
         return Prediction((votes + numbers / 2).argmax(axis=1), kept)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    """A higher `score` speaks for the class `positive`, which the rows in `events` have."""
+
+    score: Floats
+    events: Bools
+    weights: Floats
+    positive: Any
+    groups: Ints | None = None
+
+    @classmethod
+    def from_predictions(cls, predictions: PredictedRows, event: int) -> ScoredRows:
+        """One model's probabilities of the class at the position `event`."""
+        assert predictions.prediction.probabilities is not None
+        return cls(
+            predictions.prediction.probabilities[:, event].astype(np.float64),
+            predictions.observed == event,
+            predictions.weights_or_ones,
+            predictions.outcome.classes[event],
+            predictions.groups,
+        )
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(self.weights[self.events].any() and self.weights[~self.events].any())
+
+    def sweep(self) -> Sweep:
+        """The counts at every threshold that gives another classification."""
+        counted = self.weights > 0
+        distinct, places = np.unique(self.score[counted], return_inverse=True)
+
+        def at_or_above(rows: Bools) -> Floats:
+            sums = np.bincount(places, (self.weights * rows)[counted], len(distinct))
+            return np.append(0, np.cumsum(sums[::-1]))
+
+        thresholds = np.append(np.inf, distinct[::-1])
+        return Sweep(thresholds, at_or_above(self.events), at_or_above(~self.events))
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """The weight of events and of other rows that score at least each falling threshold.
+
+    The first threshold is infinite and flags no row. The last flags them all.
+    """
+
+    thresholds: Floats
+    hits: Floats
+    false_alarms: Floats
+
+    @property
+    def misses(self) -> Floats:
+        return float(self.hits[-1]) - self.hits
+
+    @property
+    def rejections(self) -> Floats:
+        return float(self.false_alarms[-1]) - self.false_alarms
+
+    @property
+    def sensitivity(self) -> Floats:
+        return self.hits / float(self.hits[-1])
+
+    @property
+    def specificity(self) -> Floats:
+        return self.rejections / float(self.false_alarms[-1])
+
+    def places(self, thresholds: Floats) -> Ints:
+        """Where the counts for any `thresholds` stand."""
+        return np.searchsorted(-self.thresholds, -thresholds, side="right") - 1
