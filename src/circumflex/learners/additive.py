@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -15,11 +14,11 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.irls import SEPARATED
 from circumflex.learners.linear.least_squares import least_squares, with_weight
-from circumflex.learners.linear.model import TwoClasses, family_of, less_offset, predict_slopes
+from circumflex.learners.linear.model import family_of, less_offset, predict_slopes
 from circumflex.learners.smoothness import Generalised, Likelihood, Normal, PenalisedFit, Smoothing
 
 #: A column with no more distinct values than this gets a straight line.
@@ -141,7 +140,7 @@ class AdditiveModel(Learner):
 
 
 @storable("additive_classifier")
-class AdditiveClassifier(TwoClasses, ClassifierMixin, AdditiveModel):
+class AdditiveClassifier(Classifier, AdditiveModel):
     """An additive model of the log-odds.
 
     >>> x = np.c_[:40]
@@ -149,9 +148,11 @@ class AdditiveClassifier(TwoClasses, ClassifierMixin, AdditiveModel):
     [False, True, False]
     """
 
+    takes_many_classes = False
+
 
 @storable("additive_regressor")
-class AdditiveRegressor(RegressorMixin, AdditiveModel):
+class AdditiveRegressor(AdditiveModel):
     """An additive model of a number, or of the logarithm of an expected count.
 
     >>> x = np.linspace(0, 3, 40)

@@ -1,43 +1,96 @@
-"""What our estimators share: scikit-learn's interface around a fit on a `Dataset`."""
+"""What our estimators share: scikit-learn's interface around a fit on a `Dataset`.
+
+They follow its protocol without inheriting from its classes, and import it only within the methods
+of that protocol. Importing it takes longer than all the rest of loading a model and predicting.
+"""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self
+import dataclasses
+import inspect
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils import check_array, check_random_state
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, unknown
 from circumflex.core.fields import MaybeAbsent
+from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
-from circumflex.core.outcome import Outcome
+from circumflex.core.outcome import Outcome, OutcomeRequest, Task
 from circumflex.core.prediction import Prediction
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from circumflex.outcomes.survival import Survival
 
 
-class Learner(BaseEstimator):
+def parameter(default: Any, description: str = "", kind: type | None = None, **limits: Any) -> Any:
+    """Declare a parameter in the body of a `Learner`. `limits` are those of a `Parameter`.
+
+    The `kind` is that of the default, unless that is None. A parameter with no description is not
+    checked, and no method offers it to users.
+    """
+    if kind is None and default is not None:
+        kind = type(default)
+    return Parameter("", default, description, kind, **limits)
+
+
+class Learner:
     """An estimator whose `fit` takes no weights. Those of a `Dataset` may still count.
 
-    A subclass writes `learn`, `predict_dataset` and `describe`, and gains its task from
-    scikit-learn's `ClassifierMixin` or `RegressorMixin`. The runner calls `fit_dataset`, which
-    checks nothing again. Fitted attributes are plain data, and hold training rows only where
-    prediction needs them.
+    A subclass declares each `parameter`, from which it gets its constructor, and writes `learn`,
+    `predict_dataset` and `describe`. It predicts numbers, unless it is a `Classifier` or a
+    `SurvivalLearner`. The runner calls `fit_dataset`, which checks nothing again. Fitted attributes
+    are plain data, and hold training rows only where prediction needs them.
+
+    >>> class Shrunk(Learner):
+    ...     decay: float = parameter(0.1, "Penalty on the squared slopes", low=0)
+    >>> Shrunk(decay=2.0), Shrunk.parameters()[0].low
+    (Shrunk(decay=2.0), 0)
     """
 
+    task: ClassVar[Task] = "regression"
     takes_missing_values: ClassVar[bool] = False
+    # What scikit-learn's checks must know of the data that a model is meant for.
+    poor_score: ClassVar[bool] = False
+    positive_outcome: ClassVar[bool] = False
+
+    _declared: ClassVar[dict[str, Parameter]] = {}
 
     columns_: tuple[Column, ...]
     outcome_: Outcome
     n_features_in_: int
     classes_: MaybeAbsent[Array]
     feature_names_in_: MaybeAbsent[Array]
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *values: Any, **named: Any) -> None: ...
+
+    def __init_subclass__(cls) -> None:
+        declared: dict[str, Parameter] = {}
+        for base in reversed(cls.__bases__):
+            if issubclass(base, Learner):
+                declared |= base._declared
+        for name, value in list(vars(cls).items()):
+            if isinstance(value, Parameter):
+                declared[name] = dataclasses.replace(value, name=name)
+                setattr(cls, name, value.default)
+        cls._declared = declared
+        if declared:
+            # A dataclass's constructor has the signature that scikit-learn and model files read.
+            fields = [(name, Any, each.default) for name, each in declared.items()]
+            made = dataclasses.make_dataclass(cls.__name__, fields, repr=False, eq=False)
+            cls.__init__ = vars(made)["__init__"]  # type: ignore[method-assign]
+
+    @classmethod
+    def parameters(cls, *names: str) -> tuple[Parameter, ...]:
+        """Those with these `names`, or else all that have a description."""
+        if names:
+            return tuple(cls._declared[name] for name in names)
+        return tuple(each for each in cls._declared.values() if each.description)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         """Set the fitted attributes."""
@@ -63,6 +116,37 @@ class Learner(BaseEstimator):
         self.learn(data, options)
         return self
 
+    @property
+    def is_fitted(self) -> bool:
+        return "outcome_" in vars(self)
+
+    def __str__(self) -> str:
+        return self.describe() if self.is_fitted else repr(self)
+
+    def __repr__(self) -> str:
+        if self._came_from_train():
+            return self.describe()
+        signature = inspect.signature(type(self)).parameters
+        changed = [
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(signature[name].default)
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    # scikit-learn's protocol
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        known = self.get_params()
+        for name, value in params.items():
+            if name not in known:
+                raise unknown("parameter", name, known, f"of {type(self).__name__}")
+            setattr(self, name, value)
+        return self
+
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to a matrix of numbers, as any scikit-learn estimator does."""
         return self._fit_arrays(X, y, None)
@@ -73,67 +157,75 @@ class Learner(BaseEstimator):
         labelled: Array = self.classes_[values] if self.outcome_.classes else values
         return labelled
 
-    @available_if(is_classifier)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Floats | None:
-        """The probability of each class, in the order of `classes_`."""
-        return self.predict_dataset(self.as_dataset(X)).probabilities
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, and otherwise R-squared."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        measure = accuracy_score if self.task == "classification" else r2_score
+        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+
+    def get_metadata_routing(self) -> Any:
+        """Where scikit-learn routes weights, each method that takes them asks for them."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        if isinstance(self, WeightedLearner):
+            request.fit.add_request(param="sample_weight", alias=True)
+        return request
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn import utils
+
+        tags = utils.Tags(None, utils.TargetTags(True, positive_only=self.positive_outcome))
+        tags.input_tags.allow_nan = self.takes_missing_values
+        if isinstance(self, Classifier):
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = utils.ClassifierTags(self.poor_score, self.takes_many_classes)
+        elif not isinstance(self, SurvivalLearner):
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = utils.RegressorTags(self.poor_score)
+        return tags
 
     def as_dataset(self, X: Any) -> Dataset:
         """A matrix with the columns of the training rows, checked."""
-        check_is_fitted(self)
-        if isinstance(X, Dataset):
+        if self.is_fitted and isinstance(X, Dataset):
             return X
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(self)
         if hasattr(X, "columns") and self._came_from_train():
             X = X[[column.name for column in self.columns_]].to_numpy()
-        x = validate_data(self, X, reset=False, **self._array_rules())
+        x = self._validated(X, reset=False)
         return Dataset(x, self.columns_, outcome=self.outcome_).with_x(x)
 
     def _fit_arrays(self, X: Any, y: Any, weights: Any) -> Self:
-        classifies = is_classifier(self)
-        x, y = validate_data(self, X, y, y_numeric=not classifies, **self._array_rules())
-        if classifies:
-            check_classification_targets(y)
-            classes, y = np.unique(y, return_inverse=True)
-            if len(classes) < 2:
-                raise CircumflexError("The outcome has one class only. A classifier needs two.")
-            if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
-                raise CircumflexError("Only binary classification is supported.")
-        names = getattr(self, "feature_names_in_", [f"x{i + 1}" for i in range(x.shape[1])])
-        data = Dataset(
-            x,
-            tuple(Column(name) for name in names),
-            np.array(y, dtype=np.int64 if classifies else np.float64),
-            Classes(classes=tuple(classes.tolist())) if classifies else Numbers(),
-            None if weights is None else _checked_weights(weights, len(x)),
-        )
-        seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31 - 1)
-        self.fit_dataset(data.with_x(x), FitOptions(int(seed)))
-        if classifies:
-            self.classes_ = classes
-        return self
+        from sklearn.utils import check_random_state
 
-    def _array_rules(self) -> dict[str, Any]:
-        finite = "allow-nan" if self.takes_missing_values else True
-        return {"dtype": np.float64, "order": "C", "ensure_all_finite": finite}
+        params = self.get_params()
+        for each in self.parameters():
+            each.check(params[each.name])
+        x, y, outcome = self._read_arrays(X, y)
+        names = vars(self).get("feature_names_in_", [f"x{i + 1}" for i in range(x.shape[1])])
+        if weights is not None:
+            weights = _checked_weights(weights, len(x))
+        data = Dataset(x, tuple(map(Column, names)), y, outcome, weights)
+        seed = check_random_state(params.get("random_state", 0)).randint(2**31 - 1)
+        return self.fit_dataset(data.with_x(x), FitOptions(int(seed)))
+
+    def _read_arrays(self, X: Any, y: Any) -> tuple[Floats, Array, Outcome]:
+        """The checked matrix, the outcome as a `Dataset` holds it, and what that means."""
+        x, y = self._validated(X, y, y_numeric=True)
+        return x, np.array(y, dtype=np.float64), Numbers()
+
+    def _validated(self, *arrays: Any, **rules: Any) -> Any:
+        from sklearn.utils.validation import validate_data
+
+        rules["ensure_all_finite"] = "allow-nan" if self.takes_missing_values else True
+        return validate_data(self, *arrays, dtype=np.float64, order="C", **rules)
 
     def _came_from_train(self) -> bool:
-        return any(column.sources for column in getattr(self, "columns_", ()))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.takes_missing_values
-        return tags
-
-    def __str__(self) -> str:
-        return self.describe() if hasattr(self, "outcome_") else repr(self)
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return self.describe() if self._came_from_train() else str(super().__repr__(N_CHAR_MAX))
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        if self._came_from_train():
-            return {"text/plain": self.describe()}
-        return super()._repr_mimebundle_(**options)
+        return self.is_fitted and any(column.sources for column in self.columns_)
 
 
 class WeightedLearner(Learner):
@@ -147,16 +239,49 @@ class WeightedLearner(Learner):
         return self._fit_arrays(X, y, sample_weight)
 
 
-class PoorScore:
-    """Tells scikit-learn's checks that this model is not meant for their kind of data."""
+class Classifier(Learner):
+    """An estimator of classes."""
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
-        (tags.classifier_tags or tags.regressor_tags).poor_score = True
-        return tags
+    task = "classification"
+    takes_many_classes: ClassVar[bool] = True
+
+    def predict_proba(self, X: Any) -> Floats | None:
+        """The probability of each class, in the order of `classes_`."""
+        return self.predict_dataset(self.as_dataset(X)).probabilities
+
+    def _fit_arrays(self, X: Any, y: Any, weights: Any) -> Self:
+        super()._fit_arrays(X, y, weights)
+        # In the type that they were given in, which the outcome does not keep.
+        self.classes_ = np.unique(np.asarray(y))
+        return self
+
+    def _read_arrays(self, X: Any, y: Any) -> tuple[Floats, Array, Outcome]:
+        from sklearn.utils.multiclass import check_classification_targets
+
+        x, y = self._validated(X, y)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise CircumflexError("The outcome has one class only. A classifier needs two.")
+        if len(classes) > 2 and not self.takes_many_classes:
+            raise CircumflexError("Only binary classification is supported.")
+        return x, codes.astype(np.int64), Classes(classes=tuple(classes.tolist()))
+
+
+class SurvivalLearner(Learner):
+    """Its `fit` takes `y` as two columns, the time and the event. `predict` gives a mean time."""
+
+    task = "survival"
+
+    def _read_arrays(self, X: Any, y: Any) -> tuple[Floats, Array, Outcome]:
+        x = self._validated(X)
+        outcome, y = Survival.read(OutcomeRequest(pd.DataFrame(y), "y", ()))
+        return x, y, outcome
 
 
 def _checked_weights(weights: Any, n_rows: int) -> Floats:
+    from sklearn.utils import check_array
+
     checked: Floats = check_array(weights, ensure_2d=False, dtype=np.float64, order="C", copy=True)
     if checked.shape != (n_rows,) or (checked < 0).any():
         raise CircumflexError("Give one weight per row, and none that is negative.")

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
 
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
@@ -15,7 +14,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.model import LinearScores, for_every_class
@@ -59,7 +58,7 @@ class Discriminants:
 
 
 @storable("lda_classifier")
-class LinearDiscriminant(ClassifierMixin, LinearScores, Learner):
+class LinearDiscriminant(Classifier, LinearScores, Learner):
     """Normal classes with one covariance matrix.
 
     >>> LinearDiscriminant().fit([[0], [1], [4], [5]], list("aabb")).predict([[2.6]]).tolist()
@@ -96,7 +95,7 @@ class LinearDiscriminant(ClassifierMixin, LinearScores, Learner):
 
 
 @storable("qda_classifier")
-class QuadraticDiscriminant(ClassifierMixin, Learner):
+class QuadraticDiscriminant(Classifier):
     """Normal classes, each with its own covariance matrix.
 
     >>> x = [[-1], [0], [1], [-9], [0], [9]]
@@ -195,7 +194,7 @@ def _printed_classes(model: Any) -> str:
 
 
 @storable("centroid_classifier")
-class CentroidClassifier(ClassifierMixin, Learner):
+class CentroidClassifier(Classifier):
     """Each class's mean, shrunk towards the overall mean by `threshold` standard errors.
 
     `offsets_` is (classes, columns): the shrunken means less `centre_`, in units of `spread_`.

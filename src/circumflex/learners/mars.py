@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -18,6 +18,7 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners import mars_kernels as kernels
+from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.base import Learner
 from circumflex.learners.discriminant import Discriminants
 from circumflex.learners.linear.families import softmax

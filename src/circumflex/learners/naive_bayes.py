@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
@@ -12,7 +11,7 @@ from circumflex.core.fields import MaybeAbsent
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.printing import numbers_table
 from circumflex.preprocess.base import deviations, means
@@ -25,7 +24,7 @@ _LEAST_DENSITY = 1e-12
 
 
 @storable("naive_bayes_classifier")
-class NaiveBayesClassifier(ClassifierMixin, Learner):
+class NaiveBayesClassifier(Classifier):
     """Numbers are normal within a class, or follow a kernel density. A gap gives no evidence.
 
     >>> NaiveBayesClassifier().fit([[0], [1], [4], [5]], list("aabb")).predict([[3]]).tolist()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -15,6 +15,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
+from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.base import Learner
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.preprocess.nearest import shortlists

@@ -6,31 +6,32 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.fields import MaybeAbsent
-from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
 from circumflex.learners.bagged import ballot, combine
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.neural_training import Objective, train
-
-SIZE = Parameter("size", 3, "Number of hidden units", int, low=1, high=1_000)
-DECAY = Parameter("decay", 0.0, "Penalty on the sum of squared weights", float, low=0)
-MAX_ITER = Parameter("max_iter", 100, "Most iterations of the optimiser", int, low=1, high=1e9)
 
 _START_RANGE = 0.7
 
 
-class Network(Learner):
+class _OneHiddenLayer(Learner):
+    size: int = parameter(3, "Number of hidden units", low=1, high=1_000)
+    decay: float = parameter(0.0, "Penalty on the sum of squared weights", low=0)
+    max_iter: int = parameter(100, "Most iterations of the optimiser", low=1, high=1e9)
+    random_state: Any = parameter(0)
+
+
+class Network(_OneHiddenLayer):
     """Minimises squared error or negative log-likelihood, plus `decay` times the squared weights.
 
     `hidden_` and `output_` have a row for each unit: its bias, then its weights. They apply to
@@ -42,20 +43,11 @@ class Network(Learner):
     loss_: float
     n_iter_: int
     converged_: bool
-
-    def __init__(
-        self, size: int = 3, decay: float = 0.0, max_iter: int = 100, random_state: Any = 0
-    ) -> None:
-        self.size = size
-        self.decay = decay
-        self.max_iter = max_iter
-        self.random_state = random_state
-
     hidden_: Floats
     output_: Floats
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        size, decay = SIZE.check(self.size), DECAY.check(self.decay)
+        size, decay = int(self.size), float(self.decay)
         if not data.weights_or_ones.any():
             raise CircumflexError("Every training row has a weight of zero.")
         data, copies = data.with_relative_weights().distinct()
@@ -68,9 +60,7 @@ class Network(Learner):
         hidden, output = self._start(size, len(targets), np.random.default_rng(options.seed))
         weights = np.concatenate([hidden.ravel(), output.ravel()])
         objective = Objective(inputs, targets, row_weights, size, decay, bool(data.outcome.classes))
-        self.loss_, self.n_iter_, self.converged_ = train(
-            objective, weights, MAX_ITER.check(self.max_iter)
-        )
+        self.loss_, self.n_iter_, self.converged_ = train(objective, weights, int(self.max_iter))
         self.hidden_ = weights[: hidden.size].reshape(hidden.shape)
         self.output_ = weights[hidden.size :].reshape(output.shape)
         if not self.converged_:
@@ -140,7 +130,7 @@ class Network(Learner):
 
 
 @storable("nnet_classifier")
-class NetworkClassifier(ClassifierMixin, Network):
+class NetworkClassifier(Classifier, Network):
     """A network that classifies.
 
     >>> model = NetworkClassifier(decay=0.01).fit([[0], [1], [8], [9]], list("aabb"))
@@ -150,7 +140,7 @@ class NetworkClassifier(ClassifierMixin, Network):
 
 
 @storable("nnet_regressor")
-class NetworkRegressor(RegressorMixin, Network):
+class NetworkRegressor(Network):
     """A network with a linear output.
 
     >>> NetworkRegressor().fit([[0], [1], [2]], [100, 500, 200]).predict([[1]]).round(-1).tolist()
@@ -158,26 +148,13 @@ class NetworkRegressor(RegressorMixin, Network):
     """
 
 
-class AveragedNetworks(Learner):
+class AveragedNetworks(_OneHiddenLayer):
     """`repeats` networks, whose numbers or probabilities are averaged."""
 
-    members_: list[Network]
+    bag: bool = parameter(False, "Whether each network gets its own bootstrap sample")
+    repeats: int = parameter(5, "Number of networks", low=1, high=1_000)
 
-    def __init__(
-        self,
-        size: int = 3,
-        decay: float = 0.0,
-        bag: bool = False,
-        repeats: int = 5,
-        max_iter: int = 100,
-        random_state: Any = 0,
-    ) -> None:
-        self.size = size
-        self.decay = decay
-        self.bag = bag
-        self.repeats = repeats
-        self.max_iter = max_iter
-        self.random_state = random_state
+    members_: list[Network]
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         kind = NetworkClassifier if data.outcome.classes else NetworkRegressor
@@ -216,7 +193,7 @@ class AveragedNetworks(Learner):
 
 
 @storable("averaged_networks_classifier")
-class AveragedNetworksClassifier(ClassifierMixin, AveragedNetworks):
+class AveragedNetworksClassifier(Classifier, AveragedNetworks):
     """Networks whose probabilities are averaged.
 
     >>> model = AveragedNetworksClassifier(decay=0.01).fit([[0], [1], [8], [9]], list("aabb"))
@@ -226,7 +203,7 @@ class AveragedNetworksClassifier(ClassifierMixin, AveragedNetworks):
 
 
 @storable("averaged_networks_regressor")
-class AveragedNetworksRegressor(RegressorMixin, AveragedNetworks):
+class AveragedNetworksRegressor(AveragedNetworks):
     """Networks whose linear outputs are averaged.
 
     >>> model = AveragedNetworksRegressor().fit([[0], [1], [2]], [100, 500, 200])

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.learners.base import PoorScore, WeightedLearner
+from circumflex.learners.base import Classifier, WeightedLearner
 from circumflex.outcomes.constant import Constant
 
 
@@ -39,10 +38,14 @@ class NullModel(WeightedLearner):
 
 
 @storable("null_classifier")
-class NullClassifier(PoorScore, ClassifierMixin, NullModel):
+class NullClassifier(Classifier, NullModel):
     """The commonest class, with the class shares as probabilities."""
+
+    poor_score = True
 
 
 @storable("null_regressor")
-class NullRegressor(PoorScore, RegressorMixin, NullModel):
+class NullRegressor(NullModel):
     """The mean."""
+
+    poor_score = True

@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import combinations_with_replacement
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -14,7 +13,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner, PoorScore
+from circumflex.learners.base import Learner
 
 _CELLS_AT_ONCE = 200_000
 _DEPENDENT = 1e-10
@@ -24,8 +23,10 @@ _BELL_REACH = 4
 SD_PER_BANDWIDTH = 0.3706506
 
 
-class Smoother(PoorScore, RegressorMixin, Learner):
+class Smoother(Learner):
     """It keeps the training rows. A subclass says how near each one is."""
+
+    poor_score = True
 
     holds_rows = "all of them, to smooth over"
     x_: Floats

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -20,6 +20,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
+from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.base import Learner
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.svm_solver import (

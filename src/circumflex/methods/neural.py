@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
-from circumflex.core.outcome import Task
+from circumflex.core.method import Params, Range, cross
 from circumflex.learners.neural import (
-    DECAY,
-    MAX_ITER,
-    SIZE,
     AveragedNetworksClassifier,
     AveragedNetworksRegressor,
-    Network,
     NetworkClassifier,
     NetworkRegressor,
 )
+from circumflex.methods.base import LearnerMethod, small_penalties
 
 
-class Nnet(Method):
+class Nnet(LearnerMethod):
     """A neural network with one hidden layer of logistic units, and weight decay.
 
     It minimises squared error or negative log-likelihood, plus `decay` times the sum of the
@@ -32,23 +24,14 @@ class Nnet(Method):
     Importance is Garson's measure, from the sizes of the weights.
     """
 
-    name = "nnet"
-    label = "Neural Network"
-    parameters = (SIZE, DECAY, MAX_ITER)
+    name, label = "nnet", "Neural Network"
+    learners = NetworkClassifier, NetworkRegressor
+    search_space = {"size": Range(1, 20), "decay": Range(1e-5, 10.0, log=True)}
+    simplest_by = ("size", "-decay")
     weights = True
 
-    def build(self, params: Params, task: Task) -> Network:
-        return (NetworkRegressor if task == "regression" else NetworkClassifier)(**params)
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        decays = [10.0**power for power in np.linspace(-1, -4, length - 1).tolist()]
-        return cross(size=range(1, 2 * length, 2), decay=[0.0, *decays])
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"size": Range(1, 20), "decay": Range(1e-5, 10, log=True)}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (params["size"], -params["decay"])
+        return cross(size=range(1, 2 * length, 2), decay=small_penalties(length))
 
 
 class AvNnet(Nnet):
@@ -59,18 +42,8 @@ class AvNnet(Nnet):
     """
 
     name, label = "avNNet", "Averaged neural networks"
-    parameters = (  # type: ignore[assignment]
-        *Nnet.parameters,
-        Parameter("bag", False, "Whether each network gets its own bootstrap sample", bool),
-        Parameter("repeats", 5, "Number of networks", int, low=1, high=1_000),
-    )
-
-    def build(self, params: Params, task: Task) -> Any:
-        regression = task == "regression"
-        return (AveragedNetworksRegressor if regression else AveragedNetworksClassifier)(**params)
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"size": Range(1, 20), "decay": Range(1e-5, 10.0, log=True), "bag": [False, True]}
+    learners = AveragedNetworksClassifier, AveragedNetworksRegressor
+    search_space = Nnet.search_space | {"bag": [False, True]}
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return [each | {"bag": False} for each in super().default_grid(data, length, fixed)]

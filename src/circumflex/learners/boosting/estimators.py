@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -20,6 +20,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
+from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.base import Learner
 from circumflex.learners.boosting import libraries
 from circumflex.learners.boosting.losses import ADDITIVE, Loss

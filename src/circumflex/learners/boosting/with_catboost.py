@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
+from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.boosting import libraries
 from circumflex.learners.boosting.precision import SinglePrecision
 from circumflex.learners.boosting.stopping import EarlyStopping, Rounds, unordered_columns

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
+from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.boosting import libraries
 from circumflex.learners.boosting.losses import quantiles_of
 from circumflex.learners.boosting.model_text import read_model_text

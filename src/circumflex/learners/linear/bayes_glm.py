@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -14,13 +13,13 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
+from circumflex.learners.base import Classifier
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters
 from circumflex.learners.linear.irls import NOT_CONVERGED
 from circumflex.learners.linear.least_squares import invert_triangle, with_weight
 from circumflex.learners.linear.model import (
     SlopesWithErrors,
-    TwoClasses,
     family_of,
     less_offset,
     statistic_sizes,
@@ -137,7 +136,7 @@ class BayesGlm(SlopesWithErrors):
 
 
 @storable("bayes_glm_classifier")
-class BayesGlmClassifier(TwoClasses, ClassifierMixin, BayesGlm):
+class BayesGlmClassifier(Classifier, BayesGlm):
     """Logistic regression whose slopes stay finite when the classes are separated.
 
     >>> model = BayesGlmClassifier().fit([[0], [1], [4], [5]], list("aabb"))
@@ -145,9 +144,11 @@ class BayesGlmClassifier(TwoClasses, ClassifierMixin, BayesGlm):
     True
     """
 
+    takes_many_classes = False
+
 
 @storable("bayes_glm_regressor")
-class BayesGlmRegressor(RegressorMixin, BayesGlm):
+class BayesGlmRegressor(BayesGlm):
     """Linear or Poisson regression under the same priors.
 
     >>> BayesGlmRegressor().fit([[0], [1], [2], [3]], [1, 3, 5, 7]).predict([[4]]).round(2).tolist()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats, qr_triangle
 from circumflex.core.dataset import Dataset
@@ -14,7 +13,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import Learner, PoorScore
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.linear.model import (
     LinearScores,
     SlopesModel,
@@ -53,16 +52,18 @@ class Pls(LinearScores, Learner):
 
 
 @storable("pls_classifier")
-class PlsClassifier(PoorScore, ClassifierMixin, Pls):
+class PlsClassifier(Classifier, Pls):
     """Probabilities are the softmax of the fitted indicators, as in caret.
 
     >>> PlsClassifier(1).fit([[0], [1], [4], [5]], list("aabb")).predict([[4.5]]).tolist()
     ['b']
     """
 
+    poor_score = True
+
 
 @storable("pls_regressor")
-class PlsRegressor(RegressorMixin, Pls):
+class PlsRegressor(Pls):
     """Partial least squares regression.
 
     >>> PlsRegressor(1).fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(6).tolist()
@@ -112,12 +113,14 @@ _NO_VARIANCE = 1e-13
 
 
 @storable("pcr_regressor")
-class PcrRegressor(PoorScore, RegressorMixin, SlopesModel):
+class PcrRegressor(SlopesModel):
     """Least squares on the first principal components. Columns are centred and not scaled.
 
     >>> PcrRegressor(1).fit([[0, 0], [1, 1], [2, 2]], [1, 3, 5]).predict([[3, 3]]).round(6).tolist()
     [7.0]
     """
+
+    poor_score = True
 
     #: The shares of the predictors' variance and of the outcome's that the components hold.
     explained_: Floats

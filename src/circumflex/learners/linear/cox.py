@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import validate_data
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Column, Dataset
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
-from circumflex.core.outcome import OutcomeRequest
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters, Equation
 from circumflex.learners.linear.families import Family
@@ -43,18 +40,6 @@ UNBOUNDED = (
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
 _TOLERANCE = 1e-11
-
-
-class SurvivalLearner(Learner):
-    """Its `fit` takes `y` as two columns, the time and the event. `predict` gives a mean time."""
-
-    def fit(self, X: Any, y: Any) -> Self:
-        x = validate_data(self, X, **self._array_rules())
-        outcome, y = Survival.read(OutcomeRequest(pd.DataFrame(y), "y", ()))
-        names = getattr(self, "feature_names_in_", [f"x{i + 1}" for i in range(x.shape[1])])
-        seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31 - 1)
-        data = Dataset(x, tuple(map(Column, names)), y, outcome)
-        return self.fit_dataset(data.with_x(x), FitOptions(int(seed)))
 
 
 class Peak(NamedTuple):

@@ -13,15 +13,10 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
+from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.compiled import kernel_with
 from circumflex.learners.linear.coordinate_descent import GramQuadratic
-from circumflex.learners.linear.cox import (
-    Baseline,
-    PartialLikelihood,
-    SurvivalLearner,
-    Terms,
-    in_time_order,
-)
+from circumflex.learners.linear.cox import Baseline, PartialLikelihood, Terms, in_time_order
 from circumflex.learners.linear.design import DenseDesign, columns_to_shift
 from circumflex.learners.linear.elastic_net import ElasticNet, column_factors, read_factors
 from circumflex.learners.linear.elastic_net_path import SPARSE_DENSITY, ElasticNetPath
@@ -95,7 +90,7 @@ class CoxPath(ElasticNetPath):
 
 
 @storable("cox_elastic_net")
-class CoxElasticNet(SurvivalLearner, ElasticNet):  # type: ignore[misc]
+class CoxElasticNet(SurvivalLearner, ElasticNet):
     """Penalised Cox regression, with Efron's rule for ties. `table_` has an intercept of 0.
 
     >>> model = CoxElasticNet(penalty=1).fit([[1], [0], [1]], [[1, 1], [2, 1], [3, 0]])

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
@@ -17,7 +16,7 @@ from circumflex.core.errors import CircumflexError, count, listing, unknown
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import Classifier, WeightedLearner
 from circumflex.learners.linear.elastic_net_path import ElasticNetPath
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.model import (
@@ -124,7 +123,7 @@ class ElasticNet(LinearScores, WeightedLearner):
 
 
 @storable("elastic_net_classifier")
-class ElasticNetClassifier(ClassifierMixin, ElasticNet):
+class ElasticNetClassifier(Classifier, ElasticNet):
     """Penalised logistic or multinomial regression.
 
     >>> ElasticNetClassifier().fit([[0], [1], [4], [5]], list("aabb")).predict([[4.5]]).tolist()
@@ -145,7 +144,7 @@ class ElasticNetClassifier(ClassifierMixin, ElasticNet):
 
 
 @storable("elastic_net_regressor")
-class ElasticNetRegressor(RegressorMixin, ElasticNet):
+class ElasticNetRegressor(ElasticNet):
     """Penalised linear or Poisson regression.
 
     >>> ElasticNetRegressor(penalty=0.5).fit([[-1], [1]], [-2, 2]).predict([[2]]).round(6).tolist()

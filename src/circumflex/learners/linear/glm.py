@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import optimize, special
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -16,6 +15,7 @@ from circumflex.core.errors import count
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import storable
+from circumflex.learners.base import Classifier
 from circumflex.learners.linear.design import quickest_design
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.families import (
@@ -149,7 +149,7 @@ class GeneralisedModel(UnpenalisedModel):
 
 
 @storable("logistic_classifier")
-class LogisticClassifier(ClassifierMixin, GeneralisedModel):
+class LogisticClassifier(Classifier, GeneralisedModel):
     """Logistic regression with no penalty, as R's `glm` does it.
 
     >>> model = LogisticClassifier().fit([[0], [0], [1], [1], [1], [1]], list("ababbb"))
@@ -158,6 +158,7 @@ class LogisticClassifier(ClassifierMixin, GeneralisedModel):
     """
 
     title, ratio = "Logistic regression", "odds ratio"
+    takes_many_classes = False
 
     def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
         """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
@@ -195,11 +196,6 @@ class LogisticClassifier(ClassifierMixin, GeneralisedModel):
         shares = two_class_probabilities(self.link(data), self.outcome_.positive)
         return Prediction.from_probabilities(shares)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
 
 # Overdispersion is named where it is beyond chance, and makes errors a twentieth too small.
 _BEYOND_CHANCE, _WORTH_NAMING = 3.0, 1.1
@@ -213,21 +209,17 @@ _AS_POISSON = (
 )
 
 
-class LogLinkModel(RegressorMixin, GeneralisedModel):
+class LogLinkModel(GeneralisedModel):
     """A generalised linear model whose predictors multiply the mean."""
 
     ratio = "rate ratio"
+    positive_outcome = True
 
     def scale_line(self) -> str:
         return "Coefficients are changes in the log of the expected count."
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return Prediction(expected_counts(self.link(data)))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags
 
 
 @storable("poisson_regressor")

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import blas, qr_delete
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -27,7 +26,7 @@ _MOST_STEPS_PER_COLUMN = 50
 
 
 @storable("lars_regressor")
-class LarsRegressor(RegressorMixin, SlopesModel):
+class LarsRegressor(SlopesModel):
     """The elastic net, at a `fraction` of the sum of the slopes' sizes at the end of its path.
 
     >>> model = LarsRegressor(fraction=0.5).fit([[0], [1], [2]], [1, 3, 5])

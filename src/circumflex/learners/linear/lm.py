@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -235,7 +234,7 @@ class UnpenalisedModel(JointTests, WeightedLearner):
 
 
 @storable("lm_regressor")
-class LmRegressor(RegressorMixin, UnpenalisedModel):
+class LmRegressor(UnpenalisedModel):
     """Least squares, as R's `lm` does it: a column that earlier ones explain is aliased.
 
     >>> model = LmRegressor().fit([[0], [1], [2], [3]], [1, 3, 4, 8])

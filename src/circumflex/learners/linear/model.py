@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -231,15 +231,6 @@ class SlopesWithErrors(Tested, SlopesModel):
         for root in (self.root_, self.counted_root_):
             require(root is None or root.shape[:-1] == (size,), "the covariance")
         require(((estimated >= 0) & (estimated < size)).all(), "the estimated coefficients")
-
-
-class TwoClasses:
-    """Tells scikit-learn's checks that this classifier takes no third class."""
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.classifier_tags.multi_class = False
-        return tags
 
 
 def predict_slopes(coefficients: Floats, data: Dataset, counts: bool = False) -> Prediction:

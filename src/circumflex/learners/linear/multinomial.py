@@ -7,14 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import Classifier, WeightedLearner
 from circumflex.learners.linear.design import dense_design
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.families import Multinomial, joint_curvature
@@ -37,7 +36,7 @@ _SEPARATED = 1e-6
 
 
 @storable("multinomial_classifier")
-class MultinomialClassifier(ClassifierMixin, LinearScores, WeightedLearner):
+class MultinomialClassifier(Classifier, LinearScores, WeightedLearner):
     """Minimises the negative log-likelihood plus `decay` times the squared coefficients.
 
     The first class is the reference, and the intercepts are penalised too.

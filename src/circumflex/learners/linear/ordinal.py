@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn.base import ClassifierMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -17,7 +16,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import WeightedLearner
+from circumflex.learners.base import Classifier, WeightedLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters, Equation
 from circumflex.learners.linear.irls import NOT_CONVERGED, SEPARATED, solve_positive
@@ -27,7 +26,7 @@ from circumflex.learners.matrices import columns_at, row_products
 
 
 @storable("ordinal_classifier")
-class OrdinalClassifier(ClassifierMixin, JointTests, WeightedLearner):
+class OrdinalClassifier(Classifier, JointTests, WeightedLearner):
     """Proportional-odds regression and its kin, as `polr` in R's MASS does it.
 
     A row is in class `k` or below with probability `F(cuts_[k] - x @ coef_)`, where `method`

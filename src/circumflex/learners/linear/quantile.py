@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy import optimize, sparse, special
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
@@ -34,7 +33,7 @@ _FEW_ROWS = 2000
 
 
 @storable("quantile_regressor")
-class QuantileRegressor(RegressorMixin, Tested, WeightedLearner):
+class QuantileRegressor(Tested, WeightedLearner):
     """A linear equation for each quantile, as `rq` in R's quantreg fits it.
 
     It fits the outcome's own `quantiles`, or else the median. Standard errors are those of

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -31,7 +30,7 @@ _ROUNDING = 1e-12
 
 
 @storable("robust_regressor")
-class RobustRegressor(RegressorMixin, SlopesWithErrors):
+class RobustRegressor(SlopesWithErrors):
     """Linear regression that gives less weight to rows with large residuals.
 
     >>> model = RobustRegressor("psi.bisquare").fit(np.c_[:9], [0, 1, 2, 3, 50, 5, 6, 7, 8])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -13,6 +12,7 @@ from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
+from circumflex.learners.base import Classifier
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import Family
 from circumflex.learners.linear.irls import GlmFit, fit_glm
@@ -24,7 +24,6 @@ from circumflex.learners.linear.least_squares import (
 )
 from circumflex.learners.linear.model import (
     SlopesModel,
-    TwoClasses,
     family_of,
     less_offset,
     statistic_sizes,
@@ -62,7 +61,7 @@ class SelectedModel(SlopesModel):
 
 
 @storable("subset_regressor")
-class SubsetRegressor(RegressorMixin, SelectedModel):
+class SubsetRegressor(SelectedModel):
     """Least squares on at most `nvmax` columns, found by a forward or a backward search.
 
     >>> x = [[0, 1], [1, 0], [2, 1], [3, 1], [4, 0]]
@@ -127,7 +126,7 @@ class Stepwise(SelectedModel):
 
 
 @storable("stepwise_classifier")
-class StepwiseClassifier(TwoClasses, ClassifierMixin, Stepwise):
+class StepwiseClassifier(Classifier, Stepwise):
     """Stepwise logistic regression.
 
     >>> x = np.c_[np.repeat([0, 1], 8), np.tile([0, 1], 8)]
@@ -135,9 +134,11 @@ class StepwiseClassifier(TwoClasses, ClassifierMixin, Stepwise):
     [0]
     """
 
+    takes_many_classes = False
+
 
 @storable("stepwise_regressor")
-class StepwiseRegressor(RegressorMixin, Stepwise):
+class StepwiseRegressor(Stepwise):
     """Stepwise linear or Poisson regression.
 
     >>> x = np.c_[np.repeat([0, 1], 4), np.tile([0, 1], 4)]

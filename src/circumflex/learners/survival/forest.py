@@ -21,6 +21,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
+from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.forest.estimators import (
     ForestRegressor,
     default_mtry,
@@ -30,7 +31,7 @@ from circumflex.learners.forest.estimators import (
 from circumflex.learners.forest.growth import Batch
 from circumflex.learners.forest.shuffling import ShuffleLosses
 from circumflex.learners.forest.trees import Trees
-from circumflex.learners.linear.cox import SurvivalLearner, require_events
+from circumflex.learners.linear.cox import require_events
 from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival

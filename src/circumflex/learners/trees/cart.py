@@ -13,12 +13,13 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import require, storable
+from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.base import MOST_NODES_PRINTED, TreeLearner, Visit
 from circumflex.learners.trees.cuts import blank_tally, cut_by_gini, part_by_gini
