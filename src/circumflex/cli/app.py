@@ -29,7 +29,7 @@ from circumflex.cli.options import (
     scale_asked,
 )
 from circumflex.cli.wording import for_the_shell
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, naming_options
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -321,7 +321,7 @@ def run(arguments: list[str]) -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with naming_options(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:
                 app(arguments, prog_name="circumflex")

@@ -7,25 +7,33 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, count, worded
 from circumflex.core.state import storable
 
 REFIT = "the final fit"
 
 
 @storable("note")
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Note:
     """One remark, with the resample and the candidate that it concerns, if any.
 
     An "unpredicted" note gives the cause for which `rows` held-out rows got no prediction.
+    `text` keeps both spellings of any argument that it names, and `message` has the reader's.
     """
 
     kind: Literal["data", "failure", "warning", "unpredicted"]
-    message: str
+    text: str
     resample: str | None = None
     candidate: dict[str, Any] | None = None
     rows: int = 0
+
+    @property
+    def message(self) -> str:
+        return worded(self.text)
+
+    def __repr__(self) -> str:
+        return f"Note({self.kind!r}, {str(self)!r})"
 
     def __str__(self) -> str:
         where = [self.resample, spell_params(self.candidate or {})]
@@ -51,15 +59,16 @@ def spell_params(params: dict[str, Any]) -> str:
 
 def cause_of(error: BaseException) -> str:
     """An error as one line. Ours speak for themselves; others keep their type."""
-    text = " ".join(str(error).split())
-    return text if isinstance(error, CircumflexError) else f"{type(error).__name__}: {text}"
+    if isinstance(error, CircumflexError):
+        return " ".join(error.marked.split())
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def once_per_cause(notes: Iterable[Note]) -> list[str]:
     """One line for each distinct message, with how widely it applied."""
     causes: dict[tuple[str, str], list[Note]] = {}
     for note in notes:
-        causes.setdefault((note.kind, note.message), []).append(note)
+        causes.setdefault((note.kind, note.text), []).append(note)
     return [_cause_line(alike) for alike in causes.values()]
 
 
@@ -67,8 +76,8 @@ def _cause_line(alike: list[Note]) -> str:
     resamples = list(dict.fromkeys(note.resample for note in alike if note.resample))
     candidates = list(dict.fromkeys(spell_params(n.candidate) for n in alike if n.candidate))
     if len(resamples) > 1:
-        refit = REFIT in resamples
-        resamples = [count(len(resamples) - refit, "resample") + refit * f" and {REFIT}"]
+        counted = count(len(set(resamples) - {REFIT}), "resample")
+        resamples = [f"{counted} and {REFIT}" if REFIT in resamples else counted]
     if len(candidates) > 1:
         candidates = [count(len(candidates), "candidate")]
     places = resamples + candidates

@@ -14,7 +14,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_DESIGN_COLUMNS, MAX_LEVELS, require_room
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
@@ -197,7 +197,7 @@ class Layout:
         if design.left_out_ and not self.columns:
             raise CircumflexError(
                 f"{listing(design.left_out_)} holds free text, and there is no other predictor. "
-                "Turn it into numbers with preprocess='tfidf'."
+                f"Turn it into numbers with {keyword('preprocess', 'tfidf')}."
             )
         design.copies_ = np.array(self.copies, dtype=np.int64).reshape(-1, 2)
         design.columns_ = _with_distinct_names(self.columns)
@@ -296,7 +296,7 @@ class Layout:
                 raise CircumflexError(
                     f"The formula has {variable.label} in a function or an interaction, but "
                     f"'{name}' holds free text. Use it as a term of its own, with "
-                    "preprocess='tfidf'."
+                    f"{keyword('preprocess', 'tfidf')}."
                 )
         return self.reader.value(variable)
 
@@ -312,8 +312,8 @@ class Layout:
             if len(values) > MAX_LEVELS:
                 raise CircumflexError(
                     f"'{variable.label}' has {len(values):,} levels, and the limit is "
-                    f"{MAX_LEVELS:,}. Pool its rare levels with preprocess='other', encode it with "
-                    "'target', or leave it out."
+                    f"{MAX_LEVELS:,}. Pool its rare levels with {keyword('preprocess', 'other')}, "
+                    "encode it with 'target', or leave it out."
                 )
             if not len(values):
                 values = np.zeros(1)
@@ -363,8 +363,8 @@ class Layout:
         if 2 * width < len(self.columns):
             return f"Use fewer rows or columns, or {sparsely}."
         return (
-            f"'{label}' makes {width:,} of the columns. Pool rare levels with preprocess='other', "
-            f"encode them with 'target', or {sparsely}."
+            f"'{label}' makes {width:,} of the columns. Pool rare levels with "
+            f"{keyword('preprocess', 'other')}, encode them with 'target', or {sparsely}."
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.errors import CircumflexError, keyword, match_name
 from circumflex.core.limits import MAX_FORMULA_DEPTH
 from circumflex.core.state import require, storable
 
@@ -37,8 +37,8 @@ WHOLE_TERMS = (*LEARNED, "factor", "relevel", "cut", "offset")
 #: Terms of R's packages, with what serves in their place.
 _NOT_OURS = {
     "strata": "Make that column a predictor, or train one model for each of its levels.",
-    "cluster": "Leave it out, and name that column in groups=.",
-    "frailty": "Leave it out, and name that column in groups=.",
+    "cluster": f"Leave it out, and name that column in {keyword('groups')}.",
+    "frailty": f"Leave it out, and name that column in {keyword('groups')}.",
     **dict.fromkeys(("rcs", "pspline"), "Write a natural spline, as in ns(age, 3)."),
     **dict.fromkeys(("s", "te"), "Name the column alone, and use the method 'gam'."),
 }

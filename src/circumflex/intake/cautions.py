@@ -16,7 +16,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import count, listing
+from circumflex.core.errors import count, keyword, listing
 from circumflex.intake.inputs import Inputs
 from circumflex.resampling.copies import first_rows
 from circumflex.resampling.schemes import time_column
@@ -101,11 +101,11 @@ def on_time(
     if time is None:
         return _on_unused_dates(inputs, resamples, data)
     tested = ", so each resample is tested on later rows than it trained on" * bool(len(resamples))
-    sentence = f"time={repr(name) if name else ''} orders the rows{tested}."
+    sentence = f"{keyword('time', repr(name) if name else '')} orders the rows{tested}."
     sentence += " That column is also a predictor." * (name in data.names)
     if data.y.ndim == 1 and len(pd.unique(data.y)) == 2 and time_column(time).kind == "number":
         sentence += (
-            " If it is the time until the event, leave out time= and write "
+            f" If it is the time until the event, leave out {keyword('time')} and write "
             f"'Surv({name or 'time'}, {data.outcome.name}) ~ .' instead."
         )
     return [sentence]
@@ -124,8 +124,8 @@ def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> lis
         return []
     return [
         f"The table has dates, in {listing(names, 3)}, and the resamples mix earlier and later "
-        f"rows. If the model will predict later rows, give time='{names[0]}', or the scores may be "
-        "too good."
+        f"rows. If the model will predict later rows, give {keyword('time', names[0])}, or the "
+        "scores may be too good."
     ]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Bools, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import count
+from circumflex.core.errors import count, keyword
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import Repeats, count_copies, merge_units, spell_copies
 from circumflex.resampling.schemes import make_resamples, named_after_groups, overlap_note
@@ -81,7 +81,7 @@ def _kept_together(repeats: Repeats, n_groups_joined: int) -> str:
     subject = "Replicates" if repeats.copies is None else "Copies"
     return (
         f"{_spelled(repeats)}. {subject} stay on one side of each split{joined}. If they are "
-        "independent rows, give groups=False."
+        f"independent rows, give {keyword('groups', False)}."
     )
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, control_of, count, keyword
 from circumflex.intake.ties import find_series
 from circumflex.resampling.splits import Resamples
 
@@ -36,7 +36,7 @@ def on_lags(lags: dict[str, int], resamples: Resamples) -> list[str]:
     if lag < nearest:
         raise CircumflexError(
             f"{holds}, which is not known after a gap of {nearest - 1:,}. Use a lag of at least "
-            f"{nearest:,} in its place, or give gap={lag - 1}."
+            f"{nearest:,} in its place, or give {keyword('gap', lag - 1)}."
         )
     if lag >= steps.max():
         return []
@@ -71,7 +71,7 @@ def on_overlap(
     return [
         f"{whose} overlap in time, as if each covered {span:,} periods. If it takes that long to "
         "learn one, the slices train on outcomes that would not be known yet, and the scores are "
-        f"too good. Give TrainControl(gap={span})."
+        f"too good. Give {control_of(gap=span)}."
     ]
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, control_of, count, keyword, listing
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
@@ -249,7 +249,9 @@ def _outcome(
 ) -> tuple[Outcome, Array]:
     task = roles.task
     if term.as_classes and str(task).lower() == "regression":
-        raise CircumflexError("factor() makes the outcome classes. Leave out it or task=.")
+        raise CircumflexError(
+            f"factor() makes the outcome classes. Leave out it or {keyword('task')}."
+        )
     task = task or ("classification" if term.as_classes else None)
     own = {k: v for k, v in vars(roles).items() if k in _OF_SOME_KINDS and v is not None}
     computed = term.is_transformed and term.node.arguments[-1].kind != "column"
@@ -266,7 +268,7 @@ def read_control(control: Any) -> TrainControl:
     if isinstance(control, str) or hasattr(control, "get_n_splits"):
         return TrainControl(control)
     raise CircumflexError(
-        f"control must be a TrainControl, such as TrainControl('cv', number=5), not {control!r}."
+        f"control must be a TrainControl, such as {control_of('cv', number=5)}, not {control!r}."
     )
 
 

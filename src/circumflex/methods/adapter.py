@@ -14,7 +14,7 @@ from sklearn.utils import get_tags
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError, keyword, listing
 from circumflex.core.estimators import (
     Input,
     first_to_see,
@@ -240,7 +240,10 @@ class EstimatorModel(ForeignModel):
             self.design_.learn(_as_sources(data), 0)
             return
         if form == "native" and (texts := [c.name for c in data.columns if c.kind == "text"]):
-            note(f"Left out, as free text: {listing(texts)}. Use it with preprocess='tfidf'.")
+            note(
+                f"Left out, as free text: {listing(texts)}. Use it with "
+                f"{keyword('preprocess', 'tfidf')}."
+            )
         # scikit-learn's booster has a bin for each level. The rarest beyond those count as gaps.
         bins = (p.max_bins for p in first_to_see(self.estimator) if _is_histogram_booster(p))
         most, typicality = min(bins, default=None), Typicality(data)

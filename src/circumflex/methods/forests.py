@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, control_of, count, listing
 from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Task
@@ -156,7 +156,7 @@ class Ranger(_ForestMethod):
         self, train: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         if train.outcome.task == "quantiles":
-            raise CircumflexError("Quantiles have no out-of-bag scores. Use TrainControl('cv').")
+            raise CircumflexError(f"Quantiles have no out-of-bag scores. Use {control_of('cv')}.")
         return super().predict_out_of_bag(train, candidates, options)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:

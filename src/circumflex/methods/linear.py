@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import REGRESSION, Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import OutcomeKind, Task
@@ -85,8 +85,8 @@ class WithFamily(Method):
         if family and not data.outcome.is_among(_FAMILY_TASKS[family]):
             raise CircumflexError(
                 f"The {family} family is for {' or '.join(_FAMILY_TASKS[family])}, but the task "
-                f"for '{data.outcome.name}' is {data.outcome.kind}. Leave 'family' out, or "
-                "set task=."
+                f"for '{data.outcome.name}' is {data.outcome.kind}. Leave 'family' out, or set "
+                f"{keyword('task')}."
             )
         if family in ("poisson", "quasipoisson"):
             require_counts(data.y)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.metrics.auc import Ranking
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
@@ -67,8 +67,8 @@ def scored_at(predictions: PredictedRows, time: float, by_risk: bool = False) ->
     if not (weights[cases].any() and weights[~cases].any() and np.isfinite(weights).all()):
         raise CircumflexError(
             f"A curve at {spell_time(time)} needs rows that have had the event by then, and rows "
-            f"still followed. These rows' follow-up ends at "
-            f"{spell_time(predictions.observed[:, 0].max())}. Give another time=."
+            "still followed. These rows' follow-up ends at "
+            f"{spell_time(predictions.observed[:, 0].max())}. Give another {keyword('time')}."
         )
     risks = 1 - predictions.prediction.arrays["survival"][:, predictions.outcome.times.index(time)]
     if by_risk:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.core.errors import CircumflexError, keyword, listing, unknown
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
 from circumflex.metrics.built_in import BUILT_IN, Tally, built_in_name
@@ -210,7 +210,7 @@ def _resolve(metric: Any, outcome: Outcome) -> Metric:
         fitting = [name for name, each in BUILT_IN.items() if each.suits(outcome)]
         raise CircumflexError(
             f"The metric '{metric.name}' is not for {outcome.task}, which is the task for "
-            f"'{outcome.name}'. Choose from {listing(fitting, 30)}, or change task=."
+            f"'{outcome.name}'. Choose from {listing(fitting, 30)}, or change {keyword('task')}."
         )
     return metric
 

@@ -11,7 +11,7 @@ from pandas.api import types
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
@@ -136,7 +136,9 @@ class Classes(Outcome):
             return [line]
         positive = f"Positive class: '{self.positive_label}'"
         if self.positive_by != "known":
-            positive += f" (a guess, as the {self.positive_by} class; positive= sets it)"
+            positive += (
+                f" (a guess, as the {self.positive_by} class; {keyword('positive')} sets it)"
+            )
         return [line, positive]
 
     def require_chosen_positive(self, need: str) -> None:
@@ -144,7 +146,8 @@ class Classes(Outcome):
             first, second = self.classes
             raise CircumflexError(
                 f"{need} depends on which class is the event, and '{first}' is positive only "
-                f"because it comes first. Train with positive='{first}' or positive='{second}'."
+                f"because it comes first. Train with {keyword('positive', first)} or "
+                f"{keyword('positive', second)}."
             )
 
     def pooled(self, y: Array) -> Array:
@@ -167,7 +170,7 @@ class Classes(Outcome):
         return ("Brier", *self.metrics), (
             f"The Brier score chooses, because {counts.max() / len(y):.0%} of the rows are "
             f"'{self.classes[counts.argmax()]}', and accuracy would favour a model that always "
-            "says so. Give metric= to choose by another."
+            f"says so. Give {keyword('metric')} to choose by another."
         )
 
     @property
@@ -281,8 +284,8 @@ def _counts_as_classes(request: OutcomeRequest, column: Column) -> bool:
     if whole and 2 < n_distinct <= _MOST_AMBIGUOUS:
         raise CircumflexError(
             f"The outcome '{request.name}' has {n_distinct} whole numbers, which could be classes "
-            "or amounts. Give task='classification' or task='regression', or write "
-            f"factor({request.name}) in the formula."
+            f"or amounts. Give {keyword('task', 'classification')} or "
+            f"{keyword('task', 'regression')}, or write factor({request.name}) in the formula."
         )
     return n_distinct <= 2
 
@@ -293,7 +296,11 @@ def _check_count(name: str, n_classes: int, values: pd.Series) -> None:
             f"The outcome '{name}' has one class only, '{values.iloc[0]}'. Give rows of another."
         )
     if n_classes > MAX_CLASSES or n_classes == len(values) > _MOST_AMBIGUOUS:
-        mend = "Give task='regression'" if types.is_numeric_dtype(values) else "Convert it"
+        mend = (
+            f"Give {keyword('task', 'regression')}"
+            if types.is_numeric_dtype(values)
+            else "Convert it"
+        )
         raise CircumflexError(
             f"The outcome '{name}' has {n_classes:,} classes in {count(len(values), 'row')}; the "
             f"limit is {MAX_CLASSES:,}, and some must repeat. {mend} if it holds amounts, or "

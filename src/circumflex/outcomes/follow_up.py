@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.outcomes.positive import evident_positive, find_class, loose_key, names_the_event
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import encode_column
@@ -80,7 +80,7 @@ def event_labels(status: pd.Series, positive: Any, computed: bool) -> tuple[str,
     if at is None:
         raise CircumflexError(
             f"The event '{status.name}' holds {listing(labels)}. Say which is the event, as in "
-            f"positive='{labels[-1]}'."
+            f"{keyword('positive', labels[-1])}."
         )
     return labels[1 - at] if len(labels) == 2 else "", labels[at]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeRequest
 from circumflex.core.prediction import Prediction
@@ -42,13 +42,13 @@ class Numbers(Outcome):
         name, values = request.name, request.values
         if request.positive is not None:
             raise CircumflexError(
-                "positive= names a class, and this is a regression. Leave it out."
+                f"{keyword('positive')} names a class, and this is a regression. Leave it out."
             )
         column = describe_column(values.rename(name))
         if any(isinstance(level, str) for level in column.levels):
             raise CircumflexError(
                 f"Regression needs numbers, and the outcome '{name}' holds labels such as "
-                f"{listing(column.levels, 3)}. Leave out task=, or convert the column."
+                f"{listing(column.levels, 3)}. Leave out {keyword('task')}, or convert the column."
             )
         outcome, y = cls(name, dated=column.kind == "date").read_new(values)
         if np.ptp(y) == 0:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from circumflex.core.arrays import Array
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError, keyword, listing
 from circumflex.core.outcome import OutcomeKind, OutcomeRequest
 from circumflex.core.state import storable
 from circumflex.outcomes.classes import Classes
@@ -17,7 +17,7 @@ from circumflex.tables.column_types import describe_column, level_key
 _KIND = "ordered classes"
 _WHY_RPS = (
     "The classes are ordered, so the ranked probability score (RPS) chooses: a miss by one class "
-    "costs less than a miss by two. Give metric= to choose by another."
+    f"costs less than a miss by two. Give {keyword('metric')} to choose by another."
 )
 
 
@@ -47,8 +47,9 @@ class OrderedClasses(Classes):
         column = describe_column(values.rename(request.name))
         if not column.ordered and any(isinstance(level, str) for level in column.levels):
             raise CircumflexError(
-                f"The classes of '{request.name}' have no known order. Give it with levels=, from "
-                "the lowest to the highest, or make the column an ordered category."
+                f"The classes of '{request.name}' have no known order. Give it with "
+                f"{keyword('levels')}, from the lowest to the highest, or make the column an "
+                "ordered category."
             )
         outcome, y = super().read(replace(request, values=values))
         if outcome.n_classes < 3:
@@ -88,7 +89,8 @@ def _in_order(values: pd.Series, levels: list[Any], name: str) -> pd.Series:
     present = values.drop_duplicates().tolist()
     if unnamed := [label for label in present if level_key(label) not in place]:
         raise CircumflexError(
-            f"'{name}' holds {listing(unnamed, 3)}, which levels= lacks. Name every class."
+            f"'{name}' holds {listing(unnamed, 3)}, which {keyword('levels')} lacks. Name every "
+            "class."
         )
     order = sorted(present, key=lambda label: place[level_key(label)])
     return values.astype(object).astype(pd.CategoricalDtype(order, ordered=True))

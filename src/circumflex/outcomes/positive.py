@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.core.errors import CircumflexError, keyword, listing, unknown
 from circumflex.tables.column_types import is_in_order_of_codes, level_key
 
 #: How the positive class was found. The user, its label or its code says so; or it is a guess.
@@ -55,7 +55,7 @@ def choose_positive(classes: Sequence[Any], positive: Any, values: pd.Series) ->
         return evident_positive(classes, values) or 0
     if len(classes) > 2:
         raise CircumflexError(
-            f"positive= needs two classes, but there are {len(classes):,}: "
+            f"{keyword('positive')} needs two classes, but there are {len(classes):,}: "
             f"{listing(classes)}. Leave it out: each class is scored against the rest."
         )
     return find_class(classes, positive)

@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import Parameter
 from circumflex.core.model import Model
 from circumflex.core.outcome import OutcomeKind, OutcomeRequest, Task
@@ -43,7 +43,9 @@ class Quantiles(Numbers):
     def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
         given = np.ravel(request.keywords.get("quantiles", _USUAL)).tolist()
         if not given:
-            raise CircumflexError("quantiles= is empty. Give some, such as [0.1, 0.5, 0.9].")
+            raise CircumflexError(
+                f"{keyword('quantiles')} is empty. Give some, such as [0.1, 0.5, 0.9]."
+            )
         outcome, y = super().read(request)
         return replace(outcome, quantiles=tuple(sorted(set(map(_QUANTILE.check, given))))), y
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_EVAL_TIMES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
@@ -58,7 +58,9 @@ class Survival(Outcome):
     @classmethod
     def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
         if request.task not in (None, cls.task):
-            raise CircumflexError(f"'{request.name}' is a time to an event. Leave out task=.")
+            raise CircumflexError(
+                f"'{request.name}' is a time to an event. Leave out {keyword('task')}."
+            )
         time, status = two_columns(request.values, request.name)
         if np.isin(read_times(time), (0, 1)).all():
             raise CircumflexError(
@@ -70,7 +72,8 @@ class Survival(Outcome):
         if not y[:, 1].any():
             raise CircumflexError(
                 f"'{status.name}' has no events: every row is censored, so there is nothing to "
-                "learn. Give rows that had the event, or name its label with positive=."
+                "learn. Give rows that had the event, or name its label with "
+                f"{keyword('positive')}."
             )
         return outcome._with_times(y, request.keywords.get("eval_times")), y
 
@@ -80,9 +83,9 @@ class Survival(Outcome):
 
     def read_predictions(self, values: Any) -> Prediction:
         raise CircumflexError(
-            "baseline= is one column, and a prediction of a time to an event is a whole curve. To "
-            f"judge an existing score, train 'coxph' on '{self.name} ~ {values.name}', and "
-            "set the two side by side with resamples()."
+            f"{keyword('baseline')} is one column, and a prediction of a time to an event is a "
+            f"whole curve. To judge an existing score, train 'coxph' on '{self.name} ~ "
+            f"{values.name}', and set the two side by side with resamples()."
         )
 
     def read_again(self, values: Any) -> tuple[Self, Array]:
@@ -222,13 +225,13 @@ class Survival(Outcome):
         if outside := [spell_time(each) for each in chosen if not events[0] <= each < last]:
             raise CircumflexError(
                 f"Nothing can be scored at {', '.join(outside[:3])}, because a score needs both "
-                f"rows that have had the event and rows still followed. Give eval_times= from "
-                f"{spell_time(events[0])} to below {spell_time(last)}."
+                "rows that have had the event and rows still followed. Give "
+                f"{keyword('eval_times')} from {spell_time(events[0])} to below {spell_time(last)}."
             )
         if len(chosen) > MAX_EVAL_TIMES:
             raise CircumflexError(
-                f"eval_times= takes at most {MAX_EVAL_TIMES} times. To score the whole curve, "
-                "use IntegratedBrier."
+                f"{keyword('eval_times')} takes at most {MAX_EVAL_TIMES} times. To score the whole "
+                "curve, use IntegratedBrier."
             )
         return replace(
             outcome,

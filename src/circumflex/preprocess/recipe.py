@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.errors import CircumflexError, keyword, match_name
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.state import storable
@@ -154,7 +154,7 @@ class Recipe:
         return None if to_the_end else [*design, False].index(False)
 
     def __repr__(self) -> str:
-        return f"Recipe({self.requested}, sampling={self.sampling!r})"
+        return f"Recipe({self.requested}, {keyword('sampling', self.sampling)})"
 
 
 def column_check(steps: Sequence[ColumnStep]) -> list[Step]:

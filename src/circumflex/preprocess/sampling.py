@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, count, keyword
 from circumflex.core.state import storable
 from circumflex.core.step import Stage, Step
 from circumflex.preprocess.base import divisors, means
@@ -38,7 +38,8 @@ class Sampling(Step):
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         if not data.outcome.classes:
             raise CircumflexError(
-                f"sampling='{self.name}' evens out classes, and this is a regression. Leave it out."
+                f"{keyword('sampling', self.name)} evens out classes, and this is a regression. "
+                "Leave it out."
             )
         members = [np.flatnonzero(data.y == code) for code in np.unique(data.y)]
         balanced = self.balance(data, members, np.random.default_rng(seed))

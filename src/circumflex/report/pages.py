@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, count, keyword
 from circumflex.core.files import PathLike, check_output
 from circumflex.intake.new_rows import read_new_rows
 from circumflex.pipeline.smearing import OriginalScale
@@ -35,8 +35,8 @@ def write_model_report(
     check_output(path)
     if new is None and (by is not None or groups is not None or original_scale):
         raise CircumflexError(
-            "by=, groups= and original_scale=True are for a validation report. Give its rows in "
-            "new=."
+            f"{keyword('by')}, {keyword('groups')} and {keyword('original_scale', True)} are for a "
+            "validation report. Give its rows in new=."
         )
     if new is None:
         _write(path, fit, Discretion.of(fit, None, show_rows))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from circumflex.core.errors import count
+from circumflex.core.errors import count, either
 from circumflex.report.comparison_summary import summarise_comparison
 from circumflex.report.layout import cell, figures, grid, paragraphs, wrapped
 from circumflex.report.summary import Summary, Table, summarise
@@ -75,7 +75,8 @@ def effect_text(effect: Effect) -> str:
     return paragraphs(
         f"Effect of {' and '.join(effect.columns)} on {effect.measure}, by {effect.way}",
         grid(stubs, columns, gap="  "),
-        f".curve has all {len(points):,} points." * (not shown.all()),
+        f"{either('.curve has', '--output writes')} all {len(points):,} points."
+        * (not shown.all()),
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from circumflex.core.errors import count
+from circumflex.core.errors import count, either
 from circumflex.metrics.confusion import ConfusionMatrix
 from circumflex.metrics.curves import (
     Calibration,
@@ -103,7 +103,7 @@ def _subgroups(evaluation: Evaluation) -> str:
         return ""
     columns = [[name, *cells] for name, cells in subgroup_columns(evaluation).items()]
     body = grid([str(evaluation.by), *map(cell, evaluation.subgroups)], columns, gap="  ")
-    return f"By subgroup, with 95% intervals; .table has every score:\n{body}"
+    return f"By subgroup, with 95% intervals; {either('.table', '--json')} has every score:\n{body}"
 
 
 def decision_text(curve: DecisionCurve) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from circumflex.analysis.new_values import NewValueScore
-from circumflex.core.errors import count, listing
+from circumflex.core.errors import count, keyword, listing
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
 from circumflex.pipeline.shift import Shift
@@ -95,7 +95,7 @@ def _new_value_lines(fit: TrainedModel) -> list[str]:
     return [
         f"For a new '{found.column}', {found.metric} is {new}, against {known} for one that the "
         f"model has met ({new_value_basis(found, fit)}). The other scores are for those that it "
-        f"has met. If it will predict for new ones, give groups={found.column!r}."
+        f"has met. If it will predict for new ones, give {keyword('groups', found.column)}."
     ]
 
 

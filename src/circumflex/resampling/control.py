@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.errors import CircumflexError, count, listing, match_name
+from circumflex.core.errors import (
+    CircumflexError,
+    control_of,
+    count,
+    keyword,
+    listing,
+    match_name,
+)
 from circumflex.core.seeds import digest
 from circumflex.core.state import storable
 from circumflex.resampling.given import read_index
@@ -190,14 +197,14 @@ class TrainControl:
     def _refuse_conflicts(self) -> None:
         if self.method == "oob" and self.sampling:
             raise CircumflexError(
-                "Out-of-bag scores would leak with sampling=, which changes the rows before the "
-                "bags are drawn. Use TrainControl('cv')."
+                f"Out-of-bag scores would leak with {keyword('sampling')}, which changes the rows "
+                f"before the bags are drawn. Use {control_of('cv')}."
             )
         for setting, value in (("search", "race"), ("selection", "oneSE")):
             if getattr(self, setting) == value and self.method in ("LOOCV", "oob", "none"):
                 raise CircumflexError(
                     f"{setting}='{value}' needs a score from each of several resamples, which "
-                    f"'{self.method}' does not give. Use TrainControl('cv')."
+                    f"'{self.method}' does not give. Use {control_of('cv')}."
                 )
 
 

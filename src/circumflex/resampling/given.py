@@ -12,7 +12,7 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, control_of, count
 from circumflex.core.limits import MAX_RESAMPLES
 from circumflex.core.seeds import derive_seed
 from circumflex.resampling.splits import Layout, ListedRows, Resamples, Split, limit_resamples
@@ -163,6 +163,6 @@ def _check(splits: Sequence[Split], data: Dataset, origin: str) -> None:
             )
         if data.groups is not None and np.isin(data.groups[test], data.groups[train]).any():
             raise CircumflexError(
-                f"{where} has rows of one group on both sides. Make the splits with "
-                "group_k_fold or scikit-learn's GroupKFold, or use TrainControl('cv')."
+                f"{where} has rows of one group on both sides. Make the splits with group_k_fold "
+                f"or scikit-learn's GroupKFold, or use {control_of('cv')}."
             )

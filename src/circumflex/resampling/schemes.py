@@ -12,7 +12,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, control_of, count, either, keyword, listing
 from circumflex.resampling import drawing
 from circumflex.resampling.control import METHODS, TrainControl
 from circumflex.resampling.given import indexed_rows, splitter_rows
@@ -58,8 +58,8 @@ def make_resamples(
     if method in _WITHOUT_SPLITS:
         if method == "oob" and (data.kept_whole is not None or time is not None):
             raise CircumflexError(
-                "Out-of-bag scores would leak with groups= or time=, because bags are drawn row "
-                "by row. Use TrainControl('cv')."
+                f"Out-of-bag scores would leak with {keyword('groups')} or {keyword('time')}, "
+                f"because bags are drawn row by row. Use {control_of('cv')}."
             )
         return Resamples(ListedRows.of([], len(data)), len(data), method, _WITHOUT_SPLITS[method])
     groups = None if data.kept_whole is None else drawing.codes(data.kept_whole)
@@ -68,13 +68,16 @@ def make_resamples(
         return time_slices(control, periods, groups, unit)
     if time is None:
         if control.gap is not None:
-            raise CircumflexError("gap= counts periods. Name the column that has them with time=.")
+            raise CircumflexError(
+                f"{keyword('gap')} counts periods. Name the column that has them with "
+                f"{keyword('time')}."
+            )
         return draw(control, data.outcome.strata(data.y), seed, groups, unit)
     if method != "cv":
         raise CircumflexError(
             f"'{method}' would train on later rows than it holds out, which flatters the scores. "
-            "With time=, use 'cv' for forward blocks, or 'timeslice'. If the order does not "
-            "matter, leave out time=."
+            f"With {keyword('time')}, use 'cv' for forward blocks, or 'timeslice'. If the order "
+            f"does not matter, leave out {keyword('time')}."
         )
     return forward_blocks(control, periods, groups, unit)
 
@@ -156,8 +159,9 @@ def _method(control: TrainControl, timed: bool) -> str:
         return str(control.method)
     if control.number != METHODS["boot"]["number"]:
         raise CircumflexError(
-            "With time=, the default resampling is 'timeslice', which has no use for number=. "
-            "Give initial_window and horizon, or name 'cv' for that many forward blocks."
+            f"With {keyword('time')}, the default resampling is 'timeslice', which has no use for "
+            f"{keyword('number')}. Give {either('initial_window', '--initial-window')} and "
+            "horizon, or name 'cv' for that many forward blocks."
         )
     return "timeslice"
 
@@ -246,7 +250,8 @@ def time_slices(
         raise CircumflexError(
             f"A window of {window:,}{f', a gap of {gap:,}' * bool(gap)} and a horizon of "
             f"{horizon:,} need {count(window + gap + horizon, noun)}, and the data has "
-            f"{n_periods:,}. Lower initial_window{', gap' * bool(gap)} or horizon."
+            f"{n_periods:,}. Lower "
+            f"{either('initial_window', '--initial-window')}{', gap' * bool(gap)} or horizon."
         )
     cuts = np.arange(window + gap, n_periods - horizon + 1, min(step, n_periods))
     limit_resamples(len(cuts))
@@ -285,7 +290,7 @@ def overlap_note(control: TrainControl, resamples: Resamples) -> list[str]:
         return []
     return [
         f"The {n_slices:,} slices overlap, since each starts one period after the last: a row is "
-        f"held out up to {min(horizon, n_slices):,} times. skip={horizon - 1} makes "
+        f"held out up to {min(horizon, n_slices):,} times. {keyword('skip', horizon - 1)} makes "
         f"{count(-(-n_slices // horizon), 'slice')}, with no overlap."
     ]
 
@@ -296,8 +301,8 @@ def require_forward(resamples: Resamples, time: Floats, origin: str) -> None:
         if time[train].max() > time[test].min():
             raise CircumflexError(
                 f"Resample {number} of {origin} trains on later rows than it holds out, which "
-                "would flatter the scores. Use TrainControl('cv') or 'timeslice', which keep the "
-                "order, or leave out time=."
+                f"would flatter the scores. Use {control_of('cv')} or 'timeslice', which keep the "
+                f"order, or leave out {keyword('time')}."
             )
 
 
@@ -311,10 +316,12 @@ def _windows(
         raise CircumflexError(
             "Time slices cannot keep the groups apart: in some slice, every training row belongs "
             "to a group that is also held out. To predict later rows of known groups, leave out "
-            "groups=. To predict new groups, leave out time=."
+            f"{keyword('groups')}. To predict new groups, leave out {keyword('time')}."
             if unit == "group"
-            else "In some time slice, every training row has a copy among the held-out ones. Drop "
-            "the copies, or give groups=False if they are independent rows."
+            else (
+                "In some time slice, every training row has a copy among the held-out ones. Drop "
+                f"the copies, or give {keyword('groups', False)} if they are independent rows."
+            )
         )
     detail += f", gap of {gap:,}" * bool(gap)
     if groups is not None:
@@ -335,7 +342,7 @@ def latest_rows(periods: Ints, groups: Ints | None, p: float) -> Ints:
     distinct, sizes = np.unique(periods, return_counts=True)
     if len(distinct) < 2:
         cause = "Every row has the same time" if groups is None else "All groups end at one time"
-        mend = "time=" if groups is None else "time= or groups="
+        mend = "time=" if groups is None else f"{keyword('time')} or {keyword('groups')}"
         raise CircumflexError(f"{cause}, so none is the latest. Leave out {mend}.")
     wanted = np.ceil(p * len(periods) * (1 - 1e-12))
     last_trained = np.argmin(np.abs(np.cumsum(sizes)[:-1] - wanted))

@@ -10,7 +10,7 @@ from typing import overload
 import numpy as np
 
 from circumflex.core.arrays import Array, Ints
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, control_of, count
 from circumflex.core.limits import MAX_RESAMPLED_ROWS, MAX_RESAMPLES
 from circumflex.core.seeds import digest
 from circumflex.core.state import require, storable
@@ -252,8 +252,8 @@ class Resamples(Sequence[Split]):
 def limit_resamples(n_splits: int, stored_cells: int = 0) -> None:
     if n_splits > MAX_RESAMPLES:
         raise CircumflexError(
-            f"That makes {count(n_splits, 'resample')}, and the limit is {MAX_RESAMPLES:,}. "
-            "Ask for fewer, such as TrainControl('cv', number=10)."
+            f"That makes {count(n_splits, 'resample')}, and the limit is {MAX_RESAMPLES:,}. Ask "
+            f"for fewer, such as {control_of('cv', number=10)}."
         )
     if stored_cells > MAX_RESAMPLED_ROWS:
         raise CircumflexError(

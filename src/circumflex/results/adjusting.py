@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from circumflex.core.errors import keyword
 from circumflex.core.notes import Note
 from circumflex.engine.scoring import Scoreboard
 from circumflex.metrics.metric import named_metric
@@ -23,7 +24,7 @@ def unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, lis
     )
     message = (
         f"Unknown after this change, since the held-out predictions were not saved: {names}. "
-        "Evaluate on new rows, or save with slim=False."
+        f"Evaluate on new rows, or save with {keyword('slim', False)}."
     )
     return board.without_scores(changed), [Note("data", message)]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError, either, keyword, listing
 from circumflex.core.model import Model
 from circumflex.core.step import affine_map
 from circumflex.formula.design import Design
@@ -77,8 +77,9 @@ def coefficient_table(
         model = model.as_counts()
     if not hasattr(model, "equations"):
         raise CircumflexError(
-            f"The method '{fit.facts.method}' has no coefficients. effect() and explain() show "
-            "what any model does, and 'lm', 'glm' and 'glmnet' give an equation."
+            f"The method '{fit.facts.method}' has no coefficients. "
+            f"{either('effect() and explain()', 'The commands effect and explain')} show what any "
+            "model does, and 'lm', 'glm' and 'glmnet' give an equation."
         )
     if _with_adjustments(fit) is None:
         raise CircumflexError(
@@ -112,7 +113,7 @@ def _exponentiated(table: pd.DataFrame, ratio: str | None, fit: ModelRecord) -> 
     if ratio is None and not (node.kind == "log" and len(node.arguments) == 1):
         raise CircumflexError(
             "These coefficients are differences, so their exponentials mean nothing. Leave out "
-            "exponentiate=True, or model log(y), classes or counts."
+            f"{keyword('exponentiate', True)}, or model log(y), classes or counts."
         )
     # Where the classes are separated, a bound is rightly infinite.
     with np.errstate(over="ignore"):

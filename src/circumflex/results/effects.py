@@ -13,7 +13,7 @@ from circumflex.analysis import effects
 from circumflex.analysis.response import Response, sampled
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
-from circumflex.core.errors import CircumflexError, match_name, unknown
+from circumflex.core.errors import CircumflexError, keyword, match_name, unknown
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tables.encoding import decode_column
@@ -107,7 +107,7 @@ def effect_in_rows(
     if kind == "ale" and (loose := [c for c in columns if len(c.levels) > 2 and not c.ordered]):
         raise CircumflexError(
             f"Local effects need an order, and the levels of '{loose[0].name}' have none. Use "
-            "kind='partial', or make it an ordered category."
+            f"{keyword('kind', 'partial')}, or make it an ordered category."
         )
     grids = [
         effects.grid_of(rows.x[:, at], rows.columns[at], _POINTS[len(names)], kind == "ale")

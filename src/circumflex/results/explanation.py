@@ -13,7 +13,7 @@ from circumflex.analysis.shapley import shapley_values
 from circumflex.analysis.tree_values import tree_values
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.outcomes.positive import find_class
 from circumflex.results.predicting import CLASS_CHANCES
 from circumflex.results.record import ModelRecord
@@ -103,13 +103,15 @@ def explain_rows(
     usable = np.isfinite(typical).all(axis=1) & (background.weights_or_ones > 0)
     if not usable.any():
         raise CircumflexError(
-            "No row of the background can be predicted. Give others in background=."
+            f"No row of the background can be predicted. Give others in {keyword('background')}."
         )
     weights = background.weights_or_ones[usable] / background.weights_or_ones[usable].sum()
     chosen = np.nan_to_num(answers).argmax(axis=1)
     if label is not None:
         if len(labels) == 1:
-            raise CircumflexError("label= picks one of three or more classes. Leave it out.")
+            raise CircumflexError(
+                f"{keyword('label')} picks one of three or more classes. Leave it out."
+            )
         chosen[:] = find_class(labels, label)
     shares, errors = np.full((2, len(rows), rows.n_columns), np.nan)
     others = both.x[len(rows) :][usable]

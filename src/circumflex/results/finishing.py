@@ -9,7 +9,7 @@ import numpy as np
 
 from circumflex.analysis.new_values import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, either
 from circumflex.core.prediction import Prediction
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History, score_held_out
@@ -110,7 +110,9 @@ def constant_cautions(fit: TunedFit) -> list[str]:
     value = data.outcome.column(prediction.values[:1])[0]
     shown = f"{value:.6g}" if isinstance(value, float) else f"'{value}'"
     if _varies(prediction):
-        mend = " Choose another cut-off with with_threshold()." * (data.outcome.n_classes == 2)
+        mend = f" Choose another cut-off with {either('with_threshold()', '--threshold')}." * (
+            data.outcome.n_classes == 2
+        )
         return [f"The final model predicts {shown} for every row.{mend}"]
     return [
         f"The final model predicts one constant, {shown}, for every row: it found no use for the "

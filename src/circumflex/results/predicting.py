@@ -13,7 +13,13 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
+from circumflex.core.errors import (
+    CircumflexError,
+    CircumflexWarning,
+    either,
+    keyword,
+    match_name,
+)
 from circumflex.core.method import REGRESSION
 from circumflex.core.outcome import Outcome
 from circumflex.metrics.inference import read_level
@@ -68,7 +74,10 @@ class PredictingModel(ModelRecord):
         outcome = self.schema.outcome
         mend = outcome.what_to_ask
         if outcome.is_among(REGRESSION):
-            mend = "Train with quantiles=[0.1, 0.5, 0.9], or use predict_interval()."
+            mend = (
+                f"Train with {keyword('quantiles', [0.1, 0.5, 0.9])}, or use "
+                f"{either('predict_interval()', '--interval')}."
+            )
         outcome.require(("quantiles",), "predict_quantiles() is for a model of quantiles", mend)
         predicted, index = self._predict(new)
         values = predicted.array("quantiles")
@@ -152,7 +161,7 @@ class PredictingModel(ModelRecord):
             return []
         return [
             f"Undoing {term.label} gives the median of {term.sources[0]}, so predictions need not "
-            "add up to its total. For the mean, give original_scale='mean'."
+            f"add up to its total. For the mean, give {keyword('original_scale', 'mean')}."
         ]
 
     def measure(self, labels: list[Any], original_scale: OriginalScale) -> str:

@@ -17,7 +17,7 @@ from circumflex.analysis.horizon import scores_by_horizon
 from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, CircumflexWarning
+from circumflex.core.errors import CircumflexError, CircumflexWarning, control_of, keyword
 from circumflex.core.method import REGRESSION
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
@@ -158,16 +158,16 @@ class ModelRecord:
     def kept_history(self, need: str = "This") -> History:
         if self.history is None:
             raise CircumflexError(
-                f"{need} needs the training rows, and this model was saved without them. "
-                "Save it again with slim=False, or --no-slim."
+                f"{need} needs the training rows, and this model was saved without them. Save it "
+                f"again with {keyword('slim', False)}, or --no-slim."
             )
         return self.history
 
     def resampled_history(self, need: str = "This") -> History:
         if not self.board.resample_names:
             raise CircumflexError(
-                f"{need} needs held-out predictions, and this model was not resampled. "
-                "Train it with a control such as TrainControl('cv')."
+                f"{need} needs held-out predictions, and this model was not resampled. Train it "
+                f"with a control such as {control_of('cv')}."
             )
         return self.kept_history(need)
 
@@ -349,7 +349,7 @@ class ModelRecord:
         if self.history is None:
             raise CircumflexError(
                 f"{need} needs residuals, and this model was saved without any. Train it again "
-                "with resampling, or give original_scale=True for the median."
+                f"with resampling, or give {keyword('original_scale', True)} for the median."
             )
         if self.board.resample_names or not self.history.pipeline.method.additive:
             # A flexible model's residuals on its own rows are too small.

@@ -11,7 +11,12 @@ import pandas as pd
 from circumflex.analysis.response import Response
 from circumflex.core.arrays import Floats
 from circumflex.core.display import plain, render
-from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
+from circumflex.core.errors import (
+    CircumflexError,
+    CircumflexWarning,
+    keyword,
+    match_name,
+)
 from circumflex.core.files import PathLike
 from circumflex.core.method import Params
 from circumflex.core.outcome import Task
@@ -133,7 +138,7 @@ class TrainedModel(PredictingModel):
     def by_horizon(self) -> pd.DataFrame:
         """The choice's scores by how many steps ahead it predicted, in time slices."""
         if not (scores := self.estimates_by_horizon()):
-            raise NotAvailable("Steps ahead come from time slices. Train with time=.")
+            raise NotAvailable(f"Steps ahead come from time slices. Train with {keyword('time')}.")
         names = [metric.name for metric in self.board.metrics]
         return pd.DataFrame.from_dict(scores, "index", columns=names).rename_axis("steps_ahead")
 

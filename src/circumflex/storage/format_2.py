@@ -104,7 +104,13 @@ def _formula_node(old: Fields) -> Json:
     return stored("formula_node", old | {"kind": kind})
 
 
+def _note(old: Fields) -> Json:
+    old["text"] = old.pop("message")
+    return stored("note", old)
+
+
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
+    "note": _note,
     "formula_node": _formula_node,
     "stacking_method": _stacking_method,
     "trained_model": _trained_model,

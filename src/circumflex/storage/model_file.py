@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 import circumflex
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.files import PathLike, replacing, require_unpacked_size
 from circumflex.core.state import require
 from circumflex.storage.packing import ModelPacker, ModelUnpacker, Untrusted
@@ -29,7 +29,9 @@ def write_model(fit: object, path: PathLike) -> str:
     packer = ModelPacker()
     state = json.dumps(packer.pack(fit), separators=(",", ":"), allow_nan=False).encode()
     size = len(state) + sum(a.nbytes + 128 for a in packer.arrays) + sum(map(len, packer.foreign))
-    require_unpacked_size(size, "The model", "Save it with slim=True, or fit a smaller one.")
+    require_unpacked_size(
+        size, "The model", f"Save it with {keyword('slim', True)}, or fit a smaller one."
+    )
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         digests = {}
         for name, content in _members(state, packer):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.core.errors import CircumflexError, count, listing, suggestion
 
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -194,11 +194,9 @@ def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
     absent = [name for name in names if name not in present]
     if not absent:
         return
-    hint = str(unknown("column", absent[0], present - set(names)))
-    nearest = hint[hint.find(" Did you mean") :] if " Did you mean" in hint else ""
     raise CircumflexError(
         f"The data lacks {count(len(absent), 'column')} that the model uses: {listing(absent)}. "
-        f"Columns match by name.{nearest}"
+        f"Columns match by name. {suggestion(absent[0], present - set(names))}".rstrip()
     )
 
 

@@ -14,7 +14,13 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.dataset import Column
-from circumflex.core.errors import CircumflexError, CircumflexWarning, listing, unknown
+from circumflex.core.errors import (
+    CircumflexError,
+    CircumflexWarning,
+    keyword,
+    listing,
+    unknown,
+)
 from circumflex.tables.encoding import READING
 from circumflex.tables.files import delimited, formats
 from circumflex.tables.files.columns import Typing
@@ -146,7 +152,7 @@ def naming(path: Any) -> Iterator[None]:
 def is_text(source: Source) -> bool:
     has_sheets = is_grid(source) or R_DATA.match(source.head)
     if not has_sheets and source.sheet is not None:
-        raise CircumflexError("It has no sheets. Leave out sheet=.")
+        raise CircumflexError(f"It has no sheets. Leave out {keyword('sheet')}.")
     return not has_sheets and formats.reader_for(source) is None
 
 
@@ -179,8 +185,8 @@ def settled_table(
     """The table of a file that has its own types."""
     if not options.header or options.header_line or options.skipped:
         raise CircumflexError(
-            "It has its own column names, and no lines. Leave out header=False, header_line= "
-            "and skip_lines=."
+            f"It has its own column names, and no lines. Leave out {keyword('header', False)}, "
+            f"{keyword('header_line')} and {keyword('skip_lines')}."
         )
     frame = read.settled(typing, notes)
     if typing.spelling.missing:
@@ -193,7 +199,8 @@ def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: l
     if has_records(source):
         if not options.header or options.header_line:
             raise CircumflexError(
-                "It has its own column names. Leave out header=False and header_line=."
+                f"It has its own column names. Leave out {keyword('header', False)} and "
+                f"{keyword('header_line')}."
             )
         names, rows = read_records(source, options.encoding, notes)
         return Body(partial(iter, [[rows]]), Header(0, names), options.skipped, notes)
@@ -218,7 +225,7 @@ def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: l
 
 def require_text_columns(typing: Typing, names: Iterable[str]) -> None:
     if absent := [name for name in typing.text if name not in names]:
-        raise unknown("column", absent[0], names, "for text=")
+        raise unknown("column", absent[0], names, f"for {keyword('text')}")
 
 
 def _typed(body: Body, typing: Typing, notes: list[str]) -> FileTable:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, control_of, count
 from circumflex.core.method import Parameter
 from circumflex.core.notes import Note
 from circumflex.core.privacy import LEAST_ROWS
@@ -83,7 +83,7 @@ def auto(
     if not len(training.resamples):
         raise CircumflexError(
             "auto weighs its models by their held-out rows. Leave out control=, or give one such "
-            "as TrainControl('cv')."
+            f"as {control_of('cv')}."
         )
     searching = options
     if training.tie is not None and seconds and options.deadline:

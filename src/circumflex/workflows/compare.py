@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, control_of
 from circumflex.core.outcome import OutcomeKind
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
@@ -67,7 +67,7 @@ def compare(
     training = read_training_data(first, data, roles, _common_kinds(specs.values()))
     if training.resamples.method == "none":
         raise CircumflexError(
-            "A comparison needs scores. Use a control such as TrainControl('cv')."
+            f"A comparison needs scores. Use a control such as {control_of('cv')}."
         )
     if methods is DEFAULT_METHODS:
         outcome = training.data.outcome

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from circumflex.core.errors import CircumflexError, fold_name, unknown
+from circumflex.core.errors import CircumflexError, either, fold_name, unknown
 from circumflex.core.method import Method
 from circumflex.engine.runner import RunOptions
 from circumflex.intake.training_data import Roles
@@ -51,7 +51,7 @@ def refuse_unknown(
         if method is not None and name in {each.name for each in method.parameters}:
             raise CircumflexError(
                 f"'{name}' is a parameter of '{method.name}'. Fix it with "
-                f"params={{'{name}': ...}}, or tune it with tune_grid."
+                f"params={{'{name}': ...}}, or tune it with {either('tune_grid', '--grid')}."
             )
         if fold_name(name) in _ELSEWHERE:
             ours = _ELSEWHERE[fold_name(name)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError, control_of, keyword, listing
 from circumflex.core.method import CLASSIFICATION, Method, Params
 from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.core.running import collect_notes
@@ -80,8 +80,8 @@ def plan(
         )
     if training.resamples.method == "oob" and recipe.names:
         raise CircumflexError(
-            "Out-of-bag scores would leak with preprocess=, because the steps would learn from "
-            "every row. Use TrainControl('cv')."
+            f"Out-of-bag scores would leak with {keyword('preprocess')}, because the steps would "
+            f"learn from every row. Use {control_of('cv')}."
         )
     adjustments = _adjustments(control, method, data.outcome)
     _require_abilities(training, method, metrics)
@@ -98,7 +98,10 @@ def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
     except UnusableRows as error:
         mend = "Correct those rows, leave them out, or change the term"
         if "is missing" in str(error):
-            mend = "Impute with preprocess='medianImpute' (or 'knnImpute', 'bagImpute'), or drop "
+            mend = (
+                f"Impute with {keyword('preprocess', 'medianImpute')} (or 'knnImpute', "
+                "'bagImpute'), or drop "
+            )
             others = _methods_that(lambda each: each.missing_values, outcome)
             more = f", or use a method that takes missing values: {others}"
             mend += "those rows" + more * (not method.missing_values)
@@ -115,7 +118,7 @@ def _search(
     if ranges and not search.draws:
         raise CircumflexError(
             "A Range is drawn from, and this search tries a grid. Give a list of values, or use "
-            "TrainControl(search='random') or search='bayes'."
+            f"{control_of(search='random')} or {keyword('search', 'bayes')}."
         )
     given = None if ranges else spec.tune_grid
     grid = None if given is None else candidates.explicit_grid(given, vocabulary, fixed)
@@ -123,8 +126,8 @@ def _search(
         return search(grid, ranges, length)
     if ranges or len(grid or ()) > 1 or (length or 1) > 1:
         raise CircumflexError(
-            "With TrainControl('none') there are no scores to choose a candidate by. Give one "
-            "value for each parameter, or resample, as with TrainControl('cv')."
+            f"With {control_of('none')} there are no scores to choose a candidate by. Give one "
+            f"value for each parameter, or resample, as with {control_of('cv')}."
         )
     return GridSearch(grid or [{}])
 
@@ -135,7 +138,9 @@ def _adjustments(control: TrainControl, method: Method, outcome: Outcome) -> lis
         adjustments.append(Bounds(*control.prediction_bounds))
     if control.sampling:
         outcome.require(
-            CLASSIFICATION, "sampling= evens out classes", "Leave it out of a regression."
+            CLASSIFICATION,
+            f"{keyword('sampling')} evens out classes",
+            "Leave it out of a regression.",
         )
         adjustments += [Shift()] * method.probabilities
     for adjustment in adjustments:

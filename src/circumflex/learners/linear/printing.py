@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from circumflex.core.errors import count, listing
+from circumflex.core.errors import count, either, listing
 from circumflex.core.outcome import Outcome
 
 INTERCEPT = "(Intercept)"
@@ -23,7 +23,7 @@ NO_TESTS_AFTER_SELECTION = (
 )
 WEIGHTED = (
     "Standard errors are robust, so the weights' scale does not matter. If the weights count "
-    "repeated rows, use coefficient_table(counts=True)."
+    f"repeated rows, use {either('coefficient_table(counts=True)', 'coefficients --counts')}."
 )
 _MOST_ROWS = 100
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.errors import CircumflexError, control_of, match_name
 from circumflex.core.method import sort_key
 from circumflex.core.notes import spell_params
 from circumflex.metrics.built_in import built_in_name, metric_title
@@ -25,8 +25,8 @@ _CHOICE: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": style.
 def profile_plot(fit: TrainedModel, metric: str | None, ax: Any) -> Any:
     if not fit.performance:
         raise CircumflexError(
-            "This model was not resampled, so it has no scores to plot. "
-            "Train it with a control such as TrainControl('cv')."
+            "This model was not resampled, so it has no scores to plot. Train it with a control "
+            f"such as {control_of('cv')}."
         )
     names = list(fit.performance)
     spelled = fit.metric if metric is None else metric if metric in names else built_in_name(metric)

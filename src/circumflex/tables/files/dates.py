@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files.rows import TEXT, as_numpy
 from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching
 
@@ -128,8 +128,8 @@ class DateReading:
         if (bare := self.known & ~zoned).any():
             raise CircumflexError(
                 f"The column '{self.cells.name}' has times with an offset from UTC and without: "
-                f"{self.cells.example(zoned)} and {self.cells.example(bare)}. Write them alike, "
-                f"or give text='{self.cells.name}'."
+                f"{self.cells.example(zoned)} and {self.cells.example(bare)}. Write them alike, or "
+                f"give {keyword('text', self.cells.name)}."
             )
         instants = moments - np.nan_to_num(self.offsets).astype(np.int64).astype("m8[m]")
         offsets = np.unique(self.offsets[zoned])
@@ -149,7 +149,8 @@ class DateReading:
             return spelling.day_first_in_training
         raise CircumflexError(
             f"In the column '{self.cells.name}', {self.cells.example(doubtful)} could have the day "
-            "or the month first. Give day_first=True or day_first=False."
+            f"or the month first. Give {keyword('day_first', True)} or "
+            f"{keyword('day_first', False)}."
         )
 
 

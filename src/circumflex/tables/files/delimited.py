@@ -17,7 +17,7 @@ from bs4.dammit import UnicodeDammit
 from pyarrow import csv
 
 from circumflex.core.arrays import Ints
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files.rows import TEXT, Rows, trimmed
 from circumflex.tables.files.separators import NONE, QUOTED, SPACES
 
@@ -53,7 +53,7 @@ def find_encoding(stream: IO[bytes], named: str | None, notes: list[str]) -> str
                 notes.append(
                     "The text is not UTF-8, so it is read as Windows-1252 (cp1252), the code page "
                     "of Western Europe. If letters look wrong, give another, as in "
-                    "encoding='cp1250'."
+                    f"{keyword('encoding', 'cp1250')}."
                 )
             if found != "utf-8":
                 return _CODECS[found]
@@ -112,7 +112,8 @@ def _in_utf8(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
             if b"\0" in piece:
                 raise CircumflexError(
                     "It holds NUL bytes, so it is not text, nor a table of another known kind. "
-                    "Save it as CSV in UTF-8, or give encoding= for UTF-16 with no byte order mark."
+                    f"Save it as CSV in UTF-8, or give {keyword('encoding')} for UTF-16 with no "
+                    "byte order mark."
                 )
             yield piece.removeprefix(codecs.BOM_UTF8) if is_first else piece
             is_first = False
@@ -123,8 +124,8 @@ def _in_utf8(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
 
 def _not_text(encoding: str | None) -> CircumflexError:
     return CircumflexError(
-        f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a table of "
-        "another known kind. Save it as CSV in UTF-8, or give encoding=."
+        f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a table of another "
+        f"known kind. Save it as CSV in UTF-8, or give {keyword('encoding')}."
     )
 
 

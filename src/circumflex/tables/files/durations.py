@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files.dates import as_durations
 from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching
 
@@ -70,7 +70,7 @@ class Durations:
             raise CircumflexError(
                 f"In the column '{self.cells.name}', {self.cells.example(short)} could start with "
                 f"hours or with minutes, beside {self.cells.example(full)}. Write hours, minutes "
-                f"and seconds throughout, or give text='{self.cells.name}'."
+                f"and seconds throughout, or give {keyword('text', self.cells.name)}."
             )
         return False
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.tables.files.header import Header, find_header, numbered_header
 from circumflex.tables.files.numbers import both_readings
 from circumflex.tables.files.rows import TEXT, Pass, Row, Rows, filled
@@ -104,16 +104,16 @@ class Body:
                 f"Line {line:,} has {count(n_cells, 'cell')}, but "
                 f"{usual if self.header.line else 'most lines have'} {len(names):,}. Correct that "
                 "line, and put quotes around any cell that holds the separator; or give "
-                f"skip_lines=[{line}] if it is no row. If the header or the separator is another, "
-                "give header_line= or separator=."
+                f"{keyword('skip_lines', [line])} if it is no row. If the header or the separator "
+                f"is another, give {keyword('header_line')} or {keyword('separator')}."
             )
 
     def _refuse_header_again(self, rows: Rows) -> None:
         again = rows.lines[rows.equal_to(self.header.names)].tolist()
         if again and len(self.header.names) > 1:
             raise CircumflexError(
-                f"Line {again[0]:,} repeats the header. Give skip_lines={again[:20]} to pass over "
-                "it, or header=False if the file has no column names."
+                f"Line {again[0]:,} repeats the header. Give {keyword('skip_lines', again[:20])} "
+                f"to pass over it, or {keyword('header', False)} if the file has no column names."
             )
 
 
@@ -154,7 +154,7 @@ def name_columns(header: Header, rows: Rows) -> tuple[dict[str, int], int | None
     if repeated := [name for name, n in Counter(names).items() if n > 1]:
         raise CircumflexError(
             f"It has duplicate column names: {listing(repeated)}. Rename them, or give "
-            f"header_line={header.line} to have them numbered. If that line is not the header, "
-            "give another, or header=False."
+            f"{keyword('header_line', header.line)} to have them numbered. If that line is not the "
+            f"header, give another, or {keyword('header', False)}."
         )
     return dict(sorted(zip(names, used, strict=True), key=lambda pair: pair[1])), row_names

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError, keyword, listing
 from circumflex.tables.files.rows import Row
 from circumflex.tables.files.spelling import MISSING
 
@@ -58,12 +58,12 @@ def find_header(top: list[Row], is_first: bool, notes: list[str]) -> Header:
         doubt = (
             f"Line {extra[0]:,} looks like a second header and not like data: "
             f"{listing(filter(None, body[0][1]), 4)}. If it holds units or questions, give "
-            f"skip_lines={extra}."
+            f"{keyword('skip_lines', extra)}."
         )
         if not is_first:
             raise CircumflexError(
-                f"{doubt} If it holds the column names, give header_line={extra[-1]}; if it is "
-                f"data, give header_line={line}."
+                f"{doubt} If it holds the column names, give {keyword('header_line', extra[-1])}; "
+                f"if it is data, give {keyword('header_line', line)}."
             )
         notes.append(doubt)
     return Header(line, _told_apart(names, notes) if is_first else names, lacks_a_name)
@@ -153,8 +153,8 @@ def _refuse_data_as_header(line: int, names: list[str], body: list[Row], titled:
     if _figures_are_data(names, columns, titled) or _words_recur(names, columns):
         raise CircumflexError(
             f"Line {line:,} looks like data and not like a header: {listing(names, 4)}. Give "
-            f"header=False if the file has no column names, or header_line={line} if these are "
-            "the names."
+            f"{keyword('header', False)} if the file has no column names, or "
+            f"{keyword('header_line', line)} if these are the names."
         )
 
 
@@ -219,8 +219,9 @@ def _refuse_half_a_header(above: Row, line: int, names: list[str], body: list[Ro
     columns = _columns(body, len(names))
     if any(cell and not name and c for cell, name, c in zip(cells, names, columns, strict=False)):
         raise CircumflexError(
-            f"Lines {upper:,} and {line:,} each name some of the columns. Give header_line={upper} "
-            f"and skip_lines=[{line}] for the first, or header_line={line} for the second."
+            f"Lines {upper:,} and {line:,} each name some of the columns. Give "
+            f"{keyword('header_line', upper)} and {keyword('skip_lines', [line])} for the first, "
+            f"or {keyword('header_line', line)} for the second."
         )
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Ints
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.tables.column_types import level_key
 from circumflex.tables.files.rows import TEXT, as_numpy, blanked
 from circumflex.tables.files.spelling import Cells, Spelling, among, matching
@@ -133,7 +133,8 @@ def _missing(cells: Cells, spelling: Spelling, remarks: Remarks) -> Bools:
         if is_in_doubt:
             remarks.notes.append(
                 f"In the column '{cells.name}', '{word}' is read as a label, like "
-                f"{listing(others[:2].to_pylist())}. If it means no value, give missing='{word}'."
+                f"{listing(others[:2].to_pylist())}. If it means no value, give "
+                f"{keyword('missing', word)}."
             )
         elif word == "NA" and (not is_gap_elsewhere or matching(others, "[A-Z]{2,5}").all()):
             remarks.na_columns.append(cells.name)
@@ -161,8 +162,9 @@ def _usual_spellings(cells: Cells, labels: pa.Array, spelling: Spelling, remarks
             spellings = listing(labels.take(sizes.index.to_numpy()).to_pylist())
             raise CircumflexError(
                 f"The column '{cells.name}' has {spellings}, which differ only in letter case "
-                f"({cells.example(cells.codes == strays.index[0])}). Give case='keep' if they "
-                "are different labels, or case='merge' if they are one."
+                f"({cells.example(cells.codes == strays.index[0])}). Give "
+                f"{keyword('case', 'keep')} if they are different labels, or "
+                f"{keyword('case', 'merge')} if they are one."
             )
         for at in strays.index:
             remarks.merge(cells, at, labels[usual].as_py())

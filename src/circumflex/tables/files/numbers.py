@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Floats, Ints
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files.rows import Characters, as_numpy
 from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching
 
@@ -164,7 +164,8 @@ class NumberReading:
                 twin = self.cells.example(ends_in_zero & (values == values[twins.argmax()]))
                 return [
                     f"In the column '{self.cells.name}', {twin} and {self.cells.example(twins)} "
-                    f"are read as one number. If they are codes, give text='{self.cells.name}'."
+                    "are read as one number. If they are codes, give "
+                    f"{keyword('text', self.cells.name)}."
                 ]
         return []
 
@@ -197,7 +198,8 @@ class NumberReading:
         if (other := counted & (self.units != self.units[counted.argmax()])).any():
             raise CircumflexError(
                 f"The column '{self.cells.name}' mixes units: {self.cells.example(counted)} and "
-                f"{self.cells.example(other)}. Use one unit, or give text='{self.cells.name}'."
+                f"{self.cells.example(other)}. Use one unit, or give "
+                f"{keyword('text', self.cells.name)}."
             )
 
     def _mark(self, spelling: Spelling) -> str:
@@ -221,8 +223,9 @@ class NumberReading:
             return "."
         one, other = (values[differ.argmax()] for values in self.by_mark.values())
         raise CircumflexError(
-            f"In the column '{self.cells.name}', {self.cells.example(differ)} could be "
-            f"{one:g} or {other:g}. Name the decimal mark: decimal='.' or decimal=','."
+            f"In the column '{self.cells.name}', {self.cells.example(differ)} could be {one:g} or "
+            f"{other:g}. Name the decimal mark: {keyword('decimal', '.')} or "
+            f"{keyword('decimal', ',')}."
         )
 
 

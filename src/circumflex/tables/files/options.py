@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from circumflex.core.dataset import Column
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError, keyword, listing
 from circumflex.core.method import Parameter
 from circumflex.tables.files.columns import Typing
 from circumflex.tables.files.separators import read_separator
@@ -36,23 +36,27 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if not isinstance(self.header, bool):
             raise CircumflexError(
-                f"header is True or False, not {self.header!r}. Give header=False for a file with "
-                "no column names, or header_line= for the line that has them."
+                f"header is True or False, not {self.header!r}. Give {keyword('header', False)} "
+                f"for a file with no column names, or {keyword('header_line')} for the line that "
+                "has them."
             )
         Parameter("header_line", kind=int, low=1).check(self.header_line)
         if self.header_line is not None and not self.header:
             raise CircumflexError(
-                "header=False says that no line has the column names, so leave out header_line=. "
-                "To pass over a title, give skip_lines=."
+                f"{keyword('header', False)} says that no line has the column names, so leave out "
+                f"{keyword('header_line')}. To pass over a title, give {keyword('skip_lines')}."
             )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:
             raise CircumflexError(
-                f"Unknown encoding '{self.encoding}'. Give one such as encoding='cp1250'."
+                f"Unknown encoding '{self.encoding}'. Give one such as "
+                f"{keyword('encoding', 'cp1250')}."
             ) from None
         if self.header_line in self.skipped:
-            raise CircumflexError("skip_lines= holds the header's line. Give each its own lines.")
+            raise CircumflexError(
+                f"{keyword('skip_lines')} holds the header's line. Give each its own lines."
+            )
 
     @cached_property
     def skipped(self) -> frozenset[int]:
@@ -69,7 +73,10 @@ class ReadOptions:
         trained = trained or {}
         missing, labels = (frozenset(map(str, _listed(w))) for w in (self.missing, self.labels))
         if both := missing & labels:
-            raise CircumflexError(f"{listing(both)} is in both missing= and labels=. Choose one.")
+            raise CircumflexError(
+                f"{listing(both)} is in both {keyword('missing')} and {keyword('labels')}. Choose "
+                "one."
+            )
         spelling = Spelling(
             read_separator(self.separator),
             Parameter("decimal", choices=(".", ",")).check(self.decimal),

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files import delimited
 from circumflex.tables.files.rows import Rows
 from circumflex.tables.files.source import Source, chosen, explained, note_on_choice
@@ -65,7 +65,7 @@ def _json_rows(values: list[Any], sheet: str | int | None, notes: list[str]) -> 
         notes += note_on_choice("list", name, names) if sheet is None else []
         return list(members[name])
     if sheet is not None:
-        raise CircumflexError("It has no sheets. Leave out sheet=.")
+        raise CircumflexError(f"It has no sheets. Leave out {keyword('sheet')}.")
     if members and all(map(_is_column, members.values())):
         return list(pd.DataFrame(members).to_dict("records"))
     if not all(isinstance(each, list | dict) for each in members.values()):

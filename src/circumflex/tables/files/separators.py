@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files.dates import is_date
 
 #: Any run of spaces and tabs.
@@ -44,7 +44,9 @@ def find_separator(text: str, passes_over: Callable[[int], bool]) -> str:
         return NONE if lone and present in ([], [","]) else (present or [NONE])[0]
     dialect = Detector().detect("\n".join(lines), delimiters=present)
     if dialect is None:
-        raise CircumflexError("Its separator is not clear. Name it, as in separator=';'.")
+        raise CircumflexError(
+            f"Its separator is not clear. Name it, as in {keyword('separator', ';')}."
+        )
     return str(dialect.delimiter or NONE)
 
 
@@ -77,8 +79,8 @@ def _parted_by_spaces(lines: list[str]) -> bool:
         return False
     if width == 2:
         raise CircumflexError(
-            "Each line has two words, which may be one column or two. Give separator='space' "
-            "for two, or separator=',' for one."
+            "Each line has two words, which may be one column or two. Give "
+            f"{keyword('separator', 'space')} for two, or {keyword('separator', ',')} for one."
         )
     return True
 

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from circumflex.core.errors import CircumflexError, listing, match_name
+from circumflex.core.errors import CircumflexError, keyword, listing, match_name
 from circumflex.core.files import require_unpacked_size
 
 ZIP = b"PK\x03\x04"
@@ -88,7 +88,11 @@ def chosen(names: Sequence[str], given: str | int, kind: str) -> str:
 
 def note_on_choice(kind: str, name: str, names: Sequence[str]) -> list[str]:
     others = [other for other in names if other != name]
-    return [f"Read the {kind} '{name}'. For {listing(others)}, give sheet=."] if others else []
+    return (
+        [f"Read the {kind} '{name}'. For {listing(others)}, give {keyword('sheet')}."]
+        if others
+        else []
+    )
 
 
 @contextmanager
@@ -141,7 +145,7 @@ def _inner(stream: IO[bytes], sheet: str | int | None) -> tuple[Any, str | int |
         if sheet is None:
             raise CircumflexError(
                 f"It is a zip of several files: {listing(tables)}. Choose one, as in "
-                f"sheet='{name}'."
+                f"{keyword('sheet', name)}."
             )
         fitting = [each for each in tables if PurePosixPath(each).name == sheet]
         name, sheet = fitting[0] if len(fitting) == 1 else chosen(tables, sheet, "file"), None

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Ints
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files.rows import TEXT, Characters, as_numpy
 
 #: In lower case. Each is a missing value among numbers or dates.
@@ -141,12 +141,13 @@ class Cells:
 
     def refuse_strays(self, strays: Bools, kind: str) -> CircumflexError:
         row = int(strays.argmax())
-        mend = f"missing='{self.texts[row].as_py()[:40]}' if that means no value"
+        mend = f"{keyword('missing', self.texts[row].as_py()[:40])} if that means no value"
         if strays[row:].all() or strays[0]:
-            mend += f"; or give skip_lines=[{self.lines[row]}] if that line is no row"
+            mend += f"; or give {keyword('skip_lines', [self.lines[row]])} if that line is no row"
         return CircumflexError(
             f"The column '{self.name}' holds {kind}, but also {self.example(strays)}. Correct the "
-            f"file; or give {mend}; or give text='{self.name}' to read the column as labels."
+            f"file; or give {mend}; or give {keyword('text', self.name)} to read the column as "
+            "labels."
         )
 
     def are_few(self, strays: Bools, known: Bools) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from circumflex.core.errors import listing, unknown
+from circumflex.core.errors import keyword, listing, unknown
 from circumflex.tables.column_types import in_order_of_codes, level_key
 from circumflex.tables.files.columns import Typing
 from circumflex.tables.files.numbers import missing_numbers
@@ -30,7 +30,7 @@ class Labelled:
         frame = as_frame(self.frame, "It").copy(deep=False)
         for name in typing.text:
             if name not in frame:
-                raise unknown("column", name, frame.columns, "for text=")
+                raise unknown("column", name, frame.columns, f"for {keyword('text')}")
         for name, dtype in frame.dtypes.items():
             is_plain = types.is_numeric_dtype(dtype) and name not in self.value_labels
             if not is_plain or typing.spelling.missing or name in typing.text:
@@ -55,7 +55,8 @@ class Labelled:
             notes.append(
                 f"The column '{name}' is read as numbers, since only some have labels: "
                 f"{listing((f'{level_key(code)} = {labels[code]}' for code in used), 3)}. If one "
-                f"means no value, give {_as_missing(used, codes)}; for labels, text='{name}'."
+                f"means no value, give {_as_missing(used, codes)}; for labels, "
+                f"{keyword('text', name)}."
             )
         return values.map(level_key, "ignore") if name in typing.text else values
 
@@ -67,7 +68,7 @@ def _as_missing(labelled: list[Any], codes: set[Any]) -> str:
         is_nines = re.fullmatch("9+[6-9]?", level_key(code))
         if code < 0 <= min(scale) or (is_nines and code > max(scale) + 2):
             return f"missing='{level_key(code)}'"
-    return "its code in missing="
+    return f"its code in {keyword('missing')}"
 
 
 def _without_codes(values: pd.Series, spelling: Spelling) -> pd.Series:
