@@ -13,9 +13,13 @@ import pandas as pd
 from circumflex.cli.data import open_chunks
 from circumflex.cli.options import File
 from circumflex.cli.totals import WarningTotals
-from circumflex.cli.wording import for_the_shell
 from circumflex.core.dataset import Column
-from circumflex.core.errors import CircumflexWarning, count, unknown
+from circumflex.core.errors import (
+    CircumflexWarning,
+    count,
+    unknown,
+    worded,
+)
 from circumflex.core.files import PathLike, check_output
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.preprocess.base import unused_names
@@ -85,7 +89,7 @@ class Predicting:
 
 def tell_scale(fit: TrainedModel, original_scale: OriginalScale) -> None:
     for note in fit.rescaling_notes(original_scale):
-        print(for_the_shell(note), file=sys.stderr)
+        print(worded(note), file=sys.stderr)
 
 
 def carried_columns(frame: pd.DataFrame, keep: list[str]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, either
 from circumflex.core.prediction import Prediction
 from circumflex.core.privacy import pooled_values
 
@@ -115,7 +115,12 @@ class Outcome:
     def what_to_ask(self) -> str:
         """The advice for someone who has asked a model for what its outcome lacks."""
         names = ["proba" if name == "probabilities" else name for name in self.outputs]
-        return f"Use predict() or predict_{next(iter(names), 'interval')}()."
+        name = next(iter(names), "interval")
+        options = {"interval": ", with --interval", "survival": ", with --times"}
+        return either(
+            f"Use predict() or predict_{name}().",
+            f"Use the predict command{options.get(name, '')}.",
+        )
 
     def is_among(self, kinds: Collection[OutcomeKind]) -> bool:
         return any(kind in kinds for kind in self.kinds)

@@ -101,7 +101,7 @@ def on_time(
     if time is None:
         return _on_unused_dates(inputs, resamples, data)
     tested = ", so each resample is tested on later rows than it trained on" * bool(len(resamples))
-    sentence = f"{keyword('time', repr(name) if name else '')} orders the rows{tested}."
+    sentence = f"{keyword('time', name or None)} orders the rows{tested}."
     sentence += " That column is also a predictor." * (name in data.names)
     if data.y.ndim == 1 and len(pd.unique(data.y)) == 2 and time_column(time).kind == "number":
         sentence += (
@@ -163,7 +163,7 @@ _SENTENCES = {
     "gaps": f"Whether one predictor is missing settles the outcome: {{}}. {_LEAVE_OUT}",
     "groups": (
         "The outcome is constant within each level of {}, so a model can look it up. If new rows "
-        "will have new levels, give groups={first!r}. If it is not known when you predict, leave "
+        "will have new levels, give {groups}. If it is not known when you predict, leave "
         "it out."
     ),
 }
@@ -187,7 +187,7 @@ def on_predictors(
     for name in filter(troubles.__contains__, data.names):
         named[troubles[name]].append(name)
     found = [
-        sentence.format(listing(named[trouble]), first=named[trouble][0])
+        sentence.format(listing(named[trouble]), groups=keyword("groups", named[trouble][0]))
         for trouble, sentence in _SENTENCES.items()
         if trouble in named
     ]

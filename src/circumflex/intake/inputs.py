@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.errors import CircumflexError, keyword, unknown
 from circumflex.formula.formula import Formula, read_formula
 from circumflex.formula.outcome import OutcomeTerm, aligned_outcome
 from circumflex.tables.frames import (
@@ -63,7 +63,7 @@ class Inputs:
         if not isinstance(given, str):
             return aligned(given, what, self.frame, self.labelled)
         if given not in self.frame:
-            raise unknown("column", given, self.frame.columns, f"for {what}=")
+            raise unknown("column", given, self.frame.columns, f"for {keyword(what)}")
         return self.frame[given]
 
 

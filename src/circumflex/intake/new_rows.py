@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.core.errors import (
+    CircumflexError,
+    count,
+    either,
+    keyword,
+    listing,
+    unknown,
+)
 from circumflex.formula.outcome import aligned_outcome
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.schema import Schema
@@ -64,7 +71,7 @@ def column_beside(new: Any, schema: Schema, given: Any, what: str) -> pd.Series:
     if not isinstance(given, str):
         return aligned(given, what, frame, isinstance(new, pd.DataFrame))
     if given not in frame:
-        raise unknown("column", given, frame.columns, f"for {what}=")
+        raise unknown("column", given, frame.columns, f"for {keyword(what)}")
     return frame[given]
 
 
@@ -107,6 +114,6 @@ def _outcome_of(frame: pd.DataFrame, schema: Schema) -> Any:
     if absent := [name for name in schema.term.sources if name not in frame]:
         raise CircumflexError(
             f"The data lacks the outcome, {listing(absent)}, so there is nothing to score against. "
-            "Add that column, or call evaluate(x, y)."
+            f"Add that column{either(', or call evaluate(x, y)', '')}."
         )
     return schema.term.evaluate(frame, schema.outcome_columns)

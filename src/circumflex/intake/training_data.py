@@ -12,7 +12,12 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, control_of, count, keyword, listing
+from circumflex.core.errors import (
+    CircumflexError,
+    count,
+    keyword,
+    listing,
+)
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula
@@ -268,7 +273,7 @@ def read_control(control: Any) -> TrainControl:
     if isinstance(control, str) or hasattr(control, "get_n_splits"):
         return TrainControl(control)
     raise CircumflexError(
-        f"control must be a TrainControl, such as {control_of('cv', number=5)}, not {control!r}."
+        f"control must be a TrainControl, such as TrainControl('cv', number=5), not {control!r}."
     )
 
 

@@ -13,7 +13,12 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.display import plain, render
-from circumflex.core.errors import CircumflexError, listing, unknown
+from circumflex.core.errors import (
+    CircumflexError,
+    listing,
+    unknown,
+    worded,
+)
 from circumflex.core.limits import MAX_SUBGROUPS
 from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.built_in import BUILT_IN, built_in_name, fold_metric
@@ -52,7 +57,8 @@ class Evaluation(Mapping[str, float]):
         self.outcome = predictions.outcome.name
         self.n_rows = len(predictions)
         self.weighted = predictions.weights is not None
-        self.remarks = [*predictions.outcome.scoring_notes(predictions.observed), *notes]
+        remarks = [*predictions.outcome.scoring_notes(predictions.observed), *notes]
+        self.remarks = list(map(worded, remarks))
         #: What a reader must know before the scores.
         self.cautions: list[str] = []
         self.by: str | None = None

@@ -11,7 +11,12 @@ from pandas.api import types
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.errors import (
+    CircumflexError,
+    count,
+    keyword,
+    listing,
+)
 from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
@@ -146,8 +151,8 @@ class Classes(Outcome):
             first, second = self.classes
             raise CircumflexError(
                 f"{need} depends on which class is the event, and '{first}' is positive only "
-                f"because it comes first. Train with {keyword('positive', first)} or "
-                f"{keyword('positive', second)}."
+                f"because it comes first. Train with {keyword('positive', str(first))} or "
+                f"{keyword('positive', str(second))}."
             )
 
     def pooled(self, y: Array) -> Array:

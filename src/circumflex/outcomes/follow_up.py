@@ -9,7 +9,12 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.errors import (
+    CircumflexError,
+    count,
+    keyword,
+    listing,
+)
 from circumflex.outcomes.positive import evident_positive, find_class, loose_key, names_the_event
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import encode_column
@@ -80,7 +85,7 @@ def event_labels(status: pd.Series, positive: Any, computed: bool) -> tuple[str,
     if at is None:
         raise CircumflexError(
             f"The event '{status.name}' holds {listing(labels)}. Say which is the event, as in "
-            f"{keyword('positive', labels[-1])}."
+            f"{keyword('positive', str(labels[-1]))}."
         )
     return labels[1 - at] if len(labels) == 2 else "", labels[at]
 
@@ -91,7 +96,7 @@ def _refuse_censoring_flag(name: str, labels: list[str]) -> None:
         return
     if len(labels) == 2 and (names_the_event(*labels) or names_the_event(*labels[::-1])):
         return
-    choices = " or ".join(f"positive='{label}'" for label in labels)
+    choices = " or ".join(keyword("positive", str(label)) for label in labels)
     raise CircumflexError(
         f"By its name, '{name}' may flag the rows that did not have the event, which would turn "
         f"every risk round. Say which of its values is the event, with {choices}."

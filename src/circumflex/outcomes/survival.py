@@ -10,7 +10,12 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.errors import (
+    CircumflexError,
+    count,
+    keyword,
+    listing,
+)
 from circumflex.core.limits import MAX_EVAL_TIMES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
@@ -221,7 +226,9 @@ class Survival(Outcome):
         middle = _tidied(early[len(early) // 2], events[0], last)
         horizon = _tidied(np.quantile(time, _WITHIN_HORIZON, method="higher"), middle, last)
         outcome = replace(self, last_time=last, horizon=horizon if horizon > middle else last)
-        chosen = (middle,) if eval_times is None else outcome._checked(eval_times, "eval_times=")
+        chosen: tuple[float, ...] = (middle,)
+        if eval_times is not None:
+            chosen = outcome._checked(eval_times, keyword("eval_times"))
         if outside := [spell_time(each) for each in chosen if not events[0] <= each < last]:
             raise CircumflexError(
                 f"Nothing can be scored at {', '.join(outside[:3])}, because a score needs both "

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, keyword, match_name
+from circumflex.core.errors import CircumflexError, either, match_name
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.state import storable
@@ -154,7 +154,7 @@ class Recipe:
         return None if to_the_end else [*design, False].index(False)
 
     def __repr__(self) -> str:
-        return f"Recipe({self.requested}, {keyword('sampling', self.sampling)})"
+        return f"Recipe({self.requested}, sampling={self.sampling!r})"
 
 
 def column_check(steps: Sequence[ColumnStep]) -> list[Step]:
@@ -247,7 +247,7 @@ def _build(step: Any, columns: Any) -> ColumnStep:
     if isinstance(step, type):
         raise CircumflexError(f"Give the step as {step.__name__}(), with parentheses.")
     if not all(hasattr(step, method) for method in ("fit", "transform", "get_params")):
-        mend = " To even out classes, use TrainControl(sampling=...)."
+        mend = f" To even out classes, use {either('TrainControl(sampling=...)', '--sampling')}."
         raise CircumflexError(
             f"{type(step).__name__} is not a scikit-learn transformer: a step needs fit, transform "
             f"and get_params.{mend if hasattr(step, 'fit_resample') else ''}"

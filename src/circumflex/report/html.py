@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 import circumflex
+from circumflex.core.errors import worded
 from circumflex.core.files import PathLike, replacing
 
 
@@ -26,6 +27,7 @@ def _environment() -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.PackageLoader("circumflex.report"),
         autoescape=True,
+        finalize=lambda value: worded(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

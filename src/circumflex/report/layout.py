@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from circumflex.core.errors import worded
+
 WIDTH = 100
 _LABEL_WIDTH = 23
 _LEAST_P_VALUE = 2.2e-16
@@ -32,7 +34,7 @@ def labelled(pairs: Pairs) -> str:
 
 
 def paragraphs(*parts: str) -> str:
-    return "\n\n".join(part for part in parts if part)
+    return "\n\n".join(worded(part) for part in parts if part)
 
 
 def wrapped(lines: Iterable[str], first: str = "") -> str:
@@ -40,7 +42,7 @@ def wrapped(lines: Iterable[str], first: str = "") -> str:
     indent = " " * max(len(first), 2)
     rules: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
     return "\n".join(
-        textwrap.fill(line, WIDTH, initial_indent=first, subsequent_indent=indent, **rules)
+        textwrap.fill(worded(line), WIDTH, initial_indent=first, subsequent_indent=indent, **rules)
         for line in lines
         if line
     )

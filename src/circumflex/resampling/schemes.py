@@ -12,7 +12,14 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, control_of, count, either, keyword, listing
+from circumflex.core.errors import (
+    CircumflexError,
+    control_of,
+    count,
+    either,
+    keyword,
+    listing,
+)
 from circumflex.resampling import drawing
 from circumflex.resampling.control import METHODS, TrainControl
 from circumflex.resampling.given import indexed_rows, splitter_rows
@@ -342,7 +349,7 @@ def latest_rows(periods: Ints, groups: Ints | None, p: float) -> Ints:
     distinct, sizes = np.unique(periods, return_counts=True)
     if len(distinct) < 2:
         cause = "Every row has the same time" if groups is None else "All groups end at one time"
-        mend = "time=" if groups is None else f"{keyword('time')} or {keyword('groups')}"
+        mend = keyword("time") if groups is None else f"{keyword('time')} or {keyword('groups')}"
         raise CircumflexError(f"{cause}, so none is the latest. Leave out {mend}.")
     wanted = np.ceil(p * len(periods) * (1 - 1e-12))
     last_trained = np.argmin(np.abs(np.cumsum(sizes)[:-1] - wanted))

@@ -11,7 +11,7 @@ from circumflex.analysis.learning import try_on_splits
 from circumflex.analysis.surface import Surface, numeric_names
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, either, match_name
+from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.method import sort_key
 from circumflex.metrics.metric import score_one
 from circumflex.pipeline.adjustment import adjust
@@ -84,7 +84,7 @@ def _stops(fit: TrainedModel, parameter: str | None) -> tuple[str, list[int]]:
     if not lines:
         raise CircumflexError(
             "The explorer slides along a tuned parameter, and no grid of this model has several "
-            f"values of one. Train with a {either('tune_grid', '--grid')} such as "
+            "values of one. Train with a tune_grid such as "
             "{'k': range(1, 50)}."
         )
     name = max(lines, key=lambda each: len(lines[each]))

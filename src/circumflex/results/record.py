@@ -17,7 +17,13 @@ from circumflex.analysis.horizon import scores_by_horizon
 from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, CircumflexWarning, control_of, keyword
+from circumflex.core.errors import (
+    CircumflexError,
+    CircumflexWarning,
+    control_of,
+    either,
+    keyword,
+)
 from circumflex.core.method import REGRESSION
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
@@ -159,7 +165,7 @@ class ModelRecord:
         if self.history is None:
             raise CircumflexError(
                 f"{need} needs the training rows, and this model was saved without them. Save it "
-                f"again with {keyword('slim', False)}, or --no-slim."
+                f"again with {either('slim=False, or ', '')}--no-slim."
             )
         return self.history
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 import circumflex
 from circumflex.core.arrays import Array
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError, either, listing
 from circumflex.core.estimators import add_new_parameters
 from circumflex.core.files import require_unpacked_size
 from circumflex.core.method import Method, Params
@@ -125,7 +125,8 @@ class ModelUnpacker(Unpacker):
         if unknown := sorted(set(foreign_types(foreign)) - set(self.trusted)):
             raise Untrusted(
                 f"its estimator holds types outside the trusted list: {listing(unknown, 30)}. If "
-                "you trust the file, name them in load(path, trusted=[...]), or with --trust."
+                "you trust the file, name them "
+                f"{either('in load(path, trusted=[...]), or ', '')}with --trust."
             )
 
     def find_class(self, tag: str) -> type | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from circumflex.core.errors import count, either, listing
+from circumflex.core.errors import count, either, listing, worded
 from circumflex.core.outcome import Outcome
 
 INTERCEPT = "(Intercept)"
@@ -41,7 +41,7 @@ def p_value(value: float) -> str:
 
 
 def paragraph(text: str) -> str:
-    return textwrap.fill(text, 88, break_on_hyphens=False)
+    return textwrap.fill(worded(text), 88, break_on_hyphens=False)
 
 
 def log_odds_line(outcome: Outcome) -> str:

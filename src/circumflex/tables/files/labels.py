@@ -12,7 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Ints
-from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.errors import (
+    CircumflexError,
+    count,
+    keyword,
+    listing,
+)
 from circumflex.tables.column_types import level_key
 from circumflex.tables.files.rows import TEXT, as_numpy, blanked
 from circumflex.tables.files.spelling import Cells, Spelling, among, matching
@@ -41,7 +46,7 @@ class Remarks:
     def sentences(self) -> list[str]:
         gaps = f"In {listing(self.na_columns)}, 'NA' is read as no value. If it is a label, give "
         merges = [merge_note(merge, len(lines)) for merge, lines in self.merges.items()]
-        return self.notes + [gaps + "labels='NA'."] * bool(self.na_columns) + merges
+        return self.notes + [f"{gaps}{keyword('labels', 'NA')}."] * bool(self.na_columns) + merges
 
 
 def merge_note(merge: Merge, n_rows: int) -> str:

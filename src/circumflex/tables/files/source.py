@@ -16,7 +16,12 @@ from pathlib import Path, PurePosixPath
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from circumflex.core.errors import CircumflexError, keyword, listing, match_name
+from circumflex.core.errors import (
+    CircumflexError,
+    keyword,
+    listing,
+    match_name,
+)
 from circumflex.core.files import require_unpacked_size
 
 ZIP = b"PK\x03\x04"
@@ -88,11 +93,9 @@ def chosen(names: Sequence[str], given: str | int, kind: str) -> str:
 
 def note_on_choice(kind: str, name: str, names: Sequence[str]) -> list[str]:
     others = [other for other in names if other != name]
-    return (
-        [f"Read the {kind} '{name}'. For {listing(others)}, give {keyword('sheet')}."]
-        if others
-        else []
-    )
+    if not others:
+        return []
+    return [f"Read the {kind} '{name}'. For {listing(others)}, give {keyword('sheet')}."]
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def _as_missing(labelled: list[Any], codes: set[Any]) -> str:
     for code in (code for code in labelled if scale and not isinstance(code, str)):
         is_nines = re.fullmatch("9+[6-9]?", level_key(code))
         if code < 0 <= min(scale) or (is_nines and code > max(scale) + 2):
-            return f"missing='{level_key(code)}'"
+            return keyword("missing", level_key(code))
     return f"its code in {keyword('missing')}"
 
 
