@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 import circumflex as cx
 from circumflex.formula.formula import Formula
 from circumflex.pipeline.pipeline import Context, fit_steps
-from circumflex.preprocess.recipe import Recipe
+from circumflex.preprocess.recipe import PreprocessChain
 from circumflex.tables.encoding import encode
 
 
@@ -43,7 +43,9 @@ def one_row(rng):
         pd.DataFrame(numbers | {f"c{i}": rng.choice(list("abcde"), 1000) for i in range(40)})
     )
     terms = Formula.of_columns(data.names).step(data)
-    recipe = Recipe("unknown,medianImpute,center,scale", terms, sampling=None, takes_missing=False)
+    recipe = PreprocessChain(
+        "unknown,medianImpute,center,scale", terms, sampling=None, takes_missing=False
+    )
     steps, row = fit_steps(recipe.steps({}), data, Context())[0], data.take(np.array([0]))
 
     def transform_1000_times():

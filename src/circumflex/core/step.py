@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.method import Parameter, Params
+from circumflex.core.state import storable
 
 #: A step acts on the user's own columns, or on the design matrix, or on which rows there are.
 Stage = Literal["source", "design", "sampling"]
@@ -86,18 +87,33 @@ def affine_map(steps: Sequence[Step], design: Sequence[Column]) -> tuple[Floats,
     return a, b
 
 
-class StepChain(Protocol):
-    """Makes the steps of a fit, for any setting of their tunable options.
+@storable("no_steps")
+class StepChain:
+    """Makes the steps of a fit, for any setting of their tunable options. This one has none.
 
     The leading steps that learn nothing must not depend on the settings.
     """
 
     @property
-    def parameters(self) -> dict[str, Parameter]: ...
+    def asked_for(self) -> Sequence[Step]:
+        """The steps that the user chose, in running order."""
+        return ()
 
     @property
-    def names(self) -> Sequence[str]: ...
+    def names(self) -> list[str]:
+        return [step.name for step in self.asked_for]
 
-    def steps(self, settings: Params) -> list[Step]: ...
+    @property
+    def reads_across_columns(self) -> bool:
+        """Whether a column may count even where the model makes no use of it."""
+        return False
 
-    def complexity(self, settings: Params) -> tuple[Any, ...]: ...
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return {}
+
+    def steps(self, settings: Params) -> list[Step]:
+        return []
+
+    def complexity(self, settings: Params) -> tuple[Any, ...]:
+        return ()

@@ -16,6 +16,7 @@ from circumflex.core.notes import Note
 from circumflex.core.running import clock
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
+from circumflex.core.step import StepChain
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History, batches
 from circumflex.engine.runner import RunOptions
@@ -32,7 +33,7 @@ from circumflex.engine.tuned import (
 )
 from circumflex.metrics.metric import named_metric, score_all
 from circumflex.metrics.predicted_rows import PredictedRows
-from circumflex.pipeline.blend import Blend, Member, NoSteps
+from circumflex.pipeline.blend import Blend, Member
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.predictor import Predictor
 from circumflex.pipeline.weighing import blend_weights
@@ -73,7 +74,7 @@ class Stack:
 
     @property
     def pipeline(self) -> Pipeline:
-        return Pipeline(NoSteps(), Stacking(self))
+        return Pipeline(StepChain(), Stacking(self))
 
     @property
     def first_search(self) -> Tuned:

@@ -9,32 +9,11 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Parameter, Params
 from circumflex.core.model import Model
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.core.step import Step
 from circumflex.pipeline.predictor import Predictor
-
-
-@storable("no_steps")
-class NoSteps:
-    """The recipe of a pipeline whose members have their own."""
-
-    @property
-    def parameters(self) -> dict[str, Parameter]:
-        return {}
-
-    @property
-    def names(self) -> list[str]:
-        return []
-
-    def steps(self, settings: Params) -> list[Step]:
-        return []
-
-    def complexity(self, settings: Params) -> tuple[()]:
-        return ()
 
 
 @storable("blend_member")

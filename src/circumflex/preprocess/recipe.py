@@ -14,7 +14,7 @@ from circumflex.core.errors import CircumflexError, either, match_name
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.state import storable
-from circumflex.core.step import Step
+from circumflex.core.step import Step, StepChain
 from circumflex.formula.design import Design
 from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
@@ -67,7 +67,7 @@ _FILLERS = (Imputer, UnknownLevel, TargetEncoding, Tfidf)
 
 
 @storable("recipe", not_kept=("preprocess",))
-class Recipe:
+class PreprocessChain(StepChain):
     """The user's `preprocess` around the formula's `terms`, for one method.
 
     `takes_missing` says whether the method copes with gaps. The `last_steps` are ours, and follow
@@ -95,9 +95,8 @@ class Recipe:
         return reads_across_columns(self.requested)
 
     @property
-    def names(self) -> list[str]:
-        """The preprocessing steps in running order, without the sampling."""
-        return [step.name for step in self.requested]
+    def asked_for(self) -> Sequence[Step]:
+        return self.requested
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -154,7 +153,7 @@ class Recipe:
         return None if to_the_end else [*design, False].index(False)
 
     def __repr__(self) -> str:
-        return f"Recipe({self.requested}, sampling={self.sampling!r})"
+        return f"PreprocessChain({self.requested}, sampling={self.sampling!r})"
 
 
 def column_check(steps: Sequence[ColumnStep]) -> list[Step]:

@@ -29,7 +29,7 @@ _MOST_ROWS_IN_A_HURRY = 20_000
 def unused_columns(fit: TunedFit) -> list[str]:
     """The user's columns that a filter, a lasso or a selection has left with no say."""
     data, predictor = fit.history.data, fit.predictor
-    if data.is_sparse or getattr(fit.pipeline.recipe, "reads_across_columns", True):
+    if data.is_sparse or fit.pipeline.recipe.reads_across_columns:
         return []
     used = getattr(predictor.model, "used_columns", lambda: range(len(predictor.design)))()
     needed = {name for at in used for name in predictor.design[at].sources}

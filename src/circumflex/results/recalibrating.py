@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Method
 from circumflex.core.notes import Note
+from circumflex.core.step import StepChain
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
 from circumflex.engine.scoring import score
@@ -18,7 +19,6 @@ from circumflex.engine.tuned import own_folds
 from circumflex.intake import new_rows
 from circumflex.intake.seen_rows import RowSketch
 from circumflex.pipeline.adjustment import Adjustment, including, learn_in_turn
-from circumflex.pipeline.blend import NoSteps
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.results.facts import Estimates
 from circumflex.results.finishing import score_baseline
@@ -49,7 +49,7 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
     baseline, _ = new_rows.baseline_of(new, fit.schema, rows)
     rows = replace(rows, rows=None)
     # Nothing is fitted here: the model's answers stand in for held-out predictions.
-    scored = Pipeline(NoSteps(), Method(), adjustments=later)
+    scored = Pipeline(StepChain(), Method(), adjustments=later)
     folds = own_folds(rows, _N_FOLDS, 0)
     metrics = tuple(metric for metric in fit.board.metrics if metric.can_score)
     history = History.begin(Experiment(rows, folds, scored), metrics)

@@ -25,7 +25,7 @@ from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, Bounds
 from circumflex.pipeline.pipeline import Pipeline, UnusableRows
 from circumflex.pipeline.shift import Shift
-from circumflex.preprocess.recipe import Recipe
+from circumflex.preprocess.recipe import PreprocessChain
 from circumflex.resampling.control import TrainControl
 from circumflex.search import candidates
 from circumflex.search.base import Search
@@ -63,7 +63,7 @@ def plan(
 ) -> Tuned:
     method, control, data = spec.method, training.control, training.data
     terms = training.formula.step(data, method)
-    recipe = Recipe(
+    recipe = PreprocessChain(
         spec.preprocess,
         terms,
         sampling=control.sampling,
