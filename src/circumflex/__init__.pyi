@@ -22,14 +22,14 @@ from .preprocess.filters import near_zero_var as near_zero_var
 from .preprocess.transformers import DummyVars as DummyVars
 from .preprocess.transformers import Preprocess as Preprocess
 from .preprocess.transformers import model_matrix as model_matrix
-from .report.plots.boundary import boundary_plot as boundary_plot
+from .report.plots.diagnostics import boundary_plot as boundary_plot
 from .report.plots.diagnostics import diagnostic_plot as diagnostic_plot
 from .report.plots.features import feature_plot as feature_plot
-from .report.plots.learning import learning_curve as learning_curve
 from .report.plots.scores import roc_plot as roc_plot
 from .report.plots.survival import kaplan_meier_plot as kaplan_meier_plot
 from .report.plots.survival import survival_plot as survival_plot
 from .report.plots.tree import tree_plot as tree_plot
+from .report.plots.tuning import learning_curve as learning_curve
 from .resampling.control import TrainControl as TrainControl
 from .resampling.splitting import create_data_partition as create_data_partition
 from .resampling.splitting import create_folds as create_folds

@@ -10,7 +10,7 @@ import pytest
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.report import sections, validation
-from circumflex.report.pictures import Picture
+from circumflex.report.sections import Picture
 from tests.support import QUESTIONS, ROOT, cv, made_up, train_on
 
 RNG = np.random.default_rng(0)

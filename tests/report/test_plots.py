@@ -233,3 +233,9 @@ def test_large_inputs_are_cut_down_and_say_so():
 def test_a_plot_that_cannot_be_drawn_says_why(draw, message):
     with pytest.raises(CircumflexError, match=message):
         draw()
+
+
+def test_a_boundary_plot_refuses_a_time_to_an_event():
+    fit = cx.train("Surv(rfstime, status) ~ nodes + pgr", cx.load_dataset("gbsg"), "coxph")
+    with pytest.raises(cx.CircumflexError, match="is for classes or a number"):
+        cx.boundary_plot(fit)

@@ -11,8 +11,8 @@ from circumflex.cli.options import File
 from circumflex.cli.wording import for_the_shell
 from circumflex.core.display import plain
 from circumflex.core.errors import count
+from circumflex.core.layout import WIDTH
 from circumflex.methods.registry import list_methods
-from circumflex.report.layout import WIDTH
 from circumflex.resampling.copies import count_copies, spell_copies
 from circumflex.resampling.splitting import copies_in_table
 from circumflex.tables.datasets import list_datasets

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from circumflex.core.errors import CircumflexError, count, worded
+from circumflex.core.layout import setting
 from circumflex.core.state import storable
 
 REFIT = "the final fit"
@@ -51,10 +52,7 @@ class Note:
 
 def spell_params(params: dict[str, Any]) -> str:
     """`k = 5, cp = 0.0103`."""
-    return ", ".join(
-        f"{name} = {format(value, '.4g') if isinstance(value, float) else value}"
-        for name, value in params.items()
-    )
+    return ", ".join(f"{name} = {setting(value)}" for name, value in params.items())
 
 
 def cause_of(error: BaseException) -> str:
@@ -64,20 +62,22 @@ def cause_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
-def once_per_cause(notes: Iterable[Note]) -> list[str]:
+def once_per_cause(notes: Iterable[Note], name_resamples: bool = True) -> list[str]:
     """One line for each distinct message, with how widely it applied."""
     causes: dict[tuple[str, str], list[Note]] = {}
     for note in notes:
         causes.setdefault((note.kind, note.text), []).append(note)
-    return [_cause_line(alike) for alike in causes.values()]
+    return [_cause_line(alike, name_resamples) for alike in causes.values()]
 
 
-def _cause_line(alike: list[Note]) -> str:
+def _cause_line(alike: list[Note], name_resamples: bool) -> str:
     resamples = list(dict.fromkeys(note.resample for note in alike if note.resample))
     candidates = list(dict.fromkeys(spell_params(n.candidate) for n in alike if n.candidate))
     if len(resamples) > 1:
         counted = count(len(set(resamples) - {REFIT}), "resample")
         resamples = [f"{counted} and {REFIT}" if REFIT in resamples else counted]
+    elif resamples and resamples != [REFIT] and not name_resamples:
+        resamples = ["one resample"]
     if len(candidates) > 1:
         candidates = [count(len(candidates), "candidate")]
     places = resamples + candidates

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -14,10 +13,9 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.notes import REFIT
+from circumflex.core.layout import cell, rounded
 from circumflex.core.privacy import LEAST_ROWS, pooled_values
 from circumflex.outcomes.survival import Survival, spell_time
-from circumflex.report.layout import cell, rounded
 from circumflex.results.effects import Effect
 from circumflex.results.trained import TrainedModel
 
@@ -32,8 +30,7 @@ class Discretion:
     """A page hides what fewer than five rows have, unless it was asked to `show_rows`.
 
     `labels` are each column's rare ones, `terms` the columns of the design that single out a few
-    rows, and `last_times` the ends of follow-up. `resamples` may be named after the groups that
-    they hold out.
+    rows, and `last_times` the ends of follow-up.
     """
 
     show_rows: bool = True
@@ -41,17 +38,9 @@ class Discretion:
     terms: frozenset[str] = frozenset()
     text_columns: tuple[str, ...] = ()
     last_times: tuple[float, ...] = ()
-    resamples: tuple[str, ...] = ()
 
     @classmethod
-    def of(
-        cls,
-        fit: TrainedModel,
-        new: Dataset | None,
-        show_rows: bool,
-        others: Iterable[TrainedModel] = (),
-    ) -> Discretion:
-        """`others` are further models whose notes the page has."""
+    def of(cls, fit: TrainedModel, new: Dataset | None, show_rows: bool) -> Discretion:
         if show_rows:
             return cls()
         labels, texts = _rare_labels(fit, new), [c for c in fit.schema.columns if c.kind == "text"]
@@ -59,10 +48,8 @@ class Discretion:
         if isinstance(outcome := fit.schema.outcome, Survival):
             last_times = [outcome.last_time, *([] if new is None else [new.y[:, 0].max()])]
         names = tuple(column.name for column in texts)
-        notes = [note for each in (fit, *others) for note in each.notes]
-        resamples = tuple({note.resample for note in notes if note.resample} - {REFIT})
         terms = _rare_terms(fit, labels)
-        return cls(False, labels, terms, names, tuple(last_times), resamples)
+        return cls(False, labels, terms, names, tuple(last_times))
 
     def mentions(self, text: str) -> bool:
         """Whether a model's own printout or rule may name something rare."""
@@ -92,9 +79,9 @@ class Discretion:
             )
         return part  # type: ignore[no-any-return]
 
-    def effect(self, effect: Effect) -> Effect | None:
+    def effect(self, effect: Effect | None) -> Effect | None:
         """The part of a curve that enough rows lie on, or None if that is a single point."""
-        if self.show_rows:
+        if self.show_rows or effect is None:
             return effect
         curve, seen = effect.curve, effect.observed.iloc[:, 0].dropna()
         if curve["value"].dtype.kind not in "iufM":
@@ -140,9 +127,6 @@ class Discretion:
             about = spell_time(float(f"{time:.2g}"))
             if about != (exact := spell_time(time)):
                 text = re.sub(rf"(?<=\bat ){re.escape(exact)}(?!\.?\d)", f"about {about}", text)
-        for name in self.resamples if text.endswith(")") else ():
-            for end in ");":
-                text = text.replace(f" ({name}{end}", f" (one resample{end}")
         if "'" not in text:
             return text
         for column, labels in self.labels.items():

@@ -1,4 +1,4 @@
-"""Filling in the page templates. Every value is escaped, so that users' text stays text."""
+"""Filling in the templates. Every value is escaped, so that users' text stays text."""
 
 from __future__ import annotations
 
@@ -10,6 +10,17 @@ import jinja2
 import circumflex
 from circumflex.core.errors import worded
 from circumflex.core.files import PathLike, replacing
+from circumflex.report.summary import summarise, summarise_comparison
+from circumflex.results.comparison import Comparison
+from circumflex.results.trained import TrainedModel
+
+
+def model_fragment(fit: TrainedModel) -> str:
+    return render("fragment.html", summary=summarise(fit))
+
+
+def comparison_fragment(comparison: Comparison) -> str:
+    return render("fragment.html", summary=summarise_comparison(comparison))
 
 
 def render(template: str, **context: Any) -> str:

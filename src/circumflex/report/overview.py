@@ -1,9 +1,9 @@
-"""The plain sentences that open a report: how good a model is, and what drives it."""
+"""A report's plain sentences: how good a model is, what drives it, and what its scores mean."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,12 +11,10 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
+from circumflex.core.layout import cell, rounded, short
 from circumflex.metrics.evaluation import LEVEL
 from circumflex.metrics.inference import corrected_test
 from circumflex.metrics.metric import Metric
-from circumflex.report.glossary import meaning
-from circumflex.report.layout import cell, rounded
-from circumflex.report.plots.style import short
 from circumflex.results.effects import Effect
 from circumflex.results.trained import TrainedModel
 
@@ -41,6 +39,38 @@ _LOGARITHMS = ("log", "log2", "log10")
 _MOST_TURNED = 0.1
 _ROUNDING = 1e-3
 _RARE_LEVEL = 0.02
+
+_MEANINGS = {
+    "Accuracy": "the share of rows whose class is predicted rightly",
+    "Kappa": "accuracy beyond chance, where 0 is guessing and 1 is perfect",
+    "WeightedKappa": "agreement beyond chance that forgives near misses, from 0 up to a perfect 1",
+    "ROC": "how often a row of the class gets a higher probability than a row outside it (the "
+    "area under the ROC curve), where 0.5 is a coin toss",
+    "Sens": "the share of a class's rows that the model finds",
+    "Recall": "the share of a class's rows that the model finds",
+    "Spec": "the share of the other rows that it rightly passes over",
+    "Precision": "the share of the rows that it flags that do belong to the class",
+    "F1": "a balance of precision and sensitivity, from 0 up to a perfect 1",
+    "BalancedAccuracy": "accuracy as if the classes were equally common",
+    "PRAUC": "precision averaged over all cut-offs, from the class's share up to a perfect 1",
+    "logLoss": "the error of the probabilities, which is hard on confident mistakes; 0 is perfect",
+    "Brier": "the mean squared error of the probabilities; 0 is perfect",
+    "IntegratedBrier": "the mean squared error of the probabilities, over time; 0 is perfect",
+    "RPS": "the error of the probabilities, which forgives near misses; 0 is perfect",
+    "CalibrationSlope": "ideally 1, and less where the probabilities are too extreme",
+    "Concordance": "how often, of two rows, it tells which has the event first; 0.5 is a coin toss",
+    "RMSE": "the usual size of an error, with large ones counting more; 0 is perfect",
+    "MAE": "the mean size of an error; 0 is perfect",
+    "MAPE": "the mean error as a share of the true value; 0 is perfect",
+    "R2": "the share of the variation that the model accounts for; 1 is perfect",
+    "Rsquared": "the squared correlation of predictions and true values; 1 is perfect",
+    "Deviance": "the error in a form that suits counts and amounts; 0 is perfect",
+    "Pinball": "the error of the predicted quantiles; 0 is perfect",
+    "seconds": "the time that its fits took",
+    "p": "how often chance alone would leave a model this far behind the best",
+    "weight": "a model's share in the blend",
+    "adds": "how much worse the blend would score without it",
+}
 
 
 @dataclass(frozen=True)
@@ -107,8 +137,9 @@ class Standing:
         # A share of the variation that is below zero is no plain figure.
         telling = [name for name in known if name != "R2" or self.scores[name] > 0]
         plain = [name for name in _sentences_for(fit) if name in telling][:2]
-        names = dict.fromkeys([*plain, *[self.metric.name] * (self.metric.name in known)])
-        return [*(self._sentence(name, fit) for name in names), *self._against_baselines()]
+        if self.metric.name in known and self.metric.name not in plain:
+            plain.append(self.metric.name)
+        return [*(self._sentence(name, fit) for name in plain), *self._against_baselines()]
 
     def _against_baselines(self) -> list[str]:
         name, oriented = self.metric.name, self.metric.oriented
@@ -135,26 +166,18 @@ class Standing:
         low, high = self.interval
         ranged = name == self.metric.name and low < high
         better = "Higher" if self.metric.maximize else "Lower"
-        sentence = (
-            _sentences_for(fit)
-            .get(name, _OTHERWISE)
-            .format(
-                name=short(name),
-                value=spell(self.scores[name]),
-                null=spell(self.null.get(name, 0.5 if name == "ROC" else math.nan)),
-                range=f" (likely {spell(low)} to {spell(high)})" * ranged,
-                meaning=meaning(name) or f"a score of your own. {better} is better",
-                positive=short(fit.positive),
-            )
+        template = _sentences_for(fit).get(name, _OTHERWISE)
+        sentence = template.format(
+            name=short(name),
+            value=spell(self.scores[name]),
+            null=spell(self.null.get(name, 0.5 if name == "ROC" else math.nan)),
+            range=f" (likely {spell(low)} to {spell(high)})" if ranged else "",
+            meaning=meaning(name) or f"a score of your own. {better} is better",
+            positive=short(fit.positive),
         )
         if scaled and name in _BY_SCALE and not as_ratio:
             return f"On the scale of {short(term.label)}, {sentence[0].lower()}{sentence[1:]}"
         return sentence
-
-
-def _sentences_for(fit: TrainedModel) -> dict[str, str]:
-    """Only with two classes is the AUC that of one plain question."""
-    return {k: v for k, v in _SENTENCES.items() if k != "ROC" or fit.positive is not None}
 
 
 def direction(effect: Effect, fit: TrainedModel) -> str:
@@ -170,31 +193,48 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
         if fit.schema.outcome.is_among(("ordered classes",)):
             label = fit.schema.outcome.classes[-1]
         curve, subject = parts[label], fit.measure([label], original_scale=False)
-    subject, answers = short(subject, 48), curve["prediction"].to_numpy()
+    subject, predictions = short(subject, 48), curve["prediction"].to_numpy()
     values = [short(cell(value), 24) for value in curve["value"]]
-    if not np.ptp(answers) > 0:
+    if not np.ptp(predictions) > 0:
         return "It matters only in some rows, or together with other columns."
 
     def at(place: int) -> str:
-        answer = answers[place]
-        share = f"{answer:.0%}" if 0.1 <= answer <= 0.9 else f"{answer:.1%}"
+        predicted = predictions[place]
+        share = f"{predicted:.0%}" if 0.1 <= predicted <= 0.9 else f"{predicted:.1%}"
         where = f"at {values[place]}" if is_number else f"for '{values[place]}'"
-        return f"{share if chances else rounded(answer)} {where}"
+        return f"{share if chances else rounded(predicted)} {where}"
 
-    change = answers[-1] - answers[0]
-    if is_number and _rises(answers if change > 0 else -answers):
+    change = predictions[-1] - predictions[0]
+    if is_number and _rises(predictions if change > 0 else -predictions):
         more = "later" if curve["value"].dtype.kind == "M" else "higher"
         way = "higher" if change > 0 else "lower"
         return f"The {more} it is, the {way} {subject}: from {at(0)} to {at(-1)}."
     return (
-        f"{lead} takes {subject} from a low of {at(int(answers.argmin()))} to a high of "
-        f"{at(int(answers.argmax()))}."
+        f"{lead} takes {subject} from a low of {at(int(predictions.argmin()))} to a high of "
+        f"{at(int(predictions.argmax()))}."
     )
 
 
-def _rises(answers: Floats) -> bool:
-    earlier, later = np.triu_indices(len(answers), 1)
-    falls = (answers[earlier] - answers[later]) / np.ptp(answers)
+def meaning(name: str) -> str:
+    """Empty for a name that is not ours, such as that of a user's own metric."""
+    if name.endswith("SD") and name[:-2] in _MEANINGS:
+        return f"how much {name[:-2]} varies between the resamples"
+    return _MEANINGS.get(name, "")
+
+
+def glossary(names: Iterable[str]) -> dict[str, str]:
+    """What each of these scores means, for a reader who has never met it."""
+    return {name: meaning(name) for name in names if meaning(name)}
+
+
+def _sentences_for(fit: TrainedModel) -> dict[str, str]:
+    """Only with two classes is the AUC that of one plain question."""
+    return {k: v for k, v in _SENTENCES.items() if k != "ROC" or fit.positive is not None}
+
+
+def _rises(predictions: Floats) -> bool:
+    earlier, later = np.triu_indices(len(predictions), 1)
+    falls = (predictions[earlier] - predictions[later]) / np.ptp(predictions)
     return bool(falls.max() <= _MOST_TURNED and np.mean(falls > _ROUNDING) <= _MOST_TURNED)
 
 

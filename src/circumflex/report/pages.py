@@ -1,26 +1,34 @@
-"""Reports that work offline. They open in plain words, and the details come after."""
+"""Pages that work offline: the report, which opens in plain words, and the overfitting explorer."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from circumflex.core.display import plain
 from circumflex.core.errors import CircumflexError, count, keyword
 from circumflex.core.files import PathLike, check_output
+from circumflex.core.layout import rounded, setting, short
+from circumflex.core.notes import spell_params
 from circumflex.intake.new_rows import read_new_rows
 from circumflex.pipeline.smearing import OriginalScale
 from circumflex.report import sections, summary
 from circumflex.report.discretion import Discretion
 from circumflex.report.html import write_page
-from circumflex.report.layout import rounded
 from circumflex.report.overview import Standing, direction
-from circumflex.report.plots.style import short
+from circumflex.report.plots import style
+from circumflex.report.summary import summarise
 from circumflex.report.validation import Validation
 from circumflex.results.comparison import Comparison
 from circumflex.results.drivers import find_drivers
+from circumflex.results.exploration import Exploration, explore
 from circumflex.results.trained import TrainedModel
 
 _NO_MODEL = "Having no model means giving every row the same prediction."
+
+_MOST_POINTS = 1500
 
 
 def write_model_report(
@@ -48,8 +56,26 @@ def write_model_report(
 def write_comparison_report(comparison: Comparison, path: PathLike, show_rows: bool) -> None:
     check_output(path)
     best = comparison.best
-    discretion = Discretion.of(best, None, show_rows, comparison.fits.values())
-    _write(path, best, discretion, comparison=comparison)
+    _write(path, best, Discretion.of(best, None, show_rows), comparison=comparison)
+
+
+def write_explorer(fit: TrainedModel, path: PathLike, parameter: str | None) -> None:
+    check_output(path)
+    found = explore(fit, parameter)
+    others = {name: value for name, value in fit.best_tune.items() if name != found.parameter}
+    facts = {
+        "parameter": short(found.parameter),
+        "values": [short(setting(value), 16) for value in found.values],
+        "chosen": found.chosen,
+        "error": short(found.error_name),
+        "training": found.training.tolist(),
+        "heldOut": found.held_out.tolist(),
+        "colours": style.COLOURS,
+        "picture": _picture(fit, found),
+    }
+    rows = style.sampled(fit.facts.n_rows, _MOST_POINTS)[1]
+    context = {"summary": summarise(fit), "others": spell_params(others), "sample": rows}
+    write_page(path, "explorer.html", facts=plain(facts), **context)
 
 
 def _write(
@@ -59,12 +85,12 @@ def _write(
     validation: Validation | None = None,
     comparison: Comparison | None = None,
 ) -> None:
-    driving, drivers = _drivers(fit, validation and validation.new, discretion)
+    driving, drivers = _drivers(fit, validation.new if validation else None, discretion)
     parts = [
         *(validation.sections if validation else ()),
         drivers,
         None if validation else sections.held_out_section(fit, discretion),
-        comparison and sections.comparison_section(comparison),
+        sections.comparison_section(comparison, discretion) if comparison else None,
         sections.tuning_section(fit, discretion),
         sections.final_section(fit, discretion),
         sections.data_section(fit, discretion),
@@ -139,7 +165,28 @@ def _drivers(
         return [("", str(error))], None
     if not drivers.effects:
         return [("", "No column moves its predictions in the rows that were tried.")], None
-    effects = {name: each and discretion.effect(each) for name, each in drivers.effects.items()}
+    effects = {name: discretion.effect(each) for name, each in drivers.effects.items()}
     unshown = "It matters, but it is free text, or too few rows share its values to show how."
     lines = [(short(n), unshown if e is None else direction(e, fit)) for n, e in effects.items()]
     return lines, sections.drivers_section(replace(drivers, effects=effects), discretion)
+
+
+def _picture(fit: TrainedModel, found: Exploration) -> dict[str, Any] | None:
+    if found.surface is None:
+        return None
+    data = fit.kept_history().data
+    rows = style.sampled(len(data), _MOST_POINTS)[0]
+    points, moved = style.unstacked(data.x[rows])
+    return {
+        "moved": moved,
+        "names": [short(name) for name in (*data.names, data.outcome.name)],
+        "classes": [short(label) for label in data.outcome.classes],
+        "ranges": [ticks[[0, -1]].tolist() for ticks in found.surface.ticks],
+        "size": len(found.surface.ticks[0]),
+        "points": np.column_stack([points, data.y[rows]]).tolist(),
+        "shapes": [[_brief(value) for value in shape] for shape in found.shapes.tolist()],
+    }
+
+
+def _brief(value: float) -> float:
+    return int(value) if value.is_integer() else float(f"{value:.6g}")

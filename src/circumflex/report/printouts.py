@@ -1,61 +1,73 @@
-"""The printouts of a trained model, a comparison and importance."""
+"""Printouts: of models, of explanations, and of scores and curves in caret's layout."""
 
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.errors import count, either
-from circumflex.report.comparison_summary import summarise_comparison
-from circumflex.report.layout import cell, figures, grid, paragraphs, wrapped
-from circumflex.report.summary import Summary, Table, summarise
-from circumflex.results.comparison import Comparison
+from circumflex.core.layout import (
+    Table,
+    cell,
+    figures,
+    grid,
+    labelled,
+    number,
+    p_value,
+    paragraphs,
+    right_aligned,
+    rounded,
+    score,
+    share,
+    wrapped,
+)
+from circumflex.metrics.confusion import ConfusionMatrix
+from circumflex.metrics.curves import (
+    Calibration,
+    Curve,
+    DecisionCurve,
+    Lift,
+    PrecisionRecall,
+    Roc,
+    RocTest,
+)
+from circumflex.metrics.evaluation import ClassEvaluation, Evaluation
 from circumflex.results.effects import Effect
 from circumflex.results.explanation import Explanation
 from circumflex.results.importance import Importance
-from circumflex.results.trained import TrainedModel
 
 _MOST_PREDICTORS, _MOST_POINTS = 20, 10
 
-
-def model_text(fit: TrainedModel) -> str:
-    return summary_text(summarise(fit))
-
-
-def summary_text(summary: Summary) -> str:
-    steps = f"Preprocessing:\n{wrapped(summary.steps, '  - ')}\n" if summary.steps else ""
-    return paragraphs(
-        summary.title,
-        wrapped(summary.data),
-        wrapped(summary.cautions, "! "),
-        steps + wrapped([f"Resampling: {summary.resampling}"]),
-        table_text(summary.table) if summary.table else "",
-        wrapped(summary.verdicts),
-        f"Notes:\n{wrapped(summary.notes, '  - ')}" if summary.notes else "",
-    )
-
-
-def table_text(table: Table) -> str:
-    marks = ["*" if row == table.marked else " " for row in range(len(table.rows))]
-    columns = [[name, *cells] for name, cells in table.columns.items()]
-    first = columns.pop(0)
-    width = max(map(len, first))
-    aligned = [cell.ljust(width) if table.named else cell.rjust(width) for cell in first]
-    stubs = [f"{mark} {cell}" for mark, cell in zip([" ", *marks], aligned, strict=True)]
-    return grid(stubs, columns, gap="  ")
-
-
-def comparison_text(comparison: Comparison) -> str:
-    return summary_text(summarise_comparison(comparison))
+_MOST_CLASSES = 30
+_IN_THE_MATRIX = ("Accuracy", "Recall")
+_SPELLED = {
+    "ROC": "{}AUC",
+    "PRAUC": "{}PR AUC",
+    "Sens": "{}Sensitivity",
+    "Spec": "{}Specificity",
+    "logLoss": "Log Loss",
+    "Brier": "Brier Score",
+    "BalancedAccuracy": "Balanced Accuracy",
+    "CalibrationSlope": "Calibration Slope",
+}
+_BY_SUBGROUP = ("Concordance", "ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
+_CALIBRATION = (
+    "Observed / Expected",
+    "Intercept, with the slope at 1",
+    "Slope",
+    "Intercept beside that slope",
+)
+_USUAL_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)
+WEIGHTED = "Rows count by their weights."
 
 
 def importance_text(result: Importance) -> str:
     top = result.importance.head(_MOST_PREDICTORS)
-    shown = f", the top {len(top)} of {len(result.importance):,}" * (
-        len(top) < len(result.importance)
-    )
-    title = f"Importance for {result.method}, by {result.measure}{shown}"
+    title = f"Importance for {result.method}, by {result.measure}"
+    if len(top) < len(result.importance):
+        title += f", the top {len(top)} of {len(result.importance):,}"
     cells = [f"{value:.2f}" for value in top] if top.max() == 100 else figures(top.tolist())
-    return paragraphs(title, grid(list(top.index), [cells], gap="  ") if cells else "")
+    return paragraphs(title, grid([("", list(top.index)), ("", cells)]) if cells else "")
 
 
 def effect_text(effect: Effect) -> str:
@@ -68,16 +80,16 @@ def effect_text(effect: Effect) -> str:
         values = points[key].unique()
         some = np.linspace(0, len(values) - 1, _MOST_POINTS // len(keys)).round().astype(int)
         shown &= points[key].isin(values[some]).to_numpy()
-    answers = curve["prediction"].to_numpy().reshape(len(points), -1)[shown]
-    named = zip(effect.columns, keys, strict=True)
-    stubs, *columns = ([name, *map(cell, points[key][shown])] for name, key in named)
-    columns += [[str(a), *figures(b.tolist())] for a, b in zip(labels, answers.T, strict=True)]
-    return paragraphs(
-        f"Effect of {' and '.join(effect.columns)} on {effect.measure}, by {effect.way}",
-        grid(stubs, columns, gap="  "),
-        f"{either('.curve has', '--output writes')} all {len(points):,} points."
-        * (not shown.all()),
-    )
+    predictions = curve["prediction"].to_numpy().reshape(len(points), -1)[shown]
+    columns = [
+        (name, list(map(cell, points[key][shown])))
+        for name, key in zip(effect.columns, keys, strict=True)
+    ]
+    for label, values in zip(labels, predictions.T, strict=True):
+        columns.append((str(label), figures(values.tolist())))
+    title = f"Effect of {' and '.join(effect.columns)} on {effect.measure}, by {effect.way}"
+    rest = f"{either('.curve has', '--output writes')} all {len(points):,} points."
+    return paragraphs(title, grid(columns), "" if shown.all() else rest)
 
 
 def explanation_text(result: Explanation) -> str:
@@ -85,14 +97,205 @@ def explanation_text(result: Explanation) -> str:
     sizes = table.abs().mean().sort_values(ascending=False, kind="stable").head(_MOST_PREDICTORS)
     if len(table) == 1:
         given = [cell(value) for value in result.values.iloc[0][sizes.index]]
-        columns = [["value", *given], ["adds", *figures(table.iloc[0][sizes.index].tolist())]]
+        columns = [("value", given), ("adds", figures(table.iloc[0][sizes.index].tolist()))]
         base, whole = figures([float(np.mean(result.base)), result.prediction.iloc[0]])
         closing = [f"They take it from the background's {base} to {whole}."]
     else:
-        columns, closing = [["mean size", *figures(sizes.tolist())]], []
+        columns, closing = [("mean size", figures(sizes.tolist()))], []
     error = f"Sampled, with standard errors of at most {result.errors.max().max():.2g}."
     return paragraphs(
         f"Contributions to {result.measure_of(slice(None))}, in {count(len(table), 'row')}",
-        grid(["", *sizes.index], columns, gap="  "),
+        grid([("", list(sizes.index)), *columns]),
         wrapped([*closing, "They are exact for the background." if result.exact else error]),
     )
+
+
+def confusion_text(matrix: ConfusionMatrix) -> str:
+    return paragraphs(*_confusion_parts(matrix), WEIGHTED if matrix.weighted else "")
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
+    counts, names = [], list(evaluation)
+    if isinstance(evaluation, ClassEvaluation):
+        counts = _confusion_parts(evaluation.confusion_matrix)
+        if not evaluation.baselines:
+            names = [name for name in names if name not in _IN_THE_MATRIX]
+    return paragraphs(
+        f"Scores for {evaluation.outcome} on {count(evaluation.n_rows, 'row')}",
+        wrapped(evaluation.cautions, "! "),
+        *counts,
+        _estimates(evaluation, names),
+        _subgroups(evaluation),
+        wrapped([WEIGHTED if evaluation.weighted else "", *evaluation.remarks]),
+    )
+
+
+def subgroup_columns(evaluation: Evaluation) -> dict[str, list[str]]:
+    """The size of each subgroup, and its main scores with their intervals."""
+    parts = evaluation.subgroups.values()
+    names = [name for name in _BY_SUBGROUP if name in evaluation.scores] or list(evaluation)
+    columns = {"rows": [f"{each.n_rows:,}" for each in parts]}
+    for name in names[:3]:
+        cells = ([rounded(v) for v in (each[name], *each.intervals[name])] for each in parts)
+        columns[spelled(name, evaluation)] = [
+            a if "NA" in (a, b) else f"{a} ({b} to {c})" for a, b, c in cells
+        ]
+    return columns
+
+
+def spelled(name: str, evaluation: Evaluation) -> str:
+    mean = "Mean " if len(evaluation.predictions.outcome.classes) > 2 else ""
+    metric, *facet = name.partition(" at ")
+    return _SPELLED[metric].format(mean) + "".join(facet) if metric in _SPELLED else name
+
+
+def decision_text(curve: DecisionCurve) -> str:
+    table = curve.curve
+    if len(table) > len(_USUAL_THRESHOLDS):
+        distances = np.abs(table[["threshold"]].to_numpy() - _USUAL_THRESHOLDS)
+        table = table.iloc[np.unique(distances.argmin(axis=0))]
+    columns = {name: list(map(share, values)) for name, values in table.items()}
+    columns["threshold"] = [f"{cut:g}" for cut in table["threshold"]]
+    return paragraphs(
+        _titled("Net benefit", curve),
+        grid(columns.items()),
+        "A model helps at a threshold where it beats acting on all rows, and on none.",
+    )
+
+
+def curve_text(curve: Curve) -> str:
+    match curve:
+        case Roc():
+            title, body = "ROC curve", _roc_body(curve)
+        case PrecisionRecall():
+            pairs = [("PR AUC", share(curve.auc)), ("Prevalence", share(curve.prevalence))]
+            title, body = "Precision-recall curve", labelled(pairs)
+        case Lift():
+            title, body = "Lift curve", _lift_body(curve)
+        case Calibration():
+            title, body = "Calibration", _calibration_body(curve)
+    averaged = "Each row's held-out probabilities are averaged."
+    return paragraphs(_titled(title, curve), body, "" if curve.unaveraged is None else averaged)
+
+
+def roc_test_text(test: RocTest) -> str:
+    kind = "Group bootstrap" if test.grouped else "DeLong's"
+    pairs = [
+        ("First AUC", share(test.auc[0])),
+        ("Second AUC", share(test.auc[1])),
+        ("Difference", share(test.difference)),
+        (f"{test.level * 100:g}% CI", _interval(test.ci)),
+        ("t" if test.grouped else "Z", share(test.statistic)),
+        ("P-Value", p_value(test.p_value)),
+    ]
+    return paragraphs(_titled(f"{kind} test of two ROC curves", test), labelled(pairs))
+
+
+def calibration_columns(curve: Calibration) -> dict[str, list[str]]:
+    table = curve.statistics
+    ends = zip(table["lower"], table["upper"], strict=True)
+    return {
+        "": list(_CALIBRATION),
+        "estimate": [share(value) for value in table["estimate"]],
+        f"{curve.level * 100:g}% interval": [f"{share(a)} to {share(b)}" for a, b in ends],
+        "ideal": ["1", "0", "1", "0"],
+    }
+
+
+def _estimates(evaluation: Evaluation, names: list[str]) -> str:
+    rows = [figures([evaluation[name], *evaluation.intervals[name]]) for name in names]
+    columns = [
+        ("", [spelled(name, evaluation) for name in names]),
+        ("", [estimate for estimate, _, _ in rows]),
+        ("95% interval", [f"{low} to {high}" for _, low, high in rows]),
+    ]
+    for baseline, theirs in evaluation.baselines.items():
+        cells = [score(theirs.scores.get(name, np.nan)) for name in names]
+        columns.append((f"baseline '{baseline}'", cells))
+    return grid(columns) if names else ""
+
+
+def _subgroups(evaluation: Evaluation) -> str:
+    if not evaluation.subgroups:
+        return ""
+    names = list(map(cell, evaluation.subgroups))
+    body = grid([(str(evaluation.by), names), *subgroup_columns(evaluation).items()])
+    return f"By subgroup, with 95% intervals; {either('.table', '--json')} has every score:\n{body}"
+
+
+def _confusion_parts(matrix: ConfusionMatrix) -> list[str]:
+    overall = matrix.overall
+    accuracy = [
+        ("Accuracy", share(overall["Accuracy"])),
+        ("95% CI", _interval((overall["AccuracyLower"], overall["AccuracyUpper"]))),
+        ("No Information Rate", share(overall["AccuracyNull"])),
+        ("P-Value [Acc > NIR]", p_value(overall["AccuracyPValue"])),
+    ]
+    summary = [
+        labelled(accuracy),
+        labelled([("Kappa", share(overall["Kappa"]))]),
+        labelled([("Mcnemar's Test P-Value", p_value(overall["McnemarPValue"]))]),
+    ]
+    title, n_classes = "Confusion Matrix and Statistics", len(matrix.table)
+    if n_classes > _MOST_CLASSES:
+        return [
+            title,
+            f"For each of the {n_classes:,} classes, see .table and .by_class.",
+            *summary,
+        ]
+    if n_classes > 2:
+        by_class = ["Statistics by Class:", _by_class(matrix.by_class)]
+        return [title, _counts(matrix), "Overall Statistics", *summary, *by_class]
+    return [
+        title,
+        _counts(matrix),
+        *summary,
+        labelled((name, share(value)) for name, value in matrix.by_class.items()),
+        labelled([("'Positive' Class", str(matrix.positive))]),
+    ]
+
+
+def _counts(matrix: ConfusionMatrix) -> str:
+    heading, *labels = right_aligned(["Prediction", *map(str, matrix.table.index)])
+    columns = [(str(k), [number(n, 7) for n in counts]) for k, counts in matrix.table.items()]
+    return f"{' ' * len(heading)} Reference\n{grid([(heading, labels), *columns], ' ')}"
+
+
+def _by_class(table: pd.DataFrame) -> str:
+    columns = [(f"Class: {label}", list(map(share, row))) for label, row in table.iterrows()]
+    return grid([("", list(table.columns)), *columns], " ")
+
+
+def _roc_body(curve: Roc) -> str:
+    source = "DeLong" if curve.rows.groups is None else "bootstrap of groups"
+    pairs = [
+        ("AUC", share(curve.auc)),
+        (f"{curve.level * 100:g}% CI", f"{_interval(curve.ci)}, {source}"),
+    ]
+    if curve.unaveraged is not None:
+        pairs.append(("AUC before averaging", share(curve.unaveraged_auc)))
+    return labelled(pairs)
+
+
+def _lift_body(curve: Lift) -> str:
+    found = {tested: curve.found_at(tested) for tested in (0.05, 0.1, 0.2, 0.3, 0.5, 0.75)}
+    columns = {
+        "Rows tested": [f"{tested:.0%}" for tested in found],
+        "Events found": [f"{part:.1%}" for part in found.values()],
+        "Lift": [f"{part / tested:.2f}" for tested, part in found.items()],
+    }
+    return str(Table(columns, named=False))
+
+
+def _calibration_body(curve: Calibration) -> str:
+    bins = curve.curve.to_string(index=False, float_format="{:.3f}".format)
+    statistics = grid(calibration_columns(curve).items())
+    return paragraphs(bins, statistics, f"Brier Score: {share(curve.brier)}")
+
+
+def _interval(bounds: tuple[float, float]) -> str:
+    return f"({share(bounds[0])}, {share(bounds[1])})"
+
+
+def _titled(title: str, curve: Curve | DecisionCurve | RocTest) -> str:
+    return f"{title} for '{curve.positive}' on {count(curve.n_rows, 'row')}"

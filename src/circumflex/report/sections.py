@@ -1,16 +1,23 @@
-"""The parts of a model's report that follow its opening sentences."""
+"""The parts of a model's report that follow its opening sentences, with their pictures."""
 
 from __future__ import annotations
 
+import base64
 import functools
+import io
 import math
+import re
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 
 from circumflex.analysis.trends import normal_quantiles
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, CircumflexWarning, count
+from circumflex.core.layout import Table, cell, rounded, span
 from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.learners.linear.equation import HasEquations, Tested
@@ -18,26 +25,35 @@ from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.trees.base import TreeLearner
 from circumflex.metrics.confusion import tabulate
 from circumflex.metrics.predicted_rows import PredictedRows
-from circumflex.report import glossary
-from circumflex.report.comparison_summary import summarise_comparison
+from circumflex.outcomes.survival import Survival
 from circumflex.report.discretion import Discretion
-from circumflex.report.layout import cell, rounded, span
-from circumflex.report.pictures import Picture, picture
+from circumflex.report.overview import glossary
+from circumflex.report.plots import style
 from circumflex.report.plots.diagnostics import binned_plot, diagnostic_plot, observed_plot
 from circumflex.report.plots.scores import roc_plot
 from circumflex.report.plots.survival import risk_groups_plot
 from circumflex.report.plots.tree import tree_plot
-from circumflex.report.summary import Summary, Table, summarise
+from circumflex.report.summary import Summary, summarise, summarise_comparison
 from circumflex.results.comparison import Comparison
 from circumflex.results.curves import calibration, roc
 from circumflex.results.drivers import Drivers
-from circumflex.results.effects import Effect
 from circumflex.results.residuals import residual_table
 from circumflex.results.trained import TrainedModel
 from circumflex.tables.encoding import decode_column
 
+#: In inches. At this width a plot's text can still be read on a phone.
+_WIDTH = 4.6
+#: The least size at which a plot is shown, which makes its usual text 10 pixels.
+_PIXELS_PER_INCH = 76
+_MOST_SHAPES = 500
+_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "circumflex"}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
 _MOST_ROWS = 60
-CONFUSION = "Each column is a true class. The diagonal counts the right answers."
+_RISK_GROUPS = (
+    "What happened to rows of each predicted risk. The further apart the curves, the better."
+)
+_CONFUSION = "Each column is a true class. The diagonal counts the right answers."
 _OBSERVED = "Each dot is a row. The nearer to the dashed line, the better its prediction."
 _BANDS = "Each dot is the mean of a band of rows, and its bar a standard deviation to each side."
 ROC = (
@@ -52,6 +68,44 @@ _RESAMPLING = (
     "Resampling fits a model to some of the rows and scores it on the rest, the held-out rows, "
     "again and again."
 )
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A plot as SVG, so that the reader's own fonts write the users' text.
+
+    `note` says how to read it. Without an `svg`, it says why there is none.
+    """
+
+    caption: str
+    note: str
+    svg: str = ""
+    least_width: int = 0
+    tall: bool = False
+
+    @property
+    def wide(self) -> bool:
+        return self.least_width > round(_WIDTH * _PIXELS_PER_INCH)
+
+
+def picture(caption: str, note: str, draw: Callable[[], Any]) -> Picture:
+    with style.detached(), warnings.catch_warnings(), mpl.rc_context(_SVG):
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        # The page itself has the cautions about the rows.
+        warnings.simplefilter("ignore", CircumflexWarning)
+        try:
+            drawn = draw()
+        except CircumflexError as error:
+            return Picture(caption, f"Not drawn. {error}")
+        figure, text = drawn.figure, io.StringIO()
+        if drawn is not figure and drawn.axison:
+            _narrow(drawn)
+        for shapes in (each for ax in figure.axes for each in ax.collections):
+            shapes.set_rasterized(len(shapes.get_offsets()) > _MOST_SHAPES)
+        figure.savefig(text, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    svg = base64.b64encode(_NOT_XML.sub("\ufffd", text.getvalue()).encode()).decode()
+    width, height = figure.get_size_inches().tolist()
+    return Picture(caption, note, svg, round(width * _PIXELS_PER_INCH), height > 1.4 * width)
 
 
 @dataclass(frozen=True)
@@ -76,7 +130,10 @@ def drivers_section(drivers: Drivers, discretion: Discretion) -> Section:
     )
     for name, effect in drivers.effects.items():
         if effect is not None:
-            drawn = effect if discretion.show_rows else _without_rug(effect)
+            # The ticks along the axis are single rows' values.
+            drawn = (
+                effect if discretion.show_rows else replace(effect, observed=effect.observed[:0])
+            )
             pictures.append(picture(name, note, drawn.plot))
     lead = "These describe the model. They do not show that changing a column changes the outcome."
     if drivers.made_up:
@@ -87,20 +144,25 @@ def drivers_section(drivers: Drivers, discretion: Discretion) -> Section:
     return Section("What the predictions depend on", lead, pictures=pictures)
 
 
-def _without_rug(effect: Effect) -> Effect:
-    return replace(effect, observed=effect.observed[:0])
-
-
-def observed_picture(predictions: PredictedRows, discretion: Discretion) -> Picture:
-    caption = "True against predicted"
-    if discretion.show_rows:
-        return picture(caption, _OBSERVED, lambda: observed_plot(predictions))
+def prediction_pictures(
+    fit: TrainedModel, new: Any, predictions: PredictedRows, discretion: Discretion
+) -> list[Picture]:
+    """The plot of predictions against the truth, if the outcome has one. `new` are their rows."""
+    outcome, show_rows = fit.schema.outcome, discretion.show_rows
+    if outcome.classes:
+        caption = "Predicted against true classes" + (", in all resamples" if new is None else "")
+        return [picture(caption, _CONFUSION, lambda: tabulate(predictions).plot())]
+    if isinstance(outcome, Survival):
+        draw = functools.partial(risk_groups_plot, fit, new, 3, None, every_step=show_rows)
+        return [picture("Survival by predicted risk", _RISK_GROUPS, draw)]
+    if not outcome.is_among(REGRESSION):
+        return []
+    if show_rows:
+        return [picture("True against predicted", _OBSERVED, lambda: observed_plot(predictions))]
     rows, names = predictions.per_row(), ("Predicted", "Observed")
-    return picture(
-        caption,
-        f"{_BANDS} On the dashed line, the predictions are right on average.",
-        lambda: binned_plot(rows.prediction.values, rows.observed, rows.outcome.name, names, 1),
-    )
+    draw = functools.partial(binned_plot, rows.prediction.values, rows.observed, rows.outcome.name)
+    note = f"{_BANDS} On the dashed line, the predictions are right on average."
+    return [picture("True against predicted", note, lambda: draw(names, slope=1))]
 
 
 def n_bins(n_rows: int) -> int:
@@ -111,35 +173,20 @@ def n_bins(n_rows: int) -> int:
 def held_out_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
     if fit.history is None or not fit.performance:
         return None
-    pictures = []
-    if fit.classes:
-        caption = "Predicted against true classes, in all resamples"
-        pictures.append(
-            picture(caption, CONFUSION, lambda: tabulate(fit.held_out_predictions()).plot())
-        )
-    elif fit.schema.outcome.is_among(REGRESSION):
-        pictures.append(observed_picture(fit.held_out_predictions(), discretion))
-    bins = n_bins(fit.facts.n_rows)
-    if fit.positive is not None and fit.facts.probabilities:
+    pictures = prediction_pictures(fit, None, fit.held_out_predictions(), discretion)
+    has_roc = fit.positive is not None and fit.facts.probabilities
+    if has_roc:
         pictures.append(picture("Telling the classes apart", ROC, lambda: roc(fit).plot()))
-        caption = "Can the probabilities be trusted?"
-        pictures.append(picture(caption, CALIBRATION, lambda: calibration(fit, bins=bins).plot()))
-    if "survival" in fit.schema.outcome.outputs:
-        pictures.append(risk_groups_picture(fit, None, discretion))
-        caption = "Can the risks be trusted?"
+    if has_roc or isinstance(fit.schema.outcome, Survival):
+        caption = f"Can the {'probabilities' if has_roc else 'risks'} be trusted?"
+        bins = n_bins(fit.facts.n_rows)
         pictures.append(picture(caption, CALIBRATION, lambda: calibration(fit, bins=bins).plot()))
     lead = "Each prediction here comes from a fit that had not seen that row."
     return Section("How well it predicts", lead, pictures=pictures) if pictures else None
 
 
-def risk_groups_picture(fit: TrainedModel, new: Any, discretion: Discretion) -> Picture:
-    note = "What happened to rows of each predicted risk. The further apart the curves, the better."
-    draw = functools.partial(risk_groups_plot, fit, new, 3, None, every_step=discretion.show_rows)
-    return picture("Survival by predicted risk", note, draw)
-
-
-def comparison_section(comparison: Comparison) -> Section:
-    summary, pictures = summarise_comparison(comparison), []
+def comparison_section(comparison: Comparison, discretion: Discretion) -> Section:
+    summary, pictures = summarise_comparison(comparison, discretion.show_rows), []
     if len(comparison.fits) > 1:
         note = "A box holds the middle half of a model's scores. The table gives the means."
         pictures.append(picture("Scores in each resample", note, comparison.plot))
@@ -151,7 +198,8 @@ def comparison_section(comparison: Comparison) -> Section:
 
 
 def tuning_section(fit: TrainedModel, discretion: Discretion) -> Section:
-    summary, pictures, lead = summarise(fit), [], _RESAMPLING * bool(fit.performance)
+    summary, pictures = summarise(fit, discretion.show_rows), []
+    lead = _RESAMPLING if fit.performance else ""
     if fit.knots and not discretion.show_rows:
         # A spline's outer knots are its column's extremes.
         steps = [line for line in summary.steps if not any(term in line for term in fit.knots)]
@@ -162,10 +210,6 @@ def tuning_section(fit: TrainedModel, discretion: Discretion) -> Section:
         pictures.append(picture("Resampled scores", "The scores on held-out rows.", fit.plot))
     title = f"How it was made: {summary.title}"
     return Section(title, lead, summary, terms=_terms(summary), pictures=pictures)
-
-
-def _terms(summary: Summary) -> dict[str, str]:
-    return glossary.terms(summary.table.columns if summary.table else ())
 
 
 def final_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
@@ -185,6 +229,39 @@ def final_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
     if not (lead or table or pictures or printout):
         return None
     return Section("The final model", lead, None, table, terms, pictures, printout)
+
+
+def data_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
+    if fit.history is None or not fit.schema.columns:
+        return None
+    data, rows = fit.history.data, []
+    for at, column in enumerate(data.columns[:_MOST_ROWS]):
+        values = data.cells([at])[:, 0]
+        known = values[~np.isnan(values)]
+        ends = discretion.ends(known) if column.is_numeric and len(known) else None
+        if ends is None:
+            held = count(len(np.unique(known)), "level" if column.is_category else "value")
+        else:
+            held = " to ".join(map(cell, decode_column(ends, column).tolist()))
+        rows.append((column.title, column.kind, f"{len(values) - len(known):,}", held))
+    table = Table.of_rows(("predictor", "type", "missing", "values"), rows)
+    lead = _the_first(data.n_columns, "predictors")
+    if not discretion.show_rows:
+        lead += f" Ranges are rounded, and leave out the {LEAST_ROWS - 1} rows at each end."
+    return Section("The training data", lead.strip(), table=table)
+
+
+def _narrow(ax: Any) -> None:
+    """One panel at a phone's width. Its title starts at the edge, to leave it room."""
+    figure, title = ax.figure, ax.get_title("left")
+    has_rows = ax.yaxis_inverted()
+    figure.set_size_inches(_WIDTH, figure.get_figheight() * (1 if has_rows else 0.85))
+    ax.set_title("", loc="left")
+    figure.suptitle(title, x=0.01, ha="left", size=9.5, parse_math=False)
+
+
+def _terms(summary: Summary) -> dict[str, str]:
+    return glossary(summary.table.columns if summary.table else ())
 
 
 def _may_print(model: Any, discretion: Discretion) -> bool:
@@ -252,28 +329,8 @@ def _equation(
         terms["p"] = "how often chance alone would give an estimate this far from 0"
     if table["estimate"].isna().any():
         terms["NA"] = "a term that only repeats others, and so has no estimate"
-    return leads, Table(columns, named=True), terms
-
-
-def data_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
-    if fit.history is None or not fit.schema.columns:
-        return None
-    data, rows = fit.history.data, []
-    for at, column in enumerate(data.columns[:_MOST_ROWS]):
-        values = data.cells([at])[:, 0]
-        known = values[~np.isnan(values)]
-        ends = discretion.ends(known) if column.is_numeric and len(known) else None
-        if ends is None:
-            held = count(len(np.unique(known)), "level" if column.is_category else "value")
-        else:
-            held = " to ".join(map(cell, decode_column(ends, column).tolist()))
-        rows.append((column.title, column.kind, f"{len(values) - len(known):,}", held))
-    table = Table.of_rows(("predictor", "type", "missing", "values"), rows)
-    lead = _the_first(data.n_columns, "predictors")
-    if not discretion.show_rows:
-        lead += f" Ranges are rounded, and leave out the {LEAST_ROWS - 1} rows at each end."
-    return Section("The training data", lead.strip(), table=table)
+    return leads, Table(columns), terms
 
 
 def _the_first(total: int, noun: str) -> str:
-    return f"These are the first {_MOST_ROWS} of {total:,} {noun}." * (total > _MOST_ROWS)
+    return f"These are the first {_MOST_ROWS} of {total:,} {noun}." if total > _MOST_ROWS else ""

@@ -1,18 +1,19 @@
-"""What there is to say about a trained model. Text and HTML both draw from it."""
+"""What there is to say about a trained model or a comparison. Text and HTML both lay it out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from circumflex.analysis.new_values import NewValueScore
 from circumflex.core.errors import count, keyword, listing
+from circumflex.core.layout import Table, figures, paragraphs, score, setting, wrapped
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
 from circumflex.pipeline.shift import Shift
-from circumflex.report.layout import figures, setting
+from circumflex.results.comparison import SIGNIFICANCE, Comparison
 from circumflex.results.trained import TrainedModel
 from circumflex.search.selection import TOLERANCE_PERCENT
 
@@ -20,25 +21,6 @@ _MOST_ROWS = 30
 _MOST_NOTES = 12
 _MOST_UNUSED = 4
 _MOST_KEPT = 8
-
-
-@dataclass(frozen=True)
-class Table:
-    """Formatted cells by column. `marked` is the chosen row; `named` rows start with a name."""
-
-    columns: dict[str, list[str]]
-    marked: int | None = None
-    named: bool = False
-
-    @classmethod
-    def of_rows(cls, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-        return cls(
-            {name: [row[at] for row in rows] for at, name in enumerate(headings)}, None, True
-        )
-
-    @property
-    def rows(self) -> list[tuple[str, ...]]:
-        return list(zip(*self.columns.values(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -54,37 +36,84 @@ class Summary:
     verdicts: list[str]
     notes: list[str]
 
+    def __str__(self) -> str:
+        steps = f"Preprocessing:\n{wrapped(self.steps, '  - ')}\n" if self.steps else ""
+        return paragraphs(
+            self.title,
+            wrapped(self.data),
+            wrapped(self.cautions, "! "),
+            steps + wrapped([f"Resampling: {self.resampling}"]),
+            str(self.table) if self.table else "",
+            wrapped(self.verdicts),
+            f"Notes:\n{wrapped(self.notes, '  - ')}" if self.notes else "",
+        )
 
-def summarise(fit: TrainedModel) -> Summary:
+
+def summarise(fit: TrainedModel, name_resamples: bool = True) -> Summary:
+    """A resample may be named after the group that it holds out, which a page may not show."""
     facts = fit.facts
     steps = [f"{step.name}: {step.describe()}" for step in fit.predictor.steps if step.describe()]
     return Summary(
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
-        data_lines(fit),
+        _data_lines(fit),
         cautions(fit),
         steps or _member_steps(fit),
         facts.resampling,
         _member_table(fit) or (_score_table(fit) if fit.performance else None),
         _member_verdicts(fit) + _verdicts(fit),
-        note_lines(fit),
+        _note_lines(fit, name_resamples),
     )
-
-
-def data_lines(fit: TrainedModel) -> list[str]:
-    facts, outcome = fit.facts, fit.schema.outcome
-    size = f"{count(facts.n_rows, 'row')}, {count(len(fit.schema.columns), 'predictor')}"
-    lines = [size + ", weighted" * facts.weighted]
-    first, *more = outcome.describe(facts.outcome_counts)
-    return [
-        *lines,
-        first + "; scores and predictions are on that scale" * fit.on_other_scale,
-        *more,
-        *fit.rescaling_notes(True),
-    ]
 
 
 def cautions(fit: TrainedModel) -> list[str]:
     return [*_new_value_lines(fit), *(note.message for note in fit.notes if note.kind == "data")]
+
+
+def varying(candidates: list[Params]) -> list[str]:
+    """The parameters that take more than one value."""
+    return [name for name in candidates[0] if len({repr(c.get(name)) for c in candidates}) > 1]
+
+
+def summarise_comparison(comparison: Comparison, name_resamples: bool = True) -> Summary:
+    leader, board = comparison.leader, comparison.leaderboard
+    n_methods = len(comparison.fits) + len(comparison.failures) + len(comparison.untried)
+    notes = [f"{label} failed: {cause}" for label, cause in comparison.failures.items()]
+    if comparison.untried:
+        notes.append(
+            f"Not finished by the time limit: {listing(comparison.untried, 30)}. Raise it, or use "
+            "fewer resamples."
+        )
+    for label, fit in comparison.fits.items():
+        notes += [f"{label}: {line}" for line in _note_lines(fit, name_resamples)]
+    return Summary(
+        f"Comparison of {count(n_methods, 'method')}",
+        _data_lines(leader),
+        cautions(leader),
+        [f"{label}: {steps}" for label, steps in board["preprocess"].items() if steps],
+        leader.facts.resampling,
+        _comparison_table(comparison),
+        _comparison_verdicts(comparison),
+        notes,
+    )
+
+
+def model_text(fit: TrainedModel) -> str:
+    return str(summarise(fit))
+
+
+def comparison_text(comparison: Comparison) -> str:
+    return str(summarise_comparison(comparison))
+
+
+def _data_lines(fit: TrainedModel) -> list[str]:
+    facts = fit.facts
+    size = f"{count(facts.n_rows, 'row')}, {count(len(fit.schema.columns), 'predictor')}"
+    if facts.weighted:
+        size += ", weighted"
+    outcome, *more = fit.schema.outcome.describe(facts.outcome_counts)
+    if fit.on_other_scale:
+        outcome += "; scores and predictions are on that scale"
+    return [size, outcome, *more, *fit.rescaling_notes(True)]
 
 
 def _new_value_lines(fit: TrainedModel) -> list[str]:
@@ -94,12 +123,12 @@ def _new_value_lines(fit: TrainedModel) -> list[str]:
     new, known = figures([found.new, found.known])
     return [
         f"For a new '{found.column}', {found.metric} is {new}, against {known} for one that the "
-        f"model has met ({new_value_basis(found, fit)}). The other scores are for those that it "
+        f"model has met ({_new_value_basis(found, fit)}). The other scores are for those that it "
         f"has met. If it will predict for new ones, give {keyword('groups', found.column)}."
     ]
 
 
-def new_value_basis(found: NewValueScore, fit: TrainedModel) -> str:
+def _new_value_basis(found: NewValueScore, fit: TrainedModel) -> str:
     basis = f"measured in {count(found.n_folds, 'further fit')}"
     if found.member is not None:
         basis += f" of its heaviest member, {found.member}"
@@ -108,18 +137,14 @@ def new_value_basis(found: NewValueScore, fit: TrainedModel) -> str:
     return basis
 
 
-def note_lines(fit: TrainedModel) -> list[str]:
-    lines = once_per_cause(note for note in fit.notes if note.kind != "data")
-    hidden = len(lines) - _MOST_NOTES
-    return lines[:_MOST_NOTES] + [f"And {hidden:,} more, in .notes."] * (hidden > 0)
+def _note_lines(fit: TrainedModel, name_resamples: bool) -> list[str]:
+    lines = once_per_cause((note for note in fit.notes if note.kind != "data"), name_resamples)
+    if len(lines) > _MOST_NOTES:
+        lines[_MOST_NOTES:] = [f"And {len(lines) - _MOST_NOTES:,} more, in .notes."]
+    return lines
 
 
-def varying(candidates: list[Params]) -> list[str]:
-    """The parameters that take more than one value."""
-    return [name for name in candidates[0] if len({repr(c.get(name)) for c in candidates}) > 1]
-
-
-def corrected_sentence(scores: dict[str, float], choice: str) -> str:
+def _corrected_sentence(scores: dict[str, float], choice: str) -> str:
     value, low, high = figures(list(scores.values()))
     return f"Corrected for {choice}: {next(iter(scores))} {value} (95% interval {low} to {high})."
 
@@ -146,7 +171,8 @@ def _score_table(fit: TrainedModel) -> Table:
             columns[name] = [str(value) for value in values[rows]]
         elif not name.endswith("Apparent"):
             columns[name] = figures(values[rows].tolist())
-    return Table(columns, rows.index(board.chosen) if len(board.candidates) > 1 else None)
+    marked = rows.index(board.chosen) if len(board.candidates) > 1 else None
+    return Table(columns, marked, named=False)
 
 
 def _member_steps(fit: TrainedModel) -> list[str]:
@@ -165,8 +191,9 @@ def _member_table(fit: TrainedModel) -> Table | None:
     board = board.head(int((board["weight"] > 0).sum()) + _MOST_UNUSED)
     columns = {"model": list(board.index), fit.metric: figures(board[fit.metric].tolist())}
     columns["weight"] = [f"{weight:.2f}" if weight else "" for weight in board["weight"]]
-    columns["adds"] = [f"{adds:.2g}" if adds and adds == adds else "" for adds in board["adds"]]
-    return Table(columns | {"seconds": [f"{each:.1f}" for each in board["seconds"]]}, named=True)
+    columns["adds"] = [f"{adds:.2g}" if abs(adds) > 0 else "" for adds in board["adds"]]
+    columns["seconds"] = [f"{seconds:.1f}" for seconds in board["seconds"]]
+    return Table(columns)
 
 
 def _member_verdicts(fit: TrainedModel) -> list[str]:
@@ -175,12 +202,12 @@ def _member_verdicts(fit: TrainedModel) -> list[str]:
     board = fit.leaderboard.sort_values(fit.metric, ascending=fit.board.sign < 0)
     lines = [
         f"The blend of {int((board['weight'] > 0).sum())} of {count(len(board), 'model')}, "
-        f"allowing for every choice: {spell_scores(fit.performance)}."
+        f"allowing for every choice: {_spell_scores(fit.performance)}."
     ]
     for label, row in board[board["readable"]].head(1).iterrows():
         lines.append(
             f"The best model that a person could read: {label} ({row['method']}, with "
-            f"{row['best_tune']}), {spell_scores({fit.metric: row[fit.metric]})}."
+            f"{row['best_tune']}), {_spell_scores({fit.metric: row[fit.metric]})}."
         )
     return lines
 
@@ -205,17 +232,17 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         )
     if fit.chose:
         choice = fit.estimates.choice or "tuning"
-        lines.append(corrected_sentence(fit.corrected_performance(), choice))
+        lines.append(_corrected_sentence(fit.corrected_performance(), choice))
     if side := {"AUC" if name == "ROC" else name: v for name, v in fit.side_scores().items()}:
-        lines.append(f"On the same held-out rows: {spell_scores(side)}.")
+        lines.append(f"On the same held-out rows: {_spell_scores(side)}.")
     if fit.baseline:
-        lines.append(f"With no predictors (the null model): {spell_scores(fit.baseline)}.")
+        lines.append(f"With no predictors (the null model): {_spell_scores(fit.baseline)}.")
     for name, scores in fit.baselines.iloc[1:].iterrows():
-        lines.append(f"The baseline '{name}', on the same rows: {spell_scores(scores.to_dict())}.")
+        lines.append(f"The baseline '{name}', on the same rows: {_spell_scores(scores.to_dict())}.")
     if len(ahead := fit.estimates_by_horizon()) > 1:
         steps = list(ahead)
         shown = dict.fromkeys(steps[round(at)] for at in np.linspace(0, len(steps) - 1, 4))
-        scores = ", ".join(f"{figures([ahead[step][0]])[0]} at {step}" for step in shown)
+        scores = ", ".join(f"{score(ahead[step][0])} at {step}" for step in shown)
         lines.append(f"{fit.metric} by steps ahead: {scores}. See .by_horizon.")
     if f"{fit.metric}632+" in board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
@@ -225,11 +252,11 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         often = fit.selection_frequency.head(_MOST_KEPT).loc[lambda shares: shares > 0]
         shares = ", ".join(f"'{name}' {share:.0%}" for name, share in often.items())
         lines.append(f"Kept most often in the resamples: {shares}. See .selection_frequency.")
-    return [*lines, *threshold_lines(fit)]
+    return [*lines, *_threshold_lines(fit)]
 
 
-def spell_scores(scores: dict[str, float]) -> str:
-    return ", ".join(f"{name} {figures([value])[0]}" for name, value in scores.items())
+def _spell_scores(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {score(value)}" for name, value in scores.items())
 
 
 def _rule(fit: TrainedModel) -> str:
@@ -247,13 +274,59 @@ def _before(fit: TrainedModel) -> str:
     """A later adjustment can leave another candidate with the best score."""
     oriented = np.nan_to_num(fit.board.oriented, nan=-np.inf)
     later = any(each.stage > Shift.stage for each in fit.predictor.adjustments)
-    return ", before the change below" * bool(later and oriented.max() > oriented[fit.board.chosen])
+    is_beaten = oriented.max() > oriented[fit.board.chosen]
+    return ", before the change below" if later and is_beaten else ""
 
 
-def threshold_lines(fit: TrainedModel) -> list[str]:
+def _threshold_lines(fit: TrainedModel) -> list[str]:
     adjustments = fit.predictor.adjustments
     lines = list(filter(None, (each.describe(fit.schema.outcome) for each in adjustments)))
     if fit.threshold not in (None, 0.5):
         chance = f"{fit.threshold:.4g}"
         lines.append(f"Threshold: a row is '{fit.positive}' from a probability of {chance}.")
+    return lines
+
+
+def _comparison_table(comparison: Comparison) -> Table:
+    board, leader = comparison.leaderboard, comparison.leader
+    columns = {"model": list(board.index)}
+    for name in [*leader.performance, f"{leader.metric}SD"]:
+        if board[name].notna().any():
+            columns[name] = figures(board[name].tolist())
+    columns["seconds"] = ["" if math.isnan(s) else f"{s:.2f}" for s in board["seconds"]]
+    columns["p"] = ["" if math.isnan(p) else f"{p:.3f}" for p in board["p_value"]]
+    marks = dict.fromkeys(board.index[board["near_best"]], "not ruled out")
+    marks |= dict.fromkeys(comparison.untried, "out of time")
+    marks |= dict.fromkeys(comparison.failures, "failed")
+    marks[comparison.best_label] = "best"
+    columns[""] = [marks.get(label, "") for label in board.index]
+    return Table(columns, list(board.index).index(comparison.best_label))
+
+
+def _comparison_verdicts(comparison: Comparison) -> list[str]:
+    board, label = comparison.leaderboard, comparison.best_label
+    tune = board.loc[label, "best_tune"]
+    best = f"{label}, with {tune}" if tune else label
+    lines = [f"Best by {comparison.leader.metric}: {best}."]
+    if board.index[0] != label:
+        rival = "the model with no predictors" if board.index[0] == "null" else "the baseline"
+        lines.append(f"No method scores better than {rival}.")
+    near = [name for name in board.index[board["near_best"]] if name != label]
+    if board["p_value"].notna().any():
+        verdict = f"Too little evidence that these are worse: {listing(near, 30)}"
+        lines.append(
+            f"{verdict if near else 'All the others are worse'} "
+            f"(corrected resampled t-test with Holm's adjustment, at {SIGNIFICANCE})."
+        )
+    else:
+        lines.append("With one score for each method, their differences cannot be tested.")
+    if len(comparison.fits) > 1 or comparison.leader.chose:
+        lines.append(
+            _corrected_sentence(
+                comparison.corrected_performance(), comparison.best.estimates.choice or "tuning"
+            )
+        )
+    lines += _threshold_lines(comparison.best)
+    if comparison.best.predictor is not comparison.leader.predictor:
+        lines.append(f"With that, {label} scores {_spell_scores(comparison.best.performance)}.")
     return lines

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.core.method import REGRESSION
+from circumflex.core.layout import Table, cell, rounded, short, span
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.intake import new_rows
 from circumflex.metrics.censored import scored_at
@@ -26,15 +26,11 @@ from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.smearing import OriginalScale
-from circumflex.report import glossary, sections
+from circumflex.report import sections
 from circumflex.report.discretion import Discretion
-from circumflex.report.layout import cell, rounded, span
-from circumflex.report.overview import Standing
-from circumflex.report.pictures import picture
-from circumflex.report.plots.style import short
-from circumflex.report.scores_text import calibration_columns, spelled, subgroup_columns
-from circumflex.report.sections import Section
-from circumflex.report.summary import Table
+from circumflex.report.overview import Standing, glossary
+from circumflex.report.printouts import WEIGHTED, calibration_columns, spelled, subgroup_columns
+from circumflex.report.sections import Section, picture
 from circumflex.results.curves import usual_thresholds
 from circumflex.results.drift import drift
 from circumflex.results.trained import TrainedModel
@@ -57,7 +53,7 @@ _FAR_OFF = 1.25
 
 
 class Validation:
-    """A model's showing on new rows. `findings` are for the first screen, beside its `standing`.
+    """How a model does on new rows. `findings` open the report, beside its `standing`.
 
     `reservations` are the faults that are grave enough to be said with the verdict.
     """
@@ -88,7 +84,7 @@ class Validation:
         )
         # Scores of ranking do not move with how common the event is, so they compare best.
         ranking = [name for name in ("Concordance", "ROC") if name in found.scores]
-        self.telling = (
+        self.compared_by = (
             named_metric(ranking[0]) if ranking and fit.schema.outcome.n_classes < 3 else metric
         )
         self.findings = [short(discretion.applied(each), 160) for each in found.cautions[:1]]
@@ -109,7 +105,7 @@ class Validation:
             "95% interval": [span(*found.intervals[name]) for name in found],
             "with no model": [rounded(standing.null[name]) for name in found],
         }
-        terms = {spelled(name, found): text for name, text in glossary.terms(found).items()}
+        terms = {spelled(name, found): text for name, text in glossary(found).items()}
         for name, theirs in found.baselines.items():
             heading = f"with '{name}'"
             columns[heading] = [rounded(theirs.scores.get(each, math.nan)) for each in found]
@@ -118,22 +114,15 @@ class Validation:
             columns["in training"] = [rounded(before[n]) if n in before else "" for n in found]
             terms["in training"] = "the score on held-out rows of the training table"
             self._set_against(before)
-        pictures = []
-        if fit.classes:
-            draw = found.plot  # type: ignore[attr-defined]
-            pictures.append(picture("Predicted against true classes", sections.CONFUSION, draw))
-        elif fit.schema.outcome.is_among(REGRESSION):
-            pictures.append(sections.observed_picture(found.predictions, self.discretion))
-        elif isinstance(fit.schema.outcome, Survival):
-            pictures.append(sections.risk_groups_picture(fit, self.new, self.discretion))
+        pictures = sections.prediction_pictures(fit, self.new, found.predictions, self.discretion)
         if (rows := self._scored()) is not None:
             pictures.append(picture("Telling the classes apart", sections.ROC, Roc(rows).plot))
-        lead = " ".join([*["Rows count by their weights."] * found.weighted, *found.notes])
-        table = Table(columns, named=True)
+        lead = " ".join([WEIGHTED, *found.notes] if found.weighted else found.notes)
+        table = Table(columns)
         return Section("Scores on the new rows", lead, None, table, terms | _INTERVAL, pictures)
 
     def _set_against(self, scores: dict[str, float]) -> None:
-        metric = self.telling if self.telling.name in scores else self.standing.metric
+        metric = self.compared_by if self.compared_by.name in scores else self.standing.metric
         now, before = self.evaluation[metric.name], scores.get(metric.name, math.nan)
         low, high = self.evaluation.intervals[metric.name]
         if not math.isnan(before + low + high):
@@ -220,11 +209,11 @@ class Validation:
             picture("Is it worth acting on?", _NET_BENEFIT, benefit.plot),
         ]
         lead = f"A model is calibrated if its {noun} match how often the event happens."
-        table = Table(calibration_columns(curve), named=True)
+        table = Table(calibration_columns(curve))
         return Section(title, lead, None, table, _CALIBRATION_TERMS, pictures)
 
     def _subgroups(self, by: Any) -> Section | None:
-        found, metric = self.evaluation, self.telling
+        found, metric = self.evaluation, self.compared_by
         if not found.subgroups:
             return None
         lead = "In brackets are 95% intervals. Where they overlap much, a gap may be chance."
@@ -246,7 +235,7 @@ class Validation:
                 f"for '{short(cell(best))}'."
             )
         columns = {"subgroup": list(map(cell, scores)), **subgroup_columns(found)}
-        return Section(f"Subgroups by {found.by}", lead, table=Table(columns, named=True))
+        return Section(f"Subgroups by {found.by}", lead, table=Table(columns))
 
     def _drift(self) -> Section | None:
         title = "Drift: how the new rows differ"
@@ -272,7 +261,9 @@ class Validation:
             "change": "the share of the rows that have moved",
             "drifted": "whether that is both large and more than chance would give",
         }
-        lead = finding + f" These {_MOST_COLUMNS} changed most." * (len(table) > _MOST_COLUMNS)
+        lead = finding
+        if len(table) > _MOST_COLUMNS:
+            lead += f" These {_MOST_COLUMNS} changed most."
         return Section(title, lead, None, Table.of_rows(("column", *terms, "how"), rows), terms)
 
 

@@ -1,4 +1,4 @@
-"""Plots of a model's residuals."""
+"""Plots of how a model fits its rows: its residuals, and its predictions over the predictors."""
 
 from __future__ import annotations
 
@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import ListedColormap
 
+from circumflex.analysis.surface import Surface, numeric_names
 from circumflex.analysis.trends import normal_quantiles, trend
 from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Column, ColumnKind
 from circumflex.core.errors import CircumflexError
+from circumflex.core.layout import short
+from circumflex.core.method import CLASSIFICATION, REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.report.plots import style
-from circumflex.report.plots.grouping import Groups, PlotColumn, column_of, panels, set_title
+from circumflex.report.plots.style import Groups, PlotColumn, column_of, panels, set_title
 from circumflex.results.residuals import residual_table
 from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tables.encoding import decode, decode_column
@@ -26,6 +31,8 @@ _LABELS = {
     "qq": "Normal quantile",
     "leverage": "Leverage",
 }
+
+_TICKS = {1: 400, 2: 160}
 
 
 @style.styled
@@ -75,7 +82,7 @@ def diagnostic_plot(
         )
         _draw(panel, kind, PlotColumn.of(values.iloc[rows]), residuals[rows], groups)
     groups.legend(owner)
-    heading = f"Residuals of {style.short(fit.method)} for {style.short(fit.schema.outcome.name)}"
+    heading = f"Residuals of {short(fit.method)} for {short(fit.schema.outcome.name)}"
     set_title(owner, style.titled(heading, remark, groups.remark))
     return owner
 
@@ -89,7 +96,7 @@ def observed_plot(predictions: PredictedRows) -> Any:
     middle = float(np.mean(observed))
     ax.axline((middle, middle), slope=1, color=style.INK, lw=1, ls="--")
     ax.locator_params(nbins=5)
-    title = style.titled(style.short(predictions.outcome.name), remark)
+    title = style.titled(short(predictions.outcome.name), remark)
     ax.set(title=title, xlabel="Predicted", ylabel="Observed")
     return ax
 
@@ -110,8 +117,60 @@ def binned_plot(x: Floats, y: Floats, title: str, names: tuple[str, str], slope:
     ax.errorbar(across, means, spreads, fmt="o", ms=4, lw=1, color=style.colour(0))
     ax.plot(across[[0, -1]], slope * across[[0, -1]], color=style.INK, lw=1, ls="--")
     ax.locator_params(nbins=5)
-    title = style.titled(style.short(title), f"{len(known):,} rows, in {n_bands} bands")
+    title = style.titled(short(title), f"{len(known):,} rows, in {n_bands} bands")
     ax.set(title=title, xlabel=names[0], ylabel=names[1])
+    return ax
+
+
+@style.styled
+def boundary_plot(
+    fit: TrainedModel, x: str | None = None, y: str | None = None, *, ax: Any = None
+) -> Any:
+    """The decision boundary over two predictors, or the fitted curve over one, with the rows.
+
+    By default it takes the model's first two numeric predictors. Any others are held at their
+    median or commonest value.
+
+    >>> import circumflex as cx
+    >>> fit = cx.train("Species ~ Petal.Length + Petal.Width", cx.load_dataset("iris"), "lda")
+    >>> cx.boundary_plot(fit).get_xlabel()
+    'Petal.Length'
+    """
+    data = require_trained(fit, "boundary_plot").kept_history("A boundary plot").data
+    kinds = (*CLASSIFICATION, *REGRESSION, "quantiles")
+    data.outcome.require(kinds, "A boundary plot is for classes or a number", "Use effect().")
+    usable = [name for name in numeric_names(data) if name in fit.selected]
+    names = [name for name in (x, y) if name is not None] or usable[:2]
+    if not names or len(set(names)) < len(names):
+        raise CircumflexError("A boundary plot needs one or two different numeric predictors.")
+    surface = Surface.over(data, names, _TICKS[len(names)])
+    predicted = fit.predictor.predict(surface.rows)
+    values = predicted.array("values").reshape(surface.shape)
+    rows, remark = style.sampled(len(data))
+    points, moved = style.unstacked(data.x[rows][:, surface.positions])
+    observed = data.y[rows].astype(float)
+    kind: ColumnKind = "category" if fit.classes else "number"
+    outcome = PlotColumn(Column(data.outcome.name, kind, data.outcome.classes), observed)
+    groups = Groups.of(outcome) if fit.classes else Groups.single(len(rows))
+    ax = style.one_panel(ax, (6.4, 4.8))
+    if len(names) == 1:
+        groups.scatter(ax, points[:, 0], outcome.placed())
+        ax.plot(surface.ticks[0], values, color=style.INK if fit.classes else style.colour(1), lw=2)
+        outcome.mark(ax.yaxis)
+    elif fit.classes:
+        _regions(ax, surface, values, [str(label) for label in outcome.column.levels], groups)
+        groups.scatter(ax, *points.T)
+    else:
+        span = {"vmin": observed.min(), "vmax": observed.max(), "cmap": "viridis"}
+        mesh = ax.pcolormesh(*surface.ticks, values, rasterized=True, **span)
+        ax.scatter(*points.T, c=observed, s=14, edgecolors="white", linewidths=0.4, **span)
+        ax.figure.colorbar(mesh, ax=ax).set_label(outcome.name, parse_math=False)
+    groups.legend(ax)
+    held = "other predictors at typical values" if len(fit.selected) > len(names) else ""
+    blank = "blank where it has no prediction" if predicted.failed.any() else ""
+    heading = f"What {short(fit.method)} predicts for {outcome.name}"
+    ax.set_title(style.titled(heading, held, blank, remark, moved, groups.remark))
+    ax.set(xlabel=short(names[0]), ylabel=short([*names, outcome.name][1]))
     return ax
 
 
@@ -142,3 +201,16 @@ def _draw(ax: Any, kind: str, x: PlotColumn, residuals: Any, groups: Groups) -> 
         ax.plot(decode_column(grid, x.column), line, color=style.INK, lw=1.5)
     x.mark(ax.xaxis)
     ax.set(xlabel=x.name, ylabel="Residual")
+
+
+def _regions(ax: Any, surface: Surface, values: Any, classes: list[str], groups: Groups) -> None:
+    last = len(groups.labels) - 1
+    hues = [style.colour(groups.labels.index(c) if c in groups.labels else last) for c in classes]
+    tints = ListedColormap([(hue, 0.16) for hue in hues])
+    extent = [end for ticks in surface.ticks for end in ticks[[0, -1]]]
+    limits = {"vmin": -0.5, "vmax": len(classes) - 0.5, "interpolation": "nearest"}
+    ax.imshow(values, tints, origin="lower", extent=extent, aspect="auto", **limits)
+    for code in np.unique(values[~np.isnan(values)]):
+        if not (inside := values == code).all():
+            ax.contour(*surface.ticks, inside, [0.5], colors=style.INK, linewidths=0.7)
+    ax.grid(False)

@@ -1,24 +1,22 @@
-"""Plots of why a model predicts what it does: effects and contributions."""
+"""Plots of why a model predicts what it does: importance, effects and contributions."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.layout import cell, rounded, short
 from circumflex.core.method import Parameter
-from circumflex.report.layout import cell, rounded
 from circumflex.report.plots import style
-from circumflex.report.plots.grouping import panels, set_title
-
-if TYPE_CHECKING:
-    from circumflex.results.effects import Effect
-    from circumflex.results.explanation import Explanation
+from circumflex.report.plots.style import panels, set_title
+from circumflex.results.effects import Effect
+from circumflex.results.explanation import Explanation
+from circumflex.results.importance import Importance
 
 _MOST_LINES, _MOST_PANELS, _MOST_IN_RUG, _MOST_DOTS = 8, 6, 300, 1000
 _LONGEST_MEASURE = 48
@@ -29,7 +27,7 @@ _HALO = withStroke(linewidth=3, foreground="white")
 @style.styled
 def effect_plot(effect: Effect, ax: Any) -> Any:
     names = dict(zip(("value", "value2"), effect.columns, strict=False))
-    curve, title = effect.curve, f"Effect of {' and '.join(map(style.short, effect.columns))}"
+    curve, title = effect.curve, f"Effect of {' and '.join(map(short, effect.columns))}"
     if len(names) == 1:
         names["class"] = "Class"
         split = "class" if "class" in curve else None
@@ -45,9 +43,35 @@ def effect_plot(effect: Effect, ax: Any) -> Any:
             _map(panel, effect, part, names)
         else:
             fewer = _lines(panel, effect, part, across, split, names)[1]
-        panel.set_title("" if label is None else style.short(label))
+        panel.set_title("" if label is None else short(label))
     set_title(owner, style.titled(title, effect.way, cut, fewer))
     return owner
+
+
+@style.styled
+def explanation_plot(result: Explanation, row: Any, top: int, ax: Any) -> Any:
+    top, index = Parameter("top", 12, kind=int, low=1).check(top), result.contributions.index
+    if row is None and len(index) > 1:
+        return _all_rows(result, top, ax)
+    found = [0] if row is None else [at for at, label in enumerate(index) if label == row]
+    if len(found) != 1:
+        raise CircumflexError(
+            f"{count(len(found), 'row')} of those explained have the label {row!r}, and the plot "
+            f"needs one. Their labels are {listing(list(index), 5)}."
+        )
+    return _one_row(result, found[0], top, ax)
+
+
+@style.styled
+def importance_plot(result: Importance, top: int, ax: Any) -> Any:
+    shown = result.importance.head(Parameter("top", 20, kind=int, low=1).check(top))
+    ax = style.named_rows(ax, list(shown.index))
+    ax.hlines(range(len(shown)), 0, shown, color=style.colour(0), lw=1)
+    ax.plot(shown.to_numpy(), range(len(shown)), "o", color=style.colour(0), ms=6)
+    cut = style.top_of(len(shown), len(result.importance), "predictors")
+    ax.set_title(style.titled(f"Importance for {short(result.method)}", cut))
+    ax.set(xlabel=f"By {result.measure}", ylabel="Predictor")
+    return ax
 
 
 def _is_continuous(values: pd.Series) -> bool:
@@ -73,7 +97,7 @@ def _lines(
     names: dict[str, str],
 ) -> tuple[Any, str]:
     parts, cut = _most_moved(curve, split, _MOST_LINES)
-    name, measure = style.short(names[across]), style.short(effect.measure, _LONGEST_MEASURE)
+    name, measure = short(names[across]), short(effect.measure, _LONGEST_MEASURE)
     if _is_continuous(curve[across]):
         ax = style.one_panel(ax)
         for at, part in enumerate(parts.values()):
@@ -96,8 +120,7 @@ def _lines(
         ax.xaxis.set_major_locator(MaxNLocator(3))
         ax.set(xlabel=measure, ylabel=name)
     if split is not None:
-        keys = [style.key(at) for at in range(len(parts))]
-        style.side_legend(ax, keys, list(map(cell, parts)), names[split])
+        style.group_legend(ax, list(map(cell, parts)), names[split])
     return ax, cut
 
 
@@ -109,44 +132,29 @@ def _map(ax: Any, effect: Effect, curve: pd.DataFrame, names: dict[str, str]) ->
     ax.plot(
         *(seen[name] for name in effect.columns), "o", ms=2.5, mfc="white", mec=style.INK, mew=0.4
     )
-    ax.set(xlabel=style.short(names["value"]), ylabel=style.short(names["value2"]))
+    ax.set(xlabel=short(names["value"]), ylabel=short(names["value2"]))
     _tick(ax.xaxis, curve["value"])
     _tick(ax.yaxis, curve["value2"])
     bar = ax.figure.colorbar(image, ax=ax)
-    bar.set_label(style.short(effect.measure, _LONGEST_MEASURE), parse_math=False)
+    bar.set_label(short(effect.measure, _LONGEST_MEASURE), parse_math=False)
 
 
 def _tick(axis: Any, values: pd.Series) -> None:
     if values.dtype.kind == "M":
-        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
-        axis.set_major_formatter(ConciseDateFormatter(locator))
+        style.date_ticks(axis, 3, 7)
     else:
         whole = bool((values == values.round()).all())
         axis.set_major_locator(MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
 
 
-@style.styled
-def explanation_plot(result: Explanation, row: Any, top: int, ax: Any) -> Any:
-    top, index = Parameter("top", 12, kind=int, low=1).check(top), result.contributions.index
-    if row is None and len(index) > 1:
-        return _all_rows(result, top, ax)
-    found = [0] if row is None else [at for at, label in enumerate(index) if label == row]
-    if len(found) != 1:
-        raise CircumflexError(
-            f"{count(len(found), 'row')} of those explained have the label {row!r}, and the plot "
-            f"needs one. Their labels are {listing(list(index), 5)}."
-        )
-    return _one_row(result, found[0], top, ax)
-
-
 def _one_row(result: Explanation, at: int, top: int, ax: Any) -> Any:
     """A waterfall, from the background's mean down to the row's prediction."""
     adds, values = result.contributions.iloc[at], result.values.iloc[at]
-    label, whole = style.short(result.contributions.index[at]), result.prediction.iloc[at]
+    label, whole = short(result.contributions.index[at]), result.prediction.iloc[at]
     if adds.isna().any():
         raise CircumflexError(f"The row {label} got no prediction, so it has no explanation.")
     order = adds[adds != 0].abs().sort_values(ascending=False, kind="stable").index
-    names = [f"{style.short(n, 22)}: {style.short(cell(values[n]), 18)}" for n in order[:top]]
+    names = [f"{short(n, 22)}: {short(cell(values[n]), 18)}" for n in order[:top]]
     steps = adds[order[:top]].tolist()
     if len(order) > top:
         names.append(count(len(order) - top, "other predictor"))
@@ -154,7 +162,7 @@ def _one_row(result: Explanation, at: int, top: int, ax: Any) -> Any:
     base = whole - adds.sum()
     ends, places = base + np.cumsum(steps), np.arange(len(steps))
     ax = style.named_rows(ax, names, 44)
-    hues = [style.colour(int(step > 0)) for step in steps]
+    hues = [style.colour(1 if step > 0 else 0) for step in steps]
     ax.barh(places, steps, 0.62, ends - steps, color=hues)
     for place, step, end in zip(places, steps, ends, strict=True):
         words, spot = f" {'+' if step > 0 else ''}{rounded(step)}", max(end, end - step)
@@ -166,7 +174,7 @@ def _one_row(result: Explanation, at: int, top: int, ax: Any) -> Any:
     ax.xaxis.set_major_locator(MaxNLocator(4))
     way = f"from the background's {rounded(base)}, dashed"
     ax.set_title(style.titled(f"Row {label} is predicted {rounded(whole)}", way))
-    ax.set(xlabel=style.short(result.measure_of([at]), _LONGEST_MEASURE), ylabel="Predictor")
+    ax.set(xlabel=short(result.measure_of([at]), _LONGEST_MEASURE), ylabel="Predictor")
     return ax
 
 
@@ -193,13 +201,13 @@ def _all_rows(result: Explanation, top: int, ax: Any) -> Any:
     cut = style.top_of(min(top, len(order)), len(order), "predictors")
     heading = f"Contributions in {count(len(result.contributions), 'row')}"
     ax.set_title(style.titled(heading, cut, sample))
-    measure = style.short(result.measure_of(slice(None)), _LONGEST_MEASURE)
+    measure = short(result.measure_of(slice(None)), _LONGEST_MEASURE)
     ax.set(xlabel=f"Added to {measure}", ylabel="Predictor")
     return ax
 
 
 def _ranks(values: pd.Series) -> Any:
-    """From 0 to 1, or NaN for a gap and for labels that have no order."""
+    """From 0 to 1, or NaN for a missing value and for labels that have no order."""
     if values.dtype.kind not in "biufMm" and not getattr(values.dtype, "ordered", False):
         return np.full(len(values), np.nan)
     ranks = values.rank().to_numpy(np.float64, na_value=np.nan)

@@ -10,9 +10,16 @@ from matplotlib.ticker import MaxNLocator
 from circumflex.analysis.trends import density, trend
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.layout import short
 from circumflex.report.plots import style
-from circumflex.report.plots.grouping import Groups, PlotColumn, column_of, panels, set_title
-from circumflex.report.plots.rankings import draw_boxes
+from circumflex.report.plots.style import (
+    Groups,
+    PlotColumn,
+    column_of,
+    draw_boxes,
+    panels,
+    set_title,
+)
 from circumflex.tables.encoding import decode_column
 from circumflex.tables.frames import as_frame
 from circumflex.tables.text import is_identifier
@@ -70,13 +77,15 @@ def feature_plot(
         hue = outcome
     groups = Groups.single(len(rows)) if hue is None else Groups.of(hue, bins)
     names = _names(frame, columns, [given for given in (y, color) if isinstance(given, str)])
-    shown = names[: _MOST_PAIRED - amounts if kind == "pairs" else _MOST_PANELS]
+    # A number that is the outcome takes one row and one column of a pairs plot.
+    paired = [outcome] if outcome is not None and amounts else []
+    shown = names[: _MOST_PAIRED - len(paired) if kind == "pairs" else _MOST_PANELS]
     variables = [PlotColumn.of(column_of(frame, name, "columns").iloc[rows]) for name in shown]
-    painter = _Painter(
-        outcome, groups, rows, smooth and match_name("smooth", smooth, ("loess", "lm"))
-    )
+    if smooth:
+        smooth = match_name("smooth", smooth, ("loess", "lm"))
+    painter = _Painter(outcome, groups, rows, smooth)
     if kind == "pairs":
-        owner = painter.pairs(variables + [outcome] * amounts, ax)  # type: ignore[list-item]
+        owner = painter.pairs(variables + paired, ax)
     else:
         owner, axes = panels(len(variables), ax)
         for panel, variable in zip(axes, variables, strict=True):
@@ -126,7 +135,7 @@ class _Painter:
                 self.draw("density", panel, variables[row])
                 panel.set(yticks=[], ylabel=variables[row].name)
             for axis, variable in ((panel.xaxis, variables[column]), (panel.yaxis, variables[row])):
-                axis.set_label_text(style.short(variable.name, 20))
+                axis.set_label_text(short(variable.name, 20))
             panel.label_outer()
         return figure
 

@@ -1,4 +1,4 @@
-"""Plots of a classifier's scores: its curves, and its confusion matrix."""
+"""Plots of a classifier's scores: its curves, calibration, net benefit and confusion matrix."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Locator, MaxNLocator
 
 from circumflex.core.errors import CircumflexError
+from circumflex.core.layout import short
 from circumflex.metrics.confusion import ConfusionMatrix
-from circumflex.metrics.curves import Curve, Lift, PrecisionRecall, Roc
+from circumflex.metrics.curves import Calibration, Curve, DecisionCurve, Lift, PrecisionRecall, Roc
 from circumflex.report.plots import style
+from circumflex.results.comparison import Comparison
 from circumflex.results.curves import roc
 
 _MOST_CLASSES = 15
-_CURVE = "circumflex-curve"
+
+#: They mark our lines, so that a later call can add its own to the plot.
+_MODEL, _RULE = "circumflex-model", "circumflex-rule"
+#: Half of the bins within this share of the axis cannot be told apart on an even scale.
+_CROWDED = 0.12
 
 
 def roc_plot(curves: Any, *, ax: Any = None) -> Any:
@@ -29,7 +35,8 @@ def roc_plot(curves: Any, *, ax: Any = None) -> Any:
     >>> cx.roc_plot(curves).get_ylabel()
     'Sensitivity'
     """
-    curves = getattr(curves, "fits", curves)
+    if isinstance(curves, Comparison):
+        curves = curves.fits
     if not isinstance(curves, Mapping) or not curves:
         raise CircumflexError("roc_plot takes a dict from names to ROC curves or trained models.")
     found = {name: each if isinstance(each, Roc) else roc(each) for name, each in curves.items()}
@@ -43,8 +50,8 @@ def roc_plot(curves: Any, *, ax: Any = None) -> Any:
 @style.styled
 def curve_plot(curve: Curve, label: str | None, ax: Any) -> Any:
     ax, table = style.one_panel(ax, style.SQUARE), curve.curve
-    earlier = [line for line in ax.lines if line.get_gid() == _CURVE]
-    look: dict[str, Any] = {"color": style.colour(len(earlier)), "gid": _CURVE}
+    earlier = _lines_of(ax, _MODEL)
+    look: dict[str, Any] = {"color": style.colour(len(earlier)), "gid": _MODEL}
     look["ls"] = ("-", "--", ":")[len(earlier) // 4 % 3]
     chance, corner = [0.0, 1.0], "lower right"
     match curve:
@@ -64,23 +71,19 @@ def curve_plot(curve: Curve, label: str | None, ax: Any) -> Any:
         ax.plot([0, 1], chance, color=style.FAINT, lw=0.8, ls="--")
     # A curve has a point per row, and the eye cannot tell this many from all.
     kept = np.unique(np.linspace(0, len(x) - 1, style.MOST_POINTS).astype(int))
-    name = score if label is None else f"{style.short(label)}: {score}"
-    (line,) = ax.plot(x.iloc[kept], y.iloc[kept], label=name, **look)
-    title = f"{words[0]} for '{style.short(curve.positive)}'"
+    name = score if label is None else f"{short(label)}: {score}"
+    ax.plot(x.iloc[kept], y.iloc[kept], label=name, **look)
+    title = f"{words[0]} for '{short(curve.positive)}'"
     ax.set(title=title, xlabel=words[1], ylabel=words[2], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    lines = [*earlier, line]
-    ax.legend(lines, [each.get_label() for each in lines], loc=corner)
-    return ax
+    return _with_legend(ax, corner)
 
 
 @style.styled
 def confusion_plot(matrix: ConfusionMatrix, ax: Any) -> Any:
     whole = matrix.table.to_numpy()
     kept = np.sort(np.argsort(-whole.sum(axis=0), kind="stable")[:_MOST_CLASSES])
-    counts, labels = (
-        whole[np.ix_(kept, kept)],
-        [style.short(c, 20) for c in matrix.table.index[kept]],
-    )
+    counts = whole[np.ix_(kept, kept)]
+    labels = [short(label, 20) for label in matrix.table.index[kept]]
     side = max(3.6, 2 + 0.42 * len(kept))
     ax = style.one_panel(ax, (side + 1.2, side))
     shares = 100 * counts / whole.sum(axis=0)[kept].clip(1e-300)
@@ -89,12 +92,99 @@ def confusion_plot(matrix: ConfusionMatrix, ax: Any) -> Any:
         hue = "white" if shares[row, column] > 55 else style.INK
         text = f"{n:.4g}" if matrix.weighted else f"{n:,}"
         ax.text(column, row, text, ha="center", va="center", color=hue, size=10 - len(kept) // 4)
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(kept)), labels, **(slant if sum(map(len, labels)) > 28 else {}))
+    ax.set_xticks(range(len(kept)), labels, **(style.SLANTED if sum(map(len, labels)) > 28 else {}))
     ax.set_yticks(range(len(kept)), labels)
     ax.grid(False)
     cut = style.top_of(len(kept), len(whole), "classes", "largest")
     title = style.titled(f"Accuracy {matrix.overall['Accuracy']:.3f}", cut)
     ax.set(xlabel="Observed", ylabel="Predicted", title=title)
     ax.figure.colorbar(image, ax=ax, label="Per cent of the observed class", ticks=MaxNLocator(4))
+    return ax
+
+
+@style.styled
+def calibration_plot(curve: Calibration, label: str | None, ax: Any) -> Any:
+    ax, bins, smooth = style.one_panel(ax, style.SQUARE), curve.curve, curve.smooth
+    earlier = _lines_of(ax, _MODEL)
+    hue = style.colour(len(earlier))
+    # The axes cover the probabilities that occur, which for a rare event are a corner of 0 to 1.
+    shown = np.vstack([table[["predicted", "observed"]] for table in (bins, smooth)])
+    margin = 0.1 * (np.ptp(shown) or 1)
+    low, high = max(shown.min() - margin, 0), min(shown.max() + margin, 1)
+    if earlier:
+        low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
+    else:
+        ax.plot([0, 1], [0, 1], color=style.FAINT, lw=0.8, ls="--")
+        if bins["predicted"].median() < _CROWDED * high:
+            _spread_out_the_low_end(ax)
+    ax.fill_between(smooth["predicted"], smooth["lower"], smooth["upper"], fc=hue, alpha=0.15)
+    ax.plot(smooth["predicted"], smooth["observed"], color=hue)
+    ax.vlines(bins["predicted"], bins["lower"], bins["upper"], color=hue, lw=1, alpha=0.7)
+    figures = {"slope": curve.slope, "O/E": curve.observed_over_expected}
+    score = ", ".join(
+        f"{name} {value:.2f}" for name, value in figures.items() if not np.isnan(value)
+    )
+    name = score if label is None else f"{short(label)}: {score}"
+    look = {"color": hue, "gid": _MODEL, "label": name}
+    ax.plot(bins["predicted"], bins["observed"], style.marker(len(earlier)), clip_on=False, **look)
+    how = (
+        f"dots are bins; the smooth curve has a {curve.level * 100:g}% band" if len(smooth) else ""
+    )
+    ax.set_title(style.titled(f"Calibration for '{short(curve.positive)}'", how))
+    scale = ", on a square-root scale" if ax.get_xscale() == "function" else ""
+    ax.set(xlabel=f"Predicted probability{scale}", ylabel="Observed share")
+    ax.set(xlim=(low, high), ylim=(low, high))
+    return _with_legend(ax, "upper left")
+
+
+@style.styled
+def decision_plot(curve: DecisionCurve, label: str | None, ax: Any) -> Any:
+    ax, table = style.one_panel(ax), curve.curve.sort_values("threshold")
+    models = _lines_of(ax, _MODEL)
+    cuts, dotted = table["threshold"], {"marker": "o"} if len(table) == 1 else {}
+    # Beyond the last threshold at which a model does any good, there is nothing to see.
+    useful = cuts[table[curve.models].max(axis=1) > 0.02 * curve.prevalence]
+    right = min(1.25 * useful.max(), cuts.max()) if len(useful) else cuts.max()
+    top = 1.08 * curve.prevalence
+    if models:
+        right, top = max(right, ax.get_xlim()[1]), max(top, ax.get_ylim()[1])
+    else:
+        for rule, hue, dashes in (("all", style.FAINT, "--"), ("none", style.INK, ":")):
+            look = {"color": hue, "ls": dashes, "gid": _RULE, "label": f"act on {rule}"}
+            ax.plot(cuts, table[rule], lw=1.2, **look, **dotted)
+    for name in curve.models:
+        words = name if label is None else label if len(curve.models) == 1 else f"{label}: {name}"
+        look = {"color": style.colour(len(models)), "gid": _MODEL, "label": short(words)}
+        models += ax.plot(cuts, table[name], **look, **dotted)
+    ax.set(xlim=(0, right or 1), ylim=(-0.2 * top, top))
+    ax.set(title=f"Decision curve for '{short(curve.positive)}'", ylabel="Net benefit")
+    ax.set_xlabel("The probability from which you would act")
+    return _with_legend(ax, "best")
+
+
+def _spread_out_the_low_end(ax: Any) -> None:
+    roots = (lambda p: np.sign(p) * np.sqrt(np.abs(p)), lambda root: root * np.abs(root))
+    ax.set_xscale("function", functions=roots)
+    ax.set_yscale("function", functions=roots)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(_RootLocator())
+        axis.set_major_formatter("{x:g}")
+
+
+class _RootLocator(Locator):
+    """Round numbers that lie about evenly on a square-root scale."""
+
+    def __call__(self) -> list[float]:
+        assert self.axis is not None
+        roots = np.linspace(0, np.sqrt(self.axis.get_view_interval()[1]), 7)
+        return sorted({float(f"{root**2:.1g}") for root in roots})
+
+
+def _lines_of(ax: Any, mark: str) -> list[Any]:
+    return [line for line in ax.lines if line.get_gid() == mark]
+
+
+def _with_legend(ax: Any, corner: str) -> Any:
+    lines = [*_lines_of(ax, _MODEL), *_lines_of(ax, _RULE)]
+    ax.legend(lines, [line.get_label() for line in lines], loc=corner)
     return ax

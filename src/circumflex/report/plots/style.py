@@ -1,4 +1,4 @@
-"""The look that all plots share. It never changes the user's own settings."""
+"""What all plots share: their look, panels and groups. It never changes the user's own settings."""
 
 from __future__ import annotations
 
@@ -7,26 +7,38 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ParamSpec, TypeVar, cast
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import font_manager
+import pandas as pd
+from matplotlib import dates, font_manager
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.markers import MarkerStyle
 from matplotlib.text import Text
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.dataset import Column
+from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.layout import short
+from circumflex.core.method import Parameter
+from circumflex.tables.column_types import describe_column, level_key
+from circumflex.tables.encoding import decode_column, encode_column
+from circumflex.tables.frames import aligned
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "os^Dv<>d"
 INK, FAINT = "#222222", "#888888"
+SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 MOST_POINTS = 5000
 SIZE, SQUARE = (6.4, 4.2), (5.2, 4.8)
 
-_LONGEST_LABEL = 32
 _SETTINGS: Any = {
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
@@ -116,17 +128,12 @@ def one_panel(ax: Any, size: tuple[float, float] = SIZE) -> Any:
     return new_figure(size).add_subplot() if ax is None else ax
 
 
-def named_rows(ax: Any, names: Sequence[Any], longest: int = _LONGEST_LABEL) -> Any:
+def named_rows(ax: Any, names: Sequence[Any], longest: int = 32) -> Any:
     """A panel with a row for each name, the first at the top."""
     ax = one_panel(ax, (SIZE[0], max(2.4, 1.3 + 0.27 * len(names))))
     ax.set_yticks(range(len(names)), [short(name, longest) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
     return ax
-
-
-def short(label: Any, most: int = _LONGEST_LABEL) -> str:
-    text = " ".join(str(label).split())
-    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def colour(position: int) -> str:
@@ -148,6 +155,17 @@ def side_legend(owner: Any, handles: Sequence[Any], labels: Sequence[Any], title
     if not isinstance(owner, Figure):
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
     owner.legend(handles, list(map(short, labels)), title=short(title), alignment="left", **place)
+
+
+def group_legend(owner: Any, labels: Sequence[Any], title: Any = "", line: str = "") -> None:
+    """A `side_legend` of groups that were drawn with the colours and markers in order."""
+    side_legend(owner, [key(at, line) for at in range(len(labels))], labels, title)
+
+
+def date_ticks(axis: Any, fewest: int, most: int) -> None:
+    locator = dates.AutoDateLocator(minticks=fewest, maxticks=most)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def sampled(n_rows: int, most: int = MOST_POINTS) -> tuple[Ints, str]:
@@ -178,3 +196,166 @@ def titled(title: str, *remarks: str) -> str:
 
 def top_of(shown: int, total: int, noun: str, which: str = "top") -> str:
     return f"the {which} {shown:,} of {total:,} {noun}" if shown < total else ""
+
+
+def draw_boxes(ax: Any, samples: list[Any], hues: list[str], orientation: str) -> None:
+    parts = ax.boxplot(
+        samples,
+        positions=range(len(samples)),
+        orientation=orientation,
+        widths=0.55,
+        patch_artist=True,
+        manage_ticks=False,
+        medianprops={"color": INK},
+        flierprops={"markersize": 3, "markeredgecolor": FAINT},
+    )
+    for box, hue in zip(parts["boxes"], hues, strict=True):
+        box.set(facecolor=(hue, 0.3), edgecolor=hue)
+
+
+_MOST_GROUPS = len(COLOURS)
+_MOST_TICKS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class PlotColumn:
+    """One column as numbers, with what they mean."""
+
+    column: Column
+    values: Floats
+
+    @classmethod
+    def of(cls, values: pd.Series) -> PlotColumn:
+        column = describe_column(values)
+        if column.kind == "boolean":
+            column = Column(column.name, "category", (False, True))
+        numbers = encode_column(values, column)
+        return cls(column, np.where(np.isfinite(numbers), numbers, np.nan))
+
+    @property
+    def name(self) -> str:
+        return short(self.column.name)
+
+    def placed(self) -> Any:
+        """Where to draw each row. A category's rows are spread a little, so that all show."""
+        if not self.column.is_category:
+            return decode_column(self.values, self.column)
+        return self.values + np.random.default_rng(len(self.column.name)).uniform(
+            -0.25, 0.25, len(self.values)
+        )
+
+    def mark(self, axis: Any) -> None:
+        """Write a category's levels along an axis, or tidy its dates."""
+        levels = self.column.levels
+        if self.column.kind == "date":
+            date_ticks(axis, 2, 5)
+        elif levels:
+            ticks = range(0, len(levels), -(-len(levels) // _MOST_TICKS))
+            labels = [short(levels[at], 18) for at in ticks]
+            slanted = axis.axis_name == "x" and max(map(len, labels)) * len(labels) > 24
+            axis.set_ticks(ticks, labels, **(SLANTED if slanted else {}))
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Each row's position in `labels`. With no `name` there is one group, and no legend."""
+
+    name: str
+    labels: list[str]
+    codes: Ints
+    remark: str = ""
+
+    @classmethod
+    def single(cls, n_rows: int) -> Groups:
+        return cls("", [""], np.zeros(n_rows, dtype=np.int64))
+
+    @classmethod
+    def of(cls, variable: PlotColumn, bins: int = 4) -> Groups:
+        bins = Parameter("bins", 4, kind=int, low=2, high=_MOST_GROUPS - 1).check(bins)
+        known = ~np.isnan(variable.values)
+        distinct, found = np.unique(variable.values[known], return_inverse=True)
+        if variable.column.is_category or len(distinct) < _MOST_GROUPS:
+            labels = [level_key(each) for each in decode_column(distinct, variable.column)]
+        else:
+            edges = np.unique(np.quantile(variable.values[known], np.linspace(0, 1, bins + 1)))
+            if len(edges) <= bins:
+                # One value fills several bins, so the distinct values are shared out instead.
+                edges = np.quantile(distinct, np.linspace(0, 1, bins + 1), method="nearest")
+            found = np.searchsorted(edges[1:-1], variable.values[known])
+            dated = variable.column.kind == "date"
+            ends = [
+                str(e)[:10] if dated else f"{e:.4g}" for e in decode_column(edges, variable.column)
+            ]
+            labels = [f"{low} to {high}" for low, high in pairwise(ends)]
+        codes = np.full(len(known), len(labels))
+        codes[known] = found
+        if not known.all():
+            labels.append("(missing)")
+        return cls(variable.name, labels, codes)._few()
+
+    def __iter__(self) -> Iterator[tuple[int, Bools]]:
+        return ((number, self.codes == number) for number in range(len(self.labels)))
+
+    def as_variable(self) -> PlotColumn:
+        return PlotColumn(
+            Column(self.name, "category", tuple(self.labels)), self.codes.astype(float)
+        )
+
+    def legend(self, owner: Any) -> None:
+        if self.name:
+            group_legend(owner, self.labels, self.name)
+
+    def scatter(self, ax: Any, x: Any, y: Any) -> None:
+        crowded = len(self.codes) > 800
+        look = {"s": 7 if crowded else 16, "alpha": 0.45 if crowded else 0.75, "lw": 0}
+        # Drawn one after another, the last group would cover the rest.
+        order = np.arange(len(self.codes))
+        if len(self.labels) > 1:
+            np.random.default_rng(0).shuffle(order)
+        codes = self.codes[order]
+        markers = [MarkerStyle(marker(number)) for number in range(len(self.labels))]
+        shapes = [marker.get_path().transformed(marker.get_transform()) for marker in markers]
+        hues = to_rgba_array(COLOURS)[codes]
+        dots = ax.scatter(np.asarray(x)[order], np.asarray(y)[order], color=hues, **look)
+        dots.set_paths([shapes[code] for code in codes])
+
+    def _few(self) -> Groups:
+        if len(self.labels) <= _MOST_GROUPS:
+            return self
+        kept = np.sort(np.argsort(-np.bincount(self.codes), kind="stable")[: _MOST_GROUPS - 1])
+        codes = np.where(np.isin(self.codes, kept), np.searchsorted(kept, self.codes), len(kept))
+        remark = top_of(len(kept), len(self.labels), "groups have a colour", "largest")
+        return Groups(self.name, [*(self.labels[at] for at in kept), "(others)"], codes, remark)
+
+
+def column_of(frame: pd.DataFrame, given: Any, what: str) -> pd.Series:
+    """A column by its name, or a value for each row."""
+    if isinstance(given, str):
+        if given not in frame:
+            raise unknown("column", given, frame.columns, f"for {what}=")
+        return frame[given]
+    values = aligned(given, what, frame, labelled=False)
+    return values.rename(what if values.name is None else values.name)
+
+
+def panels(n_panels: int, ax: Any) -> tuple[Any, list[Any]]:
+    """What to return and put a legend on, and the axes to draw in."""
+    if n_panels == 1:
+        ax = one_panel(ax)
+        return ax, [ax]
+    if ax is not None:
+        raise CircumflexError(f"ax= holds one panel, and this plot has {n_panels}. Leave it out.")
+    across = 2 if n_panels == 4 else min(n_panels, 3 if n_panels < 10 else 4)
+    down = -(-n_panels // across)
+    figure = new_figure((3.0 * across + 1.4, 2.5 * down + 0.6))
+    grid = list(figure.subplots(down, across, squeeze=False).flat)
+    for spare in grid[n_panels:]:
+        spare.remove()
+    return figure, grid[:n_panels]
+
+
+def set_title(owner: Any, title: str) -> None:
+    if isinstance(owner, Axes):
+        owner.set_title(title)
+    else:
+        owner.suptitle(title)

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.errors import CircumflexError
+from circumflex.core.layout import short
 from circumflex.core.method import Parameter
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band
@@ -132,7 +133,7 @@ def _outcome(fit: Any, caller: str) -> Survival:
 
 def _labelled(ax: Any, fit: TrainedModel, title: str, last: float) -> Any:
     time = fit.schema.term.node.arguments[0]
-    name = style.short(time.value) if time.kind == "column" else "Time"
+    name = short(time.value) if time.kind == "column" else "Time"
     ax.set(title=title, xlabel=name, ylabel="Probability of no event")
     ax.set(xlim=(0, last * 1.02), ylim=(0, 1.02))
     return ax

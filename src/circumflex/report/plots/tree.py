@@ -8,9 +8,9 @@ from typing import Any
 from matplotlib.colors import to_rgb
 
 from circumflex.core.errors import CircumflexError
+from circumflex.core.layout import cell, short
 from circumflex.core.method import Parameter
 from circumflex.learners.trees.base import TreeNode
-from circumflex.report.layout import cell
 from circumflex.report.plots import style
 
 _MOST_LEAVES = 16
@@ -53,7 +53,7 @@ def tree_plot(fit: Any, *, max_depth: int | None = None, ax: Any = None) -> Any:
         words = _words(node, goes_on=depths[at] == deepest and not node.is_leaf)
         ax.text(x, y, words, ha="center", va="center", size=8, bbox=box)
     cut = style.top_of(len(across), len(nodes), "nodes")
-    ax.set_title(style.titled(f"Tree for {style.short(model.outcome_.name)}", cut))
+    ax.set_title(style.titled(f"Tree for {short(model.outcome_.name)}", cut))
     ax.set(xlim=(-0.6, width - 0.4), ylim=(-deepest - 0.5, 0.4))
     ax.set_axis_off()
     return ax
@@ -84,10 +84,10 @@ def _words(node: TreeNode, goes_on: bool) -> str:
     for sign in ("<", "<=", ">", ">="):
         whole = whole.replace(f" {sign} ", f" {sign}\N{NO-BREAK SPACE}")
     name, gap, test = whole.rpartition(" ") if "\N{NO-BREAK SPACE}" in whole else (whole, "", "")
-    lines = textwrap.wrap(style.short(name, 34 if test else 48) + gap + test, _RULE_WIDTH)
+    lines = textwrap.wrap(short(name, 34 if test else 48) + gap + test, _RULE_WIDTH)
     if node.shares is None:
         answer = cell(node.value)
     else:
-        answer = f"{style.short(node.value, 12)} ({max(node.shares):.0%})"
+        answer = f"{short(node.value, 12)} ({max(node.shares):.0%})"
     rule = ["all rows"] if node.parent < 0 else lines
     return "\n".join([*rule, f"→ {answer}", f"n = {node.n_rows:,}" + " …" * goes_on])
