@@ -62,7 +62,10 @@ def test_evaluate_reads_groups_and_subgroups(shell, folder):
 def test_evaluate_uses_the_groups_of_training_and_the_original_scale(shell):
     fit = saved("log(c) ~ a", "lm", OLD.assign(site=OLD.index // 4), groups="site")
     printed = json.loads(shell("evaluate", "model", "new.csv", "--original-scale", "--json")[1])
-    assert printed == fit.evaluate(NEW, groups="site", original_scale=True).to_dict()
+    expected = fit.evaluate(NEW, groups="site", original_scale=True).to_dict()
+    (note,) = expected["notes"]
+    expected["notes"] = [note.replace("original_scale='mean'", "--original-mean")]
+    assert printed == expected and "--original-mean" in printed["notes"][0]
 
 
 def test_refit_reads_the_time_and_keeps_the_recipe(shell):

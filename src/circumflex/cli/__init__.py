@@ -1,4 +1,4 @@
-"""The command line. Nothing here imports the numerical stack until a command runs."""
+"""The command line. Numerical code is imported inside its functions, so that --help is quick."""
 
 from circumflex.cli.app import main
 

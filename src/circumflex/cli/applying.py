@@ -1,139 +1,271 @@
-"""The commands that put a saved model to a whole table, or show what it holds."""
+"""The commands that put a saved model to a table, or show what it holds."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+import sys
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import pandas as pd
+import typer
 
-from circumflex.cli import delivering
-from circumflex.cli.data import open_data, print_json
-from circumflex.cli.options import File, Output, Running, Validating, scale_asked
-from circumflex.cli.predicting import carried_columns, tell_scale, write_frame
-from circumflex.cli.wording import for_the_shell
-from circumflex.core.dataset import Column
-from circumflex.core.display import plain
-from circumflex.learners.linear.equation import Tested
-from circumflex.learners.linear.printing import paragraph
-from circumflex.preprocess.base import unused_names
-from circumflex.results.curves import calibration
-from circumflex.results.drift import drift
-from circumflex.results.effects import effect
-from circumflex.results.loading import load
-from circumflex.results.trained import TrainedModel
+import circumflex
+from circumflex.cli.files import (
+    DataFile,
+    SavedModel,
+    attempt_each,
+    check_destination,
+    print_json,
+    scored_columns,
+    table_to,
+    writing,
+)
+from circumflex.cli.options import (
+    AsJson,
+    CutOff,
+    Destination,
+    Keep,
+    Scale,
+    ShowRows,
+    in_output,
+    in_scoring,
+)
+from circumflex.cli.totals import WarningTotals
+from circumflex.core.errors import CircumflexWarning, unknown, worded
+from circumflex.core.files import check_output
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def open_model(path: Path, trusted: list[str] | None, threshold: str | None = None) -> TrainedModel:
-    fit = load(path, trusted=trusted or ())
-    return fit if threshold is None else fit.with_threshold(threshold)
-
-
-@dataclass(frozen=True)
-class Applying:
-    """A saved model, and the table that it is given."""
-
-    fit: TrainedModel
-    data: str
-    file: File
-
-    def evaluate(self, asked: Validating, as_json: bool) -> None:
-        fit = self.fit
-        if asked.calibration:
-            fit.require_probabilities("--calibration")
-        frame = self._read(*self._scored, *fit.schema.needed, asked.by, asked.groups)
-        keywords: dict[str, Any] = {"by": asked.by, "groups": asked.groups}
-        keywords["original_scale"] = scale_asked(asked.original_scale, asked.original_mean)
-        evaluation = fit.evaluate(frame, **keywords)
-        curve = calibration(fit, frame) if asked.calibration else None
-
-        def show() -> None:
-            if as_json:
-                more = {"calibration": plain(curve.statistics.to_dict("index"))} if curve else {}
-                print_json(evaluation.to_dict() | more)
-            else:
-                print(for_the_shell(str(evaluation)) + (f"\n\n{curve}" if curve else ""))
-
-        report = delivering.writing(
-            lambda path: fit.report(path, frame, show_rows=asked.show_rows, **keywords),
-            "report",
-            asked.report,
-        )
-        delivering.attempt_each([show, *report])
-
-    def explain(
-        self, keep: list[str], background: str | None, output: Path | None, **keywords: Any
-    ) -> None:
-        fit, frame = self.fit, self._read(*self.fit.schema.needed)
-        carried = carried_columns(frame, keep)
-        others = background and Applying(fit, background, self.file)._read(*fit.schema.needed)
-        result = fit.explain(frame, others, **keywords)
-        answers = result.contributions.add_prefix("contribution_")
-        answers.insert(0, "base", result.base)
-        if result.classes is not None:
-            answers.insert(0, "class", result.classes)
-        name = "probability" if fit.classes else "predicted"
-        if fit.positive is not None:
-            name += f"_{fit.positive}"
-        elif fit.on_other_scale and not keywords["original_scale"]:
-            name += f"_{fit.schema.outcome.name}"
-        answers[name] = result.prediction
-        answers.columns = unused_names(answers.columns, carried.columns)
-        write_frame(pd.concat([carried, answers.reset_index(drop=True)], axis=1), output)
-        tell_scale(fit, keywords["original_scale"])
-
-    def effect(self, columns: list[str], output: Path | None, **keywords: Any) -> None:
-        found = effect(self.fit, columns, self._read(*self.fit.schema.needed), **keywords)
-        if output is None:
-            print(for_the_shell(str(found)))
-        else:
-            write_frame(found.curve, output)
-            tell_scale(self.fit, keywords["original_scale"])
-
-    def drift(self, as_json: bool) -> None:
-        table = drift(self.fit, self._read(*self.fit.schema.columns))
-        if as_json:
-            print_json(plain(table.reset_index().to_dict("records")))
-        else:
-            print(table.rename_axis(None).to_string(float_format="{:.3f}".format))
-
-    def refit(self, tune: bool, running: Running, output: Output) -> None:
-        fit, schema = self.fit, self.fit.schema
-        adjustments = delivering.adjustments_of(output)
-        for adjustment in adjustments:
-            adjustment.check(schema.outcome)
-        frame = self._read(*self._scored, *schema.columns, *schema.read_as(schema.time))
-        again = fit.refit(frame, tune, **delivering.running_keywords(running))
-        for adjustment in adjustments:
-            again = again.adjusted(adjustment)
-        delivering.deliver(again, output)
-
-    @property
-    def _scored(self) -> list[Column | str]:
-        schema = self.fit.schema
-        return [
-            *schema.outcome_columns,
-            *schema.read_as(schema.weights, schema.groups, schema.baseline),
-        ]
-
-    def _read(self, *columns: Column | str | None) -> pd.DataFrame:
-        """The model's own columns as it read them, and those given by name as in any file."""
-        known = [column for column in reversed(columns) if column is not None]
-        table = open_data(self.data, self.file, known, self.fit.schema.reading)
-        return table.require(getattr(column, "name", str(column)) for column in known)
+    from circumflex import TrainedModel
+    from circumflex.core.dataset import Column
 
 
-def show_coefficients(
-    fit: TrainedModel, level: float, exponentiate: bool, counts: bool, output: Path | None
+def predict(
+    saved: SavedModel,
+    scale: Scale,
+    file: DataFile,
+    output: Destination = None,
+    keep: Keep = None,
+    interval: Annotated[
+        float | None, typer.Option(help="Add bounds at this level, such as 0.9.", metavar="LEVEL")
+    ] = None,
+    threshold: CutOff = None,
+    times: Annotated[
+        str | None, typer.Option(help="For Surv(): when to give survival, as 365,730.")
+    ] = None,
 ) -> None:
+    """Predict each row of a table with a saved model."""
+    check_destination(output, saved.model, file.data)
+    fit, totals = saved.open(threshold), WarningTotals()
+    schema, used = fit.schema, list(fit.predictors)
+    known: list[Column | str] = list(schema.needed)
+    if interval is not None and schema.time is not None and schema.time not in used:
+        # An interval widens with the time ahead.
+        known += schema.read_as(schema.time)
+        used.append(schema.time)
+    kept = [name.strip() for given in keep or () for name in given.split(",")]
+    # A chunk of rows at a time, so that memory does not grow with the file.
+    with table_to(output) as written:
+        for chunk in file.chunks(known, schema.reading, kept):
+            frame = chunk.readable(used)
+            carried = _carried_columns(frame, keep or ())
+            with totals.gathering(len(frame)):
+                predictions = _predictions(fit, frame, scale, interval, times)
+            untyped = set(carried) - {*used, *(file.text or ())} if chunk.is_text else ()
+            written.add(_side_by_side(carried, predictions), untyped)
+        chunk.require(())
+        totals.warn()
+    _tell_scale(fit, scale)
+
+
+def evaluate(
+    saved: SavedModel,
+    scale: Scale,
+    file: DataFile,
+    threshold: CutOff = None,
+    as_json: AsJson = False,
+    by: Annotated[str | None, in_scoring("Score each subgroup too.", "COLUMN")] = None,
+    groups: Annotated[str | None, in_scoring("Rows that are not independent.", "COLUMN")] = None,
+    calibration: Annotated[
+        bool, in_scoring("Add the calibration of two classes.", None, "--calibration")
+    ] = False,
+    report: Annotated[Path | None, in_output("Write a validation report.", "FILE.html")] = None,
+    show_rows: ShowRows = False,
+) -> None:
+    """Score a saved model on a table that has the outcome."""
+    if report is not None:
+        check_output(report, [saved.model, file.data])
+    fit = saved.open(threshold)
+    if calibration:
+        fit.require_probabilities("--calibration")
+    frame = file.read_for(fit, *scored_columns(fit), *fit.schema.needed, by, groups)
+    keywords: dict[str, Any] = {"by": by, "groups": groups, "original_scale": scale.asked}
+    evaluation = fit.evaluate(frame, **keywords)
+    curve = circumflex.calibration(fit, frame) if calibration else None
+
+    def show() -> None:
+        if as_json:
+            more = {"calibration": curve.statistics.to_dict("index")} if curve else {}
+            print_json(evaluation.to_dict() | more)
+        else:
+            print(f"{evaluation}\n\n{curve}" if curve else evaluation)
+
+    def write_report(path: Path) -> None:
+        fit.report(path, frame, show_rows=show_rows, **keywords)
+
+    attempt_each([show, *writing(write_report, "report", report)])
+
+
+def explain(
+    saved: SavedModel,
+    scale: Scale,
+    file: DataFile,
+    output: Destination = None,
+    keep: Keep = None,
+    background: Annotated[
+        str | None, typer.Option(help="The rows to set them against.", metavar="DATA")
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(help="Of many classes, the one to explain.", metavar="CLASS")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Fixes the draws.", metavar="N")] = 0,
+) -> None:
+    """Say what each column adds to each row's prediction."""
+    check_destination(output, saved.model, file.data, background or file.data)
+    fit = saved.open()
+    frame = file.read_for(fit, *fit.schema.needed)
+    carried = _carried_columns(frame, keep or ())
+    others = None
+    if background:
+        others = replace(file, data=background).read_for(fit, *fit.schema.needed)
+    result = fit.explain(frame, others, label=label, original_scale=scale.asked, seed=seed)
+    table = result.contributions.add_prefix("contribution_")
+    table.insert(0, "base", result.base)
+    if result.classes is not None:
+        table.insert(0, "class", result.classes)
+    name = "probability" if fit.classes else _name_of_prediction(fit, scale)
+    table[name if fit.positive is None else f"{name}_{fit.positive}"] = result.prediction
+    with table_to(output) as written:
+        written.add(_side_by_side(carried, table))
+    _tell_scale(fit, scale)
+
+
+def effect(
+    saved: SavedModel,
+    scale: Scale,
+    file: DataFile,
+    column: Annotated[list[str], typer.Option(help="The column to vary. May be given twice.")],
+    kind: Annotated[str, typer.Option(help="partial or ale.")] = "partial",
+    output: Destination = None,
+) -> None:
+    """Show how the mean prediction of a table's rows moves with a column."""
+    check_destination(output, saved.model, file.data)
+    fit = saved.open()
+    frame = file.read_for(fit, *fit.schema.needed)
+    found = circumflex.effect(fit, column, frame, kind=kind, original_scale=scale.asked)
+    if output is None:
+        print(found)
+        return
+    with table_to(output) as written:
+        written.add(found.curve)
+    _tell_scale(fit, scale)
+
+
+def coefficients(
+    saved: SavedModel,
+    exponentiate: Annotated[
+        bool, typer.Option("--exponentiate", help="Give odds, rate or hazard ratios.")
+    ] = False,
+    level: Annotated[float, typer.Option(help="The intervals' confidence.")] = 0.95,
+    counts: Annotated[
+        bool, typer.Option("--counts", help="Give R's errors, for weights that count rows.")
+    ] = False,
+    output: Destination = None,
+) -> None:
+    """Show a saved model's equation, with intervals and tests."""
+    from circumflex.learners.linear.equation import Tested
+    from circumflex.learners.linear.printing import paragraph
+
+    check_destination(output, saved.model)
+    fit = saved.open()
     table = fit.coefficient_table(level, exponentiate, counts=counts)
     if output is None:
         print(table.to_string(float_format="{:.4g}".format, na_rep=""))
         if isinstance(model := fit.final_model, Tested) and model.untested_:
             print(f"\n{paragraph(model.untested_)}")
+        return
+    table = table.reset_index(names=["equation", "name"][-table.index.nlevels :])
+    with table_to(output) as written:
+        written.add(table if fit.positive is None else table.assign(positive=str(fit.positive)))
+
+
+def drift(saved: SavedModel, file: DataFile, as_json: AsJson = False) -> None:
+    """Name the columns of a table that are no longer as they were in training."""
+    fit = saved.open()
+    table = circumflex.drift(fit, file.read_for(fit, *fit.schema.columns))
+    if as_json:
+        print_json(table.reset_index().to_dict("records"))
     else:
-        table = table.reset_index(names=["equation", "name"][-table.index.nlevels :])
-        write_frame(
-            table if fit.positive is None else table.assign(positive=str(fit.positive)), output
-        )
+        print(table.rename_axis(None).to_string(float_format="{:.3f}".format))
+
+
+def _predictions(
+    fit: TrainedModel, frame: pd.DataFrame, scale: Scale, level: float | None, times: str | None
+) -> pd.DataFrame:
+    """All that the model says of each row, with an interval if a `level` is given."""
+    original_scale, outputs = scale.asked, fit.schema.outcome.outputs
+    predicted = fit.predict(frame, original_scale=original_scale)
+    parts = [predicted.to_frame(_name_of_prediction(fit, scale))]
+    # The first call has named the rows that cannot be predicted.
+    with warnings.catch_warnings(action="ignore", category=CircumflexWarning):
+        if fit.classes and fit.facts.probabilities:
+            parts.append(fit.predict_proba(frame).add_prefix("probability_"))
+        if times or "survival" in outputs:
+            curves = fit.predict_survival(frame, times.split(",") if times else None)
+            parts.append(curves.rename(columns="survival_{:.10g}".format))
+        if "quantiles" in outputs:
+            quantiles = fit.predict_quantiles(frame, original_scale=original_scale)
+            parts.append(quantiles.add_prefix("quantile_"))
+        if level is not None:
+            parts.append(fit.predict_interval(frame, level, original_scale=original_scale))
+    return functools.reduce(_side_by_side, parts)
+
+
+def _name_of_prediction(fit: TrainedModel, scale: Scale) -> str:
+    if fit.on_other_scale and not scale.asked:
+        return f"predicted_{fit.schema.outcome.name}"
+    return "predicted"
+
+
+def _tell_scale(fit: TrainedModel, scale: Scale) -> None:
+    for note in fit.rescaling_notes(scale.asked):
+        print(worded(note), file=sys.stderr)
+
+
+def _carried_columns(frame: pd.DataFrame, keep: Iterable[str]) -> pd.DataFrame:
+    """The columns that were asked for, after the file's own row names if it has any."""
+    import pandas as pd
+
+    from circumflex.preprocess.base import unused_names
+
+    lists = ([given] if given in frame else given.split(",") for given in keep)
+    names = [name.strip() for each in lists for name in each]
+    for name in names:
+        if name not in frame:
+            raise unknown("column", name, frame.columns, "for --keep")
+    carried = frame[list(dict.fromkeys(names))].reset_index(drop=True)
+    if not isinstance(frame.index, pd.RangeIndex):
+        carried.insert(0, unused_names(["row"], names)[0], frame.index.to_flat_index())
+    return carried
+
+
+def _side_by_side(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """Rows pair up by position. A column of the `second` gets a name that the `first` lacks."""
+    from circumflex.preprocess.base import unused_names
+
+    second = second.set_axis(unused_names(second.columns, first.columns), axis=1)
+    return first.reset_index(drop=True).join(second.reset_index(drop=True))

@@ -1,81 +1,140 @@
-"""`circumflex train` and `circumflex compare`."""
+"""The commands that make a model: train, compare, auto and refit."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-import pandas as pd
+import typer
 
-from circumflex.cli import delivering
-from circumflex.cli.data import open_data
-from circumflex.cli.options import File, Output, Question, Running, Scoring, Tuning
-from circumflex.core.errors import CircumflexError, unknown
-from circumflex.core.method import CLASSIFICATION, REGRESSION
-from circumflex.core.outcome import OutcomeRequest
-from circumflex.formula.formula import read_formula
-from circumflex.outcomes.kinds import read_outcome
-from circumflex.pipeline.threshold import Threshold
-from circumflex.resampling.control import TrainControl
-from circumflex.resampling.splitting import train_test_split
-from circumflex.tables.reading import FileTable
+import circumflex
+from circumflex.cli.files import (
+    DataFile,
+    SavedModel,
+    attempt_each,
+    print_json,
+    scored_columns,
+    writing,
+)
+from circumflex.cli.options import Output, Question, Running, Scoring, Tuning
+from circumflex.core.errors import CircumflexError, count, match_name, unknown
+from circumflex.core.files import PathLike, check_output
 
-_NOT_KEYWORDS = ("target", "formula", "independent")
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from circumflex import TrainedModel
+    from circumflex.metrics.evaluation import Evaluation
+    from circumflex.pipeline.adjustment import Adjustment
+    from circumflex.results.comparison import Comparison
+
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-@dataclass(frozen=True)
-class TrainingCommand:
-    """A command that trains, with its options."""
+def train(
+    question: Question,
+    scoring: Scoring,
+    tuning: Tuning,
+    running: Running,
+    output: Output,
+    file: DataFile,
+    method: Annotated[str, typer.Option(help="One of 'circumflex methods'.")] = "rf",
+    grid: Annotated[
+        list[str] | None, typer.Option(help="Values to try. May be repeated.", metavar="k=1,3,5")
+    ] = None,
+    param: Annotated[
+        list[str] | None, typer.Option(help="A fixed value. May be repeated.", metavar="n_trees=99")
+    ] = None,
+) -> None:
+    """Tune one method, and say how well it predicts."""
+    tune_grid = {name: _listed(text, _value) for name, text in _pairs(grid, "--grid k=1,3,5")}
+    params = {name: _value(text) for name, text in _pairs(param, "--param n_trees=1000")}
+    command = _Training(question, scoring, running, output, file, tuning)
+    command.run(circumflex.train, method=method, tune_grid=tune_grid or None, params=params)
 
-    data: str
+
+def compare(
+    question: Question,
+    scoring: Scoring,
+    tuning: Tuning,
+    running: Running,
+    output: Output,
+    file: DataFile,
+    methods: Annotated[
+        str | None, typer.Option(help="By default several that suit the outcome.", metavar="A,B,C")
+    ] = None,
+) -> None:
+    """Tune several methods on the same resamples, and rank them. --save keeps the best."""
+    command = _Training(question, scoring, running, output, file, tuning)
+    command.run(circumflex.compare, **({} if methods is None else {"methods": methods}))
+
+
+def auto(
+    question: Question,
+    scoring: Scoring,
+    running: Running,
+    output: Output,
+    file: DataFile,
+    candidates: Annotated[
+        int | None, typer.Option(help="Try this many models, in place of a time.", metavar="N")
+    ] = None,
+) -> None:
+    """The best model for the time, which is 60 seconds unless --time-limit says otherwise."""
+    command = _Training(question, scoring, running, output, file)
+    command.run(circumflex.auto, n_candidates=candidates)
+
+
+def refit(
+    saved: SavedModel,
+    running: Running,
+    output: Output,
+    file: DataFile,
+    tune: Annotated[bool, typer.Option("--tune", help="Run the same search again too.")] = False,
+) -> None:
+    """Train a saved model's whole recipe on another table."""
+    _check_outputs(output, [saved.model, file.data])
+    adjustments, fit = _adjustments(output), saved.open()
+    schema = fit.schema
+    for adjustment in adjustments:
+        adjustment.check(schema.outcome)
+    frame = file.read_for(fit, *scored_columns(fit), *schema.columns, *schema.read_as(schema.time))
+    _deliver(_adjusted(fit.refit(frame, tune, **vars(running)), adjustments), output)
+
+
+@dataclass(frozen=True)
+class _Training:
+    """The options of a command that trains from the start."""
+
     question: Question
     scoring: Scoring
-    tuning: Tuning | None
     running: Running
     output: Output
-    file: File
+    file: DataFile
+    tuning: Tuning | None = None
 
     def run(self, workflow: Callable[..., Any], **own: Any) -> None:
         """Call a workflow such as `train`, and print and write what was asked for."""
-        output, question = self.output, self.question
+        question, scoring = self.question, self.scoring
         self._check_options()
-        keywords = self._keywords()
-        frame, outcome = self._read(open_data(self.data, self.file))
-        if adjustments := delivering.adjustments_of(output):
-            self._check_adjustments(frame[outcome] if isinstance(outcome, str) else outcome)
-        whole = frame
-        testing = None
-        if (share := self.scoring.holdout) is not None:
-            kept = keywords["groups"], question.time
-            frame, testing = train_test_split(frame, outcome, 1 - share, self.scoring.seed, *kept)
+        adjustments, keywords = _adjustments(self.output), self._keywords()
+        whole, outcome = self._read()
+        self._check_adjustments(
+            adjustments, whole[outcome] if isinstance(outcome, str) else outcome
+        )
+        frame, testing = whole, None
+        if scoring.holdout is not None:
+            frame, testing = circumflex.train_test_split(
+                whole, outcome, 1 - scoring.holdout, scoring.seed, keywords["groups"], question.time
+            )
         given = (frame, question.target) if question.formula is None else (question.formula, frame)
-        result = workflow(*given, **keywords, **own)
-        fit = getattr(result, "best", result)
-        for adjustment in adjustments:
-            changed = fit.adjusted(adjustment)
-            result, fit = changed if result is fit else result.with_best(changed), changed
+        result = _adjusted(workflow(*given, **keywords, **own), adjustments)
+        fit = _best(result)
         holdout = None if testing is None else lambda: fit.evaluate(testing)
-        on_all_rows = functools.partial(fit.refit, whole, n_jobs=self.running.jobs)
-        delivering.deliver(result, output, holdout, on_all_rows if self.scoring.refit else None)
-
-    def _check_adjustments(self, values: pd.Series) -> None:
-        """Refuse now what would be refused only after training."""
-        able, name = CLASSIFICATION + REGRESSION, str(values.name)
-        task = self.question.task or ("classification" if 2 <= values.nunique() <= 10 else None)
-        unresampled = self.tuning and (self.tuning.resampling or "").lower() == "none"
-        for adjustment in delivering.adjustments_of(self.output):
-            if values.notna().any():
-                adjustment.check(
-                    read_outcome(
-                        OutcomeRequest(values.dropna(), name, able, task, self.question.positive)
-                    )[0]
-                )
-            if adjustment.learns and unresampled:
-                option = "--threshold" if isinstance(adjustment, Threshold) else "--calibrate"
-                raise CircumflexError(f"That {option} needs held-out rows. Use --resampling cv.")
+        on_all_rows = functools.partial(fit.refit, whole, n_jobs=self.running.n_jobs)
+        _deliver(result, self.output, holdout, on_all_rows if scoring.refit else None)
 
     def _check_options(self) -> None:
         output, share = self.output, self.scoring.holdout
@@ -91,32 +150,56 @@ class TrainingCommand:
             raise CircumflexError(
                 "--refit saves a model that has seen the hold-out too. Add --holdout and --save."
             )
-        delivering.check_outputs(output, [self.data])
+        _check_outputs(output, [self.file.data])
+
+    def _check_adjustments(self, adjustments: list[Adjustment], values: pd.Series) -> None:
+        """Refuse now what would be refused only after training."""
+        from circumflex.core.method import CLASSIFICATION, REGRESSION
+        from circumflex.core.outcome import OutcomeRequest
+        from circumflex.outcomes.kinds import read_outcome
+        from circumflex.pipeline.threshold import Threshold
+
+        kinds, name, known = CLASSIFICATION + REGRESSION, str(values.name), values.dropna()
+        task = self.question.task or ("classification" if 2 <= known.nunique() <= 10 else None)
+        request = OutcomeRequest(known, name, kinds, task, self.question.positive)
+        unresampled = self.tuning and (self.tuning.resampling or "").lower() == "none"
+        for adjustment in adjustments:
+            if len(known):
+                adjustment.check(read_outcome(request)[0])
+            if adjustment.learns and unresampled:
+                option = "--threshold" if isinstance(adjustment, Threshold) else "--calibrate"
+                raise CircumflexError(f"That {option} needs held-out rows. Use --resampling cv.")
 
     def _keywords(self) -> dict[str, Any]:
-        question, running = self.question, self.running
-        metrics = _listed(self.scoring.metric) or [None]
-        keywords = {
-            "metric": metrics if len(metrics) > 1 else metrics[0],
-            "seed": self.scoring.seed,
-            "eval_times": _listed(self.scoring.eval_times),
-            **delivering.running_keywords(running),
-            **{k: v for k, v in vars(question).items() if k not in _NOT_KEYWORDS},
+        question, scoring = self.question, self.scoring
+        metrics = _listed(scoring.metric) or [None]
+        keywords = vars(self.running) | {
+            "task": question.task,
             "levels": _listed(question.levels),
             "quantiles": _listed(question.quantiles, _value),
-            "baseline": self.scoring.baseline,
+            "positive": question.positive,
+            "weights": question.weights,
             "groups": False if question.independent else question.groups,
+            "time": question.time,
+            "metric": metrics if len(metrics) > 1 else metrics[0],
+            "eval_times": _listed(scoring.eval_times),
+            "baseline": scoring.baseline,
+            "seed": scoring.seed,
         }
         if self.tuning is None:
             return keywords
         settings = dict(vars(self.tuning))
         keywords |= {name: settings.pop(name) for name in ("preprocess", "tune_length")}
-        scheme = filter(None, [settings.pop("resampling")])
-        return keywords | {"control": TrainControl(*scheme, **settings)}
+        if scheme := settings.pop("resampling"):
+            settings["method"] = scheme
+        return keywords | {"control": circumflex.TrainControl(**settings)}
 
-    def _read(self, table: FileTable) -> tuple[pd.DataFrame, Any]:
+    def _read(self) -> tuple[pd.DataFrame, Any]:
         """The table, and the outcome to split it by. Only the columns in use must be readable."""
-        question, names = self.question, list(table.frame.columns)
+        from circumflex.formula.formula import read_formula
+
+        question, table = self.question, self.file.open()
+        names = list(table.frame.columns)
         if question.formula is None:
             if question.target not in names:
                 raise unknown("column", question.target, names, "for --target")
@@ -124,23 +207,88 @@ class TrainingCommand:
         formula = read_formula(question.formula, names)
         if formula.outcome is None:
             raise CircumflexError("The formula has no outcome. Name one before the ~.")
-        roles = filter(
-            None, (question.weights, question.groups, question.time, self.scoring.baseline)
-        )
-        frame = table.require([*formula.sources, *formula.outcome.sources, *roles])
+        roles = question.weights, question.groups, question.time, self.scoring.baseline
+        frame = table.require([*formula.sources, *formula.outcome.sources, *filter(None, roles)])
         values = formula.outcome.evaluate(frame)
         return frame, values if values.ndim == 1 else values.iloc[:, -1]
 
 
+def _check_outputs(output: Output, inputs: Sequence[PathLike]) -> None:
+    if output.slim is not None and output.save is None:
+        raise CircumflexError("--slim and --no-slim say how to save. Add --save with a file.")
+    paths = [path for path in (output.save, output.report) if path is not None]
+    for path in paths:
+        check_output(path, inputs)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise CircumflexError("--save and --report name the same file. Give each its own.")
+
+
+def _adjustments(output: Output) -> list[Adjustment]:
+    from circumflex.pipeline.recalibration import KINDS, Recalibration
+    from circumflex.pipeline.threshold import Threshold
+
+    found: list[Adjustment] = []
+    if output.calibrate is not None:
+        found.append(Recalibration(match_name("kind of calibration", output.calibrate, KINDS)))
+    return found if output.threshold is None else [*found, Threshold.read(output.threshold)]
+
+
+def _best(result: TrainedModel | Comparison) -> TrainedModel:
+    return result if isinstance(result, circumflex.TrainedModel) else result.best
+
+
+def _adjusted(
+    result: TrainedModel | Comparison, adjustments: list[Adjustment]
+) -> TrainedModel | Comparison:
+    for adjustment in adjustments:
+        fit = _best(result).adjusted(adjustment)
+        result = fit if isinstance(result, circumflex.TrainedModel) else result.with_best(fit)
+    return result
+
+
+def _deliver(
+    result: TrainedModel | Comparison,
+    output: Output,
+    holdout: Callable[[], Evaluation] | None = None,
+    to_save: Callable[[], TrainedModel] | None = None,
+) -> None:
+    """Print a model or a comparison, and write it.
+
+    `to_save` makes another model for the file. That is printed too, and the report is of it.
+    """
+    refitted = functools.cache(to_save) if to_save else None
+
+    def show() -> None:
+        evaluation = holdout() if holdout else None
+        if output.json:
+            more = {"holdout": evaluation.to_dict()} if evaluation else {}
+            if refitted:
+                more["refitted"] = refitted().to_dict()
+            print_json(result.to_dict() | more)
+            return
+        print(result)
+        if evaluation:
+            rows = count(evaluation.n_rows, "row")
+            print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")
+        if refitted:
+            print("\nThe model to be saved, refitted on all rows:\n")
+            print(refitted())
+
+    def save(path: Path) -> None:
+        fit = refitted() if refitted else _best(result)
+        fit.save(path, slim=output.slim is not False)
+
+    def report(path: Path) -> None:
+        (refitted() if refitted else result).report(path, show_rows=output.show_rows)
+
+    saved = "model, refitted on all rows," if to_save else "model"
+    attempt_each(
+        [show, *writing(save, saved, output.save), *writing(report, "report", output.report)]
+    )
+
+
 def _listed(text: str | None, read: Callable[[str], Any] = str) -> list[Any] | None:
     return [read(each.strip()) for each in text.split(",")] if text else None
-
-
-def read_settings(grid: list[str] | None, params: list[str] | None) -> dict[str, Any]:
-    """The keywords that `--grid k=1,3,5` and `--param n_trees=99` stand for."""
-    values = {k: [_value(each) for each in v.split(",")] for k, v in _pairs(grid, "--grid k=1,3,5")}
-    fixed = {name: _value(text) for name, text in _pairs(params, "--param n_trees=1000")}
-    return {"tune_grid": values or None, "params": fixed}
 
 
 def _pairs(settings: list[str] | None, example: str) -> list[tuple[str, str]]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,24 +31,13 @@ from circumflex.tables.files.typed import Labelled
 from circumflex.tables.reading import FileTable
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Some rows, with the notes on the file up to their end.
-
-    Where the file `is_text`, the row names and the columns that the model does not use are too.
-    """
-
-    table: FileTable
-    is_text: bool = False
-
-
 def read_chunks(
     path: Any,
     options: ReadOptions,
     known: Sequence[Column | str],
     as_trained: Mapping[str, Any] | None,
     kept: Collection[str] = (),
-) -> Iterator[Chunk]:
+) -> Iterator[FileTable]:
     """Text and Parquet come in chunks, and other files whole. `kept` names more columns to read."""
     typing = options.typing(known, as_trained)
     with reading.naming(path), opened(path, options.sheet) as source:
@@ -58,14 +47,14 @@ def read_chunks(
             frame = None
             wanted = {*(typing.known or ()), *typing.text, *kept}
             for frame in formats.parquet_batches(source, wanted):
-                yield Chunk(reading.settled_table(Labelled(frame), options, typing, []))
+                yield reading.settled_table(Labelled(frame), options, typing, [])
             if frame is None:
                 raise reading.no_rows()
         else:
-            yield Chunk(reading.whole_table(source, options, typing))
+            yield reading.whole_table(source, options, typing)
 
 
-def _text_chunks(source: Source, options: ReadOptions, typing: Typing) -> Iterator[Chunk]:
+def _text_chunks(source: Source, options: ReadOptions, typing: Typing) -> Iterator[FileTable]:
     notes: list[str] = []
     if reading.is_grid(source):
         source.require_modest()
@@ -90,7 +79,7 @@ def _text_chunks(source: Source, options: ReadOptions, typing: Typing) -> Iterat
         for merge, lines in fresh.remarks.merges.items():
             merges[merge] += int(((lines >= first) & (lines <= last)).sum())
         said = notes + [merge_note(*each) for each in merges.items()]
-        yield Chunk(FileTable(frame, said, fresh.troubles), is_text=True)
+        yield FileTable(frame, said, fresh.troubles, is_text=True)
 
 
 def _survey(body: Body, typing: Typing) -> tuple[Rows, Rows]:

@@ -41,11 +41,15 @@ _MOST_NOTES = 10
 
 @dataclass(frozen=True)
 class FileTable:
-    """What was read. A column in `troubles` was left as text, for the reason given there."""
+    """What was read. A column in `troubles` was left as text, for the reason given there.
+
+    In a chunk that `is_text`, so are the row names and the columns that the model does not use.
+    """
 
     frame: pd.DataFrame
     notes: list[str] = field(default_factory=list)
     troubles: dict[str, str] = field(default_factory=dict)
+    is_text: bool = False
 
     def readable(self, names: Iterable[str]) -> pd.DataFrame:
         """The table, if the columns that matter were read."""

@@ -7,6 +7,7 @@ import datetime
 import math
 import pickle
 import re
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -33,9 +34,13 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 
 
 class Spool:
-    """A table's parts, kept on disk until the last of them has settled each column's type."""
+    """A table's parts, kept in a `file` until the last of them has settled each column's type.
 
-    def __init__(self, file: IO[bytes]) -> None:
+    They are bound for the `path`, or else for standard output.
+    """
+
+    def __init__(self, file: IO[bytes], path: Path | None) -> None:
+        self._path, self._suffix = path, path.suffix.lower() if path else ""
         self.n_rows, self.is_ascii = 0, True
         self._file, self._n_parts = file, 0
         self._schema = pa.schema([])
@@ -43,6 +48,12 @@ class Spool:
 
     def add(self, frame: pd.DataFrame, untyped: Collection[str] = ()) -> None:
         """The `untyped` columns are a file's own text, which may prove to be plain numbers."""
+        n_rows, n_columns = self.n_rows + len(frame), frame.shape[1]
+        if self._suffix == ".xlsx" and (n_rows > _SHEET_ROWS or n_columns > _SHEET_COLUMNS):
+            raise CircumflexError(
+                f"Cannot write '{self._path}': a sheet holds {_SHEET_ROWS:,} rows and "
+                f"{_SHEET_COLUMNS:,} columns at most. Name it .csv or .parquet."
+            )
         part = pa.table({name: _plain(values) for name, values in frame.items()})
         self._schema = pa.unify_schemas([self._schema, part.schema], promote_options="permissive")
         for name, values in zip(part.column_names, part.columns, strict=True):
@@ -56,9 +67,23 @@ class Spool:
             is_plain = not _is_text(values) or _all(pc.string_is_ascii(values))
             self.is_ascii &= is_plain and name.isascii()
         pickle.dump(part, self._file)
-        self.n_rows, self._n_parts = self.n_rows + len(frame), self._n_parts + 1
+        self.n_rows, self._n_parts = n_rows, self._n_parts + 1
 
-    def parts(self, with_numbers: bool) -> Iterator[pa.Table]:
+    def write(self) -> None:
+        if self._path is None:
+            sys.stdout.flush()
+            _write_text(self._parts(with_numbers=False), sys.stdout.buffer, ",")
+            return
+        with replacing(self._path) as file:
+            if self._suffix in _WRITERS:
+                _WRITERS[self._suffix](self._parts(with_numbers=True), file)
+            else:
+                # Excel reads accents rightly only after a byte order mark.
+                file.write(b"" if self.is_ascii else codecs.BOM_UTF8)
+                separator = "\t" if self._suffix == ".tsv" else ","
+                _write_text(self._parts(with_numbers=False), file, separator)
+
+    def _parts(self, with_numbers: bool) -> Iterator[pa.Table]:
         """Each part, with the types of the whole."""
         narrowest = {name: types[0] for name, types in self._narrower.items() if types}
         if not with_numbers:
@@ -74,27 +99,7 @@ def check_table_output(path: PathLike) -> None:
         raise CircumflexError(f"Cannot write '{path}'. Name it .csv, .tsv, .parquet or .xlsx.")
 
 
-def require_room(path: PathLike | None, n_rows: int, n_columns: int) -> None:
-    is_sheet = path is not None and Path(path).suffix.lower() == ".xlsx"
-    if is_sheet and (n_rows > _SHEET_ROWS or n_columns > _SHEET_COLUMNS):
-        raise CircumflexError(
-            f"Cannot write '{path}': a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} "
-            "columns at most. Name it .csv or .parquet."
-        )
-
-
-def write_table(table: Spool, path: PathLike) -> None:
-    suffix = Path(path).suffix.lower()
-    with replacing(path) as file:
-        if suffix in _WRITERS:
-            _WRITERS[suffix](table.parts(with_numbers=True), file)
-        else:
-            # Excel reads accents rightly only after a byte order mark.
-            file.write(b"" if table.is_ascii else codecs.BOM_UTF8)
-            write_text(table, file, "\t" if suffix == ".tsv" else ",")
-
-
-def write_text(table: Spool, file: IO[bytes], separator: str = ",") -> None:
+def _write_text(parts: Iterable[pa.Table], file: IO[bytes], separator: str) -> None:
     """UTF-8, in which text that a spreadsheet would run as a formula follows an apostrophe."""
     marked: dict[str, int] = {}
 
@@ -111,9 +116,9 @@ def write_text(table: Spool, file: IO[bytes], separator: str = ",") -> None:
             return pc.if_else(risky, pc.utf8_replace_slice(values, 0, 0, "'"), values)
         return values
 
-    for at, part in enumerate(table.parts(with_numbers=False)):
+    for at, part in enumerate(parts):
         names = part.column_names
-        header = at == 0 and [inert(name, pa.array([name]))[0].as_py() for name in names]
+        header = False if at else [inert(name, pa.array([name]))[0].as_py() for name in names]
         frame = pa.table({name: inert(name, part[name]) for name in names})
         text = frame.to_pandas(integer_object_nulls=True, use_threads=False).to_csv(
             sep=separator, index=False, header=header, lineterminator="\n"
@@ -154,7 +159,8 @@ def _write_workbook(parts: Iterable[pa.Table], file: IO[bytes]) -> None:
         formats = {kind: book.add_format({"num_format": form}) for kind, form in forms.items()}
         for part in parts:
             columns = [_sheet_cells(name, part[name]) for name in part.column_names]
-            for cells in [part.column_names] * (row == 0) + list(zip(*columns, strict=True)):
+            header = [] if row else [part.column_names]
+            for cells in [*header, *zip(*columns, strict=True)]:
                 for at, cell in enumerate(cells):
                     if isinstance(cell, str):
                         sheet.write_string(row, at, cell)
