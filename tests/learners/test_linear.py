@@ -196,7 +196,7 @@ def test_merging_far_rows_leaves_the_quantile_fit_exact(share):
         residuals = y - x @ solve(x, y, share)
         return residuals @ (share - (residuals < 0))
 
-    assert_allclose(loss(quantile._least_pinball), loss(quantile._by_programme), 1e-9)
+    assert_allclose(loss(quantile._least_pinball), loss(quantile._by_linear_programme), 1e-9)
 
 
 @given(st.integers(0, 1000), st.sets(st.integers(0, 4), min_size=1))

@@ -37,7 +37,7 @@ def test_a_regression_is_rs(name):
     model = fit.final_model if name == "cox_sampled" else fit.final_model.as_counts()
     assert_allclose(model.coefficient_table["Estimate"], expected["estimates"], rtol=1e-6)
     assert_allclose(model.coefficient_table["Std. Error"], expected["errors"], rtol=1e-6)
-    likelihoods = model.null_log_likelihood_, model.log_likelihood_
+    likelihoods = -model.null_deviance_ / 2, model.log_likelihood_
     assert_allclose(likelihoods, expected["log_likelihood"], rtol=1e-8)
     assert_allclose(fit.predict_survival(TABLE[:5], CASES["times"]), expected["curves"], atol=1e-7)
     assert_allclose(fit.predict(TABLE[:5]), expected["means"], rtol=1e-6)

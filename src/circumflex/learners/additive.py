@@ -1,4 +1,4 @@
-"""Generalised additive models: a thin plate regression spline for each column (Wood 2003)."""
+"""FamilyFitter additive models: a thin plate regression spline for each column (Wood 2003)."""
 
 from __future__ import annotations
 
@@ -14,84 +14,93 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.linear import printing
+from circumflex.learners.linear.families import family_of
 from circumflex.learners.linear.irls import SEPARATED
-from circumflex.learners.linear.least_squares import least_squares, with_weight
-from circumflex.learners.linear.model import family_of, less_offset, predict_slopes
-from circumflex.learners.smoothness import Generalised, Likelihood, Normal, PenalisedFit, Smoothing
+from circumflex.learners.linear.least_squares import (
+    least_squares,
+    less_offset,
+    offset_or_zeros,
+    with_weight,
+)
+from circumflex.learners.linear.model import FAMILY, predict_scores
+from circumflex.learners.smoothness import (
+    FamilyFitter,
+    NormalFitter,
+    PenalisedFit,
+    RidgeFitter,
+    SmoothnessCriterion,
+)
 
 #: A column with no more distinct values than this gets a straight line.
 MOST_VALUES_FOR_A_LINE = 10
 _LEAST_DIMENSION = 3
 _FIRST_SHARE_OF_FREEDOM = 0.4
+# The kernel's eigenvalues fall with the fourth power of their rank, so few sweeps find the first.
+_SPARE_VECTORS, _SWEEPS = 12, 3
+_ROUNDING = 1e-12
 
 
 class AdditiveModel(Learner):
-    """The link is a linear predictor, `line_`, plus the bends of the columns in `bends_`."""
+    """The link is a linear predictor, `line_`, plus `bends_`: each spline less its line."""
+
+    select: bool = parameter(False, "Whether a spline may be penalised away altogether")
+    method: str = parameter("GCV.Cp", "What chooses the smoothness", choices=("GCV.Cp", "REML"))
+    k: int = parameter(10, "Dimension of each spline's basis", low=3, high=100)
+    family: str | None = FAMILY
+    max_knots: int = parameter(2000, "Most values of a column that a spline keeps as knots", low=3)
 
     line_: Floats
-    bends_: dict[int, Splines]
+    bends_: dict[int, ThinPlateSplines]
     #: Each column's effective degrees of freedom.
     freedom_: Floats
     importance_: Floats
     explained_: float
     n_rows_: int
 
-    def __init__(
-        self,
-        select: bool = False,
-        method: str = "GCV.Cp",
-        k: int = 10,
-        family: str | None = None,
-        max_knots: int = 2000,
-    ) -> None:
-        self.select = select
-        self.method = method
-        self.k = k
-        self.family = family
-        self.max_knots = max_knots
-
     def learn(self, data: Dataset, options: FitOptions) -> None:
         self.n_rows_ = len(data)
         data, copies = with_weight(data).with_effective_weights().distinct()
         # Copies of a row are no new evidence. Counted as such, they would pay for wiggles.
-        worth = copies * copies.sum() / np.square(copies).sum()
-        weights, n_rows = data.weights_or_ones * worth, float(worth.sum())
-        terms = _Terms(data, weights, n_rows, self.k, max(self.max_knots, self.k))
-        likelihood: Likelihood
+        counts = copies * copies.sum() / np.square(copies).sum()
+        weights, n_rows = data.weights_or_ones * counts, float(counts.sum())
+        terms = _AdditiveDesign(data, weights, n_rows, self.k, max(self.max_knots, self.k))
+        fitter: RidgeFitter
         if (family := family_of(data, self.family, weights)) is None:
             level = float(np.average(less_offset(data), weights=weights))
-            likelihood = Normal(terms.design, n_rows, less_offset(data) - level, weights)
+            fitter = NormalFitter(terms.design, n_rows, less_offset(data) - level, weights)
         else:
-            level, offset = 0.0, np.zeros(len(data)) if data.offset is None else data.offset
-            likelihood = Generalised(terms.design, n_rows, family, offset)
+            level = 0.0
+            fitter = FamilyFitter(terms.design, n_rows, family, offset_or_zeros(data))
         members = terms.penalties(self.select)
-        start = _first_penalties(likelihood, members, weights, family.y if family else None)
-        fit = Smoothing(likelihood, members, self.method == "REML").best_fit(start)
+        start = _first_penalties(fitter, members, weights, family.y if family else None)
+        fit = SmoothnessCriterion(fitter, members, self.method == "REML").best_fit(start)
         self.line_, self.bends_ = terms.in_own_units(fit.coefficients)
         self.line_[0] += level
-        self._summarise(terms.owners, likelihood, fit, weights)
+        self._summarise(terms.owners, fitter, fit, weights)
         if data.outcome.classes and self.explained_ > 1 - 1e-3:
             note(SEPARATED)
 
     def _summarise(
-        self, owners: Ints, likelihood: Likelihood, fit: PenalisedFit, weights: Floats
+        self, owners: Ints, fitter: RidgeFitter, fit: PenalisedFit, weights: Floats
     ) -> None:
         self.freedom_ = np.bincount(owners[1:], fit.freedom[1:], len(self.columns_)).astype(float)
         # An overwhelming penalty leaves the intercept alone.
-        null = likelihood.fit(np.where(owners < 0, 0.0, 1e12 * fit.gram.diagonal().max()), None)
+        null = fitter.fit(np.where(owners < 0, 0.0, 1e12 * fit.gram.diagonal().max()), None)
         self.explained_ = 1 - fit.deviance / null.deviance if null.deviance else 0.0
         self.importance_ = np.zeros(len(self.columns_))
         for column in np.unique(owners[1:]):
-            curve = likelihood.design[:, owners == column] @ fit.coefficients[owners == column]
+            curve = fitter.design[:, owners == column] @ fit.coefficients[owners == column]
             self.importance_[column] = np.sqrt(np.average(np.square(curve), weights=weights))
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        bent = np.zeros(len(data)) if data.offset is None else data.offset.copy()
+        bent = offset_or_zeros(data).copy()
         for column, spline in self.bends_.items():
             bent += spline.at(data.x[:, column])[:, 0]
-        return predict_slopes(self.line_, replace(data, offset=bent), self.family == "poisson")
+        return predict_scores(
+            self.line_[None], replace(data, offset=bent), self.family == "poisson"
+        )
 
     def importance(self) -> Floats:
         return self.importance_
@@ -120,7 +129,7 @@ class AdditiveModel(Learner):
         if self.outcome_.classes:
             lines.append(printing.log_odds_line(self.outcome_))
         elif self.family == "poisson":
-            lines.append("Coefficients are changes in the log of the expected count.")
+            lines.append(printing.LOG_COUNTS)
         if self.bends_:
             edf = self.degrees_of_freedom
             cells = [f"{max(value, 0):.2f}" for value in edf]
@@ -133,6 +142,8 @@ class AdditiveModel(Learner):
         return "\n".join(lines)
 
     def check_state(self) -> None:
+        if not self.is_fitted:
+            return
         n_columns = len(self.columns_)
         require(self.line_.shape == (n_columns + 1,), "the coefficients")
         require(self.freedom_.shape == self.importance_.shape == (n_columns,), "the summary")
@@ -161,7 +172,7 @@ class AdditiveRegressor(AdditiveModel):
     """
 
 
-class _Terms:
+class _AdditiveDesign:
     """The `design`: ones, a line for each column that is not aliased, and then the bends.
 
     `owners` gives the column behind each of its own, and -1 for the ones.
@@ -195,11 +206,12 @@ class _Terms:
     def penalties(self, select: bool) -> Floats:
         """One on each spline's bends, and with `select` one on its line (Marra and Wood 2011)."""
         own = self.owners[:, None] == np.array(list(self.bases))
-        parts = [own & ~self.is_line[:, None], *([own & self.is_line[:, None]] if select else [])]
-        members = np.hstack(parts)
-        return members[:, members.any(axis=0)].astype(np.float64)
+        members = own & ~self.is_line[:, None]
+        if select:
+            members = np.hstack([members, own & self.is_line[:, None]])
+        return np.asarray(members[:, members.any(axis=0)], dtype=np.float64)
 
-    def in_own_units(self, coefficients: Floats) -> tuple[Floats, dict[int, Splines]]:
+    def in_own_units(self, coefficients: Floats) -> tuple[Floats, dict[int, ThinPlateSplines]]:
         coefficients, line = coefficients / self.spread, np.zeros(self.n_columns + 1)
         line[self.owners[self.is_line] + 1] = coefficients[self.is_line]
         line[0] -= self.centre @ coefficients
@@ -210,23 +222,18 @@ class _Terms:
 
 
 def _first_penalties(
-    likelihood: Likelihood, members: Floats, weights: Floats, y: Floats | None
+    fitter: RidgeFitter, members: Floats, weights: Floats, y: Floats | None
 ) -> Floats:
     """Logarithms of penalties that leave each term a middling share of its freedom."""
     mean = 1.0 if y is None else max(float(np.average(y, weights=weights)), 1e-3)
-    sizes = np.log(mean * weights @ np.square(likelihood.design))
+    sizes = np.log(mean * weights @ np.square(fitter.design))
     typical: Floats = sizes @ members / members.sum(axis=0)
     return typical + float(np.log(1 / _FIRST_SHARE_OF_FREEDOM - 1))
 
 
-# The kernel's eigenvalues fall with the fourth power of their rank, so few sweeps find the first.
-_SPARE_VECTORS, _SWEEPS = 12, 3
-_ROUNDING = 1e-12
-
-
 @storable("cubic_splines")
 @dataclass(frozen=True, eq=False)
-class Splines:
+class ThinPlateSplines:
     """Natural cubic splines: for each column of `heights`, the sum of height * |x - knot|**3.
 
     `knots` are sorted, and measured from `centre` in units of `reach`.
@@ -250,7 +257,7 @@ class Splines:
         """The knots in the column's own units."""
         return self.knots * self.reach + self.centre
 
-    def combined(self, coefficients: Floats) -> Splines:
+    def combined(self, coefficients: Floats) -> ThinPlateSplines:
         return replace(self, heights=self.heights @ coefficients[:, None])
 
     def check_state(self) -> None:
@@ -258,7 +265,7 @@ class Splines:
         require(self.heights.shape == (len(self.knots), 1), "a spline's heights")
 
 
-def wiggly_basis(values: Floats, dimension: int, max_knots: int) -> Splines:
+def wiggly_basis(values: Floats, dimension: int, max_knots: int) -> ThinPlateSplines:
     """The bends of a spline on sorted, distinct `values`, without its constant and its line.
 
     The roughness of a combination is the sum of its squared coefficients.
@@ -274,7 +281,7 @@ def wiggly_basis(values: Floats, dimension: int, max_knots: int) -> Splines:
     roughness, shapes = np.linalg.eigh(allowed.T * sizes @ allowed)
     real = roughness > _ROUNDING * np.abs(sizes).max()
     heights = vectors @ allowed @ shapes[:, real] / np.sqrt(roughness[real])
-    return Splines(centre, reach, knots, heights)
+    return ThinPlateSplines(centre, reach, knots, heights)
 
 
 def _leading_eigenvectors(knots: Floats, number: int) -> tuple[Floats, Floats]:

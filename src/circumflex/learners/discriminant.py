@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -14,7 +12,7 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, Learner
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.model import LinearScores, for_every_class
@@ -36,12 +34,12 @@ class Discriminants:
         overall = Standardiser.of(x).spread
         spread = np.sqrt(np.square(within).sum(axis=0) / freedom)
         # A column that varies only between the classes tells them apart for certain.
-        sure = (spread < _LEAST_SPREAD * overall) & (overall > 0)
+        separates = (spread < _LEAST_SPREAD * overall) & (overall > 0)
         spread = np.where(overall > 0, np.maximum(spread, _LEAST_SPREAD * overall), np.inf)
         self.within = within / (spread * np.sqrt(freedom))
-        if sure.any():
+        if separates.any():
             self.within = np.vstack(
-                [self.within, np.arange(len(sure)) == np.flatnonzero(sure)[:, None]]
+                [self.within, np.arange(len(separates)) == np.flatnonzero(separates)[:, None]]
             )
         self.whitening = _whitening(self.within) / spread[:, None]
         self.positions = (self.means - self.centre) @ self.whitening
@@ -51,14 +49,14 @@ class Discriminants:
         self.table = for_every_class(table, present, n_classes)
 
     def axes(self) -> tuple[Floats, Floats]:
-        """The directions that best part the classes, and each one's share of the parting."""
-        _, sizes, turns = np.linalg.svd(np.sqrt(self.priors)[:, None] * self.positions, False)
+        """The directions that best separate the classes, and each one's share of the trace."""
+        _, sizes, directions = np.linalg.svd(np.sqrt(self.priors)[:, None] * self.positions, False)
         kept = sizes > _LEAST_SPREAD * sizes.max(initial=0)
-        return self.whitening @ turns[kept].T, sizes[kept] ** 2 / (sizes @ sizes)
+        return self.whitening @ directions[kept].T, sizes[kept] ** 2 / (sizes @ sizes)
 
 
 @storable("lda_classifier")
-class LinearDiscriminant(Classifier, LinearScores, Learner):
+class LinearDiscriminant(Classifier, LinearScores):
     """Normal classes with one covariance matrix.
 
     >>> LinearDiscriminant().fit([[0], [1], [4], [5]], list("aabb")).predict([[2.6]]).tolist()
@@ -155,14 +153,14 @@ def _whitening(within: Floats, least: float = _LEAST_SPREAD) -> Floats:
     """What makes the columns uncorrelated with unit length, less the directions with no spread."""
     if 0 < 2 * len(within) < within.shape[1]:
         # The rows' products are far cheaper, and serve if no direction is near their rounding.
-        squares, turns = np.linalg.eigh(within @ within.T)
+        squares, directions = np.linalg.eigh(within @ within.T)
         kept = squares > max(least**2, 1e-6 * squares[-1])
         if (kept | (np.abs(squares) + 1e-14 * squares[-1] < least**2)).all():
-            by_rows: Floats = within.T @ (turns[:, kept] / squares[kept])
+            by_rows: Floats = within.T @ (directions[:, kept] / squares[kept])
             return by_rows
     reduced = qr_triangle(within) if len(within) > within.shape[1] > 0 else within
-    _, sizes, turns = np.linalg.svd(reduced, full_matrices=False)
-    whitening: Floats = turns[sizes > least].T / sizes[sizes > least]
+    _, sizes, directions = np.linalg.svd(reduced, full_matrices=False)
+    whitening: Floats = directions[sizes > least].T / sizes[sizes > least]
     return whitening
 
 
@@ -185,7 +183,7 @@ def _collinear(data: Dataset, code: int, within: Floats) -> CircumflexError:
     )
 
 
-def _printed_classes(model: Any) -> str:
+def _printed_classes(model: LinearDiscriminant | QuadraticDiscriminant) -> str:
     names = [column.name for column in model.columns_]
     table = pd.DataFrame(model.means_.T, names, list(model.outcome_.classes))
     priors = zip(model.outcome_.classes, model.priors_, strict=True)
@@ -204,13 +202,12 @@ class CentroidClassifier(Classifier):
     (['b'], [0])
     """
 
+    threshold: float = parameter(1.0, "Shrinkage, in standard errors", low=0)
+
     centre_: Floats
     spread_: Floats
     offsets_: Floats
     counts_: Ints
-
-    def __init__(self, threshold: float = 0.0) -> None:
-        self.threshold = threshold
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         self.shrink(Centroids(data))
@@ -257,8 +254,9 @@ class CentroidClassifier(Classifier):
         if table.empty:
             return heading
         shown = printing.numbers_table(table.head(20))
-        rest = f"\n... and {len(table) - 20:,} more in .centroids" * (len(table) > 20)
-        return f"{heading}\n\nShrunken means, the most telling column first:\n{shown}{rest}"
+        if len(table) > 20:
+            shown += f"\n... and {len(table) - 20:,} more in .centroids"
+        return f"{heading}\n\nShrunken means, the most telling column first:\n{shown}"
 
     def check_state(self) -> None:
         n_classes, n_columns = self.outcome_.n_classes, len(self.columns_)

@@ -11,7 +11,7 @@ from circumflex.core.fields import MaybeAbsent
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.printing import numbers_table
 from circumflex.preprocess.base import deviations, means
@@ -25,11 +25,15 @@ _LEAST_DENSITY = 1e-12
 
 @storable("naive_bayes_classifier")
 class NaiveBayesClassifier(Classifier):
-    """Numbers are normal within a class, or follow a kernel density. A gap gives no evidence.
+    """Numbers are normal within a class, or follow a kernel density. Missing values do not count.
 
     >>> NaiveBayesClassifier().fit([[0], [1], [4], [5]], list("aabb")).predict([[3]]).tolist()
     ['b']
     """
+
+    laplace: float = parameter(0.0, "Added to each count of a category", low=0)
+    use_kernel: bool = parameter(False, "Kernel densities, rather than normal ones")
+    adjust: float = parameter(1.0, "Multiplies the kernel's bandwidth", above=0)
 
     takes_missing_values = True
 
@@ -42,9 +46,6 @@ class NaiveBayesClassifier(Classifier):
     starts_: MaybeAbsent[Floats]
     steps_: MaybeAbsent[Floats]
     densities_: MaybeAbsent[Floats]
-
-    def __init__(self, laplace: float = 0.0, use_kernel: bool = False, adjust: float = 1.0) -> None:
-        self.laplace, self.use_kernel, self.adjust = laplace, use_kernel, adjust
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         n_classes = data.outcome.n_classes
@@ -127,9 +128,8 @@ def _kernel_densities(x: Floats, spread: Floats, adjust: float) -> tuple[Floats,
     """Each column's density on an even grid, with Silverman's bandwidth: start, step, heights."""
     known, width = ~np.isnan(x), x.shape[1]
     n = known.sum(axis=0)
-    lower, upper = (np.quantile if known.all() else np.nanquantile)(
-        x, [0.25, 0.75], axis=0
-    ).reshape(2, -1)
+    quantile = np.quantile if known.all() else np.nanquantile
+    lower, upper = quantile(x, [0.25, 0.75], axis=0).reshape(2, -1)
     robust = np.where(upper > lower, np.minimum(spread, (upper - lower) / 1.34), spread)
     bandwidth = adjust * 0.9 * robust * n**-0.2
     start = np.nanmin(x, axis=0) - 3 * bandwidth
@@ -137,14 +137,11 @@ def _kernel_densities(x: Floats, spread: Floats, adjust: float) -> tuple[Floats,
     places = ((x - start) / step)[known]
     below = places.astype(np.intp)
     cells = np.nonzero(known)[1] * 2 * _GRID + below
-    size = width * 2 * _GRID
-    mass = np.bincount(cells, 1 - (places - below), size) + np.bincount(
-        cells + 1, places - below, size
-    )
+    size, above = width * 2 * _GRID, places - below
+    mass = np.bincount(cells, 1 - above, size) + np.bincount(cells + 1, above, size)
     lags = np.minimum(np.arange(2 * _GRID), np.arange(2 * _GRID, 0, -1))
     bell = np.exp(-np.square(lags * (step / bandwidth)[:, None]) / 2)
     bell /= bell.sum(axis=1, keepdims=True)
-    smooth = np.fft.irfft(np.fft.rfft(mass.reshape(width, 2 * _GRID)) * np.fft.rfft(bell))[
-        :, :_GRID
-    ]
+    spectrum = np.fft.rfft(mass.reshape(width, 2 * _GRID)) * np.fft.rfft(bell)
+    smooth = np.fft.irfft(spectrum)[:, :_GRID]
     return start, step, np.maximum(smooth / n[:, None], _LEAST_DENSITY) / step[:, None]

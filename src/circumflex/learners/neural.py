@@ -18,6 +18,7 @@ from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
 from circumflex.learners.bagged import ballot, combine
 from circumflex.learners.base import Classifier, Learner, parameter
+from circumflex.learners.linear.least_squares import distinct_rows
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.neural_training import Objective, train
 
@@ -50,10 +51,7 @@ class Network(_OneHiddenLayer):
         size, decay = int(self.size), float(self.decay)
         if not data.weights_or_ones.any():
             raise CircumflexError("Every training row has a weight of zero.")
-        data, copies = data.with_relative_weights().distinct()
-        row_weights = data.weights_or_ones * copies
-        if not row_weights.all():
-            data, row_weights = data.take(np.flatnonzero(row_weights)), row_weights[row_weights > 0]
+        data, row_weights = distinct_rows(data.with_relative_weights())
         self.inputs_ = Standardiser.of(data.x, row_weights)
         inputs = np.array(self.inputs_.apply(data.x).T, order="C")
         targets = np.array(self._targets(data, row_weights).T, dtype=np.float64, order="C")

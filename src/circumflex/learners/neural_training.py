@@ -38,14 +38,14 @@ class Objective(NamedTuple):
 
 def train(objective: Objective, weights: Floats, max_iter: int) -> tuple[float, int, bool]:
     """Improve `weights` in place. Gives the loss, the iterations and whether it converged."""
-    moves, turns = np.zeros((2, _MEMORY, len(weights)))
+    moves, changes = np.zeros((2, _MEMORY, len(weights)))
     per_call = max(_PRODUCTS_PER_CALL // (len(weights) * len(objective.row_weights)), 1)
     perfect = _PERFECT * float(objective.row_weights.sum())
     loss, done, converged = math.inf, 0, False
     while done < max_iter and not converged:
         stop_if_cancelled()
         until = min(done + per_call, max_iter)
-        loss, done, converged = _descend(objective, weights, moves, turns, done, until, perfect)
+        loss, done, converged = _descend(objective, weights, moves, changes, done, until, perfect)
     return loss, done, converged
 
 
@@ -122,7 +122,7 @@ def evaluate(objective: Objective, weights: Floats, gradient: Floats) -> float:
     """The loss at `weights`. Writes its `gradient`."""
     inputs, size = objective.inputs, objective.size
     split, start = size * (len(inputs) + 1), np.int64(0)
-    hidden, blame = np.empty((size, _TILE)), np.empty((size, _TILE))
+    hidden, hidden_errors = np.empty((size, _TILE)), np.empty((size, _TILE))
     outputs = np.empty((len(objective.targets), _TILE))
     loss = objective.decay * _dot(weights, weights)
     for i in range(len(weights)):
@@ -138,7 +138,7 @@ def evaluate(objective: Objective, weights: Floats, gradient: Floats) -> float:
         loss += _output_errors(objective, low, n_rows, outputs)
         _add_gradient(gradient[split:], hidden, start, n_rows, outputs)  # type: ignore[arg-type]
         for unit in range(size):
-            error, active = blame[unit, :n_rows], hidden[unit, :n_rows]
+            error, active = hidden_errors[unit, :n_rows], hidden[unit, :n_rows]
             for i in range(n_rows):
                 error[i] = 0.0
             for output in range(len(outputs)):
@@ -146,29 +146,31 @@ def evaluate(objective: Objective, weights: Floats, gradient: Floats) -> float:
                 _add_multiple(error, weight, outputs[output, :n_rows])
             for i in range(n_rows):
                 error[i] *= active[i] * (1 - active[i])
-        _add_gradient(gradient, inputs, low, n_rows, blame)
+        _add_gradient(gradient, inputs, low, n_rows, hidden_errors)
     return loss
 
 
 @kernel
-def _aim(gradient: Floats, moves: Floats, turns: Floats, done: int, direction: Floats) -> None:
-    """L-BFGS's two loops (Nocedal 1980), over the last moves and the gradient's turns."""
+def _direction(
+    gradient: Floats, moves: Floats, changes: Floats, done: int, direction: Floats
+) -> None:
+    """L-BFGS's two loops (Nocedal 1980), over the last moves and the gradient's changes."""
     shares, curvatures = np.empty(_MEMORY), np.empty(_MEMORY)
     for i in range(len(gradient)):
         direction[i] = -gradient[i]
     oldest, scale = max(done - _MEMORY, 0), 1 / math.sqrt(_dot(gradient, gradient))
     for past in range(done - 1, oldest - 1, -1):
         slot = past % _MEMORY
-        curvatures[slot] = _dot(moves[slot], turns[slot])
+        curvatures[slot] = _dot(moves[slot], changes[slot])
         shares[slot] = _dot(moves[slot], direction) / curvatures[slot]
-        _add_multiple(direction, -shares[slot], turns[slot])
+        _add_multiple(direction, -shares[slot], changes[slot])
         if past == done - 1:
-            scale = curvatures[slot] / _dot(turns[slot], turns[slot])
+            scale = curvatures[slot] / _dot(changes[slot], changes[slot])
     for i in range(len(direction)):
         direction[i] *= scale
     for past in range(oldest, done):
         slot = past % _MEMORY
-        excess = _dot(turns[slot], direction) / curvatures[slot]
+        excess = _dot(changes[slot], direction) / curvatures[slot]
         _add_multiple(direction, shares[slot] - excess, moves[slot])
 
 
@@ -177,7 +179,7 @@ def _descend(
     objective: Objective,
     weights: Floats,
     moves: Floats,
-    turns: Floats,
+    changes: Floats,
     done: int,
     until: int,
     perfect: float,
@@ -187,7 +189,7 @@ def _descend(
     trial, trial_gradient = np.empty(len(weights)), np.empty(len(weights))
     loss = trial_loss = evaluate(objective, weights, gradient)
     while done < until:
-        _aim(gradient, moves, turns, done, direction)
+        _direction(gradient, moves, changes, done, direction)
         slope = _dot(gradient, direction)
         too_short, too_long, step, found = 0.0, math.inf, 1.0, False
         for _ in range(_LINE_SEARCH_TRIES if slope < 0 else 0):
@@ -206,7 +208,10 @@ def _descend(
             return loss, done, True
         slot = done % _MEMORY
         for i in range(len(weights)):
-            moves[slot, i], turns[slot, i] = trial[i] - weights[i], trial_gradient[i] - gradient[i]
+            moves[slot, i], changes[slot, i] = (
+                trial[i] - weights[i],
+                trial_gradient[i] - gradient[i],
+            )
             weights[i], gradient[i] = trial[i], trial_gradient[i]
         gain, loss, done = loss - trial_loss, trial_loss, done + 1
         if loss < perfect or gain < _RELATIVE_TOLERANCE * loss:

@@ -13,14 +13,14 @@ from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Learner, parameter
 
 _CELLS_AT_ONCE = 200_000
 _DEPENDENT = 1e-10
 # In standard deviations, as in R.
-_BELL_REACH = 4
+_GAUSSIAN_REACH = 4
 #: R's ksmooth scales a kernel so that its quartiles are at a quarter of the bandwidth.
-SD_PER_BANDWIDTH = 0.3706506
+_SD_PER_BANDWIDTH = 0.3706506
 
 
 class Smoother(Learner):
@@ -29,15 +29,15 @@ class Smoother(Learner):
     poor_score = True
 
     holds_rows = "all of them, to smooth over"
+    #: Of the local polynomial.
+    degree: int = 0
+
     x_: Floats
     y_: Floats
     scale_: Floats
 
-    def nearness(self, distances: Floats) -> Floats:
+    def row_weights(self, distances: Floats) -> Floats:
         """The weight of each training row, for each row to predict."""
-        raise NotImplementedError
-
-    def power(self) -> int:
         raise NotImplementedError
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
@@ -50,8 +50,8 @@ class Smoother(Learner):
             stop_if_cancelled()
             offsets = self.x_.T[:, None] - data.x[start : start + step].T[..., None]
             offsets /= self.scale_[:, None, None]
-            weights = self.nearness(np.sqrt(np.square(offsets).sum(axis=0)))
-            values[start : start + step] = _local_fit(offsets, self.y_, weights, self.power())
+            weights = self.row_weights(np.sqrt(np.square(offsets).sum(axis=0)))
+            values[start : start + step] = _local_fit(offsets, self.y_, weights, self.degree)
         if np.isnan(values).any():
             note("no training row lies within the bandwidth")
         return Prediction(values)
@@ -72,8 +72,8 @@ class Loess(Smoother):
     [121.0]
     """
 
-    def __init__(self, span: float = 0.75, degree: int = 2) -> None:
-        self.span, self.degree = span, degree
+    span: float = parameter(0.75, "Share of the rows in each local fit", above=0)
+    degree: int = parameter(2, "Degree of the local polynomial", low=0, high=2)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         super().learn(data, options)
@@ -83,10 +83,7 @@ class Loess(Smoother):
             spread = np.where(trimmed > 0, trimmed, data.x.std(axis=0))
             self.scale_ = np.where(spread > 0, spread, 1.0)
 
-    def power(self) -> int:
-        return self.degree
-
-    def nearness(self, distances: Floats) -> Floats:
+    def row_weights(self, distances: Floats) -> Floats:
         n_near = int(np.clip(len(self.y_) * self.span + 1e-5, 1, len(self.y_)))
         reach = np.partition(distances, n_near - 1, axis=1)[:, n_near - 1 : n_near]
         reach = (reach * np.sqrt(max(self.span, 1))).clip(1e-300)
@@ -99,7 +96,9 @@ class Loess(Smoother):
 
 
 class _KernelSmoother(Smoother):
-    bandwidth: float | None
+    bandwidth: float | None = parameter(
+        None, "The kernel's width, in the predictor's units", float, above=0
+    )
 
     bandwidth_: float
 
@@ -116,14 +115,10 @@ class _KernelSmoother(Smoother):
 class LocalPolynomial(_KernelSmoother):
     """A local polynomial under a normal kernel whose standard deviation is `bandwidth`."""
 
-    def __init__(self, bandwidth: float | None = None, degree: int = 1) -> None:
-        self.bandwidth, self.degree = bandwidth, degree
+    degree: int = parameter(1, "Degree of the polynomial", low=0, high=3)
 
-    def power(self) -> int:
-        return self.degree
-
-    def nearness(self, distances: Floats) -> Floats:
-        return _bell(distances / self.bandwidth_)
+    def row_weights(self, distances: Floats) -> Floats:
+        return _gaussian(distances / self.bandwidth_)
 
     def describe(self) -> str:
         return (
@@ -140,19 +135,15 @@ class NadarayaWatson(_KernelSmoother):
     [3.0]
     """
 
-    def __init__(self, bandwidth: float | None = None, kernel: str = "box") -> None:
-        self.bandwidth, self.kernel = bandwidth, kernel
+    kernel: str = parameter("box", "The kernel's shape", choices=("box", "normal"))
 
     def usual_bandwidth(self, x: Floats) -> float:
-        return super().usual_bandwidth(x) / SD_PER_BANDWIDTH
+        return super().usual_bandwidth(x) / _SD_PER_BANDWIDTH
 
-    def power(self) -> int:
-        return 0
-
-    def nearness(self, distances: Floats) -> Floats:
+    def row_weights(self, distances: Floats) -> Floats:
         if self.kernel == "box":
             return (distances <= self.bandwidth_ / 2).astype(np.float64)
-        return _bell(distances / (SD_PER_BANDWIDTH * self.bandwidth_))
+        return _gaussian(distances / (_SD_PER_BANDWIDTH * self.bandwidth_))
 
     def describe(self) -> str:
         return (
@@ -161,8 +152,10 @@ class NadarayaWatson(_KernelSmoother):
         )
 
 
-def _bell(distances: Floats) -> Floats:
-    return np.where(distances <= _BELL_REACH, np.exp(-np.square(distances.clip(max=10)) / 2), 0.0)
+def _gaussian(distances: Floats) -> Floats:
+    return np.where(
+        distances <= _GAUSSIAN_REACH, np.exp(-np.square(distances.clip(max=10)) / 2), 0.0
+    )
 
 
 def _local_fit(offsets: Floats, y: Floats, weights: Floats, degree: int) -> Floats:

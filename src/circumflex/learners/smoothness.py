@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from circumflex.core.arrays import Floats
+from circumflex.core.newton import Derivatives, newton, solve_positive
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.learners.linear.families import Binomial, Family
-from circumflex.learners.linear.irls import solve_positive
 
-_MOST_STEPS, _MOST_HALVINGS, _MOST_REWEIGHTINGS = 100, 12, 50
+_MOST_STEPS, _MOST_HALVINGS = 100, 12
 # In the logarithm of a penalty.
 _LONGEST_STEP, _FURTHEST = 5.0, 25.0
 # In units of deviance.
@@ -30,7 +30,7 @@ class PenalisedFit:
     gram: Floats
     deviance: float
     #: How fast each row's working weight changes with its link. None where it does not.
-    bends: Floats | None = None
+    weight_slopes: Floats | None = None
 
     @property
     def freedom(self) -> Floats:
@@ -38,7 +38,7 @@ class PenalisedFit:
         return 1 - self.ridge * self.inverse.diagonal()
 
 
-class Likelihood:
+class RidgeFitter:
     """Fits the columns of `design` under any ridge penalties."""
 
     def __init__(self, design: Floats, n_rows: float) -> None:
@@ -48,7 +48,7 @@ class Likelihood:
         raise NotImplementedError
 
 
-class Normal(Likelihood):
+class NormalFitter(RidgeFitter):
     """Squared error, with a variance to estimate."""
 
     def __init__(self, design: Floats, n_rows: float, y: Floats, weights: Floats) -> None:
@@ -65,7 +65,7 @@ class Normal(Likelihood):
         return PenalisedFit(ridge, coefficients, inverse, self.gram, error + self.floor)
 
 
-class Generalised(Likelihood):
+class FamilyFitter(RidgeFitter):
     """A family whose dispersion is 1, by penalised reweighted least squares."""
 
     def __init__(self, design: Floats, n_rows: float, family: Family, offset: Floats) -> None:
@@ -80,44 +80,44 @@ class Generalised(Likelihood):
             at = solve_positive(_gram(design, weights * variances) + np.diag(ridge), moments)
         else:
             at = start.coefficients
-        deviance, residuals, variances = family.evaluate(design @ at + self.offset)
         # The last fit's matrix is as good as a new one for the first step.
-        gram = _gram(design, weights * variances) if start is None else start.gram
-        for _ in range(_MOST_REWEIGHTINGS):
-            stop_if_cancelled()
-            gradient = (weights * residuals) @ design - ridge * at
-            step = solve_positive(gram + np.diag(ridge), gradient)
-            loss = deviance + ridge @ np.square(at)
-            if step @ gradient <= _SETTLED * (loss + 0.1):
-                at = at + step
-                deviance = family.evaluate(design @ at + self.offset)[0]
-                break
-            for _ in range(4 * _MOST_HALVINGS):
-                deviance, residuals, variances = family.evaluate(design @ (at + step) + self.offset)
-                if deviance + ridge @ np.square(at + step) <= loss:
-                    break
-                step /= 2
-            at, gram = at + step, _gram(design, weights * variances)
+        gram, is_current = (np.empty(0), False) if start is None else (start.gram, True)
+
+        def evaluate(point: Floats) -> Derivatives:
+            deviance, residuals, variances = family.evaluate(design @ point + self.offset)
+
+            def information() -> Floats:
+                nonlocal gram, is_current
+                if not is_current:
+                    gram = _gram(design, weights * variances)
+                is_current = False
+                return gram + np.diag(ridge)
+
+            gradient = (weights * residuals) @ design - ridge * point
+            return Derivatives(deviance + float(ridge @ np.square(point)), gradient, information)
+
+        at = newton(evaluate, at, tolerance=_SETTLED).point
+        deviance, residuals, variances = family.evaluate(design @ at + self.offset)
         inverse = solve_positive(gram + np.diag(ridge), np.eye(len(ridge)))
         skew = 1 - 2 * (family.y - residuals) if isinstance(family, Binomial) else 1.0
         return PenalisedFit(ridge, at, inverse, gram, deviance, weights * variances * skew)
 
 
-class Smoothing:
+class SmoothnessCriterion:
     """A criterion in units of deviance, as a function of the logarithms of the penalties.
 
     `members` is (coefficients, penalties), and holds 1 where a penalty acts on a coefficient.
     The second derivatives leave out the change in the working weights, which only slows the
-    search.
+    search. The criterion is bounded and not convex, so it has a Newton loop of its own.
     """
 
-    def __init__(self, likelihood: Likelihood, members: Floats, restricted: bool) -> None:
-        self.likelihood, self.members, self.restricted = likelihood, members, restricted
+    def __init__(self, fitter: RidgeFitter, members: Floats, restricted: bool) -> None:
+        self.fitter, self.members, self.restricted = fitter, members, restricted
         self.n_free = len(members) - members.sum()
 
     def best_fit(self, start: Floats) -> PenalisedFit:
         at = start
-        fit = self.likelihood.fit(self.members @ np.exp(at), None)
+        fit = self.fitter.fit(self.members @ np.exp(at), None)
         score = self._score(fit)
         for _ in range(_MOST_STEPS):
             stop_if_cancelled()
@@ -130,7 +130,7 @@ class Smoothing:
             step[moving] = _descent(gradient[moving], hessian[np.ix_(moving, moving)])
             for _ in range(_MOST_HALVINGS):
                 target = np.clip(at + step, start - _FURTHEST, start + _FURTHEST)
-                trial = self.likelihood.fit(self.members @ np.exp(target), fit)
+                trial = self.fitter.fit(self.members @ np.exp(target), fit)
                 if (lower := self._score(trial)) < score:
                     break
                 step /= 2
@@ -143,7 +143,7 @@ class Smoothing:
         return fit
 
     def _score(self, fit: PenalisedFit) -> float:
-        n_rows, normal = self.likelihood.n_rows, isinstance(self.likelihood, Normal)
+        n_rows, normal = self.fitter.n_rows, isinstance(self.fitter, NormalFitter)
         if self.restricted:
             loss = fit.deviance + fit.ridge @ np.square(fit.coefficients)
             volume = np.linalg.slogdet(fit.inverse)[1] + np.log(fit.ridge[fit.ridge > 0]).sum()
@@ -156,7 +156,7 @@ class Smoothing:
         return float(n_rows * (np.log(fit.deviance) - 2 * np.log(n_rows - freedom)))
 
     def _derivatives(self, fit: PenalisedFit) -> tuple[Floats, Floats]:
-        n_rows, normal = self.likelihood.n_rows, isinstance(self.likelihood, Normal)
+        n_rows, normal = self.fitter.n_rows, isinstance(self.fitter, NormalFitter)
         penalties, inverse = self.members * fit.ridge[:, None], fit.inverse
         pulls = penalties * fit.coefficients[:, None]
         moves = -inverse @ pulls
@@ -184,10 +184,12 @@ class Smoothing:
 
     def _reweighting(self, fit: PenalisedFit, matrix: Floats, moves: Floats) -> Floats | float:
         """The trace of `matrix` times the Gram matrix's change with each penalty."""
-        if fit.bends is None:
+        if fit.weight_slopes is None:
             return 0.0
-        design = self.likelihood.design
-        change: Floats = (fit.bends * np.einsum("ij,ij->i", design @ matrix, design)) @ design
+        design = self.fitter.design
+        change: Floats = (
+            fit.weight_slopes * np.einsum("ij,ij->i", design @ matrix, design)
+        ) @ design
         return change @ moves
 
 

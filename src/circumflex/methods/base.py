@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ class LearnerMethod(Method):
     Its `parameters` are those of the first, unless it lists them itself.
     """
 
-    learners: ClassVar[tuple[type[Learner], ...]] = ()
+    learners: ClassVar[Sequence[type[Learner]]] = ()
     #: Its `ranges`, where they do not depend on the data.
     search_space: ClassVar[Ranges] = {}
     #: The parameters by which candidates are sorted, simplest first. A minus reverses one's order.

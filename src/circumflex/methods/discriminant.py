@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
+from circumflex.core.method import CLASSIFICATION, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
-from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.discriminant import (
     CentroidClassifier,
@@ -19,9 +17,13 @@ from circumflex.learners.discriminant import (
     QuadraticDiscriminant,
 )
 from circumflex.learners.naive_bayes import NaiveBayesClassifier
+from circumflex.methods.base import LearnerMethod
+
+# caret's grid leaves out the two ends of 30 evenly spaced thresholds.
+_MARGIN = 1 / 29
 
 
-class Lda(Method):
+class Lda(LearnerMethod):
     """Linear discriminant analysis, as R's MASS fits it, with nothing to tune.
 
     Collinear and constant columns are named, and do no harm. A column that varies only between
@@ -29,14 +31,12 @@ class Lda(Method):
     """
 
     name, label = "lda", "Linear discriminant analysis"
+    learners = (LinearDiscriminant,)
     additive = True
     tasks = CLASSIFICATION
 
-    def build(self, params: Params, task: Task) -> LinearDiscriminant:
-        return LinearDiscriminant()
 
-
-class Qda(Method):
+class Qda(LearnerMethod):
     """Quadratic discriminant analysis, as R's MASS fits it, with nothing to tune.
 
     Each class needs more rows than there are columns, and no column that is constant or collinear
@@ -44,16 +44,14 @@ class Qda(Method):
     """
 
     name, label = "qda", "Quadratic discriminant analysis"
+    learners = (QuadraticDiscriminant,)
     tasks = CLASSIFICATION
-
-    def build(self, params: Params, task: Task) -> QuadraticDiscriminant:
-        return QuadraticDiscriminant()
 
     def check(self, data: Dataset, params: Params) -> None:
         self.fit(data, params, FitOptions())
 
 
-class NaiveBayes(Method):
+class NaiveBayes(LearnerMethod):
     """Naive Bayes (also `nb`), with normal or kernel densities. The default grid tries both.
 
     Categories stay categories, where caret's formula interface makes them indicator columns, and
@@ -62,36 +60,21 @@ class NaiveBayes(Method):
     """
 
     name, label = "naive_bayes", "Naive Bayes"
+    learners = (NaiveBayesClassifier,)
+    search_space = {
+        "laplace": Range(0, 2),
+        "use_kernel": [False, True],
+        "adjust": Range(0.25, 4, log=True),
+    }
+    simplest_by = ("use_kernel", "-adjust", "-laplace")
     tasks = CLASSIFICATION
-    parameters = (
-        Parameter("laplace", 0.0, "Added to each count of a category", float, low=0),
-        Parameter("use_kernel", False, "Kernel densities, rather than normal ones", bool),
-        Parameter("adjust", 1.0, "Multiplies the kernel's bandwidth", float, above=0),
-    )
     missing_values = categories = True
-
-    def build(self, params: Params, task: Task) -> NaiveBayesClassifier:
-        return NaiveBayesClassifier(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(laplace=[0.0], use_kernel=[False, True], adjust=[1.0])
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {
-            "laplace": Range(0, 2),
-            "use_kernel": [False, True],
-            "adjust": Range(0.25, 4, log=True),
-        }
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params["use_kernel"], -params["adjust"], -params["laplace"]
-
-
-# caret's grid leaves out the two ends of 30 evenly spaced thresholds.
-_MARGIN = 1 / 29
-
-
-class Pam(Method):
+class Pam(LearnerMethod):
     """Nearest shrunken centroids, for tables with many more columns than rows.
 
     Each class's mean is shrunk towards the overall mean, and a column in which no class then
@@ -101,24 +84,18 @@ class Pam(Method):
     """
 
     name, label = "pam", "Nearest shrunken centroids"
+    learners = (CentroidClassifier,)
+    simplest_by = ("-threshold",)
     tasks = CLASSIFICATION
-    parameters = (Parameter("threshold", 1.0, "Shrinkage, in standard errors", float, low=0),)
     shared = ("threshold",)
     needs_scaling = additive = True
 
-    def build(self, params: Params, task: Task) -> CentroidClassifier:
-        return CentroidClassifier(**params)
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(
-            threshold=(_largest(data) * np.linspace(_MARGIN, 1 - _MARGIN, length)).tolist()
-        )
+        thresholds = _largest(data) * np.linspace(_MARGIN, 1 - _MARGIN, length)
+        return cross(threshold=thresholds.tolist())
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"threshold": Range(0.0, _largest(data) or 1.0)}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (-params["threshold"],)
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
-from circumflex.core.method import REGRESSION, Method, Parameter, Params, Ranges, cross
+from circumflex.core.method import REGRESSION, Method, Parameter, Params, cross
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.prediction import Prediction
@@ -17,7 +16,7 @@ from circumflex.learners.linear.accelerated import (
     AcceleratedRegression,
     require_positive_times,
 )
-from circumflex.learners.linear.bayes_glm import BayesGlm, BayesGlmClassifier, BayesGlmRegressor
+from circumflex.learners.linear.bayes_glm import BayesGlmClassifier, BayesGlmRegressor
 from circumflex.learners.linear.cox import CoxRegression
 from circumflex.learners.linear.families import (
     counts_over_exposure,
@@ -32,30 +31,13 @@ from circumflex.learners.linear.glm import (
     QuasiPoissonRegressor,
 )
 from circumflex.learners.linear.lm import LmRegressor, UnpenalisedModel
-from circumflex.learners.linear.model import predict_slopes
+from circumflex.learners.linear.model import predict_scores
 from circumflex.learners.linear.ordinal import LINKS, OrdinalClassifier
 from circumflex.learners.linear.quantile import QuantileRegressor
 from circumflex.learners.linear.robust import PSI, RobustProblem, RobustRegressor
-from circumflex.learners.null import NullClassifier, NullModel, NullRegressor
+from circumflex.learners.null import NullClassifier, NullRegressor
+from circumflex.methods.base import LearnerMethod
 from circumflex.outcomes.survival import SURVIVAL
-
-
-class Null(Method):
-    """A model with no predictors: the mean, the class shares, or the Kaplan-Meier curve.
-
-    With an offset, it is the offset and one constant, on whichever of the plain and the log scale
-    fits better. It is the score to beat. Every printout shows it beside the model's
-    own.
-    """
-
-    name, label = "null", "Model with no predictors"
-    weights = missing_values = categories = offset = needs_no_predictors = True
-    uses_predictors = False
-    tasks = (*Method.tasks, *SURVIVAL, "quantiles")
-
-    def build(self, params: Params, task: Task) -> NullModel:
-        return NullClassifier() if task == "classification" else NullRegressor()
-
 
 _FAMILY_TASKS: dict[str, tuple[OutcomeKind, ...]] = {
     "gaussian": REGRESSION,
@@ -71,9 +53,11 @@ _REGRESSORS: dict[str | None, type[UnpenalisedModel]] = {
     "quasipoisson": QuasiPoissonRegressor,
     "gamma": GammaRegressor,
 }
+#: Each step of these fits inverts a matrix with a row for every coefficient.
+MAX_COEFFICIENTS = 2_000
 
 
-class WithFamily(Method):
+class WithFamily(LearnerMethod):
     """A method whose parameter `family` narrows its tasks."""
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
@@ -115,7 +99,27 @@ class WithFamily(Method):
         return super().fit(data, self.with_family(data, params), options)
 
 
-class Unpenalised(Method):
+class ByLikelihood(WithFamily):
+    """A method for two classes, a number or a count."""
+
+    tasks = ("two classes", "regression")
+    weights = offset = True
+
+    def n_coefficients(self, data: Dataset, params: Params) -> int:
+        return data.n_columns
+
+    def check(self, data: Dataset, params: Params) -> None:
+        super().check(data, params)
+        if (needed := self.n_coefficients(data, params)) > MAX_COEFFICIENTS:
+            raise CircumflexError(
+                f"The model would have {needed:,} coefficients, and the limit for '{self.name}' is "
+                f"{MAX_COEFFICIENTS:,}. Use fewer columns, or the method 'glmnet'."
+            )
+
+
+class Unpenalised(LearnerMethod):
+    """A resample needs only the estimates, and none of the errors and tests of a whole fit."""
+
     weights = offset = optional_intercept = needs_no_predictors = additive = sparse = True
 
     def predict_group(
@@ -123,6 +127,21 @@ class Unpenalised(Method):
     ) -> Prediction:
         models = [self.build(params, train.outcome.task) for params in candidates]
         return Prediction.stack([model.estimate(train).predict_dataset(test) for model in models])
+
+
+class Null(LearnerMethod):
+    """A model with no predictors: the mean, the class shares, or the Kaplan-Meier curve.
+
+    With an offset, it is the offset and one constant, on whichever of the plain and the log scale
+    fits better. It is the score to beat. Every printout shows it beside the model's
+    own.
+    """
+
+    name, label = "null", "Model with no predictors"
+    learners = NullClassifier, NullRegressor
+    weights = missing_values = categories = offset = needs_no_predictors = True
+    uses_predictors = False
+    tasks = (*Method.tasks, *SURVIVAL, "quantiles")
 
 
 class Lm(Unpenalised):
@@ -136,10 +155,8 @@ class Lm(Unpenalised):
     """
 
     name, label = "lm", "Linear regression"
+    learners = (LmRegressor,)
     tasks = REGRESSION
-
-    def build(self, params: Params, task: Task) -> UnpenalisedModel:
-        return LmRegressor()
 
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         if counts_over_exposure(data):
@@ -193,10 +210,8 @@ class GlmNb(Unpenalised):
     """
 
     name, label = "glm.nb", "Negative binomial regression"
+    learners = (NegativeBinomialRegressor,)
     tasks = REGRESSION
-
-    def build(self, params: Params, task: Task) -> UnpenalisedModel:
-        return NegativeBinomialRegressor()
 
     def check(self, data: Dataset, params: Params) -> None:
         require_counts(data.y)
@@ -212,18 +227,11 @@ class Polr(Unpenalised):
     """
 
     name, label = "polr", "Ordinal regression"
+    learners = (OrdinalClassifier,)
+    search_space = {"method": list(LINKS)}
+    simplest_by = ("method",)
     tasks = ("ordered classes",)
-    parameters = (Parameter("method", "logistic", "The link", str, choices=tuple(LINKS)),)
     offset = optional_intercept = sparse = False
-
-    def build(self, params: Params, task: Task) -> OrdinalClassifier:
-        return OrdinalClassifier(**params)
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"method": list(LINKS)}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (list(LINKS).index(params["method"]),)
 
 
 class Rq(Unpenalised):
@@ -236,41 +244,9 @@ class Rq(Unpenalised):
     """
 
     name, label = "rq", "Quantile regression"
+    learners = (QuantileRegressor,)
     tasks = ("quantiles", "regression")
     sparse = False
-
-    def build(self, params: Params, task: Task) -> QuantileRegressor:
-        return QuantileRegressor()
-
-
-#: Each step of these fits inverts a matrix with a row for every coefficient.
-MAX_COEFFICIENTS = 2_000
-
-FAMILY = Parameter(
-    "family",
-    None,
-    "The outcome's distribution: by default binomial for classes, gaussian for a number",
-    str,
-    choices=("binomial", "gaussian", "poisson"),
-)
-
-
-class ByLikelihood(WithFamily):
-    """A method for two classes, a number or a count."""
-
-    tasks = ("two classes", "regression")
-    weights = offset = True
-
-    def n_coefficients(self, data: Dataset, params: Params) -> int:
-        return data.n_columns
-
-    def check(self, data: Dataset, params: Params) -> None:
-        super().check(data, params)
-        if (needed := self.n_coefficients(data, params)) > MAX_COEFFICIENTS:
-            raise CircumflexError(
-                f"The model would have {needed:,} coefficients, and the limit for '{self.name}' is "
-                f"{MAX_COEFFICIENTS:,}. Use fewer columns, or the method 'glmnet'."
-            )
 
 
 class Coxph(Unpenalised):
@@ -283,11 +259,9 @@ class Coxph(Unpenalised):
     """
 
     name, label = "coxph", "Cox regression"
+    learners = (CoxRegression,)
     tasks = SURVIVAL
     optional_intercept = sparse = False
-
-    def build(self, params: Params, task: Task) -> CoxRegression:
-        return CoxRegression()
 
 
 class Survreg(Unpenalised):
@@ -299,29 +273,20 @@ class Survreg(Unpenalised):
     """
 
     name, label = "survreg", "Parametric survival regression"
+    learners = (AcceleratedRegression,)
+    search_space = {"dist": list(DISTRIBUTIONS)}
+    simplest_by = ("dist",)
     tasks = SURVIVAL
-    parameters = (
-        Parameter("dist", "weibull", "The time's distribution", str, choices=tuple(DISTRIBUTIONS)),
-    )
     optional_intercept = sparse = False
-
-    def build(self, params: Params, task: Task) -> AcceleratedRegression:
-        return AcceleratedRegression(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(dist=list(DISTRIBUTIONS)[:length])
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"dist": list(DISTRIBUTIONS)}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (list(DISTRIBUTIONS).index(params["dist"]),)
 
     def check(self, data: Dataset, params: Params) -> None:
         require_positive_times(data)
 
 
-class Rlm(Method):
+class Rlm(LearnerMethod):
     """Linear regression that gives less weight to rows with large residuals.
 
     It reweights from least squares, with the scale taken from the median size of the residuals,
@@ -332,33 +297,22 @@ class Rlm(Method):
     """
 
     name, label = "rlm", "Robust linear regression"
+    learners = (RobustRegressor,)
+    search_space = {"intercept": [True, False], "psi": list(PSI)}
+    simplest_by = ("-intercept", "psi")
     tasks = REGRESSION
-    parameters = (
-        Parameter("intercept", True, "Whether there is an intercept", bool),
-        Parameter("psi", "psi.huber", "How a row's weight falls", str, choices=tuple(PSI)),
-        Parameter("max_iter", 20, "Most reweightings", int, low=1, high=1e6),
-    )
     shared = ("psi",)
     weights = offset = additive = needs_no_predictors = True
 
-    def build(self, params: Params, task: Task) -> RobustRegressor:
-        return RobustRegressor(**params)
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(intercept=[True, False], psi=PSI)
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"intercept": [True, False], "psi": list(PSI)}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return not params["intercept"], list(PSI).index(params["psi"])
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         problem = RobustProblem(train, candidates[0]["intercept"])
         fits = (problem.solve(each["psi"], each["max_iter"]) for each in candidates)
-        return Prediction.stack([predict_slopes(fit[0], test) for fit in fits])
+        return Prediction.stack([predict_scores(fit[0][None], test) for fit in fits])
 
 
 class Bayesglm(ByLikelihood):
@@ -372,12 +326,5 @@ class Bayesglm(ByLikelihood):
     """
 
     name, label = "bayesglm", "Bayesian generalised linear model"
-    parameters = (
-        FAMILY,
-        Parameter("prior_scale", 2.5, "Scale of the slopes' priors", float, above=0),
-        Parameter("prior_df", 1.0, "Their degrees of freedom: 1 is Cauchy", float, above=0),
-    )
+    learners = BayesGlmClassifier, BayesGlmRegressor
     additive = True
-
-    def build(self, params: Params, task: Task) -> BayesGlm:
-        return (BayesGlmRegressor if task == "regression" else BayesGlmClassifier)(**params)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import ClassVar
+
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params, Range, cross
+from circumflex.learners.base import Learner
 from circumflex.learners.neural import (
     AveragedNetworksClassifier,
     AveragedNetworksRegressor,
@@ -25,7 +29,7 @@ class Nnet(LearnerMethod):
     """
 
     name, label = "nnet", "Neural Network"
-    learners = NetworkClassifier, NetworkRegressor
+    learners: ClassVar[Sequence[type[Learner]]] = NetworkClassifier, NetworkRegressor
     search_space = {"size": Range(1, 20), "decay": Range(1e-5, 10.0, log=True)}
     simplest_by = ("size", "-decay")
     weights = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from circumflex.core.method import (
     CLASSIFICATION,
     REGRESSION,
     Method,
-    Parameter,
     Params,
     Range,
     Ranges,
@@ -22,33 +21,27 @@ from circumflex.core.method import (
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
+from circumflex.learners.base import Learner
 from circumflex.learners.linear.components import (
-    Components,
     PcrRegressor,
     PlsClassifier,
     PlsRegressor,
-    PrincipalComponents,
 )
-from circumflex.learners.linear.cox_path import CoxElasticNet
 from circumflex.learners.linear.elastic_net import (
+    CoxElasticNet,
     ElasticNet,
     ElasticNetClassifier,
     ElasticNetRegressor,
     check_factors,
-    read_factors,
 )
-from circumflex.learners.linear.lars import ElasticPath, LarsRegressor
-from circumflex.learners.linear.model import predict_slopes
+from circumflex.learners.linear.lars import LarsPath, LarsRegressor
+from circumflex.learners.linear.model import predict_scores
 from circumflex.learners.linear.multinomial import MultinomialClassifier
+from circumflex.methods.base import LearnerMethod, small_penalties
 from circumflex.methods.linear import WithFamily
 from circumflex.outcomes.survival import SURVIVAL
 
-
-class _PerColumn(Parameter):
-    """A parameter with a number for each column."""
-
-    def check(self, value: Any) -> Any:
-        return None if value is None else read_factors(value)
+_NO_SHRINKAGE = {"fraction": 1.0, "penalty": 0.0}
 
 
 class Glmnet(WithFamily):
@@ -68,26 +61,11 @@ class Glmnet(WithFamily):
     """
 
     name, label = "glmnet", "Elastic net"
+    learners = ElasticNetClassifier, CoxElasticNet, ElasticNetRegressor
+    simplest_by = ("-penalty", "alpha")
     tasks = Method.tasks + SURVIVAL
-    parameters = (
-        Parameter("alpha", 1.0, "The lasso's share of the penalty", float, low=0, high=1),
-        Parameter("penalty", 0.01, "Strength of the penalty (glmnet's lambda)", float, low=0),
-        Parameter(
-            "family",
-            None,
-            "The outcome's distribution: by default the one for the task",
-            str,
-            choices=("gaussian", "binomial", "multinomial", "poisson", "cox"),
-        ),
-        _PerColumn("penalty_factor", None, "Each column's multiple of the penalty"),
-    )
     shared = ("penalty",)
     weights = offset = optional_intercept = additive = sparse = True
-
-    def build(self, params: Params, task: Task) -> ElasticNet:
-        if task == "survival":
-            return CoxElasticNet(**params)
-        return (ElasticNetRegressor if task == "regression" else ElasticNetClassifier)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         largest, least = self._range(data, fixed)
@@ -114,13 +92,11 @@ class Glmnet(WithFamily):
         if (factors := params.get("penalty_factor")) is not None:
             check_factors(factors, data.columns)
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return -params["penalty"], params["alpha"]
-
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        learner = self.build(self.with_family(train, candidates[0]), train.outcome.task)
+        first = self.with_family(train, candidates[0])
+        learner: ElasticNet = self.build(first, train.outcome.task)
         return learner.predict_each(train, test, [params["penalty"] for params in candidates])
 
     def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
@@ -131,7 +107,7 @@ class Glmnet(WithFamily):
         return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)
 
 
-class Multinom(Method):
+class Multinom(LearnerMethod):
     """Multinomial logistic regression, with the weight decay of R's nnet.
 
     The default grid is `decay` = 0 and values from 0.1 down to 0.0001. The decay acts on the
@@ -140,100 +116,43 @@ class Multinom(Method):
     """
 
     name, label = "multinom", "Multinomial regression"
+    learners = (MultinomialClassifier,)
+    search_space = {"decay": Range(1e-5, 10.0, log=True)}
+    simplest_by = ("-decay",)
     tasks = CLASSIFICATION
-    parameters = (Parameter("decay", 0.0, "Weight decay", float, low=0),)
     weights = needs_scaling = additive = True
-
-    def build(self, params: Params, task: Task) -> MultinomialClassifier:
-        return MultinomialClassifier(**params)
 
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         return super().fit(data.with_relative_weights(), params, options)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(decay=[0.0, *(10.0**power for power in np.linspace(-1, -4, length - 1))])
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"decay": Range(1e-5, 10.0, log=True)}
+        return cross(decay=small_penalties(length))
 
     def random_grid(
         self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
     ) -> list[Params]:
         return cross(decay=(10 ** rng.uniform(-5, 1, length)).tolist())
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (-params["decay"],)
 
+class _OnThePath(LearnerMethod):
+    """The elastic net of least angle regression, with both of its parameters or with one."""
 
-class Pls(Method):
-    """Partial least squares: regression on a few components that are chosen to predict.
-
-    Predictors are centred and not scaled, so scale those whose units differ. The default grid is
-    `n_comp` = 1, 2, 3 and so on, below the number of columns, and one fit serves them all. Classes
-    are fitted as indicators. Their probabilities are a softmax, as in caret: they rank well, but
-    stay near one half. Importance is the size of the standardised coefficients.
-    """
-
-    name, label = "pls", "Partial least squares"
-    parameters = (Parameter("n_comp", 1, "Number of components", int, low=1),)
-    shared = ("n_comp",)
-    needs_scaling = additive = True
-
-    def build(self, params: Params, task: Task) -> Any:
-        return (PlsRegressor if task == "regression" else PlsClassifier)(**params)
-
-    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(n_comp=range(1, max(min(data.n_columns - 1, length), 1) + 1))
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"n_comp": Range(1, min(data.x.shape))}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (params["n_comp"],)
-
-    def check(self, data: Dataset, params: Params) -> None:
-        if params["n_comp"] > data.n_columns:
-            raise CircumflexError(
-                f"n_comp is {params['n_comp']}, but the model has "
-                f"{count(data.n_columns, 'column')}. Choose at most {data.n_columns}."
-            )
-
-    def predict_group(
-        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
-    ) -> Prediction:
-        sizes = [params["n_comp"] for params in candidates]
-        return Components(train, max(sizes)).predict_each(test, sizes)
-
-
-_PENALTY = Parameter("penalty", 0.01, "Penalty on the squared slopes (lambda)", float, low=0)
-_FRACTION = Parameter(
-    "fraction", 0.5, "Share of the full solution's sum of absolute slopes", float, low=0, high=1
-)
-_RANGES = {"penalty": Range(1e-5, 10.0, log=True), "fraction": Range(0.0, 1.0)}
-
-
-class _OnThePath(Method):
     tasks = REGRESSION
     weights = additive = True
 
     def build(self, params: Params, task: Task) -> LarsRegressor:
-        return LarsRegressor(**params)
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {each.name: _RANGES[each.name] for each in self.parameters}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params.get("fraction", 1.0), -params.get("penalty", 0.0)
+        return LarsRegressor(**_NO_SHRINKAGE | params)
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        path, answers = ElasticPath(train), {}
-        points = [(each.get("penalty", 0.0), each.get("fraction", 1.0)) for each in candidates]
+        path, answers = LarsPath(train), {}
+        learners = (self.build(params, "regression") for params in candidates)
+        points = [(each.penalty, each.fraction) for each in learners]
         for penalty in {penalty for penalty, _ in points}:
             fractions = [fraction for other, fraction in points if other == penalty]
             for fraction, row in zip(fractions, path.coefficients(penalty, fractions), strict=True):
-                answers[penalty, fraction] = predict_slopes(row, test)
+                answers[penalty, fraction] = predict_scores(row[None], test)
         return Prediction.stack([answers[point] for point in points])
 
 
@@ -247,11 +166,13 @@ class Ridge(_OnThePath):
     """
 
     name, label = "ridge", "Ridge regression"
-    parameters = (_PENALTY,)
+    parameters = LarsRegressor.parameters("penalty")
+    search_space = {"penalty": Range(1e-5, 10.0, log=True)}
+    simplest_by = ("-penalty",)
     shared = ("penalty",)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(penalty=_penalties(length))
+        return cross(penalty=small_penalties(length))
 
 
 class Lasso(_OnThePath):
@@ -262,7 +183,9 @@ class Lasso(_OnThePath):
     """
 
     name, label = "lasso", "The lasso"
-    parameters = (_FRACTION,)
+    parameters = LarsRegressor.parameters("fraction")
+    search_space = {"fraction": Range(0.0, 1.0)}
+    simplest_by = ("fraction",)
     shared = ("fraction",)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
@@ -279,12 +202,57 @@ class Enet(_OnThePath):
     """
 
     name, label = "enet", "Elastic net, by its path"
-    parameters = (_FRACTION, _PENALTY)
+    parameters = LarsRegressor.parameters()
+    search_space = Lasso.search_space | Ridge.search_space
+    simplest_by = ("fraction", "-penalty")
     shared = ("fraction", "penalty")
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         fractions = np.linspace(0.05, 1, length).round(10).tolist()
-        return cross(fraction=fractions, penalty=_penalties(length))
+        return cross(fraction=fractions, penalty=small_penalties(length))
+
+
+class Pls(LearnerMethod):
+    """Partial least squares: regression on a few components that are chosen to predict.
+
+    Predictors are centred and not scaled, so scale those whose units differ. The default grid is
+    `n_comp` = 1, 2, 3 and so on, below the number of columns, and one fit serves them all. Classes
+    are fitted as indicators. Their probabilities are a softmax, as in caret: they rank well, but
+    stay near one half. Importance is the size of the standardised coefficients.
+    """
+
+    name, label = "pls", "Partial least squares"
+    learners: ClassVar[Sequence[type[Learner]]] = PlsClassifier, PlsRegressor
+    simplest_by = ("n_comp",)
+    shared = ("n_comp",)
+    needs_scaling = additive = True
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(n_comp=range(1, max(min(data.n_columns - 1, length), 1) + 1))
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"n_comp": Range(1, min(data.x.shape))}
+
+    def check(self, data: Dataset, params: Params) -> None:
+        if params["n_comp"] > data.n_columns:
+            raise CircumflexError(
+                f"n_comp is {params['n_comp']}, but the model has "
+                f"{count(data.n_columns, 'column')}. Choose at most {data.n_columns}."
+            )
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        sizes = [params["n_comp"] for params in candidates]
+        components = self.build({}, train.outcome.task).components(train, max(sizes))
+        return Prediction.stack([predict_scores(components.table(size), test) for size in sizes])
+
+
+class Simpls(Pls):
+    """`pls`, for a number or two classes, where the two algorithms agree."""
+
+    name = "simpls"
+    tasks = ("two classes", "regression")
 
 
 class Pcr(Pls):
@@ -296,23 +264,5 @@ class Pcr(Pls):
     """
 
     name, label = "pcr", "Principal component regression"
+    learners = (PcrRegressor,)
     tasks = REGRESSION
-    additive = True
-
-    def build(self, params: Params, task: Task) -> PcrRegressor:
-        return PcrRegressor(**params)
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"n_comp": Range(1, min(data.x.shape))}
-
-    def predict_group(
-        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
-    ) -> Prediction:
-        components = PrincipalComponents(train)
-        return Prediction.stack(
-            [predict_slopes(components.coefficients(each["n_comp"]), test) for each in candidates]
-        )
-
-
-def _penalties(length: int) -> list[float]:
-    return [0.0, *(10.0**power for power in np.linspace(-1, -4, length - 1).tolist())]

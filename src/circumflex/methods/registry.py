@@ -64,7 +64,7 @@ BUILT_IN = {
     "bagFDA": "bagging:BagFda",
     "coxph": "linear:Coxph",
     "survreg": "linear:Survreg",
-    "loess": "smoothers:Loess",
+    "loess": "smoothers:LoessMethod",
     "locpoly": "smoothers:Locpoly",
     "ksmooth": "smoothers:Ksmooth",
 }
@@ -82,7 +82,7 @@ ALIASES = {
 }
 #: caret's names for one of our methods with another default grid, or for fewer tasks.
 VARIANTS = {
-    "simpls": "variants:Simpls",
+    "simpls": "penalised:Simpls",
     "svmLinear2": "variants:SvmLinear2",
     "gcvEarth": "variants:GcvEarth",
     "bagEarthGCV": "variants:BagEarthGcv",

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
-from circumflex.core.outcome import Task
-from circumflex.learners import smoothers
+from circumflex.core.method import REGRESSION, Params, Range, Ranges, cross
 from circumflex.learners.additive import (
     MOST_VALUES_FOR_A_LINE,
     AdditiveClassifier,
-    AdditiveModel,
     AdditiveRegressor,
 )
-from circumflex.methods.linear import FAMILY, ByLikelihood
+from circumflex.learners.smoothers import LocalPolynomial, Loess, NadarayaWatson
+from circumflex.methods.base import LearnerMethod
+from circumflex.methods.linear import ByLikelihood
 
 
 class Gam(ByLikelihood):
@@ -32,29 +31,12 @@ class Gam(ByLikelihood):
     """
 
     name, label = "gam", "Generalised additive model"
-    parameters = (
-        Parameter("select", False, "Whether a spline may be penalised away altogether", bool),
-        Parameter(
-            "method", "GCV.Cp", "What chooses the smoothness", str, choices=("GCV.Cp", "REML")
-        ),
-        Parameter("k", 10, "Dimension of each spline's basis", int, low=3, high=100),
-        FAMILY,
-        Parameter(
-            "max_knots", 2000, "Most values of a column that a spline keeps as knots", int, low=3
-        ),
-    )
-
-    def build(self, params: Params, task: Task) -> AdditiveModel:
-        return (AdditiveRegressor if task == "regression" else AdditiveClassifier)(**params)
+    learners = AdditiveClassifier, AdditiveRegressor
+    search_space = {"select": [True, False], "method": ["GCV.Cp", "REML"]}
+    simplest_by = ("k", "-select")
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(select=[True, False][:length], method=["GCV.Cp"])
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"select": [True, False], "method": ["GCV.Cp", "REML"]}
-
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params["k"], not params["select"]
 
     def n_coefficients(self, data: Dataset, params: Params) -> int:
         curved = sum(len(np.unique(column)) > MOST_VALUES_FOR_A_LINE for column in data.x.T)
@@ -62,12 +44,7 @@ class Gam(ByLikelihood):
         return data.n_columns + min(bends, max(len(data) - data.n_columns, 0))
 
 
-_BANDWIDTH = Parameter(
-    "bandwidth", None, "The kernel's width, in the predictor's units", float, above=0
-)
-
-
-class Loess(Method):
+class LoessMethod(LearnerMethod):
     """Local regression on the nearest `span` of the rows, for up to four predictors.
 
     It equals R's `loess` with `surface = "direct"`, so a row outside the training range gets a
@@ -77,27 +54,17 @@ class Loess(Method):
     """
 
     name, label = "loess", "Local regression (LOESS)"
+    learners = (Loess,)
+    search_space = {"span": Range(0.1, 1), "degree": Range(1, 2)}
+    simplest_by = ("degree", "-span")
     tasks = REGRESSION
-    parameters = (
-        Parameter("span", 0.75, "Share of the rows in each local fit", float, above=0),
-        Parameter("degree", 2, "Degree of the local polynomial", int, low=0, high=2),
-    )
     max_predictors = 4
-
-    def build(self, params: Params, task: Task) -> Any:
-        return smoothers.Loess(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(span=np.linspace(0, 1, length + 2)[1:-1].round(6).tolist(), degree=[2])
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"span": Range(0.1, 1), "degree": Range(1, 2)}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params["degree"], -params["span"]
-
-
-class _ByBandwidth(Method):
+class _ByBandwidth(LearnerMethod):
     tasks = REGRESSION
     max_predictors = 1
 
@@ -122,10 +89,7 @@ class Locpoly(_ByBandwidth):
     """
 
     name, label = "locpoly", "Local polynomial regression"
-    parameters = (_BANDWIDTH, Parameter("degree", 1, "Degree of the polynomial", int, 0, 3))
-
-    def build(self, params: Params, task: Task) -> Any:
-        return smoothers.LocalPolynomial(**params)
+    learners = (LocalPolynomial,)
 
 
 class Ksmooth(_ByBandwidth):
@@ -136,10 +100,4 @@ class Ksmooth(_ByBandwidth):
     """
 
     name, label = "ksmooth", "Kernel regression (Nadaraya-Watson)"
-    parameters = (
-        _BANDWIDTH,
-        Parameter("kernel", "box", "The kernel's shape", str, choices=("box", "normal")),
-    )
-
-    def build(self, params: Params, task: Task) -> Any:
-        return smoothers.NadarayaWatson(**params)
+    learners = (NadarayaWatson,)

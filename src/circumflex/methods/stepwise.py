@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import REGRESSION, Method, Parameter, Params, Range, Ranges, cross
+from circumflex.core.method import REGRESSION, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
-from circumflex.learners.linear.model import predict_slopes
+from circumflex.learners.linear.model import predict_scores
 from circumflex.learners.linear.stepwise import (
-    Stepwise,
     StepwiseClassifier,
     StepwiseRegressor,
     SubsetRegressor,
 )
-from circumflex.methods.linear import FAMILY, ByLikelihood
+from circumflex.methods.base import LearnerMethod
+from circumflex.methods.linear import ByLikelihood
 
-_K = Parameter("k", 2.0, "The charge for a coefficient: 2 is AIC, log(rows) is BIC", float, low=0)
 
-
-class _Subsets(Method):
+class _Subsets(LearnerMethod):
     direction: ClassVar[str]
     tasks = REGRESSION
-    parameters = (Parameter("nvmax", 2, "Most columns in the model", int, low=1),)
-    shared = ("nvmax",)
+    learners = (SubsetRegressor,)
+    shared = simplest_by = ("nvmax",)
     weights = offset = additive = True
 
     def build(self, params: Params, task: Task) -> SubsetRegressor:
@@ -38,15 +36,12 @@ class _Subsets(Method):
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"nvmax": Range(1, max(min(data.n_columns, len(data) // 2), 1))}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (params["nvmax"],)
-
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         sizes = [params["nvmax"] for params in candidates]
-        each = self.build(candidates[0], "regression").coefficients_at(train, sizes)
-        return Prediction.stack([predict_slopes(coefficients, test) for coefficients in each])
+        tables = self.build(candidates[0], "regression").tables_at(train, sizes)
+        return Prediction.stack([predict_scores(table, test) for table in tables])
 
 
 class LeapForward(_Subsets):
@@ -72,7 +67,7 @@ class LeapBackward(_Subsets):
     direction = "backward"
 
 
-class LmStepAic(Method):
+class LmStepAic(LearnerMethod):
     """Linear regression that drops columns one by one while AIC falls, with nothing to tune.
 
     The search is redone in each resample, and takes indicator columns one by one, as in caret. It
@@ -81,12 +76,10 @@ class LmStepAic(Method):
     """
 
     name, label = "lmStepAIC", "Linear regression with stepwise selection"
+    learners = (StepwiseRegressor,)
     tasks = REGRESSION
-    parameters = (_K,)
+    parameters = StepwiseRegressor.parameters("k")
     weights = offset = additive = True
-
-    def build(self, params: Params, task: Task) -> Stepwise:
-        return StepwiseRegressor(**params)
 
 
 class GlmStepAic(ByLikelihood):
@@ -98,8 +91,5 @@ class GlmStepAic(ByLikelihood):
     """
 
     name, label = "glmStepAIC", "Generalised linear model with stepwise selection"
-    parameters = (FAMILY, _K)
+    learners = StepwiseClassifier, StepwiseRegressor
     additive = True
-
-    def build(self, params: Params, task: Task) -> Stepwise:
-        return (StepwiseRegressor if task == "regression" else StepwiseClassifier)(**params)

@@ -15,16 +15,8 @@ from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.svm import COST, EPSILON, Svm
 from circumflex.methods.bagging import BagEarth, BagFda
-from circumflex.methods.penalised import Pls
 from circumflex.methods.splines import Earth
 from circumflex.methods.svm import SvmLinear
-
-
-class Simpls(Pls):
-    """`pls`, for a number or two classes, where the two algorithms agree."""
-
-    name = "simpls"
-    tasks = ("two classes", "regression")
 
 
 class SvmLinear2(SvmLinear):

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
+from circumflex.core.newton import Derivatives, newton
 from circumflex.metrics.inference import Estimate, exact_interval
 from circumflex.metrics.predicted_rows import ScoredRows
 
 # Votes give probabilities of exactly 0 and 1, whose log-odds would be infinite.
 _LEAST_PROBABILITY = 1e-8
-_MOST_STEPS = 100
 #: Harrell's quantiles for the knots of a restricted cubic spline, by the events that they need.
 _KNOTS = {100: (0.05, 0.35, 0.65, 0.95), 20: (0.1, 0.5, 0.9)}
 _SMOOTH_POINTS = 60
@@ -158,7 +158,7 @@ def _freedom(rows: ScoredRows) -> float:
 
 
 class _Logistic:
-    """Newton's method, with each step halved until it lowers the loss.
+    """Logistic regression of the events on the columns of `design`.
 
     With groups or uneven weights, the covariance is the sandwich.
     """
@@ -166,21 +166,19 @@ class _Logistic:
     def __init__(self, design: Floats, rows: ScoredRows, offset: Floats | float = 0.0) -> None:
         events, weights = rows.events.astype(np.float64), rows.weights / rows.weights.mean()
 
-        def loss(coefficients: Floats) -> float:
+        def evaluate(coefficients: Floats) -> Derivatives:
             linear = design @ coefficients + offset
-            return float(weights @ (np.logaddexp(0, linear) - events * linear))
+            fitted = chances(linear)
+            return Derivatives(
+                2 * float(weights @ (np.logaddexp(0, linear) - events * linear)),
+                (weights * (events - fitted)) @ design,
+                lambda: (design.T * (weights * fitted * (1 - fitted))) @ design,
+            )
 
-        self.coefficients, self.freedom = np.zeros(design.shape[1]), _freedom(rows)
-        least = loss(self.coefficients)
-        for _ in range(_MOST_STEPS):
-            fitted = chances(design @ self.coefficients + offset)
-            bread = np.linalg.pinv(design.T @ (design * (weights * fitted * (1 - fitted))[:, None]))
-            step = bread @ (design.T @ (weights * (events - fitted)))
-            while (reached := loss(self.coefficients + step)) > least and np.abs(step).max() > 1e-9:
-                step /= 2
-            self.coefficients, least = self.coefficients + step, reached
-            if np.abs(step).max() < 1e-7:
-                break
+        optimum = newton(evaluate, np.zeros(design.shape[1]), len(design))
+        self.coefficients, self.freedom = optimum.point, _freedom(rows)
+        fitted = chances(design @ optimum.point + offset)
+        bread = np.linalg.pinv(optimum.information())
         self.covariance = bread
         if rows.groups is not None or np.ptp(weights):
             meat = _spread_of_sums(design * (events - fitted)[:, None], rows)

@@ -20,7 +20,8 @@ from circumflex.core.errors import CircumflexError, CircumflexWarning, count
 from circumflex.core.layout import Table, cell, rounded, span
 from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
-from circumflex.learners.linear.equation import HasEquations, Tested
+from circumflex.learners.linear.model import LinearModel as HasEquations
+from circumflex.learners.linear.model import LinearModel as Tested
 from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.trees.base import TreeLearner
 from circumflex.metrics.confusion import tabulate

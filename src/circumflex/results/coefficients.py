@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,7 @@ from circumflex.core.errors import CircumflexError, either, keyword, listing
 from circumflex.core.model import Model
 from circumflex.core.step import affine_map
 from circumflex.formula.design import Design
-from circumflex.learners.linear.equation import Tested
-from circumflex.learners.linear.joint_tests import JointTests
+from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.linear.printing import NO_TESTS_AFTER_SELECTION
 from circumflex.methods.elimination import SelectedModel
 from circumflex.pipeline.predictor import Predictor
@@ -30,7 +28,7 @@ def shown_model(fit: ModelRecord) -> Model:
     model, reason = _with_adjustments(fit), _why_no_tests(fit.predictor)
     if model is None:
         model, reason = _inner(fit.predictor.model), _BEFORE_ADJUSTMENT
-    if reason and isinstance(model, Tested):
+    if reason and isinstance(model, LinearModel):
         model = model.without_tests(reason)
     whole = fit.predictor.model
     return replace(whole, model=model) if isinstance(whole, SelectedModel) else model
@@ -69,13 +67,11 @@ def _why_no_tests(predictor: Predictor) -> str:
 def coefficient_table(
     fit: ModelRecord, level: float, exponentiate: bool, counts: bool
 ) -> pd.DataFrame:
-    model: Any = shown_model(fit)
+    model = shown_model(fit)
     design = fit.predictor.design
     if isinstance(model, SelectedModel):
         design, model = tuple(design[at] for at in model.positions), model.model
-    if counts and isinstance(model, Tested):
-        model = model.as_counts()
-    if not hasattr(model, "equations"):
+    if not isinstance(model, LinearModel):
         raise CircumflexError(
             f"The method '{fit.facts.method}' has no coefficients. "
             f"{either('effect() and explain()', 'The commands effect and explain')} show what any "
@@ -94,8 +90,9 @@ def coefficient_table(
             f"A step has bent or mixed {listing(bent, 4)}, so no coefficient is in the columns' "
             "own units. Write such a term in the formula, use effect(), or see final_model."
         )
-    term_p = model.term_tests["p"] if isinstance(model, JointTests) else {}
-    tables = {}
+    if counts:
+        model = model.as_counts()
+    tables, term_p = {}, model.term_p_values()
     for equation in model.equations():
         own = equation.unscaled(-shifts / factors, 1 / factors)
         table = own.table(level)[["estimate", "error", "lower", "upper", "p"]]

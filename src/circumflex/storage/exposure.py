@@ -16,7 +16,7 @@ from circumflex.core.errors import listing
 from circumflex.core.fields import is_computed
 from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.core.running import collect_notes
-from circumflex.learners.additive import Splines
+from circumflex.learners.additive import ThinPlateSplines
 from circumflex.learners.forest.trees import Trees
 from circumflex.pipeline.blend import Blend
 from circumflex.pipeline.predictor import Predictor
@@ -54,7 +54,7 @@ class Contents:
         if isinstance(value, Column):
             for name in (value.name, *value.sources):
                 self.levels[name].update(value.labels)
-        elif isinstance(value, Splines):
+        elif isinstance(value, ThinPlateSplines):
             self._arrays.append(value.places)
         elif isinstance(value, Trees):
             # A forest's cut between two values often equals a third, and nothing tells when.

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from circumflex.storage.format_1 import Fields, Json, mapping, stored
 
@@ -29,9 +32,35 @@ ADDED: dict[str, Fields] = {
 
 
 def _survival_regression(tag: str, fields: Fields) -> Json:
-    """Its robust covariance now says itself whether it is over weighted rows."""
-    if not fields.pop("grouped_", True) and fields["clusters_"]:
-        fields["clusters_"]["fields"]["of_rows"] = True
+    """It keeps deviances. Its robust covariance says itself whether it is over weighted rows."""
+    if "coef_" in fields:
+        fields["deviance_"] = -2 * fields.pop("log_likelihood_")
+        fields["null_deviance_"] = -2 * fields.pop("null_log_likelihood_")
+        fields["has_intercept_"] = "intercept_" in fields
+        if not fields.pop("grouped_") and fields["clusters_"]:
+            fields["clusters_"]["fields"]["of_rows"] = True
+    return stored(tag, fields)
+
+
+def _with_errors(tag: str, fields: Fields) -> Json:
+    """rlm and bayesglm now keep their equations as lm does. Their roots were corrected already."""
+    if "table_" not in fields:
+        return stored(tag, fields)
+    table, estimated, n_groups = map(fields.pop, ("table_", "estimated_", "n_groups_"))
+    del fields["importance_"]
+    has_intercept, root, clusters = 0 in estimated, fields["root_"], None
+    if n_groups is not None:
+        grouping = {"n_groups": n_groups, "mixing": np.eye(root.shape[1]), "of_rows": False}
+        clusters = stored("clusters", grouping)
+    fields |= {"coef_": table[0, 1:], "kept_": estimated[estimated > 0] - 1, "clusters_": clusters}
+    fields |= {"intercept_": float(table[0, 0]), "has_intercept_": has_intercept}
+    return stored(tag, fields | {"root_": root if has_intercept else root[1:]})
+
+
+def _with_importance(tag: str, fields: Fields) -> Json:
+    """In place of the columns' spreads, from which it followed."""
+    if "spread_" in fields:
+        fields["importance_"] = np.abs(fields["table_"][:, 1:]).sum(axis=0) * fields.pop("spread_")
     return stored(tag, fields)
 
 
@@ -109,12 +138,19 @@ def _note(old: Fields) -> Json:
     return stored("note", old)
 
 
+def _for_each(rewrite: Callable[[str, Fields], Json], *tags: str) -> dict[str, Any]:
+    return {tag: partial(rewrite, tag) for tag in tags}
+
+
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
     "note": _note,
     "formula_node": _formula_node,
     "stacking_method": _stacking_method,
     "trained_model": _trained_model,
     "tuned": _tuned,
-    "accelerated_regression": partial(_survival_regression, "accelerated_regression"),
-    "cox_regression": partial(_survival_regression, "cox_regression"),
+    **_for_each(_survival_regression, "accelerated_regression", "cox_regression"),
+    **_for_each(_with_errors, "robust_regressor", "bayes_glm_classifier", "bayes_glm_regressor"),
+    **_for_each(_with_importance, "elastic_net_classifier", "elastic_net_regressor"),
+    **_for_each(_with_importance, "cox_elastic_net", "multinomial_classifier"),
+    **_for_each(_with_importance, "pls_classifier", "pls_regressor"),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -10,20 +10,15 @@ from scipy import special
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.newton import IMPOSSIBLE, Derivatives, Optimum, newton
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
+from circumflex.learners.base import parameter
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.cox import (
-    Peak,
-    SurvivalRegression,
-    Whitened,
-    inverse_root,
-    maximise,
-    require_events,
-)
-from circumflex.learners.linear.equation import Equation
-from circumflex.learners.linear.joint_tests import Surface
-from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.linear.cox import SurvivalRegression, require_events
+from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros
+from circumflex.learners.linear.likelihood import Surface
+from circumflex.learners.matrices import with_ones
 from circumflex.outcomes.survival import Survival
 
 _FAR = 600.0
@@ -46,7 +41,7 @@ class _Noise:
         raise NotImplementedError
 
 
-class _Extreme(_Noise):
+class _ExtremeNoise(_Noise):
     title = "Weibull"
 
     def log_survival(self, z: Floats) -> Floats:
@@ -64,7 +59,7 @@ class _Extreme(_Noise):
         return np.asarray(np.where(z < 0, slight, whole * special.gammainc(scale, hazard)))
 
 
-class _Normal(_Noise):
+class _NormalNoise(_Noise):
     title = "Log-normal"
 
     def log_survival(self, z: Floats) -> Floats:
@@ -84,7 +79,7 @@ class _Normal(_Noise):
         return np.asarray(early + special.ndtr(-z))
 
 
-DISTRIBUTIONS = {"weibull": _Extreme(), "lognormal": _Normal()}
+DISTRIBUTIONS = {"weibull": _ExtremeNoise(), "lognormal": _NormalNoise()}
 
 
 def require_positive_times(data: Dataset) -> None:
@@ -105,87 +100,62 @@ class AcceleratedRegression(SurvivalRegression):
     ([0.693, 0.693], 0.693)
     """
 
-    intercept_: float
+    dist: str = parameter("weibull", "The time's distribution", choices=tuple(DISTRIBUTIONS))
+
+    ratio = "time ratio"
+
     scale_: float
 
-    def __init__(self, dist: str = "weibull") -> None:
-        self.dist = dist
-
-    def estimate(self, data: Dataset) -> Self:
-        self._solve(with_weight(data))
-        return self
-
-    def summarise(self, data: Dataset) -> None:
-        data = with_weight(data)
-        problem, frame, point = self._solve(data)
-        root = inverse_root(problem.information(point))
-        # How the intercept and the slopes move with the problem's own coefficients.
-        moves = np.column_stack([-point[1:] / point[0], np.eye(len(point) - 1)]) / point[0] @ root
-        self.root_ = np.zeros((1 + data.n_columns, len(point)))
-        self.root_[1 + frame.kept] = frame.whitening @ moves[1:]
-        self.root_[0] = moves[0] - frame.centre @ self.root_[1 + frame.kept]
-        self._keep_clusters(problem.scores(point), data, root)
+    def solve(self, data: Dataset) -> tuple[Optimum, Floats, Callable[[], Floats]]:
+        require_positive_times(data)
+        require_events(data)
+        weights, logs = data.weights_or_ones, np.log(data.y[:, 0]) - offset_or_zeros(data)
+        whitened, middle = Whitened(data.x, weights), float(np.average(logs, weights=weights))
+        design = np.column_stack([logs - middle, -np.ones(len(data)), -whitened.x])
+        likelihood = _LogTimes(design, data, DISTRIBUTIONS[self.dist])
+        start = np.zeros(design.shape[1])
+        start[0] = 1 / max(logs.std(), np.ptp(logs) / 10, 1e-3)
+        optimum = self._maximise(likelihood.evaluate, start, data)
+        self.scale_ = float(1 / optimum.point[0])
+        coefficients = whitened.mixing @ optimum.point[1:] * self.scale_
+        derivatives = np.column_stack([-coefficients, whitened.mixing]) * self.scale_
+        coefficients[0] += middle
+        self._keep_coefficients(coefficients, whitened.fit.kept, has_intercept=True)
+        return optimum, derivatives, lambda: likelihood.scores(optimum.point)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         outcome, noise = Survival.of(data), DISTRIBUTIONS[self.dist]
         with np.errstate(divide="ignore"):
             logs = np.log([outcome.horizon, *outcome.times])
-        z = (logs - self.intercept_ - self.link(data)[:, None]) / self.scale_
+        z = (logs - self.link(data)[:, None]) / self.scale_
         means = outcome.horizon * noise.mean_share(z[:, 0], self.scale_)
         return Prediction(means, survival=np.exp(noise.log_survival(z[:, 1:])))
 
-    def equations(self) -> list[Equation]:
-        return [self._equation({printing.INTERCEPT: self.intercept_}, "time ratio")]
-
     def surface(self, data: Dataset) -> Surface:
         """With the scale at its best for each change."""
-        data = with_weight(data)
-        residuals = np.log(data.y[:, 0]) - self.intercept_ - self.link(data)
+        residuals, x = np.log(data.y[:, 0]) - self.link(data), with_ones(data.x)
+        noise = DISTRIBUTIONS[self.dist]
 
         def surface(change: Floats) -> tuple[float, Floats]:
-            left = residuals - change[0] - data.x @ change[1:]
-            problem = _Problem(left[:, None], data, DISTRIBUTIONS[self.dist])
-            peak = problem.maximise(np.array([1 / self.scale_]))
-            slopes = problem.weights * problem.terms(peak.point)[1] * peak.point[0]
-            return peak.deviance / 2 + self.log_likelihood_, np.append(
-                slopes.sum(), slopes @ data.x
-            )
+            likelihood = _LogTimes((residuals - x @ change)[:, None], data, noise)
+            best = newton(likelihood.evaluate, np.array([1 / self.scale_]), likelihood.event_weight)
+            slopes = likelihood.weights * likelihood.terms(best.point)[1] * best.point[0]
+            return (best.deviance - self.deviance_) / 2, slopes @ x
 
         return surface
 
-    def heading(self) -> str:
+    def heading(self, size: str) -> str:
         return (
-            f"{DISTRIBUTIONS[self.dist].title} regression {self._size()}\nCoefficients add to the "
+            f"{DISTRIBUTIONS[self.dist].title} regression {size}\nCoefficients add to the "
             f"log of the time. The scale is {printing.number(self.scale_)}."
         )
 
     def check_state(self) -> None:
         require(self.dist in DISTRIBUTIONS, "the distribution")
-        if hasattr(self, "outcome_"):
-            n_columns = len(self.columns_)
-            shapes = self.coef_.shape, self.root_.shape[:-1]
-            require(shapes == ((n_columns,), (1 + n_columns,)), "the coefficients")
-            require(np.isin(self.kept_, range(n_columns)).all(), "the kept columns")
-
-    def _solve(self, data: Dataset) -> tuple[_Problem, Whitened, Floats]:
-        require_positive_times(data)
-        require_events(data)
-        weights = data.weights_or_ones
-        logs = np.log(data.y[:, 0]) - (0.0 if data.offset is None else data.offset)
-        frame, middle = Whitened.of(data.x, weights), float(np.average(logs, weights=weights))
-        design = np.column_stack([logs - middle, -np.ones(len(data)), -frame.x])
-        problem = _Problem(design, data, DISTRIBUTIONS[self.dist])
-        start = np.zeros(design.shape[1])
-        start[0] = 1 / max(logs.std(), np.ptp(logs) / 10, 1e-3)
-        peak = problem.maximise(start)
-        self.scale_, self.log_likelihood_ = float(1 / peak.point[0]), -peak.deviance / 2
-        level, *slopes = peak.point[1:] * self.scale_
-        self._keep_peak(peak, frame, np.array(slopes), data.n_columns)
-        self.intercept_ = float(middle + level - frame.centre @ self.coef_[frame.kept])
-        return problem, frame, peak.point
+        super().check_state()
 
 
-class _Problem:
+class _LogTimes:
     """The noise is `design @ point`, where the first column is the log of the time.
 
     So the first coefficient is the inverse of the scale. In these terms the likelihood is concave.
@@ -197,27 +167,25 @@ class _Problem:
         self.event_weight = float(self.weights @ self.events)
         self.constant = float((self.weights * self.events) @ np.log(data.y[:, 0]))
 
-    def maximise(self, start: Floats) -> Peak:
-        return maximise(self.evaluate, self.information, start, self.event_weight)
-
     def terms(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         return self.noise.terms(self.design @ point, self.events)
 
-    def evaluate(self, point: Floats) -> tuple[float, Floats]:
+    def evaluate(self, point: Floats) -> Derivatives:
         if not point[0] > 0:
-            return np.inf, np.zeros(len(point))
-        logs, slopes, _ = self.terms(point)
-        uphill = (self.weights * slopes) @ self.design
-        uphill[0] += self.event_weight / point[0]
+            return IMPOSSIBLE
+        logs, slopes, curvatures = self.terms(point)
+        gradient = (self.weights * slopes) @ self.design
+        gradient[0] += self.event_weight / point[0]
         fit = self.weights @ logs + self.event_weight * np.log(point[0]) - self.constant
-        return -2 * float(fit), uphill
+
+        def information() -> Floats:
+            matrix: Floats = (self.design.T * (self.weights * curvatures)) @ self.design
+            matrix[0, 0] += self.event_weight / point[0] ** 2
+            return matrix
+
+        return Derivatives(-2 * float(fit), gradient, information)
 
     def scores(self, point: Floats) -> Floats:
         scores: Floats = self.design * self.terms(point)[1][:, None]
         scores[:, 0] += self.events / point[0]
         return scores
-
-    def information(self, point: Floats) -> Floats:
-        information: Floats = (self.design.T * (self.weights * self.terms(point)[2])) @ self.design
-        information[0, 0] += self.event_weight / point[0] ** 2
-        return information

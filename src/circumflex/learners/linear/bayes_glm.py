@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.model import FitOptions
+from circumflex.core.newton import OVERFLOWED
+from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
-from circumflex.core.state import storable
-from circumflex.learners.base import Classifier
+from circumflex.core.state import require, storable
+from circumflex.learners.base import parameter
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters
+from circumflex.learners.linear.families import expected_counts, family_of
 from circumflex.learners.linear.irls import NOT_CONVERGED
-from circumflex.learners.linear.least_squares import invert_triangle, with_weight
-from circumflex.learners.linear.model import (
-    SlopesWithErrors,
-    family_of,
-    less_offset,
-    statistic_sizes,
-)
-from circumflex.learners.matrices import Standardiser
+from circumflex.learners.linear.least_squares import invert_triangle, less_offset, offset_or_zeros
+from circumflex.learners.linear.model import FAMILY, LogOddsModel, ModelWithErrors
+from circumflex.learners.matrices import Standardiser, with_ones
 
 _INTERCEPT_SCALE = 10.0
 _LEAST_UNIT = 0.1
@@ -35,7 +33,7 @@ _LEAST_DISPERSION = 1e-12
 
 
 class _Mode(NamedTuple):
-    """The posterior's peak, a root of its covariance, and each row's slope along its link."""
+    """The posterior's mode, a root of its covariance, and each row's slope along its link."""
 
     coefficients: Floats
     root: Floats
@@ -43,41 +41,71 @@ class _Mode(NamedTuple):
     scores: Floats
 
 
-class BayesGlm(SlopesWithErrors):
+class BayesGlm(ModelWithErrors):
     """The paper's approximate EM: each prior is a normal one whose variance follows the fit."""
 
-    def __init__(
-        self, family: str | None = None, prior_scale: float = 2.5, prior_df: float = 1.0
-    ) -> None:
-        self.family = family
-        self.prior_scale = prior_scale
-        self.prior_df = prior_df
+    family: str | None = FAMILY
+    prior_scale: float = parameter(2.5, "Scale of the slopes' priors", above=0)
+    prior_df: float = parameter(1.0, "Their degrees of freedom: 1 is Cauchy", above=0)
 
-    def learn(self, data: Dataset, options: FitOptions) -> None:
-        given = with_weight(data)
+    weights_set_df = False
+
+    #: The `root_` of `as_counts`, which is another fit, since counts outweigh the priors more.
+    counted_root_: Floats | None = None
+
+    def summarise(self, data: Dataset) -> None:
         # Or the weights' scale would decide how much the priors count.
-        data = given.with_effective_weights()
+        given, data = data, data.with_effective_weights()
         kept = np.flatnonzero(Standardiser.of(data.x).spread > 0)
         x = data.x[:, kept]
         centre, units = x.mean(axis=0), _units(x)
-        mixing = np.diag(np.append(1, 1 / units))
-        mixing[0, 1:] = -centre / units
-        design = np.column_stack([np.ones(len(x)), (x - centre) / units])
-        scales = self._scales(data, units)
+        mixing = np.zeros((1 + data.n_columns, 1 + len(kept)))
+        mixing[0], mixing[1 + kept, 1:] = np.append(1, -centre / units), np.diag(1 / units)
+        design, scales = with_ones((x - centre) / units), self._scales(data, units)
         mode = self._mode(design, data, scales, mixing[0])
-        values, root = mixing @ mode.coefficients, mode.root
-        self.importance_ = statistic_sizes(data.n_columns, kept, values[1:], mixing[1:] @ root)
-        counted = None
-        if clusters := Clusters.in_data(data, design, mode.scores, root):
-            if clusters.of_rows:
-                counted = mixing @ self._mode(design, given, scales, mixing[0]).root
+        self._keep_coefficients(mixing @ mode.coefficients, kept, has_intercept=True)
+        self.root_, self.clusters_, self.counted_root_ = mixing @ mode.root, None, None
+        if found := Clusters.in_data(data, design, mode.scores, mode.root):
             # The rows' part of the uncertainty is corrected, and the priors' part stays.
-            root = root @ np.hstack([clusters.mixing, root.T / np.sqrt(mode.prior_variances)])
-        self.keep(data, np.append(0, kept + 1), values, mixing @ root, counted)
+            of_priors = mode.root.T / np.sqrt(mode.prior_variances)
+            self.clusters_ = replace(found, mixing=np.hstack([found.mixing, of_priors]))
+        if self.is_weighted:
+            self.counted_root_ = mixing @ self._mode(design, given, scales, mixing[0]).root
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return not self.outcome_.classes and self.family != "poisson"
+
+    def as_counts(self) -> Self:
+        model = super().as_counts()
+        if self.counted_root_ is not None:
+            model.root_, model.counted_root_ = self.counted_root_, None
+        return model
+
+    def used_columns(self) -> Ints:
+        """The positions of the design columns that prediction needs."""
+        return np.flatnonzero(self.coef_)
+
+    def describe(self) -> str:
+        kind = "Poisson" if self.family == "poisson" else "linear"
+        shape = "Cauchy" if self.prior_df == 1 else f"t({self.prior_df:g})"
+        lines = [
+            f"Bayesian {'logistic' if self.outcome_.classes else kind} regression of "
+            f"{self.outcome_.name}, on {count(self.n_rows_, 'row')}",
+            f"The slopes have {shape} priors of scale {self.prior_scale:g}.",
+        ]
+        if self.outcome_.classes:
+            lines.append(printing.log_odds_line(self.outcome_))
+        return printing.sections("\n".join(lines), self.printed_coefficients())
+
+    def check_state(self) -> None:
+        super().check_state()
+        if self.counted_root_ is not None:
+            require(self.counted_root_.shape == self.root_.shape, "the covariance")
 
     def _scales(self, data: Dataset, units: Floats) -> Floats:
         """The priors' scales, for the intercept and the standardised columns."""
-        if data.outcome.classes or self.predicts_counts:
+        if not self.estimates_dispersion:
             return np.append(_INTERCEPT_SCALE, np.full(len(units), self.prior_scale))
         # R's arm puts these priors on the slopes in their own units. The floor keeps that from
         # wiping out a column whose numbers are small.
@@ -89,7 +117,7 @@ class BayesGlm(SlopesWithErrors):
         """`origin` is the row of `design` at which every column is 0 in its own units."""
         weights = data.weights_or_ones
         family, y = family_of(data, self.family, weights), less_offset(data)
-        offset = 0.0 if data.offset is None else data.offset
+        offset = offset_or_zeros(data)
         variances, mode = np.square(scales), np.zeros(len(scales))
         if family is None:
             gram, moments = (design.T * weights) @ design, (weights * y) @ design
@@ -120,31 +148,18 @@ class BayesGlm(SlopesWithErrors):
                 dispersion = max(weights @ np.square(data.y - link) / left, least)
         else:
             note(NOT_CONVERGED)
-        misses = y - design @ mode if family is None else residuals
-        return _Mode(mode, root, variances, weights * misses / dispersion)
-
-    def describe(self) -> str:
-        kind = "Poisson" if self.predicts_counts else "linear"
-        shape = "Cauchy" if self.prior_df == 1 else f"t({self.prior_df:g})"
-        lines = [
-            f"Bayesian {'logistic' if self.outcome_.classes else kind} regression of "
-            f"{self.outcome_.name}, on {count(self.n_rows_, 'row')}",
-            f"The slopes have {shape} priors of scale {self.prior_scale:g}.",
-            *([printing.log_odds_line(self.outcome_)] if self.outcome_.classes else []),
-        ]
-        return "\n".join([*lines, "", self.printed_tests()])
+        slopes = y - design @ mode if family is None else residuals
+        return _Mode(mode, root, variances, weights * slopes / dispersion)
 
 
 @storable("bayes_glm_classifier")
-class BayesGlmClassifier(Classifier, BayesGlm):
+class BayesGlmClassifier(LogOddsModel, BayesGlm):
     """Logistic regression whose slopes stay finite when the classes are separated.
 
     >>> model = BayesGlmClassifier().fit([[0], [1], [4], [5]], list("aabb"))
     >>> bool(0.5 < model.predict_proba([[5]])[0, 1] < 0.99)
     True
     """
-
-    takes_many_classes = False
 
 
 @storable("bayes_glm_regressor")
@@ -154,6 +169,14 @@ class BayesGlmRegressor(BayesGlm):
     >>> BayesGlmRegressor().fit([[0], [1], [2], [3]], [1, 3, 5, 7]).predict([[4]]).round(2).tolist()
     [9.0]
     """
+
+    @property
+    def ratio(self) -> str | None:
+        return "rate ratio" if self.family == "poisson" else None
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        link = self.link(data)
+        return Prediction(expected_counts(link) if self.family == "poisson" else link)
 
 
 def _units(x: Floats) -> Floats:
@@ -169,5 +192,5 @@ def _triangle(precision: Floats) -> Floats:
     triangle: Floats
     triangle, failed = lapack.dpotrf(precision + np.diag(_ROUNDING * precision.diagonal()))
     if failed or not np.isfinite(triangle).all():
-        raise CircumflexError("The fit overflowed. Look for extreme values or offsets.")
+        raise CircumflexError(OVERFLOWED)
     return triangle

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
-from circumflex.core.state import storable
-from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.compiled import kernel_with
 from circumflex.learners.linear.coordinate_descent import GramQuadratic
-from circumflex.learners.linear.cox import Baseline, PartialLikelihood, Terms, in_time_order
+from circumflex.learners.linear.cox import Baseline, PartialLikelihood, RiskTerms, in_time_order
 from circumflex.learners.linear.design import DenseDesign, columns_to_shift
-from circumflex.learners.linear.elastic_net import ElasticNet, column_factors, read_factors
 from circumflex.learners.linear.elastic_net_path import SPARSE_DENSITY, ElasticNetPath
-from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.least_squares import distinct_rows
 from circumflex.learners.matrices import row_products
-from circumflex.outcomes.survival import Survival
 
 #: Up to this many columns, one Gram matrix holds them all.
 _NARROW = 500
@@ -42,8 +34,8 @@ class CoxPath(ElasticNetPath):
     family: PartialLikelihood
 
     def __init__(self, data: Dataset, alpha: float, factors: Floats | None = None) -> None:
-        data, copies = data.distinct()
-        data = in_time_order(replace(data, weights=data.weights_or_ones * copies))
+        data, weights = distinct_rows(data)
+        data = in_time_order(replace(data, weights=weights))
         is_small = len(data) * data.n_columns <= _FEW_CELLS
         if data.is_sparse and (is_small or columns_to_shift(data.x, SPARSE_DENSITY) is None):
             data = data.dense()
@@ -51,12 +43,10 @@ class CoxPath(ElasticNetPath):
         super().__init__(self.rows, "cox", alpha, factors)
 
     def baseline(self, table: Floats) -> Baseline:
-        return self.family.baseline(_link(table, self.rows))
+        return self.family.baseline(row_products(self.rows.x, table[0, 1:]) + self.offset)
 
-    def _read_outcome(self, data: Dataset, family: str) -> None:
-        self.offset = np.zeros(len(data)) if data.offset is None else data.offset
-        self.level, self.unit, self.n_scores = 0.0, 1.0, 1
-        self.family = PartialLikelihood(data.y, self.weights)
+    def _read_outcome(self, data: Dataset, family: str) -> PartialLikelihood:
+        return PartialLikelihood(data.y, self.weights)
 
     def _choose_design(self, data: Dataset, centre: Floats) -> None:
         self._gram: Floats | None = None
@@ -89,60 +79,8 @@ class CoxPath(ElasticNetPath):
         return as_least_squares(self._by_column, used, terms, self.weights * self.residuals[0])
 
 
-@storable("cox_elastic_net")
-class CoxElasticNet(SurvivalLearner, ElasticNet):
-    """Penalised Cox regression, with Efron's rule for ties. `table_` has an intercept of 0.
-
-    >>> model = CoxElasticNet(penalty=1).fit([[1], [0], [1]], [[1, 1], [2, 1], [3, 0]])
-    >>> model.coefficients.tolist()
-    [0.0]
-    """
-
-    baseline_: Baseline
-
-    def start_path(self, data: Dataset) -> CoxPath:
-        self.family_, given = "cox", self.penalty_factor
-        factors = None if given is None else column_factors(read_factors(given), data.columns)
-        return CoxPath(data, self.alpha, factors)
-
-    def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
-        path, outcome = self.start_path(train), Survival.of(test)
-        tables = path.solutions(penalties)
-        return Prediction.stack([path.baseline(t).predict(_link(t, test), outcome) for t in tables])
-
-    def learn(self, data: Dataset, options: FitOptions) -> None:
-        super().learn(data, options)
-        self.table_[:, 0] = self.path_[:, :, 0] = 0
-        self.baseline_ = self.start_path(data).baseline(self.table_)
-
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        return self.baseline_.predict(_link(self.table_, data), Survival.of(data))
-
-    @property
-    def coefficients(self) -> pd.Series:
-        """The log hazard ratios by name, in the columns' own units."""
-        return pd.Series(self.table_[0, 1:], self.term_names[1:], name="Estimate")
-
-    @property
-    def coefficient_path(self) -> pd.DataFrame:
-        return super().coefficient_path.iloc[:, 1:]
-
-    def equations(self) -> list[Equation]:
-        return [Equation(tuple(self.term_names[1:]), self.table_[0, 1:], 0, ratio="hazard ratio")]
-
-    def printed_coefficients(self) -> str:
-        if not self.table_.any():
-            return "Every coefficient is 0."
-        return f"Coefficients are log hazard ratios.\n\n{super().printed_coefficients()}"
-
-
-def _link(table: Floats, data: Dataset) -> Floats:
-    link = row_products(data.x, table[0, 1:])
-    return link if data.offset is None else link + data.offset
-
-
 def as_least_squares(
-    columns: Floats, used: Ints, terms: Terms, slopes: Floats
+    columns: Floats, used: Ints, terms: RiskTerms, slopes: Floats
 ) -> tuple[Floats, Floats]:
     """(columns, rows) and residuals, whose least squares solution is Newton's step.
 

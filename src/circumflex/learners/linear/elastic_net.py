@@ -2,74 +2,86 @@
 
 from __future__ import annotations
 
-import copy
 import numbers
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier, WeightedLearner
-from circumflex.learners.linear.elastic_net_path import ElasticNetPath
+from circumflex.learners.base import Classifier, SurvivalLearner, WeightedLearner, parameter
+from circumflex.learners.linear.cox import Baseline
 from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.least_squares import offset_or_zeros
 from circumflex.learners.linear.model import (
-    LinearScores,
-    equations_of,
-    for_every_class,
-    intercept_shifts,
+    ScoresModel,
     predict_scores,
-    standardised_sizes,
 )
-from circumflex.learners.linear.printing import SHIFTED, paragraph
+from circumflex.learners.linear.printing import SHIFTED, paragraph, sections
+from circumflex.learners.matrices import row_products
+from circumflex.outcomes.survival import Survival
+
+if TYPE_CHECKING:
+    from circumflex.learners.linear.cox_path import CoxPath
+    from circumflex.learners.linear.elastic_net_path import ElasticNetPath
+
+#: Each column's multiple of the penalty, by name or by position.
+Factors = dict[str, float] | list[float]
 
 _PATH_LENGTH = 25
 _PATH_DEPTH = 0.01
 _FAMILIES = {0: "gaussian", 2: "binomial"}
 
 
-class ElasticNet(LinearScores, WeightedLearner):
-    """`alpha` is the lasso's share of the `penalty`. Columns are standardised for the fit."""
+class _PerColumn(Parameter):
+    """A parameter with a number for each column."""
+
+    def check(self, value: Any) -> Any:
+        return None if value is None else read_factors(value)
+
+
+class ElasticNet(ScoresModel):
+    """Columns are standardised for the fit. Only fitting imports a path, which needs numba."""
+
+    alpha: float = parameter(1.0, "The lasso's share of the penalty", low=0, high=1)
+    penalty: float = parameter(0.01, "Strength of the penalty (glmnet's lambda)", low=0)
+    family: str | None = parameter(
+        None,
+        "The outcome's distribution: by default the one for the task",
+        str,
+        choices=("gaussian", "binomial", "multinomial", "poisson", "cox"),
+    )
+    penalty_factor: Factors | None = cast(
+        Any, _PerColumn("penalty_factor", None, "Each column's multiple of the penalty")
+    )
 
     family_: str
     penalties_: Floats
     path_: Floats
-    spread_: Floats
     #: The share of the deviance. NaN after a shift.
     explained_: float
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        penalty: float = 0.01,
-        family: str | None = None,
-        penalty_factor: Factors | None = None,
-    ) -> None:
-        self.alpha, self.penalty, self.family = alpha, penalty, family
-        self.penalty_factor = penalty_factor
-
-    def used_columns(self) -> Ints:
-        """The positions of the design columns that prediction needs."""
-        return np.flatnonzero(self.table_[:, 1:].any(axis=0))
+    @property
+    def predicts_counts(self) -> bool:
+        return self.family_ == "poisson"
 
     def start_path(self, data: Dataset) -> ElasticNetPath:
+        from circumflex.learners.linear.elastic_net_path import ElasticNetPath
+
         self.family_ = self.family or _FAMILIES.get(data.outcome.n_classes, "multinomial")
-        given = self.penalty_factor
-        factors = None if given is None else column_factors(read_factors(given), data.columns)
-        return ElasticNetPath(data, self.family_, self.alpha, factors)
+        return ElasticNetPath(data, self.family_, self.alpha, self._factors(data))
 
     def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
         """What the model at each of the `penalties` predicts, from one path."""
-        path = self.start_path(train)
-        tables = [self._whole(table, path, train) for table in path.solutions(penalties)]
-        counts = self.family_ == "poisson"
-        return Prediction.stack([predict_scores(table, test, counts) for table in tables])
+        tables = self.start_path(train).solutions(penalties)
+        return Prediction.stack([predict_scores(t, test, self.predicts_counts) for t in tables])
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         path = self.start_path(data)
@@ -79,13 +91,11 @@ class ElasticNet(LinearScores, WeightedLearner):
         self.penalties_ = np.unique(np.append(stops, self.penalty))[::-1].copy()
         tables = []
         for penalty in self.penalties_.tolist():
-            tables.append(self._whole(path.go_to(penalty, penalty == self.penalty), path, data))
+            tables.append(path.go_to(penalty, exact=penalty == self.penalty))
             if penalty == self.penalty:
-                self.table_, self.explained_ = tables[-1], path.explained
-        self.path_, self.spread_ = np.array(tables), np.nan_to_num(path.spread, posinf=0)
-
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        return predict_scores(self.table_, data, self.family_ == "poisson")
+                self._keep_table(tables[-1], np.nan_to_num(path.spread, posinf=0))
+                self.explained_ = path.explained
+        self.path_ = np.array(tables)
 
     @property
     def coefficient_path(self) -> pd.DataFrame:
@@ -96,55 +106,40 @@ class ElasticNet(LinearScores, WeightedLearner):
         index = pd.Index(self.penalties_, name="penalty")
         return pd.DataFrame(self.path_.reshape(len(index), -1), index, names)
 
-    def importance(self) -> Floats:
-        return standardised_sizes(self.table_, self.spread_)
-
-    def equations(self) -> list[Equation]:
-        ratios = {"binomial": "odds ratio", "poisson": "rate ratio"}
-        return equations_of(self, ratios.get(self.family_))
-
     def describe(self) -> str:
-        used = int(self.table_[:, 1:].any(axis=0).sum())
-        shifted = np.isnan(self.explained_)
-        explains = "" if shifted else f", and explains {self.explained_:.1%} of the deviance"
         heading = (
             f"Elastic net ({self.family_}) of {self.outcome_.name}, with alpha = {self.alpha:.4g} "
-            f"and penalty = {self.penalty:.4g}\n"
-            f"It uses {used:,} of {count(len(self.columns_), 'column')}{explains}."
+            f"and penalty = {self.penalty:.4g}\n{self.columns_used()}"
         )
-        remarks = [paragraph(SHIFTED)] if shifted else []
-        return "\n\n".join([heading, self.printed_coefficients(), *remarks])
+        if np.isnan(self.explained_):
+            return sections(f"{heading}.", self.printed_coefficients(), paragraph(SHIFTED))
+        heading += f", and explains {self.explained_:.1%} of the deviance."
+        return sections(heading, self.printed_coefficients())
 
-    def _whole(self, table: Floats, path: ElasticNetPath, data: Dataset) -> Floats:
-        if self.family_ != "multinomial":
-            return table
-        table[:, 0] -= table[:, 0].mean()
-        return for_every_class(table, path.present, data.outcome.n_classes)
+    def _factors(self, data: Dataset) -> Floats | None:
+        given = self.penalty_factor
+        return None if given is None else column_factors(read_factors(given), data.columns)
+
+    def _shift(self, shifts: Floats, power: float) -> None:
+        if len(shifts) > 1:
+            shifts -= shifts.mean()
+        super()._shift(shifts, power)
+        self.path_ *= power
+        self.path_[:, :, 0] += shifts
+        self.explained_ = np.nan
 
 
 @storable("elastic_net_classifier")
-class ElasticNetClassifier(Classifier, ElasticNet):
+class ElasticNetClassifier(Classifier, ElasticNet, WeightedLearner):
     """Penalised logistic or multinomial regression.
 
     >>> ElasticNetClassifier().fit([[0], [1], [4], [5]], list("aabb")).predict([[4.5]]).tolist()
     ['b']
     """
 
-    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
-        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
-        shifts = intercept_shifts(multipliers, self.outcome_, len(self.table_))
-        if len(shifts) > 1:
-            shifts -= shifts.mean()
-        shifted = copy.copy(self)
-        shifted.table_, shifted.path_ = power * self.table_, power * self.path_
-        shifted.table_[:, 0] += shifts
-        shifted.path_[:, :, 0] += shifts
-        shifted.explained_ = np.nan
-        return shifted
-
 
 @storable("elastic_net_regressor")
-class ElasticNetRegressor(ElasticNet):
+class ElasticNetRegressor(ElasticNet, WeightedLearner):
     """Penalised linear or Poisson regression.
 
     >>> ElasticNetRegressor(penalty=0.5).fit([[-1], [1]], [-2, 2]).predict([[2]]).round(6).tolist()
@@ -152,7 +147,57 @@ class ElasticNetRegressor(ElasticNet):
     """
 
 
-Factors = dict[str, float] | list[float]
+@storable("cox_elastic_net")
+class CoxElasticNet(SurvivalLearner, ElasticNet):
+    """Penalised Cox regression, with Efron's rule for ties. `table_` has an intercept of 0.
+
+    >>> model = CoxElasticNet(penalty=1).fit([[1], [0], [1]], [[1, 1], [2, 1], [3, 0]])
+    >>> model.coefficients.tolist()
+    [0.0]
+    """
+
+    baseline_: Baseline
+
+    def start_path(self, data: Dataset) -> CoxPath:
+        from circumflex.learners.linear.cox_path import CoxPath
+
+        self.family_ = "cox"
+        return CoxPath(data, self.alpha, self._factors(data))
+
+    def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
+        path = self.start_path(train)
+        tables = path.solutions(penalties)
+        return Prediction.stack([_survival(t, path.baseline(t), test) for t in tables])
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        super().learn(data, options)
+        self.table_[:, 0] = self.path_[:, :, 0] = 0
+        self.baseline_ = self.start_path(data).baseline(self.table_)
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return _survival(self.table_, self.baseline_, data)
+
+    @property
+    def coefficients(self) -> pd.Series:
+        """The log hazard ratios by name, in the columns' own units."""
+        return super().coefficients.iloc[1:]
+
+    @property
+    def coefficient_path(self) -> pd.DataFrame:
+        return super().coefficient_path.iloc[:, 1:]
+
+    def equations(self) -> list[Equation]:
+        return [Equation(tuple(self.term_names[1:]), self.table_[0, 1:], 0, ratio="hazard ratio")]
+
+    def printed_coefficients(self) -> str:
+        if not self.table_.any():
+            return "Every coefficient is 0."
+        return f"Coefficients are log hazard ratios.\n\n{super().printed_coefficients()}"
+
+
+def _survival(table: Floats, baseline: Baseline, data: Dataset) -> Prediction:
+    link = row_products(data.x, table[0, 1:]) + offset_or_zeros(data)
+    return baseline.predict(link, Survival.of(data))
 
 
 def read_factors(given: Any) -> Factors:

@@ -18,13 +18,14 @@ from circumflex.learners.linear.coordinate_descent import (
 )
 from circumflex.learners.linear.design import Curvature, DenseDesign, quickest_design
 from circumflex.learners.linear.families import (
-    Binomial,
     Family,
+    Gaussian,
     Multinomial,
-    Poisson,
+    family_of,
     joint_curvature,
 )
-from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.linear.least_squares import distinct_rows, less_offset, offset_or_zeros
+from circumflex.learners.linear.model import for_every_class
 from circumflex.learners.linear.sparse import SparseDesign
 from circumflex.learners.matrices import centre_and_spread
 
@@ -37,15 +38,9 @@ _MOST_BLOCK_CELLS = 10_000_000
 _MOST_STEPS = 300
 # A step's size, as a share of the null deviance, under which the fit has converged.
 _TIGHT, _LOOSE = 1e-11, 1e-5
-_FEWEST_NEWCOMERS = 50
+_FEWEST_ENTERING = 50
 _LEAST_ALPHA = 1e-3
 _NO_PREDICTORS = 1e30
-
-
-class Gaussian(Family):
-    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
-        residuals = self.y - link
-        return float(self.weights @ residuals**2), residuals, np.ones(len(link))
 
 
 class ElasticNetPath:
@@ -59,18 +54,19 @@ class ElasticNetPath:
     def __init__(
         self, data: Dataset, family: str, alpha: float, factors: Floats | None = None
     ) -> None:
-        data, copies = with_weight(data).distinct()
-        weights = data.weights_or_ones * copies
+        data, weights = distinct_rows(data)
         self.weights, self.alpha, self.intercept = weights / weights.sum(), alpha, data.intercept
-        self._read_outcome(data, family)
+        self.offset, self.n_classes = offset_or_zeros(data), data.outcome.n_classes
+        self.level, self.unit, self.n_scores = 0.0, 1.0, 1
+        self.family = self._read_outcome(data, family)
         centre, spread = centre_and_spread(data.x, self.weights)
         factors = np.ones(data.n_columns) if factors is None else factors
         usable = (spread > 0) & np.isfinite(factors)
         self.spread = np.where(usable, spread, np.inf)
-        self._choose_design(data, centre * data.intercept)
+        self._choose_design(data, centre if data.intercept else 0 * centre)
         factors = np.where(np.isfinite(factors), factors, 1.0)
         factors = np.where(usable, factors * len(factors) / (factors.sum() or 1.0), 1.0)
-        self.penalised = np.append([0.0] * data.intercept, factors)
+        self.penalised = np.append(0.0, factors) if data.intercept else factors
         self.beta = np.zeros((self.n_scores, self.design.n_columns))
         self.link = np.tile(self.offset, (self.n_scores, 1))
         self.deviance, self.residuals, self.variances = self._evaluate(self.link)
@@ -99,7 +95,11 @@ class ElasticNetPath:
         self.penalty = penalty
         slopes = self.beta[:, int(self.intercept) :] * self.unit / self.spread
         levels = self.beta[:, 0] * self.unit + self.level if self.intercept else 0.0
-        return np.column_stack([levels - slopes @ self.shift, slopes])
+        table = np.column_stack([levels - slopes @ self.shift, slopes])
+        if not isinstance(self.family, Multinomial):
+            return table
+        table[:, 0] -= table[:, 0].mean()
+        return for_every_class(table, self.present, self.n_classes)
 
     def solutions(self, penalties: Sequence[float]) -> list[Floats]:
         found = {penalty: self.go_to(penalty) for penalty in sorted(set(penalties), reverse=True)}
@@ -125,24 +125,19 @@ class ElasticNetPath:
         elif isinstance(self.design, SparseDesign):
             self.columns = SparseColumns(self.design.as_csr())
 
-    def _read_outcome(self, data: Dataset, family: str) -> None:
-        self.offset = np.zeros(len(data)) if data.offset is None else data.offset
-        self.level, self.unit, self.n_scores = 0.0, 1.0, 1
-        self.family: Family
+    def _read_outcome(self, data: Dataset, family: str) -> Family:
         if family == "multinomial":
             self.present = np.unique(data.y)
-            self.family = Multinomial.of(data.y, self.present, self.weights)
             self.n_scores = len(self.present)
-        elif family == "binomial":
-            self.family = Binomial((data.y == data.outcome.positive) * 1.0, self.weights)
-        elif family == "poisson":
-            self.family = Poisson(data.y, self.weights)
-        else:
-            # As glmnet does. It makes the ridge part of a penalty free of the outcome's units.
-            y, self.offset = data.y - self.offset, np.zeros(len(data))
-            self.level = float(self.weights @ y) * data.intercept
-            self.unit = float(np.sqrt(self.weights @ (y - self.level) ** 2)) or 1.0
-            self.family = Gaussian((y - self.level) / self.unit, self.weights)
+            return Multinomial.of(data.y, self.present, self.weights)
+        if other := family_of(data, family, self.weights):
+            return other
+        # As glmnet does. It makes the ridge part of a penalty free of the outcome's units.
+        y, self.offset = less_offset(data), np.zeros(len(data))
+        if data.intercept:
+            self.level = float(self.weights @ y)
+        self.unit = float(np.sqrt(self.weights @ (y - self.level) ** 2)) or 1.0
+        return Gaussian((y - self.level) / self.unit, self.weights)
 
     def _evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
         several = isinstance(self.family, Multinomial)
@@ -157,12 +152,14 @@ class ElasticNetPath:
         self.lasso = self.penalised * (penalty / self.unit * alpha)
         self.ridge = self.penalised * (penalty / self.unit * (1 - alpha))
         enough = tolerance * self.null_deviance
-        turn = self._sparse_step if isinstance(self.design, SparseDesign) else self._wide_step
+        step_of_score = (
+            self._sparse_step if isinstance(self.design, SparseDesign) else self._wide_step
+        )
         for _ in range(_MOST_STEPS):
             if self.narrow:
                 size = self._joint_step(enough * 1e-4)
             else:
-                size = sum(turn(at, enough * 1e-3) for at in range(self.n_scores))
+                size = sum(step_of_score(at, enough * 1e-3) for at in range(self.n_scores))
                 if self.n_scores > 1:
                     size += self._move_classes_together()
             self.progress = size / self.null_deviance
@@ -188,7 +185,7 @@ class ElasticNetPath:
         in_use = (self.beta[score] != 0) | (self.lasso == 0)
         excess = np.where(in_use, 0, np.abs(slopes) - self.lasso)
         waiting = np.flatnonzero(excess > 0)
-        room = max(_FEWEST_NEWCOMERS, int(in_use.sum()))
+        room = max(_FEWEST_ENTERING, int(in_use.sum()))
         in_use[waiting[np.argsort(-excess[waiting])[:room]]] = True
         used = np.flatnonzero(in_use)
         columns, residuals = self._least_squares(used, score)

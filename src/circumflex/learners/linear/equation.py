@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -17,11 +15,13 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.state import require, storable
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.least_squares import block_slices
-from circumflex.learners.linear.printing import INTERCEPT
 from circumflex.learners.matrices import Matrix, dense
 
 # Where other estimates leave less than this share of one's error, it is rounding.
 _SINGULAR = 1e-10
+# As shares of the usual variance of the scores, what counts as none: where some rows are fitted
+# exactly, and where a coefficient was stopped on its way to infinity.
+_EXACT, _UNBOUNDED = 1e-10, 1e-3
 
 
 @storable("joint_test")
@@ -87,15 +87,15 @@ class Equation:
             statistics = self.values / errors
         upper, below = (1 + level) / 2, -np.abs(statistics)
         if np.isinf(self.df):
-            reach, tail = errors * special.ndtri(upper), special.ndtr(below)
+            margin, tail = errors * special.ndtri(upper), special.ndtr(below)
         else:
-            reach, tail = errors * special.stdtrit(self.df, upper), special.stdtr(self.df, below)
+            margin, tail = errors * special.stdtrit(self.df, upper), special.stdtr(self.df, below)
         cells = {
             "estimate": self.values,
             "error": errors,
             "statistic": statistics,
-            "lower": self.values - reach,
-            "upper": self.values + reach,
+            "lower": self.values - margin,
+            "upper": self.values + margin,
             "p": 2 * tail,
         }
         return pd.DataFrame(cells, list(self.names))
@@ -122,6 +122,7 @@ class Equation:
 
     def unscaled(self, centre: Floats, scale: Floats) -> Equation:
         """The same score in terms of `own`, where the design is `(own - centre) / scale`."""
+        # Centring gives an intercept to an equation that had none.
         first = self.n_constants or int(centre.any())
         added = first - self.n_constants
 
@@ -133,24 +134,11 @@ class Equation:
 
         return replace(
             self,
-            names=(INTERCEPT,) * added + self.names,
+            names=(printing.INTERCEPT,) * added + self.names,
             values=carried(self.values[:, None])[:, 0],
             n_constants=first,
             root=None if self.root is None else carried(self.root),
         )
-
-
-@runtime_checkable
-class HasEquations(Protocol):
-    """A fitted model that is linear in the design's columns."""
-
-    def equations(self) -> list[Equation]:
-        """Its one equation, or one for each class or quantile."""
-
-
-# As shares of the usual variance of the scores, what counts as none: where some rows are fitted
-# exactly, and where a coefficient was stopped on its way to infinity.
-_EXACT, _UNBOUNDED = 1e-10, 1e-3
 
 
 @storable("clusters")
@@ -215,28 +203,3 @@ class Clusters:
 
     def check_state(self) -> None:
         require(self.mixing.ndim == 2 and self.n_groups > 0, "the robust covariance")
-
-
-class Tested:
-    """A fitted model with standard errors and tests, which do not depend on the weights' scale."""
-
-    #: Why it gives none after all, in a sentence.
-    untested_: str = ""
-
-    def as_counts(self) -> Self:
-        """The model with R's standard errors and tests, for weights that count repeated rows."""
-        return self
-
-    def without_tests(self, reason: str) -> Self:
-        """A copy with estimates alone, for when what came before the fit makes tests invalid."""
-        model = copy.copy(self)
-        model.untested_ = reason
-        return model
-
-    def printed_table(self, table: pd.DataFrame) -> str:
-        """An `Equation.summary`, as far as it is valid."""
-        if not len(table):
-            return "No coefficients."
-        if self.untested_:
-            return printing.numbers_table(table[["Estimate"]])
-        return printing.tests_table(table)

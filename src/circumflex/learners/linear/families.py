@@ -227,3 +227,18 @@ def joint_curvature(design: Design, shares: Floats, variances: Floats, weights: 
             crossed = design.gram(rows, weights * shares[one] * shares[other])
             blocks[one, :, other] = blocks[other, :, one] = -crossed
     return blocks.reshape(n_classes * width, n_classes * width)
+
+
+def family_of(data: Dataset, name: str | None, weights: Floats) -> Family | None:
+    """The distribution of the outcome, or None for the normal one."""
+    if data.outcome.classes:
+        return Binomial((data.y == data.outcome.positive).astype(np.float64), weights)
+    return Poisson(data.y, weights) if name == "poisson" else None
+
+
+class Gaussian(Family):
+    """Squared error."""
+
+    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
+        residuals = self.y - link
+        return float(self.weights @ residuals**2), residuals, np.ones(len(link))

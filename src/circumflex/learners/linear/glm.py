@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import copy
-from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -15,9 +13,8 @@ from circumflex.core.errors import count
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier
+from circumflex.learners.linear import printing
 from circumflex.learners.linear.design import quickest_design
-from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.families import (
     Binomial,
     Family,
@@ -26,21 +23,27 @@ from circumflex.learners.linear.families import (
     Poisson,
     expected_counts,
     is_whole,
-    two_class_probabilities,
 )
 from circumflex.learners.linear.irls import NOT_CONVERGED, GlmFit, fit_glm
-from circumflex.learners.linear.joint_tests import Surface
-from circumflex.learners.linear.least_squares import weighted_triangle, with_weight
+from circumflex.learners.linear.least_squares import distinct_rows, weighted_triangle
+from circumflex.learners.linear.likelihood import Surface
 from circumflex.learners.linear.lm import UnpenalisedModel
-from circumflex.learners.linear.model import intercept_shifts
+from circumflex.learners.linear.model import LogOddsModel
 from circumflex.learners.linear.printing import (
-    SHIFTED,
-    log_odds_line,
     number,
-    numbers_table,
-    paragraph,
 )
-from circumflex.learners.matrices import columns_at, row_products
+from circumflex.learners.matrices import columns_at
+
+# Overdispersion is named where it is beyond chance, and makes errors a twentieth too small.
+_BEYOND_CHANCE, _WORTH_NAMING = 3.0, 1.1
+_LEAST_THETA, _MOST_THETA = 1e-6, 1e6
+_MOST_ROUNDS = 50
+_THETA_TOLERANCE = 1e-7
+
+_AS_POISSON = (
+    "The counts vary no more than Poisson counts do, so theta has no finite estimate, and the fit "
+    "is that of 'glm' with family='poisson'."
+)
 
 
 class GeneralisedModel(UnpenalisedModel):
@@ -49,7 +52,6 @@ class GeneralisedModel(UnpenalisedModel):
     title: ClassVar[str]
 
     iterations_: int
-    trouble_: str | None
 
     def family_of(self, y: Floats, weights: Floats) -> Family:
         raise NotImplementedError
@@ -58,16 +60,12 @@ class GeneralisedModel(UnpenalisedModel):
         """What the coefficients measure."""
         raise NotImplementedError
 
-    @property
-    def estimates_dispersion(self) -> bool:
-        return False
-
     def estimate(self, data: Dataset) -> Self:
         self._solve(*self._counted(data))
         return self
 
     def summarise(self, data: Dataset) -> None:
-        self.n_rows_ = len(data)
+        given = data
         data, family = self._counted(data)
         fit, family = self._solve(data, family)
         link = self.link(data)
@@ -79,6 +77,7 @@ class GeneralisedModel(UnpenalisedModel):
         self.null_deviance_ = fit_glm(data.x[:, :0], family, data.offset, data.intercept).deviance
         self.log_likelihood_ = family.best_log_likelihood() - fit.deviance / 2
         self._measure_spread(family, link)
+        self.keep_term_tests(given)
 
     def surface(self, data: Dataset) -> Surface:
         zeros, link = np.zeros(data.n_columns), self.link(data)
@@ -91,9 +90,9 @@ class GeneralisedModel(UnpenalisedModel):
 
         return surface
 
-    def deviance_rise(self, fewer: Dataset) -> float:
+    def deviance_with(self, fewer: Dataset) -> float:
         family = self.family_of(fewer.y, fewer.weights_or_ones)
-        return fit_glm(fewer.x, family, fewer.offset, fewer.intercept).deviance - self.deviance_
+        return fit_glm(fewer.x, family, fewer.offset, fewer.intercept).deviance
 
     def describe(self) -> str:
         null_df = self.n_rows_ - self.has_intercept_
@@ -107,12 +106,12 @@ class GeneralisedModel(UnpenalisedModel):
         ]
         if self.is_weighted:
             footing = ["Deviances and the AIC would grow with the weights, so none is given."]
-        parts = [
+        return printing.sections(
             f"{heading}\n{self.scale_line()}",
-            *self._printed_coefficients(),
+            self.printed_coefficients(),
             "\n".join(footing),
-        ]
-        return "\n\n".join(parts + [paragraph(each) for each in self._closing() if each])
+            printing.paragraphs(*self._closing()),
+        )
 
     def _closing(self) -> list[str | None]:
         """The last paragraphs of the printout."""
@@ -128,13 +127,12 @@ class GeneralisedModel(UnpenalisedModel):
     def _counted(self, data: Dataset) -> tuple[Dataset, Family]:
         """The distinct rows that carry weight, with their copies counted as weight."""
         self.outcome_ = data.outcome
-        data, copies = with_weight(data).distinct()
-        return data, self.family_of(data.y, data.weights_or_ones * copies)
+        data, weights = distinct_rows(data)
+        return data, self.family_of(data.y, weights)
 
     def _solve(self, data: Dataset, family: Family) -> tuple[GlmFit, Family]:
         fit, family = self._maximise(data, family)
-        self.has_intercept_, self.intercept_ = data.intercept, fit.intercept
-        self.kept_, self.coef_ = fit.kept, fit.slopes
+        self._keep_coefficients(fit.coefficients, fit.kept, data.intercept)
         if fit.trouble:
             note(fit.trouble)
         return fit, family
@@ -149,7 +147,7 @@ class GeneralisedModel(UnpenalisedModel):
 
 
 @storable("logistic_classifier")
-class LogisticClassifier(Classifier, GeneralisedModel):
+class LogisticClassifier(LogOddsModel, GeneralisedModel):
     """Logistic regression with no penalty, as R's `glm` does it.
 
     >>> model = LogisticClassifier().fit([[0], [0], [1], [1], [1], [1]], list("ababbb"))
@@ -157,56 +155,26 @@ class LogisticClassifier(Classifier, GeneralisedModel):
     [[0.25, 0.75]]
     """
 
-    title, ratio = "Logistic regression", "odds ratio"
-    takes_many_classes = False
+    title = "Logistic regression"
 
     def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
-        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
-        shifted = copy.copy(self)
-        shifted.coef_, shifted.intercept_ = power * self.coef_, power * self.intercept_
-        shifted.intercept_ += float(intercept_shifts(multipliers, self.outcome_, 1)[0])
+        """The copy has left the rows that it was fitted to, and so has no likelihood."""
+        shifted = super().with_odds_multiplied(multipliers, power)
         shifted.deviance_ = shifted.null_deviance_ = shifted.log_likelihood_ = np.nan
-        shifted.clusters_ = shifted.term_tests_ = shifted.counted_tests_ = None
         return shifted
 
-    @property
-    def is_shifted(self) -> bool:
-        """Whether it has left the rows that it was fitted to, and so has no likelihood."""
-        return bool(np.isnan(self.log_likelihood_))
-
-    def equations(self) -> list[Equation]:
-        equations = super().equations()
-        return [replace(equations[0], root=None)] if self.is_shifted else equations
-
     def describe(self) -> str:
-        if not self.is_shifted:
+        if not np.isnan(self.log_likelihood_):
             return super().describe()
         heading = f"{self.title} of {self.outcome_.name}\n{self.scale_line()}"
-        table = numbers_table(self.coefficients.to_frame())
-        troubles = [paragraph(self.trouble_)] if self.trouble_ else []
-        return "\n\n".join([heading, table, *self._remarks(SHIFTED), *troubles])
+        trouble = printing.paragraphs(self.trouble_)
+        return printing.sections(heading, self.printed_coefficients(), trouble)
 
     def family_of(self, y: Floats, weights: Floats) -> Family:
         return Binomial((y == self.outcome_.positive).astype(np.float64), weights)
 
     def scale_line(self) -> str:
-        return log_odds_line(self.outcome_)
-
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        shares = two_class_probabilities(self.link(data), self.outcome_.positive)
-        return Prediction.from_probabilities(shares)
-
-
-# Overdispersion is named where it is beyond chance, and makes errors a twentieth too small.
-_BEYOND_CHANCE, _WORTH_NAMING = 3.0, 1.1
-_LEAST_THETA, _MOST_THETA = 1e-6, 1e6
-_MOST_ROUNDS = 50
-_THETA_TOLERANCE = 1e-7
-
-_AS_POISSON = (
-    "The counts vary no more than Poisson counts do, so theta has no finite estimate, and the fit "
-    "is that of 'glm' with family='poisson'."
-)
+        return printing.log_odds_line(self.outcome_)
 
 
 class LogLinkModel(GeneralisedModel):
@@ -214,9 +182,13 @@ class LogLinkModel(GeneralisedModel):
 
     ratio = "rate ratio"
     positive_outcome = True
+    family: ClassVar[type[Family]] = Poisson
+
+    def family_of(self, y: Floats, weights: Floats) -> Family:
+        return self.family(y, weights)
 
     def scale_line(self) -> str:
-        return "Coefficients are changes in the log of the expected count."
+        return printing.LOG_COUNTS
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return Prediction(expected_counts(self.link(data)))
@@ -234,9 +206,6 @@ class PoissonRegressor(LogLinkModel):
 
     #: Pearson's estimate of the dispersion, where it is clearly above 1.
     overdispersion_: float | None
-
-    def family_of(self, y: Floats, weights: Floats) -> Family:
-        return Poisson(y, weights)
 
     def _measure_spread(self, family: Family, link: Floats) -> None:
         """The score test of Dean and Lawless (1989), which holds for small means too."""
@@ -271,15 +240,7 @@ class PoissonRegressor(LogLinkModel):
 class _Dispersed(LogLinkModel):
     """A model whose dispersion is estimated, from the Pearson residuals."""
 
-    dispersion_: float
-
-    @property
-    def estimates_dispersion(self) -> bool:
-        return True
-
-    @property
-    def dispersion(self) -> float:
-        return self.dispersion_
+    estimates_dispersion = True
 
     def _measure_spread(self, family: Family, link: Floats) -> None:
         df = self.df_residual
@@ -301,9 +262,6 @@ class QuasiPoissonRegressor(_Dispersed):
 
     title = "Quasi-Poisson regression"
 
-    def family_of(self, y: Floats, weights: Floats) -> Family:
-        return Poisson(y, weights)
-
     def _measure_spread(self, family: Family, link: Floats) -> None:
         super()._measure_spread(family, link)
         self.log_likelihood_ = np.nan
@@ -317,10 +275,7 @@ class GammaRegressor(_Dispersed):
     [6.0]
     """
 
-    title, ratio = "Gamma regression", "ratio of means"
-
-    def family_of(self, y: Floats, weights: Floats) -> Family:
-        return Gamma(y, weights)
+    title, ratio, family = "Gamma regression", "ratio of means", Gamma
 
     def scale_line(self) -> str:
         return "Coefficients are changes in the log of the expected amount."
@@ -350,11 +305,11 @@ class NegativeBinomialRegressor(LogLinkModel):
 
     title = "Negative binomial regression"
 
-    theta_: float
+    theta_: float = _MOST_THETA
     theta_error_: float
 
     def family_of(self, y: Floats, weights: Floats) -> Family:
-        return NegativeBinomial(y, weights, getattr(self, "theta_", _MOST_THETA))
+        return NegativeBinomial(y, weights, self.theta_)
 
     @property
     def aic(self) -> float:
@@ -366,9 +321,8 @@ class NegativeBinomialRegressor(LogLinkModel):
         for _ in range(_MOST_ROUNDS):
             self.theta_, family = theta, NegativeBinomial(y, weights, theta)
             fit = fit_glm(data.x, family, data.offset, data.intercept)
-            link = row_products(data.x, fit.slopes) + fit.intercept
-            means = expected_counts(link if data.offset is None else link + data.offset)
-            theta = _likeliest_theta(y, means, weights)
+            self._keep_coefficients(fit.coefficients, fit.kept, data.intercept)
+            theta = _likeliest_theta(y, expected_counts(self.link(data)), weights)
             if abs(np.log(theta / self.theta_)) < _THETA_TOLERANCE * max(1.0, theta):
                 break
         else:
@@ -382,8 +336,8 @@ class NegativeBinomialRegressor(LogLinkModel):
 
     def _measure_spread(self, family: Family, link: Floats) -> None:
         y, theta, total = family.y, self.theta_, self.theta_ + expected_counts(link)
-        bends = special.polygamma(1, theta) - special.polygamma(1, theta + y) - 1 / theta
-        information = float(family.weights @ (bends + 2 / total - (y + theta) / total**2))
+        curvatures = special.polygamma(1, theta) - special.polygamma(1, theta + y) - 1 / theta
+        information = float(family.weights @ (curvatures + 2 / total - (y + theta) / total**2))
         self.theta_error_ = information**-0.5 if information > 0 else np.nan
 
     def _closing(self) -> list[str | None]:
@@ -395,6 +349,8 @@ class NegativeBinomialRegressor(LogLinkModel):
 
 
 def _likeliest_theta(y: Floats, means: Floats, weights: Floats) -> float:
+    from scipy.optimize import brentq  # Slow to import, and not needed to predict.
+
     counts, codes = np.unique(y, return_inverse=True)
     totals = np.bincount(codes, weights)
 
@@ -408,4 +364,4 @@ def _likeliest_theta(y: Floats, means: Floats, weights: Floats) -> float:
         return _MOST_THETA
     if slope(low) <= 0:
         return _LEAST_THETA
-    return float(np.exp(optimize.brentq(slope, low, high, xtol=1e-10)))
+    return float(np.exp(brentq(slope, low, high, xtol=1e-10)))

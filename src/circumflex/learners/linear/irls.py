@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.core.errors import CircumflexError
+from circumflex.core.newton import solve_positive
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.learners.linear.design import Curvature, Design, dense_design, quickest_design
 from circumflex.learners.linear.families import Binomial, Family
@@ -57,6 +56,10 @@ class GlmFit:
     iterations: int
     trouble: str | None
 
+    @property
+    def coefficients(self) -> Floats:
+        return np.append(self.intercept, self.slopes)
+
 
 def fit_logistic(x: Floats, events: Floats, weights: Floats | None = None) -> GlmFit:
     """Logistic regression of zeros and ones on `x` and an intercept. Troubles are noted.
@@ -99,23 +102,6 @@ def fit_glm(
         newton.iterations,
         trouble,
     )
-
-
-def solve_positive(matrix: Floats, right: Floats) -> Floats:
-    """Solve a symmetric system that rounding may have left short of positive definite."""
-    if not len(matrix):
-        return right
-    solution: Floats
-    _, solution, failed = lapack.dposv(matrix, right)
-    for damping in (1e-13, 1e-10, 1e-7, 1e-4, 1.0):
-        if not failed:
-            break
-        diagonal = np.abs(matrix.diagonal())
-        damped = matrix + np.diag(damping * (diagonal + damping * diagonal.max()) + 1e-300)
-        _, solution, failed = lapack.dposv(damped, right)
-    if failed or not np.isfinite(solution).all():
-        raise CircumflexError("The fit overflowed. Look for extreme values or offsets.")
-    return solution
 
 
 class _Frame(NamedTuple):

@@ -11,14 +11,15 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.model import FitOptions
+from circumflex.core.newton import solve_positive
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.linear.irls import solve_positive
-from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.linear.model import SlopesModel
+from circumflex.learners.base import parameter
+from circumflex.learners.linear.least_squares import distinct_rows
+from circumflex.learners.linear.model import ScoresModel
 from circumflex.learners.matrices import Standardiser
 
-MOST_ACTIVE = 3_000
+_MOST_ACTIVE = 3_000
 # A column of length 1 depends on the active ones when they leave less of its square than this.
 _DEPENDENT = 1e-10
 _ROUNDING = 1e-12
@@ -26,22 +27,22 @@ _MOST_STEPS_PER_COLUMN = 50
 
 
 @storable("lars_regressor")
-class LarsRegressor(SlopesModel):
+class LarsRegressor(ScoresModel):
     """The elastic net, at a `fraction` of the sum of the slopes' sizes at the end of its path.
 
-    >>> model = LarsRegressor(fraction=0.5).fit([[0], [1], [2]], [1, 3, 5])
+    >>> model = LarsRegressor(fraction=0.5, penalty=0).fit([[0], [1], [2]], [1, 3, 5])
     >>> model.coefficients.round(6).to_dict()
     {'(Intercept)': 2.0, 'x1': 1.0}
     """
 
-    def __init__(self, fraction: float = 1.0, penalty: float = 0.0) -> None:
-        self.fraction = fraction
-        self.penalty = penalty
+    fraction: float = parameter(
+        0.5, "Share of the full solution's sum of absolute slopes", low=0, high=1
+    )
+    penalty: float = parameter(0.01, "Penalty on the squared slopes (lambda)", low=0)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        path = ElasticPath(data)
-        self.table_ = path.coefficients(self.penalty, [self.fraction])
-        self.importance_ = np.abs(self.table_[0, 1:]) * path.scaling.spread
+        path = LarsPath(data)
+        self._keep_table(path.coefficients(self.penalty, [self.fraction]), path.scaling.spread)
 
     def describe(self) -> str:
         name = self.outcome_.name
@@ -54,15 +55,14 @@ class LarsRegressor(SlopesModel):
             )
         else:
             title = f"Lasso of {name}, with fraction = {self.fraction:g}"
-        return f"{title}\n{self.kept_line()}\n\n{self.printed_coefficients()}"
+        return f"{title}\n{self.columns_used()}.\n\n{self.printed_coefficients()}"
 
 
-class ElasticPath:
+class LarsPath:
     """The columns, centred and of length 1, and the paths that start from them."""
 
     def __init__(self, data: Dataset) -> None:
-        data, copies = with_weight(data).distinct()
-        weights = data.weights_or_ones * copies
+        data, weights = distinct_rows(data)
         roots = np.sqrt(weights / weights.sum())
         self.scaling = Standardiser.of(data.x, weights)
         self.level = float(np.average(data.y, weights=weights))
@@ -85,7 +85,7 @@ class ElasticPath:
         else:
             # Where columns depend on each other, only the path says which solution is its end.
             whole = list(self._knots(penalty))
-            end, knots = _spread(*whole[-1], len(self.moments)), iter(whole)
+            end, knots = _for_every_column(*whole[-1], len(self.moments)), iter(whole)
         solutions, total = np.tile(end, (len(fractions), 1)), np.abs(end).sum()
         waiting = [at for at in np.argsort(-fractions) if fractions[at] < 1 and total]
         before, size_before = next(knots), 0.0
@@ -93,7 +93,7 @@ class ElasticPath:
             size = np.abs(knot[1]).sum()
             while waiting and (wanted := fractions[waiting[-1]] * total) <= size > size_before:
                 share = (wanted - size_before) / (size - size_before)
-                low, high = _spread(*before, len(end)), _spread(*knot, len(end))
+                low, high = _for_every_column(*before, len(end)), _for_every_column(*knot, len(end))
                 solutions[waiting.pop()] = low + share * (high - low)
             before, size_before = knot, size
         return solutions
@@ -107,12 +107,12 @@ class ElasticPath:
         """The active columns and their slopes, at each place where the path bends."""
         yield [], np.empty(0)
         correlations = self.moments.copy()
-        height = first_height = np.abs(correlations).max(initial=0)
-        if height <= _ROUNDING * np.linalg.norm(self.y):
+        largest = first_largest = np.abs(correlations).max(initial=0)
+        if largest <= _ROUNDING * np.linalg.norm(self.y):
             return
         active, slopes = _ActiveSet(self.x, self.gram, penalty), np.empty(0)
         free, dependent = self.scaling.spread > 0, []
-        entering: int | None = _first_least(-np.abs(correlations), _ROUNDING * height)
+        entering: int | None = _first_least(-np.abs(correlations), _ROUNDING * largest)
         for _ in range(_MOST_STEPS_PER_COLUMN * (len(correlations) + 1)):
             stop_if_cancelled()
             if entering is not None:
@@ -121,24 +121,24 @@ class ElasticPath:
                     slopes = np.append(slopes, 0.0)
                 else:
                     dependent.append(entering)
-            direction, pull = active.direction()
+            direction, falls = active.direction()
             # At once where a column that tied on entering is headed against its sign.
             to_zero = _time_to_close(slopes * active.signs, -direction * active.signs)
             to_tie = np.minimum(
-                _time_to_close(height - correlations, 1 - pull, _DEPENDENT),
-                _time_to_close(height + correlations, 1 + pull, _DEPENDENT),
+                _time_to_close(largest - correlations, 1 - falls, _DEPENDENT),
+                _time_to_close(largest + correlations, 1 + falls, _DEPENDENT),
             )
             to_tie[~free] = np.inf
-            entering, leaving = _first_least(to_tie, _ROUNDING * height), int(to_zero.argmin())
-            step = min(to_tie[entering], to_zero[leaving], height)
+            entering, leaving = _first_least(to_tie, _ROUNDING * largest), int(to_zero.argmin())
+            step = min(to_tie[entering], to_zero[leaving], largest)
             slopes = slopes + step * direction
-            correlations -= step * pull
-            height -= step
+            correlations -= step * falls
+            largest -= step
             if step == to_zero[leaving]:
                 free[[active.remove(leaving), *dependent]] = True
                 slopes, entering, dependent = np.delete(slopes, leaving), None, []
             yield active.members.copy(), slopes
-            if height <= _ROUNDING * first_height:
+            if largest <= _ROUNDING * first_largest:
                 return
         raise CircumflexError("The lasso's path did not end. Give 'enet' a small penalty.")
 
@@ -150,7 +150,7 @@ class _ActiveSet:
         self.x, self.gram, self.penalty = x, gram, penalty
         self.members: list[int] = []
         self.signs = np.empty(0)
-        room = min(x.shape[1] if penalty else min(x.shape), MOST_ACTIVE) + 1
+        room = min(x.shape[1] if penalty else min(x.shape), _MOST_ACTIVE) + 1
         # Packed by columns, so that a new one is appended and nothing is copied.
         self.factor = np.empty(room * (room + 1) // 2)
         #: Each member's row of the Gram matrix, or else its column of `x`.
@@ -166,12 +166,12 @@ class _ActiveSet:
             row, products = self.gram[column], self.rows[:size, column]
         above = blas.dtpsv(size, self.factor, products, trans=1) if size else products
         left = 1 + self.penalty - above @ above
-        if left <= _DEPENDENT or size + 1 == len(self.rows) <= MOST_ACTIVE:
+        if left <= _DEPENDENT or size + 1 == len(self.rows) <= _MOST_ACTIVE:
             return False
-        if size == MOST_ACTIVE:
+        if size == _MOST_ACTIVE:
             raise CircumflexError(
-                f"The path has more than {MOST_ACTIVE:,} columns in the model, which is its limit. "
-                "Use a smaller 'fraction', or the method 'glmnet'."
+                f"The path has more than {_MOST_ACTIVE:,} columns in the model, which is its "
+                "limit. Use a smaller 'fraction', or the method 'glmnet'."
             )
         start = size * (size + 1) // 2
         self.factor[start : start + size], self.factor[start + size] = above, np.sqrt(left)
@@ -190,20 +190,20 @@ class _ActiveSet:
         return self.members.pop(place)
 
     def direction(self) -> tuple[Floats, Floats]:
-        """The change in the slopes that lowers the members' correlations by 1, and everybody's."""
+        """The change in the slopes that lowers each member's correlation by 1, and all falls."""
         size = len(self.members)
         direction = blas.dtpsv(
             size, self.factor, blas.dtpsv(size, self.factor, self.signs, trans=1)
         )
-        pull = direction @ self.rows[:size]
-        pull = pull @ self.x if self.gram is None else pull
-        pull[self.members] = self.signs
-        return direction, pull
+        falls = direction @ self.rows[:size]
+        falls = falls @ self.x if self.gram is None else falls
+        falls[self.members] = self.signs
+        return direction, falls
 
 
-def _time_to_close(gaps: Floats, speeds: Floats, least_speed: float = 0.0) -> Floats:
-    times = np.full(len(gaps), np.inf)
-    np.divide(np.maximum(gaps, 0), speeds, out=times, where=speeds > least_speed)
+def _time_to_close(distances: Floats, speeds: Floats, least_speed: float = 0.0) -> Floats:
+    times = np.full(len(distances), np.inf)
+    np.divide(np.maximum(distances, 0), speeds, out=times, where=speeds > least_speed)
     return times
 
 
@@ -212,7 +212,7 @@ def _first_least(values: Floats, slack: float) -> int:
     return int((values <= values.min() + slack).argmax())
 
 
-def _spread(members: list[int], slopes: Floats, n_columns: int) -> Floats:
+def _for_every_column(members: list[int], slopes: Floats, n_columns: int) -> Floats:
     whole = np.zeros(n_columns)
     whole[members] = slopes
     return whole

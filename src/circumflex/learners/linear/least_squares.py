@@ -26,9 +26,10 @@ _SHARE_OF_SIZE = ROUNDING
 _MOST_INFLATION = 1e6
 _SUSPECT_PIVOT = 1e-9
 _BLOCK_CELLS = 32_768
-_PANEL = _GLANCE = 128
+_PANEL = _SAMPLED_ROWS = 128
 # A mean within this many deviations of zero is worth trying to take off after the products.
 _NEAR_ZERO = 100
+_MOST_LEFT_OUT = 0.4
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,44 @@ class LeastSquares:
     slopes: Floats
     level: float
     ill_conditioned: bool
+    n_columns: int
 
     @property
     def intercept(self) -> float:
         return self.level - float(self.centre @ self.slopes)
+
+    @property
+    def coefficients(self) -> Floats:
+        """The intercept, and then a slope for every column: 0 for those that are not kept."""
+        coefficients = np.zeros(1 + self.n_columns)
+        coefficients[0], coefficients[1 + self.kept] = self.intercept, self.slopes
+        return coefficients
+
+
+class Whitened:
+    """The columns of `x` that are not aliased, made uncorrelated and of unit variance.
+
+    `mixing` leads from the coefficients of a constant and these columns to an intercept and a
+    slope for every given column. `fit` is the least squares solution for `y`.
+    """
+
+    def __init__(
+        self, x: Floats, weights: Floats, y: Floats | None = None, intercept: bool = True
+    ) -> None:
+        self.fit = fit = least_squares(x, np.zeros(len(x)) if y is None else y, weights, intercept)
+        whitening = invert_triangle(fit.triangle) * np.sqrt(weights.sum())
+        self.x = (columns_at(x, fit.kept) - fit.centre) @ whitening
+        self.mixing = np.zeros((1 + x.shape[1], 1 + len(fit.kept)))
+        self.mixing[0] = np.append(1, -fit.centre @ whitening)
+        self.mixing[1 + fit.kept, 1:] = whitening
+
+
+class Products(NamedTuple):
+    """The columns' sums, their Gram matrix, and the squares whose rounding those carry."""
+
+    sums: Floats
+    gram: Floats
+    squares: Floats
 
 
 def least_squares(
@@ -76,7 +111,30 @@ def least_squares(
         solved = _by_cholesky(rows) if x.shape[1] < x.shape[0] else None
     kept, triangle, rotated = solved or _by_qr(rows)
     slopes = solve_triangular(triangle, rotated, check_finite=False)
-    return LeastSquares(kept, rows.centre[kept], triangle, slopes, rows.level, solved is None)
+    centre = rows.centre[kept]
+    return LeastSquares(kept, centre, triangle, slopes, rows.level, solved is None, x.shape[1])
+
+
+def by_subtraction(data: Dataset) -> Products | None:
+    """A fold's products, as those of the whole table less those of the rows left out.
+
+    None unless `data` is most of a larger table, with each row once and no weights.
+    """
+    found, is_plain = origin(data), data.weights is None and not data.is_sparse
+    if found is None or not is_plain or data.x.size < _BLOCK_CELLS or data.n_columns >= len(data):
+        return None
+    whole, positions = found
+    left_out = np.ones(len(whole), dtype=bool)
+    left_out[positions] = False
+    others = np.flatnonzero(left_out)
+    if len(others) + len(data) != len(whole) or len(others) > _MOST_LEFT_OUT * len(whole):
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        every = once(whole, Products, lambda: _products(whole.x))
+    if not np.isfinite(every.squares).all():
+        return None
+    less = _products(whole.x.take(others, axis=0))
+    return Products(every.sums - less.sums, every.gram - less.gram, every.squares)
 
 
 def weighted_triangle(x: Matrix, weights: Floats, intercept: bool) -> tuple[Floats, Floats]:
@@ -104,6 +162,27 @@ def with_weight(data: Dataset) -> Dataset:
         return data
     total_weight(data.weights)
     return data.take(np.flatnonzero(data.weights))
+
+
+def total_weight(weights: Floats) -> float:
+    total = float(weights.sum())
+    if not total > 0:
+        raise CircumflexError("Every training row has weight zero, so there is nothing to fit.")
+    return total
+
+
+def distinct_rows(data: Dataset) -> tuple[Dataset, Floats]:
+    """One copy of each row that carries weight, and the weight of all its copies."""
+    data, copies = with_weight(data).distinct()
+    return data, data.weights_or_ones * copies
+
+
+def less_offset(data: Dataset) -> Floats:
+    return data.y if data.offset is None else data.y - data.offset
+
+
+def offset_or_zeros(data: Dataset) -> Floats:
+    return np.zeros(len(data)) if data.offset is None else data.offset
 
 
 def invert_triangle(triangle: Floats) -> Floats:
@@ -157,7 +236,7 @@ class _CentredRows:
             yield self._centred_afterwards(*self._sparse)
             return
         if self.roots is None and self.x.size > _BLOCK_CELLS:
-            some = self.x[:: max(len(self.x) // _GLANCE, 1)]
+            some = self.x[:: max(len(self.x) // _SAMPLED_ROWS, 1)]
             if (np.abs(self.centre) <= _NEAR_ZERO * np.abs(some - self.centre).max(axis=0)).all():
                 yield self._centred_afterwards(self.x, self.centre)
         n_columns = self.x.shape[1]
@@ -205,15 +284,11 @@ class _CentredRows:
         return np.asarray(np.maximum(_SHARE_OF_SPREAD * spreads, _SHARE_OF_SIZE * sizes))
 
 
-def total_weight(weights: Floats) -> float:
-    total = float(weights.sum())
-    if not total > 0:
-        raise CircumflexError("Every training row has weight zero, so there is nothing to fit.")
-    return total
-
-
 def _by_cholesky(rows: _CentredRows) -> tuple[Ints, Floats, Floats] | None:
-    """The quick way, through the normal equations. None where they would lose accuracy."""
+    """The quick way, through the normal equations. None where they would lose accuracy.
+
+    A solution is the kept columns, their triangle R, and the outcome as Q rotates it.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         solutions = (_solved(rows, *equations) for equations in rows.normal_equations())
         return next(filter(None, solutions), None)
@@ -310,37 +385,6 @@ def _independent_in_order(matrix: Floats, negligible: Floats, most: int) -> Ints
             basis[len(kept)] = left / length
             kept.append(position)
     return np.array(kept, dtype=np.int64)
-
-
-_FEWEST_CELLS = 32_768
-_MOST_LEFT_OUT = 0.4
-
-
-class Products(NamedTuple):
-    """The columns' sums, their Gram matrix, and the squares whose rounding those carry."""
-
-    sums: Floats
-    gram: Floats
-    squares: Floats
-
-
-def by_subtraction(data: Dataset) -> Products | None:
-    """None unless `data` is most of a larger table, with each row once and no weights."""
-    found, is_plain = origin(data), data.weights is None and not data.is_sparse
-    if found is None or not is_plain or data.x.size < _FEWEST_CELLS or data.n_columns >= len(data):
-        return None
-    whole, positions = found
-    left_out = np.ones(len(whole), dtype=bool)
-    left_out[positions] = False
-    others = np.flatnonzero(left_out)
-    if len(others) + len(data) != len(whole) or len(others) > _MOST_LEFT_OUT * len(whole):
-        return None
-    with np.errstate(over="ignore", invalid="ignore"):
-        every = once(whole, Products, lambda: _products(whole.x))
-    if not np.isfinite(every.squares).all():
-        return None
-    less = _products(whole.x.take(others, axis=0))
-    return Products(every.sums - less.sums, every.gram - less.gram, every.squares)
 
 
 def _products(x: Floats) -> Products:

@@ -1,77 +1,84 @@
-"""What the models that are linear in their columns share."""
+"""What the models that are linear in their columns share: equations, errors and printouts."""
 
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Column, Dataset
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
+from circumflex.core.running import note
 from circumflex.core.state import require
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.equation import Equation, Tested
-from circumflex.learners.linear.families import (
-    Binomial,
-    Family,
-    Poisson,
-    expected_counts,
-    softmax,
-    two_class_probabilities,
+from circumflex.learners.linear.equation import Clusters, Equation
+from circumflex.learners.linear.families import expected_counts, softmax, two_class_probabilities
+from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.matrices import row_products
+
+FAMILY = parameter(
+    None,
+    "The outcome's distribution: by default binomial for classes, gaussian for a number",
+    str,
+    choices=("binomial", "gaussian", "poisson"),
 )
 
 
-def predict_scores(table: Floats, data: Dataset, counts: bool = False) -> Prediction:
-    """`table` is (scores, 1 + columns), intercepts first. One score for two classes is log-odds."""
-    scores = data.x @ table[:, 1:].T + table[:, 0]
-    if data.offset is not None:
-        scores += data.offset[:, None]
-    if not data.outcome.classes:
-        return Prediction(expected_counts(scores[:, 0]) if counts else scores[:, 0])
-    if len(table) == 1:
-        shares = two_class_probabilities(scores[:, 0], data.outcome.positive)
-        return Prediction.from_probabilities(shares)
-    return Prediction.from_probabilities(softmax(scores))
+class LinearModel(Learner):
+    """A model that has `equations`. Any standard errors do not depend on the weights' scale."""
+
+    has_tests: ClassVar[bool] = False
+
+    #: Why it gives no standard errors or tests after all, in a sentence.
+    untested_: str = ""
+
+    def equations(self) -> list[Equation]:
+        """Its one equation, or one for each class or quantile."""
+        raise NotImplementedError
+
+    def term_p_values(self) -> dict[str, float]:
+        """For each term of the formula, the p-value of dropping it, where the model has any."""
+        return {}
+
+    def as_counts(self) -> Self:
+        """The model with R's standard errors and tests, for weights that count repeated rows."""
+        return self
+
+    def without_tests(self, reason: str) -> Self:
+        """A copy with estimates alone, for when what came before the fit makes tests invalid."""
+        model = copy.copy(self)
+        if self.has_tests and not self.untested_:
+            model.untested_ = reason
+        return model
+
+    @property
+    def aliased(self) -> list[str]:
+        """The columns that earlier ones explain, and that so have no coefficient."""
+        equation = self.equations()[0]
+        return [equation.names[at] for at in np.flatnonzero(np.isnan(equation.values))]
+
+    def remark_on_aliasing(self) -> str | None:
+        return printing.aliasing(self.aliased) if self.aliased else None
+
+    def printed_table(self, table: pd.DataFrame) -> str:
+        """An `Equation.summary`, as far as it is valid."""
+        if not len(table):
+            return "No coefficients."
+        if self.untested_:
+            return printing.numbers_table(table[["Estimate"]])
+        return printing.tests_table(table)
 
 
-def for_every_class(table: Floats, present: Ints, n_classes: int) -> Floats:
-    """The scores of the `present` classes, with scores that never win for the others."""
-    whole = np.zeros((n_classes, table.shape[1]))
-    whole[:, 0] = -np.inf
-    whole[present] = table
-    return whole
-
-
-def intercept_shifts(multipliers: Floats, outcome: Outcome, n_scores: int) -> Floats:
-    """What to add to each score, for each class's odds to be multiplied."""
-    given = np.asarray(multipliers, dtype=np.float64)
-    if given.shape != (outcome.n_classes,) or not (np.isfinite(given) & (given > 0)).all():
-        raise CircumflexError("Give one positive, finite multiplier for each class.")
-    logs = np.log(given)
-    return logs if n_scores > 1 else logs[[outcome.positive]] - logs[1 - outcome.positive]
-
-
-def equations_of(model: LinearScores, ratio: str | None) -> list[Equation]:
-    """Each score's estimates, with no standard errors."""
-    labels = model.outcome_.classes if len(model.table_) > 1 else ("",)
-    return [
-        Equation(tuple(model.term_names), values, 1, ratio=ratio, label=str(label))
-        for label, values in zip(labels, model.table_, strict=True)
-    ]
-
-
-class LinearScores:
+class LinearScores(Learner):
     """A learner whose fitted state is a `table_` for `predict_scores`."""
 
-    columns_: tuple[Column, ...]
-    outcome_: Outcome
     table_: Floats
 
     def predict_dataset(self, data: Dataset) -> Prediction:
@@ -96,163 +103,252 @@ class LinearScores:
         return f"{printing.log_odds_line(self.outcome_)}\n\n{shown}" if log_odds else shown
 
     def check_state(self) -> None:
-        shapes = {(n, 1 + len(self.columns_)) for n in (1, self.outcome_.n_classes)}
-        require(self.table_.shape in shapes and len(self.table_), "the coefficients")
+        if self.is_fitted:
+            shapes = {(n, 1 + len(self.columns_)) for n in (1, self.outcome_.n_classes)}
+            require(self.table_.shape in shapes and len(self.table_), "the coefficients")
 
 
-def standardised_sizes(table: Floats, spread: Floats) -> Floats:
-    """The size of each column's effect on the scores, per standard deviation."""
-    sizes: Floats = np.abs(table[:, 1:]).sum(axis=0) * spread
-    return sizes
-
-
-class SlopesModel(LinearScores, Learner):
-    """A linear predictor. `table_` has one row: the intercept, then the slopes."""
+class ScoresModel(LinearScores, LinearModel):
+    """Equations with no standard errors, as after a penalty or a search among the columns."""
 
     importance_: Floats
 
     @property
     def predicts_counts(self) -> bool:
-        return getattr(self, "family", None) == "poisson"
+        return False
+
+    @property
+    def ratio(self) -> str | None:
+        """What the exponential of a slope is."""
+        if self.outcome_.classes:
+            return "odds ratio" if len(self.table_) == 1 else None
+        return "rate ratio" if self.predicts_counts else None
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        """A column whose slopes are all 0 is never read."""
+        used = self.used_columns()
+        needed = data if len(used) == data.n_columns else data.select(used)
+        return predict_scores(self.table_[:, np.append(0, used + 1)], needed, self.predicts_counts)
 
     def used_columns(self) -> Ints:
         """The positions of the design columns that prediction needs."""
-        return np.flatnonzero(self.table_[0, 1:])
-
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        return predict_slopes(self.table_[0], data, self.predicts_counts)
+        return np.flatnonzero(self.table_[:, 1:].any(axis=0))
 
     def importance(self) -> Floats:
         return self.importance_
 
     def equations(self) -> list[Equation]:
-        if self.outcome_.classes:
-            return equations_of(self, "odds ratio")
-        return equations_of(self, "rate ratio" if self.predicts_counts else None)
+        labels = self.outcome_.classes if len(self.table_) > 1 else ("",)
+        return [
+            Equation(tuple(self.term_names), values, 1, ratio=self.ratio, label=str(label))
+            for label, values in zip(labels, self.table_, strict=True)
+        ]
 
     def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
         """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
         shifted = copy.deepcopy(self)
-        shifted.table_ *= power
-        shifted.table_[:, 0] += intercept_shifts(multipliers, self.outcome_, 1)
+        shifted._shift(_intercept_shifts(multipliers, self.outcome_, len(self.table_)), power)
         return shifted
 
-    def kept_line(self) -> str:
-        return f"It uses {len(self.used_columns()):,} of {count(len(self.columns_), 'column')}."
-
-    def check_state(self) -> None:
-        require(self.table_.shape == (1, 1 + len(self.columns_)), "the coefficients")
-        require(self.importance_.shape == (len(self.columns_),), "the importance")
-
-
-class SlopesWithErrors(Tested, SlopesModel):
-    """A linear predictor with standard errors, which are robust where rows have groups or weights.
-
-    The covariance of the coefficients is `root_ @ root_.T`.
-    """
-
-    root_: Floats | None
-    #: The positions in `table_` of the coefficients that were estimated.
-    estimated_: Ints
-    n_groups_: int | None
-    n_rows_: int
-    #: The `root_` of `as_counts`, where that differs.
-    counted_root_: Floats | None = None
-
-    def keep(
-        self, data: Dataset, estimated: Ints, values: Floats, root: Floats, counted: Floats | None
-    ) -> None:
-        """Set the state from the `estimated` coefficients and the root of their covariance."""
-        self.estimated_, self.n_rows_ = estimated, len(data)
-        self.n_groups_ = None if data.groups is None else len(np.unique(data.groups))
-        self.table_ = np.zeros((1, data.n_columns + 1))
-        self.root_ = np.zeros((data.n_columns + 1, root.shape[1]))
-        self.table_[0, estimated], self.root_[estimated] = values, root
-        self.counted_root_ = None
-        if counted is not None:
-            self.counted_root_ = np.zeros((data.n_columns + 1, counted.shape[1]))
-            self.counted_root_[estimated] = counted
-
-    def as_counts(self) -> Self:
-        if self.counted_root_ is None:
-            return self
-        model = copy.copy(self)
-        model.root_, model.counted_root_ = self.counted_root_, None
-        return model
-
-    def equations(self) -> list[Equation]:
-        equation, values = super().equations()[0], np.full(self.table_.size, np.nan)
-        values[self.estimated_] = self.table_[0, self.estimated_]
-        first = 0 if 0 in self.estimated_ else 1
-        return [
-            replace(
-                equation,
-                names=equation.names[first:],
-                values=values[first:],
-                n_constants=1 - first,
-                root=None if self.root_ is None or self.untested_ else self.root_[first:],
-                df=self._test_freedom(),
-            )
-        ]
-
-    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
-        shifted = super().with_odds_multiplied(multipliers, power)
-        shifted.root_ = shifted.counted_root_ = None
-        return shifted
-
-    @property
-    def coefficient_table(self) -> pd.DataFrame:
-        """Estimates, standard errors and approximate tests, NaN where aliased."""
-        return self.equations()[0].summary()
-
-    def _test_freedom(self) -> float:
-        if self.n_groups_ is not None:
-            return self.n_groups_ - 1
-        known_dispersion = self.outcome_.classes or self.predicts_counts
-        return np.inf if known_dispersion else max(self.n_rows_ - len(self.estimated_), 1)
-
-    def printed_tests(self) -> str:
-        table = self.coefficient_table
-        if self.root_ is None:
-            parts = [printing.numbers_table(table[["Estimate"]]), printing.SHIFTED]
-        elif self.untested_:
-            parts = [self.printed_table(table), self.untested_]
-        elif self.n_groups_ is not None:
-            parts = [self.printed_table(table), printing.clustering(self.n_groups_)]
-        elif self.counted_root_ is not None:
-            parts = [self.printed_table(table), printing.WEIGHTED]
-        else:
-            return self.printed_table(table)
-        return f"{parts[0]}\n\n{printing.paragraph(parts[1])}"
+    def columns_used(self) -> str:
+        return f"It uses {len(self.used_columns()):,} of {count(len(self.columns_), 'column')}"
 
     def check_state(self) -> None:
         super().check_state()
-        size, estimated = self.table_.size, self.estimated_
-        for root in (self.root_, self.counted_root_):
-            require(root is None or root.shape[:-1] == (size,), "the covariance")
-        require(((estimated >= 0) & (estimated < size)).all(), "the estimated coefficients")
+        if self.is_fitted:
+            require(self.importance_.shape == (len(self.columns_),), "the importance")
+
+    def _keep_table(self, table: Floats, spread: Floats) -> None:
+        """Importance is the size of each column's effect on the scores, per standard deviation."""
+        self.table_, self.importance_ = table, np.abs(table[:, 1:]).sum(axis=0) * spread
+
+    def _shift(self, shifts: Floats, power: float) -> None:
+        self.table_ *= power
+        self.table_[:, 0] += shifts
 
 
-def predict_slopes(coefficients: Floats, data: Dataset, counts: bool = False) -> Prediction:
-    """`coefficients` starts with the intercept. A column whose slope is 0 is never read."""
-    used = np.flatnonzero(coefficients[1:])
-    needed = data if len(used) == data.n_columns else data.select(used)
-    return predict_scores(coefficients[None, np.append(0, used + 1)], needed, counts)
+class ModelWithErrors(LinearModel):
+    """One equation, whose standard errors are robust where rows have groups or weights.
+
+    `coef_` has an entry for every column: 0 for the aliased ones, which `kept_` leaves out.
+    `root_` is a root of the inverse information, with a row for each constant and then for every
+    column. The `dispersion`, or else `clusters_`, makes it a root of the covariance.
+    """
+
+    has_tests = True
+    #: Whether weighted rows, as groups of their own, also set the tests' degrees of freedom.
+    weights_set_df: ClassVar[bool] = True
+
+    coef_: Floats
+    kept_: Ints
+    root_: Floats
+    clusters_: Clusters | None
+    n_rows_: int
+    intercept_: float = 0.0
+    has_intercept_: bool = False
+    dispersion_: float = 1.0
+    #: What went wrong in the fit, in a sentence.
+    trouble_: str | None = None
+
+    def summarise(self, data: Dataset) -> None:
+        """Find the coefficients, and all that the printout shows. Every row has some weight."""
+        raise NotImplementedError
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        data = with_weight(data)
+        self.n_rows_ = len(data)
+        self.summarise(data)
+        if remark := self.remark_on_aliasing():
+            note(remark)
+
+    def link(self, data: Dataset) -> Floats:
+        """The linear predictor of each row."""
+        link = row_products(data.x, self.coef_) + self.intercept_
+        return link if data.offset is None else link + data.offset
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return Prediction(self.link(data))
+
+    @property
+    def ratio(self) -> str | None:
+        """What the exponential of a slope is."""
+        return None
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """The coefficients that belong to no column, by name."""
+        return {printing.INTERCEPT: self.intercept_} if self.has_intercept_ else {}
+
+    @property
+    def rank(self) -> int:
+        return len(self.constants) + len(self.kept_)
+
+    @property
+    def df_residual(self) -> int:
+        return self.n_rows_ - self.rank
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return False
+
+    @property
+    def dispersion(self) -> float:
+        return self.dispersion_
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether its errors are robust because of the weights alone."""
+        return self.clusters_ is not None and self.clusters_.of_rows
+
+    @property
+    def coefficients(self) -> pd.Series:
+        """The estimates by name, NaN where aliased."""
+        return self.coefficient_table["Estimate"]
+
+    @property
+    def coefficient_table(self) -> pd.DataFrame:
+        """Estimates, standard errors, test statistics and p-values, NaN where aliased."""
+        return self.equations()[0].summary()
+
+    def equations(self) -> list[Equation]:
+        constants, slopes = self.constants, np.full(len(self.coef_), np.nan)
+        slopes[self.kept_] = self.coef_[self.kept_]
+        names = (*constants, *(column.name for column in self.columns_))
+        values = np.append(list(constants.values()), slopes)
+        root = None if self.untested_ else self._corrected(self.root_)
+        df = max(self.df_residual, 1) if self.estimates_dispersion else np.inf
+        if self.clusters_ and (self.weights_set_df or not self.is_weighted):
+            df = self.clusters_.df
+        return [Equation(names, values, len(constants), root, df, self.ratio)]
+
+    def as_counts(self) -> Self:
+        model = copy.copy(self)
+        if self.is_weighted:
+            model.clusters_ = None
+        return model
+
+    def importance(self) -> Floats:
+        """The size of each column's ordinary test statistic, and 0 where it is aliased."""
+        # A perfect fit has no finite statistics, but their proportions still hold.
+        spread = self.dispersion**0.5 if self.dispersion > 0 else 1.0
+        errors = spread * np.linalg.norm(self.root_[len(self.constants) :], axis=1)
+        return np.asarray(np.abs(self.coef_) / np.where(errors > 0, errors, np.inf))
+
+    def printed_remarks(self) -> str:
+        """Why the standard errors are not the usual ones, and which columns are aliased."""
+        robust = self.clusters_.describe() if self.clusters_ else None
+        return printing.paragraphs(self.untested_ or robust, self.remark_on_aliasing())
+
+    def printed_coefficients(self) -> str:
+        """The table of estimates and tests, with the remarks on it."""
+        return printing.sections(self.printed_table(self.coefficient_table), self.printed_remarks())
+
+    def check_state(self) -> None:
+        if not self.is_fitted:
+            return
+        n_columns = len(self.columns_)
+        require(self.coef_.shape == (n_columns,), "the coefficients")
+        in_range = np.isin(self.kept_, range(n_columns)).all()
+        require(self.kept_.dtype == np.int64 and in_range, "the kept columns")
+        require(self.root_.shape[:-1] == (len(self.constants) + n_columns,), "the covariance")
+        if self.clusters_:
+            require(len(self.clusters_.mixing) == self.root_.shape[1], "the groups")
+
+    def _keep_coefficients(self, coefficients: Floats, kept: Ints, has_intercept: bool) -> None:
+        """`coefficients` are the intercept, or 0 for none, and then every column's slope."""
+        self.intercept_, self.coef_ = float(coefficients[0]), coefficients[1:].copy()
+        self.kept_, self.has_intercept_ = kept, has_intercept
+
+    def _corrected(self, root: Floats) -> Floats:
+        """From a root of the inverse information to one of the covariance."""
+        return root @ self.clusters_.mixing if self.clusters_ else root * self.dispersion**0.5
 
 
-def family_of(data: Dataset, name: str | None, weights: Floats) -> Family | None:
-    """The distribution of the outcome, or None for the normal one."""
-    if data.outcome.classes:
-        return Binomial((data.y == data.outcome.positive).astype(np.float64), weights)
-    return Poisson(data.y, weights) if name == "poisson" else None
+class LogOddsModel(Classifier, ModelWithErrors):
+    """Its equation gives the log-odds of the positive class, of two."""
+
+    takes_many_classes = False
+    ratio = "odds ratio"
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        shares = two_class_probabilities(self.link(data), self.outcome_.positive)
+        return Prediction.from_probabilities(shares)
+
+    def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
+        """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
+        shift = _intercept_shifts(multipliers, self.outcome_, 1).item()
+        shifted = self.without_tests(printing.SHIFTED)
+        shifted.coef_, shifted.intercept_ = power * self.coef_, power * self.intercept_ + shift
+        shifted.has_intercept_ = self.has_intercept_ or bool(shift)
+        shifted.clusters_ = None
+        return shifted
 
 
-def less_offset(data: Dataset) -> Floats:
-    return data.y if data.offset is None else data.y - data.offset
+def predict_scores(table: Floats, data: Dataset, counts: bool = False) -> Prediction:
+    """`table` is (scores, 1 + columns), intercepts first. One score for two classes is log-odds."""
+    scores = data.x @ table[:, 1:].T + table[:, 0]
+    if data.offset is not None:
+        scores += data.offset[:, None]
+    if not data.outcome.classes:
+        return Prediction(expected_counts(scores[:, 0]) if counts else scores[:, 0])
+    if len(table) == 1:
+        shares = two_class_probabilities(scores[:, 0], data.outcome.positive)
+        return Prediction.from_probabilities(shares)
+    return Prediction.from_probabilities(softmax(scores))
 
 
-def statistic_sizes(n_columns: int, kept: Ints, slopes: Floats, root: Floats) -> Floats:
-    """The size of each `kept` slope over its standard error, and 0 for the other columns."""
-    sizes = np.zeros(n_columns)
-    sizes[kept] = np.abs(slopes) / np.linalg.norm(root, axis=1)
-    return sizes
+def for_every_class(table: Floats, present: Ints, n_classes: int) -> Floats:
+    """The scores of the `present` classes, with scores that never win for the others."""
+    whole = np.zeros((n_classes, table.shape[1]))
+    whole[:, 0] = -np.inf
+    whole[present] = table
+    return whole
+
+
+def _intercept_shifts(multipliers: Floats, outcome: Outcome, n_scores: int) -> Floats:
+    """What to add to each score, for each class's odds to be multiplied."""
+    given = np.asarray(multipliers, dtype=np.float64)
+    if given.shape != (outcome.n_classes,) or not (np.isfinite(given) & (given > 0)).all():
+        raise CircumflexError("Give one positive, finite multiplier for each class.")
+    logs = np.log(given)
+    return logs if n_scores > 1 else logs[[outcome.positive]] - logs[1 - outcome.positive]

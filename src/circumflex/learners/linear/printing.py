@@ -25,6 +25,7 @@ WEIGHTED = (
     "Standard errors are robust, so the weights' scale does not matter. If the weights count "
     f"repeated rows, use {either('coefficient_table(counts=True)', 'coefficients --counts')}."
 )
+LOG_COUNTS = "Coefficients are changes in the log of the expected count."
 _MOST_ROWS = 100
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 
@@ -44,14 +45,22 @@ def paragraph(text: str) -> str:
     return textwrap.fill(worded(text), 88, break_on_hyphens=False)
 
 
+def sections(*parts: str | None) -> str:
+    """The parts that are not empty, with a blank line between them."""
+    return "\n\n".join(part for part in parts if part)
+
+
+def paragraphs(*texts: str | None) -> str:
+    return sections(*(paragraph(text) for text in texts if text))
+
+
 def log_odds_line(outcome: Outcome) -> str:
     event, other = outcome.classes[outcome.positive], outcome.classes[1 - outcome.positive]
     return f"Coefficients are log-odds of '{event}' against '{other}'."
 
 
-def aliasing(
-    names: Sequence[str], cause: str = "constant or a linear combination of earlier columns"
-) -> str:
+def aliasing(names: Sequence[str], cause: str = "") -> str:
+    cause = cause or "constant or a linear combination of earlier columns"
     return f"Aliased, and left out of the fit as {cause}: {listing(names, 20)}."
 
 

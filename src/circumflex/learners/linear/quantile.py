@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse, special
+from scipy import sparse, special
 
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
@@ -17,23 +17,25 @@ from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.equation import Clusters, Equation, Tested
+from circumflex.learners.linear.equation import Clusters, Equation
 from circumflex.learners.linear.least_squares import (
+    Whitened,
     clearly_independent,
-    invert_triangle,
-    least_squares,
-    with_weight,
+    distinct_rows,
+    less_offset,
 )
+from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.matrices import columns_at, row_products, with_ones
 
 MEDIAN = (0.5,)
 # In units of the least-squares residuals: a smaller difference is the solver's rounding.
 _NO_DIFFERENCE = 1e-8
 _FEW_ROWS = 2000
+_NO_ERRORS = "A quantile has no standard errors where too few rows lie near it, or too many on it."
 
 
 @storable("quantile_regressor")
-class QuantileRegressor(Tested, WeightedLearner):
+class QuantileRegressor(LinearModel, WeightedLearner):
     """A linear equation for each quantile, as `rq` in R's quantreg fits it.
 
     It fits the outcome's own `quantiles`, or else the median. Standard errors are those of
@@ -44,6 +46,8 @@ class QuantileRegressor(Tested, WeightedLearner):
     >>> model.predict([[1]]).round(6).tolist()
     [5.0]
     """
+
+    has_tests = True
 
     quantiles_: tuple[float, ...]
     table_: Floats
@@ -66,8 +70,8 @@ class QuantileRegressor(Tested, WeightedLearner):
         ]
         self.n_rows_ = len(problem.y)
         self.n_groups_ = None if problem.groups is None else len(np.unique(problem.groups))
-        if self.aliased:
-            note(printing.aliasing(self.aliased))
+        if remark := self.remark_on_aliasing():
+            note(remark)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         lines = np.column_stack([row_products(data.x, row[1:]) + row[0] for row in self.table_])
@@ -81,11 +85,6 @@ class QuantileRegressor(Tested, WeightedLearner):
         return Prediction(values, quantiles=lines) if asked else Prediction(values)
 
     @property
-    def aliased(self) -> list[str]:
-        """The columns that earlier ones explain, and that so have no coefficient."""
-        return [self.columns_[at].name for at in np.delete(range(len(self.columns_)), self.kept_)]
-
-    @property
     def coefficients(self) -> pd.DataFrame:
         """The estimates by name, with a column for each quantile. NaN where aliased."""
         equations = self.equations()
@@ -93,7 +92,7 @@ class QuantileRegressor(Tested, WeightedLearner):
         return pd.DataFrame(cells, list(equations[0].names), list(self.quantiles_))
 
     def equations(self) -> list[Equation]:
-        first = 1 - self.has_intercept_
+        first = 0 if self.has_intercept_ else 1
         names = (printing.INTERCEPT, *(column.name for column in self.columns_))[first:]
         table = np.full(self.table_.shape, np.nan)
         known = np.append(0, 1 + self.kept_)
@@ -116,59 +115,47 @@ class QuantileRegressor(Tested, WeightedLearner):
         parts = [f"Quantile regression of {self.outcome_.name}, on {count(self.n_rows_, 'row')}"]
         for equation in self.equations():
             parts.append(f"Quantile {equation.label}\n{self.printed_table(equation.summary())}")
-        remarks = [
-            None if self.n_groups_ is None else printing.clustering(self.n_groups_),
-            "A quantile has no standard errors where too few rows lie near it, or too many on it."
-            if any(np.isnan(root).any() for root in self.roots_)
-            else None,
-        ]
+        remarks = []
+        if self.n_groups_ is not None:
+            remarks.append(printing.clustering(self.n_groups_))
+        if any(np.isnan(root).any() for root in self.roots_):
+            remarks.append(_NO_ERRORS)
         if self.untested_:
             remarks = [self.untested_]
-        remarks.append(printing.aliasing(self.aliased) if self.aliased else None)
-        return "\n\n".join(parts + [printing.paragraph(each) for each in remarks if each])
+        return printing.sections(*parts, printing.paragraphs(*remarks, self.remark_on_aliasing()))
 
     def check_state(self) -> None:
-        if hasattr(self, "outcome_"):
+        if self.is_fitted:
             shape = len(self.quantiles_), 1 + len(self.columns_)
             require(self.table_.shape == shape and len(self.table_), "the coefficients")
             require([len(root) for root in self.roots_] == [shape[1]] * shape[0], "the covariance")
             require(np.isin(self.kept_, range(len(self.columns_))).all(), "the kept columns")
 
-    def _solve(self, data: Dataset) -> tuple[_Problem, list[Floats]]:
+    def _solve(self, data: Dataset) -> tuple[_Pinball, list[Floats]]:
         self.quantiles_ = tuple(getattr(data.outcome, "quantiles", MEDIAN))
-        problem = _Problem(data)
+        problem = _Pinball(data)
         solutions = [problem.solve(quantile) for quantile in self.quantiles_]
         self.table_ = problem.start + np.array(solutions) @ problem.mixing.T
         self.kept_, self.has_intercept_ = problem.kept, data.intercept
         return problem, solutions
 
 
-class _Problem:
+class _Pinball:
     """The residuals of least squares, on orthogonal columns, so that no scale is extreme.
 
     The coefficients in the columns' own units are `start + mixing @ solution`.
     """
 
     def __init__(self, data: Dataset) -> None:
-        data, copies = with_weight(data).distinct()
-        weights = data.weights_or_ones * copies
-        self.weights, self.groups = weights / weights.mean(), data.groups
-        y = data.y if data.offset is None else data.y - data.offset
-        first = least_squares(data.x, y, self.weights, data.intercept)
-        centred = columns_at(data.x, first.kept) - first.centre
-        residuals = y - first.level - centred @ first.slopes
+        data, weights = distinct_rows(data)
+        self.weights, self.groups, y = weights / weights.mean(), data.groups, less_offset(data)
+        whitened = Whitened(data.x, self.weights, y, data.intercept)
+        first = whitened.fit
+        residuals = y - first.level - (columns_at(data.x, first.kept) - first.centre) @ first.slopes
         unit = float(np.median(np.abs(residuals)) or np.abs(residuals).mean()) or 1.0
-        whitening = invert_triangle(first.triangle) * np.sqrt(len(y))
-        self.x, self.y = with_ones(centred @ whitening, data.intercept), residuals / unit
-        self.kept, self.start = first.kept, np.zeros(1 + data.n_columns)
-        self.start[0], self.start[1 + first.kept] = first.intercept, first.slopes
-        mixing = np.zeros((1 + data.n_columns, 1 + len(first.kept)))
-        mixing[0, 0], mixing[0, 1:], mixing[1 + first.kept, 1:] = (
-            1,
-            -first.centre @ whitening,
-            whitening,
-        )
-        self.mixing = mixing[:, 1 - data.intercept :] * unit
+        self.x, self.y = with_ones(whitened.x, data.intercept), residuals / unit
+        self.kept, self.start = first.kept, first.coefficients
+        self.mixing = whitened.mixing[:, 0 if data.intercept else 1 :] * unit
 
     def solve(self, quantile: float) -> Floats:
         return _least_pinball(self.x * self.weights[:, None], self.y * self.weights, quantile)
@@ -179,11 +166,11 @@ class _Problem:
         z = special.ndtri(quantile)
         # The bandwidth of Hall and Sheather (1988).
         shape = 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1)
-        reach = (special.ndtri(0.975) ** 2 * shape / n_rows) ** (1 / 3)
-        while reach >= min(quantile, 1 - quantile):
-            reach /= 2
-        gaps = self.x @ (self.solve(quantile + reach) - self.solve(quantile - reach))
-        densities = 2 * reach / np.where(gaps > _NO_DIFFERENCE, gaps, np.inf)
+        bandwidth = (special.ndtri(0.975) ** 2 * shape / n_rows) ** (1 / 3)
+        while bandwidth >= min(quantile, 1 - quantile):
+            bandwidth /= 2
+        differences = self.x @ (self.solve(quantile + bandwidth) - self.solve(quantile - bandwidth))
+        densities = 2 * bandwidth / np.where(differences > _NO_DIFFERENCE, differences, np.inf)
         information = (self.x.T * (self.weights * densities)) @ self.x
         if not size or not clearly_independent(information, np.zeros(size), 1.0):
             return np.full((size, 1), np.nan)
@@ -201,14 +188,14 @@ def _least_pinball(x: Floats, y: Floats, quantile: float) -> Floats:
     n_near = max(int(2 * size**0.5 * n_rows ** (2 / 3)), 1)
     if size and n_rows > max(_FEW_ROWS, 2 * n_near):
         every = n_rows // n_near
-        guess = _by_programme(x[::every], y[::every], quantile)
+        guess = _by_linear_programme(x[::every], y[::every], quantile)
         distances = (y - x @ guess) / np.maximum(np.linalg.norm(x, axis=1), _NO_DIFFERENCE)
         near = np.zeros(n_rows, dtype=bool)
         near[np.argpartition(np.abs(distances), n_near)[:n_near]] = True
         while near.mean() < 0.9:
             sides = np.array([~near & (distances < 0), ~near & (distances >= 0)], np.float64)
             merged = np.vstack([x[near], sides @ x]), np.append(y[near], sides @ y)
-            solution = _by_programme(*merged, quantile)
+            solution = _by_linear_programme(*merged, quantile)
             crossed = (sides[0] - sides[1]) * (y - x @ solution) > _NO_DIFFERENCE
             if not crossed.any():
                 return solution
@@ -216,15 +203,17 @@ def _least_pinball(x: Floats, y: Floats, quantile: float) -> Floats:
                 near |= crossed
             else:
                 near[np.argsort(np.abs(distances))[: 2 * near.sum()]] = True
-    return _by_programme(x, y, quantile)
+    return _by_linear_programme(x, y, quantile)
 
 
-def _by_programme(x: Floats, y: Floats, quantile: float) -> Floats:
+def _by_linear_programme(x: Floats, y: Floats, quantile: float) -> Floats:
     """Through the dual linear programme, which has one constraint for each column."""
+    from scipy.optimize import linprog  # Slow to import, and not needed to predict.
+
     stop_if_cancelled()
     if not x.shape[1]:
         return np.empty(0)
-    found = optimize.linprog(
+    found = linprog(
         -y,
         A_eq=sparse.csc_array(x.T),
         b_eq=np.zeros(x.shape[1]),

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
-from circumflex.core.model import FitOptions
+from circumflex.core.newton import solve_positive
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
+from circumflex.learners.base import parameter
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters
-from circumflex.learners.linear.irls import solve_positive
-from circumflex.learners.linear.least_squares import invert_triangle, least_squares, with_weight
-from circumflex.learners.linear.model import SlopesWithErrors, less_offset, statistic_sizes
+from circumflex.learners.linear.least_squares import Whitened, less_offset, with_weight
+from circumflex.learners.linear.model import ModelWithErrors
+from circumflex.learners.matrices import with_ones
 
 #: The weight of a row, from the size of its residual in units of the scale.
 PSI: dict[str, Callable[[Floats], Floats]] = {
@@ -30,51 +32,46 @@ _ROUNDING = 1e-12
 
 
 @storable("robust_regressor")
-class RobustRegressor(SlopesWithErrors):
+class RobustRegressor(ModelWithErrors):
     """Linear regression that gives less weight to rows with large residuals.
 
-    >>> model = RobustRegressor("psi.bisquare").fit(np.c_[:9], [0, 1, 2, 3, 50, 5, 6, 7, 8])
-    >>> model.predict([[4]]).round(3).tolist()
+    >>> model = RobustRegressor(psi="psi.bisquare")
+    >>> model.fit(np.c_[:9], [0, 1, 2, 3, 50, 5, 6, 7, 8]).predict([[4]]).round(3).tolist()
     [4.0]
     """
+
+    intercept: bool = parameter(True, "Whether there is an intercept")
+    psi: str = parameter("psi.huber", "How a row's weight falls", choices=tuple(PSI))
+    max_iter: int = parameter(20, "Most reweightings", low=1, high=1e6)
+
+    estimates_dispersion, weights_set_df = True, False
 
     scale_: float
     n_iter_: int
     n_discounted_: int
 
-    def __init__(self, psi: str = "psi.huber", intercept: bool = True, max_iter: int = 20) -> None:
-        self.psi = psi
-        self.intercept = intercept
-        self.max_iter = max_iter
-
-    def learn(self, data: Dataset, options: FitOptions) -> None:
-        data = with_weight(data)
-        problem = RobustProblem(data, self.intercept)
+    def summarise(self, data: Dataset) -> None:
+        problem, weight = RobustProblem(data, self.intercept), PSI[self.psi]
         coefficients, residuals, self.scale_, self.n_iter_ = problem.solve(self.psi, self.max_iter)
-        sizes, kept = np.abs(residuals) / (self.scale_ or np.inf), problem.kept
-        weights, identity = PSI[self.psi](sizes), np.eye(problem.basis.shape[1])
-        scores = _inflation(PSI[self.psi], sizes, len(identity)) * residuals
-        first, counted = 1 - self.intercept, None
-        mixing = problem.mixing[first:]
-        spread = np.sqrt(scores @ scores / max(len(data) - len(identity), 1))
-        root = mixing * spread
+        self._keep_coefficients(coefficients, problem.kept, self.intercept)
+        sizes = np.abs(residuals) / (self.scale_ or np.inf)
+        self.n_discounted_ = int((weight(sizes) < 0.5).sum())
+        scores = _inflation(weight, sizes, self.rank) * residuals
+        self.dispersion_ = float(scores @ scores) / max(self.df_residual, 1)
+        self.root_, spread = problem.mixing[0 if self.intercept else 1 :], self.dispersion_**0.5
         # In units that are free of both the outcome's scale and the weights'.
-        relative = data.with_relative_weights()
-        if clusters := Clusters.in_data(relative, problem.basis, scores / (spread or 1), identity):
-            root, counted = root @ clusters.mixing, root if clusters.of_rows else None
-        estimated = np.append(0, kept + 1)[first:]
-        self.keep(data, estimated, coefficients[estimated], root, counted)
-        self.n_discounted_ = int((weights < 0.5).sum())
-        slopes, unscaled = coefficients[kept + 1], problem.mixing[1:]
-        self.importance_ = statistic_sizes(data.n_columns, kept, slopes, unscaled)
-        self.importance_ /= self.scale_ or 1.0
-        if aliased := np.delete(data.names, kept).tolist():
-            note(printing.aliasing(aliased))
+        relative, scores = data.with_relative_weights(), scores / (spread or 1)
+        found = Clusters.in_data(relative, problem.basis, scores, np.eye(self.rank))
+        self.clusters_ = replace(found, mixing=found.mixing * spread) if found else None
+
+    def used_columns(self) -> Ints:
+        """The positions of the design columns that prediction needs."""
+        return np.flatnonzero(self.coef_)
 
     def describe(self) -> str:
         return (
             f"Robust regression of {self.outcome_.name}, with {self.psi}, "
-            f"on {count(self.n_rows_, 'row')}\n\n{self.printed_tests()}\n\n"
+            f"on {count(self.n_rows_, 'row')}\n\n{self.printed_coefficients()}\n\n"
             f"Scale of the residuals: {printing.number(self.scale_, 4)}\n"
             f"Rows that count for less than half: {self.n_discounted_:,}"
         )
@@ -86,16 +83,11 @@ class RobustProblem:
     def __init__(self, data: Dataset, intercept: bool) -> None:
         data = with_weight(data)
         y, weights = less_offset(data), data.weights_or_ones
-        first = least_squares(data.x, y, data.weights, intercept)
-        self.kept, self.n_columns, self.level = first.kept, data.n_columns, first.level
-        whitening, unit = invert_triangle(first.triangle), weights.sum() ** -0.5
-        basis = np.column_stack(
-            [np.full(len(y), unit), (data.x[:, self.kept] - first.centre) @ whitening]
-        )
-        mixing = np.zeros((len(self.kept) + 1,) * 2)
-        mixing[0], mixing[1:, 1:] = np.append(unit, -first.centre @ whitening), whitening
-        self.basis = basis[:, 1 - intercept :] * np.sqrt(weights)[:, None]
-        self.mixing, self.y = mixing[:, 1 - intercept :], (y - self.level) * np.sqrt(weights)
+        whitened = Whitened(data.x, weights, y, intercept)
+        self.kept, self.level = whitened.fit.kept, whitened.fit.level
+        self.basis = with_ones(whitened.x, intercept) * np.sqrt(weights / weights.sum())[:, None]
+        self.mixing = whitened.mixing[:, 0 if intercept else 1 :] / np.sqrt(weights.sum())
+        self.y = (y - self.level) * np.sqrt(weights)
 
     def solve(self, psi: str, max_iter: int) -> tuple[Floats, Floats, float, int]:
         """The coefficients, residuals, scale and iterations, by reweighting from least squares."""
@@ -115,8 +107,7 @@ class RobustProblem:
                 break
         else:
             note("The robust fit stopped at 'max_iter' iterations before converging.")
-        coefficients = np.zeros(self.n_columns + 1)
-        coefficients[np.append(0, self.kept + 1)] = self.mixing @ position
+        coefficients = self.mixing @ position
         coefficients[0] += self.level
         return coefficients, residuals, scale, iterations
 

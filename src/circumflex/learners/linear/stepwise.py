@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,56 +13,66 @@ from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.families import Family
+from circumflex.learners.linear.families import Family, family_of
 from circumflex.learners.linear.irls import GlmFit, fit_glm
 from circumflex.learners.linear.least_squares import (
+    LeastSquares,
+    distinct_rows,
     invert_triangle,
     least_squares,
+    less_offset,
     weighted_triangle,
     with_weight,
 )
-from circumflex.learners.linear.model import (
-    SlopesModel,
-    family_of,
-    less_offset,
-    statistic_sizes,
-)
+from circumflex.learners.linear.model import FAMILY, ScoresModel
 from circumflex.learners.matrices import Standardiser
 
+_TOO_WIDE = (
+    "A backward search starts from all the columns, and there are too few distinct rows to fit "
+    "them all. Use 'leapForward', 'lasso' or 'glmnet', or fewer columns."
+)
+# A column of length 1 depends on the chosen ones when they leave less of its square than this.
+_DEPENDENT = 1e-11
+_ROUNDING = 1e-10
+_NO_LOSS = 1e-6
+# A column is not refitted when its Wald statistic exceeds the least loss of deviance this much.
+_WALD_FACTOR, _WALD_MARGIN = 3.0, 0.5
 
-class SelectedModel(SlopesModel):
+
+class _Selection(ScoresModel):
     """An unpenalised fit to the columns that a search kept."""
 
     def heading(self) -> str:
         raise NotImplementedError
 
     def describe(self) -> str:
-        lines = [self.heading(), self.kept_line()]
+        lines = [self.heading(), f"{self.columns_used()}."]
         dropped = np.delete([column.name for column in self.columns_], self.used_columns())
         if len(dropped):
             lines.append(printing.paragraph(f"Left out: {listing(dropped, 20)}."))
         remark = printing.paragraph(printing.NO_TESTS_AFTER_SELECTION)
-        return "\n\n".join(["\n".join(lines), self.printed_coefficients(), remark])
+        return printing.sections("\n".join(lines), self.printed_coefficients(), remark)
 
     def _fit_least_squares(self, data: Dataset, chosen: Ints) -> None:
-        y = less_offset(data)
-        fit = least_squares(data.x.take(chosen, axis=1), y, data.weights)
-        kept, whitening = chosen[fit.kept], invert_triangle(fit.triangle)
-        error = data.weights_or_ones @ np.square(y - fit.intercept - data.x[:, kept] @ fit.slopes)
-        dispersion = error / max(len(data) - len(kept) - 1, 1) or 1.0
-        self._keep(data, kept, fit.intercept, fit.slopes, dispersion**0.5 * whitening)
+        fit = _least_squares_on(data, chosen)
+        residuals = less_offset(data) - fit.intercept - data.x[:, fit.kept] @ fit.slopes
+        df = max(len(data) - len(fit.kept) - 1, 1)
+        dispersion = data.weights_or_ones @ np.square(residuals) / df or 1.0
+        self._keep(data, fit.kept, fit, dispersion * _slope_variances(fit.triangle))
 
     def _keep(
-        self, data: Dataset, kept: Ints, intercept: float, slopes: Floats, root: Floats
+        self, data: Dataset, kept: Ints, fit: LeastSquares | GlmFit, variances: Floats
     ) -> None:
-        self.table_ = _whole(data, kept, intercept, slopes)[None]
-        self.importance_ = statistic_sizes(data.n_columns, kept, slopes, root)
+        """The `fit` and the `variances` have the slopes of the `kept` columns."""
+        self.table_, self.importance_ = np.zeros((1, 1 + data.n_columns)), np.zeros(data.n_columns)
+        self.table_[0, 0], self.table_[0, 1 + kept] = fit.intercept, fit.slopes
+        self.importance_[kept] = np.abs(fit.slopes) / np.sqrt(variances)
 
 
 @storable("subset_regressor")
-class SubsetRegressor(SelectedModel):
+class SubsetRegressor(_Selection):
     """Least squares on at most `nvmax` columns, found by a forward or a backward search.
 
     >>> x = [[0, 1], [1, 0], [2, 1], [3, 1], [4, 0]]
@@ -69,21 +80,18 @@ class SubsetRegressor(SelectedModel):
     [0]
     """
 
-    def __init__(self, nvmax: int = 2, direction: str = "forward") -> None:
-        self.nvmax = nvmax
-        self.direction = direction
+    nvmax: int = parameter(2, "Most columns in the model", low=1)
+    direction: str = parameter("forward")
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         data = with_weight(data)
         self._fit_least_squares(data, self._subsets(data, [self.nvmax])[0])
 
-    def coefficients_at(self, data: Dataset, sizes: Sequence[int]) -> list[Floats]:
-        """The intercept and slopes for each size, from one search."""
-        data, each = with_weight(data), []
-        for chosen in self._subsets(data, sizes):
-            fit = least_squares(data.x.take(chosen, axis=1), less_offset(data), data.weights)
-            each.append(_whole(data, chosen[fit.kept], fit.intercept, fit.slopes))
-        return each
+    def tables_at(self, data: Dataset, sizes: Sequence[int]) -> list[Floats]:
+        """The `table_` for each size, from one search."""
+        data = with_weight(data)
+        subsets = self._subsets(data, sizes)
+        return [_least_squares_on(data, chosen).coefficients[None] for chosen in subsets]
 
     def heading(self) -> str:
         return f"Linear regression of {self.outcome_.name}, after {self.direction} selection"
@@ -96,23 +104,25 @@ class SubsetRegressor(SelectedModel):
         return [by_size[min(size, len(by_size) - 1)] for size in sizes]
 
 
-class Stepwise(SelectedModel):
+class Stepwise(_Selection):
     """Backward elimination by Akaike's criterion, which charges `k` for each coefficient."""
 
-    def __init__(self, family: str | None = None, k: float = 2.0) -> None:
-        self.family = family
-        self.k = k
+    family: str | None = FAMILY
+    k: float = parameter(2.0, "The charge for a coefficient: 2 is AIC, log(rows) is BIC", low=0)
+
+    @property
+    def predicts_counts(self) -> bool:
+        return self.family == "poisson"
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         data = with_weight(data).with_effective_weights()
-        distinct, copies = data.distinct()
-        family = family_of(distinct, self.family, distinct.weights_or_ones * copies)
+        distinct, weights = distinct_rows(data)
+        family = family_of(distinct, self.family, weights)
         if family is None:
             self._fit_least_squares(data, least_squares_by_aic(data, self.k))
             return
         kept, fit = likelihood_by_aic(distinct, family, self.k)
-        root = covariance_root(distinct, kept, fit)
-        self._keep(data, kept, fit.intercept, fit.slopes, root)
+        self._keep(data, kept, fit, _glm_variances(distinct, kept, fit))
         if fit.trouble:
             note(fit.trouble)
 
@@ -147,24 +157,6 @@ class StepwiseRegressor(Stepwise):
     """
 
 
-def _whole(data: Dataset, kept: Ints, intercept: float, slopes: Floats) -> Floats:
-    coefficients = np.zeros(data.n_columns + 1)
-    coefficients[0], coefficients[kept + 1] = intercept, slopes
-    return coefficients
-
-
-TOO_WIDE = (
-    "A backward search starts from all the columns, and there are too few distinct rows to fit "
-    "them all. Use 'leapForward', 'lasso' or 'glmnet', or fewer columns."
-)
-# A column of length 1 depends on the chosen ones when they leave less of its square than this.
-_DEPENDENT = 1e-11
-_ROUNDING = 1e-10
-_NO_LOSS = 1e-6
-# A column is not refitted when its Wald statistic exceeds the least loss of deviance this much.
-_WALD_FACTOR, _WALD_MARGIN = 3.0, 0.5
-
-
 def forward_order(data: Dataset, most: int) -> Ints:
     """Up to `most` columns, each the one that then lowers the squared error most."""
     weights, y = data.weights_or_ones, less_offset(data)
@@ -173,7 +165,7 @@ def forward_order(data: Dataset, most: int) -> Ints:
     x = scaling.apply(data.x)
     x *= roots[:, None]
     y = (y - np.average(y, weights=weights)) * roots
-    moments, left, noise = y @ x, 1.0 * (scaling.spread > 0), _ROUNDING**2 * (y @ y)
+    moments, left, noise = y @ x, np.sign(scaling.spread), _ROUNDING**2 * (y @ y)
     basis = np.empty((min(most, *x.shape), len(x)))
     chosen: list[int] = []
     while len(chosen) < len(basis):
@@ -243,7 +235,7 @@ def likelihood_by_aic(data: Dataset, family: Family, k: float) -> tuple[Ints, Gl
             kept = kept[fit.kept]
             fit = fitted(kept)
             continue
-        statistics = np.square(fit.slopes) / np.square(covariance_root(data, kept, fit)).sum(axis=1)
+        statistics = np.square(fit.slopes) / _glm_variances(data, kept, fit)
         least, best = k, None
         for place in np.argsort(statistics, kind="stable"):
             if statistics[place] > _WALD_FACTOR * least + _WALD_MARGIN or least < _NO_LOSS:
@@ -257,10 +249,19 @@ def likelihood_by_aic(data: Dataset, family: Family, k: float) -> tuple[Ints, Gl
     return kept, fit
 
 
-def covariance_root(data: Dataset, kept: Ints, fit: GlmFit) -> Floats:
-    return invert_triangle(weighted_triangle(data.x[:, kept], fit.working_weights, True)[1])
+def _least_squares_on(data: Dataset, chosen: Ints) -> LeastSquares:
+    fit = least_squares(data.x.take(chosen, axis=1), less_offset(data), data.weights)
+    return replace(fit, kept=chosen[fit.kept], n_columns=data.n_columns)
+
+
+def _glm_variances(data: Dataset, kept: Ints, fit: GlmFit) -> Floats:
+    return _slope_variances(weighted_triangle(data.x[:, kept], fit.working_weights, True)[1])
+
+
+def _slope_variances(triangle: Floats) -> Floats:
+    return np.asarray(np.square(invert_triangle(triangle)).sum(axis=1))
 
 
 def _require_room(data: Dataset, rank: int) -> None:
     if rank and rank + 1 >= len(data.distinct()[0]):
-        raise CircumflexError(TOO_WIDE)
+        raise CircumflexError(_TOO_WIDE)

@@ -1,12 +1,11 @@
-"""Tests of several columns at once, such as a category's indicators, as by R's `drop1`."""
+"""Models fitted by maximum likelihood, and the tests of their terms, as by R's `drop1`."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,16 +13,19 @@ from scipy.linalg import cho_solve, null_space, solve_triangular
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.running import collect_notes, stop_if_cancelled
-from circumflex.learners.linear.equation import Clusters, Equation, JointTest, Tested
+from circumflex.core.newton import Optimum
+from circumflex.core.running import collect_notes, note, stop_if_cancelled
+from circumflex.learners.linear.equation import Clusters, Equation, JointTest
+from circumflex.learners.linear.irls import NOT_CONVERGED
 from circumflex.learners.linear.least_squares import weighted_triangle, with_weight
+from circumflex.learners.linear.model import ModelWithErrors
 from circumflex.learners.matrices import centre_and_spread, columns_at, dense, near_centre
 
 #: From a change in the coefficients to the change in half the deviance, and its gradient.
 Surface = Callable[[Floats], tuple[float, Floats]]
 
 #: Each likelihood ratio is a fit of its own. A model with more terms gets Wald tests.
-MOST_TERMS = 200
+_MOST_TERMS = 200
 _MOST_STEPS = 40
 _MOST_HALVINGS = 8
 _TOLERANCE = 1e-6
@@ -31,25 +33,37 @@ _TOLERANCE = 1e-6
 _NO_PART = 1e-6
 
 
-class JointTests(Tested):
-    """A fitted model with one equation, whose terms are tested while its rows are at hand."""
+class LikelihoodModel(ModelWithErrors):
+    """A model whose terms are tested while its rows are at hand."""
 
-    columns_: tuple[Column, ...]
-    clusters_: Clusters | None
+    #: The kind of test where rows are independent.
+    exact_test: ClassVar[str] = "likelihood ratio"
+
+    deviance_: float
     term_tests_: dict[str, JointTest] | None
     #: The `term_tests_` of `as_counts`.
     counted_tests_: dict[str, JointTest] | None = None
 
+    def estimate(self, data: Dataset) -> Self:
+        """Find the coefficients only: enough to predict, but not to print."""
+        raise NotImplementedError
+
+    def surface(self, data: Dataset) -> Surface:
+        """The likelihood of the training rows, around the estimates."""
+        raise NotImplementedError
+
+    def deviance_with(self, fewer: Dataset) -> float:
+        """The deviance of a fit to the training rows, with `fewer` of their columns."""
+        return type(self)(**self.get_params()).estimate(fewer).deviance_
+
     @property
-    def is_weighted(self) -> bool:
-        """Whether its errors are robust because of the weights alone."""
-        return self.clusters_ is not None and self.clusters_.of_rows
+    def deviance(self) -> float:
+        return self.deviance_
 
     def as_counts(self) -> Self:
-        if not self.is_weighted:
-            return self
-        model = copy.copy(self)
-        model.clusters_, model.term_tests_, model.counted_tests_ = None, self.counted_tests_, None
+        model = super().as_counts()
+        if self.is_weighted:
+            model.term_tests_, model.counted_tests_ = self.counted_tests_, None
         return model
 
     def without_tests(self, reason: str) -> Self:
@@ -57,29 +71,8 @@ class JointTests(Tested):
         model.term_tests_ = model.counted_tests_ = None
         return model
 
-    def remark_on_errors(self) -> str | None:
-        """Why the standard errors are not the usual ones."""
-        return self.untested_ or (self.clusters_.describe() if self.clusters_ else None)
-
-    def equations(self) -> list[Equation]:
-        raise NotImplementedError
-
-    @property
-    def exact_test(self) -> str:
-        """The kind of test where rows are independent."""
-        return "likelihood ratio"
-
-    @property
-    def dispersion(self) -> float:
-        return 1.0
-
-    def surface(self, data: Dataset) -> Surface:
-        """The likelihood of the training rows, around the estimates."""
-        raise NotImplementedError
-
-    def deviance_rise(self, fewer: Dataset) -> float:
-        """How much worse a fit to the training rows is, with `fewer` of their columns."""
-        raise NotImplementedError
+    def term_p_values(self) -> dict[str, float]:
+        return dict(self.term_tests["p"])
 
     def joint_test(self, columns: Sequence[int], data: Dataset | None = None) -> JointTest:
         """The test that the design's `columns` add nothing to the others.
@@ -89,9 +82,9 @@ class JointTests(Tested):
         without them, the Wald test stands in.
         """
         chosen = sorted(set(columns))
-        for term, positions in terms_of(self.columns_).items():
-            if positions == chosen and term in (self.term_tests_ or {}):
-                return (self.term_tests_ or {})[term]
+        for term, positions in _terms_of(self.columns_).items():
+            if positions == chosen and self.term_tests_:
+                return self.term_tests_[term]
         if data is not None:
             return _Dropping(self, with_weight(data)).test(chosen)
         wald = self.equations()[0].wald_test(chosen)
@@ -100,7 +93,7 @@ class JointTests(Tested):
     @property
     def term_tests(self) -> pd.DataFrame:
         """For each term of the formula, the test of dropping it alone."""
-        terms = terms_of(self.columns_)
+        terms = _terms_of(self.columns_)
         tests = [
             self.term_tests_[term] if self.term_tests_ else self.joint_test(at)
             for term, at in terms.items()
@@ -113,16 +106,61 @@ class JointTests(Tested):
         self.counted_tests_ = self.as_counts()._tests_of_terms(data) if self.is_weighted else None
 
     def _tests_of_terms(self, data: Dataset) -> dict[str, JointTest] | None:
-        terms = terms_of(data.columns)
+        terms = _terms_of(data.columns)
         # No test holds on a bootstrap sample, and a fit to one is never the last.
-        if 0 < len(terms) <= MOST_TERMS and len(data.distinct()[0]) == len(data):
+        if 0 < len(terms) <= _MOST_TERMS and len(data.distinct()[0]) == len(data):
             dropping = _Dropping(self, data)
             if dropping.needs_rows:
                 return {term: dropping.test(at) for term, at in terms.items()}
         return None
 
 
-def terms_of(columns: Sequence[Column]) -> dict[str, list[int]]:
+class NewtonModel(LikelihoodModel):
+    """A model that Newton's method fits on whitened columns."""
+
+    def solve(self, data: Dataset) -> tuple[Optimum, Floats, Callable[[], Floats]]:
+        """Set the coefficients, from rows that are `prepared`.
+
+        With the optimum come the coefficients' derivatives along it, and what gives the gradient
+        of each row's log-likelihood.
+        """
+        raise NotImplementedError
+
+    def prepared(self, data: Dataset) -> Dataset:
+        return with_weight(data)
+
+    def estimate(self, data: Dataset) -> Self:
+        self.solve(self.prepared(data))
+        return self
+
+    def summarise(self, data: Dataset) -> None:
+        data = self.prepared(data)
+        optimum, derivatives, scores = self.solve(data)
+        # The root stays finite where the information vanishes along some direction.
+        sizes, axes = np.linalg.eigh(optimum.information())
+        root = axes / np.sqrt(np.maximum(sizes, sizes.max(initial=1e-200) * 1e-15))
+        self.root_, self.clusters_ = derivatives @ root, None
+        if data.groups is not None or data.weights is not None:
+            self._keep_clusters(data, scores(), root)
+        self.keep_term_tests(data)
+
+    @property
+    def aic(self) -> float:
+        return self.deviance_ + 2 * int(self.root_.shape[1])
+
+    def _keep_clusters(self, data: Dataset, scores: Floats, root: Floats) -> None:
+        weights, unbounded = data.weights_or_ones, bool(self.trouble_)
+        self.clusters_ = Clusters.in_data(data, scores, weights, root, unbounded)
+
+    def _keep_optimum(self, optimum: Optimum, unbounded: str | None) -> None:
+        """`unbounded` says so, if some coefficient was on its way to infinity."""
+        self.deviance_ = optimum.deviance
+        self.trouble_ = unbounded if optimum.converged else NOT_CONVERGED
+        if self.trouble_:
+            note(self.trouble_)
+
+
+def _terms_of(columns: Sequence[Column]) -> dict[str, list[int]]:
     """The positions of each term's columns. A column that no term made stands alone."""
     terms: dict[str, list[int]] = {}
     for position, column in enumerate(columns):
@@ -131,7 +169,9 @@ def terms_of(columns: Sequence[Column]) -> dict[str, list[int]]:
 
 
 class _Dropping:
-    def __init__(self, model: JointTests, data: Dataset) -> None:
+    """Tests of dropping some columns from a model that was fitted to `data`."""
+
+    def __init__(self, model: LikelihoodModel, data: Dataset) -> None:
         self.model, self.data, self.equation = model, data, model.equations()[0]
         self.is_kept = ~np.isnan(self.equation.values[self.equation.n_constants :])
 
@@ -156,7 +196,8 @@ class _Dropping:
         if statistic is None:
             with collect_notes():
                 others = np.delete(np.arange(self.data.n_columns), columns)
-                statistic = model.deviance_rise(self.data.select(others)) / model.dispersion
+                rise = model.deviance_with(self.data.select(others)) - model.deviance_
+            statistic = rise / model.dispersion
         return JointTest(model.exact_test, max(statistic, 0.0), df)
 
     def _constraints(self, columns: Ints, root: Floats) -> tuple[Floats, Floats]:
@@ -186,14 +227,13 @@ class _Dropping:
         kept, aliased = np.flatnonzero(self.is_kept), np.flatnonzero(~self.is_kept & (spread > 0))
         parts = np.zeros((len(spread), len(aliased)))
         if len(aliased):
-            triangle = weighted_triangle(columns_at(x, kept), ones, self.equation.n_constants > 0)[
-                1
-            ]
+            has_constant = self.equation.n_constants > 0
+            _, triangle = weighted_triangle(columns_at(x, kept), ones, has_constant)
             shifted, shift = near_centre(x, centre)
             crossed = dense(columns_at(shifted, kept).T @ columns_at(shifted, aliased))
             crossed -= len(ones) * np.outer((centre - shift)[kept], (centre - shift)[aliased])
-            recipes = cho_solve((triangle, False), crossed, check_finite=False)
-            parts[kept] = recipes * spread[kept, None] / spread[aliased]
+            slopes = cho_solve((triangle, False), crossed, check_finite=False)
+            parts[kept] = slopes * spread[kept, None] / spread[aliased]
         return aliased, spread, parts
 
     @cached_property
@@ -203,8 +243,8 @@ class _Dropping:
     def _by_descent(self, values: Floats, constraints: Floats, root: Floats) -> float | None:
         """The rise in the scaled deviance, from the point that the Wald test would choose.
 
-        In the coordinates of `root` the likelihood is nearly a round bowl, so a few gradients
-        take the place of a new fit. None where it is not.
+        In the coordinates of `root` the Hessian is nearly the identity, so a few gradients take
+        the place of a new fit. None where they do not converge.
         """
         forbidden, triangle = np.linalg.qr(constraints.T)
         if not triangle.diagonal().all():
@@ -212,38 +252,38 @@ class _Dropping:
         start = forbidden @ solve_triangular(triangle, -values, trans="T", check_finite=False)
 
         def objective(point: Floats) -> tuple[float, Floats]:
-            height, gradient = self._surface(root @ point)
+            value, gradient = self._surface(root @ point)
             gradient = gradient @ root / self.model.dispersion
-            return height / self.model.dispersion, gradient - forbidden @ (gradient @ forbidden)
+            return value / self.model.dispersion, gradient - forbidden @ (gradient @ forbidden)
 
         with np.errstate(over="ignore", invalid="ignore"):
-            least = _least_of_bowl(objective, start)
+            least = _minimum_by_bfgs(objective, start)
         return None if least is None else 2 * least
 
 
-def _least_of_bowl(objective: Surface, point: Floats) -> float | None:
-    """BFGS that trusts the identity as its first Hessian, which scipy's does not."""
-    height, gradient = objective(point)
+def _minimum_by_bfgs(objective: Surface, point: Floats) -> float | None:
+    """The minimum, by BFGS that trusts the identity as its first Hessian, as scipy's does not."""
+    value, gradient = objective(point)
     history: list[tuple[Floats, Floats, float]] = []
     for _ in range(_MOST_STEPS):
         stop_if_cancelled()
         step, shares = -gradient, []
-        for move, change, bend in reversed(history):
-            shares.append(move @ step / bend)
+        for move, change, curvature in reversed(history):
+            shares.append(move @ step / curvature)
             step = step - shares[-1] * change
-        for move, change, bend in history:
-            step = step + (shares.pop() - change @ step / bend) * move
+        for move, change, curvature in history:
+            step = step + (shares.pop() - change @ step / curvature) * move
         promised = -float(gradient @ step) / 2
-        if 0 <= promised <= _TOLERANCE * (abs(height) + 0.01):
-            return height - promised
+        if 0 <= promised <= _TOLERANCE * (abs(value) + 0.01):
+            return value - promised
         for _ in range(_MOST_HALVINGS):
             lower, next_gradient = objective(point + step)
-            if lower < height:
+            if lower < value:
                 break
             step = step / 4
         else:
             return None
-        if (bend := float(step @ (next_gradient - gradient))) > 0:
-            history.append((step, next_gradient - gradient, bend))
-        point, height, gradient = point + step, lower, next_gradient
+        if (curvature := float(step @ (next_gradient - gradient))) > 0:
+            history.append((step, next_gradient - gradient, curvature))
+        point, value, gradient = point + step, lower, next_gradient
     return None
