@@ -1,5 +1,7 @@
 """What the linear learners do beyond their recorded cases."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -239,3 +241,14 @@ def test_tall_least_squares_keeps_its_digits_whatever_the_means():
     wanted = np.linalg.lstsq(np.column_stack([np.ones(len(x)), x]), y)[0][1:]
     for mean in (0, 5e3, 1e9):
         assert_allclose(fit("lm", numbers(x + mean, y))[0].coef_, wanted, 1e-9)
+
+
+def test_the_modules_of_a_fitted_linear_model_import_no_slow_library():
+    program = (
+        "import sys, circumflex.formula.design, circumflex.methods.linear\n"
+        "import circumflex.methods.penalised, circumflex.methods.stepwise\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    slow = {"sklearn", "scipy.stats", "scipy.optimize", "numba", "formulaic", "matplotlib"}
+    assert "circumflex.learners.linear.lm" in loaded and not slow.intersection(loaded)

@@ -1,39 +1,41 @@
 """The commands that put a saved model to a table, or show what it holds."""
 
 from __future__ import annotations
-from circumflex.cli.files import DataFile
-from circumflex.cli.files import SavedModel
-from circumflex.cli.files import attempt_each
-from circumflex.cli.files import check_destination
-from circumflex.cli.files import print_json
-from circumflex.cli.files import scored_columns
-from circumflex.cli.files import table_to
-from circumflex.cli.files import writing
-from circumflex.cli.options import AsJson
-from circumflex.cli.options import CutOff
-from circumflex.cli.options import Destination
-from circumflex.cli.options import Keep
-from circumflex.cli.options import Scale
-from circumflex.cli.options import ShowRows
-from circumflex.cli.options import in_output
-from circumflex.cli.options import in_scoring
-from circumflex.cli.totals import WarningTotals
-from circumflex.core.errors import CircumflexWarning
-from circumflex.core.errors import unknown
-from circumflex.core.errors import worded
-from circumflex.core.files import check_output
-from circumflex.learners.linear.model import LinearModel as Tested
+
+import functools
+import sys
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
-from typing import Any
-from typing import TYPE_CHECKING
-import circumflex
-import functools
-import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
-import warnings
+
+import circumflex
+from circumflex.cli.files import (
+    DataFile,
+    SavedModel,
+    attempt_each,
+    check_destination,
+    print_json,
+    scored_columns,
+    table_to,
+    writing,
+)
+from circumflex.cli.options import (
+    AsJson,
+    CutOff,
+    Destination,
+    Keep,
+    Scale,
+    ShowRows,
+    in_output,
+    in_scoring,
+)
+from circumflex.cli.totals import WarningTotals
+from circumflex.core.errors import CircumflexWarning, unknown, worded
+from circumflex.core.files import check_output
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -185,7 +187,7 @@ def coefficients(
     output: Destination = None,
 ) -> None:
     """Show a saved model's equation, with intervals and tests."""
-    from circumflex.learners.linear.equation import Tested
+    from circumflex.learners.linear.model import LinearModel
     from circumflex.learners.linear.printing import paragraph
 
     check_destination(output, saved.model)
@@ -193,7 +195,7 @@ def coefficients(
     table = fit.coefficient_table(level, exponentiate, counts=counts)
     if output is None:
         print(table.to_string(float_format="{:.4g}".format, na_rep=""))
-        if isinstance(model := fit.final_model, Tested) and model.untested_:
+        if isinstance(model := fit.final_model, LinearModel) and model.untested_:
             print(f"\n{paragraph(model.untested_)}")
         return
     table = table.reset_index(names=["equation", "name"][-table.index.nlevels :])

@@ -20,8 +20,7 @@ from circumflex.core.errors import CircumflexError, CircumflexWarning, count
 from circumflex.core.layout import Table, cell, rounded, span
 from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
-from circumflex.learners.linear.model import LinearModel as HasEquations
-from circumflex.learners.linear.model import LinearModel as Tested
+from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.trees.base import TreeLearner
 from circumflex.metrics.confusion import tabulate
@@ -222,7 +221,7 @@ def final_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
     if fit.history is not None and fit.schema.outcome.kind == "regression":
         pictures += _residual_pictures(fit, discretion)
     leads, table, terms = _equation(fit, discretion)
-    if isinstance(model, Tested):
+    if isinstance(model, LinearModel):
         leads.append(model.untested_)
     if isinstance(model, TreeLearner) and not printout:
         leads.append("The tree is not shown, since it names rare labels or has very small leaves.")
@@ -272,7 +271,7 @@ def _may_print(model: Any, discretion: Discretion) -> bool:
     if isinstance(model, TreeLearner):
         is_plain = min(node.n_rows for node in model.tree_nodes()) >= LEAST_ROWS
     else:
-        is_plain = isinstance(model, HasEquations)
+        is_plain = isinstance(model, LinearModel)
     return is_plain and not discretion.mentions(str(model))
 
 
