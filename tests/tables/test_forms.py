@@ -21,9 +21,8 @@ from hypothesis import strategies as st
 import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
 from circumflex.tables.files import delimited
+from circumflex.tables.files.cells import TEXT, Cells, Spelling
 from circumflex.tables.files.numbers import NumberReading
-from circumflex.tables.files.rows import TEXT
-from circumflex.tables.files.spelling import Cells, Spelling
 from tests.support import cv
 from tests.tables.support import cells, read, written
 from tests.tables.test_faults import FAULTS

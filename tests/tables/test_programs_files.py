@@ -12,8 +12,7 @@ from pyarrow import parquet
 
 import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
-from circumflex.tables.chunks import read_chunks
-from circumflex.tables.files.options import ReadOptions
+from circumflex.tables.reading import ReadOptions, read_chunks
 from tests.tables.support import cells, read, written
 from tests.tables.test_faults import FAULTS
 

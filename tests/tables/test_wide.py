@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from circumflex.tables.files import columns
-from circumflex.tables.files.options import ReadOptions
-from circumflex.tables.reading import open_table
+from circumflex.tables.reading import ReadOptions, open_table
 
 USUAL = ["0", "7", "-12", "1.5", "1.50", "-0.25", "12.345", "1234.567", "1e-05", "2.5E+10", ""]
 ODD = ["NA", "-99", "007", "1E2", "1,5", "1,234", "9" * 17, "1e+999", "3%", "none", "01.5", "x"]

@@ -10,9 +10,7 @@ import typer
 
 import circumflex
 from circumflex.cli import applying, listing, training
-from circumflex.cli.options import (
-    grouped,
-)
+from circumflex.cli.options import grouped
 from circumflex.core.errors import CircumflexError, naming_options
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

@@ -23,9 +23,8 @@ if TYPE_CHECKING:
 
     from circumflex import TrainedModel
     from circumflex.core.dataset import Column
-    from circumflex.tables.files.options import ReadOptions
     from circumflex.tables.files.writing import Spool
-    from circumflex.tables.reading import FileTable
+    from circumflex.tables.reading import FileTable, ReadOptions
 
 #: Prints or writes one of a command's results.
 Delivery = Callable[[], None]
@@ -96,14 +95,14 @@ class DataFile:
     def chunks(
         self, known: Sequence[Column | str], trained: Any, kept: Collection[str]
     ) -> Iterator[FileTable]:
-        from circumflex.tables.chunks import read_chunks
+        from circumflex.tables.reading import read_chunks
 
         if self.data.startswith(_BUNDLED):
             return iter([self.open()])
         return read_chunks(self.data, self._options(), known, trained, kept)
 
     def _options(self) -> ReadOptions:
-        from circumflex.tables.files.options import ReadOptions
+        from circumflex.tables.reading import ReadOptions
 
         given = {k: value for k, value in vars(self).items() if value is not None and k != "data"}
         lines = [line.strip() for each in self.skip_lines or () for line in each.split(",")]

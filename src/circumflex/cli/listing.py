@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import circumflex
 from circumflex.cli.files import DataFile, print_json
 from circumflex.cli.options import AsJson
-from circumflex.core.errors import count
+from circumflex.core.errors import count, worded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,8 @@ def inspect(file: DataFile, as_json: AsJson = False) -> None:
 
     table = file.open()
     frame = table.require(())
-    found, n_copies = inspect_table(frame, table.troubles), count_copies(copies_in_table(frame))
+    unread = {name: worded(refusal) for name, refusal in table.troubles.items()}
+    found, n_copies = inspect_table(frame, unread), count_copies(copies_in_table(frame))
     if as_json:
         columns = found.reset_index().to_dict("records")
         print_json({"rows": len(frame), "copies": n_copies, "columns": columns})

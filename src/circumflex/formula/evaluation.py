@@ -16,7 +16,7 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.formula.expression import LEVEL_NUMBER, Node
 from circumflex.tables.column_types import level_key
-from circumflex.tables.text import spells_gap
+from circumflex.tables.files.cells import spells_missing
 
 _FOLDED: dict[str, Callable[..., Any]] = {
     "+": np.add,
@@ -168,7 +168,7 @@ def _spelled_numbers(value: Value) -> Floats | None:
     labels = pd.Series([*column.labels, None], dtype=object)
     numbers = pd.to_numeric(labels, errors="coerce").to_numpy(np.float64)
     unread = labels[: len(column.levels)][np.isnan(numbers[: len(column.levels)])]
-    if len(unread) == len(column.levels) or not all(map(spells_gap, unread)):
+    if len(unread) == len(column.levels) or not all(map(spells_missing, unread)):
         return None
     return np.asarray(numbers[np.nan_to_num(value.numbers, nan=-1).astype(np.intp)])
 

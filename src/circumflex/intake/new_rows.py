@@ -9,14 +9,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import (
-    CircumflexError,
-    count,
-    either,
-    keyword,
-    listing,
-    unknown,
-)
+from circumflex.core.errors import CircumflexError, count, either, keyword, listing, unknown
 from circumflex.formula.outcome import aligned_outcome
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.schema import Schema

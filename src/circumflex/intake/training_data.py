@@ -12,12 +12,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import (
-    CircumflexError,
-    count,
-    keyword,
-    listing,
-)
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.formula.formula import Formula

@@ -13,12 +13,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.display import plain, render
-from circumflex.core.errors import (
-    CircumflexError,
-    listing,
-    unknown,
-    worded,
-)
+from circumflex.core.errors import CircumflexError, listing, unknown, worded
 from circumflex.core.limits import MAX_SUBGROUPS
 from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.built_in import BUILT_IN, built_in_name, fold_metric

@@ -11,12 +11,7 @@ from pandas.api import types
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import (
-    CircumflexError,
-    count,
-    keyword,
-    listing,
-)
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task

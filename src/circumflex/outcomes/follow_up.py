@@ -9,12 +9,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import (
-    CircumflexError,
-    count,
-    keyword,
-    listing,
-)
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.outcomes.positive import evident_positive, find_class, loose_key, names_the_event
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import encode_column

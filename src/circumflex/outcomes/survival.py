@@ -10,12 +10,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import (
-    CircumflexError,
-    count,
-    keyword,
-    listing,
-)
+from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_EVAL_TIMES
 from circumflex.core.model import Model
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task

@@ -15,7 +15,7 @@ from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
 from circumflex.formula.evaluation import Value, calendar_part
 from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
-from circumflex.tables.words import length_in_words, words_in
+from circumflex.tables.text import length_in_words, words_in
 
 _TITLES = {"weekday": "weekday", "month": "month", "dayofyear": "day of year", "hour": "hour"}
 _MONTHS = (

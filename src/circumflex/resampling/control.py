@@ -11,14 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.errors import (
-    CircumflexError,
-    control_of,
-    count,
-    keyword,
-    listing,
-    match_name,
-)
+from circumflex.core.errors import CircumflexError, control_of, count, keyword, listing, match_name
 from circumflex.core.seeds import digest
 from circumflex.core.state import storable
 from circumflex.resampling.given import read_index

@@ -12,14 +12,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import (
-    CircumflexError,
-    control_of,
-    count,
-    either,
-    keyword,
-    listing,
-)
+from circumflex.core.errors import CircumflexError, control_of, count, either, keyword, listing
 from circumflex.resampling import drawing
 from circumflex.resampling.control import METHODS, TrainControl
 from circumflex.resampling.given import indexed_rows, splitter_rows
@@ -34,7 +27,7 @@ from circumflex.resampling.splits import (
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import encode_column
 from circumflex.tables.moments import instants, zone_of
-from circumflex.tables.spelled import DAY_FIRST, read_spelled, spelled_column
+from circumflex.tables.text import DAY_FIRST, read_spelled, spelled_column
 
 _SCORING = {"LOOCV": "pooled", "boot632": ".632 rule", "optimism_boot": "less the optimism"}
 _WITHOUT_SPLITS = {"none": "None", "oob": "Out of bag"}

@@ -13,13 +13,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import (
-    CircumflexError,
-    CircumflexWarning,
-    either,
-    keyword,
-    match_name,
-)
+from circumflex.core.errors import CircumflexError, CircumflexWarning, either, keyword, match_name
 from circumflex.core.method import REGRESSION
 from circumflex.core.outcome import Outcome
 from circumflex.metrics.inference import read_level

@@ -17,13 +17,7 @@ from circumflex.analysis.horizon import scores_by_horizon
 from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import (
-    CircumflexError,
-    CircumflexWarning,
-    control_of,
-    either,
-    keyword,
-)
+from circumflex.core.errors import CircumflexError, CircumflexWarning, control_of, either, keyword
 from circumflex.core.method import REGRESSION
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome

@@ -11,12 +11,7 @@ import pandas as pd
 from circumflex.analysis.response import Response
 from circumflex.core.arrays import Floats
 from circumflex.core.display import plain, render
-from circumflex.core.errors import (
-    CircumflexError,
-    CircumflexWarning,
-    keyword,
-    match_name,
-)
+from circumflex.core.errors import CircumflexError, CircumflexWarning, keyword, match_name
 from circumflex.core.files import PathLike
 from circumflex.core.method import Params
 from circumflex.core.outcome import Task

@@ -10,11 +10,10 @@ import pandas as pd
 from pandas.api import types
 
 from circumflex.core.dataset import Column
-from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.errors import CircumflexError
 from circumflex.tables.frames import SparseTable
 from circumflex.tables.moments import zone_of
-from circumflex.tables.spelled import spelled_column
-from circumflex.tables.text import are_decimals, is_free_text
+from circumflex.tables.text import are_decimals, is_free_text, mixed_cells, spelled_column
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _VALUE_LABELS = "value label"
@@ -50,15 +49,14 @@ def describe_column(values: pd.Series) -> Column:
     if found in _DATES:
         return Column(name, "date", sources=(name,), zone=zone_of(values))
     if found != "string" and not all(map(types.is_scalar, values)):
-        raise CircumflexError(
-            f"The column '{name}' holds lists or other objects. Give one value per cell."
-        )
+        raise nested_cells(name)
     distinct = values.dropna().unique().tolist()
     labels = distinct if found == "string" else list(dict.fromkeys(map(level_key, distinct)))
     if are_decimals(name, labels):
         return Column(name, sources=(name,))
-    if found != "string":
-        _refuse_mixed(name, distinct)
+    words = [value for value in distinct if isinstance(value, str)]
+    if 0 < len(words) < len(distinct) / 2:
+        raise mixed_cells(name, words)
     return Column(name, "category", tuple(sorted(labels)), sources=(name,), held_as="text")
 
 
@@ -78,6 +76,12 @@ def in_order_of_codes(labels: Sequence[str]) -> pd.CategoricalDtype:
 def is_in_order_of_codes(values: pd.Series) -> bool:
     dtype = values.dtype
     return isinstance(dtype, pd.CategoricalDtype) and dtype.categories.name == _VALUE_LABELS
+
+
+def nested_cells(name: str) -> CircumflexError:
+    return CircumflexError(
+        f"The column '{name}' holds lists or other objects. Give one value per cell."
+    )
 
 
 def is_plain_number(dtype: Any) -> bool:
@@ -101,12 +105,3 @@ def _levels(categories: pd.Index) -> tuple[Any, ...]:
         level if isinstance(level, str | int | float) else str(level)
         for level in categories.tolist()
     )
-
-
-def _refuse_mixed(name: str, distinct: Any) -> None:
-    words = [value for value in distinct if isinstance(value, str)]
-    if words and len(distinct) - len(words) > len(words):
-        raise CircumflexError(
-            f"The column '{name}' mixes numbers with text such as {listing(words, 3)}. Convert it "
-            "with pandas.to_numeric(..., errors='coerce'), or to text with astype(str)."
-        )

@@ -19,39 +19,12 @@ from circumflex.tables.column_types import (
     describe_columns,
     is_plain_number,
     level_key,
+    nested_cells,
 )
-from circumflex.tables.frames import (
-    SparseTable,
-    aligned,
-    as_frame,
-    as_series,
-    by_position,
-    has_names,
-    require_columns,
-)
+from circumflex.tables.files.cells import spells_missing
+from circumflex.tables.frames import SparseTable, require_columns
 from circumflex.tables.moments import clock_days, from_days
-from circumflex.tables.spelled import read_spelled
-from circumflex.tables.text import is_identifier, spells_gap
-
-__all__ = [
-    "READING",
-    "aligned",
-    "as_frame",
-    "as_series",
-    "by_position",
-    "column_like",
-    "decode",
-    "decode_column",
-    "describe_column",
-    "describe_columns",
-    "encode",
-    "encode_column",
-    "encode_for_training",
-    "has_names",
-    "is_identifier",
-    "level_key",
-    "require_columns",
-]
+from circumflex.tables.text import read_spelled
 
 #: The key in a table's `attrs` under which it says how its file was read.
 READING = "circumflex"
@@ -60,6 +33,11 @@ _TRUTHS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 _NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _LARGEST_INTEGER = 2**53
 _NO_ROWS = Dataset(np.empty((0, 0)), ())
+
+_GLANCE = 51
+_DOUBLE_ROUNDING = 256 * float(np.finfo(np.float64).eps)
+_SINGLE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_LARGEST_RESIDUE, _BITS_OF_A_RESIDUE = 1e-9, 8
 
 
 def encode(frame: pd.DataFrame, columns: Sequence[Column] | None = None) -> Dataset:
@@ -90,7 +68,7 @@ def encode_for_training(frame: pd.DataFrame, columns: Sequence[Column]) -> Datas
     """`encode`, for rows that will be learned from."""
     data = encode(frame, columns)
     if not data.is_sparse:
-        level_rounding(data.x)
+        _even_out_rounding(data.x)
     return data
 
 
@@ -110,7 +88,7 @@ def column_like(column: Column, frame: pd.DataFrame) -> Column:
 
 
 def encode_column(values: pd.Series, column: Column) -> Floats:
-    """One column as floats, read as the `column` that it was. Unknown labels are gaps."""
+    """One column as floats, read as the `column` that it was. Unknown labels are missing."""
     if not column.is_numeric:
         codes = _encode_labels(values, column)[0]
         return np.where(codes < len(column.levels), codes, np.nan)
@@ -126,7 +104,7 @@ def encode_column(values: pd.Series, column: Column) -> Floats:
     read = read_spelled(values, column) if is_spelled else values
     numbers = clock_days(read, column.zone) if column.kind == "date" else _numbers(read)
     unread = values[np.isnan(numbers) & values.notna().to_numpy()].unique()
-    if strays := [cell for cell in unread if not spells_gap(cell)]:
+    if strays := [cell for cell in unread if not spells_missing(cell)]:
         raise CircumflexError(
             f"The column '{column.name}' held {column.kind}s in training, but here it holds "
             f"{listing(strays, 3)}. Correct those cells, or leave them empty."
@@ -225,9 +203,7 @@ def _encode_labels(values: pd.Series, column: Column) -> tuple[Floats, tuple[Any
     try:
         positions, distinct = pd.factorize(values)
     except TypeError:
-        raise CircumflexError(
-            f"The column '{column.name}' holds lists or other objects. Give one value per cell."
-        ) from None
+        raise nested_cells(column.name) from None
     codes, others = [], list[Any]()
     for label in distinct.tolist():
         key = level_key(label)
@@ -251,30 +227,24 @@ def _were_sparse(columns: Sequence[Column]) -> bool:
     return bool(columns) and columns[0].held_as == "sparse"
 
 
-_GLANCE = 51
-_DOUBLE_ROUNDING = 256 * float(np.finfo(np.float64).eps)
-_SINGLE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
-_LARGEST_RESIDUE, _BITS_OF_A_RESIDUE = 1e-9, 8
-
-
-def level_rounding(x: Floats) -> None:
+def _even_out_rounding(x: Floats) -> None:
     """Where most of a column is one value but for rounding, make it exactly that, in place.
 
-    The other cells are left alone, but a resample may lack them.
+    Scaling would blow such differences up, in a resample that lacks the other cells.
     """
     if not x.size:
         return
     glance = np.sort(x[:: -(-len(x) // _GLANCE)], axis=0)
     n_known = (~np.isnan(glance)).sum(axis=0)
-    usual = glance[n_known // 2 * (n_known > 0), np.arange(x.shape[1])]
+    usual = glance[n_known // 2, np.arange(x.shape[1])]
     with np.errstate(invalid="ignore", over="ignore"):
         glance -= usual
         close = np.abs(glance, out=glance) <= _SINGLE_ROUNDING * np.abs(usual) + _LARGEST_RESIDUE
         for position in np.flatnonzero(2 * close.sum(axis=0) >= n_known):
-            _level(x[:, position])
+            _even_out(x[:, position])
 
 
-def _level(column: Floats) -> None:
+def _even_out(column: Floats) -> None:
     known = column[np.isfinite(column)]
     if (known == np.round(known)).all():
         return

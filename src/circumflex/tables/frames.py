@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from circumflex.core.errors import CircumflexError, count, listing, suggestion
+from circumflex.core.errors import CircumflexError, count, keyword, listing, suggestion, unknown
 
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -154,6 +154,15 @@ def aligned(values: Any, what: str, frame: pd.DataFrame, labelled: bool) -> pd.S
     return column.set_axis(frame.index)
 
 
+def column_or_values(given: Any, what: str, frame: pd.DataFrame, labelled: bool) -> pd.Series:
+    """The argument `what`, which names a column of `frame` or has a value for each of its rows."""
+    if not isinstance(given, str):
+        return aligned(given, what, frame, labelled)
+    if given not in frame:
+        raise unknown("column", given, frame.columns, f"for {keyword(what)}")
+    return frame[given]
+
+
 def names_of_kind(frame: pd.DataFrame, kinds: str) -> set[str]:
     """The columns whose dtype is of one of numpy's `kinds`."""
     return set(frame.columns[[dtype.kind in kinds for dtype in frame.dtypes.tolist()]].tolist())
@@ -214,7 +223,7 @@ def _without_arrow(values: pd.Series) -> pd.Series:
         return values
     import pyarrow as pa
 
-    # With a gap, whole numbers would otherwise become floats, and lose digits.
+    # With a missing value, whole numbers would otherwise become floats, and lose digits.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     array = pa.array(values.array)
     native = array.to_pandas(
@@ -228,14 +237,13 @@ def _to_pandas(column: Any) -> pd.Series:
     import narwhals.stable.v2 as nw
 
     dtype, name = column.dtype, column.name or None
-    if dtype == nw.Enum:
-        order = pd.CategoricalDtype(list(dtype.categories), ordered=True)
-        return pd.Series(column.to_list(), dtype=order, name=name)
-    if dtype == nw.Categorical:
-        if nw.is_ordered_categorical(column):
-            order = pd.CategoricalDtype(column.cat.get_categories().to_list(), ordered=True)
-            return pd.Series(column.to_list(), dtype=order, name=name)
-        return pd.Series(column.to_list(), dtype="category", name=name)
+    if dtype in (nw.Enum, nw.Categorical):
+        levels: Any = "category"
+        if dtype == nw.Enum:
+            levels = pd.CategoricalDtype(list(dtype.categories), ordered=True)
+        elif nw.is_ordered_categorical(column):
+            levels = pd.CategoricalDtype(column.cat.get_categories().to_list(), ordered=True)
+        return pd.Series(column.to_list(), dtype=levels, name=name)
     if dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object, name=name)
     values = pd.Series(column.to_numpy(), name=name)

@@ -47,7 +47,7 @@ def clock_days(values: pd.Series, zone: str) -> Floats:
 
 
 def instants(values: pd.Series) -> pd.Series:
-    """The times in a form that sorts by instant, and has gaps for cells that are no time."""
+    """The times in a form that sorts by instant, and is missing for cells that are no time."""
     if types.is_datetime64_any_dtype(values) or isinstance(values.dtype, pd.PeriodDtype):
         return values
     return pd.Series(_clocks(values, "UTC"))

@@ -1,12 +1,14 @@
-"""`read_table`: any table file, as people really save it."""
+"""`read_table`: any table file, as people really save it, whole or a few rows at a time."""
 
 from __future__ import annotations
 
+import io
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,59 +16,19 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.dataset import Column
-from circumflex.core.errors import (
-    CircumflexError,
-    CircumflexWarning,
-    keyword,
-    listing,
-    unknown,
-)
+from circumflex.core.errors import CircumflexError, CircumflexWarning, keyword, listing
+from circumflex.core.method import Parameter
 from circumflex.tables.encoding import READING
 from circumflex.tables.files import delimited, formats
-from circumflex.tables.files.columns import Typing
-from circumflex.tables.files.grid import Body, name_columns, totals_line
-from circumflex.tables.files.header import Header
-from circumflex.tables.files.options import ReadOptions
+from circumflex.tables.files.cells import GLANCE, Pass, Rows, Spelling, is_empty
+from circumflex.tables.files.columns import Merge, Typing, as_text, merge_note
+from circumflex.tables.files.header import Body, Header, name_columns, totals_line
+from circumflex.tables.files.numbers import SIZE_SAMPLE
 from circumflex.tables.files.r_data import R_DATA, r_table
-from circumflex.tables.files.records import has_records, read_records
-from circumflex.tables.files.rows import Pass, Rows, is_empty
-from circumflex.tables.files.separators import SPACES, find_separator
-from circumflex.tables.files.source import Source, opened
-from circumflex.tables.files.spelling import GLANCE, Cells, Spelling
-from circumflex.tables.files.typed import Labelled
-from circumflex.tables.files.workbooks import WORKBOOKS, sheet_rows
+from circumflex.tables.files.sheets import WORKBOOKS, has_records, read_records, sheet_rows
+from circumflex.tables.files.source import Source, no_rows, opened
 
 _MOST_NOTES = 10
-
-
-@dataclass(frozen=True)
-class FileTable:
-    """What was read. A column in `troubles` was left as text, for the reason given there.
-
-    In a chunk that `is_text`, so are the row names and the columns that the model does not use.
-    """
-
-    frame: pd.DataFrame
-    notes: list[str] = field(default_factory=list)
-    troubles: dict[str, str] = field(default_factory=dict)
-    is_text: bool = False
-
-    def readable(self, names: Iterable[str]) -> pd.DataFrame:
-        """The table, if the columns that matter were read."""
-        for name in names:
-            if name in self.troubles:
-                raise CircumflexError(self.troubles[name])
-        return self.frame
-
-    def require(self, names: Iterable[str]) -> pd.DataFrame:
-        """As `readable`, and the notes become one warning."""
-        self.readable(names)
-        if self.notes:
-            more = [f"And {len(self.notes) - _MOST_NOTES:,} more."] * (
-                len(self.notes) > _MOST_NOTES
-            )
-            warnings.warn("\n".join(self.notes[:_MOST_NOTES] + more), CircumflexWarning, 3)
-        return self.frame
 
 
 def read_table(
@@ -137,127 +99,298 @@ def open_table(
 
     One that is known only by its name is typed as it would be without a model.
     """
-    typing = options.typing(known, as_trained)
-    with naming(path), opened(path, options.sheet) as source:
-        return whole_table(source, options, typing)
+    with _reader(path, options, options.typing(known, as_trained)) as reader:
+        return reader.whole()
+
+
+def read_chunks(
+    path: Any,
+    options: ReadOptions,
+    known: Sequence[Column | str],
+    as_trained: Mapping[str, Any] | None,
+    kept: Collection[str] = (),
+) -> Iterator[FileTable]:
+    """A file's rows for a model, a few at a time, each with the notes up to its end.
+
+    Text and Parquet come in chunks, and other files whole. `kept` names more columns to read.
+    """
+    with _reader(path, options, options.typing(known, as_trained)) as reader:
+        if reader.source.head.startswith(formats.PARQUET):
+            yield from reader.parquet_chunks(kept)
+        elif reader.typed_format is None:
+            yield from reader.text_chunks()
+        else:
+            yield reader.whole()
+
+
+def _listed(values: Any) -> list[Any]:
+    if values is None:
+        return []
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+
+
+@dataclass(frozen=True)
+class FileTable:
+    """What was read. A column in `troubles` was left as text, for the reason given there.
+
+    In a chunk that `is_text`, so are the row names and the columns that the model does not use.
+    """
+
+    frame: pd.DataFrame
+    notes: list[str] = field(default_factory=list)
+    troubles: dict[str, str] = field(default_factory=dict)
+    is_text: bool = False
+
+    def readable(self, names: Iterable[str]) -> pd.DataFrame:
+        """The table, if the columns that matter were read."""
+        for name in names:
+            if name in self.troubles:
+                raise CircumflexError(self.troubles[name])
+        return self.frame
+
+    def require(self, names: Iterable[str]) -> pd.DataFrame:
+        """As `readable`, and the notes become one warning."""
+        self.readable(names)
+        shown = self.notes[:_MOST_NOTES]
+        if len(self.notes) > _MOST_NOTES:
+            shown.append(f"And {len(self.notes) - _MOST_NOTES:,} more.")
+        if shown:
+            warnings.warn("\n".join(shown), CircumflexWarning, 3)
+        return self.frame
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The keywords of `read_table`."""
+
+    sheet: str | int | None = None
+    header: bool = True
+    header_line: int | None = None
+    skip_lines: int | Iterable[int] = ()
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    missing: str | Iterable[str] = ()
+    labels: str | Iterable[str] = ()
+    text: str | Iterable[str] = ()
+    case: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.header, bool):
+            raise CircumflexError(
+                f"header is True or False, not {self.header!r}. Give {keyword('header', False)} "
+                f"for a file with no column names, or {keyword('header_line')} for the line that "
+                "has them."
+            )
+        Parameter("header_line", kind=int, low=1).check(self.header_line)
+        if self.header_line is not None and not self.header:
+            raise CircumflexError(
+                f"{keyword('header', False)} says that no line has the column names, so leave out "
+                f"{keyword('header_line')}. To pass over a title, give {keyword('skip_lines')}."
+            )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise CircumflexError(
+                f"Unknown encoding '{self.encoding}'. Give one such as "
+                f"{keyword('encoding', 'cp1250')}."
+            ) from None
+        if self.header_line in self.skipped:
+            raise CircumflexError(
+                f"{keyword('skip_lines')} holds the header's line. Give each its own lines."
+            )
+
+    @cached_property
+    def skipped(self) -> frozenset[int]:
+        line = Parameter("skip_lines", 1, kind=int, low=1)
+        return frozenset(map(line.check, _listed(self.skip_lines)))
+
+    def passes_over(self, line: int) -> bool:
+        return line in self.skipped or line < (self.header_line or 1)
+
+    def typing(
+        self, known: Sequence[Column | str] | None, trained: Mapping[str, Any] | None
+    ) -> Typing:
+        """How to type the columns, for a model that has these and keeps this of its own file."""
+        trained = trained or {}
+        missing, labels = (frozenset(map(str, _listed(w))) for w in (self.missing, self.labels))
+        if both := missing & labels:
+            raise CircumflexError(
+                f"{listing(both)} is in both {keyword('missing')} and {keyword('labels')}. Choose "
+                "one."
+            )
+        spelling = Spelling(
+            delimited.read_separator(self.separator),
+            Parameter("decimal", choices=(".", ",")).check(self.decimal),
+            Parameter("day_first", kind=bool).check(self.day_first),
+            Parameter("case", choices=("keep", "merge")).check(self.case or trained.get("case")),
+            missing.union(trained.get("missing", ())) - labels,
+            labels.union(trained.get("labels", ())) - missing,
+            trained.get("sizes", {}),
+            trained.get("day_first"),
+            trained.get("durations", {}),
+        )
+        pairs = ((c, None) if isinstance(c, str) else (c.name, c) for c in known or ())
+        columns = None if known is None else dict(pairs)
+        return Typing(spelling, list(map(str, _listed(self.text))), columns)
 
 
 @contextmanager
-def naming(path: Any) -> Iterator[None]:
-    """Say in each refusal which file it is about."""
+def _reader(path: Any, options: ReadOptions, typing: Typing) -> Iterator[_FileReader]:
+    """It says in each refusal which file that is about."""
     try:
-        yield
+        with opened(path, options.sheet, options.encoding) as source:
+            yield _FileReader(source, options, typing)
     except CircumflexError as error:
         name = path if isinstance(path, str | Path) else getattr(path, "name", "the file")
         subject = "standard input" if name == "-" else f"'{name}'"
-        raise CircumflexError(f"Cannot read {subject}. {error}") from error.__cause__
+        raise CircumflexError(f"Cannot read {subject}. {error.marked}") from error.__cause__
 
 
-def is_text(source: Source) -> bool:
-    has_sheets = is_grid(source) or R_DATA.match(source.head)
-    if not has_sheets and source.sheet is not None:
-        raise CircumflexError(f"It has no sheets. Leave out {keyword('sheet')}.")
-    return not has_sheets and formats.reader_for(source) is None
+class _FileReader:
+    """Reads an open file. Unless it has a `typed_format`, its cells are typed from their text."""
 
+    def __init__(self, source: Source, options: ReadOptions, typing: Typing) -> None:
+        self.source, self.options, self.typing = source, options, typing
+        self.notes = source.notes
+        self.is_sheet = source.head.startswith(WORKBOOKS) or has_records(source)
+        self.typed_format = r_table if R_DATA.match(source.head) else formats.reader_for(source)
+        if not self.is_sheet and self.typed_format is not r_table:
+            source.require_no_sheet()
 
-def is_grid(source: Source) -> bool:
-    """Whether it is read whole, and its cells are then typed as those of a text file are."""
-    return source.head.startswith(WORKBOOKS) or has_records(source)
+    def whole(self) -> FileTable:
+        self.source.require_modest()
+        if self.typed_format is None:
+            table = self._from_text()
+        else:
+            table = self._from_typed(self.typed_format(self.source), self.notes)
+        if table.frame.empty:
+            raise no_rows()
+        return table
 
+    def parquet_chunks(self, kept: Collection[str]) -> Iterator[FileTable]:
+        frame, wanted = None, {*(self.typing.known or ()), *self.typing.text, *kept}
+        for frame in formats.parquet_batches(self.source, wanted):
+            yield self._from_typed(formats.TypedTable(frame), [])
+        if frame is None:
+            raise no_rows()
 
-def whole_table(source: Source, options: ReadOptions, typing: Typing) -> FileTable:
-    source.require_modest()
-    notes: list[str] = []
-    if is_text(source) or is_grid(source):
-        table = _typed(find_body(source, options, typing.spelling, notes), typing, notes)
-    elif read := formats.reader_for(source):
-        table = settled_table(read(source, options.encoding, notes), options, typing, notes)
-    else:
-        table = settled_table(r_table(source, options.encoding, notes), options, typing, notes)
-    if table.frame.empty:
-        raise no_rows()
-    return table
+    def text_chunks(self) -> Iterator[FileTable]:
+        """Each is read just as it would be in the whole file.
 
+        How a column is read can hang on any of its cells: one `13/02/2024` puts the day first. So
+        a first pass keeps the rows that decide such things, and each chunk is typed with them.
+        """
+        if self.is_sheet:
+            self.source.require_modest()
+        body = self._body()
+        deciding, end = self._deciding_rows(body)
+        totals = totals_line(end, body, self.notes)
+        deciding = deciding.where(deciding.lines != totals)
+        positions, row_names = name_columns(body.header, deciding.first(GLANCE))
+        self.typing.require_text_columns(positions)
+        merges: Counter[Merge] = Counter()
+        for rows in (rows.where(rows.lines != totals) for rows in body):
+            if not len(rows):
+                continue
+            first, last = rows.lines[[0, -1]]
+            before = deciding.where(deciding.lines < first)
+            after = deciding.where(deciding.lines > last)
+            together, typing = Rows.joined([before, rows, after]), self.typing.fresh()
+            frame = pd.DataFrame(typing.typed(together.cells(positions)), copy=False)
+            frame = frame.iloc[len(before) : len(before) + len(rows)].reset_index(drop=True)
+            if row_names is not None:
+                frame.index = pd.Index(as_text(rows.columns[row_names]))
+            for merge, lines in typing.remarks.merges.items():
+                merges[merge] += int(((lines >= first) & (lines <= last)).sum())
+            notes = self.notes + [merge_note(*each) for each in merges.items()]
+            yield FileTable(frame, notes, typing.troubles, is_text=True)
 
-def no_rows() -> CircumflexError:
-    return CircumflexError("It is empty. Give a table with some rows.")
+    def _deciding_rows(self, body: Body) -> tuple[Rows, Rows]:
+        """The first few rows of each kind that bears on the reading; and the file's last rows."""
+        deciding = end = None
+        for end in body:
+            rows = end if deciding is None else Rows.joined([deciding, end])
+            positions, _ = name_columns(body.header, rows.first(GLANCE))
+            decides = np.arange(len(rows)) < GLANCE
+            for kinds in map(self.typing.fresh().kinds, rows.cells(positions)):
+                for kind in () if kinds is None else np.unique(kinds):
+                    decides[np.flatnonzero(kinds == kind)[:SIZE_SAMPLE]] = True
+            deciding = rows.take(np.flatnonzero(decides))
+        if deciding is None or end is None:
+            raise no_rows()
+        return deciding, end
 
-
-def settled_table(
-    read: Labelled, options: ReadOptions, typing: Typing, notes: list[str]
-) -> FileTable:
-    """The table of a file that has its own types."""
-    if not options.header or options.header_line or options.skipped:
-        raise CircumflexError(
-            f"It has its own column names, and no lines. Leave out {keyword('header', False)}, "
-            f"{keyword('header_line')} and {keyword('skip_lines')}."
-        )
-    frame = read.settled(typing, notes)
-    if typing.spelling.missing:
-        frame.attrs[READING] = {"missing": sorted(typing.spelling.missing)}
-    return FileTable(frame, notes)
-
-
-def find_body(source: Source, options: ReadOptions, spelling: Spelling, notes: list[str]) -> Body:
-    """The rows of a text file, a sheet, JSON or a database's table."""
-    if has_records(source):
-        if not options.header or options.header_line:
+    def _from_typed(self, read: formats.TypedTable, notes: list[str]) -> FileTable:
+        options, spelling = self.options, self.typing.spelling
+        if not options.header or options.header_line or options.skipped:
             raise CircumflexError(
-                f"It has its own column names. Leave out {keyword('header', False)} and "
-                f"{keyword('header_line')}."
+                f"It has its own column names, and no lines. Leave out {keyword('header', False)}, "
+                f"{keyword('header_line')} and {keyword('skip_lines')}."
             )
-        names, rows = read_records(source, options.encoding, notes)
-        return Body(partial(iter, [[rows]]), Header(0, names), options.skipped, notes)
-    start_pass: Pass
-    if source.head.startswith(WORKBOOKS):
-        start_pass = partial(iter, [[sheet_rows(source, notes)]])
-    else:
-        encoding = delimited.find_encoding(source.stream, options.encoding, notes)
-        if spelling.separator is None:
-            start = next(delimited.stretches(source.stream, encoding), b"").decode()
-            spelling.separator = find_separator(start, options.passes_over)
-        start_pass = partial(delimited.text_rows, source.stream, encoding, spelling.separator)
-    body = Body.of(start_pass, options.header, options.header_line, options.skipped, notes)
-    # Between spaces, that is just how R writes a table.
-    if body.header.lacks_a_name and spelling.separator != SPACES:
-        notes.append(
-            f"The header on line {body.header.line:,} has one name too few, so the first column "
-            "is read as row names, as R writes them. If it is not, add the name that is lacking."
-        )
-    return body
+        frame = read.settled(self.typing, notes)
+        if spelling.missing:
+            frame.attrs[READING] = {"missing": sorted(spelling.missing)}
+        return FileTable(frame, notes)
 
+    def _from_text(self) -> FileTable:
+        body, typing = self._body(), self.typing
+        if not (parts := list(body)):
+            raise no_rows()
+        rows = Rows.joined(parts)
+        del parts
+        if (totals := totals_line(rows, [rows], self.notes)) is not None:
+            rows = rows.where(rows.lines != totals)
+        # For a model, the first rows settle the names, as they do when it reads a few at a time.
+        judged = rows if typing.known is None else rows.first(GLANCE)
+        positions, row_names = name_columns(body.header, judged)
+        typing.require_text_columns(positions)
+        empty = [name for name, at in positions.items() if is_empty(rows.columns[at])]
+        named = [name for name in empty if body.header.names[positions[name]]]
+        left_out = set(empty)
+        if typing.known is not None:
+            left_out -= {*named, *typing.known}
+        elif named:
+            self.notes.append(f"Left out for having no values: {listing(named)}.")
+        index = None
+        if row_names is not None:
+            labels = Typing(Spelling(case="keep")).typed(rows.cells({"": row_names}))
+            index = pd.Index(np.asarray(labels[""]))
+        positions = {name: at for name, at in positions.items() if name not in left_out}
+        frame = pd.DataFrame(typing.typed(rows.cells(positions)), index, copy=False)
+        frame.attrs[READING] = typing.spelling.for_the_model()
+        return FileTable(frame, self.notes + typing.remarks.sentences(), typing.troubles)
 
-def require_text_columns(typing: Typing, names: Iterable[str]) -> None:
-    if absent := [name for name in typing.text if name not in names]:
-        raise unknown("column", absent[0], names, f"for {keyword('text')}")
-
-
-def _typed(body: Body, typing: Typing, notes: list[str]) -> FileTable:
-    if not (parts := list(body)):
-        raise no_rows()
-    rows = Rows.joined(parts)
-    del parts
-    if (totals := totals_line(rows, [rows], notes)) is not None:
-        rows = rows.where(rows.lines != totals)
-    # For a model, the first rows settle the names, as they do when it reads a few at a time.
-    judged = rows if typing.known is None else rows.first(GLANCE)
-    positions, row_names = name_columns(body.header, judged)
-    require_text_columns(typing, positions)
-    empty = [name for name, at in positions.items() if is_empty(rows.columns[at])]
-    if typing.known is not None:
-        empty = [n for n in empty if n not in typing.known and not body.header.names[positions[n]]]
-    elif named := [name for name in empty if body.header.names[positions[name]]]:
-        notes.append(f"Left out for having no values: {listing(named)}.")
-    index = None
-    if row_names is not None:
-        cells = Cells("", rows.columns[row_names], rows.lines)
-        index = pd.Index(np.asarray(Typing(Spelling(case="keep")).typed([cells])[""]))
-    left_out = set(empty)
-    columns = typing.typed(
-        Cells(name, rows.columns[at], rows.lines)
-        for name, at in positions.items()
-        if name not in left_out
-    )
-    frame = pd.DataFrame(columns, index, copy=False)
-    frame.attrs[READING] = typing.spelling.for_the_model()
-    return FileTable(frame, notes + typing.remarks.sentences(), typing.troubles)
+    def _body(self) -> Body:
+        """The rows of a text file, a sheet, JSON or a database's table."""
+        source, options, notes = self.source, self.options, self.notes
+        spelling = self.typing.spelling
+        if has_records(source):
+            if not options.header or options.header_line:
+                raise CircumflexError(
+                    f"It has its own column names. Leave out {keyword('header', False)} and "
+                    f"{keyword('header_line')}."
+                )
+            names, rows = read_records(source)
+            return Body(partial(iter, [[rows]]), Header(0, names), options.skipped, notes)
+        start_pass: Pass
+        if self.is_sheet:
+            start_pass = partial(iter, [[sheet_rows(source)]])
+        else:
+            encoding = delimited.find_encoding(source.stream, source.encoding, notes)
+            if spelling.separator is None:
+                start = next(delimited.stretches(source.stream, encoding), b"").decode()
+                spelling.separator = delimited.find_separator(start, options.passes_over)
+            start_pass = partial(delimited.text_rows, source.stream, encoding, spelling.separator)
+        body = Body.of(start_pass, options.header, options.header_line, options.skipped, notes)
+        # Between spaces, that is just how R writes a table.
+        if body.header.lacks_a_name and spelling.separator != delimited.SPACES:
+            notes.append(
+                f"The header on line {body.header.line:,} has one name too few, so the first "
+                "column is read as row names, as R writes them. If it is not, add the name that is "
+                "lacking."
+            )
+        return body

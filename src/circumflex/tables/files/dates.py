@@ -1,4 +1,4 @@
-"""Dates and times in their usual spellings."""
+"""Dates, times and durations in their usual spellings."""
 
 from __future__ import annotations
 
@@ -14,8 +14,16 @@ import pyarrow.compute as pc
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError, keyword
-from circumflex.tables.files.rows import TEXT, as_numpy
-from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching
+from circumflex.tables.files.cells import (
+    TEXT,
+    Cells,
+    Spelling,
+    as_numpy,
+    best_readings,
+    blanked,
+    kinds_of,
+    matching,
+)
 
 _MONTHS = "january february march april may june july august september october november december"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -49,6 +57,18 @@ _SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 # As in POSIX, a two-digit year from this one on is of the last century.
 _PIVOT = 69
 
+_CLOCK = re.compile(
+    r"(?:(?P<days>-?\d{1,5}) days?,? \+?|(?P<minus>-))?(?P<first>\d{1,6}):(?P<second>[0-5]\d)"
+    r"(?::(?P<third>[0-5]\d))?(?P<part>[.,]\d{1,9})? ?(?:(?P<half>[ap])\.?m\.?)?",
+    re.IGNORECASE | re.ASCII,
+)
+_AMOUNT = r"(\d{1,7}(?:\.\d{1,9})?)"
+_ISO_DURATION = re.compile(
+    rf"P(?=.*\d)(?:(\d{{1,5}})D)?(?:T(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?"
+)
+# What a cell says of the unit: 1:02:03, or 09:30, 9:30, 45:10 and 9:30.5.
+_FULL, _TIME_OF_DAY, _SHORT, _LONG, _FRACTION = range(5)
+
 
 @dataclass(frozen=True, eq=False)
 class DateReading:
@@ -79,16 +99,16 @@ class DateReading:
         known, (one, other) = found.known, found.by_order.values()
         if not insist and not cells.are_few(known & np.isnat(one) & np.isnat(other), known):
             return None
-        cells.note_gaps(known, spelling)
+        cells.note_missing(known, spelling)
         if len(orders := found.orders) == 1:
             spelling.day_orders_seen |= set(orders)
         return found
 
     @classmethod
     def _iso(cls, cells: Cells, spelling: Spelling) -> DateReading | None:
-        known = ~cells.gaps(spelling)
+        known = ~cells.blank_rows(spelling)
         try:
-            moments = as_numpy(cells.with_nulls(~known).cast(pa.timestamp("us")))
+            moments = as_numpy(blanked(cells.texts, ~known).cast(pa.timestamp("us")))
         except pa.ArrowInvalid:
             return None
         return cls(cells, known, {True: moments, False: moments}, np.full(len(known), np.nan))
@@ -96,8 +116,12 @@ class DateReading:
     @property
     def orders(self) -> list[bool]:
         """The values of `day_first` under which the most cells can be read."""
-        unread = {order: np.isnat(moments).sum() for order, moments in self.by_order.items()}
-        return [order for order, n in unread.items() if n == min(unread.values())]
+        return best_readings({order: np.isnat(each) for order, each in self.by_order.items()})
+
+    @property
+    def strays(self) -> Bools:
+        """The rows that are no date, in the order that reads the most."""
+        return self.known & np.isnat(self.by_order[self.orders[0]])
 
     @property
     def kinds(self) -> Ints:
@@ -133,7 +157,7 @@ class DateReading:
             )
         instants = moments - np.nan_to_num(self.offsets).astype(np.int64).astype("m8[m]")
         offsets = np.unique(self.offsets[zoned])
-        zone = datetime.timezone(datetime.timedelta(minutes=offsets[0] * (len(offsets) == 1)))
+        zone = datetime.timezone(datetime.timedelta(minutes=offsets[0] if len(offsets) == 1 else 0))
         return pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone).array
 
     def _order(self, spelling: Spelling) -> bool:
@@ -158,6 +182,66 @@ def is_date(text: str) -> bool:
     return not np.isnat(_moments(pa.array([text.strip()], TEXT))[0]).all()
 
 
+def as_durations(seconds: Floats) -> Array:
+    spans = np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64).astype("m8[us]")
+    return np.where(np.isnan(seconds), np.timedelta64("NaT", "us"), spans)
+
+
+@dataclass(frozen=True, eq=False)
+class DurationReading:
+    """Durations, and times of day as the time since midnight.
+
+    It has each row's `seconds`, with 12:30 as hours and minutes, or NaN; and its form.
+    """
+
+    cells: Cells
+    known: Bools
+    seconds: Floats
+    forms: Ints
+
+    @classmethod
+    def of(cls, cells: Cells, spelling: Spelling, insist: bool) -> DurationReading | None:
+        """None where the column is not one of durations, unless a model would `insist`."""
+        if not insist and all(np.isnan(_duration(text)[0]) for text in cells.glance(spelling)):
+            return None
+        known = ~cells.blank(spelling)[cells.codes]
+        seconds, forms = np.array(list(map(_duration, cells.distinct.to_pylist())))[cells.codes].T
+        strays = known & np.isnan(seconds)
+        # Beside 1:80 or 2:1, 1:20 is a ratio or a score.
+        are_ratios = matching(cells.texts.filter(strays), r"\d+:\d+").any()
+        if not insist and (are_ratios or not cells.are_few(strays, known)):
+            return None
+        return cls(cells, known, np.where(known, seconds, np.nan), forms.astype(np.int64) * known)
+
+    @property
+    def kinds(self) -> Ints:
+        """Equal for rows that bear alike on how the column is read."""
+        return kinds_of(self.known, np.isnan(self.seconds), self.forms)
+
+    def values(self, spelling: Spelling) -> Array:
+        if (strays := self.known & np.isnan(self.seconds)).any():
+            raise self.cells.refuse_strays(strays, "times")
+        name = self.cells.name
+        in_minutes = spelling.durations.get(name)
+        in_minutes = self._start_with_minutes() if in_minutes is None else in_minutes
+        spelling.durations_seen[name] = in_minutes
+        is_short = (self.forms == _FRACTION) | ((self.forms != _FULL) & in_minutes)
+        return as_durations(np.where(is_short, self.seconds / 60, self.seconds))
+
+    def _start_with_minutes(self) -> bool:
+        forms = set(self.forms[self.known].tolist())
+        if _FRACTION in forms or {_FULL, _LONG} <= forms:
+            return True
+        if {_FULL, _SHORT} <= forms:
+            short, full = self.forms == _SHORT, self.known & (self.forms == _FULL)
+            raise CircumflexError(
+                f"In the column '{self.cells.name}', {self.cells.example(short)} could start with "
+                f"hours or with minutes, beside {self.cells.example(full)}. Write hours, minutes "
+                f"and seconds throughout, or give {keyword('text', self.cells.name)}."
+            )
+        return False
+
+
 def _are_seasons(texts: list[str]) -> bool:
     """2010-11 and 2011-12 are school years, and not months."""
     found = list(map(_SEASON.fullmatch, texts))
@@ -173,11 +257,6 @@ def _moments(texts: pa.Array) -> tuple[Array, Floats]:
     clocks = np.array([_time(text) for text in times.dictionary.to_pylist()]).reshape(-1, 2)
     seconds, offsets = clocks[as_numpy(times.indices)].T
     return dates[as_numpy(days.indices)] + as_durations(seconds)[:, None], offsets
-
-
-def as_durations(seconds: Floats) -> Array:
-    spans = np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64).astype("m8[us]")
-    return np.where(np.isnan(seconds), np.timedelta64("NaT", "us"), spans)
 
 
 def _day(text: str) -> tuple[datetime.date | None, datetime.date | None]:
@@ -216,10 +295,36 @@ def _time(text: str) -> tuple[float, float]:
         return np.nan if text else 0, np.nan
     hour = int(found["hour"])
     if found["half"]:
-        hour = hour % 12 + 12 * (found["half"].lower() == "pm")
-    seconds = 3600 * hour + 60 * int(found["minute"])
-    seconds += float((found["second"] or "0").replace(",", "."))  # type: ignore[assignment]
+        hour = _from_half_day(hour, found["half"])
+    second = float((found["second"] or "0").replace(",", "."))
+    seconds = 3600 * hour + 60 * int(found["minute"]) + second
     offset = 0 if found["utc"] else np.nan
     if found["sign"]:
         offset = int(f"{found['sign']}1") * (60 * int(found["hours"]) + int(found["minutes"] or 0))
     return seconds if hour < 24 or seconds == 86_400 else np.nan, offset
+
+
+def _duration(text: str) -> tuple[float, int]:
+    if found := _ISO_DURATION.fullmatch(text):
+        amounts = [float(amount or 0) for amount in found.groups()]
+        return float(np.dot(amounts, [86_400, 3600, 60, 1])), _FULL
+    if (found := _CLOCK.fullmatch(text)) is None:
+        return np.nan, _FULL
+    first, part = int(found["first"]), float((found["part"] or "0").replace(",", "."))
+    if found["half"]:
+        if first > 12:
+            return np.nan, _FULL
+        first = _from_half_day(first, found["half"])
+    seconds = 3600.0 * first + 60 * int(found["second"])
+    if found["third"] or found["days"] or found["half"]:
+        form, seconds = _FULL, seconds + int(found["third"] or 0) + part
+    elif found["part"]:
+        form, seconds = _FRACTION, seconds + 60 * part
+    else:
+        form = _LONG if first > 23 else _TIME_OF_DAY if len(found["first"]) == 2 else _SHORT
+    return 86_400 * int(found["days"] or 0) + (-seconds if found["minus"] else seconds), form
+
+
+def _from_half_day(hour: int, half: str) -> int:
+    """The hour of the day, from that of a clock and am or pm."""
+    return hour % 12 + (12 if half.lower().startswith("p") else 0)

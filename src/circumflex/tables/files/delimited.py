@@ -1,4 +1,4 @@
-"""The rows of a text file. Arrow parts the cells; here are the lines, and stray quotes."""
+"""The rows of a text file. Arrow parts the cells; separators, lines and stray quotes are ours."""
 
 from __future__ import annotations
 
@@ -7,19 +7,31 @@ import io
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from bs4.dammit import UnicodeDammit
 from pyarrow import csv
 
 from circumflex.core.arrays import Ints
 from circumflex.core.errors import CircumflexError, keyword
-from circumflex.tables.files.rows import TEXT, Rows, trimmed
-from circumflex.tables.files.separators import NONE, QUOTED, SPACES
+from circumflex.tables.files.cells import TEXT, Rows, trimmed
+from circumflex.tables.files.dates import is_date
+from circumflex.tables.files.source import Source
+
+#: Any run of spaces and tabs.
+SPACES = " "
+#: For a file of one column: ASCII's unit separator, which no table holds as text.
+NONE = "\x1f"
+QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
+
+_MARKS = [",", ";", "\t", "|"]
+_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
+_LINES_FOR_SEPARATOR, _SAMPLE_CHARACTERS = 40, 100_000
+_LONE_NUMBER = re.compile(r"[-+]?[0-9.]*,?[0-9]*")
+_NUMBER_OR_QUOTED = re.compile(r'[-+]?[0-9]*[.,]?[0-9]+\.?([eE][-+]?[0-9]+)?|""|NA|\?')
 
 # A stretch has at least this many bytes and lines, so that wide rows too come many at a time.
 _STRETCH_BYTES, _STRETCH_LINES = 2**20, 1000
@@ -31,6 +43,37 @@ _CODECS = {"utf-8": "utf-8", "windows-1252": "cp1252", "utf-16le": "utf-16", "ut
 
 # It would print a line of its own before our refusal of what is not text.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
+
+
+def read_separator(given: str | None) -> str | None:
+    separator = _NAMES.get(given or "", given)
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n\0'):
+        raise CircumflexError(f"separator must be one character, 'tab' or 'space', not {given!r}.")
+    return separator
+
+
+def find_separator(text: str, passes_over: Callable[[int], bool]) -> str:
+    numbered = enumerate(text[:_SAMPLE_CHARACTERS].split("\n"), start=1)
+    lines = [line for at, line in numbered if line.strip() and not passes_over(at)]
+    if len(text) > _SAMPLE_CHARACTERS and len(lines) > 1:
+        # The sample has cut it short.
+        lines.pop()
+    lines = lines[:_LINES_FOR_SEPARATOR]
+    if _parted_by_spaces([re.sub(QUOTED, '""', line) for line in lines]):
+        return SPACES
+    present = [mark for mark in _MARKS if any(mark in line for line in lines)]
+    # One column of numbers with decimal commas has no separator.
+    lone = all(map(_LONE_NUMBER.fullmatch, lines[1:])) and "," not in "".join(lines[:1])
+    if lone or len(present) < 2:
+        return NONE if lone and present in ([], [","]) else (present or [NONE])[0]
+    from clevercsv import Detector
+
+    dialect = Detector().detect("\n".join(lines), delimiters=present)
+    if dialect is None:
+        raise CircumflexError(
+            f"Its separator is not clear. Name it, as in {keyword('separator', ';')}."
+        )
+    return str(dialect.delimiter or NONE)
 
 
 def find_encoding(stream: IO[bytes], named: str | None, notes: list[str]) -> str:
@@ -45,6 +88,9 @@ def find_encoding(stream: IO[bytes], named: str | None, notes: list[str]) -> str
         while not ending[-1].isascii() and len(ending) < _STRETCH_BYTES:
             ending.append(stream.read(2))
         if not (piece := piece + b"".join(ending[1:])).isascii():
+            # Only now, since it takes a quarter as long to import as pandas does.
+            from bs4.dammit import UnicodeDammit
+
             decoded = UnicodeDammit(piece, user_encodings=["utf-8", "windows-1252"])
             found = decoded.original_encoding
             if found not in _CODECS or decoded.contains_replacement_characters:
@@ -60,8 +106,9 @@ def find_encoding(stream: IO[bytes], named: str | None, notes: list[str]) -> str
     return "utf-8"
 
 
-def whole_text(stream: IO[bytes], encoding: str | None, notes: list[str]) -> str:
-    return b"".join(stretches(stream, find_encoding(stream, encoding, notes))).decode()
+def whole_text(source: Source) -> str:
+    encoding = find_encoding(source.stream, source.encoding, source.notes)
+    return b"".join(stretches(source.stream, encoding)).decode()
 
 
 def stretches(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
@@ -101,6 +148,45 @@ def text_rows(stream: IO[bytes], encoding: str, separator: str) -> Iterator[list
         raise CircumflexError(
             f"A quote that opens on line {open_on:,} is never closed. Correct that line."
         )
+
+
+def _parted_by_spaces(lines: list[str]) -> bool:
+    """The `lines` have their quoted cells emptied. Their lower half lies below any title."""
+    if len(lines) < 2:
+        return False
+    lower = lines[len(lines) // 2 :]
+    width, n_alike = Counter(len(line.split()) for line in lower).most_common(1)[0]
+    rows = [line.split() for line in lower if len(line.split()) == width]
+    plain = [all(map(_NUMBER_OR_QUOTED.fullmatch, cells)) for cells in zip(*rows, strict=True)]
+    words = "".join(c for cells in rows for c, skip in zip(cells, plain, strict=True) if not skip)
+    if width < 2 or n_alike < 0.8 * len(lower) or any(mark in words for mark in _MARKS):
+        return False
+    # R leaves the column of row names out of the header.
+    least = width - 1 if width > 2 or plain[0] else width
+    first = next(line for line in lines if len(line.split()) >= least)
+    if any("\t" in line for line in lower):
+        # Tabs may only pad numbers that spaces part. A space between thousands parts nothing.
+        padded = any(re.search(r"\S  +\S", line) for line in lower)
+        return all(plain) and padded
+    if (first is not lines[0] and not any(plain)) or all(map(is_date, lower)):
+        return False
+    if any(plain):
+        # A header of one word stands above one column, such as of house numbers and streets.
+        has_header = first is lines[0] or all(plain) or len(lines[0].split()) > 1
+        commas = "," in "".join(lower) and "," in first and not _is_numbers(first)
+        return has_header and not commas
+    if n_alike < len(lower) or len(first.split()) != width:
+        return False
+    if width == 2:
+        raise CircumflexError(
+            "Each line has two words, which may be one column or two. Give "
+            f"{keyword('separator', 'space')} for two, or {keyword('separator', ',')} for one."
+        )
+    return True
+
+
+def _is_numbers(line: str) -> bool:
+    return all(map(_NUMBER_OR_QUOTED.fullmatch, line.split()))
 
 
 def _in_utf8(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
@@ -144,7 +230,9 @@ def _tightened(text: bytes, separator: bytes, mark: bytes) -> bytes:
     is_padded = has_quotes and ord(" ") in codes[np.flatnonzero(codes == ord('"')) - 1]
     if separator == mark and not is_padded:
         return text
-    starts = [mark, b"\n", separator, *[b"\t"] * (separator == b" ")]
+    starts = [mark, b"\n", separator]
+    if separator == b" ":
+        starts.append(b"\t")
     after_start = b"|".join(b"(?<=%s)" % re.escape(start) for start in starts)
     # Each space of a run is a start too, so only one right before the quote is tried.
     padding = b"" if separator == b" " else b" *+"
@@ -233,7 +321,7 @@ def _columns(text: bytes, mark: bytes, width: int) -> tuple[list[pa.Array], list
         csv.ReadOptions(use_threads=False, block_size=len(padded), column_names=names),
         csv.ParseOptions(
             delimiter=mark.decode(),
-            quote_char=b'"' in text and '"',
+            quote_char='"' if b'"' in text else False,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),

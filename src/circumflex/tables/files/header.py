@@ -1,15 +1,22 @@
-"""Which line names the columns. Where the top of a file leaves that in doubt, it is refused."""
+"""The table among a file's rows: its header, and the rows below without totals or notes.
+
+Where the top of a file leaves the header in doubt, it is refused.
+"""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from circumflex.core.errors import CircumflexError, keyword, listing
-from circumflex.tables.files.rows import Row
-from circumflex.tables.files.spelling import MISSING
+import numpy as np
+import pyarrow as pa
+
+from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.tables.files.cells import TEXT, Pass, Row, Rows, filled, spells_missing
+from circumflex.tables.files.numbers import both_readings
 
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
 # A number, a date or a time, with whatever marks and signs.
@@ -18,6 +25,12 @@ _FIGURE = re.compile(r"[-+($€£ ]*[.,]?[0-9][-+0-9.,:/' \xa0TZeE]*[%$€£)]?"
 _BY_CHANCE = 8
 _MOST_EXTRA_LINES = 3
 _ENOUGH_COLUMNS = 200
+
+_GLANCE = 60
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+_MOST_NOTES = 20
+_NOTE = re.compile(r"(sources?|notes?) ?:", re.IGNORECASE)
+_ROW_NAMES = ("", "Unnamed: 0")
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,138 @@ def find_header(top: list[Row], is_first: bool, notes: list[str]) -> Header:
     return Header(line, _told_apart(names, notes) if is_first else names, lacks_a_name)
 
 
+@dataclass(frozen=True)
+class Body:
+    """The rows below a `header`, each with one cell for each of its names."""
+
+    start_pass: Pass
+    header: Header
+    skipped: Collection[int]
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        start_pass: Pass,
+        has_header: bool,
+        header_line: int | None,
+        skipped: Collection[int],
+        notes: list[str],
+    ) -> Body:
+        top: list[Row] = []
+        for parts in start_pass():
+            wanted = (_wanted(rows, (header_line or 1) - 1, skipped) for rows in parts)
+            top += sorted(row for rows in wanted for row in rows.listed(_GLANCE))
+            if len(top) >= _GLANCE:
+                break
+        if has_header or not top:
+            header = find_header(top[:_GLANCE], header_line is not None, notes)
+        else:
+            header = numbered_header(top[:_GLANCE])
+        return cls(start_pass, header, skipped, notes)
+
+    def __iter__(self) -> Iterator[Rows]:
+        for parts, following in itertools.pairwise(itertools.chain(self.start_pass(), [[]])):
+            skipped = {*self.skipped, *(() if following else self._notes_below(parts))}
+            wanted = [_wanted(rows, self.header.line, skipped) for rows in parts]
+            if wanted := [rows for rows in wanted if len(rows)]:
+                self._refuse_ragged(wanted)
+                rows = Rows.joined([self._fitted(rows) for rows in wanted])
+                self._refuse_header_again(rows)
+                yield rows
+
+    def _notes_below(self, parts: list[Rows]) -> list[int]:
+        """The last lines, if they fill only their first cell, and an empty line or a word such as
+        "Source:" sets them apart from the table."""
+        if not self.header.line or sum(map(bool, self.header.names)) < 2:
+            return []
+        ends = (rows.take(np.arange(len(rows))[-_MOST_NOTES:]) for rows in parts)
+        end = sorted(row for rows in ends for row in rows.listed(_MOST_NOTES))[-_MOST_NOTES:]
+        full = [at for at, (_, cells) in enumerate(end) if any(cells[1:])]
+        # Where every other line is empty, one more sets nothing apart.
+        if len(full) < 2 or not any(end[full[-1] - 1][1]):
+            return []
+        below = [(line, cells[0]) for line, cells in end[full[-1] + 1 :]]
+        below = list(itertools.dropwhile(lambda row: row[1] and not _NOTE.match(row[1]), below))
+        lines = [line for line, text in below if text and line not in self.skipped]
+        if not lines or not any(" " in text for _, text in below):
+            return []
+        said = f"Left out for being notes below the table: all from line {lines[0]:,} on."
+        if said not in self.notes:
+            self.notes.append(said)
+        return lines
+
+    def _fitted(self, rows: Rows) -> Rows:
+        width = len(self.header.names)
+        padding = [pa.repeat(pa.scalar("", TEXT), len(rows))] * (width - len(rows.columns))
+        return Rows(rows.columns[:width] + padding, rows.lines)
+
+    def _refuse_ragged(self, parts: list[Rows]) -> None:
+        names, ragged = self.header.names, []
+        least = max((at + 1 for at, name in enumerate(names) if name), default=0)
+        for rows in parts:
+            wrong = np.full(len(rows), len(rows.columns) < least)
+            for texts in rows.columns[len(names) :]:
+                wrong |= filled(texts)
+            ragged += [(int(line), len(rows.columns)) for line in rows.lines[wrong][:1]]
+        if ragged:
+            line, n_cells = min(ragged)
+            usual = f"the header on line {self.header.line:,} has"
+            raise CircumflexError(
+                f"Line {line:,} has {count(n_cells, 'cell')}, but "
+                f"{usual if self.header.line else 'most lines have'} {len(names):,}. Correct that "
+                "line, and put quotes around any cell that holds the separator; or give "
+                f"{keyword('skip_lines', [line])} if it is no row. If the header or the separator "
+                f"is another, give {keyword('header_line')} or {keyword('separator')}."
+            )
+
+    def _refuse_header_again(self, rows: Rows) -> None:
+        again = rows.lines[rows.equal_to(self.header.names)].tolist()
+        if again and len(self.header.names) > 1:
+            raise CircumflexError(
+                f"Line {again[0]:,} repeats the header. Give {keyword('skip_lines', again[:20])} "
+                f"to pass over it, or {keyword('header', False)} if the file has no column names."
+            )
+
+
+def totals_line(end: Rows, body: Iterable[Rows], notes: list[str]) -> int | None:
+    """The last line of the `end`, if it is called a total and adds up a column of the `body`."""
+    last = end.where(end.lines == end.lines[-1])
+    ((line, cells),) = last.listed(1)
+    if not any(cell.lower().rstrip(":") in _TOTALS for cell in cells):
+        return None
+    totals = np.array([both_readings(texts)[0] for texts in last.columns])
+    sums, n_rows = np.zeros_like(totals), 0
+    for rows in (rows.where(rows.lines < line) for rows in body):
+        sums += [np.nansum(both_readings(texts), axis=0) for texts in rows.columns]
+        n_rows += len(rows)
+    if n_rows < 2 or not (np.isclose(sums, totals, 1e-3) & (totals != 0)).any():
+        return None
+    notes.append(f"Left out for being a row of totals: line {line:,}.")
+    return line
+
+
+def name_columns(header: Header, rows: Rows) -> tuple[dict[str, int], int | None]:
+    """The position of each column by its name, and that of R's row names, as `rows` show them."""
+    given = header.names
+    used = [at for at, name in enumerate(given) if name or filled(rows.columns[at]).any()]
+    row_names = None
+    if len(used) > 1 and given[used[0]] in _ROW_NAMES:
+        first = rows.columns[used[0]]
+        if filled(first).all() and len(first.unique()) == len(first):
+            row_names = used.pop(0)
+    # Those that these rows leave empty come last, so that they change no other's number.
+    used += sorted(set(range(len(given))) - {*used, row_names})
+    names = [given[at] or f"column_{rank + 1}" for rank, at in enumerate(used)]
+    if repeated := [name for name, n in Counter(names).items() if n > 1]:
+        raise CircumflexError(
+            f"It has duplicate column names: {listing(repeated)}. Rename them, or give "
+            f"{keyword('header_line', header.line)} to have them numbered. If that line is not the "
+            f"header, give another, or {keyword('header', False)}."
+        )
+    return dict(sorted(zip(names, used, strict=True), key=lambda pair: pair[1])), row_names
+
+
 def _told_apart(names: list[str], notes: list[str]) -> list[str]:
     """A name that comes again is numbered, as in Task_2."""
     taken, seen, distinct = set(names), set(), []
@@ -99,21 +244,17 @@ def _n_comments(top: list[Row]) -> int:
         return 0
     last, below = top[n_marked - 1][1], top[n_marked][1]
     pairs = list(zip(below, _columns(top[n_marked + 1 :], len(below)), strict=False))
-    names_figures = any(not _is_gap(name) and _are_figures(cells) for name, cells in pairs)
+    names_figures = any(not spells_missing(name) and _are_figures(cells) for name, cells in pairs)
     is_header_below = not any(map(_FIGURE.fullmatch, below)) and (
         names_figures or any(map(_NUMBER.fullmatch, last))
     )
     return n_marked if is_header_below else n_marked - 1
 
 
-def _is_gap(cell: str) -> bool:
-    return cell.lower() in MISSING
-
-
 def _columns(rows: list[Row], width: int) -> list[list[str]]:
-    """The cells of the first columns, less their gaps."""
+    """The cells of the first columns, less the missing ones."""
     return [
-        [cells[at] for _, cells in rows if at < len(cells) and not _is_gap(cells[at])]
+        [cells[at] for _, cells in rows if at < len(cells) and not spells_missing(cells[at])]
         for at in range(min(width, _ENOUGH_COLUMNS))
     ]
 
@@ -165,7 +306,9 @@ def _figures_are_data(names: list[str], columns: list[list[str]], titled: bool) 
     counted = [str(at) for at in range(len(numbers) + 1)]
     if len(numbers) > 1 and numbers in (counted[:-1], counted[1:]):
         return titled and len(numbers) == len(names)
-    above_figures = [(n, cells) for n, cells in pairs if _are_figures(cells) and not _is_gap(n)]
+    above_figures = [
+        (n, cells) for n, cells in pairs if _are_figures(cells) and not spells_missing(n)
+    ]
     alike = [_FIGURE.fullmatch(name) and _is_like(name, cells) for name, cells in above_figures]
     if alike and all(alike):
         return True
@@ -205,7 +348,7 @@ def _words_recur(names: list[str], columns: list[list[str]]) -> bool:
     above_figures = any(
         not _FIGURE.fullmatch(name) and _are_figures([cell for cell in cells if cell != name])
         for name, cells in judged
-        if not _is_gap(name)
+        if not spells_missing(name)
     )
     n_repeating = sum(len({name, *cells}) <= len(cells) for name, cells in judged)
     return n_recurring > 0 and 3 * n_recurring >= n_repeating and not above_figures
@@ -236,23 +379,28 @@ def _further_header_lines(body: list[Row]) -> list[int]:
 
 def _is_unlike(row: list[str], columns: list[list[str]], n_rows: int) -> bool:
     """Whether a row has no figure where the others do, and words that none of them has."""
-    n_words, has_new_gap, is_question, new_labels = 0, False, False, []
+    n_words, is_newly_empty, is_question, new_labels = 0, False, False, []
     for cell, cells in zip(row, columns, strict=False):
         if _are_figures(cells):
             if _FIGURE.fullmatch(cell):
                 return False
-            n_words += not _is_gap(cell)
-            has_new_gap |= not cell and len(cells) == n_rows
-        elif not _is_gap(cell) and (cell in cells or _all_recur(cells)):
+            n_words += not spells_missing(cell)
+            is_newly_empty |= not cell and len(cells) == n_rows
+        elif not spells_missing(cell) and (cell in cells or _all_recur(cells)):
             new_labels.append(cell not in cells)
             is_question |= " " in cell and len(cell) > 2 * max(map(len, cells))
     if n_words:
         # One word beside labels that recur is a slip in a row of data.
         return n_words > 1 or all(new_labels)
-    n_signs = sum(new_labels) + has_new_gap + is_question
-    return any(new_labels) and n_signs > 1 and (has_new_gap or all(new_labels))
+    n_signs = sum(new_labels) + is_newly_empty + is_question
+    return any(new_labels) and n_signs > 1 and (is_newly_empty or all(new_labels))
 
 
 def _all_recur(cells: list[str]) -> bool:
     """Where some labels are rare, one more is no sign."""
     return min(Counter(cells).values(), default=0) > 1
+
+
+def _wanted(rows: Rows, after: int, skipped: Collection[int]) -> Rows:
+    rows = rows.where((rows.lines > after) & ~np.isin(rows.lines, np.array([*skipped], int)))
+    return rows.where(~rows.equal_to([""] * len(rows.columns)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,20 +15,30 @@ import pyarrow.compute as pc
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError, keyword
-from circumflex.tables.files.rows import Characters, as_numpy
-from circumflex.tables.files.spelling import Cells, Spelling, kinds_of, matching
+from circumflex.tables.files.cells import (
+    Cells,
+    Characters,
+    Spelling,
+    as_numpy,
+    best_readings,
+    blanked,
+    kinds_of,
+    matching,
+)
 
 _SIGNS = "".join(c for c in map(chr, range(0x2100)) if unicodedata.category(c) == "Sc")
 _CURRENCY = rf"(?:[A-Z]{{0,2}}[{re.escape(_SIGNS)}]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
-_GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_SPACES = (
+    " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+)
 _SHAPE = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])?(?:(?P<before>{_CURRENCY})\s?)?(?P<inner>[-(])?"
-    rf"(?P<body>[0-9.,](?:[0-9.,{_GAPS}]*[0-9.,])?)(?:[eE](?P<power>[-+]?[0-9]{{1,3}}))?(?P<last>-)?"
+    rf"(?P<body>[0-9.,](?:[0-9.,{_SPACES}]*[0-9.,])?)(?:[eE](?P<power>[-+]?[0-9]{{1,3}}))?(?P<last>-)?"
     rf"(?:\s?(?P<after>%|{_CURRENCY}))?(?P<close>\))?"
 )
 _BODIES = {
     mark: re.compile(
-        rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{3}})+"
+        rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_SPACES}][0-9]{{3}})+"
         rf"|[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}})(?:[{mark}](?P<part>[0-9]*))?"
     )
     for mark, other in (".,", ",.")
@@ -37,11 +48,15 @@ _AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: o
 _INFINITIES = {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
-_PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
+PLAIN_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _LONGEST = 400
 _FIRST_FEW, _MERGE_SAMPLE = 12, 5000
 #: How many cells that read two ways are held against the size that a column had in training.
 SIZE_SAMPLE = 20
+
+_MOST_ROWS, _FEWEST_COLUMNS, _CELLS_AT_ONCE = 2000, 8, 50_000
+# Nothing that could be a code: no leading zero, no exponent without a sign, no digit lost.
+_CLEAR = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,30})?([eE][-+][0-9]{1,2})?"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +84,7 @@ class NumberReading:
         known = found.known
         if not insist and (not cells.are_few(found.words, known) or found._are_codes()):
             return None
-        cells.note_gaps(known, spelling)
+        cells.note_missing(known, spelling)
         if len(marks := found.marks) == 1:
             spelling.decimals_seen |= set(marks)
         return found
@@ -78,10 +93,10 @@ class NumberReading:
     def _plain(cls, cells: Cells, spelling: Spelling, insist: bool) -> NumberReading | None:
         """What `_spelled` gives, far sooner, for digits with one kind of mark and nothing else."""
         glance = cells.glance(spelling, _FIRST_FEW)
-        if not all(map(_PLAIN.fullmatch, glance)):
+        if not all(map(PLAIN_NUMBER.fullmatch, glance)):
             return None
-        known, characters = ~cells.gaps(spelling), cells.characters
-        texts, mark, other = cells.with_nulls(~known), ".", ","
+        known, characters = ~cells.blank_rows(spelling), cells.characters
+        texts, mark, other = blanked(cells.texts, ~known), ".", ","
         if "," in "".join(glance):
             if pc.any(pc.match_substring(texts, ".")).as_py():
                 return None
@@ -95,7 +110,7 @@ class NumberReading:
         if (np.isnan(values) & known).any():
             return None
         otherwise = values
-        shows_mark = any(math.isnan(_read(text)[:2][other == ","]) for text in glance)
+        shows_mark = any(math.isnan(_read(text)[:2][".,".index(other)]) for text in glance)
         if shows_mark and not insist and spelling.decimal != other:
             # The other mark is out of the question, so its readings are not worked out.
             otherwise = np.broadcast_to(np.nan, len(values))
@@ -172,8 +187,12 @@ class NumberReading:
     @cached_property
     def marks(self) -> list[str]:
         """The decimal marks under which the most cells can be read."""
-        unread = {mark: np.count_nonzero(np.isnan(v)) for mark, v in self.by_mark.items()}
-        return [mark for mark, n in unread.items() if n == min(unread.values())]
+        return best_readings({mark: np.isnan(values) for mark, values in self.by_mark.items()})
+
+    @property
+    def strays(self) -> Bools:
+        """The rows that are no number, with the mark that reads the most."""
+        return self.known & np.isnan(self.by_mark[self.marks[0]])
 
     @property
     def kinds(self) -> Ints:
@@ -245,7 +264,7 @@ def maybe_grouped(characters: Characters, mark: str, values: Floats) -> Ints:
 
 
 def missing_numbers(spelling: Spelling) -> list[float]:
-    """The values of those spellings of a gap that are numbers, however a cell writes them."""
+    """The values of the spellings of a missing value that are numbers, however written."""
     readings = [_read(text)[:2] for text in spelling.missing]
     if spelling.decimal == "," or (spelling.decimal is None and spelling.decimals_seen == {","}):
         readings = [(comma, point) for point, comma in readings]
@@ -258,17 +277,30 @@ def both_readings(texts: pa.Array) -> Floats:
     return np.array([_read(text)[:2] for text in texts.to_pylist()]).reshape(-1, 2)
 
 
+def clear_numbers(columns: Sequence[Cells], spelling: Spelling) -> Iterator[NumberReading]:
+    """What `NumberReading.of` gives, for those of some equally long columns that are clear.
+
+    It looks at many at a time. In a wide file, the calls for each column would cost far more than
+    its cells.
+    """
+    n_rows = len(columns[0].texts) if len(columns) >= _FEWEST_COLUMNS else 0
+    if 0 < n_rows <= _MOST_ROWS and spelling.decimal != ",":
+        width = _CELLS_AT_ONCE // n_rows
+        for start in range(0, len(columns), width):
+            yield from _together(columns[start : start + width], spelling)
+
+
 def _read(text: str) -> tuple[float, float, str]:
     """The value with a decimal point, the value with a decimal comma, and the unit."""
     plain = text if text.isascii() else text.translate(_AS_ASCII)
     shape = _SHAPE.fullmatch(plain) if len(plain) < _LONGEST else None
-    opened = shape and (shape["open"] or shape["inner"] == "(")
+    opened = shape is not None and (shape["open"] or shape["inner"] == "(")
     if shape is None or bool(opened) != bool(shape["close"]):
         infinity = _INFINITIES.get(plain.lower(), np.nan)
         return infinity, infinity, ""
     sign = "-" if opened or "-" in (shape["sign"], shape["inner"], shape["last"]) else ""
     unit = shape["before"] or shape["after"] or ""
-    power = int(shape["power"] or 0) - 2 * (unit == "%")
+    power = int(shape["power"] or 0) - (2 if unit == "%" else 0)
     values = []
     for pattern in _BODIES.values():
         body = pattern.fullmatch(shape["body"])
@@ -280,3 +312,31 @@ def _read(text: str) -> tuple[float, float, str]:
             whole = "".join(filter(str.isdigit, body["whole"]))
             values.append(float(f"{sign}{whole}.{body['part'] or 0}e{power}"))
     return values[0], values[1], unit
+
+
+def _together(columns: Sequence[Cells], spelling: Spelling) -> Iterator[NumberReading]:
+    shape = len(columns), len(columns[0].texts)
+    texts = pa.concat_arrays([each.texts for each in columns])
+    cells = Cells("", texts, np.tile(columns[0].lines, len(columns)))
+    missing = cells.blank_rows(spelling)
+    plain = matching(texts, _CLEAR) & ~missing
+    if not plain.any():
+        return
+    values = as_numpy(blanked(cells.texts, ~plain).cast(pa.float64()))
+    pointed = np.zeros(len(texts), dtype=bool)
+    pointed[cells.characters.rows_with(cells.characters.codes == ord("."))] = True
+    pointed &= plain
+    decimal = pointed.copy()
+    decimal[maybe_grouped(cells.characters, ".", values)] = False
+    traits = np.array([decimal, pointed, plain, ~(plain | missing)]).reshape(-1, *shape)
+    shows_mark, has_mark, has_number, has_words = np.asarray(traits.any(axis=2))
+    clear = has_number & ~has_words & (shows_mark == has_mark)
+    cells.note_missing(~(missing & clear.repeat(shape[1])), spelling)
+    if shows_mark[clear].any():
+        spelling.decimals_seen.add(".")
+    unread, units, words = (np.broadcast_to(each, shape[1]) for each in (np.nan, 0, False))
+    values, plain = values.reshape(shape), plain.reshape(shape)
+    for at in np.flatnonzero(clear).tolist():
+        own = values[at].copy()
+        by_mark = {".": own, ",": unread if shows_mark[at] else own}
+        yield NumberReading(columns[at], plain[at], by_mark, units, words)

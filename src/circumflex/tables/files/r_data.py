@@ -17,8 +17,8 @@ import pandas as pd
 
 from circumflex.core.errors import CircumflexError
 from circumflex.tables.files.dates import as_durations
-from circumflex.tables.files.source import Source, chosen, explained, note_on_choice
-from circumflex.tables.files.typed import Labelled
+from circumflex.tables.files.formats import TypedTable
+from circumflex.tables.files.source import Source, explained
 
 R_DATA = re.compile(rb"(?P<several>RD[XAB][23]\r?\n)|X\n\0\0\0|A\r?\n[23]\r?\n\d{6}\r?\n\d{6}\r?\n")
 
@@ -26,7 +26,7 @@ _SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_8
 _LATIN1 = 4
 
 
-def r_table(source: Source, encoding: str | None, notes: list[str]) -> Labelled:
+def r_table(source: Source) -> TypedTable:
     from rdata import parser
 
     several = source.head.startswith(b"RD")
@@ -34,38 +34,35 @@ def r_table(source: Source, encoding: str | None, notes: list[str]) -> Labelled:
     with explained("R file"), warnings.catch_warnings(action="ignore"):
         raw, extension = source.rewound().read(), ".rda" if several else ".rds"
         parsed = parser.parse_data(raw, altrep_constructor_dict=lazy, extension=extension)
-        reader = _RConverter(encoding or parsed.extra.encoding or "utf-8")
+        reader = _RConverter(source.encoding or parsed.extra.encoding or "utf-8")
         objects = reader.pairs(parsed.object) if several else {"table": parsed.object}
         names = [name for name, each in objects.items() if "data.frame" in reader.classes(each)]
         if not names:
             raise CircumflexError(
                 "It holds no data frame. In R, save as.data.frame() of your table."
             )
-        if source.sheet is not None:
-            return reader.table(objects[chosen(names, source.sheet, "data frame")])
-        notes += note_on_choice("data frame", names[0], names)
-        return reader.table(objects[names[0]])
+        return reader.table(objects[source.choose("data frame", names, lambda: names)])
 
 
 def _numbers_as_text(state: Any) -> tuple[Any, Any]:
-    """R keeps as.character() of numbers as the numbers. rdata would spell a gap as 'nan'."""
+    """R keeps as.character() of numbers as the numbers. rdata would spell NA as 'nan'."""
     from rdata import parser
 
     numbers = state.value[0]
-    gaps = pd.isna(_vector(numbers.value))
-    numbers.value = np.where(gaps, 0, np.ma.getdata(numbers.value))
+    missing = pd.isna(_vector(numbers.value))
+    numbers.value = np.where(missing, 0, np.ma.getdata(numbers.value))
     info, cells = parser.DEFAULT_ALTREP_MAP[b"deferred_string"](state)
-    for at in np.flatnonzero(gaps):
+    for at in np.flatnonzero(missing):
         cells[at].value = None
     return info, cells
 
 
 def _vector(values: Any) -> Any:
-    """Numbers or truths, with their gaps."""
-    data, gaps = np.ma.getdata(values), np.ma.getmaskarray(values)
-    if not gaps.any():
+    """Numbers or truths, with their missing values."""
+    data, missing = np.ma.getdata(values), np.ma.getmaskarray(values)
+    if not missing.any():
         return data
-    return (pd.arrays.BooleanArray if data.dtype == bool else pd.arrays.IntegerArray)(data, gaps)
+    return (pd.arrays.BooleanArray if data.dtype == bool else pd.arrays.IntegerArray)(data, missing)
 
 
 def _floats(values: Any) -> Any:
@@ -100,17 +97,17 @@ class _RConverter:
         names = self.pairs(node.attributes).get("class")
         return [] if names is None else list(self._plain(names))
 
-    def table(self, node: Any) -> Labelled:
+    def table(self, node: Any) -> TypedTable:
         columns = list(self._columns("", node))
         frame = pd.DataFrame({at: values for at, (_, values, _) in enumerate(columns)})
         frame.columns = [name for name, _, _ in columns]
         row_names = pd.Series(self._plain(self.pairs(node.attributes)["row.names"]))
-        # R stores the row names 1 to n as a gap and n.
+        # R stores the row names 1 to n as NA and n.
         if len(row_names) == len(frame) and row_names.notna().all():
             frame.index = pd.Index(row_names)
         else:
             frame.index = pd.RangeIndex(1, len(frame) + 1)
-        return Labelled(frame, {name: labels for name, _, labels in columns if labels})
+        return TypedTable(frame, {name: labels for name, _, labels in columns if labels})
 
     def _text(self, node: Any) -> Any:
         if node.value is None:
@@ -150,7 +147,7 @@ class _RConverter:
             values, labels = _classed(self._plain(node), classes, attributes), {}
             # Before its version 2, haven called the class "labelled".
             if {"haven_labelled", "labelled"} & {*classes}:
-                values = _without_user_gaps(pd.Series(values), attributes).array
+                values = _without_declared_missing(pd.Series(values), attributes).array
                 if "labels" in nodes:
                     words = self._plain(self.pairs(nodes["labels"].attributes)["names"])
                     labels = dict(zip(attributes["labels"], words, strict=True))
@@ -170,7 +167,7 @@ class _RConverter:
 
 def _classed(values: Any, classes: list[str], attributes: dict[str, Any]) -> Any:
     if "factor" in classes:
-        # A gap may be one of the levels.
+        # NA may be one of the levels.
         positions, levels = pd.factorize(attributes["levels"])
         codes = np.append(-1, positions)[np.nan_to_num(_floats(values)).astype(np.intp)]
         return pd.Categorical.from_codes(codes, list(levels), ordered="ordered" in classes)
@@ -187,8 +184,8 @@ def _classed(values: Any, classes: list[str], attributes: dict[str, Any]) -> Any
     return values
 
 
-def _without_user_gaps(values: pd.Series, attributes: dict[str, Any]) -> pd.Series:
-    gaps = values.isin(attributes.get("na_values", []))
+def _without_declared_missing(values: pd.Series, attributes: dict[str, Any]) -> pd.Series:
+    missing = values.isin(attributes.get("na_values", []))
     if "na_range" in attributes:
-        gaps |= values.between(*attributes["na_range"])
-    return values.mask(gaps)
+        missing |= values.between(*attributes["na_range"])
+    return values.mask(missing)

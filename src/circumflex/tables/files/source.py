@@ -9,19 +9,14 @@ import re
 import shutil
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from circumflex.core.errors import (
-    CircumflexError,
-    keyword,
-    listing,
-    match_name,
-)
+from circumflex.core.errors import CircumflexError, keyword, listing, match_name
 from circumflex.core.files import require_unpacked_size
 
 ZIP = b"PK\x03\x04"
@@ -38,12 +33,33 @@ _HEAD = 2**16
 
 @dataclass(frozen=True)
 class Source:
-    """An unpacked file. `sheet` is the user's choice, unless it has chosen a file in a zip."""
+    """An unpacked file. Its readers add to the `notes` what the user should know of it.
+
+    `encoding` is the user's choice. So is `sheet`, unless that has chosen a file in a zip.
+    """
 
     stream: IO[bytes]
     head: bytes
     path: Path | None
     sheet: str | int | None
+    encoding: str | None
+    notes: list[str] = field(default_factory=list)
+
+    def choose(self, kind: str, names: Sequence[str], usual: Callable[[], list[str]]) -> str:
+        """The one of `names` that the user chose. Or else the first that `usual` gives, with a
+        note on the rest of those."""
+        if self.sheet is not None:
+            return _named(names, self.sheet, kind)
+        first, *rest = dict.fromkeys(usual())
+        if rest:
+            self.notes.append(
+                f"Read the {kind} '{first}'. For {listing(rest)}, give {keyword('sheet')}."
+            )
+        return first
+
+    def require_no_sheet(self) -> None:
+        if self.sheet is not None:
+            raise CircumflexError(f"It has no sheets. Leave out {keyword('sheet')}.")
 
     def rewound(self) -> IO[bytes]:
         self.stream.seek(0)
@@ -62,7 +78,7 @@ class Source:
 
 
 @contextmanager
-def opened(path: Any, sheet: str | int | None) -> Iterator[Source]:
+def opened(path: Any, sheet: str | int | None, encoding: str | None) -> Iterator[Source]:
     if not hasattr(path, "read") and not isinstance(path, str | Path):
         raise CircumflexError(f"Give a path or an open file, not a {type(path).__name__}.")
     with ExitStack() as stack:
@@ -81,21 +97,11 @@ def opened(path: Any, sheet: str | int | None) -> Iterator[Source]:
                 if inner is None:
                     break
                 stream = _copied(stack.enter_context(inner), stack)
-        yield Source(stream, _head(stream), file, sheet)
+        yield Source(stream, _head(stream), file, sheet, encoding)
 
 
-def chosen(names: Sequence[str], given: str | int, kind: str) -> str:
-    """The name that `sheet=` spells, or gives by its number from 1."""
-    if str(given) not in names and str(given).isdigit() and 1 <= int(given) <= len(names):
-        return names[int(given) - 1]
-    return match_name(kind, str(given), names)
-
-
-def note_on_choice(kind: str, name: str, names: Sequence[str]) -> list[str]:
-    others = [other for other in names if other != name]
-    if not others:
-        return []
-    return [f"Read the {kind} '{name}'. For {listing(others)}, give {keyword('sheet')}."]
+def no_rows() -> CircumflexError:
+    return CircumflexError("It is empty. Give a table with some rows.")
 
 
 @contextmanager
@@ -111,6 +117,13 @@ def explained(kind: str) -> Iterator[None]:
         raise CircumflexError(
             f"It is not a whole, readable {kind} ({cause}). Save it again."
         ) from error
+
+
+def _named(names: Sequence[str], given: str | int, kind: str) -> str:
+    """The name that is `given`, itself or by its number from 1."""
+    if str(given) not in names and str(given).isdigit() and 1 <= int(given) <= len(names):
+        return names[int(given) - 1]
+    return match_name(kind, str(given), names)
 
 
 def _head(stream: IO[bytes]) -> bytes:
@@ -151,7 +164,7 @@ def _inner(stream: IO[bytes], sheet: str | int | None) -> tuple[Any, str | int |
                 f"{keyword('sheet', name)}."
             )
         fitting = [each for each in tables if PurePosixPath(each).name == sheet]
-        name, sheet = fitting[0] if len(fitting) == 1 else chosen(tables, sheet, "file"), None
+        name, sheet = fitting[0] if len(fitting) == 1 else _named(tables, sheet, "file"), None
     elif sheet == name:
         sheet = None
     require_unpacked_size(archive.getinfo(name).file_size, "It", "Use fewer rows.")

@@ -20,9 +20,10 @@ import pyarrow.compute as pc
 
 from circumflex.core.errors import CircumflexError, CircumflexWarning, count, listing
 from circumflex.core.files import PathLike, replacing
+from circumflex.tables.files.numbers import PLAIN_NUMBER
 
 _FORMULA = r"^ *[-=+@\t\n]"
-_NUMBER = r"^[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
+_NUMBER = f"^{PLAIN_NUMBER.pattern}$"
 _WHOLE = r"0|-?[1-9][0-9]{0,14}"
 # Text that is a number which gives the same text back, and so still joins.
 _NUMBERS_IN_TEXT = {
