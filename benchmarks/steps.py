@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 import circumflex as cx
 from circumflex.formula.formula import Formula
-from circumflex.pipeline.pipeline import Context, fit_steps
+from circumflex.pipeline.pipeline import fit_steps
 from circumflex.preprocess.recipe import PreprocessChain
 from circumflex.tables.encoding import encode
 
@@ -46,7 +46,7 @@ def one_row(rng):
     recipe = PreprocessChain(
         "unknown,medianImpute,center,scale", terms, sampling=None, takes_missing=False
     )
-    steps, row = fit_steps(recipe.steps({}), data, Context())[0], data.take(np.array([0]))
+    steps, row = fit_steps(recipe.steps({}), data, 0)[0], data.take(np.array([0]))
 
     def transform_1000_times():
         for _ in range(1000):

@@ -16,6 +16,7 @@ from .metrics.confusion import specificity as specificity
 from .metrics.filters import col_auc as col_auc
 from .metrics.filters import filter_var_imp as filter_var_imp
 from .metrics.metric import Metric as Metric
+from .pipeline.adjustment import Adjustment as Adjustment
 from .preprocess.filters import find_correlation as find_correlation
 from .preprocess.filters import find_linear_combos as find_linear_combos
 from .preprocess.filters import near_zero_var as near_zero_var
@@ -51,12 +52,16 @@ from .results.loading import load as load
 from .results.resamples import resamples as resamples
 from .results.thresholds import thresholder as thresholder
 from .results.trained import TrainedModel as TrainedModel
+from .search.base import Proposal as Proposal
+from .search.base import Search as Search
 from .tables.datasets import list_datasets as list_datasets
 from .tables.datasets import load_dataset as load_dataset
 from .tables.reading import read_table as read_table
 from .workflows.auto import auto as auto
 from .workflows.compare import compare as compare
+from .workflows.selection import gafs as gafs
 from .workflows.selection import rfe as rfe
+from .workflows.selection import safs as safs
 from .workflows.selection import sbf as sbf
 from .workflows.stack import stack as stack
 from .workflows.train import train as train

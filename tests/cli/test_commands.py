@@ -162,7 +162,7 @@ def test_the_lists(shell):
     ],
 )
 def test_a_refusal_is_one_message_before_any_training(shell, arguments, message, monkeypatch):
-    monkeypatch.setattr("circumflex.engine.tuned.run", lambda *_: pytest.fail("It trained."))
+    monkeypatch.setattr("circumflex.engine.recipes.run", lambda *_: pytest.fail("It trained."))
     status, output, errors = shell(*arguments.split())
     assert (status, output) == (2, "")
     assert message in errors and errors.count("\n") == 1

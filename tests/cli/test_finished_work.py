@@ -10,7 +10,7 @@ TRAIN = ["train", "dataset:mtcars", "--target", "mpg", "--method", "lm", "--resa
 
 
 def test_a_threshold_on_a_regression_is_refused_before_training(shell, monkeypatch):
-    monkeypatch.setattr("circumflex.engine.tuned.run", lambda *_: pytest.fail("It trained."))
+    monkeypatch.setattr("circumflex.engine.recipes.run", lambda *_: pytest.fail("It trained."))
     status, _, errors = shell(*TRAIN, "--threshold", "youden")
     assert status == 2 and "for two classes" in errors
 

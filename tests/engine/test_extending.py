@@ -90,7 +90,7 @@ class Doubling(Search):
     """Doubles k for as long as that helps."""
 
     def propose(self, history):
-        oriented = history.oriented(np.arange(len(history.candidates))).mean(axis=1)
+        oriented = history.oriented_scores().mean(axis=1)
         if len(oriented) > 1 and oriented[-1] <= oriented[-2]:
             return None
         return Proposal([{"k": 2 ** len(oriented)}])

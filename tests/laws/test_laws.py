@@ -293,7 +293,7 @@ def unworkable_cases():
 @pytest.mark.parametrize("case", unworkable_cases(), ids=str)
 def test_a_pair_that_cannot_work_is_refused_before_any_fit(case, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(CircumflexError) as refusal:
-        patch.setattr("circumflex.engine.tuned.run", lambda *_: pytest.fail("It trained."))
+        patch.setattr("circumflex.engine.recipes.run", lambda *_: pytest.fail("It trained."))
         case.train(case.rows())
     if able := re.search(r"These can: ([\w.]+)[,.]", str(refusal.value)):
         replace(case, method=able[1]).train(case.rows())

@@ -14,9 +14,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
+from circumflex.core.composite import Wrapper
 from circumflex.methods import registry
 from circumflex.methods.registry import BUILT_IN, get_method
-from circumflex.methods.wrapping import Wrapper
 from tests.support import QUICK, cv, is_installed, made_up, skip_without_extra, train_on
 
 TABLE = made_up()

@@ -88,7 +88,7 @@ def test_our_methods_are_not_built_on_a_users_namesake():
 
 def test_a_saved_model_remembers_whose_method_it_was(tmp_path, monkeypatch):
     def reloaded(name):
-        return cx.load(tmp_path / name).chosen.pipeline.method
+        return cx.load(tmp_path / name).chosen.inner.inner
 
     ours = cx.train("amount ~ a", TABLE, "ridge", control=cv())
     cx.register_method(mean_method("ridge"))

@@ -64,10 +64,10 @@ def test_autos_file_holds_no_ones_address_remark_or_word(tmp_path):
 
 @pytest.mark.parametrize("problem", ["regression", "two classes", "quantiles", "survival"])
 def test_no_member_of_auto_holds_rows(problem, tmp_path, monkeypatch):
-    def evenly(members):
+    def evenly(members, evenness):
         return np.full(len(members), 1 / len(members))
 
-    monkeypatch.setattr("circumflex.engine.ensemble.lean_weights", evenly)
+    monkeypatch.setattr("circumflex.engine.stacking.blend_weights", evenly)
     outcome, keywords = QUESTIONS[problem]
     fit = cx.auto(f"{outcome} ~ a + b", TABLE, n_candidates=13, control=cv(2), **keywords)
     assert len(fit.final_model.weights) >= 6 and not said_on_saving(fit, tmp_path)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import circumflex as cx
 from circumflex import CircumflexError
-from circumflex.engine.ensemble import Ensemble
+from circumflex.engine.auto import Auto, GrowingStack
 from tests.support import QUESTIONS, cv, made_up, messy
 
 TABLE, NEW = made_up(150), made_up(1000, seed=1)
@@ -69,13 +69,13 @@ def test_no_row_has_a_say_in_the_weights_that_score_it(roles, monkeypatch):
         fit = auto("amount ~ a + b", TABLE.assign(day=np.arange(150)), **roles)
         return fit.predictions.set_index("row")["predicted"], fit.leaderboard["weight"]
 
-    def tampering(self, readable):
-        self.data.y[row] += 500
-        return finish(self, readable)
+    def tampering(self, data, *others):
+        data.y[row] += 500
+        return blend(self, data, *others)
 
-    (before, weights), finish = held_out(), Ensemble.finish
+    (before, weights), blend = held_out(), Auto.blend
     row = before.index.min() if roles else 149
-    monkeypatch.setattr(Ensemble, "finish", tampering)
+    monkeypatch.setattr(Auto, "blend", tampering)
     after, other_weights = held_out()
     assert after[row] == before[row] and (after != before).mean() > 0.5
     assert not weights.equals(other_weights)
@@ -85,7 +85,7 @@ def test_no_row_has_a_say_in_the_weights_that_score_it(roles, monkeypatch):
 def test_with_time_to_spare_further_models_join(worth_a_trial, monkeypatch):
     """The truth is linear, so the lasso earns its folds, with a trial on the first or without."""
     monkeypatch.setattr("circumflex.workflows.auto._MOST_ENTRIES", 3)
-    monkeypatch.setattr("circumflex.engine.ensemble._WORTH_A_TRIAL", worth_a_trial)
+    monkeypatch.setattr("circumflex.engine.auto._WORTH_A_TRIAL", worth_a_trial)
     fit = cx.auto("amount ~ a + b", TABLE, time_limit=1e6, control=cv(), n_jobs=1)
     assert len(fit.leaderboard) == 3 and fit.leaderboard.loc["lasso", "weight"] > 0.3
 
@@ -133,14 +133,14 @@ def test_it_gives_the_cautions_that_train_does():
 
 
 def test_ctrl_c_gives_the_best_so_far(monkeypatch):
-    consider = Ensemble.consider
+    offer = GrowingStack.offer
 
     def interrupted(self, label, tuned):
-        if len(self.entrants) == 2:
+        if len(self.tried) == 2:
             raise KeyboardInterrupt
-        consider(self, label, tuned)
+        offer(self, label, tuned)
 
-    monkeypatch.setattr(Ensemble, "consider", interrupted)
+    monkeypatch.setattr(GrowingStack, "offer", interrupted)
     fit = auto("amount ~ a + b", n_candidates=9)
     assert "Stopped by Ctrl-C, after 2 models." in str(fit)
     pd.testing.assert_series_equal(fit.predict(NEW), auto("amount ~ a + b", TABLE, 2).predict(NEW))

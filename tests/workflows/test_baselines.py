@@ -98,7 +98,7 @@ def test_a_report_leads_with_a_baseline_that_does_better(new, tmp_path):
 
 
 def test_what_cannot_be_scored_is_refused_before_any_fit(monkeypatch):
-    monkeypatch.setattr("circumflex.engine.tuned.run", lambda *_: pytest.fail("It was fitted."))
+    monkeypatch.setattr("circumflex.engine.recipes.run", lambda *_: pytest.fail("It was fitted."))
     table = OLD.assign(event=OLD["area"] > 1.2, nothing=np.nan)
     with pytest.raises(cx.CircumflexError, match="whole curve"):
         cx.train("Surv(sold, event) ~ size", table, "coxph", baseline="before")

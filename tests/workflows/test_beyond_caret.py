@@ -206,7 +206,7 @@ def test_rfe_ranks_by_permutation_and_keeps_a_category_whole():
     table = TABLE.assign(amount=TABLE["amount"] + 9 * (TABLE["colour"] == "blue"))
     fit = cx.rfe("amount ~ a + b + c + colour", table, "knn", sizes=[2], control="none")
     assert set(fit.selected) == {"a", "colour"}
-    cx.testing.check_method(fit.chosen.pipeline.method)
+    cx.testing.check_method(fit.chosen.inner.inner)
 
 
 def test_a_stack_is_no_worse_than_its_best_member():

@@ -9,7 +9,7 @@ from circumflex.analysis.learning import some_resamples
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import Experiment
-from circumflex.engine.isolation import isolated
+from circumflex.engine.workers import isolated
 from circumflex.metrics.permutation import permutation_losses
 from circumflex.pipeline.adjustment import Adjustment
 

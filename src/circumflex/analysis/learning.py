@@ -15,9 +15,9 @@ from circumflex.core.method import Parameter, Params
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
-from circumflex.engine.tuned import try_candidates, with_own_folds
+from circumflex.engine.runner import try_candidates
 from circumflex.metrics.metric import Metric, score_one
-from circumflex.resampling.splits import ListedRows, Resamples, Split
+from circumflex.resampling.splits import Split
 
 _MOST_RESAMPLES = 10
 _SHARE = Parameter("shares", 1.0, kind=float, above=0, high=1)
@@ -26,7 +26,7 @@ _SHARE = Parameter("shares", 1.0, kind=float, above=0, high=1)
 def some_resamples(experiment: Experiment) -> tuple[Experiment, list[int]]:
     """Up to ten resamples, evenly spread; from folds of its own where it has none to score."""
     if experiment.pooled or not experiment.n_resamples:
-        experiment = with_own_folds(experiment)
+        experiment = experiment.on_own_folds()
     spread = np.linspace(0, experiment.n_resamples - 1, _MOST_RESAMPLES)
     return replace(experiment, scores_training_rows=()), np.unique(spread.astype(int)).tolist()
 
@@ -72,13 +72,8 @@ def try_on_splits(
     threads: int,
 ) -> History:
     """Run some candidates again, to predict whichever rows the `splits` name."""
-    n_rows = len(experiment.data)
-    experiment = replace(
-        experiment,
-        resamples=Resamples(ListedRows.of(splits, n_rows), n_rows, "cv", "Given rows"),
-        needs_outputs=metric.needs_probabilities or experiment.pipeline.needs_outputs,
-        scores_training_rows=(),
-    )
+    outputs = metric.needs_probabilities or any(a.needs_outputs for a in experiment.adjustments)
+    experiment = replace(experiment.on_splits(splits), needs_outputs=outputs)
     return try_candidates([experiment], [candidates], threads)[0]
 
 

@@ -19,11 +19,11 @@ from circumflex.core.seeds import derive_seed
 from circumflex.core.state import storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
-from circumflex.engine.tuned import rerun
+from circumflex.engine.runner import rerun
 from circumflex.metrics.evaluation import score_intervals
 from circumflex.metrics.metric import Metric, score_one
 from circumflex.metrics.predicted_rows import PredictedRows
-from circumflex.resampling.splits import ListedRows, Resamples, Split
+from circumflex.resampling.splits import Split
 
 _N_FOLDS = 5
 #: Folds are fitted until they have held out about so many rows' worth of evidence, of which
@@ -92,10 +92,9 @@ def score_new_values(
 
 
 def _fitted(experiment: Experiment, held_out: list[Bools], threads: int) -> History:
-    n_rows = len(experiment.data)
     splits = [Split(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
-    folds = Resamples(ListedRows.of(splits, n_rows), n_rows, "cv", "New values")
-    return rerun(replace(experiment, resamples=folds, needs_outputs=True), [{}], threads).adjusted()
+    experiment = replace(experiment.on_splits(splits), needs_outputs=True)
+    return rerun(experiment, [{}], threads).adjusted()
 
 
 def _is_clearly_worse(

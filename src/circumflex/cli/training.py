@@ -224,7 +224,7 @@ def _check_outputs(output: Output, inputs: Sequence[PathLike]) -> None:
 
 
 def _adjustments(output: Output) -> list[Adjustment]:
-    from circumflex.pipeline.recalibration import KINDS, Recalibration
+    from circumflex.pipeline.probabilities import KINDS, Recalibration
     from circumflex.pipeline.threshold import Threshold
 
     found: list[Adjustment] = []

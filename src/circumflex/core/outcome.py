@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -197,9 +197,21 @@ class Outcome:
         """The inverse of `as_numbers`."""
         return Prediction(numbers[..., 0])
 
+    def mean(self, predictions: Iterable[Prediction], weights: Iterable[float]) -> Prediction:
+        """The mean of several models' predictions, with `weights` that sum to one."""
+        pairs = zip(predictions, weights, strict=True)
+        total = sum(weight * self.as_numbers(each) for each, weight in pairs if weight)
+        return self.from_numbers(np.asarray(total))
+
     def targets(self, y: Array) -> Floats:
         """What `as_numbers` would be for a perfect prediction: (rows, numbers)."""
         return y[:, None].astype(np.float64)
+
+    def error_weights(self, errors: Floats) -> Floats | None:
+        """What the square of each of these errors of `as_numbers` counts for, so that their sum is
+        the outcome's loss. None where that loss is the squared error itself.
+        """
+        return None
 
     def explained(self, prediction: Prediction) -> dict[Any, Floats]:
         """What an explanation is of: one number per row, or one for each class, by its label."""

@@ -16,8 +16,8 @@ from circumflex.core.method import Params
 from circumflex.core.notes import Note
 from circumflex.core.prediction import Prediction
 from circumflex.core.seeds import digest, runs_foreign_code
+from circumflex.engine.experiment import Job, JobResult, run_job
 from circumflex.engine.history import History
-from circumflex.engine.jobs import Job, JobResult, run_job
 
 _ROUNDING = 1e-9
 
@@ -65,7 +65,7 @@ class Checkpoint:
         if result.prediction is None or len(result.succeeded) < len(job.candidates):
             return
         notes = [
-            (n.kind, n.message, n.rows, _holder(job.candidates, n), list(n.candidate or {}))
+            (n.kind, n.text, n.rows, _holder(job.candidates, n), list(n.candidate or {}))
             for n in result.notes
         ]
         facts = json.dumps({"notes": notes, "seconds": result.seconds, "report": result.report})
@@ -93,7 +93,8 @@ class Checkpoint:
 
     def _remark(self, message: str) -> None:
         notes = self.history.log.notes.setdefault((self.history.n_resamples, ()), [])
-        notes += [Note("warning", message)] * (Note("warning", message) not in notes)
+        if Note("warning", message) not in notes:
+            notes.append(Note("warning", message))
 
     def _path(self, job: Job) -> Path:
         return self.folder / f"{digest(job.resample, job.candidates)}.npz"

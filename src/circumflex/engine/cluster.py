@@ -7,20 +7,18 @@ import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import joblib
 
+from circumflex.core.arguments import Scheduler
 from circumflex.core.errors import CircumflexError
-from circumflex.engine.experiment import Experiment
-from circumflex.engine.isolation import isolated, library_settings
-from circumflex.engine.jobs import Job, JobResult, run_job
+from circumflex.engine.experiment import Experiment, Job, JobResult, run_job
+from circumflex.engine.workers import isolated, library_settings
 
 if TYPE_CHECKING:
     from distributed import Client
 
-#: A Dask scheduler's address, or a client that is connected to one.
-Scheduler: TypeAlias = "str | Client"
 
 CONNECT_SECONDS = 10
 _ATTEMPTS = 3

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,22 +12,20 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.limits import require_bytes
-from circumflex.core.method import Params
+from circumflex.core.method import Method, Params
 from circumflex.core.notes import Note
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed, digest
 from circumflex.core.state import require, storable
-from circumflex.engine.experiment import Experiment
-from circumflex.engine.jobs import Job, JobResult, fit_groups
-from circumflex.engine.store import PredictionStore
-from circumflex.metrics.metric import Metric, score_all, score_pooled
+from circumflex.engine.experiment import Experiment, Job, JobResult, fit_groups
+from circumflex.engine.store import PredictionStore, score_held_out
+from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, adjust, learn_in_turn
 from circumflex.pipeline.pipeline import WHOLE, Pipeline
 from circumflex.resampling.splits import ListedRows
 from circumflex.search.base import Proposal
 
-_CELLS_AT_ONCE = 4_000_000
 _ADJUSTMENT_FOLDS = 5
 
 
@@ -52,6 +49,11 @@ class Log:
     positions: dict[str, int] = field(default_factory=dict)
     n_fits: int = 0
     seconds: float = 0.0
+
+    def reports_of(self, candidate: int) -> list[Params]:
+        """What its fits said that they had learned, in the order of the resamples."""
+        reports = self.reports.get(candidate, {})
+        return [reports[resample] for resample in sorted(reports)]
 
     def ordered_notes(self) -> list[Note]:
         """In the plan's order, whatever order the jobs finished in."""
@@ -93,6 +95,10 @@ class History:
         return self.experiment.pipeline
 
     @property
+    def method(self) -> Method:
+        return self.experiment.pipeline.inner
+
+    @property
     def seed(self) -> int:
         return self.experiment.seed
 
@@ -107,7 +113,8 @@ class History:
         return complete if more is None else np.intersect1d(complete, more.complete)
 
     def design(self, candidate: Params | None = None) -> Dataset:
-        method, pipeline = self.pipeline.method, self.pipeline.with_params(candidate or {})
+        """All the training rows, as the method sees them."""
+        method, pipeline = self.method, self.pipeline.with_params(candidate or {})
         # What the steps remark on here, they say again at the refit.
         with collect_notes():
             design = self.experiment.cache.prepared(WHOLE, pipeline)[0].design
@@ -119,11 +126,15 @@ class History:
         return design
 
     def resamples_done(self) -> Ints:
+        """How many resamples each candidate has been scored on; 0 if it failed in any."""
         done: Ints = self.held_out.done.sum(axis=1)
         done[sorted(self.log.failed)] = 0
         return done
 
-    def oriented(self, candidates: Ints) -> Floats:
+    def oriented_scores(self, candidates: Ints | None = None) -> Floats:
+        """(candidates, resamples): the first metric, signed so that larger is better, or NaN."""
+        if candidates is None:
+            candidates = np.arange(len(self.candidates))
         scores = self.adjusted(candidates).scores(self.metrics[:1], candidates)[candidates, :, 0]
         return np.asarray(self.metrics[0].oriented(scores))
 
@@ -136,7 +147,9 @@ class History:
         groups = []
         for group in fit_groups(self.pipeline, self.candidates, positions):
             done = np.asarray(self.held_out.done[list(group)].all(axis=0))
-            left = [each for each in resamples if not done[each]] + [WHOLE] * whole
+            left = [each for each in resamples if not done[each]]
+            if whole:
+                left.append(WHOLE)
             candidates = tuple(self.candidates[position] for position in group)
             groups.append([Job(each, candidates, group) for each in left])
         return [group for group in groups if group]
@@ -158,9 +171,9 @@ class History:
             for position in group:
                 params = self.pipeline.with_params(candidates[position]).method_params
                 try:
-                    self.pipeline.method.check(design, params)
+                    self.pipeline.inner.check(design, params)
                 except CircumflexError as error:
-                    raise Unsuited(*error.args) from None
+                    raise Unsuited(error.marked) from None
 
     def record(self, job: Job, result: JobResult) -> None:
         succeeded, log = [job.positions[at] for at in result.succeeded], self.log
@@ -169,8 +182,9 @@ class History:
         if result.notes:
             log.notes[job.resample, job.positions] = result.notes
             log.failed |= set(job.positions) - set(succeeded)
-        for position in succeeded if result.report and job.resample != WHOLE else ():
-            log.reports.setdefault(position, {})[job.resample] = result.report
+        if result.report and job.resample != WHOLE:
+            for position in succeeded:
+                log.reports.setdefault(position, {})[job.resample] = result.report
         log.n_fits += 1
         log.seconds += result.seconds
 
@@ -185,9 +199,8 @@ class History:
         return score_held_out(self.held_out, self.data, metrics, pooled, candidates)
 
     def adjusted(self, candidates: Ints | None = None) -> History:
-        """The history with the pipeline's adjustments, each row's learned from the other rows."""
-        adjustments = [each for each in self.pipeline.adjustments if not each.part_of_fit]
-        if not adjustments:
+        """The history with the experiment's adjustments, each row's learned from the other rows."""
+        if not (adjustments := self.experiment.adjustments):
             return self
         adjusted = self.changed(held_out=self.held_out.copy())
         adjusted.in_sample = None if self.in_sample is None else self.in_sample.copy()
@@ -204,12 +217,10 @@ class History:
             method="boot" if scored else resamples.method,
             description=f"The first {n_resamples:,} of: {resamples.description}",
         )
-        experiment = replace(self.experiment, resamples=first, scores_training_rows=())
-        return self.changed(
-            experiment=experiment, held_out=self.held_out.copy(n_resamples), in_sample=None
-        )
+        held_out = self.held_out.copy(n_resamples)
+        return self.changed(experiment=self.experiment.on(first), held_out=held_out, in_sample=None)
 
-    def with_gaps_filled(self, chosen: int) -> History:
+    def with_dropped_as_chosen(self, chosen: int) -> History:
         """The history in which a candidate that a search dropped goes on as the `chosen` one.
 
         It then competes on just the rows that it had, as it did in the search.
@@ -227,6 +238,7 @@ class History:
         return self.changed(held_out=store, in_sample=None)
 
     def changed(self, **changes: Any) -> History:
+        """As `replace`, but with the same log."""
         other = replace(self, **changes)
         vars(other)["log"] = self.log
         return other
@@ -264,16 +276,13 @@ class History:
         return list(dict.fromkeys(known[key] for key in keys))
 
     def _put(self, resample: int, candidates: list[int], arrays: dict[str, Any]) -> None:
-        n_held_out = (
-            0 if resample == WHOLE else len(self.held_out.rows[self.held_out.span(resample)])
-        )
+        """A job predicts the held-out rows first, and then any training rows."""
+        n_held_out, scored = 0, self.experiment.scores_training_rows
         if resample != WHOLE:
-            self.held_out.put(
-                resample, candidates, {k: a[:, :n_held_out] for k, a in arrays.items()}
-            )
-        if self.in_sample is not None and resample in (
-            scored := self.experiment.scores_training_rows
-        ):
+            n_held_out = len(self.held_out.rows[self.held_out.span(resample)])
+            first = {name: array[:, :n_held_out] for name, array in arrays.items()}
+            self.held_out.put(resample, candidates, first)
+        if self.in_sample is not None and resample in scored:
             rest = {name: array[:, n_held_out:] for name, array in arrays.items()}
             self.in_sample.put(scored.index(resample), candidates, rest)
 
@@ -306,67 +315,3 @@ class History:
         for target, entries, prediction in parts:
             for name, array in outcome.compact(prediction).items():
                 target.arrays[name][candidate, entries] = array
-
-
-def resample_sizes(store: PredictionStore, data: Dataset) -> Floats | None:
-    """What each resample counts for in a mean. Groups differ in size, and so then do resamples."""
-    if data.groups is None:
-        return None
-    weights = data.weights_or_ones[store.rows]
-    return np.bincount(store.resample_of_each_entry(), weights, store.n_resamples).astype(float)
-
-
-def score_held_out(
-    store: PredictionStore,
-    data: Dataset,
-    metrics: tuple[Metric, ...],
-    pooled: bool,
-    candidates: Ints | None = None,
-) -> Floats:
-    """As `score_store`, but a metric that `is_pooled` draws on all resamples for each one."""
-    alone = [pooled or not metric.is_pooled for metric in metrics]
-    if all(alone):
-        return score_store(store, data, metrics, pooled, candidates)
-    scores = np.full((*store.done.shape, len(metrics)), np.nan)
-    scores[..., alone] = score_store(
-        store, data, tuple(compress(metrics, alone)), False, candidates
-    )
-    sizes, resamples = resample_sizes(store, data), store.resample_of_each_entry()
-    sizes = np.ones(store.n_resamples) if sizes is None else sizes
-    for candidate in range(len(scores)) if candidates is None else candidates.tolist():
-        done = store.done[candidate]
-        if not done.any():
-            continue
-        entries = np.flatnonzero(done[resamples])
-        predictions, parts = store.predictions(data, candidate).take(entries), done.cumsum() - 1
-        for at in np.flatnonzero(~np.array(alone)):
-            scores[candidate, done, at] = score_pooled(
-                metrics[at], predictions, parts[resamples[entries]], sizes[done] / sizes[done].sum()
-            )
-    return scores
-
-
-def score_store(
-    store: PredictionStore,
-    data: Dataset,
-    metrics: tuple[Metric, ...],
-    pooled: bool,
-    candidates: Ints | None = None,
-) -> Floats:
-    resamples = [None] if pooled else range(store.n_resamples)
-    outputs = any(metric.needs_probabilities for metric in metrics)
-    scores = np.full((len(store.done), len(resamples), len(metrics)), np.nan)
-    for slot, resample in enumerate(resamples):
-        present = store.complete if resample is None else store.done[:, slot].nonzero()[0]
-        present = present if candidates is None else np.intersect1d(present, candidates)
-        for some in batches(present, len(store.rows[store.span(resample)])):
-            scores[some, slot] = score_all(
-                metrics, store.predictions(data, some, resample, outputs)
-            )
-    return scores
-
-
-def batches(candidates: Ints, n_entries: int) -> list[Ints]:
-    """The candidates, a few at a time where there are many entries."""
-    size = max(1, _CELLS_AT_ONCE // max(n_entries, 1))
-    return [candidates[start : start + size] for start in range(0, len(candidates), size)]

@@ -8,7 +8,8 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Method
-from circumflex.engine.history import History, resample_sizes, score_store
+from circumflex.engine.history import History
+from circumflex.engine.store import resample_sizes, score_by_resample
 from circumflex.metrics.metric import (
     Metric,
     named_metric,
@@ -31,8 +32,8 @@ def training_rows_to_score(
     resamples: Resamples, metrics: tuple[Metric, ...], method: Method
 ) -> tuple[int, ...]:
     """The resamples whose training rows the scores need predicted too."""
-    if resamples.method in BLENDS:
-        return BLENDS[resamples.method].resamples(len(resamples))
+    if resamples.method in APPARENT_RULES:
+        return APPARENT_RULES[resamples.method].resamples(len(resamples))
     if resamples.method == "boot" and method.additive and any(m.is_pooled for m in metrics):
         return tuple(range(len(resamples)))
     return ()
@@ -45,13 +46,13 @@ def pool_over_all_rows(history: History, scores: Floats) -> None:
     the final fit's are. That would flatter a candidate that memorises, which keeps its scores.
     """
     assert history.in_sample is not None
-    brier, stores = named_metric("Brier"), (history.in_sample, history.held_out)
+    stores = history.in_sample, history.held_out
     resamples = np.concatenate([store.resample_of_each_entry() for store in stores])
     sizes = resample_sizes(history.held_out, history.data)
     sizes = np.ones(history.n_resamples) if sizes is None else sizes
     for candidate in history.complete.tolist():
         trained, tested = (store.predictions(history.data, candidate) for store in stores)
-        if memorises(brier, *(score_one([brier], each)[brier.name] for each in (trained, tested))):
+        if memorises_classes(trained, tested):
             continue
         for at, metric in enumerate(history.metrics):
             if metric.is_pooled:
@@ -61,13 +62,18 @@ def pool_over_all_rows(history: History, scores: Floats) -> None:
                 )
 
 
-def memorises(metric: Metric, on_training_rows: float, held_out: float) -> bool:
+def memorises_classes(trained: PredictedRows, tested: PredictedRows) -> bool:
+    brier = named_metric("Brier")
+    return _memorises(brier, *(score_one([brier], each)[brier.name] for each in (trained, tested)))
+
+
+def _memorises(metric: Metric, on_training_rows: float, held_out: float) -> bool:
     perfect = float(metric.maximize)
     errors = abs(on_training_rows - perfect), abs(held_out - perfect)
     return bool(metric.built_in and errors[0] < _MEMORISING * errors[1])
 
 
-class ApparentBlend:
+class ApparentRule:
     """A rule that turns scores on training rows and on held-out rows into one estimate."""
 
     name = ""
@@ -82,11 +88,11 @@ class ApparentBlend:
         """(candidates, metrics) from two such, and any further columns for the results."""
         raise NotImplementedError
 
-    def blend(self, history: History, held_out: Floats) -> tuple[Floats, dict[str, Any], list[str]]:
+    def apply(self, history: History, held_out: Floats) -> tuple[Floats, dict[str, Any], list[str]]:
         """The estimates, the further columns, and a caution if the best of them memorises."""
         assert history.in_sample is not None
         metrics, first = history.metrics, history.metrics[0]
-        apparent = score_store(history.in_sample, history.data, metrics, pooled=False)[:, -1]
+        apparent = score_by_resample(history.in_sample, history.data, metrics, pooled=False)[:, -1]
         means, columns = self.estimate(history, held_out, apparent)
         columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
         best = np.nan_to_num(first.oriented(means[:, 0]), nan=-np.inf).argmax()
@@ -96,10 +102,10 @@ class ApparentBlend:
             f"trained on, and {tested:.4g} on others. {self.name} flatters such a model. Use "
             "TrainControl('cv')."
         )
-        return means, columns, [caution] if memorises(first, fitted, tested) else []
+        return means, columns, [caution] if _memorises(first, fitted, tested) else []
 
 
-class Rule632(ApparentBlend):
+class Rule632(ApparentRule):
     """Efron's .632 estimates, and the .632+ one (Efron and Tibshirani 1997) of the first metric."""
 
     name = "The .632 rule"
@@ -128,7 +134,7 @@ class Rule632(ApparentBlend):
         return share * held_out + rest * apparent, {f"{first.name}632+": plus}
 
 
-class HarrellOptimism(ApparentBlend):
+class HarrellOptimism(ApparentRule):
     """The apparent score, less the mean lead of each fit on its own sample over all the rows."""
 
     name = "The optimism bootstrap"
@@ -156,7 +162,7 @@ class HarrellOptimism(ApparentBlend):
 
 
 #: By the name of the resampling method.
-BLENDS: dict[str, ApparentBlend] = {"boot632": Rule632(), "optimism_boot": HarrellOptimism()}
+APPARENT_RULES: dict[str, ApparentRule] = {"boot632": Rule632(), "optimism_boot": HarrellOptimism()}
 
 
 def _unpaired(predictions: PredictedRows) -> PredictedRows:

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 from typing import Any
 
 import joblib
 
+from circumflex.core.arguments import Scheduler
 from circumflex.core.errors import CircumflexError
 from circumflex.core.files import PathLike
-from circumflex.core.method import Parameter
+from circumflex.core.method import Parameter, Params
 from circumflex.core.running import clock, stop_if_cancelled
 from circumflex.core.threads import POLL_SECONDS
 from circumflex.engine.checkpoint import Checkpoint
-from circumflex.engine.cluster import Scheduler, connect
+from circumflex.engine.cluster import connect
+from circumflex.engine.experiment import Experiment, Job, JobResult
 from circumflex.engine.history import History
-from circumflex.engine.isolation import isolated
-from circumflex.engine.jobs import Job, JobResult
-from circumflex.engine.progress import progress_bar
-from circumflex.engine.schedule import Lane, next_lane
-from circumflex.engine.workers import LocalWorkers, SetAside, Workers
+from circumflex.engine.workers import LocalWorkers, SetAside, Workers, isolated
 from circumflex.search.base import Proposal, Search
+from circumflex.search.searches import GridSearch
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class RunOptions:
     checkpoint: PathLike | None = None
     deadline: float | None = None
     scheduler: Scheduler | None = None
+    #: The seconds from the start of the call to the deadline.
+    time_limit: float | None = None
 
     @classmethod
     def from_keywords(
@@ -51,7 +56,8 @@ class RunOptions:
         if threads is None or threads < 0:
             threads = max(1, joblib.cpu_count() + 1 + (threads or -1))
         seconds = Parameter("time_limit", kind=float, above=0).check(time_limit)
-        return cls(threads, progress, checkpoint, seconds and clock() + seconds, scheduler)
+        deadline = None if seconds is None else clock() + seconds
+        return cls(threads, progress, checkpoint, deadline, scheduler, seconds)
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,9 @@ class Start:
 def run(starts: Sequence[Start], options: RunOptions) -> list[History]:
     """Run the searches in one pool until they end or time is up, and give their histories."""
     timed = options.deadline is not None
-    lanes = [Lane(each.search, each.history, each.proposal, timed) for each in starts]
-    experiments = [lane.history.experiment for lane in lanes]
-    label = ", ".join(dict.fromkeys(each.pipeline.method.name for each in experiments))
+    searches = [RunningSearch(each.search, each.history, each.proposal, timed) for each in starts]
+    experiments = [search.history.experiment for search in searches]
+    label = ", ".join(dict.fromkeys(each.pipeline.inner.name for each in experiments))
     try:
         with (
             isolated(),
@@ -76,23 +82,27 @@ def run(starts: Sequence[Start], options: RunOptions) -> list[History]:
             LocalWorkers(options.threads, timed) as local,
             progress_bar(label, options.progress) as show_progress,
         ):
-            loop = _Loop(lanes, cluster or local, options)
+            loop = _Loop(searches, cluster or local, options)
             while loop.step():
-                show_progress(loop.n_finished, sum(lane.n_planned for lane in lanes))
+                show_progress(loop.n_finished, sum(search.n_planned for search in searches))
     finally:
         for experiment in experiments:
             experiment.cache.forget_resamples()
-    return _on_common_resamples([lane.history for lane in lanes])
+    return _on_common_resamples([search.history for search in searches])
 
 
 class _Loop:
     """Hands out jobs and takes in their results, on the caller's thread."""
 
-    def __init__(self, lanes: list[Lane], workers: Workers, options: RunOptions) -> None:
-        self.lanes, self.workers, self.deadline = lanes, workers, options.deadline
+    def __init__(
+        self, searches: list[RunningSearch], workers: Workers, options: RunOptions
+    ) -> None:
+        self.searches, self.workers, self.deadline = searches, workers, options.deadline
         folder = options.checkpoint
-        self.checkpoints = {lane: Checkpoint(folder, lane.history) for lane in lanes if folder}
-        self.running: dict[Future[JobResult], tuple[Lane, Job]] = {}
+        self.checkpoints = {
+            search: Checkpoint(folder, search.history) for search in searches if folder
+        }
+        self.running: dict[Future[JobResult], tuple[RunningSearch, Job]] = {}
         self.n_finished = 0
 
     def step(self) -> bool:
@@ -107,34 +117,37 @@ class _Loop:
         finished = wait(self.running, POLL_SECONDS, FIRST_COMPLETED).done
         self.workers.keep_pace(len(finished))
         for future in finished:
-            lane, job = self.running.pop(future)
+            search, job = self.running.pop(future)
             try:
                 result = future.result()
             except SetAside as stopped:
-                lane.set_aside(job, stopped.seconds)
+                search.set_aside(job, stopped.seconds)
                 continue
             if self.checkpoints:
-                self.checkpoints[lane].save(job, result)
-            self._record(lane, job, result)
+                self.checkpoints[search].save(job, result)
+            self._record(search, job, result)
         return True
 
     def _hand_out(self) -> bool:
-        lane, allowance = next_lane(self.lanes, self.deadline, self.workers.size)
-        if lane is None:
+        search, allowance = next_search(self.searches, self.deadline, self.workers.size)
+        if search is None:
             return False
-        job = lane.pop()
-        if self.checkpoints and (kept := self.checkpoints[lane].load(job)) is not None:
-            self._record(lane, job, kept)
+        job = search.pop()
+        if self.checkpoints and (kept := self.checkpoints[search].load(job)) is not None:
+            self._record(search, job, kept)
         else:
-            self.running[self.workers.submit(lane.history.experiment, job, allowance)] = lane, job
+            self.running[self.workers.submit(search.history.experiment, job, allowance)] = (
+                search,
+                job,
+            )
         return True
 
-    def _record(self, lane: Lane, job: Job, result: JobResult) -> None:
-        lane.history.record(job, result)
-        lane.finished(result.seconds)
+    def _record(self, search: RunningSearch, job: Job, result: JobResult) -> None:
+        search.history.record(job, result)
+        search.finished(result.seconds)
         self.n_finished += 1
-        if not lane.n_running and not lane.groups:
-            lane.history.experiment.cache.forget_resamples()
+        if not search.n_running and not search.groups:
+            search.history.experiment.cache.forget_resamples()
 
 
 def _on_common_resamples(histories: list[History]) -> list[History]:
@@ -145,3 +158,146 @@ def _on_common_resamples(histories: list[History]) -> list[History]:
         if each.log.reached and not len(each.complete) and set(each.log.wanted) - each.log.failed
     ]
     return [each.shortened(min(reached)) for each in histories] if reached else histories
+
+
+def try_candidates(
+    experiments: list[Experiment], candidates: list[list[Params]], threads: int
+) -> list[History]:
+    """Each experiment's history of the given candidates, with no choice and no refit."""
+    starts = [
+        Start(GridSearch(), History.begin(experiment), Proposal(some))
+        for experiment, some in zip(experiments, candidates, strict=True)
+    ]
+    try:
+        return run(starts, RunOptions(threads, progress=None))
+    finally:
+        for experiment in experiments:
+            experiment.release()
+
+
+def rerun(experiment: Experiment, candidates: list[Params], threads: int) -> History:
+    """As `try_candidates`, for one experiment. A candidate that fails is refused."""
+    (history,) = try_candidates([experiment], [candidates], threads)
+    if failures := [n.text for n in history.log.ordered_notes() if n.kind == "failure"]:
+        name = experiment.pipeline.name
+        raise CircumflexError(f"'{name}' failed on held-out rows. {failures[0]}")
+    return history
+
+
+def with_outputs(history: History, candidates: list[int], threads: int) -> History:
+    """The history, in which these candidates have been run again if they gave only values."""
+    lacking = [at for at in candidates if not history.held_out.has_outputs[at]]
+    if not lacking or not history.data.outcome.outputs or not history.pipeline.probabilities:
+        return history
+    experiment = replace(history.experiment, needs_outputs=True, scores_training_rows=())
+    again = rerun(experiment, [history.candidates[at] for at in lacking], threads)
+    store = history.held_out.copy()
+    store.has_outputs[lacking] = True
+    store.put(None, lacking, again.held_out.arrays)
+    return history.changed(held_out=store)
+
+
+#: A job is set aside once it takes this many times as long as expected, and more than its share.
+_PATIENCE = 4
+
+
+class RunningSearch:
+    """One search while it runs: the jobs that its latest proposal has left, and their pace.
+
+    Without a time limit they go resample by resample, so that the steps are fitted once. With one
+    they go fit by fit, so that at any moment the finished work is whole candidates.
+    """
+
+    def __init__(self, search: Search, history: History, first: Proposal, timed: bool) -> None:
+        self.search, self.history, self.timed = search, history, timed
+        self.groups: deque[deque[Job]] = deque()
+        self.n_running = self.n_planned = 0
+        self.job_seconds = self.wasted_seconds = 0.0
+        self._take(first)
+
+    def pop(self) -> Job:
+        job = self.groups[0].popleft()
+        if not self.groups[0]:
+            self.groups.popleft()
+        self.n_running += 1
+        return job
+
+    def finished(self, seconds: float) -> None:
+        """A job's result is in the history. The last of a proposal brings the next proposal."""
+        self.n_running, self.job_seconds = self.n_running - 1, seconds
+        if not self.groups and not self.n_running:
+            self.history.log.reached = self._n_resamples
+            if (proposal := self.search.propose(self.history)) is not None:
+                self._take(proposal)
+
+    def set_aside(self, job: Job, seconds: float) -> None:
+        """A job was stopped, after `seconds`, to let the other searches have their turn."""
+        if not self.groups or self.groups[0][0].positions != job.positions:
+            self.groups.appendleft(deque())
+        self.groups[0].appendleft(job)
+        self.n_running, self.job_seconds = self.n_running - 1, 2 * seconds
+        self.wasted_seconds += seconds
+
+    @property
+    def seconds_to_next_candidate(self) -> float:
+        return self.job_seconds * len(self.groups[0])
+
+    def _take(self, proposal: Proposal) -> None:
+        groups, total = self.history.jobs_for(proposal), self.history.n_resamples
+        self._n_resamples = min(proposal.n_resamples or total, total)
+        self.n_planned += sum(map(len, groups))
+        if groups and not self.timed:
+            groups = [[job for job in chain(*zip_longest(*groups)) if job is not None]]
+        self.groups.extend(map(deque, groups))
+
+
+def next_search(
+    searches: Sequence[RunningSearch], deadline: float | None, n_workers: int
+) -> tuple[RunningSearch | None, float | None]:
+    """The search to take a job from, and the seconds after which that job should be set aside.
+
+    Under a time limit, the turn goes to the search that would have used the least time once its
+    next candidate is complete. So cheap ones go first, each gets a share, and one that could not
+    finish waits until nothing else does.
+    """
+    waiting = [search for search in searches if search.groups]
+    if deadline is None or len(waiting) < 2:
+        return next(iter(waiting), None), None
+    seconds_left = (deadline - clock()) * n_workers
+
+    def turn(search: RunningSearch) -> tuple[bool, float, int]:
+        needed = search.seconds_to_next_candidate
+        used = search.history.log.seconds + search.wasted_seconds
+        return needed > seconds_left, used + needed, search.n_running
+
+    search = min(waiting, key=turn)
+    share = seconds_left / len(waiting) / len(search.groups[0])
+    return search, max(share, _PATIENCE * search.job_seconds)
+
+
+@contextmanager
+def progress_bar(label: str, wanted: bool | None) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of the jobs done and planned. It shows in a terminal or notebook."""
+    in_notebook = "ipykernel" in sys.modules
+    if wanted is None:
+        wanted = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    if not wanted:
+        yield lambda done, total: None
+        return
+
+    from rich import console, progress
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    # rich's own notebook display needs ipywidgets; notebooks redraw a plain line just as well.
+    screen = console.Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
+    transient = screen.is_terminal and not in_notebook
+    with progress.Progress(
+        *columns, console=screen, transient=transient, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

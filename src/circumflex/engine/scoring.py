@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Params
 from circumflex.core.notes import Note, spell_params
 from circumflex.core.state import require, storable
-from circumflex.engine.history import History, resample_sizes, score_store
-from circumflex.engine.optimism import BLENDS, pool_over_all_rows
-from circumflex.engine.store import PredictionStore
-from circumflex.metrics.metric import Metric
-from circumflex.search.selection import choose
+from circumflex.engine.history import History
+from circumflex.engine.optimism import APPARENT_RULES, pool_over_all_rows
+from circumflex.engine.store import PredictionStore, resample_sizes, score_by_resample
+from circumflex.metrics.metric import Metric, resolve_metrics
+from circumflex.search.base import choose
 
 _NAMED_AT_MOST = 5
 _POOLED_RANKS = (
@@ -98,15 +99,16 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
     history, log = history.adjusted(), history.log
     experiment, metrics, complete = history.experiment, history.metrics, history.complete
     scores, scheme = history.scores(metrics), experiment.resamples.method
-    if history.in_sample is not None and scheme not in BLENDS:
+    if history.in_sample is not None and scheme not in APPARENT_RULES:
         pool_over_all_rows(history, scores)
     names = [experiment.resample_name(each) for each in range(history.n_resamples)]
     names = [experiment.resamples.method] if experiment.pooled else names
     notes = _drop_undefined(scores, complete, metrics, names)
     if experiment.resamples.pooled:
-        if not experiment.pipeline.method.uses_predictors:
+        if not experiment.pipeline.inner.uses_predictors:
             scores[complete] = null_scores(history, history.design().offset)
-        notes += [Note("warning", _POOLED_RANKS)] * any(m.name == "ROC" for m in metrics)
+        if any(metric.name == "ROC" for metric in metrics):
+            notes.append(Note("warning", _POOLED_RANKS))
     sizes = None if experiment.pooled else resample_sizes(history.held_out, history.data)
     means, deviations = resample_mean(scores, sizes), _deviation(scores)
     # A candidate that a search dropped keeps its scores so far. One that failed has none.
@@ -114,8 +116,8 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
     means[unscored] = deviations[unscored] = np.nan
     n_done = history.held_out.done.sum(axis=1)
     extras = {"resamples": n_done} if log.in_rounds else {}
-    if history.in_sample is not None and scheme in BLENDS:
-        means, columns, remarks = BLENDS[scheme].blend(history, means)
+    if history.in_sample is not None and scheme in APPARENT_RULES:
+        means, columns, remarks = APPARENT_RULES[scheme].apply(history, means)
         extras, notes = columns | extras, notes + [Note("data", text) for text in remarks]
     board = Scoreboard(history.candidates, metrics, names, scores, means, deviations, extras)
     return replace(board, sizes=sizes), notes
@@ -124,7 +126,7 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
 def score_and_choose(history: History, selection: str) -> tuple[Scoreboard, list[Note]]:
     """Refuses if no candidate is complete."""
     if not len(complete := history.complete):
-        raise _why_none_is_complete(history)
+        raise why_none_is_complete(history)
     board, notes = score(history)
     notes = [*history.log.ordered_notes(), *_untried(history), *notes]
     if not board.resample_names:
@@ -141,12 +143,29 @@ def score_and_choose(history: History, selection: str) -> tuple[Scoreboard, list
     return replace(board, chosen=choose(oriented, error, simplest_first(history), selection)), notes
 
 
+def rescored(board: Scoreboard, history: History) -> Scoreboard:
+    """The same choice, with the scores of `history`. A metric without its function has none."""
+    scorable = np.array([metric.can_score for metric in board.metrics])
+    blank = board.without_scores([True] * len(scorable))
+    if not history.n_resamples or not scorable.any():
+        return blank
+    scores, _ = score(history.changed(metrics=tuple(m for m in board.metrics if m.can_score)))
+    if board.roots_last:
+        scores = scores.with_roots_last()
+    blank.by_resample[..., scorable] = scores.by_resample
+    blank.means[:, scorable], blank.deviations[:, scorable] = scores.means, scores.deviations
+    return replace(blank, extras=board.extras | scores.extras)
+
+
+def usual_metrics(data: Dataset, probabilities: bool) -> tuple[Metric, ...]:
+    names, _ = data.outcome.default_metrics(data.y, probabilities)
+    return resolve_metrics(names, data.outcome, probabilities)
+
+
 def simplest_first(history: History) -> list[int]:
     """The complete candidates, in the order in which ties are settled."""
     pipeline, candidates = history.pipeline, history.candidates
-    return sorted(
-        history.complete.tolist(), key=lambda at: pipeline.with_params(candidates[at]).complexity
-    )
+    return sorted(history.complete.tolist(), key=lambda at: pipeline.complexity(candidates[at]))
 
 
 def null_scores(history: History, offset: Floats | None) -> Floats:
@@ -165,7 +184,7 @@ def null_scores(history: History, offset: Floats | None) -> Floats:
         for position, model in enumerate([own] if whole is None else [own, whole]):
             prediction = model.predict_dataset(bare.take(test).without_outcome())
             store.put(at, [position], bare.outcome.compact(prediction[np.newaxis]))
-    scores = score_store(store, bare, metrics, experiment.pooled)
+    scores = score_by_resample(store, bare, metrics, experiment.pooled)
     return np.asarray(np.where([metric.maximize for metric in metrics], scores[-1], scores[0]))
 
 
@@ -202,7 +221,7 @@ def _drop_undefined(
     return notes
 
 
-def _why_none_is_complete(history: History) -> CircumflexError:
+def why_none_is_complete(history: History) -> CircumflexError:
     if set(history.log.wanted) - history.log.failed:
         return OutOfTime(
             "The time limit came before any candidate had all of its resamples. Raise "
@@ -212,7 +231,7 @@ def _why_none_is_complete(history: History) -> CircumflexError:
     cause = Counter(note.message for note in failures).most_common(1)[0][0]
     where = list(dict.fromkeys(note.resample for note in failures if note.message == cause))
     return CircumflexError(
-        f"No candidate of '{history.pipeline.method.name}' could be fitted in every resample. "
+        f"No candidate of '{history.method.name}' could be fitted in every resample. "
         f"In {where[0] if len(where) == 1 else count(len(where), 'resample')}: {cause}"
     )
 

@@ -1,17 +1,23 @@
-"""Many candidates' predictions for many sets of rows, in compact arrays."""
+"""Many candidates' predictions for many sets of rows, in compact arrays, and their scores."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
+from circumflex.core.outcome import Outcome
+from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
+from circumflex.metrics.metric import Metric, score_all, score_pooled
 from circumflex.metrics.predicted_rows import PredictedRows
+
+_CELLS_AT_ONCE = 4_000_000
 
 
 @storable("prediction_store")
@@ -34,6 +40,12 @@ class PredictionStore:
         rows = np.concatenate([np.empty(0, np.int32), *parts], dtype=np.int32)
         done = np.zeros((n_candidates, len(parts)), dtype=bool)
         return cls(np.cumsum([0, *map(len, parts)]), rows, {}, done, np.ones(n_candidates, bool))
+
+    def holding(self, prediction: Prediction, outcome: Outcome) -> PredictionStore:
+        """A store of the same entries, in which one candidate has this prediction for each."""
+        store = PredictionStore.for_rows(np.split(self.rows, self.edges[1:-1]), 1)
+        store.put(None, [0], outcome.compact(prediction[np.newaxis]))
+        return store
 
     @property
     def n_resamples(self) -> int:
@@ -103,3 +115,67 @@ class PredictionStore:
         require(all(a.shape[:2] == shape for a in self.arrays.values()), "held-out predictions")
         require(self.edges[-1] == len(self.rows), "held-out rows")
         require(self.done.shape == (len(self.has_outputs), self.n_resamples), "the resamples")
+
+
+def resample_sizes(store: PredictionStore, data: Dataset) -> Floats | None:
+    """What each resample counts for in a mean. Groups differ in size, and so then do resamples."""
+    if data.groups is None:
+        return None
+    weights = data.weights_or_ones[store.rows]
+    return np.bincount(store.resample_of_each_entry(), weights, store.n_resamples).astype(float)
+
+
+def score_held_out(
+    store: PredictionStore,
+    data: Dataset,
+    metrics: tuple[Metric, ...],
+    pooled: bool,
+    candidates: Ints | None = None,
+) -> Floats:
+    """As `score_by_resample`, but a metric that `is_pooled` draws on all resamples for each one."""
+    alone = [pooled or not metric.is_pooled for metric in metrics]
+    if all(alone):
+        return score_by_resample(store, data, metrics, pooled, candidates)
+    scores = np.full((*store.done.shape, len(metrics)), np.nan)
+    scores[..., alone] = score_by_resample(
+        store, data, tuple(compress(metrics, alone)), False, candidates
+    )
+    sizes, resamples = resample_sizes(store, data), store.resample_of_each_entry()
+    sizes = np.ones(store.n_resamples) if sizes is None else sizes
+    for candidate in range(len(scores)) if candidates is None else candidates.tolist():
+        done = store.done[candidate]
+        if not done.any():
+            continue
+        entries = np.flatnonzero(done[resamples])
+        predictions, parts = store.predictions(data, candidate).take(entries), done.cumsum() - 1
+        for at in np.flatnonzero(~np.array(alone)):
+            scores[candidate, done, at] = score_pooled(
+                metrics[at], predictions, parts[resamples[entries]], sizes[done] / sizes[done].sum()
+            )
+    return scores
+
+
+def score_by_resample(
+    store: PredictionStore,
+    data: Dataset,
+    metrics: tuple[Metric, ...],
+    pooled: bool,
+    candidates: Ints | None = None,
+) -> Floats:
+    resamples = [None] if pooled else range(store.n_resamples)
+    outputs = any(metric.needs_probabilities for metric in metrics)
+    scores = np.full((len(store.done), len(resamples), len(metrics)), np.nan)
+    for slot, resample in enumerate(resamples):
+        present = store.complete if resample is None else store.done[:, slot].nonzero()[0]
+        present = present if candidates is None else np.intersect1d(present, candidates)
+        for some in batches(present, len(store.rows[store.span(resample)])):
+            scores[some, slot] = score_all(
+                metrics, store.predictions(data, some, resample, outputs)
+            )
+    return scores
+
+
+def batches(candidates: Ints, n_entries: int) -> list[Ints]:
+    """The candidates, a few at a time where there are many entries."""
+    size = max(1, _CELLS_AT_ONCE // max(n_entries, 1))
+    return [candidates[start : start + size] for start in range(0, len(candidates), size)]

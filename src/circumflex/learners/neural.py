@@ -16,7 +16,6 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
-from circumflex.learners.bagged import ballot, combine
 from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.linear.least_squares import distinct_rows
 from circumflex.learners.matrices import Standardiser
@@ -164,9 +163,8 @@ class AveragedNetworks(_OneHiddenLayer):
             self.members_.append(network.fit_dataset(rows, FitOptions(seed)))
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        outcome = self.outcome_
-        ballots = (ballot(each.predict_dataset(data), outcome, "mean") for each in self.members_)
-        return combine(ballots, outcome, "mean")
+        predictions = [each.predict_dataset(data) for each in self.members_]
+        return self.outcome_.mean(predictions, [1 / len(predictions)] * len(predictions))
 
     def importance(self) -> Floats:
         return np.asarray(np.mean([member.importance() for member in self.members_], axis=0))

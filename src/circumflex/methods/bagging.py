@@ -2,37 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from circumflex.core.arguments import MethodLike
 from circumflex.core.arrays import Floats, Ints
+from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.errors import CircumflexError, count, match_name
 from circumflex.core.method import Method, Parameter, Params, Ranges
 from circumflex.core.model import FitOptions, Model
-from circumflex.core.outcome import Task
+from circumflex.core.outcome import Outcome, Task
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.seeds import derive_seed
-from circumflex.core.state import storable
-from circumflex.learners.bagged import AGGREGATES, Aggregate, BaggedModel, ballot, combine
+from circumflex.core.state import require, storable
 from circumflex.methods.registry import built_in_method, get_method
-from circumflex.methods.wrapping import Wrapper
 
 _N_BAGS = Parameter("n_bags", 25, "Number of bootstrap samples", int, low=1, high=100_000)
+
+
+AGGREGATES = ("mean", "median", "vote")
+Aggregate = str | Callable[[Floats], Floats]
+
+
+def bag(method: MethodLike, n_bags: int = 25, aggregate: Aggregate = "mean") -> Method:
+    """A method that fits `method` to `n_bags` bootstrap samples and combines their answers.
+
+    Args:
+        method: A name, a `Method` such as a `stack`, or a scikit-learn estimator. Its parameters
+            are the bag's.
+        n_bags: The number of members. `predict_members` asks each of them.
+        aggregate: `"mean"` or `"median"`, of numbers or probabilities; `"vote"`, of classes; or a
+            function that takes the first axis, the members, away from an array of their answers.
+
+    >>> import circumflex as cx
+    >>> ozone = cx.load_dataset("ozone")
+    >>> fit = cx.train("ozone ~ wind", ozone, method=cx.bag("lm", n_bags=3))
+    >>> fit.predict_members(ozone).shape
+    (111, 3)
+    """
+    inner = get_method(method)
+    if any(parameter.name == "n_bags" for parameter in inner.parameters):
+        raise CircumflexError(f"'{inner.name}' is bagged already. Give it a larger n_bags instead.")
+    if not callable(aggregate):
+        aggregate = match_name("aggregate", aggregate, AGGREGATES)
+    bagged = Bag(inner, _N_BAGS.check(n_bags), aggregate)
+    bagged.name, bagged.label = f"bag({inner.name})", f"Bagged: {inner.label or inner.name}"
+    return bagged
 
 
 @storable("bag_method")
 class Bag(Wrapper):
     """The `inner` method, fitted to `n_bags` bootstrap samples."""
 
+    name = label = ""
+    probabilities = likeliest_class_wins = out_of_bag = True
+
     def __init__(self, inner: Method, n_bags: int, aggregate: Aggregate) -> None:
-        super().__init__(inner)
-        self.n_bags, self.aggregate = n_bags, aggregate
-        self.probabilities = self.out_of_bag = self.likeliest_class_wins = True
+        self.inner, self.n_bags, self.aggregate = inner, n_bags, aggregate
 
     def own_parameters(self) -> tuple[Parameter, ...]:
         return (replace(_N_BAGS, default=self.n_bags),)
@@ -84,43 +114,18 @@ class Bag(Wrapper):
         outcome, aggregate = train.outcome, self._aggregate(train)
         asked = train.without_outcome() if test is None else test
 
-        def ballots() -> Iterator[Floats]:
+        def answers() -> Iterator[Floats]:
             for rows, seeded in self._samples(train, candidates[0], options):
                 answer = self.inner.predict_group(train.take(rows), asked, own, seeded)
-                say = np.array(ballot(answer, outcome, aggregate), dtype=np.float64)
+                numbers = np.array(_as_numbers(answer, outcome, aggregate), dtype=np.float64)
                 if test is None:
-                    say[:, rows] = np.nan
-                yield say
+                    numbers[:, rows] = np.nan
+                yield numbers
 
         if isinstance(aggregate, str):
-            return combine(ballots(), outcome, aggregate)
-        by_candidate = np.stack(list(ballots()), axis=1)
-        return Prediction.stack([combine(each, outcome, aggregate) for each in by_candidate])
-
-
-def bag(method: Any, n_bags: int = 25, aggregate: Aggregate = "mean") -> Method:
-    """A method that fits `method` to `n_bags` bootstrap samples and combines their answers.
-
-    Args:
-        method: A name, a `Method` or a scikit-learn estimator. Its parameters are the bag's.
-        n_bags: The number of members. `predict_members` asks each of them.
-        aggregate: `"mean"` or `"median"`, of numbers or probabilities; `"vote"`, of classes; or a
-            function that takes the first axis, the members, away from an array of their answers.
-
-    >>> import circumflex as cx
-    >>> ozone = cx.load_dataset("ozone")
-    >>> fit = cx.train("ozone ~ wind", ozone, method=cx.bag("lm", n_bags=3))
-    >>> fit.predict_members(ozone).shape
-    (111, 3)
-    """
-    inner = get_method(method)
-    if any(parameter.name == "n_bags" for parameter in inner.parameters):
-        raise CircumflexError(f"'{inner.name}' is bagged already. Give it a larger n_bags instead.")
-    if not callable(aggregate):
-        aggregate = match_name("aggregate", aggregate, AGGREGATES)
-    bagged = Bag(inner, _N_BAGS.check(n_bags), aggregate)
-    bagged.name, bagged.label = f"bag({inner.name})", f"Bagged: {inner.label or inner.name}"
-    return bagged
+            return _combine(answers(), outcome, aggregate)
+        by_candidate = np.stack(list(answers()), axis=1)
+        return Prediction.stack([_combine(each, outcome, aggregate) for each in by_candidate])
 
 
 class Treebag(Bag):
@@ -132,10 +137,10 @@ class Treebag(Bag):
     """
 
     name, label = "treebag", "Bagged CART"
+    shared = ()
 
     def __init__(self) -> None:
         super().__init__(built_in_method("rpart"), 25, "vote")
-        self.shared = ()
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
@@ -175,3 +180,78 @@ class BagFda(Bag):
 
     def __init__(self) -> None:
         super().__init__(built_in_method("fda"), 50, "mean")
+
+
+@storable("bagged_model")
+@dataclass(frozen=True, eq=False, repr=False)
+class BaggedModel:
+    """`members` are the models, each fitted to its own bootstrap sample."""
+
+    members: list[Model]
+    aggregate: Aggregate
+    member_name: str
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        outcome = data.outcome
+        answers = (
+            _as_numbers(member.predict_dataset(data), outcome, self.aggregate)
+            for member in self.members
+        )
+        return _combine(answers, outcome, self.aggregate)
+
+    def importance(self) -> Floats | None:
+        each = [own for member in self.members if (own := member.importance()) is not None]
+        return np.mean(each, axis=0) if len(each) == len(self.members) else None
+
+    def member_models(self) -> dict[str, Model]:
+        return {f"bag{number + 1}": member for number, member in enumerate(self.members)}
+
+    def check_state(self) -> None:
+        require(len(self.members) > 0, "a bag's members")
+
+    def __repr__(self) -> str:
+        way = getattr(self.aggregate, "__name__", self.aggregate)
+        return (
+            f"A bag of {count(len(self.members), self.member_name + ' model')}, combined by {way}"
+        )
+
+
+def _as_numbers(prediction: Prediction, outcome: Outcome, aggregate: Aggregate) -> Floats:
+    """One member's answer: its numbers, its probabilities, or an indicator of its class."""
+    if not outcome.classes:
+        return outcome.as_numbers(prediction) if outcome.outputs else prediction.values
+    if aggregate == "vote" or prediction.probabilities is None:
+        return np.eye(outcome.n_classes)[prediction.values]
+    return prediction.probabilities
+
+
+def _combine(answers: Iterable[Floats], outcome: Outcome, aggregate: Aggregate) -> Prediction:
+    """A member that has no answer for a row, and gives NaN, has no say in it."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        combined = _mean(answers) if aggregate in ("mean", "vote") else _whole(answers, aggregate)
+        if not outcome.classes:
+            return outcome.from_numbers(combined) if outcome.outputs else Prediction(combined)
+        # The medians of shares can all be zero.
+        combined = np.where(combined.sum(axis=-1, keepdims=True) == 0, 1.0, combined)
+        return Prediction.from_probabilities(combined / combined.sum(axis=-1, keepdims=True))
+
+
+def _mean(answers: Iterable[Floats]) -> Floats:
+    total = voters = np.zeros(())
+    for each in answers:
+        total, voters = total + np.nan_to_num(each), voters + ~np.isnan(each)
+    return np.asarray(total / voters)
+
+
+def _whole(answers: Iterable[Floats], aggregate: Aggregate) -> Floats:
+    stacked = np.stack(list(answers))
+    if isinstance(aggregate, str):
+        silent = np.isnan(stacked).all(axis=0)
+        return np.where(silent, np.nan, np.nanmedian(np.where(silent, 0, stacked), axis=0))
+    combined = np.asarray(aggregate(stacked), dtype=np.float64)
+    if combined.shape != stacked.shape[1:]:
+        raise CircumflexError(
+            "aggregate gets an array with one entry per member along its first axis, and must "
+            "take that axis away, as lambda members: members.max(axis=0) does."
+        )
+    return combined

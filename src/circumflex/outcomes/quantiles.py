@@ -20,6 +20,7 @@ from circumflex.outcomes.numbers import Numbers
 
 _QUANTILE = Parameter("quantiles", 0.5, kind=float, above=0, high=1 - 1e-9)
 _USUAL = (0.1, 0.5, 0.9)
+_LEAST_ERROR = 1e-3
 
 
 @storable("quantile_outcome")
@@ -90,6 +91,12 @@ class Quantiles(Numbers):
     def from_numbers(self, numbers: Floats) -> Prediction:
         """One number in a row, as from `targets`, stands for all of its quantiles."""
         return self.answer(np.broadcast_to(numbers, (*numbers.shape[:-1], len(self.quantiles))))
+
+    def error_weights(self, errors: Floats) -> Floats:
+        """For the pinball loss. An error near zero counts as a small one, or it would rule."""
+        sizes, levels = np.abs(errors), np.array(self.quantiles)
+        least = _LEAST_ERROR * sizes.mean() or 1.0
+        return np.asarray(np.where(errors < 0, levels, 1 - levels) / np.maximum(sizes, least))
 
     def read_predictions(self, values: Any) -> Prediction:
         return self.answer(self.as_numbers(super().read_predictions(values)))

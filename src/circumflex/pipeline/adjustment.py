@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -19,16 +20,25 @@ from circumflex.metrics.predicted_rows import PredictedRows
 
 
 class Adjustment:
-    """A change to any model's prediction: bounds, a shift, a calibration, a threshold.
+    """A change to any model's predictions, such as a recalibration or a threshold.
 
-    A subclass writes `apply` and, unless the user has said all there is to know, `learn`. Learning
-    gives a copy, which keeps its rule and so can learn again from other rows.
+    A subclass writes `apply` and, if it `learns` from held-out predictions, `learn`. Give an
+    instance to `TrainedModel.adjusted`. The scores are then those of the adjusted model, in which
+    each row's adjustment is learned from the other rows.
+
+    >>> import circumflex as cx
+    >>> class Rounding(cx.Adjustment):
+    ...     def apply(self, prediction, outcome):
+    ...         return prediction.with_arrays(values=prediction.values.round())
+    >>> fit = cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm")
+    >>> fit.adjusted(Rounding()).predict({"wt": [3.0]}).tolist()
+    [21.0]
     """
 
-    #: Adjustments apply in rising order of this.
-    stage: ClassVar[int] = 0
-    #: It is settled with the fit, by `for_training_rows`, rather than from held-out predictions.
-    part_of_fit: ClassVar[bool] = False
+    #: Adjustments apply in rising order of this. Recalibration has 3, and a threshold 5.
+    stage: ClassVar[int] = 4
+    #: Whether it reads more of a prediction than its values, such as probabilities.
+    needs_outputs: ClassVar[bool] = False
     #: What it learns depends on how overfitted the model is, and so on the size of its sample.
     undoes_overfitting: ClassVar[bool] = False
     #: The metrics that show what it does, which a printout adds.
@@ -36,25 +46,21 @@ class Adjustment:
 
     @property
     def learns(self) -> bool:
-        """Whether it needs held-out predictions."""
-        return False
-
-    @property
-    def needs_outputs(self) -> bool:
-        """Whether it reads more of a prediction than its values, such as probabilities."""
-        return False
+        """Whether it needs held-out predictions. It does if it has a `learn` of its own."""
+        return type(self).learn is not Adjustment.learn
 
     def check(self, outcome: Outcome) -> None:
         """Refuse, before any fit, an outcome that it cannot serve."""
 
-    def for_training_rows(self, data: Dataset) -> Self:
-        return self
+    def learn(self, held_out: PredictedRows) -> Self:
+        """The adjustment that suits one model's held-out predictions, after any earlier ones.
 
-    def learn(self, predictions: PredictedRows) -> Self:
-        """`predictions` are one model's held-out predictions, after the earlier adjustments."""
+        It is called on a copy, which it may change and return.
+        """
         return self
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
+        """A new prediction. The one that it is given stays as it is."""
         raise NotImplementedError
 
     def changes(self, metric: Metric) -> bool:
@@ -82,25 +88,17 @@ def adjust(
     return prediction
 
 
-def after(adjustments: Iterable[Adjustment], predictions: PredictedRows) -> PredictedRows:
-    """Held-out `predictions` with these adjustments. The fit's own are in already."""
-    later = [each for each in adjustments if not each.part_of_fit]
-    return replace(
-        predictions, prediction=adjust(later, predictions.prediction, predictions.outcome)
-    )
-
-
-def learn_in_turn(
-    adjustments: Iterable[Adjustment], predictions: PredictedRows
-) -> list[Adjustment]:
-    """Each learns from `predictions` as those before it leave them."""
+def learn_in_turn(adjustments: Iterable[Adjustment], held_out: PredictedRows) -> list[Adjustment]:
+    """Each learns from the `held_out` predictions as those before it leave them."""
     learned = []
     for adjustment in adjustments:
-        if not adjustment.part_of_fit:
-            adjustment = adjustment.learn(predictions)
-            predictions = after([adjustment], predictions)
-        learned.append(adjustment)
+        learned.append(copy.copy(adjustment).learn(held_out))
+        held_out = adjusted_rows(learned[-1:], held_out)
     return learned
+
+
+def adjusted_rows(adjustments: Iterable[Adjustment], rows: PredictedRows) -> PredictedRows:
+    return replace(rows, prediction=adjust(adjustments, rows.prediction, rows.outcome))
 
 
 def including(adjustments: Sequence[Adjustment], new: Adjustment) -> list[Adjustment]:
@@ -114,7 +112,7 @@ def including(adjustments: Sequence[Adjustment], new: Adjustment) -> list[Adjust
 class Bounds(Adjustment):
     """The lowest and the highest prediction. True stands for the training outcome's extreme."""
 
-    part_of_fit: ClassVar[bool] = True
+    stage: ClassVar[int] = 0
 
     low: float | bool | None
     high: float | bool | None

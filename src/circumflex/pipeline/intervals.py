@@ -1,11 +1,11 @@
-"""Conformal prediction intervals, whose width follows each row's expected error."""
+"""What held-out residuals say of a new outcome: its interval, and its mean on another scale."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -54,24 +54,20 @@ class Interval(Adjustment):
     whole: bool = False
     steps: Array | None = None
 
-    @property
-    def learns(self) -> bool:
-        return True
-
     def check(self, outcome: Outcome) -> None:
         others = " or ".join(f"predict_{_SHORT.get(name, name)}()" for name in outcome.outputs)
         outcome.require(REGRESSION, "An interval is for a number", f"Use {others or 'predict()'}.")
 
-    def learn(self, predictions: PredictedRows) -> Self:
+    def learn(self, held_out: PredictedRows) -> Self:
         """A level takes the (n + 1) / n quantile of the scaled misses, for n distinct rows.
 
         Repeats of a row are not averaged, because a new row gets one model's answer.
         """
-        counted = np.flatnonzero(predictions.weights_or_ones > 0)
-        predictions = predictions.take(counted)
-        values, observed = predictions.prediction.values, predictions.observed
+        counted = np.flatnonzero(held_out.weights_or_ones > 0)
+        held_out = held_out.take(counted)
+        values, observed = held_out.prediction.values, held_out.observed
         misses = np.abs(observed - values)
-        n_rows = len(misses) if predictions.rows is None else len(np.unique(predictions.rows))
+        n_rows = len(misses) if held_out.rows is None else len(np.unique(held_out.rows))
         knots, scales = _scales(values, misses, min(n_rows // _ROWS_PER_BAND, _MOST_BANDS))
         ranks = np.ceil(np.arange(1, _LEVELS) * (n_rows + 1) / _LEVELS) / n_rows
         scaled = misses / np.interp(values, knots, scales)
@@ -178,3 +174,63 @@ def _natural_range(observed: Floats) -> tuple[float, float]:
     if observed.min() >= 0:
         return 0.0, 1.0 if 0.5 < observed.max() <= 1 else math.inf
     return -math.inf, 0.0 if observed.max() <= 0 else math.inf
+
+
+#: True undoes a transformed outcome, which gives its median, and "mean" gives its mean.
+OriginalScale = bool | Literal["mean"]
+
+_MOST_NODES = 16
+_ROUNDING = 1e-7
+
+
+@storable("smearing")
+@dataclass(frozen=True, eq=False)
+class Smearing:
+    """A model's residuals, as a few `nodes` that have these `shares` of them.
+
+    It is their Gaussian quadrature (Golub and Welsch 1969): a smooth function has the same mean
+    over the nodes as over all the residuals.
+
+    >>> from circumflex.core.prediction import Prediction
+    >>> from circumflex.outcomes.numbers import Numbers
+    >>> held_out = PredictedRows(Numbers(), np.log([0.5, 2]), Prediction(np.zeros(2)))
+    >>> smearing = Smearing.of(held_out)
+    >>> smearing.mean(np.exp, np.log([100])).round().tolist()
+    [125.0]
+    """
+
+    nodes: Floats
+    shares: Floats
+
+    @classmethod
+    def of(cls, held_out: PredictedRows) -> Smearing:
+        residuals, weights = (
+            held_out.observed - held_out.prediction.values,
+            held_out.weights_or_ones,
+        )
+        # Lanczos's recurrence for the polynomials that are orthonormal over the residuals.
+        before, now = np.zeros(len(weights)), np.sqrt(weights / weights.sum())
+        least, diagonal, beside = _ROUNDING * np.linalg.norm(residuals * now), [], [0.0]
+        for _ in range(_MOST_NODES):
+            following = residuals * now - beside[-1] * before
+            diagonal.append(following @ now)
+            following -= diagonal[-1] * now
+            beside.append(float(np.linalg.norm(following)))
+            if beside[-1] <= least:
+                break
+            before, now = now, following / beside[-1]
+        nodes, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside[1:-1], -1))
+        return cls(nodes, np.square(vectors[0]))
+
+    def mean(self, undo: Callable[[Floats], Floats], predictions: Floats) -> Floats:
+        """The mean of `undo` of each prediction plus a residual, where that is defined."""
+        total, counted = np.zeros((2, *np.shape(predictions)))
+        for node, share in zip(self.nodes, self.shares, strict=True):
+            undone = undo(predictions + node)
+            defined = ~np.isnan(undone)
+            total += share * np.where(defined, undone, 0)
+            counted += share * defined
+        return np.asarray(total / np.where(counted > 0, counted, np.nan))
+
+    def check_state(self) -> None:
+        require(self.nodes.ndim == 1 and self.nodes.shape == self.shares.shape, "the smearing")

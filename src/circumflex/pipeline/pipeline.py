@@ -1,19 +1,21 @@
-"""Steps, a method and adjustments, as one thing to fit."""
+"""Steps and a method, as one method."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.method import Method, Params, sort_key
+from circumflex.core.method import Method, Parameter, Params, sort_key
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import storable
 from circumflex.core.step import Step, StepChain
-from circumflex.pipeline.adjustment import Adjustment, including
+from circumflex.pipeline.adjustment import Adjustment, Bounds
 from circumflex.pipeline.predictor import Predictor
 
 #: In place of a resample's number, for a fit to all of the rows.
@@ -21,17 +23,11 @@ WHOLE = -1
 
 
 class UnusableRows(CircumflexError):
-    """Training rows that no fit could take."""
+    """Training rows that no fit could take. `causes` says what is wrong with them."""
 
-
-@dataclass(frozen=True)
-class Context:
-    """The circumstances of one fit. Its random numbers depend only on `seed` and `resample`."""
-
-    seed: int = 0
-    resample: int = WHOLE
-    threads: int = 1
-    deadline: float | None = None
+    def __init__(self, message: str, causes: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.causes = list(causes)
 
 
 @dataclass(frozen=True)
@@ -46,73 +42,86 @@ class Prepared:
 
 
 @storable("pipeline")
-@dataclass(frozen=True, eq=False)
-class Pipeline:
-    """An unfitted way from the user's columns to a prediction.
+@dataclass(frozen=True, eq=False, repr=False)
+class Pipeline(Wrapper):
+    """A `chain` of steps, then the `inner` method, and then any `bounds` on its predictions.
 
     `params` holds the values that are set, of the method and of the steps. A candidate adds more.
+    A fit's random numbers depend only on the run's seed and on the number of its resample.
     """
 
-    recipe: StepChain
-    method: Method
+    inner: Method
+    chain: StepChain = field(default_factory=StepChain)
     params: Params = field(default_factory=dict)
-    adjustments: list[Adjustment] = field(default_factory=list)
+    bounds: Bounds | None = None
 
-    def prepare(self, data: Dataset, context: Context, done: list[Step] | None = None) -> Prepared:
-        """Fit the steps. `done` are leading ones that `data` has been through already."""
-        done = done or []
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Predictor:
+        pipeline = self.with_params(params)
+        return pipeline.fit_prepared(pipeline.prepare(data, options.seed), options)
+
+    def prepare(
+        self, data: Dataset, seed: int, resample: int = WHOLE, done: Sequence[Step] = ()
+    ) -> Prepared:
+        """The first half of `fit`. `done` are leading steps that `data` has been through."""
         with collect_notes() as notes:
-            remaining = self.recipe.steps(self.step_options)[len(done) :]
-            steps, design = fit_steps(remaining, data, context)
-        adjustments = [each.for_training_rows(design) for each in self.adjustments]
-        return Prepared(done + steps, design, data.outcome.null_model(design), adjustments, notes)
+            remaining = self.chain.steps(self.step_options)[len(done) :]
+            steps, design = fit_steps(remaining, data, seed, resample)
+        bounds: list[Adjustment] = [self.bounds.for_training_rows(design)] if self.bounds else []
+        return Prepared([*done, *steps], design, data.outcome.null_model(design), bounds, notes)
 
-    def fit_prepared(self, prepared: Prepared, context: Context) -> Predictor:
-        """The adjustments that learn from held-out predictions have yet to do so."""
+    def fit_prepared(
+        self, prepared: Prepared, options: FitOptions, resample: int = WHOLE
+    ) -> Predictor:
+        """The second half, which the candidates of one resample can each do on the same rows."""
         design = prepared.design
-        model = self.method.fit(design, self.method_params, self.fit_options(context))
+        model = self.inner.fit(design, self.method_params, self.seeded(options, resample))
         columns = tuple(column.without_rows() for column in design.columns)
         return Predictor(prepared.steps, columns, model, prepared.null, prepared.adjustments)
 
-    def fit_options(self, context: Context, outputs: bool = True) -> FitOptions:
-        """Candidates that share a fit share its seed."""
-        seed = derive_seed(context.seed, context.resample, self.method.fit_key(self.method_params))
-        return FitOptions(seed, context.threads, outputs, context.deadline)
+    def seeded(self, options: FitOptions, resample: int) -> FitOptions:
+        """The options of the method's fit. Candidates that share a fit share its seed."""
+        key = self.inner.fit_key(self.method_params)
+        return replace(options, seed=derive_seed(options.seed, resample, key))
 
-    def with_params(self, candidate: Params) -> Pipeline:
-        return Pipeline(self.recipe, self.method, self.params | candidate, self.adjustments)
+    def with_params(self, params: Params) -> Pipeline:
+        return Pipeline(self.inner, self.chain, self.params | params, self.bounds)
 
-    def with_adjustment(self, adjustment: Adjustment) -> Pipeline:
-        return replace(self, adjustments=including(self.adjustments, adjustment))
+    def own_parameters(self) -> tuple[Parameter, ...]:
+        return tuple(self.chain.parameters.values())
 
-    @property
-    def needs_outputs(self) -> bool:
-        return any(adjustment.needs_outputs for adjustment in self.adjustments)
+    def complete(self, params: Params) -> Params:
+        return params
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        own = self.with_params(params)
+        keys = self.chain.complexity(own.step_options), self.inner.complexity(own.method_params)
+        return tuple(tuple(map(sort_key, key)) for key in keys)
+
+    def implied_params(self, design: Callable[[], Dataset], params: Params) -> Params:
+        return {}
+
+    def check(self, data: Dataset, params: Params) -> None:
+        own = self.with_params(params)
+        self.inner.check(own.prepare(data, 0).design, own.method_params)
 
     @property
     def step_options(self) -> Params:
-        tunable = self.recipe.parameters
+        tunable = self.chain.parameters
         return {name: value for name, value in self.params.items() if name in tunable}
 
     @property
     def method_params(self) -> Params:
         """Every parameter of the method."""
-        others = self.recipe.parameters
-        return self.method.complete({k: v for k, v in self.params.items() if k not in others})
-
-    @property
-    def complexity(self) -> tuple[Any, ...]:
-        """Sorts the simplest first."""
-        keys = self.recipe.complexity(self.step_options), self.method.complexity(self.method_params)
-        return tuple(tuple(map(sort_key, key)) for key in keys)
+        return self.inner_params(self.params)
 
 
-def fit_steps(steps: list[Step], data: Dataset, context: Context) -> tuple[list[Step], Dataset]:
+def fit_steps(
+    steps: Sequence[Step], data: Dataset, seed: int, resample: int = WHOLE
+) -> tuple[list[Step], Dataset]:
     fitted = []
     for step in steps:
-        seed = derive_seed(context.seed, context.resample, step.name)
-        step, data = step.fit_transform(data, seed)
+        step, data = step.fit_transform(data, derive_seed(seed, resample, step.name))
         fitted.append(step)
         if faults := data.spell_faults():
-            raise UnusableRows(f"Some training rows cannot be used: {faults}.")
+            raise UnusableRows(f"Some training rows cannot be used: {faults}.", list(data.faults))
     return fitted, data

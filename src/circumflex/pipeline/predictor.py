@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
+import pandas as pd
 
-from circumflex.core.arrays import Bools, Floats
+from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset, spell_causes
 from circumflex.core.errors import count
 from circumflex.core.model import Model
 from circumflex.core.prediction import Prediction
-from circumflex.core.running import collect_notes
+from circumflex.core.running import collect_notes, note
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
 from circumflex.pipeline.adjustment import Adjustment, adjust
@@ -73,6 +76,23 @@ class Predictor:
         remarks = tuple(filter(None, (spell_causes(design.remarks), *answer.remarks)))
         return Predicted(answer.prediction[0], answer.failed[0], answer.causes, remarks)
 
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        """As a part of another model: NaN for a row that failed, and a note on the cause."""
+        # What was remarked on before this part, the whole model's own predictor says.
+        predicted = self.predict(replace(data, remarks={}))
+        for message in (*predicted.causes, *predicted.remarks):
+            note(message)
+        if not predicted.failed.any():
+            return predicted.prediction
+        return Prediction(**{name: predicted.array(name) for name in predicted.prediction.arrays})
+
+    def importance(self) -> None:
+        return None
+
+    def as_model(self) -> Model:
+        """Itself, or its model where there is nothing around that."""
+        return self if self.steps or self.adjustments else self.model
+
     def with_adjustments(self, adjustments: list[Adjustment]) -> Predictor:
         return replace(self, adjustments=adjustments)
 
@@ -130,3 +150,99 @@ def _check_shape(answer: Prediction, shape: tuple[int, int], n_classes: int) -> 
     given = answer.probabilities
     if set(shapes) != {shape} or (given is not None and given.shape[2:] != (n_classes,)):
         raise ValueError("The method must predict one value per row, and one share per class.")
+
+
+@storable("blend_member")
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A predictor of some of a blend's columns, which are at `positions`."""
+
+    predictor: Predictor
+    positions: Ints
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return self.predictor.predict_dataset(data.select(self.positions))
+
+    def importance(self) -> None:
+        return None
+
+
+@storable("blend")
+@dataclass(frozen=True, eq=False, repr=False)
+class Blend:
+    """A weighted mean of the `members`' predictions."""
+
+    members: dict[str, Member]
+    member_weights: Floats
+
+    @property
+    def weights(self) -> pd.Series:
+        """Each member's weight. None is negative, and they sum to one."""
+        return pd.Series(self.member_weights, list(self.members), name="weight")
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        weights = self.member_weights
+        members = compress(self.members.values(), weights > 0)
+        predictions = (member.predict_dataset(data) for member in members)
+        return data.outcome.mean(predictions, weights[weights > 0])
+
+    def importance(self) -> None:
+        return None
+
+    def member_models(self) -> dict[str, Model]:
+        return dict(self.members)
+
+    def verdict(self) -> str:
+        return f"Weights: {', '.join(f'{name} {w:.3f}' for name, w in self.weights.items())}."
+
+    def check_state(self) -> None:
+        weights = self.member_weights
+        require(weights.shape == (len(self.members),) and weights.any(), "the weights")
+
+    def __repr__(self) -> str:
+        return f"A weighted mean of {len(self.members)} models. {self.verdict()}"
+
+
+@storable("stand_ins")
+@dataclass(eq=False)
+class StandIns(Step):
+    """A first step that gives each ignored column, of the training `columns`, one of `values`.
+
+    A row that lacks all the other columns is flagged, unless training `had_empty_rows` like it.
+    """
+
+    name = "standIns"
+
+    columns: tuple[Column, ...]
+    values: dict[str, float]
+    had_empty_rows: bool = True
+
+    @classmethod
+    def of(cls, data: Dataset, ignored: list[str]) -> StandIns:
+        """The middle value of each, which every formula term can take."""
+        positions = [at for at, name in enumerate(data.names) if name in ignored]
+        cells = np.sort(data.cells(positions), axis=0)
+        middle = cells[(~np.isnan(cells)).sum(axis=0) // 2, np.arange(len(positions))].tolist()
+        values = {data.names[at]: value for at, value in zip(positions, middle, strict=True)}
+        used = data.cells([at for at, name in enumerate(data.names) if name not in values])
+        columns = tuple(column.without_rows() for column in data.columns)
+        return cls(columns, values, bool(np.isnan(used).all(axis=1).any()))
+
+    @cached_property
+    def _row(self) -> tuple[Floats, Bools]:
+        """The stand-ins in their places, and where the other columns go."""
+        row = [self.values.get(column.name, np.nan) for column in self.columns]
+        return np.array(row), np.array([c.name not in self.values for c in self.columns])
+
+    def transform(self, data: Dataset) -> Dataset:
+        if data.n_columns == len(self.columns):
+            return data
+        given = iter(data.columns)
+        row, kept = self._row
+        x = np.tile(row, (len(data), 1))
+        x[:, kept] = data.dense().x
+        columns = [c if c.name in self.values else next(given) for c in self.columns]
+        if not self.had_empty_rows:
+            empty = np.asarray(np.isnan(x[:, kept]).all(axis=1))
+            data = data.flag(empty, "every predictor in use is missing")
+        return replace(data, x=x, columns=tuple(columns))

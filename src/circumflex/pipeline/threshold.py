@@ -36,6 +36,7 @@ class Threshold(Adjustment):
     """
 
     stage: ClassVar[int] = 5
+    needs_outputs: ClassVar[bool] = True
     side_metrics: ClassVar[tuple[str, ...]] = ("Sens", "Spec")
 
     rule: str = "threshold"
@@ -56,20 +57,16 @@ class Threshold(Adjustment):
     def learns(self) -> bool:
         return self.rule != "threshold"
 
-    @property
-    def needs_outputs(self) -> bool:
-        return True
-
     def check(self, outcome: Outcome) -> None:
         mend = "Train on one class against the rest." if outcome.classes else outcome.what_to_ask
         outcome.require(("two classes",), "A threshold is for two classes", mend)
         if self.rule == "costs":
             outcome.require_chosen_positive("A cost rule")
 
-    def learn(self, predictions: PredictedRows) -> Self:
+    def learn(self, held_out: PredictedRows) -> Self:
         if not self.learns:
             return self
-        sweep = held_out_sweep(predictions)
+        sweep = held_out_sweep(held_out)
         cuts = _midpoints(sweep.thresholds)
         best = ~np.isnan(cuts)
         for criterion in _criteria(sweep, self.rule, self.setting):
@@ -96,9 +93,9 @@ class Threshold(Adjustment):
         return self.cut
 
 
-def held_out_sweep(predictions: PredictedRows) -> Sweep:
+def held_out_sweep(held_out: PredictedRows) -> Sweep:
     """Repeats of a row are kept apart: their mean varies less than one model's answer does."""
-    rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
+    rows = ScoredRows.from_predictions(held_out, held_out.outcome.positive)
     if not rows.has_both_classes:
         raise CircumflexError(
             "The held-out rows are all of one class, so thresholds cannot be compared. "

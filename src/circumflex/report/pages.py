@@ -13,7 +13,7 @@ from circumflex.core.files import PathLike, check_output
 from circumflex.core.layout import rounded, setting, short
 from circumflex.core.notes import spell_params
 from circumflex.intake.new_rows import read_new_rows
-from circumflex.pipeline.smearing import OriginalScale
+from circumflex.pipeline.intervals import OriginalScale
 from circumflex.report import sections, summary
 from circumflex.report.discretion import Discretion
 from circumflex.report.html import write_page

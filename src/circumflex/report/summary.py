@@ -12,10 +12,10 @@ from circumflex.core.errors import count, keyword, listing
 from circumflex.core.layout import Table, figures, paragraphs, score, setting, wrapped
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
-from circumflex.pipeline.shift import Shift
+from circumflex.pipeline.probabilities import Shift
 from circumflex.results.comparison import SIGNIFICANCE, Comparison
 from circumflex.results.trained import TrainedModel
-from circumflex.search.selection import TOLERANCE_PERCENT
+from circumflex.search.base import TOLERANCE_PERCENT
 
 _MOST_ROWS = 30
 _MOST_NOTES = 12

@@ -25,7 +25,7 @@ from circumflex.metrics.evaluation import (
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
-from circumflex.pipeline.smearing import OriginalScale
+from circumflex.pipeline.intervals import OriginalScale
 from circumflex.report import sections
 from circumflex.report.discretion import Discretion
 from circumflex.report.overview import Standing, glossary

@@ -13,7 +13,7 @@ from circumflex.core.step import affine_map
 from circumflex.formula.design import Design
 from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.linear.printing import NO_TESTS_AFTER_SELECTION
-from circumflex.methods.elimination import SelectedModel
+from circumflex.methods.selection import SelectedModel
 from circumflex.pipeline.predictor import Predictor
 from circumflex.results.record import ModelRecord
 

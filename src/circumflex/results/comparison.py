@@ -133,6 +133,6 @@ def _row(fit: TrainedModel) -> dict[str, Any]:
         **fit.performance,
         f"{fit.metric}SD": fit.board.deviations[fit.board.chosen, 0],
         "seconds": fit.facts.seconds,
-        "preprocess": ", ".join(fit.kept_history().pipeline.recipe.names),
+        "preprocess": ", ".join(fit.kept_history().pipeline.chain.names),
         "best_tune": spell_params(fit.best_tune),
     }

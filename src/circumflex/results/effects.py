@@ -14,7 +14,7 @@ from circumflex.analysis.response import Response, sampled
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, keyword, match_name, unknown
-from circumflex.pipeline.smearing import OriginalScale
+from circumflex.pipeline.intervals import OriginalScale
 from circumflex.results.trained import TrainedModel, require_trained
 from circumflex.tables.encoding import decode_column
 

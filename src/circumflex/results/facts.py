@@ -10,10 +10,9 @@ from circumflex.analysis.summaries import ColumnSummary
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
 from circumflex.core.state import storable
-from circumflex.engine.tuned import TunedFit
+from circumflex.engine.recipes import Fit
 from circumflex.intake.seen_rows import RowSketch
-from circumflex.pipeline.intervals import Interval
-from circumflex.pipeline.smearing import Smearing
+from circumflex.pipeline.intervals import Interval, Smearing
 from circumflex.search.candidates import edges_reached
 
 
@@ -44,9 +43,9 @@ class TrainingFacts:
     threads: int
 
     @classmethod
-    def of(cls, fit: TunedFit, threads: int) -> TrainingFacts:
+    def of(cls, fit: Fit, threads: int) -> TrainingFacts:
         history, board = fit.history, fit.board
-        data, method, fixed = history.data, history.pipeline.method, history.pipeline.params
+        data, method, fixed = history.data, history.method, history.pipeline.params
         given = fixed | board.candidates[board.chosen]
         scored = [history.candidates[at] for at in history.resamples_done().nonzero()[0]]
         return cls(
@@ -59,7 +58,11 @@ class TrainingFacts:
             history.experiment.resamples.method,
             history.experiment.resamples.description,
             fixed,
-            {name: v for name, v in fit.pipeline.params.items() if given.get(name) is not v},
+            {
+                name: v
+                for name, v in fit.experiment.pipeline.params.items()
+                if given.get(name) is not v
+            },
             edges_reached(board.candidates[board.chosen], scored, history.pipeline),
             len(scored),
             history.log.seconds,

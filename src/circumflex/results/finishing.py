@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,25 +10,25 @@ from circumflex.analysis.new_values import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, either
 from circumflex.core.prediction import Prediction
-from circumflex.engine.experiment import Experiment
-from circumflex.engine.history import History, score_held_out
-from circumflex.engine.isolation import isolated
+from circumflex.engine.history import History
+from circumflex.engine.recipes import Fit, unwrapped
 from circumflex.engine.scoring import Scoreboard
-from circumflex.engine.stacking import Stacking
-from circumflex.engine.store import PredictionStore
-from circumflex.engine.tuned import TunedFit
+from circumflex.engine.stacking import Stack
+from circumflex.engine.store import score_held_out
+from circumflex.engine.workers import isolated
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.ties import Tie
+from circumflex.methods.selection import times_kept
 
 _GLANCE = 12
 _MOST_ROWS = 2000
 _MOST_ROWS_IN_A_HURRY = 20_000
 
 
-def unused_columns(fit: TunedFit) -> list[str]:
+def unused_columns(fit: Fit) -> list[str]:
     """The user's columns that a filter, a lasso or a selection has left with no say."""
     data, predictor = fit.history.data, fit.predictor
-    if data.is_sparse or fit.pipeline.recipe.reads_across_columns:
+    if data.is_sparse or fit.experiment.pipeline.chain.reads_across_columns or not predictor.steps:
         return []
     used = getattr(predictor.model, "used_columns", lambda: range(len(predictor.design)))()
     needed = {name for at in used for name in predictor.design[at].sources}
@@ -38,14 +37,11 @@ def unused_columns(fit: TunedFit) -> list[str]:
     return [name for name in data.names if name not in needed] if needed else []
 
 
-def kept_shares(fit: TunedFit) -> dict[str, float] | None:
+def kept_shares(fit: Fit) -> dict[str, float] | None:
     """How often the resamples kept each predictor, where the method selects some."""
-    method, reports = fit.pipeline.method, fit.history.log.reports.get(fit.board.chosen)
-    if not reports or not hasattr(method, "kept_in"):
-        return None
-    params = fit.pipeline.method_params
-    kept = Counter(name for at in sorted(reports) for name in method.kept_in(params, reports[at]))
-    return {name: times / len(reports) for name, times in kept.items()}
+    reports = fit.history.log.reports_of(fit.board.chosen)
+    kept = times_kept(reports, fit.experiment.pipeline.method_params)
+    return {name: times / len(reports) for name, times in kept.items()} or None
 
 
 def score_baseline(
@@ -54,10 +50,9 @@ def score_baseline(
     """The scores, in each resample, of the user's own predictions, and a remark on their gaps."""
     if baseline is None or not history.n_resamples:
         return None, []
-    data, rows, edges = history.data, history.held_out.rows, history.held_out.edges
+    data, rows = history.data, history.held_out.rows
     prediction = baseline.filled(data.outcome.null_model(data).predict_dataset(data))
-    store = PredictionStore.for_rows(np.split(rows, edges[1:-1]), 1)
-    store.put(None, [0], data.outcome.compact(prediction[rows][np.newaxis]))
+    store = history.held_out.holding(prediction[rows], data.outcome)
     scores = score_held_out(store, data, history.metrics, history.experiment.pooled)[0]
     scores[np.isnan(board.by_resample[board.chosen])] = np.nan
     n_missing = int((~baseline.known[np.unique(rows)]).sum())
@@ -65,7 +60,7 @@ def score_baseline(
 
 
 def score_tie(
-    tie: Tie | None, fit: TunedFit, threads: int, deadline: float | None
+    tie: Tie | None, fit: Fit, threads: int, deadline: float | None
 ) -> NewValueScore | None:
     """The score for a new value of the column, from fits of the chosen pipeline.
 
@@ -73,19 +68,20 @@ def score_tie(
     """
     if tie is None:
         return None
-    data, pipeline, levels, member = fit.history.data, fit.pipeline, tie.levels, None
-    if deadline is not None and isinstance(pipeline.method, Stacking):
-        stack = pipeline.method.stack
-        if len(stack.members) > 1:
-            member = stack.heaviest
-            data, pipeline = data.select(stack.positions[member]), stack.members[member].pipeline
+    experiment, levels, member = replace(fit.experiment, fit_seconds=None), tie.levels, None
+    data, stack = experiment.data, experiment.pipeline.inner
+    if deadline is not None and isinstance(stack, Stack) and len(stack.members) > 1:
+        member = stack.heaviest
+        pipeline, adjustments = unwrapped(stack.members[member])
+        experiment = replace(experiment, pipeline=pipeline, adjustments=adjustments)
+        data = stack.columns_of(member, data)
     # A row without a value may be any patient's, and would pass for a new one.
     used = tie.known
     if deadline is not None:
         used = used & (levels % -(-len(data) // _MOST_ROWS_IN_A_HURRY) == 0)
     if not used.all():
         data, levels = replace(data.take(np.flatnonzero(used)), rows=None), levels[used]
-    experiment = Experiment(data, fit.history.experiment.resamples, pipeline, fit.history.seed)
+    experiment = replace(experiment, data=data)
     metric = fit.board.metrics[0]
     try:
         found = score_new_values(experiment, metric, tie.column, levels, threads, deadline)
@@ -95,10 +91,10 @@ def score_tie(
     return replace(found, member=member)
 
 
-def constant_cautions(fit: TunedFit) -> list[str]:
+def constant_cautions(fit: Fit) -> list[str]:
     """A glance at some training rows clears nearly every model. The others are judged on more."""
     data = fit.history.data
-    if not fit.pipeline.method.uses_predictors or not fit.predictor.design:
+    if not fit.experiment.pipeline.inner.uses_predictors or not fit.predictor.design:
         return []
     for n_rows in (_GLANCE, _MOST_ROWS):
         by_outcome = np.argsort(data.outcome.strata(data.y), kind="stable")

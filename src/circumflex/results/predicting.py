@@ -18,9 +18,9 @@ from circumflex.core.method import REGRESSION
 from circumflex.core.outcome import Outcome
 from circumflex.metrics.inference import read_level
 from circumflex.outcomes.quantiles import Quantiles
-from circumflex.pipeline.intervals import ClassicalInterval, Interval
+from circumflex.pipeline.adjustment import Bounds
+from circumflex.pipeline.intervals import ClassicalInterval, Interval, OriginalScale
 from circumflex.pipeline.predictor import Predicted, Predictor
-from circumflex.pipeline.smearing import OriginalScale
 from circumflex.results.record import ModelRecord
 from circumflex.tables.frames import is_record
 
@@ -99,7 +99,7 @@ class PredictingModel(ModelRecord):
             interval = replace(self.interval(), level=level)
             if interval.step_scales and new is not None:
                 interval = replace(interval, steps=self.schema.steps_ahead(self.schema.frame(new)))
-            again = [each for each in predictor.adjustments if each.part_of_fit]
+            again = [each for each in predictor.adjustments if isinstance(each, Bounds)]
             predictor = predictor.with_adjustments([*predictor.adjustments, interval, *again])
         predicted, index = self._predict(new, predictor)
         bounds = np.column_stack([predicted.array("lower"), predicted.array("upper")])

@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.method import Method
+from circumflex.core.method import Method, Params
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import Note
-from circumflex.core.step import StepChain
-from circumflex.engine.experiment import Experiment
-from circumflex.engine.history import History
-from circumflex.engine.scoring import score
-from circumflex.engine.tuned import own_folds
+from circumflex.engine.experiment import own_folds
+from circumflex.engine.recipes import Adjusted, Tuned
+from circumflex.engine.runner import RunOptions
 from circumflex.intake import new_rows
 from circumflex.intake.seen_rows import RowSketch
-from circumflex.pipeline.adjustment import Adjustment, including, learn_in_turn
-from circumflex.pipeline.pipeline import Pipeline
+from circumflex.pipeline.adjustment import Adjustment, including
+from circumflex.pipeline.predictor import Predictor
 from circumflex.results.facts import Estimates
 from circumflex.results.finishing import score_baseline
 from circumflex.results.record import ModelRecord
+from circumflex.search.searches import GridSearch
 
 Record = TypeVar("Record", bound=ModelRecord)
 
-_N_FOLDS = 5
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frozen(Method):
+    """A method that learns nothing from its rows, because its `predictor` is fitted already."""
+
+    predictor: Predictor
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        return self.predictor
 
 
 def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
@@ -42,27 +51,24 @@ def adjusted_on(fit: Record, adjustment: Adjustment, new: Any) -> Record:
     adjustments = including(fit.predictor.adjustments, adjustment)
     first = adjustments.index(adjustment)
     earlier, later = adjustments[:first], adjustments[first:]
-    predictions, troubles = new_rows.predict_new_rows(
+    _, troubles = new_rows.predict_new_rows(
         fit.predictor.with_adjustments(earlier), fit.schema, rows
     )
     remarks = [*fit.overlap_cautions(rows), *remarks, *troubles]
     baseline, _ = new_rows.baseline_of(new, fit.schema, rows)
     rows = replace(rows, rows=None)
-    # Nothing is fitted here: the model's answers stand in for held-out predictions.
-    scored = Pipeline(StepChain(), Method(), adjustments=later)
-    folds = own_folds(rows, _N_FOLDS, 0)
-    metrics = tuple(metric for metric in fit.board.metrics if metric.can_score)
-    history = History.begin(Experiment(rows, folds, scored), metrics)
-    history.candidates.append(fit.board.candidates[fit.board.chosen])
-    history.held_out.grow(1)
-    prediction = predictions.prediction[history.held_out.rows][np.newaxis]
-    history.held_out.put(None, [0], rows.outcome.compact(prediction))
+    recipe: Method = Frozen(fit.predictor.with_adjustments(earlier))
+    for each in later:
+        recipe = Adjusted(recipe, each)
+    folds, metrics = own_folds(rows, 0), tuple(m for m in fit.board.metrics if m.can_score)
+    again = Tuned(recipe, GridSearch([{}]), metrics).run(rows, folds, RunOptions())
+    history = again.history
     resampling = f"{folds.description}, of the {count(len(rows), 'row')} that recalibrated it"
     sketches = fit.sketches() | {"recalibrated": RowSketch.of(rows, fit.schema)}
     copy = replace(
         fit.with_recipe_adjusted(adjustment),
-        predictor=fit.predictor.with_adjustments(earlier + learn_in_turn(later, predictions)),
-        board=score(history)[0],
+        predictor=fit.predictor.with_adjustments(earlier + again.predictor.adjustments),
+        board=replace(again.board, candidates=[fit.board.candidates[fit.board.chosen]]),
         facts=replace(fit.facts, resampling=resampling, n_scored=1, edges={}),
         notes=[Note("data", remark) for remark in remarks],
         history=history,

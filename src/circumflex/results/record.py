@@ -23,12 +23,11 @@ from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.core.state import require
-from circumflex.engine.adjusted import Adjusted, adjust_fit
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
-from circumflex.engine.runner import RunOptions
+from circumflex.engine.recipes import Adjusted, Fit, Recipe, Tuned, adjust_fit, with_searches
+from circumflex.engine.runner import RunOptions, with_outputs
 from circumflex.engine.scoring import Scoreboard, null_scores, resample_mean
-from circumflex.engine.tuned import Fittable, Tuned, TunedFit, with_outputs
 from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
 from circumflex.intake.seen_rows import RowSketch, counted_share
@@ -37,10 +36,8 @@ from circumflex.metrics.inference import held_out_ratio
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, including
-from circumflex.pipeline.intervals import Interval
-from circumflex.pipeline.predictor import Predictor
-from circumflex.pipeline.smearing import Smearing
-from circumflex.pipeline.stand_ins import StandIns
+from circumflex.pipeline.intervals import Interval, Smearing
+from circumflex.pipeline.predictor import Predictor, StandIns
 from circumflex.resampling.control import TrainControl
 from circumflex.results import adjusting, finishing
 from circumflex.results.facts import Estimates, TrainingFacts
@@ -61,8 +58,8 @@ class ModelRecord:
     control: TrainControl
     notes: list[Note]
     # What made the model, and the same with its choices made. A slim file of format 1 has neither.
-    recipe: Fittable | None
-    chosen: Fittable | None
+    recipe: Recipe | None
+    chosen: Recipe | None
     # The training rows with their held-out predictions, and their labels. A slim file has neither.
     history: History | None
     index: pd.Index | None
@@ -71,7 +68,7 @@ class ModelRecord:
     all_rows: tuple[Dataset, pd.Index] | None = None
 
     @classmethod
-    def of(cls, training: TrainingData, fit: TunedFit, options: RunOptions) -> Self:
+    def of(cls, training: TrainingData, fit: Fit, options: RunOptions) -> Self:
         given_baseline, remarks = finishing.score_baseline(
             training.baseline, fit.history, fit.board
         )
@@ -121,10 +118,10 @@ class ModelRecord:
         )
         return replace(self, notes=list(self.notes), recipe=recipe, chosen=chosen)
 
-    def as_fit(self) -> TunedFit:
+    def as_fit(self) -> Fit:
         history = self.kept_history()
         assert self.recipe is not None and self.chosen is not None
-        return TunedFit(history, self.board, self.predictor, self.recipe, self.chosen, self.notes)
+        return Fit(self.recipe, history, self.board, self.predictor, self.chosen, self.notes)
 
     def ignoring(self, names: list[str]) -> Self:
         """A copy for which new rows need not have these columns, since it makes no use of them."""
@@ -173,9 +170,8 @@ class ModelRecord:
 
     def chosen_experiment(self, need: str) -> Experiment:
         """The chosen pipeline on the training rows and their resamples."""
-        experiment = self.kept_history(need).experiment
-        assert self.chosen is not None
-        return replace(experiment, pipeline=self.chosen.pipeline)
+        self.kept_history(need)
+        return self.as_fit().experiment
 
     def require_probabilities(self, need: str) -> None:
         outcome = self.schema.outcome
@@ -206,7 +202,7 @@ class ModelRecord:
     @property
     def contest(self) -> tuple[History, Scoreboard]:
         """The adjusted held-out predictions and the scores of all that it was chosen among."""
-        return self.scored_history.with_gaps_filled(self.board.chosen), self.board
+        return self.scored_history.with_dropped_as_chosen(self.board.chosen), self.board
 
     @cached_property
     def history_with_outputs(self) -> History:
@@ -233,7 +229,7 @@ class ModelRecord:
         """Further scores of the choice that every reader wants, where they take no more fits."""
         if self.estimates.side_scores is None and self.history and self.board.resample_names:
             known = {metric.name for metric in self.board.metrics}
-            owners: tuple[Any, ...] = (self.schema.outcome, *self.history.pipeline.adjustments)
+            owners: tuple[Any, ...] = (self.schema.outcome, *self.history.experiment.adjustments)
             names = [n for each in owners for n in each.side_metrics if n not in known]
             chosen, scores = self.board.chosen, {}
             if names and self.history.held_out.has_outputs[chosen]:
@@ -351,7 +347,7 @@ class ModelRecord:
                 f"{need} needs residuals, and this model was saved without any. Train it again "
                 f"with resampling, or give {keyword('original_scale', True)} for the median."
             )
-        if self.board.resample_names or not self.history.pipeline.method.additive:
+        if self.board.resample_names or not self.history.method.additive:
             # A flexible model's residuals on its own rows are too small.
             self.resampled_history(need)
             predictions = self.scored_history.predictions(self.board.chosen)
@@ -400,12 +396,12 @@ class ModelRecord:
         self.settle()
         bare = tuple(metric.without_function() for metric in self.board.metrics)
         recipe, chosen = (
-            each and each.with_searches(Tuned.without_functions)
-            for each in (self.recipe, self.chosen)
+            with_searches(each, _without_functions) for each in (self.recipe, self.chosen)
         )
         history = self.history
-        if history is not None and recipe is not None:
-            experiment = replace(history.experiment, pipeline=recipe.pipeline)
+        if history is not None:
+            pipeline = with_searches(history.pipeline, _without_functions)
+            experiment = replace(history.experiment, pipeline=pipeline)
             history = replace(history, experiment=experiment, metrics=bare)
         board = replace(self.board, metrics=bare)
         return self._fields() | {
@@ -420,3 +416,7 @@ class ModelRecord:
 
     def _fields(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def _without_functions(tuned: Tuned) -> Tuned:
+    return replace(tuned, metrics=tuple(metric.without_function() for metric in tuned.metrics))

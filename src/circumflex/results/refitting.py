@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 
 import circumflex
 from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.method import Method
+from circumflex.engine.recipes import Tuned, first_search, unwrapped, with_searches
 from circumflex.engine.runner import RunOptions
-from circumflex.engine.stacking import Stacking
-from circumflex.engine.tuned import Tuned
+from circumflex.engine.stacking import Stack
 from circumflex.intake.new_rows import read_new_rows
 from circumflex.intake.pooling import with_rare_labels_pooled
 from circumflex.intake.training_data import Roles, read_control, read_rows_like
-from circumflex.pipeline.blend import Blend
-from circumflex.pipeline.pipeline import Pipeline, UnusableRows
+from circumflex.methods.adapter import EstimatorMethod
+from circumflex.pipeline.pipeline import UnusableRows
+from circumflex.pipeline.predictor import Blend
 from circumflex.resampling.control import TrainControl
 from circumflex.results.record import ModelRecord
 
@@ -36,15 +38,15 @@ def refit(fit: Record, new: Any, tune: bool, keywords: dict[str, Any]) -> Record
     if fit.recipe is None or fit.chosen is None:
         raise CircumflexError("A slim file of format 1 does not hold its recipe. Train it again.")
     options = RunOptions.from_keywords(**{k: v for k, v in keywords.items() if k in _RUNNING})
-    roles, remarks = _roles(fit, new, keywords, fit.recipe.first_search.seed)
+    roles, remarks = _roles(fit, new, keywords, first_search(fit.recipe).seed)
     control = roles.control if "control" in keywords else None
-    recipe = (fit.recipe if tune else fit.chosen).with_searches(partial(_to_rerun, tune, control))
+    recipe = with_searches(fit.recipe if tune else fit.chosen, partial(_to_rerun, control))
     training = read_rows_like(fit.schema, new, roles)
     if fit.schema.pools_rare_labels:
         training = with_rare_labels_pooled(training)
     training.notes.extend(remarks)
     try:
-        result = recipe.fit(training.data, options, training.resamples)
+        result = recipe.run(training.data, training.resamples, options)
     except UnusableRows as error:
         raise CircumflexError(
             f"{error} The model has no step for that. Correct those rows, or train anew."
@@ -59,14 +61,16 @@ def refit(fit: Record, new: Any, tune: bool, keywords: dict[str, Any]) -> Record
     return again
 
 
-def _to_rerun(tune: bool, control: TrainControl | None, search: Tuned) -> Tuned:
+def _to_rerun(control: TrainControl | None, search: Tuned) -> Tuned:
     metrics = tuple(metric for metric in search.metrics if metric.can_score)
-    if not metrics or (tune and not search.metrics[0].can_score):
+    if not metrics or (search.only_candidate is None and not search.metrics[0].can_score):
         raise CircumflexError(
             f"The function of the metric '{search.metrics[0].name}' is not saved with a model, "
             "so nothing can be chosen by it. Train again."
         )
-    return replace(search, metrics=metrics, control=control or search.control)
+    return replace(
+        search, metrics=metrics, selection=control.selection if control else search.selection
+    )
 
 
 def _optimism_held(fit: ModelRecord, again: ModelRecord, new: Any) -> float:
@@ -157,30 +161,29 @@ def recipe_of(fit: ModelRecord) -> dict[str, Any]:
     }
     if fit.chosen is None:
         return recipe
-    final = _spelled(fit.chosen.pipeline)
+    final = _spelled(fit.chosen)
     return recipe | {
-        "seed": fit.chosen.first_search.seed,
+        "seed": first_search(fit.chosen).seed,
         **final,
         "params": fit.facts.fixed,
         "final_params": final["params"],
     }
 
 
-def _spelled(pipeline: Pipeline) -> dict[str, Any]:
-    method = pipeline.method
+def _spelled(chosen: Method) -> dict[str, Any]:
+    pipeline, adjustments = unwrapped(chosen)
+    method, bounds = pipeline.inner, [pipeline.bounds] if pipeline.bounds else []
     spelled: dict[str, Any] = {
-        "method": repr(method.estimator) if hasattr(method, "estimator") else method.name,
-        "preprocess": [
-            _settings(step, "step", step.name) for step in getattr(pipeline.recipe, "requested", ())
-        ],
+        "method": repr(method.estimator) if isinstance(method, EstimatorMethod) else method.name,
+        "preprocess": [_settings(step, "step", step.name) for step in pipeline.chain.asked_for],
         "params": pipeline.params,
-        "adjustments": [_settings(a, "adjustment", type(a).__name__) for a in pipeline.adjustments],
+        "adjustments": [
+            _settings(each, "adjustment", type(each).__name__) for each in (*bounds, *adjustments)
+        ],
     }
-    if isinstance(method, Stacking) and method.stack.weights is not None:
-        pairs = zip(method.stack.members.items(), method.stack.weights, strict=True)
-        spelled["members"] = {
-            name: _spelled(member.pipeline) | {"weight": weight} for (name, member), weight in pairs
-        }
+    if isinstance(method, Stack) and method.member_weights is not None:
+        pairs = zip(method.members.items(), method.member_weights, strict=True)
+        spelled["members"] = {name: _spelled(each) | {"weight": w} for (name, each), w in pairs}
     return spelled
 
 

@@ -19,8 +19,8 @@ from circumflex.core.state import storable
 from circumflex.intake import new_rows
 from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
 from circumflex.metrics.inference import read_level
-from circumflex.pipeline.recalibration import KINDS, Recalibration
-from circumflex.pipeline.smearing import OriginalScale
+from circumflex.pipeline.intervals import OriginalScale
+from circumflex.pipeline.probabilities import KINDS, Recalibration
 from circumflex.pipeline.threshold import Threshold
 from circumflex.results import coefficients, recalibrating, refitting, score_tables
 from circumflex.results.explanation import Explanation, background_rows, explain_rows

@@ -13,9 +13,8 @@ from circumflex.core.method import Params
 from circumflex.core.seeds import derive_seed, digest
 from circumflex.core.state import storable
 from circumflex.search.base import Proposal, Search, SearchHistory
-from circumflex.search.candidates import Vocabulary
-from circumflex.search.grid import GridSearch
-from circumflex.search.space import Space
+from circumflex.search.candidates import KnownParameters, Space
+from circumflex.search.searches import GridSearch
 
 _DEFAULT_LENGTH = 20
 _FEWEST_FIRST = 4
@@ -50,13 +49,13 @@ class BayesSearch(Search):
             slots = np.column_stack([rng.permutation(n_first) for _ in range(len(space))])
             first = self._offers(space, (slots + rng.random(slots.shape)) / n_first, history, rng)
             return Proposal(first[:n_first])
-        surrogate = _Surrogate(space.points(tried), history.oriented(np.arange(len(tried))))
+        surrogate = _Surrogate(space.points(tried), history.oriented_scores())
         near = surrogate.best + _NEAR * rng.normal(size=(_N_OFFERS, len(space)))
         points = np.vstack([rng.random(near.shape), near.clip(0, 1)])
         if not (offers := self._offers(space, points, history, rng)):
             return None
         chosen = [offers[surrogate.improvement(space.points(offers)).argmax()]]
-        shared = [name in history.pipeline.method.shared for name in space.ranges]
+        shared = [name in history.method.shared for name in space.ranges]
         if any(shared) and (all(shared) or len(tried) % _SHARING_EVERY == 0):
             chosen += _sharing(chosen[0], offers, history, space, surrogate)
         return Proposal(chosen[: length - len(tried)])
@@ -72,7 +71,7 @@ class BayesSearch(Search):
     ) -> list[Params]:
         """The distinct candidates at the `points` that are yet to be tried; or some of a grid."""
         if self.grid is None:
-            rows = list(map(Vocabulary.of(history.pipeline).checked, space.candidates(points)))
+            rows = list(map(KnownParameters.of(history.pipeline).checked, space.candidates(points)))
         else:
             rows = [self.grid[at] for at in rng.permutation(len(self.grid))[: 2 * _N_OFFERS]]
         tried = set(map(digest, history.candidates))
@@ -83,7 +82,7 @@ def _sharing(
     first: Params, offers: list[Params], history: SearchHistory, space: Space, model: _Surrogate
 ) -> list[Params]:
     """The most promising other candidate that the fit of `first` would serve too."""
-    shared = history.pipeline.method.shared
+    shared = history.method.shared
     taken = set(map(digest, [first, *history.candidates]))
     others = [first | {name: row[name] for name in shared if name in row} for row in offers]
     if not (others := [row for row in others if digest(row) not in taken]):
@@ -96,12 +95,12 @@ def _sharing(
 class _Surrogate:
     """A Gaussian process of the candidates' mean scores. One that failed counts as the worst."""
 
-    def __init__(self, points: Floats, oriented: Floats) -> None:
+    def __init__(self, points: Floats, scores: Floats) -> None:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-        known = np.isfinite(oriented)
-        means = np.where(known, oriented, 0).sum(axis=1) / known.sum(axis=1).clip(1)
+        known = np.isfinite(scores)
+        means = np.where(known, scores, 0).sum(axis=1) / known.sum(axis=1).clip(1)
         scored = known.any(axis=1)
         behind = np.where(scored, means[scored].max(initial=-np.inf) - means, np.nan)
         behind = np.nan_to_num(behind, nan=np.nanmax(behind) if scored.any() else 0)

@@ -1,16 +1,21 @@
-"""From the user's `tune_grid`, `tune_length` and `params` to a list of candidates."""
+"""From the user's tune_grid, tune_length and params to candidates, or to a space of them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, listing, match_name
 from circumflex.core.limits import MAX_CANDIDATES
 from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross, sort_key
 from circumflex.core.seeds import digest
 from circumflex.pipeline.pipeline import Pipeline
+from circumflex.search.base import SearchHistory
 from circumflex.tables.frames import as_frame
 
 MAX_TUNE_LENGTH = 1_000
@@ -19,7 +24,7 @@ DEFAULT_TUNE_LENGTH = 3
 _CARET_SPELLINGS = {"lambda": "penalty", "ntree": "n_trees", "num_trees": "n_trees"}
 
 
-class Vocabulary:
+class KnownParameters:
     """The parameters that a method and its steps take."""
 
     def __init__(self, method: Method, step_options: Mapping[str, Parameter]) -> None:
@@ -27,8 +32,8 @@ class Vocabulary:
         self.known = {each.name: each for each in method.parameters} | dict(step_options)
 
     @classmethod
-    def of(cls, pipeline: Pipeline) -> Vocabulary:
-        return cls(pipeline.method, pipeline.recipe.parameters)
+    def of(cls, pipeline: Pipeline) -> KnownParameters:
+        return cls(pipeline.inner, pipeline.chain.parameters)
 
     def name(self, given: Any) -> str:
         if given in self.known:
@@ -45,10 +50,10 @@ class Vocabulary:
         return {name: self.known[name].check(value) for name, value in named.items()}
 
 
-def explicit_grid(tune_grid: Any, vocabulary: Vocabulary, fixed: Params) -> list[Params]:
+def explicit_grid(tune_grid: Any, parameters: KnownParameters, fixed: Params) -> list[Params]:
     """A dict of lists, crossed; or a table or a list of dicts, as it is."""
     if isinstance(tune_grid, Mapping):
-        values = {vocabulary.name(name): _values(given) for name, given in tune_grid.items()}
+        values = {parameters.name(name): _values(given) for name, given in tune_grid.items()}
         check_size(math.prod(map(len, values.values())))
         rows = cross(**values)
     else:
@@ -57,14 +62,14 @@ def explicit_grid(tune_grid: Any, vocabulary: Vocabulary, fixed: Params) -> list
         check_size(len(rows))
     if not rows:
         raise CircumflexError("tune_grid has no candidates. Give each parameter a value.")
-    candidates = [vocabulary.checked(row) for row in rows]
+    candidates = [parameters.checked(row) for row in rows]
     if any(each.keys() != candidates[0].keys() for each in candidates):
         raise CircumflexError("Every candidate in tune_grid must name the same parameters.")
     _refuse_overlap(fixed, candidates[0])
     return _tidy(candidates)
 
 
-def explicit_ranges(tune_grid: Any, vocabulary: Vocabulary, fixed: Params) -> Ranges:
+def explicit_ranges(tune_grid: Any, parameters: KnownParameters, fixed: Params) -> Ranges:
     """A `tune_grid` that holds a `Range`, checked. Empty if it holds none."""
     if not isinstance(tune_grid, Mapping) or not any(
         isinstance(v, Range) for v in tune_grid.values()
@@ -72,7 +77,7 @@ def explicit_ranges(tune_grid: Any, vocabulary: Vocabulary, fixed: Params) -> Ra
         return {}
     ranges: Ranges = {}
     for name, given in tune_grid.items():
-        parameter = vocabulary.known[vocabulary.name(name)]
+        parameter = parameters.known[parameters.name(name)]
         values = [given.low, given.high] if isinstance(given, Range) else _values(given)
         checked = [parameter.check(value) for value in values]
         ranges[parameter.name] = given if isinstance(given, Range) else checked
@@ -83,7 +88,7 @@ def explicit_ranges(tune_grid: Any, vocabulary: Vocabulary, fixed: Params) -> Ra
 def with_fixed_values(rows: list[Params], pipeline: Pipeline) -> list[Params]:
     """Candidates that a method made, with the user's fixed values put in."""
     check_size(len(rows))
-    known, fixed = Vocabulary.of(pipeline), pipeline.params
+    known, fixed = KnownParameters.of(pipeline), pipeline.params
     return _tidy(
         [known.checked({n: fixed.get(n, v) for n, v in row.items()}) for row in rows or [{}]]
     )
@@ -91,7 +96,7 @@ def with_fixed_values(rows: list[Params], pipeline: Pipeline) -> list[Params]:
 
 def edges_reached(chosen: Params, tried: list[Params], pipeline: Pipeline) -> dict[str, str]:
     """The chosen numbers that are the "smallest" or "largest" tried, and could go further."""
-    known, edges = Vocabulary.of(pipeline).known, {}
+    known, edges = KnownParameters.of(pipeline).known, {}
     for name, value in chosen.items():
         values = [row.get(name) for row in tried]
         numbers = {
@@ -135,3 +140,63 @@ def _tidy(candidates: list[Params]) -> list[Params]:
     distinct = {digest(candidate): candidate for candidate in candidates}
     names = list(candidates[0])
     return sorted(distinct.values(), key=lambda row: [sort_key(row.get(name)) for name in names])
+
+
+_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Space:
+    """One axis for each of the `ranges`. The `whole` parameters take whole numbers."""
+
+    ranges: Ranges
+    whole: frozenset[str]
+
+    @classmethod
+    def of(cls, given: Ranges, history: SearchHistory) -> Space:
+        """The `given` ranges, or else the method's own for what the user has not fixed."""
+        pipeline = history.pipeline
+        if not given:
+            own = pipeline.inner.ranges(history.design(), pipeline.params)
+            given = {name: axis for name, axis in own.items() if name not in pipeline.params}
+        known = KnownParameters.of(pipeline).known
+        whole = [
+            name
+            for name, axis in given.items()
+            if isinstance(axis, Range) and (known[name].kind or type(axis.low + axis.high)) is int
+        ]
+        return cls(given, frozenset(whole))
+
+    def __len__(self) -> int:
+        return len(self.ranges)
+
+    def candidates(self, points: Floats) -> list[Params]:
+        """The candidate at each point of the cube."""
+        columns = [self._values(name, at) for name, at in zip(self.ranges, points.T, strict=True)]
+        return [dict(zip(self.ranges, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def points(self, candidates: list[Params]) -> Floats:
+        """Where each candidate lies in the cube."""
+        return np.column_stack([self._places(n, [c[n] for c in candidates]) for n in self.ranges])
+
+    def _ends(self, name: str, axis: Range) -> Floats:
+        """Each whole number gets the stretch that rounds to it."""
+        reach = 0.5 * (name in self.whole)
+        ends = np.array([axis.low - reach, axis.high + reach])
+        return np.log(ends) if axis.log else ends
+
+    def _values(self, name: str, places: Floats) -> list[Any]:
+        if not isinstance(axis := self.ranges[name], Range):
+            return [axis[min(int(place * len(axis)), len(axis) - 1)] for place in places]
+        values = np.interp(places, (0, 1), self._ends(name, axis))
+        values = np.exp(values) if axis.log else values
+        if name in self.whole:
+            return [int(v) for v in values.round().clip(np.ceil(axis.low), np.floor(axis.high))]
+        return [float(np.clip(float(f"{v:.{_DIGITS}g}"), axis.low, axis.high)) for v in values]
+
+    def _places(self, name: str, values: list[Any]) -> Floats:
+        if not isinstance(axis := self.ranges[name], Range):
+            place = {digest(value): (at + 0.5) / len(axis) for at, value in enumerate(axis)}
+            return np.array([place[digest(value)] for value in values])
+        scaled = np.log(values) if axis.log else np.array(values)
+        return np.asarray(np.interp(scaled, self._ends(name, axis), (0, 1)))

@@ -18,8 +18,7 @@ from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.core.running import collect_notes
 from circumflex.learners.additive import ThinPlateSplines
 from circumflex.learners.forest.trees import Trees
-from circumflex.pipeline.blend import Blend
-from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.predictor import Blend, Predictor
 from circumflex.preprocess.features import rows_by_word
 
 #: Any model holds a few of a column's values, such as its median or a spline's knots.

@@ -19,7 +19,7 @@ from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import digest
-from circumflex.engine.isolation import isolated
+from circumflex.engine.workers import isolated
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers

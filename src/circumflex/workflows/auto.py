@@ -5,50 +5,71 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from circumflex.core.errors import CircumflexError, control_of, count
-from circumflex.core.method import Parameter
-from circumflex.core.notes import Note
+from circumflex.core.arguments import Label, Scheduler, Table, Values
+from circumflex.core.errors import CircumflexError, control_of
+from circumflex.core.files import PathLike
+from circumflex.core.method import Method, Parameter
+from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
-from circumflex.engine.ensemble import Ensemble, left_out
-from circumflex.engine.progress import progress_bar
+from circumflex.engine.auto import Auto, GrowingStack
+from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.pooling import with_rare_labels_pooled
-from circumflex.intake.training_data import TrainingData, read_training_data
+from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.preprocess.features import Tfidf
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
 from circumflex.results.trained import TrainedModel
-from circumflex.workflows.keywords import (
-    ROLES,
-    RUNNING,
-    data_arguments,
-    refuse_unknown,
-    roles_and_options,
-)
+from circumflex.workflows.keywords import Control, Groups, Keywords, Metrics, workflow
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
-from circumflex.workflows.portfolio import Entry, Pace, first_entry, portfolio, resampling_for
+from circumflex.workflows.portfolio import (
+    READABLE,
+    Entry,
+    Pace,
+    first_entry,
+    portfolio,
+    resampling_for,
+)
 
 _DEFAULT_SECONDS = 60
 _MOST_ENTRIES = 60
+_N_CANDIDATES = Parameter("n_candidates", kind=int, low=1, high=1000)
 #: The share of the time that is kept to score new values of a column that ties rows together.
 _KEPT_FOR_A_TIE = 0.05
-_ANY_KIND = ("two classes", "many classes", "regression")
 
 
+@workflow
 def auto(
-    formula: Any = None,
-    data: Any = None,
+    formula: str | Table | None = None,
+    data: Table | Values | None = None,
     time_limit: float | None = None,
     *,
     n_candidates: int | None = None,
-    **keywords: Any,
+    x: Table | None = None,
+    y: Values | None = None,
+    control: Control | None = None,
+    metric: Metrics | None = None,
+    weights: Values | None = None,
+    groups: Groups | None = None,
+    time: Values | None = None,
+    positive: Label | None = None,
+    task: str | type[Outcome] | None = None,
+    eval_times: float | Sequence[float] | None = None,
+    baseline: Values | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    levels: Sequence[Label] | None = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    scheduler: Scheduler | None = None,
 ) -> TrainedModel:
     """The best model for the time: a blend of boosting, linear models, forests and others.
 
@@ -57,89 +78,79 @@ def auto(
     best so far. Its `performance` allows for all of these choices, and its `leaderboard` shows
     what each model adds.
 
+    The other arguments are those of `train`.
+
     Args:
-        formula: As for `train`; or `x`.
-        data: As for `train`; or `y`.
         time_limit: Seconds for everything, the refit included; 60 by default.
         n_candidates: A number of models to try, in place of a time. The result is reproducible.
-        **keywords: Those of `train` for the data and the run: `metric`, `weights`, `groups`,
-            `time`, `positive`, `task`, `seed`, `n_jobs`, `checkpoint` and `scheduler`.
 
     >>> import circumflex as cx
     >>> fit = cx.auto("mpg ~ .", cx.load_dataset("mtcars"), n_candidates=3)
     >>> sorted(fit.leaderboard.index)
     ['boosting', 'lasso', 'quick boosting']
     """
-    formula, data = data_arguments(formula, data, keywords)
-    refuse_unknown(keywords, ("metric", *ROLES, *RUNNING))
-    n_entries = Parameter("n_candidates", kind=int, low=1, high=1000).check(n_candidates)
-    if n_entries is not None and time_limit is not None:
+    if n_candidates is not None and time_limit is not None:
         raise CircumflexError("Give either time_limit or n_candidates, and not both.")
-    seconds = _DEFAULT_SECONDS if time_limit is None and n_entries is None else time_limit
-    roles, options = roles_and_options(keywords | {"time_limit": seconds})
-    choose = functools.partial(resampling_for, seconds=seconds and seconds * options.threads)
-    training = with_rare_labels_pooled(read_training_data(formula, data, roles, _ANY_KIND, choose))
-    metric = choose_metric(keywords.get("metric"), training, probabilities=True)
+    if n_candidates is None and time_limit is None:
+        time_limit = _DEFAULT_SECONDS
+    call = Keywords(locals())
+    most, options = _N_CANDIDATES.check(n_candidates) or _MOST_ENTRIES, call.options
+    choose = functools.partial(resampling_for, seconds=_seconds_of_work(options))
+    training = with_rare_labels_pooled(call.read(Method.tasks, choose))
+    metric = choose_metric(metric, training, probabilities=True)
     if not len(training.resamples):
         raise CircumflexError(
             "auto weighs its models by their held-out rows. Leave out control=, or give one such "
             f"as {control_of('cv')}."
         )
-    searching = options
-    if training.tie is not None and seconds and options.deadline:
-        searching = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * seconds)
-    ensemble = Ensemble(training.data, training.resamples, searching, seconds)
-    most, readable, notes = n_entries or _MOST_ENTRIES, [], []
-    try:
-        with progress_bar("auto", options.progress) as show_progress:
-            for entry in itertools.islice(_entries(training, ensemble), most + _MOST_ENTRIES):
-                if len(ensemble.entrants) >= most:
-                    break
-                if entry.readable:
-                    readable.append(entry.label)
-                try:
-                    _offer(ensemble, training, entry, metric)
-                except CircumflexError as error:
-                    # Until there is one model, a refusal is about the data.
-                    if not ensemble.entrants:
-                        raise
-                    notes.append(left_out(entry.label, error))
-                total = round(seconds or most)
-                done = total - ensemble.seconds_left if seconds else len(ensemble.entrants)
-                show_progress(min(round(done), total), total)
-    except KeyboardInterrupt:
-        if not ensemble.entrants:
-            raise
-        n_models = count(len(ensemble.entrants), "model")
-        notes.append(Note("data", f"Stopped by Ctrl-C, after {n_models}."))
-    if seconds and ensemble.seconds_left < -0.1 * seconds and len(ensemble.entrants) == 1:
-        too_short = (
-            f"The limit of {seconds:g} seconds is too short for this table, so this is the "
-            "quickest sound model. Raise time_limit for a better one."
-        )
-        notes.append(Note("data", too_short))
-    fit = ensemble.finish(tuple(readable))
-    return TrainedModel.of(training, replace(fit, notes=[*fit.notes, *notes]), options)
+    if training.tie is not None and options.time_limit and options.deadline:
+        options = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * options.time_limit)
+    offer = functools.partial(_offer_entries, training, metric, most, options.progress)
+    fit = Auto({}, readable=READABLE, portfolio=offer).run(
+        training.data, training.resamples, options
+    )
+    return TrainedModel.of(training, fit, call.options)
 
 
-def _entries(training: TrainingData, ensemble: Ensemble) -> Iterator[Entry]:
-    data, limit = training.data, ensemble.time_limit
-    seconds = limit and limit * ensemble.options.threads
+def _seconds_of_work(options: RunOptions) -> float | None:
+    """The time limit, summed over the threads."""
+    return None if options.time_limit is None else options.time_limit * options.threads
+
+
+def _offer_entries(
+    training: TrainingData, metric: Any, most: int, progress: bool | None, growing: GrowingStack
+) -> None:
+    """Until the stack has tried `most` of them, or the time is up."""
+    limit = growing.time_limit
+    total = round(limit or most)
+    with progress_bar("auto", progress) as show_progress:
+        for entry in itertools.islice(_entries(training, growing), most + _MOST_ENTRIES):
+            if len(growing.tried) >= most:
+                break
+            with growing.leaving_out(entry.label):
+                _offer(growing, training, entry, metric)
+            done = total - growing.seconds_left if limit else len(growing.tried)
+            show_progress(min(round(done), total), total)
+
+
+def _entries(training: TrainingData, growing: GrowingStack) -> Iterator[Entry]:
+    """The first, and then the others, which are sized by how that one went."""
+    data, seconds = training.data, _seconds_of_work(growing.options)
     yield (first := first_entry(data, seconds))
-    entrant = ensemble.entrants.get(first.label)
-    reports = entrant.history.log.reports.get(0, {}).values() if entrant else ()
+    tried = growing.tried.get(first.label)
+    reports = tried.history.log.reports_of(0) if tried else []
     rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
-    fit_limit = (limit or math.inf) / ensemble.fits_in_a_row
-    pace = Pace(rounds, ensemble.fit_seconds.get(first.label, 0), fit_limit)
+    fit_limit = (growing.time_limit or math.inf) / growing.fits_in_a_row
+    pace = Pace(rounds, growing.fit_seconds.get(first.label, 0), fit_limit)
     yield from portfolio(data, seconds, pace, training.seed)
 
 
-def _offer(ensemble: Ensemble, training: TrainingData, entry: Entry, metric: Any) -> None:
+def _offer(growing: GrowingStack, training: TrainingData, entry: Entry, metric: Any) -> None:
     """Pass over an entry that would be too slow, or that is not for this kind of outcome."""
     method = get_method(entry.method)
     if not training.data.outcome.is_among(method.tasks_with(entry.params)):
         return
-    if ensemble.entrants and entry.seconds >= ensemble.seconds_for_a_fit:
+    if growing.tried and entry.seconds >= growing.seconds_for_a_fit:
         return
     steps = choose_steps(entry.steps, method, training.data, training.formula)
     steps = [
@@ -149,6 +160,6 @@ def _offer(ensemble: Ensemble, training: TrainingData, entry: Entry, metric: Any
     pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
     spec = ModelSpec(method, steps, entry.length, entry.grid, entry.params)
     with naming_mends(method, training.data.outcome):
-        ensemble.consider(
+        growing.offer(
             entry.label, plan(training, spec, metric, (OutcomePooling(),) if pools else ())
         )

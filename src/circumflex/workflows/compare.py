@@ -2,69 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from circumflex.core.arguments import Label, MethodLike, Scheduler, Table, Values
 from circumflex.core.errors import CircumflexError, control_of
-from circumflex.core.outcome import OutcomeKind
+from circumflex.core.files import PathLike
+from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
-from circumflex.intake.training_data import TrainingData, read_training_data, with_formula
+from circumflex.intake.training_data import TrainingData, with_formula
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.results.alike import distinct_labels
 from circumflex.results.comparison import Comparison
 from circumflex.results.trained import TrainedModel
 from circumflex.workflows.keywords import (
-    KEYWORDS,
     MODEL,
-    among,
-    data_arguments,
+    ROLES,
+    RUNNING,
+    Control,
+    Groups,
+    Keywords,
+    Metrics,
+    Steps,
     refuse_unknown,
-    roles_and_options,
+    workflow,
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.rehearsal import compiling_ahead
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
-_ONLY_PER_METHOD = ("method", "tune_grid", "params")
 
 
+@workflow
 def compare(
-    formula: Any = None, data: Any = None, methods: Any = DEFAULT_METHODS, **keywords: Any
+    formula: str | Table | None = None,
+    data: Table | Values | None = None,
+    methods: str | Sequence[MethodLike] | Mapping[str, Any] = DEFAULT_METHODS,
+    *,
+    x: Table | None = None,
+    y: Values | None = None,
+    preprocess: Steps | None = None,
+    control: Control | None = None,
+    metric: Metrics | None = None,
+    tune_length: int | None = None,
+    weights: Values | None = None,
+    groups: Groups | None = None,
+    time: Values | None = None,
+    positive: Label | None = None,
+    task: str | type[Outcome] | None = None,
+    eval_times: float | Sequence[float] | None = None,
+    baseline: Values | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    levels: Sequence[Label] | None = None,
+    seed: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    time_limit: float | None = None,
+    scheduler: Scheduler | None = None,
 ) -> Comparison:
     """Tune several methods on the same resamples, and rank them.
 
     Each method gets the steps that it needs, column by column, and the leaderboard says so. A
     method that cannot take the data, or that fails, is a row with its cause.
 
+    The other arguments are those of `train`, and hold for all.
+
     Args:
-        formula: As for `train`; or `x`.
-        data: As for `train`; or `y`.
         methods: A list of methods, or a dict from a label to that entry's `method`, `preprocess`,
             `tune_length`, `tune_grid`, `params` and `formula`. An entry's own `preprocess` is used
             as it is. By default, several methods that suit the outcome.
-        **keywords: The other keywords of `train`, which hold for all.
 
     >>> import circumflex as cx
     >>> result = cx.compare("Species ~ .", cx.load_dataset("iris"), ["lda", "rpart"])
     >>> list(result.leaderboard.index)
     ['lda', 'rpart', 'null']
     """
-    formula, data = data_arguments(formula, data, keywords)
-    if misplaced := [name for name in _ONLY_PER_METHOD if name in keywords]:
-        raise CircumflexError(
-            f"'{misplaced[0]}' belongs to one method. Give methods as a list, or as a dict such as "
-            "{'knn': {'tune_grid': {'k': [3, 9]}}, 'lda': {}}."
-        )
-    refuse_unknown(keywords, KEYWORDS)
-    entries, (roles, options) = _entries(methods), roles_and_options(keywords)
+    call = Keywords(locals())
+    entries = _entries(methods)
     formulas = {label: own.pop("formula") for label, own in entries.items() if "formula" in own}
-    specs = _specs(entries, keywords)
-    first = next(iter(formulas.values())) if formula is None and formulas else formula
-    training = read_training_data(first, data, roles, _common_kinds(specs.values()))
+    specs = {label: call.spec(**own) for label, own in entries.items()}
+    if call.first is None and formulas:
+        call.first = next(iter(formulas.values()))
+    training = call.read(_common_kinds(specs.values()))
     if training.resamples.method == "none":
         raise CircumflexError(
             f"A comparison needs scores. Use a control such as {control_of('cv')}."
@@ -73,9 +97,10 @@ def compare(
         outcome = training.data.outcome
         able = [label for label, spec in specs.items() if outcome.is_among(spec.able)]
         entries = _entries([*able, *SPECIALISTS.get(outcome.kind, ())])
-        specs = _specs(entries, keywords)
+        specs = {label: call.spec(**own) for label, own in entries.items()}
     tables = dict.fromkeys(specs, training)
-    tables |= {label: with_formula(training, own, data, roles) for label, own in formulas.items()}
+    for label, own_formula in formulas.items():
+        tables[label] = with_formula(training, own_formula, call.second, call.roles)
     for label, own in entries.items():
         # Out-of-bag rows would have shaped any step.
         if "preprocess" in own or training.resamples.method == "oob":
@@ -83,14 +108,10 @@ def compare(
         spec, table = specs[label], tables[label]
         steps = choose_steps(spec.preprocess, spec.method, table.data, table.formula)
         specs[label] = replace(spec, preprocess=steps)
-    probabilities = all(spec.method.probabilities for spec in specs.values())
-    metric = choose_metric(keywords.get("metric"), training, probabilities)
-    with compiling_ahead([spec.method for spec in specs.values()], training.data, options.threads):
-        return _side_by_side(tables, specs, metric, options)
-
-
-def _specs(entries: dict[str, dict[str, Any]], keywords: dict[str, Any]) -> dict[str, ModelSpec]:
-    return {label: ModelSpec(**among(keywords, MODEL) | own) for label, own in entries.items()}
+    found = [spec.method for spec in specs.values()]
+    metric = choose_metric(metric, training, all(each.probabilities for each in found))
+    with compiling_ahead(found, training.data, call.options.threads):
+        return _side_by_side(tables, specs, metric, call.options)
 
 
 def _side_by_side(
@@ -108,7 +129,9 @@ def _side_by_side(
             failures[label] = str(error)
     for (label, tuned), history in zip(plans.items(), run(starts, options), strict=True):
         try:
-            fits[label] = TrainedModel.of(tables[label], tuned.finish(history, options), options)
+            fits[label] = TrainedModel.of(
+                tables[label], tuned.finish(history, options.threads), options
+            )
         except OutOfTime as error:
             untried[label] = str(error)
         except CircumflexError as error:
@@ -134,7 +157,7 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
     for label, own in methods.items():
         own = dict(own) if isinstance(own, Mapping) else {"method": label if own is None else own}
         own["method"] = get_method(own.get("method", label))
-        if shared := [name for name in own if name in KEYWORDS and name not in MODEL]:
+        if shared := [name for name in own if name in ("metric", *ROLES, *RUNNING)]:
             raise CircumflexError(
                 f"'{shared[0]}' must be the same for every method. Give it to compare() itself."
             )

@@ -1,22 +1,44 @@
-"""Sorting the keywords of the workflows that take those of `train` as `**keywords`."""
+"""The keywords that the workflows share: their types, and what each is for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
 
+import pandas as pd
+
+from circumflex.core.arguments import Estimator, Values
 from circumflex.core.errors import CircumflexError, either, fold_name, unknown
-from circumflex.core.method import Method
+from circumflex.core.method import Method, Params
+from circumflex.core.outcome import OutcomeKind
+from circumflex.core.step import Step
 from circumflex.engine.runner import RunOptions
-from circumflex.intake.training_data import Roles
+from circumflex.intake.row_splits import ChooseControl
+from circumflex.intake.training_data import Roles, TrainingData, read_training_data
+from circumflex.methods.registry import get_method
+from circumflex.metrics.metric import Metric
+from circumflex.resampling.control import TrainControl
 from circumflex.workflows.planning import ModelSpec
+
+
+class Splitter(Protocol):
+    def get_n_splits(self) -> int: ...
+
+
+#: A step's name, a step or a transformer; or a list or a dict of them, perhaps with their columns.
+Steps: TypeAlias = str | Step | Estimator | Sequence[Any] | Mapping[Any, Any]
+#: A `TrainControl`, the name of its method, or a scikit-learn splitter.
+Control: TypeAlias = TrainControl | str | Splitter
+Metrics: TypeAlias = str | Metric | Callable[..., float] | Sequence[str | Metric]
+Grid: TypeAlias = Mapping[str, Any] | Sequence[Params] | pd.DataFrame
+Groups: TypeAlias = Values | Literal[False]
 
 ROLES = tuple(field.name for field in fields(Roles))
 MODEL = tuple(field.name for field in fields(ModelSpec))
 RUNNING = ("n_jobs", "progress", "checkpoint", "time_limit", "scheduler")
-#: The keywords of `train`.
-KEYWORDS = (*MODEL, "metric", *ROLES, *RUNNING)
 
 _ELSEWHERE = {
     "trcontrol": "control",
@@ -27,19 +49,47 @@ _ELSEWHERE = {
     "sampleweight": "weights",
 }
 
-
-def among(keywords: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    return {name: keywords[name] for name in names if name in keywords}
-
-
-def roles_and_options(keywords: dict[str, Any]) -> tuple[Roles, RunOptions]:
-    """The time limit starts to run now."""
-    return Roles(**among(keywords, ROLES)), RunOptions.from_keywords(**among(keywords, RUNNING))
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-def data_arguments(formula: Any, data: Any, others: dict[str, Any]) -> tuple[Any, Any]:
-    """The first two arguments, which may also come as `x=` and `y=`, taken out of `others`."""
-    return others.pop("x", formula), others.pop("y", data)
+class Keywords:
+    """The arguments of one call, as its `locals()` has them. The time limit starts to run now."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        self.given = dict(given)
+        self.first = given["formula"] if given["x"] is None else given["x"]
+        self.second = given["data"] if given["y"] is None else given["y"]
+        self.metric = given["metric"]
+        self.roles = Roles(**self._among(ROLES))
+        self.options = RunOptions.from_keywords(**self._among(RUNNING))
+
+    def spec(self, method: Method, **own: Any) -> ModelSpec:
+        """What to fit. Its `own` settings win over those of the call."""
+        return ModelSpec(**self._among(MODEL) | own | {"method": method})
+
+    def read(
+        self, able: Collection[OutcomeKind], choose: ChooseControl | None = None
+    ) -> TrainingData:
+        return read_training_data(self.first, self.second, self.roles, able, choose)
+
+    def _among(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.given[name] for name in names if name in self.given}
+
+
+def workflow(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Refuses an unknown keyword by saying where it goes, in place of Python's own TypeError."""
+    known = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        if not keywords.keys() <= known.keys():
+            given = dict(zip(known, arguments, strict=False)) | keywords
+            method = given.get("method", known["method"].default) if "method" in known else None
+            refuse_unknown(keywords, known, None if method is None else get_method(method))
+        return function(*arguments, **keywords)
+
+    return checked
 
 
 def refuse_unknown(
@@ -52,6 +102,11 @@ def refuse_unknown(
             raise CircumflexError(
                 f"'{name}' is a parameter of '{method.name}'. Fix it with "
                 f"params={{'{name}': ...}}, or tune it with {either('tune_grid', '--grid')}."
+            )
+        if name in MODEL and "methods" in known:
+            raise CircumflexError(
+                f"'{name}' belongs to one method. Give methods as a list, or as a dict such as "
+                "{'knn': {'tune_grid': {'k': [3, 9]}}, 'lda': {}}."
             )
         if fold_name(name) in _ELSEWHERE:
             ours = _ELSEWHERE[fold_name(name)]

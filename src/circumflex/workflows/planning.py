@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,28 @@ from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.core.running import collect_notes
 from circumflex.core.step import Step
 from circumflex.engine.history import Unsuited
-from circumflex.engine.isolation import isolated
-from circumflex.engine.tuned import Tuned
+from circumflex.engine.recipes import Adjusted, Tuned, with_searches
+from circumflex.engine.workers import isolated
 from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.metrics.metric import Metric, resolve_metrics, score_one
 from circumflex.metrics.predicted_rows import PredictedRows
-from circumflex.pipeline.adjustment import Adjustment, Bounds
+from circumflex.pipeline.adjustment import Bounds
 from circumflex.pipeline.pipeline import Pipeline, UnusableRows
-from circumflex.pipeline.shift import Shift
+from circumflex.pipeline.probabilities import Shift
 from circumflex.preprocess.recipe import PreprocessChain
 from circumflex.resampling.control import TrainControl
 from circumflex.search import candidates
 from circumflex.search.base import Search
-from circumflex.search.grid import GridSearch
-from circumflex.search.searches import SEARCHES
+from circumflex.search.bayes import BayesSearch
+from circumflex.search.searches import GridSearch, Race, RandomSearch
+
+_SEARCHES: dict[str, type[Search]] = {
+    "grid": GridSearch,
+    "random": RandomSearch,
+    "race": Race,
+    "bayes": BayesSearch,
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,8 @@ def choose_metric(metric: Any, training: TrainingData, probabilities: bool) -> A
     if metric is not None:
         return metric
     names, reason = training.data.outcome.default_metrics(training.data.y, probabilities)
-    training.notes.extend([reason] * bool(reason and training.resamples.method != "none"))
+    if reason and training.resamples.method != "none":
+        training.notes.append(reason)
     return names
 
 
@@ -62,32 +70,32 @@ def plan(
     training: TrainingData, spec: ModelSpec, metric: Any, last_steps: tuple[Step, ...] = ()
 ) -> Tuned:
     method, control, data = spec.method, training.control, training.data
-    terms = training.formula.step(data, method)
-    recipe = PreprocessChain(
+    chain = PreprocessChain(
         spec.preprocess,
-        terms,
+        training.formula.step(data, method),
         sampling=control.sampling,
         takes_missing=method.missing_values,
         last_steps=last_steps,
     )
-    vocabulary = candidates.Vocabulary(method, recipe.parameters)
-    fixed = vocabulary.checked({} if spec.params is None else spec.params)
-    search = _search(training, spec, vocabulary, fixed)
+    parameters = candidates.KnownParameters(method, chain.parameters)
+    fixed = parameters.checked({} if spec.params is None else spec.params)
+    search = _search(training, spec, parameters, fixed)
     metrics = resolve_metrics(metric, data.outcome, method.probabilities)
-    if clashes := [metric.name for metric in metrics if metric.name in vocabulary.known]:
+    if clashes := [metric.name for metric in metrics if metric.name in parameters.known]:
         raise CircumflexError(
             f"{listing(clashes)} names a metric and a parameter. Rename the metric."
         )
-    if training.resamples.method == "oob" and recipe.names:
+    if training.resamples.method == "oob" and chain.names:
         raise CircumflexError(
             f"Out-of-bag scores would leak with {keyword('preprocess')}, because the steps would "
             f"learn from every row. Use {control_of('cv')}."
         )
-    adjustments = _adjustments(control, method, data.outcome)
+    # A search within the method, as in a stack or in gafs, goes by the same metric.
+    method = with_searches(method, lambda inner: replace(inner, metrics=metrics[:1]))
+    fitted = _with_adjustments(Pipeline(method, chain, fixed), control, data.outcome)
     _require_abilities(training, method, metrics)
     _try_metrics(metrics, data)
-    pipeline = Pipeline(recipe, method, fixed, adjustments)
-    return Tuned(pipeline, search, control, metrics, training.seed)
+    return Tuned(fitted, search, metrics, control.selection, training.seed)
 
 
 @contextmanager
@@ -109,21 +117,22 @@ def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
 
 
 def _search(
-    training: TrainingData, spec: ModelSpec, vocabulary: candidates.Vocabulary, fixed: Params
+    training: TrainingData, spec: ModelSpec, parameters: candidates.KnownParameters, fixed: Params
 ) -> Search:
     kind = training.control.search
-    search: type[Search] = SEARCHES[kind] if isinstance(kind, str) else kind
+    kind = _SEARCHES[kind] if isinstance(kind, str) else kind
+    search: Search = kind() if isinstance(kind, type) else kind
     length = None if spec.tune_length is None else candidates.check_tune_length(spec.tune_length)
-    ranges = candidates.explicit_ranges(spec.tune_grid, vocabulary, fixed)
+    ranges = candidates.explicit_ranges(spec.tune_grid, parameters, fixed)
     if ranges and not search.draws:
         raise CircumflexError(
             "A Range is drawn from, and this search tries a grid. Give a list of values, or use "
             f"{control_of(search='random')} or {keyword('search', 'bayes')}."
         )
     given = None if ranges else spec.tune_grid
-    grid = None if given is None else candidates.explicit_grid(given, vocabulary, fixed)
+    grid = None if given is None else candidates.explicit_grid(given, parameters, fixed)
     if training.resamples.method != "none":
-        return search(grid, ranges, length)
+        return search.within(grid or search.grid, ranges or search.ranges, length or search.length)
     if ranges or len(grid or ()) > 1 or (length or 1) > 1:
         raise CircumflexError(
             f"With {control_of('none')} there are no scores to choose a candidate by. Give one "
@@ -132,20 +141,17 @@ def _search(
     return GridSearch(grid or [{}])
 
 
-def _adjustments(control: TrainControl, method: Method, outcome: Outcome) -> list[Adjustment]:
-    adjustments: list[Adjustment] = []
+def _with_adjustments(pipeline: Pipeline, control: TrainControl, outcome: Outcome) -> Method:
     if control.prediction_bounds:
-        adjustments.append(Bounds(*control.prediction_bounds))
+        bounds = Bounds(*control.prediction_bounds)
+        bounds.check(outcome)
+        pipeline = replace(pipeline, bounds=bounds)
     if control.sampling:
-        outcome.require(
-            CLASSIFICATION,
-            f"{keyword('sampling')} evens out classes",
-            "Leave it out of a regression.",
-        )
-        adjustments += [Shift()] * method.probabilities
-    for adjustment in adjustments:
-        adjustment.check(outcome)
-    return adjustments
+        subject = f"{keyword('sampling')} evens out classes"
+        outcome.require(CLASSIFICATION, subject, "Leave it out of a regression.")
+        if pipeline.probabilities:
+            return Adjusted(pipeline, Shift())
+    return pipeline
 
 
 def _require_abilities(training: TrainingData, method: Method, metrics: tuple[Metric, ...]) -> None:

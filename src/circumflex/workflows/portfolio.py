@@ -16,10 +16,13 @@ import numpy as np
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params
 from circumflex.core.seeds import derive_seed
-from circumflex.engine.tuned import most_folds
+from circumflex.engine.experiment import most_folds
 from circumflex.methods.registry import SPECIALISTS
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.resampling.control import TrainControl
+
+#: The entries whose models a person could read.
+READABLE = ("lasso", "splines", *(name for names in SPECIALISTS.values() for name in names))
 
 #: Cells that one fit of the first boosted model gets through in a second, on a usual core.
 _CELLS_PER_SECOND = 400_000
@@ -38,8 +41,7 @@ class Entry:
     """One setting of a method, or a few that share a fit.
 
     `seconds` is a guess at one fit's time, on the low side. `steps` join those that suit the
-    method. `readable` marks a model that a person could read. One that `keeps_outcomes`,
-    as a forest's leaves do, is fitted to pooled ones.
+    method. One that `keeps_outcomes`, as a forest's leaves do, is fitted to pooled ones.
     """
 
     label: str
@@ -49,7 +51,6 @@ class Entry:
     grid: Any = field(default_factory=lambda: [{}])
     length: int | None = None
     steps: Any = None
-    readable: bool = False
     keeps_outcomes: bool = False
 
 
@@ -193,11 +194,11 @@ class _Others:
         # They have no penalty, so they need several rows for each column.
         if 5 * self.data.n_columns < len(self.data):
             for method in SPECIALISTS.get(self.data.outcome.kind, ()):
-                yield Entry(method, method, self.seconds(1), grid=None, length=2, readable=True)
+                yield Entry(method, method, self.seconds(1), grid=None, length=2)
 
     def penalised(self, label: str, alpha: float, steps: Any = None) -> Entry:
         seconds = self.seconds(0.3 * max(self.data.outcome.n_classes - 1, 1))
-        return Entry(label, "glmnet", seconds, {"alpha": alpha}, None, 8, steps, steps is None)
+        return Entry(label, "glmnet", seconds, {"alpha": alpha}, None, 8, steps)
 
     def network(self, label: str, size: int, decay: float, steps: Any = None) -> Entry:
         params = {"size": size, "decay": decay, "repeats": 3, "max_iter": 8 * size}
@@ -216,4 +217,4 @@ class _Others:
 
     def splines(self) -> Iterator[Entry]:
         if sum(column.is_numeric for column in self.data.columns) <= _MOST_SPLINES:
-            yield Entry("splines", "gam", self.seconds(2), {"k": 6, "max_knots": 12}, readable=True)
+            yield Entry("splines", "gam", self.seconds(2), {"k": 6, "max_knots": 12})

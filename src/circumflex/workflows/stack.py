@@ -2,36 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from circumflex.analysis.new_values import NewValueScore
+from circumflex.core.arguments import MethodLike
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
+from circumflex.core.method import Method
+from circumflex.engine.recipes import Fit, Tuned
 from circumflex.engine.stacking import Stack
-from circumflex.engine.tuned import TunedFit
-from circumflex.results.alike import alike_fits
+from circumflex.methods.registry import get_method
+from circumflex.results.alike import alike_fits, distinct_labels
+from circumflex.results.comparison import Comparison
 from circumflex.results.facts import Estimates, TrainingFacts
 from circumflex.results.trained import TrainedModel
 
 
-def stack(fits: Any) -> TrainedModel:
+@overload
+def stack(
+    fits: Comparison | Sequence[TrainedModel] | Mapping[str, TrainedModel],
+) -> TrainedModel: ...
+@overload
+def stack(fits: Sequence[MethodLike] | Mapping[str, MethodLike]) -> Method: ...
+def stack(fits: Any) -> TrainedModel | Method:
     """A weighted mean of fits that share their resamples. It predicts and saves like any model.
 
     The weights are not negative, sum to one, and give the held-out predictions their least
     squared error. On fewer than 2,000 rows it is scored in nested folds, which refits the members.
     Give a dict from names to trained models, a list, or a comparison.
 
+    Given methods in place of fits, it is a method, for `train`, `bag` or a selection. Each of its
+    fits tunes and weighs the members in five folds. Their parameters have names such as "knn.k".
+
     >>> import circumflex as cx
     >>> cars = cx.load_dataset("mtcars")
     >>> fits = {name: cx.train(f"mpg ~ {name}", cars, method="lm") for name in ("wt", "hp")}
     >>> round(float(cx.stack(fits).final_model.weights.sum()), 6)
     1.0
+    >>> cx.train("mpg ~ wt", cars, cx.stack(["lm", "knn"]), control="cv").method
+    'stack'
     """
-    named = alike_fits(fits, "stack")
+    parts = list(fits.values() if isinstance(fits, Mapping) else fits) if _is_several(fits) else []
+    if parts and not any(isinstance(each, TrainedModel) for each in parts):
+        methods = [get_method(each) for each in parts]
+        names = fits if isinstance(fits, Mapping) else distinct_labels(m.name for m in methods)
+        return Stack({str(name): Tuned(each) for name, each in zip(names, methods, strict=True)})
+    return _of_fits(alike_fits(fits, "stack"))
+
+
+def _is_several(fits: Any) -> bool:
+    return isinstance(fits, list | tuple | Mapping) and len(fits) > 1
+
+
+def _of_fits(named: dict[str, TrainedModel]) -> TrainedModel:
     first = next(iter(named.values()))
     for name, fit in named.items():
         if fit.schema.outcome.outputs and not fit.facts.probabilities:
@@ -41,7 +69,7 @@ def stack(fits: Any) -> TrainedModel:
     data, positions = _joined(named)
     members = {name: fit.as_fit() for name, fit in named.items()}
     recipe = Stack({name: member.recipe for name, member in members.items()}, positions)
-    blended = recipe.blend(data, dict(members), members.__getitem__, first.facts.threads)
+    blended = recipe.blend(data, dict(members), first.facts.threads)
     on_data = [note for note in first.notes if all(note in fit.notes for fit in named.values())]
     needed = {name for fit in named.values() for name in fit.predictors}
     lag = min(filter(None, (fit.schema.shortest_lag for fit in named.values())), default=None)
@@ -65,7 +93,7 @@ def stack(fits: Any) -> TrainedModel:
     ).ignoring([name for name in data.names if name not in needed])
 
 
-def _new_value_score(fits: dict[str, TrainedModel], blended: TunedFit) -> NewValueScore | None:
+def _new_value_score(fits: dict[str, TrainedModel], blended: Fit) -> NewValueScore | None:
     """That of the heaviest member, since the stack has no table to find the column in."""
     assert isinstance(blended.chosen, Stack)
     name = blended.chosen.heaviest
@@ -78,7 +106,7 @@ def _joined(fits: dict[str, TrainedModel]) -> tuple[Dataset, dict[str, Ints]]:
     tables = {name: fit.kept_history().data for name, fit in fits.items()}
     first = next(iter(tables.values()))
     if all(data.x is first.x for data in tables.values()):
-        return first, dict.fromkeys(fits, np.arange(first.n_columns))
+        return first, {}
     columns: dict[Column, Floats] = {}
     for data in tables.values():
         for column, values in zip(data.columns, data.dense().x.T, strict=True):

@@ -2,46 +2,48 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
+from circumflex.core.arguments import Label, MethodLike, Scheduler, Table, Values
 from circumflex.core.files import PathLike
-from circumflex.engine.cluster import Scheduler
-from circumflex.engine.runner import RunOptions
-from circumflex.intake.training_data import Roles, TrainingData, read_training_data
+from circumflex.core.method import Params
+from circumflex.core.outcome import Outcome
+from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import get_method
-from circumflex.resampling.control import TrainControl
 from circumflex.results.trained import TrainedModel
-from circumflex.workflows.keywords import KEYWORDS, data_arguments, refuse_unknown
+from circumflex.workflows.keywords import Control, Grid, Groups, Keywords, Metrics, Steps, workflow
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 
 
+@workflow
 def train(
-    formula: Any = None,
-    data: Any = None,
-    method: Any = "rf",
+    formula: str | Table | None = None,
+    data: Table | Values | None = None,
+    method: MethodLike = "rf",
     *,
-    preprocess: Any = None,
-    control: TrainControl | str | None = None,
-    metric: Any = None,
+    x: Table | None = None,
+    y: Values | None = None,
+    preprocess: Steps | None = None,
+    control: Control | None = None,
+    metric: Metrics | None = None,
     tune_length: int | None = None,
-    tune_grid: Any = None,
-    params: dict[str, Any] | None = None,
-    weights: Any = None,
-    groups: Any = None,
-    time: Any = None,
-    positive: Any = None,
-    task: str | None = None,
-    eval_times: Any = None,
-    baseline: Any = None,
-    quantiles: Any = None,
-    levels: Any = None,
+    tune_grid: Grid | None = None,
+    params: Params | None = None,
+    weights: Values | None = None,
+    groups: Groups | None = None,
+    time: Values | None = None,
+    positive: Label | None = None,
+    task: str | type[Outcome] | None = None,
+    eval_times: float | Sequence[float] | None = None,
+    baseline: Values | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    levels: Sequence[Label] | None = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
     time_limit: float | None = None,
     scheduler: Scheduler | None = None,
-    **others: Any,
 ) -> TrainedModel:
     """Resample the rows, score each candidate, and refit the best on all of them.
 
@@ -49,6 +51,8 @@ def train(
         formula: A formula such as `"price ~ ."`; or `x`, a table or an array of predictors.
         data: A pandas or polars table; or `y`, the outcome of each row of `x`.
         method: A name from `list_methods`, a `Method`, or a scikit-learn estimator or pipeline.
+        x: The first argument, under scikit-learn's name.
+        y: The second.
         preprocess: Step names and scikit-learn transformers, or a `Preprocess`. Each is learned
             anew from the training rows of each resample.
         control: How to resample and choose, or just a scheme's name, such as `"cv"`. The default
@@ -65,6 +69,7 @@ def train(
         time: The column that orders the rows. Each resample is then tested on later rows.
         positive: The event class, of two.
         task: `"classification"`, `"ordered"` or `"regression"`, where the outcome leaves it open.
+            Or a subclass of `Outcome`.
         eval_times: For `Surv(time, event)`, the times at which `Brier` and `ROC` are scored.
         baseline: A column of existing predictions, in the units of the outcome's column. It is
             scored wherever the model is.
@@ -76,7 +81,6 @@ def train(
         checkpoint: A folder in which finished jobs are kept, so that a rerun does only the rest.
         time_limit: Seconds, after which the best complete candidate is refitted.
         scheduler: A Dask client, or the address of a Dask scheduler, to run the jobs on.
-        **others: `x` and `y`, as keywords.
 
     >>> import circumflex as cx
     >>> iris = cx.load_dataset("iris")
@@ -84,30 +88,13 @@ def train(
     >>> fit.predict(iris.iloc[[0, 50]]).tolist()
     ['setosa', 'versicolor']
     """
-    formula, data = data_arguments(formula, data, others)
-    spec = ModelSpec(get_method(method), preprocess, tune_length, tune_grid, params)
-    refuse_unknown(others, KEYWORDS, spec.method)
-    options = RunOptions.from_keywords(n_jobs, progress, checkpoint, time_limit, scheduler)
-    roles = Roles(
-        control,
-        weights,
-        groups,
-        time,
-        positive,
-        task,
-        seed,
-        eval_times,
-        baseline,
-        quantiles,
-        levels,
-    )
-    return train_on(read_training_data(formula, data, roles, spec.able), spec, metric, options)
+    call = Keywords(locals())
+    spec = call.spec(get_method(method))
+    return train_on(call.read(spec.able), spec, call)
 
 
-def train_on(
-    training: TrainingData, spec: ModelSpec, metric: Any, options: RunOptions
-) -> TrainedModel:
-    tuned = plan(training, spec, choose_metric(metric, training, spec.method.probabilities))
+def train_on(training: TrainingData, spec: ModelSpec, call: Keywords) -> TrainedModel:
+    recipe = plan(training, spec, choose_metric(call.metric, training, spec.method.probabilities))
     with naming_mends(spec.method, training.data.outcome):
-        fit = tuned.fit(training.data, options, training.resamples)
-    return TrainedModel.of(training, fit, options)
+        fit = recipe.run(training.data, training.resamples, call.options)
+    return TrainedModel.of(training, fit, call.options)

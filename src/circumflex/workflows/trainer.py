@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +14,21 @@ from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from circumflex.core.arguments import Label, MethodLike, Scheduler, Values
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.files import PathLike
-from circumflex.engine.cluster import Scheduler
+from circumflex.core.method import Params
+from circumflex.core.outcome import Outcome
 from circumflex.methods.registry import get_method
 from circumflex.metrics.built_in import BUILT_IN, built_in_name
-from circumflex.resampling.control import TrainControl
 from circumflex.tables.frames import aligned, as_frame
+from circumflex.workflows.keywords import Control, Grid, Groups, Metrics, Steps
 from circumflex.workflows.train import train
 
 _OUTCOME = "outcome_"
 
 
+@dataclass(eq=False, repr=False)
 class Trainer(BaseEstimator):
     """Takes the keywords of `train`, so that nested cross-validation is `cross_val_score`.
 
@@ -39,37 +44,30 @@ class Trainer(BaseEstimator):
     0.98
     """
 
-    def __init__(
-        self,
-        method: Any = "rf",
-        *,
-        formula: str | None = None,
-        preprocess: Any = None,
-        control: TrainControl | str | None = None,
-        metric: Any = None,
-        tune_length: int | None = None,
-        tune_grid: Any = None,
-        params: dict[str, Any] | None = None,
-        weights: Any = None,
-        groups: Any = None,
-        time: Any = None,
-        positive: Any = None,
-        task: str | None = None,
-        eval_times: Any = None,
-        seed: int | None = 0,
-        n_jobs: int | None = None,
-        progress: bool | None = False,
-        checkpoint: PathLike | None = None,
-        time_limit: float | None = None,
-        scheduler: Scheduler | None = None,
-    ) -> None:
-        self.method, self.formula, self.preprocess = method, formula, preprocess
-        self.control, self.metric, self.params = control, metric, params
-        self.tune_length, self.tune_grid = tune_length, tune_grid
-        self.weights, self.groups, self.time = weights, groups, time
-        self.positive, self.task, self.seed = positive, task, seed
-        self.n_jobs, self.progress, self.checkpoint = n_jobs, progress, checkpoint
-        self.time_limit, self.scheduler, self.eval_times = time_limit, scheduler, eval_times
+    method: MethodLike = "rf"
+    _: KW_ONLY
+    formula: str | None = None
+    preprocess: Steps | None = None
+    control: Control | None = None
+    metric: Metrics | None = None
+    tune_length: int | None = None
+    tune_grid: Grid | None = None
+    params: Params | None = None
+    weights: Values | None = None
+    groups: Groups | None = None
+    time: Values | None = None
+    positive: Label | None = None
+    task: str | type[Outcome] | None = None
+    eval_times: float | Sequence[float] | None = None
+    baseline: Values | None = None
+    quantiles: float | Sequence[float] | None = None
+    levels: Sequence[Label] | None = None
+    seed: int | None = 0
+    n_jobs: int | None = None
+    progress: bool | None = False
+    checkpoint: PathLike | None = None
+    time_limit: float | None = None
+    scheduler: Scheduler | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         keywords = self.get_params(deep=False)
@@ -97,6 +95,8 @@ class Trainer(BaseEstimator):
         named = built_in_name(given["metric"]) if isinstance(given["metric"], str) else None
         task = given["task"] or (named and BUILT_IN[named].task)
         able = get_method(given["method"]).tasks_with(given["params"] or {})
+        if given["quantiles"] is not None or isinstance(task, type):
+            return False
         return str(task).lower() != "regression" and able != ("regression",)
 
     @available_if(_classifies)  # type: ignore[untyped-decorator]

@@ -1,26 +1,34 @@
-"""Recursive feature elimination as a method, so that the one runner resamples it."""
+"""Methods that choose among the user's predictors, and fit another method to those that they keep.
+
+The choice is a part of the fit, so every resample makes its own.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
+from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.prediction import Prediction
-from circumflex.core.running import report, stop_if_cancelled
+from circumflex.core.running import note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.linear.lm import UnpenalisedModel
-from circumflex.methods.wrapping import Wrapper
 from circumflex.metrics.filters import marginal_evidence
 from circumflex.metrics.permutation import own_importance, permutation_losses
 from circumflex.preprocess.base import all_sources
 from circumflex.resampling.drawing import inner_split
+
+P_VALUE = Parameter("p_value", 0.05, "Largest p-value that passes", float, above=0, high=1)
+P_ADJUSTMENTS = ("none", "bonferroni", "fdr")
 
 _HELD_OUT_SHARE = 0.3
 # With fewer rows per column, an unpenalised fit is mostly noise, or leaves out the later columns.
@@ -38,7 +46,7 @@ class SelectedModel:
     selected: list[str]
 
     @staticmethod
-    def positions_of(data: Dataset, kept: list[str]) -> Ints:
+    def positions_of(data: Dataset, kept: Sequence[str]) -> Ints:
         names = set(kept)
         return np.flatnonzero([names.issuperset(column.sources) for column in data.columns])
 
@@ -69,38 +77,60 @@ class SelectedModel:
         return f"{self.verdict()}\n\n{getattr(self.model, 'estimator', self.model)}"
 
 
-class Selecting(Wrapper):
+class Selection(Wrapper):
     """A method that fits its `inner` one to some of the user's predictors."""
 
-    def kept_in(self, params: Params, report: Params) -> list[str]:
-        """The predictors that a candidate kept, from what a resample's fit reported."""
-        raise NotImplementedError
+    #: The function that makes it, and the heading of its printout.
+    function: str = ""
+    heading: str = ""
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{self.function}({self.inner.name})"
+
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return f"{self.heading}: {self.inner.label or self.inner.name}"
 
     def check(self, data: Dataset, params: Params) -> None:
         if any(column.blended for column in data.columns):
             raise CircumflexError(
-                f"{self.name.partition('(')[0]} drops whole predictors, and a step such as 'pca' "
-                "mixes them. Leave it out."
+                f"{self.function} drops whole predictors, and a step such as 'pca' mixes them. "
+                "Leave it out."
             )
         super().check(data, params)
 
-    def fitted_to(
-        self, data: Dataset, kept: list[str], params: Params, options: FitOptions
+    def fit_to(
+        self, data: Dataset, kept: Sequence[str], params: Params, options: FitOptions
     ) -> SelectedModel:
         positions = SelectedModel.positions_of(data, kept)
-        model = self.inner.fit(data.select(positions), params, options)
-        return SelectedModel(model, positions, data.n_columns, kept)
+        model = self.inner.fit(data.select(positions), self.inner_params(params), options)
+        return SelectedModel(model, positions, data.n_columns, list(kept))
+
+
+def times_kept(reports: Iterable[Params], candidate: Params) -> Counter[str]:
+    """In how many of the fits that made these `reports` a candidate kept each predictor.
+
+    A selection reports `kept` as pairs: the parameters that decided, and the names that it kept.
+    """
+    return Counter(
+        name
+        for each in reports
+        for params, names in each.get("kept", ())
+        if all(candidate[key] == value for key, value in params.items())
+        for name in names
+    )
 
 
 @storable("elimination_method")
-class Elimination(Selecting):
+class Elimination(Selection):
     """Goes down through the `sizes`, and ranks the predictors anew at each."""
 
+    function, heading = "rfe", "Recursive feature elimination"
+    shared = ("size",)
+
     def __init__(self, inner: Method, sizes: Sequence[int]) -> None:
-        super().__init__(inner)
-        self.sizes, self.shared = sorted(set(sizes), reverse=True), ("size",)
-        self.name = f"rfe({inner.name})"
-        self.label = f"Recursive feature elimination: {inner.label or inner.name}"
+        self.inner, self.sizes = inner, sorted(set(sizes), reverse=True)
 
     def own_parameters(self) -> tuple[Parameter, ...]:
         return (Parameter("size", self.sizes[0], "Number of predictors", int, low=1),)
@@ -111,9 +141,6 @@ class Elimination(Selecting):
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"size": list(self.sizes)}
 
-    def kept_in(self, params: Params, report: Params) -> list[str]:
-        return list(report["kept"].get(str(params["size"]), ()))
-
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         return next(self._models(data, params, [params["size"]], options))[1]
 
@@ -121,23 +148,23 @@ class Elimination(Selecting):
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         sizes = [params["size"] for params in candidates]
-        models = self._models(train, candidates[0], sizes, options)
-        answers, kept = {}, {}
-        for size, model in models:
-            answers[size], kept[str(size)] = model.predict_dataset(test), model.selected
+        predictions, kept = {}, []
+        for size, model in self._models(train, candidates[0], sizes, options):
+            predictions[size] = model.predict_dataset(test)
+            kept.append(({"size": size}, model.selected))
         report(kept=kept)
-        return Prediction.stack([answers[size] for size in sizes])
+        return Prediction.stack([predictions[size] for size in sizes])
 
     def _models(
         self, data: Dataset, params: Params, wanted: Sequence[int], options: FitOptions
     ) -> Iterator[tuple[int, SelectedModel]]:
         own, kept = self.inner_params(params), list(all_sources(data.columns))
-        model = self.fitted_to(data, kept, own, options)
+        model = self.fit_to(data, kept, params, options)
         for size in sorted({*self.sizes, *wanted}, reverse=True):
             if size < len(kept):
                 stop_if_cancelled()
                 kept = self._ranked(model, data, own, options)[:size]
-                model = self.fitted_to(data, kept, own, options)
+                model = self.fit_to(data, kept, params, options)
             if size in wanted:
                 yield size, model
             if size == min(wanted):
@@ -149,12 +176,10 @@ class Elimination(Selecting):
         """The model's predictors, the most important first."""
         own = data.select(model.positions)
         if _is_saturated(model.model, own):
-            importance = marginal_evidence(own)
+            sizes = marginal_evidence(own)
         else:
-            importance = own_importance(model.model, own.columns) or self._losses(
-                own, params, options
-            )
-        return sorted(model.selected, key=lambda name: -importance.get(name, 0.0))
+            sizes = own_importance(model.model, own.columns) or self._losses(own, params, options)
+        return sorted(model.selected, key=lambda name: -sizes.get(name, 0.0))
 
     def _losses(self, data: Dataset, params: Params, options: FitOptions) -> dict[str, float]:
         """How much worse some rows are predicted from the others, when each source is shuffled."""
@@ -174,3 +199,58 @@ def _is_saturated(model: Model, data: Dataset) -> bool:
     """Whether the model, or a member of it, has no penalty and too few rows for its columns."""
     unpenalised = any(isinstance(m, UnpenalisedModel) for m in getattr(model, "members", [model]))
     return unpenalised and len(data.distinct()[0]) < _LEAST_ROWS_PER_COLUMN * data.n_columns
+
+
+@storable("filter_method")
+class Filtering(Selection):
+    """Keeps each predictor that is related to the outcome on its own."""
+
+    function, heading = "sbf", "Selection by filter"
+
+    def __init__(self, inner: Method, adjust: str) -> None:
+        self.inner, self.adjust = inner, adjust
+
+    def own_parameters(self) -> tuple[Parameter, ...]:
+        return (P_VALUE,)
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        return self.fit_to(data, self._passing(data, params["p_value"]), params, options)
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        kept = self._passing(train, candidates[0]["p_value"])
+        report(kept=[({}, kept)])
+        positions = SelectedModel.positions_of(train, kept)
+        own = [self.inner_params(params) for params in candidates]
+        return self.inner.predict_group(
+            train.select(positions), test.select(positions), own, options
+        )
+
+    def _passing(self, data: Dataset, largest: float) -> list[str]:
+        """The strongest first."""
+        evidence = marginal_evidence(data)
+        ranked = sorted(evidence, key=lambda name: -evidence[name])
+        p_values, places = np.exp([-evidence[name] for name in ranked]), np.arange(len(ranked)) + 1
+        scale = {"none": 1, "bonferroni": len(ranked), "fdr": len(ranked) / places}[self.adjust]
+        if not (n_kept := int(places[p_values * scale <= largest].max(initial=0))):
+            note("No predictor passed the filter, so the one that came nearest was kept.")
+        return ranked[: max(n_kept, 1)]
+
+
+@storable("subset_method")
+class Subset(Selection):
+    """Keeps the predictors that its parameter `columns` names, so that a search can choose them."""
+
+    def __init__(self, inner: Method, function: str, heading: str) -> None:
+        self.inner, self.function, self.heading = inner, function, heading
+
+    def own_parameters(self) -> tuple[Parameter, ...]:
+        return (Parameter("columns", None, "The predictors to keep"),)
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        return (len(params["columns"]),)
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        report(kept=[({}, list(params["columns"]))])
+        return self.fit_to(data, params["columns"], params, options)

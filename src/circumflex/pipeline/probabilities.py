@@ -1,4 +1,4 @@
-"""Making probabilities mean what they say."""
+"""Adjustments that make probabilities mean what they say: recalibration, and undoing sampling."""
 
 from __future__ import annotations
 
@@ -76,27 +76,17 @@ class Recalibration(Adjustment):
     """New probabilities, by one of the `KINDS`. With many classes, each is set against the rest."""
 
     stage: ClassVar[int] = 3
+    needs_outputs: ClassVar[bool] = True
     undoes_overfitting: ClassVar[bool] = True
 
     kind: str = "logistic"
     maps: list[CalibrationMap] = field(default_factory=list)
 
-    @property
-    def learns(self) -> bool:
-        return True
-
-    @property
-    def needs_outputs(self) -> bool:
-        return True
-
     def check(self, outcome: Outcome) -> None:
         outcome.require(CLASSIFICATION, "Recalibration is for classes", outcome.what_to_ask)
 
-    def learn(self, predictions: PredictedRows) -> Self:
-        rows = [
-            ScoredRows.from_predictions(predictions, event)
-            for event in _events(predictions.outcome)
-        ]
+    def learn(self, held_out: PredictedRows) -> Self:
+        rows = [ScoredRows.from_predictions(held_out, event) for event in _events(held_out.outcome)]
         return replace(self, maps=[CalibrationMap.of(each, self.kind) for each in rows])
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
@@ -135,3 +125,59 @@ class Recalibration(Adjustment):
 
 def _events(outcome: Outcome) -> list[int]:
     return [outcome.positive] if outcome.n_classes == 2 else list(range(outcome.n_classes))
+
+
+_MAX_ROUNDS = 200
+_TOLERANCE = 1e-6
+_WIDEST = 1e6
+
+
+@storable("shift")
+@dataclass(frozen=True, eq=False)
+class Shift(Adjustment):
+    """Multipliers of each class's odds, under which mean probabilities equal the real shares.
+
+    They are learned, because the prior-odds formula is right only for a model that follows the
+    sampled shares, and a forest does not. The predicted classes stay as sampling made them.
+    """
+
+    stage: ClassVar[int] = 1
+    needs_outputs: ClassVar[bool] = True
+
+    multipliers: Floats | None = None
+
+    def learn(self, held_out: PredictedRows) -> Self:
+        """Iterative scaling. A class never seen or never predicted stays within bounds."""
+        probabilities, weights = (
+            held_out.prediction.arrays["probabilities"],
+            held_out.weights_or_ones,
+        )
+        target = np.bincount(held_out.observed, weights, probabilities.shape[1]) + _TOLERANCE
+        multipliers = np.ones(probabilities.shape[1])
+        for _ in range(_MAX_ROUNDS):
+            totals = multipliers * (weights / (probabilities @ multipliers) @ probabilities)
+            ratio = target / (totals + _TOLERANCE)
+            multipliers = (multipliers * ratio).clip(1 / _WIDEST, _WIDEST)
+            if np.abs(ratio - 1).max() < _TOLERANCE:
+                break
+        return replace(self, multipliers=multipliers)
+
+    def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
+        if self.multipliers is None or prediction.probabilities is None:
+            return prediction
+        scaled = prediction.probabilities * self.multipliers
+        return prediction.with_arrays(probabilities=scaled / scaled.sum(axis=-1, keepdims=True))
+
+    def threshold(self, earlier: float, outcome: Outcome) -> float:
+        assert self.multipliers is not None
+        event = earlier * self.multipliers[outcome.positive]
+        return float(event / (event + (1 - earlier) * self.multipliers[1 - outcome.positive]))
+
+    def fold_into(self, model: Model, outcome: Outcome, has_offset: bool) -> Model | None:
+        assert self.multipliers is not None
+        if not isinstance(model, LinearInLogOdds):
+            return None
+        return model.with_odds_multiplied(self.multipliers)
+
+    def describe(self, outcome: Outcome) -> str:
+        return "Probabilities are shifted back to the real class shares."

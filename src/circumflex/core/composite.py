@@ -1,0 +1,121 @@
+"""Methods that are made of other methods."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from circumflex.core.dataset import Dataset
+from circumflex.core.method import Method, Parameter, Params, Ranges
+from circumflex.core.outcome import OutcomeKind
+
+
+def _if_all(ability: str) -> Any:
+    return property(lambda self: all(getattr(part, ability) for part in self.parts))
+
+
+class Composite(Method):
+    """A method that fits its `parts`, and so can do what all of them can."""
+
+    probabilities = _if_all("probabilities")
+    likeliest_class_wins = _if_all("likeliest_class_wins")
+    weights = _if_all("weights")
+    missing_values = _if_all("missing_values")
+    categories = _if_all("categories")
+    own_columns = _if_all("own_columns")
+    additive = _if_all("additive")
+    offset = _if_all("offset")
+    optional_intercept = _if_all("optional_intercept")
+
+    @property
+    def parts(self) -> Sequence[Method]:
+        raise NotImplementedError
+
+    def with_parts(self, change: Callable[[Method], Method]) -> Self:
+        """A copy in which each of the parts is changed."""
+        raise NotImplementedError
+
+    @property
+    def tasks(self) -> tuple[OutcomeKind, ...]:  # type: ignore[override]
+        first, *others = self.parts
+        return tuple(kind for kind in first.tasks if all(kind in part.tasks for part in others))
+
+    @property
+    def needs_scaling(self) -> bool:  # type: ignore[override]
+        return any(part.needs_scaling for part in self.parts)
+
+    @property
+    def max_predictors(self) -> int | None:  # type: ignore[override]
+        return min(filter(None, (part.max_predictors for part in self.parts)), default=None)
+
+
+class Wrapper(Composite):
+    """A method around one `inner` method, whose parameters it has beside some of its own."""
+
+    inner: Method
+
+    @property
+    def parts(self) -> Sequence[Method]:
+        return (self.inner,)
+
+    def with_parts(self, change: Callable[[Method], Method]) -> Self:
+        changed = copy.copy(self)
+        vars(changed)["inner"] = change(self.inner)
+        return changed
+
+    def own_parameters(self) -> tuple[Parameter, ...]:
+        return ()
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.inner.name
+
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return self.inner.label
+
+    @property
+    def shared(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.inner.shared
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        return (*self.inner.parameters, *self.own_parameters())
+
+    def inner_params(self, params: Params) -> Params:
+        own = {parameter.name for parameter in self.own_parameters()}
+        return self.inner.complete({k: v for k, v in params.items() if k not in own})
+
+    def complete(self, params: Params) -> Params:
+        own = {each.name: params.get(each.name, each.default) for each in self.own_parameters()}
+        return self.inner_params(params) | own
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return self.inner.default_grid(data, length, self._inner_part(fixed))
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return self.inner.ranges(data, self._inner_part(fixed))
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return self.inner.random_grid(data, length, self._inner_part(fixed), rng)
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        own = (params[parameter.name] for parameter in self.own_parameters())
+        return (*own, *self.inner.complexity(self.inner_params(params)))
+
+    def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
+        return self.inner.tasks_with(self._inner_part(fixed))
+
+    def implied_params(self, design: Callable[[], Dataset], params: Params) -> Params:
+        return self.inner.implied_params(design, self.inner_params(params))
+
+    def check(self, data: Dataset, params: Params) -> None:
+        self.inner.check(data, self.inner_params(params))
+
+    def _inner_part(self, fixed: Params) -> Params:
+        return {name: value for name, value in self.inner_params(fixed).items() if name in fixed}
