@@ -1,11 +1,15 @@
 """Boosted trees: the libraries' own answers from our arrays, stopping, and their traps."""
 
+import hashlib
 import importlib.util
+import json
 import os
 import re
 import subprocess
 import sys
+import zipfile
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -24,13 +28,14 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.running import Cancelled, cancelled_by, clock, collect_notes, collect_report
 from circumflex.core.state import round_trip
-from circumflex.learners.boosting import libraries
-from circumflex.learners.boosting.stopping import Rounds
-from circumflex.learners.boosting.trees import double_cuts
+from circumflex.learners.boosting import with_lightgbm
+from circumflex.learners.boosting.base import Rounds
+from circumflex.learners.boosting.libraries import double_cuts
 from circumflex.learners.boosting.with_lightgbm import LightGbm
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from tests.storage.kept import FORMAT_2
 from tests.support import cv, is_installed, made_up
 
 METHODS = [
@@ -93,7 +98,7 @@ def test_our_arrays_give_the_librarys_own_scores(name, n_classes, monkeypatch):
     more = {"one_hot_max_size": 5} if name == "catboost" and n_classes == 2 else {}
     model = round_trip(fitted(name, mixed(n_classes), rounds=25, **more))
     x = np.vstack([mixed().x, mixed(seed=1).x])
-    ours = model.trees_.scores(x, [25])[0]
+    ours = model.trees_.sums(x, model.loss_.n_scores, [25 * model.loss_.n_scores])[0]
     assert ours.std() > 0.2
     assert_allclose(ours, theirs(x, ours.shape).reshape(ours.shape), atol=1e-5)
 
@@ -128,7 +133,7 @@ def test_rounds_that_find_no_split_keep_their_place():
     x = np.column_stack([np.arange(100.0), np.arange(100) % 2])
     data, params = numbers(x, x[:, 0] >= 50), {"feature_fraction": 0.5, "min_gain_to_split": 0.01}
     longest = fitted("lightgbm", data, rounds=20, **params)
-    assert 0 < (longest.trees_.roots < 0).sum() < 20
+    assert 0 < (~longest.trees_.is_split[longest.trees_.roots]).sum() < 20
     for rounds in (1, 7, 13):
         alone = fitted("lightgbm", data, rounds=rounds, **params).predict_dataset(data)
         assert_array_equal(longest.predict_stages(data, [20, rounds]).values[1], alone.values)
@@ -147,7 +152,7 @@ def test_what_training_never_saw_goes_the_way_of_most_rows(name):
 
 @pytest.mark.parametrize("name", ["gbm", "lightgbm"])
 def test_a_gap_that_binning_could_miss_is_learned(name, monkeypatch):
-    monkeypatch.setattr(libraries, "_ROWS_SAMPLED_FOR_BINS", 100)
+    monkeypatch.setattr(with_lightgbm, "_ROWS_SAMPLED_FOR_BINS", 100)
     x = np.random.default_rng(0).normal(size=(5000, 1))
     x[:2] = np.nan
     data = numbers(x, 10 * np.isnan(x[:, 0]))
@@ -174,7 +179,7 @@ FORKING = """
 import os, signal, numpy as np
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
-from circumflex.learners.boosting.estimators import BoostingRegressor
+from circumflex.learners.boosting.with_lightgbm import BoostingRegressor
 x = np.random.default_rng(0).normal(size=(60_000, 2))
 def fit():
     data = Dataset(x, (Column("a"), Column("b")), x[:, 0].copy())
@@ -416,28 +421,48 @@ def predicts_or_is_refused(model):
 EDITS = st.sampled_from([-(2**31), -99, -2, -1, 0, 1, 2, 5, 99, 2**31 - 1])
 
 
-@settings(max_examples=60)
-@given(st.sampled_from(["roots", "splits", "words"]), st.integers(0, 10**6), EDITS)
+@settings(max_examples=120)
+@given(
+    st.sampled_from(["roots", "columns", "jumps", "rules.first", "rules.table", "rules.words"]),
+    st.integers(0, 10**6),
+    EDITS,
+)
 def test_edited_trees_are_refused_or_harmless(models, field, place, value):
     model = round_trip(models["lightgbm"])
-    array = getattr(model.trees_, field)
+    array = attrgetter(field)(model.trees_)
     array.flat[place % array.size] = np.int64(value).astype(array.dtype)
     assert predicts_or_is_refused(model)
 
 
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), EDITS | st.sampled_from(["", "nan", "1e999", "x", "1 1"]))
-def test_an_edited_text_is_refused_or_harmless(models, place, value):
-    model = round_trip(models["gbm"])
-    found = list(re.finditer(r"-?\d[\d.e-]*", model.text_.partition("end of trees")[0]))
+def test_an_old_files_edited_text_is_refused_or_harmless(tmp_path_factory, place, value):
+    with zipfile.ZipFile(FORMAT_2 / "gbm-many.cx") as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    state = parts["model.json"].decode()
+    numbers = re.compile(r"-?\d[\d.e-]*")
+    found = list(numbers.finditer(state, state.index("Tree=0"), state.index("end of trees")))
     start, end = found[place % len(found)].span()
-    model.text_ = f"{model.text_[:start]}{value}{model.text_[end:]}"
-    assert predicts_or_is_refused(model)
+    parts["model.json"] = f"{state[:start]}{value}{state[end:]}".encode()
+    manifest = json.loads(parts["manifest.json"])
+    manifest["sha256"]["model.json"] = hashlib.sha256(parts["model.json"]).hexdigest()
+    parts["manifest.json"] = json.dumps(manifest)
+    path = tmp_path_factory.getbasetemp() / "edited.cx"
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    try:
+        fit = cx.load(path)
+    except CircumflexError as error:
+        assert "Cannot open" in str(error) and "changed after" not in str(error)
+    else:
+        n_columns = fit.final_model.n_features_in_
+        assert fit.final_model.predict_proba(np.eye(n_columns)).shape == (n_columns, 3)
 
 
 def test_a_tree_with_a_loop_is_refused(models):
     model = round_trip(models["lightgbm"])
-    model.trees_.splits[1, 1:3] = 0
+    model.trees_.jumps[0] = 0
     with pytest.raises(CircumflexError, match="a tree's loop"):
         round_trip(model)
 

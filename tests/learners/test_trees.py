@@ -13,6 +13,7 @@ import circumflex as cx
 from circumflex.core.model import FitOptions
 from circumflex.learners.forest.estimators import ForestClassifier, ForestRegressor
 from circumflex.learners.trees.cart import CartClassifier, CartRegressor
+from circumflex.learners.trees.stored import RIGHT
 from tests.support import ROOT, dataset
 
 SEEDS, CLASSES = st.integers(0, 10_000), st.sampled_from([0, 2, 4])
@@ -71,11 +72,10 @@ def cart(data, **params):
 
 
 def goes_right(tree, node, x):
-    rule = tree.first_rule[node]
-    values, run = x[:, tree.column[rule]], slice(*tree.first_level[rule : rule + 2])
-    if np.isnan(tree.cut[rule]):
-        return np.isin(values, tree.levels[run][tree.level_sides[run] == 1])
-    return (values >= tree.cut[rule]) != tree.below[rule]
+    values, cut = x[:, tree.nodes.columns[node]], tree.nodes.values[node]
+    if np.isnan(cut):
+        return np.isin(values, tree.rules.levels(tree.rules.first[node], RIGHT))
+    return values > cut
 
 
 @given(SEEDS, CLASSES, st.booleans())
@@ -94,7 +94,7 @@ def test_each_node_of_a_tree_takes_the_best_of_all_splits(seed, n_classes, categ
         if tree.child[node]:
             right = goes_right(tree, node, data.x[rows])
             assert gain(targets(data)[rows], weights[rows], right) == pytest.approx(best)
-            assert gains[tree.first_rule[node]] == pytest.approx(best)
+            assert gains[tree.rules.first[node]] == pytest.approx(best)
             waiting += [(tree.child[node], rows[~right]), (tree.child[node] + 1, rows[right])]
         else:
             assert len(rows) < 8 or best < 1e-9
@@ -120,7 +120,7 @@ def test_the_first_surrogate_agrees_most_with_the_split(seed):
     majority = max(right.sum(), (~right).sum())
     agreements = [
         max((left == right).sum(), (left != right).sum())
-        for values in np.delete(data.x, tree.column[0], axis=1).T
+        for values in np.delete(data.x, tree.nodes.columns[0], axis=1).T
         for left in partings(values, False)
         if min(left.sum(), (~left).sum()) >= 2
     ]
@@ -152,7 +152,7 @@ def check_forest(data, seed, split_rule):
     learner, bootstraps = forest(data, seed, split_rule=split_rule)
     trees, y = learner.trees_, targets(data)
     predicted, decrease = np.zeros(y.shape), np.zeros(3)
-    for root, copies in zip(trees.starts, bootstraps, strict=False):
+    for root, copies in zip(trees.roots, bootstraps, strict=False):
         waiting = [(root, np.arange(len(data)))]
         for node, reached in waiting:
             rows, column = reached[copies[reached] > 0], trees.columns[node]
@@ -183,7 +183,7 @@ def test_each_tree_of_a_forest_is_the_best_for_its_bootstrap(seed, n_classes, sp
 
 @pytest.mark.parametrize("n_classes", [0, 4])
 def test_so_it_is_where_a_node_has_few_of_a_columns_values(n_classes, monkeypatch):
-    monkeypatch.setattr("circumflex.learners.forest.layout._TALL_ROWS", 100)
+    monkeypatch.setattr("circumflex.learners.forest.growth._TALL_ROWS", 100)
     check_forest(small_data(0, n_classes, 200), 0, None)
 
 

@@ -66,8 +66,9 @@ def test_cforest_does_not_favour_a_category_for_its_levels():
         table["id"] = pd.Categorical(rng.integers(40, size=200))
         table["y"] += 0.3 * table["x"]
         forest = get_method("cforest").build({"n_trees": 5}, "regression")
-        grove = next(forest.grow(dataset(table, "y", indicators=False), 0))
-        n_roots += np.bincount(grove.column[: grove.first_rule[5]], minlength=2)
+        grown = next(forest.grow(dataset(table, "y", indicators=False), 0))
+        roots = grown.nodes.columns[:5]
+        n_roots += np.bincount(roots[roots >= 0], minlength=2)
     assert n_roots[0] > 2 * n_roots[1]
 
 

@@ -14,10 +14,20 @@ from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Ra
 from circumflex.core.model import FitOptions
 from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.prediction import Prediction
-from circumflex.learners.boosting import losses, with_catboost, with_lightgbm, with_xgboost
-from circumflex.learners.boosting.estimators import Boosting, BoostingClassifier, BoostingRegressor
+from circumflex.learners.boosting import with_catboost, with_lightgbm, with_xgboost
+from circumflex.learners.boosting.base import (
+    ADDITIVE,
+    FOR_CLASSES,
+    MULTIPLICATIVE,
+    EarlyStopping,
+    check_objective,
+)
 from circumflex.learners.boosting.libraries import import_library
-from circumflex.learners.boosting.stopping import EarlyStopping
+from circumflex.learners.boosting.with_lightgbm import (
+    Boosting,
+    BoostingClassifier,
+    BoostingRegressor,
+)
 
 _MOST_ROUNDS = 1_000_000
 # Leaves, extra_trees and rows in a leaf. Each does well on tables where those before it do not.
@@ -45,7 +55,7 @@ class Gbm(Method):
     every `n_trees`. Importance is relative influence, a column's share of the gain from all
     splits; where a category has several indicators it is held-out permutation, since levels alone
     would raise that share. Unlike R, it bins each column into at most 255 values, and it sends
-    missing values to the better side of a split rather than to a third branch; a gap in a column
+    missing values to the better side of a split rather than to a third branch; one in a column
     that had none in training counts as the median. No leaf moves the log-odds by more than 5
     times `shrinkage`, so a rare class cannot make it diverge. With too few rows for
     `n_min_obs_in_node`, where R stops, it lowers that and says so.
@@ -136,11 +146,11 @@ class _EarlyStopped(Method):
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         if (objective := fixed.get("objective")) is None:
             return self.tasks
-        return CLASSIFICATION if objective in losses.FOR_CLASSES else ("regression",)
+        return CLASSIFICATION if objective in FOR_CLASSES else ("regression",)
 
     def check(self, data: Dataset, params: Params) -> None:
         import_library(self.package)
-        losses.check_objective(data, params["objective"])
+        check_objective(data, params["objective"])
 
     def fit_key(self, params: Params) -> Params:
         (rounds,) = self.shared
@@ -165,7 +175,7 @@ class _EarlyStopped(Method):
 
 class Lightgbm(_EarlyStopped):
     """LightGBM, under its own parameters. It splits categories by sets of levels, and learns
-    where gaps go. Each fit stops early, by rows set aside from its own training rows, and the
+    where missing values go. Each fit stops early, by rows set aside from its training rows, and the
     final model grows the resamples' mean number of rounds on all the rows. The default grid tries
     trees of 16 leaves, the same with random cuts, and trees of 4; `tune_length` takes it up to
     ten candidates. Importance is held-out permutation. See [Boosting](boosting.md).
@@ -201,7 +211,7 @@ class Lightgbm(_EarlyStopped):
         cat_l2=("Further L2 penalty in a split by levels", float, _NOT_NEGATIVE),
         min_data_per_group=("Least rows in a set of levels", int, {"low": 1}),
         max_cat_to_onehot=("Up to this many levels, split one from the rest", int, {"low": 1}),
-        **_stopping(losses.ADDITIVE + losses.MULTIPLICATIVE + losses.FOR_CLASSES),
+        **_stopping(ADDITIVE + MULTIPLICATIVE + FOR_CLASSES),
     )
     shared = ("num_iterations",)
     tasks = (*Method.tasks, "quantiles")

@@ -22,7 +22,7 @@ from circumflex.core.method import (
 from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
-from circumflex.learners.rules.c50 import Booster, C50Classifier, Course, predict_trials
+from circumflex.learners.rules.c50 import BoostingRun, C50Booster, C50Classifier, predict_trials
 from circumflex.learners.rules.cubist import CubistRegressor
 from circumflex.learners.trees.cart import (
     Cart,
@@ -95,7 +95,7 @@ class Rpart(Method):
     ) -> Prediction:
         values = [params["cp"] for params in candidates]
         learner = self.build(candidates[0] | {"cp": min(values)}, train.outcome.task)
-        tree, _ = learner.grow(train, guests=test.x)
+        tree, _ = learner.grow(train, new_x=test.x)
         return tree.predict(test, values)
 
     def _telling_values(self, data: Dataset, fixed: Params) -> Floats:
@@ -105,7 +105,7 @@ class Rpart(Method):
         It is lowered by a hair, so that the final tree has that split too.
         """
         learner = self.build(self.complete(fixed) | {"cp": 0.0}, data.outcome.task)
-        tree, _ = learner.grow(data, guests=data.x[:0])
+        tree, _ = learner.grow(data, new_x=data.x[:0])
         values: Floats = cp_table(tree, 0.0)["CP"].to_numpy(copy=True)
         values[0] *= 1 - 1e-9
         return values
@@ -134,7 +134,7 @@ class Rpart2(Method):
         if "max_depth" in fixed:
             return [{}]
         learner = self.build(self.complete(fixed) | {"cp": 0.0}, data.outcome.task)
-        tree, _ = learner.grow(data, guests=data.x[:0])
+        tree, _ = learner.grow(data, new_x=data.x[:0])
         n_splits = np.unique(cp_table(tree, 0.0)["nsplit"].to_numpy().clip(1, _DEEPEST)[1:])
         return cross(max_depth=n_splits[:length].tolist() or [1])
 
@@ -149,7 +149,7 @@ class Rpart2(Method):
     ) -> Prediction:
         depths = [params["max_depth"] for params in candidates]
         learner = self.build(candidates[0] | {"max_depth": max(depths)}, train.outcome.task)
-        tree, _ = learner.grow(train, guests=test.x)
+        tree, _ = learner.grow(train, new_x=test.x)
         return Prediction.stack(
             [cut_at_depth(tree, depth).predict(test, [learner.cp])[0] for depth in depths]
         )
@@ -189,9 +189,9 @@ class Ctree(Method):
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        bars = [params["min_criterion"] for params in candidates]
-        learner = self.build(candidates[0] | {"min_criterion": min(bars)}, train.outcome.task)
-        return learner.grow(train).predict(test, bars)
+        cutoffs = [params["min_criterion"] for params in candidates]
+        learner = self.build(candidates[0] | {"min_criterion": min(cutoffs)}, train.outcome.task)
+        return learner.grow(train).predict(test, cutoffs)
 
 
 class Cubist(Method):
@@ -288,7 +288,7 @@ class C50(Method):
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        booster = Booster(train, candidates[0]["min_cases"], candidates[0]["confidence"])
+        booster = C50Booster(train, candidates[0]["min_cases"], candidates[0]["confidence"])
         everything = winnowed = np.ones(train.n_columns, bool)
         if any(params["winnow"] for params in candidates):
             winnowed = booster.winnow(options.seed)
@@ -297,13 +297,13 @@ class C50(Method):
         for at, params in enumerate(candidates):
             key = params["model"] == "rules", params["winnow"] and not winnowed.all()
             wanted.setdefault(key, {})[at] = params["trials"]
-        courses = [
-            Course(as_rules, winnowed if winnows else everything, max(trials.values()))
+        runs = [
+            BoostingRun(as_rules, winnowed if winnows else everything, max(trials.values()))
             for (as_rules, winnows), trials in wanted.items()
         ]
-        booster.run(courses)
+        booster.boost(runs)
         answers: dict[int, Prediction] = {}
-        for course, trials in zip(courses, wanted.values(), strict=True):
-            found = predict_trials(course.members, test, list(trials.values()))
+        for run, trials in zip(runs, wanted.values(), strict=True):
+            found = predict_trials(run.members, test, list(trials.values()))
             answers |= {at: found[position] for position, at in enumerate(trials)}
         return Prediction.stack([answers[at] for at in range(len(candidates))])

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from circumflex.preprocess.base import divisors, means
 from circumflex.preprocess.imputers import ADD_INDICATOR, Imputer
 
 if TYPE_CHECKING:
-    from circumflex.learners.forest import trees as forest
+    from circumflex.learners.trees.stored import Trees
 
 # Together these bound a tree's time and the size of a saved model.
 _MOST_LEAVES = 256
@@ -26,51 +25,6 @@ _MOST_ROWS = 10_000
 _MOST_PREDICTORS = 100
 _LEAST_LEAF = 5
 _BLOCK_ROWS = 20_000
-
-
-@storable("imputing_trees")
-@dataclass(eq=False)
-class Trees:
-    """The nodes of several trees, end to end. A leaf has no `left`, which is then -1.
-
-    They are grown best first, which puts each `right` just after its `left`.
-    """
-
-    roots: Array
-    left: Array
-    right: Array
-    columns: Array
-    thresholds: Floats
-    values: Floats
-
-    def answers(self, x: Array) -> Floats:
-        """What each tree says for each row."""
-        answers = np.zeros((len(x), len(self.roots)))
-        self.ensemble.add_leaves(x, answers, 0, len(self.roots))
-        return answers
-
-    @functools.cached_property
-    def ensemble(self) -> forest.Trees:
-        """As a forest in which each tree has an output of its own."""
-        # Imported here, so that the other steps never wait for numba.
-        from circumflex.learners.forest import trees as forest
-
-        nodes, splits = np.arange(len(self.left)), self.left >= 0
-        outputs = -np.searchsorted(self.roots, nodes, side="right")
-        return forest.Trees(
-            np.append(self.roots, len(nodes)),
-            np.where(splits, self.columns, outputs).astype(np.int32),
-            np.where(splits, self.left - nodes, 0).astype(np.int32),
-            np.where(splits, self.thresholds, self.values),
-        )
-
-    def check_state(self) -> None:
-        arrays = (self.left, self.right, self.columns, self.thresholds, self.values)
-        require(all(array.shape == (len(self.left),) for array in arrays), "a tree's arrays")
-        splits = self.left >= 0
-        require((self.right == self.left + 1)[splits].all(), "a tree's links")
-        require((self.columns >= 0).all(), "a tree's columns")
-        self.ensemble.check_state()
 
 
 @storable("bag_impute")
@@ -112,7 +66,8 @@ class BagImpute(Imputer):
         for column in self.trees_.keys() & np.flatnonzero(gaps.any(axis=0)).tolist():
             rows = np.flatnonzero(gaps[:, column])
             for block in np.array_split(rows, 1 + len(rows) // _BLOCK_ROWS):
-                answers = self.trees_[column].answers(inputs[block])
+                trees = self.trees_[column]
+                answers = trees.values.take(trees.leaves(inputs[block]).T)
                 pooled = _commonest(answers) if self.labelled_[column] else answers.mean(axis=1)
                 filled[block, column] = pooled
         return filled[gaps]
@@ -122,7 +77,8 @@ class BagImpute(Imputer):
         for column, trees in getattr(self, "trees_", {}).items():
             shapes = {self.means_.shape, self.divisors_.shape, self.typical_.shape}
             require(len(shapes) == 1 and 0 <= column < len(self.means_), "the imputed columns")
-            trees.ensemble.check_sizes(len(self.means_), len(trees.roots))
+            require(len(trees), "the trees")
+            trees.check_sums(len(self.means_), 1)
 
     def _inputs(self, x: Floats) -> Array:
         # Standardised, because the trees are grown in single precision.
@@ -130,14 +86,17 @@ class BagImpute(Imputer):
         return standard.clip(-1e30, 1e30).astype(np.float32)
 
     def _grow(self, inputs: Array, target: Floats, column: int, rng: np.random.Generator) -> Trees:
+        # Imported here, so that the other imputers never wait for scikit-learn or numba.
         from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+        from circumflex.learners.trees.stored import Trees
 
         known = np.flatnonzero(~np.isnan(target))
         others = _likeliest_predictors(inputs, column)
         labelled = self.labelled_[column]
         grower = DecisionTreeClassifier if labelled else DecisionTreeRegressor
         centre, unit = (0.0, 1.0) if labelled else (self.means_[column], self.divisors_[column])
-        trees, values = [], []
+        trees = []
         for _ in range(self.n_trees):
             stop_if_cancelled()
             bag = rng.choice(known, min(len(known), _MOST_ROWS))
@@ -147,10 +106,15 @@ class BagImpute(Imputer):
                 max_leaf_nodes=_MOST_LEAVES,
                 random_state=int(rng.integers(2**31)),
             ).fit(inputs[np.ix_(rows, others)], (target[rows] - centre) / unit, copies)
-            said = grown.tree_.value[:, 0]
-            values.append(grown.classes_[said.argmax(axis=1)] if labelled else said[:, 0])
-            trees.append(grown.tree_)
-        return _joined(trees, others, np.concatenate(values) * unit + centre)
+            tree, is_split = grown.tree_, grown.tree_.children_left >= 0
+            outputs = tree.value[:, 0]
+            answers = grown.classes_[outputs.argmax(axis=1)] if labelled else outputs[:, 0]
+            # With `max_leaf_nodes` a tree grows best first, so a right child follows its left.
+            columns = np.where(is_split, others[tree.feature.clip(0)], -1)
+            jumps = np.where(is_split, tree.children_left - np.arange(tree.node_count), 0)
+            values = np.where(is_split, tree.threshold, answers * unit + centre)
+            trees.append(Trees(np.zeros(1, np.int64), columns, jumps, values))
+        return Trees.join(trees)
 
 
 def _likeliest_predictors(inputs: Array, column: int) -> Array:
@@ -160,24 +124,6 @@ def _likeliest_predictors(inputs: Array, column: int) -> Array:
         return others
     likeness = np.abs(inputs[:, column] @ inputs)[others]
     return np.sort(others[np.argsort(-likeness, kind="stable")[:_MOST_PREDICTORS]])
-
-
-def _joined(trees: list[Any], columns: Array, values: Floats) -> Trees:
-    sizes = [tree.node_count for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
-
-    def gather(field: str) -> Array:
-        return np.concatenate([getattr(tree, field) for tree in trees])
-
-    inner, shift = gather("children_left") >= 0, np.repeat(roots, sizes)
-    return Trees(
-        roots,
-        np.where(inner, gather("children_left") + shift, -1).astype(np.int32),
-        np.where(inner, gather("children_right") + shift, -1).astype(np.int32),
-        columns[np.where(inner, gather("feature"), 0)].astype(np.int32),
-        gather("threshold"),
-        values,
-    )
 
 
 def _commonest(answers: Floats) -> Floats:

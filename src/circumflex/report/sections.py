@@ -22,7 +22,7 @@ from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.linear.ordinal import OrdinalClassifier
-from circumflex.learners.trees.base import TreeLearner
+from circumflex.learners.trees.tree import TreeLearner
 from circumflex.metrics.confusion import tabulate
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.outcomes.survival import Survival

@@ -1,13 +1,14 @@
 """What turns the JSON of a model file of format 2 into that of format 3."""
 
+from circumflex.storage import format_2_recipes
+from circumflex.storage import format_2_trees
+from circumflex.storage.format_1 import Fields
+from circumflex.storage.format_1 import Json
+from circumflex.storage.format_1 import stored
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-
 import numpy as np
-
-from circumflex.storage import format_2_recipes
-from circumflex.storage.format_1 import Fields, Json, stored
 
 ADDED: dict[str, Fields] = {
     "recipe": {"last_steps": {"tuple": []}},
@@ -83,6 +84,7 @@ def _for_each(rewrite: Callable[[str, Fields], Json], *tags: str) -> dict[str, A
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
     **format_2_recipes.REWRITTEN,
     "note": _note,
+    **format_2_trees.REWRITTEN,
     "formula_node": _formula_node,
     **_for_each(_survival_regression, "accelerated_regression", "cox_regression"),
     **_for_each(_with_errors, "robust_regressor", "bayes_glm_classifier", "bayes_glm_regressor"),

@@ -17,10 +17,17 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier as ClassifierMixin
-from circumflex.learners.boosting import libraries
-from circumflex.learners.boosting.precision import SinglePrecision
-from circumflex.learners.boosting.stopping import EarlyStopping, Rounds, unordered_columns
-from circumflex.learners.boosting.trees import BoostedTrees, double_cuts, pack_sets
+from circumflex.learners.boosting.base import EarlyStopping, Rounds, unordered_columns
+from circumflex.learners.boosting.libraries import (
+    SinglePrecision,
+    double_cuts,
+    import_library,
+    linked_trees,
+    no_trees,
+    refusing,
+    threads_for,
+)
+from circumflex.learners.trees.stored import Trees, pack_sets
 
 OBJECTIVES = {
     "regression": "RMSE",
@@ -28,7 +35,7 @@ OBJECTIVES = {
     "binary": "Logloss",
     "multiclass": "MultiClass",
 }
-_GAP_CODE = -1
+_MISSING_CODE = -1
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -52,17 +59,17 @@ class CatBoost(EarlyStopping):
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
-    ) -> BoostedTrees:
-        catboost = libraries.import_library("catboost")
-        threads, unordered = libraries.threads_for(train, options), unordered_columns(train)
+    ) -> Trees:
+        catboost = import_library("catboost")
+        threads, unordered = threads_for(train, options), unordered_columns(train)
         if not _some_column_varies(train.x):
-            return BoostedTrees.none(self.loss_.n_scores)
+            return no_trees()
         precision = SinglePrecision.of(train.x)
 
         def pool(x: Floats, **more: Any) -> Any:
             table = pd.DataFrame(x)
             for at in unordered:
-                table[at] = np.nan_to_num(x[:, at], nan=_GAP_CODE).astype(np.int64)
+                table[at] = np.nan_to_num(x[:, at], nan=_MISSING_CODE).astype(np.int64)
             return catboost.Pool(table, cat_features=unordered, thread_count=threads, **more)
 
         def labelled(data: Dataset) -> Any:
@@ -71,13 +78,15 @@ class CatBoost(EarlyStopping):
 
         own = {"iterations": rounds.most, "random_seed": options.seed, "thread_count": threads}
         model, callback = catboost.CatBoost(self._settings() | own), _Callback(rounds)
-        with libraries.refusing(catboost.CatBoostError, self.library):
+        with refusing(catboost.CatBoostError, self.library):
             held = None if validation is None else labelled(validation)
             model.fit(labelled(train), eval_set=held, callbacks=[callback])
             if callback.interruption is not None:
                 raise callback.interruption
             # Row i has level i - 1 of every category, so its leaves show where each level goes.
-            codes = np.arange(_GAP_CODE, train.n_levels[unordered].max(initial=0), dtype=np.float64)
+            codes = np.arange(
+                _MISSING_CODE, train.n_levels[unordered].max(initial=0), dtype=np.float64
+            )
             probe = pool(np.repeat(codes[:, None], train.n_columns, axis=1))
             reached = model.calc_leaf_indexes(probe, thread_count=1)
             with tempfile.TemporaryDirectory() as folder:
@@ -128,13 +137,11 @@ def _some_column_varies(x: Floats) -> bool:
     return bool(((x != x[0]) & ~(np.isnan(x) & np.isnan(x[0]))).any())
 
 
-def _read_trees(
-    model: dict[str, Any], reached: Array, n_levels: Ints, n_scores: int
-) -> BoostedTrees:
+def _read_trees(model: dict[str, Any], reached: Array, n_levels: Ints, n_scores: int) -> Trees:
     """A symmetric tree asks every row the same questions, and answer i is bit i of its leaf."""
     column_of = _columns_of_questions(model["features_info"])
     columns: list[int] = []
-    borders, gap_sides, left_levels = [], [], {}
+    borders, missing_sides, left_levels = [], [], {}
     roots, asked, children, child_sizes, leaves = [], [], [], [], []
     n_splits = n_leaves = 0
     for number, tree in enumerate(model["oblivious_trees"]):
@@ -147,7 +154,7 @@ def _read_trees(
                 left_levels[len(columns)] = np.flatnonzero(sides[1:] == 0)
             columns.append(column)
             borders.append(0 if by_levels else question["border"])
-            gap_sides.append(by_levels and sides[0])
+            missing_sides.append(by_levels and sides[0])
 
         # As a heap: node i has the children 2i + 1 and 2i + 2, and the root asks the last question.
         depth, width = len(questions), 2 ** len(questions)
@@ -164,13 +171,13 @@ def _read_trees(
 
     sets, question_of = np.zeros((len(columns), 2), np.int64), np.concatenate(asked)
     sets[list(left_levels)], words = pack_sets(left_levels.values())
-    return BoostedTrees.of(
+    return linked_trees(
         np.reshape(roots, (-1, n_scores)),
         np.array(columns)[question_of],
         np.concatenate(children),
         double_cuts(np.array(borders))[question_of],
         np.concatenate(leaves),
-        gap_sides=np.array(gap_sides)[question_of],
+        missing_sides=np.array(missing_sides)[question_of],
         child_sizes=np.concatenate(child_sizes),
         sets=sets[question_of],
         words=words,

@@ -1,23 +1,47 @@
-"""LightGBM (Ke and others 2017) as scikit-learn estimators."""
+"""The boosters that LightGBM grows: R's gbm (Friedman 2002), and its own (Ke and others 2017)."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+import threading
+import weakref
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix, issparse
 from sklearn.base import RegressorMixin
 
-from circumflex.core.arrays import Array, Floats
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
-from circumflex.core.state import storable
+from circumflex.core.running import note, stop_if_cancelled
+from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier as ClassifierMixin
-from circumflex.learners.boosting import libraries
-from circumflex.learners.boosting.losses import quantiles_of
-from circumflex.learners.boosting.model_text import read_model_text
-from circumflex.learners.boosting.stopping import EarlyStopping, Rounds, unordered_columns
-from circumflex.learners.boosting.trees import BoostedTrees
+from circumflex.learners.boosting.base import (
+    BoostedTrees,
+    EarlyStopping,
+    Loss,
+    Rounds,
+    quantiles_of,
+    unordered_columns,
+    weighted_rows,
+)
+from circumflex.learners.boosting.libraries import (
+    LARGEST_STEP,
+    count_missing,
+    import_library,
+    linked_trees,
+    refusing,
+    threads_for,
+)
+from circumflex.learners.trees.stored import COLUMN, MISSING_SIDE, Trees
+
+_MOST_COLUMNS_SHOWN = 10
+# A larger table's bins come from a sample, and so depend on the fit's seed.
+_MOST_ROWS_TO_SHARE_BINS = 50_000
 
 _USUAL_LEAF_SIZE = 20
 _USUAL_FRACTION = 0.7
@@ -26,6 +50,177 @@ _LEAST_COLUMNS = 5
 _USUAL_SMOOTHING, _ROWS_PER_SMOOTHING = 10.0, 4
 # In standard deviations of the outcome: a hundred times what single precision can tell apart.
 _DITHER = 1e-5
+
+# The bits of a split's decision type.
+_BY_LEVELS, _MISSING_GO_LEFT = 0b01, 0b10
+_ROWS_SAMPLED_FOR_BINS = 200_000
+_MISSING_SURE_TO_BE_SAMPLED = 30
+_CELLS_FOR_SPARSE_BINS = 100_000
+
+
+class _Bins(threading.local):
+    """The binned rows of each resample in use, which the candidates of a grid share."""
+
+    def __init__(self) -> None:
+        self.of: weakref.WeakKeyDictionary[Dataset, dict[int, Any]] = weakref.WeakKeyDictionary()
+
+
+_bins = _Bins()
+
+
+class Boosting(BoostedTrees):
+    """Boosted trees of `interaction_depth` splits each, on a random share of the rows."""
+
+    #: The fall in loss at each column's splits.
+    gains_: Floats
+
+    def __init__(
+        self,
+        n_trees: int = 100,
+        interaction_depth: int = 1,
+        shrinkage: float = 0.1,
+        n_min_obs_in_node: int = 10,
+        bag_fraction: float = 0.5,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_trees = n_trees
+        self.interaction_depth = interaction_depth
+        self.shrinkage = shrinkage
+        self.n_min_obs_in_node = n_min_obs_in_node
+        self.bag_fraction = bag_fraction
+        self.random_state = random_state
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        rows = weighted_rows(data)
+        self.loss_ = _gbm_loss(rows)
+        is_small = len(rows) <= _MOST_ROWS_TO_SHARE_BINS
+        text, grew = self._boost(rows, options, _bins.of.setdefault(data, {}) if is_small else {})
+        trees = _read_trees(text, grew[None, :, None].repeat(self.loss_.n_scores, axis=2))
+        # LightGBM would read a missing value as 0 in a column that had none in training.
+        self.trees_ = _reading_missing_as(trees, _medians(rows.x))
+        columns, gains = _numbers(text, "split_feature", int), _numbers(text, "split_gain", float)
+        self.gains_ = np.bincount(columns, gains, data.n_columns).astype(np.float64)
+        if not len(columns):
+            note("gbm found no split, so it predicts one value. Try a lower n_min_obs_in_node.")
+
+    def importance(self) -> Floats:
+        """Relative influence: each column's per cent of the gain from all splits."""
+        return 100 * self.gains_ / (self.gains_.sum() or 1.0)
+
+    def describe(self) -> str:
+        losses = {"regression": "gaussian", "two classes": "bernoulli"}
+        influence = pd.Series(self.importance(), [each.name for each in self.columns_])
+        influence = influence[influence > 0].sort_values(ascending=False, kind="stable")
+        lines = [
+            "A gradient boosted model with "
+            f"{losses.get(self.outcome_.kind, 'multinomial')} loss function.",
+            f"{count(self.n_rounds_, 'iteration was', 'iterations were')} performed.",
+            f"Of {count(self.n_features_in_, 'predictor')}, "
+            f"{len(influence):,} had non-zero influence.",
+        ]
+        if len(influence):
+            shown = influence.head(_MOST_COLUMNS_SHOWN).to_string(float_format="{:.2f}".format)
+            lines += ["", "Relative influence (%):", shown]
+        if len(influence) > _MOST_COLUMNS_SHOWN:
+            lines.append(f"... and {len(influence) - _MOST_COLUMNS_SHOWN:,} more")
+        return "\n".join(lines)
+
+    def check_state(self) -> None:
+        super().check_state()
+        require(self.gains_.shape == (self.n_features_in_,), "the columns' gains")
+
+    def _settings(self, n_rows: int) -> dict[str, Any]:
+        if min(self.n_trees, self.interaction_depth, self.n_min_obs_in_node) < 1:
+            raise CircumflexError(
+                "n_trees, interaction_depth and n_min_obs_in_node must each be at least 1."
+            )
+        share, least = self.bag_fraction, self.n_min_obs_in_node
+        if not _can_sample(share, n_rows):
+            share = 1.0
+            note("There were too few rows to sample, so gbm used a bag_fraction of 1.")
+        if n_rows * share <= 2 * least + 1 and least > 1:
+            least = max(1, int(n_rows * share) // 4)
+            note(
+                "There were too few rows for n_min_obs_in_node, so gbm lowered it to a quarter "
+                "of the rows that each tree sees."
+            )
+        return {
+            "objective": self.loss_.objective,
+            "metric": "None",
+            "num_class": self.loss_.n_scores,
+            "num_leaves": self.interaction_depth + 1,
+            "learning_rate": self.shrinkage,
+            "max_delta_step": LARGEST_STEP if self.loss_.has_link else 0.0,
+            "min_data_in_leaf": least,
+            "min_data_in_bin": 1,
+            "bagging_fraction": share,
+        }
+
+    def _boost(self, data: Dataset, options: FitOptions, bins: dict[int, Any]) -> tuple[str, Bools]:
+        """LightGBM's model text, and which rounds added trees to it."""
+        lightgbm = import_library("lightgbm")
+        settings = _common_settings(data, options) | self._settings(len(data))
+        grew, leaf_size = [], settings["min_data_in_leaf"]
+        with refusing(lightgbm.basic.LightGBMError, "LightGBM"):
+            # Binning drops the columns that cannot fill a leaf.
+            if leaf_size not in bins:
+                bins.clear()
+                x, labels = _for_lightgbm(data.x), self.loss_.labels(data)
+                bins[leaf_size] = lightgbm.Dataset(x, labels, weight=data.weights, params=settings)
+            booster = lightgbm.Booster(settings, bins[leaf_size])
+            for number in range(self.n_trees):
+                stop_if_cancelled()
+                # A round that finds no split adds no tree, unless it is the first.
+                grew.append(not booster.update() or not number)
+        return booster.model_to_string(), np.array(grew)
+
+
+def _gbm_loss(data: Dataset) -> Loss:
+    """It starts from zero, because LightGBM puts the starting scores in the first trees."""
+    if not data.outcome.classes:
+        return Loss("regression", np.zeros(1), float(data.y.mean()), float(data.y.std()) or 1.0)
+    present = np.unique(data.y)
+    if len(present) > 2:
+        return Loss("multiclass", np.zeros(len(present)), present=present)
+    return Loss("binary", np.zeros(1), present=present)
+
+
+def _reading_missing_as(trees: Trees, fillers: Floats) -> Trees:
+    """A missing value counts as its column's filler, unless that is NaN."""
+    rules = trees.rules
+    table, values = rules.table.copy(), fillers[rules.table[:, COLUMN]]
+    table[:, MISSING_SIDE] = np.where(np.isnan(values), table[:, MISSING_SIDE], values > rules.cuts)
+    return replace(trees, rules=replace(rules, table=table))
+
+
+def _medians(x: Any) -> Floats:
+    """Each column's median, or NaN where it has a missing value."""
+    if not issparse(x):
+        return np.asarray(np.median(x, axis=0))
+    medians = np.where(count_missing(x), np.nan, 0.0)
+    half_full = 2 * np.bincount(x.indices, minlength=x.shape[1]) >= x.shape[0]
+    medians[half_full] = np.median(x[:, np.flatnonzero(half_full)].toarray(), axis=0)
+    return medians
+
+
+@storable("boosting_classifier")
+class BoostingClassifier(ClassifierMixin, Boosting):
+    """Boosted trees for classes.
+
+    >>> x = [[number] for number in range(100)]
+    >>> BoostingClassifier().fit(x, [number > 49 for number in range(100)]).predict([[3], [90]])
+    array([False,  True])
+    """
+
+
+@storable("boosting_regressor")
+class BoostingRegressor(RegressorMixin, Boosting):
+    """Boosted trees for numbers, by squared error.
+
+    >>> x = [[number] for number in range(100)]
+    >>> BoostingRegressor().fit(x, [0] * 50 + [10] * 50).predict([[90]]).round()
+    array([10.])
+    """
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -55,9 +250,9 @@ class LightGbm(EarlyStopping):
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
-    ) -> BoostedTrees:
-        lightgbm = libraries.import_library("lightgbm")
-        with libraries.refusing(lightgbm.basic.LightGBMError, self.library):
+    ) -> Trees:
+        lightgbm = import_library("lightgbm")
+        with refusing(lightgbm.basic.LightGBMError, self.library):
             boosters = self._boosters(lightgbm, train, validation, options)
             grew, going = [], True
             while going:
@@ -71,13 +266,13 @@ class LightGbm(EarlyStopping):
                 for booster, own in zip(boosters, kept, strict=True)
             )
         scores_each = self.loss_.n_scores // len(boosters)
-        return read_model_text(text).placed(kept[..., None].repeat(scores_each, axis=2))
+        return _read_trees(text, kept[..., None].repeat(scores_each, axis=2))
 
     def _boosters(
         self, lightgbm: Any, train: Dataset, validation: Dataset | None, options: FitOptions
     ) -> list[Any]:
         """One booster, or one for each quantile."""
-        settings = libraries.lightgbm_settings(train, options) | self._settings(train)
+        settings = _common_settings(train, options) | self._settings(train)
         settings["metric"] = "None" if validation is None else ""
         labels = self.loss_.labels(train)
         if self.loss_.objective in ("quantile", "regression_l1"):
@@ -88,7 +283,7 @@ class LightGbm(EarlyStopping):
         def binned(data: Dataset, labels: Array, scores: slice, like: Any = None) -> Any:
             first: Floats = self.loss_.first_scores(data)[:, scores]
             return lightgbm.Dataset(
-                libraries.for_lightgbm(data.x),
+                _for_lightgbm(data.x),
                 labels,
                 reference=like,
                 weight=data.weights,
@@ -115,12 +310,12 @@ class LightGbm(EarlyStopping):
         settings = {name: value for name, value in self.get_params().items() if name not in ours}
         # Squared error has the outcome's units, and the trees see the outcome over its scale.
         unit = loss.scale if loss.objective == "regression" else 1.0
-        can_sample = libraries.can_sample(self.bagging_fraction, n_rows)
+        can_sample = _can_sample(self.bagging_fraction, n_rows)
         return settings | {
             "objective": loss.objective,
             "num_class": loss.n_scores if loss.objective == "multiclass" else 1,
             "boost_from_average": False,
-            "max_delta_step": libraries.LARGEST_STEP if loss.has_link else 0.0,
+            "max_delta_step": LARGEST_STEP if loss.has_link else 0.0,
             "min_data_in_leaf": self.min_data_in_leaf
             or int(np.clip(n_rows // _USUAL_LEAF_SIZE, 2, _USUAL_LEAF_SIZE)),
             "feature_fraction": self.feature_fraction
@@ -163,3 +358,88 @@ class LightGbmRegressor(RegressorMixin, LightGbm):
     >>> LightGbmRegressor(num_iterations=200).fit(x, [0] * 50 + [10] * 50).predict([[90]]).round()
     array([10.])
     """
+
+
+def _common_settings(data: Dataset, options: FitOptions) -> dict[str, Any]:
+    """Makes LightGBM quiet, repeatable on any number of threads, and aware of missing values."""
+    n_sampled = _ROWS_SAMPLED_FOR_BINS
+    if len(data) > n_sampled:
+        # It would read as 0 the missing values of a column that has none in its sample.
+        missing = count_missing(data.x)
+        if (missing[missing > 0] * n_sampled < _MISSING_SURE_TO_BE_SAMPLED * len(data)).any():
+            n_sampled = len(data)
+    return {
+        "verbosity": -1,
+        "deterministic": True,
+        "force_col_wise": True,
+        "bagging_freq": 1,
+        "bin_construct_sample_cnt": n_sampled,
+        "is_enable_sparse": issparse(data.x) or data.x.size > _CELLS_FOR_SPARSE_BINS,
+        "seed": options.seed,
+        "num_threads": threads_for(data, options),
+    }
+
+
+def _for_lightgbm(x: Any) -> Any:
+    """It knows scipy's sparse matrices, and not its sparse arrays."""
+    return csr_matrix(x) if issparse(x) else x
+
+
+def _can_sample(fraction: float, n_rows: int) -> bool:
+    """LightGBM draws each row on its own, and fails on a round that draws none."""
+    return (1 - fraction) ** n_rows <= 1e-9
+
+
+def _read_trees(text: str, grew: Bools) -> Trees:
+    """The trees of one or more of LightGBM's model texts, end to end.
+
+    `grew` is (models, rounds, scores of each), and is false where a round added no tree. The
+    models' scores end up side by side.
+    """
+    n_leaves = _numbers(text, "num_leaves", int)
+    leaves, leaf_sizes, cuts = (
+        _numbers(text, key, float) for key in ("leaf_value", "leaf_count", "threshold")
+    )
+    columns, decisions, split_sizes, left, right = (
+        _numbers(text, key, int)
+        for key in ("split_feature", "decision_type", "internal_count", "left_child", "right_child")
+    )
+
+    # Each tree numbers its own splits, and calls its leaf i `~i`.
+    tree = np.repeat(np.arange(len(n_leaves)), n_leaves - 1)
+    first_leaf = np.cumsum(n_leaves) - n_leaves
+    first_split = first_leaf - np.arange(len(n_leaves))
+    names = np.column_stack([left, right])
+    children = names + np.where(names < 0, -first_leaf[tree, None], first_split[tree, None])
+    # A round without a tree gets a leaf of 0.
+    roots = np.full(grew.shape, ~len(leaves))
+    roots[grew] = np.where(n_leaves > 1, first_split, ~first_leaf)
+
+    by_levels = (decisions & _BY_LEVELS) > 0
+    sets, words = np.zeros((len(columns), 2), np.int64), np.empty(0, np.uint32)
+    if by_levels.any():
+        sets[by_levels], words = _level_sets(text)
+    return linked_trees(
+        np.hstack(list(roots)),
+        columns,
+        children,
+        cuts,
+        np.append(leaves, 0.0),
+        missing_sides=by_levels | ((decisions & _MISSING_GO_LEFT) == 0),
+        child_sizes=np.concatenate([split_sizes, leaf_sizes[::-1]])[children],
+        sets=sets,
+        words=words,
+    )
+
+
+def _level_sets(text: str) -> tuple[Ints, Array]:
+    """A tree lists its sets in the order of its splits, with boundaries that start again at 0."""
+    steps = np.diff(_numbers(text, "cat_boundaries", int))
+    lengths = steps[steps > 0]
+    ends = np.cumsum(lengths)
+    return np.column_stack([ends - lengths, ends]), _numbers(text, "cat_threshold", np.uint32)
+
+
+def _numbers(text: str, key: str, dtype: type) -> Array:
+    """The numbers on every tree's line `key=...`, end to end."""
+    return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), dtype)

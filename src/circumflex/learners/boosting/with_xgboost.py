@@ -15,10 +15,17 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier as ClassifierMixin
-from circumflex.learners.boosting import libraries
-from circumflex.learners.boosting.precision import SinglePrecision
-from circumflex.learners.boosting.stopping import EarlyStopping, Rounds, unordered_columns
-from circumflex.learners.boosting.trees import BoostedTrees, double_cuts, pack_sets
+from circumflex.learners.boosting.base import EarlyStopping, Rounds, unordered_columns
+from circumflex.learners.boosting.libraries import (
+    LARGEST_STEP,
+    SinglePrecision,
+    double_cuts,
+    import_library,
+    linked_trees,
+    refusing,
+    threads_for,
+)
+from circumflex.learners.trees.stored import Trees, pack_sets
 
 OBJECTIVES = {
     "regression": "reg:squarederror",
@@ -47,9 +54,9 @@ class XgBoost(EarlyStopping):
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
-    ) -> BoostedTrees:
-        xgboost = libraries.import_library("xgboost")
-        threads, unordered = libraries.threads_for(train, options), set(unordered_columns(train))
+    ) -> Trees:
+        xgboost = import_library("xgboost")
+        threads, unordered = threads_for(train, options), set(unordered_columns(train))
         precision = SinglePrecision.of(train.x)
 
         def matrix(data: Dataset) -> Any:
@@ -64,7 +71,7 @@ class XgBoost(EarlyStopping):
             )
 
         with (
-            libraries.refusing(xgboost.core.XGBoostError, self.library),
+            refusing(xgboost.core.XGBoostError, self.library),
             xgboost.config_context(verbosity=0, nthread=threads),
         ):
             matrices = [matrix(each) for each in (train, validation) if each is not None]
@@ -72,8 +79,10 @@ class XgBoost(EarlyStopping):
             booster, going = xgboost.Booster(settings, matrices), True
             while going:
                 booster.update(matrices[0], rounds.done)
-                said = None if validation is None else booster.eval(matrices[1])
-                going = rounds.another(said and float(said.rpartition(":")[2]))
+                loss = None
+                if validation is not None:
+                    loss = float(booster.eval(matrices[1]).rpartition(":")[2])
+                going = rounds.another(loss)
             model = json.loads(booster[: rounds.kept].save_raw("json"))
         trees = model["learner"]["gradient_booster"]["model"]["trees"]
         return precision.in_own_units(_read_trees(trees, self.loss_.n_scores))
@@ -83,10 +92,10 @@ class XgBoost(EarlyStopping):
         names = ("max_depth", "eta", "colsample_bytree", "min_child_weight", "subsample")
         particular: dict[str, dict[str, Any]] = {
             "multiclass": {"num_class": loss.n_scores},
-            "gamma": {"max_delta_step": libraries.LARGEST_STEP},
+            "gamma": {"max_delta_step": LARGEST_STEP},
             "tweedie": {
                 "tweedie_variance_power": self.tweedie_variance_power,
-                "max_delta_step": libraries.LARGEST_STEP,
+                "max_delta_step": LARGEST_STEP,
             },
         }
         return {
@@ -101,7 +110,7 @@ class XgBoost(EarlyStopping):
         }
 
 
-def _read_trees(trees: list[dict[str, Any]], n_scores: int) -> BoostedTrees:
+def _read_trees(trees: list[dict[str, Any]], n_scores: int) -> Trees:
     """XGBoost's JSON lists each tree's splits and leaves together, parents first."""
 
     def joined(key: str) -> Array:
@@ -125,13 +134,13 @@ def _read_trees(trees: list[dict[str, Any]], n_scores: int) -> BoostedTrees:
         for start, size in zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
     )
     below = np.nextafter(np.where(by_levels, 0, values[is_split]), np.float32(-np.inf))
-    return BoostedTrees.of(
+    return linked_trees(
         names[starts].reshape(-1, n_scores),
         joined("split_indices")[is_split],
         names[pairs],
         double_cuts(below),
         values[~is_split],
-        gap_sides=(joined("default_left")[is_split] == 1) == by_levels,
+        missing_sides=(joined("default_left")[is_split] == 1) == by_levels,
         child_sizes=joined("sum_hessian")[pairs],
         sets=sets,
         words=words,

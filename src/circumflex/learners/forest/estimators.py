@@ -19,12 +19,9 @@ from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.base import Learner
-from circumflex.learners.boosting.shapley import tree_contributions
-from circumflex.learners.forest.growth import Growth, Votes
-from circumflex.learners.forest.layout import Rules
-from circumflex.learners.forest.linking import as_linked
-from circumflex.learners.forest.shuffling import ShuffleLosses
-from circumflex.learners.forest.trees import Trees
+from circumflex.learners.forest.grower import TreeSettings
+from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, Votes
+from circumflex.learners.trees.stored import Trees, tree_contributions
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -79,7 +76,7 @@ class Forest(Learner):
         self.majority_votes = majority_votes
         self.random_state = random_state
 
-    def growth(self, data: Dataset, options: FitOptions) -> Growth:
+    def growth(self, data: Dataset, options: FitOptions) -> ForestGrowth:
         """The source of this forest's trees, for those who need its answers but not the forest."""
         mtry = default_mtry(data) if self.mtry is None else self.mtry
         node_size = default_node_size(data) if self.min_node_size is None else self.min_node_size
@@ -91,33 +88,30 @@ class Forest(Learner):
             note("mtry was above the number of columns, so every column was tried at each split.")
         known = split_rules(data)
         rule = match_name("split_rule", self.split_rule or known[0], known)
-        rules = Rules(
+        settings = TreeSettings(
             int(min(mtry, data.n_columns)),
             int(min(node_size, len(data))),
             rule == "extratrees",
             bool(self.majority_votes),
         )
-        return Growth(data, rules, options)
+        return ForestGrowth(data, settings, options)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         growth = self.growth(data, options)
         votes = Votes(data, data.outcome)
         parts, gains = [], np.zeros(data.n_columns)
         losses = ShuffleLosses(data, self.n_trees, options.seed)
-        # An out-of-bag row is not new to a tree that has seen its group, or its future.
-        independent = data.kept_whole is None and data.time is None
         for batch in growth.batches(self.n_trees):
-            if independent:
-                losses.add(batch.trees, batch.in_bag)
+            losses.add(batch.trees, batch.in_bag)
             votes.add(batch.trees, 0, len(batch.trees), batch.in_bag)
             parts.append(batch.trees)
             gains += batch.gains
         self.trees_ = Trees.join(parts)
         self.impurity_decrease_ = np.maximum(gains, 0) / self.n_trees
         self.shuffle_loss_ = losses.by_column()
-        self.mtry_ = growth.rules.mtry
+        self.mtry_ = growth.settings.mtry
         self.min_node_size_ = self.min_node_size or default_node_size(data)
-        self.split_rule_ = split_rules(data)[growth.rules.random_cuts]
+        self.split_rule_ = "extratrees" if growth.settings.random_cuts else split_rules(data)[0]
         self.n_rows_ = len(data)
         self._score_out_of_bag(data, votes)
 
@@ -134,8 +128,7 @@ class Forest(Learner):
         """Exact Shapley values, where the prediction is a plain sum of the trees."""
         if self.outcome_.kind != "regression":
             return None
-        trees = as_linked(self.trees_)
-        return tree_contributions(trees, x, background, weights, players) / len(self.trees_)
+        return tree_contributions(self.trees_, x, background, weights, players) / len(self.trees_)
 
     def importance(self) -> Floats | None:
         """How much worse a tree predicts its out-of-bag rows when a predictor is shuffled."""
@@ -163,9 +156,9 @@ class Forest(Learner):
         return "\n".join(lines)
 
     def check_state(self) -> None:
-        require(isinstance(self.trees_, Trees), "the trees")
+        require(len(self.trees_), "the trees")
         require(self.n_features_in_ == len(self.columns_), "the number of columns")
-        self.trees_.check_sizes(self.n_features_in_, max(self.outcome_.n_classes, 1))
+        self.trees_.check_sums(self.n_features_in_, max(self.outcome_.n_classes, 1))
         for sizes in (self.impurity_decrease_, self.shuffle_loss_):
             require(sizes is None or sizes.shape == (self.n_features_in_,), "the importance")
 
@@ -229,26 +222,24 @@ class QuantileForest(ForestRegressor):
         batches = growth.batches(self.n_trees)
         self.trees_ = Trees.join([_with_drawn_outcomes(each.trees, data, rng) for each in batches])
         self.impurity_decrease_, self.shuffle_loss_ = np.zeros(data.n_columns), None
-        self.mtry_, self.min_node_size_ = growth.rules.mtry, growth.rules.min_node_size
+        self.mtry_, self.min_node_size_ = growth.settings.mtry, growth.settings.min_node_size
         self.split_rule_, self.n_rows_ = self.split_rule or "variance", len(data)
         self.oob_error_, self.oob_r2_, self.oob_confusion_ = math.nan, math.nan, None
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         require(data.n_columns == self.n_features_in_, "the number of columns")
         levels, step = getattr(self.outcome_, "quantiles", 0.5), _CELLS_AT_ONCE // len(self.trees_)
-        parts = [
-            np.quantile(self.trees_.each_answer(data.x[first : first + step]), levels, axis=0).T
-            for first in range(0, len(data), step)
-        ]
+        parts = []
+        for first in range(0, len(data), step):
+            answers = self.trees_.values[self.trees_.leaves(data.x[first : first + step])]
+            parts.append(np.quantile(answers, levels, axis=0).T)
         return self.outcome_.from_numbers(np.concatenate(parts).reshape(len(data), -1))
 
 
 def _with_drawn_outcomes(trees: Trees, data: Dataset, rng: np.random.Generator) -> Trees:
     """Each leaf gets the outcome of one of its rows, drawn by weight."""
-    is_leaf = trees.columns < 0
-    numbered = replace(trees, values=np.where(is_leaf, np.arange(len(is_leaf)), trees.values))
     values: Floats = trees.values.copy()
-    for leaves in numbered.each_answer(data.x).astype(np.intp):
+    for leaves in trees.leaves(data.x):
         with np.errstate(divide="ignore"):
             order = np.argsort(rng.exponential(size=len(data)) / data.weights_or_ones)
         reached, first = np.unique(leaves[order], return_index=True)

@@ -14,7 +14,6 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.learners.compiled import kernel_with, leading_zeros, trailing_zeros
-from circumflex.learners.forest.layout import Rules, Scratch, Table
 
 # Nothing here allocates, so reference counts, which cost more than a small node, are off.
 _step = kernel_with(allocates=False, inner=True, forceinline=True)
@@ -29,7 +28,61 @@ _CACHED_RANKS = 1 << 15
 _TINY_NODE = 12
 
 
-class Node(NamedTuple):
+class TrainingCells(NamedTuple):
+    """The distinct training rows. A cell is at `row * row_step + column * column_step`."""
+
+    values: Floats
+    #: Each cell's place among its column's distinct values. Empty where cuts are random.
+    ranks: Array
+    n_ranks: Ints
+    row_step: int
+    column_step: int
+    y: Floats
+    n_classes: int
+    #: The running total of each row's chance of being drawn, and an index into it.
+    chances: Floats
+    guide: Ints
+    n_draws: int
+
+
+class TreeSettings(NamedTuple):
+    """How each tree is grown."""
+
+    mtry: int
+    min_node_size: int
+    random_cuts: bool
+    #: A leaf gives its whole vote to its commonest class, rather than its class shares.
+    majority_votes: bool
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory. Tallies and bit sets are all zero between uses."""
+
+    random_state: Array
+    column_order: Array
+    pending: Ints
+    # A tree's rows, in two halves: a split moves a node's rows to the other half.
+    rows: Array
+    copies: Array
+    y: Floats
+    # One entry for each row of the current node.
+    packed: Ints
+    goes_left: Array
+    ranks: Array
+    values: Floats
+    next_tied: Array
+    # One entry, or one bit, for each rank.
+    tally: Ints
+    bits: Array
+    used_words: Array
+    bits_before: Array
+    # One entry for each class.
+    class_sizes: Ints
+    left_sizes: Ints
+    present: Array
+
+
+class NodeRows(NamedTuple):
     """The rows being split. Its `size` counts copies."""
 
     rows: Array
@@ -62,7 +115,7 @@ def _count_bits(word: Any) -> Any:
 
 
 @_step
-def _draw_bootstrap(table: Table, work: Scratch, in_bag: Array) -> int:
+def _draw_bootstrap(table: TrainingCells, work: Scratch, in_bag: Array) -> int:
     """Put the drawn rows in the first half of the scratch arrays, and count them."""
     n_rows = len(table.y)
     for _ in range(table.n_draws):
@@ -97,7 +150,7 @@ def _tally_classes(copies: Array, y: Floats, work: Scratch, n_present: int) -> i
 
 
 @_step
-def _pack(node: Node, mean: float, packed: Ints) -> tuple[float, float]:
+def _pack(node: NodeRows, mean: float, packed: Ints) -> tuple[float, float]:
     """Pack the rows. Gives the score of a perfect cut, and the impurity per unit of score."""
     spread = 0.0
     for i in range(len(node.y)):
@@ -116,7 +169,7 @@ def _pack(node: Node, mean: float, packed: Ints) -> tuple[float, float]:
 
 
 @_step
-def _improve(node: Node, left: int, best: float) -> float:
+def _improve(node: NodeRows, left: int, best: float) -> float:
     """The score of the cut whose left side packs to `left`, if it beats `best`; else `best`."""
     n_left = left & ((1 << node.count_bits) - 1)
     total, balance = float(left >> node.count_bits), float(n_left * (node.size - n_left))
@@ -130,7 +183,7 @@ def _set_bits(ranks: Array, bits: Array) -> None:
 
 
 @_step
-def _close_gaps(ranks: Array, n_ranks: int, work: Scratch) -> int:
+def _renumber_ranks(ranks: Array, n_ranks: int, work: Scratch) -> int:
     """Renumber a node's ranks below its number of rows, and give their new bound."""
     if len(ranks) <= _TINY_NODE:
         for i in range(len(ranks)):
@@ -162,7 +215,7 @@ def _close_gaps(ranks: Array, n_ranks: int, work: Scratch) -> int:
 
 
 @_step
-def _best_cut(node: Node, ranks: Array, n_ranks: int, work: Scratch, best: float) -> Any:
+def _best_cut(node: NodeRows, ranks: Array, n_ranks: int, work: Scratch, best: float) -> Any:
     """The score and last left rank of the best cut by variance, if it beats `best`."""
     left, last = 0, 0
     if n_ranks == 2:
@@ -196,7 +249,7 @@ def _best_cut(node: Node, ranks: Array, n_ranks: int, work: Scratch, best: float
 
 
 @_step
-def _best_gini_cut(node: Node, ranks: Array, n_ranks: int, work: Scratch, best: float) -> Any:
+def _best_gini_cut(node: NodeRows, ranks: Array, n_ranks: int, work: Scratch, best: float) -> Any:
     """As `_best_cut`, for many classes. The tally holds a chain of each rank's rows."""
     for i in range(len(ranks)):
         work.next_tied[i] = work.tally[ranks[i]]
@@ -230,7 +283,7 @@ def _best_gini_cut(node: Node, ranks: Array, n_ranks: int, work: Scratch, best: 
 
 
 @_step
-def _random_cut(node: Node, values: Floats, work: Scratch, best: float) -> tuple[float, float]:
+def _random_cut(node: NodeRows, values: Floats, work: Scratch, best: float) -> tuple[float, float]:
     """The score and place of one cut between the node's extremes, if it beats `best`."""
     low = high = values[0]
     for i in range(len(values)):
@@ -261,7 +314,7 @@ def _random_cut(node: Node, values: Floats, work: Scratch, best: float) -> tuple
 
 
 @_step
-def _fetch(cells: Array, table: Table, rows: Array, columns: Array, fetched: Array) -> None:
+def _fetch(cells: Array, table: TrainingCells, rows: Array, columns: Array, fetched: Array) -> None:
     """Copy some columns' cells, a few rows at a time so that those stay in the cache."""
     for first in range(0, len(rows), 256):
         some = rows[first : first + 256]
@@ -272,7 +325,7 @@ def _fetch(cells: Array, table: Table, rows: Array, columns: Array, fetched: Arr
 
 
 @_step
-def _midpoint(table: Table, node: Node, column: int, goes_left: Array) -> Any:
+def _midpoint(table: TrainingCells, node: NodeRows, column: int, goes_left: Array) -> Any:
     """Halfway between the nearest values on the two sides of a cut."""
     start = column * table.column_step
     last_left, first_right = -1, 1 << 62
@@ -288,18 +341,20 @@ def _midpoint(table: Table, node: Node, column: int, goes_left: Array) -> Any:
 
 
 @_outer_step
-def _find_split(table: Table, rules: Rules, node: Node, work: Scratch, perfect: float) -> Any:
+def _find_split(
+    table: TrainingCells, settings: TreeSettings, node: NodeRows, work: Scratch, perfect: float
+) -> Any:
     """The best of `mtry` columns (-1 if all are constant), its cut and score. Sets `goes_left`."""
     order, n_rows = work.column_order, len(node.rows)
     best, best_column, best_cut, tried = -1.0, -1, 0.0, 0
-    while tried < rules.mtry and best < perfect:
-        n_fetched = min(len(work.ranks), rules.mtry - tried)
+    while tried < settings.mtry and best < perfect:
+        n_fetched = min(len(work.ranks), settings.mtry - tried)
         for place in range(tried, tried + n_fetched):
             drawn = place + int(_uniform(work.random_state) * (len(order) - place))
             order[place], order[drawn] = order[drawn], order[place]
         columns = order[tried : tried + n_fetched]
         tried += n_fetched
-        if rules.random_cuts:
+        if settings.random_cuts:
             _fetch(table.values, table, node.rows, columns, work.values)
             for slot in range(n_fetched):
                 values = work.values[slot, :n_rows]
@@ -313,7 +368,7 @@ def _find_split(table: Table, rules: Rules, node: Node, work: Scratch, perfect: 
         for slot in range(n_fetched):
             ranks, n_ranks = work.ranks[slot, :n_rows], table.n_ranks[columns[slot]]
             if n_ranks > min(64 * n_rows, _CACHED_RANKS):
-                n_ranks = _close_gaps(ranks, n_ranks, work)
+                n_ranks = _renumber_ranks(ranks, n_ranks, work)
             if node.n_mixed:
                 score, last = _best_gini_cut(node, ranks, n_ranks, work, best)
             else:
@@ -322,13 +377,13 @@ def _find_split(table: Table, rules: Rules, node: Node, work: Scratch, perfect: 
                 best, best_column = score, int(columns[slot])
                 for i in range(n_rows):
                     work.goes_left[i] = ranks[i] <= last
-    if best_column >= 0 and not rules.random_cuts:
+    if best_column >= 0 and not settings.random_cuts:
         best_cut = _midpoint(table, node, best_column, work.goes_left)
     return best_column, best_cut, best
 
 
 @_step
-def _partition(node: Node, work: Scratch, start: int) -> int:
+def _partition(node: NodeRows, work: Scratch, start: int) -> int:
     """Move the rows to `start`, left ones first, and give where the right ones begin."""
     left, right = start, start + len(node.rows) - 1
     for i in range(len(node.rows)):
@@ -343,12 +398,12 @@ def _partition(node: Node, work: Scratch, start: int) -> int:
 
 @_step
 def _write_votes(
-    rules: Rules, work: Scratch, n_present: int, size: int, nodes: Any, at: int, free: int
+    settings: TreeSettings, work: Scratch, n_present: int, size: int, nodes: Any, at: int, free: int
 ) -> int:
     """Write a leaf of several classes as a chain from `at`, and give the next free node."""
     columns, jumps, values = nodes
     least, total = 0, size
-    if rules.majority_votes:
+    if settings.majority_votes:
         for k in range(n_present):
             class_size = work.class_sizes[work.present[k]]
             if class_size > least:
@@ -379,7 +434,13 @@ def _summarise(copies: Array, y: Floats) -> tuple[int, float, float]:
 
 @_outer_step
 def _grow_tree(
-    table: Table, rules: Rules, work: Scratch, n_drawn: int, nodes: Any, root: int, gains: Floats
+    table: TrainingCells,
+    settings: TreeSettings,
+    work: Scratch,
+    n_drawn: int,
+    nodes: Any,
+    root: int,
+    gains: Floats,
 ) -> int:
     """Write one tree from `root` on, and give the next free node."""
     columns, jumps, values = nodes
@@ -394,14 +455,14 @@ def _grow_tree(
         columns[at], jumps[at], values[at] = -1, 0, mean
         if table.n_classes:
             columns[at], values[at] = -1 - int(mean), 1.0
-        if span == 0 or (size <= rules.min_node_size and not table.n_classes):
+        if span == 0 or (size <= settings.min_node_size and not table.n_classes):
             continue
         if table.n_classes > 2:
             n_present = _tally_classes(copies, y, work, n_present)
         column, cut, gain = -1, 0.0, 0.0
         count_bits, n_mixed = 64 - leading_zeros(size), n_present if n_present > 2 else 0
-        node = Node(work.rows[start:end], copies, y, size, count_bits, n_mixed)
-        if size > rules.min_node_size:
+        node = NodeRows(work.rows[start:end], copies, y, size, count_bits, n_mixed)
+        if size > settings.min_node_size:
             perfect, unit, base = np.inf, 1.0, 0.0
             for k in range(n_mixed):
                 class_size = work.class_sizes[work.present[k]]
@@ -409,7 +470,7 @@ def _grow_tree(
             if not n_mixed:
                 perfect, unit = _pack(node, mean, work.packed)
                 unit *= 2 / (span * span) if table.n_classes else 1
-            column, cut, score = _find_split(table, rules, node, work, perfect)
+            column, cut, score = _find_split(table, settings, node, work, perfect)
             gain = (score - base) * unit
         if column >= 0:
             columns[at], jumps[at], values[at] = column, free - at, cut
@@ -423,7 +484,7 @@ def _grow_tree(
             free += 2
         elif table.n_classes:
             n_present = _tally_classes(copies, y, work, n_present)
-            free = _write_votes(rules, work, n_present, size, nodes, at, free)
+            free = _write_votes(settings, work, n_present, size, nodes, at, free)
     for k in range(n_present):
         work.class_sizes[work.present[k]] = 0
     return free
@@ -431,8 +492,8 @@ def _grow_tree(
 
 @kernel_with(allocates=False)
 def grow_trees(
-    table: Table,
-    rules: Rules,
+    table: TrainingCells,
+    settings: TreeSettings,
     work: Scratch,
     seeds: Array,
     nodes: Any,
@@ -440,10 +501,10 @@ def grow_trees(
     in_bag: Array,
     gains: Floats,
 ) -> None:
-    """Grow a tree for each seed, in the layout of `Trees`, adding each split's gain to `gains`."""
+    """Grow a tree for each seed, as `Trees` lays them out, and add each split's gain to `gains`."""
     for tree in range(len(seeds)):
         work.random_state[0] = seeds[tree]
         for column in range(len(work.column_order)):
             work.column_order[column] = column
         n_drawn = _draw_bootstrap(table, work, in_bag[tree])
-        starts[tree + 1] = _grow_tree(table, rules, work, n_drawn, nodes, starts[tree], gains)
+        starts[tree + 1] = _grow_tree(table, settings, work, n_drawn, nodes, starts[tree], gains)

@@ -25,12 +25,12 @@ from circumflex.learners.rules.conditions import (
     Conditions,
     by_column,
     count_failures,
+    distinct_weighted_rows,
     flags,
     spell_condition,
-    weighed_rows,
 )
 from circumflex.learners.rules.gain_ratio import GainRatioGrower
-from circumflex.learners.trees.tree import Tree, descend
+from circumflex.learners.trees.tree import Tree, first_above
 
 _MOST_LINES_PRINTED = 400
 
@@ -38,7 +38,6 @@ _MOST_LINES_PRINTED = 400
 _RULE_COST = 0.23
 _MOST_PASSES = 10
 
-_UNPRUNED = np.array([-np.inf])
 #: Boosting ends with a trial that misclassifies less weight than this.
 _LEAST_ERROR = 0.1
 #: It ends before one that misclassifies this share, whose vote would only drown the others.
@@ -78,11 +77,11 @@ class C50Classifier(ClassifierMixin, Learner):
         self.min_cases, self.confidence, self.random_state = min_cases, confidence, random_state
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        booster = Booster(data, self.min_cases, self.confidence)
+        booster = C50Booster(data, self.min_cases, self.confidence)
         allowed = booster.winnow(options.seed) if self.winnow else np.ones(data.n_columns, bool)
-        course = Course(self.model == "rules", allowed, self.trials)
-        booster.run([course])
-        self.members_, self.allowed_, self.is_flag_ = course.members, allowed, flags(data.x)
+        run = BoostingRun(self.model == "rules", allowed, self.trials)
+        booster.boost([run])
+        self.members_, self.allowed_, self.is_flag_ = run.members, allowed, flags(data.x)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return predict_trials(self.members_, data, [self.trials])[0]
@@ -102,7 +101,10 @@ class C50Classifier(ClassifierMixin, Learner):
             )
         lines.append("(n/m) is the weight of the rows covered, and of those misclassified.")
         for number, text in enumerate(self.rules(), start=1):
-            lines += ["", *[f"Trial {number}"] * (n_members > 1), *text.split("\n")]
+            lines.append("")
+            if n_members > 1:
+                lines.append(f"Trial {number}")
+            lines += text.split("\n")
         if (more := len(lines) - _MOST_LINES_PRINTED) > 0:
             lines[_MOST_LINES_PRINTED:] = [f"... and {more:,} more lines, which rules() gives."]
         return "\n".join(lines)
@@ -122,8 +124,7 @@ class C50Classifier(ClassifierMixin, Learner):
             if isinstance(each, ClassRules):
                 require(each.conditions.fits(width) and len(each.default) == n_classes, "the rules")
             else:
-                require(isinstance(each, Tree) and each.value.shape[1] == n_classes, "a tree")
-                require(((each.column >= 0) & (each.column < width)).all(), "a tree's columns")
+                each.check_sizes(width, n_classes)
 
     def _tree(self, tree: Tree) -> Iterator[str]:
         waiting = [(0, -1, "Every row")]
@@ -138,7 +139,7 @@ class C50Classifier(ClassifierMixin, Learner):
                 continue
             if node:
                 yield line
-            column, cut = tree.column[tree.first_rule[node]], tree.cut[tree.first_rule[node]]
+            column, cut = tree.nodes.columns[node], first_above(tree.nodes.values[node])
             for above in (True, False):
                 words = spell_condition(self.columns_[column], cut, above, self.is_flag_[column])
                 waiting.append((tree.child[node] + above, depth + 1, words))
@@ -209,6 +210,10 @@ class ClassRules:
         require(all(each.dtype == np.float64 and each.ndim == 1 for each in numbers), "the votes")
         known = (self.label >= 0) & (self.label < len(self.default))
         require(self.label.dtype == np.int64 and known.all(), "the rules' classes")
+
+
+#: One trial of a boosted model.
+Member = Tree | ClassRules
 
 
 def _laplace(covered: Floats, wrong: Floats) -> Floats:
@@ -318,24 +323,21 @@ def _vote(
         for row in rows[starts[rule] : starts[rule + 1]]:
             votes[row, label[rule]] += confidence[rule]
             best[row, label[rule]] = max(best[row, label[rule]], confidence[rule])
-    sureness = np.empty(n_rows)
+    winning_confidence = np.empty(n_rows)
     for row in range(n_rows):
         if _leader(votes, row) < 0:
             for k in range(len(default)):
                 votes[row, k] = best[row, k] = default[k]
-        sureness[row], total = best[row, _leader(votes, row)], 0.0
+        winning_confidence[row], total = best[row, _leader(votes, row)], 0.0
         for k in range(len(default)):
             total += votes[row, k]
         for k in range(len(default)):
             votes[row, k] /= total
-    return votes, sureness
-
-
-Member = Tree | ClassRules
+    return votes, winning_confidence
 
 
 @dataclass
-class Course:
+class BoostingRun:
     """One run of boosting: what is asked of it, and the members that it has so far."""
 
     as_rules: bool
@@ -344,37 +346,37 @@ class Course:
     members: list[Member] = field(default_factory=list)
 
 
-class Booster:
+class C50Booster:
     """Boosts trees or rule sets on one table."""
 
     def __init__(self, data: Dataset, min_cases: int, confidence: float) -> None:
-        self.data, self.settings = weighed_rows(data), (min_cases, confidence)
+        self.data, self.settings = distinct_weighted_rows(data), (min_cases, confidence)
         self.grower = GainRatioGrower(self.data, *self.settings)
         self.columns = by_column(self.data.x)
         ordered = np.sort(self.columns, axis=1)
         n_cuts = (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1).clip(1)
         self.bits = np.log2(len(ordered)) + 1 + np.log2(n_cuts) / 2
 
-    def run(self, courses: Sequence[Course]) -> None:
-        """Give each course its members. They advance together, which is quicker than in turn."""
+    def boost(self, runs: Sequence[BoostingRun]) -> None:
+        """Give each run its members. They advance together, which is quicker than in turn."""
         x, y = self.data.x, np.array(self.data.y)
-        going = [(course, np.array(self.data.weights_or_ones)) for course in courses]
+        going = [(run, np.array(self.data.weights_or_ones)) for run in runs]
         while going:
             trees = self.grower.grow_each(
                 np.array([weights for _, weights in going]),
-                np.array([course.allowed for course, _ in going]),
+                np.array([run.allowed for run, _ in going]),
             )
             last, going = going, []
-            for (course, weights), tree in zip(last, trees, strict=True):
+            for (run, weights), tree in zip(last, trees, strict=True):
                 member: Member = tree
-                if course.as_rules:
+                if run.as_rules:
                     member = ClassRules.of_tree(tree, self.columns, y, weights, self.bits)
-                wrong = judge(member, x, self.columns)[0].argmax(axis=1) != y
+                wrong = _vote_of(member, x, self.columns)[0].argmax(axis=1) != y
                 error, total = weights @ wrong, weights.sum()
-                if error < _USELESS * total or not course.members:
-                    course.members.append(member)
-                if _LEAST_ERROR <= error < _USELESS * total and len(course.members) < course.trials:
-                    going.append((course, reweigh(weights, wrong)))
+                if error < _USELESS * total or not run.members:
+                    run.members.append(member)
+                if _LEAST_ERROR <= error < _USELESS * total and len(run.members) < run.trials:
+                    going.append((run, reweigh(weights, wrong)))
 
     def winnow(self, seed: int) -> Bools:
         """The columns that a tree on half of the rows uses, and that help it on the other half.
@@ -392,12 +394,12 @@ class Booster:
             return grower.grow_each(half.weights_or_ones[None], allowed[None])[0]
 
         def errors(tree: Tree) -> float:
-            wrong = tree.value.argmax(axis=1)[_leaves(tree, x)] != other.y
+            wrong = tree.value.argmax(axis=1)[tree.nodes.leaves(x)[0]] != other.y
             return round(float(other.weights_or_ones @ wrong), 9)
 
         tree, kept = grown(everything), ~everything
         baseline = errors(tree)
-        for column in np.unique(tree.column):
+        for column in np.unique(tree.nodes.columns[tree.nodes.is_split]):
             x[:, column] = np.nan
             kept[column] = errors(tree) >= baseline
             x[:, column] = other.x[:, column]
@@ -412,12 +414,12 @@ def reweigh(weights: Floats, wrong: Bools) -> Floats:
     return np.asarray(np.where(wrong, weights + moved / wrong.sum(), lighter))
 
 
-def judge(member: Member, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
+def _vote_of(member: Member, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
     """A member's class probabilities for each row, and its confidence in the likeliest class."""
     if isinstance(member, ClassRules):
         return member.vote(columns)
     shares = (member.value + member.value[0] / member.weight[0]) / (member.weight[:, None] + 1)
-    leaves = _leaves(member, x)
+    leaves = member.nodes.leaves(x)[0]
     return shares[leaves], shares.max(axis=1)[leaves]
 
 
@@ -427,18 +429,12 @@ def predict_trials(members: Sequence[Member], data: Dataset, trials: Sequence[in
     wanted = [min(each, len(members)) for each in trials]
     votes, found = np.zeros((len(data), max(data.outcome.n_classes, 2))), {}
     for number, member in enumerate(members[: max(wanted)], start=1):
-        shares, confidence = judge(member, data.x, columns)
+        shares, confidence = _vote_of(member, data.x, columns)
         votes[rows, shares.argmax(axis=1)] += confidence
         if number in wanted:
             found[number] = shares if number == 1 else votes / votes.sum(axis=1, keepdims=True)
     stacked = np.array([found[number] for number in wanted])
     return Prediction.from_probabilities(stacked[..., : data.outcome.n_classes])
-
-
-def _leaves(tree: Tree, x: Floats) -> Ints:
-    return np.asarray(
-        descend(x, tree.rules, tree.child, tree.weight, tree.strength, _UNPRUNED, 0)[0]
-    )
 
 
 def _half(data: Dataset, seed: int) -> Bools:

@@ -9,11 +9,11 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError
 from circumflex.core.state import require, storable
 from circumflex.learners.compiled import kernel
-from circumflex.learners.trees.base import quantity
-from circumflex.learners.trees.tree import Tree, offsets
+from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.trees.stored import offsets
+from circumflex.learners.trees.tree import Tree, first_above, quantity
 
 #: What each condition that a row fails adds to its tally, beside the condition's own number.
 LONE = 1 << 32
@@ -39,9 +39,9 @@ class Conditions:
     @classmethod
     def of_leaves(cls, tree: Tree, child: Ints) -> tuple[Conditions, Ints]:
         """A rule for each leaf of the tree that `child` describes, and those leaves."""
-        leaves, first, nodes, above = _paths(child, tree.first_rule, tree.column)
-        splits = tree.first_rule[nodes]
-        return cls(first, tree.column[splits], tree.cut[splits], above), leaves
+        columns = tree.nodes.columns.astype(np.int64)
+        leaves, first, nodes, above = _paths(child, columns)
+        return cls(first, columns[nodes], first_above(tree.nodes.values[nodes]), above), leaves
 
     @property
     def arrays(self) -> tuple[Ints, Ints, Floats, Bools]:
@@ -85,15 +85,12 @@ class Conditions:
         return bool(((self.column >= 0) & (self.column < n_columns)).all())
 
 
-def weighed_rows(data: Dataset) -> Dataset:
+def distinct_weighted_rows(data: Dataset) -> Dataset:
     """Each row that has weight, once. Weights count its copies, and average 1 over the copies."""
-    data, copies = data.distinct()
+    data, copies = with_weight(data).distinct()
     weights = data.weights_or_ones * copies
-    if not weights.any():
-        raise CircumflexError("Every training row has a weight of zero.")
-    weights = weights * (copies[weights > 0].sum() / weights.sum())
-    present = replace(data, weights=weights).take(np.flatnonzero(weights))
-    return replace(present, rows=None, together=present.units)
+    weights = weights * (copies.sum() / weights.sum())
+    return replace(data, weights=weights, rows=None, together=data.units)
 
 
 def by_column(x: Floats) -> Floats:
@@ -115,7 +112,7 @@ def spell_condition(column: Column, cut: float, above: bool, is_flag: bool) -> s
 
 
 @kernel
-def _paths(child: Ints, first_rule: Ints, column: Ints) -> tuple[Ints, Ints, Ints, Bools]:
+def _paths(child: Ints, column: Ints) -> tuple[Ints, Ints, Ints, Bools]:
     """The leaves, and for each the nodes above it and the side taken at each.
 
     A split is left out where a deeper one bounds the same column from the same side.
@@ -139,7 +136,7 @@ def _paths(child: Ints, first_rule: Ints, column: Ints) -> tuple[Ints, Ints, Int
         while node:
             side, node, is_new = node != child[parent[node]], parent[node], True
             for other in range(first[rule], end):
-                same = column[first_rule[nodes[other]]] == column[first_rule[node]]
+                same = column[nodes[other]] == column[node]
                 is_new &= not (same and above[other] == side)
             nodes[end], above[end] = node, side
             end += is_new

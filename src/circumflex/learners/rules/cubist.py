@@ -27,8 +27,8 @@ from circumflex.learners.rules.conditions import (
     Conditions,
     by_column,
     count_failures,
+    distinct_weighted_rows,
     flags,
-    weighed_rows,
 )
 from circumflex.learners.rules.model_tree import (
     ModelTreeGrower,
@@ -82,7 +82,7 @@ class CubistRegressor(RegressorMixin, Learner):
         return "all of them, as neighbours" if self.neighbors else ""
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        data = weighed_rows(data)
+        data = distinct_weighted_rows(data)
         self.is_flag_ = flags(data.x)
         known = ~np.isnan(data.x) * data.weights_or_ones[:, None]
         self.means_ = np.nansum(data.x * known, axis=0) / known.sum(axis=0).clip(1e-300)
@@ -109,7 +109,8 @@ class CubistRegressor(RegressorMixin, Learner):
         """The predictions at each pair of `committees` and `neighbors`, up to this model's own."""
         x = self._filled(data.x)
         columns = by_column(x)
-        last, neighbors = np.array(settings).T - [[1], [0]]
+        committees, neighbors = np.array(settings).T
+        last = committees - 1
         values = _running_means([member.predict(columns) for member in self.members_])[last]
         if neighbors.any():
             step = max(1, _CELLS_AT_ONCE // len(self.points_))
@@ -145,7 +146,7 @@ class CubistRegressor(RegressorMixin, Learner):
           y = 1 + 2 x1
         """
         return [
-            self._spell(member, rule, f"{number}/" * (self.committees > 1))
+            self._spell(member, rule, f"{number}/" if self.committees > 1 else "")
             for number, member in enumerate(self.members_, start=1)
             for rule in range(len(member.conditions))
         ]
@@ -172,9 +173,9 @@ class CubistRegressor(RegressorMixin, Learner):
         k = min(k, distances.shape[1])
         limit = np.minimum(np.partition(distances, k - 1, axis=1)[:, k - 1], self.reach_)
         rows, near = np.nonzero(distances <= limit[:, None] * (1 + 1e-9))
-        say = self.weights_[near] / (distances[rows, near] + _NEAREST)
-        say /= np.bincount(rows, say)[rows]
-        return np.array([np.bincount(rows, say * each[near], len(distances)) for each in errors])
+        shares = self.weights_[near] / (distances[rows, near] + _NEAREST)
+        shares /= np.bincount(rows, shares)[rows]
+        return np.array([np.bincount(rows, shares * each[near], len(distances)) for each in errors])
 
     def _spell(self, member: LinearRules, rule: int, prefix: str) -> str:
         conditions = member.conditions.spell(rule, self.columns_, self.is_flag_)
@@ -219,7 +220,7 @@ class LinearRules:
     n_rows: Ints
 
     def predict(self, x: Floats) -> Floats:
-        """`x` is (columns, rows), with no gaps."""
+        """`x` is (columns, rows), with no missing value."""
         starts, rows = self.conditions.match(x)
         values = _answers(self.models, self.bounds, x, starts, rows)
         n_rows = x.shape[1]
@@ -235,7 +236,7 @@ class LinearRules:
 
 
 class RuleMaker:
-    """Makes `LinearRules` for one target after another, on distinct rows that have no gaps."""
+    """Makes `LinearRules` for one target after another, on distinct, complete rows."""
 
     def __init__(self, data: Dataset, extrapolation: float) -> None:
         self.grower, self.extrapolation = ModelTreeGrower(data), extrapolation
@@ -249,9 +250,8 @@ class RuleMaker:
         z, weights = self.z, self.weights
         general, residuals = self._one_model(target)
         tree = self.grower.grow_for(residuals)
-        child, column, cut = tree.child.copy(), np.zeros(len(tree), np.int64), np.zeros(len(tree))
-        column[child > 0], cut[child > 0] = tree.column, tree.cut
-        order, spans = group_rows(self.x, child, column, cut)
+        child, column = tree.child.copy(), tree.nodes.columns
+        order, spans = group_rows(self.x, child, column, tree.nodes.values)
         models = fit_and_prune(z, target, weights, child, column, order, spans, general)
         conditions, leaves = Conditions.of_leaves(tree, child)
         smooth(z, target, weights, child, order, spans, models, leaves)
@@ -282,7 +282,9 @@ class RuleMaker:
         fit_model(self.z, target, self.weights, rows, allowed, model)
         apply_model(model, self.z, rows, fitted)
         residuals = target - fitted
-        return model[:-1] != 0, residuals * (np.ptp(residuals) > _ROUNDING * np.ptp(target))
+        if np.ptp(residuals) <= _ROUNDING * np.ptp(target):
+            residuals[:] = 0
+        return model[:-1] != 0, residuals
 
     def _bounds(self, starts: Ints, rows: Ints) -> Floats:
         """The range of each rule's outcomes, stretched, but never so as to change sign."""
@@ -374,7 +376,9 @@ def _thin(
             row = rows[i]
             after = abs(y[row] - (totals[row] - values[i]) / (n_rules[row] - 1))
             change += weights[row] * (after - abs(y[row] - totals[row] / n_rules[row]))
-        for other in range(len(needed) if change <= 0 else 0):
+        if not change <= 0:
+            continue
+        for other in range(len(needed)):
             inside = needed[other] and other != rule
             for wide in range(first[other], first[other + 1]):
                 implied = False
@@ -383,7 +387,8 @@ def _thin(
                     implied |= tighter & (column[own] == column[wide]) & (above[own] == above[wide])
                 inside &= implied
             needed[rule] &= not inside
-        for i in range(starts[rule], starts[rule] if needed[rule] else starts[rule + 1]):
-            totals[rows[i]] -= values[i]
-            n_rules[rows[i]] -= 1
+        if not needed[rule]:
+            for i in range(starts[rule], starts[rule + 1]):
+                totals[rows[i]] -= values[i]
+                n_rules[rows[i]] -= 1
     return needed

@@ -22,10 +22,11 @@ from circumflex.learners.trees.frontier import (
     WEIGHT,
     Cuts,
     Frontier,
+    keys_for_roots,
     sorted_keys,
 )
-from circumflex.learners.trees.growing import Grower, Nodes, Splits, take_best
-from circumflex.learners.trees.tree import Grove, Tree, grove_keys
+from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
+from circumflex.learners.trees.tree import Tree
 
 _MOST_DEPTH = 100
 #: A side of a cut needs this share of the weight per class, up to the second figure.
@@ -50,30 +51,32 @@ class GainRatioGrower(Grower):
             self.n_trees = len(weights)
             self.x = np.tile(self.own_x, (self.n_trees, 1))
             self.table = np.tile(self.own_table, (self.n_trees, 1))
-            self.keys = grove_keys(self.own_keys, np.arange(weights.size).reshape(weights.shape))
+            self.keys = keys_for_roots(
+                self.own_keys, np.arange(weights.size).reshape(weights.shape)
+            )
         self.table[:, WEIGHT], self.allowed = weights.ravel(), allowed
-        grove = Grove.of(self.grow(_MOST_DEPTH)[0])
+        grown = self.grow(_MOST_DEPTH)[0]
         deviate = -float(special.ndtri(self.confidence))
         owner = _prune(
-            grove.child,
-            grove.weight,
-            grove.n_rows,
-            grove.risk,
+            grown.child,
+            grown.weight,
+            grown.n_rows,
+            grown.risk,
             self.n_trees,
             self.confidence,
             deviate,
         )
-        return [grove.tree(root, owner == root) for root in range(self.n_trees)]
+        return [grown.pruned(owner == root, root) for root in range(self.n_trees)]
 
     def roots(self) -> tuple[Ints, Ints, Ints]:
         rows = np.arange(len(self.x))
         return rows, rows // len(self.own_x), self.keys.copy()
 
-    def may_split(self, nodes: Nodes) -> Bools:
+    def may_split(self, nodes: NodeTotals) -> Bools:
         enough = nodes.sizes[:, WEIGHT] >= 2 * self.min_cases * _NEARLY
         return np.asarray(enough & (nodes.sizes[:, RISK] > 0))
 
-    def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
+    def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
         cuts = Cuts.blank(frontier)
         wanted = self.allowed[frontier.rows[frontier.starts[:-1]] // len(self.own_x)]
         _cut_by_gain(frontier, wanted, nodes.values, self.min_cases, cuts)
@@ -160,13 +163,13 @@ def _cut_by_gain(
 @kernel
 def _pessimistic(n_rows: float, errors: float, confidence: float, deviate: float) -> float:
     """The upper confidence limit of a leaf's errors: exact for none, and Wilson's from one on."""
-    spotless: float = n_rows * (1 - np.exp(np.log(confidence) / n_rows))
+    without_errors: float = n_rows * (1 - np.exp(np.log(confidence) / n_rows))
     corrected, z2 = max(errors, 1.0) + 0.5, deviate * deviate
     limit = n_rows
     if corrected < n_rows:
         spread = deviate * np.sqrt(corrected * (1 - corrected / n_rows) + z2 / 4)
         limit = n_rows * (corrected + z2 / 2 + spread) / (n_rows + z2)
-    return limit if errors >= 1 else spotless + errors * (limit - spotless)
+    return limit if errors >= 1 else without_errors + errors * (limit - without_errors)
 
 
 @kernel

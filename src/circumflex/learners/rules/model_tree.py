@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.trees.frontier import (
@@ -22,7 +22,7 @@ from circumflex.learners.trees.frontier import (
     Frontier,
     sorted_keys,
 )
-from circumflex.learners.trees.growing import Grower, Nodes, Splits, take_best
+from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
 from circumflex.learners.trees.tree import Tree
 
 _MOST_DEPTH = 40
@@ -37,7 +37,7 @@ _COST_PER_TERM = 3
 
 
 class ModelTreeGrower(Grower):
-    """Grows one tree after another on the same rows, which are distinct and have no gaps."""
+    """Grows one tree after another on the same rows, which are distinct and complete."""
 
     cut_midway = True
 
@@ -55,12 +55,12 @@ class ModelTreeGrower(Grower):
     def roots(self) -> tuple[Ints, Ints, Ints]:
         return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), self.keys.copy()
 
-    def may_split(self, nodes: Nodes) -> Bools:
+    def may_split(self, nodes: NodeTotals) -> Bools:
         weight, n_rows, risk = nodes.sizes.T
         least = _LEAST_SPREAD**2 * self.root_risk / self.total_weight
         return np.asarray((risk > least * weight) & (n_rows >= 2 * self.min_bucket))
 
-    def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
+    def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
         cuts = Cuts.blank(frontier)
         _cut_by_deviation(frontier, nodes.sizes, self.min_bucket, cuts)
         chosen, gains = take_best(cuts.score, np.zeros(len(nodes.sizes)), 1)
@@ -221,7 +221,7 @@ def fit_and_prune(
     y: Floats,
     weights: Floats,
     child: Ints,
-    column: Ints,
+    column: Array,
     order: Ints,
     spans: Ints,
     general: Bools,
@@ -251,7 +251,7 @@ def fit_and_prune(
 
 
 @kernel
-def group_rows(x: Floats, child: Ints, column: Ints, cut: Floats) -> tuple[Ints, Ints]:
+def group_rows(x: Floats, child: Ints, column: Array, cut: Floats) -> tuple[Ints, Ints]:
     """The rows, in an order that keeps each node's together, and each node's span of them."""
     order, spans = np.empty(x.shape[1], np.int64), np.zeros((len(child), 2), np.int64)
     for row in range(len(order)):
@@ -261,7 +261,7 @@ def group_rows(x: Floats, child: Ints, column: Ints, cut: Floats) -> tuple[Ints,
         if child[node]:
             middle = spans[node, 0]
             for i in range(spans[node, 0], spans[node, 1]):
-                if x[column[node], order[i]] < cut[node]:
+                if x[column[node], order[i]] <= cut[node]:
                     order[i], order[middle] = order[middle], order[i]
                     middle += 1
             spans[child[node], 0], spans[child[node], 1] = spans[node, 0], middle
@@ -274,7 +274,7 @@ def smooth(
     x: Floats, y: Floats, weights: Floats, child: Ints, order: Ints, spans: Ints,
     models: Floats, leaves: Ints,
 ) -> None:  # fmt: skip
-    """Blend each leaf's model with those above it, in the shares of least variance in the leaf."""
+    """Average each leaf's model with those above it, in the shares of least variance there."""
     own, theirs = np.empty(len(y)), np.empty(len(y))
     parent = np.zeros(len(child), np.int64)
     for node in range(len(child)):
@@ -286,19 +286,26 @@ def smooth(
         while node:
             node = parent[node]
             apply_model(models[node], x, rows, theirs)
-            weight = gaps = errors = squares = products = 0.0
+            weight = differences = errors = squares = products = 0.0
             for i in range(len(rows)):
-                w, gap, error = weights[rows[i]], theirs[i] - own[i], y[rows[i]] - own[i]
-                weight, gaps, errors = weight + w, gaps + w * gap, errors + w * error
-                squares, products = squares + w * gap * gap, products + w * gap * error
-            variance = squares - gaps * gaps / weight
+                w, difference, error = weights[rows[i]], theirs[i] - own[i], y[rows[i]] - own[i]
+                weight, differences, errors = (
+                    weight + w,
+                    differences + w * difference,
+                    errors + w * error,
+                )
+                squares, products = (
+                    squares + w * difference * difference,
+                    products + w * difference * error,
+                )
+            variance = squares - differences * differences / weight
             if variance > _COLLINEAR * squares:
-                share = min((products - gaps * errors / weight) / variance, 1.0)
+                share = min((products - differences * errors / weight) / variance, 1.0)
                 share = share if share > _COLLINEAR else 0.0
                 for j in range(len(x) + 1):
                     models[leaf, j] += share * (models[node, j] - models[leaf, j])
-                # The shares ignore the models' means, so the blend is centred on the leaf again.
-                shift = (errors - share * gaps) / weight
+                # The shares ignore the models' means, so the model is centred on the leaf again.
+                shift = (errors - share * differences) / weight
                 models[leaf, -1] += shift
                 for i in range(len(rows)):
                     own[i] += share * (theirs[i] - own[i]) + shift

@@ -28,10 +28,9 @@ from circumflex.learners.forest.estimators import (
     default_node_size,
     split_rules,
 )
-from circumflex.learners.forest.growth import Batch
-from circumflex.learners.forest.shuffling import ShuffleLosses
-from circumflex.learners.forest.trees import Trees
+from circumflex.learners.forest.growth import ShuffleLosses, TreeBatch
 from circumflex.learners.linear.cox import require_events
+from circumflex.learners.trees.stored import Trees
 from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
@@ -107,7 +106,7 @@ class SurvivalGrowth:
         self.growth = forest.growth(self.scored, options)
         self.knots = _knots(sets)
 
-    def trees(self, batches: Iterator[Batch]) -> SurvivalTrees:
+    def trees(self, batches: Iterator[TreeBatch]) -> SurvivalTrees:
         slots, copies = self._slots(), self._copies()
         parts, tables, n_leaves = [], [sparse.csr_array((1, 2 * len(self.knots) + 1))], 0
         for batch in batches:
@@ -202,16 +201,14 @@ class SurvivalForest(SurvivalLearner):
         growth = self.growth(data, options)
         losses = ShuffleLosses(growth.scored, self.n_trees, options.seed)
 
-        def watched() -> Iterator[Batch]:
+        def watched() -> Iterator[TreeBatch]:
             for batch in growth.growth.batches(self.n_trees):
-                # An out-of-bag row is not new to a tree that has seen its group, or its future.
-                if data.kept_whole is None and data.time is None:
-                    losses.add(batch.trees, batch.in_bag)
+                losses.add(batch.trees, batch.in_bag)
                 yield batch
 
-        self.forest_, rules = growth.trees(watched()), growth.growth.rules
+        self.forest_, settings = growth.trees(watched()), growth.growth.settings
         self.shuffle_loss_ = losses.by_column()
-        self.mtry_, self.min_node_size_ = rules.mtry, rules.min_node_size
+        self.mtry_, self.min_node_size_ = settings.mtry, settings.min_node_size
         self.n_rows_, self.n_events_ = len(data), int(data.y[:, 1].sum())
 
     def predict_dataset(self, data: Dataset) -> Prediction:
@@ -236,7 +233,7 @@ class SurvivalForest(SurvivalLearner):
 
     def check_state(self) -> None:
         require(self.n_features_in_ == len(self.columns_), "the number of columns")
-        self.forest_.trees.check_sizes(self.n_features_in_, 1)
+        self.forest_.trees.check_sums(self.n_features_in_, 1)
 
 
 def _knots(sets: RiskSets) -> Floats:
@@ -246,8 +243,5 @@ def _knots(sets: RiskSets) -> Floats:
 
 def _leaves(trees: Trees, x: Floats, n_trees: int, skip: Bools | None) -> Ints:
     """The number in the leaf that each row reaches, as (trees, rows); 0 where it is skipped."""
-    found = np.zeros((n_trees, len(x), 1))
-    skipped = () if skip is None else (np.ascontiguousarray(skip),)
-    for tree in range(n_trees):
-        trees.add_leaves(x, found[tree], tree, tree + 1, *skipped)
-    return found[:, :, 0].astype(np.int32)
+    ends = trees.leaves(x, 0, n_trees, skip)
+    return np.where(ends < 0, 0, trees.values[ends]).astype(np.int32)

@@ -8,7 +8,6 @@ value counts against it.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -21,12 +20,10 @@ from circumflex.core.model import FitOptions
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.compiled import kernel
-from circumflex.learners.trees.base import MOST_NODES_PRINTED, TreeLearner, Visit
 from circumflex.learners.trees.cuts import blank_tally, cut_by_gini, part_by_gini
 from circumflex.learners.trees.frontier import (
     COUNT,
     MISSING,
-    NO_SIDE,
     POSITION,
     RANK_SHIFT,
     RISK,
@@ -35,8 +32,9 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
 )
-from circumflex.learners.trees.growing import Grower, Nodes, Splits, take_best
-from circumflex.learners.trees.tree import UNDECIDED, Tree, route
+from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, sides_taken, take_best
+from circumflex.learners.trees.stored import COLUMN, UNDECIDED
+from circumflex.learners.trees.tree import MOST_NODES_PRINTED, Tree, TreeLearner, Visit
 
 MOST_SURROGATES = 5
 #: A gain under this share of a node's risk is rounding.
@@ -74,16 +72,18 @@ class Cart(TreeLearner):
         self.min_bucket = min_bucket
         self.max_depth = max_depth
 
-    def grow(self, data: Dataset, guests: Floats | None = None) -> tuple[Tree, Floats]:
-        """A tree to prune at `cp` or more, and its rules' gains. See `CartGrower` for `guests`."""
+    def grow(self, data: Dataset, new_x: Floats | None = None) -> tuple[Tree, Floats]:
+        """A tree to prune at `cp` or more, and its rules' gains. See `CartGrower` for `new_x`."""
         min_split = self.min_split or (3 * self.min_bucket if self.min_bucket else 20)
         min_bucket = self.min_bucket or max(1, round(min_split / 3))
-        return CartGrower(data, self.cp, min_split, min_bucket, guests).grow(self.max_depth)
+        return CartGrower(data, self.cp, min_split, min_bucket, new_x).grow(self.max_depth)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         grown, gains = self.grow(data)
-        self.tree_, kept = grown.pruned(self.cp)
-        credit = np.bincount(self.tree_.column, gains[kept], minlength=data.n_columns)
+        stays_split = grown.nodes.is_split & (grown.strength > self.cp)
+        self.tree_ = grown.pruned(stays_split)
+        gains = gains[stays_split.repeat(np.diff(grown.rules.first))]
+        credit = np.bincount(self.tree_.rules.table[:, COLUMN], gains, minlength=data.n_columns)
         self.importance_ = credit.astype(np.float64)
 
     def importance(self) -> Floats | None:
@@ -139,7 +139,7 @@ class Cart(TreeLearner):
             value = f"{node.value} ({' '.join(f'{share:.4f}' for share in node.shares)})"
         return (
             f"{'  ' * visit.depth}{visit.number:>{width}}) {node.rule} {node.n_rows} "
-            f"{self.tree_.risk[visit.node]:.7g} {value}{' *' * node.is_leaf}"
+            f"{self.tree_.risk[visit.node]:.7g} {value}{' *' if node.is_leaf else ''}"
         )
 
 
@@ -163,85 +163,90 @@ class CartRegressor(RegressorMixin, Cart):
 
 def cp_table(tree: Tree, cp: float) -> pd.DataFrame:
     """The cp table of a tree that was grown for `cp`."""
-    parents = np.flatnonzero(tree.is_split & (tree.strength > cp))
+    parents = np.flatnonzero(tree.nodes.is_split & (tree.strength > cp))
     parents = parents[np.argsort(-tree.strength[parents], kind="stable")]
     child = tree.child[parents]
     removed = np.r_[0, np.cumsum(tree.risk[parents] - tree.risk[child] - tree.risk[child + 1])]
-    bars = np.r_[tree.strength[parents], cp]
-    n_splits = np.flatnonzero(np.r_[True, bars[1:] < bars[:-1] * (1 - TIE)])
+    cutoffs = np.r_[tree.strength[parents], cp]
+    n_splits = np.flatnonzero(np.r_[True, cutoffs[1:] < cutoffs[:-1] * (1 - TIE)])
     n_splits = np.union1d(n_splits, [len(parents)])
     error = np.maximum(1 - removed[n_splits] / (tree.risk[0] or 1.0), 0)
-    return pd.DataFrame({"CP": bars[n_splits], "nsplit": n_splits, "rel error": error})
+    return pd.DataFrame({"CP": cutoffs[n_splits], "nsplit": n_splits, "rel error": error})
 
 
 class CartGrower(Grower):
     """Grows a tree that can be pruned at `cp` or more.
 
-    Given the `guests`, the only rows that the tree will predict, it finds surrogates only at the
-    nodes where a guest or a training row needs one.
+    Given `new_x`, the only rows that the tree will predict, it finds surrogates only at the nodes
+    where one of those or a training row needs one. To know which, it follows the `new_rows` that
+    may need one down the tree, each to its node in `new_nodes`.
     """
 
     cut_midway = True
 
     def __init__(
-        self, data: Dataset, cp: float, min_split: int, min_bucket: int, guests: Floats | None
+        self, data: Dataset, cp: float, min_split: int, min_bucket: int, new_x: Floats | None
     ) -> None:
         super().__init__(data)
         self.cp, self.min_bucket = cp, float(min_bucket)
         self.min_split = max(min_split, 2 * min_bucket)
-        self.guests = guests
-        self.crowded = np.flatnonzero(self.is_category & (data.n_levels > _MANY_LEVELS)).tolist()
+        self.new_x = new_x
+        self.many_levelled = np.flatnonzero(
+            self.is_category & (data.n_levels > _MANY_LEVELS)
+        ).tolist()
         # Levels of a row or two can imitate any split, and would gain importance as surrogates.
         self.may_imitate = np.ones(data.n_columns, bool)
-        self.may_imitate[self.crowded] = (
-            len(data) >= _ROWS_PER_LEVEL_TO_IMITATE * data.n_levels[self.crowded]
+        self.may_imitate[self.many_levelled] = (
+            len(data) >= _ROWS_PER_LEVEL_TO_IMITATE * data.n_levels[self.many_levelled]
         )
-        if guests is not None:
-            may_stray = np.isnan(guests).any(axis=1) | (self.most_levels > 0)
-            self.guest_rows = np.flatnonzero(may_stray)
-            self.guest_nodes = np.zeros(len(self.guest_rows), np.int64)
+        if new_x is not None:
+            may_need_one = np.isnan(new_x).any(axis=1) | (self.most_levels > 0)
+            self.new_rows = np.flatnonzero(may_need_one)
+            self.new_nodes = np.zeros(len(self.new_rows), np.int64)
 
     def grow(self, max_depth: int) -> tuple[Tree, Floats]:
         """The tree with each split's cp as its strength, and the gain credited to each rule."""
         tree, gains = super().grow(max_depth)
-        tree.set_strength(_complexities(tree.child, tree.risk) / (self.root_risk or 1.0))
-        return tree, gains
+        return _with_complexities(tree, tree.child), gains
 
-    def may_split(self, nodes: Nodes) -> Bools:
+    def may_split(self, nodes: NodeTotals) -> Bools:
         # No subtree can remove more risk than its root has.
         worthwhile = nodes.sizes[:, RISK] / (self.root_risk or 1.0) > self.cp
         return worthwhile & (nodes.sizes[:, COUNT] >= self.min_split)
 
-    def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
+    def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
         cuts = self._search(frontier, nodes)
-        for column in self.crowded:
+        for column in self.many_levelled:
             cuts.score[:, column] -= self._gain_by_chance(frontier, nodes, node_of, column)
         chosen, gains = take_best(cuts.score, nodes.sizes[:, RISK] * _LEAST_GAIN, 1)
         if self.n_classes == 2:
             # Gini impurity is twice the variance of a 0/1 target.
             gains *= 2
         splits = self.splits_by(frontier, node_of, cuts, chosen, gains)
-        needy = (chosen[:, 0] >= 0) & self._needs_surrogates(splits, node_of)
-        if not needy.any():
+        lacking = (chosen[:, 0] >= 0) & self._needs_surrogates(splits, node_of)
+        if not lacking.any():
             return splits
-        others = self.may_imitate & needy[:, None] & (np.arange(len(frontier.keys)) != chosen)
-        stand_ins, agreement = self._surrogates(frontier, splits.sides, others, cuts)
-        chosen = np.concatenate([chosen, stand_ins], axis=1)
+        others = self.may_imitate & lacking[:, None] & (np.arange(len(frontier.keys)) != chosen)
+        surrogates, agreement = self._surrogates(frontier, splits.sides, others, cuts)
+        chosen = np.concatenate([chosen, surrogates], axis=1)
         gains = np.concatenate([gains, gains * agreement], axis=1)
         return self.splits_by(frontier, node_of, cuts, chosen, gains)
 
-    def moved_on(self, splits: Splits, child: Ints, children: Nodes, is_open: Bools) -> None:
-        if self.guests is None or not len(self.guest_rows):
+    def after_depth(
+        self, splits: Splits, child: Ints, children: NodeTotals, is_open: Bools
+    ) -> None:
+        if self.new_x is None or not len(self.new_rows):
             return
-        going = child[self.guest_nodes] >= 0
-        rows, nodes = self.guest_rows[going], self.guest_nodes[going]
-        sides, weight = route(self.guests, rows, nodes, splits.rules), children.sizes[:, WEIGHT]
+        going = child[self.new_nodes] >= 0
+        rows, nodes = self.new_rows[going], self.new_nodes[going]
+        sides = sides_taken(self.new_x, rows, nodes, splits.rules.arrays)
+        weight = children.sizes[:, WEIGHT]
         heavier = weight[child[nodes] + 1] > weight[child[nodes]]
         reached = child[nodes] + np.where(sides == UNDECIDED, heavier, sides)
-        self.guest_rows = rows[is_open[reached]]
-        self.guest_nodes = (is_open.cumsum() - 1)[reached[is_open[reached]]]
+        self.new_rows = rows[is_open[reached]]
+        self.new_nodes = (is_open.cumsum() - 1)[reached[is_open[reached]]]
 
-    def _search(self, frontier: Frontier, nodes: Nodes) -> Cuts:
+    def _search(self, frontier: Frontier, nodes: NodeTotals) -> Cuts:
         wanted = np.ones((len(nodes.sizes), len(frontier.keys)), bool)
         min_bucket = np.full(len(wanted), self.min_bucket)
         if self.n_classes <= 2:
@@ -255,7 +260,7 @@ class CartGrower(Grower):
         return cuts
 
     def _gain_by_chance(
-        self, frontier: Frontier, nodes: Nodes, node_of: Ints, column: int
+        self, frontier: Frontier, nodes: NodeTotals, node_of: Ints, column: int
     ) -> Floats:
         """Each node's sum of squares between the levels, were they noise."""
         codes, n_nodes = self.x[frontier.rows, column], len(nodes.sizes)
@@ -276,24 +281,24 @@ class CartGrower(Grower):
         return np.asarray(freedom * variances / (2 if self.n_classes == 2 else 1))
 
     def _needs_surrogates(self, splits: Splits, node_of: Ints) -> Bools | bool:
-        if self.guests is None:
+        if self.new_x is None:
             return True
-        needy = np.zeros(len(splits.rules.first) - 1, bool)
-        needy[node_of[splits.sides == UNDECIDED]] = True
-        if len(self.guest_rows):
-            sides = route(self.guests, self.guest_rows, self.guest_nodes, splits.rules)
-            needy[self.guest_nodes[sides == UNDECIDED]] = True
-        return needy
+        lacking = np.zeros(len(splits.rules.first) - 1, bool)
+        lacking[node_of[splits.sides == UNDECIDED]] = True
+        if len(self.new_rows):
+            sides = sides_taken(self.new_x, self.new_rows, self.new_nodes, splits.rules.arrays)
+            lacking[self.new_nodes[sides == UNDECIDED]] = True
+        return lacking
 
     def _surrogates(
         self, frontier: Frontier, sides: Ints, wanted: Bools, cuts: Cuts
     ) -> tuple[Ints, Floats]:
         """Each node's best surrogates, which replace the losing splits in `cuts`."""
         cuts.score[:] = 0
-        votes, totals = tally_votes(frontier, sides)
-        imitate_by_cut(frontier, wanted & self.is_number, votes, totals, cuts)
+        votes, totals = _tally_votes(frontier, sides)
+        _imitate_by_cut(frontier, wanted & self.is_number, votes, totals, cuts)
         if self.most_levels:
-            imitate_by_levels(frontier, wanted & self.is_category, votes, totals, cuts)
+            _imitate_by_levels(frontier, wanted & self.is_category, votes, totals, cuts)
         return take_best(cuts.score, np.zeros(len(wanted)), MOST_SURROGATES)
 
 
@@ -301,11 +306,12 @@ def cut_at_depth(tree: Tree, depth: int) -> Tree:
     """A grown tree with the strengths that it would have, had it stopped at `depth`."""
     n_above = 0
     for _ in range(depth):
-        n_above = 1 + 2 * int(tree.is_split[:n_above].sum())
-    child = np.where(np.arange(len(tree)) < n_above, tree.child, 0)
-    shallow = replace(tree, strength=np.zeros(len(tree)))
-    shallow.set_strength(_complexities(child, tree.risk) / (tree.risk[0] or 1.0))
-    return shallow
+        n_above = 1 + 2 * int(tree.nodes.is_split[:n_above].sum())
+    return _with_complexities(tree, np.where(np.arange(len(tree)) < n_above, tree.child, 0))
+
+
+def _with_complexities(tree: Tree, child: Ints) -> Tree:
+    return tree.with_strength(_complexities(child, tree.risk) / (tree.risk[0] or 1.0))
 
 
 @kernel
@@ -335,7 +341,7 @@ def _complexities(child: Ints, risk: Floats) -> Floats:
 
 
 @kernel
-def tally_votes(frontier: Frontier, sides: Ints) -> tuple[Floats, Floats]:
+def _tally_votes(frontier: Frontier, sides: Ints) -> tuple[Floats, Floats]:
     """Each row's vote and count, and each node's weight on either side and its count.
 
     A vote is a row's weight, negative for side 0. Rows without a side have no say.
@@ -353,7 +359,7 @@ def tally_votes(frontier: Frontier, sides: Ints) -> tuple[Floats, Floats]:
 
 
 @kernel
-def imitate_by_cut(
+def _imitate_by_cut(
     frontier: Frontier, wanted: Bools, votes: Floats, totals: Floats, cuts: Cuts
 ) -> None:
     """Score the `wanted` pairs of node and numeric column."""
@@ -395,7 +401,7 @@ def imitate_by_cut(
 
 
 @kernel
-def imitate_by_levels(
+def _imitate_by_levels(
     frontier: Frontier, wanted: Bools, votes: Floats, totals: Floats, cuts: Cuts
 ) -> None:
     """Score the `wanted` pairs of node and categorical column. A level follows its majority."""
@@ -419,7 +425,7 @@ def imitate_by_levels(
                     count_second += (votes[position, WEIGHT] > 0) * votes[position, COUNT]
                     i += 1
                 side = int(lead > 0) if abs(lead) > weight * TIE else heavier
-                cuts.sides[column, start + level] = side if weight > 0 else NO_SIDE
+                cuts.sides[column, start + level] = side if weight > 0 else UNDECIDED
                 agreed += (weight + abs(lead)) / 2
                 n_errors += count - count_second if side else count_second
                 level += 1

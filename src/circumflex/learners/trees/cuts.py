@@ -253,14 +253,18 @@ def _try_all(tally: Floats, n_levels: int, min_bucket: float, sides: Array) -> f
 def _principal_scores(tally: Floats, n_levels: int) -> Floats:
     """Each level's place on the first component, by power iteration from the oddest level."""
     n_classes = tally.shape[1] - _SUMS
-    gaps, axis, scores = np.empty((n_levels, n_classes)), np.empty(n_classes), np.zeros(n_levels)
+    deviations, axis, scores = (
+        np.empty((n_levels, n_classes)),
+        np.empty(n_classes),
+        np.zeros(n_levels),
+    )
     oddest, most = 0, 0.0
     for level in range(n_levels):
         squares = 0.0
         for k in range(n_classes):
             share = tally[level, _SUMS + k] / tally[level, WEIGHT]
-            gaps[level, k] = share - tally[-1, _SUMS + k] / tally[-1, WEIGHT]
-            squares += tally[level, WEIGHT] * gaps[level, k] * gaps[level, k]
+            deviations[level, k] = share - tally[-1, _SUMS + k] / tally[-1, WEIGHT]
+            squares += tally[level, WEIGHT] * deviations[level, k] * deviations[level, k]
         if squares > most:
             oddest, most = level, squares
     scores[oddest] = 1.0
@@ -269,14 +273,14 @@ def _principal_scores(tally: Floats, n_levels: int) -> Floats:
             axis[k] = 0.0
         for level in range(n_levels):
             for k in range(n_classes):
-                axis[k] += tally[level, WEIGHT] * scores[level] * gaps[level, k]
+                axis[k] += tally[level, WEIGHT] * scores[level] * deviations[level, k]
         largest = 0.0
         for k in range(n_classes):
             largest = max(largest, abs(axis[k]))
         for level in range(n_levels):
             along = 0.0
             for k in range(n_classes):
-                along += gaps[level, k] * axis[k]
+                along += deviations[level, k] * axis[k]
             scores[level] = along / largest
     return scores
 
@@ -287,16 +291,16 @@ def _argsort(scores: Floats) -> Ints:
     order = np.empty(len(scores), np.int64)
     for i in range(len(order)):
         order[i] = i
-    gap = len(order)
-    while gap > 1:
-        gap = max(1, gap * 5 // 11)
-        for i in range(gap, len(order)):
+    stride = len(order)
+    while stride > 1:
+        stride = max(1, stride * 5 // 11)
+        for i in range(stride, len(order)):
             item, j = order[i], i
-            while j >= gap:
-                other = order[j - gap]
+            while j >= stride:
+                other = order[j - stride]
                 if scores[other] < scores[item] or (scores[other] == scores[item] and other < item):
                     break
                 order[j] = other
-                j -= gap
+                j -= stride
             order[j] = item
     return order

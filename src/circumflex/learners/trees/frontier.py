@@ -1,6 +1,6 @@
 """The nodes of one depth that may still split, with their rows sorted by every column.
 
-Columns are sorted once. Each depth then deals every sorted list out to the children, and
+Columns are sorted once. Each depth then partitions every sorted list among the children, and
 renumbers the rows so that a node's rows lie together in memory.
 """
 
@@ -19,8 +19,6 @@ MISSING = (1 << 31) - 1
 #: The columns of a table with one line per row, and of one with a line per node.
 WEIGHT, COUNT, TARGET = 0, 1, 2
 RISK = 2
-#: In a kernel's answer, a level that gets no side.
-NO_SIDE = -1
 #: Scores this close are tied, so that rounding never chooses a split.
 TIE = 1e-11
 
@@ -72,6 +70,29 @@ def sorted_keys(x: Floats) -> Ints:
     return keys
 
 
+def keys_for_roots(keys: Ints, positions: Ints) -> Ints:
+    """The keys of several roots, from those of one that holds every row.
+
+    `positions[root, row]` counts up through the rows that each root holds, and is -1 elsewhere.
+    """
+    spread = np.empty((len(keys), positions.max() + 1), np.int64)
+    _spread_keys(keys, positions, spread)
+    return spread
+
+
+@kernel
+def _spread_keys(keys: Ints, positions: Ints, spread: Ints) -> None:
+    for column in range(len(keys)):
+        filled = 0
+        for root in range(len(positions)):
+            for key in keys[column]:
+                # A key that is not wanted is overwritten, which is quicker than a branch.
+                if filled < spread.shape[1]:
+                    position = positions[root, key & POSITION]
+                    spread[column, filled] = key & ~POSITION | position
+                    filled += position >= 0
+
+
 @kernel
 def _pack_keys(block: Floats, order: Ints, keys: Ints) -> None:
     for column in range(len(block)):
@@ -93,6 +114,7 @@ def assign_children(frontier: Frontier, sides: Ints, child: Ints) -> Ints:
     for node in range(len(child)):
         lead = 0.0
         for i in range(starts[node], starts[node + 1]):
+            # The weight on side 1 less that on side 0, with no branch to mispredict.
             lead += (sides[i] >= 0) * (2 * sides[i] - 1) * amounts[i, WEIGHT]
         for i in range(starts[node], starts[node + 1]):
             side = sides[i] if sides[i] >= 0 else int(lead > 0)
@@ -120,9 +142,9 @@ def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Flo
             values[node, int(y)] += weight
         else:
             # Welford's update, under which equal outcomes have no risk at all.
-            gap, share = y - values[node, 0], weight / sizes[node, WEIGHT]
-            values[node, 0] += share * gap
-            sizes[node, RISK] += before * share * gap * gap
+            deviation, share = y - values[node, 0], weight / sizes[node, WEIGHT]
+            values[node, 0] += share * deviation
+            sizes[node, RISK] += before * share * deviation * deviation
     if classifies:
         for node in range(len(sizes)):
             most = 0.0
@@ -179,10 +201,10 @@ def regroup(
 
 
 @kernel
-def deal_keys(frontier: Frontier, child: Ints, spans: Ints, moved: Array, n_kept: int) -> None:
+def partition_keys(frontier: Frontier, child: Ints, spans: Ints, moved: Array, n_kept: int) -> None:
     """Move each node's keys to its open children, in place and in order."""
     starts = frontier.starts
-    dealt, last = np.empty(len(moved), np.int64), np.uint64(len(moved) - 1)
+    sorted_anew, last = np.empty(len(moved), np.int64), np.uint64(len(moved) - 1)
     for column in range(len(frontier.keys)):
         keys = frontier.keys[column]
         for node in range(len(child)):
@@ -196,8 +218,8 @@ def deal_keys(frontier: Frontier, child: Ints, spans: Ints, moved: Array, n_kept
                 prefetch(moved, keys[min(i + np.uint64(AHEAD), last)] & POSITION)
                 position = moved[keys[i] & POSITION]
                 goes_left = position - first < n_left
-                dealt[left if goes_left else right] = keys[i] & ~POSITION | np.int64(position)
+                sorted_anew[left if goes_left else right] = keys[i] & ~POSITION | np.int64(position)
                 left += np.uint64(goes_left)
                 right += np.uint64(not goes_left)
         for kept in range(n_kept):
-            keys[kept] = dealt[kept]
+            keys[kept] = sorted_anew[kept]

@@ -8,14 +8,13 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import kernel
+from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.cuts import blank_tally, cut_by_mean, part_by_mean
 from circumflex.learners.trees.frontier import (
     COUNT,
     MISSING,
-    NO_SIDE,
     POSITION,
     RANK_SHIFT,
     RISK,
@@ -24,12 +23,30 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
     assign_children,
-    deal_keys,
+    partition_keys,
     regroup,
     sorted_keys,
     summarise,
 )
-from circumflex.learners.trees.tree import Rules, Tree, offsets, route
+from circumflex.learners.trees.stored import (
+    BITS_PER_WORD,
+    COLUMN,
+    LEFT,
+    LOW_SIDE,
+    MISSING_SIDE,
+    N_RULE_FIELDS,
+    SEEN_END,
+    SEEN_START,
+    SET_END,
+    SET_START,
+    UNDECIDED,
+    UNSEEN_SIDE,
+    RuleArrays,
+    Rules,
+    offsets,
+    side_by_rules,
+)
+from circumflex.learners.trees.tree import Tree, nodes_by_depth, value_width
 
 
 class Splits(NamedTuple):
@@ -40,7 +57,7 @@ class Splits(NamedTuple):
     sides: Ints
 
 
-class Nodes(NamedTuple):
+class NodeTotals(NamedTuple):
     """The weight, count and risk of some nodes, and their class weights or means."""
 
     sizes: Floats
@@ -53,33 +70,34 @@ class Grower:
     cut_midway: ClassVar[bool]
 
     def __init__(self, data: Dataset) -> None:
-        data, counts = data.distinct()
-        weights = data.weights_or_ones * counts
-        if not weights.any():
-            raise CircumflexError("Every training row has a weight of zero.")
-        present = slice(None) if weights.all() else weights > 0
-        self.x = data.x[present]
-        self.table = np.column_stack([weights, counts, data.y])[present]
+        data, counts = with_weight(data).distinct()
+        self.x = data.x
+        self.table = np.column_stack([data.weights_or_ones * counts, counts, data.y])
         self.n_classes = data.outcome.n_classes
         self.is_category = np.array(
             [column.is_category and not column.ordered for column in data.columns], dtype=bool
         )
         self.is_number = ~self.is_category
         self.most_levels = int(data.n_levels[self.is_category].max(initial=0))
+        highest_levels = np.fmax.reduce(self.x[:, self.is_category], axis=0, initial=0)
+        self.words_per_set = np.zeros(data.n_columns, np.int64)
+        self.words_per_set[self.is_category] = highest_levels // BITS_PER_WORD + 1
 
-    def may_split(self, nodes: Nodes) -> Bools:
+    def may_split(self, nodes: NodeTotals) -> Bools:
         """Which of the new nodes are worth a search."""
         raise NotImplementedError
 
-    def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
+    def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
         """Split the open `nodes`. `node_of` gives the node of each position."""
         raise NotImplementedError
 
-    def moved_on(self, splits: Splits, child: Ints, children: Nodes, is_open: Bools) -> None:
-        """Hear which children each node got."""
+    def after_depth(
+        self, splits: Splits, child: Ints, children: NodeTotals, is_open: Bools
+    ) -> None:
+        """Called once each node has its first `child` among the `children`, or -1."""
 
     def roots(self) -> tuple[Ints, Ints, Ints]:
-        """The row, the root and the keys of each position. Several roots grow a `Grove`."""
+        """The row, the root and the keys of each position. Several roots grow side by side."""
         return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), sorted_keys(self.x)
 
     def grow(self, max_depth: int) -> tuple[Tree, Floats]:
@@ -92,18 +110,20 @@ class Grower:
         frontier = Frontier(self.x, keys, starts, rows, amounts)
         is_open &= self.may_split(layers[0]).any()
         opened = [is_open]
-        found: list[tuple[Rules, Floats]] = []
+        found: list[Rules] = []
+        scores = [np.empty(0)]
         while len(found) < max_depth and is_open.any():
             stop_if_cancelled()
-            nodes = Nodes(layers[-1].sizes[is_open], layers[-1].values[is_open])
+            nodes = NodeTotals(layers[-1].sizes[is_open], layers[-1].values[is_open])
             node_of = np.arange(len(nodes.sizes)).repeat(frontier.starts[1:] - frontier.starts[:-1])
             splits = self.split(frontier, nodes, node_of)
             frontier, children, is_open = self._deepen(frontier, splits)
-            found.append((splits.rules, splits.scores))
+            found.append(splits.rules)
+            scores.append(splits.scores)
             layers.append(children)
             opened.append(is_open)
         is_open[:] = False
-        return _assemble(layers, np.concatenate(opened), found)
+        return _assemble(layers, np.concatenate(opened), found), np.concatenate(scores)
 
     def cuts_by_mean(self, frontier: Frontier, wanted: Bools, min_bucket: Floats) -> Cuts:
         """The cuts that most reduce the target's sum of squares."""
@@ -119,17 +139,16 @@ class Grower:
         self, frontier: Frontier, node_of: Ints, cuts: Cuts, chosen: Ints, scores: Floats
     ) -> Splits:
         """Split each node by its `chosen` columns, which have these `scores`."""
-        rules = write_rules(frontier, cuts, chosen, self.is_category, self.cut_midway)
-        return Splits(rules, scores[chosen >= 0], route(self.x, frontier.rows, node_of, rules))
+        rules = Rules(*_write_rules(frontier, cuts, chosen, self.words_per_set, self.cut_midway))
+        sides = sides_taken(self.x, frontier.rows, node_of, rules.arrays)
+        return Splits(rules, scores[chosen >= 0], sides)
 
-    def _summarise(self, rows: Ints, node_of: Ints, n_nodes: int) -> Nodes:
-        # Two columns at least for classes, which is how the kernels tell them from means.
-        width = max(self.n_classes, 2) if self.n_classes else 1
-        nodes = Nodes(np.zeros((n_nodes, 3)), np.zeros((n_nodes, width)))
+    def _summarise(self, rows: Ints, node_of: Ints, n_nodes: int) -> NodeTotals:
+        nodes = NodeTotals(np.zeros((n_nodes, 3)), np.zeros((n_nodes, value_width(self.n_classes))))
         summarise(self.table, rows, node_of, *nodes)
         return nodes
 
-    def _deepen(self, frontier: Frontier, splits: Splits) -> tuple[Frontier, Nodes, Bools]:
+    def _deepen(self, frontier: Frontier, splits: Splits) -> tuple[Frontier, NodeTotals, Bools]:
         is_split = splits.rules.first[1:] > splits.rules.first[:-1]
         n_split = is_split.cumsum()
         child = np.where(is_split, 2 * n_split - 2, -1)
@@ -139,39 +158,37 @@ class Grower:
         starts, rows, amounts, spans, moved = regroup(
             self.table, frontier.rows, child_of, is_open, children.values
         )
-        deal_keys(frontier, child, spans, moved, len(rows))
-        self.moved_on(splits, child, children, is_open)
+        partition_keys(frontier, child, spans, moved, len(rows))
+        self.after_depth(splits, child, children, is_open)
         return Frontier(self.x, frontier.keys, starts, rows, amounts), children, is_open
 
 
-def _assemble(
-    layers: list[Nodes], was_searched: Bools, found: list[tuple[Rules, Floats]]
-) -> tuple[Tree, Floats]:
+def _assemble(layers: list[NodeTotals], was_searched: Bools, found: list[Rules]) -> Tree:
+    """One tree from each depth's nodes, and the rules of those that were searched."""
     sizes, values = map(np.concatenate, zip(*layers, strict=True))
-
-    def joined(parts: list[Floats] | list[Ints], dtype: type = np.int64) -> np.ndarray:
-        return np.concatenate([np.empty(0, dtype), *parts])
-
-    layered = [rules for rules, _ in found]
+    n_rows, weight, risk = (sizes[:, field].copy() for field in (COUNT, WEIGHT, RISK))
+    counts, tables = [np.empty(0, np.int64)], [np.empty((0, N_RULE_FIELDS), np.int32)]
+    cuts, words, n_words = [np.empty(0)], [np.empty(0, np.uint32)], 0
+    for each in found:
+        each.table[:, SET_START:] += n_words
+        n_words += len(each.words)
+        counts.append(each.first[1:] - each.first[:-1])
+        tables.append(each.table)
+        cuts.append(each.cuts)
+        words.append(each.words)
     n_rules = np.zeros(len(sizes), np.int64)
-    n_rules[was_searched] = joined([each.first[1:] - each.first[:-1] for each in layered])
-    tree = Tree(
-        n_rows=sizes[:, COUNT].copy(),
-        weight=sizes[:, WEIGHT].copy(),
-        risk=sizes[:, RISK].copy(),
-        value=values,
-        strength=np.zeros(len(sizes)),
-        first_rule=offsets(n_rules),
-        column=joined([each.column for each in layered]),
-        cut=joined([each.cut for each in layered], np.float64),
-        below=joined([each.below for each in layered], np.int8),
-        first_level=offsets(
-            joined([each.first_level[1:] - each.first_level[:-1] for each in layered])
-        ),
-        levels=joined([each.levels for each in layered]),
-        level_sides=joined([each.level_sides for each in layered], np.int8),
+    n_rules[was_searched] = np.concatenate(counts)
+    rules = Rules(offsets(n_rules), *map(np.concatenate, (tables, cuts, words)))
+    nodes = nodes_by_depth(rules)
+
+    # A row that no rule decides joins the heavier child, and ends at the split if there is none.
+    left, right = weight[len(nodes) :].reshape(-1, 2).T
+    last, heavier = (
+        rules.first[1:][n_rules > 0] - 1,
+        np.where(left == right, UNDECIDED, right > left),
     )
-    return tree, joined([scores for _, scores in found], np.float64)
+    rules.table[last, MISSING_SIDE] = rules.table[last, UNSEEN_SIDE] = heavier
+    return Tree(nodes, n_rows, weight, risk, values, np.zeros(len(sizes)))
 
 
 @kernel
@@ -195,48 +212,55 @@ def take_best(scores: Floats, floors: Floats, n_places: int) -> tuple[Ints, Floa
 
 
 @kernel
-def write_rules(
-    frontier: Frontier, cuts: Cuts, chosen: Ints, is_category: Bools, cut_midway: bool
-) -> Rules:
-    """The rules for each node's `chosen` columns.
+def sides_taken(x: Floats, rows: Ints, nodes: Ints, rules: RuleArrays) -> Ints:
+    """The side that each of `rows` takes at its own node, or `UNDECIDED`."""
+    sides = np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        sides[i] = side_by_rules(rules, np.uint64(nodes[i]), x, np.uint64(rows[i]))
+    return sides
 
-    A number is cut midway between two values, or else just over the lower one.
+
+@kernel
+def _write_rules(
+    frontier: Frontier, cuts: Cuts, chosen: Ints, words_per_set: Ints, cut_midway: bool
+) -> RuleArrays:
+    """The rules for each node's `chosen` columns. A number is a column that has no sets.
+
+    It is cut just under halfway between two values, or else at the lower one.
     """
     x, keys, starts, rows = frontier.x, frontier.keys, frontier.starts, frontier.rows
-    first, room = np.zeros(len(chosen) + 1, np.int64), 0
+    first, n_words = np.zeros(len(chosen) + 1, np.int64), 0
     for node in range(len(chosen)):
         first[node + 1] = first[node]
         for place in range(chosen.shape[1]):
             if chosen[node, place] >= 0:
                 first[node + 1] += 1
-                room += is_category[chosen[node, place]] * (starts[node + 1] - starts[node])
-    n_rules, n_levels = first[-1], 0
-    columns, first_level = np.empty(n_rules, np.int64), np.zeros(n_rules + 1, np.int64)
-    cut, below = np.empty(n_rules), np.empty(n_rules, np.int8)
-    levels, level_sides = np.empty(room, np.int64), np.empty(room, np.int8)
+                n_words += 2 * words_per_set[chosen[node, place]]
+    table, cut = np.zeros((first[-1], N_RULE_FIELDS), np.int32), np.empty(first[-1])
+    words, free = np.zeros(n_words, np.uint32), 0
     for node in range(len(chosen)):
         for rule in range(first[node], first[node + 1]):
-            column = columns[rule] = chosen[node, rule - first[node]]
-            if is_category[column]:
-                cut[rule], below[rule] = np.nan, 0
-                slot, last = starts[node], -1
-                for i in range(starts[node], starts[node + 1]):
-                    rank = keys[column, i] >> RANK_SHIFT
-                    if rank != last and rank != MISSING:
-                        levels[n_levels] = x[rows[keys[column, i] & POSITION], column]
-                        level_sides[n_levels] = cuts.sides[column, slot]
-                        n_levels += cuts.sides[column, slot] != NO_SIDE
-                        slot, last = slot + 1, rank
-            else:
+            column = table[rule, COLUMN] = chosen[node, rule - first[node]]
+            table[rule, MISSING_SIDE] = table[rule, UNSEEN_SIDE] = UNDECIDED
+            if not words_per_set[column]:
                 i = cuts.place[node, column]
                 lower = x[rows[keys[column, i - 1] & POSITION], column]
                 upper = x[rows[keys[column, i] & POSITION], column]
-                midway = lower / 2 + upper / 2 if cut_midway else lower
-                cut[rule] = max(midway, np.nextafter(lower, np.inf))
-                below[rule] = cuts.sides[column, starts[node]]
-            first_level[rule + 1] = n_levels
-    # Copies, so that the spare room is not kept.
-    kept_levels, kept_sides = np.empty(n_levels, np.int64), np.empty(n_levels, np.int8)
-    for i in range(n_levels):
-        kept_levels[i], kept_sides[i] = levels[i], level_sides[i]
-    return Rules(first, columns, cut, below, first_level, kept_levels, kept_sides)
+                midway = np.nextafter(lower / 2 + upper / 2, -np.inf)
+                cut[rule] = midway if cut_midway and midway > lower else lower
+                table[rule, LOW_SIDE] = cuts.sides[column, starts[node]]
+                continue
+            own, seen = free, free + words_per_set[column]
+            free, cut[rule] = seen + words_per_set[column], np.nan
+            table[rule, SET_START], table[rule, SET_END] = own, seen
+            table[rule, SEEN_START], table[rule, SEEN_END] = seen, free
+            slot, last = starts[node], -1
+            for i in range(starts[node], starts[node + 1]):
+                rank = keys[column, i] >> RANK_SHIFT
+                if rank != last and rank != MISSING:
+                    level = int(x[rows[keys[column, i] & POSITION], column])
+                    word, bit = level // BITS_PER_WORD, 1 << level % BITS_PER_WORD
+                    words[own + word] |= bit if cuts.sides[column, slot] == LEFT else 0
+                    words[seen + word] |= bit if cuts.sides[column, slot] != UNDECIDED else 0
+                    slot, last = slot + 1, rank
+    return first, table, cut, words

@@ -18,12 +18,10 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
-from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.base import Learner
 from circumflex.learners.compiled import kernel
-from circumflex.learners.trees.base import MOST_NODES_PRINTED, TreeLearner, Visit
 from circumflex.learners.trees.frontier import (
     COUNT,
     RISK,
@@ -32,16 +30,17 @@ from circumflex.learners.trees.frontier import (
     WEIGHT,
     Cuts,
     Frontier,
+    keys_for_roots,
     sorted_keys,
 )
-from circumflex.learners.trees.growing import Grower, Nodes, Splits, take_best
-from circumflex.learners.trees.tree import Grove, Tree, grove_keys
+from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
+from circumflex.learners.trees.tree import MOST_NODES_PRINTED, Tree, TreeLearner, Visit
 
 _LEAST_SHARE = 0.01
 
 #: What a test must exceed for a split: the square of the normal distribution's 90% point.
 _LEAST_STATISTIC = 1.2815515655446004**2
-_CELLS_PER_GROVE = 1 << 19
+_CELLS_PER_BATCH = 1 << 19
 _ROUNDING = 1e-13
 
 
@@ -66,16 +65,15 @@ class InferenceTree(TreeLearner):
         """A tree to prune at `min_criterion` or more."""
         tree, criteria = InferenceGrower(data, self).grow(self.max_depth)
         own = np.zeros(len(tree))
-        own[tree.is_split] = criteria
-        tree.set_strength(own)
+        own[tree.nodes.is_split] = criteria
         self.criteria_ = own
-        return tree
+        return tree.with_strength(own)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         self.tree_ = self.grow(data)
 
     def describe(self) -> str:
-        n_leaves = int((~self.tree_.is_split).sum())
+        n_leaves = int((~self.tree_.nodes.is_split).sum())
         heading = (
             f"Conditional inference tree for {self.outcome_.name}, with "
             f"{count(n_leaves, 'terminal node')} (*)\n"
@@ -119,13 +117,13 @@ class InferenceGrower(Grower):
         self.settings = settings
         self.n_levels = data.n_levels * self.is_category
 
-    def may_split(self, nodes: Nodes) -> Bools:
+    def may_split(self, nodes: NodeTotals) -> Bools:
         fewest = max(self.settings.min_split, 2 * self.settings.min_bucket)
         varies: Bools = nodes.sizes[:, RISK] > 1e-20 * self.root_risk
         return varies & (nodes.sizes[:, COUNT] >= fewest)
 
-    def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
-        statistics, freedom = associations(frontier, self.n_levels, self.n_classes)
+    def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
+        statistics, freedom = _associations(frontier, self.n_levels, self.n_classes)
         chance = special.chdtrc(freedom.clip(1), statistics)
         # Sidak's form of the Bonferroni adjustment, as in R's party.
         criteria = (1 - chance) ** len(self.n_levels)
@@ -137,7 +135,9 @@ class InferenceGrower(Grower):
         scores = np.take_along_axis(criteria, chosen.clip(0), axis=1)
         return self.splits_by(frontier, node_of, cuts, chosen, scores)
 
-    def best_cuts(self, frontier: Frontier, nodes: Nodes, node_of: Ints, wanted: Bools) -> Cuts:
+    def best_cuts(
+        self, frontier: Frontier, nodes: NodeTotals, node_of: Ints, wanted: Bools
+    ) -> Cuts:
         """The cut with the largest standardised difference, in the mean or in any one class."""
         least = np.maximum(self.settings.min_bucket, _LEAST_SHARE * nodes.sizes[:, COUNT])
         if self.n_classes <= 2:
@@ -162,7 +162,8 @@ class InferenceForest(Learner):
 
     takes_missing_values = True
 
-    groves_: list[Grove]
+    #: Each holds the trees that grew side by side.
+    batches_: list[Tree]
 
     def __init__(
         self,
@@ -176,22 +177,22 @@ class InferenceForest(Learner):
         self.min_split, self.min_bucket = min_split, min_bucket
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        self.groves_ = list(self.grow(data, options.seed))
+        self.batches_ = list(self.grow(data, options.seed))
 
-    def grow(self, data: Dataset, seed: int) -> Iterator[Grove]:
+    def grow(self, data: Dataset, seed: int) -> Iterator[Tree]:
         """The trees, as many at a time as stay in the cache."""
         settings = InferenceTree(0.0, self.min_split, self.min_bucket)
         grower = _ForestGrower(data, settings, self.mtry, np.random.default_rng(seed))
-        at_once = max(1, _CELLS_PER_GROVE // grower.own_x.size)
+        at_once = max(1, _CELLS_PER_BATCH // grower.own_x.size)
         for first in range(0, self.n_trees, at_once):
             grower.n_trees = min(at_once, self.n_trees - first)
-            yield Grove.of(grower.grow(settings.max_depth)[0])
+            yield grower.grow(settings.max_depth)[0]
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        return pool_leaves(iter(self.groves_), data)
+        return pool_leaves(iter(self.batches_), data)
 
     def describe(self) -> str:
-        n_leaves = sum(int((~grove.is_split).sum()) for grove in self.groves_)
+        n_leaves = sum(int((~batch.nodes.is_split).sum()) for batch in self.batches_)
         n_columns = len(self.columns_)
         return (
             f"Conditional inference forest for {self.outcome_.name}\n"
@@ -200,13 +201,10 @@ class InferenceForest(Learner):
         )
 
     def check_state(self) -> None:
-        n_classes = self.outcome_.n_classes
-        require(self.groves_ and all(isinstance(each, Grove) for each in self.groves_), "the trees")
-        require(sum(grove.n_roots for grove in self.groves_) == self.n_trees, "the number of trees")
-        for grove in self.groves_:
-            require(grove.value.shape[1] == (max(n_classes, 2) if n_classes else 1), "the leaves")
-            known = (grove.column >= 0) & (grove.column < len(self.columns_))
-            require(known.all(), "a tree's columns")
+        n_trees = sum(len(batch.nodes) for batch in self.batches_)
+        require(n_trees == self.n_trees > 0, "the number of trees")
+        for batch in self.batches_:
+            batch.check_sizes(len(self.columns_), self.outcome_.n_classes)
 
 
 @storable("inference_forest_classifier")
@@ -224,22 +222,23 @@ class InferenceForestRegressor(RegressorMixin, InferenceForest):
     """
 
 
-def pool_leaves(groves: Iterator[Grove], data: Dataset) -> Prediction:
+def pool_leaves(batches: Iterator[Tree], data: Dataset) -> Prediction:
     """The average, over the trees, of the mean or the class shares of each row's leaf."""
     n_classes = data.outcome.n_classes
     pooled, n_trees = np.zeros((len(data), n_classes or 1)), 0
-    for grove in groves:
-        stop_if_cancelled()
-        answers = grove.value[:, :n_classes] / grove.weight[:, None] if n_classes else grove.value
-        n_trees += grove.n_roots
-        for leaves in grove.leaves(data.x):
-            pooled += answers.take(leaves, axis=0)
+    for batch in batches:
+        answers = batch.value[:, :n_classes] / batch.weight[:, None] if n_classes else batch.value
+        n_trees += len(batch.nodes)
+        for tree in range(len(batch.nodes)):
+            pooled += answers.take(batch.nodes.leaves(data.x, tree, tree + 1)[0], axis=0)
     if n_classes:
         return Prediction.from_probabilities(pooled / pooled.sum(axis=1, keepdims=True))
     return Prediction(pooled[:, 0] / n_trees)
 
 
 class _ForestGrower(InferenceGrower):
+    """Grows `n_trees` at a time. `own_x` and `own_table` are the rows that each one samples."""
+
     n_trees = 1
 
     def __init__(
@@ -248,8 +247,8 @@ class _ForestGrower(InferenceGrower):
         super().__init__(data, settings)
         self.mtry, self.rng = min(mtry, data.n_columns), rng
         self.own_x, self.own_table, self.keys = self.x, self.table, sorted_keys(self.x)
-        self.is_plain = self.is_number & ~np.isnan(self.x).any(axis=0)
-        self.others = np.flatnonzero(~self.is_plain)
+        self.is_complete_number = self.is_number & ~np.isnan(self.x).any(axis=0)
+        self.others = np.flatnonzero(~self.is_complete_number)
         self.row_of_copy = np.arange(len(self.x)).repeat(self.table[:, COUNT].astype(np.int64))
 
     def roots(self) -> tuple[Ints, Ints, Ints]:
@@ -266,9 +265,9 @@ class _ForestGrower(InferenceGrower):
         self.other_x = self.x[:, self.others]
         positions = np.full((n_trees, n_rows), -1)
         positions[root_of, rows] = np.arange(len(rows))
-        return np.arange(len(rows)), root_of, grove_keys(self.keys, positions)
+        return np.arange(len(rows)), root_of, keys_for_roots(self.keys, positions)
 
-    def split(self, frontier: Frontier, nodes: Nodes, node_of: Ints) -> Splits:
+    def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
         drawn = self._draw(len(nodes.sizes), len(frontier.keys), self.mtry)
         evidence = self._evidence(frontier, drawn & self.may_split(nodes)[:, None])
         floors = np.full(len(drawn), _LEAST_STATISTIC)
@@ -287,18 +286,19 @@ class _ForestGrower(InferenceGrower):
         return self.splits_by(frontier, node_of, cuts, chosen, scores)
 
     def _draw(self, n_draws: int, n_items: int, size: int) -> Bools:
+        """(draws, items), with a random `size` of the items marked in each row."""
         if size == n_items:
             return np.ones((n_draws, n_items), bool)
-        lots = self.rng.random((n_draws, n_items))
-        return lots <= np.partition(lots, size - 1, axis=1)[:, size - 1, None]
+        keys = self.rng.random((n_draws, n_items))
+        return keys <= np.partition(keys, size - 1, axis=1)[:, size - 1, None]
 
     def _evidence(self, frontier: Frontier, drawn: Bools) -> Floats:
         """The chi-squared statistic, on one degree of freedom, of each drawn column."""
         evidence = np.zeros(drawn.shape)
-        _test_numbers(frontier, drawn & self.is_plain, self.n_classes, evidence)
+        _test_numbers(frontier, drawn & self.is_complete_number, self.n_classes, evidence)
         if (wanted := drawn[:, self.others]).any():
             levels = self.n_levels[self.others]
-            tests = associations(frontier._replace(x=self.other_x), levels, self.n_classes)
+            tests = _associations(frontier._replace(x=self.other_x), levels, self.n_classes)
             statistics, freedom = tests[0] * wanted, tests[1]
             # By way of the p-value, so that a category gains nothing from its number of levels.
             wider = wanted & (freedom > 1)
@@ -310,7 +310,7 @@ class _ForestGrower(InferenceGrower):
 
 @kernel
 def _test_numbers(frontier: Frontier, wanted: Bools, n_classes: int, statistics: Floats) -> None:
-    """Test the `wanted` pairs of node and column, which is a number with no gap.
+    """Test the `wanted` pairs of node and column, which is a number that is never missing.
 
     A statistic is n - 1 times the squared correlation with the outcome, or with the class for which
     that is largest.
@@ -356,7 +356,7 @@ def _test_numbers(frontier: Frontier, wanted: Bools, n_classes: int, statistics:
                 statistics[node, columns[j]] = (n - 1) * explained / spread
 
 
-def associations(frontier: Frontier, n_levels: Ints, n_classes: int) -> tuple[Floats, Floats]:
+def _associations(frontier: Frontier, n_levels: Ints, n_classes: int) -> tuple[Floats, Floats]:
     """(nodes, columns) of chi-squared statistics, and of their degrees of freedom.
 
     Each statistic is (n - 1) times a squared correlation, or a sum of squared canonical ones.

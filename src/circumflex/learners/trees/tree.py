@@ -1,257 +1,249 @@
-"""A fitted tree as flat arrays: predicting from it, and pruning it."""
+"""A tree that knows the training rows at each node: pruning it, predicting and printing it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.core.dataset import Dataset
+from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.compiled import kernel, kernel_with
-from circumflex.learners.trees.frontier import POSITION
+from circumflex.learners.base import Learner
+from circumflex.learners.trees.stored import COLUMN, LEFT, RIGHT, Rules, Trees, offsets
+from circumflex.tables.encoding import decode_column
 
-UNDECIDED = -1
-
-
-class Rules(NamedTuple):
-    """The rules that send a row to side 0 or 1 of a node.
-
-    Node `i` has the rules from `first[i]` up to `first[i + 1]`: its split, then its surrogates.
-    A rule on a number sends values under `cut` to the side `below`. A rule on categories has a
-    `cut` of NaN and owns a run of sorted `levels`, from `first_level`, with a side for each.
-    """
-
-    first: Ints
-    column: Ints
-    cut: Floats
-    below: Array
-    first_level: Ints
-    levels: Array
-    level_sides: Array
-
-
-@kernel_with(inline="always")
-def _side(x: Floats, row: int, node: int, rules: Rules) -> int:
-    """The answer of the first rule that has one."""
-    side = UNDECIDED
-    rule = rules.first[node]
-    while side == UNDECIDED and rule < rules.first[node + 1]:
-        value, cut = x[row, rules.column[rule]], rules.cut[rule]
-        if np.isnan(cut):
-            low, high = rules.first_level[rule], rules.first_level[rule + 1] - 1
-            while low < high:
-                middle = (low + high) // 2
-                if rules.levels[middle] < value:
-                    low = middle + 1
-                else:
-                    high = middle
-            if rules.levels[low] == value:
-                side = rules.level_sides[low]
-        elif not np.isnan(value):
-            side = rules.below[rule] ^ (value >= cut)
-        rule += 1
-    return side
-
-
-@kernel
-def route(x: Floats, rows: Ints, nodes: Ints, rules: Rules) -> Ints:
-    """The side that each of `rows` takes at its own node."""
-    sides = np.empty(len(rows), np.int64)
-    for i in range(len(rows)):
-        sides[i] = _side(x, rows[i], nodes[i], rules)
-    return sides
-
-
-@kernel
-def descend(
-    x: Floats, rules: Rules, child: Ints, weight: Floats, strength: Floats, bars: Floats, root: int
-) -> Ints:
-    """Where each row ends in the tree of the splits stronger than each of the falling `bars`.
-
-    A row that no rule decides joins the heavier child, and stays put if there is none.
-    """
-    ends = np.empty((len(bars), len(x)), np.int64)
-    for row in range(len(x)):
-        node = root
-        for position in range(len(bars)):
-            while child[node] > 0 and strength[node] > bars[position]:
-                side = _side(x, row, node, rules)
-                if side == UNDECIDED:
-                    lead = weight[child[node] + 1] - weight[child[node]]
-                    if lead == 0:
-                        break
-                    side = 1 if lead > 0 else 0
-                node = child[node] + side
-            ends[position, row] = node
-    return ends
-
-
-def offsets(lengths: Ints) -> Ints:
-    """Where each of some runs starts, and where the last one ends."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=starts[1:])
-    return starts
+MOST_NODES_PRINTED = 1_000
+_MOST_LEVELS_NAMED = 60
 
 
 @storable("tree")
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Nodes in order of depth. The k-th node that has rules has the children 2k + 1 and 2k + 2.
+    """A tree, or several that grew side by side, with a summary of the training rows at each node.
 
-    `value` holds each node's class weights, or its mean. A split survives pruning at any bar under
-    its `strength`, which is never over its parent's. The fields from `first_rule` on are `Rules`.
+    The nodes are in order of depth: the roots, and then a pair of children for each split in turn.
+    A row's answer is the `value` of the node at which it ends: class weights, or a mean. A split
+    survives pruning at any cutoff under its `strength`, which is never over its parent's.
     """
 
+    nodes: Trees
     n_rows: Floats
     weight: Floats
     risk: Floats
     value: Floats
     strength: Floats
-    first_rule: Ints
-    column: Ints
-    cut: Floats
-    below: Array
-    first_level: Ints
-    levels: Ints
-    level_sides: Array
 
     def __len__(self) -> int:
         return len(self.weight)
 
     @property
-    def n_roots(self) -> int:
-        return 1
-
-    @property
     def rules(self) -> Rules:
-        return Rules(
-            self.first_rule, self.column, self.cut, self.below,
-            self.first_level, self.levels, self.level_sides,
-        )  # fmt: skip
-
-    @property
-    def is_split(self) -> Bools:
-        return self.first_rule[1:] > self.first_rule[:-1]
+        return self.nodes.rules
 
     @functools.cached_property
     def child(self) -> Ints:
-        """Each node's child on side 0, which its sibling follows; 0 for a leaf."""
-        is_split = self.is_split
-        return np.where(is_split, 2 * is_split.cumsum() + (self.n_roots - 2), 0)
+        """Each node's left child, which its sibling follows; 0 for a leaf."""
+        return np.where(self.nodes.is_split, np.arange(len(self)) + self.nodes.jumps, 0)
 
-    def predict(self, data: Dataset, bars: Sequence[float]) -> Prediction:
-        """What the tree, pruned at each of `bars`, predicts."""
-        falling, position = np.unique(-np.array(bars, np.float64), return_inverse=True)
-        ends = descend(data.x, self.rules, self.child, self.weight, self.strength, -falling, 0)
-        ends = ends[position]
+    def predict(self, data: Dataset, cutoffs: Sequence[float]) -> Prediction:
+        """What a single tree, pruned at each of `cutoffs`, predicts."""
+        ends = self._ends_when_pruned(np.array(cutoffs))[:, self.nodes.leaves(data.x)[0]]
         if not data.outcome.classes:
             return Prediction(self.value[:, 0].take(ends))
         shares = (self.value / self.value.sum(axis=1, keepdims=True))[:, : data.outcome.n_classes]
         return Prediction(shares.argmax(axis=1).take(ends), shares.take(ends, axis=0))
 
-    def set_strength(self, own: Floats) -> None:
-        """Give each split its `own` strength, or its parent's if that is less."""
-        _cap_by_parents(self.child, own, self.strength)
+    def with_strength(self, own: Floats) -> Tree:
+        """A single tree in which each split has its `own` strength, or less if one above has."""
+        strength, above = own, self._parents()
+        # Each pass looks twice as far up as the last.
+        while above.any():
+            strength, above = np.minimum(strength, strength[above]), above[above]
+        return replace(self, strength=np.minimum(strength, own[0]))
 
-    def pruned(self, bar: float, root: int = 0) -> tuple[Tree, Bools]:
-        """The tree of the splits stronger than `bar`, and which rules it keeps."""
-        stays_split = self.is_split & (self.strength > bar)
-        roots = np.arange(self.n_roots) == root
-        nodes = np.concatenate([roots, stays_split[self.is_split].repeat(2)])
-        n_rules, n_levels = np.diff(self.first_rule), np.diff(self.first_level)
-        rules = stays_split.repeat(n_rules)
-        levels = rules.repeat(n_levels)
-        tree = Tree(
-            self.n_rows[nodes], self.weight[nodes], self.risk[nodes], self.value[nodes],
-            self.strength[nodes], offsets((n_rules * stays_split)[nodes]),
-            self.column[rules], self.cut[rules], self.below[rules],
-            offsets(n_levels[rules]), self.levels[levels], self.level_sides[levels],
-        )  # fmt: skip
-        return tree, rules
+    def pruned(self, stays_split: Bools, root: int = 0) -> Tree:
+        """The tree of one root. `stays_split` marks the splits that it keeps."""
+        is_root = np.arange(len(self.nodes)) == root
+        kept = np.concatenate([is_root, stays_split[self.nodes.is_split].repeat(2)])
+        old, n_rules = self.rules, np.diff(self.rules.first)
+        own = stays_split.repeat(n_rules)
+        first = offsets(np.where(stays_split, n_rules, 0)[kept])
+        nodes = nodes_by_depth(Rules(first, old.table[own], old.cuts[own], old.words))
+        summaries = (self.n_rows, self.weight, self.risk, self.value, self.strength)
+        return Tree(nodes, *(each[kept] for each in summaries))
+
+    def check_sizes(self, n_columns: int, n_classes: int) -> None:
+        self.nodes.check_columns(n_columns)
+        require(self.value.shape[1] == value_width(n_classes), "a tree's values")
 
     def check_state(self) -> None:
-        require("child" not in vars(self), "a tree's fields")
-        n_nodes, n_rules, n_levels = len(self), len(self.column), len(self.levels)
-        for arrays, dtype, length in (
-            ((self.n_rows, self.weight, self.risk, self.strength), np.float64, n_nodes),
-            ((self.first_rule,), np.int64, n_nodes + 1),
-            ((self.column,), np.int64, n_rules),
-            ((self.cut,), np.float64, n_rules),
-            ((self.below,), np.int8, n_rules),
-            ((self.first_level,), np.int64, n_rules + 1),
-            ((self.levels,), np.int64, n_levels),
-            ((self.level_sides,), np.int8, n_levels),
-        ):
-            fits = all(each.dtype == dtype and each.shape == (length,) for each in arrays)
-            require(fits, "a tree's arrays")
-        require(self.value.dtype == np.float64 and self.value.shape[:-1] == (n_nodes,), "a tree")
-        for starts, end in ((self.first_rule, n_rules), (self.first_level, n_levels)):
-            rising = (starts[1:] >= starts[:-1]).all()
-            require(starts[0] == 0 and starts[-1] == end and rising, "a tree's rules")
-        require((np.isnan(self.cut) == (np.diff(self.first_level) > 0)).all(), "a tree's levels")
-        require(np.isin(np.r_[self.below, self.level_sides], (0, 1)).all(), "a tree's sides")
-        parents = np.flatnonzero(self.is_split)
-        require(n_nodes - 2 * len(parents) == self.n_roots > 0, "a tree's nodes")
-        require((self.child[parents] > parents).all(), "a tree's order")
+        require("child" not in vars(self) and self.nodes.has_rules, "a tree's fields")
+        shape = self.nodes.values.shape
+        for each in (self.n_rows, self.weight, self.risk, self.strength):
+            require(each.dtype == np.float64 and each.shape == shape, "a tree's arrays")
+        require(self.value.dtype == np.float64 and self.value.shape[:-1] == shape, "a tree")
+        expected = nodes_by_depth(self.rules)
+        require(len(expected) and np.array_equal(self.nodes.roots, expected.roots), "the roots")
+        require(np.array_equal(self.nodes.jumps, expected.jumps), "a tree's order")
+
+    def _parents(self) -> Ints:
+        """For a single tree, whose root counts as its own parent."""
+        return np.append(0, np.flatnonzero(self.nodes.is_split).repeat(2))
+
+    def _ends_when_pruned(self, cutoffs: Floats) -> Ints:
+        """(cutoffs, nodes): where the rows of each node end in the pruned tree."""
+        parents = self._parents()
+        ends = np.where(self.strength[parents] > cutoffs[:, None], np.arange(len(self)), parents)
+        each_cutoff = np.arange(len(cutoffs))[:, None]
+        while ((higher := ends[each_cutoff, ends]) != ends).any():
+            ends = higher
+        return ends
 
 
-@kernel
-def _cap_by_parents(child: Ints, own: Floats, strength: Floats) -> None:
-    strength[0] = own[0]
-    for node in range(len(child)):
-        if child[node] > 0:
-            for each in range(child[node], child[node] + 2):
-                strength[each] = min(own[each], strength[node])
+def nodes_by_depth(rules: Rules) -> Trees:
+    """The nodes of a `Tree`, in which those that have `rules` are the splits."""
+    n_nodes, splits = len(rules.first) - 1, np.flatnonzero(rules.first[1:] > rules.first[:-1])
+    n_roots, jumps = n_nodes - 2 * len(splits), np.zeros(n_nodes, np.int32)
+    jumps[splits] = np.arange(n_roots, n_nodes, 2) - splits
+    leaves = Trees(np.arange(n_roots), np.full(n_nodes, -1, np.int32), jumps, np.zeros(n_nodes))
+    return leaves.with_rules(rules)
 
 
-@storable("grove")
-class Grove(Tree):
-    """Several trees in the arrays of one. Their roots come first, then all their children."""
-
-    @classmethod
-    def of(cls, grown: Tree) -> Grove:
-        """What a `Grower` with several roots has grown."""
-        return cls(*(getattr(grown, field.name) for field in fields(Tree)))
-
-    @property
-    def n_roots(self) -> int:
-        return len(self) - 2 * int(self.is_split.sum())
-
-    def tree(self, root: int, splits: Bools) -> Tree:
-        """The tree of one root. `splits` marks the nodes that stay split, which are all its own."""
-        return replace(self, strength=splits.astype(np.float64)).pruned(0.0, root)[0]
-
-    def leaves(self, x: Floats) -> Iterator[Ints]:
-        """For each tree, the node at which each row ends."""
-        rules, unpruned = self.rules, np.array([-np.inf])
-        for root in range(self.n_roots):
-            yield descend(x, rules, self.child, self.weight, self.strength, unpruned, root)[0]
+def value_width(n_classes: int) -> int:
+    """Two columns at least for classes, which is how the kernels tell their weights from means."""
+    return max(n_classes, 2) if n_classes else 1
 
 
-def grove_keys(keys: Ints, positions: Ints) -> Ints:
-    """The keys of several roots, from those of one that holds every row.
+@dataclass(frozen=True)
+class TreeNode:
+    """One node, for drawing. `parent` is a position in the list of nodes, and -1 for the root.
 
-    `positions[root, row]` counts up through the rows that each root holds, and is -1 elsewhere.
+    `rule` is the condition that leads here from the parent. `value` is the predicted label or
+    mean, and `shares` has the share of each class.
     """
-    spread = np.empty((len(keys), positions.max() + 1), np.int64)
-    _spread_keys(keys, positions, spread)
-    return spread
+
+    parent: int
+    rule: str
+    n_rows: int
+    value: Any
+    shares: tuple[float, ...] | None
+    is_leaf: bool
 
 
-@kernel
-def _spread_keys(keys: Ints, positions: Ints, spread: Ints) -> None:
-    for column in range(len(keys)):
-        filled = 0
-        for root in range(len(positions)):
-            for key in keys[column]:
-                # A key that is not wanted is overwritten, which is quicker than a branch.
-                if filled < spread.shape[1]:
-                    position = positions[root, key & POSITION]
-                    spread[column, filled] = key & ~POSITION | position
-                    filled += position >= 0
+class Visit(NamedTuple):
+    """A node of the `Tree`, met in preorder. Node `n` has the children `2n` and `2n + 1`."""
+
+    node: int
+    parent: int
+    depth: int
+    number: int
+    rule: str
+
+
+class TreeLearner(Learner):
+    """An estimator whose fitted state is one `Tree`."""
+
+    takes_missing_values = True
+    #: Whether cuts lie midway between two values, or at the lower one.
+    cut_midway: ClassVar[bool]
+
+    tree_: Tree
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return self.tree_.predict(data, [-np.inf])[0]
+
+    def tree_nodes(self) -> list[TreeNode]:
+        """Every node, in preorder.
+
+        >>> import circumflex as cx
+        >>> fit = cx.train("Species ~ .", cx.load_dataset("iris"), method="rpart")
+        >>> leaf = fit.final_model.tree_nodes()[1]
+        >>> leaf.rule, leaf.n_rows, leaf.value
+        ('Petal.Length < 2.45', 50, 'setosa')
+        """
+        return [self._tree_node(visit) for visit in self._preorder()]
+
+    def check_state(self) -> None:
+        rules = self.tree_.rules
+        self.tree_.check_sizes(len(self.columns_), self.outcome_.n_classes)
+        require(len(self.tree_.nodes) == 1, "the tree")
+        for rule in np.flatnonzero(np.isnan(rules.cuts)):
+            levels = np.append(rules.levels(rule, LEFT), rules.levels(rule, RIGHT))
+            known = self.columns_[rules.table[rule, COLUMN]].levels
+            require((levels < len(known)).all(), "a tree's levels")
+
+    def _first_side(self, node: int) -> int:
+        """The side of `node` that is listed first."""
+        return LEFT
+
+    def _preorder(self) -> Iterator[Visit]:
+        waiting, position = [Visit(0, -1, 0, 1, "root")], 0
+        while waiting:
+            visit = waiting.pop()
+            yield visit
+            if child := int(self.tree_.child[visit.node]):
+                for turn in (1, 0):
+                    side = self._first_side(visit.node) ^ turn
+                    rule = self._condition(visit.node, side)
+                    number = 2 * visit.number + turn
+                    waiting.append(Visit(child + side, position, visit.depth + 1, number, rule))
+            position += 1
+
+    def _tree_node(self, visit: Visit) -> TreeNode:
+        tree, classes = self.tree_, self.outcome_.classes
+        value = tree.value[visit.node]
+        return TreeNode(
+            visit.parent,
+            visit.rule,
+            round(tree.n_rows[visit.node]),
+            classes[value.argmax()] if classes else float(value[0]),
+            tuple((value[: len(classes)] / value.sum()).tolist()) if classes else None,
+            not tree.child[visit.node],
+        )
+
+    def _condition(self, node: int, side: int) -> str:
+        rules = self.tree_.rules
+        rule = rules.first[node]
+        column, cut = self.columns_[rules.table[rule, COLUMN]], rules.cuts[rule]
+        if np.isnan(cut):
+            return _membership(column, rules.levels(rule, side))
+        is_left = side == LEFT
+        if column.kind == "boolean":
+            return f"{column.title} = {not is_left}"
+        if column.is_category:
+            goes_left = np.arange(len(column.levels)) <= cut
+            return _membership(column, np.flatnonzero(goes_left == is_left))
+        if self.cut_midway:
+            least_right = quantity(column, first_above(cut))
+            return f"{column.title} {'<' if is_left else '>='} {least_right}"
+        return f"{column.title} {'<=' if is_left else '>'} {quantity(column, cut)}"
+
+    def _left_unprinted(self) -> list[str]:
+        more = len(self.tree_) - MOST_NODES_PRINTED
+        return [f"... and {more:,} more nodes, which tree_nodes() lists."] if more > 0 else []
+
+
+def _membership(column: Column, codes: Any) -> str:
+    named = ", ".join(str(column.levels[code]) for code in codes[:_MOST_LEVELS_NAMED])
+    if len(codes) > _MOST_LEVELS_NAMED:
+        named += f" and {len(codes) - _MOST_LEVELS_NAMED:,} more"
+    return f"{column.title} {'=' if len(codes) == 1 else 'in'} {named}"
+
+
+def quantity(column: Column, value: float) -> str:
+    """A cut as it is printed."""
+    if column.kind == "date":
+        return str(decode_column(np.array([value]), column)[0]).removesuffix(" 00:00:00")
+    # Seven digits, as in R, but never so few that the cut moves past a whole number.
+    return f"{value:.7g}" if abs(value) < 1e6 else f"{value:.15g}"
+
+
+def first_above(cuts: Any) -> Any:
+    """The least numbers that go right at these cuts, for wording them as `<` and `>=`."""
+    # Adding 0 makes -0.0 plain.
+    return np.nextafter(cuts, np.inf) + 0.0

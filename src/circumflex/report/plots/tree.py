@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from circumflex.core.errors import CircumflexError
 from circumflex.core.layout import cell, short
 from circumflex.core.method import Parameter
-from circumflex.learners.trees.base import TreeNode
+from circumflex.learners.trees.tree import TreeNode
 from circumflex.report.plots import style
 
 _MOST_LEAVES = 16

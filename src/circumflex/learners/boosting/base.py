@@ -1,9 +1,11 @@
-"""What boosting minimises: from an outcome to a library's labels, and from scores to answers."""
+"""What the boosters share: their loss, predicting by rounds, and stopping early."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -11,10 +13,23 @@ from scipy.special import expit, logsumexp
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
-from circumflex.core.running import note
+from circumflex.core.running import clock, note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
+from circumflex.learners.base import Learner
+from circumflex.learners.boosting.libraries import knowing_only, no_trees
+from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.trees.stored import COLUMN, Trees, tree_contributions
+from circumflex.resampling.drawing import inner_split
+
+MOST_ROUNDS = 5_000
+ROUNDS_WITHOUT_VALIDATION = 100
+#: A time limit leaves at least so many, since fewer make little more than a constant.
+FEWEST_ROUNDS = 20
+# A loss that only creeps down, as when the classes are already parted, has stopped improving.
+_LEAST_GAIN = 1e-4
 
 # LightGBM's names serve for every library.
 FOR_CLASSES = ("binary", "multiclass")
@@ -23,6 +38,162 @@ MULTIPLICATIVE = ("poisson", "gamma", "tweedie")
 
 _LARGEST_LOG = 300.0
 _LEAST_MEAN = 1e-12
+
+
+class BoostedTrees(Learner):
+    """Rounds of trees, whose leaves add up to the scores of a loss. A round has one per score."""
+
+    takes_missing_values = True
+
+    loss_: Loss
+    trees_: Trees
+
+    @property
+    def n_rounds_(self) -> int:
+        return len(self.trees_) // self.loss_.n_scores
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return self.predict_stages(data, [self.n_rounds_])[0]
+
+    def predict_stages(self, data: Dataset, stages: Sequence[int]) -> Prediction:
+        """What the model predicted after each of these numbers of rounds."""
+        if data.x.shape[1] != self.n_features_in_:
+            raise CircumflexError(f"The model needs {count(self.n_features_in_, 'column')}.")
+        n_scores = self.loss_.n_scores
+        sums = self.trees_.sums(data.x, n_scores, [n_scores * stage for stage in stages])
+        return self.loss_.answer(sums, data, self.outcome_)
+
+    def contributions(
+        self, x: Floats, background: Floats, weights: Floats, players: Ints
+    ) -> Floats | None:
+        """Exact Shapley values, where the prediction is a plain sum of the trees."""
+        if self.loss_.objective not in ADDITIVE:
+            return None
+        return self.loss_.scale * tree_contributions(self.trees_, x, background, weights, players)
+
+    def check_state(self) -> None:
+        require(self.n_features_in_ == len(self.columns_), "the number of columns")
+        self.loss_.check_outcome(self.outcome_)
+        n_scores = self.loss_.n_scores
+        require(n_scores and len(self.trees_) % n_scores == 0, "the number of boosted trees")
+        self.trees_.check_sums(self.n_features_in_, n_scores)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class EarlyStopping(BoostedTrees):
+    """Boosted trees that stop when some rows, set aside from the training rows, stop improving.
+
+    Given a number of rounds, it grows that many on all the rows. A subclass writes `grow`.
+    """
+
+    library: ClassVar[str]
+    #: What the library calls its number of rounds.
+    rounds_name: ClassVar[str]
+
+    objective: str | None = None
+    tweedie_variance_power: float = 1.5
+    early_stopping_rounds: int = 50
+    validation_fraction: float = 0.15
+    random_state: Any = 0
+
+    def grow(
+        self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
+    ) -> Trees:
+        """Boost for as long as `rounds` says, and return the trees of those that it keeps."""
+        raise NotImplementedError
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        data = weighted_rows(data)
+        self.loss_ = Loss.of(data, self.objective, self.tweedie_variance_power)
+        self.trees_ = no_trees()
+        if self._varies(data):
+            train, validation, most = self._plan(data, options.seed)
+            rounds = Rounds(most, self.early_stopping_rounds, options.deadline)
+            self.trees_ = knowing_only(self.grow(train, validation, rounds, options), train)
+            if rounds.out_of_time:
+                note(f"{self.library} ran out of time, and kept the rounds that it had.")
+            elif validation is not None and rounds.done == MOST_ROUNDS:
+                note(f"{self.library} still improved after {MOST_ROUNDS:,} rounds. Raise its rate.")
+        if not self.trees_.is_split.any():
+            note(f"{self.library} found no split, so it ignores every predictor.")
+        report(rounds=self.n_rounds_)
+
+    def describe(self) -> str:
+        columns = self.trees_.rules.table[:, COLUMN]
+        n_used, n_leaves = len(np.unique(columns)), 1 + len(columns) / max(len(self.trees_), 1)
+        return (
+            f"Trees boosted by {self.library}, with the objective '{self.loss_.objective}'.\n"
+            f"{count(self.n_rounds_, 'round')}, with {n_leaves:.1f} leaves to a tree on average.\n"
+            f"The trees use {n_used:,} of {count(self.n_features_in_, 'predictor')}."
+        )
+
+    def _varies(self, data: Dataset) -> bool:
+        return bool(np.ptp(self.loss_.labels(data)))
+
+    def _plan(self, data: Dataset, seed: int) -> tuple[Dataset, Dataset | None, int]:
+        """The rows to grow on, those to stop by, and the most rounds."""
+        if (n_rounds := getattr(self, self.rounds_name)) is not None:
+            return data, None, n_rounds
+        inner, held = inner_split(data, self.validation_fraction, seed)
+        if len(inner) and len(held) and self._varies(train := data.take(inner)):
+            return train, data.take(held), MOST_ROUNDS
+        note(
+            f"No rows could be set aside to stop by, so {self.library} grew "
+            f"{ROUNDS_WITHOUT_VALIDATION} rounds. Give {self.rounds_name} to choose their number."
+        )
+        return data, None, ROUNDS_WITHOUT_VALIDATION
+
+
+@dataclass
+class Rounds:
+    """The count of a fit's rounds, which says when to stop and how many to keep."""
+
+    most: int
+    patience: int
+    deadline: float | None
+    done: int = 0
+    kept: int = 0
+    first_loss: float = math.nan
+    least_loss: float = math.inf
+    last_gain: int = 0
+    loss_at_last_gain: float = math.inf
+    out_of_time: bool = False
+
+    def another(self, loss: float | None) -> bool:
+        """Count a round, with its loss on any validation rows. False if it was the last."""
+        stop_if_cancelled()
+        self.done += 1
+        if loss is None:
+            self.kept = self.last_gain = self.done
+        elif self.done == 1:
+            self.first_loss = self.least_loss = self.loss_at_last_gain = loss
+            self.kept = self.last_gain = 1
+        elif loss < self.least_loss:
+            self.least_loss, self.kept = loss, self.done
+            if self.loss_at_last_gain - loss > _LEAST_GAIN * (self.first_loss - loss):
+                self.loss_at_last_gain, self.last_gain = loss, self.done
+        if self.done >= self.most or self.done - self.last_gain >= self.patience:
+            return False
+        late = self.deadline is not None and clock() >= self.deadline
+        self.out_of_time = late and self.done >= FEWEST_ROUNDS
+        return not self.out_of_time
+
+
+def weighted_rows(data: Dataset) -> Dataset:
+    """The rows that have weight, with a mean weight of 1, so that the weights' unit is nothing."""
+    if data.weights is None:
+        return data
+    data = with_weight(data)
+    return replace(data, weights=data.weights_or_ones / data.weights_or_ones.mean())
+
+
+def unordered_columns(data: Dataset) -> list[int]:
+    """The categories that need splits by sets. A cut parts ordered levels, or two, as well."""
+    return [
+        at
+        for at, column in enumerate(data.columns)
+        if column.is_category and not column.ordered and len(column.levels) > 2
+    ]
 
 
 @storable("boosting_loss")
@@ -128,9 +299,9 @@ def check_objective(data: Dataset, objective: str | None) -> None:
         )
     if objective is None:
         return
-    suitable = (
-        FOR_CLASSES[outcome.n_classes > 2 :] if outcome.classes else ADDITIVE + MULTIPLICATIVE
-    )
+    suitable: tuple[str, ...] = ADDITIVE + MULTIPLICATIVE
+    if outcome.classes:
+        suitable = ("multiclass",) if outcome.n_classes > 2 else FOR_CLASSES
     if objective not in suitable or outcome.kind == "quantiles":
         raise CircumflexError(
             f"The objective '{objective}' does not suit '{outcome.name}', which is "

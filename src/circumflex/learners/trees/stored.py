@@ -1,0 +1,416 @@
+"""The one stored form of a set of trees, and the kernels that send rows down it.
+
+Every learner of trees writes a `Trees`, whichever code or library grew them. Nothing here grows
+one. All cuts are in double precision, and are compared with the row's own value. A category's value
+is its level's code, from 0.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.running import stop_if_cancelled
+from circumflex.core.state import require, storable
+from circumflex.learners.compiled import kernel, kernel_with
+
+#: The sides of a split, and the answer of a rule that leaves the row to the next rule.
+LEFT, RIGHT, UNDECIDED = 0, 1, -1
+#: The columns of `Rules.table`.
+COLUMN, LOW_SIDE, MISSING_SIDE, UNSEEN_SIDE, SET_START, SET_END, SEEN_START, SEEN_END = range(8)
+N_RULE_FIELDS = 8
+BITS_PER_WORD = 32
+
+_VISITS_PER_CALL = 5_000_000
+_ROWS_MADE_DENSE = 512
+_NODES_CHECKED_AT_ONCE = 1 << 20
+_SKIP_NONE = np.zeros((0, 0), np.bool_)
+
+_inlined = kernel_with(allocates=False, inner=True, forceinline=True)
+
+#: The fields of `Rules`, and the `columns`, `jumps` and `values` of `Trees`, as kernels take them.
+RuleArrays = tuple[Ints, Array, Floats, Array]
+NodeArrays = tuple[Array, Array, Floats]
+
+
+@storable("trees")
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Binary trees, as arrays with an entry for each node. Tree `t` starts at node `roots[t]`.
+
+    **A split** is a node whose column is not negative. Its left child is `jump` nodes further on,
+    and its right child follows that. A row goes right if its cell is above the node's value, and
+    otherwise left. Where there are `rules`, they decide instead whenever the cell is missing or the
+    node's value is NaN. A row that they leave undecided ends at the split.
+
+    **A leaf** is any other node. In a sum of the trees, it adds its value to the output numbered
+    `-1 - column`. A leaf that adds to several outputs, as class shares do, continues `jump` nodes
+    further on, until a jump is 0.
+    """
+
+    roots: Ints
+    columns: Array
+    jumps: Array
+    values: Floats
+    rules: Rules = field(default_factory=lambda: Rules.none())
+
+    def __len__(self) -> int:
+        return len(self.roots)
+
+    @classmethod
+    def join(cls, parts: list[Trees]) -> Trees:
+        """The trees of `parts`, which have no rules. It empties the list, to hold none twice."""
+        starts = offsets(np.array([len(part.values) for part in parts]))
+        roots = np.concatenate([part.roots + starts[at] for at, part in enumerate(parts)])
+        end = starts[-1]
+        joined = cls(roots, np.empty(end, np.int32), np.empty(end, np.int32), np.empty(end))
+        while parts:
+            part = parts.pop()
+            place = slice(end - len(part.values), end)
+            joined.columns[place], joined.jumps[place] = part.columns, part.jumps
+            joined.values[place], end = part.values, place.start
+        return joined
+
+    @property
+    def is_split(self) -> Bools:
+        return self.columns >= 0
+
+    @property
+    def has_rules(self) -> bool:
+        return len(self.rules.first) > 1
+
+    @property
+    def arrays(self) -> tuple[NodeArrays, RuleArrays | None]:
+        nodes = (self.columns, self.jumps, self.values)
+        return nodes, self.rules.arrays if self.has_rules else None
+
+    def with_rules(self, rules: Rules) -> Trees:
+        """The same nodes, in which each split has the column and the cut of its first rule."""
+        splits = np.flatnonzero(rules.first[1:] > rules.first[:-1])
+        own = rules.first[splits]
+        by_levels = rules.table[own, SEEN_END] > rules.table[own, SEEN_START]
+        columns, values = self.columns.copy(), self.values.copy()
+        columns[splits] = rules.table[own, COLUMN]
+        values[splits] = np.where(by_levels, np.nan, rules.cuts[own])
+        return Trees(self.roots, columns, self.jumps, values, rules)
+
+    def leaves(
+        self, x: Floats, first: int = 0, stop: int | None = None, skip: Bools | None = None
+    ) -> Ints:
+        """(trees, rows): where each row ends in trees `first` to `stop`; -1 if `skip` says so."""
+        ends = np.full((len(self.roots[first:stop]), len(x)), -1)
+        self._walk(x, slice(first, stop), skip, ends, np.empty((0, 0)))
+        return ends
+
+    def add_leaves(
+        self, x: Floats, totals: Floats, first: int, stop: int, skip: Bools | None = None
+    ) -> None:
+        """Add trees `first` to `stop` to each row's `totals`, except where `skip[tree, row]`."""
+        self._walk(x, slice(first, stop), skip, np.empty((0, 0), np.int64), totals)
+
+    def sums(self, x: Any, n_outputs: int, stops: Sequence[int]) -> Floats:
+        """(stops, rows, outputs): the sums of the first so many trees. `x` may be sparse."""
+        is_dense, trees = isinstance(x, np.ndarray), self
+        if not is_dense:
+            used, trees = self._on_used_columns
+            x = x[:, used]
+        sums, order = np.empty((len(stops), x.shape[0], n_outputs)), np.argsort(stops).tolist()
+        step = max(x.shape[0], 1) if is_dense else _ROWS_MADE_DENSE
+        for first in range(0, x.shape[0], step):
+            rows = slice(first, first + step)
+            block = x if is_dense else x[rows].toarray(order="C")
+            totals, done = np.zeros((len(block), n_outputs)), 0
+            for at in order:
+                trees.add_leaves(block, totals, done, stops[at])
+                sums[at, rows], done = totals, stops[at]
+        return sums
+
+    def check_columns(self, n_columns: int) -> None:
+        require(self.columns.max(initial=-1) < n_columns, "a split's column")
+        require(self.rules.table[:, COLUMN].max(initial=-1) < n_columns, "a split's column")
+
+    def check_sums(self, n_columns: int, n_outputs: int) -> None:
+        """Refuse trees that cannot be added up: each row must reach a leaf that has a number."""
+        self.check_columns(n_columns)
+        require(self.columns.min(initial=0) >= -n_outputs, "a leaf's output")
+        require((self.is_split | np.isfinite(self.values)).all(), "a leaf's value")
+        require((self.rules.table[:, [MISSING_SIDE, UNSEEN_SIDE]] >= 0).all(), "a split's side")
+
+    def check_state(self) -> None:
+        arrays = (self.roots, self.columns, self.jumps, self.values)
+        for array, dtype in zip(arrays, (np.int64, np.int32, np.int32, np.float64), strict=True):
+            require(array.dtype == dtype and array.ndim == 1, "the trees' arrays")
+        n_nodes = len(self.values)
+        require(len(self.columns) == len(self.jumps) == n_nodes, "the trees' arrays")
+        require(((self.roots >= 0) & (self.roots < n_nodes)).all(), "the roots")
+        for first in range(0, n_nodes, _NODES_CHECKED_AT_ONCE):
+            at = np.arange(first, min(first + _NODES_CHECKED_AT_ONCE, n_nodes))
+            is_split, jumps = self.columns[at] >= 0, self.jumps[at]
+            require((jumps >= is_split).all(), "a tree's loop")
+            require((at + jumps + is_split < n_nodes).all(), "a tree's links")
+        if self.has_rules:
+            require(np.array_equal(np.diff(self.rules.first) > 0, self.is_split), "a tree's rules")
+
+    def _walk(
+        self, x: Floats, trees: slice, skip: Bools | None, ends: Ints, totals: Floats
+    ) -> None:
+        x, roots = np.require(x, np.float64, ["C", "W"]), self.roots[trees]
+        skipped = _SKIP_NONE if skip is None else np.ascontiguousarray(skip[trees])
+        # A block of rows visits every tree in turn. Rows should stay in the cache unless a
+        # tree is too large to, and then the more rows share each fetch of it, the better.
+        block = max(256, 16_384 // max(x.shape[1], 1), len(self.values) // max(len(self), 1) // 4)
+        step, work = max(1, _VISITS_PER_CALL // block), np.empty((3, block), np.uint64)
+        for row in range(0, len(x), block):
+            for tree in range(0, len(roots), step):
+                stop_if_cancelled()
+                ranges = (tree, min(tree + step, len(roots)), row, min(row + block, len(x)))
+                _walk(roots, *self.arrays, x, ranges, skipped, work, ends, totals)
+
+    @functools.cached_property
+    def _on_used_columns(self) -> tuple[Ints, Trees]:
+        """The columns that the rules read, and these trees for a matrix of only those."""
+        table = self.rules.table.copy()
+        used, table[:, COLUMN] = np.unique(table[:, COLUMN], return_inverse=True)
+        return used, self.with_rules(replace(self.rules, table=table))
+
+
+@storable("split_rules")
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """How splits treat categories and missing values. A rule is a row of `table`, with a cut.
+
+    Node `i` has the rules from `first[i]` up to `first[i + 1]`: the split itself, and then its
+    surrogates. The first that is not `UNDECIDED` gives a row's side. A rule reads its `COLUMN`:
+
+    1. A missing value goes to `MISSING_SIDE`.
+    2. If the rule has a set of seen levels, a level outside that goes to `UNSEEN_SIDE`.
+    3. If the cut is NaN, a level in the rule's own set goes to `LOW_SIDE`, and any other level to
+       the other side.
+    4. Otherwise a value up to the cut goes to `LOW_SIDE`, and a larger one to the other side.
+
+    `LOW_SIDE` is the left, except in some surrogates. The rule's own set is the run of `words` from
+    `SET_START` up to `SET_END`, and the seen levels are that from `SEEN_START` up to `SEEN_END`.
+    Level `k` is bit `k % 32` of the run's word `k // 32`.
+    """
+
+    first: Ints
+    table: Array
+    cuts: Floats
+    words: Array
+
+    @classmethod
+    def none(cls) -> Rules:
+        """For trees that split complete numbers only."""
+        table = np.empty((0, N_RULE_FIELDS), np.int32)
+        return cls(np.zeros(1, np.int64), table, np.empty(0), np.empty(0, np.uint32))
+
+    @property
+    def arrays(self) -> RuleArrays:
+        return self.first, self.table, self.cuts, self.words
+
+    def levels(self, rule: int, side: int) -> Ints:
+        """The seen levels that a rule whose cut is NaN sends to `side`."""
+        own, seen = (
+            np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
+            for words in (
+                self.words[self.table[rule, SET_START] : self.table[rule, SET_END]],
+                self.words[self.table[rule, SEEN_START] : self.table[rule, SEEN_END]],
+            )
+        )
+        return seen[np.isin(seen, own) == (side == self.table[rule, LOW_SIDE])]
+
+    def check_state(self) -> None:
+        forms = ((np.int64, 1), (np.int32, 2), (np.float64, 1), (np.uint32, 1))
+        for array, (dtype, ndim) in zip(self.arrays, forms, strict=True):
+            require(array.dtype == dtype and array.ndim == ndim, "the rules' arrays")
+        first, table = self.first, self.table
+        require(table.shape == (len(self.cuts), N_RULE_FIELDS), "the rules' arrays")
+        require(len(first) and first[0] == 0 and first[-1] == len(table), "a tree's rules")
+        require((first[1:] >= first[:-1]).all(), "a tree's rules")
+        require((table[:, COLUMN] >= 0).all(), "a split's column")
+        sides, bounds = table[:, LOW_SIDE:SET_START], table[:, SET_START:]
+        require(((sides >= [LEFT, UNDECIDED, UNDECIDED]) & (sides <= RIGHT)).all(), "a side")
+        require(((bounds >= 0) & (bounds <= len(self.words))).all(), "a split's levels")
+
+
+def offsets(lengths: Ints) -> Ints:
+    """Where each of some runs starts, and where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=starts[1:])
+    return starts
+
+
+def pack_sets(sets: Iterable[Any]) -> tuple[Ints, Array]:
+    """Where each set of levels starts and ends, and the words that hold their bits."""
+    parts = [np.empty(0, np.uint32)]
+    for levels in sets:
+        codes = np.asarray(levels, np.intp)
+        members = np.zeros(BITS_PER_WORD * (codes.max(initial=0) // BITS_PER_WORD + 1), np.bool_)
+        members[codes] = True
+        parts.append(np.packbits(members, bitorder="little").view("<u4"))
+    ends = np.cumsum([len(part) for part in parts])
+    return np.column_stack([ends[:-1], ends[1:]]), np.concatenate(parts)
+
+
+def tree_contributions(
+    trees: Trees, x: Floats, background: Floats, weights: Floats, players: Ints
+) -> Floats:
+    """Exact interventional Shapley values of a sum of trees (Lundberg and others 2020).
+
+    They are (rows, players), for trees with one output. `players` says whose each column is.
+    """
+    values = np.zeros((len(x), players.max(initial=-1) + 1))
+    both, weights = np.vstack([background, np.zeros(x.shape[1])]), np.array(weights, np.float64)
+    for row, own in zip(x, values, strict=True):
+        stop_if_cancelled()
+        both[-1] = row
+        _add_contributions(trees.roots, *trees.arrays, both, weights, players, own)
+    return values
+
+
+@_inlined
+def _holds(words: Array, start: int, end: int, level: float) -> bool:
+    if not 0 <= level < BITS_PER_WORD * (end - start):
+        return False
+    code = np.uint32(level)
+    return bool(words[np.uint64(start + (code >> 5))] >> (code & 31) & 1)
+
+
+@_inlined
+def side_by_rules(rules: RuleArrays, node: Any, x: Floats, row: Any) -> int:
+    """The side that a row takes at a node, as `Rules` describes it."""
+    first, table, cuts, words = rules
+    side, rule, end = UNDECIDED, np.uint64(first[node]), np.uint64(first[node + np.uint8(1)])
+    while side == UNDECIDED and rule < end:
+        value, cut = x[row, np.uint32(table[rule, COLUMN])], cuts[rule]
+        seen_start, seen_end = table[rule, SEEN_START], table[rule, SEEN_END]
+        if np.isnan(value):
+            side = table[rule, MISSING_SIDE]
+        elif seen_start < seen_end and not _holds(words, seen_start, seen_end, value):
+            side = table[rule, UNSEEN_SIDE]
+        elif np.isnan(cut):
+            is_outside = not _holds(words, table[rule, SET_START], table[rule, SET_END], value)
+            side = table[rule, LOW_SIDE] ^ is_outside
+        else:
+            side = table[rule, LOW_SIDE] ^ (value > cut)
+        rule += np.uint64(1)
+    return side
+
+
+@_inlined
+def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row: Any) -> Any:
+    """The node to which a split sends a row: the split itself, if that is undecided."""
+    columns, jumps, values = nodes
+    value, cut = x[row, np.uint32(columns[at])], values[at]
+    side = np.int64(value > cut)
+    # numba compiles this test away for trees without rules, so forests do not pay for it.
+    if rules is not None and (np.isnan(value) | np.isnan(cut)):
+        side = side_by_rules(rules, at, x, row)
+        if side == UNDECIDED:
+            return at
+    return at + np.uint64(jumps[at] + side)
+
+
+@kernel_with(allocates=False)
+def _walk(
+    roots: Ints,
+    nodes: NodeArrays,
+    rules: RuleArrays | None,
+    x: Floats,
+    ranges: tuple[int, int, int, int],
+    skip: Bools,
+    work: Array,
+    ends: Ints,
+    totals: Floats,
+) -> None:
+    """Send a range of rows down a range of trees. Fill `ends`, or if that is empty add to `totals`.
+
+    All rows descend a level at a time, so that no step waits for another or branches.
+    """
+    first_tree, stop_tree, first_row, stop_row = ranges
+    columns, jumps, values = nodes
+    chosen, moving, places = work[0], work[1], work[2]
+    x, totals = x[first_row:], totals[first_row:]
+    for tree in range(first_tree, stop_tree):
+        root, n_chosen = roots[tree], 0
+        for i in range(stop_row - first_row):
+            chosen[n_chosen], moving[n_chosen], places[i] = i, i, root
+            n_chosen += len(skip) == 0 or not skip[tree, first_row + i]
+        n_moving = n_chosen if columns[root] >= 0 else 0
+        while n_moving:
+            kept = np.uint64(0)
+            for i in range(n_moving):
+                row = moving[i]
+                at = places[row]
+                child = _child(nodes, rules, at, x, row)
+                moving[kept], places[row] = row, child
+                kept += np.uint64((columns[child] >= 0) & (child != at))
+            n_moving = int(np.int64(kept))
+        for i in range(n_chosen):
+            row = chosen[i]
+            at = places[row]
+            if len(ends):
+                ends[tree, np.uint64(first_row) + row] = at
+                continue
+            totals[row, np.uint32(-1 - columns[at])] += values[at]
+            while jumps[at] and columns[at + np.uint64(jumps[at])] < 0:
+                at += np.uint64(jumps[at])
+                totals[row, np.uint32(-1 - columns[at])] += values[at]
+
+
+@kernel
+def _add_contributions(
+    roots: Ints,
+    nodes: NodeArrays,
+    rules: RuleArrays | None,
+    rows: Floats,
+    weights: Floats,
+    players: Ints,
+    contributions: Floats,
+) -> None:
+    """The last of the `rows` is explained, and the others are the background.
+
+    It goes down each tree together with each background row. Where a split parts the two, its
+    player is needed on one side and barred on the other. Each leaf is then a game whose values are
+    known in closed form.
+    """
+    columns, _, values = nodes
+    explained, n_players = len(weights), len(contributions)
+    # For each player that has parted the two rows: who, whether the path follows the explained
+    # row, and where the background row went.
+    path, is_own = np.empty(n_players, np.int64), np.empty(n_players, np.bool_)
+    turns, place = np.empty(n_players, np.uint64), np.full(n_players, -1)
+    for root in roots:
+        for other in range(len(weights)):
+            at, depth, n_own, share = np.uint64(root), 0, 0, weights[other]
+            # `share` is the row's weight over the number of ways to choose `n_own` of `depth`.
+            while True:
+                while columns[at] >= 0:
+                    player = players[columns[at]]
+                    if place[player] >= 0:
+                        followed = explained if is_own[place[player]] else other
+                        at = _child(nodes, rules, at, rows, followed)
+                        continue
+                    theirs = _child(nodes, rules, at, rows, other)
+                    at = _child(nodes, rules, at, rows, explained)
+                    if at != theirs:
+                        path[depth], is_own[depth], turns[depth] = player, True, theirs
+                        place[player], depth, n_own = depth, depth + 1, n_own + 1
+                        share *= n_own / depth
+                gain = values[at] * share / max(n_own, 1)
+                loss = values[at] * share / max(depth - n_own, 1)
+                for step in range(depth):
+                    contributions[path[step]] += gain if is_own[step] else -loss
+                while depth and not is_own[depth - 1]:
+                    share *= depth / (depth - n_own)
+                    depth -= 1
+                    place[path[depth]] = -1
+                if not depth:
+                    break
+                share *= (depth - n_own + 1) / n_own
+                at, is_own[depth - 1], n_own = turns[depth - 1], False, n_own - 1
