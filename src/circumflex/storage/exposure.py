@@ -1,28 +1,25 @@
 """What can be read of single training rows in a model's state, found by looking for it there."""
 
 from __future__ import annotations
-from circumflex.core.arrays import Array
-from circumflex.core.arrays import Floats
-from circumflex.core.dataset import Column
-from circumflex.core.dataset import Dataset
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
 from circumflex.core.fields import is_computed
-from circumflex.core.privacy import LEAST_ROWS
-from circumflex.core.privacy import RARE
+from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.core.running import collect_notes
 from circumflex.learners.additive import ThinPlateSplines
 from circumflex.learners.trees.stored import Trees
-from circumflex.pipeline.predictor import Blend
-from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.predictor import Blend, Predictor
 from circumflex.preprocess.features import rows_by_word
-from collections import Counter
-from collections import defaultdict
-from collections.abc import Callable
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
-import numpy as np
-import pandas as pd
 
 #: Any model holds a few of a column's values, such as its median or a spline's knots.
 _MOST_VALUES = 20

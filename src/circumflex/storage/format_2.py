@@ -1,14 +1,13 @@
 """What turns the JSON of a model file of format 2 into that of format 3."""
 
-from circumflex.storage import format_2_recipes
-from circumflex.storage import format_2_trees
-from circumflex.storage.format_1 import Fields
-from circumflex.storage.format_1 import Json
-from circumflex.storage.format_1 import stored
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
 import numpy as np
+
+from circumflex.storage import format_2_recipes, format_2_trees
+from circumflex.storage.format_1 import Fields, Json, stored
 
 ADDED: dict[str, Fields] = {
     "recipe": {"last_steps": {"tuple": []}},

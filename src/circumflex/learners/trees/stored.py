@@ -26,6 +26,8 @@ COLUMN, LOW_SIDE, MISSING_SIDE, UNSEEN_SIDE, SET_START, SET_END, SEEN_START, SEE
 N_RULE_FIELDS = 8
 BITS_PER_WORD = 32
 
+#: A code that is past the end of every set.
+_NO_LEVEL = 1 << 40
 _VISITS_PER_CALL = 5_000_000
 _ROWS_MADE_DENSE = 512
 _NODES_CHECKED_AT_ONCE = 1 << 20
@@ -236,6 +238,7 @@ class Rules:
         sides, bounds = table[:, LOW_SIDE:SET_START], table[:, SET_START:]
         require(((sides >= [LEFT, UNDECIDED, UNDECIDED]) & (sides <= RIGHT)).all(), "a side")
         require(((bounds >= 0) & (bounds <= len(self.words))).all(), "a split's levels")
+        require(len(self.words) or not np.isnan(self.cuts).any(), "a split's levels")
 
 
 def offsets(lengths: Ints) -> Ints:
@@ -274,11 +277,10 @@ def tree_contributions(
 
 
 @_inlined
-def _holds(words: Array, start: int, end: int, level: float) -> bool:
-    if not 0 <= level < BITS_PER_WORD * (end - start):
-        return False
-    code = np.uint32(level)
-    return bool(words[np.uint64(start + (code >> 5))] >> (code & 31) & 1)
+def _holds(words: Array, start: int, end: int, level: Any) -> Any:
+    """Whether a set has a level. It takes no branch, since rows' levels cannot be foreseen."""
+    word = start + (level >> 5)
+    return (word < end) & (words[np.uint32(word if word < end else 0)] >> (level & 31) & 1)
 
 
 @_inlined
@@ -289,13 +291,14 @@ def side_by_rules(rules: RuleArrays, node: Any, x: Floats, row: Any) -> int:
     while side == UNDECIDED and rule < end:
         value, cut = x[row, np.uint32(table[rule, COLUMN])], cuts[rule]
         seen_start, seen_end = table[rule, SEEN_START], table[rule, SEEN_END]
+        level = int(value) if 0 <= value < _NO_LEVEL else _NO_LEVEL
         if np.isnan(value):
             side = table[rule, MISSING_SIDE]
-        elif seen_start < seen_end and not _holds(words, seen_start, seen_end, value):
+        elif seen_start < seen_end and not _holds(words, seen_start, seen_end, level):
             side = table[rule, UNSEEN_SIDE]
         elif np.isnan(cut):
-            is_outside = not _holds(words, table[rule, SET_START], table[rule, SET_END], value)
-            side = table[rule, LOW_SIDE] ^ is_outside
+            is_inside = _holds(words, table[rule, SET_START], table[rule, SET_END], level)
+            side = table[rule, LOW_SIDE] ^ is_inside ^ 1
         else:
             side = table[rule, LOW_SIDE] ^ (value > cut)
         rule += np.uint64(1)
