@@ -13,8 +13,8 @@ from .metrics.confusion import precision as precision
 from .metrics.confusion import recall as recall
 from .metrics.confusion import sensitivity as sensitivity
 from .metrics.confusion import specificity as specificity
-from .metrics.filters import col_auc as col_auc
-from .metrics.filters import filter_var_imp as filter_var_imp
+from .metrics.importance import col_auc as col_auc
+from .metrics.importance import filter_var_imp as filter_var_imp
 from .metrics.metric import Metric as Metric
 from .pipeline.adjustment import Adjustment as Adjustment
 from .preprocess.filters import find_correlation as find_correlation

@@ -9,8 +9,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 import circumflex as cx
 from circumflex.core.prediction import Prediction
-from circumflex.metrics.filters import marginal_evidence
-from circumflex.metrics.permutation import permutation_losses
+from circumflex.metrics.importance import marginal_evidence, permutation_losses
 from circumflex.tables.encoding import encode
 from tests.support import cv, dataset
 

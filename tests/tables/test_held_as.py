@@ -115,7 +115,7 @@ def test_as_numeric_reads_text_and_numbers_a_categorys_levels():
 
 def test_as_numeric_in_an_old_file_still_numbers_the_levels():
     node = Node("as.numeric", (column_node("m"),))
-    old = Unpacker([]).unpack(upgrade(Packer().pack(node), 2))
+    old = Unpacker([]).unpack(upgrade(Packer().pack(node), [], 2))
     rows = Evaluator(encode(pd.DataFrame({"m": ["06", "07"]})))
     assert [rows.numbers(each).tolist() for each in (old, node)] == [[1, 2], [6, 7]]
 

@@ -47,7 +47,7 @@ def test_a_far_date_in_sparks_parquet():
     options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
     content = written(lambda file: parquet.write_table(table, file, **options))
     (chunk,) = read_chunks(io.BytesIO(content), ReadOptions(), [], None)
-    for found in (read(content), chunk.table.frame):
+    for found in (read(content), chunk.frame):
         assert found["end"].dt.year.tolist() == [9999, 1500]
 
 

@@ -10,7 +10,7 @@ from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.workers import isolated
-from circumflex.metrics.permutation import permutation_losses
+from circumflex.metrics.importance import permutation_losses
 from circumflex.pipeline.adjustment import Adjustment
 
 _MOST_ROWS = 1000

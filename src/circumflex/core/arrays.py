@@ -1,5 +1,6 @@
-"""Names for the array types, and one routine that numpy's own types get wrong."""
+"""Names for the array types, and small routines on arrays."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,3 +20,14 @@ def qr_triangle(matrix: Array) -> Floats:
 def is_rounding(spread: Any, size: Any) -> Any:
     """Whether a `spread` is so small, beside numbers of this `size`, that rounding explains it."""
     return spread <= 1e-14 * np.abs(size)
+
+
+def blocks(length: int, cells_each: int, most_cells: int) -> Iterator[slice]:
+    """Slices that cover `length` items, few enough at a time that they have `most_cells` in all."""
+    step = max(1, most_cells // max(1, cells_each))
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def dense_ranks(values: Array) -> Ints:
+    """Each value's place among the sorted distinct ones, from 0."""
+    return np.unique(values, return_inverse=True)[1]

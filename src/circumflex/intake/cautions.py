@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, dense_ranks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, keyword, listing
 from circumflex.intake.inputs import Inputs
@@ -27,6 +27,31 @@ from circumflex.tables.text import look_like_numbers
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _EXACT_IN_A_FLOAT = 2**53
 _MOST_KINDS_OF_END = 10
+
+_FEWEST_ROWS = 12
+_GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000
+_CELLS_AT_ONCE = 30_000
+_MOST_SUSPECTS = 50
+_NEARLY_ONE = 0.9999
+#: The share of the outcome that a predictor may leave open, and still be said to settle it.
+_SLACK = 0.02
+#: How often a table of noise may get a caution.
+_BY_CHANCE = 1e-3
+_MANY_LEVELS = 8
+
+_UNLESS_KNOWN = "The scores are too good unless it will be known when you predict."
+_LEAVE_OUT = f"{_UNLESS_KNOWN} If not, leave it out."
+_SENTENCES = {
+    "copy": f"A copy or a monotone function of the outcome: {{}}. {_UNLESS_KNOWN}",
+    "cut": f"A cut in one predictor settles the outcome: {{}}. {_LEAVE_OUT}",
+    "levels": f"The levels of one predictor settle the outcome: {{}}. {_LEAVE_OUT}",
+    "missing": f"Whether one predictor is missing settles the outcome: {{}}. {_LEAVE_OUT}",
+    "groups": (
+        "The outcome is constant within each level of {}, so a model can look it up. If new rows "
+        "will have new levels, give {groups}. If it is not known when you predict, leave "
+        "it out."
+    ),
+}
 
 
 def on_rows_left_out(answered: Bools, kept: Bools) -> list[str]:
@@ -100,15 +125,60 @@ def on_time(
     """What `time=` did; or, without it, which dates might have called for it."""
     if time is None:
         return _on_unused_dates(inputs, resamples, data)
-    tested = ", so each resample is tested on later rows than it trained on" * bool(len(resamples))
-    sentence = f"{keyword('time', name or None)} orders the rows{tested}."
-    sentence += " That column is also a predictor." * (name in data.names)
+    sentence = f"{keyword('time', name or None)} orders the rows"
+    if len(resamples):
+        sentence += ", so each resample is tested on later rows than it trained on"
+    sentence += ". That column is also a predictor." if name in data.names else "."
     if data.y.ndim == 1 and len(pd.unique(data.y)) == 2 and time_column(time).kind == "number":
         sentence += (
             f" If it is the time until the event, leave out {keyword('time')} and write "
             f"'Surv({name or 'time'}, {data.outcome.name}) ~ .' instead."
         )
     return [sentence]
+
+
+def on_predictors(
+    data: Dataset, copies: Ints | None = None, time_name: str | None = None
+) -> list[str]:
+    """A sentence about each kind of suspect predictor. Rows that are `copies` count once."""
+    if len(data) < _FEWEST_ROWS or not data.n_columns:
+        return []
+    names = np.array(data.names, dtype=object)
+    counters = row_counters(data) & (names != time_name)
+    if copies is not None:
+        data = data.take(first_rows(copies))
+    troubles: dict[str, str] = {}
+    for truth in _outcome_columns(data):
+        troubles = dict(_settling(data, truth)) | troubles
+    troubles.pop(time_name or "", None)
+    named = defaultdict(list)
+    for name in filter(troubles.__contains__, data.names):
+        named[troubles[name]].append(name)
+    found = [
+        sentence.format(listing(named[trouble]), groups=keyword("groups", named[trouble][0]))
+        for trouble, sentence in _SENTENCES.items()
+        if trouble in named
+    ]
+    if counters.any():
+        found.append(
+            f"Looks like a row counter, and is used as a predictor: {listing(names[counters])}."
+        )
+    return found
+
+
+def row_counters(data: Dataset) -> Bools:
+    """The columns of whole numbers that rise in every row, or that number the rows off."""
+    if data.is_sparse or len(data) < _FEWEST_ROWS:
+        return np.zeros(data.n_columns, dtype=bool)
+    top = data.x[:_GLANCE]
+    plain = np.array([column.kind == "number" for column in data.columns], dtype=bool)
+    suspects: Bools = plain & (top == np.round(top)).all(axis=0)
+    suspects[suspects] = (np.diff(np.sort(top[:, suspects], axis=0), axis=0) > 0).all(axis=0)
+    for position in np.flatnonzero(suspects):
+        values = data.x[:, position]
+        rises = (np.diff(values) > 0).all() and np.median(np.diff(values)) == 1
+        suspects[position] = rises or (np.diff(np.sort(values)) == 1).all()
+    return suspects
 
 
 def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> list[str]:
@@ -143,77 +213,7 @@ def _merges(numbers: np.ndarray, frame: pd.DataFrame, name: str) -> bool:
     return bool(frame[name].nunique() > pd.Series(numbers).nunique())
 
 
-_FEWEST_ROWS = 12
-_GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000
-_CELLS_AT_ONCE = 30_000
-_MOST_SUSPECTS = 50
-_NEARLY_ONE = 0.9999
-#: The share of the outcome that a predictor may leave open, and still be said to settle it.
-_SLACK = 0.02
-#: How often a table of noise may get a caution.
-_BY_CHANCE = 1e-3
-_MANY_LEVELS = 8
-
-_UNLESS_KNOWN = "The scores are too good unless it will be known when you predict."
-_LEAVE_OUT = f"{_UNLESS_KNOWN} If not, leave it out."
-_SENTENCES = {
-    "copy": f"A copy or a monotone function of the outcome: {{}}. {_UNLESS_KNOWN}",
-    "cut": f"A cut in one predictor settles the outcome: {{}}. {_LEAVE_OUT}",
-    "levels": f"The levels of one predictor settle the outcome: {{}}. {_LEAVE_OUT}",
-    "gaps": f"Whether one predictor is missing settles the outcome: {{}}. {_LEAVE_OUT}",
-    "groups": (
-        "The outcome is constant within each level of {}, so a model can look it up. If new rows "
-        "will have new levels, give {groups}. If it is not known when you predict, leave "
-        "it out."
-    ),
-}
-
-
-def on_predictors(
-    data: Dataset, copies: Ints | None = None, time_name: str | None = None
-) -> list[str]:
-    """A sentence about each kind of suspect predictor. Rows that are `copies` count once."""
-    if len(data) < _FEWEST_ROWS or not data.n_columns:
-        return []
-    names = np.array(data.names, dtype=object)
-    counters = row_counters(data) & (names != time_name)
-    if copies is not None:
-        data = data.take(first_rows(copies))
-    troubles: dict[str, str] = {}
-    for truth in _aspects(data):
-        troubles = dict(_settling(data, truth)) | troubles
-    troubles.pop(time_name or "", None)
-    named = defaultdict(list)
-    for name in filter(troubles.__contains__, data.names):
-        named[troubles[name]].append(name)
-    found = [
-        sentence.format(listing(named[trouble]), groups=keyword("groups", named[trouble][0]))
-        for trouble, sentence in _SENTENCES.items()
-        if trouble in named
-    ]
-    if counters.any():
-        found.append(
-            f"Looks like a row counter, and is used as a predictor: {listing(names[counters])}."
-        )
-    return found
-
-
-def row_counters(data: Dataset) -> Bools:
-    """The columns of whole numbers that rise in every row, or that number the rows off."""
-    if data.is_sparse or len(data) < _FEWEST_ROWS:
-        return np.zeros(data.n_columns, dtype=bool)
-    top = data.x[:_GLANCE]
-    plain = np.array([column.kind == "number" for column in data.columns], dtype=bool)
-    suspects: Bools = plain & (top == np.round(top)).all(axis=0)
-    suspects[suspects] = (np.diff(np.sort(top[:, suspects], axis=0), axis=0) > 0).all(axis=0)
-    for position in np.flatnonzero(suspects):
-        values = data.x[:, position]
-        rises = (np.diff(values) > 0).all() and np.median(np.diff(values)) == 1
-        suspects[position] = rises or (np.diff(np.sort(values)) == 1).all()
-    return suspects
-
-
-def _aspects(data: Dataset) -> list[Array]:
+def _outcome_columns(data: Dataset) -> list[Array]:
     """The outcome as single columns, each of codes or of floats."""
     parts = [data.outcome.strata(data.y), *(data.y.T if data.y.ndim == 2 else ())]
     varied = [part for part in parts if np.ptp(part) > 0]
@@ -231,10 +231,10 @@ def _settling(data: Dataset, truth: Array) -> Iterator[tuple[str, str]]:
         data = data.select(_closest(data, truth)).take(rows).dense()
         truth, rows = truth[rows], np.arange(len(rows))
     truth = truth[rows]
-    truth = _ranks(truth) if truth.dtype.kind == "f" else np.unique(truth, return_inverse=True)[1]
+    truth = _ranks(truth) if truth.dtype.kind == "f" else dense_ranks(truth)
     some = _sample(truth, max(_GLANCE, _CELLS_GLANCED_AT // data.n_columns))
     glance = data.x[rows[some]]
-    suspects = np.union1d(_suspects(glance, truth[some]), _gappy(glance, truth[some]))
+    suspects = np.union1d(_suspects(glance, truth[some]), _missing_in_runs(glance, truth[some]))
     if not len(suspects):
         return
     order = np.argsort(truth, kind="stable")
@@ -274,44 +274,40 @@ def _suspects(x: Floats, truth: Array) -> Ints:
         moves = np.diff(values)
         return np.asarray(np.abs(moves) if truth.dtype.kind == "f" else moves != 0)
 
-    roughness, width = np.empty(x.shape[1]), max(_CELLS_AT_ONCE // len(x), 1)
-    for start in range(0, x.shape[1], width):
-        columns = np.ascontiguousarray(x[:, start : start + width].T)
+    roughness = np.empty(x.shape[1])
+    for some in blocks(x.shape[1], len(x), _CELLS_AT_ONCE):
+        columns = np.ascontiguousarray(x[:, some].T)
         moves, tied = steps(truth[np.argsort(columns)]), np.diff(np.sort(columns)) == 0
         n_tied = tied.sum(axis=1)
         within = np.where(n_tied >= 3, (moves * tied).sum(axis=1) / n_tied.clip(1), np.inf)
-        roughness[start : start + width] = np.minimum(moves.mean(axis=1), 3 * within)
+        roughness[some] = np.minimum(moves.mean(axis=1), 3 * within)
     roughness /= max(steps(truth).mean(), 1e-9)
     smoothest = np.argsort(roughness, kind="stable")[:_MOST_SUSPECTS]
     bar = 0.7 if truth.dtype.kind == "f" else 0.35
     return np.asarray(smoothest[roughness[smoothest] < bar])
 
 
-def _gappy(x: Floats, truth: Array) -> Ints:
-    """The columns whose gaps come in long runs when the rows are sorted by the outcome."""
-    gaps = np.isnan(x)
-    if not gaps.any():
+def _missing_in_runs(x: Floats, truth: Array) -> Ints:
+    """The columns whose missing values come in long runs among rows sorted by the outcome."""
+    missing = np.isnan(x)
+    if not missing.any():
         return np.empty(0, np.int64)
-    gaps = gaps[np.argsort(truth, kind="stable")]
-    n_fewer = np.minimum(gaps.sum(axis=0), (~gaps).sum(axis=0))
-    return np.flatnonzero(np.diff(gaps, axis=0).sum(axis=0) < n_fewer / 2)[:_MOST_SUSPECTS]
+    missing = missing[np.argsort(truth, kind="stable")]
+    n_fewer = np.minimum(missing.sum(axis=0), (~missing).sum(axis=0))
+    return np.flatnonzero(np.diff(missing, axis=0).sum(axis=0) < n_fewer / 2)[:_MOST_SUSPECTS]
 
 
 def _trouble(x: Floats, truth: Array, labels: bool, n_columns: int) -> str | None:
     """The rows come in the order of the `truth`."""
-    gaps, classes = np.isnan(x), truth.dtype.kind != "f"
-    if gaps.any() and not gaps.all():
-        missing = gaps.astype(np.int64)
-        if (
-            _constant_within(truth, missing, n_columns)
-            if classes
-            else _cut(truth, missing, n_columns)
-        ):
-            return "gaps"
-    x, truth = x[~gaps], truth[~gaps]
+    missing, classes = np.isnan(x), truth.dtype.kind != "f"
+    if missing.any() and not missing.all():
+        settles = _constant_within if classes else _cut
+        if settles(truth, missing.astype(np.int64), n_columns):
+            return "missing"
+    x, truth = x[~missing], truth[~missing]
     if len(x) < _FEWEST_ROWS or np.ptp(x) == 0 or np.ptp(truth) == 0:
         return None
-    levels = np.unique(x, return_inverse=True)[1]
+    levels = dense_ranks(x)
     if _follows(levels, truth, labels):
         return "copy"
     if classes and not labels and _cut(x, truth, n_columns):
@@ -340,7 +336,7 @@ def _follows(levels: Ints, truth: Array, labels: bool) -> bool:
 
 def _cut(x: Floats, classes: Ints, n_columns: int) -> bool:
     """Whether the classes lie one after another along `x`."""
-    classes = np.unique(classes, return_inverse=True)[1]
+    classes = dense_ranks(classes)
     sizes = np.bincount(classes)
     places = np.argsort(np.argsort(np.bincount(classes, _ranks(x)) / sizes))[classes]
     # Rows that tie in x count against the cut.
@@ -352,7 +348,7 @@ def _cut(x: Floats, classes: Ints, n_columns: int) -> bool:
 
 def _constant_within(levels: Ints, truth: Array, n_columns: int) -> bool:
     """Whether rows of one level nearly always have the same outcome, as others do not."""
-    values = np.unique(truth, return_inverse=True)[1]
+    values = dense_ranks(truth)
     cells, sizes = np.unique(levels * (values.max() + 1) + values, return_counts=True)
     commonest = np.zeros(levels.max() + 1, np.int64)
     np.maximum.at(commonest, cells // (values.max() + 1), sizes)
@@ -364,8 +360,8 @@ def _constant_within(levels: Ints, truth: Array, n_columns: int) -> bool:
 
 
 def _ranks(values: Array) -> Floats:
-    """From 0 to 1, with gaps last."""
-    return _ranks_of_levels(np.unique(values, return_inverse=True)[1])
+    """From 0 to 1, with missing values last."""
+    return _ranks_of_levels(dense_ranks(values))
 
 
 def _ranks_of_levels(levels: Ints) -> Floats:

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, either, keyword, listing, unknown
+from circumflex.core.errors import CircumflexError, count, either, listing
 from circumflex.formula.outcome import aligned_outcome
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.schema import Schema
 from circumflex.metrics.inputs import read_weights
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.predictor import Predictor
-from circumflex.tables.frames import aligned
+from circumflex.tables.frames import column_or_values
 
 
 def read_new_rows(
@@ -31,8 +31,9 @@ def read_new_rows(
     if not known.any():
         name = schema.outcome.name
         raise CircumflexError(f"The outcome '{name}' has no value to score against. Fill it in.")
-    lacking = int((~known).sum())
-    notes = [f"Left out for having no outcome: {count(lacking, 'row')}."] * bool(lacking)
+    notes = []
+    if lacking := int((~known).sum()):
+        notes.append(f"Left out for having no outcome: {count(lacking, 'row')}.")
 
     def beside(given: Any, as_trained: str | None, what: str, otherwise: str) -> Any:
         given = as_trained if given is None else given
@@ -60,12 +61,7 @@ def read_new_rows(
 
 def column_beside(new: Any, schema: Schema, given: Any, what: str) -> pd.Series:
     """A column of `new` by its name, or a value for each of its rows."""
-    frame = schema.frame(new)
-    if not isinstance(given, str):
-        return aligned(given, what, frame, isinstance(new, pd.DataFrame))
-    if given not in frame:
-        raise unknown("column", given, frame.columns, f"for {keyword(what)}")
-    return frame[given]
+    return column_or_values(given, what, schema.frame(new), isinstance(new, pd.DataFrame))
 
 
 def predict_new_rows(

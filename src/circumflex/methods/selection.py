@@ -22,8 +22,7 @@ from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.linear.lm import UnpenalisedModel
-from circumflex.metrics.filters import marginal_evidence
-from circumflex.metrics.permutation import own_importance, permutation_losses
+from circumflex.metrics.importance import marginal_evidence, own_importance, permutation_losses
 from circumflex.preprocess.base import all_sources
 from circumflex.resampling.drawing import inner_split
 

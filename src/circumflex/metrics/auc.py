@@ -5,9 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.metrics.inference import Estimate
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, dense_ranks
+from circumflex.metrics.inference import Estimate, bootstrap_counts
 from circumflex.metrics.predicted_rows import ScoredRows
+
+_GROUP_RESAMPLES = 1000
+_BLOCK_CELLS = 2**21
 
 
 class Ranking:
@@ -73,14 +76,8 @@ class Ranking:
         return np.where(pairs > 0, pairs, np.nan)[:, np.newaxis]
 
 
-def _running_totals(weights: Floats, rows: Ints) -> Floats:
-    totals = np.zeros((len(rows), rows.shape[1] + 1, weights.shape[1]))
-    np.cumsum(weights[rows], axis=1, out=totals[:, 1:])
-    return totals.reshape(-1, weights.shape[1])
-
-
-_GROUP_RESAMPLES = 1000
-_BLOCK_CELLS = 2**21
+def area_under_roc(rows: ScoredRows) -> float:
+    return float(np.average(_placements(rows)[rows.events], weights=rows.weights[rows.events]))
 
 
 def estimate_auc(rows: ScoredRows, minus: ScoredRows | None = None, seed: int = 0) -> Estimate:
@@ -108,9 +105,15 @@ def estimate_auc(rows: ScoredRows, minus: ScoredRows | None = None, seed: int = 
     return Estimate(value, math.sqrt(variance), len(distinct) - 1)
 
 
+def _running_totals(weights: Floats, rows: Ints) -> Floats:
+    totals = np.zeros((len(rows), rows.shape[1] + 1, weights.shape[1]))
+    np.cumsum(weights[rows], axis=1, out=totals[:, 1:])
+    return totals.reshape(-1, weights.shape[1])
+
+
 def _placements(rows: ScoredRows) -> Floats:
     """For each row, the share of its pairs with the other class that are in the right order."""
-    _, places = np.unique(rows.score, return_inverse=True)
+    places = dense_ranks(rows.score)
 
     def share_below(weights: Floats) -> Floats:
         tied = np.bincount(places, weights)
@@ -133,12 +136,9 @@ def _variance_of_mean(deviations: Floats, weights: Floats) -> float:
 
 
 def _group_bootstrap(rows: ScoredRows, groups: Ints, seed: int) -> Floats:
-    generator, size = np.random.default_rng(seed), int(groups.max()) + 1
-    ranking = Ranking(rows.score[np.newaxis], rows.events)
-    step = max(1, _BLOCK_CELLS // len(rows))
-    areas = []
-    for start in range(0, _GROUP_RESAMPLES, step):
-        draws = generator.integers(size, size=(min(step, _GROUP_RESAMPLES - start), size))
-        copies = np.column_stack([np.bincount(draw, minlength=size) for draw in draws])
-        areas.append(ranking.roc_area(copies[groups] * rows.weights[:, np.newaxis])[:, 0])
-    return np.concatenate(areas)
+    rng, ranking = np.random.default_rng(seed), Ranking(rows.score[np.newaxis], rows.events)
+    areas = np.empty(_GROUP_RESAMPLES)
+    for some in blocks(len(areas), len(rows), _BLOCK_CELLS):
+        copies = bootstrap_counts(int(groups.max()) + 1, len(areas[some]), rng)
+        areas[some] = ranking.roc_area(copies.T[groups] * rows.weights[:, np.newaxis])[:, 0]
+    return areas

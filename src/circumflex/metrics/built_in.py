@@ -1,14 +1,14 @@
 """The metrics that have names, computed for many candidates under many weightings at once."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints, blocks
 from circumflex.core.outcome import Outcome, OutcomeKind, Task
 from circumflex.core.prediction import Prediction
 from circumflex.metrics import censored
@@ -23,7 +23,9 @@ _RANKED_CELLS = 2**17
 
 
 class Tally:
-    """The sums that metrics share. `prediction` is stacked; `weights` is (weightings, rows).
+    """The built-in metrics, over the sums that they share.
+
+    `prediction` is stacked; `weights` is (weightings, rows).
 
     Each metric answers (weightings, candidates). It is NaN only where the observed rows leave
     it undefined, and so for all candidates alike. The caller silences numpy's warnings.
@@ -37,6 +39,10 @@ class Tally:
         self.prediction = prediction
         self.weights = weights
         self.total: Floats = weights.sum(axis=1, keepdims=True)
+
+    def candidate_blocks(self, most_cells: int) -> Iterator[slice]:
+        """For a metric that needs memory for every row, weighting and candidate."""
+        return blocks(len(self.prediction.values), self.weights.size, most_cells)
 
     def rmse(self) -> Floats:
         return np.sqrt(self._squared_error)
@@ -236,11 +242,9 @@ class Tally:
         codes = [self.outcome.positive] if two else np.unique(self.observed).tolist()
         areas = np.zeros((self.outcome.n_classes, len(self.weights), len(self._shares)))
         weights = np.ascontiguousarray(self.weights.T)
-        step = max(1, _RANKED_CELLS // weights.size)
         for code in codes:
             events = self.observed == code
-            for start in range(0, len(self._shares), step):
-                block = slice(start, start + step)
+            for block in self.candidate_blocks(_RANKED_CELLS):
                 areas[code, :, block] = area(Ranking(self._shares[block, :, code], events), weights)
         return areas[self.outcome.positive] if two else self._of_classes(areas)
 
@@ -311,7 +315,12 @@ BUILT_IN = {
     ),
     "Concordance": BuiltIn(censored.concordance, "IntegratedBrier", "c_index", "survival"),
     "IntegratedBrier": BuiltIn(
-        censored.integrated_brier, "Concordance", "IBS", "survival", False, True
+        censored.integrated_brier,
+        "Concordance",
+        "IBS",
+        "survival",
+        maximize=False,
+        needs_probabilities=True,
     ),
     "WeightedKappa": BuiltIn(Tally.weighted_kappa, "Accuracy Kappa", "qwk", "ordered classes"),
     "RPS": BuiltIn(
@@ -319,8 +328,8 @@ BUILT_IN = {
         "WeightedKappa Accuracy",
         "ranked_probability_score",
         "ordered classes",
-        False,
-        True,
+        maximize=False,
+        needs_probabilities=True,
     ),
     "CalibrationSlope": BuiltIn(
         Tally.calibration_slope,
@@ -331,7 +340,7 @@ BUILT_IN = {
         pooled=slopes_of_parts,
     ),
     "RMSE": BuiltIn(
-        Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", False, is_root=True
+        Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", maximize=False, is_root=True
     ),
     "R2": BuiltIn(Tally.r2, "RMSE MAE", "r2_score R²", "regression"),
     "Rsquared": BuiltIn(Tally.squared_correlation, "RMSE R2 MAE", task="regression"),
@@ -340,14 +349,21 @@ BUILT_IN = {
         "RMSE R2",
         "mean_absolute_error",
         "regression",
-        False,
+        maximize=False,
         for_kinds={"quantiles": Tally.mae},
     ),
-    "Deviance": BuiltIn(Tally.deviance, "RMSE MAE", "", "regression", False),
+    "Deviance": BuiltIn(Tally.deviance, "RMSE MAE", "", "regression", maximize=False),
     "Pinball": BuiltIn(
-        Tally.pinball, "MAE", "pinball_loss quantile_loss", "quantiles", False, True
+        Tally.pinball,
+        "MAE",
+        "pinball_loss quantile_loss",
+        "quantiles",
+        maximize=False,
+        needs_probabilities=True,
     ),
-    "MAPE": BuiltIn(Tally.mape, "RMSE MAE", "mean_absolute_percentage_error", "regression", False),
+    "MAPE": BuiltIn(
+        Tally.mape, "RMSE MAE", "mean_absolute_percentage_error", "regression", maximize=False
+    ),
 }
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats, Ints, dense_ranks
 from circumflex.core.newton import Derivatives, newton
 from circumflex.metrics.inference import Estimate, exact_interval
 from circumflex.metrics.predicted_rows import ScoredRows
@@ -147,7 +147,7 @@ def _spread_of_sums(terms: Floats, rows: ScoredRows) -> Floats:
     """The covariance of the weighted sums of `terms`, in which a group counts as one."""
     terms = terms * rows.weights[:, None]
     if rows.groups is not None:
-        groups = np.unique(rows.groups, return_inverse=True)[1]
+        groups = dense_ranks(rows.groups)
         terms = np.column_stack([np.bincount(groups, column) for column in terms.T])
         terms *= np.sqrt(len(terms) / max(len(terms) - 1, 1))
     return terms.T @ terms

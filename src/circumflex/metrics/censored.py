@@ -117,7 +117,7 @@ def roc_area(tally: Tally) -> Floats:
     for time in times:
         cases, weights = censoring.at(time)
         chances = _chances(tally, time)
-        for block in _blocks(tally):
+        for block in tally.candidate_blocks(_CELLS_AT_ONCE):
             areas[:, block] += Ranking(-chances[block], cases).roc_area(weights.T.copy())
     return areas / len(times)
 
@@ -134,7 +134,7 @@ def concordance(tally: Tally) -> Floats:
     weights = np.ascontiguousarray(tally.weights.T)
     pairs = _tied_pairs(np.zeros((1, len(events))), stages, events, weights)
     won = np.empty((len(values), len(tally.weights)))
-    for block in _blocks(tally):
+    for block in tally.candidate_blocks(_CELLS_AT_ONCE):
         won[block] = _ordered_pairs(values[block], stages, events, weights)
         won[block] += _tied_pairs(values[block], stages, events, weights) / 2
     return np.asarray((won / np.where(pairs > 0, pairs, np.nan)).T.clip(0, 1))
@@ -169,7 +169,7 @@ def _tied_pairs(values: Floats, stages: Ints, events: Bools, weights: Floats) ->
 def _run_starts(keys: Array) -> Ints:
     """For each place, where its run of equal keys begins."""
     starts = np.zeros(keys.shape, np.int64)
-    starts[:, 1:] = (keys[:, 1:] != keys[:, :-1]) * np.arange(1, keys.shape[1])
+    starts[:, 1:] = np.where(keys[:, 1:] != keys[:, :-1], np.arange(1, keys.shape[1]), 0)
     return np.maximum.accumulate(starts, axis=1)
 
 
@@ -208,8 +208,3 @@ def _chances(tally: Tally, time: float) -> Floats:
 def _outcome(tally: Tally) -> Survival:
     assert isinstance(tally.outcome, Survival)
     return tally.outcome
-
-
-def _blocks(tally: Tally) -> list[slice]:
-    step = max(1, _CELLS_AT_ONCE // tally.weights.size)
-    return [slice(at, at + step) for at in range(0, len(tally.prediction.values), step)]

@@ -67,7 +67,7 @@ def confusion_matrix(
 
 
 def tabulate(predictions: PredictedRows) -> ConfusionMatrix:
-    """The confusion matrix of one model's answers."""
+    """The confusion matrix of one model's predictions."""
     outcome, size = predictions.outcome, predictions.outcome.n_classes
     cells = predictions.prediction.values.astype(np.intp) * size + predictions.observed
     counts = np.bincount(cells, predictions.weights, size * size).reshape(size, size)
@@ -81,45 +81,6 @@ def tabulate(predictions: PredictedRows) -> ConfusionMatrix:
         return ConfusionMatrix(table, overall, by_class, None, weighted)
     of_positive = by_class.iloc[outcome.positive].rename(None)
     return ConfusionMatrix(table, overall, of_positive, outcome.classes[outcome.positive], weighted)
-
-
-def _against_rest(counts: Floats) -> dict[str, Floats]:
-    hits = counts.diagonal()
-    errors = counts - np.diag(hits)
-    # Summed rather than subtracted from the total, so that an empty cell is exactly zero.
-    others = 1 - np.eye(len(counts))
-    rejections = (others @ counts * others).sum(axis=1)
-    return class_statistics(hits, errors.sum(axis=1), errors.sum(axis=0), rejections)
-
-
-def _overall(counts: Floats, n_rows: float) -> dict[str, Any]:
-    from scipy.special import betainc
-
-    total = counts.sum()
-    observed, predicted = share(counts.sum(axis=0), total), share(counts.sum(axis=1), total)
-    accuracy, chance = np.minimum(share(counts.trace(), total), 1), observed @ predicted
-    right, no_information = accuracy * n_rows, min(observed.max(), 1)
-    lower, upper = exact_interval(right, n_rows)
-    return {
-        "Accuracy": accuracy,
-        "Kappa": share(accuracy - chance, 1 - chance),
-        "AccuracyLower": lower,
-        "AccuracyUpper": upper,
-        "AccuracyNull": no_information,
-        "AccuracyPValue": 1 if right == 0 else betainc(right, n_rows - right + 1, no_information),
-        "McnemarPValue": _symmetry_p_value(counts * share(n_rows, total)),
-    }
-
-
-def _symmetry_p_value(counts: Floats) -> float:
-    """McNemar's test, corrected for continuity; Bowker's for more than two classes."""
-    from scipy.special import chdtrc
-
-    pairs = np.triu_indices(len(counts), 1)
-    gaps = np.abs(counts - counts.T)[pairs]
-    if len(counts) == 2:
-        gaps = np.maximum(gaps - 1, 0)
-    return float(chdtrc(len(gaps), share(gaps**2, (counts + counts.T)[pairs]).sum()))
 
 
 def sensitivity(
@@ -195,6 +156,45 @@ def post_resample(
     )
     metrics = [named_metric(name) for name in ("RMSE", "R2", "Rsquared", "MAE")]
     return pd.Series(score_one(metrics, predictions))
+
+
+def _against_rest(counts: Floats) -> dict[str, Floats]:
+    hits = counts.diagonal()
+    errors = counts - np.diag(hits)
+    # Summed rather than subtracted from the total, so that an empty cell is exactly zero.
+    others = 1 - np.eye(len(counts))
+    rejections = (others @ counts * others).sum(axis=1)
+    return class_statistics(hits, errors.sum(axis=1), errors.sum(axis=0), rejections)
+
+
+def _overall(counts: Floats, n_rows: float) -> dict[str, Any]:
+    from scipy.special import betainc
+
+    total = counts.sum()
+    observed, predicted = share(counts.sum(axis=0), total), share(counts.sum(axis=1), total)
+    accuracy, chance = np.minimum(share(counts.trace(), total), 1), observed @ predicted
+    right, no_information = accuracy * n_rows, min(observed.max(), 1)
+    lower, upper = exact_interval(right, n_rows)
+    return {
+        "Accuracy": accuracy,
+        "Kappa": share(accuracy - chance, 1 - chance),
+        "AccuracyLower": lower,
+        "AccuracyUpper": upper,
+        "AccuracyNull": no_information,
+        "AccuracyPValue": 1 if right == 0 else betainc(right, n_rows - right + 1, no_information),
+        "McnemarPValue": _symmetry_p_value(counts * share(n_rows, total)),
+    }
+
+
+def _symmetry_p_value(counts: Floats) -> float:
+    """McNemar's test, corrected for continuity; Bowker's for more than two classes."""
+    from scipy.special import chdtrc
+
+    pairs = np.triu_indices(len(counts), 1)
+    differences = np.abs(counts - counts.T)[pairs]
+    if len(counts) == 2:
+        differences = np.maximum(differences - 1, 0)
+    return float(chdtrc(len(differences), share(differences**2, (counts + counts.T)[pairs]).sum()))
 
 
 def _infer_task(predicted: pd.Series, observed: pd.Series) -> str:

@@ -19,7 +19,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import expit, logit, stdtrit
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats, Ints, dense_ranks
+from circumflex.metrics.inference import LEVEL, bootstrap_counts
 from circumflex.metrics.metric import Metric, score_all, score_reweighted
 from circumflex.metrics.predicted_rows import PredictedRows
 
@@ -28,13 +29,15 @@ _FEWEST_CANDIDATES = 8
 # Draws times candidates times held-out predictions. Ranking and users' functions cost more.
 _CELLS, _COSTLY_CELLS = 200_000_000, 10_000_000
 _CALLS = 4_000
-_CELLS_AT_ONCE = 4_000_000
 # From this many rows or groups on, they are drawn in blocks, each of which is scored once.
 _MANY_UNITS, _N_BLOCKS = 2_000, 40
 _ROWS_PER_BLOCK = 10
 #: Few enough that a block outlasts what neighbouring periods share, and enough for a t interval.
-_N_STRETCHES = 10
-_LEVEL = 0.95
+_N_TIME_BLOCKS = 10
+
+_MOST_UNITS, _MOST_PAIRED, _N_DRAWS = 500, 100, 200
+#: 1.96 standard errors, each as large as it is with no skill at all.
+_DOUBT = 1.96 * math.sqrt(2)
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,13 @@ def corrected_score(
     if n_blocks < 2:
         return reported, np.nan, np.nan
     if _is_large(candidates):
-        copies = _copies(n_blocks, 2 * _MOST_DRAWS, rng)
+        copies = bootstrap_counts(n_blocks, 2 * _MOST_DRAWS, rng)
         inside, outside = _by_blocks(predictions, metric, blocks, copies)
     else:
         candidates, n_draws = _within_budget(candidates, metric)
-        copies = _copies(n_blocks, n_draws, rng)
-        inside, outside = _by_entries(candidates.predictions, metric, blocks, copies)
+        copies = bootstrap_counts(n_blocks, n_draws, rng)
+        inside = score_reweighted(metric, candidates.predictions, copies, blocks)
+        outside = score_reweighted(metric, candidates.predictions, copies == 0, blocks)
     # A score is undefined for all candidates alike, as where the rows have one class.
     usable = np.isfinite(inside).any(axis=1) & np.isfinite(outside).any(axis=1)
     if usable.sum() < 2:
@@ -80,188 +84,25 @@ def corrected_score(
     floor = 0.0 if min(draws.outside.min(), reported) >= 0 else -np.inf
     is_bounded = metric.maximize and metric.ideal is None
     ceiling = 1.0 if is_bounded and max(draws.outside.max(), reported) <= 1 else np.inf
-    stretch = _stretch(candidates, metric, draws, rng) if candidates.periods is None else 1.0
+    factor = _error_factor(candidates, metric, draws, rng) if candidates.periods is None else 1.0
     # The noise between the candidates is no more than all that tells them apart.
-    score = draws.stretched(float(np.clip(draws.separation, 1, stretch))).score
-    draws = draws.stretched(stretch)
+    score = draws.with_noise_times(float(np.clip(draws.separation, 1, factor))).score
+    draws = draws.with_noise_times(factor)
     # Pooled rows and resample means differ a little for every candidate, chosen or not.
     centre = score + offset
     if len(candidates.scores) == 1 or metric.oriented(centre) > metric.oriented(reported):
         centre = reported
-    reach = float(stdtrit(n_blocks - 1, (1 + _LEVEL) / 2))
+    reach = float(stdtrit(n_blocks - 1, (1 + LEVEL) / 2))
     margins = _margins(score, reach * draws.errors(), ceiling - floor == 1)
     centre, lower, upper = (centre + np.array([0, *margins])).clip(floor, ceiling).tolist()
     return centre, lower, upper
-
-
-@dataclass(frozen=True)
-class _Draws:
-    """(draws, candidates) scores on the drawn rows, and on those left over."""
-
-    inside: Floats
-    outside: Floats
-    metric: Metric
-    excess: float
-
-    @property
-    def winners(self) -> Ints:
-        return np.asarray(self.metric.oriented(self.inside).argmax(axis=1))
-
-    @property
-    def score(self) -> float:
-        return float(self.outside[np.arange(len(self.outside)), self.winners].mean())
-
-    @property
-    def separation(self) -> float:
-        """The spread of the candidates' scores, over the spread that noise alone would give."""
-        means = self.outside.mean(axis=0)
-        by_noise = (self.outside - means).var(axis=1).mean() / self.excess**2
-        return float(np.sqrt(means.var() / by_noise)) if by_noise else 1.0
-
-    def stretched(self, factor: float) -> _Draws:
-        """The draws, were all noise that many times as large."""
-        inside, outside = (
-            scores.mean(axis=0) + factor * (scores - scores.mean(axis=0))
-            for scores in (self.inside, self.outside)
-        )
-        return replace(self, inside=inside, outside=outside)
-
-    def errors(self) -> Floats:
-        """A draw from the error of `score`, for each draw of rows.
-
-        The score blends the candidates by how often each wins, so it has the blend's error. The
-        winner's own counts too, as far as the candidates differ by more than noise.
-        """
-        n_draws, n_candidates = self.outside.shape
-        means = self.outside.mean(axis=0)
-        errors = (self.outside - means) / self.excess
-        blend = errors @ np.bincount(self.winners, minlength=n_candidates) / n_draws
-        own = errors[np.arange(n_draws), self.winners] - blend
-        real_share = 1 - 1 / max(self.separation, 1) ** 2
-        return np.asarray(blend + np.sqrt(real_share) * (own - own.mean()))
-
-
-def _margins(score: float, errors: Floats, is_share: bool) -> Floats:
-    """The spread of the `errors` below zero, and above it."""
-    sides = np.array([errors.clip(max=0), errors.clip(min=0)])
-    margins: Floats = np.array([-1, 1]) * np.sqrt(2 * np.square(sides).mean(axis=1))
-    if not is_share or not 0 < score < 1:
-        return margins
-    # A share that came out too high also shows too little spread. Its log odds do not.
-    return np.asarray(expit(logit(score) + margins / (score * (1 - score))) - score)
-
-
-def _stretch(candidates: HeldOutCandidates, metric: Metric, draws: _Draws, rng: Generator) -> float:
-    """The true standard error, over the one that a bootstrap of fixed predictions finds."""
-    best = int(np.nanargmax(metric.oriented(candidates.scores)))
-    mutual = mutual_share(candidates.units, candidates.resamples, rng)
-    error = draws.outside[:, best].std() / draws.excess
-    if not mutual or not error:
-        return 1.0
-    predictions = replace(
-        candidates.predictions, prediction=candidates.predictions.prediction[best]
-    )
-    ratio, unskilled = interaction(predictions, metric, candidates.units, rng)
-    skill = (metric.oriented(draws.score) - metric.oriented(unskilled)) / (
-        error * np.sqrt(max(ratio, 1e-12))
-    )
-    freedom = degrees_of_freedom(len(np.unique(candidates.units)), candidates.n_columns)
-    return float(np.sqrt(1 + mutual * min(ratio, 1) * noise_share(skill, freedom)))
-
-
-def _blocks(candidates: HeldOutCandidates, rng: Generator) -> Ints:
-    """What is drawn whole: stretches of time, units, or random blocks of very many units."""
-    if candidates.periods is not None:
-        periods = np.unique(candidates.periods, return_inverse=True)[1]
-        n_periods = int(periods.max()) + 1
-        return np.asarray(periods * min(_N_STRETCHES, n_periods) // n_periods)
-    units = np.unique(candidates.units, return_inverse=True)[1]
-    return (rng.permutation(units.max() + 1) % _N_BLOCKS)[units] if _is_large(candidates) else units
-
-
-def _is_large(candidates: HeldOutCandidates) -> bool:
-    """Whether there are so many rows, of every class, that a score is the mean of blocks'."""
-    first = np.unique(candidates.units, return_index=True)[1]
-    outcome, observed = candidates.predictions.outcome, candidates.predictions.observed[first]
-    return (
-        len(first) >= _MANY_UNITS
-        and outcome.effective_size(observed) >= _ROWS_PER_BLOCK * _N_BLOCKS
-    )
-
-
-def _within_budget(candidates: HeldOutCandidates, metric: Metric) -> tuple[HeldOutCandidates, int]:
-    """With many rows, fewer draws suffice, and a candidate far behind never wins one."""
-    cheap = metric.built_in and not metric.needs_probabilities
-    scorings = (_CELLS if cheap else _COSTLY_CELLS) // len(candidates.units)
-    scorings = scorings if metric.built_in else min(scorings, _CALLS)
-    room = max(scorings // _FEWEST_DRAWS, _FEWEST_CANDIDATES)
-    kept = np.sort(np.argsort(-metric.oriented(candidates.scores))[:room])
-    predictions = replace(
-        candidates.predictions, prediction=candidates.predictions.prediction[kept]
-    )
-    n_draws = int(np.clip(scorings // len(kept), _FEWEST_DRAWS, _MOST_DRAWS))
-    n_draws = min(n_draws, max(_COSTLY_CELLS // len(candidates.units), _FEWEST_DRAWS))
-    return replace(candidates, predictions=predictions, scores=candidates.scores[kept]), n_draws
-
-
-def _by_entries(
-    predictions: PredictedRows, metric: Metric, blocks: Ints, copies: Ints
-) -> tuple[Floats, Floats]:
-    """(draws, candidates) scores on the drawn blocks and on the others."""
-    inside, outside = [], []
-    step = max(1, _CELLS_AT_ONCE // len(blocks))
-    for start in range(0, len(copies), step):
-        weights = copies[start : start + step, blocks]
-        inside.append(score_reweighted(metric, predictions, weights))
-        outside.append(score_reweighted(metric, predictions, weights == 0))
-    return np.concatenate(inside), np.concatenate(outside)
-
-
-def _by_blocks(
-    predictions: PredictedRows, metric: Metric, blocks: Ints, copies: Ints
-) -> tuple[Floats, Floats]:
-    """The same for many rows, where a score is close to the mean of its blocks' scores."""
-    order = np.argsort(blocks.astype(np.uint8), kind="stable")
-    members = np.split(order, np.bincount(blocks).cumsum()[:-1])
-    scores = np.array([score_all([metric], predictions.take(some))[:, 0] for some in members])
-    power = 2 if metric.is_root else 1
-    known = np.isfinite(scores) * np.bincount(blocks, predictions.weights_or_ones)[:, None]
-    with np.errstate(invalid="ignore"):
-        inside, outside = (
-            (w @ (np.nan_to_num(scores) ** power * known) / (w @ known)) ** (1 / power)
-            for w in (copies, copies == 0)
-        )
-    return inside, outside
-
-
-def _copies(n_blocks: int, n_draws: int, rng: Generator) -> Ints:
-    """(draws, blocks): how often each block is drawn."""
-    drawn = (
-        rng.integers(n_blocks, size=(n_draws, n_blocks)) + n_blocks * np.arange(n_draws)[:, None]
-    )
-    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
-
-
-def _filled(scores: Floats) -> Floats:
-    """Where a user's metric gave one candidate no number, it gets the draw's median."""
-    known = np.where(np.isfinite(scores), scores, np.nan)
-    if not np.isnan(known).any():
-        return scores
-    return np.where(np.isnan(known), np.nanmedian(known, axis=1, keepdims=True), known)
-
-
-_MOST_UNITS, _MOST_PAIRED, _N_DRAWS = 500, 100, 200
-#: 1.96 standard errors, each as large as it is with no skill at all.
-_DOUBT = 1.96 * math.sqrt(2)
 
 
 def mutual_share(units: Ints, resamples: Ints, rng: Generator) -> float:
     """How far training on j to predict i goes with the reverse: 1 for folds, 0 for one split."""
     some = rng.permutation(np.unique(units))[:_MOST_PAIRED]
     entries = np.isin(units, some)
-    rows, columns = (
-        np.unique(each[entries], return_inverse=True)[1] for each in (units, resamples)
-    )
+    rows, columns = dense_ranks(units[entries]), dense_ranks(resamples[entries])
     held_out = np.zeros((len(some), columns.max() + 1))
     held_out[rows, columns] = 1
     predicted_from = held_out @ (1 - held_out).T
@@ -305,3 +146,146 @@ def noise_share(skill: float, freedom: float) -> float:
     square = (skill - _DOUBT) ** 2
     strength = (square + math.sqrt(square**2 + 4 * square * freedom)) / 2
     return freedom / (strength + freedom)
+
+
+@dataclass(frozen=True)
+class _Draws:
+    """(draws, candidates) scores on the drawn rows, and on those left over.
+
+    The latter are fewer than all the rows, and their spread is `excess` times as large.
+    """
+
+    inside: Floats
+    outside: Floats
+    metric: Metric
+    excess: float
+
+    @property
+    def winners(self) -> Ints:
+        return np.asarray(self.metric.oriented(self.inside).argmax(axis=1))
+
+    @property
+    def score(self) -> float:
+        return float(self.outside[np.arange(len(self.outside)), self.winners].mean())
+
+    @property
+    def separation(self) -> float:
+        """The spread of the candidates' scores, over the spread that noise alone would give."""
+        means = self.outside.mean(axis=0)
+        by_noise = (self.outside - means).var(axis=1).mean() / self.excess**2
+        return float(np.sqrt(means.var() / by_noise)) if by_noise else 1.0
+
+    def with_noise_times(self, factor: float) -> _Draws:
+        """The draws, were all noise that many times as large."""
+        inside, outside = (
+            scores.mean(axis=0) + factor * (scores - scores.mean(axis=0))
+            for scores in (self.inside, self.outside)
+        )
+        return replace(self, inside=inside, outside=outside)
+
+    def errors(self) -> Floats:
+        """A draw from the error of `score`, for each draw of rows.
+
+        The score averages the candidates by how often each wins, so it has that average's error.
+        The winner's own counts too, as far as the candidates differ by more than noise.
+        """
+        n_draws, n_candidates = self.outside.shape
+        means = self.outside.mean(axis=0)
+        errors = (self.outside - means) / self.excess
+        average = errors @ np.bincount(self.winners, minlength=n_candidates) / n_draws
+        own = errors[np.arange(n_draws), self.winners] - average
+        real_share = 1 - 1 / max(self.separation, 1) ** 2
+        return np.asarray(average + np.sqrt(real_share) * (own - own.mean()))
+
+
+def _margins(score: float, errors: Floats, is_share: bool) -> Floats:
+    """The spread of the `errors` below zero, and above it."""
+    sides = np.array([errors.clip(max=0), errors.clip(min=0)])
+    margins: Floats = np.array([-1, 1]) * np.sqrt(2 * np.square(sides).mean(axis=1))
+    if not is_share or not 0 < score < 1:
+        return margins
+    # A share that came out too high also shows too little spread. Its log odds do not.
+    return np.asarray(expit(logit(score) + margins / (score * (1 - score))) - score)
+
+
+def _error_factor(
+    candidates: HeldOutCandidates, metric: Metric, draws: _Draws, rng: Generator
+) -> float:
+    """The true standard error, over the one that a bootstrap of fixed predictions finds."""
+    best = int(np.nanargmax(metric.oriented(candidates.scores)))
+    mutual = mutual_share(candidates.units, candidates.resamples, rng)
+    error = draws.outside[:, best].std() / draws.excess
+    if not mutual or not error:
+        return 1.0
+    predictions = replace(
+        candidates.predictions, prediction=candidates.predictions.prediction[best]
+    )
+    ratio, unskilled = interaction(predictions, metric, candidates.units, rng)
+    skill = (metric.oriented(draws.score) - metric.oriented(unskilled)) / (
+        error * np.sqrt(max(ratio, 1e-12))
+    )
+    freedom = degrees_of_freedom(len(np.unique(candidates.units)), candidates.n_columns)
+    return float(np.sqrt(1 + mutual * min(ratio, 1) * noise_share(skill, freedom)))
+
+
+def _blocks(candidates: HeldOutCandidates, rng: Generator) -> Ints:
+    """What is drawn whole: stretches of time, units, or random blocks of very many units."""
+    if candidates.periods is not None:
+        periods = dense_ranks(candidates.periods)
+        n_periods = int(periods.max()) + 1
+        return np.asarray(periods * min(_N_TIME_BLOCKS, n_periods) // n_periods)
+    units = dense_ranks(candidates.units)
+    return (rng.permutation(units.max() + 1) % _N_BLOCKS)[units] if _is_large(candidates) else units
+
+
+def _is_large(candidates: HeldOutCandidates) -> bool:
+    """Whether there are so many rows, of every class, that a score is the mean of blocks'."""
+    first = np.unique(candidates.units, return_index=True)[1]
+    outcome, observed = candidates.predictions.outcome, candidates.predictions.observed[first]
+    return (
+        len(first) >= _MANY_UNITS
+        and outcome.effective_size(observed) >= _ROWS_PER_BLOCK * _N_BLOCKS
+    )
+
+
+def _within_budget(candidates: HeldOutCandidates, metric: Metric) -> tuple[HeldOutCandidates, int]:
+    """With many rows, fewer draws suffice, and a candidate far behind never wins one."""
+    cheap = metric.built_in and not metric.needs_probabilities
+    scorings = (_CELLS if cheap else _COSTLY_CELLS) // len(candidates.units)
+    scorings = scorings if metric.built_in else min(scorings, _CALLS)
+    room = max(scorings // _FEWEST_DRAWS, _FEWEST_CANDIDATES)
+    kept = np.sort(np.argsort(-metric.oriented(candidates.scores))[:room])
+    predictions = replace(
+        candidates.predictions, prediction=candidates.predictions.prediction[kept]
+    )
+    n_draws = int(np.clip(scorings // len(kept), _FEWEST_DRAWS, _MOST_DRAWS))
+    n_draws = min(n_draws, max(_COSTLY_CELLS // len(candidates.units), _FEWEST_DRAWS))
+    return replace(candidates, predictions=predictions, scores=candidates.scores[kept]), n_draws
+
+
+def _by_blocks(
+    predictions: PredictedRows, metric: Metric, blocks: Ints, copies: Ints
+) -> tuple[Floats, Floats]:
+    """(draws, candidates) scores on the drawn blocks and on the others.
+
+    With many rows, a score is close to the mean of its blocks' scores.
+    """
+    order = np.argsort(blocks.astype(np.uint8), kind="stable")
+    members = np.split(order, np.bincount(blocks).cumsum()[:-1])
+    scores = np.array([score_all([metric], predictions.take(some))[:, 0] for some in members])
+    power = 2 if metric.is_root else 1
+    known = np.isfinite(scores) * np.bincount(blocks, predictions.weights_or_ones)[:, None]
+    with np.errstate(invalid="ignore"):
+        inside, outside = (
+            (w @ (np.nan_to_num(scores) ** power * known) / (w @ known)) ** (1 / power)
+            for w in (copies, copies == 0)
+        )
+    return inside, outside
+
+
+def _filled(scores: Floats) -> Floats:
+    """Where a user's metric gave one candidate no number, it gets the draw's median."""
+    known = np.where(np.isfinite(scores), scores, np.nan)
+    if not np.isnan(known).any():
+        return scores
+    return np.where(np.isnan(known), np.nanmedian(known, axis=1, keepdims=True), known)

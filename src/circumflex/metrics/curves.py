@@ -11,7 +11,7 @@ import pandas as pd
 from circumflex.core.arrays import Floats
 from circumflex.core.display import render
 from circumflex.metrics import calibration
-from circumflex.metrics.auc import estimate_auc
+from circumflex.metrics.auc import area_under_roc, estimate_auc
 from circumflex.metrics.predicted_rows import ScoredRows
 
 
@@ -29,7 +29,7 @@ class Curve:
         self.unaveraged = unaveraged
         self.positive = rows.positive
         self.n_rows = len(rows)
-        self.prevalence = float(np.average(rows.events, weights=rows.weights))
+        self.prevalence = rows.prevalence
 
     def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
         """Draw the curve. Give an earlier call's axes as `ax` to put several on one plot."""
@@ -72,10 +72,8 @@ class PrecisionRecall(Curve):
     def __init__(self, rows: ScoredRows, unaveraged: ScoredRows | None = None) -> None:
         super().__init__(rows, unaveraged)
         sweep = rows.sweep()
-        recall, precision = (
-            sweep.sensitivity,
-            sweep.hits[1:] / (sweep.hits + sweep.false_alarms)[1:],
-        )
+        recall = sweep.sensitivity
+        precision = sweep.hits[1:] / (sweep.hits + sweep.false_alarms)[1:]
         self.auc = float(np.diff(recall) @ precision)
         self.curve = pd.DataFrame(
             {"threshold": sweep.thresholds[1:], "recall": recall[1:], "precision": precision}
@@ -133,9 +131,8 @@ class Calibration(Curve):
         cells = np.array([(each.value, *each.interval(level)) for each in estimates.values()])
         cells[0] = np.exp(cells[0])
         self.statistics = pd.DataFrame(cells, list(estimates), ["estimate", "lower", "upper"])
-        self.observed_over_expected, self.intercept, self.slope, self.joint_intercept = cells[
-            :, 0
-        ].tolist()
+        values = cells[:, 0].tolist()
+        self.observed_over_expected, self.intercept, self.slope, self.joint_intercept = values
         self.brier = float(np.average((rows.score - rows.events) ** 2, weights=rows.weights))
 
     def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
@@ -153,7 +150,7 @@ class DecisionCurve:
     def __init__(self, models: dict[str, ScoredRows], thresholds: Floats) -> None:
         first, odds = next(iter(models.values())), thresholds / (1 - thresholds)
         self.models, self.positive, self.n_rows = list(models), first.positive, len(first)
-        self.prevalence = rate = float(np.average(first.events, weights=first.weights))
+        self.prevalence = rate = first.prevalence
         self.curve = pd.DataFrame({"threshold": thresholds})
         for name, rows in models.items():
             sweep = rows.sweep()
@@ -185,8 +182,3 @@ class RocTest:
 
     def __repr__(self) -> str:
         return str(render("roc_test_text", self))
-
-
-def area_under_roc(rows: ScoredRows) -> float:
-    sweep = rows.sweep()
-    return float(np.trapezoid(sweep.sensitivity, 1 - sweep.specificity))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats, dense_ranks
 from circumflex.core.display import plain, render
 from circumflex.core.errors import CircumflexError, listing, unknown, worded
 from circumflex.core.limits import MAX_SUBGROUPS
@@ -19,12 +19,16 @@ from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.built_in import BUILT_IN, built_in_name, fold_metric
 from circumflex.metrics.calibration import calibration_line
 from circumflex.metrics.confusion import tabulate
-from circumflex.metrics.inference import effective_rows, exact_interval
+from circumflex.metrics.inference import LEVEL, effective_rows, exact_interval
 from circumflex.metrics.metric import Metric, named_metric, score_one, score_reweighted
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 
-LEVEL = 0.95
 _MOST_AS_LABELS = 20
+
+_MOST_DRAWS, _FEWEST_DRAWS = 1000, 200
+_CELLS = 2_000_000
+#: Past this many rows, a sample of them gives the spread, which is then scaled down.
+_MOST_ROWS = 20_000
 
 
 class Evaluation(Mapping[str, float]):
@@ -148,7 +152,7 @@ class Evaluation(Mapping[str, float]):
         if self.baselines:
             contents["baselines"] = {name: each.scores for name, each in self.baselines.items()}
         parts = {label: each._contents() for label, each in self.subgroups.items()}
-        return contents | ({} if self.by is None else {"by": self.by, "subgroups": parts})
+        return contents if self.by is None else contents | {"by": self.by, "subgroups": parts}
 
     def __repr__(self) -> str:
         return str(render("evaluation_text", self))
@@ -196,33 +200,12 @@ class ClassEvaluation(Evaluation):
         }
 
 
-def _banded(values: pd.Series) -> pd.Series:
-    """A number or a date with many values is cut into quartiles."""
-    if values.dtype.kind not in "iufM" or values.nunique() <= _MOST_AS_LABELS:
-        return values
-    bands = pd.qcut(values, 4, duplicates="drop")
-    ends = values.groupby(bands.cat.codes.to_numpy()).agg(["min", "max"]).drop(-1, errors="ignore")
-    spell = (lambda end: str(end).removesuffix(" 00:00:00")) if values.dtype.kind == "M" else _brief
-    names = [f"{spell(low)} to {spell(high)}" for low, high in ends.itertuples(index=False)]
-    return bands.cat.remove_unused_categories().cat.rename_categories(names)
-
-
-def _brief(number: float) -> str:
-    return f"{number:.12g}"
-
-
 def evaluate_predictions(
     predictions: PredictedRows, metrics: Sequence[Metric] = (), notes: Sequence[str] = ()
 ) -> Evaluation:
-    """Every built-in score that fits one model's `predictions`, and those of its own `metrics`."""
+    """Every built-in score that suits one model's `predictions`, and those of its own `metrics`."""
     kind = ClassEvaluation if predictions.outcome.classes else Evaluation
     return kind(predictions, metrics, notes)
-
-
-_MOST_DRAWS, _FEWEST_DRAWS = 1000, 200
-_CELLS = 2_000_000
-#: Past this many rows, a sample of them gives the spread, which is then scaled down.
-_MOST_ROWS = 20_000
 
 
 def score_intervals(
@@ -244,6 +227,20 @@ def difference_interval(
     """Of one model's score less a rival's on the same rows, which are drawn alike for both."""
     scores = _scores([metric], predictions, rival)
     return _by_bootstrap([metric], predictions, scores, level, rival)[metric.name]
+
+
+def _banded(values: pd.Series) -> pd.Series:
+    """A number or a date with many values is cut into quartiles."""
+    if values.dtype.kind not in "iufM" or values.nunique() <= _MOST_AS_LABELS:
+        return values
+    bands = pd.qcut(values, 4, duplicates="drop")
+    ends = values.groupby(bands.cat.codes.to_numpy()).agg(["min", "max"]).drop(-1, errors="ignore")
+
+    def spell(end: Any) -> str:
+        return str(end).removesuffix(" 00:00:00") if values.dtype.kind == "M" else f"{end:.12g}"
+
+    names = [f"{spell(low)} to {spell(high)}" for low, high in ends.itertuples(index=False)]
+    return bands.cat.remove_unused_categories().cat.rename_categories(names)
 
 
 def _scores(
@@ -289,33 +286,28 @@ def _by_bootstrap(
 ) -> dict[str, tuple[float, float]]:
     rng = np.random.default_rng(0)
     units = (
-        np.arange(len(predictions)) if predictions.groups is None else _codes(predictions.groups)
+        np.arange(len(predictions))
+        if predictions.groups is None
+        else dense_ranks(predictions.groups)
     )
     n_units = n_kept = int(units.max()) + 1
     centres = scores
     if len(predictions) > _MOST_ROWS and n_units > _MOST_DRAWS:
         n_kept = max(_MOST_DRAWS, n_units * _MOST_ROWS // len(predictions))
         kept = np.flatnonzero(rng.permutation(n_units)[units] < n_kept)
-        predictions, units = predictions.take(kept), _codes(units[kept])
+        predictions, units = predictions.take(kept), dense_ranks(units[kept])
         rival = None if rival is None else rival.take(kept)
         centres = _scores(metrics, predictions, rival)
     n_draws = int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS))
-    step, parts = max(1, _CELLS // len(predictions)), []
-    for start in range(0, n_draws, step):
-        copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), min(step, n_draws - start))
-        own, *theirs = (
-            np.array([score_reweighted(m, each.stacked(), copies[:, units])[:, 0] for m in metrics])
-            for each in (predictions, rival)
-            if each is not None
-        )
-        parts.append(own - sum(theirs))
+    copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), n_draws)
     shrink, intervals = math.sqrt(n_kept / n_units), {}
-    for metric, draws in zip(metrics, np.hstack(parts), strict=True):
-        low, high = _percentiles(draws[np.isfinite(draws)], level, n_kept) - centres[metric.name]
-        intervals[metric.name] = (
-            scores[metric.name] + shrink * low,
-            scores[metric.name] + shrink * high,
-        )
+    for metric in metrics:
+        draws = score_reweighted(metric, predictions.stacked(), copies, units)[:, 0]
+        if rival is not None:
+            draws -= score_reweighted(metric, rival.stacked(), copies, units)[:, 0]
+        ends = _percentiles(draws[np.isfinite(draws)], level, n_kept)
+        low, high = scores[metric.name] + shrink * (ends - centres[metric.name])
+        intervals[metric.name] = low, high
     return intervals
 
 
@@ -327,7 +319,3 @@ def _percentiles(draws: Floats, level: float, n_units: int) -> Floats:
         return np.full(2, np.nan)
     tail = ndtr(math.sqrt(n_units / (n_units - 1)) * stdtrit(n_units - 1, (1 - level) / 2))
     return np.asarray(np.quantile(draws, [tail, 1 - tail]))
-
-
-def _codes(values: Ints) -> Ints:
-    return np.unique(values, return_inverse=True)[1]

@@ -8,9 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.resampling.splits import Split
+
+#: The confidence of the intervals that are given unasked.
+LEVEL = 0.95
+
+_ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ def effective_rows(weights: Floats) -> float:
     return float(share(weights.sum() ** 2, weights @ weights))
 
 
-def exact_interval(successes: Any, trials: Any, level: float = 0.95) -> tuple[Floats, Floats]:
+def exact_interval(successes: Any, trials: Any, level: float = LEVEL) -> tuple[Floats, Floats]:
     """Clopper and Pearson's interval for a proportion."""
     from scipy.special import betaincinv
 
@@ -94,9 +99,6 @@ def class_statistics(
         "Detection Prevalence": share(predicted, total),
         "Balanced Accuracy": (sensitivity + specificity) / 2,
     }
-
-
-_ROUNDING = 1e-10
 
 
 def held_out_ratio(splits: Iterable[Split]) -> float:
@@ -131,3 +133,9 @@ def holm(p_values: Floats) -> Floats:
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(n_tests, 0, -1))
     return np.asarray(np.minimum(adjusted, 1))
+
+
+def bootstrap_counts(n_units: int, n_draws: int, rng: np.random.Generator) -> Ints:
+    """(draws, units): how many copies of each row or group there are in each bootstrap sample."""
+    drawn = rng.integers(n_units, size=(n_draws, n_units)) + n_units * np.arange(n_draws)[:, None]
+    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)

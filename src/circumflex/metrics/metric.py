@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints, blocks
 from circumflex.core.errors import CircumflexError, keyword, listing, unknown
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
@@ -105,6 +105,63 @@ class Metric:
         return f"Metric({self.name!r}, maximize={self.maximize})"
 
 
+class HeldOut:
+    """One candidate's predictions for held-out rows, with real labels.
+
+    Each member is a copy made on first use, so a function may change it freely.
+    """
+
+    def __init__(self, predictions: PredictedRows, candidate: int, entries: Array) -> None:
+        self._predictions = predictions
+        self._prediction = predictions.prediction[candidate]
+        self._entries = entries
+
+    @cached_property
+    def observed(self) -> Array:
+        """The true outcome of each row."""
+        return self._labelled(self._predictions.observed)
+
+    @cached_property
+    def predicted(self) -> Array:
+        """The predicted class or number of each row."""
+        return self._labelled(self._prediction.values)
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame | None:
+        """A table with a column per class, or None."""
+        shares = self._prediction.probabilities
+        if shares is None:
+            return None
+        return pd.DataFrame(shares[self._entries], columns=list(self._predictions.outcome.classes))
+
+    @cached_property
+    def survival(self) -> pd.DataFrame | None:
+        """The chance of no event, with a column per time, or None."""
+        curves = self._prediction.arrays.get("survival")
+        places = self._predictions.outcome.places
+        return None if curves is None else pd.DataFrame(curves[self._entries], columns=places)
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """The weight of each row, or None."""
+        weights = self._predictions.weights
+        return None if weights is None else weights[self._entries]
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The outcome's labels, if it has any."""
+        return self._predictions.outcome.classes
+
+    @property
+    def positive(self) -> Any:
+        """The event class of two. None for other outcomes."""
+        return self._predictions.outcome.positive_label
+
+    def _labelled(self, values: Array) -> Array:
+        outcome, chosen = self._predictions.outcome, values[self._entries]
+        return outcome.labels(chosen) if outcome.classes else chosen
+
+
 def named_metric(spelling: str) -> Metric:
     """The built-in metric that `spelling` names."""
     name = built_in_name(spelling)
@@ -170,22 +227,26 @@ def score_pooled(metric: Metric, predictions: PredictedRows, parts: Ints, shares
     )
 
 
-def score_reweighted(metric: Metric, predictions: PredictedRows, weights: Array) -> Floats:
+def score_reweighted(
+    metric: Metric, predictions: PredictedRows, copies: Array, units: Ints | slice = slice(None)
+) -> Floats:
     """The scores of stacked predictions under many weightings: (weightings, candidates).
 
-    Each row of `weights` counts the copies of every entry, and multiplies `predictions.weights`.
+    Each row of `copies` counts those of every entry, and multiplies `predictions.weights`. With
+    `units`, which gives each entry's row or group, it counts the copies of those.
     """
     _require_scorable([metric], predictions)
-    scores = np.full((len(weights), len(predictions.prediction.values)), np.nan)
+    scores = np.full((len(copies), len(predictions.prediction.values)), np.nan)
     if not metric.built_in:
-        for row, counts in zip(scores, weights, strict=True):
-            entries = np.repeat(np.arange(len(predictions)), counts.astype(np.intp))
+        for row, counts in zip(scores, copies, strict=True):
+            entries = np.repeat(np.arange(len(predictions)), counts[units].astype(np.intp))
             if len(entries):
                 row[:] = _call_for_each(metric, predictions, entries)
         return scores
     with np.errstate(all="ignore"):
-        for some in _blocks(len(weights), len(predictions)):
-            for block, tally in _tallies(predictions, weights[some] * predictions.weights_or_ones):
+        for some in blocks(len(copies), len(predictions), _BLOCK_CELLS):
+            weights = copies[some][:, units] * predictions.weights_or_ones
+            for block, tally in _tallies(predictions, weights):
                 scores[some, block] = BUILT_IN[metric.name].score(tally)
     return scores
 
@@ -239,14 +300,9 @@ def _require_scorable(metrics: Sequence[Metric], predictions: PredictedRows) -> 
             )
 
 
-def _blocks(length: int, cells_each: int) -> Iterator[slice]:
-    step = max(1, _BLOCK_CELLS // max(1, cells_each))
-    return (slice(start, start + step) for start in range(0, length, step))
-
-
 def _tallies(predictions: PredictedRows, weights: Floats) -> Iterator[tuple[slice, Tally]]:
     cells_each = len(predictions) + len(weights) * predictions.outcome.n_classes
-    for block in _blocks(len(predictions.prediction.values), cells_each):
+    for block in blocks(len(predictions.prediction.values), cells_each, _BLOCK_CELLS):
         yield (
             block,
             Tally(
@@ -275,61 +331,3 @@ def _call(metric: Metric, held_out: HeldOut) -> float:
             f"The metric '{metric.name}' must return one number, not a {type(score).__name__}."
         )
     return float(score)
-
-
-class HeldOut:
-    """One candidate's predictions for held-out rows, with real labels.
-
-    Each member is a copy made on first use, so a function may change it freely.
-    """
-
-    def __init__(self, predictions: PredictedRows, candidate: int, entries: Array) -> None:
-        self._predictions = predictions
-        self._prediction = predictions.prediction[candidate]
-        self._entries = entries
-
-    @cached_property
-    def observed(self) -> Array:
-        """The true outcome of each row."""
-        return self._labelled(self._predictions.observed)
-
-    @cached_property
-    def predicted(self) -> Array:
-        """The predicted class or number of each row."""
-        return self._labelled(self._prediction.values)
-
-    @cached_property
-    def probabilities(self) -> pd.DataFrame | None:
-        """A table with a column per class, or None."""
-        shares = self._prediction.probabilities
-        if shares is None:
-            return None
-        return pd.DataFrame(shares[self._entries], columns=list(self._predictions.outcome.classes))
-
-    @cached_property
-    def survival(self) -> pd.DataFrame | None:
-        """The chance of no event, with a column per time, or None."""
-        curves = self._prediction.arrays.get("survival")
-        places = self._predictions.outcome.places
-        return None if curves is None else pd.DataFrame(curves[self._entries], columns=places)
-
-    @cached_property
-    def weights(self) -> Floats | None:
-        """The weight of each row, or None."""
-        weights = self._predictions.weights
-        return None if weights is None else weights[self._entries]
-
-    @property
-    def classes(self) -> tuple[Any, ...]:
-        """The outcome's labels, if it has any."""
-        return self._predictions.outcome.classes
-
-    @property
-    def positive(self) -> Any:
-        """The event class of two. None for other outcomes."""
-        outcome = self._predictions.outcome
-        return outcome.classes[outcome.positive] if outcome.n_classes == 2 else None
-
-    def _labelled(self, values: Array) -> Array:
-        outcome, chosen = self._predictions.outcome, values[self._entries]
-        return outcome.labels(chosen) if outcome.classes else chosen

@@ -57,7 +57,7 @@ class PredictedRows:
     def rescaled(
         self, undo: Callable[[Floats], Floats], rescale: Callable[[Floats], Floats], name: str
     ) -> PredictedRows:
-        """The answers of a number on another scale, which has this `name`.
+        """The predictions of a number on another scale, which has this `name`.
 
         `undo` takes the truth and any quantiles there, and `rescale` the predicted values.
         """
@@ -66,11 +66,11 @@ class PredictedRows:
         return replace(self, outcome=outcome, observed=undo(self.observed), prediction=prediction)
 
     def stacked(self) -> PredictedRows:
-        """One model's answers as those of a single candidate."""
+        """One model's predictions as those of a single candidate."""
         return replace(self, prediction=self.prediction[np.newaxis])
 
     def per_row(self) -> PredictedRows:
-        """One model's answers with one entry per training row, in the order of the rows.
+        """One model's predictions with one entry per training row, in the order of the rows.
 
         Numbers and probabilities are averaged. The class is the one predicted most often;
         a tie goes to the likeliest of those, then to the first.
@@ -129,6 +129,10 @@ class ScoredRows:
 
     def __len__(self) -> int:
         return len(self.score)
+
+    @property
+    def prevalence(self) -> float:
+        return float(np.average(self.events, weights=self.weights))
 
     @property
     def has_both_classes(self) -> bool:

@@ -18,7 +18,7 @@ def find_scorer(given: Any) -> tuple[str, Any] | None:
         return (given, get_scorer(given)) if given in get_scorer_names() else None
     if callable(given) and repr(given).startswith("make_scorer("):
         name = repr(given).removeprefix("make_scorer(").partition(",")[0].rstrip(")")
-        return "neg_" * ("greater_is_better=False" in repr(given)) + name, given
+        return f"neg_{name}" if "greater_is_better=False" in repr(given) else name, given
     return None
 
 
@@ -48,7 +48,7 @@ class ScorerFunction:
 
 
 class _Remembered(BaseEstimator):
-    """An estimator that gives the answers that it was handed."""
+    """An estimator that gives the predictions that it was handed."""
 
     predicted: Any
     chances: Any

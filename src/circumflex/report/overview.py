@@ -12,8 +12,7 @@ import pandas as pd
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.core.layout import cell, rounded, short
-from circumflex.metrics.evaluation import LEVEL
-from circumflex.metrics.inference import corrected_test
+from circumflex.metrics.inference import LEVEL, corrected_test
 from circumflex.metrics.metric import Metric
 from circumflex.results.effects import Effect
 from circumflex.results.trained import TrainedModel

@@ -16,12 +16,8 @@ from circumflex.core.privacy import LEAST_ROWS
 from circumflex.intake import new_rows
 from circumflex.metrics.censored import scored_at
 from circumflex.metrics.curves import Calibration, DecisionCurve, Roc
-from circumflex.metrics.evaluation import (
-    LEVEL,
-    Evaluation,
-    difference_interval,
-    evaluate_predictions,
-)
+from circumflex.metrics.evaluation import Evaluation, difference_interval, evaluate_predictions
+from circumflex.metrics.inference import LEVEL
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time

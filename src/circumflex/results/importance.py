@@ -9,7 +9,7 @@ import pandas as pd
 
 from circumflex.analysis.importance import permutation_importance
 from circumflex.core.display import render
-from circumflex.metrics.permutation import own_importance
+from circumflex.metrics.importance import own_importance
 from circumflex.results.trained import TrainedModel, require_trained
 
 

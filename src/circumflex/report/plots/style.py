@@ -24,12 +24,12 @@ from matplotlib.text import Text
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column
-from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.errors import CircumflexError
 from circumflex.core.layout import short
 from circumflex.core.method import Parameter
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import decode_column, encode_column
-from circumflex.tables.frames import aligned
+from circumflex.tables.frames import column_or_values
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -330,11 +330,7 @@ class Groups:
 
 def column_of(frame: pd.DataFrame, given: Any, what: str) -> pd.Series:
     """A column by its name, or a value for each row."""
-    if isinstance(given, str):
-        if given not in frame:
-            raise unknown("column", given, frame.columns, f"for {what}=")
-        return frame[given]
-    values = aligned(given, what, frame, labelled=False)
+    values = column_or_values(given, what, frame, labelled=False)
     return values.rename(what if values.name is None else values.name)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints, blocks
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.tables.files.cells import (
     Cells,
@@ -285,9 +285,8 @@ def clear_numbers(columns: Sequence[Cells], spelling: Spelling) -> Iterator[Numb
     """
     n_rows = len(columns[0].texts) if len(columns) >= _FEWEST_COLUMNS else 0
     if 0 < n_rows <= _MOST_ROWS and spelling.decimal != ",":
-        width = _CELLS_AT_ONCE // n_rows
-        for start in range(0, len(columns), width):
-            yield from _together(columns[start : start + width], spelling)
+        for some in blocks(len(columns), n_rows, _CELLS_AT_ONCE):
+            yield from _together(columns[some], spelling)
 
 
 def _read(text: str) -> tuple[float, float, str]:
