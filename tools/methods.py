@@ -7,8 +7,7 @@ import inspect
 import re
 from pathlib import Path
 
-from circumflex.methods.registry import ALIASES, BUILT_IN, VARIANTS, built_in_method
-from circumflex.methods.substitutes import ADVICE
+from circumflex.methods.registry import ADVICE, ALIASES, BUILT_IN, VARIANTS, built_in_method
 
 PAGE = Path(__file__).parents[1] / "docs" / "methods.md"
 CARET_PAGE = PAGE.with_name("coming-from-caret.md")

@@ -246,9 +246,18 @@ def test_tall_least_squares_keeps_its_digits_whatever_the_means():
 def test_the_modules_of_a_fitted_linear_model_import_no_slow_library():
     program = (
         "import sys, circumflex.formula.design, circumflex.methods.linear\n"
-        "import circumflex.methods.penalised, circumflex.methods.stepwise\n"
+        "import circumflex.methods.penalised\n"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     slow = {"sklearn", "scipy.stats", "scipy.optimize", "numba", "formulaic", "matplotlib"}
     assert "circumflex.learners.linear.lm" in loaded and not slow.intersection(loaded)
+
+
+@pytest.mark.parametrize("method", ["lm", "glmnet", "pls", "rlm", "gam", "nnet"])
+def test_a_final_model_serves_as_a_method_and_is_saved(method, tmp_path):
+    cars = cx.load_dataset("mtcars")
+    learner = cx.train("mpg ~ wt + hp", cars, method, control="none").final_model
+    fit = cx.train("mpg ~ wt + hp", cars, learner, control="none")
+    fit.save(tmp_path / "model.cx")
+    assert cx.load(tmp_path / "model.cx").predict(cars).equals(fit.predict(cars))

@@ -11,8 +11,15 @@ import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.errors import fold_name
 from circumflex.methods import registry
-from circumflex.methods.registry import ALIASES, BUILT_IN, VARIANTS, built_in_method, get_method
-from circumflex.methods.substitutes import ADVICE, SUBSTITUTES
+from circumflex.methods.registry import (
+    ADVICE,
+    ALIASES,
+    BUILT_IN,
+    SUBSTITUTES,
+    VARIANTS,
+    built_in_method,
+    get_method,
+)
 from tests.support import REFERENCE, cv, made_up, train_on
 from tools import methods as manual
 

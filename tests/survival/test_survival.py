@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import circumflex as cx
 from circumflex.cli.app import app
 from circumflex.core.prediction import Prediction
-from circumflex.learners.linear.cox import Baseline
+from circumflex.learners.linear.cox import BaselineHazard
 from circumflex.metrics.metric import named_metric, score_all, score_reweighted
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band, step_widths
@@ -151,7 +151,7 @@ def test_a_mean_time_is_the_area_under_a_curve_of_many_steps():
     rng = np.random.default_rng(0)
     times, hazards = np.sort(rng.uniform(0, 3, 3000)), rng.exponential(1e-3, 3000).cumsum()
     links = np.linspace(-8, 6, 50)
-    means = Baseline(times, np.log(hazards)).predict(links, Survival(horizon=2.5)).values
+    means = BaselineHazard(times, np.log(hazards)).predict(links, Survival(horizon=2.5)).values
     curves = np.exp(-np.exp(links)[:, None] * np.append(0, hazards))
     assert_allclose(means, curves @ step_widths(times, 2.5), atol=2.5e-6)
 
@@ -301,7 +301,7 @@ def test_risks_that_nobody_was_followed_at_borrow_from_their_neighbours(side):
 )
 @pytest.mark.parametrize("few_cells", [0, 10**7])
 def test_a_sparse_cox_path_is_the_dense_one(shape, density, few_cells, monkeypatch):
-    monkeypatch.setattr("circumflex.learners.linear.cox_path._FEW_CELLS", few_cells)
+    monkeypatch.setattr("circumflex.learners.linear.elastic_net_path._FEW_CELLS", few_cells)
     x = sparse.random_array(shape, density=density, format="csr", rng=0)
     y, params = dropping_out(shape[0], 0, 0)[0][["time", "status"]], {"alpha": 0.5, "penalty": 0.1}
     thin, full = (cx.train(m, y, "glmnet", params=params, control="none") for m in (x, x.toarray()))

@@ -13,8 +13,7 @@ from sklearn import config_context
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.state import Packer, Unpacker
-from circumflex.formula.evaluation import Evaluator
-from circumflex.formula.expression import Node, column_node
+from circumflex.formula.expression import Evaluator, Node, column_node
 from circumflex.storage.upgrade import upgrade
 from circumflex.tables.encoding import encode
 from tests.tables.support import read

@@ -188,7 +188,7 @@ def coefficients(
 ) -> None:
     """Show a saved model's equation, with intervals and tests."""
     from circumflex.learners.linear.model import LinearModel
-    from circumflex.learners.linear.printing import paragraph
+    from circumflex.learners.linear.printing import remarks
 
     check_destination(output, saved.model)
     fit = saved.open()
@@ -196,7 +196,7 @@ def coefficients(
     if output is None:
         print(table.to_string(float_format="{:.4g}".format, na_rep=""))
         if isinstance(model := fit.final_model, LinearModel) and model.untested_:
-            print(f"\n{paragraph(model.untested_)}")
+            print(f"\n{remarks(model.untested_)}")
         return
     table = table.reset_index(names=["equation", "name"][-table.index.nlevels :])
     with table_to(output) as written:

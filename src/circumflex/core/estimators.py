@@ -15,6 +15,9 @@ _VECTORIZERS = {"CountVectorizer", "HashingVectorizer"}
 _LIBRARIES = ("sklearn", "imblearn", "lightgbm", "xgboost", "catboost")
 # From this many rows on, early_stopping="auto" means True.
 _AUTO_STOPPING_ROWS = 10_001
+_WEIGHT = "sample_weight"
+# These hand their keywords to what they wrap, even without metadata routing.
+_HAND_ON = {"BaseSearchCV", "TransformedTargetRegressor", "RFE", "_BaseHeterogeneousEnsemble"}
 
 
 def library_of(part: Any) -> str:
@@ -136,11 +139,6 @@ def parts_that_split(estimator: Any, n_rows: int) -> list[Any]:
     return [part for part in parts_of(estimator) if splits(part.get_params(deep=False))]
 
 
-_WEIGHT = "sample_weight"
-# These hand their keywords to what they wrap, even without metadata routing.
-_HAND_ON = {"BaseSearchCV", "TransformedTargetRegressor", "RFE", "_BaseHeterogeneousEnsemble"}
-
-
 @dataclass(frozen=True)
 class WeightRoute:
     """The `keyword` of `fit`, and whether metadata routing must be on for it, or off."""
@@ -150,7 +148,7 @@ class WeightRoute:
 
 
 def route_weights(estimator: Any) -> WeightRoute | None:
-    """None where it takes no weights. This may set requests, so give it a copy."""
+    """How weights reach it, or None if they cannot. This may set requests, so give it a copy."""
     from sklearn import config_context, get_config
 
     settings = get_config()

@@ -27,7 +27,7 @@ def storable(tag: str, *, not_kept: tuple[str, ...] = ()) -> Callable[[Class], C
     attributes, and its class-level annotations. Saving and loading refuse any other state.
 
     A class whose state holds indexes or shapes that a kernel follows defines
-    `check_state(self)`, which is called on loading and uses `require`.
+    `check_state(self)`, which uses `require`. Loading calls it, unless the object awaits a fit.
     """
 
     def register(cls: Class) -> Class:
@@ -148,7 +148,9 @@ class Unpacker:
         require(not fault, f"'{tag}' {fault}")
         instance: Any = object.__new__(cls)
         vars(instance).update(values)
-        if hasattr(instance, "check_state"):
+        # Only an object that was never fitted may lack a required field.
+        is_whole = all(name in values for name, each in fields_of(tag).items() if each.required)
+        if is_whole and hasattr(instance, "check_state"):
             instance.check_state()
         return instance
 

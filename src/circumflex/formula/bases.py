@@ -19,6 +19,8 @@ from circumflex.tables.column_types import level_key
 _MOST_COLUMNS = 1_000
 _DEGREE = Parameter("degree", 1, kind=int, low=1, high=50)
 _DF = Parameter("df", None, kind=int, low=1, high=_MOST_COLUMNS)
+_N_BANDS = Parameter("breaks", 2, kind=int, low=2, high=MAX_LEVELS)
+
 
 #: Each function's arguments after the first, in R's order, with their defaults.
 _ARGUMENTS: dict[str, dict[str, Any]] = {
@@ -101,8 +103,8 @@ class Splines:
             inside = x[(x >= low) & (x <= high)]
             inner = np.quantile(inside, np.linspace(0, 1, n_inner + 2)[1:-1])
         # A knot on the boundary adds nothing, and would leave the end's slope undefined.
-        gap = (high - low) * 1e-6
-        inner = inner.clip(low + gap, high - gap)
+        margin = (high - low) * 1e-6
+        inner = inner.clip(low + margin, high - margin)
         knots = np.concatenate([[low] * (degree + 1), inner, [high] * (degree + 1)])
         mixture = np.eye(len(knots) - degree - 1)[:, 1:]
         if natural:
@@ -143,7 +145,7 @@ def read_options(node: Node) -> dict[str, Any]:
     for parameter in (_DEGREE, _DF):
         if parameter.name in options:
             options[parameter.name] = parameter.check(options[parameter.name])
-    if len(options.get("Boundary.knots") or "ab") != 2:
+    if options.get("Boundary.knots") and len(options["Boundary.knots"]) != 2:
         raise CircumflexError("Boundary.knots must be two numbers: c(low, high).")
     return options
 
@@ -163,9 +165,6 @@ def learn_basis(node: Node, x: Floats) -> Basis:
         spread = float(np.sqrt(np.square(known - centre).sum() / max(len(known) - 1, 1)))
         return Powers(1, centre, spread if options["scale"] and np.ptp(known) else 1.0)
     return Splines.learn(known, options, natural=node.kind == "ns")
-
-
-_N_BANDS = Parameter("breaks", 2, kind=int, low=2, high=MAX_LEVELS)
 
 
 @storable("formula_bands")

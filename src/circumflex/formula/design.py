@@ -27,9 +27,8 @@ from circumflex.formula.bases import (
     learn_basis,
     reference_level,
 )
-from circumflex.formula.evaluation import Value
-from circumflex.formula.expression import LEARNED, column_node
-from circumflex.formula.matrix import Assembly, Shortcuts
+from circumflex.formula.expression import LEARNED, Value, column_node
+from circumflex.formula.matrix import Assembly, Lookups
 from circumflex.formula.variables import (
     Levels,
     Part,
@@ -42,10 +41,15 @@ from circumflex.formula.variables import (
 from circumflex.tables.column_types import level_key
 
 #: What a level becomes that the training rows lack: the average of the indicators, the typical
-#: level, or a gap. With "kept", categories and free text reach the method as the user gave them.
+#: level, or missing. With "kept", categories and free text reach the method as the user gave them.
 Unseen = Literal["average", "typical", "missing", "kept"]
 
-_GLANCE = 500
+Term = tuple[Variable, ...]
+
+# With fewer columns or fewer zeros than this, dense arithmetic is the quicker.
+_LEAST_SPARSE_WIDTH = 300
+_MOST_SPARSE_DENSITY = 0.1
+_SAMPLED_ROWS = 500
 
 
 @storable("design")
@@ -60,7 +64,7 @@ class Design(Step):
 
     name = "terms"
 
-    terms: tuple[tuple[Variable, ...], ...]
+    terms: tuple[Term, ...]
     offsets: tuple[Variable, ...] = ()
     intercept: bool = True
     categories: bool = False
@@ -90,8 +94,8 @@ class Design(Step):
     def holds_for(self, data: Dataset, rows: Ints) -> bool:
         """Whether the `rows` hold every level."""
         lacking = self._categories
-        # A glance at a few rows settles most columns.
-        for some in (rows[:: max(len(rows) // _GLANCE, 1)], rows):
+        # A sample of the rows settles most columns.
+        for some in (rows[:: max(len(rows) // _SAMPLED_ROWS, 1)], rows):
             if lacking:
                 reader = VariableReader(data.take(some), self.positions_, self.bands_)
                 lacking = [
@@ -104,7 +108,7 @@ class Design(Step):
     def learn(self, data: Dataset, seed: int) -> None:
         self.positions_ = {name: at for at, name in enumerate(data.names)}
         self.bases_, self.bands_, self.levels_, self.built_, self.left_out_ = {}, {}, {}, [], []
-        for cached in ("shortcuts", "_categories"):
+        for cached in ("lookups", "_categories"):
             vars(self).pop(cached, None)
         Layout(self, data).lay_out()
 
@@ -112,12 +116,12 @@ class Design(Step):
         return Assembly(self, data).result()
 
     @functools.cached_property
-    def shortcuts(self) -> Shortcuts:
-        return Shortcuts.of(self)
+    def lookups(self) -> Lookups:
+        return Lookups.of(self)
 
     @functools.cached_property
     def _categories(self) -> list[Variable]:
-        blocks = [*self.shortcuts.blocks, *self.shortcuts.others]
+        blocks = [*self.lookups.blocks, *self.lookups.others]
         variables = dict.fromkeys(part.variable for _, parts in blocks for part in parts)
         return [each for each in variables if each.label in self.levels_]
 
@@ -140,8 +144,6 @@ class Design(Step):
         return "; ".join(parts)
 
     def check_state(self) -> None:
-        if not hasattr(self, "copies_"):
-            return
         n_sources = len(self.positions_)
         require(list(self.positions_.values()) == list(range(n_sources)), "the terms' sources")
         require(self.copies_.shape[1:] == (2,), "the plain terms")
@@ -159,13 +161,6 @@ class Design(Step):
 
 def _spelled(number: float) -> str:
     return np.format_float_positional(number, 6, fractional=False, trim="-")
-
-
-Term = tuple[Variable, ...]
-
-# With fewer columns or fewer zeros than this, dense arithmetic is the quicker.
-_LEAST_SPARSE_WIDTH = 300
-_MOST_SPARSE_DENSITY = 0.1
 
 
 class Layout:
@@ -203,7 +198,7 @@ class Layout:
         design.columns_ = _with_distinct_names(self.columns)
         design.sparse_ = design.sparse and (self.data.is_sparse or self._is_mostly_zeros())
         if not design.sparse_ and (design.built_ or self.data.is_sparse):
-            require_room(len(self.data), len(self.columns), "The design matrix", self._mend())
+            require_room(len(self.data), len(self.columns), "The design matrix", self._advice())
 
     def _terms(self) -> Iterator[Term]:
         """The terms whose columns are still there."""
@@ -357,7 +352,7 @@ class Layout:
         width = len(self.columns)
         return width >= _LEAST_SPARSE_WIDTH and self.entries_per_row < _MOST_SPARSE_DENSITY * width
 
-    def _mend(self) -> str:
+    def _advice(self) -> str:
         width, label = self.widest
         sparsely = "use a method that keeps it sparse, such as 'glmnet' or 'lightgbm'"
         if 2 * width < len(self.columns):

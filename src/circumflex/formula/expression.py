@@ -1,16 +1,28 @@
-"""One variable of a formula, such as `log(price / 1000)`, as plain data. Nothing is run."""
+"""One variable of a formula, such as `log(price / 1000)`: its reading, and its value for each row.
+
+It is held as plain data, and none of it is run as Python.
+"""
 
 from __future__ import annotations
 
 import ast
+import functools
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from circumflex.core.errors import CircumflexError, keyword, match_name
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Floats
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError, keyword, match_name, unknown
 from circumflex.core.limits import MAX_FORMULA_DEPTH
 from circumflex.core.state import require, storable
+from circumflex.tables.column_types import level_key
+from circumflex.tables.files.cells import spells_missing
 
 TOKEN = re.compile(
     r"""(?P<quoted>`[^`]+`)|(?P<text>"[^"]*"|'[^']*')
@@ -82,19 +94,9 @@ class Node:
     value: Any = None
 
     def check_state(self) -> None:
-        known = {
-            "column",
-            "number",
-            "text",
-            "keyword",
-            "c",
-            "Surv",
-            LEVEL_NUMBER,
-            *ROW_WISE,
-            *WHOLE_TERMS,
-            *_OPERATORS.values(),
-        }
-        require(self.kind in known, "a function in the formula")
+        leaves = ("column", "number", "text")
+        known = (*leaves, "keyword", "c", "Surv", LEVEL_NUMBER, *ROW_WISE, *WHOLE_TERMS)
+        require(self.kind in (*known, *_OPERATORS.values()), "a function in the formula")
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -208,7 +210,7 @@ class _Reader:
             return Node("number", value=float(token[0]))
         if token.lastgroup == "text":
             return Node("text", value=token[0][1:-1])
-        constants = {**_TRUTHS, "pi": 3.141592653589793, "Inf": float("inf"), "T": 1.0, "F": 0.0}
+        constants = {**_TRUTHS, "pi": math.pi, "Inf": math.inf, "T": 1.0, "F": 0.0}
         if token[0] in constants and token[0] not in self.columns:
             return Node("number", value=constants[token[0]])
         return column_node(token[0].strip("`"))
@@ -222,8 +224,10 @@ class _Reader:
         if name in WHOLE_TERMS and depth:
             raise unreadable(self.text, f"{name}() must be a term of its own, not part of one")
         parts = [*call.args, *call.keywords]
-        # What relevel() rearranges may be a factor() or a cut(), which stand at the top otherwise.
-        depths = [depth + (name != "relevel" or at > 0) for at in range(len(parts))]
+        depths = [depth + 1 for _ in parts]
+        if name == "relevel" and parts:
+            # What it rearranges may be a factor() or a cut(), which stand at the top otherwise.
+            depths[0] = depth
         arguments = tuple(map(self.read, parts, depths))
         if name == "relevel" and arguments and arguments[0].kind in (*LEARNED, name, "offset"):
             raise unreadable(self.text, "relevel() takes a category")
@@ -240,3 +244,186 @@ def _operands(tree: ast.BinOp) -> list[ast.expr]:
         operands.append(left.right)
         left = left.left
     return [left, *reversed(operands)]
+
+
+_FOLDED: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "%%": np.mod,
+    "%/%": np.floor_divide,
+    "pmin": np.minimum,
+    "pmax": np.maximum,
+}
+_TESTS: dict[str, Callable[..., Any]] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "&": lambda *parts: functools.reduce(np.logical_and, parts),
+    "|": lambda *parts: functools.reduce(np.logical_or, parts),
+    "!": np.logical_not,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "negative": np.negative,
+    "log": lambda x, base=math.e: np.log(x) / np.log(base),
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "floor": np.floor,
+    "ceiling": np.ceil,
+    "round": lambda x, digits=0.0: np.round(x * 10.0**digits) / 10.0**digits,
+    "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
+}
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_KEYWORDS = {"log": "base", "round": "digits"}
+
+
+@dataclass(frozen=True)
+class Value:
+    """Numbers for each row, with their kind and levels in `column`."""
+
+    numbers: Floats
+    column: Column = Column("")  # noqa: RUF009
+
+
+class Evaluator:
+    """Works out expressions on the rows of one `Dataset`."""
+
+    def __init__(self, data: Dataset, positions: Mapping[str, int] | None = None) -> None:
+        self.data = data
+        self.positions = positions or {name: at for at, name in enumerate(data.names)}
+
+    def value(self, node: Node) -> Value:
+        kind, arguments = node.kind, node.arguments
+        if kind == "column":
+            position = self.positions[node.value]
+            cells = self.data.cells([position])[:, 0]
+            return Value(cells, self.data.columns[position])
+        if kind == "number":
+            return Value(np.full(len(self.data), node.value))
+        if kind == "I":
+            return self.value(arguments[0])
+        if kind in ("as.numeric", LEVEL_NUMBER):
+            inner = self.value(arguments[0])
+            if kind == "as.numeric" and (spelled := _spelled_numbers(inner)) is not None:
+                return Value(spelled)
+            # R numbers levels from 1.
+            return Value(_ranks(inner) + 1 if inner.column.is_category else inner.numbers)
+        if kind in ("year", "month", "weekday", "hour"):
+            return calendar_part(kind, self.value(arguments[0]))
+        with np.errstate(all="ignore"):
+            if kind in _TESTS:
+                parts = self._compared(node)
+                answer = np.where(np.isnan(parts).any(axis=0), np.nan, _TESTS[kind](*parts))
+                return Value(answer, Column("", "boolean"))
+            if kind in _FOLDED:
+                return Value(functools.reduce(_FOLDED[kind], map(self.numbers, arguments)))
+            if kind in _FUNCTIONS:
+                return Value(_FUNCTIONS[kind](*(self._argument(kind, a) for a in arguments)))
+        shown = {"text": f"the text '{node.value}'", "keyword": f"{node.value}="}
+        raise CircumflexError(
+            f"The formula has {shown.get(kind, kind + '()')} where a number or a column belongs."
+        )
+
+    def numbers(self, node: Node) -> Floats:
+        value = self.value(node)
+        if not value.column.is_numeric:
+            name = value.column.name or node.kind
+            raise CircumflexError(
+                f"The formula calculates with '{name}', which holds categories and not numbers. "
+                "Use it as a term of its own, or compare it with a level: I(colour == 'red')."
+            )
+        return value.numbers
+
+    def _argument(self, function: str, node: Node) -> Floats:
+        named = node.kind == "keyword" and node.value == _KEYWORDS.get(function)
+        return self.numbers(node.arguments[0] if named else node)
+
+    def _compared(self, node: Node) -> list[Floats]:
+        """The sides of a test, with a level or a date in quotes turned into its number."""
+        if len(node.arguments) != 2 or node.kind in "&|":
+            return [self.numbers(side) for side in node.arguments]
+        constants = [side for side in node.arguments if side.kind in ("text", "number")]
+        if len(constants) != 1:
+            return [self.numbers(side) for side in node.arguments]
+        other = self.value(next(side for side in node.arguments if side is not constants[0]))
+        for_equality = node.kind in ("==", "!=")
+        number = _as_number(constants[0], other.column, for_equality)
+        numbers = other.numbers if for_equality else _ranks(other)
+        fixed = np.full(len(self.data), number)
+        return [fixed if side is constants[0] else numbers for side in node.arguments]
+
+
+def calendar_part(part: str, dates: Value) -> Value:
+    """The "year", "month", "weekday", "dayofyear" or "hour" of each date."""
+    if dates.column.kind != "date":
+        raise CircumflexError(
+            f"{part}() needs a date, and '{dates.column.name}' is not one. Convert it with "
+            "pandas.to_datetime."
+        )
+    known = np.isfinite(dates.numbers)
+    # To the millisecond, since a whole hour is no exact fraction of a day.
+    instants = np.round(np.where(known, dates.numbers, 0) * 86_400_000).astype(np.int64)
+    days, hours = np.divmod(instants // 3_600_000, 24)
+    if part == "weekday":
+        # 1 January 1970 was a Thursday.
+        return Value(np.where(known, (days + 3) % 7, np.nan), Column("", "category", _WEEKDAYS))
+    if part == "hour":
+        numbers = hours
+    elif part == "dayofyear":
+        numbers = days + 1 - days.astype("M8[D]").astype("M8[Y]").astype("M8[D]").astype(np.int64)
+    else:
+        months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+        numbers = months // 12 + 1970 if part == "year" else months % 12 + 1
+    return Value(np.where(known, numbers, np.nan))
+
+
+def _spelled_numbers(value: Value) -> Floats | None:
+    """The numbers that text such as "06" spells. None for words, and for a category's levels."""
+    column = value.column
+    if not column.is_category or column.held_as != "text":
+        return None
+    labels = pd.Series([*column.labels, None], dtype=object)
+    numbers = pd.to_numeric(labels, errors="coerce").to_numpy(np.float64)
+    unread = labels[: len(column.levels)][np.isnan(numbers[: len(column.levels)])]
+    if len(unread) == len(column.levels) or not all(map(spells_missing, unread)):
+        return None
+    return np.asarray(numbers[np.nan_to_num(value.numbers, nan=-1).astype(np.intp)])
+
+
+def _ranks(value: Value) -> Floats:
+    """A level that training never saw has no place in the order, and takes the middle one."""
+    if not value.column.other_labels:
+        return value.numbers
+    n_levels = len(value.column.levels)
+    return np.where(value.numbers >= n_levels, (n_levels - 1) // 2, value.numbers)
+
+
+def _as_number(constant: Node, column: Column, for_equality: bool) -> float:
+    if column.is_category and (for_equality or column.ordered):
+        levels = [level_key(level) for level in column.levels]
+        if level_key(constant.value) not in levels:
+            raise unknown("level", level_key(constant.value), levels, f"of '{column.name}'")
+        return levels.index(level_key(constant.value))
+    if constant.kind == "number" and not column.is_category:
+        return float(constant.value)
+    try:
+        if column.kind == "date":
+            return float(np.datetime64(constant.value, "D").astype(np.int64))
+    except ValueError:
+        pass
+    raise CircumflexError(
+        f"The formula cannot compare '{column.name}' with '{constant.value}' in that way. Compare "
+        "numbers with numbers, categories with == or !=, and dates with '2024-01-31'."
+    )

@@ -27,6 +27,14 @@ from circumflex.formula.outcome import OutcomeTerm, read_surv
 from circumflex.formula.variables import Variable
 from circumflex.tables.column_types import level_key
 
+#: The numbers of the variables that a term multiplies, ascending.
+Term = tuple[int, ...]
+#: An ordered set.
+Terms = dict[Term, None]
+_SIGNS = frozenset(["**", "%in%", *"+-*/:^()"])
+_DOT = "dot"
+_MOST_PRODUCTS = 20 * MAX_FORMULA_TERMS
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -70,11 +78,9 @@ class Formula:
 
         `data` is the whole training table, which must have each level that the formula names.
         """
-        for variable in dict.fromkeys(
-            each for term in self.terms for each in term if each.node.arguments
-        ):
-            if variable.node.kind == "relevel":
-                _check_reference(variable, data)
+        relevelled = (each for term in self.terms for each in term if each.node.kind == "relevel")
+        for variable in dict.fromkeys(relevelled):
+            _check_reference(variable, data)
         design = Design(self.terms, self.offsets, self.intercept)
         if method is None:
             return design
@@ -101,7 +107,7 @@ def read_formula(text: str, names: Sequence[str], *, not_in_dot: Collection[str]
     left, right = _sides(text)
     outcome = _read_outcome(left, columns) if left else None
     taken = {*not_in_dot, *(outcome.sources if outcome else ())}
-    side = RightSide(right, columns, [name for name in names if name not in taken])
+    side = _RightSide(right, columns, [name for name in names if name not in taken])
     numbered = side.terms()
     variables = [Variable(node, label) for node, label in side.variables.items()]
     for node in [*([outcome.node] if outcome else []), *side.variables]:
@@ -160,18 +166,8 @@ def _check(node: Node, columns: frozenset[str], names: Sequence[str]) -> None:
             reference_level(call)
 
 
-#: The numbers of the variables that a term multiplies, ascending.
-Term = tuple[int, ...]
-#: An ordered set.
-Terms = dict[Term, None]
-
-_SIGNS = frozenset(["**", "%in%", *"+-*/:^()"])
-_DOT = "dot"
-_MOST_PRODUCTS = 20 * MAX_FORMULA_TERMS
-
-
 @dataclass
-class RightSide:
+class _RightSide:
     """Reads the text. `variables` maps each distinct variable to its label."""
 
     text: str

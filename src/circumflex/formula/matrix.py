@@ -30,12 +30,13 @@ _CODES_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
-class Shortcuts:
+class Lookups:
     """What a fitted `Design` works out once, so that few calls serve all of its plain columns.
 
     The category of each of the `blocks` is at `positions`. Its codes, cut off at `last` and moved
-    by `offsets`, index `columns` and `cells`: where a row's one entry goes, and what it is. A gap
-    or an unseen level finds the column -1.
+    by `offsets`, index `columns` and `cells`: where a row's one entry goes, and what it is. A
+    missing or unseen level finds the column -1. Building each category on its own, as the `others`
+    are built, takes four to ten times as long.
     """
 
     sources: Ints
@@ -51,7 +52,7 @@ class Shortcuts:
     cells: Floats
 
     @classmethod
-    def of(cls, design: Design) -> Shortcuts:
+    def of(cls, design: Design) -> Lookups:
         names = list(design.positions_)
         copies, kept, blocks, others = [], [], list[Block](), list[Block]()
         for source, target in design.copies_.tolist():
@@ -88,8 +89,10 @@ def _lookup(design: Design, start: int, part: Part) -> tuple[Ints, Floats]:
     codes = np.asarray(design.levels_[part.variable.label].values, dtype=np.intp)
     columns, cells = np.full(codes.max(initial=0) + 2, -1), np.zeros(codes.max(initial=0) + 2)
     place = np.arange(len(codes)) - part.first
-    columns[codes] = start + place.clip(0) * bool(part.n_levels)
-    cells[codes] = place >= 0 if part.n_levels else place
+    if part.n_levels:
+        columns[codes], cells[codes] = start + place.clip(0), place >= 0
+    else:
+        columns[codes], cells[codes] = start, place
     return columns, cells
 
 
@@ -97,15 +100,15 @@ class Assembly:
     """One pass of a fitted `Design` over some rows."""
 
     def __init__(self, design: Design, data: Dataset) -> None:
-        self.design, self.shortcuts, self.given = design, design.shortcuts, data
+        self.design, self.lookups, self.given = design, design.lookups, data
         self.reader = VariableReader(data, design.positions_, design.bands_)
 
     def result(self) -> Dataset:
         design, columns = self.design, self.design.columns_
         x = self._matrix()
-        if self.shortcuts.kept:
+        if self.lookups.kept:
             labelled = list(columns)
-            for source, target in self.shortcuts.kept:
+            for source, target in self.lookups.kept:
                 given = self.given.columns[source]
                 labelled[target] = replace(columns[target], other_labels=given.other_labels)
                 self.reader.remark_on_other_labels(given.name)
@@ -117,33 +120,31 @@ class Assembly:
         return replace(data, offset=offset, intercept=design.intercept)
 
     def _matrix(self) -> Any:
-        design, shortcuts, data = self.design, self.shortcuts, self.given
-        if shortcuts.keeps_all and design.sparse_ == data.is_sparse:
+        design, lookups, data = self.design, self.lookups, self.given
+        if lookups.keeps_all and design.sparse_ == data.is_sparse:
             return data.x
         shape = (len(data), len(design.columns_))
-        canvas = _SparseCanvas(shape) if design.sparse_ else _DenseCanvas(shape)
-        canvas.put(
-            shortcuts.targets, data.x if shortcuts.keeps_all else data.x[:, shortcuts.sources]
-        )
-        slow, step = list(shortcuts.others), max(_CODES_AT_ONCE // max(len(data), 1), 1)
-        for low in range(0, len(shortcuts.blocks), step):
+        builder = _SparseBuilder(shape) if design.sparse_ else _DenseBuilder(shape)
+        builder.put(lookups.targets, data.x if lookups.keeps_all else data.x[:, lookups.sources])
+        slow, step = list(lookups.others), max(_CODES_AT_ONCE // max(len(data), 1), 1)
+        for low in range(0, len(lookups.blocks), step):
             some = slice(low, low + step)
-            codes = np.fmin(data.cells(shortcuts.positions[some]), shortcuts.last[some])
-            found = codes.astype(np.intp) + shortcuts.offsets[some]
-            columns = shortcuts.columns[found]
-            odd = (columns < 0).any(axis=0)
-            if odd.any():
-                slow += [shortcuts.blocks[low + at] for at in np.flatnonzero(odd).tolist()]
-                found, columns = found[:, ~odd], columns[:, ~odd]
-            canvas.scatter(columns, shortcuts.cells[found])
+            codes = np.fmin(data.cells(lookups.positions[some]), lookups.last[some])
+            found = codes.astype(np.intp) + lookups.offsets[some]
+            columns = lookups.columns[found]
+            unknown = (columns < 0).any(axis=0)
+            if unknown.any():
+                slow += [lookups.blocks[low + at] for at in np.flatnonzero(unknown).tolist()]
+                found, columns = found[:, ~unknown], columns[:, ~unknown]
+            builder.scatter(columns, lookups.cells[found])
         for start, parts in slow:
-            block = self._block(parts[0], canvas)
+            block = self._block(parts[0], builder)
             for part in parts[1:]:
-                block = canvas.crossed(block, self._block(part, canvas))
-            canvas.put(slice(start, start + block.shape[1]), block)
-        return canvas.finished()
+                block = builder.crossed(block, self._block(part, builder))
+            builder.put(slice(start, start + block.shape[1]), block)
+        return builder.finished()
 
-    def _block(self, part: Part, canvas: _DenseCanvas | _SparseCanvas) -> Any:
+    def _block(self, part: Part, builder: _DenseBuilder | _SparseBuilder) -> Any:
         design, label = self.design, part.variable.label
         value = self.reader.value(part.variable)
         if label in design.bases_:
@@ -158,7 +159,7 @@ class Assembly:
             self.reader.data = remark_unseen(self.reader.data, unseen, name, labels)
             if design.unseen != "average" or not part.n_levels:
                 codes[unseen] = np.nan if design.unseen == "missing" else levels.typical
-        return canvas.indicators(codes, part) if part.n_levels else codes[:, None]
+        return builder.indicators(codes, part) if part.n_levels else codes[:, None]
 
     def _offset(self) -> Floats:
         total, reader = np.zeros(len(self.given)), self.reader
@@ -169,7 +170,7 @@ class Assembly:
         return total
 
 
-class _DenseCanvas:
+class _DenseBuilder:
     def __init__(self, shape: tuple[int, int]) -> None:
         require_room(*shape, "The design matrix", "Give fewer rows at a time.", copies=1)
         self.x = np.zeros(shape)
@@ -185,7 +186,7 @@ class _DenseCanvas:
         self.x[np.arange(len(self.x))[:, None], columns] = cells
 
     def indicators(self, codes: Floats, part: Part) -> Floats:
-        block: Floats = (codes[:, None] == np.arange(part.first, part.n_levels)) * 1.0
+        block: Floats = np.equal.outer(codes, np.arange(part.first, part.n_levels)).astype(float)
         block[codes == UNSEEN], block[np.isnan(codes)] = 1 / part.n_levels, np.nan
         return block
 
@@ -197,7 +198,7 @@ class _DenseCanvas:
         return self.x
 
 
-class _SparseCanvas:
+class _SparseBuilder:
     def __init__(self, shape: tuple[int, int]) -> None:
         from scipy import sparse
 
@@ -216,7 +217,7 @@ class _SparseCanvas:
 
     def indicators(self, codes: Floats, part: Part) -> Any:
         width = part.n_levels - part.first
-        # A gap or an unseen level fills its whole row.
+        # A missing or unseen level fills its whole row.
         sizes = np.where(codes >= 0, codes >= part.first, width)
         first = np.where(codes >= 0, codes - part.first, 0).astype(np.int64)
         cells = np.where(codes == UNSEEN, 1 / part.n_levels, np.where(codes >= 0, 1.0, np.nan))

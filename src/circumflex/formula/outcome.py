@@ -15,8 +15,13 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.state import storable
-from circumflex.formula.evaluation import Evaluator
-from circumflex.formula.expression import Node, column_node, named_arguments, read_expression
+from circumflex.formula.expression import (
+    Evaluator,
+    Node,
+    column_node,
+    named_arguments,
+    read_expression,
+)
 from circumflex.tables.encoding import decode_column, encode
 from circumflex.tables.frames import aligned, as_frame, has_names, require_columns
 
@@ -84,7 +89,8 @@ class OutcomeTerm:
             return pd.concat([part.evaluate(frame, columns) for part in parts], axis=1)
         if not self.is_transformed:
             return frame[self.node.value]
-        columns = columns and tuple(each for each in columns if each.name in self.sources)
+        if columns:
+            columns = tuple(each for each in columns if each.name in self.sources)
         data = encode(frame[list(self.sources)], columns)
         value = Evaluator(data).value(self.node)
         undefined = ~np.isfinite(value.numbers) & ~np.isnan(data.x).any(axis=1)

@@ -14,10 +14,11 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
 from circumflex.core.state import require, storable
 from circumflex.formula.bases import Bands
-from circumflex.formula.evaluation import Evaluator, Value
-from circumflex.formula.expression import LEARNED, Node
+from circumflex.formula.expression import LEARNED, Evaluator, Node, Value
 from circumflex.tables.column_types import level_key
 
+#: Among positions in `Levels.values`, a level that is not there.
+UNSEEN = -1.0
 #: The category that `factor()` makes of numbers. Each number is its own label.
 _OF_NUMBERS = Column("", "category")
 
@@ -125,10 +126,6 @@ def labels_of(values: Any, column: Column, in_order: bool = False) -> tuple[Any,
     return tuple(map(level_key, numbers))
 
 
-#: Among positions in `Levels.values`, a level that is not there.
-UNSEEN = -1.0
-
-
 @storable("formula_levels")
 @dataclass(frozen=True, eq=False)
 class Levels:
@@ -145,7 +142,7 @@ class Levels:
         return len(self.values)
 
     def positions(self, numbers: Floats) -> Floats:
-        """Where each number is in `values`; or `UNSEEN`; or NaN for a gap."""
+        """Where each number is in `values`; or `UNSEEN`; or NaN if it is missing."""
         ascending, order = self._sorted
         at = ascending.searchsorted(numbers).clip(max=len(order) - 1)
         lacking = np.where(np.isfinite(numbers), UNSEEN, np.nan)
@@ -177,7 +174,7 @@ class Typicality:
         return np.ascontiguousarray((targets - targets.mean(axis=0)).T)
 
     def most_typical(self, codes: Floats) -> int:
-        """One of the `codes` that the rows hold. Gaps and `UNSEEN` do not count."""
+        """One of the `codes` that the rows hold. Missing ones and `UNSEEN` do not count."""
         held = codes >= 0
         if not held.any():
             return 0

@@ -142,8 +142,6 @@ class AdditiveModel(Learner):
         return "\n".join(lines)
 
     def check_state(self) -> None:
-        if not self.is_fitted:
-            return
         n_columns = len(self.columns_)
         require(self.line_.shape == (n_columns + 1,), "the coefficients")
         require(self.freedom_.shape == self.importance_.shape == (n_columns,), "the summary")

@@ -269,7 +269,7 @@ class Centroids:
     """The `scores` of each class and column: how many standard errors its mean lies from all."""
 
     def __init__(self, data: Dataset) -> None:
-        members = 1.0 * (data.y == np.arange(data.outcome.n_classes)[:, None])
+        members = np.equal.outer(np.arange(data.outcome.n_classes), data.y).astype(np.float64)
         self.counts = np.bincount(data.y, minlength=data.outcome.n_classes)
         # From the first row, so that a constant column is exactly 0 whatever the rounding.
         x, sizes = data.x - data.x[0], np.maximum(self.counts, 1)

@@ -1,18 +1,27 @@
-"""Centring, scaling and products of a matrix, whether it is dense or sparse."""
+"""Centring, scaling and the products that solvers need of a matrix, dense or sparse."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 
 #: A spread below this share of a column's size cannot be told from rounding.
 ROUNDING = 1e-11
+BLOCK_CELLS = 32_768
+Matrix: TypeAlias = "Floats | sparse.csr_array"
+_SAMPLED_ROWS = 128
+# Up to this many multiplications, a Gram matrix costs too little to be worth sparing.
+_CHEAP_GRAM = 2_000_000
+_MOST_SPARSE_DENSITY = 0.3
+_MOST_SLACK = 0.3
 
 
 @storable("standardiser")
@@ -47,11 +56,6 @@ class Standardiser:
     def require_columns(self, n_columns: int) -> None:
         for values in (self.centre, self.spread):
             require(values.dtype == np.float64 and values.shape == (n_columns,), "the scaling")
-
-
-Matrix: TypeAlias = "Floats | sparse.csr_array"
-
-_SAMPLED_ROWS = 128
 
 
 def dense(x: Matrix) -> Floats:
@@ -90,7 +94,7 @@ def near_centre(x: Matrix, centre: Floats) -> tuple[Matrix, Floats]:
 def filled_shares(x: Matrix) -> Floats:
     """The share of each column that is not zero; for a dense matrix, in a sample of its rows."""
     if isinstance(x, np.ndarray):
-        return np.asarray((x[:: max(len(x) // _SAMPLED_ROWS, 1)] != 0).mean(axis=0))
+        return np.asarray((some_rows(x) != 0).mean(axis=0))
     return np.asarray(np.bincount(x.indices, minlength=x.shape[1]) / x.shape[0])
 
 
@@ -107,12 +111,11 @@ def centre_and_spread(x: Matrix, weights: Floats) -> tuple[Floats, Floats]:
     """Each column's weighted mean and standard deviation, which is 0 if it is only rounding."""
     if isinstance(x, np.ndarray):
         scaling = Standardiser.of(x, weights)
-        centre, spread = scaling.centre, scaling.spread
-    else:
-        shares = weights / weights.sum()
-        shifted, shift = near_centre(x, shares @ x)
-        left = shares @ shifted
-        centre, spread = shift + left, np.sqrt((shares @ shifted**2 - left**2).clip(0))
+        return scaling.centre, scaling.spread
+    shares = weights / weights.sum()
+    shifted, shift = near_centre(x, shares @ x)
+    left = shares @ shifted
+    centre, spread = shift + left, np.sqrt((shares @ shifted**2 - left**2).clip(0))
     return centre, np.where(spread > ROUNDING * np.abs(centre), spread, 0.0)
 
 
@@ -120,3 +123,138 @@ def row_products(x: Matrix, coefficients: Floats) -> Floats:
     """`x @ coefficients`. Unlike BLAS, it rounds a row the same way alone as in a batch."""
     is_dense = isinstance(x, np.ndarray)
     return np.asarray(np.einsum("ij,j->i", x, coefficients) if is_dense else x @ coefficients)
+
+
+def block_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
+    """Runs of rows that fit the processor's cache, yet are long enough to keep BLAS busy."""
+    length = max(BLOCK_CELLS // max(n_columns, 1), 512)
+    for start in range(0, n_rows, length):
+        stop_if_cancelled()
+        yield slice(start, start + length)
+
+
+def some_rows(x: Floats) -> Floats:
+    """An evenly spaced sample."""
+    return x[:: max(len(x) // _SAMPLED_ROWS, 1)]
+
+
+def after_intercept(first: float, values: Floats, intercept: bool) -> Floats:
+    """The columns' `values`, after the intercept's own if there is one."""
+    return np.append(first, values) if intercept else values
+
+
+class DesignMatrix:
+    """The products that a solver needs of its matrix."""
+
+    n_rows: int
+    n_columns: int
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_rows * self.n_columns**2 <= _CHEAP_GRAM
+
+    def times(self, coefficients: Floats) -> Floats:
+        """The linear combination of the columns."""
+        raise NotImplementedError
+
+    def sums(self, weights: Floats) -> Floats:
+        """The weighted sum of the rows."""
+        raise NotImplementedError
+
+    def gram(self, rows: Ints, weights: Floats) -> Floats:
+        """The sum of the outer products of `rows`, under `weights` of either sign."""
+        raise NotImplementedError
+
+
+class DenseDesign(DesignMatrix):
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix = matrix
+        self.n_rows, self.n_columns = matrix.shape
+
+    def times(self, coefficients: Floats) -> Floats:
+        return coefficients @ self.matrix.T
+
+    def sums(self, weights: Floats) -> Floats:
+        return weights @ self.matrix
+
+    def gram(self, rows: Ints, weights: Floats) -> Floats:
+        gram = np.zeros((self.n_columns, self.n_columns))
+        for sign in (1, -1):
+            chosen = np.flatnonzero(sign * weights > 0)
+            positions, roots = rows[chosen], np.sqrt(sign * weights[chosen])
+            for part in block_slices(len(chosen), self.n_columns):
+                block = self.matrix.take(positions[part], axis=0)
+                block *= roots[part, None]
+                gram += sign * (block.T @ block)
+        return gram
+
+
+def dense_design(x: Matrix, shift: Floats, scale: Floats, intercept: bool = True) -> DenseDesign:
+    """`(x - shift) / scale`, after a column of ones."""
+    matrix = np.empty((x.shape[0], int(intercept) + x.shape[1]))
+    shifts = after_intercept(0.0, shift, intercept)
+    factors = after_intercept(1.0, 1 / scale, intercept)
+    is_scaled = (scale != 1).any()
+    for rows in block_slices(*matrix.shape):
+        block = matrix[rows]
+        block[:, :1], block[:, int(intercept) :] = 1, dense(x[rows])
+        block -= shifts
+        if is_scaled:
+            block *= factors
+    return DenseDesign(matrix)
+
+
+def quickest_design(
+    x: Matrix,
+    centre: Floats,
+    scale: Floats,
+    intercept: bool = True,
+    density: float = _MOST_SPARSE_DENSITY,
+) -> tuple[DesignMatrix, Floats]:
+    """As `dense_design`, or sparse below `density`, with the shift that was applied.
+
+    A column that is mostly zeros may stay unshifted: its mean is then less than its spread.
+    """
+    if (shifted := columns_to_shift(x, density)) is None:
+        return dense_design(x, centre, scale, intercept), centre
+    # Here, so that a fit on dense data never waits for numba.
+    from circumflex.learners.linear.sparse import SparseDesign
+
+    shift = np.where(shifted, centre, 0.0)
+    return SparseDesign(x, shift, scale, intercept), shift
+
+
+def columns_to_shift(x: Matrix, density: float) -> Bools | None:
+    """The mostly filled columns of a design that is best held sparse; None for any other."""
+    if x.shape[0] * x.shape[1] ** 2 <= _CHEAP_GRAM:
+        return None
+    filled = filled_shares(x)
+    return filled > 0.5 if np.where(filled > 0.5, 1, filled).mean() < density else None
+
+
+class Curvature:
+    """A weighted Gram matrix that follows changing weights by redoing only the rows that moved.
+
+    Each row's weight stays within a set share of the true one, and so does the matrix in
+    every direction. That slows Newton's method a little, and does not move its solution. It
+    saves from a quarter to a half of the time of a logistic elastic net.
+    """
+
+    def __init__(self, design: DesignMatrix) -> None:
+        self.design = design
+        self.held = np.zeros(design.n_rows)
+        self.gram = np.zeros((design.n_columns, design.n_columns))
+
+    def at(self, weights: Floats, progress: float) -> Floats:
+        """`progress` is the last step's gain, as a share of the deviance."""
+        # Slack that shrinks with the steps keeps the last ones as sharp as Newton's own.
+        slack = 0.0 if self.design.is_small else min(_MOST_SLACK, progress**0.25)
+        changes = weights - self.held
+        moved = np.flatnonzero(np.abs(changes) > slack * weights)
+        if len(moved) > 0.8 * len(weights) or (len(moved) and not slack):
+            self.gram = self.design.gram(np.arange(len(weights)), weights)
+            self.held = weights.copy()
+        elif len(moved):
+            self.gram = self.gram + self.design.gram(moved, changes[moved])
+            self.held[moved] = weights[moved]
+        return self.gram

@@ -158,20 +158,23 @@ class SmoothnessCriterion:
     def _derivatives(self, fit: PenalisedFit) -> tuple[Floats, Floats]:
         n_rows, normal = self.fitter.n_rows, isinstance(self.fitter, NormalFitter)
         penalties, inverse = self.members * fit.ridge[:, None], fit.inverse
-        pulls = penalties * fit.coefficients[:, None]
-        moves = -inverse @ pulls
+        by_penalty = penalties * fit.coefficients[:, None]
+        moves = -inverse @ by_penalty
         overlap = penalties.T @ np.square(inverse) @ penalties
         shrinkage = inverse.diagonal() @ penalties
         if self.restricted:
-            first = fit.coefficients @ pulls
-            second = np.diag(first) + 2 * pulls.T @ moves
+            first = fit.coefficients @ by_penalty
+            second = np.diag(first) + 2 * by_penalty.T @ moves
             if normal:
                 loss = fit.deviance + first.sum()
                 first, second = _of_log(n_rows - self.n_free, loss, first, second)
             volume = shrinkage - self.members.sum(axis=0) + self._reweighting(fit, inverse, moves)
             return first + volume, second + np.diag(shrinkage) - overlap
-        pull = fit.ridge * fit.coefficients
-        first, crossed = -2 * pull @ moves, (penalties * (inverse @ pull)[:, None]).T @ moves
+        penalty_slope = fit.ridge * fit.coefficients
+        first, crossed = (
+            -2 * penalty_slope @ moves,
+            (penalties * (inverse @ penalty_slope)[:, None]).T @ moves,
+        )
         second = 2 * (moves.T @ fit.gram @ moves + crossed + crossed.T) + np.diag(first)
         shrunk = inverse * fit.ridge @ inverse
         spent = shrunk.diagonal() @ penalties - shrinkage

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
@@ -41,6 +42,14 @@ from circumflex.resampling.drawing import inner_split
 from circumflex.tables.column_types import level_key
 from circumflex.tables.encoding import decode
 
+#: What the estimator is given. "own" is the user's table, and "table" the same with numbers for
+#: dates and booleans. "text" is one column. "native" has the categories that a booster takes.
+#: "indicators" is the design matrix, made here from the user's columns.
+Form = Literal["array", "own", "table", "text", "native", "indicators"]
+
+_FOLDS = {"KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold"}
+_DEFAULT_FOLDS = 5
+_NOT_IN_NAMES = re.compile(r'[][{}":,<]')
 _FORMS: dict[Input, tuple[Form, ...]] = {
     "numbers": ("array",),
     "categories": ("own", "table"),
@@ -74,14 +83,16 @@ class EstimatorMethod(Method):
         self.likeliest_class_wins = False
         self.weights = takes_weights(self.estimator)
         self.categories = self.own_columns = _forms(self.estimator) != ("array",)
-        self.missing_values = _takes_gaps(last) or any(map(_imputes, parts[1:]))
+        self.missing_values = _takes_missing_values(last) or any(map(_imputes, parts[1:]))
         self.additive = all(_is_linear(p) or is_a(p, _RESCALERS | _WRAPPERS) for p in parts)
         self.sparse = not self.own_columns and _takes_sparse(self.estimator)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         # CatBoost lists only the parameters that were set, so its signature counts as well.
-        names = [*self.estimator.get_params(), *_signature(self.estimator)]
+        signature = inspect.signature(type(self.estimator)).parameters.values()
+        named = [p.name for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        names = [*self.estimator.get_params(), *named]
         return tuple(Parameter(name) for name in dict.fromkeys(names))
 
     def complete(self, params: Params) -> Params:
@@ -97,78 +108,6 @@ class EstimatorMethod(Method):
         forms = _forms(self.estimator) if self.categories else ("array",)
         model = EstimatorModel(estimator, labels="ranks" if ranks else "own", forms=forms)
         return model.fit_dataset(data, options)
-
-
-def _forms(estimator: Any) -> tuple[Form, ...]:
-    first = first_to_see(estimator)
-    if all(_takes_categories(part, alone=part is estimator) for part in first):
-        return ("native",)
-    return _FORMS[input_of(estimator)]
-
-
-def _takes_categories(part: Any, alone: bool) -> bool:
-    """Whether it is a booster that splits on categories."""
-    own, library = part.get_params(), library_of(part)
-    if library == "catboost":
-        return alone or own.get("cat_features") is not None
-    if library == "xgboost":
-        return bool(own.get("enable_categorical")) and own.get("booster") != "gblinear"
-    histograms = is_a(part, {"BaseHistGradientBoosting"})
-    return library == "lightgbm" or (histograms and own["categorical_features"] is not None)
-
-
-def _is_linear(part: Any) -> bool:
-    return type(part).__module__.startswith("sklearn.linear_model") or is_a(part, _LINEAR)
-
-
-def _takes_sparse(estimator: Any) -> bool:
-    """Trees and kernels take sparse input too, but are slower on it or treat zeros as gaps."""
-    last = last_step(estimator)[1]
-    gains = _is_linear(last) or is_a(last, {"_BaseDiscreteNB"})
-    return gains and bool(get_tags(estimator).input_tags.sparse)
-
-
-def _require_estimator(estimator: Any) -> None:
-    if isinstance(estimator, type):
-        raise CircumflexError(f"Give the method as {estimator.__name__}(), with parentheses.")
-    if not all(hasattr(estimator, name) for name in ("fit", "predict", "get_params")):
-        raise CircumflexError(
-            f"method must be a name, a Method, or a scikit-learn estimator with fit and predict, "
-            f"not a {type(estimator).__name__}. list_methods() has the names."
-        )
-
-
-def _tasks(estimator: Any) -> Any:
-    if hasattr(estimator, "__sklearn_tags__"):
-        if is_classifier(estimator):
-            many = get_tags(estimator).classifier_tags.multi_class
-            return CLASSIFICATION if many else CLASSIFICATION[:1]
-        if is_regressor(estimator):
-            return REGRESSION
-    return CLASSIFICATION if hasattr(estimator, "predict_proba") else CLASSIFICATION + REGRESSION
-
-
-def _takes_gaps(estimator: Any) -> bool:
-    return hasattr(estimator, "__sklearn_tags__") and bool(get_tags(estimator).input_tags.allow_nan)
-
-
-def _imputes(part: Any) -> bool:
-    return "Impute" in type(part).__name__ or "impute" in str(getattr(part, "steps", "")).lower()
-
-
-def _signature(estimator: Any) -> list[str]:
-    code = getattr(type(estimator).__init__, "__code__", None)
-    return list(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]) if code else []
-
-
-#: What the estimator is given. "own" is the user's table, and "table" the same with numbers for
-#: dates and booleans. "text" is one column. "native" has the categories that a booster takes.
-#: "indicators" is the design matrix, made here from the user's columns.
-Form = Literal["array", "own", "table", "text", "native", "indicators"]
-
-_FOLDS = {"KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold"}
-_DEFAULT_FOLDS = 5
-_NOT_IN_NAMES = re.compile(r'[][{}":,<]')
 
 
 @storable("estimator_model")
@@ -194,7 +133,7 @@ class EstimatorModel(ForeignModel):
             self.estimator = fresh_copy(unfitted) if len(self.forms) > 1 else unfitted
             try:
                 self._learn_columns(data, form)
-                self._fit_without_straddling(data, options.seed)
+                self._fit_keeping_units_whole(data, options.seed)
             except (
                 ValueError,
                 TypeError,
@@ -211,11 +150,15 @@ class EstimatorModel(ForeignModel):
         try:
             return super().predict_dataset(data)
         except ValueError:
-            if not (odd := self._odd_cells(data)):
+            if not (unknown := self._unknown_cells(data)):
                 raise
         # An encoder may refuse new levels in some columns only. The others stay untouched.
-        refused = [at for at in odd if self._refuses(self._mended(data, odd, odd.keys() - {at}))]
-        return super().predict_dataset(self._mended(data, odd, refused))
+        refused = [
+            at
+            for at in unknown
+            if self._refuses(self._with_typical_levels(data, unknown, unknown.keys() - {at}))
+        ]
+        return super().predict_dataset(self._with_typical_levels(data, unknown, refused))
 
     def importance(self) -> Floats | None:
         return None if self.form_ == "indicators" else super().importance()
@@ -244,7 +187,7 @@ class EstimatorModel(ForeignModel):
                 f"Left out, as free text: {listing(texts)}. Use it with "
                 f"{keyword('preprocess', 'tfidf')}."
             )
-        # scikit-learn's booster has a bin for each level. The rarest beyond those count as gaps.
+        # scikit-learn's booster has a bin for each level. The rarest beyond those count as missing.
         bins = (p.max_bins for p in first_to_see(self.estimator) if _is_histogram_booster(p))
         most, typicality = min(bins, default=None), Typicality(data)
         for position, column in enumerate(data.columns):
@@ -255,7 +198,7 @@ class EstimatorModel(ForeignModel):
                 self.held_[position] = np.sort(commonest[:most])
                 self.typical_[position] = typicality.most_typical(codes)
 
-    def _fit_without_straddling(self, data: Dataset, seed: int) -> None:
+    def _fit_keeping_units_whole(self, data: Dataset, seed: int) -> None:
         """Keep groups and the copies of a row on one side of the estimator's own splits."""
         splitters, last = parts_that_split(self.estimator, len(data)), last_step(self.estimator)[1]
         keywords = self._names_of_categories(data)
@@ -318,13 +261,13 @@ class EstimatorModel(ForeignModel):
         return decode(data).iloc[:, 0].astype(object).fillna("")
 
     def _native(self, data: Dataset) -> pd.DataFrame:
-        """Numbers and categories. A booster counts a level that it does not know as a gap."""
+        """Numbers and categories. A booster counts a level that it does not know as missing."""
         table = pd.DataFrame(data.x, columns=data.names)
         libraries = set(map(library_of, first_to_see(self.estimator)))
         for position, held in self.held_.items():
             column, codes = data.columns[position], data.x[:, position]
             if "catboost" in libraries:
-                # It takes no gaps among categories, and has its own answer for a new level.
+                # It takes no missing category, and has its own answer for a new level.
                 keys = np.array([*map(level_key, column.labels), "nan"], dtype=object)
                 table[column.name] = keys[np.nan_to_num(codes, nan=-1).astype(np.intp)]
                 continue
@@ -338,15 +281,17 @@ class EstimatorModel(ForeignModel):
             ]
         return table
 
-    def _odd_cells(self, data: Dataset) -> dict[int, Any]:
-        """By column, the rows with a gap or a level that the training rows did not have."""
-        odd = {at: ~np.isin(data.x[:, at], held) for at, held in self.held_.items()}
-        return {position: rows for position, rows in odd.items() if rows.any()}
+    def _unknown_cells(self, data: Dataset) -> dict[int, Any]:
+        """By column, the rows whose level is missing, or one that training did not have."""
+        unknown = {at: ~np.isin(data.x[:, at], held) for at, held in self.held_.items()}
+        return {position: rows for position, rows in unknown.items() if rows.any()}
 
-    def _mended(self, data: Dataset, odd: dict[int, Any], positions: Any) -> Dataset:
+    def _with_typical_levels(
+        self, data: Dataset, unknown: dict[int, Any], positions: Any
+    ) -> Dataset:
         x, columns = data.x.copy(), list(data.columns)
         for position in positions:
-            x[odd[position], position] = self.typical_[position]
+            x[unknown[position], position] = self.typical_[position]
             columns[position] = columns[position].without_rows()
         return data.with_x(x, columns)
 
@@ -356,6 +301,63 @@ class EstimatorModel(ForeignModel):
         except ValueError:
             return True
         return False
+
+
+def _forms(estimator: Any) -> tuple[Form, ...]:
+    first = first_to_see(estimator)
+    if all(_takes_categories(part, alone=part is estimator) for part in first):
+        return ("native",)
+    return _FORMS[input_of(estimator)]
+
+
+def _takes_categories(part: Any, alone: bool) -> bool:
+    """Whether it is a booster that splits on categories."""
+    own, library = part.get_params(), library_of(part)
+    if library == "catboost":
+        return alone or own.get("cat_features") is not None
+    if library == "xgboost":
+        return bool(own.get("enable_categorical")) and own.get("booster") != "gblinear"
+    histograms = _is_histogram_booster(part)
+    return library == "lightgbm" or (histograms and own["categorical_features"] is not None)
+
+
+def _is_linear(part: Any) -> bool:
+    return type(part).__module__.startswith("sklearn.linear_model") or is_a(part, _LINEAR)
+
+
+def _takes_sparse(estimator: Any) -> bool:
+    """Trees and kernels take sparse input too, but are slower on it or treat zeros as missing."""
+    last = last_step(estimator)[1]
+    gains = _is_linear(last) or is_a(last, {"_BaseDiscreteNB"})
+    return gains and bool(get_tags(estimator).input_tags.sparse)
+
+
+def _require_estimator(estimator: Any) -> None:
+    if isinstance(estimator, type):
+        raise CircumflexError(f"Give the method as {estimator.__name__}(), with parentheses.")
+    if not all(hasattr(estimator, name) for name in ("fit", "predict", "get_params")):
+        raise CircumflexError(
+            f"method must be a name, a Method, or a scikit-learn estimator with fit and predict, "
+            f"not a {type(estimator).__name__}. list_methods() has the names."
+        )
+
+
+def _tasks(estimator: Any) -> Any:
+    if hasattr(estimator, "__sklearn_tags__"):
+        if is_classifier(estimator):
+            many = get_tags(estimator).classifier_tags.multi_class
+            return CLASSIFICATION if many else CLASSIFICATION[:1]
+        if is_regressor(estimator):
+            return REGRESSION
+    return CLASSIFICATION if hasattr(estimator, "predict_proba") else CLASSIFICATION + REGRESSION
+
+
+def _takes_missing_values(estimator: Any) -> bool:
+    return hasattr(estimator, "__sklearn_tags__") and bool(get_tags(estimator).input_tags.allow_nan)
+
+
+def _imputes(part: Any) -> bool:
+    return "Impute" in type(part).__name__ or "impute" in str(getattr(part, "steps", "")).lower()
 
 
 def _is_histogram_booster(part: Any) -> bool:

@@ -83,20 +83,13 @@ class WithFamily(LearnerMethod):
         data = design()
         if data.offset is None or not data.outcome.is_among(REGRESSION):
             return {}
-        return {"family": self.with_family(data, params).get("family") or "gaussian"}
-
-    def with_family(self, data: Dataset, params: Params) -> Params:
-        """`params`, with the family that the data imply where the user named none."""
-        if params.get("family") or not counts_over_exposure(data):
-            return params
+        if not counts_over_exposure(data):
+            return {"family": "gaussian"}
         note(
             "The outcome is counts and has an offset, so the family is 'poisson', and the offset "
             "is on the log scale. If it is in the outcome's own units, give family='gaussian'."
         )
-        return params | {"family": "poisson"}
-
-    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
-        return super().fit(data, self.with_family(data, params), options)
+        return {"family": "poisson"}
 
 
 class ByLikelihood(WithFamily):
@@ -194,12 +187,6 @@ class Glm(WithFamily, Unpenalised):
         if task == "classification":
             return LogisticClassifier()
         return _REGRESSORS.get(params.get("family"), LmRegressor)()
-
-    def predict_group(
-        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
-    ) -> Prediction:
-        settled = [self.with_family(train, params) for params in candidates]
-        return super().predict_group(train, test, settled, options)
 
 
 class GlmNb(Unpenalised):

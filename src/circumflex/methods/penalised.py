@@ -1,4 +1,4 @@
-"""Linear models that shrink their slopes: by a penalty, or to a few components."""
+"""Linear models that shrink their slopes or choose their columns."""
 
 from __future__ import annotations
 
@@ -9,24 +9,12 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.method import (
-    CLASSIFICATION,
-    REGRESSION,
-    Method,
-    Params,
-    Range,
-    Ranges,
-    cross,
-)
+from circumflex.core.method import CLASSIFICATION, REGRESSION, Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import Task
 from circumflex.core.prediction import Prediction
 from circumflex.learners.base import Learner
-from circumflex.learners.linear.components import (
-    PcrRegressor,
-    PlsClassifier,
-    PlsRegressor,
-)
+from circumflex.learners.linear.components import PcrRegressor, PlsClassifier, PlsRegressor
 from circumflex.learners.linear.elastic_net import (
     CoxElasticNet,
     ElasticNet,
@@ -37,8 +25,13 @@ from circumflex.learners.linear.elastic_net import (
 from circumflex.learners.linear.lars import LarsPath, LarsRegressor
 from circumflex.learners.linear.model import predict_scores
 from circumflex.learners.linear.multinomial import MultinomialClassifier
+from circumflex.learners.linear.stepwise import (
+    StepwiseClassifier,
+    StepwiseRegressor,
+    SubsetRegressor,
+)
 from circumflex.methods.base import LearnerMethod, small_penalties
-from circumflex.methods.linear import WithFamily
+from circumflex.methods.linear import ByLikelihood, WithFamily
 from circumflex.outcomes.survival import SURVIVAL
 
 _NO_SHRINKAGE = {"fraction": 1.0, "penalty": 0.0}
@@ -78,15 +71,6 @@ class Glmnet(WithFamily):
         largest, least = self._range(data, fixed)
         return {"alpha": Range(0.0, 1.0), "penalty": Range(least, largest, log=True)}
 
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        high, low = np.log(self._range(data, fixed))
-        return [
-            {"alpha": rng.uniform(), "penalty": float(np.exp(rng.uniform(low, high)))}
-            for _ in range(length)
-        ]
-
     def check(self, data: Dataset, params: Params) -> None:
         super().check(data, params)
         if (factors := params.get("penalty_factor")) is not None:
@@ -95,13 +79,12 @@ class Glmnet(WithFamily):
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        first = self.with_family(train, candidates[0])
-        learner: ElasticNet = self.build(first, train.outcome.task)
+        learner: ElasticNet = self.build(candidates[0], train.outcome.task)
         return learner.predict_each(train, test, [params["penalty"] for params in candidates])
 
     def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
         own = {name: fixed.get(name) for name in ("family", "penalty_factor")}
-        params = self.with_family(data, self.complete({}) | own | {"alpha": 0.5})
+        params = self.complete({}) | own | {"alpha": 0.5}
         self.check(data, params)
         largest = self.build(params, data.outcome.task).start_path(data).largest
         return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)
@@ -127,11 +110,6 @@ class Multinom(LearnerMethod):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(decay=small_penalties(length))
-
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return cross(decay=(10 ** rng.uniform(-5, 1, length)).tolist())
 
 
 class _OnThePath(LearnerMethod):
@@ -266,3 +244,78 @@ class Pcr(Pls):
     name, label = "pcr", "Principal component regression"
     learners = (PcrRegressor,)
     tasks = REGRESSION
+
+
+class _Subsets(LearnerMethod):
+    direction: ClassVar[str]
+    tasks = REGRESSION
+    learners = (SubsetRegressor,)
+    shared = simplest_by = ("nvmax",)
+    weights = offset = additive = True
+
+    def build(self, params: Params, task: Task) -> SubsetRegressor:
+        return SubsetRegressor(params["nvmax"], self.direction)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(nvmax=range(min(2, data.n_columns), min(length + 1, data.n_columns) + 1))
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"nvmax": Range(1, max(min(data.n_columns, len(data) // 2), 1))}
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        sizes = [params["nvmax"] for params in candidates]
+        tables = self.build(candidates[0], "regression").tables_at(train, sizes)
+        return Prediction.stack([predict_scores(table, test) for table in tables])
+
+
+class LeapForward(_Subsets):
+    """Least squares on `nvmax` columns, each added because it lowered the error most.
+
+    The search is redone in each resample, and takes indicator columns one by one. The default grid
+    is `nvmax` = 2, 3, 4 and so on, and one search serves them all. The model prints no p-values,
+    which the search would have spoiled. Importance is the size of the t statistic, and 0 for a
+    column that was left out.
+    """
+
+    name, label = "leapForward", "Linear regression with forward selection"
+    direction = "forward"
+
+
+class LeapBackward(_Subsets):
+    """As `leapForward`, but it starts from all columns and drops the one that is missed least.
+
+    It needs more rows than columns. Aliased columns go first.
+    """
+
+    name, label = "leapBackward", "Linear regression with backward selection"
+    direction = "backward"
+
+
+class LmStepAic(LearnerMethod):
+    """Linear regression that drops columns one by one while AIC falls, with nothing to tune.
+
+    The search is redone in each resample, and takes indicator columns one by one, as in caret. It
+    needs more rows than columns. The model prints no p-values, which the search would have
+    spoiled. Importance is as in `leapForward`.
+    """
+
+    name, label = "lmStepAIC", "Linear regression with stepwise selection"
+    learners = (StepwiseRegressor,)
+    tasks = REGRESSION
+    parameters = StepwiseRegressor.parameters("k")
+    weights = offset = additive = True
+
+
+class GlmStepAic(ByLikelihood):
+    """As `lmStepAIC`, for logistic, linear or Poisson regression.
+
+    R refits the model without each column at every step. Here a column is spared that trial when
+    its Wald statistic is over three times the least loss of deviance found so far. Where the
+    classes are wholly separated, many models tie, and R may end at another.
+    """
+
+    name, label = "glmStepAIC", "Generalised linear model with stepwise selection"
+    learners = StepwiseClassifier, StepwiseRegressor
+    additive = True

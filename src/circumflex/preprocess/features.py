@@ -13,7 +13,7 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
-from circumflex.formula.evaluation import Value, calendar_part
+from circumflex.formula.expression import Value, calendar_part
 from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
 from circumflex.tables.text import length_in_words, words_in
 

@@ -10,11 +10,11 @@ from scipy import special
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import number
 from circumflex.core.newton import IMPOSSIBLE, Derivatives, Optimum, newton
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import parameter
-from circumflex.learners.linear import printing
 from circumflex.learners.linear.cox import SurvivalRegression, require_events
 from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros
 from circumflex.learners.linear.likelihood import Surface
@@ -147,7 +147,7 @@ class AcceleratedRegression(SurvivalRegression):
     def heading(self, size: str) -> str:
         return (
             f"{DISTRIBUTIONS[self.dist].title} regression {size}\nCoefficients add to the "
-            f"log of the time. The scale is {printing.number(self.scale_)}."
+            f"log of the time. The scale is {number(self.scale_)}."
         )
 
     def check_state(self) -> None:

@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import paragraphs
 from circumflex.core.newton import OVERFLOWED
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
@@ -96,7 +97,7 @@ class BayesGlm(ModelWithErrors):
         ]
         if self.outcome_.classes:
             lines.append(printing.log_odds_line(self.outcome_))
-        return printing.sections("\n".join(lines), self.printed_coefficients())
+        return paragraphs("\n".join(lines), self.printed_coefficients())
 
     def check_state(self) -> None:
         super().check_state()

@@ -1,7 +1,8 @@
 """The minimum of a quadratic plus the elastic-net penalty.
 
 Coordinate descent finds which coefficients are not zero. One linear solve then settles them,
-where descent alone would crawl along correlated columns.
+where descent alone would crawl along correlated columns. Each class holds the quadratic in the form
+that fits in memory for one shape of table: narrow, wide, or sparse.
 """
 
 from __future__ import annotations
@@ -19,8 +20,13 @@ from circumflex.learners.compiled import kernel_with
 
 _MOST_ROUNDS = 200
 _FEWEST_SWEEPS = 4
-DAMPING = 1e-11
+_DAMPING = 1e-11
+#: Shares of a step that are tried, beyond the first change of sign.
 _LONGER = (1.0, 0.3, 0.1, 0.01)
+_MOST_GRADIENTS = 200
+_EXACT, _ROUGH = 1e-5, 1e-2
+# Keeps a step finite along a direction that changes no probability.
+_CLASS_DAMPING = 1e-7
 
 
 class Quadratic:
@@ -33,14 +39,16 @@ class Quadratic:
         """Descend, and say whether that has converged."""
         raise NotImplementedError
 
-    def pull(self, support: Ints) -> Floats:
+    def downhill(self, support: Ints) -> Floats:
         """The quadratic's downhill slope along the coefficients in `support`."""
         raise NotImplementedError
 
-    def solve(self, support: Ints, pull: Floats) -> Floats | None:
+    def solve(self, support: Ints, downhill: Floats) -> Floats | None:
+        """Newton's step for the coefficients in `support`. None where there is none."""
         raise NotImplementedError
 
     def moved(self, support: Ints, step: Floats) -> None:
+        """Follow a `step` that `beta` has taken."""
         raise NotImplementedError
 
     def curvature(self, support: Ints, step: Floats) -> float:
@@ -68,8 +76,8 @@ class Quadratic:
         """Go towards the best point with these signs, stopping at zero any that would change."""
         support = self.support()
         beta, lasso, ridge = self.beta[support], self.lasso[support], self.ridge[support]
-        pull = self.pull(support) - lasso * np.sign(beta) - ridge * beta
-        step = self.solve(support, pull) if len(support) else None
+        downhill = self.downhill(support) - lasso * np.sign(beta) - ridge * beta
+        step = self.solve(support, downhill) if len(support) else None
         if step is None:
             return
         crossing = np.flatnonzero((lasso > 0) & (beta * (beta + step) < 0))
@@ -82,7 +90,9 @@ class Quadratic:
                 return part
 
             def gain(part: Floats) -> float:
-                return float(pull @ part - (self.curvature(support, part) + ridge @ part**2) / 2)
+                return float(
+                    downhill @ part - (self.curvature(support, part) + ridge @ part**2) / 2
+                )
 
             # As far as the first change of sign always gains, and further often gains more.
             shares = [reaches.min(), *(share for share in _LONGER if share > reaches.min())]
@@ -104,11 +114,11 @@ class GramQuadratic(Quadratic):
         penalties = self.lasso, self.ridge
         return _sweep_gram(self.gram, self.slope, self.beta, *penalties, n_sweeps, tolerance)
 
-    def pull(self, support: Ints) -> Floats:
+    def downhill(self, support: Ints) -> Floats:
         return self.slope[support]
 
-    def solve(self, support: Ints, pull: Floats) -> Floats | None:
-        return _solve(self.gram[support][:, support], self.ridge[support], pull)
+    def solve(self, support: Ints, downhill: Floats) -> Floats | None:
+        return _solve(self.gram[support][:, support], self.ridge[support], downhill)
 
     def moved(self, support: Ints, step: Floats) -> None:
         self.slope -= step @ self.gram[support]
@@ -134,18 +144,18 @@ class RowQuadratic(Quadratic):
         state = self.columns, self.squares, self.residuals, self.beta
         return _sweep_rows(*state, self.lasso, self.ridge, n_sweeps, tolerance)
 
-    def pull(self, support: Ints) -> Floats:
+    def downhill(self, support: Ints) -> Floats:
         return self.columns[support] @ self.residuals
 
-    def solve(self, support: Ints, pull: Floats) -> Floats | None:
+    def solve(self, support: Ints, downhill: Floats) -> Floats | None:
         columns, ridge = self.columns[support], self.ridge[support]
         if len(support) <= len(self.residuals):
-            return _solve(columns @ columns.T, ridge, pull)
+            return _solve(columns @ columns.T, ridge, downhill)
         # Woodbury's identity makes it a system with one line per row.
         ridge = np.maximum(ridge, 1e-7 * self.squares[support])
         scaled = columns / ridge[:, None]
-        inner = _solve(columns.T @ scaled, np.ones(len(self.residuals)), pull @ scaled)
-        return None if inner is None else pull / ridge - scaled @ inner
+        inner = _solve(columns.T @ scaled, np.ones(len(self.residuals)), downhill @ scaled)
+        return None if inner is None else downhill / ridge - scaled @ inner
 
     def moved(self, support: Ints, step: Floats) -> None:
         self.residuals -= step @ self.columns[support]
@@ -157,9 +167,182 @@ class RowQuadratic(Quadratic):
         return min(size, len(self.residuals)) // 16
 
 
+class SparseColumns:
+    """A sparse matrix, in the forms that every step along a path needs."""
+
+    def __init__(self, matrix: sparse.sparray) -> None:
+        self.matrix = matrix.tocsc()
+        self.transposed = self.matrix.T
+        self.squares = self.transposed.power(2)
+        starts, rows = self.matrix.indptr.astype(np.uint64), self.matrix.indices.astype(np.uint32)
+        self.cells = starts, rows, self.matrix.data
+
+
+class SparseQuadratic(Quadratic):
+    """For sparse `columns`, with each row's `weights` and downhill `slopes`.
+
+    With an `intercept`, which is the first column, the others move as if they were centred, so
+    they stay sparse and yet do not have to wait for it.
+    """
+
+    def __init__(
+        self,
+        columns: SparseColumns,
+        weights: Floats,
+        slopes: Floats,
+        beta: Floats,
+        lasso: Floats,
+        ridge: Floats,
+        intercept: bool,
+    ) -> None:
+        super().__init__(beta, lasso, ridge)
+        self.columns, self.weights, self.slopes = columns, weights, slopes.copy()
+        self.total, self.intercept = float(weights.sum()), intercept
+        sums, squares = columns.transposed @ weights, columns.squares @ weights
+        self.means = sums / self.total if intercept else np.zeros(len(sums))
+        self.squares = squares - sums * self.means
+        self.squares[: int(intercept)] = 0
+
+    def minimise(self, tolerance: float) -> bool:
+        start = self.beta.copy()
+        level = self.slopes.sum() / self.total
+        converged = super().minimise(tolerance)
+        if self.intercept:
+            self.beta[0] = start[0] + level - self.means[1:] @ (self.beta - start)[1:]
+        return converged
+
+    def sweep(self, n_sweeps: int, tolerance: float) -> bool:
+        columns = *self.columns.cells, self.means, self.squares
+        state = self.weights, self.slopes, self.beta, self.lasso, self.ridge
+        return _sweep_sparse(*columns, *state, n_sweeps, tolerance)
+
+    def support(self) -> Ints:
+        support = super().support()
+        return support.compress(self.squares[support] > 0)
+
+    def downhill(self, support: Ints) -> Floats:
+        slopes: Floats = self.columns.transposed @ self.slopes - self.means * self.slopes.sum()
+        return slopes[support]
+
+    def solve(self, support: Ints, downhill: Floats) -> Floats | None:
+        squares = self.squares[support]
+        ridge = self.ridge[support] + _DAMPING * squares
+
+        def hessian_times(step: Floats) -> Floats:
+            moves = self._moves(support, step) - self.means[support] @ step
+            return np.asarray(
+                (self.columns.transposed @ (self.weights * moves))[support] + ridge * step
+            )
+
+        return _conjugate_gradients(
+            hessian_times, lambda downhill: downhill / (squares + ridge), downhill, _EXACT
+        )
+
+    def moved(self, support: Ints, step: Floats) -> None:
+        self.slopes -= self.weights * self._moves(support, step)
+
+    def curvature(self, support: Ints, step: Floats) -> float:
+        moves = self._moves(support, step) - self.means[support] @ step
+        return float(self.weights @ moves**2)
+
+    def solve_cost(self, size: int) -> int:
+        return 16 if self.lasso.any() else 0
+
+    def _moves(self, support: Ints, step: Floats) -> Floats:
+        whole = np.zeros(len(self.beta))
+        whole[support] = step
+        return np.asarray(self.columns.matrix @ whole)
+
+
+class ClassesQuadratic(Quadratic):
+    """All classes' coefficients at once, laid end to end, with the `shares` of (classes, rows).
+
+    It only settles. That moves together the classes which, in turns, would hold each other back.
+    """
+
+    def __init__(
+        self,
+        columns: SparseColumns,
+        weights: Floats,
+        shares: Floats,
+        slope: Floats,
+        beta: Floats,
+        lasso: Floats,
+        ridge: Floats,
+    ) -> None:
+        super().__init__(beta, lasso, ridge)
+        self.columns, self.slope = columns, slope
+        self.shares = np.ascontiguousarray(shares.T)
+        self.weighted = self.shares * weights[:, None]
+
+    def downhill(self, support: Ints) -> Floats:
+        return self.slope[support]
+
+    def solve(self, support: Ints, downhill: Floats) -> Floats | None:
+        """Each column's own block of classes is solved exactly, and gradients do the rest."""
+        n_classes, squares = self.shares.shape[1], self.columns.squares
+        own = np.arange(n_classes)
+        blocks = -np.stack([squares @ (self.weighted * each[:, None]) for each in self.shares.T], 1)
+        totals = squares @ self.weighted
+        ridge = self.ridge + _CLASS_DAMPING * (totals + 1e-6 * totals.max()).T.ravel()
+        free = self._table(support, np.ones(len(support)))
+        blocks[:, own, own] += totals
+        blocks *= free[:, :, None] * free[:, None, :]
+        blocks[:, own, own] += ridge.reshape(n_classes, -1).T
+        inverses = np.linalg.inv(blocks)
+
+        def scale(downhill: Floats) -> Floats:
+            scaled: Floats = np.einsum("jkl,jl->kj", inverses, self._table(support, downhill))
+            return scaled.ravel()[support]
+
+        def hessian_times(step: Floats) -> Floats:
+            return np.asarray(self._hessian_times(support, step)[support] + ridge[support] * step)
+
+        return _conjugate_gradients(hessian_times, scale, downhill, _ROUGH)
+
+    def moved(self, support: Ints, step: Floats) -> None:
+        self.slope = self.slope - self._hessian_times(support, step)
+
+    def curvature(self, support: Ints, step: Floats) -> float:
+        return float(self._hessian_times(support, step)[support] @ step)
+
+    def _table(self, support: Ints, values: Floats) -> Floats:
+        """As (columns, classes), with zeros off the `support`."""
+        whole = np.zeros(len(self.beta))
+        whole[support] = values
+        return whole.reshape(self.shares.shape[1], -1).T
+
+    def _hessian_times(self, support: Ints, step: Floats) -> Floats:
+        """The Hessian times `step`."""
+        moves = self.columns.matrix @ self._table(support, step)
+        moves -= np.einsum("ik,ik->i", moves, self.shares)[:, None]
+        return np.asarray(self.columns.transposed @ (self.weighted * moves)).T.ravel()
+
+
+def _conjugate_gradients(
+    hessian_times: Callable[[Floats], Floats],
+    scale: Callable[[Floats], Floats],
+    downhill: Floats,
+    tolerance: float,
+) -> Floats | None:
+    """Each iteration goes downhill, so they need not finish. `scale` is the preconditioner."""
+    matrix, scaling = (
+        LinearOperator((len(downhill),) * 2, each, dtype=float) for each in (hessian_times, scale)
+    )
+    step, _ = cg(
+        matrix,
+        downhill,
+        rtol=tolerance,
+        maxiter=_MOST_GRADIENTS,
+        M=scaling,
+        callback=lambda _: stop_if_cancelled(),
+    )
+    return np.asarray(step) if np.isfinite(step).all() else None
+
+
 def _solve(matrix: Floats, ridge: Floats, right: Floats) -> Floats | None:
     # A little damping lets collinear columns through, and still goes downhill.
-    matrix[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + DAMPING) + ridge
+    matrix[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + _DAMPING) + ridge
     _, solution, failed = lapack.dposv(matrix, right)
     return None if failed or not np.isfinite(solution).all() else np.asarray(solution)
 
@@ -225,7 +408,7 @@ def _sweep_rows(
 
 
 @kernel_with(fastmath={"contract"})
-def sweep_sparse(
+def _sweep_sparse(
     starts: Array,
     rows: Array,
     values: Floats,
@@ -261,180 +444,3 @@ def sweep_sparse(
         if largest <= tolerance:
             return True
     return False
-
-
-_MOST_GRADIENTS = 200
-_EXACT, _ROUGH = 1e-5, 1e-2
-# Keeps a step finite along a direction that changes no probability.
-_CLASS_DAMPING = 1e-7
-
-
-class SparseColumns:
-    """A sparse matrix, in the forms that every step along a path needs."""
-
-    def __init__(self, matrix: sparse.sparray) -> None:
-        self.matrix = matrix.tocsc()
-        self.transposed = self.matrix.T
-        self.squares = self.transposed.power(2)
-        starts, rows = self.matrix.indptr.astype(np.uint64), self.matrix.indices.astype(np.uint32)
-        self.cells = starts, rows, self.matrix.data
-
-
-class SparseQuadratic(Quadratic):
-    """For sparse `columns`, with each row's `weights` and downhill `slopes`.
-
-    With an `intercept`, which is the first column, the others move as if they were centred, so
-    they stay sparse and yet do not have to wait for it.
-    """
-
-    def __init__(
-        self,
-        columns: SparseColumns,
-        weights: Floats,
-        slopes: Floats,
-        beta: Floats,
-        lasso: Floats,
-        ridge: Floats,
-        intercept: bool,
-    ) -> None:
-        super().__init__(beta, lasso, ridge)
-        self.columns, self.weights, self.slopes = columns, weights, slopes.copy()
-        self.total, self.intercept = float(weights.sum()), intercept
-        sums, squares = columns.transposed @ weights, columns.squares @ weights
-        self.means = sums / self.total * intercept
-        self.squares = squares - sums * self.means
-        self.squares[: int(intercept)] = 0
-
-    def minimise(self, tolerance: float) -> bool:
-        start = self.beta.copy()
-        level = self.slopes.sum() / self.total
-        converged = super().minimise(tolerance)
-        if self.intercept:
-            self.beta[0] = start[0] + level - self.means[1:] @ (self.beta - start)[1:]
-        return converged
-
-    def sweep(self, n_sweeps: int, tolerance: float) -> bool:
-        columns = *self.columns.cells, self.means, self.squares
-        state = self.weights, self.slopes, self.beta, self.lasso, self.ridge
-        return sweep_sparse(*columns, *state, n_sweeps, tolerance)
-
-    def support(self) -> Ints:
-        support = super().support()
-        return support.compress(self.squares[support] > 0)
-
-    def pull(self, support: Ints) -> Floats:
-        pulls: Floats = self.columns.transposed @ self.slopes - self.means * self.slopes.sum()
-        return pulls[support]
-
-    def solve(self, support: Ints, pull: Floats) -> Floats | None:
-        squares = self.squares[support]
-        ridge = self.ridge[support] + DAMPING * squares
-
-        def bend(step: Floats) -> Floats:
-            moves = self._moves(support, step) - self.means[support] @ step
-            return np.asarray(
-                (self.columns.transposed @ (self.weights * moves))[support] + ridge * step
-            )
-
-        return _by_gradients(bend, lambda pull: pull / (squares + ridge), pull, _EXACT)
-
-    def moved(self, support: Ints, step: Floats) -> None:
-        self.slopes -= self.weights * self._moves(support, step)
-
-    def curvature(self, support: Ints, step: Floats) -> float:
-        moves = self._moves(support, step) - self.means[support] @ step
-        return float(self.weights @ moves**2)
-
-    def solve_cost(self, size: int) -> int:
-        return 16 if self.lasso.any() else 0
-
-    def _moves(self, support: Ints, step: Floats) -> Floats:
-        whole = np.zeros(len(self.beta))
-        whole[support] = step
-        return np.asarray(self.columns.matrix @ whole)
-
-
-class ClassesQuadratic(Quadratic):
-    """All classes' coefficients at once, laid end to end, with the `shares` of (classes, rows).
-
-    It only settles. That moves together the classes which, in turns, would hold each other back.
-    """
-
-    def __init__(
-        self,
-        columns: SparseColumns,
-        weights: Floats,
-        shares: Floats,
-        slope: Floats,
-        beta: Floats,
-        lasso: Floats,
-        ridge: Floats,
-    ) -> None:
-        super().__init__(beta, lasso, ridge)
-        self.columns, self.slope = columns, slope
-        self.shares = np.ascontiguousarray(shares.T)
-        self.weighted = self.shares * weights[:, None]
-
-    def pull(self, support: Ints) -> Floats:
-        return self.slope[support]
-
-    def solve(self, support: Ints, pull: Floats) -> Floats | None:
-        """Each column's own block of classes is solved exactly, and gradients do the rest."""
-        n_classes, squares = self.shares.shape[1], self.columns.squares
-        own = np.arange(n_classes)
-        blocks = -np.stack([squares @ (self.weighted * each[:, None]) for each in self.shares.T], 1)
-        totals = squares @ self.weighted
-        ridge = self.ridge + _CLASS_DAMPING * (totals + 1e-6 * totals.max()).T.ravel()
-        free = self._table(support, np.ones(len(support)))
-        blocks[:, own, own] += totals
-        blocks *= free[:, :, None] * free[:, None, :]
-        blocks[:, own, own] += ridge.reshape(n_classes, -1).T
-        inverses = np.linalg.inv(blocks)
-
-        def scale(pull: Floats) -> Floats:
-            scaled: Floats = np.einsum("jkl,jl->kj", inverses, self._table(support, pull))
-            return scaled.ravel()[support]
-
-        def bend(step: Floats) -> Floats:
-            return np.asarray(self._bent(support, step)[support] + ridge[support] * step)
-
-        return _by_gradients(bend, scale, pull, _ROUGH)
-
-    def moved(self, support: Ints, step: Floats) -> None:
-        self.slope = self.slope - self._bent(support, step)
-
-    def curvature(self, support: Ints, step: Floats) -> float:
-        return float(self._bent(support, step)[support] @ step)
-
-    def _table(self, support: Ints, values: Floats) -> Floats:
-        """As (columns, classes), with zeros off the `support`."""
-        whole = np.zeros(len(self.beta))
-        whole[support] = values
-        return whole.reshape(self.shares.shape[1], -1).T
-
-    def _bent(self, support: Ints, step: Floats) -> Floats:
-        """The Hessian times `step`."""
-        moves = self.columns.matrix @ self._table(support, step)
-        moves -= np.einsum("ik,ik->i", moves, self.shares)[:, None]
-        return np.asarray(self.columns.transposed @ (self.weighted * moves)).T.ravel()
-
-
-def _by_gradients(
-    bend: Callable[[Floats], Floats],
-    scale: Callable[[Floats], Floats],
-    pull: Floats,
-    tolerance: float,
-) -> Floats | None:
-    """Conjugate gradients, each of which goes downhill, so they need not finish."""
-    matrix, scaling = (
-        LinearOperator((len(pull),) * 2, each, dtype=float) for each in (bend, scale)
-    )
-    step, _ = cg(
-        matrix,
-        pull,
-        rtol=tolerance,
-        maxiter=_MOST_GRADIENTS,
-        M=scaling,
-        callback=lambda _: stop_if_cancelled(),
-    )
-    return np.asarray(step) if np.isfinite(step).all() else None

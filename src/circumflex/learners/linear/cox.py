@@ -12,19 +12,16 @@ from scipy import sparse
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import number, paragraphs
 from circumflex.core.newton import Derivatives, Optimum, newton
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import Family
-from circumflex.learners.linear.least_squares import (
-    Whitened,
-    block_slices,
-    offset_or_zeros,
-    with_weight,
-)
+from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros, with_weight
 from circumflex.learners.linear.likelihood import NewtonModel, Surface
+from circumflex.learners.matrices import block_slices
 from circumflex.outcomes.kaplan_meier import step_widths
 from circumflex.outcomes.survival import Survival
 
@@ -63,31 +60,30 @@ class SurvivalRegression(SurvivalLearner, NewtonModel):
 
     def describe(self) -> str:
         rows, events = count(self.n_rows_, "row"), count(self.n_events_, "event")
-        return printing.sections(
+        return paragraphs(
             self.heading(f"of {self.outcome_.name}, on {rows} with {events}"),
             self.printed_table(self.coefficient_table),
             self._printed_ratios(),
-            None if self.is_weighted else self._printed_likelihoods(),
+            "" if self.is_weighted else self._printed_likelihoods(),
             self.printed_remarks(),
-            printing.paragraphs(self.trouble_),
+            printing.remarks(self.trouble_),
         )
 
     def _printed_likelihoods(self) -> str:
-        number = printing.number
         fit = f"Log-likelihood: {number(self.log_likelihood_)}, AIC: {number(self.aic)}"
         if self.clusters_ or self.untested_:
             return fit
         ratio = number(self.null_deviance_ - self.deviance_)
         return f"{fit}\nLikelihood ratio: {ratio} on {count(len(self.kept_), 'degree')} of freedom"
 
-    def _printed_ratios(self) -> str | None:
+    def _printed_ratios(self) -> str:
         equation = self.equations()[0]
         slopes = equation.table().iloc[equation.n_constants :][["estimate", "lower", "upper"]]
         with np.errstate(over="ignore"):
             table = slopes.apply(np.exp).set_axis([equation.ratio, "2.5%", "97.5%"], axis=1)
         if self.untested_:
             table = table.iloc[:, :1]
-        return printing.numbers_table(table) if len(table) else None
+        return printing.numbers_table(table) if len(table) else ""
 
     def _maximise(
         self, evaluate: Callable[[Floats], Derivatives], start: Floats, data: Dataset
@@ -115,7 +111,7 @@ class CoxRegression(SurvivalRegression):
 
     ratio = "hazard ratio"
 
-    baseline_: Baseline
+    baseline_: BaselineHazard
 
     def prepared(self, data: Dataset) -> Dataset:
         return in_time_order(data)
@@ -228,9 +224,9 @@ class PartialLikelihood(Family):
         hazards[self.events], gone[self.events] = self._term_weights / totals, self._gone
         return RiskTerms(self.weights * ratios, hazards, gone)
 
-    def baseline(self, link: Floats) -> Baseline:
+    def baseline(self, link: Floats) -> BaselineHazard:
         hazards = self._by_tie(self._term_weights / self._risks(link)[2]).cumsum()
-        return Baseline(self.times, np.log(hazards) - link.max())
+        return BaselineHazard(self.times, np.log(hazards) - link.max())
 
     def _risks(self, link: Floats) -> tuple[Floats, Floats, Floats]:
         """The link below its largest, its exponential, and the total risk in each term."""
@@ -256,7 +252,7 @@ class PartialLikelihood(Family):
 
 @storable("baseline_hazard")
 @dataclass(frozen=True, eq=False)
-class Baseline:
+class BaselineHazard:
     """The log of the cumulative hazard at the `times` of events, for a row whose link is 0."""
 
     times: Floats

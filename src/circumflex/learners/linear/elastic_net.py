@@ -12,25 +12,25 @@ import pandas as pd
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.core.layout import paragraphs
 from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, SurvivalLearner, WeightedLearner, parameter
-from circumflex.learners.linear.cox import Baseline
+from circumflex.learners.linear.cox import BaselineHazard
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.least_squares import offset_or_zeros
 from circumflex.learners.linear.model import (
     ScoresModel,
     predict_scores,
 )
-from circumflex.learners.linear.printing import SHIFTED, paragraph, sections
+from circumflex.learners.linear.printing import SHIFTED, remarks
 from circumflex.learners.matrices import row_products
 from circumflex.outcomes.survival import Survival
 
 if TYPE_CHECKING:
-    from circumflex.learners.linear.cox_path import CoxPath
-    from circumflex.learners.linear.elastic_net_path import ElasticNetPath
+    from circumflex.learners.linear.elastic_net_path import CoxPath, ElasticNetPath
 
 #: Each column's multiple of the penalty, by name or by position.
 Factors = dict[str, float] | list[float]
@@ -112,9 +112,9 @@ class ElasticNet(ScoresModel):
             f"and penalty = {self.penalty:.4g}\n{self.columns_used()}"
         )
         if np.isnan(self.explained_):
-            return sections(f"{heading}.", self.printed_coefficients(), paragraph(SHIFTED))
+            return paragraphs(f"{heading}.", self.printed_coefficients(), remarks(SHIFTED))
         heading += f", and explains {self.explained_:.1%} of the deviance."
-        return sections(heading, self.printed_coefficients())
+        return paragraphs(heading, self.printed_coefficients())
 
     def _factors(self, data: Dataset) -> Floats | None:
         given = self.penalty_factor
@@ -156,10 +156,10 @@ class CoxElasticNet(SurvivalLearner, ElasticNet):
     [0.0]
     """
 
-    baseline_: Baseline
+    baseline_: BaselineHazard
 
     def start_path(self, data: Dataset) -> CoxPath:
-        from circumflex.learners.linear.cox_path import CoxPath
+        from circumflex.learners.linear.elastic_net_path import CoxPath
 
         self.family_ = "cox"
         return CoxPath(data, self.alpha, self._factors(data))
@@ -195,7 +195,7 @@ class CoxElasticNet(SurvivalLearner, ElasticNet):
         return f"Coefficients are log hazard ratios.\n\n{super().printed_coefficients()}"
 
 
-def _survival(table: Floats, baseline: Baseline, data: Dataset) -> Prediction:
+def _survival(table: Floats, baseline: BaselineHazard, data: Dataset) -> Prediction:
     link = row_products(data.x, table[0, 1:]) + offset_or_zeros(data)
     return baseline.predict(link, Survival.of(data))
 

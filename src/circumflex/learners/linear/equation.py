@@ -14,8 +14,7 @@ from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.state import require, storable
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.least_squares import block_slices
-from circumflex.learners.matrices import Matrix, dense
+from circumflex.learners.matrices import Matrix, block_slices, dense
 
 # Where other estimates leave less than this share of one's error, it is rounding.
 _SINGULAR = 1e-10

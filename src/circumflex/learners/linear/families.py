@@ -8,9 +8,10 @@ from scipy.special import betaln, expit, gammaln, xlogy
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.learners.linear.design import Design
+from circumflex.learners.matrices import DesignMatrix
 
 _LEAST_VARIANCE = float(np.finfo(np.float64).eps)
+_LEAST_CLASS_VARIANCE = 1e-12
 # Cutting both tails alike keeps the ranking of rows the same whichever class is the event.
 _MOST_LOG_ODDS = 30.0
 _MOST_LOG_EXPOSURE = 30.0
@@ -88,16 +89,12 @@ class Poisson(Family):
         return float(self.weights @ (self.saturated - self.y - gammaln(self.y + 1)))
 
 
-class NegativeBinomial(Family):
+class NegativeBinomial(Poisson):
     """Counts whose variance is `mean + mean**2 / theta`, with a log link."""
 
     def __init__(self, y: Floats, weights: Floats, theta: float) -> None:
         super().__init__(y, weights)
-        require_counts(y)
-        self.theta, self.saturated = theta, xlogy(y, y)
-
-    def first_link(self) -> Floats:
-        return np.log(self.y + 0.1)
+        self.theta = theta
 
     def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
         y, theta = self.y, self.theta
@@ -139,6 +136,37 @@ class Gamma(Family):
 
     def information(self, link: Floats) -> Floats:
         return np.ones(len(link))
+
+
+class Multinomial(Family):
+    """`y` is (classes, rows) of indicators, and so are the link and the residuals."""
+
+    @classmethod
+    def of(cls, codes: Ints, present: Ints, weights: Floats) -> Multinomial:
+        return cls((codes == present[:, None]).astype(np.float64), weights)
+
+    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
+        centred = link - link.max(axis=0)
+        odds = np.exp(centred)
+        totals = odds.sum(axis=0)
+        shares = odds / totals
+        deviance = 2 * float(self.weights @ (np.log(totals) - (self.y * centred).sum(axis=0)))
+        return deviance, self.y - shares, np.maximum(shares * (1 - shares), _LEAST_CLASS_VARIANCE)
+
+
+class Gaussian(Family):
+    """Squared error."""
+
+    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
+        residuals = self.y - link
+        return float(self.weights @ residuals**2), residuals, np.ones(len(link))
+
+
+def family_of(data: Dataset, name: str | None, weights: Floats) -> Family | None:
+    """The distribution of the outcome, or None for the normal one."""
+    if data.outcome.classes:
+        return Binomial((data.y == data.outcome.positive).astype(np.float64), weights)
+    return Poisson(data.y, weights) if name == "poisson" else None
 
 
 def expected_counts(link: Floats) -> Floats:
@@ -190,9 +218,6 @@ def two_class_probabilities(log_odds: Floats, positive: int) -> Floats:
     return np.stack([expit(-second), expit(second)], axis=-1)
 
 
-_LEAST_CLASS_VARIANCE = 1e-12
-
-
 def softmax(scores: Floats, axis: int = -1) -> Floats:
     """Probabilities in proportion to exp(scores). A score of minus infinity gets none."""
     odds: Floats = np.exp(scores - scores.max(axis=axis, keepdims=True))
@@ -200,23 +225,9 @@ def softmax(scores: Floats, axis: int = -1) -> Floats:
     return odds
 
 
-class Multinomial(Family):
-    """`y` is (classes, rows) of indicators, and so are the link and the residuals."""
-
-    @classmethod
-    def of(cls, codes: Ints, present: Ints, weights: Floats) -> Multinomial:
-        return cls((codes == present[:, None]).astype(np.float64), weights)
-
-    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
-        centred = link - link.max(axis=0)
-        odds = np.exp(centred)
-        totals = odds.sum(axis=0)
-        shares = odds / totals
-        deviance = 2 * float(self.weights @ (np.log(totals) - (self.y * centred).sum(axis=0)))
-        return deviance, self.y - shares, np.maximum(shares * (1 - shares), _LEAST_CLASS_VARIANCE)
-
-
-def joint_curvature(design: Design, shares: Floats, variances: Floats, weights: Floats) -> Floats:
+def joint_curvature(
+    design: DesignMatrix, shares: Floats, variances: Floats, weights: Floats
+) -> Floats:
     """The Hessian for the coefficients of several classes, laid end to end."""
     n_classes, width = len(shares), design.n_columns
     rows = np.arange(design.n_rows)
@@ -227,18 +238,3 @@ def joint_curvature(design: Design, shares: Floats, variances: Floats, weights: 
             crossed = design.gram(rows, weights * shares[one] * shares[other])
             blocks[one, :, other] = blocks[other, :, one] = -crossed
     return blocks.reshape(n_classes * width, n_classes * width)
-
-
-def family_of(data: Dataset, name: str | None, weights: Floats) -> Family | None:
-    """The distribution of the outcome, or None for the normal one."""
-    if data.outcome.classes:
-        return Binomial((data.y == data.outcome.positive).astype(np.float64), weights)
-    return Poisson(data.y, weights) if name == "poisson" else None
-
-
-class Gaussian(Family):
-    """Squared error."""
-
-    def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
-        residuals = self.y - link
-        return float(self.weights @ residuals**2), residuals, np.ones(len(link))

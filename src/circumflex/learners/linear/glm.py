@@ -10,11 +10,11 @@ from scipy import special
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.layout import number, paragraphs
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import storable
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.design import quickest_design
 from circumflex.learners.linear.families import (
     Binomial,
     Family,
@@ -29,10 +29,7 @@ from circumflex.learners.linear.least_squares import distinct_rows, weighted_tri
 from circumflex.learners.linear.likelihood import Surface
 from circumflex.learners.linear.lm import UnpenalisedModel
 from circumflex.learners.linear.model import LogOddsModel
-from circumflex.learners.linear.printing import (
-    number,
-)
-from circumflex.learners.matrices import columns_at
+from circumflex.learners.matrices import columns_at, quickest_design
 
 # Overdispersion is named where it is beyond chance, and makes errors a twentieth too small.
 _BEYOND_CHANCE, _WORTH_NAMING = 3.0, 1.1
@@ -106,11 +103,11 @@ class GeneralisedModel(UnpenalisedModel):
         ]
         if self.is_weighted:
             footing = ["Deviances and the AIC would grow with the weights, so none is given."]
-        return printing.sections(
+        return paragraphs(
             f"{heading}\n{self.scale_line()}",
             self.printed_coefficients(),
             "\n".join(footing),
-            printing.paragraphs(*self._closing()),
+            printing.remarks(*self._closing()),
         )
 
     def _closing(self) -> list[str | None]:
@@ -167,8 +164,8 @@ class LogisticClassifier(LogOddsModel, GeneralisedModel):
         if not np.isnan(self.log_likelihood_):
             return super().describe()
         heading = f"{self.title} of {self.outcome_.name}\n{self.scale_line()}"
-        trouble = printing.paragraphs(self.trouble_)
-        return printing.sections(heading, self.printed_coefficients(), trouble)
+        trouble = printing.remarks(self.trouble_)
+        return paragraphs(heading, self.printed_coefficients(), trouble)
 
     def family_of(self, y: Floats, weights: Floats) -> Family:
         return Binomial((y == self.outcome_.positive).astype(np.float64), weights)

@@ -10,7 +10,6 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.newton import solve_positive
 from circumflex.core.running import note, stop_if_cancelled
-from circumflex.learners.linear.design import Curvature, Design, dense_design, quickest_design
 from circumflex.learners.linear.families import Binomial, Family
 from circumflex.learners.linear.least_squares import (
     clearly_independent,
@@ -18,7 +17,16 @@ from circumflex.learners.linear.least_squares import (
     least_squares,
     total_weight,
 )
-from circumflex.learners.matrices import Matrix, columns_at, dense
+from circumflex.learners.matrices import (
+    Curvature,
+    DesignMatrix,
+    Matrix,
+    after_intercept,
+    columns_at,
+    dense,
+    dense_design,
+    quickest_design,
+)
 
 _TOLERANCE = 1e-8
 _MOST_ITERATIONS = 100
@@ -84,38 +92,28 @@ def fit_glm(
     link = family.first_link()
     _, residuals, variances = family.evaluate(link)
     working, weights = link - known + residuals / variances, family.weights * variances
-    frame = _plain_frame(x, working, weights, intercept) or _careful_frame(
-        x, working, weights, intercept
-    )
-    newton = _Newton(frame.design, family, known, frame.start)
-    trouble = newton.run()
-    slopes = np.zeros(x.shape[1])
-    found = newton.coefficients[int(intercept) :]
-    slopes[frame.kept] = found if frame.mixing is None else frame.mixing @ found
-    level = newton.coefficients[0] - frame.shift @ slopes[frame.kept] if intercept else 0.0
-    return GlmFit(
-        float(level),
-        slopes,
-        frame.kept,
-        newton.deviance,
-        newton.working_weights,
-        newton.iterations,
-        trouble,
-    )
+    problem = x, working, weights, intercept
+    start = _quick_start(*problem) or _careful_start(*problem)
+    fit = _Irls(start.design, family, known, start.coefficients)
+    trouble, kept = fit.run(), start.kept
+    slopes, found = np.zeros(x.shape[1]), fit.coefficients[int(intercept) :]
+    slopes[kept] = found if start.mixing is None else start.mixing @ found
+    level = float(fit.coefficients[0] - start.shift @ slopes[kept]) if intercept else 0.0
+    return GlmFit(level, slopes, kept, fit.deviance, fit.working_weights, fit.iterations, trouble)
 
 
-class _Frame(NamedTuple):
+class _Start(NamedTuple):
     """The columns to iterate on, their first coefficients, and the way back to those of `x`."""
 
-    design: Design
-    start: Floats
+    design: DesignMatrix
+    coefficients: Floats
     kept: Ints
     shift: Floats
     mixing: Floats | None = None
 
 
-def _plain_frame(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Frame | None:
-    """The columns as they are, where none comes near to being aliased."""
+def _quick_start(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Start | None:
+    """The columns as they are, where none comes near to being aliased. It spares a Gram matrix."""
     n_rows, n_columns = x.shape
     if not 0 < n_columns < n_rows:
         return None
@@ -123,17 +121,17 @@ def _plain_frame(x: Matrix, working: Floats, weights: Floats, intercept: bool) -
     design, shift = quickest_design(x, centre, np.ones(n_columns), intercept)
     with np.errstate(over="ignore", invalid="ignore"):
         gram = design.gram(np.arange(n_rows), weights)
-    if not clearly_independent(gram, np.append([0.0] * intercept, shift), float(weights.sum())):
+    if not clearly_independent(gram, after_intercept(0.0, shift, intercept), weights.sum()):
         return None
     start = solve_positive(gram, design.sums(weights * working))
-    return _Frame(design, start, np.arange(n_columns), shift)
+    return _Start(design, start, np.arange(n_columns), shift)
 
 
-def _careful_frame(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Frame:
+def _careful_start(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Start:
     """The columns that are not aliased, made orthogonal if they are nearly dependent."""
     first = least_squares(x, working, weights, intercept)
     columns, ones = columns_at(x, first.kept), np.ones(len(first.kept))
-    design: Design
+    design: DesignMatrix
     if first.ill_conditioned:
         shift, level = first.centre, first.level
         start, mixing = first.triangle @ first.slopes, invert_triangle(first.triangle)
@@ -142,11 +140,17 @@ def _careful_frame(x: Matrix, working: Floats, weights: Floats, intercept: bool)
         design, shift = quickest_design(columns, first.centre, ones, intercept)
         level = first.level + float((shift - first.centre) @ first.slopes)
         start, mixing = first.slopes, None
-    return _Frame(design, np.append([level] * intercept, start), first.kept, shift, mixing)
+    return _Start(design, after_intercept(level, start, intercept), first.kept, shift, mixing)
 
 
-class _Newton:
-    def __init__(self, design: Design, family: Family, offset: Floats, start: Floats) -> None:
+class _Irls:
+    """Newton's method as R's `glm` stops it, so that iterations and separated fits are R's.
+
+    It lengthens steps and reuses the Gram matrix, without which `core.newton` takes 1.4 times as
+    long on bootstraps of the spam data.
+    """
+
+    def __init__(self, design: DesignMatrix, family: Family, offset: Floats, start: Floats) -> None:
         self.design, self.family = design, family
         self.coefficients, self.link = start, design.times(start) + offset
         self.deviance, self.residuals, self.variances = family.evaluate(self.link)
@@ -163,13 +167,13 @@ class _Newton:
             earlier, self.working_weights = self.working_weights, weights * self.variances
             gradient = self.design.sums(weights * self.residuals)
             before = self.deviance
-            bends = self.working_weights
+            curvatures = self.working_weights
             if not self.design.is_small:
                 # A row whose curvature fell will lose more on the next step. Taking it half-way
                 # there lengthens the step in just the directions where Newton's falls short.
-                kept = bends / np.maximum(earlier, _TINY)
-                bends = bends * np.sqrt(kept.clip(_MOST_FORESEEN_FALL, 1))
-            moves = self._step(solve_positive(curvature.at(bends, progress), gradient))
+                kept = curvatures / np.maximum(earlier, _TINY)
+                curvatures = curvatures * np.sqrt(kept.clip(_MOST_FORESEEN_FALL, 1))
+            moves = self._step(solve_positive(curvature.at(curvatures, progress), gradient))
             progress = abs(before - self.deviance) / (abs(self.deviance) + 0.1 * unit)
             perfect = self.iterations >= _ITERATIONS_IF_PERFECT and self.deviance < 1e-4 * unit
         if not perfect and not progress < _TOLERANCE:
@@ -193,9 +197,9 @@ class _Newton:
             # Where variances shrink along the way, Newton's step falls short. Going further
             # costs far less than another Hessian.
             weighted = self.family.weights * moves
-            slope, bend = weighted @ self.residuals, weighted @ (moves * self.variances)
-            if slope > _WORTH_EXTENDING * bend:
-                further = min(float(1.5 * slope / bend), _LONGEST_EXTENSION)
+            slope, curvature = weighted @ self.residuals, weighted @ (moves * self.variances)
+            if slope > _WORTH_EXTENDING * curvature:
+                further = min(float(1.5 * slope / curvature), _LONGEST_EXTENSION)
                 self._try(further * step, further * moves)
         return moves
 

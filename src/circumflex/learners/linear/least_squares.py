@@ -16,7 +16,16 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.shared_work import once, origin
-from circumflex.learners.matrices import ROUNDING, Matrix, columns_at, dense, near_centre
+from circumflex.learners.matrices import (
+    BLOCK_CELLS,
+    ROUNDING,
+    Matrix,
+    block_slices,
+    columns_at,
+    dense,
+    near_centre,
+    some_rows,
+)
 
 # A column is aliased when earlier ones leave less than this share of its spread...
 _SHARE_OF_SPREAD = 1e-7
@@ -25,8 +34,7 @@ _SHARE_OF_SIZE = ROUNDING
 # The normal equations lose as many digits as the largest variance inflation factor has.
 _MOST_INFLATION = 1e6
 _SUSPECT_PIVOT = 1e-9
-_BLOCK_CELLS = 32_768
-_PANEL = _SAMPLED_ROWS = 128
+_PANEL = 128
 # A mean within this many deviations of zero is worth trying to take off after the products.
 _NEAR_ZERO = 100
 _MOST_LEFT_OUT = 0.4
@@ -118,10 +126,11 @@ def least_squares(
 def by_subtraction(data: Dataset) -> Products | None:
     """A fold's products, as those of the whole table less those of the rows left out.
 
-    None unless `data` is most of a larger table, with each row once and no weights.
+    None unless `data` is most of a larger table, with each row once and no weights. It saves a
+    fifth of the time of `lm` with ten folds.
     """
     found, is_plain = origin(data), data.weights is None and not data.is_sparse
-    if found is None or not is_plain or data.x.size < _BLOCK_CELLS or data.n_columns >= len(data):
+    if found is None or not is_plain or data.x.size < BLOCK_CELLS or data.n_columns >= len(data):
         return None
     whole, positions = found
     left_out = np.ones(len(whole), dtype=bool)
@@ -190,14 +199,6 @@ def invert_triangle(triangle: Floats) -> Floats:
     return inverse
 
 
-def block_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
-    """Runs of rows that fit the processor's cache, yet are long enough to keep BLAS busy."""
-    length = max(_BLOCK_CELLS // max(n_columns, 1), 512)
-    for start in range(0, n_rows, length):
-        stop_if_cancelled()
-        yield slice(start, start + length)
-
-
 class _CentredRows:
     """The centred, weighted problem, handed out in blocks so that `x` is never copied whole."""
 
@@ -218,7 +219,7 @@ class _CentredRows:
             self.centre = (shares @ x if sums is None else sums) / self.total
         self.level = float(shares @ y) / self.total if intercept else 0.0
         self.y = y - self.level if self.roots is None else (y - self.level) * self.roots
-        self.most_columns = (len(y) if weights is None else np.count_nonzero(weights)) - intercept
+        self.most_columns = np.count_nonzero(shares) - int(intercept)
 
     def block(self, rows: slice) -> Floats:
         block = dense(self.x[rows]) - self.centre
@@ -235,8 +236,8 @@ class _CentredRows:
         if not isinstance(self.x, np.ndarray):
             yield self._centred_afterwards(*self._sparse)
             return
-        if self.roots is None and self.x.size > _BLOCK_CELLS:
-            some = self.x[:: max(len(self.x) // _SAMPLED_ROWS, 1)]
+        if self.roots is None and self.x.size > BLOCK_CELLS:
+            some = some_rows(self.x)
             if (np.abs(self.centre) <= _NEAR_ZERO * np.abs(some - self.centre).max(axis=0)).all():
                 yield self._centred_afterwards(self.x, self.centre)
         n_columns = self.x.shape[1]

@@ -10,25 +10,25 @@ from scipy import special
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import number, p_value, paragraphs
 from circumflex.core.state import require, storable
 from circumflex.learners.base import WeightedLearner
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.design import dense_design
 from circumflex.learners.linear.equation import Clusters
 from circumflex.learners.linear.least_squares import (
     LeastSquares,
-    block_slices,
     by_subtraction,
     invert_triangle,
     least_squares,
     less_offset,
 )
 from circumflex.learners.linear.likelihood import LikelihoodModel
-from circumflex.learners.linear.printing import number, p_value
 from circumflex.learners.matrices import (
     Matrix,
+    block_slices,
     columns_at,
     dense,
+    dense_design,
     near_centre,
     with_ones,
 )
@@ -83,11 +83,10 @@ class UnpenalisedModel(LikelihoodModel, WeightedLearner):
             super().keep_term_tests(data)
 
     def check_state(self) -> None:
-        if self.is_fitted:
-            n_kept = len(self.kept_)
-            shapes = (self.kept_.shape, self.centre_.shape, self.whitening_.shape)
-            require(shapes == ((n_kept,), (n_kept,), (n_kept, n_kept)), "the covariance")
-            require(np.isin(self.kept_, range(len(self.coef_))).all(), "the kept columns")
+        n_kept = len(self.kept_)
+        shapes = (self.kept_.shape, self.centre_.shape, self.whitening_.shape)
+        require(shapes == ((n_kept,), (n_kept,), (n_kept, n_kept)), "the covariance")
+        require(np.isin(self.kept_, range(len(self.coef_))).all(), "the kept columns")
         super().check_state()
 
     def _working_weights(self, data: Dataset) -> Floats:
@@ -227,10 +226,10 @@ class LmRegressor(UnpenalisedModel):
         if not np.isnan(value):
             lines.append(
                 f"F-statistic: {number(value, 4)} on {between:,} and {within:,} degrees of "
-                f"freedom, p-value: {p_value(special.fdtrc(between, within, value))}"
+                f"freedom, p-value: {p_value(special.fdtrc(between, within, value), 3)}"
             )
         title = f"Linear regression of {self.outcome_.name}, on {count(self.n_rows_, 'row')}"
-        return printing.sections(title, self.printed_coefficients(), "\n".join(lines))
+        return paragraphs(title, self.printed_coefficients(), "\n".join(lines))
 
     def _solve(self, data: Dataset) -> LeastSquares:
         y, products = less_offset(data), by_subtraction(data)

@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import paragraphs
 from circumflex.core.model import FitOptions
 from circumflex.core.outcome import Outcome
 from circumflex.core.prediction import Prediction
@@ -103,9 +104,8 @@ class LinearScores(Learner):
         return f"{printing.log_odds_line(self.outcome_)}\n\n{shown}" if log_odds else shown
 
     def check_state(self) -> None:
-        if self.is_fitted:
-            shapes = {(n, 1 + len(self.columns_)) for n in (1, self.outcome_.n_classes)}
-            require(self.table_.shape in shapes and len(self.table_), "the coefficients")
+        shapes = {(n, 1 + len(self.columns_)) for n in (1, self.outcome_.n_classes)}
+        require(self.table_.shape in shapes and len(self.table_), "the coefficients")
 
 
 class ScoresModel(LinearScores, LinearModel):
@@ -155,8 +155,7 @@ class ScoresModel(LinearScores, LinearModel):
 
     def check_state(self) -> None:
         super().check_state()
-        if self.is_fitted:
-            require(self.importance_.shape == (len(self.columns_),), "the importance")
+        require(self.importance_.shape == (len(self.columns_),), "the importance")
 
     def _keep_table(self, table: Floats, spread: Floats) -> None:
         """Importance is the size of each column's effect on the scores, per standard deviation."""
@@ -277,15 +276,13 @@ class ModelWithErrors(LinearModel):
     def printed_remarks(self) -> str:
         """Why the standard errors are not the usual ones, and which columns are aliased."""
         robust = self.clusters_.describe() if self.clusters_ else None
-        return printing.paragraphs(self.untested_ or robust, self.remark_on_aliasing())
+        return printing.remarks(self.untested_ or robust, self.remark_on_aliasing())
 
     def printed_coefficients(self) -> str:
         """The table of estimates and tests, with the remarks on it."""
-        return printing.sections(self.printed_table(self.coefficient_table), self.printed_remarks())
+        return paragraphs(self.printed_table(self.coefficient_table), self.printed_remarks())
 
     def check_state(self) -> None:
-        if not self.is_fitted:
-            return
         n_columns = len(self.columns_)
         require(self.coef_.shape == (n_columns,), "the coefficients")
         in_range = np.isin(self.kept_, range(n_columns)).all()

@@ -15,7 +15,6 @@ from circumflex.core.newton import Derivatives, newton
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, WeightedLearner, parameter
-from circumflex.learners.linear.design import dense_design
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.families import Multinomial, joint_curvature
 from circumflex.learners.linear.least_squares import distinct_rows
@@ -23,8 +22,8 @@ from circumflex.learners.linear.model import (
     ScoresModel,
     for_every_class,
 )
-from circumflex.learners.linear.printing import SHIFTED, paragraph
-from circumflex.learners.matrices import centre_and_spread
+from circumflex.learners.linear.printing import SHIFTED, remarks
+from circumflex.learners.matrices import centre_and_spread, dense_design
 
 _MOST_FOR_NEWTON = 1200
 _TOLERANCE = 1e-10
@@ -73,7 +72,7 @@ class MultinomialClassifier(Classifier, ScoresModel, WeightedLearner):
             heading += f"Coefficients are log-odds against '{self.outcome_.classes[0]}'.\n\n"
         footing = f"Residual deviance: {self.deviance_:.5g}"
         if np.isnan(self.deviance_):
-            footing = paragraph(SHIFTED)
+            footing = remarks(SHIFTED)
         return f"{heading}{self.printed_coefficients()}\n\n{footing}"
 
     def _shift(self, shifts: Floats, power: float) -> None:

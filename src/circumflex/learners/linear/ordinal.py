@@ -13,6 +13,7 @@ from scipy import special
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import number, paragraphs
 from circumflex.core.newton import IMPOSSIBLE, Derivatives, Optimum, newton
 from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
@@ -22,7 +23,6 @@ from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.irls import SEPARATED
 from circumflex.learners.linear.least_squares import Whitened
 from circumflex.learners.linear.likelihood import NewtonModel, Surface
-from circumflex.learners.linear.printing import number
 
 Curve = Callable[[Floats], Floats]
 
@@ -161,20 +161,19 @@ class OrdinalClassifier(Classifier, NewtonModel, WeightedLearner):
         table, n_cuts = self.coefficient_table, len(self.cuts_)
         cuts = table.iloc[:n_cuts, : 1 if self.untested_ else 2]
         fit = f"Residual deviance: {number(self.deviance_)}\nAIC: {number(self.aic)}"
-        return printing.sections(
+        return paragraphs(
             f"{title} of {self.outcome_.name}, on {count(self.n_rows_, 'row')}\n"
             f"Coefficients are {measure}.",
             self.printed_table(table.iloc[n_cuts:]),
             f"Cuts between the classes\n{printing.numbers_table(cuts)}",
-            None if self.is_weighted else fit,
+            "" if self.is_weighted else fit,
             self.printed_remarks(),
-            printing.paragraphs(self.trouble_),
+            printing.remarks(self.trouble_),
         )
 
     def check_state(self) -> None:
         require(self.method in LINKS, "the link")
-        if self.is_fitted:
-            require(self.cuts_.shape == (self.outcome_.n_classes - 1,), "the cuts")
+        require(self.cuts_.shape == (self.outcome_.n_classes - 1,), "the cuts")
         super().check_state()
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from circumflex.core.errors import count, either, listing, worded
+from circumflex.core.layout import grid, number, p_value, paragraphs
 from circumflex.core.outcome import Outcome
 
 INTERCEPT = "(Intercept)"
@@ -30,28 +30,9 @@ _MOST_ROWS = 100
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 
 
-def number(value: float, digits: int = 5) -> str:
-    if np.isnan(value):
-        return "NA"
-    whole = 10 ** (digits - 1) <= abs(value) < 1e12
-    return f"{value:.0f}" if whole else f"{value + 0.0:.{digits}g}"
-
-
-def p_value(value: float) -> str:
-    return "<2e-16" if value < 2e-16 else number(value, 3)
-
-
-def paragraph(text: str) -> str:
-    return textwrap.fill(worded(text), 88, break_on_hyphens=False)
-
-
-def sections(*parts: str | None) -> str:
-    """The parts that are not empty, with a blank line between them."""
-    return "\n\n".join(part for part in parts if part)
-
-
-def paragraphs(*texts: str | None) -> str:
-    return sections(*(paragraph(text) for text in texts if text))
+def remarks(*texts: str | None) -> str:
+    """Each text that there is, as a wrapped paragraph."""
+    return paragraphs(*(textwrap.fill(worded(t), 88, break_on_hyphens=False) for t in texts if t))
 
 
 def log_odds_line(outcome: Outcome) -> str:
@@ -75,16 +56,11 @@ def clustering(n_groups: int) -> str:
 
 def aligned(labels: Sequence[object], columns: Sequence[tuple[str, Sequence[str]]]) -> str:
     """Labelled rows under headed columns, cut short where there are very many."""
-    stub = ["", *map(str, labels[:_MOST_ROWS])]
-    width = max(map(len, stub))
-    lines = [label.ljust(width) for label in stub]
-    for heading, cells in columns:
-        texts = [heading, *cells[:_MOST_ROWS]]
-        width = max(map(len, texts))
-        lines = [f"{line}  {text.rjust(width)}" for line, text in zip(lines, texts, strict=True)]
+    shown = [("", list(map(str, labels))), *columns]
+    text = grid((heading, cells[:_MOST_ROWS]) for heading, cells in shown)
     if len(labels) > _MOST_ROWS:
-        lines.append(f"... and {count(len(labels) - _MOST_ROWS, 'more term')} in .coefficients")
-    return "\n".join(line.rstrip() for line in lines)
+        text += f"\n... and {count(len(labels) - _MOST_ROWS, 'more term')} in .coefficients"
+    return text
 
 
 def numbers_table(table: pd.DataFrame) -> str:
@@ -96,13 +72,13 @@ def numbers_table(table: pd.DataFrame) -> str:
 
 def tests_table(table: pd.DataFrame) -> str:
     """Estimates, standard errors, statistics and p-values, with R's stars."""
-    estimates, errors, statistics, chances = table.to_numpy().T
+    estimates, errors, statistics, p_values = table.to_numpy().T
     cells = [
         [number(value) for value in estimates],
         [number(value, 4) for value in errors],
         [f"{value:.2f}" if abs(value) < 1e6 else number(value, 3) for value in statistics],
-        [p_value(value) for value in chances],
-        [next((stars for cut, stars in _STARS if p < cut), "").ljust(3) for p in chances],
+        [p_value(value, 3) for value in p_values],
+        [next((stars for cut, stars in _STARS if p < cut), "").ljust(3) for p in p_values],
     ]
     legend = ", ".join(f"{stars} p < {cut}" for cut, stars in _STARS)
     body = aligned(list(table.index), list(zip([*table.columns, ""], cells, strict=True)))

@@ -11,6 +11,7 @@ from scipy import sparse, special
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import paragraphs
 from circumflex.core.model import FitOptions
 from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
@@ -122,14 +123,13 @@ class QuantileRegressor(LinearModel, WeightedLearner):
             remarks.append(_NO_ERRORS)
         if self.untested_:
             remarks = [self.untested_]
-        return printing.sections(*parts, printing.paragraphs(*remarks, self.remark_on_aliasing()))
+        return paragraphs(*parts, printing.remarks(*remarks, self.remark_on_aliasing()))
 
     def check_state(self) -> None:
-        if self.is_fitted:
-            shape = len(self.quantiles_), 1 + len(self.columns_)
-            require(self.table_.shape == shape and len(self.table_), "the coefficients")
-            require([len(root) for root in self.roots_] == [shape[1]] * shape[0], "the covariance")
-            require(np.isin(self.kept_, range(len(self.columns_))).all(), "the kept columns")
+        shape = len(self.quantiles_), 1 + len(self.columns_)
+        require(self.table_.shape == shape and len(self.table_), "the coefficients")
+        require([len(root) for root in self.roots_] == [shape[1]] * shape[0], "the covariance")
+        require(np.isin(self.kept_, range(len(self.columns_))).all(), "the kept columns")
 
     def _solve(self, data: Dataset) -> tuple[_Pinball, list[Floats]]:
         self.quantiles_ = tuple(getattr(data.outcome, "quantiles", MEDIAN))

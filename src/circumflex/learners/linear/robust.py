@@ -10,11 +10,11 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.layout import number
 from circumflex.core.newton import solve_positive
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.learners.base import parameter
-from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters
 from circumflex.learners.linear.least_squares import Whitened, less_offset, with_weight
 from circumflex.learners.linear.model import ModelWithErrors
@@ -72,7 +72,7 @@ class RobustRegressor(ModelWithErrors):
         return (
             f"Robust regression of {self.outcome_.name}, with {self.psi}, "
             f"on {count(self.n_rows_, 'row')}\n\n{self.printed_coefficients()}\n\n"
-            f"Scale of the residuals: {printing.number(self.scale_, 4)}\n"
+            f"Scale of the residuals: {number(self.scale_, 4)}\n"
             f"Rows that count for less than half: {self.n_discounted_:,}"
         )
 

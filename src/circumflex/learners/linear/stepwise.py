@@ -10,6 +10,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.layout import paragraphs
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
@@ -51,9 +52,9 @@ class _Selection(ScoresModel):
         lines = [self.heading(), f"{self.columns_used()}."]
         dropped = np.delete([column.name for column in self.columns_], self.used_columns())
         if len(dropped):
-            lines.append(printing.paragraph(f"Left out: {listing(dropped, 20)}."))
-        remark = printing.paragraph(printing.NO_TESTS_AFTER_SELECTION)
-        return printing.sections("\n".join(lines), self.printed_coefficients(), remark)
+            lines.append(printing.remarks(f"Left out: {listing(dropped, 20)}."))
+        remark = printing.remarks(printing.NO_TESTS_AFTER_SELECTION)
+        return paragraphs("\n".join(lines), self.printed_coefficients(), remark)
 
     def _fit_least_squares(self, data: Dataset, chosen: Ints) -> None:
         fit = _least_squares_on(data, chosen)
