@@ -166,7 +166,7 @@ class Trees:
         # A block of rows visits every tree in turn. Rows should stay in the cache unless a
         # tree is too large to, and then the more rows share each fetch of it, the better.
         block = max(256, 16_384 // max(x.shape[1], 1), len(self.values) // max(len(self), 1) // 4)
-        step, work = max(1, _VISITS_PER_CALL // block), np.empty((3, block), np.uint64)
+        step, work = max(1, _VISITS_PER_CALL // block), np.empty((3, block), np.uint32)
         for row in range(0, len(x), block):
             for tree in range(0, len(roots), step):
                 stop_if_cancelled()
@@ -238,7 +238,6 @@ class Rules:
         sides, bounds = table[:, LOW_SIDE:SET_START], table[:, SET_START:]
         require(((sides >= [LEFT, UNDECIDED, UNDECIDED]) & (sides <= RIGHT)).all(), "a side")
         require(((bounds >= 0) & (bounds <= len(self.words))).all(), "a split's levels")
-        require(len(self.words) or not np.isnan(self.cuts).any(), "a split's levels")
 
 
 def offsets(lengths: Ints) -> Ints:
@@ -277,10 +276,9 @@ def tree_contributions(
 
 
 @_inlined
-def _holds(words: Array, start: int, end: int, level: Any) -> Any:
-    """Whether a set has a level. It takes no branch, since rows' levels cannot be foreseen."""
+def _holds(words: Array, start: int, end: int, level: int) -> Any:
     word = start + (level >> 5)
-    return (word < end) & (words[np.uint32(word if word < end else 0)] >> (level & 31) & 1)
+    return words[np.uint64(word)] >> (level & 31) & 1 if word < end else 0
 
 
 @_inlined
@@ -305,20 +303,6 @@ def side_by_rules(rules: RuleArrays, node: Any, x: Floats, row: Any) -> int:
     return side
 
 
-@_inlined
-def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row: Any) -> Any:
-    """The node to which a split sends a row: the split itself, if that is undecided."""
-    columns, jumps, values = nodes
-    value, cut = x[row, np.uint32(columns[at])], values[at]
-    side = np.int64(value > cut)
-    # numba compiles this test away for trees without rules, so forests do not pay for it.
-    if rules is not None and (np.isnan(value) | np.isnan(cut)):
-        side = side_by_rules(rules, at, x, row)
-        if side == UNDECIDED:
-            return at
-    return at + np.uint64(jumps[at] + side)
-
-
 @kernel_with(allocates=False)
 def _walk(
     roots: Ints,
@@ -333,37 +317,55 @@ def _walk(
 ) -> None:
     """Send a range of rows down a range of trees. Fill `ends`, or if that is empty add to `totals`.
 
-    All rows descend a level at a time, so that no step waits for another or branches.
+    All rows descend a level at a time, so that no step waits for another or branches. numba
+    compiles the use of `rules` away where there are none, so forests do not pay for it.
     """
     first_tree, stop_tree, first_row, stop_row = ranges
-    columns, jumps, values = nodes
     chosen, moving, places = work[0], work[1], work[2]
     x, totals = x[first_row:], totals[first_row:]
     for tree in range(first_tree, stop_tree):
-        root, n_chosen = roots[tree], 0
+        root, n_chosen = np.uint64(roots[tree]), 0
+        columns, jumps, values = nodes[0][root:], nodes[1][root:], nodes[2][root:]
         for i in range(stop_row - first_row):
-            chosen[n_chosen], moving[n_chosen], places[i] = i, i, root
+            chosen[n_chosen], moving[n_chosen], places[i] = i, i, 0
             n_chosen += len(skip) == 0 or not skip[tree, first_row + i]
-        n_moving = n_chosen if columns[root] >= 0 else 0
+        n_moving = n_chosen if columns[0] >= 0 else 0
         while n_moving:
-            kept = np.uint64(0)
+            n_kept = np.uint64(0)
             for i in range(n_moving):
                 row = moving[i]
                 at = places[row]
-                child = _child(nodes, rules, at, x, row)
-                moving[kept], places[row] = row, child
-                kept += np.uint64((columns[child] >= 0) & (child != at))
-            n_moving = int(np.int64(kept))
+                value, cut = x[row, np.uint32(columns[at])], values[at]
+                side = np.int64(value > cut)
+                if rules is not None and (np.isnan(value) | np.isnan(cut)):
+                    side = side_by_rules(rules, root + at, x, row)
+                    if side == UNDECIDED:
+                        continue
+                at = np.uint32(at + jumps[at] + side)
+                moving[n_kept], places[row] = row, at
+                n_kept += np.uint64(columns[at] >= 0)
+            n_moving = int(np.int64(n_kept))
         for i in range(n_chosen):
             row = chosen[i]
             at = places[row]
             if len(ends):
-                ends[tree, np.uint64(first_row) + row] = at
+                ends[tree, np.uint64(first_row) + row] = root + at
                 continue
             totals[row, np.uint32(-1 - columns[at])] += values[at]
-            while jumps[at] and columns[at + np.uint64(jumps[at])] < 0:
-                at += np.uint64(jumps[at])
+            while jumps[at] and columns[at + jumps[at]] < 0:
+                at = np.uint32(at + jumps[at])
                 totals[row, np.uint32(-1 - columns[at])] += values[at]
+
+
+@_inlined
+def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row: int) -> Any:
+    """The node to which a split sends one row, in trees that leave none undecided."""
+    columns, jumps, values = nodes
+    value, cut = x[row, columns[at]], values[at]
+    side = np.int64(value > cut)
+    if rules is not None and (np.isnan(value) or np.isnan(cut)):
+        side = side_by_rules(rules, at, x, row)
+    return at + np.uint64(jumps[at] + side)
 
 
 @kernel

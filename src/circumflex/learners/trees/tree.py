@@ -52,7 +52,7 @@ class Tree:
 
     def predict(self, data: Dataset, cutoffs: Sequence[float]) -> Prediction:
         """What a single tree, pruned at each of `cutoffs`, predicts."""
-        ends = self._ends_when_pruned(np.array(cutoffs))[:, self.nodes.leaves(data.x)[0]]
+        ends = self._ends_when_pruned(np.array(cutoffs)).take(self.nodes.leaves(data.x)[0], axis=1)
         if not data.outcome.classes:
             return Prediction(self.value[:, 0].take(ends))
         shares = (self.value / self.value.sum(axis=1, keepdims=True))[:, : data.outcome.n_classes]
