@@ -8,6 +8,7 @@ import sys
 import circumflex as cx
 from benchmarks.workloads import print_heading, print_row
 from circumflex.methods.registry import BUILT_IN, get_method
+from circumflex.results.trained import record_of
 
 TABLES = {
     "iris": ("Species ~ .", "many classes", "Accuracy"),
@@ -40,7 +41,7 @@ def main(names):
                 continue
             ours, null = fit.performance[metric], fit.baseline[metric]
             cells.append(f"{data} {ours:.3g} ({null:.3g})")
-            losses += [f"{name} on {data}"] * (fit.board.sign * (ours - null) <= 0)
+            losses += [f"{name} on {data}"] * (record_of(fit).board.sign * (ours - null) <= 0)
         print_row(name, ", ".join(cells))
     print("", *refusals, sep="\n")
     sys.exit(f"No better than null: {', '.join(losses)}" if losses else 0)

@@ -6,6 +6,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import circumflex as cx
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
@@ -35,7 +36,7 @@ def test_a_gap_in_text_is_no_label_and_a_far_date_is_a_date():
     days = np.datetime64("1500-01-01", "us") + np.arange(len(TABLE)).astype("m8[Y]").astype("m8[D]")
     table = TABLE.assign(day=days, word=np.where(TABLE.index % 9, TABLE["colour"], None))
     fit = cx.train("amount ~ day + word", table, "lm", preprocess="medianImpute", control=cv())
-    levels = {column.name: column.levels for column in fit.schema.needed}
+    levels = {column.name: column.levels for column in record_of(fit).schema.needed}
     assert set(levels["word"]) == set(TABLE["colour"])
     assert pd.notna(fit.predict(table.dropna())).all()
 

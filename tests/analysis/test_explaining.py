@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.results.trained import record_of
 from tests.storage.kept import FORMAT_1
 from tests.support import cv, made_up
 
@@ -112,7 +113,7 @@ def test_trees_give_exact_values_unless_a_step_mixes_columns(method, steps, para
     table = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 8 == 0), amount=TABLE["amount"] * 100)
     formula = "amount ~ a + b + c + colour + kind"
     fit = fit_once(formula, method, table, preprocess=steps, params=params, tune_length=1)
-    background = table[[column.name for column in fit.schema.columns]][:20]
+    background = table[[column.name for column in record_of(fit).schema.columns]][:20]
     result = fit.explain(table[40:42], background)
     assert result.errors.to_numpy().any() == (steps == "knnImpute")
     for at in (40, 41):

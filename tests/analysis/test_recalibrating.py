@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.results.trained import record_of
 from tests.support import cv, logistic, made_up, reloaded
 
 
@@ -21,8 +22,8 @@ def test_the_equation_is_that_of_the_recalibrated_model(method, kind):
     assert_allclose(expit(np.polyval(table["estimate"][::-1], x)), risks, rtol=1e-6)
     assert table["p"].isna().all()
     assert_allclose(
-        fit.final_model.coefficients.iloc[1] / fit.predictor.model.coefficients.iloc[1],
-        fit.predictor.adjustments[0].maps[0].slope,
+        fit.final_model.coefficients.iloc[1] / record_of(fit).predictor.model.coefficients.iloc[1],
+        record_of(fit).predictor.adjustments[0].maps[0].slope,
     )
 
 

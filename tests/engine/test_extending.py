@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import circumflex as cx
+from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.metrics.built_in import BUILT_IN, BuiltIn
 from circumflex.outcomes import kinds
 from circumflex.outcomes.constant import Constant
@@ -53,7 +53,7 @@ class NearestBearing(cx.Method):
     parameters = (cx.Parameter("k", 1, "Neighbours", int, low=1),)
 
     def fit(self, data, params, options):
-        class Fitted:
+        class Fitted(cx.Model):
             def predict_dataset(self, new):
                 nearest = np.abs(new.x - data.x.T).argsort(axis=1)[:, : params["k"]]
                 return data.outcome.from_numbers(data.outcome.targets(data.y[nearest]).mean(axis=1))

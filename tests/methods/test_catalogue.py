@@ -17,6 +17,7 @@ from circumflex import CircumflexError, CircumflexWarning
 from circumflex.core.composite import Wrapper
 from circumflex.methods import registry
 from circumflex.methods.registry import BUILT_IN, get_method
+from circumflex.results.trained import record_of
 from tests.support import QUICK, cv, is_installed, made_up, skip_without_extra, train_on
 
 TABLE = made_up()
@@ -38,7 +39,7 @@ def test_each_method_learns_prints_and_ranks(name, problem):
     fit = train_on(TABLE, name, problem, control=control, params=params)
     assert method.label in str(fit) and len(str(fit.final_model)) > 20
     shares = fit.explain(TABLE.iloc[:1], background=TABLE.iloc[1:4])
-    if fit.classes and fit.facts.probabilities:
+    if fit.classes and record_of(fit).facts.probabilities:
         label = fit.positive if shares.classes is None else shares.classes[0]
         whole = fit.predict_proba(TABLE.iloc[:1])[label]
     elif fit.classes:
@@ -47,7 +48,9 @@ def test_each_method_learns_prints_and_ranks(name, problem):
         whole = fit.predict(TABLE.iloc[:1])
     assert_allclose(shares.base + shares.contributions.sum(axis=1), whole, rtol=1e-6, atol=1e-7)
     if name != "null":
-        assert fit.board.sign * (fit.performance[fit.metric] - fit.baseline[fit.metric]) > 0
+        assert (
+            record_of(fit).board.sign * (fit.performance[fit.metric] - fit.baseline[fit.metric]) > 0
+        )
         importance = cx.var_imp(fit).importance
         assert importance.max() == 100 and importance["a"] > importance.get("c", 0)
 

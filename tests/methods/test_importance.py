@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
 
 import circumflex as cx
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.metrics.importance import marginal_evidence, permutation_losses
 from circumflex.tables.encoding import encode
 from tests.support import cv, dataset

@@ -20,6 +20,7 @@ from circumflex.methods.registry import (
     built_in_method,
     get_method,
 )
+from circumflex.results.trained import record_of
 from tests.support import REFERENCE, cv, made_up, train_on
 from tools import methods as manual
 
@@ -95,7 +96,7 @@ def test_our_methods_are_not_built_on_a_users_namesake():
 
 def test_a_saved_model_remembers_whose_method_it_was(tmp_path, monkeypatch):
     def reloaded(name):
-        return cx.load(tmp_path / name).chosen.inner.inner
+        return record_of(cx.load(tmp_path / name)).chosen.inner.inner
 
     ours = cx.train("amount ~ a", TABLE, "ridge", control=cv())
     cx.register_method(mean_method("ridge"))

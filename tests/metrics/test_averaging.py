@@ -7,6 +7,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import circumflex as cx
+from circumflex.results.trained import record_of
 from tests.support import cv
 
 SLOPE = ["ROC", "CalibrationSlope"]
@@ -39,7 +40,7 @@ def root_mean_square(fit):
 def test_the_slope_is_that_of_all_held_out_rows(keywords):
     table = overfitted(200, 0)
     fit = cx.train("y ~ .", table, "glm", metric=SLOPE, **keywords)
-    predictions = fit.held_out_predictions()
+    predictions = record_of(fit).held_out_predictions()
     odds = logit(predictions.prediction.probabilities[:, 1:].astype(float))
     pooled = LogisticRegression(C=1e9, tol=1e-9).fit(odds, predictions.observed).coef_.item()
     assert fit.performance["CalibrationSlope"] == pytest.approx(pooled, rel=1e-4)
@@ -87,5 +88,5 @@ def test_autos_rmse_takes_its_root_last():
         assert each.performance["RMSE"] == pytest.approx(root_mean_square(each))
     assert fit.leaderboard["RMSE"].item() == pytest.approx(fit.performance["RMSE"])
     assert fit.baseline["RMSE"] ** 2 == pytest.approx(
-        np.mean(fit.baseline_by_resample()[:, 0] ** 2)
+        np.mean(record_of(fit).baseline_by_resample()[:, 0] ** 2)
     )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.metrics.correction import (
     HeldOutCandidates,
     corrected_score,

@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold
 import circumflex as cx
 from circumflex import CircumflexWarning
 from circumflex.preprocess.recipe import STEPS
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 TABLE = made_up(60)
@@ -53,7 +54,9 @@ def test_no_step_sees_a_held_out_row(spy, control):
     # The whole table comes first, for the checks and the refit; no score is made from it.
     whole, *resampled = spy.seen
     assert whole == sorted(TABLE["c"])
-    assert resampled == [sorted(TABLE["c"][s.train]) for s in fit.history.experiment.resamples]
+    assert resampled == [
+        sorted(TABLE["c"][s.train]) for s in record_of(fit).history.experiment.resamples
+    ]
 
 
 def test_a_resample_is_preprocessed_once_per_setting(spy):

@@ -14,6 +14,7 @@ from circumflex.core.method import CLASSIFICATION, REGRESSION
 from circumflex.intake.training_data import Roles, read_training_data
 from circumflex.resampling.copies import count_copies, merge_units
 from circumflex.resampling.splitting import copies_in_table
+from circumflex.results.trained import record_of
 from tests.support import cv
 
 
@@ -116,7 +117,7 @@ def test_given_splits_are_left_alone_with_a_word():
     table = pd.concat([noise()] * 2)
     folds = cx.create_folds(table["y"], 3, seed=0)
     fit = cx.train("y ~ .", table, "lda", control=cx.TrainControl(index=folds))
-    assert fit.history.experiment.resamples.fingerprint == folds.fingerprint
+    assert record_of(fit).history.experiment.resamples.fingerprint == folds.fingerprint
     assert "put some on both sides" in str(fit)
 
 
@@ -125,7 +126,7 @@ def test_groups_that_share_a_copy_are_joined():
     assert merged.tolist() == [0, 0, 0, 1, 1, 2]
     table = pd.concat([noise()] * 2).assign(site=np.arange(120) // 5)
     fit = cx.train("y ~ .", table, "lda", groups="site", control=cv())
-    for train, test in fit.history.experiment.resamples:
+    for train, test in record_of(fit).history.experiment.resamples:
         assert not set(train % 60) & set(test % 60)
         assert not set(train // 5) & set(test // 5)
 
@@ -205,7 +206,7 @@ def test_replicates_stay_together_and_have_ordinary_errors(method):
     fit, plain = (cx.train("y ~ .", table, method, control=cv(), groups=g) for g in (None, False))
     pd.testing.assert_frame_equal(fit.coefficient_table(), plain.coefficient_table())
     assert "80 rows have the predictors of another" in str(fit)
-    for train, test in fit.history.experiment.resamples:
+    for train, test in record_of(fit).history.experiment.resamples:
         assert not set(train % 40) & set(test % 40)
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.results.trained import record_of
 from tests.support import made_up
 
 SEEDS = st.integers(0, 10_000)
@@ -33,7 +34,9 @@ def test_groups_stay_whole_and_folds_stay_stratified(seed):
     table = pd.DataFrame({"group": np.arange(120) // 3, "y": np.arange(120) < 30, "x": 1.0})
     fit = cx.train("y ~ x", table, "null", groups="group", seed=seed,
                    control=cx.TrainControl("cv", number=5))  # fmt: skip
-    assert [table["y"][s.test].sum() for s in fit.history.experiment.resamples] == [6] * 5
+    assert [table["y"][s.test].sum() for s in record_of(fit).history.experiment.resamples] == [
+        6
+    ] * 5
     training, testing = cx.train_test_split(table, "y", 0.7, seed, groups="group")
     assert not set(training["group"]) & set(testing["group"])
     for split in cx.group_k_fold(table["group"], 4, seed=seed):

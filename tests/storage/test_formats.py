@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import circumflex as cx
+from circumflex.results.trained import record_of
 from circumflex.storage import format_2, upgrade
 from circumflex.storage.format_1 import stored
 from tests.storage.kept import FORMAT_1, FORMAT_2, new_rows, record
@@ -66,7 +67,7 @@ def test_an_upgrade_reaches_nested_objects_and_leaves_its_input_alone(monkeypatc
 
 def test_an_old_file_splits_text_as_it_did():
     fit = cx.load(FORMAT_2 / "text.cx")
-    (name,) = [column.name for column in fit.schema.columns if column.kind == "text"]
+    (name,) = [column.name for column in record_of(fit).schema.columns if column.kind == "text"]
     new = new_rows(FORMAT_2)
     # A combining mark ended a word then, and now belongs to it.
     marked = new.assign(**{name: new[name].str.replace(" ", "\u0332 ")})

@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 import circumflex as cx
 from circumflex.core.privacy import pooled_values
+from circumflex.results.trained import record_of
 from tests.support import QUESTIONS, cv, logistic, made_up, messy, reloaded
 
 TABLE = made_up(150)
@@ -154,7 +155,10 @@ def test_a_file_cannot_tell_whether_one_row_trained_it(tmp_path):
     table = made_up(4000)
     loaded = reloaded(cx.train("amount ~ a + b", table[:2000], "lm", control="none"), tmp_path)
     rows = cx.train("amount ~ a + b", table, "lm", control="none").history.data
-    counters, hashes = loaded.sketches()["trained"].counters, seen_rows._hashes(rows, loaded.schema)
+    counters, hashes = (
+        record_of(loaded).sketches()["trained"].counters,
+        seen_rows._hashes(rows, record_of(loaded).schema),
+    )
     evidence = [counters @ seen_rows._counted(each[None], len(counters)) for each in hashes]
     assert cx.roc(score=evidence, observed=table.index < 2000).auc == pytest.approx(0.62, abs=0.03)
     assert not any(loaded.evaluate(table[at : at + 2]).cautions for at in range(20))

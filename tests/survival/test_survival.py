@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import circumflex as cx
 from circumflex.cli.app import app
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.learners.linear.cox import BaselineHazard
 from circumflex.metrics.metric import named_metric, score_all, score_reweighted
 from circumflex.metrics.predicted_rows import PredictedRows

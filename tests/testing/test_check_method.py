@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import circumflex as cx
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.methods.discriminant import Lda
 from circumflex.methods.neighbours import Knn
 

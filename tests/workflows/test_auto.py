@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.engine.auto import Auto, GrowingStack
+from circumflex.results.trained import record_of
 from tests.support import QUESTIONS, cv, made_up, messy
 
 TABLE, NEW = made_up(150), made_up(1000, seed=1)
@@ -22,7 +23,9 @@ def test_each_kind_of_outcome_gets_a_blend_that_beats_the_null_model(problem, tm
     outcome, keywords = QUESTIONS[problem]
     fit = auto(f"{outcome} ~ a + b + c + colour", **keywords)
     assert len(fit.leaderboard) == 3 and fit.leaderboard["weight"].sum() == pytest.approx(1)
-    assert fit.board.sign * (fit.evaluate(NEW)[fit.metric] - fit.baseline[fit.metric]) > 0
+    assert (
+        record_of(fit).board.sign * (fit.evaluate(NEW)[fit.metric] - fit.baseline[fit.metric]) > 0
+    )
     fit.save(tmp_path / "model.cx")
     loaded = cx.load(tmp_path / "model.cx")
     assert loaded.predict(NEW).equals(fit.predict(NEW)) and str(loaded) == str(fit)

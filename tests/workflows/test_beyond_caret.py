@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 TABLE = made_up(200)
@@ -71,7 +72,7 @@ def test_the_correction_resamples_groups():
 
 def test_the_correction_waits_until_it_is_used():
     fit = cx.train("amount ~ a", TABLE, "knn")
-    assert fit.estimates.corrected is None
+    assert record_of(fit).estimates.corrected is None
     assert fit.corrected_performance()["RMSE"] >= fit.performance["RMSE"]
 
 
@@ -206,7 +207,7 @@ def test_rfe_ranks_by_permutation_and_keeps_a_category_whole():
     table = TABLE.assign(amount=TABLE["amount"] + 9 * (TABLE["colour"] == "blue"))
     fit = cx.rfe("amount ~ a + b + c + colour", table, "knn", sizes=[2], control="none")
     assert set(fit.selected) == {"a", "colour"}
-    cx.testing.check_method(fit.chosen.inner.inner)
+    cx.testing.check_method(record_of(fit).chosen.inner.inner)
 
 
 def test_a_stack_is_no_worse_than_its_best_member():

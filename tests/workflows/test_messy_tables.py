@@ -7,6 +7,7 @@ from scipy import sparse
 import circumflex as cx
 from circumflex.core.method import CLASSIFICATION, REGRESSION
 from circumflex.intake.training_data import Roles, read_training_data
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 
@@ -27,7 +28,7 @@ def test_a_column_passed_as_values_is_no_predictor(role):
         fit = cx.train("amount ~ .", table, "lm", control=cv(), **{role: values})
         assert fit.predictors == ["a", "b"]
         assert fit.performance == named.performance
-        assert getattr(fit.schema, role) == "w"
+        assert getattr(record_of(fit).schema, role) == "w"
     derived = cx.train("amount ~ .", table, "lm", control=cv(), **{role: table["w"] + 1})
     assert "w" in derived.predictors
 
@@ -71,7 +72,7 @@ def test_decimals_held_as_text_are_numbers_with_a_gap():
     table.loc[3, "x"] = " "
     fit = cx.train("y ~ x", table, "rpart", control=cv(), tune_grid={"cp": [0.001]})
     assert fit.performance["R2"] > 0.9
-    assert np.flatnonzero(np.isnan(fit.history.data.x)).tolist() == [3]
+    assert np.flatnonzero(np.isnan(record_of(fit).history.data.x)).tolist() == [3]
     assert "Read as numbers, though held as text: 'x'" in str(fit)
     assert "having no outcome: 1 row" in notes("x ~ y", table)
 
@@ -84,7 +85,7 @@ def test_whole_numbers_held_as_text_stay_a_category_with_a_note():
 def test_a_column_that_is_asked_for_as_text_stays_labels(tmp_path):
     numbers().assign(code=["250.1", "401.9"] * 60).to_csv(path := tmp_path / "t.csv", index=False)
     fit = cx.train("amount ~ code", cx.read_table(path, text="code"), "lm", control=cv())
-    assert fit.schema.columns[0].levels == ("250.1", "401.9")
+    assert record_of(fit).schema.columns[0].levels == ("250.1", "401.9")
 
 
 def test_names_with_a_repeat_and_free_text_stay_out_of_the_schema():
@@ -93,8 +94,8 @@ def test_names_with_a_repeat_and_free_text_stay_out_of_the_schema():
     table = numbers().assign(name=[*names, names[0]], remark=remarks)
     fit = cx.train("amount ~ .", table, "lm", control=cv())
     assert "differs in nearly every row): 'name'" in str(fit)
-    assert [column.kind for column in fit.schema.columns] == ["number", "number", "text"]
-    assert not any(column.labels for column in fit.schema.columns)
+    assert [column.kind for column in record_of(fit).schema.columns] == ["number", "number", "text"]
+    assert not any(column.labels for column in record_of(fit).schema.columns)
 
 
 def test_large_whole_numbers_stay_apart_as_labels():

@@ -11,6 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import circumflex as cx
 from circumflex import CircumflexError, CircumflexWarning
 from circumflex.methods.svm import SvmRadial
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 TABLE = made_up(200)
@@ -31,7 +32,7 @@ def test_a_resample_scores_what_a_model_of_its_rows_predicts():
     bounded = cv(prediction_bounds=(2, True))
     fit = cx.train("amount ~ a + colour", TABLE, "knn", control=bounded, **keywords)
     split, alone = (
-        fit.history.experiment.resamples[0],
+        record_of(fit).history.experiment.resamples[0],
         cx.TrainControl("none", prediction_bounds=(2, True)),
     )
     shipped = cx.train(

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import circumflex as cx
 from circumflex.core.state import round_trip
 from circumflex.methods.registry import BUILT_IN, get_method
+from circumflex.results.trained import record_of
 from tests.support import QUICK, cv, made_up, skip_without_extra, train_on
 
 SEEDS = st.integers(0, 2**31)
@@ -71,7 +72,7 @@ def test_training_and_held_out_rows_never_overlap(scheme, n_rows, grouped, seed)
     fit = cx.train("event ~ a", table, "null", **keywords)
     units = table["group"].to_numpy() if grouped else np.arange(n_rows)
     held_out = fit.predictions.groupby("Resample")["row"]
-    for split in fit.history.experiment.resamples:
+    for split in record_of(fit).history.experiment.resamples:
         assert not set(units[split.train]) & set(units[split.test])
         assert_array_equal(held_out.get_group(split.name), split.test)
 

@@ -18,6 +18,7 @@ from sklearn.svm import LinearSVC
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.methods.neighbours import Knn
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 TABLE = made_up()
@@ -225,9 +226,9 @@ def test_prediction_bounds_hold_in_resamples_and_for_new_rows():
 def test_time_makes_time_slices_the_default():
     table = TABLE.assign(month=np.arange(len(TABLE))[::-1] // 5)
     fit = cx.train("amount ~ a", table, "lm", time="month")
-    for split in fit.history.experiment.resamples:
+    for split in record_of(fit).history.experiment.resamples:
         assert table["month"][split.train].max() < table["month"][split.test].min()
-    assert fit.facts.scheme == "timeslice"
+    assert record_of(fit).facts.scheme == "timeslice"
 
 
 @pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])

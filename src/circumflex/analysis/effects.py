@@ -1,15 +1,72 @@
-"""How a prediction moves with one or two source columns."""
+"""How a prediction moves with one or two source columns, found by probing the predictor."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from circumflex.analysis.response import BATCH_CELLS, Response
 from circumflex.core.arrays import Floats, Ints
-from circumflex.core.dataset import Column
-from circumflex.core.errors import CircumflexError
+from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.running import collect_notes, stop_if_cancelled
+from circumflex.pipeline.predictor import Predictor
+from circumflex.preprocess.imputers import typical_values
+
+#: Probes are predicted in batches of about this many cells.
+BATCH_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Response:
+    """What `predictor` answers for cells in the columns of `rows`: (rows, labels), NaN if nothing.
+
+    `rescale` puts the numbers on another scale, such as that of the outcome's own column.
+    """
+
+    predictor: Predictor
+    rows: Dataset
+    rescale: Callable[[Floats], Floats] | None = None
+
+    @property
+    def labels(self) -> list[Any]:
+        first = self.predictor.predict(self.rows.take(np.arange(1)))
+        return list(self.rows.outcome.explained(first.prediction))
+
+    def __call__(self, x: Floats) -> Floats:
+        step, parts = max(1, BATCH_CELLS // max(x.shape[1], 1)), []
+        for start in range(0, len(x), step):
+            stop_if_cancelled()
+            data = Dataset(x[start : start + step], self.rows.columns, outcome=self.rows.outcome)
+            with collect_notes():
+                predicted = self.predictor.predict(data)
+            numbers = np.column_stack(list(data.outcome.explained(predicted.prediction).values()))
+            parts.append(np.where(predicted.failed[:, None], np.nan, numbers))
+        return np.vstack(parts) if self.rescale is None else self.rescale(np.vstack(parts))
+
+
+def sampled(data: Dataset, most: int, seed: int = 0) -> Dataset:
+    """All of the rows, or `most` of them at random, as a dense matrix."""
+    if len(data) > most:
+        data = data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:most]))
+    return data.dense()
+
+
+def one_after_another(first: Dataset, second: Dataset) -> Dataset:
+    """The rows of both, with one code for each label that training never saw."""
+    columns, below = list(first.columns), second.x.copy()
+    for at, (ours, theirs) in enumerate(zip(first.columns, second.columns, strict=True)):
+        if theirs.other_labels:
+            more = tuple(dict.fromkeys(ours.other_labels + theirs.other_labels))
+            columns[at] = replace(ours, other_labels=more)
+            code = {label: place for place, label in enumerate(columns[at].labels)}
+            codes = np.array([*(code[label] for label in theirs.labels), np.nan])
+            below[:, at] = codes[np.nan_to_num(below[:, at], nan=-1).astype(np.intp)]
+    return Dataset(np.vstack([first.x, below]), tuple(columns), outcome=first.outcome)
+
 
 _TAIL = 0.01
 _MOST_LEVELS = 30
@@ -137,3 +194,44 @@ def _mean(answers: Floats, weights: Floats) -> Floats:
     counted = weights[:, None] * np.isfinite(answers)
     with np.errstate(invalid="ignore"):
         return np.asarray((np.nan_to_num(answers) * counted).sum(axis=0) / counted.sum(axis=0))
+
+
+_MARGIN = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """`rows` run through the `ticks` of the columns at `positions`, the first changing fastest."""
+
+    positions: list[int]
+    ticks: list[Floats]
+    rows: Dataset
+
+    @classmethod
+    def over(cls, data: Dataset, names: Sequence[str], n_ticks: int) -> Surface:
+        for name in names:
+            if name not in data.names:
+                raise unknown("predictor", name, data.names)
+            if name not in numeric_names(data):
+                raise CircumflexError(f"'{name}' is not a number that varies. Choose another.")
+        positions = [data.names.index(name) for name in names]
+        ticks = [_ticks(data.x[:, at], n_ticks, len(names) > 1) for at in positions]
+        labelled = np.array([column.kind in ("category", "boolean") for column in data.columns])
+        x = np.tile(typical_values(data.x, labelled), (n_ticks ** len(names), 1))
+        x[:, positions] = np.column_stack([each.ravel() for each in np.meshgrid(*ticks)])
+        return cls(positions, ticks, Dataset(x, data.columns, outcome=data.outcome))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(ticks) for ticks in reversed(self.ticks))
+
+
+def numeric_names(data: Dataset) -> list[str]:
+    varies = np.fmax.reduce(data.x, axis=0) > np.fmin.reduce(data.x, axis=0)
+    return [c.name for c, v in zip(data.columns, varies, strict=True) if v and c.kind == "number"]
+
+
+def _ticks(values: Floats, n_ticks: int, padded: bool) -> Floats:
+    low, high = np.nanmin(values), np.nanmax(values)
+    margin = _MARGIN * (high - low) * padded
+    return np.linspace(low - margin, high + margin, n_ticks)

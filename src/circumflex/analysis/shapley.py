@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from circumflex.analysis.response import Response
+from circumflex.analysis.effects import Response
 from circumflex.core.arrays import Bools, Floats
 
 #: Up to this many columns, every coalition is tried.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from circumflex.analysis.response import Response
+from circumflex.analysis.effects import Response
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import collect_notes
@@ -15,7 +15,7 @@ def tree_values(
 ) -> Floats | None:
     """(rows, columns), or None where the trees alone do not tell them."""
     predictor = response.predictor
-    if not hasattr(predictor.model, "contributions") or predictor.adjustments or response.rescale:
+    if predictor.adjustments or response.rescale:
         return None
     players = _players(response)
     own, others = _design(response, x), _design(response, background)

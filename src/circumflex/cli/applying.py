@@ -36,6 +36,7 @@ from circumflex.cli.options import (
 from circumflex.cli.totals import WarningTotals
 from circumflex.core.errors import CircumflexWarning, unknown, worded
 from circumflex.core.files import check_output
+from circumflex.results.trained import shipped_part
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +62,7 @@ def predict(
     """Predict each row of a table with a saved model."""
     check_destination(output, saved.model, file.data)
     fit, totals = saved.open(threshold), WarningTotals()
-    schema, used = fit.schema, list(fit.predictors)
+    schema, used = shipped_part(fit).schema, list(fit.predictors)
     known: list[Column | str] = list(schema.needed)
     if interval is not None and schema.time is not None and schema.time not in used:
         # An interval widens with the time ahead.
@@ -101,8 +102,8 @@ def evaluate(
         check_output(report, [saved.model, file.data])
     fit = saved.open(threshold)
     if calibration:
-        fit.require_probabilities("--calibration")
-    frame = file.read_for(fit, *scored_columns(fit), *fit.schema.needed, by, groups)
+        shipped_part(fit).require_probabilities("--calibration")
+    frame = file.read_for(fit, *scored_columns(fit), *shipped_part(fit).schema.needed, by, groups)
     keywords: dict[str, Any] = {"by": by, "groups": groups, "original_scale": scale.asked}
     evaluation = fit.evaluate(frame, **keywords)
     curve = circumflex.calibration(fit, frame) if calibration else None
@@ -137,11 +138,11 @@ def explain(
     """Say what each column adds to each row's prediction."""
     check_destination(output, saved.model, file.data, background or file.data)
     fit = saved.open()
-    frame = file.read_for(fit, *fit.schema.needed)
+    frame = file.read_for(fit, *shipped_part(fit).schema.needed)
     carried = _carried_columns(frame, keep or ())
     others = None
     if background:
-        others = replace(file, data=background).read_for(fit, *fit.schema.needed)
+        others = replace(file, data=background).read_for(fit, *shipped_part(fit).schema.needed)
     result = fit.explain(frame, others, label=label, original_scale=scale.asked, seed=seed)
     table = result.contributions.add_prefix("contribution_")
     table.insert(0, "base", result.base)
@@ -165,7 +166,7 @@ def effect(
     """Show how the mean prediction of a table's rows moves with a column."""
     check_destination(output, saved.model, file.data)
     fit = saved.open()
-    frame = file.read_for(fit, *fit.schema.needed)
+    frame = file.read_for(fit, *shipped_part(fit).schema.needed)
     found = circumflex.effect(fit, column, frame, kind=kind, original_scale=scale.asked)
     if output is None:
         print(found)
@@ -206,7 +207,7 @@ def coefficients(
 def drift(saved: SavedModel, file: DataFile, as_json: AsJson = False) -> None:
     """Name the columns of a table that are no longer as they were in training."""
     fit = saved.open()
-    table = circumflex.drift(fit, file.read_for(fit, *fit.schema.columns))
+    table = circumflex.drift(fit, file.read_for(fit, *shipped_part(fit).schema.columns))
     if as_json:
         print_json(table.reset_index().to_dict("records"))
     else:
@@ -217,12 +218,12 @@ def _predictions(
     fit: TrainedModel, frame: pd.DataFrame, scale: Scale, level: float | None, times: str | None
 ) -> pd.DataFrame:
     """All that the model says of each row, with an interval if a `level` is given."""
-    original_scale, outputs = scale.asked, fit.schema.outcome.outputs
+    original_scale, outputs = scale.asked, shipped_part(fit).schema.outcome.outputs
     predicted = fit.predict(frame, original_scale=original_scale)
     parts = [predicted.to_frame(_name_of_prediction(fit, scale))]
     # The first call has named the rows that cannot be predicted.
     with warnings.catch_warnings(action="ignore", category=CircumflexWarning):
-        if fit.classes and fit.facts.probabilities:
+        if fit.classes and shipped_part(fit).probabilities:
             parts.append(fit.predict_proba(frame).add_prefix("probability_"))
         if times or "survival" in outputs:
             curves = fit.predict_survival(frame, times.split(",") if times else None)
@@ -236,13 +237,13 @@ def _predictions(
 
 
 def _name_of_prediction(fit: TrainedModel, scale: Scale) -> str:
-    if fit.on_other_scale and not scale.asked:
-        return f"predicted_{fit.schema.outcome.name}"
+    if shipped_part(fit).on_other_scale and not scale.asked:
+        return f"predicted_{shipped_part(fit).schema.outcome.name}"
     return "predicted"
 
 
 def _tell_scale(fit: TrainedModel, scale: Scale) -> None:
-    for note in fit.rescaling_notes(scale.asked):
+    for note in shipped_part(fit).rescaling_notes(scale.asked):
         print(worded(note), file=sys.stderr)
 
 

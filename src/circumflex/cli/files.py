@@ -17,6 +17,7 @@ import circumflex
 from circumflex.cli.options import panel
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.files import PathLike, check_output
+from circumflex.results.trained import shipped_part
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,7 +91,7 @@ class DataFile:
         """The model's own columns as it read them, and those given by name as in any file."""
         known = [column for column in reversed(columns) if column is not None]
         names = [column if isinstance(column, str) else column.name for column in known]
-        return self.open(known, fit.schema.reading).require(names)
+        return self.open(known, shipped_part(fit).schema.reading).require(names)
 
     def chunks(
         self, known: Sequence[Column | str], trained: Any, kept: Collection[str]
@@ -114,7 +115,7 @@ class DataFile:
 
 def scored_columns(fit: TrainedModel) -> list[Column | str]:
     """What it takes to score a model, beside its predictors."""
-    schema = fit.schema
+    schema = shipped_part(fit).schema
     roles = schema.read_as(schema.weights, schema.groups, schema.baseline)
     return [*schema.outcome_columns, *roles]
 

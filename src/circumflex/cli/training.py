@@ -22,6 +22,7 @@ from circumflex.cli.files import (
 from circumflex.cli.options import Output, Question, Running, Scoring, Tuning
 from circumflex.core.errors import CircumflexError, count, match_name, unknown
 from circumflex.core.files import PathLike, check_output
+from circumflex.results.trained import shipped_part
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,7 +98,7 @@ def refit(
     """Train a saved model's whole recipe on another table."""
     _check_outputs(output, [saved.model, file.data])
     adjustments, fit = _adjustments(output), saved.open()
-    schema = fit.schema
+    schema = shipped_part(fit).schema
     for adjustment in adjustments:
         adjustment.check(schema.outcome)
     frame = file.read_for(fit, *scored_columns(fit), *schema.columns, *schema.read_as(schema.time))
@@ -224,12 +225,14 @@ def _check_outputs(output: Output, inputs: Sequence[PathLike]) -> None:
 
 
 def _adjustments(output: Output) -> list[Adjustment]:
-    from circumflex.pipeline.probabilities import KINDS, Recalibration
+    from circumflex.pipeline.probabilities import CALIBRATIONS, Recalibration
     from circumflex.pipeline.threshold import Threshold
 
     found: list[Adjustment] = []
     if output.calibrate is not None:
-        found.append(Recalibration(match_name("kind of calibration", output.calibrate, KINDS)))
+        found.append(
+            Recalibration(match_name("kind of calibration", output.calibrate, CALIBRATIONS))
+        )
     return found if output.threshold is None else [*found, Threshold.read(output.threshold)]
 
 

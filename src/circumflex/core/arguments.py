@@ -27,7 +27,7 @@ class DaskClient(Protocol):
     def nthreads(self) -> dict[str, int]: ...
 
 
-Table: TypeAlias = pd.DataFrame | Shaped | Mapping[str, Any] | Sequence[Any]
+TableLike: TypeAlias = pd.DataFrame | Shaped | Mapping[str, Any] | Sequence[Any]
 #: A column's name, or a value for each row.
 Values: TypeAlias = str | pd.Series | Shaped | Sequence[Any]
 #: The name of a class.

@@ -160,6 +160,11 @@ class Dataset:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
+    def usable_weights(self) -> Floats | None:
+        """None where a resample happens to hold no weight at all."""
+        return self.weights if self.weights is not None and self.weights.any() else None
+
+    @property
     def kept_whole(self) -> Ints | None:
         """Labels of rows that no split may part; None if any may be parted."""
         return self.groups if self.together is None else self.together

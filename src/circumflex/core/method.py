@@ -13,9 +13,9 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
-from circumflex.core.model import FitOptions, ForeignModel, Model
+from circumflex.core.foreign import ForeignModel
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import OutcomeKind, Task
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 
 Params = dict[str, Any]

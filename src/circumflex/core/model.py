@@ -1,20 +1,18 @@
-"""The protocol of a fitted model, and the wrapper that gives it to scikit-learn estimators."""
+"""A fitted model: what it answers for some rows, and what else it can tell."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
-import pandas as pd
 
-from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.core.dataset import Dataset
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.core.estimators import parts_that_split, route_weights, seed_unseeded, takes_weights
-from circumflex.core.fields import MaybeAbsent
-from circumflex.core.prediction import Prediction
-from circumflex.core.state import storable
+
+if TYPE_CHECKING:
+    from circumflex.core.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,74 @@ class FitOptions:
     deadline: float | None = None
 
 
-class Model(Protocol):
-    """What a method's `fit` returns."""
+class Model:
+    """What a method's `fit` returns. A subclass writes `predict_dataset`.
 
-    def predict_dataset(self, data: Dataset) -> Prediction: ...
+    The rest are abilities that only some models have. Here each one answers that it is absent.
+
+    >>> import circumflex as cx, numpy as np
+    >>> class Zero(cx.Model):
+    ...     def predict_dataset(self, data):
+    ...         return cx.Prediction(np.zeros(len(data)))
+    >>> Zero().importance() is None
+    True
+    """
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        """Predict rows that have the columns of the training rows."""
+        raise NotImplementedError
 
     def importance(self) -> Floats | None:
-        """The model's own measure for each column, free of units; None if it has none."""
+        """The model's own measure for each column, free of units."""
+        return None
+
+    @property
+    def importance_is_held_out(self) -> bool:
+        """Whether that measure comes from rows that the model did not learn from."""
+        return False
+
+    @property
+    def holds_rows(self) -> str:
+        """The training rows that it keeps in order to predict, in words."""
+        return ""
+
+    def used_columns(self) -> Ints | None:
+        """The positions of the only columns that count. None if all may."""
+        return None
+
+    def selected_predictors(self) -> list[str]:
+        """The user's columns that a selection kept."""
+        return []
+
+    def member_models(self) -> Mapping[str, Model]:
+        """The models whose answers it combines, by name."""
+        return {}
+
+    def leverage(self, data: Dataset) -> Floats | None:
+        """How much say each of the training rows had in its own fitted value."""
+        return None
+
+    def prediction_interval(self, data: Dataset, level: float) -> tuple[Floats, Floats]:
+        """The classical lower and upper bounds."""
+        raise CircumflexError("kind='t' is for 'lm', and this model is not one. Leave it out.")
+
+    def contributions(
+        self, x: Floats, background: Floats, weights: Floats, players: Ints
+    ) -> Floats | None:
+        """Exact Shapley values against a `background`, for the `players` that own its columns."""
+        return None
+
+    def verdict(self) -> str:
+        """A sentence for the printout, on what the fit chose."""
+        return ""
+
+    def for_user(self) -> Any:
+        """What `final_model` is."""
+        return self
+
+    def takes_width(self, n_columns: int) -> bool:
+        """False if it is known to have been fitted to another number of columns."""
+        return True
 
 
 @runtime_checkable
@@ -48,90 +107,61 @@ class LinearInLogOdds(Protocol):
         """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
 
 
-@storable("foreign_model")
-@dataclass
-class ForeignModel:
-    """A scikit-learn estimator that is not ours.
+class Prediction:
+    """Named arrays: the predicted `values`, and any outputs that the kind of outcome has.
 
-    It sees an array, or a table with names and category labels, and it sees the classes'
-    own labels, or their ranks among those present.
+    For one model, `values` is (rows,), of numbers or class positions. Each other array has one
+    more axis: `probabilities` is (rows, classes), with a column for every class of the outcome.
+    For several candidates, all gain a first axis. A model that cannot predict a row answers NaN
+    there, and says why with `note`.
+
+    >>> import circumflex as cx, numpy as np
+    >>> cx.Prediction.from_probabilities(np.array([[0.2, 0.8]])).values.tolist()
+    [1]
     """
 
-    estimator: Any
-    inputs: Literal["array", "table"] = "array"
-    labels: Literal["own", "ranks"] = "own"
+    def __init__(self, values: Array, probabilities: Floats | None = None, **others: Array) -> None:
+        self.arrays = {"values": values, **others}
+        if probabilities is not None:
+            self.arrays["probabilities"] = probabilities
 
-    codes_: MaybeAbsent[Ints] = field(init=False, repr=False)
-    labels_: MaybeAbsent[Array] = field(init=False, repr=False)
+    @property
+    def values(self) -> Array:
+        return self.arrays["values"]
 
-    def fit_dataset(self, data: Dataset, options: FitOptions) -> Self:
-        seed_unseeded(self.estimator, options.seed)
-        self._fit(self._without_copies(data, parts_that_split(self.estimator, len(data))))
-        return self
+    @property
+    def probabilities(self) -> Floats | None:
+        return self.arrays.get("probabilities")
 
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        values = np.ravel(self.estimator.predict(self._inputs(data)))
-        if not hasattr(self, "codes_"):
-            return Prediction(values.astype(np.float64))
-        if not hasattr(self.estimator, "predict_proba"):
-            return Prediction(self._codes(values))
-        probabilities = np.zeros((len(data), data.outcome.n_classes))
-        shares = self.estimator.predict_proba(self._inputs(data))
-        probabilities[:, self._codes(self.estimator.classes_)] = shares
-        return Prediction(self._codes(values), probabilities)
+    @property
+    def has_outputs(self) -> bool:
+        """Whether there is more than the values."""
+        return len(self.arrays) > 1
 
-    def importance(self) -> Floats | None:
-        own = getattr(self.estimator, "feature_importances_", None)
-        return None if own is None else np.asarray(own, dtype=np.float64)
+    @classmethod
+    def from_probabilities(cls, probabilities: Floats) -> Prediction:
+        """The likeliest class of each row. A tie goes to the first."""
+        return cls(probabilities.argmax(axis=-1), probabilities)
 
-    def _without_copies(self, data: Dataset, splitters: list[Any]) -> Dataset:
-        """Where some parts would split the copies of a row, one row with the weight of them all."""
-        distinct, copies = data.distinct() if splitters else (data, None)
-        if copies is None or len(distinct) == len(data):
-            return data
-        for part in splitters:
-            if getattr(part, "early_stopping", None) == "auto":
-                # It goes by the number of rows, which is about to fall.
-                part.set_params(early_stopping=True)
-        if not takes_weights(self.estimator):
-            return distinct
-        return replace(distinct, weights=distinct.weights_or_ones * copies)
+    @classmethod
+    def stack(cls, predictions: Sequence[Prediction]) -> Prediction:
+        """The predictions of several candidates as one, with the arrays that all of them have."""
+        names = [n for n in predictions[0].arrays if all(n in each.arrays for each in predictions)]
+        return cls(**{n: np.stack([each.arrays[n] for each in predictions]) for n in names})
 
-    def _learn_classes(self, data: Dataset) -> None:
-        if data.outcome.classes:
-            self.codes_ = np.unique(data.y)
-            own = self.labels == "own" and not isinstance(data.outcome.classes[0], float)
-            self.labels_ = data.outcome.labels(self.codes_) if own else np.arange(len(self.codes_))
+    def with_arrays(self, **arrays: Array) -> Prediction:
+        return Prediction(**{**self.arrays, **arrays})
 
-    def _fit(self, data: Dataset, **keywords: Any) -> None:
-        self._learn_classes(data)
-        if data.weights is None:
-            self.estimator.fit(self._inputs(data), self._outcome(data), **keywords)
-            return
-        from sklearn import config_context
+    def map(self, function: Callable[[Array], Array]) -> Prediction:
+        return Prediction(**{name: function(array) for name, array in self.arrays.items()})
 
-        if (route := route_weights(self.estimator)) is None:
-            raise CircumflexError(f"{type(self.estimator).__name__} takes no weights.")
-        with config_context(enable_metadata_routing=route.routed):
-            keywords[route.keyword] = data.weights
-            self.estimator.fit(self._inputs(data), self._outcome(data), **keywords)
+    def blank(self) -> Bools:
+        """Where some array holds no finite answer, in the shape of `values`."""
+        blank = ~np.isfinite(self.values)
+        for array in self.arrays.values():
+            if array.ndim > blank.ndim and not np.isfinite(array.sum()):
+                blank |= ~np.isfinite(array).all(axis=-1)
+        return blank
 
-    def _outcome(self, data: Dataset) -> Array:
-        return self.labels_[self.codes_.searchsorted(data.y)] if data.outcome.classes else data.y
-
-    def _codes(self, labels: Any) -> Any:
-        # By their text, because some libraries answer True with "True".
-        position = {str(label): code for label, code in zip(self.labels_, self.codes_, strict=True)}
-        distinct, inverse = np.unique(labels, return_inverse=True)
-        return np.array([position[str(label)] for label in distinct], dtype=np.int64)[inverse]
-
-    def _inputs(self, data: Dataset) -> Any:
-        if self.inputs == "array":
-            # A copy, because estimators with copy=False write to their input.
-            return data.x.copy()
-        table = pd.DataFrame(data.x, columns=data.names)
-        for position, column in enumerate(data.columns):
-            if not column.is_numeric:
-                codes = np.nan_to_num(data.x[:, position], nan=-1).astype(np.intp)
-                table[column.name] = pd.Categorical.from_codes(codes, list(column.labels))
-        return table
+    def __getitem__(self, index: Any) -> Prediction:
+        return self.map(lambda array: array[index])

@@ -10,12 +10,12 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.errors import CircumflexError, either
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Model, Prediction
 from circumflex.core.privacy import pooled_values
+from circumflex.core.state import storable
 
 if TYPE_CHECKING:
     from circumflex.core.dataset import Dataset
-    from circumflex.core.model import Model
 
 #: What `task=` names, and what `Method.build` is told: "classification", "regression" and so on.
 Task = str
@@ -35,7 +35,7 @@ class OutcomeRequest:
     values: Any
     name: str
     able: Collection[OutcomeKind]
-    task: Task | None = None
+    task: Task | type[Outcome] | None = None
     positive: Any = None
     keywords: Mapping[str, Any] = field(default_factory=dict)
     computed: bool = False
@@ -45,15 +45,28 @@ class OutcomeRequest:
 class Outcome:
     """What is predicted. Each kind is a subclass, and the defaults here suit one number per row.
 
+    Give a subclass of your own as `task=`. It says how a column is read, and how predictions are
+    averaged and scored. With a `task` of its own, only methods that name that in `tasks` serve it.
+
     `classes` is empty unless the outcome has labels. `positive` is the position of the event
     class, and means something only with two.
+
+    >>> import circumflex as cx
+    >>> class Percent(cx.Outcome):
+    ...     def read_new(self, values):
+    ...         return self, values.str.rstrip("%").to_numpy(float) / 100
+    >>> table = {"x": range(10), "share": [f"{5 * x}%" for x in range(10)]}
+    >>> cx.train("share ~ x", table, "lm", task=Percent).predict({"x": [10]}).round(2).tolist()
+    [0.5]
     """
 
     task: ClassVar[Task] = "regression"
     #: The arrays of a `Prediction` beside its values.
     outputs: ClassVar[tuple[str, ...]] = ()
-    #: The usual metrics, the one that chooses first.
-    metrics: ClassVar[tuple[str, ...]] = ("RMSE", "R2", "MAE")
+    #: The usual metrics, by name or as a `Metric`. The first chooses.
+    metrics: ClassVar[tuple[Any, ...]] = ("RMSE", "R2", "MAE")
+    #: The names of the columns of `y`, where it has several.
+    parts: ClassVar[tuple[str, ...]] = ()
     #: The keywords of `train` that are this kind's own.
     keywords: ClassVar[tuple[str, ...]] = ()
     #: Further values of `task=` that ask for this kind.
@@ -72,14 +85,14 @@ class Outcome:
     @classmethod
     def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
         """The outcome of a training table, and its `y`."""
-        raise NotImplementedError
+        return cls(request.name).read_new(request.values)
 
     def read_new(self, values: Any) -> tuple[Self, Array]:
         """The same for the rows of another table, all of which have an outcome."""
-        raise NotImplementedError
+        return self, np.array(values, dtype=np.float64)
 
     def read_predictions(self, values: Any) -> Prediction:
-        """Somebody else's predictions, from a column without gaps."""
+        """Somebody else's predictions, from a column with no missing value."""
         return Prediction(self.read_new(values)[1])
 
     def read_again(self, values: Any) -> tuple[Self, Array]:
@@ -110,6 +123,20 @@ class Outcome:
     def positive_label(self) -> Any:
         """The event class, where there are two."""
         return self.classes[self.positive] if self.n_classes == 2 else None
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """Those that are to be predicted, if any."""
+        return ()
+
+    @property
+    def power(self) -> float:
+        """The power of the mean with which the outcome's variance grows."""
+        return 0.0
+
+    def main_part(self, y: Array) -> Array:
+        """One number or code for each row: `y` itself, or the first of its `parts`."""
+        return y[:, 0] if self.parts else y
 
     @property
     def what_to_ask(self) -> str:
@@ -166,7 +193,7 @@ class Outcome:
 
     def null_model(self, data: Dataset) -> Model:
         """The model with no predictors, fitted to `data`."""
-        raise NotImplementedError
+        return ConstantNumbers(np.average(self.targets(data.y), 0, data.usable_weights))
 
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         """The metrics' names, and the reason where the first is not the usual one."""
@@ -240,3 +267,17 @@ class Outcome:
     def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
         """The `outputs` that the prediction has, as named columns."""
         return {}
+
+
+@storable("constant_quantiles")
+@dataclass(frozen=True, eq=False)
+class ConstantNumbers(Model):
+    """A null model with one answer, whose `values` are as `Outcome.as_numbers` has them."""
+
+    values: Floats
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        return data.outcome.from_numbers(np.tile(self.values, (len(data), 1)))
+
+    def __str__(self) -> str:
+        return f"Always predicts {', '.join(f'{each:.7g}' for each in self.values)}"

@@ -25,6 +25,8 @@ class Step:
     """
 
     name = "step"
+    #: The training rows that it keeps, in words.
+    holds_rows = ""
 
     @property
     def stage(self) -> Stage:

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import Experiment, own_folds
 from circumflex.engine.history import History

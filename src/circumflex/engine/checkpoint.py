@@ -13,8 +13,8 @@ import numpy as np
 from circumflex.core.errors import CircumflexError
 from circumflex.core.files import PathLike, check_output, replacing
 from circumflex.core.method import Params
+from circumflex.core.model import Prediction
 from circumflex.core.notes import Note
-from circumflex.core.prediction import Prediction
 from circumflex.core.seeds import digest, runs_foreign_code
 from circumflex.engine.experiment import Job, JobResult, run_job
 from circumflex.engine.history import History

@@ -14,9 +14,8 @@ import numpy as np
 from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.notes import REFIT, Note, cause_of
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import clock, collect_notes, collect_report, note
 from circumflex.core.seeds import digest
 from circumflex.core.shared_work import part_of

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -192,6 +193,21 @@ class History:
         self, candidates: Any, resample: int | None = None, outputs: bool = True
     ) -> PredictedRows:
         return self.held_out.predictions(self.data, candidates, resample, outputs)
+
+    def table(self, candidate: int, index: Any) -> pd.DataFrame:
+        """Held-out predictions. `row` is the training row's label in the `index`."""
+        predictions, experiment = self.predictions(candidate), self.experiment
+        outcome = predictions.outcome
+        names = np.array([experiment.resample_name(each) for each in range(self.n_resamples)])
+        columns = {"predicted": outcome.column(predictions.prediction.values)}
+        columns |= outcome.observed_columns(predictions.observed)
+        last = {
+            "row": index.to_flat_index()[predictions.rows],
+            "Resample": names[self.held_out.resample_of_each_entry()],
+        }
+        for label, values in outcome.output_columns(predictions.prediction).items():
+            columns[f"{label}_" if label in {*columns, *last} else label] = values
+        return pd.DataFrame(columns | last)
 
     def scores(self, metrics: tuple[Metric, ...], candidates: Ints | None = None) -> Floats:
         """(candidates, resamples, metrics), NaN where none. Pooled resamples count as one."""

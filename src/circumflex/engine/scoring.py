@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -76,6 +77,24 @@ class Scoreboard:
         board = replace(self, roots_last=True)
         rise = board.average(self.by_resample) - self.average(self.by_resample)
         return replace(board, means=self.means + np.nan_to_num(rise))
+
+    def by_candidate(self) -> pd.DataFrame:
+        """One row per candidate: its parameters, each metric, and each metric's spread."""
+        names, columns = [metric.name for metric in self.metrics], {}
+        for name in self.candidates[0]:
+            values = [candidate.get(name) for candidate in self.candidates]
+            # None stays None, so that whole numbers beside it stay whole.
+            has_none = any(value is None for value in values)
+            columns[name] = pd.Series(values, dtype=object if has_none else None)
+        columns |= dict(zip(names, self.means.T, strict=True))
+        columns |= {f"{name}SD": sd for name, sd in zip(names, self.deviations.T, strict=True)}
+        return pd.DataFrame(columns | self.extras)
+
+    def of_choice(self) -> pd.DataFrame:
+        """One row per resample, with the chosen candidate's scores."""
+        names = [metric.name for metric in self.metrics]
+        table = pd.DataFrame(self.by_resample[self.chosen], columns=names)
+        return table.assign(Resample=self.resample_names)
 
     def without_scores(self, metrics: list[bool]) -> Scoreboard:
         """A copy in which the scores of the marked `metrics` are unknown."""

@@ -12,9 +12,8 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Parameter, Params
-from circumflex.core.model import FitOptions, Model
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.notes import Note
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import clock
 from circumflex.core.state import require, storable
 from circumflex.engine.blending import (

@@ -11,8 +11,8 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
+from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.metrics.metric import Metric, score_all, score_pooled
 from circumflex.metrics.predicted_rows import PredictedRows

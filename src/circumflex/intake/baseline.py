@@ -9,8 +9,8 @@ import pandas as pd
 
 from circumflex.core.arrays import Bools
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.formula.outcome import OutcomeTerm
 
 

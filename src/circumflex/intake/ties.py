@@ -78,8 +78,7 @@ def find_tie(
     rows = np.arange(len(data)) if data.together is None else np.sort(first_rows(data.together))
     sample = np.random.default_rng(0).permutation(rows[sample_with_pairs(len(rows))])
     table, outcome = comparable(frame.iloc[sample][names]), data.y[sample]
-    # Of a time to an event, the time.
-    outcome = outcome.reshape(len(sample), -1)[:, 0]
+    outcome = data.outcome.main_part(outcome)
     outcome = pd.Series(outcome).rank().to_numpy() if outcome.dtype.kind == "f" else outcome
     at_random, suspects = _distances(outcome), []
     dates = {each.name for each in (*table.columns, *data.columns) if each.kind == "date"}

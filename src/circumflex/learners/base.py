@@ -18,9 +18,8 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import Parameter
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import Outcome, OutcomeRequest, Task
-from circumflex.core.prediction import Prediction
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
@@ -37,7 +36,7 @@ def parameter(default: Any, description: str = "", kind: type | None = None, **l
     return Parameter("", default, description, kind, **limits)
 
 
-class Learner:
+class Learner(Model):
     """An estimator whose `fit` takes no weights. Those of a `Dataset` may still count.
 
     A subclass declares each `parameter`, from which it gets its constructor, and writes `learn`,
@@ -96,17 +95,12 @@ class Learner:
         """Set the fitted attributes."""
         raise NotImplementedError
 
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        """Predict rows that have the columns of the training rows."""
-        raise NotImplementedError
-
     def describe(self) -> str:
         """The fitted model, as its counterpart in R would print it."""
         raise NotImplementedError
 
-    def importance(self) -> Floats | None:
-        """The model's own measure for each column, free of units; None if it has none."""
-        return None
+    def takes_width(self, n_columns: int) -> bool:
+        return len(self.columns_) == self.n_features_in_ == n_columns
 
     def fit_dataset(self, data: Dataset, options: FitOptions) -> Self:
         self.columns_, self.outcome_ = data.columns, data.outcome

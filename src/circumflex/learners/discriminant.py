@@ -8,8 +8,7 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, parameter

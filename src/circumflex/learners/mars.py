@@ -13,8 +13,7 @@ from sklearn.base import RegressorMixin
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners import mars_kernels as kernels

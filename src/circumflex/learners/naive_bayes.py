@@ -8,8 +8,7 @@ import pandas as pd
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.fields import MaybeAbsent
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.linear.families import softmax

@@ -11,8 +11,7 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.fields import MaybeAbsent
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable

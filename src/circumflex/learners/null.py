@@ -6,8 +6,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.model import FitOptions, Model
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, WeightedLearner
 from circumflex.outcomes.constant import Constant

@@ -9,8 +9,7 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner, parameter

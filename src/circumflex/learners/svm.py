@@ -16,8 +16,7 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import match_name
 from circumflex.core.method import Parameter
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
 from circumflex.learners.base import Classifier as ClassifierMixin

@@ -29,10 +29,10 @@ from circumflex.core.estimators import (
     seed_unseeded,
     takes_weights,
 )
+from circumflex.core.foreign import ForeignModel
 from circumflex.core.method import CLASSIFICATION, REGRESSION, Method, Parameter, Params
-from circumflex.core.model import FitOptions, ForeignModel, Model
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import Task
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import storable
 from circumflex.formula.design import Design

@@ -13,9 +13,8 @@ from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, match_name
 from circumflex.core.method import Method, Parameter, Params, Ranges
-from circumflex.core.model import FitOptions, Model
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import Outcome, Task
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
@@ -184,7 +183,7 @@ class BagFda(Bag):
 
 @storable("bagged_model")
 @dataclass(frozen=True, eq=False, repr=False)
-class BaggedModel:
+class BaggedModel(Model):
     """`members` are the models, each fitted to its own bootstrap sample."""
 
     members: list[Model]

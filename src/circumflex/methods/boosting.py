@@ -11,9 +11,8 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import OutcomeKind, Task
-from circumflex.core.prediction import Prediction
 from circumflex.learners.boosting import with_catboost, with_lightgbm, with_xgboost
 from circumflex.learners.boosting.base import (
     ADDITIVE,

@@ -8,8 +8,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import CLASSIFICATION, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.learners.discriminant import (
     CentroidClassifier,
     Centroids,

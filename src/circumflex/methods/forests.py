@@ -11,9 +11,8 @@ import numpy as np
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, count, listing
 from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
-from circumflex.core.prediction import Prediction
 from circumflex.learners.forest.estimators import (
     Forest,
     ForestClassifier,

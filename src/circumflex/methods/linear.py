@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import REGRESSION, Method, Parameter, Params, cross
-from circumflex.core.model import FitOptions, Model
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import OutcomeKind, Task
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.learners.linear.accelerated import (
     DISTRIBUTIONS,

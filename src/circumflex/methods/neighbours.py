@@ -7,9 +7,8 @@ from typing import Any
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
-from circumflex.core.prediction import Prediction
 from circumflex.learners.neighbours import (
     K,
     Neighbours,

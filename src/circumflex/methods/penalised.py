@@ -10,9 +10,8 @@ import numpy as np
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import CLASSIFICATION, REGRESSION, Method, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions, Model
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import Task
-from circumflex.core.prediction import Prediction
 from circumflex.learners.base import Learner
 from circumflex.learners.linear.components import PcrRegressor, PlsClassifier, PlsRegressor
 from circumflex.learners.linear.elastic_net import (

@@ -17,8 +17,7 @@ from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.method import Method, Parameter, Params, Ranges, cross
-from circumflex.core.model import FitOptions, Model
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.running import note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.linear.lm import UnpenalisedModel
@@ -36,7 +35,7 @@ _LEAST_ROWS_PER_COLUMN = 2
 
 @storable("selected_model")
 @dataclass(frozen=True, eq=False, repr=False)
-class SelectedModel:
+class SelectedModel(Model):
     """A `model` of the columns at `positions`, which come from the `selected` predictors."""
 
     model: Model
@@ -60,20 +59,26 @@ class SelectedModel:
 
     @property
     def importance_is_held_out(self) -> bool:
-        return getattr(self.model, "importance_is_held_out", False)
+        return self.model.importance_is_held_out
 
     def used_columns(self) -> Ints:
         return self.positions
+
+    def selected_predictors(self) -> list[str]:
+        return list(self.selected)
+
+    def takes_width(self, n_columns: int) -> bool:
+        return n_columns == self.n_features_in_
 
     def verdict(self) -> str:
         return f"Kept {count(len(self.selected), 'predictor')}: {listing(self.selected, 12)}."
 
     def check_state(self) -> None:
-        width = getattr(self.model, "n_features_in_", len(self.positions))
-        require(self.positions.shape == (width,), "the selected columns")
+        fits = self.positions.ndim == 1 and self.model.takes_width(len(self.positions))
+        require(fits, "the selected columns")
 
     def __repr__(self) -> str:
-        return f"{self.verdict()}\n\n{getattr(self.model, 'estimator', self.model)}"
+        return f"{self.verdict()}\n\n{self.model.for_user()}"
 
 
 class Selection(Wrapper):
@@ -196,7 +201,8 @@ class Elimination(Selection):
 
 def _is_saturated(model: Model, data: Dataset) -> bool:
     """Whether the model, or a member of it, has no penalty and too few rows for its columns."""
-    unpenalised = any(isinstance(m, UnpenalisedModel) for m in getattr(model, "members", [model]))
+    models = model, *model.member_models().values()
+    unpenalised = any(isinstance(each, UnpenalisedModel) for each in models)
     return unpenalised and len(data.distinct()[0]) < _LEAST_ROWS_PER_COLUMN * data.n_columns
 
 

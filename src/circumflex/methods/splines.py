@@ -10,9 +10,8 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
-from circumflex.core.prediction import Prediction
 from circumflex.learners.mars import FlexibleDiscriminant, Mars, MarsClassifier, MarsRegressor
 
 

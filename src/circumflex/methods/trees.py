@@ -19,9 +19,8 @@ from circumflex.core.method import (
     Ranges,
     cross,
 )
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
-from circumflex.core.prediction import Prediction
 from circumflex.learners.rules.c50 import BoostingRun, C50Booster, C50Classifier, predict_trials
 from circumflex.learners.rules.cubist import CubistRegressor
 from circumflex.learners.trees.cart import (

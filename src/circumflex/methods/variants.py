@@ -10,9 +10,8 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Params, Range, Ranges, cross
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
-from circumflex.core.prediction import Prediction
 from circumflex.learners.svm import COST, EPSILON, Svm
 from circumflex.methods.bagging import BagEarth, BagFda
 from circumflex.methods.splines import Earth

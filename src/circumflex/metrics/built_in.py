@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints, blocks
+from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome, OutcomeKind, Task
-from circumflex.core.prediction import Prediction
 from circumflex.metrics import censored
 from circumflex.metrics.auc import Ranking
 from circumflex.metrics.calibration import calibration_line, slopes_of_parts

@@ -11,7 +11,7 @@ import pandas as pd
 from circumflex.core.arrays import Floats
 from circumflex.core.display import render
 from circumflex.core.errors import match_name
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.metrics.inference import class_statistics, effective_rows, exact_interval, share
 from circumflex.metrics.inputs import (
     class_predictions,

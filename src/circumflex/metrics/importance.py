@@ -13,8 +13,7 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints, blocks
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.model import Model
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Model, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.metrics.inputs import holds_numbers, read_classes
 from circumflex.metrics.metric import named_metric, score_all

@@ -9,7 +9,7 @@ from pandas.api import types
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.limits import MAX_CLASSES
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.positive import choose_positive, find_class

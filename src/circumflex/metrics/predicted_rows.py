@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)

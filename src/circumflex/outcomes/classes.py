@@ -13,11 +13,10 @@ from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_CLASSES
-from circumflex.core.model import Model
+from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
-from circumflex.outcomes.constant import Constant, usable_weights
+from circumflex.outcomes.constant import Constant
 from circumflex.outcomes.numbers import require_finite
 from circumflex.outcomes.positive import PositiveBy, positive_in_training
 from circumflex.tables.column_types import describe_column, level_key
@@ -157,7 +156,7 @@ class Classes(Outcome):
         return min(len(y), 2 * int(len(y) - np.bincount(y).max()))
 
     def null_model(self, data: Dataset) -> Model:
-        totals = np.bincount(data.y, usable_weights(data), self.n_classes)
+        totals = np.bincount(data.y, data.usable_weights, self.n_classes)
         constant = Constant(int(totals.argmax()), totals / totals.sum())
         if data.offset is None or self.n_classes > 2 or not totals.all():
             return constant
@@ -232,7 +231,7 @@ class Classes(Outcome):
 
 @storable("offset_odds")
 @dataclass(frozen=True)
-class OffsetOdds:
+class OffsetOdds(Model):
     """The null model of two classes beside an offset, which adds to the event's log odds.
 
     A row whose offset is unknown gets the event's `share`.
@@ -247,7 +246,7 @@ class OffsetOdds:
 
         def excess(intercept: float) -> float:
             chances = cls(share, intercept)._chances(data)
-            return float(np.average(chances, weights=usable_weights(data))) - share
+            return float(np.average(chances, weights=data.usable_weights)) - share
 
         assert data.offset is not None
         reach = _WIDEST_LOG_ODDS + float(np.abs(data.offset).max())
@@ -257,9 +256,6 @@ class OffsetOdds:
         event = self._chances(data)
         pair = (1 - event, event) if data.outcome.positive else (event, 1 - event)
         return Prediction.from_probabilities(np.column_stack(pair))
-
-    def importance(self) -> None:
-        return None
 
     def _chances(self, data: Dataset) -> Floats:
         offset = np.full(len(data), np.nan) if data.offset is None else data.offset

@@ -8,13 +8,13 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Model, Prediction
 from circumflex.core.state import require, storable
 
 
 @storable("null_answer")
 @dataclass(frozen=True)
-class Constant:
+class Constant(Model):
     """A model with one answer: the mean, or the commonest class with the classes' `shares`."""
 
     value: float
@@ -24,13 +24,5 @@ class Constant:
         shares = None if self.shares is None else np.tile(self.shares, (len(data), 1))
         return Prediction(np.full(len(data), self.value), shares)
 
-    def importance(self) -> None:
-        return None
-
     def check_state(self) -> None:
         require(self.shares is None or 0 <= self.value < len(self.shares), "the commonest class")
-
-
-def usable_weights(data: Dataset) -> Floats | None:
-    """None where a resample happens to hold no weight at all."""
-    return data.weights if data.weights is not None and data.weights.any() else None

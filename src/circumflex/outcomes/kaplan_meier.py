@@ -1,13 +1,12 @@
 """The curve of Kaplan and Meier (1958), and what follows from it.
 
-`y` has a row's time, and 1 for an event or 0 for censoring. A row that is censored at the time of
-an event was still at risk of it.
+A row that is censored at the time of an event was still at risk of it.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +14,24 @@ from circumflex.core.arrays import Floats
 from circumflex.core.state import require, storable
 
 _Z = 1.959963984540054
+
+
+class FollowUp(NamedTuple):
+    """The parts of a time to an event: when follow-up ended, and 1 for an event or 0 if none."""
+
+    time: Floats
+    event: Floats
+
+    @property
+    def event_times(self) -> Floats:
+        return self.time[self.event > 0]
+
+    def as_y(self) -> Floats:
+        return np.column_stack(self)
+
+
+def follow_up(y: Floats) -> FollowUp:
+    return FollowUp(*y.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +45,8 @@ class RiskSets:
     @classmethod
     def of(cls, y: Floats, weights: Floats | None = None) -> Self:
         weights = np.ones(len(y)) if weights is None else weights
-        times, places = np.unique(y[:, 0], return_inverse=True)
-        events = np.bincount(places, weights * y[:, 1]).astype(np.float64)
+        times, places = np.unique(follow_up(y).time, return_inverse=True)
+        events = np.bincount(places, weights * follow_up(y).event).astype(np.float64)
         at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
         return cls(times[events > 0], events[events > 0], at_risk[events > 0])
 
@@ -105,6 +122,6 @@ def pseudo_values(y: Floats, times: Floats, horizon: float) -> Floats:
     none = np.zeros((1, exposed.shape[1]))
     survived = np.vstack([none, (exposed * sets.greenwood[:, None]).cumsum(axis=0)])
     failed = np.vstack([none, exposed * (sets.greenwood / sets.hazards)[:, None]])
-    place = np.searchsorted(sets.times, y[:, 0], side="right")
-    influence = survived[place] - y[:, 1:] * failed[place]
+    place = np.searchsorted(sets.times, follow_up(y).time, side="right")
+    influence = survived[place] - follow_up(y).event[:, None] * failed[place]
     return np.asarray(np.append(curve.area(horizon), curve.at(times)) + len(y) * influence)

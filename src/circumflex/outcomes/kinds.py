@@ -19,10 +19,13 @@ KINDS: list[type[Outcome]] = [Survival, Quantiles, OrderedClasses, Classes, Numb
 
 def read_outcome(request: OutcomeRequest) -> tuple[Outcome, Array]:
     """The outcome, and each row's `y`."""
-    if request.task is not None:
+    kinds = KINDS
+    if isinstance(request.task, type) and issubclass(request.task, Outcome):
+        kinds, request = [request.task], replace(request, task=request.task.task)
+    elif request.task is not None:
         tasks = dict.fromkeys(task for kind in KINDS for task in (kind.task, *kind.other_tasks))
         request = replace(request, task=match_name("task", request.task, tasks))
-    outcome, y = next(kind for kind in KINDS if kind.claims(request)).read(request)
+    outcome, y = next((kind for kind in kinds if kind.claims(request)), kinds[-1]).read(request)
     for name in (name for name in request.keywords if name not in outcome.keywords):
         tasks = dict.fromkeys(kind.task for kind in KINDS if name in kind.keywords)
         raise CircumflexError(

@@ -10,11 +10,10 @@ import numpy as np
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
-from circumflex.core.model import Model
+from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome, OutcomeRequest
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
-from circumflex.outcomes.constant import Constant, usable_weights
+from circumflex.outcomes.constant import Constant
 from circumflex.tables.column_types import describe_column
 from circumflex.tables.encoding import encode_column
 
@@ -72,7 +71,7 @@ class Numbers(Outcome):
         return replace(outcome, power=self.power if fits else outcome.power), y
 
     def null_model(self, data: Dataset) -> Model:
-        weights = usable_weights(data)
+        weights = data.usable_weights
         mean = float(np.average(data.y, weights=weights))
         if data.offset is None:
             return Constant(mean)
@@ -91,7 +90,7 @@ class Numbers(Outcome):
 
 @storable("offset_mean")
 @dataclass(frozen=True)
-class OffsetMean:
+class OffsetMean(Model):
     """The null model beside an offset: `level` plus it or, for a rate, times its exponential.
 
     A row whose offset is unknown gets the `mean`.
@@ -105,9 +104,6 @@ class OffsetMean:
         offset = np.nan if data.offset is None else data.offset
         values = self.level * np.exp(offset) if self.is_rate else self.level + offset
         return Prediction(np.where(np.isfinite(values), values, np.full(len(data), self.mean)))
-
-    def importance(self) -> None:
-        return None
 
     def __str__(self) -> str:
         return f"Predicts {self.level:.7g} {'times exp(offset)' if self.is_rate else '+ offset'}"

@@ -11,11 +11,9 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import Parameter
-from circumflex.core.model import Model
-from circumflex.core.outcome import OutcomeKind, OutcomeRequest, Task
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Model, Prediction
+from circumflex.core.outcome import ConstantNumbers, OutcomeKind, OutcomeRequest, Task
 from circumflex.core.state import require, storable
-from circumflex.outcomes.constant import usable_weights
 from circumflex.outcomes.numbers import Numbers
 
 _QUANTILE = Parameter("quantiles", 0.5, kind=float, above=0, high=1 - 1e-9)
@@ -75,9 +73,9 @@ class Quantiles(Numbers):
         return Prediction(quantiles @ middle, quantiles=quantiles)
 
     def null_model(self, data: Dataset) -> Model:
-        weights = usable_weights(data)
+        weights = data.usable_weights
         found = np.quantile(data.y, self.quantiles, weights=weights, method="inverted_cdf")
-        return ConstantQuantiles(np.asarray(found))
+        return ConstantNumbers(np.asarray(found))
 
     def smooth_metric(self, prediction: Prediction) -> str:
         return "Pinball"
@@ -106,20 +104,3 @@ class Quantiles(Numbers):
 
     def check_state(self) -> None:
         require(len(self.quantiles) > 0, "the quantiles")
-
-
-@storable("constant_quantiles")
-@dataclass(frozen=True, eq=False)
-class ConstantQuantiles:
-    """The null model of quantiles: those of the training rows."""
-
-    values: Floats
-
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        return data.outcome.from_numbers(np.tile(self.values, (len(data), 1)))
-
-    def importance(self) -> None:
-        return None
-
-    def __str__(self) -> str:
-        return f"Always predicts the quantiles {', '.join(f'{each:.7g}' for each in self.values)}"

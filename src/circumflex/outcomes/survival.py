@@ -12,14 +12,12 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_EVAL_TIMES
-from circumflex.core.model import Model
+from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
-from circumflex.core.prediction import Prediction
 from circumflex.core.privacy import pooled_values
 from circumflex.core.state import require, storable
-from circumflex.outcomes.constant import usable_weights
 from circumflex.outcomes.follow_up import event_labels, read_events, read_times, two_columns
-from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, pseudo_values
+from circumflex.outcomes.kaplan_meier import FollowUp, RiskSets, StepCurve, follow_up, pseudo_values
 
 SURVIVAL: tuple[OutcomeKind, ...] = ("survival",)
 
@@ -31,7 +29,7 @@ _WITHIN_HORIZON = 0.9
 @storable("survival_outcome")
 @dataclass(frozen=True)
 class Survival(Outcome):
-    """A right-censored time to an event. `y` is (rows, 2): the time, and 1 for an event or 0.
+    """A right-censored time to an event. The columns of `y` are those of a `FollowUp`.
 
     A model predicts the mean time within the `horizon` as its values, and the chance of no event
     by each of `times` as `survival`. Those are `eval_times` and even steps up to the horizon,
@@ -41,6 +39,7 @@ class Survival(Outcome):
     task: ClassVar[Task] = "survival"
     outputs: ClassVar[tuple[str, ...]] = ("survival",)
     metrics: ClassVar[tuple[str, ...]] = ("Concordance", "IntegratedBrier")
+    parts: ClassVar[tuple[str, ...]] = FollowUp._fields
     keywords: ClassVar[tuple[str, ...]] = ("eval_times",)
 
     labels_of_status: tuple[str, ...] = ("0", "1")
@@ -69,7 +68,7 @@ class Survival(Outcome):
             )
         labels = event_labels(status, request.positive, request.computed)
         outcome, y = cls(request.name, labels_of_status=labels).read_new(request.values)
-        if not y[:, 1].any():
+        if not follow_up(y).event.any():
             raise CircumflexError(
                 f"'{status.name}' has no events: every row is censored, so there is nothing to "
                 "learn. Give rows that had the event, or name its label with "
@@ -79,7 +78,7 @@ class Survival(Outcome):
 
     def read_new(self, values: Any) -> tuple[Self, Array]:
         time, status = two_columns(values, self.name)
-        return self, np.column_stack([read_times(time), read_events(status, self.labels_of_status)])
+        return self, FollowUp(read_times(time), read_events(status, self.labels_of_status)).as_y()
 
     def read_predictions(self, values: Any) -> Prediction:
         raise CircumflexError(
@@ -130,16 +129,16 @@ class Survival(Outcome):
         ]
 
     def strata(self, y: Array) -> Array:
-        return y[:, 1].astype(np.int64)
+        return follow_up(y).event.astype(np.int64)
 
     def effective_size(self, y: Array) -> int:
-        return min(len(y), 2 * int(y[:, 1].sum()))
+        return min(len(y), 2 * int(follow_up(y).event.sum()))
 
     def pooled(self, y: Array) -> Array:
-        return np.column_stack([pooled_values(y[:, 0]), y[:, 1]])
+        return follow_up(y)._replace(time=pooled_values(follow_up(y).time)).as_y()
 
     def null_model(self, data: Dataset) -> Model:
-        return KaplanMeier(RiskSets.of(data.y, usable_weights(data)).curve)
+        return KaplanMeier(RiskSets.of(data.y, data.usable_weights).curve)
 
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         return self.metrics + ("Brier", "ROC") * self.chosen_times, ""
@@ -153,8 +152,8 @@ class Survival(Outcome):
         return {f"at {spell_time(time)}": replace(self, eval_times=(time,)) for time in times}
 
     def scoring_notes(self, y: Array) -> list[str]:
-        notes, last = [self._spelled_times], y[:, 0].max()
-        if not y[:, 1].any():
+        notes, last = [self._spelled_times], follow_up(y).time.max()
+        if not follow_up(y).event.any():
             notes.append("These rows have no events, so nothing can be ranked.")
         if last <= max(self.eval_times[-1], self.steps[-2]):
             notes.append(
@@ -188,7 +187,7 @@ class Survival(Outcome):
         return Prediction(**arrays).map(lambda array: array.astype(np.float64, copy=False))
 
     def observed_columns(self, y: Array) -> dict[str, Any]:
-        return {"time": y[:, 0], "event": y[:, 1] > 0}
+        return {"time": follow_up(y).time, "event": follow_up(y).event > 0}
 
     def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
         curves = prediction.arrays.get("survival")
@@ -211,7 +210,7 @@ class Survival(Outcome):
         )
 
     def _with_times(self, y: Floats, eval_times: Any) -> Self:
-        time, events = y[:, 0], np.sort(y[y[:, 1] > 0, 0])
+        time, events = follow_up(y).time, np.sort(follow_up(y).event_times)
         last, early = float(time.max()), events[events < time.max()]
         if not len(early):
             raise CircumflexError(
@@ -263,7 +262,7 @@ class Survival(Outcome):
 
 @storable("kaplan_meier")
 @dataclass(frozen=True, eq=False)
-class KaplanMeier:
+class KaplanMeier(Model):
     """The null model of a time to an event: one `curve` for every row."""
 
     curve: StepCurve
@@ -272,9 +271,6 @@ class KaplanMeier:
         outcome = Survival.of(data)
         chances = np.tile(self.curve.at(np.array(outcome.times)), (len(data), 1))
         return Prediction(np.full(len(data), self.curve.area(outcome.horizon)), survival=chances)
-
-    def importance(self) -> None:
-        return None
 
     def __str__(self) -> str:
         halved = self.curve.times[self.curve.heights <= 0.5 + 1e-12]

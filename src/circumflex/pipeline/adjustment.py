@@ -11,9 +11,8 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import REGRESSION
-from circumflex.core.model import Model
+from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows

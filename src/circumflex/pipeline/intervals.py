@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import REGRESSION
-from circumflex.core.model import Model
+from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
@@ -112,24 +111,15 @@ class Interval(Adjustment):
 
 
 @dataclass(frozen=True)
-class ClassicalInterval:
+class ClassicalInterval(Model):
     """A linear `model` that answers with its t interval too."""
 
-    model: Any
+    model: Model
     level: float
-
-    @classmethod
-    def of(cls, model: Model, level: float) -> ClassicalInterval:
-        if not hasattr(model, "prediction_interval"):
-            raise CircumflexError("kind='t' is for 'lm', and this model is not one. Leave it out.")
-        return cls(model, level)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         lower, upper = self.model.prediction_interval(data, self.level)
         return Prediction(self.model.predict_dataset(data).values, lower=lower, upper=upper)
-
-    def importance(self) -> None:
-        return None
 
 
 def _scales(values: Floats, misses: Floats, n_bands: int) -> tuple[tuple[float, ...], ...]:

@@ -75,6 +75,8 @@ class Pipeline(Wrapper):
         """The second half, which the candidates of one resample can each do on the same rows."""
         design = prepared.design
         model = self.inner.fit(design, self.method_params, self.seeded(options, resample))
+        if not isinstance(model, Model):
+            raise CircumflexError(f"The fit of '{self.name}' must give a circumflex.Model.")
         columns = tuple(column.without_rows() for column in design.columns)
         return Predictor(prepared.steps, columns, model, prepared.null, prepared.adjustments)
 

@@ -13,8 +13,8 @@ import pandas as pd
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset, spell_causes
 from circumflex.core.errors import count
-from circumflex.core.model import Model
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Model, Prediction
+from circumflex.core.outcome import Outcome
 from circumflex.core.running import collect_notes, note
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
@@ -47,7 +47,7 @@ class Predicted:
 
 @storable("predictor")
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Predictor(Model):
     """Fitted steps, a model and its adjustments. `design` is the columns that the model sees.
 
     The `null` model stands in for a row that cannot be predicted.
@@ -86,8 +86,14 @@ class Predictor:
             return predicted.prediction
         return Prediction(**{name: predicted.array(name) for name in predicted.prediction.arrays})
 
-    def importance(self) -> None:
-        return None
+    def threshold(self, outcome: Outcome) -> float | None:
+        """For two classes, the probability of the positive one from which it is predicted."""
+        if outcome.positive_label is None:
+            return None
+        threshold = 0.5
+        for adjustment in self.adjustments:
+            threshold = adjustment.threshold(threshold, outcome)
+        return threshold
 
     def as_model(self) -> Model:
         """Itself, or its model where there is nothing around that."""
@@ -97,9 +103,7 @@ class Predictor:
         return replace(self, adjustments=adjustments)
 
     def check_state(self) -> None:
-        width = len(getattr(self.model, "columns_", self.design))
-        expected = getattr(self.model, "n_features_in_", width)
-        require(width == expected == len(self.design), "the model's columns")
+        require(self.model.takes_width(len(self.design)), "the model's columns")
 
 
 def apply_steps(steps: Sequence[Step], data: Dataset) -> Dataset:
@@ -154,7 +158,7 @@ def _check_shape(answer: Prediction, shape: tuple[int, int], n_classes: int) -> 
 
 @storable("blend_member")
 @dataclass(frozen=True, eq=False)
-class Member:
+class Member(Model):
     """A predictor of some of a blend's columns, which are at `positions`."""
 
     predictor: Predictor
@@ -163,13 +167,10 @@ class Member:
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.predictor.predict_dataset(data.select(self.positions))
 
-    def importance(self) -> None:
-        return None
-
 
 @storable("blend")
 @dataclass(frozen=True, eq=False, repr=False)
-class Blend:
+class Blend(Model):
     """A weighted mean of the `members`' predictions."""
 
     members: dict[str, Member]
@@ -185,9 +186,6 @@ class Blend:
         members = compress(self.members.values(), weights > 0)
         predictions = (member.predict_dataset(data) for member in members)
         return data.outcome.mean(predictions, weights[weights > 0])
-
-    def importance(self) -> None:
-        return None
 
     def member_models(self) -> dict[str, Model]:
         return dict(self.members)

@@ -10,15 +10,14 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.method import CLASSIFICATION
-from circumflex.core.model import LinearInLogOdds, Model
+from circumflex.core.model import LinearInLogOdds, Model, Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.metrics import calibration
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.pipeline.adjustment import Adjustment
 
-KINDS = ("logistic", "isotonic", "intercept")
+CALIBRATIONS = ("logistic", "isotonic", "intercept")
 _ROUNDING = 1e-15
 
 
@@ -73,7 +72,7 @@ class CalibrationMap:
 @storable("recalibration")
 @dataclass(frozen=True, eq=False)
 class Recalibration(Adjustment):
-    """New probabilities, by one of the `KINDS`. With many classes, each is set against the rest."""
+    """New probabilities, by one of the `CALIBRATIONS`. Of many classes, each faces the rest."""
 
     stage: ClassVar[int] = 3
     needs_outputs: ClassVar[bool] = True

@@ -13,8 +13,8 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import storable
 from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows, Sweep

@@ -15,9 +15,10 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.layout import cell, rounded
 from circumflex.core.privacy import LEAST_ROWS, pooled_values
+from circumflex.outcomes.kaplan_meier import follow_up
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.results.effects import Effect
-from circumflex.results.trained import TrainedModel
+from circumflex.results.trained import TrainedModel, record_of
 
 Content = TypeVar("Content")
 
@@ -41,12 +42,19 @@ class Discretion:
 
     @classmethod
     def of(cls, fit: TrainedModel, new: Dataset | None, show_rows: bool) -> Discretion:
+        record = record_of(fit)
         if show_rows:
             return cls()
-        labels, texts = _rare_labels(fit, new), [c for c in fit.schema.columns if c.kind == "text"]
+        labels, texts = (
+            _rare_labels(fit, new),
+            [c for c in record.schema.columns if c.kind == "text"],
+        )
         last_times = []
-        if isinstance(outcome := fit.schema.outcome, Survival):
-            last_times = [outcome.last_time, *([] if new is None else [new.y[:, 0].max()])]
+        if isinstance(outcome := record.schema.outcome, Survival):
+            last_times = [
+                outcome.last_time,
+                *([] if new is None else [follow_up(new.y).time.max()]),
+            ]
         names = tuple(column.name for column in texts)
         terms = _rare_terms(fit, labels)
         return cls(False, labels, terms, names, tuple(last_times))
@@ -144,10 +152,11 @@ class Discretion:
 
 def _rare_labels(fit: TrainedModel, new: Dataset | None) -> dict[str, set[str]]:
     """Those of which neither the training rows nor the new ones have enough."""
-    rare, summaries = {}, fit.column_summaries()
+    record = record_of(fit)
+    rare, summaries = {}, record.column_summaries()
     # These are quoted all over a page, and tell nothing of any row.
-    public = {*map(str, fit.schema.outcome.classes), *(c.name for c in fit.schema.columns)}
-    for column in (column for column in fit.schema.columns if column.is_category):
+    public = {*map(str, record.schema.outcome.classes), *(c.name for c in record.schema.columns)}
+    for column in (column for column in record.schema.columns if column.is_category):
         counts = summaries[column.name].counts if column.name in summaries else ()
         sizes = Counter(dict.fromkeys(map(str, column.levels), 0))
         sizes.update(dict(zip(map(str, column.levels), counts, strict=False)))
@@ -161,17 +170,18 @@ def _rare_labels(fit: TrainedModel, new: Dataset | None) -> dict[str, set[str]]:
 
 
 def _rare_terms(fit: TrainedModel, labels: dict[str, set[str]]) -> frozenset[str]:
-    design = fit.predictor.design
-    if fit.history is None:
+    record = record_of(fit)
+    design = record.predictor.design
+    if record.history is None:
         # Without the rows, words cannot be counted.
-        texts = {column.name for column in fit.schema.columns if column.kind == "text"}
+        texts = {column.name for column in record.schema.columns if column.kind == "text"}
         named = Discretion(False, labels)
         return frozenset(
             c.name
             for c in design
             if texts & set(c.sources) or (c.label and named.mentions(c.title))
         )
-    x: Any = fit.predictor.transform(fit.history.data).x
+    x: Any = record.predictor.transform(record.history.data).x
     if isinstance(x, np.ndarray):
         # All but a few rows have the same value only if most of the first ones do.
         n_odd = (x != np.median(x[: 2 * LEAST_ROWS + 1], axis=0)).sum(axis=0)

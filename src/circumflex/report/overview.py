@@ -15,7 +15,7 @@ from circumflex.core.layout import cell, rounded, short
 from circumflex.metrics.inference import LEVEL, corrected_test
 from circumflex.metrics.metric import Metric
 from circumflex.results.effects import Effect
-from circumflex.results.trained import TrainedModel
+from circumflex.results.trained import TrainedModel, record_of, shipped_part, trained_model
 
 #: Scores that read well as a sentence, the most telling first.
 _SENTENCES = {
@@ -91,18 +91,19 @@ class Standing:
     @classmethod
     def in_training(cls, fit: TrainedModel) -> Standing:
         # The interval is the corrected score's, so the scores beside it are averaged as that is.
-        fit = replace(fit, board=fit.board.with_roots_last())
-        board, scores = fit.board, fit.side_scores() | fit.performance
+        record = replace(record_of(fit), board=record_of(fit).board.with_roots_last())
+        fit = trained_model(record)
+        board, scores = record.board, record.side_scores() | fit.performance
         try:
             corrected, low, high = fit.corrected_performance().values()
         except CircumflexError:
             corrected, low, high = scores[fit.metric], math.nan, math.nan
-        optimism = scores[fit.metric] - corrected if fit.chose else 0.0
+        optimism = scores[fit.metric] - corrected if record.chose else 0.0
         scores[fit.metric] -= optimism
         # A score and the null model's rise and fall together, so their difference is the surer.
-        own, null = board.by_resample[board.chosen, :, 0], fit.baseline_by_resample()[:, 0]
+        own, null = board.by_resample[board.chosen, :, 0], record.baseline_by_resample()[:, 0]
         lead = low - fit.baseline[fit.metric], high - fit.baseline[fit.metric]
-        if len(own) > 1 and (ratio := fit.held_out_ratio()) is not None:
+        if len(own) > 1 and (ratio := record.held_out_ratio()) is not None:
             paired = corrected_test(own - optimism, null, ratio).interval(LEVEL)
             lead = paired if math.isnan(low) or np.ptp(paired) < np.ptp(lead) else lead
         baselines = fit.baselines[fit.metric].iloc[1:].to_dict()
@@ -150,7 +151,10 @@ class Standing:
         ]
 
     def _sentence(self, name: str, fit: TrainedModel) -> str:
-        term, scaled = fit.schema.term, fit.on_other_scale and not self.original_scale
+        term, scaled = (
+            record_of(fit).schema.term,
+            shipped_part(fit).on_other_scale and not self.original_scale,
+        )
         is_logarithm = term.node.kind in _LOGARITHMS and term.node.arguments[0].kind == "column"
         as_ratio = scaled and is_logarithm and name == "MAE"
 
@@ -181,6 +185,7 @@ class Standing:
 
 def direction(effect: Effect, fit: TrainedModel) -> str:
     """Which way a column moves the prediction, over the values that most rows have."""
+    record = record_of(fit)
     curve, seen = effect.curve, effect.observed.iloc[:, 0].dropna()
     is_number = curve["value"].dtype.kind in "fM"
     curve = _usual(curve, seen, is_number)
@@ -189,9 +194,9 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
     if "class" in curve:
         parts = dict(iter(curve.groupby("class", sort=False)))
         label = max(parts, key=lambda label: np.ptp(parts[label]["prediction"]))
-        if fit.schema.outcome.is_among(("ordered classes",)):
-            label = fit.schema.outcome.classes[-1]
-        curve, subject = parts[label], fit.measure([label], original_scale=False)
+        if record.schema.outcome.is_among(("ordered classes",)):
+            label = record.schema.outcome.classes[-1]
+        curve, subject = parts[label], record.shipped.measure([label], original_scale=False)
     subject, predictions = short(subject, 48), curve["prediction"].to_numpy()
     values = [short(cell(value), 24) for value in curve["value"]]
     if not np.ptp(predictions) > 0:

@@ -22,9 +22,9 @@ from circumflex.report.plots import style
 from circumflex.report.summary import summarise
 from circumflex.report.validation import Validation
 from circumflex.results.comparison import Comparison
-from circumflex.results.drivers import find_drivers
-from circumflex.results.exploration import Exploration, explore
-from circumflex.results.trained import TrainedModel
+from circumflex.results.diagnostics import Exploration, explore
+from circumflex.results.effects import find_drivers
+from circumflex.results.trained import TrainedModel, record_of
 
 _NO_MODEL = "Having no model means giving every row the same prediction."
 
@@ -49,7 +49,7 @@ def write_model_report(
     if new is None:
         _write(path, fit, Discretion.of(fit, None, show_rows))
         return
-    discretion = Discretion.of(fit, read_new_rows(new, fit.schema)[0], show_rows)
+    discretion = Discretion.of(fit, read_new_rows(new, record_of(fit).schema)[0], show_rows)
     _write(path, fit, discretion, Validation(fit, new, by, groups, original_scale, discretion))
 
 
@@ -73,7 +73,7 @@ def write_explorer(fit: TrainedModel, path: PathLike, parameter: str | None) -> 
         "colours": style.COLOURS,
         "picture": _picture(fit, found),
     }
-    rows = style.sampled(fit.facts.n_rows, _MOST_POINTS)[1]
+    rows = style.sampled(record_of(fit).facts.n_rows, _MOST_POINTS)[1]
     context = {"summary": summarise(fit), "others": spell_params(others), "sample": rows}
     write_page(path, "explorer.html", facts=plain(facts), **context)
 
@@ -85,6 +85,7 @@ def _write(
     validation: Validation | None = None,
     comparison: Comparison | None = None,
 ) -> None:
+    record = record_of(fit)
     driving, drivers = _drivers(fit, validation.new if validation else None, discretion)
     parts = [
         *(validation.sections if validation else ()),
@@ -96,13 +97,15 @@ def _write(
         sections.data_section(fit, discretion),
     ]
     about = (
-        f"{fit.facts.label}, trained on {count(fit.facts.n_rows, 'row')} with "
-        f"{count(len(fit.schema.columns), 'predictor')}."
+        f"{record.facts.label}, trained on {count(record.facts.n_rows, 'row')} with "
+        f"{count(len(record.schema.columns), 'predictor')}."
     )
     if comparison is not None:
         about += f" It is the best of {count(len(comparison.fits), 'method')} compared."
-    term = fit.schema.term
-    subject = short(term.sources[0] if fit.on_other_scale else fit.schema.outcome.name, 48)
+    term = record.schema.term
+    subject = short(
+        term.sources[0] if record.shipped.on_other_scale else record.schema.outcome.name, 48
+    )
     content = {
         "title": f"{'Validation of the' if validation else 'A'} model that predicts {subject}",
         "about": about,
@@ -119,6 +122,7 @@ def _write(
 
 
 def _in_training(fit: TrainedModel) -> dict[str, Any]:
+    record = record_of(fit)
     if not fit.performance:
         mend = "Train it with resampling, or report on new rows."
         return {
@@ -129,10 +133,10 @@ def _in_training(fit: TrainedModel) -> dict[str, Any]:
     standing = Standing.in_training(fit)
     lines = standing.sentences(fit)
     source = "are from rows that each fit had not seen"
-    if fit.facts.scheme in ("boot632", "optimism_boot"):
+    if record.facts.scheme in ("boot632", "optimism_boot"):
         source = "are the bootstrap's estimates for new rows, and draw on the training rows' too"
     basis = f"These scores {source}. {_NO_MODEL}"
-    if (found := fit.estimates.new_value) is not None and found.clearly_worse:
+    if (found := record.estimates.new_value) is not None and found.clearly_worse:
         column = short(found.column)
         verdict = (
             f"It does clearly worse for a new '{column}': its {short(found.metric)} is "
@@ -174,7 +178,7 @@ def _drivers(
 def _picture(fit: TrainedModel, found: Exploration) -> dict[str, Any] | None:
     if found.surface is None:
         return None
-    data = fit.kept_history().data
+    data = record_of(fit).kept_history().data
     rows = style.sampled(len(data), _MOST_POINTS)[0]
     points, moved = style.unstacked(data.x[rows])
     return {

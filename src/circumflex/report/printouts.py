@@ -32,9 +32,8 @@ from circumflex.metrics.curves import (
     RocTest,
 )
 from circumflex.metrics.evaluation import ClassEvaluation, Evaluation
-from circumflex.results.effects import Effect
+from circumflex.results.effects import Effect, Importance
 from circumflex.results.explanation import Explanation
-from circumflex.results.importance import Importance
 
 _MOST_PREDICTORS, _MOST_POINTS = 20, 10
 

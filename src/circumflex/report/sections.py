@@ -36,9 +36,9 @@ from circumflex.report.plots.tree import tree_plot
 from circumflex.report.summary import Summary, summarise, summarise_comparison
 from circumflex.results.comparison import Comparison
 from circumflex.results.curves import calibration, roc
-from circumflex.results.drivers import Drivers
-from circumflex.results.residuals import residual_table
-from circumflex.results.trained import TrainedModel
+from circumflex.results.diagnostics import residual_table
+from circumflex.results.effects import Drivers
+from circumflex.results.trained import TrainedModel, record_of
 from circumflex.tables.encoding import decode_column
 
 #: In inches. At this width a plot's text can still be read on a phone.
@@ -148,7 +148,7 @@ def prediction_pictures(
     fit: TrainedModel, new: Any, predictions: PredictedRows, discretion: Discretion
 ) -> list[Picture]:
     """The plot of predictions against the truth, if the outcome has one. `new` are their rows."""
-    outcome, show_rows = fit.schema.outcome, discretion.show_rows
+    outcome, show_rows = record_of(fit).schema.outcome, discretion.show_rows
     if outcome.classes:
         caption = "Predicted against true classes" + (", in all resamples" if new is None else "")
         return [picture(caption, _CONFUSION, lambda: tabulate(predictions).plot())]
@@ -171,15 +171,16 @@ def n_bins(n_rows: int) -> int:
 
 
 def held_out_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
-    if fit.history is None or not fit.performance:
+    record = record_of(fit)
+    if record.history is None or not fit.performance:
         return None
-    pictures = prediction_pictures(fit, None, fit.held_out_predictions(), discretion)
-    has_roc = fit.positive is not None and fit.facts.probabilities
+    pictures = prediction_pictures(fit, None, record.held_out_predictions(), discretion)
+    has_roc = fit.positive is not None and record.facts.probabilities
     if has_roc:
         pictures.append(picture("Telling the classes apart", ROC, lambda: roc(fit).plot()))
-    if has_roc or isinstance(fit.schema.outcome, Survival):
+    if has_roc or isinstance(record.schema.outcome, Survival):
         caption = f"Can the {'probabilities' if has_roc else 'risks'} be trusted?"
-        bins = n_bins(fit.facts.n_rows)
+        bins = n_bins(record.facts.n_rows)
         pictures.append(picture(caption, CALIBRATION, lambda: calibration(fit, bins=bins).plot()))
     lead = "Each prediction here comes from a fit that had not seen that row."
     return Section("How well it predicts", lead, pictures=pictures) if pictures else None
@@ -190,7 +191,9 @@ def comparison_section(comparison: Comparison, discretion: Discretion) -> Sectio
     if len(comparison.fits) > 1:
         note = "A box holds the middle half of a model's scores. The table gives the means."
         pictures.append(picture("Scores in each resample", note, comparison.plot))
-    fits = {name: fit for name, fit in comparison.fits.items() if fit.facts.probabilities}
+    fits = {
+        name: fit for name, fit in comparison.fits.items() if record_of(fit).facts.probabilities
+    }
     if comparison.leader.positive is not None and len(fits) > 1:
         pictures.append(picture("Telling the classes apart", ROC, lambda: roc_plot(fits)))
     lead = f"{_RESAMPLING} Every method had the same rows. 'null' is having no model."
@@ -204,7 +207,7 @@ def tuning_section(fit: TrainedModel, discretion: Discretion) -> Section:
         # A spline's outer knots are its column's extremes.
         steps = [line for line in summary.steps if not any(term in line for term in fit.knots)]
         summary = replace(summary, steps=steps)
-    if len(fit.board.candidates) > 1:
+    if len(record_of(fit).board.candidates) > 1:
         lead += " Tuning does that for several settings, and keeps the one that is marked."
     if fit.performance:
         pictures.append(picture("Resampled scores", "The scores on held-out rows.", fit.plot))
@@ -213,12 +216,13 @@ def tuning_section(fit: TrainedModel, discretion: Discretion) -> Section:
 
 
 def final_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
+    record = record_of(fit)
     model, pictures = fit.final_model, []
     printout = str(model) if _may_print(model, discretion) else ""
     if isinstance(model, TreeLearner) and printout:
         note = "Follow the rules down. A box has its prediction, and its number of rows as n."
         pictures.append(picture("The tree", note, lambda: tree_plot(fit)))
-    if fit.history is not None and fit.schema.outcome.kind == "regression":
+    if record.history is not None and record.schema.outcome.kind == "regression":
         pictures += _residual_pictures(fit, discretion)
     leads, table, terms = _equation(fit, discretion)
     if isinstance(model, LinearModel):
@@ -232,9 +236,10 @@ def final_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
 
 
 def data_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
-    if fit.history is None or not fit.schema.columns:
+    record = record_of(fit)
+    if record.history is None or not record.schema.columns:
         return None
-    data, rows = fit.history.data, []
+    data, rows = record.history.data, []
     for at, column in enumerate(data.columns[:_MOST_ROWS]):
         values = data.cells([at])[:, 0]
         known = values[~np.isnan(values)]
@@ -283,7 +288,10 @@ def _residual_pictures(fit: TrainedModel, discretion: Discretion) -> list[Pictur
             picture("Residuals", fitted, lambda: diagnostic_plot(fit, "fitted")),
             picture("Residuals", bell, lambda: diagnostic_plot(fit, "qq")),
         ]
-    table, title = residual_table(fit).dropna(), f"Residuals for {fit.schema.outcome.name}"
+    table, title = (
+        residual_table(record_of(fit)).dropna(),
+        f"Residuals for {record_of(fit).schema.outcome.name}",
+    )
     residuals = table["residual"].to_numpy()
     by_fit = table["fitted"].to_numpy(), residuals, title, ("Fitted value", "Residual"), 0
     by_rank = normal_quantiles(residuals), residuals, title, ("Normal quantile", "Residual")
@@ -300,7 +308,10 @@ def _equation(
         table = fit.coefficient_table()
     except CircumflexError:
         return [], None, {}
-    table, titles = table[table["estimate"] != 0], {c.name: c.title for c in fit.predictor.design}
+    table, titles = (
+        table[table["estimate"] != 0],
+        {c.name: c.title for c in record_of(fit).predictor.design},
+    )
     is_rare = table.index.get_level_values(-1).isin(discretion.terms)
     table = table[~is_rare]
     leads, table = [_the_first(len(table), "coefficients")], table.head(_MOST_ROWS)

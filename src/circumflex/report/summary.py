@@ -14,7 +14,7 @@ from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
 from circumflex.pipeline.probabilities import Shift
 from circumflex.results.comparison import SIGNIFICANCE, Comparison
-from circumflex.results.trained import TrainedModel
+from circumflex.results.trained import TrainedModel, record_of
 from circumflex.search.base import TOLERANCE_PERCENT
 
 _MOST_ROWS = 30
@@ -51,8 +51,11 @@ class Summary:
 
 def summarise(fit: TrainedModel, name_resamples: bool = True) -> Summary:
     """A resample may be named after the group that it holds out, which a page may not show."""
-    facts = fit.facts
-    steps = [f"{step.name}: {step.describe()}" for step in fit.predictor.steps if step.describe()]
+    record = record_of(fit)
+    facts = record.facts
+    steps = [
+        f"{step.name}: {step.describe()}" for step in record.predictor.steps if step.describe()
+    ]
     return Summary(
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
         _data_lines(fit),
@@ -90,7 +93,7 @@ def summarise_comparison(comparison: Comparison, name_resamples: bool = True) ->
         _data_lines(leader),
         cautions(leader),
         [f"{label}: {steps}" for label, steps in board["preprocess"].items() if steps],
-        leader.facts.resampling,
+        record_of(leader).facts.resampling,
         _comparison_table(comparison),
         _comparison_verdicts(comparison),
         notes,
@@ -106,18 +109,19 @@ def comparison_text(comparison: Comparison) -> str:
 
 
 def _data_lines(fit: TrainedModel) -> list[str]:
-    facts = fit.facts
-    size = f"{count(facts.n_rows, 'row')}, {count(len(fit.schema.columns), 'predictor')}"
+    record = record_of(fit)
+    facts = record.facts
+    size = f"{count(facts.n_rows, 'row')}, {count(len(record.schema.columns), 'predictor')}"
     if facts.weighted:
         size += ", weighted"
-    outcome, *more = fit.schema.outcome.describe(facts.outcome_counts)
-    if fit.on_other_scale:
+    outcome, *more = record.schema.outcome.describe(facts.outcome_counts)
+    if record.shipped.on_other_scale:
         outcome += "; scores and predictions are on that scale"
-    return [size, outcome, *more, *fit.rescaling_notes(True)]
+    return [size, outcome, *more, *record.shipped.rescaling_notes(True)]
 
 
 def _new_value_lines(fit: TrainedModel) -> list[str]:
-    found = fit.estimates.new_value
+    found = record_of(fit).estimates.new_value
     if found is None or not found.clearly_worse:
         return []
     new, known = figures([found.new, found.known])
@@ -132,7 +136,7 @@ def _new_value_basis(found: NewValueScore, fit: TrainedModel) -> str:
     basis = f"measured in {count(found.n_folds, 'further fit')}"
     if found.member is not None:
         basis += f" of its heaviest member, {found.member}"
-    if found.n_rows < fit.facts.n_rows:
+    if found.n_rows < record_of(fit).facts.n_rows:
         basis += f", on {found.n_rows:,} of the rows"
     return basis
 
@@ -150,14 +154,14 @@ def _corrected_sentence(scores: dict[str, float], choice: str) -> str:
 
 
 def _shown_rows(fit: TrainedModel) -> list[int]:
-    board = fit.board
+    board = record_of(fit).board
     oriented = np.nan_to_num(board.oriented, nan=-np.inf)
     oriented[board.chosen] = np.inf
     return sorted(np.argsort(-oriented, kind="stable")[:_MOST_ROWS].tolist())
 
 
 def _score_table(fit: TrainedModel) -> Table:
-    board, rows = fit.board, _shown_rows(fit)
+    board, rows = record_of(fit).board, _shown_rows(fit)
     columns = {
         name: [setting(board.candidates[row].get(name)) for row in rows]
         for name in varying(board.candidates)
@@ -177,7 +181,7 @@ def _score_table(fit: TrainedModel) -> Table:
 
 def _member_steps(fit: TrainedModel) -> list[str]:
     users: dict[str, list[str]] = {}
-    for row in fit.estimates.members or ():
+    for row in record_of(fit).estimates.members or ():
         if row["weight"] and row["preprocess"]:
             users.setdefault(row["preprocess"], []).append(row["model"])
     return [f"{steps}, for {listing(models, 4)}" for steps, models in users.items()]
@@ -185,7 +189,7 @@ def _member_steps(fit: TrainedModel) -> list[str]:
 
 def _member_table(fit: TrainedModel) -> Table | None:
     """The models that `auto` blended, and the best few of those that it did not."""
-    if not fit.estimates.members:
+    if not record_of(fit).estimates.members:
         return None
     board = fit.leaderboard
     board = board.head(int((board["weight"] > 0).sum()) + _MOST_UNUSED)
@@ -197,9 +201,10 @@ def _member_table(fit: TrainedModel) -> Table | None:
 
 
 def _member_verdicts(fit: TrainedModel) -> list[str]:
-    if not fit.estimates.members:
+    record = record_of(fit)
+    if not record.estimates.members:
         return []
-    board = fit.leaderboard.sort_values(fit.metric, ascending=fit.board.sign < 0)
+    board = fit.leaderboard.sort_values(fit.metric, ascending=record.board.sign < 0)
     lines = [
         f"The blend of {int((board['weight'] > 0).sum())} of {count(len(board), 'model')}, "
         f"allowing for every choice: {_spell_scores(fit.performance)}."
@@ -213,42 +218,43 @@ def _member_verdicts(fit: TrainedModel) -> list[str]:
 
 
 def _verdicts(fit: TrainedModel) -> list[str]:
-    board, lines = fit.board, []
+    record = record_of(fit)
+    board, lines = record.board, []
     tuned = varying(board.candidates)
     if len(board.candidates) > _MOST_ROWS:
         lines.append(f"These are the best {_MOST_ROWS} of {len(board.candidates):,}; see .results.")
-    constant = {k: v for k, v in (fit.facts.fixed | fit.best_tune).items() if k not in tuned}
+    constant = {k: v for k, v in (record.facts.fixed | fit.best_tune).items() if k not in tuned}
     if constant:
         lines.append(f"Held constant: {spell_params(constant)}.")
     if tuned:
         chosen = spell_params({name: fit.best_tune[name] for name in tuned})
         lines.append(f"Chosen by {_rule(fit)}{_before(fit)}: {chosen}.")
-    if fit.facts.edges:
-        edges = " and ".join(f"the {edge} {name}" for name, edge in fit.facts.edges.items())
+    if record.facts.edges:
+        edges = " and ".join(f"the {edge} {name}" for name, edge in record.facts.edges.items())
         lines.append(f"That is at the edge of the grid, with {edges}: a wider one may do better.")
-    if fit.facts.learned:
+    if record.facts.learned:
         lines.append(
-            f"Found in the resamples, for the final fit: {spell_params(fit.facts.learned)}."
+            f"Found in the resamples, for the final fit: {spell_params(record.facts.learned)}."
         )
-    if fit.chose:
-        choice = fit.estimates.choice or "tuning"
+    if record.chose:
+        choice = record.estimates.choice or "tuning"
         lines.append(_corrected_sentence(fit.corrected_performance(), choice))
-    if side := {"AUC" if name == "ROC" else name: v for name, v in fit.side_scores().items()}:
+    if side := {"AUC" if name == "ROC" else name: v for name, v in record.side_scores().items()}:
         lines.append(f"On the same held-out rows: {_spell_scores(side)}.")
     if fit.baseline:
         lines.append(f"With no predictors (the null model): {_spell_scores(fit.baseline)}.")
     for name, scores in fit.baselines.iloc[1:].iterrows():
         lines.append(f"The baseline '{name}', on the same rows: {_spell_scores(scores.to_dict())}.")
-    if len(ahead := fit.estimates_by_horizon()) > 1:
+    if len(ahead := record.estimates_by_horizon()) > 1:
         steps = list(ahead)
         shown = dict.fromkeys(steps[round(at)] for at in np.linspace(0, len(steps) - 1, 4))
         scores = ", ".join(f"{score(ahead[step][0])} at {step}" for step in shown)
         lines.append(f"{fit.metric} by steps ahead: {scores}. See .by_horizon.")
     if f"{fit.metric}632+" in board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
-    if hasattr(fit.predictor.model, "verdict") and not fit.estimates.members:
-        lines.append(fit.predictor.model.verdict())
-    if fit.estimates.kept:
+    if (verdict := record.predictor.model.verdict()) and not record.estimates.members:
+        lines.append(verdict)
+    if record.estimates.kept:
         often = fit.selection_frequency.head(_MOST_KEPT).loc[lambda shares: shares > 0]
         shares = ", ".join(f"'{name}' {share:.0%}" for name, share in often.items())
         lines.append(f"Kept most often in the resamples: {shares}. See .selection_frequency.")
@@ -260,8 +266,9 @@ def _spell_scores(scores: dict[str, float]) -> str:
 
 
 def _rule(fit: TrainedModel) -> str:
-    best = f"the {'largest' if fit.board.sign > 0 else 'smallest'} {fit.metric}"
-    if (ideal := fit.board.metrics[0].ideal) is not None:
+    record = record_of(fit)
+    best = f"the {'largest' if record.board.sign > 0 else 'smallest'} {fit.metric}"
+    if (ideal := record.board.metrics[0].ideal) is not None:
         best = f"the {fit.metric} nearest to {ideal:g}"
     return {
         "best": best,
@@ -272,15 +279,17 @@ def _rule(fit: TrainedModel) -> str:
 
 def _before(fit: TrainedModel) -> str:
     """A later adjustment can leave another candidate with the best score."""
-    oriented = np.nan_to_num(fit.board.oriented, nan=-np.inf)
-    later = any(each.stage > Shift.stage for each in fit.predictor.adjustments)
-    is_beaten = oriented.max() > oriented[fit.board.chosen]
+    record = record_of(fit)
+    oriented = np.nan_to_num(record.board.oriented, nan=-np.inf)
+    later = any(each.stage > Shift.stage for each in record.predictor.adjustments)
+    is_beaten = oriented.max() > oriented[record.board.chosen]
     return ", before the change below" if later and is_beaten else ""
 
 
 def _threshold_lines(fit: TrainedModel) -> list[str]:
-    adjustments = fit.predictor.adjustments
-    lines = list(filter(None, (each.describe(fit.schema.outcome) for each in adjustments)))
+    record = record_of(fit)
+    adjustments = record.predictor.adjustments
+    lines = list(filter(None, (each.describe(record.schema.outcome) for each in adjustments)))
     if fit.threshold not in (None, 0.5):
         chance = f"{fit.threshold:.4g}"
         lines.append(f"Threshold: a row is '{fit.positive}' from a probability of {chance}.")
@@ -320,13 +329,14 @@ def _comparison_verdicts(comparison: Comparison) -> list[str]:
         )
     else:
         lines.append("With one score for each method, their differences cannot be tested.")
-    if len(comparison.fits) > 1 or comparison.leader.chose:
+    if len(comparison.fits) > 1 or record_of(comparison.leader).chose:
         lines.append(
             _corrected_sentence(
-                comparison.corrected_performance(), comparison.best.estimates.choice or "tuning"
+                comparison.corrected_performance(),
+                record_of(comparison.best).estimates.choice or "tuning",
             )
         )
     lines += _threshold_lines(comparison.best)
-    if comparison.best.predictor is not comparison.leader.predictor:
+    if record_of(comparison.best).predictor is not record_of(comparison.leader).predictor:
         lines.append(f"With that, {label} scores {_spell_scores(comparison.best.performance)}.")
     return lines

@@ -28,8 +28,8 @@ from circumflex.report.overview import Standing, glossary
 from circumflex.report.printouts import WEIGHTED, calibration_columns, spelled, subgroup_columns
 from circumflex.report.sections import Section, picture
 from circumflex.results.curves import usual_thresholds
-from circumflex.results.drift import drift
-from circumflex.results.trained import TrainedModel
+from circumflex.results.trained import TrainedModel, record_of, trained_model
+from circumflex.results.validating import drift
 
 _NET_BENEFIT = (
     "Net benefit is the events caught per row, less the false alarms, which count for more at a "
@@ -63,15 +63,16 @@ class Validation:
         original_scale: OriginalScale,
         discretion: Discretion,
     ) -> None:
+        record = record_of(fit)
         self.fit, self.new, self.discretion = fit, new, discretion
         self.evaluation = found = fit.evaluate(
             new, by=by, groups=groups, original_scale=original_scale
         )
         null, self.no_model = _without_model(fit, new, found, original_scale)
-        metric = fit.board.metrics[0]
+        metric = record.board.metrics[0]
         if metric.name not in found.scores:
             metric = named_metric(next(iter(found)))
-        rescaled = fit.rescaling(original_scale) is not None
+        rescaled = record.rescaling(original_scale) is not None
         interval = found.intervals[metric.name]
         lead = difference_interval(metric, found.predictions, null.predictions, LEVEL)
         baselines = {name: each[metric.name] for name, each in found.baselines.items()}
@@ -81,7 +82,7 @@ class Validation:
         # Scores of ranking do not move with how common the event is, so they compare best.
         ranking = [name for name in ("Concordance", "ROC") if name in found.scores]
         self.compared_by = (
-            named_metric(ranking[0]) if ranking and fit.schema.outcome.n_classes < 3 else metric
+            named_metric(ranking[0]) if ranking and record.schema.outcome.n_classes < 3 else metric
         )
         self.findings = [short(discretion.applied(each), 160) for each in found.cautions[:1]]
         self.reservations: list[str] = []
@@ -137,7 +138,7 @@ class Validation:
         return rows if rows.has_both_classes else None
 
     def _calibrations(self) -> list[Section]:
-        outcome, predictions = self.fit.schema.outcome, self.evaluation.predictions
+        outcome, predictions = record_of(self.fit).schema.outcome, self.evaluation.predictions
         if (rows := self._scored()) is not None:
             return [
                 self._calibration(rows, "probabilities", f"be '{short(rows.positive)}'", "were")
@@ -213,7 +214,7 @@ class Validation:
         if not found.subgroups:
             return None
         lead = "In brackets are 95% intervals. Where they overlap much, a gap may be chance."
-        values = new_rows.column_beside(self.new, self.fit.schema, by, "by")
+        values = new_rows.column_beside(self.new, record_of(self.fit).schema, by, "by")
         names = self.discretion.bands(list(found.subgroups), values)
         least = 1 if self.discretion.show_rows else LEAST_ROWS
         named = zip(names, found.subgroups.values(), strict=True)
@@ -267,17 +268,19 @@ def _without_model(
     fit: TrainedModel, new: Any, found: Evaluation, original_scale: OriginalScale
 ) -> tuple[Evaluation, str]:
     """The scores of having no model, and what that means."""
+    record = record_of(fit)
     meaning = "Having no model means giving every row the same prediction"
-    if not fit.classes and not isinstance(fit.schema.outcome, Survival):
-        bare = replace(fit.predictor, model=fit.predictor.null, adjustments=[])
-        null = replace(fit, predictor=bare).evaluate(new, original_scale=original_scale)
+    if not fit.classes and not isinstance(record.schema.outcome, Survival):
+        bare = replace(record.predictor, model=record.predictor.null, adjustments=[])
+        no_model = replace(record, shipped=replace(record.shipped, predictor=bare))
+        null = trained_model(no_model).evaluate(new, original_scale=original_scale)
         return null, f"{meaning}, from the training rows."
     # With the training rows' rates, it would share any fault in the level of the model's.
-    rows = new_rows.read_new_rows(new, fit.schema)[0]
-    offset = fit.predictor.transform(rows).offset
+    rows = new_rows.read_new_rows(new, record.schema)[0]
+    offset = record.predictor.transform(rows).offset
     rows = replace(rows, offset=None if offset is None else np.nan_to_num(offset))
     prediction = rows.outcome.null_model(rows).predict_dataset(rows)
     null = evaluate_predictions(
-        replace(found.predictions, prediction=prediction), fit.board.metrics
+        replace(found.predictions, prediction=prediction), record.board.metrics
     )
     return null, f"{meaning}, from how often the outcome happened in these rows."

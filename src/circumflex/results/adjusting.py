@@ -1,20 +1,119 @@
-"""What is still known of a trained model's scores once it has another adjustment."""
+"""A trained model with one more adjustment, learned from its held-out rows or from new ones."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from circumflex.core.errors import keyword
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, count, keyword
+from circumflex.core.method import Method, Params
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import Note
+from circumflex.engine.experiment import own_folds
+from circumflex.engine.recipes import Adjusted, Tuned, adjust_fit
+from circumflex.engine.runner import RunOptions
 from circumflex.engine.scoring import Scoreboard
+from circumflex.intake import new_rows
+from circumflex.intake.seen_rows import RowSketch
 from circumflex.metrics.metric import named_metric
-from circumflex.pipeline.adjustment import Adjustment
-from circumflex.results.facts import Estimates
+from circumflex.pipeline.adjustment import Adjustment, including
+from circumflex.pipeline.predictor import Predictor
+from circumflex.results.finishing import score_baseline
+from circumflex.results.record import Estimates, Record
+from circumflex.results.saving import without_rows
+from circumflex.results.validating import overlap_cautions
+from circumflex.search.searches import GridSearch
 
 
-def unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, list[Note]]:
+def adjusted(record: Record, adjustment: Adjustment) -> Record:
+    """A copy with the adjustment, and with the scores that it then earns."""
+    if not isinstance(adjustment, Adjustment):
+        raise CircumflexError(f"Give an instance of a subclass of Adjustment, not {adjustment!r}.")
+    record.require_adjustable(adjustment)
+    copy, has_rows = _with_adjusted_recipe(record, adjustment), record.history is not None
+    if has_rows and record.board.resample_names:
+        fit = adjust_fit(record.as_fit(), adjustment, record.facts.threads)
+        predictor, copy.board, copy.history = fit.predictor, fit.board, fit.history
+    else:
+        adjustments = including(record.predictor.adjustments, adjustment)
+        predictor = record.predictor.with_adjustments(adjustments)
+        copy.board, notes = _unscored(adjustment, record.board)
+        copy.notes += notes
+    copy.shipped = record.shipped.with_predictor(predictor)
+    copy.estimates = _still_true(record.estimates, adjustment, record.board, has_rows)
+    return copy
+
+
+def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
+    """A copy in which it, and the adjustments after it, are learned from `new` and scored there."""
+    adjustment.check(record.schema.outcome)
+    record.shipped.require_probabilities("Recalibration")
+    rows, remarks = new_rows.read_new_rows(new, record.schema)
+    if rows.outcome != record.schema.outcome or not np.ptp(rows.y):
+        raise CircumflexError(
+            "Recalibration needs rows of several of the model's classes, and of no other. Give "
+            "such rows."
+        )
+    adjustments = including(record.predictor.adjustments, adjustment)
+    first = adjustments.index(adjustment)
+    before = record.predictor.with_adjustments(adjustments[:first])
+    _, troubles = new_rows.predict_new_rows(before, record.schema, rows)
+    remarks = [*overlap_cautions(record, rows), *remarks, *troubles]
+    baseline, _ = new_rows.baseline_of(new, record.schema, rows)
+    rows = replace(rows, rows=None)
+
+    recipe: Method = Frozen(before)
+    for each in adjustments[first:]:
+        recipe = Adjusted(recipe, each)
+    folds, metrics = own_folds(rows, 0), tuple(m for m in record.board.metrics if m.can_score)
+    fit = Tuned(recipe, GridSearch([{}]), metrics).run(rows, folds, RunOptions())
+
+    predictor = before.with_adjustments(before.adjustments + fit.predictor.adjustments)
+    resampling = f"{folds.description}, of the {count(len(rows), 'row')} that recalibrated it"
+    copy = replace(
+        _with_adjusted_recipe(record, adjustment),
+        shipped=record.shipped.with_predictor(predictor),
+        board=replace(fit.board, candidates=[record.board.candidates[record.board.chosen]]),
+        facts=replace(record.facts, resampling=resampling, n_scored=1, edges={}),
+        notes=[Note("data", remark) for remark in remarks],
+        history=fit.history,
+        index=pd.RangeIndex(len(rows)),
+        all_rows=None,
+        estimates=Estimates(
+            column_summaries=record.column_summaries(),
+            sketches=record.sketches() | {"recalibrated": RowSketch.of(rows, record.schema)},
+            exposures=without_rows(record).estimates.exposures,
+            given_baseline=score_baseline(baseline, fit.history, fit.board)[0],
+        ),
+    )
+    copy.settle()
+    return replace(copy, history=None, index=None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frozen(Method):
+    """A method that learns nothing from its rows, because its `predictor` is fitted already."""
+
+    predictor: Predictor
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        return self.predictor
+
+
+def _with_adjusted_recipe(record: Record, adjustment: Adjustment) -> Record:
+    """A copy that would learn the adjustment too, if it were refitted."""
+    copy = replace(record, notes=list(record.notes))
+    if record.recipe is not None and record.chosen is not None:
+        copy.recipe = Adjusted(record.recipe, adjustment)
+        copy.chosen = Adjusted(record.chosen, adjustment)
+    return copy
+
+
+def _unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, list[Note]]:
     """Without held-out predictions, the scores that the adjustment would change are unknown."""
     changed = [adjustment.changes(metric) for metric in board.metrics]
     if not board.resample_names or not any(changed):
@@ -29,22 +128,21 @@ def unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, lis
     return board.without_scores(changed), [Note("data", message)]
 
 
-def still_true(
-    estimates: Estimates, adjustment: Adjustment, board: Scoreboard, kept: bool
+def _still_true(
+    estimates: Estimates, adjustment: Adjustment, board: Scoreboard, has_rows: bool
 ) -> Estimates:
-    """The estimates that the adjustment leaves as they were. With the history `kept`, the others
+    """The estimates that the adjustment leaves as they were. If it `has_rows`, the others
     are worked out again on first use.
     """
     corrected, side_scores = estimates.corrected, estimates.side_scores or {}
     if corrected is not None and adjustment.changes(board.metrics[0]):
-        again = kept and board.metrics[0].can_score
+        again = has_rows and board.metrics[0].can_score
         corrected = None if again else dict.fromkeys(corrected, np.nan)
     unchanged = {k: v for k, v in side_scores.items() if not adjustment.changes(named_metric(k))}
     return replace(
         estimates,
         corrected=corrected,
         choice=estimates.choice if corrected else "",
-        side_scores=None if kept else unchanged,
-        interval=None,
+        side_scores=None if has_rows else unchanged,
         by_horizon=None,
     )

@@ -15,7 +15,7 @@ from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.linear.printing import NO_TESTS_AFTER_SELECTION
 from circumflex.methods.selection import SelectedModel
 from circumflex.pipeline.predictor import Predictor
-from circumflex.results.record import ModelRecord
+from circumflex.results.predicting import TablePredictor
 
 _BEFORE_ADJUSTMENT = (
     "This is the equation before the probabilities are adjusted, so it does not give the model's "
@@ -23,14 +23,14 @@ _BEFORE_ADJUSTMENT = (
 )
 
 
-def shown_model(fit: ModelRecord) -> Model:
+def shown_model(shipped: TablePredictor) -> Model:
     """The model with its adjustments where they can be written in, and with no invalid test."""
-    model, reason = _with_adjustments(fit), _why_no_tests(fit.predictor)
+    model, reason = _with_adjustments(shipped), _why_no_tests(shipped.predictor)
     if model is None:
-        model, reason = _inner(fit.predictor.model), _BEFORE_ADJUSTMENT
+        model, reason = _inner(shipped.predictor.model), _BEFORE_ADJUSTMENT
     if reason and isinstance(model, LinearModel):
         model = model.without_tests(reason)
-    whole = fit.predictor.model
+    whole = shipped.predictor.model
     return replace(whole, model=model) if isinstance(whole, SelectedModel) else model
 
 
@@ -38,11 +38,11 @@ def _inner(model: Model) -> Model:
     return model.model if isinstance(model, SelectedModel) else model
 
 
-def _with_adjustments(fit: ModelRecord) -> Model | None:
-    has_offset = any(isinstance(step, Design) and step.offsets for step in fit.predictor.steps)
-    model = _inner(fit.predictor.model)
-    for adjustment in fit.predictor.adjustments:
-        folded = adjustment.fold_into(model, fit.schema.outcome, has_offset)
+def _with_adjustments(shipped: TablePredictor) -> Model | None:
+    has_offset = any(isinstance(step, Design) and step.offsets for step in shipped.predictor.steps)
+    model = _inner(shipped.predictor.model)
+    for adjustment in shipped.predictor.adjustments:
+        folded = adjustment.fold_into(model, shipped.schema.outcome, has_offset)
         if folded is None:
             return None
         model = folded
@@ -65,25 +65,25 @@ def _why_no_tests(predictor: Predictor) -> str:
 
 
 def coefficient_table(
-    fit: ModelRecord, level: float, exponentiate: bool, counts: bool
+    shipped: TablePredictor, level: float, exponentiate: bool, counts: bool
 ) -> pd.DataFrame:
-    model = shown_model(fit)
-    design = fit.predictor.design
+    model = shown_model(shipped)
+    design = shipped.predictor.design
     if isinstance(model, SelectedModel):
         design, model = tuple(design[at] for at in model.positions), model.model
     if not isinstance(model, LinearModel):
         raise CircumflexError(
-            f"The method '{fit.facts.method}' has no coefficients. "
+            f"The method '{shipped.method}' has no coefficients. "
             f"{either('effect() and explain()', 'The commands effect and explain')} show what any "
             "model does, and 'lm', 'glm' and 'glmnet' give an equation."
         )
-    if _with_adjustments(fit) is None:
+    if _with_adjustments(shipped) is None:
         raise CircumflexError(
             "This model's probabilities are adjusted in a way that no equation can hold. One can "
             "hold calibrated('logistic') for two classes, or with an offset "
             "calibrated('intercept'). effect() shows what any model does."
         )
-    factors, shifts = affine_map(fit.predictor.steps, design)
+    factors, shifts = affine_map(shipped.predictor.steps, design)
     if np.isnan(factors).any():
         bent = [column.name for column, a in zip(design, factors, strict=True) if np.isnan(a)]
         raise CircumflexError(
@@ -97,16 +97,16 @@ def coefficient_table(
         own = equation.unscaled(-shifts / factors, 1 / factors)
         table = own.table(level)[["estimate", "error", "lower", "upper", "p"]]
         if exponentiate:
-            table = _exponentiated(table, own.ratio, fit)
+            table = _exponentiated(table, own.ratio, shipped)
         terms = [*own.names[: own.n_constants], *(c.term or c.name for c in design)]
         tables[own.label] = table.assign(term=terms, term_p=[term_p.get(t, np.nan) for t in terms])
     table = next(iter(tables.values())) if len(tables) == 1 else pd.concat(tables)
-    positive = fit.schema.outcome.positive_label
+    positive = shipped.schema.outcome.positive_label
     return table if positive is None else table.rename_axis(columns=f"for '{positive}'")
 
 
-def _exponentiated(table: pd.DataFrame, ratio: str | None, fit: ModelRecord) -> pd.DataFrame:
-    node = fit.schema.term.node
+def _exponentiated(table: pd.DataFrame, ratio: str | None, shipped: TablePredictor) -> pd.DataFrame:
+    node = shipped.schema.term.node
     if ratio is None and not (node.kind == "log" and len(node.arguments) == 1):
         raise CircumflexError(
             "These coefficients are differences, so their exponentials mean nothing. Leave out "
@@ -115,3 +115,8 @@ def _exponentiated(table: pd.DataFrame, ratio: str | None, fit: ModelRecord) -> 
     # Where the classes are separated, a bound is rightly infinite.
     with np.errstate(over="ignore"):
         return table.drop(columns="error").assign(**np.exp(table[["estimate", "lower", "upper"]]))
+
+
+def spline_knots(predictor: Predictor) -> dict[str, list[float]]:
+    designs = (step for step in predictor.steps if isinstance(step, Design))
+    return {term: knots.tolist() for design in designs for term, knots in design.knots.items()}

@@ -1,22 +1,26 @@
-"""What `compare` returns."""
+"""Several models on the same resamples: what `compare` and `resamples` return."""
 
 from __future__ import annotations
 
+import html
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from circumflex.analysis.correction import corrected_scores
+from circumflex.analysis.scores import corrected_scores
 from circumflex.core.arrays import Floats
 from circumflex.core.display import plain, render
+from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.files import PathLike
 from circumflex.core.notes import spell_params
-from circumflex.metrics.inference import corrected_test, held_out_ratio, holm
-from circumflex.results.resamples import Resampled, resamples
-from circumflex.results.trained import TrainedModel
+from circumflex.metrics.built_in import built_in_name, metric_title
+from circumflex.metrics.inference import corrected_test, held_out_ratio, holm, read_level
+from circumflex.results.trained import TrainedModel, record_of, trained_model
 
 SIGNIFICANCE = 0.05
 CHOICE = "the choice of method and its tuning"
@@ -50,12 +54,10 @@ class Comparison:
         """The best fit. Its corrected score allows for the choice of method too."""
         if len(self.fits) == 1:
             return self.leader
-        contests = [fit.contest for fit in self.fits.values()]
-        corrected = corrected_scores(contests)
-        return replace(
-            self.leader,
-            estimates=replace(self.leader.estimates, corrected=corrected, choice=CHOICE),
-        )
+        leader, *_ = records = [record_of(fit) for fit in self.fits.values()]
+        corrected = corrected_scores([record.candidates_scored for record in records])
+        estimates = replace(leader.estimates, corrected=corrected, choice=CHOICE)
+        return trained_model(replace(leader, estimates=estimates))
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
@@ -66,15 +68,18 @@ class Comparison:
         """
         leader, metric = self.leader, self.leader.metric
         rows = {label: _row(fit) for label, fit in self.fits.items()}
-        scores = {k: fit.board.by_resample[fit.board.chosen, :, 0] for k, fit in self.fits.items()}
-        for name, each in leader.baselines_by_resample().items():
+        scores = {
+            k: record_of(fit).board.by_resample[record_of(fit).board.chosen, :, 0]
+            for k, fit in self.fits.items()
+        }
+        for name, each in record_of(leader).baselines_by_resample().items():
             if name not in {*rows, *self.failures, *self.untried}:
                 scores[name], means = each[:, 0], leader.baselines.loc[name]
                 rows[name] = {"method": name, **means, f"{metric}SD": pd.Series(each[:, 0]).std()}
         table = pd.DataFrame.from_dict(rows, orient="index").assign(p_value=self._p_values(scores))
         table["near_best"] = (table["p_value"] >= SIGNIFICANCE) | (table.index == self.best_label)
         table = table.sort_values(
-            metric, key=lambda s: -leader.board.metrics[0].oriented(s), kind="stable"
+            metric, key=lambda s: -record_of(leader).board.metrics[0].oriented(s), kind="stable"
         )
         table = table.reindex([*table.index, *self.untried, *self.failures]).assign(
             failure=pd.Series(self.failures, dtype=object)
@@ -116,7 +121,7 @@ class Comparison:
         best, *others = scores.values()
         if len(best) < 2:
             return np.full(len(scores), np.nan)
-        ratio = held_out_ratio(self.leader.kept_history().experiment.resamples)
+        ratio = held_out_ratio(record_of(self.leader).kept_history().experiment.resamples)
         tests = [corrected_test(best, other, ratio).p_value for other in others]
         return np.append(np.nan, holm(np.array(tests)))
 
@@ -128,11 +133,197 @@ class Comparison:
 
 
 def _row(fit: TrainedModel) -> dict[str, Any]:
+    record = record_of(fit)
     return {
         "method": fit.method,
         **fit.performance,
-        f"{fit.metric}SD": fit.board.deviations[fit.board.chosen, 0],
-        "seconds": fit.facts.seconds,
-        "preprocess": ", ".join(fit.kept_history().pipeline.chain.names),
+        f"{fit.metric}SD": record.board.deviations[record.board.chosen, 0],
+        "seconds": record.facts.seconds,
+        "preprocess": ", ".join(record.kept_history().pipeline.chain.names),
         "best_tune": spell_params(fit.best_tune),
     }
+
+
+_STATISTICS = {
+    "min": "Min.",
+    "25%": "1st Qu.",
+    "50%": "Median",
+    "mean": "Mean",
+    "75%": "3rd Qu.",
+    "max": "Max.",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Resampled:
+    """`scores` has a table for each metric, with a row per resample and a column per model."""
+
+    scores: dict[str, pd.DataFrame]
+    maximize: dict[str, bool]
+    #: Held-out rows to distinct training rows.
+    ratio: float
+    positive: Any = None
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(self.scores)
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.scores[self.metrics[0]].columns)
+
+    @property
+    def values(self) -> pd.DataFrame:
+        """A row per resample, and a column such as `knn~Accuracy` per model and metric."""
+        columns = {f"{m}~{name}": self.scores[name][m] for m in self.models for name in self.scores}
+        return pd.DataFrame(columns).rename_axis("Resample").reset_index()
+
+    def summary(self) -> pd.DataFrame:
+        """The spread of each metric for each model."""
+        tables = {
+            name: table.describe().T[list(_STATISTICS)].assign(**{"NA's": table.isna().sum()})
+            for name, table in self.scores.items()
+        }
+        return pd.concat(tables, names=["metric", "model"]).rename(columns=_STATISTICS)
+
+    def diff(
+        self,
+        metric: str | None = None,
+        *,
+        test: str = "corrected",
+        adjust: str = "holm",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The mean of `first` less `second` for each pair, with its interval and p-value.
+
+        Args:
+            metric: By default, the first.
+            test: `"corrected"` is the resampled t-test of Nadeau and Bengio. `"paired"` is
+                caret's, which takes the resamples for independent and finds false differences.
+            adjust: `"holm"` or `"none"`, for `p_value`. Each interval stands for its pair alone.
+            level: The intervals' confidence.
+        """
+        table, level = self.scores[self.metric_named(metric)], read_level(level)
+        ratio = self.ratio * (match_name("test", test, ("corrected", "paired")) == "corrected")
+        rows = []
+        for first, second in combinations(table.columns, 2):
+            found = corrected_test(table[first].to_numpy(), table[second].to_numpy(), ratio)
+            rows.append((first, second, found.value, *found.interval(level), found.p_value))
+        pairs = pd.DataFrame(rows, columns=["first", "second", "difference", "lower", "upper", "p"])
+        raw = pairs.pop("p").to_numpy()
+        adjusted = match_name("adjustment", adjust, ("holm", "none")) == "holm"
+        pairs = pairs.assign(p_value=holm(raw) if adjusted else raw, p_unadjusted=raw)
+        name = self.metric_named(metric)
+        title = metric_title(name, self.positive)
+        return pairs if title == name else pairs.rename_axis(columns=title)
+
+    def plot(self, kind: str = "box", metric: str | None = None, *, ax: Any = None) -> Any:
+        """Each model's scores as a `"box"`, or their mean and 95% interval as a `"dot"`."""
+        return render("resamples_plot", self, match_name("kind", kind, ("box", "dot")), metric, ax)
+
+    def metric_named(self, metric: str | None) -> str:
+        if metric is None:
+            return self.metrics[0]
+        spelled = metric if metric in self.scores else built_in_name(metric) or metric
+        return match_name("metric", spelled, self.scores, "among those that every model has")
+
+    def __repr__(self) -> str:
+        n_resamples = len(self.scores[self.metrics[0]])
+        body = self.summary().to_string(float_format="{:.4f}".format)
+        heading = f"{len(self.models)} models on the same {n_resamples} resamples"
+        return f"{heading}{self._positive_line()}\n\n{body}"
+
+    def _repr_html_(self) -> str:
+        table = self.summary().to_html(float_format="{:.4f}".format)
+        return f"{html.escape(self._positive_line())}{table}"
+
+    def _positive_line(self) -> str:
+        depends = any(metric_title(name, self.positive) != name for name in self.metrics)
+        return f"\nPositive class: '{self.positive}'" if depends else ""
+
+
+def resamples(fits: Any) -> Resampled:
+    """Gather the resampled scores of fits that share their data, resamples and weights.
+
+    Give a dict from names to trained models, a list of them, or the result of `compare`.
+
+    >>> import circumflex as cx
+    >>> cars = cx.load_dataset("mtcars")
+    >>> fits = {name: cx.train(f"mpg ~ {name}", cars, method="lm") for name in ("wt", "qsec")}
+    >>> cx.resamples(fits).diff()[["first", "second"]].to_numpy().tolist()
+    [['wt', 'qsec']]
+    """
+    named = alike_fits(fits, "resamples")
+    first = next(iter(named.values()))
+    if len(record_of(first).board.resample_names) < 2:
+        raise CircumflexError(
+            "These models have one score each, from a single or pooled resample, so they have no "
+            "spread to compare. Train them with TrainControl('cv') or another of many resamples."
+        )
+    tables = {name: fit.resample.set_index("Resample") for name, fit in named.items()}
+    shared = [
+        m for m in record_of(first).board.metrics if all(m.name in each for each in tables.values())
+    ]
+    if not shared:
+        raise CircumflexError("These models share no metric. Train them with the same metric=.")
+    index = record_of(first).board.resample_names
+    scores = {
+        metric.name: pd.DataFrame({k: np.array(t[metric.name]) for k, t in tables.items()}, index)
+        for metric in shared
+    }
+    ratio = held_out_ratio(record_of(first).kept_history().experiment.resamples)
+    return Resampled(
+        scores, {metric.name: metric.maximize for metric in shared}, ratio, first.positive
+    )
+
+
+def alike_fits(given: Any, caller: str) -> dict[str, TrainedModel]:
+    """Two or more named fits, from a dict, a list or a comparison, once shown to be alike."""
+    given = getattr(given, "fits", given)
+    fits = list(given.values() if isinstance(given, Mapping) else _items(given))
+    if len(fits) < 2 or not all(isinstance(fit, TrainedModel) for fit in fits):
+        raise CircumflexError(
+            f"{caller} takes two or more trained models: {caller}({{'a': first, 'b': second}})."
+        )
+    names = given if isinstance(given, Mapping) else distinct_labels(fit.method for fit in fits)
+    named = dict(zip(map(str, names), fits, strict=True))
+    (first_name, first), *others = named.items()
+    for name, fit in others:
+        if difference := _difference(first, fit, caller):
+            raise CircumflexError(
+                f"'{first_name}' and '{name}' have different {difference}, so they cannot be set "
+                "side by side. Train both with the same data, control, seed, weights and positive "
+                "class, or use compare()."
+            )
+    return named
+
+
+def distinct_labels(names: Iterable[str]) -> list[str]:
+    """`knn`, `knn 2`, and so on where a name repeats."""
+    seen: dict[str, int] = {}
+    labels = []
+    for name in names:
+        seen[name] = seen.get(name, 0) + 1
+        labels.append(name if seen[name] == 1 else f"{name} {seen[name]}")
+    return labels
+
+
+def _items(given: Any) -> Iterable[Any]:
+    return given if isinstance(given, Iterable) else [given]
+
+
+def _difference(first: TrainedModel, second: TrainedModel, caller: str) -> str:
+    one, other = (
+        record_of(fit).resampled_history(f"{caller}()").experiment for fit in (first, second)
+    )
+    outcomes = one.data.outcome, other.data.outcome
+    same = {
+        "outcomes": outcomes[0].classes == outcomes[1].classes
+        and np.array_equal(one.data.y, other.data.y),
+        "times to predict at": outcomes[0].places == outcomes[1].places,
+        "positive classes": first.positive == second.positive,
+        "weights": np.array_equal(one.data.weights_or_ones, other.data.weights_or_ones),
+        "resamples": one.pooled == other.pooled
+        and one.resamples.fingerprint == other.resamples.fingerprint,
+    }
+    return next((what for what, is_same in same.items() if not is_same), "")

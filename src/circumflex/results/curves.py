@@ -11,6 +11,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, listing, match_name
+from circumflex.metrics.censored import scored_at
 from circumflex.metrics.curves import (
     Calibration,
     DecisionCurve,
@@ -19,7 +20,7 @@ from circumflex.metrics.curves import (
     Roc,
     RocTest,
 )
-from circumflex.metrics.inference import read_level
+from circumflex.metrics.inference import class_statistics, read_level, share
 from circumflex.metrics.inputs import (
     event_position,
     named_event,
@@ -29,9 +30,11 @@ from circumflex.metrics.inputs import (
     read_weights,
 )
 from circumflex.metrics.predicted_rows import ScoredRows
-from circumflex.results.alike import distinct_labels
-from circumflex.results.at_a_time import risks_at
-from circumflex.results.trained import TrainedModel
+from circumflex.outcomes.survival import Survival, spell_time
+from circumflex.pipeline.threshold import Threshold, held_out_sweep, read_proportion
+from circumflex.results.comparison import distinct_labels
+from circumflex.results.trained import TrainedModel, record_of, shipped_part
+from circumflex.results.validating import predictions_for
 from circumflex.tables.column_types import level_key
 
 _MOST_BINS = 1000
@@ -210,7 +213,7 @@ def decision_curve(
     arrays, models = {"score": score, "observed": observed, "weights": weights}, {}
     for name, each in (fits if isinstance(fits, Mapping) and fits else {"model": fit}).items():
         if isinstance(each, TrainedModel) and not _is_over_time(each, time):
-            each.require_probabilities("A decision curve")
+            shipped_part(each).require_probabilities("A decision curve")
         averaged, as_made = _read(each, new, positive, time, by_risk=True, **arrays)
         _require_probabilities(averaged, "A decision curve")
         models[f"{name}_" if name in ("threshold", "all", "none") else str(name)] = (
@@ -260,12 +263,13 @@ def _read(
 
 
 def _is_over_time(fit: TrainedModel, time: Any) -> bool:
-    return time is not None or "survival" in fit.schema.outcome.outputs
+    return time is not None or "survival" in record_of(fit).schema.outcome.outputs
 
 
 def _from_model(fit: TrainedModel, new: Any, positive: Any) -> tuple[ScoredRows, ScoredRows | None]:
-    fit.require_probabilities("A curve")
-    predictions = fit.held_out_predictions() if new is None else fit.predictions_for(new)
+    record = record_of(fit)
+    record.shipped.require_probabilities("A curve")
+    predictions = record.held_out_predictions() if new is None else predictions_for(record, new)
     outcome = predictions.outcome
     as_trained = positive is None and outcome.n_classes == 2
     event = outcome.positive if as_trained else named_event(list(outcome.classes), positive)
@@ -314,3 +318,71 @@ def _require_paired(one: ScoredRows, other: ScoredRows) -> None:
                 f"The test pairs the rows, but the two curves differ in their {name}. "
                 "Score the same rows, or train both on the same data, control and seed."
             )
+
+
+def risks_at(
+    fit: TrainedModel, new: Any, time: Any, by_risk: bool
+) -> tuple[ScoredRows, ScoredRows | None]:
+    """A risk for each `new` or held-out row, and the repeated risks that it averages."""
+    record = record_of(fit)
+    outcome = record.schema.outcome
+    if not isinstance(outcome, Survival):
+        raise CircumflexError(
+            f"time= is for a time to an event, and '{outcome.name}' is {outcome.noun}. "
+            "Leave it out."
+        )
+    if np.ndim(time):
+        raise CircumflexError("A curve is at one time. Give time= one number.")
+    asked = outcome.asking("survival", outcome.eval_times[-1] if time is None else time)
+    (at,) = asked.times
+    if new is None and at not in outcome.times:
+        raise CircumflexError(
+            f"The held-out predictions are at {', '.join(map(spell_time, outcome.eval_times))}. "
+            f"Train with eval_times=[{spell_time(at)}], or give new rows."
+        )
+    predictions = (
+        record.held_out_predictions() if new is None else predictions_for(record, new, asked)
+    )
+    rows = scored_at(predictions.per_row(), at, by_risk)
+    return rows, scored_at(predictions, at, by_risk) if len(rows) < len(predictions) else None
+
+
+def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
+    """The statistics of a two-class model's held-out predictions, one row per threshold.
+
+    A row is positive when its probability is at least the threshold. The default thresholds
+    run from 0.05 to 0.95. `J` is Youden's index, and `Dist` is the distance from perfect
+    sensitivity and specificity.
+
+    >>> import circumflex as cx
+    >>> fit = cx.train("Class ~ V11 + V36", cx.load_dataset("sonar"), method="glm")
+    >>> cx.thresholder(fit, [0, 1])[["threshold", "Sensitivity", "Specificity"]]
+    for 'M'  threshold  Sensitivity  Specificity
+    0        0.0          1.0          0.0
+    1        1.0          0.0          1.0
+    """
+    record_of(fit, "thresholder").require_adjustable(Threshold("youden"))
+    given = np.arange(1, 20) / 20 if thresholds is None else np.ravel(thresholds)
+    cuts = np.array([read_proportion(cut, "A threshold") for cut in given.tolist()])
+    sweep = held_out_sweep(record_of(fit).held_out_predictions())
+    cells = (sweep.hits, sweep.false_alarms, sweep.misses, sweep.rejections)
+    statistics = _statistics(*(cell[sweep.places(cuts)] for cell in cells))
+    return pd.DataFrame({"threshold": cuts, **statistics}).rename_axis(
+        columns=f"for '{fit.positive}'"
+    )
+
+
+def _statistics(
+    hits: Floats, false_alarms: Floats, misses: Floats, rejections: Floats
+) -> dict[str, Floats]:
+    table = class_statistics(hits, false_alarms, misses, rejections)
+    actual, predicted = table["Prevalence"], table["Detection Prevalence"]
+    accuracy = (hits + rejections) / (hits + false_alarms + misses + rejections)
+    chance = actual * predicted + (1 - actual) * (1 - predicted)
+    return {
+        **table,
+        "Accuracy": accuracy,
+        "Kappa": share(accuracy - chance, 1 - chance),
+        "J": table["Sensitivity"] + table["Specificity"] - 1,
+        "Dist": np.hypot(1 - table["Sensitivity"], 1 - table["Specificity"]),
+    }

@@ -1,7 +1,8 @@
-"""`effect`: the prediction as one or two of the user's columns vary."""
+"""What a model leans on: the importance of its columns, and their effects."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,64 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis import effects
-from circumflex.analysis.response import Response, sampled
+from circumflex.analysis.effects import Response, movement_by_column, sampled
+from circumflex.analysis.reruns import permutation_importance
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, keyword, match_name, unknown
+from circumflex.metrics.importance import own_importance
 from circumflex.pipeline.intervals import OriginalScale
-from circumflex.results.trained import TrainedModel, require_trained
+from circumflex.results.predicting import TablePredictor
+from circumflex.results.record import Record
+from circumflex.results.trained import TrainedModel, record_of
 from circumflex.tables.encoding import decode_column
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Importance:
+    """`importance` has an entry per source column, largest first. `measure` says what it is."""
+
+    importance: pd.Series
+    measure: str
+    method: str
+
+    def plot(self, top: int = 20, *, ax: Any = None) -> Any:
+        """A dot for each of the `top` predictors."""
+        return render("importance_plot", self, top, ax)
+
+    def __repr__(self) -> str:
+        return str(render("importance_text", self))
+
+
+def var_imp(fit: TrainedModel, *, scale: bool = True) -> Importance:
+    """The importance of each of the user's columns, summed over its indicators and terms.
+
+    It is the model's own measure where it has one. Otherwise, and after steps that mix columns,
+    it is how much worse held-out rows are predicted when the column is shuffled. With `scale`,
+    the greatest is 100, and a column of no use is 0.
+
+    >>> import circumflex as cx
+    >>> fit = cx.train("medv ~ .", cx.load_dataset("boston"), method="lm")
+    >>> cx.var_imp(fit).importance.head(2).round().to_dict()
+    {'lstat': 100.0, 'rm': 88.0}
+    """
+    record = record_of(fit, "var_imp")
+    values, measure = _measured(record)
+    names = list(dict.fromkeys(column.name for column in record.schema.columns))
+    sizes = pd.Series(values, dtype=float).reindex(names, fill_value=0.0).rename("importance")
+    if scale and len(sizes):
+        sizes = 100 * (sizes.clip(lower=0) / (max(sizes.max(), 0) or 1))
+    return Importance(sizes.sort_values(ascending=False, kind="stable"), measure, fit.method)
+
+
+def _measured(record: Record) -> tuple[Any, str]:
+    own = own_importance(record.predictor.model, record.predictor.design)
+    if own is not None:
+        return own, "the model's own measure"
+    experiment = record.chosen_experiment("Permutation importance")
+    losses, metric = permutation_importance(experiment, record.predictor.adjustments)
+    return losses, f"held-out permutation ({metric})"
+
 
 _KINDS = {"partial": effects.partial_dependence, "ale": effects.accumulated_local_effects}
 #: By the number of columns.
@@ -85,7 +137,7 @@ def effect(
     if len(names) not in _POINTS or len(set(names)) < len(names):
         raise CircumflexError("An effect is of one column, or of a list of two different ones.")
     kind = match_name("kind of effect", kind, _KINDS)
-    rows = require_trained(fit, "effect").rows_or_training(new, "An effect", "new")
+    rows = record_of(fit, "effect").rows_or_training(new, "An effect", "new")
     most = _MOST_ROWS[len(names)]
     return effect_in_rows(fit, names, sampled(rows, most), kind, original_scale, most)
 
@@ -99,6 +151,7 @@ def effect_in_rows(
     most: int,
 ) -> Effect:
     """All `rows` give the points to try, and at `most` so many of them are averaged over."""
+    record = record_of(fit)
     for name in names:
         if name not in rows.names:
             raise unknown("predictor", name, rows.names, "among those that the model uses")
@@ -113,7 +166,7 @@ def effect_in_rows(
         effects.grid_of(rows.x[:, at], rows.columns[at], _POINTS[len(names)], kind == "ale")
         for at in positions
     ]
-    response = Response(fit.predictor, sampled(rows, most), fit.rescaling(original_scale))
+    response = Response(record.predictor, sampled(rows, most), record.rescaling(original_scale))
     labels = response.labels
     predictions = _KINDS[kind](response, positions, grids)
     points = np.repeat(list(itertools.product(*grids)), len(labels), axis=0)
@@ -126,5 +179,70 @@ def effect_in_rows(
     }
     curve["prediction"] = predictions.ravel()
     return Effect(
-        curve, tuple(names), kind, fit.measure(labels, original_scale), pd.DataFrame(observed)
+        curve,
+        tuple(names),
+        kind,
+        record.shipped.measure(labels, original_scale),
+        pd.DataFrame(observed),
     )
+
+
+_MOST_DRIVERS, _MOST_COLUMNS = 4, 1000
+#: Rows for the ranges of the columns, for the means of effects, and for the ranking of them all.
+_MOST_SAMPLED, _MOST_AVERAGED, _MOST_PROBES = 5000, 200, 20_000
+#: Beside the strongest, a column that moves the prediction less than this is not worth a sentence.
+_LEAST_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Drivers:
+    """`effects` are those of the top of the `ranking`, with None for a column of free text.
+
+    The rows are `made_up` from the columns' summaries where the model has kept none.
+    """
+
+    ranking: Importance
+    effects: dict[str, Effect | None]
+    made_up: bool
+    n_averaged: int
+
+
+def find_drivers(fit: TrainedModel, new: Any = None) -> Drivers:
+    record = record_of(fit)
+    if len(record.schema.needed) > _MOST_COLUMNS:
+        raise CircumflexError(
+            f"With over {_MOST_COLUMNS:,} predictors, there are too many to try one at a time. "
+            "var_imp() ranks them."
+        )
+    made_up = new is None and record.history is None
+    rows = _made_up_rows(record) if made_up else record.rows_or_training(new, "A report", "new")
+    rows, original_scale = sampled(rows, _MOST_SAMPLED), _can_undo(record.shipped)
+    few = sampled(rows, min(_MOST_AVERAGED * 2, _MOST_PROBES // max(len(fit.predictors), 1)))
+    response = Response(record.predictor, few, record.rescaling(original_scale))
+    moved = movement_by_column(response, [few.names.index(name) for name in fit.predictors])
+    sizes = pd.Series(moved, fit.predictors, dtype=float, name="importance")
+    sizes = sizes.sort_values(ascending=False, kind="stable")
+    effects: dict[str, Effect | None] = {}
+    for name in sizes[sizes > _LEAST_SHARE * sizes.max()].index[:_MOST_DRIVERS]:
+        effects[name] = None
+        with contextlib.suppress(CircumflexError):
+            effects[name] = effect_in_rows(
+                fit, [name], rows, "partial", original_scale, _MOST_AVERAGED
+            )
+    ranking = Importance(sizes, "change in prediction", fit.method)
+    return Drivers(ranking, effects, made_up, min(len(rows), _MOST_AVERAGED))
+
+
+def _can_undo(shipped: TablePredictor) -> bool:
+    with contextlib.suppress(CircumflexError):
+        return shipped.on_other_scale and shipped.schema.term.invert(np.ones(1)) is not None
+    return False
+
+
+def _made_up_rows(record: Record) -> Dataset:
+    rows = record.made_up_rows(_MOST_SAMPLED)
+    if rows is None or any(column.kind == "text" for column in rows.columns):
+        raise CircumflexError(
+            "That takes rows, and this model was saved without them. Give some in new=."
+        )
+    return rows

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.analysis.response import Response, one_after_another, sampled
+from circumflex.analysis.effects import Response, one_after_another, sampled
 from circumflex.analysis.shapley import shapley_values
 from circumflex.analysis.tree_values import tree_values
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.outcomes.positive import find_class
+from circumflex.pipeline.intervals import OriginalScale
 from circumflex.results.predicting import CLASS_CHANCES
-from circumflex.results.record import ModelRecord
+from circumflex.results.record import Record
 from circumflex.tables.encoding import decode
 
 _MOST_BACKGROUND, _LEAST_BACKGROUND = 100, 10
@@ -75,14 +76,22 @@ class Explanation:
         return str(render("explanation_text", self))
 
 
-def background_rows(fit: ModelRecord, given: Any, seed: int) -> Dataset:
-    """The `given` rows, or else made-up ones, which are the same in memory and from a file."""
-    made_up = None
-    if given is None:
-        made_up = fit.made_up_rows(_background_size(len(fit.schema.needed)), seed)
-    return (
-        fit.rows_or_training(given, "An explanation", "background") if made_up is None else made_up
-    )
+def explain(
+    record: Record, new: Any, background: Any, label: Any, original_scale: OriginalScale, seed: int
+) -> Explanation:
+    schema, rows = record.schema, record.rows_or_training(new, "An explanation", "new")
+    others = None
+    if background is None:
+        # Made-up rows are the same in memory and from a file.
+        others = record.made_up_rows(_background_size(len(schema.needed)), seed)
+    if others is None:
+        others = record.rows_or_training(background, "An explanation", "background")
+    if schema.unused:
+        others = others.select([others.names.index(name) for name in rows.names])
+    response = Response(record.predictor, rows, record.rescaling(original_scale))
+    measure = record.shipped.measure(response.labels, original_scale)
+    explanation = _explain_rows(response, schema.frame(new).index, others, label, measure, seed)
+    return explanation.with_zeros(schema.unused)
 
 
 def _background_size(n_columns: int) -> int:
@@ -91,7 +100,7 @@ def _background_size(n_columns: int) -> int:
     )
 
 
-def explain_rows(
+def _explain_rows(
     response: Response, index: Any, background: Dataset, label: Any, measure: str, seed: int
 ) -> Explanation:
     """`response.rows` are the rows to explain."""

@@ -1,4 +1,4 @@
-"""What there is to find out about a tuned fit before the user gets it."""
+"""From a run to its record, with what there is to find out before the user gets the model."""
 
 from __future__ import annotations
 
@@ -9,35 +9,82 @@ import numpy as np
 from circumflex.analysis.new_values import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, either
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
+from circumflex.core.notes import Note
 from circumflex.engine.history import History
 from circumflex.engine.recipes import Fit, unwrapped
+from circumflex.engine.runner import RunOptions
 from circumflex.engine.scoring import Scoreboard
 from circumflex.engine.stacking import Stack
 from circumflex.engine.store import score_held_out
 from circumflex.engine.workers import isolated
+from circumflex.formula.design import Design
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.ties import Tie
+from circumflex.intake.training_data import TrainingData
 from circumflex.methods.selection import times_kept
+from circumflex.pipeline.predictor import StandIns
+from circumflex.results.predicting import TablePredictor
+from circumflex.results.record import Estimates, Record, TrainingFacts
 
 _GLANCE = 12
 _MOST_ROWS = 2000
 _MOST_ROWS_IN_A_HURRY = 20_000
 
 
-def unused_columns(fit: Fit) -> list[str]:
+def record_of_run(training: TrainingData, fit: Fit, options: RunOptions) -> Record:
+    given_baseline, remarks = score_baseline(training.baseline, fit.history, fit.board)
+    cautions = [*training.notes, *remarks, *_constant_cautions(fit)]
+    facts = TrainingFacts.of(fit, options.threads)
+    record = Record(
+        TablePredictor(training.schema, fit.predictor, facts.method, facts.probabilities),
+        fit.board,
+        facts,
+        training.control,
+        [*(Note("data", message) for message in cautions), *fit.notes],
+        fit.recipe,
+        fit.chosen,
+        fit.history,
+        training.index,
+        Estimates(
+            given_baseline=given_baseline,
+            kept=_kept_shares(fit),
+            members=fit.leaderboard,
+            optimism_removed=fit.optimism,
+            new_value=_score_tie(training.tie, fit, options.threads, options.deadline),
+        ),
+        training.with_weightless,
+    )
+    return ignoring(record, _unused_columns(fit))
+
+
+def ignoring(record: Record, names: list[str]) -> Record:
+    """A copy for which new rows need not have these columns, since it makes no use of them."""
+    if not names:
+        return record
+    steps = [StandIns.of(record.kept_history().data, names), *record.predictor.steps]
+    schema, predictor = (
+        replace(record.schema, unused=tuple(names)),
+        replace(record.predictor, steps=steps),
+    )
+    return replace(record, shipped=replace(record.shipped, schema=schema, predictor=predictor))
+
+
+def _unused_columns(fit: Fit) -> list[str]:
     """The user's columns that a filter, a lasso or a selection has left with no say."""
     data, predictor = fit.history.data, fit.predictor
     if data.is_sparse or fit.experiment.pipeline.chain.reads_across_columns or not predictor.steps:
         return []
-    used = getattr(predictor.model, "used_columns", lambda: range(len(predictor.design)))()
-    needed = {name for at in used for name in predictor.design[at].sources}
-    offsets = (each for step in predictor.steps for each in getattr(step, "offsets", ()))
-    needed |= {name for offset in offsets for name in offset.node.sources}
+    used = predictor.model.used_columns()
+    columns = predictor.design if used is None else [predictor.design[at] for at in used]
+    needed = {name for column in columns for name in column.sources}
+    for step in predictor.steps:
+        if isinstance(step, Design):
+            needed |= {name for offset in step.offsets for name in offset.node.sources}
     return [name for name in data.names if name not in needed] if needed else []
 
 
-def kept_shares(fit: Fit) -> dict[str, float] | None:
+def _kept_shares(fit: Fit) -> dict[str, float] | None:
     """How often the resamples kept each predictor, where the method selects some."""
     reports = fit.history.log.reports_of(fit.board.chosen)
     kept = times_kept(reports, fit.experiment.pipeline.method_params)
@@ -47,7 +94,7 @@ def kept_shares(fit: Fit) -> dict[str, float] | None:
 def score_baseline(
     baseline: Baseline | None, history: History, board: Scoreboard
 ) -> tuple[dict[str, Floats] | None, list[str]]:
-    """The scores, in each resample, of the user's own predictions, and a remark on their gaps."""
+    """The scores, in each resample, of the user's own predictions, and a remark on any missing."""
     if baseline is None or not history.n_resamples:
         return None, []
     data, rows = history.data, history.held_out.rows
@@ -59,7 +106,7 @@ def score_baseline(
     return {baseline.name: scores}, baseline.remarks(n_missing, "held-out row")
 
 
-def score_tie(
+def _score_tie(
     tie: Tie | None, fit: Fit, threads: int, deadline: float | None
 ) -> NewValueScore | None:
     """The score for a new value of the column, from fits of the chosen pipeline.
@@ -91,7 +138,7 @@ def score_tie(
     return replace(found, member=member)
 
 
-def constant_cautions(fit: Fit) -> list[str]:
+def _constant_cautions(fit: Fit) -> list[str]:
     """A glance at some training rows clears nearly every model. The others are judged on more."""
     data = fit.history.data
     if not fit.experiment.pipeline.inner.uses_predictors or not fit.predictor.design:
@@ -106,10 +153,10 @@ def constant_cautions(fit: Fit) -> list[str]:
     value = data.outcome.column(prediction.values[:1])[0]
     shown = f"{value:.6g}" if isinstance(value, float) else f"'{value}'"
     if _varies(prediction):
-        mend = f" Choose another cut-off with {either('with_threshold()', '--threshold')}." * (
-            data.outcome.n_classes == 2
-        )
-        return [f"The final model predicts {shown} for every row.{mend}"]
+        caution = f"The final model predicts {shown} for every row."
+        if data.outcome.n_classes == 2:
+            caution += f" Choose another cut-off with {either('with_threshold()', '--threshold')}."
+        return [caution]
     return [
         f"The final model predicts one constant, {shown}, for every row: it found no use for the "
         "predictors. Try a more flexible setting or another method."

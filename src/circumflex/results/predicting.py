@@ -1,141 +1,72 @@
-"""A trained model's answers for new rows."""
+"""What a trained model needs in order to predict a user's rows, and nothing else."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, CircumflexWarning, either, keyword, match_name
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import REGRESSION
-from circumflex.core.outcome import Outcome
-from circumflex.metrics.inference import read_level
+from circumflex.core.state import require, storable
+from circumflex.intake.schema import Schema
+from circumflex.outcomes.constant import Constant
 from circumflex.outcomes.quantiles import Quantiles
 from circumflex.pipeline.adjustment import Bounds
-from circumflex.pipeline.intervals import ClassicalInterval, Interval, OriginalScale
-from circumflex.pipeline.predictor import Predicted, Predictor
-from circumflex.results.record import ModelRecord
+from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
+from circumflex.pipeline.predictor import Predictor
 from circumflex.tables.frames import is_record
 
 CLASS_CHANCES = "the classes' probabilities"
 
+Rescale = Callable[[Floats], Floats]
 
-class PredictingModel(ModelRecord):
-    """The part of `TrainedModel` that predicts."""
 
-    def predict(self, new: Any = None, *, original_scale: OriginalScale = False) -> pd.Series:
-        """A prediction for each row of `new`, or of the training data.
+@storable("table_predictor")
+@dataclass(eq=False, repr=False)
+class TablePredictor:
+    """A `predictor`, with the `schema` by which a user's table is read for it.
 
-        A row that cannot be predicted gets a missing value, and a warning names the cause.
-        For a transformed outcome, such as `log(price)`, `original_scale=True` undoes the function,
-        which gives the median price. `"mean"` gives the mean, whose totals are right.
-        """
-        predicted, index = self._predict(new)
-        term, outcome = self.schema.term, self.schema.outcome
-        values = outcome.column(predicted.prediction.values, predicted.failed)
-        if (rescale := self.rescaling(original_scale)) is not None:
-            return pd.Series(rescale(values), index, name=term.sources[0])
-        return pd.Series(values, index, name=term.label)
+    The `interval` and the `smearing` come from the held-out residuals. They are worked out when
+    they are first wanted, or on saving.
+    """
 
-    def predict_proba(self, new: Any = None) -> pd.DataFrame:
-        """The probability of each class, one column per class."""
-        self.require_probabilities("predict_proba()")
-        predicted, index = self._predict(new)
-        return pd.DataFrame(
-            predicted.array("probabilities"), index, list(self.schema.outcome.classes)
-        )
+    schema: Schema
+    predictor: Predictor
+    method: str
+    probabilities: bool
+    interval: Interval | None = None
+    smearing: Smearing | None = None
 
-    def predict_survival(self, new: Any = None, times: Any = None) -> pd.DataFrame:
-        """The probability of no event by each of the `times`, one column per time.
-
-        They are the `eval_times` by default, and may not pass the last follow-up in training.
-        """
-        outcome = self.schema.outcome.asking("survival", times)
-        predicted, index = self._predict(new, outcome=outcome)
-        return pd.DataFrame(predicted.array("survival"), index, outcome.places)
-
-    def predict_quantiles(
-        self, new: Any = None, *, original_scale: OriginalScale = False
-    ) -> pd.DataFrame:
-        """One column for each of the `quantiles` that it was trained with. They never cross."""
-        outcome = self.schema.outcome
-        mend = outcome.what_to_ask
-        if outcome.is_among(REGRESSION):
-            mend = (
-                f"Train with {keyword('quantiles', [0.1, 0.5, 0.9])}, or use "
-                f"{either('predict_interval()', '--interval')}."
-            )
-        outcome.require(("quantiles",), "predict_quantiles() is for a model of quantiles", mend)
-        predicted, index = self._predict(new)
-        values = predicted.array("quantiles")
-        if self.rescaling(original_scale) is not None:
-            values = np.sort(self.schema.term.invert(values), axis=1)
-        return pd.DataFrame(values, index, list(outcome.output_columns(predicted.prediction)))
-
-    def predict_interval(
-        self,
-        new: Any = None,
-        level: float = 0.9,
-        *,
-        kind: str = "conformal",
-        original_scale: OriginalScale = False,
-    ) -> pd.DataFrame:
-        """`lower` and `upper` bounds that hold a share `level` of new outcomes.
-
-        They are conformal, from the held-out residuals. `kind="t"` gives lm's classical interval.
-        """
-        Interval().check(self.schema.outcome)
-        predictor, level = self.predictor, read_level(level)
-        if match_name("kind of interval", kind, ("conformal", "t")) == "t":
-            predictor = replace(predictor, model=ClassicalInterval.of(predictor.model, level))
-        else:
-            interval = replace(self.interval(), level=level)
-            if interval.step_scales and new is not None:
-                interval = replace(interval, steps=self.schema.steps_ahead(self.schema.frame(new)))
-            again = [each for each in predictor.adjustments if isinstance(each, Bounds)]
-            predictor = predictor.with_adjustments([*predictor.adjustments, interval, *again])
-        predicted, index = self._predict(new, predictor)
-        bounds = np.column_stack([predicted.array("lower"), predicted.array("upper")])
-        if (rescale := self.rescaling(original_scale)) is not None:
-            lower, upper = np.sort(self.schema.term.invert(bounds), axis=1).T
-            # A skewed outcome's mean can lie beyond a narrow interval.
-            middle = rescale(predicted.array("values"))
-            bounds = np.column_stack([np.minimum(lower, middle), np.maximum(upper, middle)])
-        return pd.DataFrame(bounds, index, ["lower", "upper"])
-
-    def predict_members(self, new: Any = None) -> pd.DataFrame:
-        """What each member of a bag or a stack predicts, one column per member."""
-        if not hasattr(self.predictor.model, "member_models"):
-            raise CircumflexError(
-                f"The method '{self.facts.method}' has no members. Use bag() or stack()."
-            )
-        (rows, _), columns = self._rows(new), {}
-        for name, member in self.predictor.model.member_models().items():
-            predicted = replace(self.predictor, model=member).predict(rows)
-            columns[name] = self.schema.outcome.column(
-                predicted.prediction.values, predicted.failed
-            )
-        return pd.DataFrame(columns, self._predict(new)[1])
-
-    def _rows(self, new: Any) -> tuple[Dataset, Any]:
-        if new is None:
-            return self.all_rows or (
-                self.kept_history("Predicting without new data").data,
-                self.index,
-            )
+    def rows(self, new: Any) -> tuple[Dataset, pd.Index]:
+        """The user's rows as the predictor takes them, and their labels."""
         if is_record(new):
             return self.schema.rows(new), pd.RangeIndex(1)
         frame = self.schema.frame(new)
         return self.schema.rows(frame), frame.index
 
-    def rescaling(self, original_scale: OriginalScale) -> Callable[[Floats], Floats] | None:
+    def with_predictor(self, predictor: Predictor) -> TablePredictor:
+        """Without what was learned from the residuals of the old one."""
+        return replace(self, predictor=predictor, interval=None, smearing=None)
+
+    def with_interval(self, level: float, new: Any) -> Predictor:
+        """The predictor that adds conformal bounds to its predictions for the rows of `new`."""
+        assert self.interval is not None
+        interval, adjustments = replace(self.interval, level=level), self.predictor.adjustments
+        if interval.step_scales and new is not None:
+            interval = replace(interval, steps=self.schema.steps_ahead(self.schema.frame(new)))
+        bounds = [each for each in adjustments if isinstance(each, Bounds)]
+        return self.predictor.with_adjustments([*adjustments, interval, *bounds])
+
+    def lacks_smearing(self, original_scale: OriginalScale) -> bool:
+        return original_scale == "mean" and self.on_other_scale and self.smearing is None
+
+    def rescaling(self, original_scale: OriginalScale) -> Rescale | None:
         """What takes a prediction to the scale of the outcome's own column, if that is asked."""
         if original_scale not in (False, True, "mean", None):
             raise CircumflexError(
@@ -143,8 +74,29 @@ class PredictingModel(ModelRecord):
             )
         if not (original_scale and self.on_other_scale):
             return None
-        undo = self.schema.term.invert
-        return partial(self.smearing().mean, undo) if original_scale == "mean" else undo
+        if original_scale != "mean":
+            return self.schema.term.invert
+        assert self.smearing is not None
+        return partial(self.smearing.mean, self.schema.term.invert)
+
+    @property
+    def on_other_scale(self) -> bool:
+        """Whether it predicts a function of the user's column, such as its logarithm."""
+        numeric = self.schema.outcome.is_among((*REGRESSION, "quantiles"))
+        return numeric and self.schema.term.is_transformed
+
+    def require_probabilities(self, need: str) -> None:
+        outcome = self.schema.outcome
+        if "probabilities" not in outcome.outputs:
+            raise CircumflexError(
+                f"{need} is for classes, and '{outcome.name}' is {outcome.noun}, so there are no "
+                f"class probabilities. {outcome.what_to_ask}"
+            )
+        if not self.probabilities:
+            raise CircumflexError(
+                f"{need} needs class probabilities, and the method '{self.method}' gives "
+                "none. Train one that does, such as 'glm' or 'ranger'."
+            )
 
     def rescaling_notes(self, original_scale: OriginalScale) -> list[str]:
         """What a reader must know of predictions on the scale of the outcome's own column."""
@@ -161,13 +113,11 @@ class PredictingModel(ModelRecord):
     def measure(self, labels: list[Any], original_scale: OriginalScale) -> str:
         """What the answers with these `labels`, of `Outcome.explained`, are of."""
         if len(labels) > 1:
-            return (
-                CLASS_CHANCES if self.facts.probabilities else "the share predicted as each class"
-            )
+            return CLASS_CHANCES if self.probabilities else "the share predicted as each class"
         if labels[0] in self.schema.outcome.classes:
-            what = "probability of" if self.facts.probabilities else "share predicted as"
+            what = "probability of" if self.probabilities else "share predicted as"
             return f"the {what} '{labels[0]}'"
-        is_rescaled, outcome = self.rescaling(original_scale) is not None, self.schema.outcome
+        is_rescaled, outcome = bool(original_scale and self.on_other_scale), self.schema.outcome
         name = self.schema.term.sources[0] if is_rescaled else str(labels[0])
         if is_rescaled and original_scale == "mean":
             return f"the mean {name}"
@@ -175,13 +125,7 @@ class PredictingModel(ModelRecord):
             return f"{outcome.middle} {name}"
         return f"the median {name}" if is_rescaled else name
 
-    def _predict(
-        self, new: Any, predictor: Predictor | None = None, outcome: Outcome | None = None
-    ) -> tuple[Predicted, Any]:
-        """It gives one warning, to the caller of the public method."""
-        rows, index = self._rows(new)
-        rows = rows if outcome is None else replace(rows, outcome=outcome)
-        predicted = (predictor or self.predictor).predict(rows)
-        if message := predicted.sentence("got no prediction"):
-            warnings.warn(message, CircumflexWarning, stacklevel=3)
-        return predicted, index
+    def check_state(self) -> None:
+        null = self.predictor.null
+        if isinstance(null, Constant) and null.shares is not None:
+            require(null.shares.shape == (self.schema.outcome.n_classes,), "the classes")

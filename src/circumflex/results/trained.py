@@ -1,45 +1,55 @@
-"""What `train` returns."""
+"""What `train` returns, and `load`.
+
+Predicting needs only the `TablePredictor`. All else is asked of the `Record`, whose modules are
+imported, and whose part of a file is unpacked, when it is first wanted.
+"""
 
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pandas as pd
 
-from circumflex.analysis.response import Response
-from circumflex.core.arrays import Floats
-from circumflex.core.display import plain, render
-from circumflex.core.errors import CircumflexError, CircumflexWarning, keyword, match_name
+from circumflex import results
+from circumflex.core.arguments import Label, Scheduler, TableLike, Values
+from circumflex.core.dataset import Dataset
+from circumflex.core.display import render
+from circumflex.core.errors import CircumflexError, CircumflexWarning, either, keyword, match_name
 from circumflex.core.files import PathLike
-from circumflex.core.method import Params
-from circumflex.core.outcome import Task
-from circumflex.core.state import storable
-from circumflex.intake import new_rows
-from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
+from circumflex.core.method import REGRESSION, Params
+from circumflex.core.notes import Note
+from circumflex.core.outcome import Outcome, Task
 from circumflex.metrics.inference import read_level
-from circumflex.pipeline.intervals import OriginalScale
-from circumflex.pipeline.probabilities import KINDS, Recalibration
+from circumflex.pipeline.adjustment import Adjustment
+from circumflex.pipeline.intervals import ClassicalInterval, Interval, OriginalScale
+from circumflex.pipeline.predictor import Predicted, Predictor
+from circumflex.pipeline.probabilities import CALIBRATIONS, Recalibration
 from circumflex.pipeline.threshold import Threshold
-from circumflex.results import coefficients, recalibrating, refitting, score_tables
-from circumflex.results.explanation import Explanation, background_rows, explain_rows
-from circumflex.results.predicting import PredictingModel
-from circumflex.storage.model_file import write_model
+from circumflex.resampling.control import TrainControl
+from circumflex.results.predicting import Rescale, TablePredictor
+from circumflex.storage.model_file import read_model
+
+if TYPE_CHECKING:
+    from circumflex.metrics.evaluation import Evaluation
+    from circumflex.results.explanation import Explanation
+    from circumflex.results.record import Record
+
+
+#: The default of a keyword for which None would mean "without any".
+AS_TRAINED: Any = ...
 
 
 class NotAvailable(CircumflexError, AttributeError):
     """A member that this model lacks, so that `hasattr` answers False."""
 
 
-@storable("trained_model")
-@dataclass(eq=False, repr=False)
-class TrainedModel(PredictingModel):
+class TrainedModel:
     """A tuned and refitted model, with the scores that chose it.
-
-    Attributes:
-        notes: Remarks on the data, and each failure or warning with its resample and candidate.
-        control: How it was resampled and chosen.
 
     >>> import circumflex as cx
     >>> fit = cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm")
@@ -47,75 +57,165 @@ class TrainedModel(PredictingModel):
     [21.3]
     """
 
+    def __init__(self, shipped: TablePredictor, read_record: Callable[[], Record]) -> None:
+        self._shipped, self._read_record = shipped, read_record
+
+    def predict(
+        self, new: TableLike | None = None, *, original_scale: OriginalScale = False
+    ) -> pd.Series:
+        """A prediction for each row of `new`, or of the training data.
+
+        A row that cannot be predicted gets a missing value, and a warning names the cause.
+        For a transformed outcome, such as `log(price)`, `original_scale=True` undoes the function,
+        which gives the median price. `"mean"` gives the mean, whose totals are right.
+        """
+        predicted, index = self._predict(new)
+        term, outcome = self._shipped.schema.term, self._shipped.schema.outcome
+        values = outcome.column(predicted.prediction.values, predicted.failed)
+        if (rescale := self._rescaling(original_scale)) is not None:
+            return pd.Series(rescale(values), index, name=term.sources[0])
+        return pd.Series(values, index, name=term.label)
+
+    def predict_proba(self, new: TableLike | None = None) -> pd.DataFrame:
+        """The probability of each class, one column per class."""
+        self._shipped.require_probabilities("predict_proba()")
+        predicted, index = self._predict(new)
+        return pd.DataFrame(
+            predicted.array("probabilities"), index, list(self._shipped.schema.outcome.classes)
+        )
+
+    def predict_survival(
+        self, new: TableLike | None = None, times: float | Values | None = None
+    ) -> pd.DataFrame:
+        """The probability of no event by each of the `times`, one column per time.
+
+        They are the `eval_times` by default, and may not pass the last follow-up in training.
+        """
+        outcome = self._shipped.schema.outcome.asking("survival", times)
+        predicted, index = self._predict(new, outcome=outcome)
+        return pd.DataFrame(predicted.array("survival"), index, outcome.places)
+
+    def predict_quantiles(
+        self, new: TableLike | None = None, *, original_scale: OriginalScale = False
+    ) -> pd.DataFrame:
+        """One column for each of the `quantiles` that it was trained with. They never cross."""
+        outcome = self._shipped.schema.outcome
+        mend = outcome.what_to_ask
+        if outcome.is_among(REGRESSION):
+            mend = (
+                f"Train with {keyword('quantiles', [0.1, 0.5, 0.9])}, or use "
+                f"{either('predict_interval()', '--interval')}."
+            )
+        outcome.require(("quantiles",), "predict_quantiles() is for a model of quantiles", mend)
+        predicted, index = self._predict(new)
+        values = predicted.array("quantiles")
+        if self._rescaling(original_scale) is not None:
+            values = np.sort(self._shipped.schema.term.invert(values), axis=1)
+        return pd.DataFrame(values, index, list(outcome.output_columns(predicted.prediction)))
+
+    def predict_interval(
+        self,
+        new: TableLike | None = None,
+        level: float = 0.9,
+        *,
+        kind: Literal["conformal", "t"] = "conformal",
+        original_scale: OriginalScale = False,
+    ) -> pd.DataFrame:
+        """`lower` and `upper` bounds that hold a share `level` of new outcomes.
+
+        They are conformal, from the held-out residuals. `kind="t"` gives lm's classical interval.
+        """
+        Interval().check(self._shipped.schema.outcome)
+        predictor, level = self._shipped.predictor, read_level(level)
+        if match_name("kind of interval", kind, ("conformal", "t")) == "t":
+            predictor = replace(predictor, model=ClassicalInterval(predictor.model, level))
+        else:
+            if self._shipped.interval is None:
+                self._record.learn_interval()
+            predictor = self._shipped.with_interval(level, new)
+        predicted, index = self._predict(new, predictor)
+        bounds = np.column_stack([predicted.array("lower"), predicted.array("upper")])
+        if (rescale := self._rescaling(original_scale)) is not None:
+            lower, upper = np.sort(self._shipped.schema.term.invert(bounds), axis=1).T
+            # A skewed outcome's mean can lie beyond a narrow interval.
+            middle = rescale(predicted.array("values"))
+            bounds = np.column_stack([np.minimum(lower, middle), np.maximum(upper, middle)])
+        return pd.DataFrame(bounds, index, ["lower", "upper"])
+
+    def predict_members(self, new: TableLike | None = None) -> pd.DataFrame:
+        """What each member of a bag or a stack predicts, one column per member."""
+        predictor, outcome = self._shipped.predictor, self._shipped.schema.outcome
+        if not (members := predictor.model.member_models()):
+            raise CircumflexError(
+                f"The method '{self.method}' has no members. Use bag() or stack()."
+            )
+        (rows, _), columns = self._rows(new), {}
+        for name, member in members.items():
+            predicted = replace(predictor, model=member).predict(rows)
+            columns[name] = outcome.column(predicted.prediction.values, predicted.failed)
+        return pd.DataFrame(columns, self._predict(new)[1])
+
     @property
     def method(self) -> str:
         """The method's name."""
-        return self.facts.method
+        return self._shipped.method
 
     @property
     def task(self) -> Task:
         """`"classification"`, `"regression"`, or another kind of outcome."""
-        return self.schema.outcome.task
+        return self._shipped.schema.outcome.task
 
     @property
     def classes(self) -> list[Any] | None:
         """The outcome's labels, in order; None if it has none."""
-        return list(self.schema.outcome.classes) or None
+        return list(self._shipped.schema.outcome.classes) or None
 
     @property
     def positive(self) -> Any:
         """The event class, where there are two."""
-        return self.schema.outcome.positive_label
+        return self._shipped.schema.outcome.positive_label
 
     @property
     def threshold(self) -> float | None:
         """The probability of `positive` from which a row is predicted to be so."""
-        if self.positive is None:
-            return None
-        threshold = 0.5
-        for adjustment in self.predictor.adjustments:
-            threshold = adjustment.threshold(threshold, self.schema.outcome)
-        return threshold
+        return self._shipped.predictor.threshold(self._shipped.schema.outcome)
 
     @property
     def metric(self) -> str:
         """The name of the metric that chose the model."""
-        return self.board.metrics[0].name
+        return self._record.board.metrics[0].name
 
     @property
     def predictors(self) -> list[str]:
         """The columns that new rows must have."""
-        return list(dict.fromkeys(column.name for column in self.schema.needed))
-
-    @property
-    def selected(self) -> list[str]:
-        """The predictors that the model uses. Those of `rfe` come with the most important first."""
-        return list(getattr(self.predictor.model, "selected", self.predictors))
+        return list(dict.fromkeys(column.name for column in self._shipped.schema.needed))
 
     @property
     def selection_frequency(self) -> pd.Series:
-        """For `rfe` and `sbf`: the share of the resamples in which each predictor was kept."""
-        if self.estimates.kept is None:
-            raise NotAvailable("Only a resampled rfe() or sbf() selects in each resample.")
-        kept = pd.Series(self.estimates.kept, dtype=float, name="selection_frequency")
-        return kept.reindex([c.name for c in self.schema.columns], fill_value=0).sort_values(
-            ascending=False, kind="stable"
-        )
+        """After a selection: the share of the resamples in which each predictor was kept."""
+        if self._record.estimates.kept is None:
+            raise NotAvailable(
+                "Only a resampled rfe(), sbf(), gafs() or safs() selects in each resample."
+            )
+        kept = pd.Series(self._record.estimates.kept, dtype=float, name="selection_frequency")
+        return kept.reindex(
+            [c.name for c in self._shipped.schema.columns], fill_value=0
+        ).sort_values(ascending=False, kind="stable")
 
     @property
     def results(self) -> pd.DataFrame:
         """One row per candidate: its parameters, then each metric and its `…SD`."""
-        return score_tables.results_table(self.board)
+        return self._record.board.by_candidate()
 
     @property
     def best_tune(self) -> Params:
         """The chosen parameters."""
-        return dict(self.board.candidates[self.board.chosen])
+        return dict(self._record.board.candidates[self._record.board.chosen])
 
     @property
     def performance(self) -> dict[str, float]:
         """The choice's resampled scores. Empty without resampling."""
-        return self._by_metric(self.board.means[self.board.chosen])
+        return self._record.by_metric(self._record.board.means[self._record.board.chosen])
 
     @property
     def baseline(self) -> dict[str, float]:
@@ -125,49 +225,74 @@ class TrainedModel(PredictingModel):
     @property
     def baselines(self) -> pd.DataFrame:
         """The scores of the null model, and of any column that was given as `baseline`."""
-        each = self.baselines_by_resample() if self.board.resample_names else {}
-        means = {name: self._by_metric(self.board.average(s)) for name, s in each.items()}
+        each = self._record.baselines_by_resample() if self._record.board.resample_names else {}
+        means = {
+            name: self._record.by_metric(self._record.board.average(s)) for name, s in each.items()
+        }
         return pd.DataFrame.from_dict(means, orient="index")
 
     @property
     def by_horizon(self) -> pd.DataFrame:
         """The choice's scores by how many steps ahead it predicted, in time slices."""
-        if not (scores := self.estimates_by_horizon()):
+        if not (scores := self._record.estimates_by_horizon()):
             raise NotAvailable(f"Steps ahead come from time slices. Train with {keyword('time')}.")
-        names = [metric.name for metric in self.board.metrics]
+        names = [metric.name for metric in self._record.board.metrics]
         return pd.DataFrame.from_dict(scores, "index", columns=names).rename_axis("steps_ahead")
 
     @property
     def resample(self) -> pd.DataFrame:
         """The choice's scores in each resample."""
-        return score_tables.resample_table(self.board)
-
-    @property
-    def predictions(self) -> pd.DataFrame:
-        """The choice's held-out predictions, with their row and resample."""
-        return score_tables.predictions_table(self.scored_history, self.board.chosen, self.index)
+        return self._record.board.of_choice()
 
     @property
     def leaderboard(self) -> pd.DataFrame:
         """The models that `auto` tried: each one's own score, its weight, and what it adds."""
-        if self.estimates.members is None:
+        if self._record.estimates.members is None:
             raise NotAvailable("Only auto() and compare() give a leaderboard. See .results.")
-        return pd.DataFrame(self.estimates.members).set_index("model")
+        return pd.DataFrame(self._record.estimates.members).set_index("model")
+
+    @property
+    def selected(self) -> list[str]:
+        """The predictors that the model uses. Those of `rfe` come with the most important first."""
+        return self._shipped.predictor.model.selected_predictors() or self.predictors
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """The choice's held-out predictions, with their row and resample."""
+        return self._record.scored_history.table(self._record.board.chosen, self._record.index)
+
+    @property
+    def notes(self) -> list[Note]:
+        """Remarks on the data, and each failure or warning with its resample and candidate."""
+        return self._record.notes
+
+    @property
+    def control(self) -> TrainControl:
+        """How it was resampled and chosen."""
+        return self._record.control
 
     @property
     def final_model(self) -> Any:
         """The estimator that was refitted on all rows. An equation includes any recalibration."""
-        model = coefficients.shown_model(self)
-        return getattr(model, "estimator", model)
+        return results.coefficients.shown_model(self._shipped).for_user()
+
+    @property
+    def knots(self) -> dict[str, list[float]]:
+        """Each spline's knots, by its term. The first and the last are the boundary knots."""
+        return results.coefficients.spline_knots(self._shipped.predictor)
+
+    def corrected_performance(self) -> dict[str, float]:
+        """The chosen metric with the optimism of tuning removed, and its 95% interval."""
+        return self._record.corrected_performance()
 
     def evaluate(
         self,
-        new: Any,
-        y: Any = None,
+        new: TableLike,
+        y: Values | None = None,
         *,
-        weights: Any = None,
-        groups: Any = None,
-        by: Any = None,
+        weights: Values | None = None,
+        groups: Values | Literal[False] | None = None,
+        by: Values | None = None,
         original_scale: OriginalScale = False,
     ) -> Evaluation:
         """Scores on new rows, each with an interval. The outcome is in `new`, or is given as `y`.
@@ -183,37 +308,16 @@ class TrainedModel(PredictingModel):
             original_scale: For an outcome such as `log(price)`, score the median price, or with
                 `"mean"` the mean price.
         """
-        rows, notes = new_rows.read_new_rows(new, self.schema, y, weights, groups)
-        predictions, troubles = new_rows.predict_new_rows(self.predictor, self.schema, rows)
-        baseline, remarks = new_rows.baseline_of(new, self.schema, rows)
-        notes += remarks
-        rivals = {}
-        if baseline is not None:
-            rivals[baseline.name] = new_rows.predict_with_baseline(
-                baseline, self.predictor, self.schema, rows
-            )
-        if (rescale := self.rescaling(original_scale)) is not None:
-            undo, source = self.schema.term.invert, self.schema.term.sources[0]
-            predictions = predictions.rescaled(undo, rescale, source)
-            rivals = {name: each.rescaled(undo, undo, source) for name, each in rivals.items()}
-            notes += self.rescaling_notes(original_scale)
-        if self.threshold not in (None, 0.5):
-            notes.append(f"A row is '{self.positive}' from a probability of {self.threshold:.4g}.")
-        evaluation = evaluate_predictions(predictions, self.board.metrics, notes)
-        evaluation.baselines = {
-            name: evaluate_predictions(each, self.board.metrics) for name, each in rivals.items()
-        }
-        evaluation.cautions = [*self.overlap_cautions(rows), *troubles]
-        if by is not None:
-            evaluation.split_by(new_rows.column_beside(new, self.schema, by, "by").iloc[rows.rows])
-        return evaluation
+        return results.validating.evaluate(
+            self._record, new, y, weights, groups, by, original_scale
+        )
 
     def explain(
         self,
-        new: Any,
-        background: Any = None,
+        new: TableLike,
+        background: TableLike | None = None,
         *,
-        label: Any = None,
+        label: Label | None = None,
         original_scale: OriginalScale = False,
         seed: int = 0,
     ) -> Explanation:
@@ -228,17 +332,8 @@ class TrainedModel(PredictingModel):
                 `"mean"` the mean price.
             seed: Fixes the draws.
         """
-        rows, index = (
-            self.rows_or_training(new, "An explanation", "new"),
-            self.schema.frame(new).index,
-        )
-        others = background_rows(self, background, seed)
-        if self.schema.unused:
-            others = others.select([others.names.index(name) for name in rows.names])
-        response = Response(self.predictor, rows, self.rescaling(original_scale))
-        measure = self.measure(response.labels, original_scale)
-        return explain_rows(response, index, others, label, measure, seed).with_zeros(
-            self.schema.unused
+        return results.explanation.explain(
+            self._record, new, background, label, original_scale, seed
         )
 
     def coefficient_table(
@@ -254,15 +349,17 @@ class TrainedModel(PredictingModel):
         gives R's errors and tests instead.
         """
         level = read_level(level)
-        return coefficients.coefficient_table(self, level, exponentiate, counts)
+        return results.coefficients.coefficient_table(self._shipped, level, exponentiate, counts)
 
-    @property
-    def knots(self) -> dict[str, list[float]]:
-        """Each spline's knots, by its term. The first and the last are the boundary knots."""
-        found = (getattr(step, "knots", {}) for step in self.predictor.steps)
-        return {term: knots.tolist() for each in found for term, knots in each.items()}
+    def adjusted(self, adjustment: Adjustment) -> TrainedModel:
+        """A copy with an `Adjustment` of your own, and with the scores that it then earns."""
+        return trained_model(results.adjusting.adjusted(self._record, adjustment))
 
-    def calibrated(self, kind: str = "logistic", new: Any = None) -> TrainedModel:
+    def calibrated(
+        self,
+        kind: Literal["logistic", "isotonic", "intercept"] = "logistic",
+        new: TableLike | None = None,
+    ) -> TrainedModel:
         """A copy with recalibrated probabilities, whose scores come from other rows.
 
         Args:
@@ -271,31 +368,18 @@ class TrainedModel(PredictingModel):
             new: Rows with the outcome, to learn from in place of the held-out predictions. The
                 copy's scores are then cross-validated on those, and it keeps no rows.
         """
-        recalibration = Recalibration(match_name("kind of calibration", kind, KINDS))
+        recalibration = Recalibration(match_name("kind of calibration", kind, CALIBRATIONS))
         if new is None:
             return self.adjusted(recalibration)
-        return recalibrating.adjusted_on(self, recalibration, new)
-
-    def refit(self, new: Any, tune: bool = False, **keywords: Any) -> TrainedModel:
-        """The same pipeline on other rows: its steps, parameters, calibration and threshold's rule.
-
-        It is resampled as before, so it has scores of its own.
-
-        Args:
-            new: The rows, with the outcome.
-            tune: Run the same search again, rather than keep the chosen parameters.
-            **keywords: `weights`, `groups`, `time` and `control` in place of those of training,
-                and `n_jobs`, `progress`, `checkpoint`, `time_limit` and `scheduler`.
-        """
-        return refitting.refit(self, new, tune, keywords)
+        return trained_model(results.adjusting.adjusted_on(self._record, recalibration, new))
 
     def with_threshold(
         self,
-        rule: Any = None,
+        rule: float | str | Mapping[str, Any] | None = None,
         *,
         sensitivity: float | None = None,
         specificity: float | None = None,
-        costs: Any = None,
+        costs: Sequence[float] | Mapping[str, float] | None = None,
     ) -> TrainedModel:
         """A copy that classifies at another cut-off, chosen from the held-out predictions.
 
@@ -307,9 +391,39 @@ class TrainedModel(PredictingModel):
             specificity: The least specificity to reach.
             costs: The cost of a false positive, and that of a false negative.
         """
-        return self.adjusted(
-            Threshold.read(rule, sensitivity=sensitivity, specificity=specificity, costs=costs)
-        )
+        given = {"sensitivity": sensitivity, "specificity": specificity, "costs": costs}
+        return self.adjusted(Threshold.read(rule, **given))
+
+    def refit(
+        self,
+        new: TableLike,
+        tune: bool = False,
+        *,
+        control: TrainControl | str | None = None,
+        weights: Values | Literal[False] | None = AS_TRAINED,
+        groups: Values | Literal[False] | None = AS_TRAINED,
+        time: Values | None = AS_TRAINED,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+        checkpoint: PathLike | None = None,
+        time_limit: float | None = None,
+        scheduler: Scheduler | None = None,
+    ) -> TrainedModel:
+        """The same pipeline on other rows: its steps, parameters, calibration and threshold's rule.
+
+        It is resampled as before, so it has scores of its own. The keywords are those of `train`.
+        `control`, `weights`, `groups` and `time` are as in training, unless they are given.
+
+        Args:
+            new: The rows, with the outcome.
+            tune: Run the same search again, rather than keep the chosen parameters.
+        """
+        roles = {"weights": weights, "groups": groups, "time": time}
+        given: dict[str, Any] = {k: v for k, v in roles.items() if v is not AS_TRAINED}
+        if control is not None:
+            given["control"] = control
+        running = n_jobs, progress, checkpoint, time_limit, scheduler
+        return trained_model(results.refitting.refit(self._record, new, tune, given, running))
 
     def plot(self, metric: str | None = None, *, ax: Any = None) -> Any:
         """The tuning profile: the score against each tuned parameter, with the choice marked."""
@@ -318,10 +432,10 @@ class TrainedModel(PredictingModel):
     def report(
         self,
         path: PathLike,
-        new: Any = None,
+        new: TableLike | None = None,
         *,
-        by: Any = None,
-        groups: Any = None,
+        by: Values | None = None,
+        groups: Values | None = None,
         original_scale: OriginalScale = False,
         show_rows: bool = False,
     ) -> None:
@@ -347,41 +461,40 @@ class TrainedModel(PredictingModel):
 
         A warning says when even a slim file holds rows, rare labels or single rows' values.
         """
-        self.settle()
-        held = write_model(self.without_rows() if slim else self, path)
-        sentences = []
-        if held:
-            sentences.append(
-                f"'{path}' holds training rows, because prediction needs them: {held}."
-            )
-        if found := self.estimates.exposures:
-            sentences.append(f"Anyone with '{path}' can read {', and '.join(found)}.")
-        if slim and sentences:
-            advice = "Share it only as you would the table, or use auto, whose file holds none."
-            warnings.warn(" ".join([*sentences, advice]), CircumflexWarning, stacklevel=2)
+        results.saving.save(self._record, path, slim)
 
     def to_dict(self) -> dict[str, Any]:
         """The scores and the choice as plain values for JSON."""
-        names = ("method", "task", "classes", "positive", "threshold", "metric", "best_tune")
-        contents: dict[str, Any] = plain(
-            {
-                **{name: getattr(self, name) for name in names},
-                "performance": self.performance,
-                "corrected_performance": self.corrected_performance() if self.chose else None,
-                "baseline": self.baseline,
-                "baselines": self.baselines.to_dict("index"),
-                "new_value": self.estimates.new_value and vars(self.estimates.new_value),
-                "recipe": refitting.recipe_of(self),
-                "results": self.results.to_dict("records"),
-                **({"leaderboard": self.estimates.members} if self.estimates.members else {}),
-                "notes": [str(note) for note in self.notes],
-            }
-        )
-        return contents
+        return results.saving.as_plain_values(self)
 
-    def _by_metric(self, scores: Floats) -> dict[str, float]:
-        names = [metric.name for metric in self.board.metrics]
-        return dict(zip(names, scores.tolist(), strict=True)) if self.board.resample_names else {}
+    @cached_property
+    def _record(self) -> Record:
+        return self._read_record()
+
+    def _rows(self, new: Any) -> tuple[Dataset, Any]:
+        if new is not None:
+            return self._shipped.rows(new)
+        history = self._record.kept_history("Predicting without new data")
+        return self._record.all_rows or (history.data, self._record.index)
+
+    def _rescaling(self, original_scale: OriginalScale) -> Rescale | None:
+        if self._shipped.lacks_smearing(original_scale):
+            self._record.learn_smearing()
+        return self._shipped.rescaling(original_scale)
+
+    def _predict(
+        self, new: Any, predictor: Predictor | None = None, outcome: Outcome | None = None
+    ) -> tuple[Predicted, Any]:
+        """It gives one warning, to the caller of the public method."""
+        rows, index = self._rows(new)
+        rows = rows if outcome is None else replace(rows, outcome=outcome)
+        predicted = (predictor or self._shipped.predictor).predict(rows)
+        if message := predicted.sentence("got no prediction"):
+            warnings.warn(message, CircumflexWarning, stacklevel=3)
+        return predicted, index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return trained_model, (self._record,)
 
     def __repr__(self) -> str:
         return str(render("model_text", self))
@@ -390,9 +503,34 @@ class TrainedModel(PredictingModel):
         return str(render("model_fragment", self))
 
 
-def require_trained(fit: Any, caller: str) -> TrainedModel:
+def load(path: PathLike, *, trusted: Iterable[str] = ()) -> TrainedModel:
+    """Open a model that `save` wrote. No code in the file is run.
+
+    A model with an estimator of your own may hold types outside the fixed list. The refusal names
+    them; pass those that you trust as `trusted`.
+
+    >>> import circumflex as cx, pathlib, tempfile
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "cars.cx")
+    >>> cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm").save(path)
+    >>> cx.load(path).predict({"wt": [3.0]}).round(1).tolist()
+    [21.3]
+    """
+    names = [trusted] if isinstance(trusted, str) else list(trusted)
+    return TrainedModel(*read_model(path, TablePredictor, names))
+
+
+def trained_model(record: Record) -> TrainedModel:
+    return TrainedModel(record.shipped, lambda: record)
+
+
+def record_of(fit: Any, caller: str = "This") -> Record:
+    """What is behind a trained model. Anything else is refused, in the name of the `caller`."""
     if not isinstance(fit, TrainedModel):
         raise CircumflexError(
             f"{caller} takes a model that train() returned, not a {type(fit).__name__}."
         )
-    return fit
+    return fit._record
+
+
+def shipped_part(fit: TrainedModel) -> TablePredictor:
+    return fit._shipped

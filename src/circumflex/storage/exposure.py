@@ -135,7 +135,7 @@ def _word_counts(data: Dataset, at: int) -> dict[Any, int]:
 
 def _with_roles(data: Dataset) -> Dataset:
     """The predictors, with the outcome, the weights and the times as further columns."""
-    beside = {data.outcome.name: data.y.reshape(len(data), -1)[:, 0]}
+    beside = {data.outcome.name: data.outcome.main_part(data.y)}
     beside |= {
         k: v for k, v in {"weights": data.weights, "time": data.time}.items() if v is not None
     }

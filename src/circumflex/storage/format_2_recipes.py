@@ -74,27 +74,37 @@ def _recipes(searched: Json, final: Json, candidate: Json) -> tuple[Json, Json]:
     return _adjusted(recipe, later), _adjusted(chosen, later)
 
 
-def _with_sketch(old: Fields) -> Json:
+def _with_sketch(old: Fields) -> Fields:
     """The estimates. Their fingerprint was a sketch's total. With the rows, a whole one is made."""
     estimates = dict(old["estimates"]["fields"])
     total, sketches = estimates.pop("fingerprint"), None
     if total is not None and old["history"] is None:
         sketch = {"n_rows": old["facts"]["fields"]["n_rows"], "total": total, "counters": None}
         sketches = mapping({"trained": stored("row_sketch", sketch | {"rates": None})})
-    return stored("estimates", estimates | {"sketches": sketches})
+    del estimates["smearing"]
+    return estimates | {"sketches": sketches}
 
 
 def _trained_model(old: Fields) -> Json:
-    old["estimates"] = _with_sketch(old)
+    """The two parts of the file, which were one."""
+    estimates, facts = _with_sketch(old), old["facts"]["fields"]
+    shipped = {name: old.pop(name) for name in ("schema", "predictor")}
+    shipped |= {name: facts[name] for name in ("method", "probabilities")}
+    shipped |= {"interval": estimates.pop("interval"), "smearing": None}
     searched, pipeline, board = old.pop("tuned"), old.pop("pipeline"), old["board"]["fields"]
-    if searched is None:
-        return stored("trained_model", old | {"recipe": None, "chosen": None})
-    if old["facts"]["fields"]["method"] == "auto":
-        rows = [dict(row["dict"]) for row in old["estimates"]["fields"]["members"] or ()]
-        readable = {"tuple": [row["model"] for row in rows if row["readable"]]}
-        searched = stored("auto", searched["fields"] | {"readable": readable, "portfolio": None})
-    recipe, chosen = _recipes(searched, pipeline, board["candidates"][board["chosen"]])
-    return stored("trained_model", old | {"recipe": recipe, "chosen": chosen})
+    old["recipe"] = old["chosen"] = None
+    if searched is not None:
+        if facts["method"] == "auto":
+            rows = [dict(row["dict"]) for row in estimates["members"] or ()]
+            readable = {"tuple": [row["model"] for row in rows if row["readable"]]}
+            searched = stored(
+                "auto", searched["fields"] | {"readable": readable, "portfolio": None}
+            )
+        candidate = board["candidates"][board["chosen"]]
+        old["recipe"], old["chosen"] = _recipes(searched, pipeline, candidate)
+    old["estimates"] = stored("estimates", estimates)
+    record = stored("record", old | {"shipped": {"foreign": {"part": "predictor"}}})
+    return {"predictor": stored("table_predictor", shipped), "record": record}
 
 
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import io
+import itertools
 import json
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import numpy as np
 
 import circumflex
+from circumflex.core.arrays import Array
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.files import PathLike, replacing, require_unpacked_size
 from circumflex.core.state import require
@@ -21,20 +24,27 @@ from circumflex.storage.upgrade import FORMAT, upgrade
 
 Stored = TypeVar("Stored")
 
-_MANIFEST, _STATE = "manifest.json", "model.json"
+_MANIFEST = "manifest.json"
+_PARTS = ("predictor", "record")
 
 
-def write_model(fit: object, path: PathLike) -> str:
+def write_model(predictor: object, record: object, path: PathLike) -> str:
     """Gives the training rows that its parts say they hold, in words; empty if none."""
     packer = ModelPacker()
-    state = json.dumps(packer.pack(fit), separators=(",", ":"), allow_nan=False).encode()
-    size = len(state) + sum(a.nbytes + 128 for a in packer.arrays) + sum(map(len, packer.foreign))
-    require_unpacked_size(
-        size, "The model", f"Save it with {keyword('slim', True)}, or fit a smaller one."
-    )
+    states = [packer.pack(predictor)]
+    packer.predictor = predictor
+    states.append(packer.pack(record))
+    parts = {
+        f"{name}.json": json.dumps(state, separators=(",", ":"), allow_nan=False).encode()
+        for name, state in zip(_PARTS, states, strict=True)
+    }
+    parts |= {f"foreign/{at}.skops": content for at, content in enumerate(packer.foreign)}
+    size = sum(map(len, parts.values())) + sum(array.nbytes + 128 for array in packer.arrays)
+    mend = f"Save it with {keyword('slim', True)}, or fit a smaller one."
+    require_unpacked_size(size, "The model", mend)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         digests = {}
-        for name, content in _members(state, packer):
+        for name, content in itertools.chain(parts.items(), _array_parts(packer.arrays)):
             digests[name] = hashlib.sha256(content).hexdigest()
             _add(archive, name, content)
         manifest = {"format": FORMAT, "circumflex": circumflex.__version__, "sha256": digests}
@@ -42,14 +52,31 @@ def write_model(fit: object, path: PathLike) -> str:
     return "; ".join(packer.rows_held)
 
 
-def read_model(path: PathLike, expected: type[Stored], trusted: list[Any]) -> Stored:
+def read_model(
+    path: PathLike, expected: type[Stored], trusted: list[Any]
+) -> tuple[Stored, Callable[[], Any]]:
+    """The predictor, and what unpacks the record. The whole file is read and checked at once."""
     try:
         file = Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
         raise CircumflexError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error
+    with _refusing_damage(path), file:
+        states, unpacker = _read(file, trusted)
+        predictor = unpacker.predictor = unpacker.unpack(states["predictor"])
+        if not isinstance(predictor, expected):
+            raise CircumflexError("it holds no trained model")
+
+    def read_record() -> Any:
+        with _refusing_damage(path):
+            return unpacker.unpack(states["record"])
+
+    return predictor, read_record
+
+
+@contextmanager
+def _refusing_damage(path: PathLike) -> Iterator[None]:
     try:
-        with file:
-            return _read(file, expected, trusted)
+        yield
     except (Untrusted, _Newer) as error:
         raise CircumflexError(f"Cannot open '{path}': {error}") from None
     except MemoryError:
@@ -71,14 +98,11 @@ class _Newer(Exception):
     """The file is of a later format."""
 
 
-def _members(state: bytes, packer: ModelPacker) -> Iterable[tuple[str, bytes]]:
-    yield _STATE, state
-    for position, array in enumerate(packer.arrays):
+def _array_parts(arrays: list[Array]) -> Iterable[tuple[str, bytes]]:
+    for position, array in enumerate(arrays):
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
         yield f"arrays/{position}.npy", buffer.getvalue()
-    for position, content in enumerate(packer.foreign):
-        yield f"foreign/{position}.skops", content
 
 
 def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
@@ -86,7 +110,7 @@ def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
     archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def _read(file: IO[bytes], expected: type[Stored], trusted: list[Any]) -> Stored:
+def _read(file: IO[bytes], trusted: list[Any]) -> tuple[dict[str, Any], ModelUnpacker]:
     with zipfile.ZipFile(file) as archive:
         require_unpacked_size(sum(entry.file_size for entry in archive.infolist()), "it")
         manifest = json.loads(archive.read(_MANIFEST))
@@ -110,7 +134,6 @@ def _read(file: IO[bytes], expected: type[Stored], trusted: list[Any]) -> Stored
         arrays = [np.load(io.BytesIO(a), allow_pickle=False) for a in numbered("arrays", "npy")]
         require(all(a.dtype.kind in "biuf" and a.dtype.isnative for a in arrays), "an array's type")
         unpacker = ModelUnpacker(arrays, list(numbered("foreign", "skops")), trusted)
-        fit = unpacker.unpack(upgrade(json.loads(content(_STATE)), arrays, manifest["format"]))
-    if not isinstance(fit, expected):
-        raise CircumflexError("it holds no trained model")
-    return fit
+        if manifest["format"] == FORMAT:
+            return {name: json.loads(content(f"{name}.json")) for name in _PARTS}, unpacker
+        return upgrade(json.loads(content("model.json")), arrays, manifest["format"]), unpacker

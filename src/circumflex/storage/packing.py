@@ -18,8 +18,10 @@ from circumflex.core.errors import CircumflexError, either, listing
 from circumflex.core.estimators import add_new_parameters
 from circumflex.core.files import require_unpacked_size
 from circumflex.core.method import Method, Params
+from circumflex.core.model import Model
 from circumflex.core.outcome import Task
 from circumflex.core.state import Packer, Unpacker, storable
+from circumflex.core.step import Step
 from circumflex.methods.registry import built_in_method, is_built_in, own_method
 
 #: Beyond what skops itself trusts. These only hold numbers or choose among formulas.
@@ -74,10 +76,14 @@ class ModelPacker(Packer):
         super().__init__()
         self.foreign: list[bytes] = []
         self.rows_held: dict[str, None] = {}
+        #: Once it is packed, so that the record only refers to it.
+        self.predictor: object = None
 
     def pack(self, value: Any) -> Any:
-        if held := getattr(value, "holds_rows", ""):
-            self.rows_held[held] = None
+        if value is self.predictor and value is not None:
+            return {"foreign": {"part": "predictor"}}
+        if isinstance(value, Model | Step) and value.holds_rows:
+            self.rows_held[value.holds_rows] = None
         return super().pack(value)
 
     def pack_foreign(self, value: Any) -> Any:
@@ -122,6 +128,7 @@ class ModelUnpacker(Unpacker):
         super().__init__(arrays)
         names = [t if isinstance(t, str) else f"{t.__module__}.{t.__name__}" for t in trusted]
         self.foreign, self.trusted = foreign, [*TRUSTED, *names]
+        self.predictor: object = None
         if unknown := sorted(set(foreign_types(foreign)) - set(self.trusted)):
             raise Untrusted(
                 f"its estimator holds types outside the trusted list: {listing(unknown, 30)}. If "
@@ -138,6 +145,8 @@ class ModelUnpacker(Unpacker):
         match state:
             case {"method": str(name)} if is_built_in(name):
                 return built_in_method(name)
+            case {"part": "predictor"}:
+                return self.predictor
             case {"own_method": str(name)}:
                 return own_method(name) or AbsentMethod(name)
             case {"levels": list(levels)}:

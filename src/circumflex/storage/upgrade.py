@@ -23,8 +23,7 @@ FORMAT = len(_OLDER_FORMATS) + 1
 
 def upgrade(state: Json, arrays: list[Array], from_format: int) -> Json:
     """`state`, the model.json of a file in `from_format`, as `FORMAT` has it."""
-    if from_format < FORMAT:
-        state = _with_arrays_in_place(state, arrays)
+    state = _with_arrays_in_place(state, arrays)
     for older in _OLDER_FORMATS[from_format - 1 :]:
         state = _in_next_format(state, older)
     return state

@@ -13,10 +13,9 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method, Params
-from circumflex.core.model import FitOptions, Model
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.notes import cause_of
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import digest
 from circumflex.engine.workers import isolated
@@ -178,7 +177,7 @@ def _quantiles(case: _Case) -> None:
 
 def _weights(case: _Case) -> None:
     if case.method.weights:
-        y = case.train.y.reshape(len(case.train), -1)[:, 0]
+        y = case.train.outcome.main_part(case.train.y)
         heavy = np.where(y > np.quantile(y, 0.4), 1.0, 20.0)
         even, tilted = (
             case.predict(replace(case.train, weights=weights))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arguments import Label, Scheduler, Table, Values
+from circumflex.core.arguments import Label, Scheduler, TableLike, Values
 from circumflex.core.errors import CircumflexError, control_of
 from circumflex.core.files import PathLike
 from circumflex.core.method import Method, Parameter
@@ -26,7 +26,8 @@ from circumflex.outcomes.survival import SURVIVAL
 from circumflex.preprocess.features import Tfidf
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
-from circumflex.results.trained import TrainedModel
+from circumflex.results.finishing import record_of_run
+from circumflex.results.trained import TrainedModel, trained_model
 from circumflex.workflows.keywords import Control, Groups, Keywords, Metrics, workflow
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.portfolio import (
@@ -47,12 +48,12 @@ _KEPT_FOR_A_TIE = 0.05
 
 @workflow
 def auto(
-    formula: str | Table | None = None,
-    data: Table | Values | None = None,
+    formula: str | TableLike | None = None,
+    data: TableLike | Values | None = None,
     time_limit: float | None = None,
     *,
     n_candidates: int | None = None,
-    x: Table | None = None,
+    x: TableLike | None = None,
     y: Values | None = None,
     control: Control | None = None,
     metric: Metrics | None = None,
@@ -109,7 +110,7 @@ def auto(
     fit = Auto({}, readable=READABLE, portfolio=offer).run(
         training.data, training.resamples, options
     )
-    return TrainedModel.of(training, fit, call.options)
+    return trained_model(record_of_run(training, fit, call.options))
 
 
 def _seconds_of_work(options: RunOptions) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circumflex.core.arguments import Label, MethodLike, Scheduler, Table, Values
+from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
 from circumflex.core.errors import CircumflexError, control_of
 from circumflex.core.files import PathLike
 from circumflex.core.outcome import Outcome, OutcomeKind
@@ -16,9 +16,9 @@ from circumflex.engine.scoring import OutOfTime
 from circumflex.intake.training_data import TrainingData, with_formula
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.preprocess.recipe import choose_steps
-from circumflex.results.alike import distinct_labels
-from circumflex.results.comparison import Comparison
-from circumflex.results.trained import TrainedModel
+from circumflex.results.comparison import Comparison, distinct_labels
+from circumflex.results.finishing import record_of_run
+from circumflex.results.trained import TrainedModel, record_of, trained_model
 from circumflex.workflows.keywords import (
     MODEL,
     ROLES,
@@ -39,11 +39,11 @@ DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
 
 @workflow
 def compare(
-    formula: str | Table | None = None,
-    data: Table | Values | None = None,
+    formula: str | TableLike | None = None,
+    data: TableLike | Values | None = None,
     methods: str | Sequence[MethodLike] | Mapping[str, Any] = DEFAULT_METHODS,
     *,
-    x: Table | None = None,
+    x: TableLike | None = None,
     y: Values | None = None,
     preprocess: Steps | None = None,
     control: Control | None = None,
@@ -129,9 +129,8 @@ def _side_by_side(
             failures[label] = str(error)
     for (label, tuned), history in zip(plans.items(), run(starts, options), strict=True):
         try:
-            fits[label] = TrainedModel.of(
-                tables[label], tuned.finish(history, options.threads), options
-            )
+            fit = tuned.finish(history, options.threads)
+            fits[label] = trained_model(record_of_run(tables[label], fit, options))
         except OutOfTime as error:
             untried[label] = str(error)
         except CircumflexError as error:
@@ -172,4 +171,5 @@ def _common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
 
 
 def _shortfall(fit: TrainedModel) -> float:
-    return -float(fit.board.oriented[fit.board.chosen])
+    board = record_of(fit).board
+    return -float(board.oriented[board.chosen])

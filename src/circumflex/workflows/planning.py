@@ -185,6 +185,6 @@ def _try_metrics(metrics: tuple[Metric, ...], data: Dataset) -> None:
     if own := [metric for metric in metrics if not metric.built_in]:
         guesses = data.outcome.null_model(data).predict_dataset(data)
         # Guesses that are all alike would trip a function that is sound for real ones.
-        guesses.values[:] = np.roll(data.y.reshape(len(data), -1)[:, 0], 1)
+        guesses.values[:] = np.roll(data.outcome.main_part(data.y), 1)
         with isolated(), collect_notes():
             score_one(own, PredictedRows(data.outcome, data.y, guesses, data.weights))

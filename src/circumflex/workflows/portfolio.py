@@ -112,7 +112,7 @@ def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> It
     yield others.network("network", 8, 1.0)
     yield from others.rules()
     yield from others.forest("random forest", 0.33, min_node_size=5)
-    if getattr(data.outcome, "power", 0) and data.y.min() > 0:
+    if data.outcome.power and data.y.min() > 0:
         relative = {"objective": "gamma", "feature_fraction": thin, "min_data_in_leaf": 5}
         yield boosting.entry("relative boosting", 0.12, num_leaves=leaves // 2 + 1, **relative)
     yield boosting.entry("random boosting", 0.15, num_leaves=2 * leaves, **_RANDOM)

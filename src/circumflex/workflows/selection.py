@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from circumflex.core.arguments import Label, MethodLike, Scheduler, Table, Values
+from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
 from circumflex.core.errors import CircumflexError, count, match_name
 from circumflex.core.files import PathLike
 from circumflex.core.method import Parameter, Params
@@ -34,12 +34,12 @@ _N_FOLDS = 10
 
 @workflow
 def rfe(
-    formula: str | Table | None = None,
-    data: Table | Values | None = None,
+    formula: str | TableLike | None = None,
+    data: TableLike | Values | None = None,
     method: MethodLike = "rf",
     *,
     sizes: int | Sequence[int] | None = None,
-    x: Table | None = None,
+    x: TableLike | None = None,
     y: Values | None = None,
     preprocess: Steps | None = None,
     control: Control | None = None,
@@ -93,13 +93,13 @@ def rfe(
 
 @workflow
 def sbf(
-    formula: str | Table | None = None,
-    data: Table | Values | None = None,
+    formula: str | TableLike | None = None,
+    data: TableLike | Values | None = None,
     method: MethodLike = "rf",
     *,
     p_value: float | Sequence[float] = 0.05,
     adjust: Literal["none", "bonferroni", "fdr"] = "none",
-    x: Table | None = None,
+    x: TableLike | None = None,
     y: Values | None = None,
     preprocess: Steps | None = None,
     control: Control | None = None,
@@ -150,13 +150,13 @@ def sbf(
 
 @workflow
 def gafs(
-    formula: str | Table | None = None,
-    data: Table | Values | None = None,
+    formula: str | TableLike | None = None,
+    data: TableLike | Values | None = None,
     method: MethodLike = "rf",
     *,
     iters: int = 10,
     pop_size: int = 10,
-    x: Table | None = None,
+    x: TableLike | None = None,
     y: Values | None = None,
     preprocess: Steps | None = None,
     control: Control | None = None,
@@ -205,12 +205,12 @@ def gafs(
 
 @workflow
 def safs(
-    formula: str | Table | None = None,
-    data: Table | Values | None = None,
+    formula: str | TableLike | None = None,
+    data: TableLike | Values | None = None,
     method: MethodLike = "rf",
     *,
     iters: int = 100,
-    x: Table | None = None,
+    x: TableLike | None = None,
     y: Values | None = None,
     preprocess: Steps | None = None,
     control: Control | None = None,

@@ -17,10 +17,11 @@ from circumflex.core.method import Method
 from circumflex.engine.recipes import Fit, Tuned
 from circumflex.engine.stacking import Stack
 from circumflex.methods.registry import get_method
-from circumflex.results.alike import alike_fits, distinct_labels
-from circumflex.results.comparison import Comparison
-from circumflex.results.facts import Estimates, TrainingFacts
-from circumflex.results.trained import TrainedModel
+from circumflex.results.comparison import Comparison, alike_fits, distinct_labels
+from circumflex.results.finishing import ignoring
+from circumflex.results.predicting import TablePredictor
+from circumflex.results.record import Estimates, Record, TrainingFacts
+from circumflex.results.trained import TrainedModel, record_of, trained_model
 
 
 @overload
@@ -52,58 +53,60 @@ def stack(fits: Any) -> TrainedModel | Method:
         methods = [get_method(each) for each in parts]
         names = fits if isinstance(fits, Mapping) else distinct_labels(m.name for m in methods)
         return Stack({str(name): Tuned(each) for name, each in zip(names, methods, strict=True)})
-    return _of_fits(alike_fits(fits, "stack"))
+    return _of_fits({name: record_of(fit) for name, fit in alike_fits(fits, "stack").items()})
 
 
 def _is_several(fits: Any) -> bool:
     return isinstance(fits, list | tuple | Mapping) and len(fits) > 1
 
 
-def _of_fits(named: dict[str, TrainedModel]) -> TrainedModel:
-    first = next(iter(named.values()))
-    for name, fit in named.items():
-        if fit.schema.outcome.outputs and not fit.facts.probabilities:
+def _of_fits(records: dict[str, Record]) -> TrainedModel:
+    first = next(iter(records.values()))
+    for name, record in records.items():
+        if record.schema.outcome.outputs and not record.facts.probabilities:
             raise CircumflexError(f"A stack blends probabilities, and '{name}' has none. Drop it.")
     if not any(metric.can_score for metric in first.board.metrics):
         raise CircumflexError("The first model's metric was lost in saving. Train it again.")
-    data, positions = _joined(named)
-    members = {name: fit.as_fit() for name, fit in named.items()}
+    data, positions = _joined(records)
+    members = {name: record.as_fit() for name, record in records.items()}
     recipe = Stack({name: member.recipe for name, member in members.items()}, positions)
-    blended = recipe.blend(data, dict(members), first.facts.threads)
-    on_data = [note for note in first.notes if all(note in fit.notes for fit in named.values())]
-    needed = {name for fit in named.values() for name in fit.predictors}
-    lag = min(filter(None, (fit.schema.shortest_lag for fit in named.values())), default=None)
-    return TrainedModel(
-        replace(first.schema, columns=blended.predictor.design, unused=(), shortest_lag=lag),
-        blended.predictor,
-        blended.board,
-        TrainingFacts.of(blended, first.facts.threads),
-        first.control,
-        [*(note for note in on_data if note.kind == "data"), *blended.notes],
-        blended.recipe,
-        blended.chosen,
-        blended.history,
-        first.index,
-        Estimates(
+    fit = recipe.blend(data, dict(members), first.facts.threads)
+
+    schemas = [record.schema for record in records.values()]
+    lag = min(filter(None, (schema.shortest_lag for schema in schemas)), default=None)
+    schema = replace(first.schema, columns=fit.predictor.design, unused=(), shortest_lag=lag)
+    facts = TrainingFacts.of(fit, first.facts.threads)
+    shared = [note for note in first.notes if all(note in each.notes for each in records.values())]
+    record = replace(
+        first,
+        shipped=TablePredictor(schema, fit.predictor, facts.method, facts.probabilities),
+        board=fit.board,
+        facts=facts,
+        notes=[*(note for note in shared if note.kind == "data"), *fit.notes],
+        recipe=fit.recipe,
+        chosen=fit.chosen,
+        history=fit.history,
+        estimates=Estimates(
             given_baseline=first.estimates.given_baseline,
-            optimism_removed=blended.optimism,
-            new_value=_new_value_score(named, blended),
+            optimism_removed=fit.optimism,
+            new_value=_new_value_score(records, fit),
         ),
-        first.all_rows,
-    ).ignoring([name for name in data.names if name not in needed])
+    )
+    needed = {column.name for schema in schemas for column in schema.needed}
+    return trained_model(ignoring(record, [name for name in data.names if name not in needed]))
 
 
-def _new_value_score(fits: dict[str, TrainedModel], blended: Fit) -> NewValueScore | None:
+def _new_value_score(records: dict[str, Record], blended: Fit) -> NewValueScore | None:
     """That of the heaviest member, since the stack has no table to find the column in."""
     assert isinstance(blended.chosen, Stack)
     name = blended.chosen.heaviest
-    found = fits[name].estimates.new_value
+    found = records[name].estimates.new_value
     return found and replace(found, member=name)
 
 
-def _joined(fits: dict[str, TrainedModel]) -> tuple[Dataset, dict[str, Ints]]:
+def _joined(records: dict[str, Record]) -> tuple[Dataset, dict[str, Ints]]:
     """Every column that some member was trained on, and where each member's are."""
-    tables = {name: fit.kept_history().data for name, fit in fits.items()}
+    tables = {name: each.kept_history().data for name, each in records.items()}
     first = next(iter(tables.values()))
     if all(data.x is first.x for data in tables.values()):
         return first, {}

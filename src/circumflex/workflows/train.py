@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from circumflex.core.arguments import Label, MethodLike, Scheduler, Table, Values
+from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
 from circumflex.core.files import PathLike
 from circumflex.core.method import Params
 from circumflex.core.outcome import Outcome
 from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import get_method
-from circumflex.results.trained import TrainedModel
+from circumflex.results.finishing import record_of_run
+from circumflex.results.trained import TrainedModel, trained_model
 from circumflex.workflows.keywords import Control, Grid, Groups, Keywords, Metrics, Steps, workflow
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 
 
 @workflow
 def train(
-    formula: str | Table | None = None,
-    data: Table | Values | None = None,
+    formula: str | TableLike | None = None,
+    data: TableLike | Values | None = None,
     method: MethodLike = "rf",
     *,
-    x: Table | None = None,
+    x: TableLike | None = None,
     y: Values | None = None,
     preprocess: Steps | None = None,
     control: Control | None = None,
@@ -97,4 +98,4 @@ def train_on(training: TrainingData, spec: ModelSpec, call: Keywords) -> Trained
     recipe = plan(training, spec, choose_metric(call.metric, training, spec.method.probabilities))
     with naming_mends(spec.method, training.data.outcome):
         fit = recipe.run(training.data, training.resamples, call.options)
-    return TrainedModel.of(training, fit, call.options)
+    return trained_model(record_of_run(training, fit, call.options))

@@ -21,6 +21,7 @@ from circumflex.core.method import Params
 from circumflex.core.outcome import Outcome
 from circumflex.methods.registry import get_method
 from circumflex.metrics.built_in import BUILT_IN, built_in_name
+from circumflex.results.trained import shipped_part
 from circumflex.tables.frames import aligned, as_frame
 from circumflex.workflows.keywords import Control, Grid, Groups, Metrics, Steps
 from circumflex.workflows.train import train
@@ -112,7 +113,7 @@ class Trainer(BaseEstimator):
         return float(measure(y, self.predict(X), sample_weight=sample_weight))
 
     def _table(self, X: Any) -> Any:
-        return as_frame(X) if _OUTCOME in self.model_.schema.table_names else X
+        return as_frame(X) if _OUTCOME in shipped_part(self.model_).schema.table_names else X
 
     def __sklearn_clone__(self) -> Self:
         """A Dask client is a live connection, which clones share."""

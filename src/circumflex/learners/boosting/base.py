@@ -13,9 +13,8 @@ from scipy.special import expit, logsumexp
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import clock, note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
@@ -285,8 +284,8 @@ class Loss:
         return probabilities
 
 
-def quantiles_of(outcome: Any) -> tuple[float, ...]:
-    return tuple(getattr(outcome, "quantiles", ()))
+def quantiles_of(outcome: Outcome) -> tuple[float, ...]:
+    return outcome.quantiles
 
 
 def check_objective(data: Dataset, objective: str | None) -> None:

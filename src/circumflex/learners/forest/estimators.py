@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,7 @@ from sklearn.base import RegressorMixin
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, match_name
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier as ClassifierMixin
@@ -47,7 +46,7 @@ def split_rules(data: Dataset) -> tuple[str, str]:
 class Forest(Learner):
     """A random forest. Weights are each row's relative chance of being drawn for a tree."""
 
-    importance_is_held_out: ClassVar[bool] = True
+    importance_is_held_out = True
 
     trees_: Trees
     impurity_decrease_: Floats
@@ -228,7 +227,7 @@ class QuantileForest(ForestRegressor):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         require(data.n_columns == self.n_features_in_, "the number of columns")
-        levels, step = getattr(self.outcome_, "quantiles", 0.5), _CELLS_AT_ONCE // len(self.trees_)
+        levels, step = self.outcome_.quantiles or 0.5, _CELLS_AT_ONCE // len(self.trees_)
         parts = []
         for first in range(0, len(data), step):
             answers = self.trees_.values[self.trees_.leaves(data.x[first : first + step])]

@@ -11,9 +11,8 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.threads import in_threads
 from circumflex.learners.compiled import kernel_with

@@ -11,14 +11,15 @@ from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import number
+from circumflex.core.model import Prediction
 from circumflex.core.newton import IMPOSSIBLE, Derivatives, Optimum, newton
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import parameter
 from circumflex.learners.linear.cox import SurvivalRegression, require_events
 from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros
 from circumflex.learners.linear.likelihood import Surface
 from circumflex.learners.matrices import with_ones
+from circumflex.outcomes.kaplan_meier import follow_up
 from circumflex.outcomes.survival import Survival
 
 _FAR = 600.0
@@ -83,7 +84,7 @@ DISTRIBUTIONS = {"weibull": _ExtremeNoise(), "lognormal": _NormalNoise()}
 
 
 def require_positive_times(data: Dataset) -> None:
-    if n_zeros := int((data.y[:, 0] == 0).sum()):
+    if n_zeros := int((follow_up(data.y).time == 0).sum()):
         raise CircumflexError(
             f"'survreg' takes the log of the time, which is 0 in {count(n_zeros, 'row')}. Give "
             "them a small time, such as half a unit, or use 'coxph'."
@@ -109,7 +110,7 @@ class AcceleratedRegression(SurvivalRegression):
     def solve(self, data: Dataset) -> tuple[Optimum, Floats, Callable[[], Floats]]:
         require_positive_times(data)
         require_events(data)
-        weights, logs = data.weights_or_ones, np.log(data.y[:, 0]) - offset_or_zeros(data)
+        weights, logs = data.weights_or_ones, np.log(follow_up(data.y).time) - offset_or_zeros(data)
         whitened, middle = Whitened(data.x, weights), float(np.average(logs, weights=weights))
         design = np.column_stack([logs - middle, -np.ones(len(data)), -whitened.x])
         likelihood = _LogTimes(design, data, DISTRIBUTIONS[self.dist])
@@ -133,7 +134,7 @@ class AcceleratedRegression(SurvivalRegression):
 
     def surface(self, data: Dataset) -> Surface:
         """With the scale at its best for each change."""
-        residuals, x = np.log(data.y[:, 0]) - self.link(data), with_ones(data.x)
+        residuals, x = np.log(follow_up(data.y).time) - self.link(data), with_ones(data.x)
         noise = DISTRIBUTIONS[self.dist]
 
         def surface(change: Floats) -> tuple[float, Floats]:
@@ -163,9 +164,9 @@ class _LogTimes:
 
     def __init__(self, design: Floats, data: Dataset, noise: _Noise) -> None:
         self.design, self.noise, self.weights = design, noise, data.weights_or_ones
-        self.events = data.y[:, 1] > 0
+        self.events = follow_up(data.y).event > 0
         self.event_weight = float(self.weights @ self.events)
-        self.constant = float((self.weights * self.events) @ np.log(data.y[:, 0]))
+        self.constant = float((self.weights * self.events) @ np.log(follow_up(data.y).time))
 
     def terms(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         return self.noise.terms(self.design @ point, self.events)

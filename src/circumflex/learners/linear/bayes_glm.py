@@ -12,8 +12,8 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import paragraphs
+from circumflex.core.model import Prediction
 from circumflex.core.newton import OVERFLOWED
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import parameter

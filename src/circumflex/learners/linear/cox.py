@@ -13,8 +13,8 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import number, paragraphs
+from circumflex.core.model import Prediction
 from circumflex.core.newton import Derivatives, Optimum, newton
-from circumflex.core.prediction import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.linear import printing
@@ -22,7 +22,7 @@ from circumflex.learners.linear.families import Family
 from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros, with_weight
 from circumflex.learners.linear.likelihood import NewtonModel, Surface
 from circumflex.learners.matrices import block_slices
-from circumflex.outcomes.kaplan_meier import step_widths
+from circumflex.outcomes.kaplan_meier import follow_up, step_widths
 from circumflex.outcomes.survival import Survival
 
 UNBOUNDED = (
@@ -51,7 +51,7 @@ class SurvivalRegression(SurvivalLearner, NewtonModel):
 
     def summarise(self, data: Dataset) -> None:
         super().summarise(data)
-        self.n_events_ = int(data.y[:, 1].sum())
+        self.n_events_ = int(follow_up(data.y).event.sum())
         self.null_deviance_ = self.deviance_with(data.select([]))
 
     @property
@@ -88,7 +88,7 @@ class SurvivalRegression(SurvivalLearner, NewtonModel):
     def _maximise(
         self, evaluate: Callable[[Floats], Derivatives], start: Floats, data: Dataset
     ) -> Optimum:
-        optimum = newton(evaluate, start, float(data.weights_or_ones @ data.y[:, 1]))
+        optimum = newton(evaluate, start, float(data.weights_or_ones @ follow_up(data.y).event))
         is_unbounded = np.abs(optimum.last_step).max(initial=0) > 2e-3
         self._keep_optimum(optimum, UNBOUNDED if is_unbounded else None)
         return optimum
@@ -119,7 +119,9 @@ class CoxRegression(SurvivalRegression):
     def solve(self, data: Dataset) -> tuple[Optimum, Floats, Callable[[], Floats]]:
         likelihood, offset = PartialLikelihood(data.y, data.weights_or_ones), offset_or_zeros(data)
         # A column that varies only among rows censored before the first event tells nothing.
-        whitened = Whitened(data.x, likelihood.weights * (data.y[:, 0] >= likelihood.times[0]))
+        whitened = Whitened(
+            data.x, likelihood.weights * (follow_up(data.y).time >= likelihood.times[0])
+        )
         x, mixing = whitened.x, whitened.mixing[1:, 1:]
         start = np.zeros(x.shape[1])
         optimum = self._maximise(lambda point: likelihood.at(x, x @ point + offset), start, data)
@@ -150,11 +152,11 @@ def in_time_order(data: Dataset) -> Dataset:
     """The rows that carry weight, by time, with events before censorings."""
     data = with_weight(data)
     require_events(data)
-    return data.take(np.lexsort((-data.y[:, 1], data.y[:, 0])))
+    return data.take(np.lexsort((-follow_up(data.y).event, follow_up(data.y).time)))
 
 
 def require_events(data: Dataset) -> None:
-    if not data.weights_or_ones @ data.y[:, 1] > 0:
+    if not data.weights_or_ones @ follow_up(data.y).event > 0:
         raise CircumflexError("The training rows have no events. Give rows that had the event.")
 
 
@@ -176,7 +178,7 @@ class PartialLikelihood(Family):
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
-        self.events = np.flatnonzero(y[:, 1])
+        self.events = np.flatnonzero(follow_up(y).event)
         self.times, self._firsts, self._tie, self._sizes = np.unique(
             y[self.events, 0], return_index=True, return_inverse=True, return_counts=True
         )
@@ -188,7 +190,10 @@ class PartialLikelihood(Family):
             (np.append(1 - self._gone, self._gone), places), (len(terms), len(y) + 1)
         )
         self._mix, self._unmix = mix[:, :-1], mix[:, :-1].T.tocsr()
-        self._status, tied_weight = y[:, 1].copy(), self._by_tie(weights[self.events])[self._tie]
+        self._status, tied_weight = (
+            follow_up(y).event.copy(),
+            self._by_tie(weights[self.events])[self._tie],
+        )
         self._event_weights, self._term_weights = weights * self._status, tied_weight / sizes
         self._best = -float(self._term_weights @ np.log(tied_weight * (1 - self._gone)))
 

@@ -14,8 +14,7 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
 from circumflex.core.layout import paragraphs
 from circumflex.core.method import Parameter
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, SurvivalLearner, WeightedLearner, parameter
 from circumflex.learners.linear.cox import BaselineHazard

@@ -11,7 +11,7 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.layout import number, paragraphs
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import storable
 from circumflex.learners.linear import printing

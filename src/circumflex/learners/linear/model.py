@@ -12,9 +12,8 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import paragraphs
-from circumflex.core.model import FitOptions
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.prediction import Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require
 from circumflex.learners.base import Classifier, Learner, parameter

@@ -12,8 +12,7 @@ from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import paragraphs
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import WeightedLearner
@@ -82,7 +81,7 @@ class QuantileRegressor(LinearModel, WeightedLearner):
         lines.sort(axis=1)
         towards_median = [np.interp(0.5, self.quantiles_, one) for one in np.eye(lines.shape[1])]
         values = row_products(lines, np.array(towards_median))
-        asked = hasattr(data.outcome, "quantiles")
+        asked = bool(data.outcome.quantiles)
         return Prediction(values, quantiles=lines) if asked else Prediction(values)
 
     @property
@@ -132,7 +131,7 @@ class QuantileRegressor(LinearModel, WeightedLearner):
         require(np.isin(self.kept_, range(len(self.columns_))).all(), "the kept columns")
 
     def _solve(self, data: Dataset) -> tuple[_Pinball, list[Floats]]:
-        self.quantiles_ = tuple(getattr(data.outcome, "quantiles", MEDIAN))
+        self.quantiles_ = tuple(data.outcome.quantiles or MEDIAN)
         problem = _Pinball(data)
         solutions = [problem.solve(quantile) for quantile in self.quantiles_]
         self.table_ = problem.start + np.array(solutions) @ problem.mixing.T

@@ -14,8 +14,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier as ClassifierMixin
 from circumflex.learners.base import Learner

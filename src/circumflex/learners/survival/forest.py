@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,8 +17,7 @@ from scipy import sparse
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import match_name
-from circumflex.core.model import FitOptions
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import SurvivalLearner
@@ -31,7 +30,7 @@ from circumflex.learners.forest.estimators import (
 from circumflex.learners.forest.growth import ShuffleLosses, TreeBatch
 from circumflex.learners.linear.cox import require_events
 from circumflex.learners.trees.stored import Trees
-from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve
+from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, follow_up
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
 
@@ -100,8 +99,8 @@ class SurvivalGrowth:
     def __init__(self, data: Dataset, forest: ForestRegressor, options: FitOptions) -> None:
         require_events(data)
         self.data, sets = data, RiskSets.of(data.y, data.weights)
-        passed = np.searchsorted(sets.times, data.y[:, 0], side="right")
-        scores = data.y[:, 1] - np.append(0, sets.hazards.cumsum())[passed]
+        passed = np.searchsorted(sets.times, follow_up(data.y).time, side="right")
+        scores = follow_up(data.y).event - np.append(0, sets.hazards.cumsum())[passed]
         self.scored = replace(data, y=scores, outcome=Numbers())
         self.growth = forest.growth(self.scored, options)
         self.knots = _knots(sets)
@@ -137,7 +136,7 @@ class SurvivalGrowth:
 
     def _slots(self) -> Array:
         """A row that is censored between two knots is at risk up to the nearer."""
-        time, events = self.data.y[:, 0], self.data.y[:, 1] > 0
+        time, events = follow_up(self.data.y).time, follow_up(self.data.y).event > 0
         times = np.unique(time[events])
         ranks = np.searchsorted(times, self.knots, side="right")
         halfway = (ranks + np.append(0, ranks[:-1])) / 2
@@ -166,7 +165,7 @@ class SurvivalForest(SurvivalLearner):
     True
     """
 
-    importance_is_held_out: ClassVar[bool] = True
+    importance_is_held_out = True
 
     forest_: SurvivalTrees
     shuffle_loss_: Floats | None
@@ -209,7 +208,7 @@ class SurvivalForest(SurvivalLearner):
         self.forest_, settings = growth.trees(watched()), growth.growth.settings
         self.shuffle_loss_ = losses.by_column()
         self.mtry_, self.min_node_size_ = settings.mtry, settings.min_node_size
-        self.n_rows_, self.n_events_ = len(data), int(data.y[:, 1].sum())
+        self.n_rows_, self.n_events_ = len(data), int(follow_up(data.y).event.sum())
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         require(data.n_columns == self.n_features_in_, "the number of columns")

@@ -11,7 +11,7 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.prediction import Prediction
+from circumflex.core.model import Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
 from circumflex.learners.trees.stored import COLUMN, LEFT, RIGHT, Rules, Trees, offsets

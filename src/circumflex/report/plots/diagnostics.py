@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import ListedColormap
 
-from circumflex.analysis.surface import Surface, numeric_names
+from circumflex.analysis.effects import Surface, numeric_names
 from circumflex.analysis.trends import normal_quantiles, trend
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, ColumnKind
@@ -19,8 +19,8 @@ from circumflex.core.privacy import LEAST_ROWS
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.report.plots import style
 from circumflex.report.plots.style import Groups, PlotColumn, column_of, panels, set_title
-from circumflex.results.residuals import residual_table
-from circumflex.results.trained import TrainedModel, require_trained
+from circumflex.results.diagnostics import residual_table
+from circumflex.results.trained import TrainedModel, record_of
 from circumflex.tables.encoding import decode, decode_column
 from circumflex.tables.frames import as_frame
 
@@ -61,7 +61,7 @@ def diagnostic_plot(
     >>> cx.diagnostic_plot(fit, "fitted", color="wt").get_ylabel()
     'Residual'
     """
-    table = residual_table(require_trained(fit, "diagnostic_plot"))
+    table = residual_table(record_of(fit, "diagnostic_plot"))
     frame = _training_table(fit, data)
     kinds = [against] if isinstance(against, str) else against
     kinds = [k for k in _LABELS if k != "leverage" or k in table] if kinds is None else list(kinds)
@@ -82,7 +82,7 @@ def diagnostic_plot(
         )
         _draw(panel, kind, PlotColumn.of(values.iloc[rows]), residuals[rows], groups)
     groups.legend(owner)
-    heading = f"Residuals of {short(fit.method)} for {short(fit.schema.outcome.name)}"
+    heading = f"Residuals of {short(fit.method)} for {short(record_of(fit).schema.outcome.name)}"
     set_title(owner, style.titled(heading, remark, groups.remark))
     return owner
 
@@ -136,7 +136,7 @@ def boundary_plot(
     >>> cx.boundary_plot(fit).get_xlabel()
     'Petal.Length'
     """
-    data = require_trained(fit, "boundary_plot").kept_history("A boundary plot").data
+    data = record_of(fit, "boundary_plot").kept_history("A boundary plot").data
     kinds = (*CLASSIFICATION, *REGRESSION, "quantiles")
     data.outcome.require(kinds, "A boundary plot is for classes or a number", "Use effect().")
     usable = [name for name in numeric_names(data) if name in fit.selected]
@@ -144,7 +144,7 @@ def boundary_plot(
     if not names or len(set(names)) < len(names):
         raise CircumflexError("A boundary plot needs one or two different numeric predictors.")
     surface = Surface.over(data, names, _TICKS[len(names)])
-    predicted = fit.predictor.predict(surface.rows)
+    predicted = record_of(fit).predictor.predict(surface.rows)
     values = predicted.array("values").reshape(surface.shape)
     rows, remark = style.sampled(len(data))
     points, moved = style.unstacked(data.x[rows][:, surface.positions])
@@ -175,7 +175,8 @@ def boundary_plot(
 
 
 def _training_table(fit: TrainedModel, data: Any) -> pd.DataFrame:
-    history, index = fit.kept_history(), pd.Index(fit.index)
+    record = record_of(fit)
+    history, index = record.kept_history(), pd.Index(record.index)
     if data is None:
         own = decode(history.data, index)
         return own.loc[:, ~own.columns.duplicated()]

@@ -14,9 +14,8 @@ from circumflex.core.layout import cell, rounded, short
 from circumflex.core.method import Parameter
 from circumflex.report.plots import style
 from circumflex.report.plots.style import panels, set_title
-from circumflex.results.effects import Effect
+from circumflex.results.effects import Effect, Importance
 from circumflex.results.explanation import Explanation
-from circumflex.results.importance import Importance
 
 _MOST_LINES, _MOST_PANELS, _MOST_IN_RUG, _MOST_DOTS = 8, 6, 300, 1000
 _LONGEST_MEASURE = 48

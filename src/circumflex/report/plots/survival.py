@@ -12,10 +12,11 @@ from circumflex.core.errors import CircumflexError
 from circumflex.core.layout import short
 from circumflex.core.method import Parameter
 from circumflex.core.privacy import LEAST_ROWS
-from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band
+from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band, follow_up
 from circumflex.outcomes.survival import SURVIVAL, Survival
 from circumflex.report.plots import style
-from circumflex.results.trained import TrainedModel, require_trained
+from circumflex.results.trained import TrainedModel, record_of
+from circumflex.results.validating import predictions_for
 
 _N_TIMES, _N_EVEN_TIMES = 400, 16
 _MOST_CURVES = 200
@@ -38,7 +39,7 @@ def survival_plot(fit: TrainedModel, new: Any, *, ax: Any = None) -> Any:
     >>> len(cx.survival_plot(fit, {"nodes": [1, 5, 20]}).lines)
     3
     """
-    outcome, frame = _outcome(fit, "survival_plot"), fit.schema.frame(new)
+    outcome, frame = _outcome(fit, "survival_plot"), record_of(fit).schema.frame(new)
     rows, sample = style.sampled(len(frame), _MOST_CURVES)
     times = np.linspace(0, outcome.last_time, _N_TIMES)
     curves, ax = fit.predict_survival(frame.iloc[rows], times), style.one_panel(ax)
@@ -71,18 +72,21 @@ def kaplan_meier_plot(
 @style.styled
 def risk_groups_plot(fit: TrainedModel, new: Any, n_groups: int, ax: Any, every_step: bool) -> Any:
     """Without `every_step`, each of which is some row's time, the curves join a few even times."""
+    record = record_of(fit)
     _outcome(fit, "kaplan_meier_plot")
     n_groups = Parameter("n_groups", 3, kind=int, low=1, high=len(style.COLOURS)).check(n_groups)
-    predictions = fit.held_out_predictions().per_row() if new is None else fit.predictions_for(new)
+    predictions = (
+        record.held_out_predictions().per_row() if new is None else predictions_for(record, new)
+    )
     groups, last = (
         _risk_groups(-predictions.prediction.values, n_groups),
-        predictions.observed[:, 0].max(),
+        follow_up(predictions.observed).time.max(),
     )
     n_groups = int(groups.max()) + 1
     if not every_step:
         if np.bincount(groups).min() < LEAST_ROWS:
             raise CircumflexError("There are too few rows to draw without showing single ones.")
-        last = float(f"{np.sort(predictions.observed[:, 0])[-LEAST_ROWS]:.2g}")
+        last = float(f"{np.sort(follow_up(predictions.observed).time)[-LEAST_ROWS]:.2g}")
     names = _NAMES.get(n_groups) or [f"Risk group {at + 1}" for at in range(n_groups)]
     ax = style.one_panel(ax, (style.SIZE[0], style.SIZE[1] + 0.2 * n_groups))
     ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, last) if 0 <= t <= last]
@@ -90,7 +94,7 @@ def risk_groups_plot(fit: TrainedModel, new: Any, n_groups: int, ax: Any, every_
     _beneath(ax, 0, 0, "At risk", style.INK, x_offset=-24, ha="right")
     for at, name in enumerate(names):
         rows, hue = predictions.take(np.flatnonzero(groups == at)), style.colour(at)
-        sets, time = RiskSets.of(rows.observed, rows.weights), rows.observed[:, 0]
+        sets, time = RiskSets.of(rows.observed, rows.weights), follow_up(rows.observed).time
         steps = np.concatenate([[0], sets.times, [time.max()]])
         if not every_step:
             steps = np.linspace(0, last, _N_EVEN_TIMES)
@@ -125,14 +129,14 @@ def _beneath(
 
 
 def _outcome(fit: Any, caller: str) -> Survival:
-    outcome = require_trained(fit, caller).schema.outcome
+    outcome = record_of(fit, caller).schema.outcome
     outcome.require(SURVIVAL, f"{caller} is for a time to an event", "Train on Surv(time, event).")
     assert isinstance(outcome, Survival)
     return outcome
 
 
 def _labelled(ax: Any, fit: TrainedModel, title: str, last: float) -> Any:
-    time = fit.schema.term.node.arguments[0]
+    time = record_of(fit).schema.term.node.arguments[0]
     name = short(time.value) if time.kind == "column" else "Time"
     ax.set(title=title, xlabel=name, ylabel="Probability of no event")
     ax.set(xlim=(0, last * 1.02), ylim=(0, 1.02))

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from circumflex.analysis.learning import learning_table
+from circumflex.analysis.reruns import learning_table
 from circumflex.core.errors import CircumflexError, control_of, match_name
 from circumflex.core.layout import setting, short
 from circumflex.core.method import sort_key
@@ -19,8 +19,8 @@ from circumflex.metrics.inference import corrected_test
 from circumflex.report.plots import style
 from circumflex.report.plots.style import draw_boxes
 from circumflex.report.summary import varying
-from circumflex.results.resamples import Resampled
-from circumflex.results.trained import TrainedModel, require_trained
+from circumflex.results.comparison import Resampled
+from circumflex.results.trained import TrainedModel, record_of
 
 _MOST_LINES, _MOST_PANELS, _MOST_BARS = 8, 5, 25
 _CHOICE: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": style.INK, "ls": ""}
@@ -66,8 +66,10 @@ def learning_curve(
     >>> cx.learning_curve(fit).get_ylabel()
     'RMSE'
     """
-    experiment = require_trained(fit, "learning_curve").chosen_experiment("A learning curve")
-    table = learning_table(experiment, fit.board.metrics[0], shares, fit.facts.threads)
+    experiment = record_of(fit, "learning_curve").chosen_experiment("A learning curve")
+    table = learning_table(
+        experiment, record_of(fit).board.metrics[0], shares, record_of(fit).facts.threads
+    )
     by_share = table.groupby("share")
     means, errors = by_share.mean(), by_share.sem()
     ax = style.one_panel(ax)
@@ -113,7 +115,7 @@ class _Profile:
     """The first of `tuned` runs along the axis, the second has lines, and two more have panels."""
 
     def __init__(self, fit: TrainedModel, at: int) -> None:
-        self.fit, self.board, self.at = fit, fit.board, at
+        self.fit, self.board, self.at = fit, record_of(fit).board, at
         self.metric = metric_title(short(self.board.metrics[at].name), fit.positive)
         self.best = fit.best_tune
         candidates = self.board.candidates
@@ -132,7 +134,7 @@ class _Profile:
         spread = "mean and standard error" if np.isfinite(self.errors).any() else ""
         lines = [] if self.is_scattered else self.tuned[1:2]
         cut = self._left_out(lines, _MOST_LINES)
-        heading = f"{short(self.fit.method)}: {short(self.fit.facts.resampling, 60)}"
+        heading = f"{short(self.fit.method)}: {short(record_of(self.fit).facts.resampling, 60)}"
         return style.titled(heading, spread, *cut, *remarks)
 
     def by_resample(self, ax: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The corrected score of one or several searches. `metrics.correction` has the method."""
+"""Scores that follow from held-out predictions: corrected for tuning, and by the steps ahead."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
-from circumflex.core.prediction import Prediction
+from circumflex.core.arrays import Array, Floats
+from circumflex.core.model import Prediction
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.history import History
 from circumflex.engine.scoring import Scoreboard, simplest_first
 from circumflex.metrics.correction import HeldOutCandidates, corrected_score
+from circumflex.metrics.metric import score_one
 
 # With so many held-out predictions, a candidate that is not among the best never wins a draw.
 _MOST_PREDICTIONS, _FEWEST_CANDIDATES = 20_000_000, 8
@@ -79,3 +80,31 @@ def _entrants(history: History, board: Scoreboard) -> list[_Entrant]:
     means = board.average(np.where(np.isnan(scores), scores[board.chosen], scores))[:, 0]
     scored = np.asarray(np.isfinite(scores[:, :, 0]).any(axis=1))
     return [_Entrant(history, at, means[at]) for at in simplest_first(history) if scored[at]]
+
+
+_MOST_STEPS = 100
+
+
+def scores_by_horizon(
+    history: History, candidate: int, steps: Array | None
+) -> dict[int, list[float]]:
+    """Each metric for the held-out rows of all slices, by their `steps` ahead.
+
+    A long horizon is cut into stretches, each under its last step.
+    """
+    if steps is None:
+        return {}
+    distinct = np.unique(steps)
+    ends = np.array(
+        [part[-1] for part in np.array_split(distinct, min(len(distinct), _MOST_STEPS))]
+    )
+    stretch, predictions = np.searchsorted(ends, steps), history.predictions(candidate)
+    scorable = [metric for metric in history.metrics if metric.can_score]
+    scores = (
+        score_one(scorable, predictions.take(np.flatnonzero(stretch == at)))
+        for at in range(len(ends))
+    )
+    return {
+        int(end): [each.get(metric.name, np.nan) for metric in history.metrics]
+        for end, each in zip(ends, scores, strict=True)
+    }

@@ -1,4 +1,4 @@
-"""How a model's errors and its shape change along one tuned parameter."""
+"""How a model misses its training rows, and how that changes along a tuned parameter."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from circumflex.analysis.learning import try_on_splits
-from circumflex.analysis.surface import Surface, numeric_names
+from circumflex.analysis.effects import Surface, numeric_names
+from circumflex.analysis.reruns import try_on_splits
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
@@ -16,7 +17,32 @@ from circumflex.core.method import sort_key
 from circumflex.metrics.metric import score_one
 from circumflex.pipeline.adjustment import adjust
 from circumflex.resampling.splits import Split
-from circumflex.results.trained import TrainedModel
+from circumflex.results.record import Record
+from circumflex.results.trained import TrainedModel, record_of
+
+
+def residual_table(record: Record) -> pd.DataFrame:
+    """`fitted` and `residual` for each training row, and `leverage` where the model has any.
+
+    For two classes they are the probability of the positive one, and its indicator less that.
+    """
+    data = record.kept_history("A diagnostic plot").data
+    outcome = data.outcome
+    outcome.require(
+        ("regression", "two classes"),
+        "Residuals are for a number or two classes",
+        "Plot the confusion matrix, with fit.evaluate(data).plot().",
+    )
+    predicted = record.predictor.predict(data)
+    numbers, targets = outcome.as_numbers(predicted.prediction), outcome.targets(data.y)
+    at = min(outcome.positive, targets.shape[1] - 1)
+    fitted = np.where(predicted.failed, np.nan, numbers[:, at])
+    table = pd.DataFrame({"fitted": fitted, "residual": targets[:, at] - fitted}, record.index)
+    design = replace(record.predictor.transform(data), weights=data.weights)
+    if (leverage := record.predictor.model.leverage(design)) is not None:
+        table["leverage"] = leverage
+    return table
+
 
 _MOST_STOPS = 80
 _TICKS = {1: 240, 2: 90}
@@ -40,7 +66,8 @@ class Exploration:
 
 
 def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
-    experiment, board = fit.resampled_history("The explorer").experiment, fit.board
+    record = record_of(fit)
+    experiment, board = record.resampled_history("The explorer").experiment, record.board
     data, metric = experiment.data, board.metrics[0]
     parameter, stops = _stops(fit, parameter)
     surface = None
@@ -52,12 +79,12 @@ def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
         [Split(np.arange(len(data)), np.arange(len(extended)))],
         [board.candidates[at] for at in stops],
         metric,
-        fit.facts.threads,
+        record.facts.threads,
     )
     training, shapes = np.full(len(stops), np.nan), np.full((len(stops), len(extended)), np.nan)
     for at in history.complete.tolist():
         predictions = history.predictions(at)
-        prediction = adjust(fit.predictor.adjustments, predictions.prediction, data.outcome)
+        prediction = adjust(record.predictor.adjustments, predictions.prediction, data.outcome)
         predictions, shapes[at] = replace(predictions, prediction=prediction), prediction.values
         training[at] = score_one([metric], predictions.take(slice(len(data))))[metric.name]
     shapes = shapes[:, len(data) :]
@@ -71,7 +98,8 @@ def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
 
 def _stops(fit: TrainedModel, parameter: str | None) -> tuple[str, list[int]]:
     """The candidates that differ from the chosen one in that parameter alone, in its order."""
-    candidates, best = fit.board.candidates, fit.best_tune
+    record = record_of(fit)
+    candidates, best = record.board.candidates, fit.best_tune
     lines = {
         name: [
             at
@@ -93,7 +121,7 @@ def _stops(fit: TrainedModel, parameter: str | None) -> tuple[str, list[int]]:
     # Closer together at the start, where most parameters change a model fastest.
     kept = set(((len(line) - 1) * np.linspace(0, 1, _MOST_STOPS) ** 2).round().tolist())
     few = len(line) <= _MOST_STOPS
-    return name, [at for i, at in enumerate(line) if few or i in kept or at == fit.board.chosen]
+    return name, [at for i, at in enumerate(line) if few or i in kept or at == record.board.chosen]
 
 
 def _with_rows(data: Dataset, more: Dataset) -> Dataset:

@@ -1,4 +1,4 @@
-"""A pipeline's scores as it is given more rows."""
+"""What further fits tell of a model: its columns' importance, and its scores on fewer rows."""
 
 from __future__ import annotations
 
@@ -12,12 +12,40 @@ from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Parameter, Params
+from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
 from circumflex.engine.runner import try_candidates
+from circumflex.engine.workers import isolated
+from circumflex.metrics.importance import permutation_losses
 from circumflex.metrics.metric import Metric, score_one
+from circumflex.pipeline.adjustment import Adjustment
 from circumflex.resampling.splits import Split
+
+_MOST_ROWS = 1000
+
+
+def permutation_importance(
+    experiment: Experiment, adjustments: list[Adjustment]
+) -> tuple[pd.Series, str]:
+    """The loss for each source column, from refits to some resamples, and its metric's name."""
+    experiment, picked = some_resamples(experiment)
+    rng = np.random.default_rng(derive_seed(experiment.seed, "importance"))
+    names, losses = list(dict.fromkeys(experiment.data.names)), []
+    for resample in picked:
+        rows = rng.permutation(experiment.rows(resample)[1])[:_MOST_ROWS]
+        with isolated(), collect_notes():
+            predictor = experiment.fit({}, resample).with_adjustments(adjustments)
+            loss, metric = permutation_losses(
+                lambda data, predictor=predictor: predictor.predict(data).prediction,  # type: ignore[misc]
+                experiment.data.take(rows),
+                names,
+                rng,
+            )
+        losses.append(loss)
+    return pd.DataFrame(losses, columns=names).mean(), metric
+
 
 _MOST_RESAMPLES = 10
 _SHARE = Parameter("shares", 1.0, kind=float, above=0, high=1)

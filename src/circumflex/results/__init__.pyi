@@ -1,0 +1,6 @@
+from . import adjusting as adjusting
+from . import coefficients as coefficients
+from . import explanation as explanation
+from . import refitting as refitting
+from . import saving as saving
+from . import validating as validating

@@ -1,0 +1,135 @@
+"""A trained model on new rows: its scores there, whether it has seen them, and their drift."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from circumflex.analysis.drift import changes
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, CircumflexWarning
+from circumflex.core.outcome import Outcome
+from circumflex.intake import new_rows
+from circumflex.intake.seen_rows import counted_share
+from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
+from circumflex.metrics.predicted_rows import PredictedRows
+from circumflex.pipeline.intervals import OriginalScale
+from circumflex.results.record import Record
+from circumflex.results.trained import TrainedModel, record_of
+
+#: With this share of seen rows, scores are too good. A sketch must show it at this z.
+_MANY_SEEN, _SURELY_SEEN = 0.25, 3.0
+
+
+def evaluate(
+    record: Record,
+    new: Any,
+    y: Any,
+    weights: Any,
+    groups: Any,
+    by: Any,
+    original_scale: OriginalScale,
+) -> Evaluation:
+    rows, notes = new_rows.read_new_rows(new, record.schema, y, weights, groups)
+    predictions, troubles = new_rows.predict_new_rows(record.predictor, record.schema, rows)
+    baseline, remarks = new_rows.baseline_of(new, record.schema, rows)
+    notes += remarks
+    rivals = {}
+    if baseline is not None:
+        rivals[baseline.name] = new_rows.predict_with_baseline(
+            baseline, record.predictor, record.schema, rows
+        )
+    if (rescale := record.rescaling(original_scale)) is not None:
+        undo, source = record.schema.term.invert, record.schema.term.sources[0]
+        predictions = predictions.rescaled(undo, rescale, source)
+        rivals = {name: each.rescaled(undo, undo, source) for name, each in rivals.items()}
+        notes += record.shipped.rescaling_notes(original_scale)
+    outcome = record.schema.outcome
+    if (threshold := record.predictor.threshold(outcome)) not in (None, 0.5):
+        notes.append(f"A row is '{outcome.positive_label}' from a probability of {threshold:.4g}.")
+    evaluation = evaluate_predictions(predictions, record.board.metrics, notes)
+    evaluation.baselines = {
+        name: evaluate_predictions(each, record.board.metrics) for name, each in rivals.items()
+    }
+    evaluation.cautions = [*overlap_cautions(record, rows), *troubles]
+    if by is not None:
+        evaluation.split_by(new_rows.column_beside(new, record.schema, by, "by").iloc[rows.rows])
+    return evaluation
+
+
+def predictions_for(record: Record, new: Any, outcome: Outcome | None = None) -> PredictedRows:
+    """Predictions beside the outcome of new rows. What is worth knowing is a warning."""
+    schema = replace(record.schema, outcome=outcome or record.schema.outcome)
+    rows, notes = new_rows.read_new_rows(new, schema)
+    predictions, troubles = new_rows.predict_new_rows(record.predictor, schema, rows)
+    if said := [*overlap_cautions(record, rows), *notes, *troubles]:
+        warnings.warn(" ".join(said), CircumflexWarning, stacklevel=5)
+    return predictions
+
+
+def overlap_cautions(record: Record, rows: Dataset) -> list[str]:
+    """A caution if many of the rows to score trained the model, or recalibrated it."""
+    cautions = []
+    for use in record.sketches():
+        share = share_seen(record, rows, use, _SURELY_SEEN) or 0
+        if share >= _MANY_SEEN:
+            some = f"About {round(share * len(rows)):,} of these are rows"
+            if share == 1:
+                some = "These are the rows"
+            cautions.append(
+                f"{some} that {use} the model, so the scores are too good. Evaluate on rows "
+                "that it never saw, or read its resampled scores."
+            )
+    return cautions
+
+
+def share_seen(record: Record, rows: Dataset, use: str, least_z: float) -> float | None:
+    """The share of the `rows` that were put to a `use`; None if there is no telling."""
+    sketch = record.sketches().get(use)
+    share = None if sketch is None else sketch.share_of(rows, record.schema, least_z)
+    if record.history is not None and use == "trained" and share not in (None, 1):
+        return counted_share(rows, record.history.data, record.schema, least_z)
+    return share
+
+
+def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
+    """The predictors whose values, levels or missing share have moved, the most changed first.
+
+    `change` is the share of the rows that have moved, and `what` says how. A column has `drifted`
+    where that is more than chance would give, and is over 10%, or 3% for what is new or has
+    doubled. The `time` column is left out, since new rows are always later. A slim model can do
+    this, since it keeps summaries of its columns.
+
+    >>> import circumflex as cx
+    >>> cars = cx.load_dataset("mtcars")
+    >>> fit = cx.train("mpg ~ wt + hp", cars, method="lm")
+    >>> cx.drift(fit, cars.assign(wt=cars["wt"] * 454))["drifted"].to_dict()
+    {'wt': True, 'hp': False}
+    """
+    record = record_of(fit, "drift")
+    schema, summaries = record.schema, record.column_summaries()
+    frame = schema.frame(new)
+    left_out = [name for name in schema.unused if name not in frame]
+    if schema.time is not None:
+        left_out.append(schema.time)
+    rows = replace(schema, unused=tuple(left_out)).rows(frame)
+    if not len(rows) or not all(name in summaries for name in rows.names):
+        raise CircumflexError(
+            "Drift needs some new rows, and summaries of the training columns. A slim file of "
+            "format 1 and a model of a sparse matrix have none: train again on a table."
+        )
+    records = {}
+    for at, column in enumerate(rows.columns):
+        found = changes(summaries[column.name], rows.cells([at])[:, 0], column, rows.n_columns)
+        found.sort(key=lambda change: -change.size)
+        counted = [change for change in found if change.counts]
+        size = (counted or found)[0].size
+        records[column.name] = size, bool(counted), "; ".join(each.words for each in counted)
+    table = pd.DataFrame.from_dict(records, "index", columns=["change", "drifted", "what"])
+    table = table.astype({"change": float, "drifted": bool})
+    return table.rename_axis("column").sort_values(
+        ["drifted", "change"], ascending=False, kind="stable"
+    )
