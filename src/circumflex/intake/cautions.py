@@ -18,6 +18,7 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, dense_ran
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, keyword, listing
 from circumflex.intake.inputs import Inputs
+from circumflex.outcomes.kaplan_meier import follow_up
 from circumflex.resampling.copies import first_rows
 from circumflex.resampling.schemes import time_column
 from circumflex.resampling.splits import Resamples
@@ -109,7 +110,7 @@ def on_competing_events(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> l
     if event.kind == "column" or len(event.sources) != 1:
         return []
     (name,) = event.sources
-    others = frame[name][data.y[:, 1] == 0].value_counts()
+    others = frame[name][follow_up(data.y).event == 0].value_counts()
     if not 1 < np.count_nonzero(others) <= _MOST_KINDS_OF_END:
         return []
     return [
@@ -129,7 +130,11 @@ def on_time(
     if len(resamples):
         sentence += ", so each resample is tested on later rows than it trained on"
     sentence += ". That column is also a predictor." if name in data.names else "."
-    if data.y.ndim == 1 and len(pd.unique(data.y)) == 2 and time_column(time).kind == "number":
+    if (
+        not data.outcome.parts
+        and len(pd.unique(data.y)) == 2
+        and time_column(time).kind == "number"
+    ):
         sentence += (
             f" If it is the time until the event, leave out {keyword('time')} and write "
             f"'Surv({name or 'time'}, {data.outcome.name}) ~ .' instead."
@@ -215,7 +220,7 @@ def _merges(numbers: np.ndarray, frame: pd.DataFrame, name: str) -> bool:
 
 def _outcome_columns(data: Dataset) -> list[Array]:
     """The outcome as single columns, each of codes or of floats."""
-    parts = [data.outcome.strata(data.y), *(data.y.T if data.y.ndim == 2 else ())]
+    parts = [data.outcome.strata(data.y), *(data.y.T if data.outcome.parts else ())]
     varied = [part for part in parts if np.ptp(part) > 0]
     two_valued = [((part == part.min()) | (part == part.max())).all() for part in varied]
     return [

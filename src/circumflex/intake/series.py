@@ -54,7 +54,7 @@ def on_overlap(
 
     One of the columns in `names` may name the series.
     """
-    if data.time is None or data.groups is not None or not len(resamples) or data.y.ndim > 1:
+    if data.time is None or data.groups is not None or not len(resamples) or data.outcome.parts:
         return []
     periods, steps = data.time.astype(np.int64), resamples.steps_ahead(0)
     if steps is None or data.outcome.n_classes > 2:

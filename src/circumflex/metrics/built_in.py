@@ -58,7 +58,7 @@ class Tally:
 
     def deviance(self) -> Floats:
         """The mean unit deviance, of the Tweedie family with the outcome's `power`."""
-        power, y = getattr(self.outcome, "power", 0), self.observed
+        power, y = self.outcome.power, self.observed
         if not power:
             return self._squared_error
         # A model may predict what the family rules out. That costs much, but not everything.
@@ -72,7 +72,7 @@ class Tally:
 
     def pinball(self) -> Floats:
         """The mean over the quantiles."""
-        levels = np.array(getattr(self.outcome, "quantiles", 0.5))
+        levels = np.array(self.outcome.quantiles or 0.5)
         misses = self.observed[:, None] - self.prediction.arrays["quantiles"]
         return self._mean(np.maximum(levels * misses, (levels - 1) * misses).mean(axis=-1))
 

@@ -16,6 +16,7 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.metrics.auc import Ranking
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
+from circumflex.outcomes.kaplan_meier import follow_up
 from circumflex.outcomes.survival import Survival, spell_time
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Censoring:
     """
 
     def __init__(self, y: Floats, weights: Floats) -> None:
-        self.time, self.events, self.weights = y[:, 0], y[:, 1] > 0, weights
+        self.time, self.events, self.weights = follow_up(y).time, follow_up(y).event > 0, weights
         order = np.argsort(self.time, kind="stable")
         self._times, starts = np.unique(self.time[order], return_index=True)
         ending = np.add.reduceat(weights[:, order], starts, axis=1)
@@ -68,7 +69,8 @@ def scored_at(predictions: PredictedRows, time: float, by_risk: bool = False) ->
         raise CircumflexError(
             f"A curve at {spell_time(time)} needs rows that have had the event by then, and rows "
             "still followed. These rows' follow-up ends at "
-            f"{spell_time(predictions.observed[:, 0].max())}. Give another {keyword('time')}."
+            f"{spell_time(follow_up(predictions.observed).time.max())}. "
+            f"Give another {keyword('time')}."
         )
     risks = 1 - predictions.prediction.arrays["survival"][:, predictions.outcome.times.index(time)]
     if by_risk:
@@ -127,10 +129,10 @@ def concordance(tally: Tally) -> Floats:
 
     A tie in the prediction counts as half, and a pair weighs the product of its rows' weights.
     """
-    events, values = tally.observed[:, 1] > 0, tally.prediction.values
+    events, values = follow_up(tally.observed).event > 0, tally.prediction.values
     # A pair is comparable where an event is at an earlier stage than the other row.
-    times = np.unique(tally.observed[events, 0])
-    stages = 2 * np.searchsorted(times, tally.observed[:, 0], side="right") - events
+    times = np.unique(follow_up(tally.observed).event_times)
+    stages = 2 * np.searchsorted(times, follow_up(tally.observed).time, side="right") - events
     weights = np.ascontiguousarray(tally.weights.T)
     pairs = _tied_pairs(np.zeros((1, len(events))), stages, events, weights)
     won = np.empty((len(values), len(tally.weights)))

@@ -124,7 +124,7 @@ def own_importance(model: Model, columns: Sequence[Column]) -> dict[str, float] 
     A model whose measure comes from rows that it did not learn from says so with a true
     `importance_is_held_out`.
     """
-    return by_source(model.importance(), columns, getattr(model, "importance_is_held_out", False))
+    return by_source(model.importance(), columns, model.importance_is_held_out)
 
 
 def by_source(

@@ -170,10 +170,6 @@ def substitute(data: Dataset, positions: Ints, values: Any, made: Sequence[Colum
     return data.with_x(x, [*rest.columns, *made])
 
 
-def all_sources(columns: Iterable[Column]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(source for column in columns for source in column.sources))
-
-
 def unused_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
     """The `wanted` names, with underscores added to those that are `taken`."""
     used, names = set(taken), []
