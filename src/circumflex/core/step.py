@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -119,3 +119,8 @@ class StepChain:
 
     def complexity(self, settings: Params) -> tuple[Any, ...]:
         return ()
+
+
+def all_sources(columns: Iterable[Column]) -> tuple[str, ...]:
+    """The user's columns that these were made from."""
+    return tuple(dict.fromkeys(source for column in columns for source in column.sources))

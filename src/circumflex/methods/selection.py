@@ -20,9 +20,9 @@ from circumflex.core.method import Method, Parameter, Params, Ranges, cross
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.running import note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
+from circumflex.core.step import all_sources
 from circumflex.learners.linear.lm import UnpenalisedModel
 from circumflex.metrics.importance import marginal_evidence, own_importance, permutation_losses
-from circumflex.preprocess.base import all_sources
 from circumflex.resampling.drawing import inner_split
 
 P_VALUE = Parameter("p_value", 0.05, "Largest p-value that passes", float, above=0, high=1)

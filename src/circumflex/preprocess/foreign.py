@@ -27,12 +27,11 @@ from circumflex.core.estimators import (
 from circumflex.core.method import Parameter, Params
 from circumflex.core.shared_work import once
 from circumflex.core.state import storable
-from circumflex.core.step import Stage
+from circumflex.core.step import Stage, all_sources
 from circumflex.preprocess.base import (
     NOT_AFFINE,
     ColumnStep,
     all_finite,
-    all_sources,
     numeric_positions,
     some,
     substitute,

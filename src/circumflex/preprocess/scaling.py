@@ -13,11 +13,11 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.core.method import Parameter, Params
 from circumflex.core.running import note
 from circumflex.core.state import storable
+from circumflex.core.step import all_sources
 from circumflex.preprocess.base import (
     NOT_AFFINE,
     ColumnStep,
     account,
-    all_sources,
     deviations,
     means,
     some,

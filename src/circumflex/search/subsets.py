@@ -13,7 +13,7 @@ import pandas as pd
 from circumflex.core.arrays import Bools
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import storable
-from circumflex.preprocess.base import all_sources
+from circumflex.core.step import all_sources
 from circumflex.search.base import Proposal, Search, SearchHistory
 
 #: How many subsets are drawn for each one that is wanted, since some will have been tried.
