@@ -11,6 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
 import circumflex as cx
 from circumflex import CircumflexError
@@ -261,3 +265,32 @@ def test_a_final_model_serves_as_a_method_and_is_saved(method, tmp_path):
     fit = cx.train("mpg ~ wt + hp", cars, learner, control="none")
     fit.save(tmp_path / "model.cx")
     assert cx.load(tmp_path / "model.cx").predict(cars).equals(fit.predict(cars))
+
+
+def test_a_learner_checks_its_parameters_and_takes_routed_weights():
+    cars = cx.load_dataset("mtcars")
+    x, y, weights = cars[["wt", "hp"]].to_numpy(), cars["mpg"], cars["gear"].to_numpy(float)
+    learner = clone(cx.train("mpg ~ wt + hp", cars, "glmnet", control="none").final_model)
+    with pytest.raises(cx.CircumflexError, match="'alpha' must be a number"):
+        learner.set_params(alpha=2).fit(x, y)
+    with config_context(enable_metadata_routing=True):
+        routed = make_pipeline(learner.set_params(alpha=1, penalty=0))
+        routed.fit(x, y, sample_weight=weights)
+    expected = LinearRegression().fit(x, y, sample_weight=weights)
+    assert_allclose(routed.predict(x), expected.predict(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["glm", "glmnet", "bayesglm"])
+def test_a_fit_with_no_family_takes_counts_over_an_exposure_as_poisson(name):
+    """As the fits of an old model file do, whose settings name no family."""
+    counts, exposures = np.array([1.0, 5, 8, 30]), np.array([1.5, 2.5, 4.5, 9.5])
+    data = replace(numbers(np.c_[[0.0, 0, 1, 1]], counts), offset=np.log(exposures))
+    method = get_method(name)
+    params = method.complete({})
+    with collect_notes():
+        expected = method.fit(data, params | {"family": "poisson"}, FitOptions())
+        alone = method.fit(data, params, FitOptions()).predict_dataset(data)
+        grouped = method.predict_group(data, data, [params], FitOptions())[0]
+    assert_allclose(
+        [alone.values, grouped.values], [expected.predict_dataset(data).values] * 2, 1e-5
+    )

@@ -82,13 +82,23 @@ class WithFamily(LearnerMethod):
         data = design()
         if data.offset is None or not data.outcome.is_among(REGRESSION):
             return {}
-        if not counts_over_exposure(data):
-            return {"family": "gaussian"}
+        return {"family": self.with_family(data, params).get("family") or "gaussian"}
+
+    def with_family(self, data: Dataset, params: Params) -> Params:
+        """`params`, with the family that the data imply where the user named none.
+
+        Each fit asks, because the settings in a model file of format 1 or 2 do not hold it.
+        """
+        if params.get("family") or not counts_over_exposure(data):
+            return params
         note(
             "The outcome is counts and has an offset, so the family is 'poisson', and the offset "
             "is on the log scale. If it is in the outcome's own units, give family='gaussian'."
         )
-        return {"family": "poisson"}
+        return params | {"family": "poisson"}
+
+    def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
+        return super().fit(data, self.with_family(data, params), options)
 
 
 class ByLikelihood(WithFamily):
@@ -186,6 +196,12 @@ class Glm(WithFamily, Unpenalised):
         if task == "classification":
             return LogisticClassifier()
         return _REGRESSORS.get(params.get("family"), LmRegressor)()
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        settled = [self.with_family(train, params) for params in candidates]
+        return super().predict_group(train, test, settled, options)
 
 
 class GlmNb(Unpenalised):

@@ -78,12 +78,13 @@ class Glmnet(WithFamily):
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        learner: ElasticNet = self.build(candidates[0], train.outcome.task)
+        first = self.with_family(train, candidates[0])
+        learner: ElasticNet = self.build(first, train.outcome.task)
         return learner.predict_each(train, test, [params["penalty"] for params in candidates])
 
     def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
         own = {name: fixed.get(name) for name in ("family", "penalty_factor")}
-        params = self.complete({}) | own | {"alpha": 0.5}
+        params = self.with_family(data, self.complete({}) | own | {"alpha": 0.5})
         self.check(data, params)
         largest = self.build(params, data.outcome.task).start_path(data).largest
         return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)

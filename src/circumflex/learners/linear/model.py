@@ -194,7 +194,7 @@ class ModelWithErrors(LinearModel):
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         data = with_weight(data)
-        self.n_rows_ = len(data)
+        self.n_rows_, self.untested_ = len(data), ""
         self.summarise(data)
         if remark := self.remark_on_aliasing():
             note(remark)
@@ -216,6 +216,11 @@ class ModelWithErrors(LinearModel):
     def constants(self) -> dict[str, float]:
         """The coefficients that belong to no column, by name."""
         return {printing.INTERCEPT: self.intercept_} if self.has_intercept_ else {}
+
+    @property
+    def aliased(self) -> list[str]:
+        """Without the equation, whose root is large where there are many columns."""
+        return [self.columns_[at].name for at in np.delete(range(len(self.coef_)), self.kept_)]
 
     @property
     def rank(self) -> int:
