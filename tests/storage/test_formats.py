@@ -9,8 +9,10 @@ import circumflex as cx
 from circumflex.results.trained import record_of
 from circumflex.storage import format_2, upgrade
 from circumflex.storage.format_1 import stored
+from circumflex.storage.model_file import FORMAT
+from circumflex.storage.packing import MODULES
 from tests.storage.kept import FORMAT_1, FORMAT_2, new_rows, record
-from tests.storage.schema import SCHEMA, declared_schema
+from tests.storage.schema import SCHEMA, declared_modules, declared_schema
 
 KEPT = [
     pytest.param(folder, name, answers, id=f"{folder.name}-{name}")
@@ -24,6 +26,7 @@ def test_the_schema_changes_only_on_purpose():
         "A stored class has changed. If format 2 had it, add to storage/format_2.py. "
         "Then run: python -m tests.storage.schema"
     )
+    assert declared_modules() == json.loads(MODULES.read_text()), "Run tests.storage.schema."
 
 
 def assert_still_told(answer, recorded, where):
@@ -62,7 +65,7 @@ def test_an_upgrade_reaches_nested_objects_and_leaves_its_input_alone(monkeypatc
     unfitted, fitted = {"option": 1}, {"option": 1, "learned_": None, "mean_": 2}
     steps = {"tuple": [stored("step", unfitted), stored("step", fitted)]}
     assert upgrade.upgrade(old, [], 2) == stored("new", {"all": steps})
-    assert upgrade.upgrade(old, [], upgrade.FORMAT) == old == before
+    assert upgrade.upgrade(old, [], FORMAT) == old == before
 
 
 def test_an_old_file_splits_text_as_it_did():

@@ -44,11 +44,35 @@ def test_every_method_and_step_predicts_the_same_in_a_new_process(tmp_path):
     assert json.loads(done.stdout) == expected
 
 
+LOADING = """
+import sys
+import circumflex as cx
+fit = cx.load(sys.argv[1])
+fit.predict({"a": [1.0], "b": [2.0], "colour": ["red"]})
+print(*sys.modules)
+"""
+
+
+@pytest.mark.parametrize(
+    ("outcome", "method"), [("amount", "lm"), ("event", "glm"), ("amount", "glmnet")]
+)
+def test_a_linear_model_loads_and_predicts_without_the_rest(outcome, method, tmp_path):
+    fit = train(f"{outcome} ~ a + b + colour", method, preprocess=["medianImpute", "scale"])
+    fit.save(tmp_path / "model")
+    command = [sys.executable, "-c", LOADING, tmp_path / "model"]
+    imported = set(
+        subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    )
+    libraries = {"numba", "matplotlib", "lightgbm", "sklearn", "scipy.stats", "formulaic"}
+    assert "circumflex.pipeline.predictor" in imported and not imported & libraries
+    assert not imported & {"circumflex.engine", "circumflex.results.record"}
+
+
 def test_the_file_is_json_and_plain_arrays(tmp_path):
     MAKERS["gbm-regression"]().save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
         assert json.loads(archive.read("manifest.json"))["format"] == 3
-        for name in set(archive.namelist()) - {"manifest.json", "model.json"}:
+        for name in set(archive.namelist()) - {"manifest.json", "predictor.json", "record.json"}:
             assert np.load(io.BytesIO(archive.read(name)), allow_pickle=False).dtype.kind in "biuf"
 
 
@@ -235,7 +259,8 @@ def test_a_forged_file_gives_a_model_or_a_refusal_and_never_a_crash(name, tmp_pa
     refused, new = 0, NEW.assign(a=NEW["a"].mask(NEW.index == 0))
     for _ in range(120):
         try:
-            assert len(cx.load(rewritten(name, tmp_path / "model", forge)).predict(new)) == len(new)
+            fit = cx.load(rewritten(name, tmp_path / "model", forge))
+            assert len(fit.predict(new)) == len(new) and len(fit.results)
         except CircumflexError:
             refused += 1
     assert 10 < refused < 120

@@ -20,9 +20,10 @@ from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.files import PathLike, replacing, require_unpacked_size
 from circumflex.core.state import require
 from circumflex.storage.packing import ModelPacker, ModelUnpacker, Untrusted
-from circumflex.storage.upgrade import FORMAT, upgrade
 
 Stored = TypeVar("Stored")
+
+FORMAT = 3
 
 _MANIFEST = "manifest.json"
 _PARTS = ("predictor", "record")
@@ -136,4 +137,6 @@ def _read(file: IO[bytes], trusted: list[Any]) -> tuple[dict[str, Any], ModelUnp
         unpacker = ModelUnpacker(arrays, list(numbered("foreign", "skops")), trusted)
         if manifest["format"] == FORMAT:
             return {name: json.loads(content(f"{name}.json")) for name in _PARTS}, unpacker
+        from circumflex.storage.upgrade import upgrade
+
         return upgrade(json.loads(content("model.json")), arrays, manifest["format"]), unpacker

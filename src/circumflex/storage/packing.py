@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 import io
-import pkgutil
+import json
 import zipfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import circumflex
 from circumflex.core.arrays import Array
 from circumflex.core.errors import CircumflexError, either, listing
 from circumflex.core.estimators import add_new_parameters
@@ -38,12 +38,9 @@ TRUSTED = (
 )
 #: Where scikit-learn's estimators keep training rows.
 _ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_")
-_STORE_NOTHING = (
-    "circumflex.cli",
-    "circumflex.report",
-    "circumflex.testing",
-    "circumflex.__main__",
-)
+
+
+MODULES = Path(__file__).with_name("modules.json")
 
 
 class Untrusted(Exception):
@@ -137,8 +134,9 @@ class ModelUnpacker(Unpacker):
             )
 
     def find_class(self, tag: str) -> type | None:
-        if super().find_class(tag) is None:
-            import_stored_classes()
+        """Importing a module registers its storable classes. The file has no say in which."""
+        if super().find_class(tag) is None and tag in _modules():
+            importlib.import_module(_modules()[tag])
         return super().find_class(tag)
 
     def unpack_foreign(self, state: Any) -> Any:
@@ -195,8 +193,6 @@ def _through_skops(value: Any) -> bytes:
 
 
 @functools.cache
-def import_stored_classes() -> None:
-    """Importing a module registers its storable classes. The file has no say in which."""
-    for module in pkgutil.walk_packages(circumflex.__path__, "circumflex."):
-        if not module.name.startswith(_STORE_NOTHING):
-            importlib.import_module(module.name)
+def _modules() -> dict[str, str]:
+    """The module of each tag, so that loading a model imports only what it is made of."""
+    return dict(json.loads(MODULES.read_text()))

@@ -18,11 +18,10 @@ from circumflex.storage import format_1, format_2
 from circumflex.storage.format_1 import Json, stored
 
 _OLDER_FORMATS = (format_1, format_2)
-FORMAT = len(_OLDER_FORMATS) + 1
 
 
 def upgrade(state: Json, arrays: list[Array], from_format: int) -> Json:
-    """`state`, the model.json of a file in `from_format`, as `FORMAT` has it."""
+    """`state`, the model.json of a file in `from_format`, as today's format has it."""
     state = _with_arrays_in_place(state, arrays)
     for older in _OLDER_FORMATS[from_format - 1 :]:
         state = _in_next_format(state, older)
