@@ -7,6 +7,7 @@ import inspect
 import re
 from pathlib import Path
 
+from circumflex.core.errors import worded
 from circumflex.methods.registry import ADVICE, ALIASES, BUILT_IN, VARIANTS, built_in_method
 
 PAGE = Path(__file__).parents[1] / "docs" / "methods.md"
@@ -75,7 +76,7 @@ def caret_page():
     same = [[f"`{name}`", f"`{ours}`"] for name, ours in ALIASES.items() if name != "mars"]
     same += [[f"`{name}`", type(built_in_method(name)).__doc__.rstrip(".")] for name in VARIANTS]
     others = [
-        [", ".join(f"`{name}`" for name in names.split()), in_code_font(advice)]
+        [", ".join(f"`{name}`" for name in names.split()), in_code_font(worded(advice))]
         for advice, names in ADVICE.items()
     ]
     parts = [

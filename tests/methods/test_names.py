@@ -9,7 +9,7 @@ from sklearn.dummy import DummyRegressor
 
 import circumflex as cx
 from circumflex import CircumflexError
-from circumflex.core.errors import fold_name
+from circumflex.core.errors import fold_name, worded
 from circumflex.methods import registry
 from circumflex.methods.registry import (
     ADVICE,
@@ -37,7 +37,8 @@ def test_each_of_carets_names_has_exactly_one_answer():
 
 def test_a_refusal_names_the_substitute():
     for name, advice in SUBSTITUTES.items():
-        with pytest.raises(CircumflexError, match=re.escape(f"'{name}' is not built in. {advice}")):
+        refusal = f"'{name}' is not built in. {worded(advice)}"
+        with pytest.raises(CircumflexError, match=re.escape(refusal)):
             get_method(name.lower())
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -33,7 +34,6 @@ from circumflex.cli.options import (
     in_output,
     in_scoring,
 )
-from circumflex.cli.totals import WarningTotals
 from circumflex.core.errors import CircumflexWarning, unknown, worded
 from circumflex.core.files import check_output
 from circumflex.results.trained import shipped_part
@@ -61,7 +61,7 @@ def predict(
 ) -> None:
     """Predict each row of a table with a saved model."""
     check_destination(output, saved.model, file.data)
-    fit, totals = saved.open(threshold), WarningTotals()
+    fit, totals = saved.open(threshold), _WarningTotals()
     schema, used = shipped_part(fit).schema, list(fit.predictors)
     known: list[Column | str] = list(schema.needed)
     if interval is not None and schema.time is not None and schema.time not in used:
@@ -234,6 +234,34 @@ def _predictions(
         if level is not None:
             parts.append(fit.predict_interval(frame, level, original_scale=original_scale))
     return functools.reduce(_side_by_side, parts)
+
+
+class _WarningTotals:
+    """Gathers the warnings about a file's chunks, to give each once with the total of its rows."""
+
+    def __init__(self) -> None:
+        from circumflex.core.notes import RowTroubles
+
+        self._rows, self._others = RowTroubles(), dict[str, None]()
+
+    @contextmanager
+    def gathering(self, n_rows: int) -> Iterator[None]:
+        from circumflex.core.notes import RowTroubles
+
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", CircumflexWarning)
+            yield
+        troubles = RowTroubles(n_rows)
+        for warning in (each.message for each in caught):
+            if isinstance(warning, CircumflexWarning) and isinstance(warning.note, RowTroubles):
+                troubles = warning.note
+            else:
+                self._others[str(warning)] = None
+        self._rows += troubles
+
+    def warn(self) -> None:
+        for note in filter(None, [self._rows, *self._others]):
+            warnings.warn(CircumflexWarning(note), stacklevel=2)
 
 
 def _name_of_prediction(fit: TrainedModel, scale: Scale) -> str:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.core.errors import count
 from circumflex.core.limits import require_room
+from circumflex.core.notes import Cause, spell_causes
 from circumflex.core.outcome import Outcome as Outcome
 from circumflex.core.outcome import Task as Task
 from circumflex.core.privacy import RARE
@@ -26,7 +26,6 @@ ColumnKind = Literal["number", "boolean", "date", "category", "text"]
 
 LABELLED = ("category", "text")
 
-_CAUSES_SHOWN = 8
 
 KEEP_SPARSE = (
     "Use fewer rows, or a method that keeps it sparse, such as 'glmnet' or 'lightgbm', with no "
@@ -125,8 +124,8 @@ class Dataset:
     rows: Ints | None = None
     groups: Ints | None = None
     intercept: bool = True
-    faults: dict[str, Bools] = field(default_factory=dict)
-    remarks: dict[str, Bools] = field(default_factory=dict)
+    faults: dict[Cause, Bools] = field(default_factory=dict)
+    remarks: dict[Cause, Bools] = field(default_factory=dict)
     time: Floats | None = None
     together: Ints | None = None
 
@@ -269,25 +268,27 @@ class Dataset:
         """The rows as a model that predicts them may see them."""
         return replace(self, y=self.y[:0], weights=None)
 
-    def flag(self, rows: Bools, cause: str) -> Dataset:
+    def flag(self, rows: Bools, cause: Cause | str) -> Dataset:
         """Mark `rows` as impossible to predict. `cause` reads like "'age' is missing"."""
         if not rows.any():
             return self
+        cause = Cause.of(cause)
         faults = {**self.faults, cause: rows | self.faults.get(cause, False)}
         return replace(self, faults=faults, remarks=_apart_from(self.remarks, rows))
 
-    def remark(self, rows: Bools, cause: str) -> Dataset:
+    def remark(self, rows: Bools, cause: Cause | str) -> Dataset:
         """Mark `rows` for the warning that `predict` gives. `cause` reads as for `flag`."""
         for flagged in self.faults.values():
             rows = rows & ~flagged
         if not rows.any():
             return self
+        cause = Cause.of(cause)
         marked = rows | self.remarks.get(cause, False)
         return replace(self, remarks={**self.remarks, cause: marked})
 
     def spell_faults(self) -> str:
         """`'age' is missing in 3 rows; ...`, or nothing where no row has a fault."""
-        return spell_causes(self.faults)
+        return spell_causes(counted(self.faults))
 
     def check_state(self) -> None:
         require(isinstance(self.x, np.ndarray) or hasattr(self.x, "tocsr"), "the data")
@@ -302,7 +303,7 @@ class Dataset:
         require(not ((codes < 0) | (codes >= labels[labels > 0])).any(), "category codes")
 
 
-def _apart_from(remarks: dict[str, Bools], rows: Bools) -> dict[str, Bools]:
+def _apart_from(remarks: dict[Cause, Bools], rows: Bools) -> dict[Cause, Bools]:
     left = {cause: marked & ~rows for cause, marked in remarks.items()}
     return {cause: marked for cause, marked in left.items() if marked.any()}
 
@@ -322,9 +323,6 @@ def _as_csr(x: Any) -> Any:
     return matrix
 
 
-def spell_causes(causes: dict[str, Bools]) -> str:
-    """Each cause with the number of its rows, cut short."""
-    counts = {cause: int(rows.sum()) for cause, rows in causes.items()}
-    parts = [f"{cause} in {count(n, 'row')}" for cause, n in counts.items() if n]
-    rest = [f"and {len(parts) - _CAUSES_SHOWN:,} more"] if len(parts) > _CAUSES_SHOWN else []
-    return "; ".join([*parts[:_CAUSES_SHOWN], *rest])
+def counted(causes: dict[Cause, Bools]) -> list[Cause]:
+    """Those of a `Dataset`'s faults or remarks that have rows, each with their number."""
+    return [replace(cause, n_rows=int(rows.sum())) for cause, rows in causes.items() if rows.any()]

@@ -1,17 +1,19 @@
-"""What went wrong in a run, or is worth knowing about its data."""
+"""Notes, as values that are worded when they are shown: on a run, and on rows to predict."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from circumflex.core.errors import CircumflexError, count, worded
+from circumflex.core.errors import CircumflexError, count, listing, worded
 from circumflex.core.layout import setting
 from circumflex.core.state import storable
 
 REFIT = "the final fit"
+
+_CAUSES_SHOWN, _LABELS_SHOWN = 8, 3
 
 
 @storable("note")
@@ -48,6 +50,97 @@ class Note:
                 f"model's prediction: {self.message}."
             )
         return f"Failed: {self.message}" if self.kind == "failure" else self.message
+
+
+@storable("cause")
+@dataclass(frozen=True)
+class Cause:
+    """What is the matter with some rows. `text` reads like "'age' is missing".
+
+    A "new label" is about one `column`, and has its `labels`; only the first few where it
+    `has_more`. `n_rows` is 0 until the rows are counted.
+    """
+
+    text: str
+    kind: Literal["missing", "new label", "other"] = "other"
+    column: str = ""
+    labels: tuple[str, ...] = ()
+    has_more: bool = False
+    n_rows: int = 0
+
+    @classmethod
+    def of(cls, cause: Cause | str) -> Cause:
+        return cause if isinstance(cause, Cause) else cls(cause.rstrip("."))
+
+    @classmethod
+    def missing(cls, subject: str) -> Cause:
+        return cls(f"{subject} is missing", "missing")
+
+    @classmethod
+    def new_labels(cls, column: str, labels: Iterable[object], seen: str = "never") -> Cause:
+        text = f"'{column}' has a level that training {seen} saw"
+        return cls(text, "new label", column, tuple(map(str, labels)))
+
+    def __add__(self, other: Cause) -> Cause:
+        """The same cause in the rows of both. The labels are cut short, to bound the memory."""
+        labels = tuple(dict.fromkeys([*self.labels, *other.labels]))
+        return replace(
+            self,
+            labels=labels[:_LABELS_SHOWN],
+            has_more=self.has_more or other.has_more or len(labels) > _LABELS_SHOWN,
+            n_rows=self.n_rows + other.n_rows,
+        )
+
+    def __str__(self) -> str:
+        text = self.text
+        if self.labels:
+            text += (
+                f" ({listing(self.labels, _LABELS_SHOWN)}{' and more' if self.has_more else ''})"
+            )
+        return f"{text} in {count(self.n_rows, 'row')}" if self.n_rows else text
+
+
+@dataclass(frozen=True)
+class RowTroubles:
+    """Of `n_rows` rows, `n_failed` met this `fate`, for these `causes`. `remarks` are on the rest.
+
+    Those of a table's parts add up to those of the table.
+    """
+
+    n_rows: int = 0
+    n_failed: int = 0
+    causes: tuple[Cause, ...] = ()
+    remarks: tuple[Cause, ...] = ()
+    fate: str = "got no prediction"
+
+    def __bool__(self) -> bool:
+        return bool(self.n_failed or self.remarks)
+
+    def __add__(self, other: RowTroubles) -> RowTroubles:
+        return replace(
+            self,
+            n_rows=self.n_rows + other.n_rows,
+            n_failed=self.n_failed + other.n_failed,
+            causes=_totals([*self.causes, *other.causes]),
+            remarks=_totals([*self.remarks, *other.remarks]),
+        )
+
+    def __str__(self) -> str:
+        sentences = []
+        if self.n_failed:
+            rows, causes = count(self.n_rows, "row"), "; ".join(map(str, self.causes))
+            sentences.append(f"{self.n_failed:,} of {rows} {self.fate}: {causes}.")
+        if self.remarks:
+            sentences.append(f"{spell_causes(self.remarks)}.")
+        return " ".join(sentences)
+
+
+def spell_causes(causes: Sequence[Cause]) -> str:
+    """`'age' is missing in 3 rows; ...`, cut short."""
+    parts = list(map(str, causes[:_CAUSES_SHOWN]))
+    if len(causes) > _CAUSES_SHOWN:
+        parts.append(f"and {len(causes) - _CAUSES_SHOWN:,} more")
+    return "; ".join(parts)
 
 
 def spell_params(params: dict[str, Any]) -> str:
@@ -88,3 +181,10 @@ def _cause_line(alike: list[Note], name_resamples: bool) -> str:
         places[-1] = f"the most among {places[-1]}"
     sentence = replace(alike[0], rows=max(rows.values())).sentence()
     return f"{sentence} ({'; '.join(places)})" if places else sentence
+
+
+def _totals(causes: Iterable[Cause]) -> tuple[Cause, ...]:
+    totals: dict[str, Cause] = {}
+    for cause in causes:
+        totals[cause.text] = totals[cause.text] + cause if cause.text in totals else cause
+    return tuple(totals.values())

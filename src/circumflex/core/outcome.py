@@ -162,8 +162,9 @@ class Outcome:
 
     def asking(self, output: str, places: Any) -> Self:
         """The outcome for which models give an `output` at other `places`, such as times."""
+        asked = either(f"predict_{output}()", "--times")
         raise CircumflexError(
-            f"predict_{output}() is not for '{self.name}', which is {self.noun}. {self.what_to_ask}"
+            f"{asked} is not for '{self.name}', which is {self.noun}. {self.what_to_ask}"
         )
 
     @property

@@ -9,9 +9,10 @@ from contextvars import ContextVar
 from typing import Any
 
 from circumflex.core.errors import CircumflexWarning
+from circumflex.core.notes import Cause
 
 # Context variables, because warnings.catch_warnings is not safe across threads.
-_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_notes: ContextVar[list[Cause | str] | None] = ContextVar("notes", default=None)
 _reports: ContextVar[dict[str, Any] | None] = ContextVar("reports", default=None)
 _compile_listener: ContextVar[Callable[[], None] | None] = ContextVar("compiling", default=None)
 _stops: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("stops", default=())
@@ -21,16 +22,16 @@ class Cancelled(BaseException):
     """Unwinds a fit whose run has ended. It is not a failure of the fit."""
 
 
-def note(message: str) -> None:
+def note(message: Cause | str) -> None:
     """Record a trouble in the run's notes, or warn when there is no run.
 
     Notes are grouped by their text, so leave out figures that differ between resamples.
     """
     if not offer_note(message):
-        warnings.warn(message, CircumflexWarning, stacklevel=2)
+        warnings.warn(CircumflexWarning(message), stacklevel=2)
 
 
-def offer_note(message: str) -> bool:
+def offer_note(message: Cause | str) -> bool:
     """Hand `message` to whoever collects this thread's notes. False if nobody does."""
     notes = _notes.get()
     if notes is not None and message not in notes:
@@ -39,9 +40,9 @@ def offer_note(message: str) -> bool:
 
 
 @contextmanager
-def collect_notes() -> Iterator[list[str]]:
+def collect_notes() -> Iterator[list[Cause | str]]:
     """Gather this thread's notes in a list."""
-    notes: list[str] = []
+    notes: list[Cause | str] = []
     token = _notes.set(notes)
     try:
         yield notes

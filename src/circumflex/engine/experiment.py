@@ -15,7 +15,7 @@ from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.core.notes import REFIT, Note, cause_of
+from circumflex.core.notes import REFIT, Cause, Note, cause_of
 from circumflex.core.running import clock, collect_notes, collect_report, note
 from circumflex.core.seeds import digest
 from circumflex.core.shared_work import part_of
@@ -150,7 +150,7 @@ class StepCache:
         self._lock = threading.Lock()
         self._resamples: OrderedDict[Any, _Slot] = OrderedDict()
         self._whole: OrderedDict[Any, _Slot] = OrderedDict()
-        self._leading: tuple[list[Step], list[Dataset], list[str]] | None = None
+        self._leading: tuple[list[Step], list[Dataset], list[Cause | str]] | None = None
         self._latest: tuple[int, tuple[Dataset, Dataset]] | None = None
 
     def prepared(self, resample: int, pipeline: Pipeline) -> tuple[Prepared, Dataset]:
@@ -203,7 +203,7 @@ class StepCache:
         self._latest = (resample, parts) if self.experiment.pipeline.chain.parameters else None
         return parts
 
-    def _leading_steps(self) -> tuple[list[Step], list[Dataset], list[str]]:
+    def _leading_steps(self) -> tuple[list[Step], list[Dataset], list[Cause | str]]:
         """Those that seldom learn anything, fitted to all rows, and the rows around each."""
         with self._lock:
             if self._leading is None:
@@ -282,11 +282,11 @@ def _try(
     except Exception as error:
         return None, [Note("failure", cause_of(error), name(resample), _common(candidates))]
     notes = [
-        Note("warning", message, name(resample), _common(candidates))
+        Note("warning", str(message), name(resample), _common(candidates))
         for message in (*messages, *answer.remarks)
     ]
     if answer.causes:
-        causes = "; ".join(cause.rstrip(".") for cause in answer.causes)
+        causes = "; ".join(map(str, answer.causes))
         notes += [
             Note("unpredicted", causes, name(resample), candidate, int(n))
             for n, candidate in zip(answer.failed.sum(axis=1), candidates, strict=True)

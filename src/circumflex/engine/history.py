@@ -11,7 +11,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, control_of, count
 from circumflex.core.limits import require_bytes
 from circumflex.core.method import Method, Params
 from circumflex.core.notes import Note
@@ -164,7 +164,7 @@ class History:
             len(candidates) * n_entries * each,
             f"The run would keep {n_entries:,} held-out predictions for each of "
             f"{count(len(candidates), 'candidate')}",
-            "Use fewer candidates, or fewer resamples, as with TrainControl('cv', number=5).",
+            f"Use fewer candidates, or fewer resamples, as with {control_of('cv', number=5)}.",
             copies=2,
         )
         for group in fit_groups(self.pipeline, candidates, range(len(candidates))):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Floats
+from circumflex.core.errors import control_of
 from circumflex.core.method import Method
 from circumflex.engine.history import History
 from circumflex.engine.store import resample_sizes, score_by_resample
@@ -100,7 +101,7 @@ class ApparentRule:
         caution = (
             f"This model memorises: its {first.name} is {fitted:.4g} on the rows that it was "
             f"trained on, and {tested:.4g} on others. {self.name} flatters such a model. Use "
-            "TrainControl('cv')."
+            f"{control_of('cv')}."
         )
         return means, columns, [caution] if _memorises(first, fitted, tested) else []
 

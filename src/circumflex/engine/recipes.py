@@ -206,7 +206,7 @@ class Tuned(_AroundOne):
             ) from error
         finally:
             history.experiment.release()
-        notes += [Note("warning", message, REFIT) for message in messages]
+        notes += [Note("warning", str(message), REFIT) for message in messages]
         recipe = self.as_run(history)
         candidate = {name: params[name] for name in board.candidates[board.chosen]}
         chosen = replace(recipe, inner=fixing(recipe.inner, params), search=GridSearch([candidate]))
@@ -314,7 +314,7 @@ def _with_implied_params(history: History) -> History:
         return history
     experiment = replace(history.experiment, pipeline=pipeline.with_params(implied))
     history = History.begin(experiment, history.metrics)
-    history.log.notes[WHOLE, ()] = [Note("warning", message) for message in messages]
+    history.log.notes[WHOLE, ()] = [Note("warning", str(message)) for message in messages]
     return history
 
 

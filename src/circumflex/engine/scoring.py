@@ -12,7 +12,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, control_of, count
 from circumflex.core.method import Params
 from circumflex.core.notes import Note, spell_params
 from circumflex.core.state import require, storable
@@ -25,7 +25,7 @@ from circumflex.search.base import choose
 _NAMED_AT_MOST = 5
 _POOLED_RANKS = (
     "A pooled AUC runs low: leaving a row out moves the model away from that row's class. "
-    "TrainControl('cv') scores each fold by itself."
+    f"{control_of('cv')} scores each fold by itself."
 )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import listing
+from circumflex.core.notes import Cause
 from circumflex.core.state import require, storable
 from circumflex.formula.bases import Bands
 from circumflex.formula.expression import LEARNED, Evaluator, Node, Value
@@ -198,8 +198,7 @@ class Typicality:
 
 def remark_unseen(data: Dataset, rows: Bools, name: str, labels: Iterable[Any]) -> Dataset:
     """Mark the `rows` in which `name` holds these `labels`, unless an earlier step has."""
-    start = f"'{name}' has a level that training never saw"
     for cause, marked in data.remarks.items():
-        if cause.startswith(start):
+        if cause.kind == "new label" and cause.column == name:
             rows = rows & ~marked
-    return data.remark(rows, f"{start} ({listing(labels, 3)})")
+    return data.remark(rows, Cause.new_labels(name, labels))

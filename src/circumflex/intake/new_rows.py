@@ -75,7 +75,8 @@ def predict_new_rows(
         padded = np.pad(prediction.probabilities, ((0, 0), (0, n_unseen)))
         prediction = prediction.with_arrays(probabilities=padded)
     predictions = PredictedRows(data.outcome, data.y, prediction, data.weights, None, data.groups)
-    return predictions, list(filter(None, [predicted.sentence("got the null model's prediction")]))
+    troubles = replace(predicted.troubles(), fate="got the null model's prediction")
+    return predictions, [str(troubles)] if troubles else []
 
 
 def baseline_of(new: Any, schema: Schema, data: Dataset) -> tuple[Baseline | None, list[str]]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import listing
+from circumflex.core.notes import Cause
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
 from circumflex.formula.outcome import OutcomeTerm
@@ -92,6 +92,6 @@ def _with_unknown_as_rare(data: Dataset) -> Dataset:
         if column.other_labels and column.is_pooled:
             unknown = x[:, at] >= len(column.levels)
             x[unknown, at], columns[at] = len(column.levels) - 1, column.without_rows()
-            cause = f"'{column.name}' has a level that training seldom or never saw"
-            data = data.remark(unknown, f"{cause} ({listing(column.other_labels, 3)})")
+            cause = Cause.new_labels(column.name, column.other_labels, "seldom or never")
+            data = data.remark(unknown, cause)
     return data.with_x(x, columns)

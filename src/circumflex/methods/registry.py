@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, fold_name, unknown
+from circumflex.core.errors import CircumflexError, either, fold_name, keyword, unknown
 from circumflex.core.method import Method
 
 ENTRY_POINT_GROUP = "circumflex.methods"
@@ -206,6 +206,10 @@ def _ours(method: str, how: str = "") -> str:
     return f"The nearest is '{method}', {how}." if how else f"The nearest is '{method}'."
 
 
+def _with_step(name: str) -> str:
+    return either(f'with preprocess="{name}"', f"with --preprocess {name}")
+
+
 def _theirs(module: str, *estimators: str) -> str:
     return f"Pass {' or '.join(estimators)}, from sklearn.{module}, as the method."
 
@@ -222,7 +226,7 @@ ADVICE = {
     _ours("glmnet", 'with params={"alpha": 0}'): "plr",
     _ours("leapForward"): "leapSeq foba",
     _ours("pls"): "spls gpls plsRglm superpc",
-    _ours("lm", 'with preprocess="ica"'): "icr",
+    _ours("lm", _with_step("ica")): "icr",
     _ours("glmStepAIC", "or cx.bag of it"): "randomGLM",
     _ours("rq"): "rqlasso rqnc",
     _ours("polr"): "ordinalNet vglmAdjCat vglmContRatio vglmCumulative",
@@ -235,7 +239,7 @@ ADVICE = {
     # Discriminants
     _ours("lda"): "lda2 Linda amdai",
     _ours("lda", "within cx.rfe"): "stepLDA",
-    _ours("lda", 'with preprocess="pca"'): "slda RFlda",
+    _ours("lda", _with_step("pca")): "slda RFlda",
     _ours("qda"): "QdaCov hda",
     _ours("qda", "within cx.rfe"): "stepQDA",
     _ours("fda"): "mda rmda loclda",
@@ -254,9 +258,8 @@ ADVICE = {
     _ours("svmLinear"): "dwdLinear",
     _ours("svmPoly"): "dwdPoly lssvmPoly rvmPoly",
     _ours("svmRadial"): "dwdRadial lssvmRadial rvmRadial rbf rbfDDA",
-    _ours("svmRadial", "with 'sigma' in tune_grid"): "svmRadialSigma",
-    _ours("svmLinear", 'with preprocess="tfidf"'): "svmBoundrangeString svmExpoString "
-    "svmSpectrumString",
+    _ours("svmRadial", f"with 'sigma' in {either('tune_grid', '--grid')}"): "svmRadialSigma",
+    _ours("svmLinear", _with_step("tfidf")): "svmBoundrangeString svmExpoString svmSpectrumString",
     _theirs("svm", "LinearSVC()", "LinearSVR()"): "svmLinear3",
     _theirs("svm", 'LinearSVC(class_weight="balanced")'): "svmLinearWeights2",
     _theirs("svm", 'SVC(kernel="linear", class_weight="balanced")'): "svmLinearWeights",
@@ -268,21 +271,23 @@ ADVICE = {
     ),
     # Networks
     _ours("nnet"): "mlp mlpWeightDecay brnn elm ppr monmlp",
-    _ours("nnet", 'with preprocess="pca"'): "pcaNNet",
+    _ours("nnet", _with_step("pca")): "pcaNNet",
     _MLP: "mlpML mlpWeightDecayML mlpSGD mlpKerasDecay mlpKerasDecayCost mlpKerasDropout "
     "mlpKerasDropoutCost mxnet mxnetAdam neuralnet dnn",
     # Trees and rules
     _ours("rpart"): "evtree partDSA rpartScore PRIM",
-    _ours("rpart", 'with TrainControl(selection="oneSE")'): "rpart1SE",
-    _ours("rpart", "with weights= for the costs"): "rpartCost",
+    _ours(
+        "rpart", either('with TrainControl(selection="oneSE")', "with --selection oneSE")
+    ): "rpart1SE",
+    _ours("rpart", f"with {keyword('weights')} for the costs"): "rpartCost",
     _ours("rpart2", 'with params={"max_depth": 1}'): "OneR",
     _ours("ctree"): "chaid",
-    _ours("ctree", "with 'max_depth' in tune_grid"): "ctree2",
+    _ours("ctree", f"with 'max_depth' in {either('tune_grid', '--grid')}"): "ctree2",
     _ours("C5.0", 'with params={"trials": 1, "model": "tree", "winnow": False}'): "C5.0Tree "
     "J48 LMT",
     _ours("C5.0", 'with params={"trials": 1, "model": "rules", "winnow": False}'): "C5.0Rules "
     "JRip PART",
-    _ours("C5.0", "with weights= for the costs"): "C5.0Cost",
+    _ours("C5.0", f"with {keyword('weights')} for the costs"): "C5.0Cost",
     _ours("C5.0", "whose rules are not fuzzy"): "FH.GBML FRBCS.CHI FRBCS.W SLAVE",
     _ours("cubist"): "M5 M5Rules",
     _ours("cubist", "whose rules are not fuzzy"): "ANFIS DENFIS FIR.DM FS.HGD GFS.FR.MOGUL "
@@ -293,7 +298,7 @@ ADVICE = {
     _ours("ranger"): "Rborist RRF RRFglobal wsrf rFerns ordinalRF ORFlog ORFpls ORFridge ORFsvm "
     "rotationForest rotationForestCp",
     _ours("ranger", 'with params={"split_rule": "extratrees"}'): "extraTrees",
-    _ours("lightgbm", "with quantiles="): "qrf qrnn",
+    _ours("lightgbm", f"with {keyword('quantiles')}"): "qrf qrnn",
     _ours("gbm"): "gbm_h2o blackboost bstTree bartMachine LogitBoost deepboost",
     _ours("xgbTree"): "xgbDART",
     _ours("glmnet", "which has the same two penalties"): "xgbLinear",

@@ -20,7 +20,6 @@ from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 
 _LEVELS = 1000
-_SHORT = {"probabilities": "proba"}
 _ROWS_PER_BAND, _MOST_BANDS = 80, 25
 _TYPICAL_MISS = 0.85
 #: No band's scale falls below this share of the overall one, so that none has zero width.
@@ -54,8 +53,7 @@ class Interval(Adjustment):
     steps: Array | None = None
 
     def check(self, outcome: Outcome) -> None:
-        others = " or ".join(f"predict_{_SHORT.get(name, name)}()" for name in outcome.outputs)
-        outcome.require(REGRESSION, "An interval is for a number", f"Use {others or 'predict()'}.")
+        outcome.require(REGRESSION, "An interval is for a number", outcome.what_to_ask)
 
     def learn(self, held_out: PredictedRows) -> Self:
         """A level takes the (n + 1) / n quantile of the scaled misses, for n distinct rows.

@@ -11,6 +11,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method, Parameter, Params, sort_key
 from circumflex.core.model import FitOptions, Model
+from circumflex.core.notes import Cause
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import storable
@@ -25,7 +26,7 @@ WHOLE = -1
 class UnusableRows(CircumflexError):
     """Training rows that no fit could take. `causes` says what is wrong with them."""
 
-    def __init__(self, message: str, causes: Sequence[Any] = ()) -> None:
+    def __init__(self, message: str, causes: Sequence[Cause] = ()) -> None:
         super().__init__(message)
         self.causes = list(causes)
 
@@ -38,7 +39,7 @@ class Prepared:
     design: Dataset
     null: Model
     adjustments: list[Adjustment]
-    notes: list[str]
+    notes: list[Cause | str]
 
 
 @storable("pipeline")

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Bools, Floats, Ints
-from circumflex.core.dataset import Column, Dataset, spell_causes
-from circumflex.core.errors import count
+from circumflex.core.dataset import Column, Dataset, counted
 from circumflex.core.model import Model, Prediction
+from circumflex.core.notes import Cause, RowTroubles
 from circumflex.core.outcome import Outcome
 from circumflex.core.running import collect_notes, note
 from circumflex.core.state import require, storable
@@ -27,22 +27,17 @@ class Predicted:
 
     prediction: Prediction
     failed: Bools
-    causes: tuple[str, ...] = ()
-    remarks: tuple[str, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    remarks: tuple[Cause, ...] = ()
 
     def array(self, name: str) -> Floats:
         """One of the prediction's arrays, with NaN in the rows that failed."""
         given = self.prediction.arrays.get(name, np.empty(len(self.failed)))
         return np.where(self.failed, np.nan, given.T).T
 
-    def sentence(self, fate: str) -> str:
-        """What the user should know of these rows, if anything. `fate` is that of the failed."""
-        causes, remarks = (
-            "; ".join(x.rstrip(".") for x in xs) for xs in (self.causes, self.remarks)
-        )
-        n_failed, rows = int(self.failed.sum()), count(len(self.failed), "row")
-        parts = [f"{n_failed:,} of {rows} {fate}: {causes}."] * bool(n_failed)
-        return " ".join([*parts, *[f"{remarks}."] * bool(remarks)])
+    def troubles(self) -> RowTroubles:
+        """What the user should know of these rows. It is false if there is nothing."""
+        return RowTroubles(len(self.failed), int(self.failed.sum()), self.causes, self.remarks)
 
 
 @storable("predictor")
@@ -73,7 +68,7 @@ class Predictor(Model):
             self.null,
             self.adjustments,
         )
-        remarks = tuple(filter(None, (spell_causes(design.remarks), *answer.remarks)))
+        remarks = (*counted(design.remarks), *answer.remarks)
         return Predicted(answer.prediction[0], answer.failed[0], answer.causes, remarks)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
@@ -126,14 +121,15 @@ def predict_usable_rows(
     causes = [cause for cause, flagged in design.faults.items() if flagged.any()]
     usable = ~np.any([np.zeros(len(design), dtype=bool), *design.faults.values()], axis=0)
     failed = np.ones((n_candidates, len(design)), dtype=bool)
-    remarks: list[str] = []
+    remarks: list[Cause] = []
     if usable.any():
-        with collect_notes() as remarks:
+        with collect_notes() as notes:
             answer = predict(design.take(np.flatnonzero(usable)) if causes else design)
+        remarks = list(map(Cause.of, notes))
         _check_shape(answer, (n_candidates, int(usable.sum())), design.outcome.n_classes)
         failed[:, usable] = blank = answer.blank()
         if blank.any():
-            causes, remarks = causes + (remarks or ["the model gave no finite answer"]), []
+            causes, remarks = causes + (remarks or [Cause("the model gave no finite answer")]), []
     if causes or not usable.any():
         whole = Prediction.stack([null.predict_dataset(design)] * n_candidates)
         answer = _patched(whole, ~failed, answer[~blank]) if usable.any() else whole
@@ -242,5 +238,5 @@ class StandIns(Step):
         columns = [c if c.name in self.values else next(given) for c in self.columns]
         if not self.had_empty_rows:
             empty = np.asarray(np.isnan(x[:, kept]).all(axis=1))
-            data = data.flag(empty, "every predictor in use is missing")
+            data = data.flag(empty, Cause.missing("every predictor in use"))
         return replace(data, x=x, columns=tuple(columns))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.errors import CircumflexError, control_of, match_name
 from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
@@ -98,8 +98,8 @@ def held_out_sweep(held_out: PredictedRows) -> Sweep:
     rows = ScoredRows.from_predictions(held_out, held_out.outcome.positive)
     if not rows.has_both_classes:
         raise CircumflexError(
-            "The held-out rows are all of one class, so thresholds cannot be compared. "
-            "Train with resamples that hold out both, such as TrainControl('cv')."
+            "The held-out rows are all of one class, so thresholds cannot be compared. Train with "
+            f"resamples that hold out both, such as {control_of('cv')}."
         )
     return rows.sweep()
 

@@ -12,6 +12,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints, is_rounding
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import unknown
+from circumflex.core.notes import Cause
 from circumflex.core.state import require, storable
 from circumflex.core.step import Stage, Step
 from circumflex.preprocess.base import all_finite, numeric_positions
@@ -112,8 +113,8 @@ def flag_gaps(data: Dataset, gaps: Bools, columns: Sequence[Column]) -> Dataset:
     found = [(columns[at], rows) for at, rows in _by_column(data, gaps)]
     # A missing text is one with no words.
     found = [(column, rows) for column, rows in found if column.kind != "text"]
-    plain = [(f"'{c.sources[0]}' is missing", rows) for c, rows in found if len(c.sources) == 1]
-    mixed = [(f"'{c.name}' is missing", rows) for c, rows in found if len(c.sources) != 1]
+    plain = [(Cause.missing(f"'{c.sources[0]}'"), rows) for c, rows in found if len(c.sources) == 1]
+    mixed = [(Cause.missing(f"'{c.name}'"), rows) for c, rows in found if len(c.sources) != 1]
     # An interaction is named only where none of its sources explains the gap.
     return _flag(_flag(data, plain), mixed)
 
@@ -130,7 +131,7 @@ def _by_column(data: Dataset, cells: Bools) -> Iterator[tuple[int, Bools]]:
     return ((at, cells[:, at]) for at in np.flatnonzero(cells.any(axis=0)).tolist())
 
 
-def _flag(data: Dataset, causes: list[tuple[str, Bools]]) -> Dataset:
+def _flag(data: Dataset, causes: Sequence[tuple[Cause | str, Bools]]) -> Dataset:
     sound = ~flagged(data)
     for cause, rows in causes:
         data = data.flag(rows & sound, cause)
@@ -198,7 +199,7 @@ class Familiarity(Step):
         if self.had_empty_rows_:
             return data
         subject = "every predictor" if data.n_columns > 1 else f"'{data.columns[0].name}'"
-        return data.flag(_empty_rows(data), f"{subject} is missing")
+        return data.flag(_empty_rows(data), Cause.missing(subject))
 
     def check_state(self) -> None:
         if hasattr(self, "low_"):

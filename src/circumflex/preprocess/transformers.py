@@ -14,8 +14,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from circumflex.core.arrays import Array, Floats
-from circumflex.core.dataset import Column, Dataset, spell_causes
+from circumflex.core.dataset import Column, Dataset, counted
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
+from circumflex.core.notes import spell_causes
 from circumflex.core.seeds import derive_seed
 from circumflex.core.step import Step
 from circumflex.formula.formula import read_formula
@@ -300,7 +301,7 @@ class DummyVars(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         frame = by_position(X, list(self.feature_names_in_))
         data = self.design_.transform(encode(frame, self.columns_))
-        if troubles := "; ".join(filter(None, [spell_causes(data.remarks), data.spell_faults()])):
+        if troubles := spell_causes(counted(data.remarks | data.faults)):
             warnings.warn(f"Some cells are left missing: {troubles}.", CircumflexWarning, 3)
         return pd.DataFrame(data.x, index=frame.index, columns=data.names)
 

@@ -15,7 +15,7 @@ import pandas as pd
 from circumflex.analysis.scores import corrected_scores
 from circumflex.core.arrays import Floats
 from circumflex.core.display import plain, render
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.errors import CircumflexError, control_of, keyword, match_name
 from circumflex.core.files import PathLike
 from circumflex.core.notes import spell_params
 from circumflex.metrics.built_in import built_in_name, metric_title
@@ -258,14 +258,16 @@ def resamples(fits: Any) -> Resampled:
     if len(record_of(first).board.resample_names) < 2:
         raise CircumflexError(
             "These models have one score each, from a single or pooled resample, so they have no "
-            "spread to compare. Train them with TrainControl('cv') or another of many resamples."
+            f"spread to compare. Train them with {control_of('cv')} or another of many resamples."
         )
     tables = {name: fit.resample.set_index("Resample") for name, fit in named.items()}
     shared = [
         m for m in record_of(first).board.metrics if all(m.name in each for each in tables.values())
     ]
     if not shared:
-        raise CircumflexError("These models share no metric. Train them with the same metric=.")
+        raise CircumflexError(
+            f"These models share no metric. Train them with the same {keyword('metric')}."
+        )
     index = record_of(first).board.resample_names
     scores = {
         metric.name: pd.DataFrame({k: np.array(t[metric.name]) for k, t in tables.items()}, index)

@@ -489,8 +489,8 @@ class TrainedModel:
         rows, index = self._rows(new)
         rows = rows if outcome is None else replace(rows, outcome=outcome)
         predicted = (predictor or self._shipped.predictor).predict(rows)
-        if message := predicted.sentence("got no prediction"):
-            warnings.warn(message, CircumflexWarning, stacklevel=3)
+        if troubles := predicted.troubles():
+            warnings.warn(CircumflexWarning(troubles), stacklevel=3)
         return predicted, index
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError, listing, match_name
+from circumflex.core.errors import CircumflexError, either, keyword, listing, match_name
 from circumflex.core.limits import MAX_CANDIDATES
 from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross, sort_key
 from circumflex.core.seeds import digest
@@ -61,10 +61,14 @@ def explicit_grid(tune_grid: Any, parameters: KnownParameters, fixed: Params) ->
         rows = tune_grid if is_records else as_frame(tune_grid, "tune_grid").to_dict("records")
         check_size(len(rows))
     if not rows:
-        raise CircumflexError("tune_grid has no candidates. Give each parameter a value.")
+        raise CircumflexError(
+            f"{either('tune_grid', '--grid')} has no candidates. Give each parameter a value."
+        )
     candidates = [parameters.checked(row) for row in rows]
     if any(each.keys() != candidates[0].keys() for each in candidates):
-        raise CircumflexError("Every candidate in tune_grid must name the same parameters.")
+        raise CircumflexError(
+            f"Every candidate in {either('tune_grid', '--grid')} must name the same parameters."
+        )
     _refuse_overlap(fixed, candidates[0])
     return _tidy(candidates)
 
@@ -113,7 +117,9 @@ def edges_reached(chosen: Params, tried: list[Params], pipeline: Pipeline) -> di
 
 def _refuse_overlap(fixed: Params, tuned: Mapping[str, Any]) -> None:
     if both := fixed.keys() & tuned.keys():
-        raise CircumflexError(f"{listing(both)} is in both tune_grid and params. Keep one.")
+        raise CircumflexError(
+            f"{listing(both)} is in both {either('tune_grid', '--grid')} and params. Keep one."
+        )
 
 
 def check_tune_length(length: Any) -> int:
@@ -130,8 +136,8 @@ def _values(given: Any) -> Any:
 def check_size(n_candidates: int) -> None:
     if n_candidates > MAX_CANDIDATES:
         raise CircumflexError(
-            f"The grid has {n_candidates:,} candidates, and the limit is {MAX_CANDIDATES:,}. "
-            "Give fewer values, or use search='random'."
+            f"The grid has {n_candidates:,} candidates, and the limit is {MAX_CANDIDATES:,}. Give "
+            f"fewer values, or use {keyword('search', 'random')}."
         )
 
 

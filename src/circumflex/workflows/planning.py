@@ -105,7 +105,7 @@ def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
         yield
     except UnusableRows as error:
         mend = "Correct those rows, leave them out, or change the term"
-        if "is missing" in str(error):
+        if any(cause.kind == "missing" for cause in error.causes):
             mend = (
                 f"Impute with {keyword('preprocess', 'medianImpute')} (or 'knnImpute', "
                 "'bagImpute'), or drop "
