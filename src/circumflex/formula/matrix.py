@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.limits import require_room
 from circumflex.formula.expression import column_node
@@ -54,11 +54,11 @@ class Lookups:
     @classmethod
     def of(cls, design: Design) -> Lookups:
         names = list(design.positions_)
-        copies, kept, blocks, others = [], [], list[Block](), list[Block]()
+        copies, kept, indexed, others = [], [], list[Block](), list[Block]()
         for source, target in design.copies_.tolist():
             if names[source] in design.levels_ and design.unseen != "kept":
                 part = Part(Variable(column_node(names[source]), names[source]))
-                blocks.append((target, (part,)))
+                indexed.append((target, (part,)))
                 continue
             copies.append((source, target))
             if not design.columns_[target].is_numeric:
@@ -66,8 +66,8 @@ class Lookups:
         for block in design.built_:
             (part, *crossed) = block[1]
             plain = not crossed and part.variable.node.kind == "column" and part.n_levels
-            (blocks if plain else others).append(block)
-        tables = [_lookup(design, start, parts[0]) for start, parts in blocks]
+            (indexed if plain else others).append(block)
+        tables = [_lookup(design, start, parts[0]) for start, parts in indexed]
         sizes = np.array([len(columns) for columns, _ in tables], dtype=np.int64)
         sources, targets = np.array(copies, dtype=np.int64).reshape(-1, 2).T
         return cls(
@@ -76,8 +76,8 @@ class Lookups:
             len(names) == len(design.columns_) and np.array_equal(sources, np.arange(len(names))),
             kept,
             others,
-            blocks,
-            np.array([design.positions_[b[1][0].variable.node.value] for b in blocks], np.int64),
+            indexed,
+            np.array([design.positions_[b[1][0].variable.node.value] for b in indexed], np.int64),
             sizes - 1,
             np.cumsum(sizes) - sizes,
             np.concatenate([np.empty(0, np.int64), *(columns for columns, _ in tables)]),
@@ -126,15 +126,14 @@ class Assembly:
         shape = (len(data), len(design.columns_))
         builder = _SparseBuilder(shape) if design.sparse_ else _DenseBuilder(shape)
         builder.put(lookups.targets, data.x if lookups.keeps_all else data.x[:, lookups.sources])
-        slow, step = list(lookups.others), max(_CODES_AT_ONCE // max(len(data), 1), 1)
-        for low in range(0, len(lookups.blocks), step):
-            some = slice(low, low + step)
+        slow = list(lookups.others)
+        for some in blocks(len(lookups.blocks), len(data), _CODES_AT_ONCE):
             codes = np.fmin(data.cells(lookups.positions[some]), lookups.last[some])
             found = codes.astype(np.intp) + lookups.offsets[some]
             columns = lookups.columns[found]
             unknown = (columns < 0).any(axis=0)
             if unknown.any():
-                slow += [lookups.blocks[low + at] for at in np.flatnonzero(unknown).tolist()]
+                slow += [lookups.blocks[some.start + at] for at in np.flatnonzero(unknown).tolist()]
                 found, columns = found[:, ~unknown], columns[:, ~unknown]
             builder.scatter(columns, lookups.cells[found])
         for start, parts in slow:

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Floats, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions, Prediction
@@ -44,13 +44,12 @@ class Smoother(Learner):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         values = np.empty(len(data))
-        step = max(1, _CELLS_AT_ONCE // self.x_.size)
-        for start in range(0, len(data), step):
+        for rows in blocks(len(data), self.x_.size, _CELLS_AT_ONCE):
             stop_if_cancelled()
-            offsets = self.x_.T[:, None] - data.x[start : start + step].T[..., None]
+            offsets = self.x_.T[:, None] - data.x[rows].T[..., None]
             offsets /= self.scale_[:, None, None]
             weights = self.row_weights(np.sqrt(np.square(offsets).sum(axis=0)))
-            values[start : start + step] = _local_fit(offsets, self.y_, weights, self.degree)
+            values[rows] = _local_fit(offsets, self.y_, weights, self.degree)
         if np.isnan(values).any():
             note("no training row lies within the bandwidth")
         return Prediction(values)

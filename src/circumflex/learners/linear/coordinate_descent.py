@@ -90,9 +90,8 @@ class Quadratic:
                 return part
 
             def gain(part: Floats) -> float:
-                return float(
-                    downhill @ part - (self.curvature(support, part) + ridge @ part**2) / 2
-                )
+                curvature = self.curvature(support, part) + ridge @ part**2
+                return float(downhill @ part - curvature / 2)
 
             # As far as the first change of sign always gains, and further often gains more.
             shares = [reaches.min(), *(share for share in _LONGER if share > reaches.min())]
@@ -234,9 +233,8 @@ class SparseQuadratic(Quadratic):
                 (self.columns.transposed @ (self.weights * moves))[support] + ridge * step
             )
 
-        return _conjugate_gradients(
-            hessian_times, lambda downhill: downhill / (squares + ridge), downhill, _EXACT
-        )
+        diagonal = squares + ridge
+        return _conjugate_gradients(hessian_times, lambda v: v / diagonal, downhill, _EXACT)
 
     def moved(self, support: Ints, step: Floats) -> None:
         self.slopes -= self.weights * self._moves(support, step)

@@ -119,9 +119,8 @@ class CoxRegression(SurvivalRegression):
     def solve(self, data: Dataset) -> tuple[Optimum, Floats, Callable[[], Floats]]:
         likelihood, offset = PartialLikelihood(data.y, data.weights_or_ones), offset_or_zeros(data)
         # A column that varies only among rows censored before the first event tells nothing.
-        whitened = Whitened(
-            data.x, likelihood.weights * (follow_up(data.y).time >= likelihood.times[0])
-        )
+        is_at_risk = follow_up(data.y).time >= likelihood.times[0]
+        whitened = Whitened(data.x, likelihood.weights * is_at_risk)
         x, mixing = whitened.x, whitened.mixing[1:, 1:]
         start = np.zeros(x.shape[1])
         optimum = self._maximise(lambda point: likelihood.at(x, x @ point + offset), start, data)
@@ -178,9 +177,10 @@ class PartialLikelihood(Family):
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
-        self.events = np.flatnonzero(follow_up(y).event)
+        followed = follow_up(y)
+        self.events = np.flatnonzero(followed.event)
         self.times, self._firsts, self._tie, self._sizes = np.unique(
-            y[self.events, 0], return_index=True, return_inverse=True, return_counts=True
+            followed.time[self.events], return_index=True, return_inverse=True, return_counts=True
         )
         terms, sizes = np.arange(len(self.events)), self._sizes[self._tie]
         self._gone = (terms - self._firsts[self._tie]) / sizes
@@ -190,10 +190,8 @@ class PartialLikelihood(Family):
             (np.append(1 - self._gone, self._gone), places), (len(terms), len(y) + 1)
         )
         self._mix, self._unmix = mix[:, :-1], mix[:, :-1].T.tocsr()
-        self._status, tied_weight = (
-            follow_up(y).event.copy(),
-            self._by_tie(weights[self.events])[self._tie],
-        )
+        self._status = followed.event.copy()
+        tied_weight = self._by_tie(weights[self.events])[self._tie]
         self._event_weights, self._term_weights = weights * self._status, tied_weight / sizes
         self._best = -float(self._term_weights @ np.log(tied_weight * (1 - self._gone)))
 

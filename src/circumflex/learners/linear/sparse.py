@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints, blocks
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.matrices import (
@@ -57,10 +57,9 @@ class SparseDesign(DesignMatrix):
 
     def gram(self, rows: Ints, weights: Floats) -> Floats:
         upper = np.zeros((self.n_columns, self.n_columns))
-        length = max(_PRODUCTS_PER_CALL * self.n_rows // (self.n_cells * self.n_columns), 1)
-        for start in range(0, len(rows), length):
+        products_each = self.n_cells * self.n_columns // self.n_rows
+        for part in blocks(len(rows), products_each, _PRODUCTS_PER_CALL):
             stop_if_cancelled()
-            part = slice(start, start + length)
             _add_products(*self.cells, rows[part], weights[part], upper)
         gram = upper + upper.T
         np.fill_diagonal(gram, upper.diagonal())
