@@ -15,6 +15,7 @@ from circumflex.learners import svm, svm_solver
 from circumflex.learners.svm import SvmClassifier, SvmRegressor
 from circumflex.learners.svm_solver import sigma_range, solve_dual
 from tests.support import dataset
+from circumflex.resampling.drawing import folds_within_fit
 
 KERNELS = [
     ({"kernel": "linear"}, {"kernel": "linear"}),
@@ -99,7 +100,7 @@ def test_memorised_bootstrap_copies_give_no_confidence():
 @given(seeds)
 def test_inner_folds_keep_units_whole_and_spread_each_class(seed):
     units = np.random.default_rng(seed).integers(0, 30, 80)
-    folds = svm.inner_folds(units, units % 3, seed)
+    folds = folds_within_fit(units, units % 3, 3, seed)
     assert len(set(zip(units, folds, strict=True))) == len(set(units))
     assert len(set(zip(units % 3, folds, strict=True))) == 9
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -17,7 +16,7 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners import mars_kernels as kernels
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.base import Learner
 from circumflex.learners.discriminant import Discriminants
 from circumflex.learners.linear.families import softmax
@@ -47,6 +46,11 @@ class Mars(LinearScores, Learner):
 
     title = "MARS"
 
+    n_prune: int | None = parameter(None, "Most terms to keep, with the intercept", int, low=1)
+    degree: int = parameter(1, "Most hinges in a product", low=1, high=10)
+    nk: int | None = parameter(None, "Most terms in the forward pass: 21 to 201", int, low=1, high=1000)
+    thresh: float = parameter(0.001, "Least gain in R2 for another term", low=0, high=1)
+
     terms_: Terms
     importance_: Floats
     n_grown_: int
@@ -54,14 +58,6 @@ class Mars(LinearScores, Learner):
     r2_: float
     generalised_r2_: float
 
-    def __init__(
-        self,
-        n_prune: int | None = None,
-        degree: int = 1,
-        nk: int | None = None,
-        thresh: float = 0.001,
-    ) -> None:
-        self.n_prune, self.degree, self.nk, self.thresh = n_prune, degree, nk, thresh
 
     def responses(self, data: Dataset) -> Floats:
         """(responses, rows): what the hinges are chosen to fit by least squares."""
@@ -76,7 +72,7 @@ class Mars(LinearScores, Learner):
     def search(self, data: Dataset) -> PruningPath:
         data, copies = with_weight(data).distinct()
         nk = self.nk or min(200, max(20, 2 * data.n_columns)) + 1
-        settings = Settings(self.degree, nk, self.thresh, 2 + (self.degree > 1), None, None)
+        settings = Settings(self.degree, nk, self.thresh, penalty=3 if self.degree > 1 else 2)
         weights = data.weights_or_ones / np.average(data.weights_or_ones, weights=copies)
         return prune(ForwardPass(data.x, self.responses(data), weights, copies, settings))
 
@@ -135,7 +131,7 @@ class Mars(LinearScores, Learner):
 
 
 @storable("mars_regressor")
-class MarsRegressor(RegressorMixin, Mars):
+class MarsRegressor(Mars):
     """MARS for a number.
 
     >>> x = np.arange(60.0)[:, None]
@@ -145,7 +141,7 @@ class MarsRegressor(RegressorMixin, Mars):
 
 
 @storable("mars_classifier")
-class MarsClassifier(ClassifierMixin, Mars):
+class MarsClassifier(Classifier, Mars):
     """Hinges chosen by least squares, then logistic regression for each class against the rest."""
 
     def responses(self, data: Dataset) -> Floats:
@@ -168,7 +164,7 @@ class MarsClassifier(ClassifierMixin, Mars):
 
 
 @storable("fda_classifier")
-class FlexibleDiscriminant(ClassifierMixin, Mars):
+class FlexibleDiscriminant(Classifier, Mars):
     """Hinges chosen by optimal scoring, then LDA on them (Hastie, Tibshirani and Buja 1994)."""
 
     title = "Flexible discriminant analysis"
@@ -266,8 +262,8 @@ class Settings:
     max_terms: int
     threshold: float
     penalty: float
-    min_span: int | None
-    end_span: int | None
+    min_span: int | None = None
+    end_span: int | None = None
 
 
 def gcv_factor(n_terms: Array | int, n_rows: int, penalty: float) -> Floats:
@@ -311,7 +307,7 @@ class ForwardPass:
         roots = np.sqrt(weights * copies)
         capacity = min(settings.max_terms, len(x) + 1)
         self.directions = np.empty((capacity, len(x)))
-        self.recipes = np.zeros((capacity, capacity))
+        self.combinations = np.zeros((capacity, capacity))
         self.effects = np.zeros((capacity, len(responses)))
         self.residuals = np.ascontiguousarray(responses * roots)
         self.terms: list[tuple[Factor, ...]] = []
@@ -347,8 +343,8 @@ class ForwardPass:
         self.order = descending.argsort(axis=1).astype(np.int32)
         descending.sort(axis=1)
         self.lowest = (descending < descending[:, -1:]).sum(axis=1, dtype=np.int64)
-        self.gaps = np.zeros_like(descending)
-        np.subtract(descending[:, 1:], descending[:, :-1], out=self.gaps[:, 1:])
+        self.falls = np.zeros_like(descending)
+        np.subtract(descending[:, 1:], descending[:, :-1], out=self.falls[:, 1:])
 
     def _search(self, least_share: float) -> Parent:
         best = self.parents[0]
@@ -356,7 +352,7 @@ class ForwardPass:
             stop_if_cancelled()
             parent.gain, parent.column, parent.place, parent.line_is_new = kernels.best_knot(
                 self.order,
-                self.gaps,
+                self.falls,
                 parent.values,
                 parent.taken,
                 parent.starts,
@@ -374,7 +370,8 @@ class ForwardPass:
         return best
 
     def _is_hopeless(self, best: Parent) -> bool:
-        sizes = np.array([1, len(self.terms) + 1 + (best.line_is_new and self._is_bent(best))])
+        n_added = 2 if best.line_is_new and self._is_bent(best) else 1
+        sizes = np.array([1, len(self.terms) + n_added])
         without, with_terms = gcv_factor(sizes, self.n_rows, self.settings.penalty)
         if math.isinf(with_terms):
             return True
@@ -398,7 +395,7 @@ class ForwardPass:
     def _add_term(self, factors: tuple[Factor, ...], values: Floats) -> None:
         index = len(self.terms)
         if index < len(self.directions) and kernels.add_direction(
-            values, index, self.directions, self.recipes, self.residuals, self.effects
+            values, index, self.directions, self.combinations, self.residuals, self.effects
         ):
             self.terms.append(factors)
             if len(factors) < self.settings.degree:
@@ -412,7 +409,7 @@ class ForwardPass:
         places, sums = np.empty(most_knots, dtype=np.int32), np.empty((most_knots, 3))
         kernels.place_knots(
             self.order,
-            self.gaps,
+            self.falls,
             self.lowest,
             self.copies,
             values,
@@ -460,8 +457,8 @@ class PruningPath:
     def importance(self, size: int, n_columns: int) -> Floats:
         """The root of the fall in GCV, summed over the subsets up to `size` that use a column."""
         uses = self.subsets[1:size] @ self.terms.uses(n_columns)
-        falls = -np.diff(self.gcv[:size]) / self.gcv[0]
-        importance: Floats = np.sqrt(np.maximum(falls @ uses, 0))
+        gains = -np.diff(self.gcv[:size]) / self.gcv[0]
+        importance: Floats = np.sqrt(np.maximum(gains @ uses, 0))
         return importance
 
 
@@ -472,8 +469,8 @@ def prune(forward: ForwardPass) -> PruningPath:
     subsets = np.ones((n_terms, n_terms), dtype=bool)
     rss = np.full(n_terms, np.inf)
     coefficients = np.zeros((n_terms, n_terms, len(forward.residuals)))
-    recipes = forward.recipes[:n_terms, :n_terms].copy()
-    kernels.eliminate(recipes, forward.effects[:n_terms], subsets, rss, coefficients)
+    combinations = forward.combinations[:n_terms, :n_terms].copy()
+    kernels.eliminate(combinations, forward.effects[:n_terms], subsets, rss, coefficients)
     rss += forward.loss
     factors = gcv_factor(np.arange(1, n_terms + 1), forward.n_rows, forward.settings.penalty)
     gcv = np.multiply(rss, factors, out=np.full(n_terms, np.inf), where=np.isfinite(factors))

@@ -1,7 +1,7 @@
 """The inner loops of MARS.
 
 Every vector here is already multiplied by the square root of the row weights. A column's rows
-are visited from its largest value down: `order` lists them, and `gaps[i]` is the fall in value
+are visited from its largest value down: `order` lists them, and `falls[i]` is the fall in value
 from place i - 1 to place i. A knot is a place in that order. The hinge at the column's
 smallest value is the column itself, so the last knot of each column stands for the linear term.
 """
@@ -22,7 +22,7 @@ CLEAR_LEAD = 1 + 1e-9
 @kernel
 def place_knots(
     order: Array,
-    gaps: Floats,
+    falls: Floats,
     lowest: Ints,
     copies: Ints,
     parent: Floats,
@@ -43,13 +43,13 @@ def place_knots(
     for column in range(len(order)):
         starts[column] = n_knots
         rows_above, next_knot = 0, first
-        mass = moment = squares = constant_mass = constant_moment = fall = 0.0
+        mass = moment = squares = constant_mass = constant_moment = since_knot = 0.0
         for place in range(lowest[column] + 1):
-            gap = gaps[column, place]
-            squares += gap * (2 * moment + gap * mass)
-            moment += gap * mass
-            constant_moment += gap * constant_mass
-            fall += gap
+            fall = falls[column, place]
+            squares += fall * (2 * moment + fall * mass)
+            moment += fall * mass
+            constant_moment += fall * constant_mass
+            since_knot += fall
             row = order[column, place]
             is_knot = place == lowest[column]
             if parent[row] != 0:
@@ -59,21 +59,21 @@ def place_knots(
                     next_knot = first + rows_above - 1
                 while next_knot < rows_above and next_knot <= last:
                     next_knot += min_span
-                    is_knot = is_knot or fall > 0
+                    is_knot = is_knot or since_knot > 0
             if is_knot:
                 places[n_knots] = place
                 sums[n_knots, HINGE_SQUARED] = squares
                 sums[n_knots, HINGE_BY_LINE] = moment
                 sums[n_knots, HINGE_VARIATION] = squares - constant_moment**2
                 n_knots += 1
-                fall = 0.0
+                since_knot = 0.0
             mass += parent[row] ** 2
             constant_mass += parent[row] * constant[row]
         # The line is the hinge plus the knot's height over the smallest value.
         height, place = 0.0, lowest[column]
         for knot in range(n_knots - 1, starts[column] - 1, -1):
             while place > places[knot]:
-                height += gaps[column, place]
+                height += falls[column, place]
                 place -= 1
             moment = sums[knot, HINGE_BY_LINE]
             sums[knot, HINGE_BY_LINE] = sums[knot, HINGE_SQUARED] + height * moment
@@ -81,11 +81,11 @@ def place_knots(
 
 
 @kernel_with(inline="always")
-def _hinge_products(vector: Floats, order: Array, gaps: Floats, last: int, out: Floats) -> None:
+def _hinge_products(vector: Floats, order: Array, falls: Floats, last: int, out: Floats) -> None:
     """The product of `vector` with the hinge at every place: Friedman's fast update."""
     total = product = 0.0
     for place in range(last + 1):
-        product += gaps[place] * total
+        product += falls[place] * total
         out[place] = product
         total += vector[np.uint32(order[place])]
 
@@ -93,7 +93,7 @@ def _hinge_products(vector: Floats, order: Array, gaps: Floats, last: int, out: 
 @kernel
 def best_knot(
     order: Array,
-    gaps: Floats,
+    falls: Floats,
     parent: Floats,
     taken: Ints,
     starts: Ints,
@@ -124,7 +124,7 @@ def best_knot(
         if in_parent:
             continue
         for index in range(n_new):
-            _hinge_products(vectors[index], order[column], gaps[column], places[line], products)
+            _hinge_products(vectors[index], order[column], falls[column], places[line], products)
             for knot in range(start, line + 1):
                 product = products[places[knot]]
                 sums[knot, HINGE_SQUARED] -= product * product
@@ -136,7 +136,7 @@ def best_knot(
         for knot in range(start, line):
             explained[knot - start] = 0.0
         for index in range(n_new, len(vectors)):
-            _hinge_products(vectors[index], order[column], gaps[column], places[line], products)
+            _hinge_products(vectors[index], order[column], falls[column], places[line], products)
             slope = products[places[line]] * per_line
             line_gain += slope * products[places[line]]
             for knot in range(start, line):
@@ -177,32 +177,32 @@ def add_direction(
     term: Floats,
     index: int,
     directions: Floats,
-    recipes: Floats,
+    combinations: Floats,
     residuals: Floats,
     effects: Floats,
 ) -> bool:
     """Make `term` the orthonormal direction `index`, and take it out of `residuals`.
 
-    `recipes[:, index]` gets the direction as a sum of terms, and `effects[index]` the responses'
+    `combinations[:, index]` gets the direction as a sum of terms, and `effects[index]` the responses'
     parts along it. False, with `residuals` untouched, if earlier terms already span this one.
     """
     direction = directions[index]
     for row in range(len(term)):
         direction[row] = term[row]
     for other in range(index):
-        recipes[other, index] = 0.0
+        combinations[other, index] = 0.0
     # One round of Gram-Schmidt leaves rounding errors that nearly parallel hinges magnify.
     for _ in range(2):
         for earlier in range(index):
             along = _remove(direction, directions[earlier])
             for other in range(earlier + 1):
-                recipes[other, index] -= along * recipes[other, earlier]
+                combinations[other, index] -= along * combinations[other, earlier]
     length = np.sqrt(_squared_length(direction))
     if not length > NEGLIGIBLE_SHARE * np.sqrt(_squared_length(term)):
         return False
-    recipes[index, index] = 1.0
+    combinations[index, index] = 1.0
     for other in range(index + 1):
-        recipes[other, index] /= length
+        combinations[other, index] /= length
     for row in range(len(term)):
         direction[row] /= length
     for response in range(len(residuals)):
@@ -212,13 +212,13 @@ def add_direction(
 
 @kernel
 def eliminate(
-    recipes: Floats, effects: Floats, subsets: Array, losses: Floats, coefficients: Floats
+    combinations: Floats, effects: Floats, subsets: Array, losses: Floats, coefficients: Floats
 ) -> None:
     """Drop, one at a time, the term whose loss adds least to the residual sum of squares.
 
     Entry k of the last three arguments gets the best model of k + 1 terms that was seen, and
     `losses`, which starts as infinite, what it loses against the full model. With one response,
-    the leading terms of each model are seen too, as in R. Overwrites `recipes` and `effects`.
+    the leading terms of each model are seen too, as in R. Overwrites `combinations` and `effects`.
     """
     n_terms, n_responses = effects.shape
     remaining = np.arange(n_terms)
@@ -230,7 +230,7 @@ def eliminate(
             for response in range(n_responses):
                 current[direction, response] = 0.0
                 for place in range(direction + 1):
-                    share = recipes[remaining[place], direction]
+                    share = combinations[remaining[place], direction]
                     current[place, response] += share * effects[direction, response]
             is_seen = n_responses == 1 or direction == last
             if is_seen and tails[direction] * CLEAR_LEAD < losses[direction]:
@@ -243,27 +243,27 @@ def eliminate(
                         coefficients[direction, place, response] = current[place, response]
         weakest, least_loss = last, np.inf
         for place in range(1, last + 1):
-            recipe = recipes[remaining[place]]
-            loss = _squared_length(current[place]) / _squared_length(recipe[: last + 1])
+            combination = combinations[remaining[place]]
+            loss = _squared_length(current[place]) / _squared_length(combination[: last + 1])
             if loss < least_loss * CLEAR_LEAD:
                 weakest, least_loss = place, loss
-        _move_to_end(weakest, last, remaining, recipes, effects)
+        _move_to_end(weakest, last, remaining, combinations, effects)
         for direction in range(last, weakest, -1):
             tails[direction - 1] = tails[direction] + _squared_length(effects[direction])
 
 
 @kernel
-def _move_to_end(place: int, last: int, terms: Ints, recipes: Floats, effects: Floats) -> None:
+def _move_to_end(place: int, last: int, terms: Ints, combinations: Floats, effects: Floats) -> None:
     """Rotate the directions until only the `last` involves the term at `place`."""
     moved = terms[place]
     for left in range(place, last):
         terms[left], terms[left + 1] = terms[left + 1], moved
-        length = np.hypot(recipes[moved, left], recipes[moved, left + 1])
-        cosine, sine = recipes[moved, left + 1] / length, recipes[moved, left] / length
+        length = np.hypot(combinations[moved, left], combinations[moved, left + 1])
+        cosine, sine = combinations[moved, left + 1] / length, combinations[moved, left] / length
         for earlier in range(left + 2):
             term = terms[earlier]
-            a, b = recipes[term, left], recipes[term, left + 1]
-            recipes[term, left], recipes[term, left + 1] = (
+            a, b = combinations[term, left], combinations[term, left + 1]
+            combinations[term, left], combinations[term, left + 1] = (
                 cosine * a - sine * b,
                 sine * a + cosine * b,
             )

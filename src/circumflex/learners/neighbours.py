@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -14,12 +13,11 @@ from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.base import Learner
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.preprocess.nearest import shortlists
 
-K = Parameter("k", 5, "Number of neighbours", int, low=1)
 
 _CELLS_PER_CALL = 500_000_000
 
@@ -35,41 +33,25 @@ _FARTHEST = 1e300
 _step = kernel_with(allocates=False, inner=True)
 
 
-def require_rows(k: int, n_rows: int) -> None:
-    if k > n_rows:
-        raise CircumflexError(
-            f"k = {k} is more than the number of training rows. Choose a smaller k."
-            if n_rows > 1
-            else "There is only one sample to train on, so k must be 1."
-        )
 
 
-def _runs(points: Floats, queries: Floats, k: int) -> Iterator[tuple[int, int, Ints, Ints]]:
-    """The queries in runs that are short enough to interrupt, with their shortlists if any."""
-    step = max(8, _CELLS_PER_CALL // (points.shape[1] * (len(points) + 20)))
-    done, nothing = 0, np.empty(0, np.int64)
-    for first, done, (asking, listed) in shortlists(points.T, queries, k, TIE_TOLERANCE):
-        starts = np.searchsorted(asking, np.arange(done - first + 1))
-        for low in range(first, done, step):
-            yield low, min(low + step, done), starts[low - first :], listed
-    for low in range(done, len(queries), step):
-        yield low, min(low + step, len(queries)), nothing, nothing
 
 
 class Neighbours(Learner):
     """The vote, or the mean, of the `k` nearest training rows and of all tied with the last."""
 
     holds_rows = "all of them, as neighbours"
+
+    k: int = parameter(5, "Number of neighbours", low=1)
+
     points_: Floats
     targets_: Floats
     copies_: Ints
     precedence_: Ints
 
-    def __init__(self, k: int = 5) -> None:
-        self.k = k
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        require_rows(K.check(self.k), len(data))
+        require_rows(self.k, len(data))
         distinct, copies = data.distinct()
         self.points_ = np.array(distinct.x.T, order="C")
         self.targets_ = distinct.y.astype(np.float64)
@@ -99,7 +81,7 @@ class Neighbours(Learner):
         points, targets, copies, precedence = arrays
         for first, last, starts, listed in _runs(points, queries, int(ascending[-1])):
             stop_if_cancelled()
-            sweep(points, targets, copies, precedence, queries, ascending, first, last,
+            _sweep(points, targets, copies, precedence, queries, ascending, first, last,
                   starts, listed, values, shares)  # fmt: skip
         found = Prediction(
             values.astype(np.int64) if n_classes else values, shares if with_shares else None
@@ -124,14 +106,14 @@ class Neighbours(Learner):
         require(copies.dtype == self.precedence_.dtype == np.int64, "the neighbours' counts")
         require(targets.ndim == 1 and copies.shape == targets.shape, "the neighbours' outcomes")
         require(points.shape == (len(self.columns_), len(targets)), "the neighbours' shape")
-        require((copies >= 1).all() and 1 <= K.check(self.k) <= copies.sum(), "k")
+        require((copies >= 1).all() and 1 <= self.k <= copies.sum(), "k")
         n_classes = self.outcome_.n_classes
         require(self.precedence_.shape == (n_classes,), "the classes' precedence")
         require(not n_classes or ((targets >= 0) & (targets < n_classes)).all(), "class codes")
 
 
 @storable("knn_classifier")
-class NeighboursClassifier(ClassifierMixin, Neighbours):
+class NeighboursClassifier(Classifier, Neighbours):
     """Classifies by the vote of the nearest rows.
 
     >>> model = NeighboursClassifier(k=1).fit([[0], [1], [5]], ["low", "low", "high"])
@@ -141,16 +123,37 @@ class NeighboursClassifier(ClassifierMixin, Neighbours):
 
 
 @storable("knn_regressor")
-class NeighboursRegressor(RegressorMixin, Neighbours):
+class NeighboursRegressor(Neighbours):
     """Predicts the mean of the nearest rows. Here two tie for nearest, so both count.
 
     >>> NeighboursRegressor(k=1).fit([[0], [2], [9]], [10, 20, 90]).predict([[1]]).tolist()
     [15.0]
     """
 
+def require_rows(k: int, n_rows: int) -> None:
+    if k > n_rows:
+        raise CircumflexError(
+            f"k = {k} is more than the number of training rows. Choose a smaller k."
+            if n_rows > 1
+            else "There is only one sample to train on, so k must be 1."
+        )
+
+
+def _runs(points: Floats, queries: Floats, k: int) -> Iterator[tuple[int, int, Ints, Ints]]:
+    """The queries in runs that are short enough to interrupt, with their shortlists if any."""
+    step = max(8, _CELLS_PER_CALL // (points.shape[1] * (len(points) + 20)))
+    done, nothing = 0, np.empty(0, np.int64)
+    for first, done, (asking, listed) in shortlists(points.T, queries, k, TIE_TOLERANCE):
+        starts = np.searchsorted(asking, np.arange(done - first + 1))
+        for low in range(first, done, step):
+            yield low, min(low + step, done), starts[low - first :], listed
+    for low in range(done, len(queries), step):
+        yield low, min(low + step, len(queries)), nothing, nothing
+
+
 
 @kernel
-def sweep(
+def _sweep(
     points: Floats,
     targets: Floats,
     copies: Ints,
@@ -175,7 +178,7 @@ def sweep(
     near, spare_distances = np.empty(n_points), np.empty(n_points)
     rows, spare_rows = np.empty(n_points, np.int64), np.empty(n_points + 1, np.int64)
     bucket_ends = np.empty(n_points + 2, np.int64)
-    votes, spans = np.empty(len(precedence)), np.empty(len(precedence))
+    votes, distance_sums = np.empty(len(precedence)), np.empty(len(precedence))
     wanted = min(ks[-1], n_points)
     for start in range(first, last, _QUERIES_AT_ONCE):
         stop = min(start + _QUERIES_AT_ONCE, last)
@@ -195,7 +198,7 @@ def sweep(
             fullest = _bucket(distances, spare_rows, found, bucket_ends, near, rows)
             _finish_sort(near, rows, found, fullest)
             if len(precedence):
-                _vote(near, rows, found, targets, copies, ks, precedence, votes, spans,
+                _vote(near, rows, found, targets, copies, ks, precedence, votes, distance_sums,
                       query, values, shares)  # fmt: skip
             else:
                 _average(near, rows, found, targets, copies, ks, query, values)
@@ -244,18 +247,18 @@ def _measure(points: Floats, queries: Floats, start: int, stop: int, block: Floa
 def _shortlist(distances: Floats, wanted: int, minima: Floats, rows: Ints) -> int:
     """List a superset of the `wanted` nearest rows and those tied with them; give its size.
 
-    Deal the rows into `wanted` hands. Each hand's nearest is a different row, so the farthest
+    Row `i` is in the group `i % wanted`. Each group's nearest is a different row, so the farthest
     of those bounds the search, and finding it takes no branch.
     """
-    for hand in range(wanted):
-        minima[hand] = _FARTHEST
+    for group in range(wanted):
+        minima[group] = _FARTHEST
     for low in range(0, len(distances), wanted):
-        dealt = distances[low : low + wanted]
-        for hand in range(len(dealt)):
-            minima[hand] = dealt[hand] if dealt[hand] < minima[hand] else minima[hand]
+        run = distances[low : low + wanted]
+        for group in range(len(run)):
+            minima[group] = run[group] if run[group] < minima[group] else minima[group]
     bound = 0.0
-    for hand in range(wanted):
-        bound = max(bound, minima[hand])
+    for group in range(wanted):
+        bound = max(bound, minima[group])
     bound *= 1 + TIE_TOLERANCE
     found = 0
     for row in range(len(distances)):
@@ -292,18 +295,18 @@ def _bucket(
 @_step
 def _finish_sort(near: Floats, rows: Ints, found: int, fullest: int) -> None:
     """Shell sort by distance, then row. No row is more than `fullest` places from its own."""
-    gap = fullest // 16 + 1
-    while gap:
-        for i in range(gap, found):
+    stride = fullest // 16 + 1
+    while stride:
+        for i in range(stride, found):
             distance, row, place = near[i], rows[i], i
-            while place >= gap and (
-                near[place - gap] > distance
-                or (near[place - gap] == distance and rows[place - gap] > row)
+            while place >= stride and (
+                near[place - stride] > distance
+                or (near[place - stride] == distance and rows[place - stride] > row)
             ):
-                near[place], rows[place] = near[place - gap], rows[place - gap]
-                place -= gap
+                near[place], rows[place] = near[place - stride], rows[place - stride]
+                place -= stride
             near[place], rows[place] = distance, row
-        gap = (gap + 1) // 3
+        stride = (stride + 1) // 3
 
 
 @_step
@@ -340,7 +343,7 @@ def _vote(
     ks: Ints,
     precedence: Ints,
     votes: Floats,
-    spans: Floats,
+    distance_sums: Floats,
     query: int,
     values: Floats,
     shares: Floats,
@@ -348,7 +351,7 @@ def _vote(
     """Most votes win; then the least sum of squared distances; then the highest precedence."""
     n_classes = len(precedence)
     for label in range(n_classes):
-        votes[label], spans[label] = 0.0, 0.0
+        votes[label], distance_sums[label] = 0.0, 0.0
     taken, voters, kth, within_kth = 0, 0, -1, 0
     for position in range(len(ks)):
         while within_kth < ks[position] and kth + 1 < found:
@@ -359,7 +362,7 @@ def _vote(
             label, weight = int(targets[rows[taken]]), copies[rows[taken]]
             voters += weight
             votes[label] += weight
-            spans[label] += weight * near[taken]
+            distance_sums[label] += weight * near[taken]
             taken += 1
         winner, tied = 0, 1
         for label in range(1, n_classes):
@@ -367,8 +370,8 @@ def _vote(
                 winner, tied = label, 1
             elif votes[label] == votes[winner]:
                 tied += 1
-                lead = spans[winner] - spans[label]
-                if abs(lead) <= TIE_TOLERANCE * max(spans[winner], spans[label]):
+                lead = distance_sums[winner] - distance_sums[label]
+                if abs(lead) <= TIE_TOLERANCE * max(distance_sums[winner], distance_sums[label]):
                     lead = precedence[label] - precedence[winner]
                 winner = label if lead > 0 else winner
         values[position, query] = winner

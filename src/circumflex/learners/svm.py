@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -19,7 +18,7 @@ from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.base import Learner
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.svm_solver import (
@@ -28,18 +27,13 @@ from circumflex.learners.svm_solver import (
     Problem,
     Similarity,
     estimate_sigma,
-    pose,
+    distinct_problem,
 )
+from circumflex.resampling.drawing import folds_within_fit
+from dataclasses import replace
 
-COST = Parameter("C", 1.0, "Cost of a row on the wrong side of the margin", float, above=0)
-SIGMA = Parameter("sigma", None, "Inverse width of the kernel; estimated if None", float, above=0)
-DEGREE = Parameter("degree", 1, "Degree of the polynomial", int, low=1, high=100)
-SCALE = Parameter("scale", 1.0, "Multiplier of the inner product", float, above=0)
-EPSILON = Parameter(
-    "epsilon", 0.1, "For regression, the error that costs nothing, in SDs", float, low=0
-)
 
-INNER_FOLDS = 3
+_INNER_FOLDS = 3
 
 _SLOPES = (1e-3, 1e9)
 _LEAST_PAIRWISE = 1e-7
@@ -61,9 +55,7 @@ class Solution:
             return Prediction(self.outcome.undo(self.machine.decide(scores))[:, 0])
         winners = np.empty(len(x), dtype=np.int64)
         probabilities = np.zeros((len(x), n_classes))
-        low = 0
-        for decisions in self.machine.decide_in_blocks(scores):
-            rows = slice(low, low := low + len(decisions))
+        for rows, decisions in self.machine.decide_in_blocks(scores):
             winners[rows] = classes[vote(decisions, len(classes))]
             if self.slopes is not None:
                 probabilities[rows, classes] = couple(decisions * self.slopes, len(classes))
@@ -74,28 +66,20 @@ class Svm(Learner):
     """C-classification or epsilon-regression, with a linear, radial or polynomial kernel."""
 
     holds_rows = "the support vectors"
+
+    kernel: str = parameter("radial", "The similarity of two rows", choices=KERNELS)
+    C: float = parameter(1.0, "Cost of a row on the wrong side of the margin", above=0)
+    sigma: float | None = parameter(None, "Inverse width of the kernel; estimated if None", float, above=0)
+    degree: int = parameter(1, "Degree of the polynomial", low=1, high=100)
+    scale: float = parameter(1.0, "Multiplier of the inner product", above=0)
+    epsilon: float = parameter(0.1, "For regression, the error that costs nothing, in SDs", low=0)
+    random_state: Any = parameter(0)
+
     solution_: Solution
 
-    def __init__(
-        self,
-        kernel: str = "radial",
-        C: float = 1.0,
-        sigma: float | None = None,
-        degree: int = 1,
-        scale: float = 1.0,
-        epsilon: float = 0.1,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.sigma = sigma
-        self.degree = degree
-        self.scale = scale
-        self.epsilon = epsilon
-        self.random_state = random_state
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        (self.solution_,) = self.solve(data, [COST.check(self.C)], options)
+        (self.solution_,) = self.solve(data, [self.C], options)
 
     def solve(self, data: Dataset, costs: Sequence[float], options: FitOptions) -> list[Solution]:
         """A solution for each of `costs`, all from one kernel matrix."""
@@ -104,8 +88,8 @@ class Svm(Learner):
         outcome, targets, epsilon = None, data.y, None
         if not data.outcome.classes:
             outcome = Standardiser.of(data.y[:, None], ddof=1)
-            targets, epsilon = outcome.apply(data.y[:, None])[:, 0], EPSILON.check(self.epsilon)
-        problem, places = pose(self._similarity(data), scores, targets, epsilon, options.threads)
+            targets, epsilon = outcome.apply(data.y[:, None])[:, 0], self.epsilon
+        problem, places = distinct_problem(self._similarity(data), scores, targets, epsilon, options.threads)
         if outcome is None and options.probabilities:
             solved = _with_slopes(problem, places, data, costs, options)
             return [Solution(machine, inputs, None, slopes) for machine, slopes in solved]
@@ -115,9 +99,9 @@ class Svm(Learner):
     def _similarity(self, data: Dataset) -> Similarity:
         kind = match_name("kernel", self.kernel, KERNELS)
         if kind == "radial":
-            return Similarity(kind, SIGMA.check(self.sigma) or estimate_sigma(data.x))
+            return Similarity(kind, float(self.sigma or estimate_sigma(data.x)))
         if kind == "polynomial":
-            return Similarity(kind, SCALE.check(self.scale), DEGREE.check(self.degree))
+            return Similarity(kind, float(self.scale), int(self.degree))
         return Similarity(kind)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
@@ -164,7 +148,7 @@ def _with_slopes(
     problem: Problem, places: Ints, data: Dataset, costs: Sequence[float], options: FitOptions
 ) -> list[tuple[Machine, Floats]]:
     """For each cost, the machine, and the slopes that inner held-out rows give its sigmoids."""
-    folds = inner_folds(data.units, data.y, options.seed)
+    folds = folds_within_fit(data.units, data.y, _INNER_FOLDS, options.seed)
     n_classes = data.outcome.n_classes
     margins = np.full((len(costs), len(data), n_classes), np.nan)
 
@@ -172,13 +156,14 @@ def _with_slopes(
         held = folds == fold
         if held.all() or not held.any():
             return
-        inner = problem.with_copies(np.bincount(places[~held], minlength=len(problem.points)))
+        # The other folds' rows, on the same kernel matrix.
+        inner = replace(problem, copies=np.bincount(places[~held], minlength=len(problem.points)))
         scores, y = problem.points[places[held]], data.y[held]
         for position, cost in enumerate(costs):
             margins[position, held] = held_out_margins(inner.solve(cost), scores, y, n_classes)
 
     tasks: list[Callable[[], Any]] = [functools.partial(problem.solve, cost) for cost in costs]
-    tasks += [functools.partial(hold_out, fold) for fold in range(INNER_FOLDS)]
+    tasks += [functools.partial(hold_out, fold) for fold in range(_INNER_FOLDS)]
     machines = list(in_threads(tasks, options.threads))[: len(costs)]
     return [
         (machine, fit_slopes(held_out, data.y, machine.classes))
@@ -187,7 +172,7 @@ def _with_slopes(
 
 
 @storable("svm_classifier")
-class SvmClassifier(ClassifierMixin, Svm):
+class SvmClassifier(Classifier, Svm):
     """A support vector classifier.
 
     >>> SvmClassifier("linear").fit([[0], [1], [8], [9]], list("aabb")).predict([[7]]).tolist()
@@ -196,7 +181,7 @@ class SvmClassifier(ClassifierMixin, Svm):
 
 
 @storable("svm_regressor")
-class SvmRegressor(RegressorMixin, Svm):
+class SvmRegressor(Svm):
     """A support vector regression.
 
     >>> model = SvmRegressor("linear").fit([[0], [1], [2]], [0, 10, 20])
@@ -230,19 +215,13 @@ def couple(log_odds: Floats, n_classes: int) -> Floats:
 
 
 def _square(upper: Floats, lower: Floats, n_classes: int) -> Floats:
+    """(rows, classes, classes), from each row's values for the pairs of classes, both ways."""
     first, second = np.triu_indices(n_classes, 1)
     square = np.zeros((len(upper), n_classes, n_classes))
     square[:, first, second], square[:, second, first] = upper, lower
     return square
 
 
-def inner_folds(units: Ints, y: Ints, seed: int) -> Ints:
-    """A fold for each row. Units stay whole, and are dealt out class by class."""
-    _, firsts, inverse = np.unique(units, return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), y[firsts]))
-    folds = np.empty(len(firsts), dtype=np.int64)
-    folds[order] = np.arange(len(firsts)) % INNER_FOLDS
-    return folds[inverse]
 
 
 def held_out_margins(machine: Machine, scores: Floats, y: Ints, n_classes: int) -> Floats:
@@ -253,9 +232,7 @@ def held_out_margins(machine: Machine, scores: Floats, y: Ints, n_classes: int) 
     seen = len(machine.classes)
     own = np.searchsorted(machine.classes, y).clip(max=seen - 1)
     margins = np.full((len(y), n_classes), np.nan)
-    low = 0
-    for decisions in machine.decide_in_blocks(scores):
-        rows = slice(low, low := low + len(decisions))
+    for rows, decisions in machine.decide_in_blocks(scores):
         square = _square(decisions, -decisions, seen)
         margins[rows, machine.classes] = square[np.arange(len(square)), own[rows]]
     margins[machine.classes[own] != y] = np.nan

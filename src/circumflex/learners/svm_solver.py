@@ -162,7 +162,7 @@ class Machine:
 
     The vectors are grouped by class, `sizes` of each of `classes`, and each has a coefficient
     against every other class. There is one intercept per pair of classes, in the order of
-    `pairs`. Regression has no classes, one group, one coefficient and one intercept.
+    `np.triu_indices`. Regression has no classes, and one group, coefficient and intercept.
     """
 
     similarity: Similarity
@@ -172,34 +172,26 @@ class Machine:
     classes: Ints
     sizes: Ints
 
-    def pairs(self) -> tuple[Array, Array]:
-        """The two positions in `classes` that each decision value is between."""
-        first, second = np.triu_indices(len(self.classes), 1)
-        return first, second
 
     def decide(self, scores: Floats) -> Floats:
         """(rows, pairs) decision values, positive for a pair's first class."""
-        return np.concatenate(list(self.decide_in_blocks(scores)))
+        return np.concatenate([decisions for _, decisions in self.decide_in_blocks(scores)])
 
-    def decide_in_blocks(self, scores: Floats) -> Iterator[Floats]:
+    def decide_in_blocks(self, scores: Floats) -> Iterator[tuple[slice, Floats]]:
+        """As `decide`, for a few rows at a time."""
         groups = np.cumsum(self.sizes)[:-1]
         vectors, weights = np.split(self.vectors, groups), np.split(self.coefficients, groups)
-        first, second = self.pairs()
+        first, second = np.triu_indices(len(self.classes), 1)
         widest = max(0 if self.similarity.kind == "linear" else len(self.vectors), 1)
         step = max(_CELLS_PER_BLOCK // max(widest, len(self.classes) ** 2), 16)
         for low in range(0, max(len(scores), 1), step):
             stop_if_cancelled()
-            sums = np.stack(
-                [
-                    self.similarity.weighted_sums(scores[low : low + step], *group)
-                    for group in zip(vectors, weights, strict=True)
-                ],
-                axis=1,
-            )
+            rows, by_class = slice(low, low + step), zip(vectors, weights, strict=True)
+            sums = np.stack([self.similarity.weighted_sums(scores[rows], *g) for g in by_class], 1)
             if len(self.classes):
-                yield sums[:, first, second - 1] + sums[:, second, first] + self.intercepts
+                yield rows, sums[:, first, second - 1] + sums[:, second, first] + self.intercepts
             else:
-                yield sums[:, 0] + self.intercepts
+                yield rows, sums[:, 0] + self.intercepts
 
     def check_state(self) -> None:
         n_classes = len(self.classes)
@@ -230,9 +222,6 @@ class Problem:
     epsilon: float | None
     matrix: Array | None
 
-    def with_copies(self, copies: Ints) -> Problem:
-        """The problem of some of the rows, on the same kernel matrix."""
-        return replace(self, copies=copies)
 
     def solve(self, cost: float) -> Machine:
         stop_if_cancelled()
@@ -293,7 +282,7 @@ class Problem:
         return table, sign * fit.intercept_
 
 
-def pose(
+def distinct_problem(
     similarity: Similarity, scores: Floats, targets: Array, epsilon: float | None, threads: int
 ) -> tuple[Problem, Ints]:
     """The problem of these rows, with equal rows merged, and each row's place in it."""
@@ -345,16 +334,16 @@ def solve_dual(matrix: Array, rows: Ints, targets: Floats, bounds: Floats, most_
     """
     rows = rows.astype(np.uint32)
     low, high = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
-    fixed = np.array([low, high, matrix.diagonal()[rows]])
+    limits = np.array([low, high, matrix.diagonal()[rows]])
     coefficients, slopes = np.zeros(len(rows)), targets.astype(np.float64)
     # What was set aside may have become unsettled, so it is looked at again as the end nears.
     tolerance = 10 * TOLERANCE
     while True:
-        top, bottom = _extremes(coefficients, slopes, fixed)
+        top, bottom = _extremes(coefficients, slopes, limits)
         if top - bottom < TOLERANCE or most_steps <= 0:
             break
         before = coefficients.copy()
-        most_steps -= _descend(matrix, rows, coefficients, slopes, fixed, tolerance, most_steps)
+        most_steps -= _descend(matrix, rows, coefficients, slopes, limits, tolerance, most_steps)
         _subtract(matrix, rows, coefficients - before, slopes)
         tolerance = TOLERANCE * (1 - 1e-6)
     free = (low < coefficients) & (coefficients < high)
@@ -362,10 +351,10 @@ def solve_dual(matrix: Array, rows: Ints, targets: Floats, bounds: Floats, most_
     return Dual(coefficients, top - bottom < TOLERANCE, float(intercept))
 
 
-def _extremes(coefficients: Floats, slopes: Floats, fixed: Floats) -> tuple[float, float]:
+def _extremes(coefficients: Floats, slopes: Floats, limits: Floats) -> tuple[float, float]:
     """The greatest slope of those that can rise, and the least of those that can fall."""
-    top = np.where(coefficients < fixed[1], slopes, -np.inf).max()
-    return float(top), float(np.where(coefficients > fixed[0], slopes, np.inf).min())
+    top = np.where(coefficients < limits[1], slopes, -np.inf).max()
+    return float(top), float(np.where(coefficients > limits[0], slopes, np.inf).min())
 
 
 def _descend(
@@ -373,7 +362,7 @@ def _descend(
     rows: Array,
     coefficients: Floats,
     slopes: Floats,
-    fixed: Floats,
+    limits: Floats,
     tolerance: float,
     most_steps: int,
 ) -> int:
@@ -382,17 +371,17 @@ def _descend(
     while True:
         stop_if_cancelled()
         allowed = min(max(_CELLS_PER_ROUND // len(own), _LEAST_STEPS), most_steps - taken)
-        steps = _step(matrix, rows, own, slopes, fixed, tolerance, allowed)
+        steps = _step(matrix, rows, own, slopes, limits, tolerance, allowed)
         coefficients[active], taken = own, taken + steps
         if steps < allowed or taken == most_steps:
             return max(taken, 1)
-        top, bottom = _extremes(own, slopes, fixed)
+        top, bottom = _extremes(own, slopes, limits)
         if top - bottom < tolerance:
             return taken
-        may_rise, may_fall = own < fixed[1], own > fixed[0]
+        may_rise, may_fall = own < limits[1], own > limits[0]
         kept = np.flatnonzero((may_rise & (slopes >= bottom)) | (may_fall & (slopes <= top)))
         active, rows, own, slopes = active[kept], rows[kept], own[kept], slopes[kept]
-        fixed = fixed.take(kept, axis=1)
+        limits = limits.take(kept, axis=1)
 
 
 @kernel_with(allocates=False)
@@ -401,12 +390,12 @@ def _step(
     rows: Array,
     coefficients: Floats,
     slopes: Floats,
-    fixed: Floats,
+    limits: Floats,
     tolerance: float,
     n_steps: int,
 ) -> int:
-    """Move up to `n_steps` pairs, and say how many. `fixed` is lows, highs and the diagonal."""
-    low, high, diagonal = fixed[0], fixed[1], fixed[2]
+    """Move up to `n_steps` pairs, and say how many. `limits` is lows, highs and the diagonal."""
+    low, high, diagonal = limits[0], limits[1], limits[2]
     risen = fallen = matrix[0]
     length = 0.0
     for step in range(n_steps + 1):
@@ -421,12 +410,12 @@ def _step(
         risen, own = matrix[rows[rising]], diagonal[rising]
         best, falling, widest = 0.0, 0, 0.0
         for i in range(len(rows)):
-            gap = (top - slopes[i]) * (coefficients[i] > low[i])
+            excess = (top - slopes[i]) * (coefficients[i] > low[i])
             curvature = own + diagonal[i] - 2.0 * risen[rows[i]]
             curvature = curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
-            widest = gap if gap > widest else widest
-            if gap * abs(gap) > best * curvature:
-                best, falling, length = gap * gap / curvature, i, gap / curvature
+            widest = excess if excess > widest else widest
+            if excess * abs(excess) > best * curvature:
+                best, falling, length = excess * excess / curvature, i, excess / curvature
         if not widest >= tolerance:
             return step
         fallen = matrix[rows[falling]]

@@ -27,8 +27,8 @@ from circumflex.learners.boosting.with_lightgbm import (
     BoostingClassifier,
     BoostingRegressor,
 )
+from circumflex.methods.base import LearnerMethod
 
-_MOST_ROUNDS = 1_000_000
 # Leaves, extra_trees and rows in a leaf. Each does well on tables where those before it do not.
 _LIGHTGBM_CANDIDATES = (
     (16, False, 10),
@@ -43,12 +43,9 @@ _LIGHTGBM_CANDIDATES = (
     (128, True, 5),
 )
 
-_ROUNDS = ("Number of rounds; without it, they stop early", int, {"low": 1, "high": _MOST_ROUNDS})
-_SHARE = {"above": 0, "high": 1}
-_NOT_NEGATIVE = {"low": 0}
 
 
-class Gbm(Method):
+class Gbm(LearnerMethod):
     """Stochastic gradient boosting with the parameters of R's gbm, fitted by LightGBM. The
     default grid crosses 50, 100, 150... trees with 1, 2, 3... splits in each, and one fit serves
     every `n_trees`. Importance is relative influence, a column's share of the gain from all
@@ -62,20 +59,17 @@ class Gbm(Method):
 
     name = "gbm"
     label = "Stochastic Gradient Boosting"
-    parameters = (
-        Parameter("n_trees", 100, "Number of boosting rounds", int, low=1, high=1_000_000),
-        Parameter("interaction_depth", 1, "Number of splits in each tree", int, low=1, high=10_000),
-        Parameter("shrinkage", 0.1, "Learning rate", float, above=0, high=1),
-        Parameter("n_min_obs_in_node", 10, "Least number of rows in a leaf", int, low=1),
-        Parameter("bag_fraction", 0.5, "Share of rows drawn for each tree", float, above=0, high=1),
-    )
+    learners = BoostingClassifier, BoostingRegressor
+    search_space = {
+        "n_trees": Range(1, 5000),
+        "interaction_depth": Range(1, 10),
+        "shrinkage": Range(0.001, 0.6),
+        "n_min_obs_in_node": Range(5, 25),
+    }
+    simplest_by = ("n_trees", "interaction_depth", "shrinkage", "-n_min_obs_in_node")
     shared = ("n_trees",)
-    weights = True
-    missing_values = True
-    sparse = True
+    weights = missing_values = sparse = True
 
-    def build(self, params: Params, task: Task) -> Boosting:
-        return (BoostingClassifier if task == "classification" else BoostingRegressor)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(
@@ -85,21 +79,7 @@ class Gbm(Method):
             n_min_obs_in_node=[10],
         )
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {
-            "n_trees": Range(1, 5000),
-            "interaction_depth": Range(1, 10),
-            "shrinkage": Range(0.001, 0.6),
-            "n_min_obs_in_node": Range(5, 25),
-        }
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (
-            params["n_trees"],
-            params["interaction_depth"],
-            params["shrinkage"],
-            -params["n_min_obs_in_node"],
-        )
 
     def check(self, data: Dataset, params: Params) -> None:
         import_library("lightgbm")
@@ -112,40 +92,27 @@ class Gbm(Method):
         return longest.fit_dataset(train, options).predict_stages(test, stages)
 
 
-def _declare(estimator: type[EarlyStopping], **meanings: tuple[Any, ...]) -> tuple[Parameter, ...]:
-    """Parameters from their meanings, kinds and bounds, with the estimator's defaults."""
-    return tuple(
-        Parameter(name, getattr(estimator, name), meaning, kind, **bounds)
-        for name, (meaning, kind, bounds) in meanings.items()
-    )
 
 
-def _stopping(objectives: Iterable[str]) -> dict[str, tuple[Any, ...]]:
-    choices = tuple(objectives)
-    power = ("From 1 (Poisson) towards 2 (gamma)", float, {"low": 1, "high": 1.999})
-    return {
-        "objective": ("The loss", str, {"choices": choices}),
-        **({"tweedie_variance_power": power} if "tweedie" in choices else {}),
-        "early_stopping_rounds": ("Rounds without a gain before it stops", int, {"low": 1}),
-        "validation_fraction": ("Share of rows to stop by", float, {"above": 0, "high": 0.5}),
-    }
 
 
-class _EarlyStopped(Method):
+class _EarlyStopped(LearnerMethod):
     """What the three share. The only `shared` parameter is the number of rounds."""
 
     weights = missing_values = categories = offset = True
     package: str
-    classifier: type[EarlyStopping]
-    regressor: type[EarlyStopping]
 
-    def build(self, params: Params, task: Task) -> EarlyStopping:
-        return (self.classifier if task == "classification" else self.regressor)(**params)
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         if (objective := fixed.get("objective")) is None:
             return self.tasks
         return CLASSIFICATION if objective in FOR_CLASSES else ("regression",)
+
+    def complexity(self, params: Params) -> tuple[Any, ...]:
+        """The rounds come first, and a fit that stops early counts as the longest."""
+        (rounds,) = self.shared
+        return params[rounds] or math.inf, *super().complexity(params)
+
 
     def check(self, data: Dataset, params: Params) -> None:
         import_library(self.package)
@@ -173,45 +140,17 @@ class _EarlyStopped(Method):
 
 
 class Lightgbm(_EarlyStopped):
-    """LightGBM, under its own parameters. It splits categories by sets of levels, and learns
-    where missing values go. Each fit stops early, by rows set aside from its training rows, and the
-    final model grows the resamples' mean number of rounds on all the rows. The default grid tries
-    trees of 16 leaves, the same with random cuts, and trees of 4; `tune_length` takes it up to
-    ten candidates. Importance is held-out permutation. See [Boosting](boosting.md).
+    """LightGBM, under its own parameters. It splits categories by sets of levels, and learns where
+    missing values go. Each fit stops early, by rows set aside from its training rows, and the final
+    model grows the resamples' mean number of rounds on all the rows. The default grid tries trees
+    of 16 leaves, the same with random cuts, and trees of 4; `tune_length` takes it up to ten
+    candidates. Importance is held-out permutation. See [Boosting](boosting.md).
     """
 
     name = package = "lightgbm"
     label = "LightGBM"
-    classifier, regressor = with_lightgbm.LightGbmClassifier, with_lightgbm.LightGbmRegressor
-    parameters = _declare(
-        regressor,
-        num_iterations=_ROUNDS,
-        learning_rate=("Learning rate", float, _SHARE),
-        num_leaves=("Most leaves in a tree", int, {"low": 2, "high": 131_072}),
-        max_depth=("Most levels in a tree; -1 for any", int, {"low": -1, "high": 10_000}),
-        min_data_in_leaf=(
-            "Least rows in a leaf, roughly; 20, or fewer below 400 rows",
-            int,
-            {"low": 1},
-        ),
-        min_sum_hessian_in_leaf=("Least curvature of the loss in a leaf", float, _NOT_NEGATIVE),
-        min_gain_to_split=("Least gain of a split", float, _NOT_NEGATIVE),
-        feature_fraction=("Share of columns for each tree; 0.7, but at least 5", float, _SHARE),
-        bagging_fraction=("Share of rows drawn for each tree", float, _SHARE),
-        extra_trees=("Try one random cut in each column", bool, {}),
-        lambda_l1=("L1 penalty on the leaves", float, _NOT_NEGATIVE),
-        lambda_l2=("L2 penalty on the leaves", float, _NOT_NEGATIVE),
-        max_bin=("Most bins in a column", int, {"low": 2, "high": 65_535}),
-        cat_smooth=(
-            "Rows' worth of smoothing when levels are ranked; 10, or less for small levels",
-            float,
-            _NOT_NEGATIVE,
-        ),
-        cat_l2=("Further L2 penalty in a split by levels", float, _NOT_NEGATIVE),
-        min_data_per_group=("Least rows in a set of levels", int, {"low": 1}),
-        max_cat_to_onehot=("Up to this many levels, split one from the rest", int, {"low": 1}),
-        **_stopping(ADDITIVE + MULTIPLICATIVE + FOR_CLASSES),
-    )
+    learners = with_lightgbm.LightGbmClassifier, with_lightgbm.LightGbmRegressor
+    simplest_by = ("num_leaves",)
     shared = ("num_iterations",)
     tasks = (*Method.tasks, "quantiles")
     sparse = True
@@ -241,8 +180,6 @@ class Lightgbm(_EarlyStopped):
             ranges["cat_smooth"] = Range(1.0, 100.0, log=True)
         return ranges
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (params["num_iterations"] or math.inf, params["num_leaves"])
 
 
 class XgbTree(_EarlyStopped):
@@ -253,18 +190,15 @@ class XgbTree(_EarlyStopped):
 
     name, package = "xgbTree", "xgboost"
     label = "eXtreme Gradient Boosting"
-    classifier, regressor = with_xgboost.XgBoostClassifier, with_xgboost.XgBoostRegressor
-    parameters = _declare(
-        regressor,
-        nrounds=_ROUNDS,
-        max_depth=("Most levels in a tree", int, {"low": 1, "high": 100}),
-        eta=("Learning rate", float, _SHARE),
-        gamma=("Least gain of a split", float, _NOT_NEGATIVE),
-        colsample_bytree=("Share of columns drawn for each tree", float, _SHARE),
-        min_child_weight=("Least curvature of the loss in a leaf", float, _NOT_NEGATIVE),
-        subsample=("Share of rows drawn for each tree", float, _SHARE),
-        **_stopping(with_xgboost.OBJECTIVES),
-    )
+    learners = with_xgboost.XgBoostClassifier, with_xgboost.XgBoostRegressor
+    search_space = {
+        "max_depth": Range(1, 10),
+        "eta": Range(0.02, 0.4, log=True),
+        "colsample_bytree": Range(0.3, 1.0),
+        "min_child_weight": Range(0.1, 20.0, log=True),
+        "subsample": Range(0.5, 1.0),
+    }
+    simplest_by = ("max_depth", "eta", "-gamma")
     shared = ("nrounds",)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
@@ -278,17 +212,7 @@ class XgbTree(_EarlyStopped):
             subsample=np.linspace(0.5, 1, length).tolist(),
         )
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {
-            "max_depth": Range(1, 10),
-            "eta": Range(0.02, 0.4, log=True),
-            "colsample_bytree": Range(0.3, 1.0),
-            "min_child_weight": Range(0.1, 20.0, log=True),
-            "subsample": Range(0.5, 1.0),
-        }
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (params["nrounds"] or math.inf, params["max_depth"], params["eta"], -params["gamma"])
 
 
 class Catboost(_EarlyStopped):
@@ -299,35 +223,17 @@ class Catboost(_EarlyStopped):
 
     name = package = "catboost"
     label = "CatBoost"
-    classifier, regressor = with_catboost.CatBoostClassifier, with_catboost.CatBoostRegressor
-    parameters = _declare(
-        regressor,
-        iterations=_ROUNDS,
-        learning_rate=("Learning rate", float, _SHARE),
-        depth=("Levels in a tree", int, {"low": 1, "high": 10}),
-        l2_leaf_reg=("L2 penalty on the leaves", float, _NOT_NEGATIVE),
-        rsm=("Share of columns drawn for each level", float, _SHARE),
-        random_strength=("Noise added to the splits' scores", float, _NOT_NEGATIVE),
-        border_count=("Most cuts in a column", int, {"low": 1, "high": 65_535}),
-        one_hot_max_size=(
-            "Up to this many levels, split one from the rest",
-            int,
-            {"low": 1, "high": 255},
-        ),
-        **_stopping(with_catboost.OBJECTIVES),
-    )
+    learners = with_catboost.CatBoostClassifier, with_catboost.CatBoostRegressor
+    search_space = {
+        "learning_rate": Range(0.03, 0.2, log=True),
+        "depth": Range(3, 8),
+        "l2_leaf_reg": Range(0.5, 30.0, log=True),
+        "rsm": Range(0.3, 1.0),
+    }
+    simplest_by = ("depth",)
     shared = ("iterations",)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(depth=[6, 4, 8, 3, 5, 7, 2, 9, 1, 10][:length])
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {
-            "learning_rate": Range(0.03, 0.2, log=True),
-            "depth": Range(3, 8),
-            "l2_leaf_reg": Range(0.5, 30.0, log=True),
-            "rsm": Range(0.3, 1.0),
-        }
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (params["iterations"] or math.inf, params["depth"])

@@ -30,52 +30,19 @@ from circumflex.learners.trees.inference import (
     pool_leaves,
 )
 from circumflex.outcomes.survival import SURVIVAL
-
-_MTRY = Parameter("mtry", None, "Number of columns drawn at each split", int, low=1)
-_N_TREES = Parameter("n_trees", 500, "Number of trees", int, low=1, high=1_000_000)
-_NODE_SIZE = Parameter(
-    "min_node_size",
-    None,
-    "Nodes with no more rows are not split: 1 for classes, 5 for numbers, 15 for survival",
-    int,
-    low=1,
-)
-_SPLIT_RULE = Parameter(
-    "split_rule",
-    None,
-    "The best cut of each column (gini for classes, variance for numbers, logrank for survival), "
-    "or a random one",
-    str,
-    choices=("gini", "variance", "logrank", "extratrees"),
-)
+from circumflex.methods.base import LearnerMethod
 
 
-def mtry_values(data: Dataset, length: int) -> list[int]:
-    """From 2 to all the columns: evenly, or geometrically from 500 columns on."""
-    n_columns = data.n_columns
-    if length == 1 or n_columns < 2:
-        return [default_mtry(data)]
-    if n_columns < 500:
-        steps = np.linspace(2, n_columns, length)
-    else:
-        steps = np.geomspace(2, n_columns, length)
-    return sorted({math.floor(step + 1e-9) for step in steps})
 
 
-class _ForestMethod(Method):
+
+class _ForestMethod(LearnerMethod):
+    simplest_by = ("mtry", "-min_node_size", "n_trees")
     shared = ("n_trees",)
     weights = True
     out_of_bag = True
-    majority_votes = False
 
-    def build(self, params: Params, task: Task) -> Forest | SurvivalForest:
-        if task == "survival":
-            return SurvivalForest(**params)
-        learner = ForestClassifier if task == "classification" else ForestRegressor
-        return learner(**params, majority_votes=self.majority_votes)
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params["mtry"] or 0, -(params["min_node_size"] or 0), params["n_trees"]
 
     def check(self, data: Dataset, params: Params) -> None:
         if (params["mtry"] or 0) > data.n_columns:
@@ -112,11 +79,14 @@ class Rf(_ForestMethod):
 
     name = "rf"
     label = "Random Forest"
-    parameters = (_MTRY, _NODE_SIZE, _N_TREES)
-    majority_votes = True
+    learners = ForestClassifier, ForestRegressor
+    parameters = Forest.parameters("mtry", "min_node_size", "n_trees")
+
+    def build(self, params: Params, task: Task) -> Any:
+        return super().build(params | {"majority_votes": True}, task)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(mtry=mtry_values(data, length))
+        return cross(mtry=_mtry_values(data, length))
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"mtry": Range(1, data.n_columns)}
@@ -138,18 +108,18 @@ class Ranger(_ForestMethod):
 
     name = "ranger"
     label = "Random Forest"
-    parameters = (_MTRY, _SPLIT_RULE, _NODE_SIZE, _N_TREES)
+    learners = ForestClassifier, SurvivalForest, QuantileForest, ForestRegressor
+    parameters = Forest.parameters("mtry", "split_rule", "min_node_size", "n_trees")
     tasks = (*Method.tasks, *SURVIVAL, "quantiles")
 
-    def build(self, params: Params, task: Task) -> Forest | SurvivalForest:
-        return QuantileForest(**params) if task == "quantiles" else super().build(params, task)
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        # A quantile of the trees' answers cannot be summed up as the trees grow.
-        owner = Method if train.outcome.task == "quantiles" else _ForestMethod
-        return owner.predict_group(self, train, test, candidates, options)
+        if train.outcome.task == "quantiles":
+            # A quantile of the trees' answers cannot be summed up as the trees grow.
+            return Method.predict_group(self, train, test, candidates, options)
+        return super().predict_group(train, test, candidates, options)
 
     def predict_out_of_bag(
         self, train: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -160,7 +130,7 @@ class Ranger(_ForestMethod):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(
-            mtry=mtry_values(data, length),
+            mtry=_mtry_values(data, length),
             split_rule=split_rules(data),
             min_node_size=[default_node_size(data)],
         )
@@ -173,7 +143,7 @@ class Ranger(_ForestMethod):
         }
 
 
-class Cforest(Method):
+class Cforest(LearnerMethod):
     """A forest of conditional inference trees, as caret has R's party grow it: each tree has a
     bootstrap sample, and a test picks each split's predictor among `mtry`, if any has a statistic
     over 1.28. The default grid takes `mtry` from 2 to all the predictors. A category is one
@@ -182,26 +152,17 @@ class Cforest(Method):
     """
 
     name, label = "cforest", "Conditional inference forest"
-    parameters = (
-        Parameter("mtry", 5, "Number of predictors tested at each split", int, low=1),
-        Parameter("n_trees", 500, "Number of trees", int, low=1, high=1_000_000),
-        Parameter("min_split", 20, "Fewest rows in a node to split", int, low=1),
-        Parameter("min_bucket", 7, "Fewest rows in a leaf", int, low=1),
-    )
+    learners = InferenceForestClassifier, InferenceForestRegressor
+    simplest_by = ("mtry", "-min_bucket", "-min_split", "n_trees")
     weights = missing_values = categories = True
 
-    def build(self, params: Params, task: Task) -> InferenceForest:
-        regresses = task == "regression"
-        return (InferenceForestRegressor if regresses else InferenceForestClassifier)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(mtry=mtry_values(data, length))
+        return cross(mtry=_mtry_values(data, length))
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"mtry": Range(1, data.n_columns)}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params["mtry"], -params["min_bucket"], -params["min_split"], params["n_trees"]
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -209,3 +170,15 @@ class Cforest(Method):
         # Trees answer as they are grown, so a resample never holds the whole forest.
         forests = (self.build(params, train.outcome.task) for params in candidates)
         return Prediction.stack([pool_leaves(f.grow(train, options.seed), test) for f in forests])
+
+
+def _mtry_values(data: Dataset, length: int) -> list[int]:
+    """From 2 to all the columns: evenly, or geometrically from 500 columns on."""
+    n_columns = data.n_columns
+    if length == 1 or n_columns < 2:
+        return [default_mtry(data)]
+    if n_columns < 500:
+        steps = np.linspace(2, n_columns, length)
+    else:
+        steps = np.geomspace(2, n_columns, length)
+    return sorted({math.floor(step + 1e-9) for step in steps})

@@ -10,15 +10,15 @@ from circumflex.core.method import Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
 from circumflex.learners.neighbours import (
-    K,
     Neighbours,
     NeighboursClassifier,
     NeighboursRegressor,
     require_rows,
 )
+from circumflex.methods.base import LearnerMethod
 
 
-class Knn(Method):
+class Knn(LearnerMethod):
     """The vote, or the mean, of the `k` nearest training rows by Euclidean distance.
 
     Centre and scale predictors whose units differ. The default grid is k = 5, 7, 9 and so on,
@@ -30,12 +30,11 @@ class Knn(Method):
 
     name = "knn"
     label = "k-Nearest Neighbours"
-    parameters = (K,)
+    learners = NeighboursClassifier, NeighboursRegressor
+    simplest_by = ("-k",)
     shared = ("k",)
     needs_scaling = True
 
-    def build(self, params: Params, task: Task) -> Neighbours:
-        return (NeighboursRegressor if task == "regression" else NeighboursClassifier)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         largest = min(2 * length + 3, max(len(data) // 2, 1))
@@ -44,8 +43,6 @@ class Knn(Method):
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"k": Range(1, max(len(data) // 3, 1))}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return (-params["k"],)
 
     def check(self, data: Dataset, params: Params) -> None:
         require_rows(params["k"], len(data))

@@ -13,9 +13,10 @@ from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Ra
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
 from circumflex.learners.mars import FlexibleDiscriminant, Mars, MarsClassifier, MarsRegressor
+from circumflex.methods.base import LearnerMethod
 
 
-class Earth(Method):
+class Earth(LearnerMethod):
     """Multivariate adaptive regression splines (also `mars`): a sum of hinges, and their products.
 
     The default grid is `degree` = 1, with `n_prune` from 2 to about three quarters of the terms
@@ -25,17 +26,10 @@ class Earth(Method):
     """
 
     name, label = "earth", "Multivariate adaptive regression splines"
-    parameters = (
-        Parameter("n_prune", None, "Most terms to keep, with the intercept", int, low=1),
-        Parameter("degree", 1, "Most hinges in a product", int, low=1, high=10),
-        Parameter("nk", None, "Most terms in the forward pass: 21 to 201", int, low=1, high=1000),
-        Parameter("thresh", 0.001, "Least gain in R2 for another term", float, low=0, high=1),
-    )
+    learners = MarsClassifier, MarsRegressor
     shared = ("n_prune",)
     weights = True
 
-    def build(self, params: Params, task: Task) -> Mars:
-        return (MarsRegressor if task == "regression" else MarsClassifier)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         sizes = np.linspace(2, self._most_terms(data, fixed), length)
@@ -63,8 +57,28 @@ class Fda(Earth):
     """Flexible discriminant analysis: LDA on hinge terms. Otherwise as `earth`."""
 
     name, label = "fda", "Flexible discriminant analysis"
+    learners = (FlexibleDiscriminant,)
     tasks = CLASSIFICATION
     weights = False
 
-    def build(self, params: Params, task: Task) -> Mars:
-        return FlexibleDiscriminant(**params)
+
+
+class PrunedByGcv(Method):
+    """Tunes a model of hinges by `degree` alone."""
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(degree=[1])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return {"degree": [1, 2]}
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return cross(degree=[1, 2][:length])
+
+
+class GcvEarth(PrunedByGcv, Earth):
+    """`earth`, with `n_prune` left to generalised cross-validation."""
+
+    name = "gcvEarth"

@@ -1,4 +1,4 @@
-"""The methods `svmLinear`, `svmRadial` and `svmPoly`."""
+"""The methods `svmLinear`, `svmRadial`, `svmPoly` and `svmLinear2`."""
 
 from __future__ import annotations
 
@@ -10,32 +10,27 @@ from circumflex.core.method import Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
 from circumflex.learners.svm import (
-    COST,
-    DEGREE,
-    EPSILON,
-    SCALE,
-    SIGMA,
     Svm,
     SvmClassifier,
     SvmRegressor,
 )
 from circumflex.learners.svm_solver import estimate_sigma, sigma_range
+from circumflex.methods.base import LearnerMethod
+import numpy as np
+from dataclasses import replace
 
 
-class _SvmMethod(Method):
+class _SvmMethod(LearnerMethod):
     kernel: str
+    learners = SvmClassifier, SvmRegressor
+    search_space = {"C": Range(2**-5, 2**10, log=True)}
     shared = ("C",)
     likeliest_class_wins = False
 
-    def build(self, params: Params, task: Task) -> Svm:
-        return (SvmRegressor if task == "regression" else SvmClassifier)(self.kernel, **params)
+    def build(self, params: Params, task: Task) -> Any:
+        return super().build(params | {"kernel": self.kernel}, task)
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"C": Range(2**-5, 2**10, log=True)}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        width = params.get("sigma") or params.get("scale", 0)
-        return (params.get("degree", 1), params["C"], width)
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -46,8 +41,6 @@ class _SvmMethod(Method):
         return Prediction.stack([each.predict(test.x, n_classes) for each in solutions])
 
 
-def _costs(length: int) -> list[float]:
-    return [2.0 ** (power - 2) for power in range(length)]
 
 
 class SvmLinear(_SvmMethod):
@@ -65,7 +58,8 @@ class SvmLinear(_SvmMethod):
     label = "Support Vector Machine with a Linear Kernel"
     kernel = "linear"
     additive = True
-    parameters = (COST, EPSILON)
+    parameters = Svm.parameters("C", "epsilon")
+    simplest_by = ("C",)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(C=[1.0])
@@ -83,7 +77,8 @@ class SvmRadial(_SvmMethod):
     name = "svmRadial"
     label = "Support Vector Machine with a Radial Kernel"
     kernel = "radial"
-    parameters = (SIGMA, COST, EPSILON)
+    parameters = Svm.parameters("sigma", "C", "epsilon")
+    simplest_by = ("C", "sigma")
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(sigma=[fixed.get("sigma") or estimate_sigma(data.x)], C=_costs(length))
@@ -107,12 +102,47 @@ class SvmPoly(_SvmMethod):
     name = "svmPoly"
     label = "Support Vector Machine with a Polynomial Kernel"
     kernel = "polynomial"
-    parameters = (DEGREE, SCALE, COST, EPSILON)
+    parameters = Svm.parameters("degree", "scale", "C", "epsilon")
+    search_space = {"degree": Range(1, 3), "scale": Range(1e-5, 2, log=True), **_SvmMethod.search_space}
+    simplest_by = ("degree", "C", "scale")
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         scales = [10.0 ** (power - 3) for power in range(length)]
         return cross(degree=range(1, min(length, 3) + 1), scale=scales, C=_costs(length))
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        kernels: Ranges = {"degree": Range(1, 3), "scale": Range(1e-5, 2, log=True)}
-        return kernels | super().ranges(data, fixed)
+
+
+class SvmLinear2(SvmLinear):
+    """`svmLinear`, with `cost` for `C`, and the default grid 0.25, 0.5, 1 and so on."""
+
+    name = "svmLinear2"
+    parameters = (replace(Svm.parameters("C")[0], name="cost"), *Svm.parameters("epsilon"))
+    search_space = {"cost": SvmLinear.search_space["C"]}
+    simplest_by = ("cost",)
+    shared = ("cost",)
+
+    def build(self, params: Params, task: Task) -> Any:
+        return super().build(_with_c(params), task)
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(cost=_costs(length))
+
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return cross(cost=(2 ** rng.uniform(-5, 10, length)).tolist())
+
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        return super().predict_group(train, test, list(map(_with_c, candidates)), options)
+
+
+def _costs(length: int) -> list[float]:
+    return [2.0 ** (power - 2) for power in range(length)]
+
+
+def _with_c(params: Params) -> Params:
+    return {"C" if name == "cost" else name: value for name, value in params.items()}

@@ -35,13 +35,14 @@ from circumflex.learners.trees.inference import (
     InferenceRegressor,
     InferenceTree,
 )
+from circumflex.methods.base import LearnerMethod
+import pandas as pd
 
 _DEEPEST = 30
 
-_MODELS = ("tree", "rules")
 
 
-class Rpart(Method):
+class Rpart(LearnerMethod):
     """A classification or regression tree (CART), grown and pruned as R's rpart does.
 
     It splits on categories as they are, and sends a row with a missing value down a surrogate
@@ -58,36 +59,23 @@ class Rpart(Method):
 
     name = "rpart"
     label = "CART"
-    parameters = (
-        Parameter("cp", 0.01, "Share of the root's error that a split must remove", float, low=0),
-        Parameter(
-            "min_split", None, "Fewest rows in a node to split: 20, or 3 x min_bucket", int, low=1
-        ),
-        Parameter("min_bucket", None, "Fewest rows in a leaf: a third of min_split", int, low=1),
-        Parameter("max_depth", 30, "Most splits between the root and a leaf", int, low=1, high=100),
-    )
+    learners = CartClassifier, CartRegressor
+    simplest_by = ("-cp", "max_depth", "-min_bucket", "-min_split")
     shared = ("cp",)
-    weights = True
-    missing_values = True
-    categories = True
+    weights = missing_values = categories = True
 
-    def build(self, params: Params, task: Task) -> Cart:
-        return (CartClassifier if task == "classification" else CartRegressor)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         if "cp" in fixed:
             return [{}]
-        values = self._telling_values(data, fixed)
+        values = self._cp_values(data, fixed)
         if len(values) < length:
             values = np.unique(np.linspace(0, values[0], length))
         return cross(cp=values[:length].tolist())
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"cp": self._telling_values(data, fixed).tolist()}
+        return {"cp": self._cp_values(data, fixed).tolist()}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        full = self.complete(params)
-        return -full["cp"], full["max_depth"], -(full["min_bucket"] or 0), -(full["min_split"] or 0)
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -97,23 +85,20 @@ class Rpart(Method):
         tree, _ = learner.grow(train, new_x=test.x)
         return tree.predict(test, values)
 
-    def _telling_values(self, data: Dataset, fixed: Params) -> Floats:
+    def _cp_values(self, data: Dataset, fixed: Params) -> Floats:
         """The values of cp at which a full tree changes, largest first.
 
         At the first, all the rows give no split, though resamples often give one and score well.
         It is lowered by a hair, so that the final tree has that split too.
         """
-        learner = self.build(self.complete(fixed) | {"cp": 0.0}, data.outcome.task)
-        tree, _ = learner.grow(data, new_x=data.x[:0])
-        values: Floats = cp_table(tree, 0.0)["CP"].to_numpy(copy=True)
+        values: Floats = _full_cp_table(data, fixed)["CP"].to_numpy(copy=True)
         values[0] *= 1 - 1e-9
         return values
 
 
-_RPART = Rpart()
 
 
-class Rpart2(Method):
+class Rpart2(LearnerMethod):
     """The tree of `rpart`, tuned by `max_depth`. The default grid is caret's: the first numbers of
     splits in the cp table of a full tree. One tree serves every depth.
 
@@ -122,26 +107,21 @@ class Rpart2(Method):
     """
 
     name, label = "rpart2", "CART"
-    parameters = tuple(sorted(_RPART.parameters, key=lambda each: each.name != "max_depth"))
+    learners = CartClassifier, CartRegressor
+    parameters = Cart.parameters("max_depth", "cp", "min_split", "min_bucket")
+    search_space = {"max_depth": Range(1, _DEEPEST, log=True)}
+    simplest_by = ("max_depth", *Rpart.simplest_by)
     shared = ("max_depth",)
     weights = missing_values = categories = True
 
-    def build(self, params: Params, task: Task) -> Cart:
-        return _RPART.build(params, task)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         if "max_depth" in fixed:
             return [{}]
-        learner = self.build(self.complete(fixed) | {"cp": 0.0}, data.outcome.task)
-        tree, _ = learner.grow(data, new_x=data.x[:0])
-        n_splits = np.unique(cp_table(tree, 0.0)["nsplit"].to_numpy().clip(1, _DEEPEST)[1:])
+        n_splits = np.unique(_full_cp_table(data, fixed)["nsplit"].to_numpy().clip(1, _DEEPEST)[1:])
         return cross(max_depth=n_splits[:length].tolist() or [1])
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"max_depth": Range(1, _DEEPEST, log=True)}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params["max_depth"], *_RPART.complexity(params)
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -154,7 +134,7 @@ class Rpart2(Method):
         )
 
 
-class Ctree(Method):
+class Ctree(LearnerMethod):
     """A conditional inference tree, as R's party grows it: a test picks each split's predictor.
 
     The default grid takes `min_criterion` from 0.99 down to 0.01, and one tree serves them all.
@@ -164,26 +144,17 @@ class Ctree(Method):
     """
 
     name, label = "ctree", "Conditional inference tree"
-    parameters = (
-        Parameter("min_criterion", 0.95, "What 1 - p must exceed for a split", float, 0, 1),
-        Parameter("min_split", 20, "Fewest rows in a node to split", int, low=1),
-        Parameter("min_bucket", 7, "Fewest rows in a leaf", int, low=1),
-        Parameter("max_depth", 100, "Most splits between the root and a leaf", int, 1, 100),
-    )
+    learners = InferenceClassifier, InferenceRegressor
+    search_space = {"min_criterion": Range(0, 1)}
+    simplest_by = ("-min_criterion", "max_depth", "-min_bucket")
     shared = ("min_criterion",)
     weights = missing_values = categories = True
 
-    def build(self, params: Params, task: Task) -> InferenceTree:
-        return (InferenceRegressor if task == "regression" else InferenceClassifier)(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(min_criterion=np.linspace(0.99, 0.01, length).round(10).tolist())
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"min_criterion": Range(0, 1)}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return -params["min_criterion"], params["max_depth"], -params["min_bucket"]
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -193,7 +164,7 @@ class Ctree(Method):
         return learner.grow(train).predict(test, cutoffs)
 
 
-class Cubist(Method):
+class Cubist(LearnerMethod):
     """Cubist: rules that each have a linear model, read off a model tree. Each member of a
     committee makes up for the last one's errors, and the nearest training rows then correct the
     committee's mean. The default grid crosses 1, 10 and 20 `committees` with 0, 5 and 9
@@ -206,32 +177,18 @@ class Cubist(Method):
     """
 
     name, label = "cubist", "Cubist"
-    parameters = (
-        Parameter("committees", 1, "Number of rule sets that are averaged", int, 1, 100),
-        Parameter("neighbors", 0, "Number of training rows that correct a prediction", int, 0, 9),
-        Parameter(
-            "extrapolation",
-            1.0,
-            "How far a rule may predict past its rows' outcomes, as a share of their range",
-            float,
-            low=0,
-        ),
-    )
+    learners = (CubistRegressor,)
+    search_space = {"committees": Range(1, 100), "neighbors": Range(0, 9)}
+    simplest_by = ("committees", "neighbors", "extrapolation")
     shared = ("committees", "neighbors")
     tasks = REGRESSION
     weights = missing_values = True
 
-    def build(self, params: Params, task: Task) -> CubistRegressor:
-        return CubistRegressor(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(committees=[1, 10, 20], neighbors=[0, 5, 9])
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"committees": Range(1, 100), "neighbors": Range(0, 9)}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        return params["committees"], params["neighbors"], params["extrapolation"]
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -243,7 +200,7 @@ class Cubist(Method):
         )
 
 
-class C50(Method):
+class C50(LearnerMethod):
     """C5.0: a tree split by gain ratio and pruned pessimistically, or the rules that it boils down
     to, boosted for up to `trials` rounds. `winnow` first drops the columns that do not help a tree
     on half of the rows. The default grid crosses both models, with and without winnowing, with 1,
@@ -257,32 +214,19 @@ class C50(Method):
     """
 
     name, label = "C5.0", "C5.0"
-    parameters = (
-        Parameter("trials", 1, "Most rounds of boosting", int, 1, 100),
-        Parameter("model", "tree", "Trees, or sets of rules", str, choices=_MODELS),
-        Parameter("winnow", False, "Whether to drop unhelpful columns first", bool),
-        Parameter("min_cases", 2, "Fewest rows on each side of a split", int, low=1),
-        Parameter(
-            "confidence", 0.25, "R's CF: the smaller, the more is pruned", float, high=0.5, above=0
-        ),
-    )
+    learners = (C50Classifier,)
+    search_space = {"trials": Range(1, 100), "model": ["tree", "rules"], "winnow": [False, True]}
+    simplest_by = ("trials", "-model", "-winnow", "-min_cases", "confidence")
     shared = ("trials", "model", "winnow")
     tasks = CLASSIFICATION
     weights = missing_values = True
 
-    def build(self, params: Params, task: Task) -> C50Classifier:
-        return C50Classifier(**params)
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         trials = [1, *range(10, 101, 10)][:length]
-        return cross(trials=trials, model=_MODELS, winnow=[False, True])
+        return cross(trials=trials, model=["tree", "rules"], winnow=[False, True])
 
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"trials": Range(1, 100), "model": list(_MODELS), "winnow": [False, True]}
 
-    def complexity(self, params: Params) -> tuple[Any, ...]:
-        own = params["trials"], params["model"] == "tree", not params["winnow"]
-        return *own, -params["min_cases"], params["confidence"]
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -306,3 +250,9 @@ class C50(Method):
             found = predict_trials(run.members, test, list(trials.values()))
             answers |= {at: found[position] for position, at in enumerate(trials)}
         return Prediction.stack([answers[at] for at in range(len(candidates))])
+
+
+def _full_cp_table(data: Dataset, fixed: Params) -> pd.DataFrame:
+    """That of a tree which is not pruned. It predicts no rows, so it needs few surrogates."""
+    tree, _ = Rpart().build(fixed | {"cp": 0.0}, data.outcome.task).grow(data, new_x=data.x[:0])
+    return cp_table(tree, 0.0)

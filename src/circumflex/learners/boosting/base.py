@@ -22,6 +22,8 @@ from circumflex.learners.boosting.libraries import knowing_only, no_trees
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.stored import COLUMN, Trees, tree_contributions
 from circumflex.resampling.drawing import inner_split
+from circumflex.learners.base import parameter
+from circumflex.core.method import Parameter
 
 MOST_ROUNDS = 5_000
 ROUNDS_WITHOUT_VALIDATION = 100
@@ -56,8 +58,6 @@ class BoostedTrees(Learner):
 
     def predict_stages(self, data: Dataset, stages: Sequence[int]) -> Prediction:
         """What the model predicted after each of these numbers of rounds."""
-        if data.x.shape[1] != self.n_features_in_:
-            raise CircumflexError(f"The model needs {count(self.n_features_in_, 'column')}.")
         n_scores = self.loss_.n_scores
         sums = self.trees_.sums(data.x, n_scores, [n_scores * stage for stage in stages])
         return self.loss_.answer(sums, data, self.outcome_)
@@ -78,7 +78,6 @@ class BoostedTrees(Learner):
         self.trees_.check_sums(self.n_features_in_, n_scores)
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class EarlyStopping(BoostedTrees):
     """Boosted trees that stop when some rows, set aside from the training rows, stop improving.
 
@@ -89,11 +88,17 @@ class EarlyStopping(BoostedTrees):
     #: What the library calls its number of rounds.
     rounds_name: ClassVar[str]
 
-    objective: str | None = None
-    tweedie_variance_power: float = 1.5
-    early_stopping_rounds: int = 50
-    validation_fraction: float = 0.15
-    random_state: Any = 0
+    #: A subclass declares it again, with the choices that its library has.
+    objective: str | None = parameter(None)
+    tweedie_variance_power: float = parameter(1.5, "From 1 (Poisson) towards 2 (gamma)", low=1, high=1.999)
+    early_stopping_rounds: int = parameter(50, "Rounds without a gain before it stops", low=1)
+    validation_fraction: float = parameter(0.15, "Share of rows to stop by", above=0, high=0.5)
+    random_state: Any = parameter(0)
+
+    @classmethod
+    def parameters(cls, *names: str) -> tuple[Parameter, ...]:
+        """The library's own come first, and then those declared here."""
+        return tuple(sorted(super().parameters(*names), key=lambda p: p.name in vars(EarlyStopping)))
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
@@ -131,7 +136,7 @@ class EarlyStopping(BoostedTrees):
 
     def _plan(self, data: Dataset, seed: int) -> tuple[Dataset, Dataset | None, int]:
         """The rows to grow on, those to stop by, and the most rounds."""
-        if (n_rounds := getattr(self, self.rounds_name)) is not None:
+        if (n_rounds := self.get_params()[self.rounds_name]) is not None:
             return data, None, n_rounds
         inner, held = inner_split(data, self.validation_fraction, seed)
         if len(inner) and len(held) and self._varies(train := data.take(inner)):
@@ -176,6 +181,11 @@ class Rounds:
         late = self.deadline is not None and clock() >= self.deadline
         self.out_of_time = late and self.done >= FEWEST_ROUNDS
         return not self.out_of_time
+
+
+def rounds_parameter() -> Any:
+    """The number of rounds, which each library has its own name for."""
+    return parameter(None, "Number of rounds; without it, they stop early", int, low=1, high=10**6)
 
 
 def weighted_rows(data: Dataset) -> Dataset:

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.boosting.base import EarlyStopping, Rounds, unordered_columns
 from circumflex.learners.boosting.libraries import (
     SinglePrecision,
@@ -28,6 +27,7 @@ from circumflex.learners.boosting.libraries import (
     threads_for,
 )
 from circumflex.learners.trees.stored import Trees, pack_sets
+from circumflex.learners.boosting.base import rounds_parameter
 
 OBJECTIVES = {
     "regression": "RMSE",
@@ -38,7 +38,6 @@ OBJECTIVES = {
 _MISSING_CODE = -1
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class CatBoost(EarlyStopping):
     """Symmetric trees, with categories read by their ordered target statistics.
 
@@ -48,14 +47,17 @@ class CatBoost(EarlyStopping):
     library = "CatBoost"
     rounds_name = "iterations"
 
-    iterations: int | None = None
-    learning_rate: float = 0.08
-    depth: int = 6
-    l2_leaf_reg: float = 3.0
-    rsm: float = 1.0
-    random_strength: float = 1.0
-    border_count: int = 254
-    one_hot_max_size: int = 2
+    iterations: int | None = rounds_parameter()
+    learning_rate: float = parameter(0.08, "Learning rate", above=0, high=1)
+    depth: int = parameter(6, "Levels in a tree", low=1, high=10)
+    l2_leaf_reg: float = parameter(3.0, "L2 penalty on the leaves", low=0)
+    rsm: float = parameter(1.0, "Share of columns drawn for each level", above=0, high=1)
+    random_strength: float = parameter(1.0, "Noise added to the splits' scores", low=0)
+    border_count: int = parameter(254, "Most cuts in a column", low=1, high=65_535)
+    one_hot_max_size: int = parameter(2, "Up to this many levels, split one from the rest", low=1, high=255)
+    objective: str | None = parameter(None, "The loss", str, choices=tuple(OBJECTIVES))
+    # Not offered, since none of its objectives has a power.
+    tweedie_variance_power: float = parameter(1.5)
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
@@ -202,10 +204,10 @@ def _columns_of_questions(features: dict[str, Any]) -> list[int]:
 
 
 @storable("catboost_classifier")
-class CatBoostClassifier(ClassifierMixin, CatBoost):
+class CatBoostClassifier(Classifier, CatBoost):
     """CatBoost's trees for classes."""
 
 
 @storable("catboost_regressor")
-class CatBoostRegressor(RegressorMixin, CatBoost):
+class CatBoostRegressor(CatBoost):
     """CatBoost's trees for numbers and counts."""

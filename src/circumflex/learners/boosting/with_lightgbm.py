@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -19,7 +18,7 @@ from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.boosting.base import (
     BoostedTrees,
     EarlyStopping,
@@ -38,6 +37,8 @@ from circumflex.learners.boosting.libraries import (
     threads_for,
 )
 from circumflex.learners.trees.stored import COLUMN, MISSING_SIDE, Trees
+from circumflex.learners.boosting.base import rounds_parameter
+from circumflex.learners.boosting.base import ADDITIVE, FOR_CLASSES, MULTIPLICATIVE
 
 _MOST_COLUMNS_SHOWN = 10
 # A larger table's bins come from a sample, and so depend on the fit's seed.
@@ -71,24 +72,16 @@ _bins = _Bins()
 class Boosting(BoostedTrees):
     """Boosted trees of `interaction_depth` splits each, on a random share of the rows."""
 
+    n_trees: int = parameter(100, "Number of boosting rounds", low=1, high=1_000_000)
+    interaction_depth: int = parameter(1, "Number of splits in each tree", low=1, high=10_000)
+    shrinkage: float = parameter(0.1, "Learning rate", above=0, high=1)
+    n_min_obs_in_node: int = parameter(10, "Least number of rows in a leaf", low=1)
+    bag_fraction: float = parameter(0.5, "Share of rows drawn for each tree", above=0, high=1)
+    random_state: Any = parameter(0)
+
     #: The fall in loss at each column's splits.
     gains_: Floats
 
-    def __init__(
-        self,
-        n_trees: int = 100,
-        interaction_depth: int = 1,
-        shrinkage: float = 0.1,
-        n_min_obs_in_node: int = 10,
-        bag_fraction: float = 0.5,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_trees = n_trees
-        self.interaction_depth = interaction_depth
-        self.shrinkage = shrinkage
-        self.n_min_obs_in_node = n_min_obs_in_node
-        self.bag_fraction = bag_fraction
-        self.random_state = random_state
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         rows = weighted_rows(data)
@@ -130,10 +123,6 @@ class Boosting(BoostedTrees):
         require(self.gains_.shape == (self.n_features_in_,), "the columns' gains")
 
     def _settings(self, n_rows: int) -> dict[str, Any]:
-        if min(self.n_trees, self.interaction_depth, self.n_min_obs_in_node) < 1:
-            raise CircumflexError(
-                "n_trees, interaction_depth and n_min_obs_in_node must each be at least 1."
-            )
         share, least = self.bag_fraction, self.n_min_obs_in_node
         if not _can_sample(share, n_rows):
             share = 1.0
@@ -204,7 +193,7 @@ def _medians(x: Any) -> Floats:
 
 
 @storable("boosting_classifier")
-class BoostingClassifier(ClassifierMixin, Boosting):
+class BoostingClassifier(Classifier, Boosting):
     """Boosted trees for classes.
 
     >>> x = [[number] for number in range(100)]
@@ -214,7 +203,7 @@ class BoostingClassifier(ClassifierMixin, Boosting):
 
 
 @storable("boosting_regressor")
-class BoostingRegressor(RegressorMixin, Boosting):
+class BoostingRegressor(Boosting):
     """Boosted trees for numbers, by squared error.
 
     >>> x = [[number] for number in range(100)]
@@ -223,30 +212,30 @@ class BoostingRegressor(RegressorMixin, Boosting):
     """
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class LightGbm(EarlyStopping):
     """Trees grown leaf by leaf on binned columns, under LightGBM's own parameters."""
 
     library = "LightGBM"
     rounds_name = "num_iterations"
 
-    num_iterations: int | None = None
-    learning_rate: float = 0.05
-    num_leaves: int = 16
-    max_depth: int = -1
-    min_data_in_leaf: int | None = None
-    min_sum_hessian_in_leaf: float = 0.001
-    min_gain_to_split: float = 0.0
-    feature_fraction: float | None = None
-    bagging_fraction: float = 0.8
-    extra_trees: bool = False
-    lambda_l1: float = 0.0
-    lambda_l2: float = 1.0
-    max_bin: int = 255
-    cat_smooth: float | None = None
-    cat_l2: float = 10.0
-    min_data_per_group: int = 20
-    max_cat_to_onehot: int = 4
+    num_iterations: int | None = rounds_parameter()
+    learning_rate: float = parameter(0.05, "Learning rate", above=0, high=1)
+    num_leaves: int = parameter(16, "Most leaves in a tree", low=2, high=131_072)
+    max_depth: int = parameter(-1, "Most levels in a tree; -1 for any", low=-1, high=10_000)
+    min_data_in_leaf: int | None = parameter(None, "Least rows in a leaf, roughly; 20, or fewer below 400 rows", int, low=1)
+    min_sum_hessian_in_leaf: float = parameter(0.001, "Least curvature of the loss in a leaf", low=0)
+    min_gain_to_split: float = parameter(0.0, "Least gain of a split", low=0)
+    feature_fraction: float | None = parameter(None, "Share of columns for each tree; 0.7, but at least 5", float, above=0, high=1)
+    bagging_fraction: float = parameter(0.8, "Share of rows drawn for each tree", above=0, high=1)
+    extra_trees: bool = parameter(False, "Try one random cut in each column")
+    lambda_l1: float = parameter(0.0, "L1 penalty on the leaves", low=0)
+    lambda_l2: float = parameter(1.0, "L2 penalty on the leaves", low=0)
+    max_bin: int = parameter(255, "Most bins in a column", low=2, high=65_535)
+    cat_smooth: float | None = parameter(None, "Rows' worth of smoothing when levels are ranked; 10, or less for small levels", float, low=0)
+    cat_l2: float = parameter(10.0, "Further L2 penalty in a split by levels", low=0)
+    min_data_per_group: int = parameter(20, "Least rows in a set of levels", low=1)
+    max_cat_to_onehot: int = parameter(4, "Up to this many levels, split one from the rest", low=1)
+    objective: str | None = parameter(None, "The loss", str, choices=ADDITIVE + MULTIPLICATIVE + FOR_CLASSES)
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
@@ -341,7 +330,7 @@ def _smoothing(train: Dataset) -> float:
 
 
 @storable("lightgbm_classifier")
-class LightGbmClassifier(ClassifierMixin, LightGbm):
+class LightGbmClassifier(Classifier, LightGbm):
     """LightGBM's trees for classes.
 
     >>> x = [[number] for number in range(100)]
@@ -351,7 +340,7 @@ class LightGbmClassifier(ClassifierMixin, LightGbm):
 
 
 @storable("lightgbm_regressor")
-class LightGbmRegressor(RegressorMixin, LightGbm):
+class LightGbmRegressor(LightGbm):
     """LightGBM's trees for numbers, counts, amounts and quantiles.
 
     >>> x = [[number] for number in range(100)]

@@ -8,13 +8,12 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Array
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.boosting.base import EarlyStopping, Rounds, unordered_columns
 from circumflex.learners.boosting.libraries import (
     LARGEST_STEP,
@@ -26,6 +25,7 @@ from circumflex.learners.boosting.libraries import (
     threads_for,
 )
 from circumflex.learners.trees.stored import Trees, pack_sets
+from circumflex.learners.boosting.base import rounds_parameter
 
 OBJECTIVES = {
     "regression": "reg:squarederror",
@@ -37,20 +37,20 @@ OBJECTIVES = {
 }
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class XgBoost(EarlyStopping):
     """Trees grown level by level on binned columns, under the parameters of caret's xgbTree."""
 
     library = "XGBoost"
     rounds_name = "nrounds"
 
-    nrounds: int | None = None
-    max_depth: int = 6
-    eta: float = 0.3
-    gamma: float = 0.0
-    colsample_bytree: float = 1.0
-    min_child_weight: float = 1.0
-    subsample: float = 1.0
+    nrounds: int | None = rounds_parameter()
+    max_depth: int = parameter(6, "Most levels in a tree", low=1, high=100)
+    eta: float = parameter(0.3, "Learning rate", above=0, high=1)
+    gamma: float = parameter(0.0, "Least gain of a split", low=0)
+    colsample_bytree: float = parameter(1.0, "Share of columns drawn for each tree", above=0, high=1)
+    min_child_weight: float = parameter(1.0, "Least curvature of the loss in a leaf", low=0)
+    subsample: float = parameter(1.0, "Share of rows drawn for each tree", above=0, high=1)
+    objective: str | None = parameter(None, "The loss", str, choices=tuple(OBJECTIVES))
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions
@@ -148,10 +148,10 @@ def _read_trees(trees: list[dict[str, Any]], n_scores: int) -> Trees:
 
 
 @storable("xgboost_classifier")
-class XgBoostClassifier(ClassifierMixin, XgBoost):
+class XgBoostClassifier(Classifier, XgBoost):
     """XGBoost's trees for classes."""
 
 
 @storable("xgboost_regressor")
-class XgBoostRegressor(RegressorMixin, XgBoost):
+class XgBoostRegressor(XgBoost):
     """XGBoost's trees for numbers, counts and amounts."""

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -16,7 +15,7 @@ from circumflex.core.errors import CircumflexError, count, match_name
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.base import Learner
 from circumflex.learners.forest.grower import TreeSettings
 from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, Votes
@@ -27,73 +26,85 @@ _MOST_CLASSES_SHOWN = 20
 _CELLS_AT_ONCE = 4_000_000
 
 
-def default_mtry(data: Dataset) -> int:
-    """Breiman's choice: a third of the columns for numbers, and otherwise their square root."""
-    root = data.outcome.task in ("classification", "survival")
-    return max(1, math.isqrt(data.n_columns) if root else data.n_columns // 3)
 
 
-def default_node_size(data: Dataset) -> int:
-    return {"classification": 1, "survival": 15}.get(data.outcome.task, 5)
 
 
-def split_rules(data: Dataset) -> tuple[str, str]:
-    """The rules that suit the outcome, the default first."""
-    best = {"classification": "gini", "survival": "logrank"}.get(data.outcome.task, "variance")
-    return best, "extratrees"
 
 
-class Forest(Learner):
-    """A random forest. Weights are each row's relative chance of being drawn for a tree."""
+class RandomForest(Learner):
+    """What the forests of every outcome share. A weight is a row's relative chance of a draw."""
 
-    importance_is_held_out = True
+    importance_is_held_out: ClassVar[bool] = True
 
-    trees_: Trees
-    impurity_decrease_: Floats
+    n_trees: int = parameter(500, "Number of trees", low=1, high=1_000_000)
+    mtry: int | None = parameter(None, "Number of columns drawn at each split", int, low=1)
+    min_node_size: int | None = parameter(
+        None,
+        "Nodes with no more rows are not split: 1 for classes, 5 for numbers, 15 for survival",
+        int,
+        low=1,
+    )
+    split_rule: str | None = parameter(
+        None,
+        "The best cut of each column (gini for classes, variance for numbers, logrank for "
+        "survival), or a random one",
+        str,
+        choices=("gini", "variance", "logrank", "extratrees"),
+    )
+    random_state: Any = parameter(0)
+
     shuffle_loss_: Floats | None
     mtry_: int
     min_node_size_: int
-    split_rule_: str
     n_rows_: int
+
+    def importance(self) -> Floats | None:
+        """How much worse a tree predicts its out-of-bag rows when a predictor is shuffled."""
+        return self.shuffle_loss_
+
+    def _settings(self, data: Dataset, majority_votes: bool = False) -> TreeSettings:
+        if data.n_columns == 0:
+            raise CircumflexError("A forest needs at least one predictor.")
+        mtry, known = self.mtry or default_mtry(data), split_rules(data)
+        if mtry > data.n_columns:
+            note("mtry was above the number of columns, so every column was tried at each split.")
+        return TreeSettings(
+            int(min(mtry, data.n_columns)),
+            int(min(self.min_node_size or default_node_size(data), len(data))),
+            match_name("split_rule", self.split_rule or known[0], known) == "extratrees",
+            majority_votes,
+        )
+
+    def _summary(self, counts: dict[str, str], last: dict[str, str]) -> str:
+        """The printout, with a subclass's own `counts` of the rows, and its `last` lines."""
+        facts = {
+            "Type of random forest": self.outcome_.task,
+            "Number of trees": f"{self.n_trees:,}",
+            "Sample size": f"{self.n_rows_:,}",
+            **counts,
+            "Columns tried at each split": f"{self.mtry_:,} of {self.n_features_in_:,}",
+            "Target node size": f"{self.min_node_size_:,}",
+            **last,
+        }
+        return "\n".join(f"{name + ':':<31}{value}" for name, value in facts.items())
+
+
+class Forest(RandomForest):
+    """A random forest whose answer is the mean of its trees'."""
+
+    majority_votes: bool = parameter(False)
+
+    trees_: Trees
+    impurity_decrease_: Floats
+    split_rule_: str
     oob_error_: float
     oob_r2_: float
     oob_confusion_: Ints | None
 
-    def __init__(
-        self,
-        n_trees: int = 500,
-        mtry: int | None = None,
-        min_node_size: int | None = None,
-        split_rule: str | None = None,
-        majority_votes: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_trees = n_trees
-        self.mtry = mtry
-        self.min_node_size = min_node_size
-        self.split_rule = split_rule
-        self.majority_votes = majority_votes
-        self.random_state = random_state
-
     def growth(self, data: Dataset, options: FitOptions) -> ForestGrowth:
         """The source of this forest's trees, for those who need its answers but not the forest."""
-        mtry = default_mtry(data) if self.mtry is None else self.mtry
-        node_size = default_node_size(data) if self.min_node_size is None else self.min_node_size
-        if min(self.n_trees, mtry, node_size) < 1:
-            raise CircumflexError("n_trees, mtry and min_node_size must each be at least 1.")
-        if data.n_columns == 0:
-            raise CircumflexError("A forest needs at least one predictor.")
-        if mtry > data.n_columns:
-            note("mtry was above the number of columns, so every column was tried at each split.")
-        known = split_rules(data)
-        rule = match_name("split_rule", self.split_rule or known[0], known)
-        settings = TreeSettings(
-            int(min(mtry, data.n_columns)),
-            int(min(node_size, len(data))),
-            rule == "extratrees",
-            bool(self.majority_votes),
-        )
-        return ForestGrowth(data, settings, options)
+        return ForestGrowth(data, self._settings(data, bool(self.majority_votes)), options)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         growth = self.growth(data, options)
@@ -115,8 +126,6 @@ class Forest(Learner):
         self._score_out_of_bag(data, votes)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        if data.x.shape[1] != self.n_features_in_:
-            raise CircumflexError(f"The forest needs {count(self.n_features_in_, 'column')}.")
         votes = Votes(data, self.outcome_)
         votes.add(self.trees_, 0, len(self.trees_))
         return votes.prediction()
@@ -129,19 +138,9 @@ class Forest(Learner):
             return None
         return tree_contributions(self.trees_, x, background, weights, players) / len(self.trees_)
 
-    def importance(self) -> Floats | None:
-        """How much worse a tree predicts its out-of-bag rows when a predictor is shuffled."""
-        return self.shuffle_loss_
 
     def describe(self) -> str:
-        facts = {
-            "Type of random forest": self.outcome_.task,
-            "Number of trees": f"{len(self.trees_):,}",
-            "Sample size": f"{self.n_rows_:,}",
-            "Columns tried at each split": f"{self.mtry_:,} of {self.n_features_in_:,}",
-            "Target node size": f"{self.min_node_size_:,}",
-            "Split rule": self.split_rule_,
-        }
+        facts = {"Split rule": self.split_rule_}
         if math.isnan(self.oob_error_):
             facts["OOB error"] = "not estimated (the rows are grouped, or none was left out)"
         elif self.outcome_.classes:
@@ -149,7 +148,7 @@ class Forest(Learner):
         else:
             facts["OOB mean of squared residuals"] = f"{self.oob_error_:.6g}"
             facts["OOB variance explained"] = f"{self.oob_r2_:.2%}"
-        lines = [f"{name + ':':<31}{value}" for name, value in facts.items()]
+        lines = [self._summary({}, facts)]
         if self.oob_confusion_ is not None:
             lines += ["", "OOB confusion matrix (rows are observed):", self._confusion_text()]
         return "\n".join(lines)
@@ -190,7 +189,7 @@ class Forest(Learner):
 
 
 @storable("forest_classifier")
-class ForestClassifier(ClassifierMixin, Forest):
+class ForestClassifier(Classifier, Forest):
     """A random forest for classes.
 
     >>> ForestClassifier(50).fit([[0], [1], [2], [7], [8], [9]], list("aaabbb")).predict([[8.5]])
@@ -199,7 +198,7 @@ class ForestClassifier(ClassifierMixin, Forest):
 
 
 @storable("forest_regressor")
-class ForestRegressor(RegressorMixin, Forest):
+class ForestRegressor(Forest):
     """A random forest for numbers.
 
     >>> ForestRegressor(50).fit([[0], [1], [2]], [4.0, 4.0, 4.0]).predict([[5]])
@@ -214,6 +213,7 @@ class QuantileForest(ForestRegressor):
     A row's quantiles are those of the trees' answers.
     """
 
+    task = "quantiles"
     holds_rows = "the outcomes in the forest's leaves"
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
@@ -226,7 +226,6 @@ class QuantileForest(ForestRegressor):
         self.oob_error_, self.oob_r2_, self.oob_confusion_ = math.nan, math.nan, None
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        require(data.n_columns == self.n_features_in_, "the number of columns")
         levels, step = self.outcome_.quantiles or 0.5, _CELLS_AT_ONCE // len(self.trees_)
         parts = []
         for first in range(0, len(data), step):
@@ -244,3 +243,19 @@ def _with_drawn_outcomes(trees: Trees, data: Dataset, rng: np.random.Generator) 
         reached, first = np.unique(leaves[order], return_index=True)
         values[reached] = data.y[order[first]]
     return replace(trees, values=values)
+
+
+def default_mtry(data: Dataset) -> int:
+    """Breiman's choice: a third of the columns for numbers, and otherwise their square root."""
+    root = data.outcome.task in ("classification", "survival")
+    return max(1, math.isqrt(data.n_columns) if root else data.n_columns // 3)
+
+
+def default_node_size(data: Dataset) -> int:
+    return {"classification": 1, "survival": 15}.get(data.outcome.task, 5)
+
+
+def split_rules(data: Dataset) -> tuple[str, str]:
+    """The rules that suit the outcome, the default first."""
+    best = {"classification": "gini", "survival": "logrank"}.get(data.outcome.task, "variance")
+    return best, "extratrees"

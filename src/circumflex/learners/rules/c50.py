@@ -16,7 +16,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.base import Learner
 from circumflex.learners.compiled import kernel
 from circumflex.learners.rules.conditions import (
@@ -30,6 +30,8 @@ from circumflex.learners.rules.conditions import (
 )
 from circumflex.learners.rules.gain_ratio import GainRatioGrower
 from circumflex.learners.trees.tree import Tree, first_above
+from typing import Any
+from circumflex.resampling.drawing import folds_within_fit
 
 _MOST_LINES_PRINTED = 400
 
@@ -44,7 +46,7 @@ _USELESS = 0.48
 
 
 @storable("c50")
-class C50Classifier(ClassifierMixin, Learner):
+class C50Classifier(Classifier):
     """Up to `trials` trees or rule sets, each of which attends to the last one's mistakes.
 
     >>> model = C50Classifier(model="rules").fit(np.arange(20)[:, None], ["a"] * 8 + ["b"] * 12)
@@ -58,22 +60,18 @@ class C50Classifier(ClassifierMixin, Learner):
 
     takes_missing_values = True
 
+    trials: int = parameter(1, "Most rounds of boosting", low=1, high=100)
+    model: str = parameter("tree", "Trees, or sets of rules", choices=("tree", "rules"))
+    winnow: bool = parameter(False, "Whether to drop unhelpful columns first")
+    min_cases: int = parameter(2, "Fewest rows on each side of a split", low=1)
+    confidence: float = parameter(0.25, "R's CF: the smaller, the more is pruned", above=0, high=0.5)
+    random_state: Any = parameter(0)
+
     members_: list[Member]
     #: The columns that winnowing left.
     allowed_: Bools
     is_flag_: Bools
 
-    def __init__(
-        self,
-        trials: int = 1,
-        model: str = "tree",
-        winnow: bool = False,
-        min_cases: int = 2,
-        confidence: float = 0.25,
-        random_state: int | None = 0,
-    ) -> None:
-        self.trials, self.model, self.winnow = trials, model, winnow
-        self.min_cases, self.confidence, self.random_state = min_cases, confidence, random_state
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         booster = C50Booster(data, self.min_cases, self.confidence)
@@ -383,7 +381,7 @@ class C50Booster:
         All are kept if a tree without the others does worse there.
         """
         everything = np.ones(self.data.n_columns, bool)
-        first = _half(self.data, seed)
+        first = folds_within_fit(self.data.units, self.data.y, 2, seed) == 0
         if first.all() or not first.any():
             return everything
         half, other = (self.data.take(np.flatnonzero(rows)) for rows in (first, ~first))
@@ -436,8 +434,3 @@ def predict_trials(members: Sequence[Member], data: Dataset, trials: Sequence[in
     return Prediction.from_probabilities(stacked[..., : data.outcome.n_classes])
 
 
-def _half(data: Dataset, seed: int) -> Bools:
-    """A random half of each class, which keeps the rows of a group together."""
-    _, first, unit_of = np.unique(data.units, return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(first)), data.y[first]))
-    return np.asarray(order.argsort()[unit_of] % 2 == 0)

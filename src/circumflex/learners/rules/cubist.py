@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -37,6 +36,8 @@ from circumflex.learners.rules.model_tree import (
     group_rows,
     smooth,
 )
+from circumflex.learners.base import parameter
+from circumflex.core.arrays import blocks
 
 #: Distances count in this many standard deviations, and a neighbour weighs 1 / (distance + 0.5).
 _DEVIATIONS, _NEAREST = 5.0, 0.5
@@ -49,7 +50,7 @@ _ROUNDING = 1e-9
 
 
 @storable("cubist")
-class CubistRegressor(RegressorMixin, Learner):
+class CubistRegressor(Learner):
     """A committee of rule sets. Each is fitted to the outcome plus the last one's error.
 
     >>> x = np.arange(40.0)[:, None]
@@ -59,6 +60,10 @@ class CubistRegressor(RegressorMixin, Learner):
     """
 
     takes_missing_values = True
+
+    committees: int = parameter(1, "Number of rule sets that are averaged", low=1, high=100)
+    neighbors: int = parameter(0, "Number of training rows that correct a prediction", low=0, high=9)
+    extrapolation: float = parameter(1.0, "How far a rule may predict past its rows' outcomes, as a share of their range", low=0)
 
     members_: list[LinearRules]
     #: What stands in for a missing value.
@@ -73,8 +78,6 @@ class CubistRegressor(RegressorMixin, Learner):
     #: The mean distance between training rows. No neighbour lies further off.
     reach_: float
 
-    def __init__(self, committees: int = 1, neighbors: int = 0, extrapolation: float = 1.0) -> None:
-        self.committees, self.neighbors, self.extrapolation = committees, neighbors, extrapolation
 
     @property
     def holds_rows(self) -> str:
@@ -112,10 +115,8 @@ class CubistRegressor(RegressorMixin, Learner):
         last = committees - 1
         values = _running_means([member.predict(columns) for member in self.members_])[last]
         if neighbors.any():
-            step = max(1, _CELLS_AT_ONCE // len(self.points_))
-            for first in range(0, len(x), step):
+            for block in blocks(len(x), len(self.points_), _CELLS_AT_ONCE):
                 stop_if_cancelled()
-                block = slice(first, first + step)
                 distances = cdist(x[block] / self.units_, self.points_, "cityblock")
                 for k in np.unique(neighbors[neighbors > 0]):
                     errors = self.errors_[last[neighbors == k]]

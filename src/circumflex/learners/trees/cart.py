@@ -12,13 +12,12 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.cuts import blank_tally, cut_by_gini, part_by_gini
 from circumflex.learners.trees.frontier import (
@@ -58,19 +57,13 @@ class Cart(TreeLearner):
 
     cut_midway = True
 
+    cp: float = parameter(0.01, "Share of the root's error that a split must remove", low=0)
+    min_split: int | None = parameter(None, "Fewest rows in a node to split: 20, or 3 x min_bucket", int, low=1)
+    min_bucket: int | None = parameter(None, "Fewest rows in a leaf: a third of min_split", int, low=1)
+    max_depth: int = parameter(30, "Most splits between the root and a leaf", low=1, high=100)
+
     importance_: Floats
 
-    def __init__(
-        self,
-        cp: float = 0.01,
-        min_split: int | None = None,
-        min_bucket: int | None = None,
-        max_depth: int = 30,
-    ) -> None:
-        self.cp = cp
-        self.min_split = min_split
-        self.min_bucket = min_bucket
-        self.max_depth = max_depth
 
     def grow(self, data: Dataset, new_x: Floats | None = None) -> tuple[Tree, Floats]:
         """A tree to prune at `cp` or more, and its rules' gains. See `CartGrower` for `new_x`."""
@@ -144,7 +137,7 @@ class Cart(TreeLearner):
 
 
 @storable("cart_classifier")
-class CartClassifier(ClassifierMixin, Cart):
+class CartClassifier(Classifier, Cart):
     """A classification tree.
 
     >>> CartClassifier(min_split=2).fit([[1], [2], [8], [9]], list("aabb")).predict([[4.9], [5]])
@@ -153,7 +146,7 @@ class CartClassifier(ClassifierMixin, Cart):
 
 
 @storable("cart_regressor")
-class CartRegressor(RegressorMixin, Cart):
+class CartRegressor(Cart):
     """A regression tree.
 
     >>> CartRegressor(min_bucket=1).fit([[1], [2], [8], [9]], [1, 2, 7, 8]).predict([[3]])

@@ -27,6 +27,7 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
 )
+from circumflex.learners.compiled import kernel_with
 
 MOST_LEVELS_TRIED = 16
 _POWER_STEPS = 30
@@ -174,7 +175,7 @@ def part_by_gini(
                 cuts.score[node, column] = score
 
 
-@kernel
+@kernel_with(inner=True)
 def _count(keys: Ints, amounts: Floats, tally: Floats) -> int:
     """Fill `tally` for the levels that are present, and say how many they are."""
     n_levels, last, width = 0, -1, tally.shape[1]
@@ -201,7 +202,7 @@ def _count(keys: Ints, amounts: Floats, tally: Floats) -> int:
     return n_levels
 
 
-@kernel
+@kernel_with(inner=True)
 def _move(tally: Floats, level: int, sign: float, min_bucket: float) -> float:
     """Add a level to one side, or take it away, and score the parting that results."""
     side, total = len(tally) - 2, len(tally) - 1
@@ -219,7 +220,7 @@ def _move(tally: Floats, level: int, sign: float, min_bucket: float) -> float:
     return score
 
 
-@kernel
+@kernel_with(inner=True)
 def _cut_in_order(tally: Floats, scores: Floats, min_bucket: float, sides: Array) -> float:
     order = _argsort(scores)
     best, n_first = 0.0, 0
@@ -232,7 +233,7 @@ def _cut_in_order(tally: Floats, scores: Floats, min_bucket: float, sides: Array
     return best
 
 
-@kernel
+@kernel_with(inner=True)
 def _try_all(tally: Floats, n_levels: int, min_bucket: float, sides: Array) -> float:
     """Walk the partings in Gray code, where each differs from the last by one level."""
     best, best_set, current = 0.0, 0, 0
@@ -249,7 +250,7 @@ def _try_all(tally: Floats, n_levels: int, min_bucket: float, sides: Array) -> f
     return best
 
 
-@kernel
+@kernel_with(inner=True)
 def _principal_scores(tally: Floats, n_levels: int) -> Floats:
     """Each level's place on the first component, by power iteration from the oddest level."""
     n_classes = tally.shape[1] - _SUMS
@@ -285,7 +286,7 @@ def _principal_scores(tally: Floats, n_levels: int) -> Floats:
     return scores
 
 
-@kernel
+@kernel_with(inner=True)
 def _argsort(scores: Floats) -> Ints:
     """Shell's sort, which compiles in a fraction of the time of numba's own. Ties keep order."""
     order = np.empty(len(scores), np.int64)

@@ -216,7 +216,7 @@ def sides_taken(x: Floats, rows: Ints, nodes: Ints, rules: RuleArrays) -> Ints:
     """The side that each of `rows` takes at its own node, or `UNDECIDED`."""
     sides = np.empty(len(rows), np.int64)
     for i in range(len(rows)):
-        sides[i] = side_by_rules(rules, np.uint64(nodes[i]), x, np.uint64(rows[i]))
+        sides[i] = side_by_rules(rules, np.uint64(nodes[i]), x, np.uint32(rows[i]))
     return sides
 
 

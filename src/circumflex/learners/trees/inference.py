@@ -11,14 +11,13 @@ from itertools import islice
 
 import numpy as np
 from scipy import special
-from sklearn.base import RegressorMixin
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier as ClassifierMixin
+from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.base import Learner
 from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.frontier import (
@@ -34,6 +33,7 @@ from circumflex.learners.trees.frontier import (
 )
 from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
 from circumflex.learners.trees.tree import MOST_NODES_PRINTED, Tree, TreeLearner, Visit
+from typing import Any
 
 _LEAST_SHARE = 0.01
 
@@ -48,17 +48,13 @@ class InferenceTree(TreeLearner):
 
     cut_midway = False
 
+    min_criterion: float = parameter(0.95, "What 1 - p must exceed for a split", low=0, high=1)
+    min_split: int = parameter(20, "Fewest rows in a node to split", low=1)
+    min_bucket: int = parameter(7, "Fewest rows in a leaf", low=1)
+    max_depth: int = parameter(100, "Most splits between the root and a leaf", low=1, high=100)
+
     criteria_: Floats
 
-    def __init__(
-        self,
-        min_criterion: float = 0.95,
-        min_split: int = 20,
-        min_bucket: int = 7,
-        max_depth: int = 100,
-    ) -> None:
-        self.min_criterion, self.max_depth = min_criterion, max_depth
-        self.min_split, self.min_bucket = min_split, min_bucket
 
     def grow(self, data: Dataset) -> Tree:
         """A tree to prune at `min_criterion` or more."""
@@ -92,12 +88,12 @@ class InferenceTree(TreeLearner):
 
 
 @storable("inference_classifier")
-class InferenceClassifier(ClassifierMixin, InferenceTree):
+class InferenceClassifier(Classifier, InferenceTree):
     """A conditional inference tree for classes."""
 
 
 @storable("inference_regressor")
-class InferenceRegressor(RegressorMixin, InferenceTree):
+class InferenceRegressor(InferenceTree):
     """A conditional inference tree for a number.
 
     >>> x = np.arange(30.0)[:, None]
@@ -161,19 +157,15 @@ class InferenceForest(Learner):
 
     takes_missing_values = True
 
+    mtry: int = parameter(5, "Number of predictors tested at each split", low=1)
+    n_trees: int = parameter(500, "Number of trees", low=1, high=1_000_000)
+    min_split: int = parameter(20, "Fewest rows in a node to split", low=1)
+    min_bucket: int = parameter(7, "Fewest rows in a leaf", low=1)
+    random_state: Any = parameter(0)
+
     #: Each holds the trees that grew side by side.
     batches_: list[Tree]
 
-    def __init__(
-        self,
-        mtry: int = 5,
-        n_trees: int = 500,
-        min_split: int = 20,
-        min_bucket: int = 7,
-        random_state: int | None = 0,
-    ) -> None:
-        self.mtry, self.n_trees, self.random_state = mtry, n_trees, random_state
-        self.min_split, self.min_bucket = min_split, min_bucket
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         self.batches_ = list(self.grow(data, options.seed))
@@ -207,12 +199,12 @@ class InferenceForest(Learner):
 
 
 @storable("inference_forest_classifier")
-class InferenceForestClassifier(ClassifierMixin, InferenceForest):
+class InferenceForestClassifier(Classifier, InferenceForest):
     """A conditional inference forest for classes."""
 
 
 @storable("inference_forest_regressor")
-class InferenceForestRegressor(RegressorMixin, InferenceForest):
+class InferenceForestRegressor(InferenceForest):
     """A conditional inference forest for a number.
 
     >>> x = np.arange(100.0)[:, None]

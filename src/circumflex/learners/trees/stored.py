@@ -133,8 +133,7 @@ class Trees:
         return sums
 
     def check_columns(self, n_columns: int) -> None:
-        require(self.columns.max(initial=-1) < n_columns, "a split's column")
-        require(self.rules.table[:, COLUMN].max(initial=-1) < n_columns, "a split's column")
+        require(self._last_column < n_columns, "a split's column")
 
     def check_sums(self, n_columns: int, n_outputs: int) -> None:
         """Refuse trees that cannot be added up: each row must reach a leaf that has a number."""
@@ -161,6 +160,7 @@ class Trees:
     def _walk(
         self, x: Floats, trees: slice, skip: Bools | None, ends: Ints, totals: Floats
     ) -> None:
+        self.check_columns(x.shape[1])
         x, roots = np.require(x, np.float64, ["C", "W"]), self.roots[trees]
         skipped = _SKIP_NONE if skip is None else np.ascontiguousarray(skip[trees])
         # A block of rows visits every tree in turn. Rows should stay in the cache unless a
@@ -172,6 +172,11 @@ class Trees:
                 stop_if_cancelled()
                 ranges = (tree, min(tree + step, len(roots)), row, min(row + block, len(x)))
                 _walk(roots, *self.arrays, x, ranges, skipped, work, ends, totals)
+
+    @functools.cached_property
+    def _last_column(self) -> int:
+        return int(max(self.columns.max(initial=-1), self.rules.table[:, COLUMN].max(initial=-1)))
+
 
     @functools.cached_property
     def _on_used_columns(self) -> tuple[Ints, Trees]:
@@ -275,10 +280,6 @@ def tree_contributions(
     return values
 
 
-@_inlined
-def _holds(words: Array, start: int, end: int, level: int) -> Any:
-    word = start + (level >> 5)
-    return words[np.uint64(word)] >> (level & 31) & 1 if word < end else 0
 
 
 @_inlined
@@ -288,15 +289,17 @@ def side_by_rules(rules: RuleArrays, node: Any, x: Floats, row: Any) -> int:
     side, rule, end = UNDECIDED, np.uint64(first[node]), np.uint64(first[node + np.uint8(1)])
     while side == UNDECIDED and rule < end:
         value, cut = x[row, np.uint32(table[rule, COLUMN])], cuts[rule]
-        seen_start, seen_end = table[rule, SEEN_START], table[rule, SEEN_END]
         level = int(value) if 0 <= value < _NO_LEVEL else _NO_LEVEL
+        word, bit = level >> 5, 1 << (level & 31)
+        own, seen = table[rule, SET_START] + word, table[rule, SEEN_START] + word
+        has_seen = table[rule, SEEN_START] < table[rule, SEEN_END]
         if np.isnan(value):
             side = table[rule, MISSING_SIDE]
-        elif seen_start < seen_end and not _holds(words, seen_start, seen_end, level):
+        elif has_seen and (seen >= table[rule, SEEN_END] or not words[np.uint64(seen)] & bit):
             side = table[rule, UNSEEN_SIDE]
         elif np.isnan(cut):
-            is_inside = _holds(words, table[rule, SET_START], table[rule, SET_END], level)
-            side = table[rule, LOW_SIDE] ^ is_inside ^ 1
+            is_outside = own >= table[rule, SET_END] or not words[np.uint64(own)] & bit
+            side = table[rule, LOW_SIDE] ^ is_outside
         else:
             side = table[rule, LOW_SIDE] ^ (value > cut)
         rule += np.uint64(1)
@@ -364,7 +367,7 @@ def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row:
     value, cut = x[row, columns[at]], values[at]
     side = np.int64(value > cut)
     if rules is not None and (np.isnan(value) or np.isnan(cut)):
-        side = side_by_rules(rules, at, x, row)
+        side = side_by_rules(rules, at, x, np.uint32(row))
     return at + np.uint64(jumps[at] + side)
 
 

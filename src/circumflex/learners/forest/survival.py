@@ -6,14 +6,11 @@ training row weighted by how much of that row's leaves it fills (Hothorn and oth
 """
 
 from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
 import numpy as np
 from scipy import sparse
-
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import match_name
@@ -21,18 +18,18 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import SurvivalLearner
-from circumflex.learners.forest.estimators import (
-    ForestRegressor,
-    default_mtry,
-    default_node_size,
-    split_rules,
-)
+from circumflex.learners.forest.estimators import ForestRegressor, default_mtry, default_node_size, split_rules
 from circumflex.learners.forest.growth import ShuffleLosses, TreeBatch
 from circumflex.learners.linear.cox import require_events
 from circumflex.learners.trees.stored import Trees
 from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, follow_up
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
+from circumflex.learners.forest.estimators import RandomForest
+from circumflex.learners.forest.growth import ForestGrowth
+from circumflex.learners.forest.grower import TreeSettings
+from circumflex.learners.base import SurvivalLearner
+
 
 #: With more distinct times of events, a curve falls only at this many of their quantiles.
 _MOST_KNOTS = 250
@@ -96,13 +93,13 @@ class SurvivalTrees:
 class SurvivalGrowth:
     """The trees that some rows, settings and a seed give."""
 
-    def __init__(self, data: Dataset, forest: ForestRegressor, options: FitOptions) -> None:
+    def __init__(self, data: Dataset, settings: TreeSettings, options: FitOptions) -> None:
         require_events(data)
         self.data, sets = data, RiskSets.of(data.y, data.weights)
         passed = np.searchsorted(sets.times, follow_up(data.y).time, side="right")
         scores = follow_up(data.y).event - np.append(0, sets.hazards.cumsum())[passed]
         self.scored = replace(data, y=scores, outcome=Numbers())
-        self.growth = forest.growth(self.scored, options)
+        self.regression = ForestGrowth(self.scored, settings, options)
         self.knots = _knots(sets)
 
     def trees(self, batches: Iterator[TreeBatch]) -> SurvivalTrees:
@@ -126,9 +123,9 @@ class SurvivalGrowth:
     def predict(self, test: Dataset | None, sizes: Sequence[int]) -> Prediction:
         """What a forest of each size predicts for `test`, or else out of bag."""
         if test is not None:
-            trees = self.trees(self.growth.batches(max(sizes)))
+            trees = self.trees(self.regression.batches(max(sizes)))
             return Prediction.stack([trees.predict(test, size) for size in sizes])
-        batches = list(self.growth.batches(max(sizes)))
+        batches = list(self.regression.batches(max(sizes)))
         trees, in_bag = self.trees(iter(batches)), np.vstack([each.in_bag for each in batches])
         if in_bag[: min(sizes)].all(axis=0).any():
             note("Some rows were drawn by every tree. Raise n_trees to predict them.")
@@ -156,7 +153,7 @@ class SurvivalGrowth:
 
 
 @storable("survival_forest")
-class SurvivalForest(SurvivalLearner):
+class SurvivalForest(SurvivalLearner, RandomForest):
     """A random forest for a time to an event.
 
     >>> y = [[time, 1] for time in range(1, 41)]
@@ -168,67 +165,33 @@ class SurvivalForest(SurvivalLearner):
     importance_is_held_out = True
 
     forest_: SurvivalTrees
-    shuffle_loss_: Floats | None
-    mtry_: int
-    min_node_size_: int
-    n_rows_: int
     n_events_: int
 
-    def __init__(
-        self,
-        n_trees: int = 500,
-        mtry: int | None = None,
-        min_node_size: int | None = None,
-        split_rule: str | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_trees, self.mtry, self.min_node_size = n_trees, mtry, min_node_size
-        self.split_rule, self.random_state = split_rule, random_state
 
     def growth(self, data: Dataset, options: FitOptions) -> SurvivalGrowth:
-        best, random = split_rules(data)
-        rule = match_name("split_rule", self.split_rule or best, (best, random))
-        forest = ForestRegressor(
-            self.n_trees,
-            default_mtry(data) if self.mtry is None else self.mtry,
-            default_node_size(data) if self.min_node_size is None else self.min_node_size,
-            random if rule == random else None,
-        )
-        return SurvivalGrowth(data, forest, options)
+        return SurvivalGrowth(data, self._settings(data), options)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        growth = self.growth(data, options)
+        growth = self.regression(data, options)
         losses = ShuffleLosses(growth.scored, self.n_trees, options.seed)
 
-        def watched() -> Iterator[TreeBatch]:
-            for batch in growth.growth.batches(self.n_trees):
+        def with_losses_counted() -> Iterator[TreeBatch]:
+            for batch in growth.regression.batches(self.n_trees):
                 losses.add(batch.trees, batch.in_bag)
                 yield batch
 
-        self.forest_, settings = growth.trees(watched()), growth.growth.settings
+        self.forest_, settings = growth.trees(with_losses_counted()), growth.regression.settings
         self.shuffle_loss_ = losses.by_column()
         self.mtry_, self.min_node_size_ = settings.mtry, settings.min_node_size
         self.n_rows_, self.n_events_ = len(data), int(follow_up(data.y).event.sum())
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        require(data.n_columns == self.n_features_in_, "the number of columns")
         return self.forest_.predict(data, len(self.forest_.trees))
 
-    def importance(self) -> Floats | None:
-        """How much worse a tree predicts its out-of-bag scores when a predictor is shuffled."""
-        return self.shuffle_loss_
 
     def describe(self) -> str:
-        facts = {
-            "Type of random forest": "survival",
-            "Number of trees": f"{len(self.forest_.trees):,}",
-            "Sample size": f"{self.n_rows_:,}",
-            "Events": f"{self.n_events_:,}",
-            "Columns tried at each split": f"{self.mtry_:,} of {self.n_features_in_:,}",
-            "Target node size": f"{self.min_node_size_:,}",
-            "Split rule": self.split_rule or "logrank",
-        }
-        return "\n".join(f"{name + ':':<31}{value}" for name, value in facts.items())
+        rule = self.split_rule or "logrank"
+        return self._summary({"Events": f"{self.n_events_:,}"}, {"Split rule": rule})
 
     def check_state(self) -> None:
         require(self.n_features_in_ == len(self.columns_), "the number of columns")

@@ -1,1 +1,0 @@
-"""Models of a right-censored time to an event."""
