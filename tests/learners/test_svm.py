@@ -14,8 +14,8 @@ from circumflex.core.state import round_trip
 from circumflex.learners import svm, svm_solver
 from circumflex.learners.svm import SvmClassifier, SvmRegressor
 from circumflex.learners.svm_solver import sigma_range, solve_dual
-from tests.support import dataset
 from circumflex.resampling.drawing import folds_within_fit
+from tests.support import dataset
 
 KERNELS = [
     ({"kernel": "linear"}, {"kernel": "linear"}),

@@ -16,8 +16,7 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners import mars_kernels as kernels
-from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.discriminant import Discriminants
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.irls import fit_logistic
@@ -48,7 +47,9 @@ class Mars(LinearScores, Learner):
 
     n_prune: int | None = parameter(None, "Most terms to keep, with the intercept", int, low=1)
     degree: int = parameter(1, "Most hinges in a product", low=1, high=10)
-    nk: int | None = parameter(None, "Most terms in the forward pass: 21 to 201", int, low=1, high=1000)
+    nk: int | None = parameter(
+        None, "Most terms in the forward pass: 21 to 201", int, low=1, high=1000
+    )
     thresh: float = parameter(0.001, "Least gain in R2 for another term", low=0, high=1)
 
     terms_: Terms
@@ -57,7 +58,6 @@ class Mars(LinearScores, Learner):
     stopped_because_: str
     r2_: float
     generalised_r2_: float
-
 
     def responses(self, data: Dataset) -> Floats:
         """(responses, rows): what the hinges are chosen to fit by least squares."""

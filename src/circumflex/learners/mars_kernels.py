@@ -183,8 +183,8 @@ def add_direction(
 ) -> bool:
     """Make `term` the orthonormal direction `index`, and take it out of `residuals`.
 
-    `combinations[:, index]` gets the direction as a sum of terms, and `effects[index]` the responses'
-    parts along it. False, with `residuals` untouched, if earlier terms already span this one.
+    `combinations[:, index]` gets the direction as a sum of terms, and `effects[index]` the
+    responses' parts along it. False, with `residuals` untouched, if earlier terms span this one.
     """
     direction = directions[index]
     for row in range(len(term)):

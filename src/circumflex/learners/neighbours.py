@@ -9,15 +9,12 @@ import numpy as np
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.preprocess.nearest import shortlists
-
 
 _CELLS_PER_CALL = 500_000_000
 
@@ -33,10 +30,6 @@ _FARTHEST = 1e300
 _step = kernel_with(allocates=False, inner=True)
 
 
-
-
-
-
 class Neighbours(Learner):
     """The vote, or the mean, of the `k` nearest training rows and of all tied with the last."""
 
@@ -48,7 +41,6 @@ class Neighbours(Learner):
     targets_: Floats
     copies_: Ints
     precedence_: Ints
-
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         require_rows(self.k, len(data))
@@ -130,6 +122,7 @@ class NeighboursRegressor(Neighbours):
     [15.0]
     """
 
+
 def require_rows(k: int, n_rows: int) -> None:
     if k > n_rows:
         raise CircumflexError(
@@ -149,7 +142,6 @@ def _runs(points: Floats, queries: Floats, k: int) -> Iterator[tuple[int, int, I
             yield low, min(low + step, done), starts[low - first :], listed
     for low in range(done, len(queries), step):
         yield low, min(low + step, len(queries)), nothing, nothing
-
 
 
 @kernel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,24 +14,20 @@ from scipy.special import expit
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import match_name
-from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.core.threads import in_threads
-from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.svm_solver import (
     KERNELS,
     Machine,
     Problem,
     Similarity,
-    estimate_sigma,
     distinct_problem,
+    estimate_sigma,
 )
 from circumflex.resampling.drawing import folds_within_fit
-from dataclasses import replace
-
 
 _INNER_FOLDS = 3
 
@@ -69,14 +65,15 @@ class Svm(Learner):
 
     kernel: str = parameter("radial", "The similarity of two rows", choices=KERNELS)
     C: float = parameter(1.0, "Cost of a row on the wrong side of the margin", above=0)
-    sigma: float | None = parameter(None, "Inverse width of the kernel; estimated if None", float, above=0)
+    sigma: float | None = parameter(
+        None, "Inverse width of the kernel; estimated if None", float, above=0
+    )
     degree: int = parameter(1, "Degree of the polynomial", low=1, high=100)
     scale: float = parameter(1.0, "Multiplier of the inner product", above=0)
     epsilon: float = parameter(0.1, "For regression, the error that costs nothing, in SDs", low=0)
     random_state: Any = parameter(0)
 
     solution_: Solution
-
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         (self.solution_,) = self.solve(data, [self.C], options)
@@ -89,7 +86,9 @@ class Svm(Learner):
         if not data.outcome.classes:
             outcome = Standardiser.of(data.y[:, None], ddof=1)
             targets, epsilon = outcome.apply(data.y[:, None])[:, 0], self.epsilon
-        problem, places = distinct_problem(self._similarity(data), scores, targets, epsilon, options.threads)
+        problem, places = distinct_problem(
+            self._similarity(data), scores, targets, epsilon, options.threads
+        )
         if outcome is None and options.probabilities:
             solved = _with_slopes(problem, places, data, costs, options)
             return [Solution(machine, inputs, None, slopes) for machine, slopes in solved]
@@ -220,8 +219,6 @@ def _square(upper: Floats, lower: Floats, n_classes: int) -> Floats:
     square = np.zeros((len(upper), n_classes, n_classes))
     square[:, first, second], square[:, second, first] = upper, lower
     return square
-
-
 
 
 def held_out_margins(machine: Machine, scores: Floats, y: Ints, n_classes: int) -> Floats:

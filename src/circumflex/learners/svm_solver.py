@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -172,7 +172,6 @@ class Machine:
     classes: Ints
     sizes: Ints
 
-
     def decide(self, scores: Floats) -> Floats:
         """(rows, pairs) decision values, positive for a pair's first class."""
         return np.concatenate([decisions for _, decisions in self.decide_in_blocks(scores)])
@@ -221,7 +220,6 @@ class Problem:
     copies: Ints
     epsilon: float | None
     matrix: Array | None
-
 
     def solve(self, cost: float) -> Machine:
         stop_if_cancelled()

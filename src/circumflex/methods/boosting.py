@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
+from circumflex.core.method import CLASSIFICATION, Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.core.outcome import OutcomeKind, Task
+from circumflex.core.outcome import OutcomeKind
 from circumflex.learners.boosting import with_catboost, with_lightgbm, with_xgboost
 from circumflex.learners.boosting.base import (
-    ADDITIVE,
     FOR_CLASSES,
-    MULTIPLICATIVE,
-    EarlyStopping,
     check_objective,
 )
 from circumflex.learners.boosting.libraries import import_library
 from circumflex.learners.boosting.with_lightgbm import (
-    Boosting,
     BoostingClassifier,
     BoostingRegressor,
 )
@@ -42,7 +38,6 @@ _LIGHTGBM_CANDIDATES = (
     (8, False, 50),
     (128, True, 5),
 )
-
 
 
 class Gbm(LearnerMethod):
@@ -70,7 +65,6 @@ class Gbm(LearnerMethod):
     shared = ("n_trees",)
     weights = missing_values = sparse = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(
             n_trees=range(50, 50 * length + 1, 50),
@@ -78,8 +72,6 @@ class Gbm(LearnerMethod):
             shrinkage=[0.1],
             n_min_obs_in_node=[10],
         )
-
-
 
     def check(self, data: Dataset, params: Params) -> None:
         import_library("lightgbm")
@@ -92,16 +84,11 @@ class Gbm(LearnerMethod):
         return longest.fit_dataset(train, options).predict_stages(test, stages)
 
 
-
-
-
-
 class _EarlyStopped(LearnerMethod):
     """What the three share. The only `shared` parameter is the number of rounds."""
 
     weights = missing_values = categories = offset = True
     package: str
-
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         if (objective := fixed.get("objective")) is None:
@@ -112,7 +99,6 @@ class _EarlyStopped(LearnerMethod):
         """The rounds come first, and a fit that stops early counts as the longest."""
         (rounds,) = self.shared
         return params[rounds] or math.inf, *super().complexity(params)
-
 
     def check(self, data: Dataset, params: Params) -> None:
         import_library(self.package)
@@ -181,7 +167,6 @@ class Lightgbm(_EarlyStopped):
         return ranges
 
 
-
 class XgbTree(_EarlyStopped):
     """XGBoost, with caret's parameters and default grid. It needs the extra `xgboost`. One fit
     serves every `nrounds`, and with `params={"nrounds": None}` it stops early as `lightgbm` does.
@@ -213,8 +198,6 @@ class XgbTree(_EarlyStopped):
         )
 
 
-
-
 class Catboost(_EarlyStopped):
     """CatBoost, under its own parameters. It needs the extra `catboost`. It stops early as
     `lightgbm` does, and the default grid tries depths of 4, 6 and 8. It reads each category by
@@ -235,5 +218,3 @@ class Catboost(_EarlyStopped):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(depth=[6, 4, 8, 3, 5, 7, 2, 9, 1, 10][:length])
-
-

@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, count, listing
-from circumflex.core.method import Method, Parameter, Params, Range, Ranges, cross
+from circumflex.core.method import Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
 from circumflex.learners.forest.estimators import (
@@ -22,18 +22,14 @@ from circumflex.learners.forest.estimators import (
     default_node_size,
     split_rules,
 )
-from circumflex.learners.survival.forest import SurvivalForest
+from circumflex.learners.forest.survival import SurvivalForest
 from circumflex.learners.trees.inference import (
-    InferenceForest,
     InferenceForestClassifier,
     InferenceForestRegressor,
     pool_leaves,
 )
-from circumflex.outcomes.survival import SURVIVAL
 from circumflex.methods.base import LearnerMethod
-
-
-
+from circumflex.outcomes.survival import SURVIVAL
 
 
 class _ForestMethod(LearnerMethod):
@@ -41,8 +37,6 @@ class _ForestMethod(LearnerMethod):
     shared = ("n_trees",)
     weights = True
     out_of_bag = True
-
-
 
     def check(self, data: Dataset, params: Params) -> None:
         if (params["mtry"] or 0) > data.n_columns:
@@ -112,7 +106,6 @@ class Ranger(_ForestMethod):
     parameters = Forest.parameters("mtry", "split_rule", "min_node_size", "n_trees")
     tasks = (*Method.tasks, *SURVIVAL, "quantiles")
 
-
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
@@ -156,13 +149,11 @@ class Cforest(LearnerMethod):
     simplest_by = ("mtry", "-min_bucket", "-min_split", "n_trees")
     weights = missing_values = categories = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(mtry=_mtry_values(data, length))
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"mtry": Range(1, data.n_columns)}
-
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Method, Params, Range, Ranges, cross
+from circumflex.core.method import Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.core.outcome import Task
 from circumflex.learners.neighbours import (
-    Neighbours,
     NeighboursClassifier,
     NeighboursRegressor,
     require_rows,
@@ -35,14 +32,12 @@ class Knn(LearnerMethod):
     shared = ("k",)
     needs_scaling = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         largest = min(2 * length + 3, max(len(data) // 2, 1))
         return cross(k=range(1, largest + 1, 2)[-length:])
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"k": Range(1, max(len(data) // 3, 1))}
-
 
     def check(self, data: Dataset, params: Params) -> None:
         require_rows(params["k"], len(data))

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import CLASSIFICATION, Method, Parameter, Params, Range, Ranges, cross
+from circumflex.core.method import CLASSIFICATION, Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.core.outcome import Task
-from circumflex.learners.mars import FlexibleDiscriminant, Mars, MarsClassifier, MarsRegressor
+from circumflex.learners.mars import FlexibleDiscriminant, MarsClassifier, MarsRegressor
 from circumflex.methods.base import LearnerMethod
 
 
@@ -29,7 +28,6 @@ class Earth(LearnerMethod):
     learners = MarsClassifier, MarsRegressor
     shared = ("n_prune",)
     weights = True
-
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         sizes = np.linspace(2, self._most_terms(data, fixed), length)
@@ -60,7 +58,6 @@ class Fda(Earth):
     learners = (FlexibleDiscriminant,)
     tasks = CLASSIFICATION
     weights = False
-
 
 
 class PrunedByGcv(Method):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Method, Params, Range, Ranges, cross
+from circumflex.core.method import Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
 from circumflex.learners.svm import (
@@ -16,8 +19,6 @@ from circumflex.learners.svm import (
 )
 from circumflex.learners.svm_solver import estimate_sigma, sigma_range
 from circumflex.methods.base import LearnerMethod
-import numpy as np
-from dataclasses import replace
 
 
 class _SvmMethod(LearnerMethod):
@@ -30,8 +31,6 @@ class _SvmMethod(LearnerMethod):
     def build(self, params: Params, task: Task) -> Any:
         return super().build(params | {"kernel": self.kernel}, task)
 
-
-
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
@@ -39,8 +38,6 @@ class _SvmMethod(LearnerMethod):
         solutions = learner.solve(train, [params["C"] for params in candidates], options)
         n_classes = train.outcome.n_classes
         return Prediction.stack([each.predict(test.x, n_classes) for each in solutions])
-
-
 
 
 class SvmLinear(_SvmMethod):
@@ -103,13 +100,16 @@ class SvmPoly(_SvmMethod):
     label = "Support Vector Machine with a Polynomial Kernel"
     kernel = "polynomial"
     parameters = Svm.parameters("degree", "scale", "C", "epsilon")
-    search_space = {"degree": Range(1, 3), "scale": Range(1e-5, 2, log=True), **_SvmMethod.search_space}
+    search_space = {
+        "degree": Range(1, 3),
+        "scale": Range(1e-5, 2, log=True),
+        **_SvmMethod.search_space,
+    }
     simplest_by = ("degree", "C", "scale")
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         scales = [10.0 ** (power - 3) for power in range(length)]
         return cross(degree=range(1, min(length, 3) + 1), scale=scales, C=_costs(length))
-
 
 
 class SvmLinear2(SvmLinear):
@@ -127,12 +127,10 @@ class SvmLinear2(SvmLinear):
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(cost=_costs(length))
 
-
     def random_grid(
         self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
     ) -> list[Params]:
         return cross(cost=(2 ** rng.uniform(-5, 10, length)).tolist())
-
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import (
     CLASSIFICATION,
     REGRESSION,
-    Method,
-    Parameter,
     Params,
     Range,
     Ranges,
     cross,
 )
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.core.outcome import Task
 from circumflex.learners.rules.c50 import BoostingRun, C50Booster, C50Classifier, predict_trials
 from circumflex.learners.rules.cubist import CubistRegressor
 from circumflex.learners.trees.cart import (
@@ -33,13 +30,10 @@ from circumflex.learners.trees.cart import (
 from circumflex.learners.trees.inference import (
     InferenceClassifier,
     InferenceRegressor,
-    InferenceTree,
 )
 from circumflex.methods.base import LearnerMethod
-import pandas as pd
 
 _DEEPEST = 30
-
 
 
 class Rpart(LearnerMethod):
@@ -64,7 +58,6 @@ class Rpart(LearnerMethod):
     shared = ("cp",)
     weights = missing_values = categories = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         if "cp" in fixed:
             return [{}]
@@ -75,7 +68,6 @@ class Rpart(LearnerMethod):
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return {"cp": self._cp_values(data, fixed).tolist()}
-
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -96,8 +88,6 @@ class Rpart(LearnerMethod):
         return values
 
 
-
-
 class Rpart2(LearnerMethod):
     """The tree of `rpart`, tuned by `max_depth`. The default grid is caret's: the first numbers of
     splits in the cp table of a full tree. One tree serves every depth.
@@ -114,14 +104,11 @@ class Rpart2(LearnerMethod):
     shared = ("max_depth",)
     weights = missing_values = categories = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         if "max_depth" in fixed:
             return [{}]
         n_splits = np.unique(_full_cp_table(data, fixed)["nsplit"].to_numpy().clip(1, _DEEPEST)[1:])
         return cross(max_depth=n_splits[:length].tolist() or [1])
-
-
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -150,11 +137,8 @@ class Ctree(LearnerMethod):
     shared = ("min_criterion",)
     weights = missing_values = categories = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(min_criterion=np.linspace(0.99, 0.01, length).round(10).tolist())
-
-
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -184,11 +168,8 @@ class Cubist(LearnerMethod):
     tasks = REGRESSION
     weights = missing_values = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(committees=[1, 10, 20], neighbors=[0, 5, 9])
-
-
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -221,12 +202,9 @@ class C50(LearnerMethod):
     tasks = CLASSIFICATION
     weights = missing_values = True
 
-
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         trials = [1, *range(10, 101, 10)][:length]
         return cross(trials=trials, model=["tree", "rules"], winnow=[False, True])
-
-
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

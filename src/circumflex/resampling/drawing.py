@@ -217,9 +217,9 @@ def inner_split(data: Dataset, share: float, seed: int) -> tuple[Ints, Ints]:
         held = draw_partitions(bands, None, 1 - share, 1, rng).copies[0] == 0
     return np.flatnonzero(~held[units]), np.flatnonzero(held[units])
 
+
 def folds_within_fit(units: Ints, y: Ints, n_folds: int, seed: int) -> Ints:
     """A fold for each of one fit's rows. Units stay whole, and each class is spread evenly."""
     _, firsts, unit_of = np.unique(units, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), y[firsts]))
     return np.asarray(order.argsort()[unit_of] % n_folds)
-

@@ -13,17 +13,16 @@ from scipy.special import expit, logsumexp
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.method import Parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.running import clock, note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Learner, parameter
 from circumflex.learners.boosting.libraries import knowing_only, no_trees
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.stored import COLUMN, Trees, tree_contributions
 from circumflex.resampling.drawing import inner_split
-from circumflex.learners.base import parameter
-from circumflex.core.method import Parameter
 
 MOST_ROUNDS = 5_000
 ROUNDS_WITHOUT_VALIDATION = 100
@@ -90,7 +89,9 @@ class EarlyStopping(BoostedTrees):
 
     #: A subclass declares it again, with the choices that its library has.
     objective: str | None = parameter(None)
-    tweedie_variance_power: float = parameter(1.5, "From 1 (Poisson) towards 2 (gamma)", low=1, high=1.999)
+    tweedie_variance_power: float = parameter(
+        1.5, "From 1 (Poisson) towards 2 (gamma)", low=1, high=1.999
+    )
     early_stopping_rounds: int = parameter(50, "Rounds without a gain before it stops", low=1)
     validation_fraction: float = parameter(0.15, "Share of rows to stop by", above=0, high=0.5)
     random_state: Any = parameter(0)
@@ -98,7 +99,9 @@ class EarlyStopping(BoostedTrees):
     @classmethod
     def parameters(cls, *names: str) -> tuple[Parameter, ...]:
         """The library's own come first, and then those declared here."""
-        return tuple(sorted(super().parameters(*names), key=lambda p: p.name in vars(EarlyStopping)))
+        return tuple(
+            sorted(super().parameters(*names), key=lambda p: p.name in vars(EarlyStopping))
+        )
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions

@@ -16,7 +16,12 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.boosting.base import EarlyStopping, Rounds, unordered_columns
+from circumflex.learners.boosting.base import (
+    EarlyStopping,
+    Rounds,
+    rounds_parameter,
+    unordered_columns,
+)
 from circumflex.learners.boosting.libraries import (
     SinglePrecision,
     double_cuts,
@@ -27,7 +32,6 @@ from circumflex.learners.boosting.libraries import (
     threads_for,
 )
 from circumflex.learners.trees.stored import Trees, pack_sets
-from circumflex.learners.boosting.base import rounds_parameter
 
 OBJECTIVES = {
     "regression": "RMSE",
@@ -54,7 +58,9 @@ class CatBoost(EarlyStopping):
     rsm: float = parameter(1.0, "Share of columns drawn for each level", above=0, high=1)
     random_strength: float = parameter(1.0, "Noise added to the splits' scores", low=0)
     border_count: int = parameter(254, "Most cuts in a column", low=1, high=65_535)
-    one_hot_max_size: int = parameter(2, "Up to this many levels, split one from the rest", low=1, high=255)
+    one_hot_max_size: int = parameter(
+        2, "Up to this many levels, split one from the rest", low=1, high=255
+    )
     objective: str | None = parameter(None, "The loss", str, choices=tuple(OBJECTIVES))
     # Not offered, since none of its objectives has a power.
     tweedie_variance_power: float = parameter(1.5)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,21 @@ from scipy.sparse import csr_matrix, issparse
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import count
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.boosting.base import (
+    ADDITIVE,
+    FOR_CLASSES,
+    MULTIPLICATIVE,
     BoostedTrees,
     EarlyStopping,
     Loss,
     Rounds,
     quantiles_of,
+    rounds_parameter,
     unordered_columns,
     weighted_rows,
 )
@@ -37,8 +41,6 @@ from circumflex.learners.boosting.libraries import (
     threads_for,
 )
 from circumflex.learners.trees.stored import COLUMN, MISSING_SIDE, Trees
-from circumflex.learners.boosting.base import rounds_parameter
-from circumflex.learners.boosting.base import ADDITIVE, FOR_CLASSES, MULTIPLICATIVE
 
 _MOST_COLUMNS_SHOWN = 10
 # A larger table's bins come from a sample, and so depend on the fit's seed.
@@ -81,7 +83,6 @@ class Boosting(BoostedTrees):
 
     #: The fall in loss at each column's splits.
     gains_: Floats
-
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         rows = weighted_rows(data)
@@ -222,20 +223,33 @@ class LightGbm(EarlyStopping):
     learning_rate: float = parameter(0.05, "Learning rate", above=0, high=1)
     num_leaves: int = parameter(16, "Most leaves in a tree", low=2, high=131_072)
     max_depth: int = parameter(-1, "Most levels in a tree; -1 for any", low=-1, high=10_000)
-    min_data_in_leaf: int | None = parameter(None, "Least rows in a leaf, roughly; 20, or fewer below 400 rows", int, low=1)
-    min_sum_hessian_in_leaf: float = parameter(0.001, "Least curvature of the loss in a leaf", low=0)
+    min_data_in_leaf: int | None = parameter(
+        None, "Least rows in a leaf, roughly; 20, or fewer below 400 rows", int, low=1
+    )
+    min_sum_hessian_in_leaf: float = parameter(
+        0.001, "Least curvature of the loss in a leaf", low=0
+    )
     min_gain_to_split: float = parameter(0.0, "Least gain of a split", low=0)
-    feature_fraction: float | None = parameter(None, "Share of columns for each tree; 0.7, but at least 5", float, above=0, high=1)
+    feature_fraction: float | None = parameter(
+        None, "Share of columns for each tree; 0.7, but at least 5", float, above=0, high=1
+    )
     bagging_fraction: float = parameter(0.8, "Share of rows drawn for each tree", above=0, high=1)
     extra_trees: bool = parameter(False, "Try one random cut in each column")
     lambda_l1: float = parameter(0.0, "L1 penalty on the leaves", low=0)
     lambda_l2: float = parameter(1.0, "L2 penalty on the leaves", low=0)
     max_bin: int = parameter(255, "Most bins in a column", low=2, high=65_535)
-    cat_smooth: float | None = parameter(None, "Rows' worth of smoothing when levels are ranked; 10, or less for small levels", float, low=0)
+    cat_smooth: float | None = parameter(
+        None,
+        "Rows' worth of smoothing when levels are ranked; 10, or less for small levels",
+        float,
+        low=0,
+    )
     cat_l2: float = parameter(10.0, "Further L2 penalty in a split by levels", low=0)
     min_data_per_group: int = parameter(20, "Least rows in a set of levels", low=1)
     max_cat_to_onehot: int = parameter(4, "Up to this many levels, split one from the rest", low=1)
-    objective: str | None = parameter(None, "The loss", str, choices=ADDITIVE + MULTIPLICATIVE + FOR_CLASSES)
+    objective: str | None = parameter(
+        None, "The loss", str, choices=ADDITIVE + MULTIPLICATIVE + FOR_CLASSES
+    )
 
     def grow(
         self, train: Dataset, validation: Dataset | None, rounds: Rounds, options: FitOptions

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -14,7 +13,12 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.boosting.base import EarlyStopping, Rounds, unordered_columns
+from circumflex.learners.boosting.base import (
+    EarlyStopping,
+    Rounds,
+    rounds_parameter,
+    unordered_columns,
+)
 from circumflex.learners.boosting.libraries import (
     LARGEST_STEP,
     SinglePrecision,
@@ -25,7 +29,6 @@ from circumflex.learners.boosting.libraries import (
     threads_for,
 )
 from circumflex.learners.trees.stored import Trees, pack_sets
-from circumflex.learners.boosting.base import rounds_parameter
 
 OBJECTIVES = {
     "regression": "reg:squarederror",
@@ -47,7 +50,9 @@ class XgBoost(EarlyStopping):
     max_depth: int = parameter(6, "Most levels in a tree", low=1, high=100)
     eta: float = parameter(0.3, "Learning rate", above=0, high=1)
     gamma: float = parameter(0.0, "Least gain of a split", low=0)
-    colsample_bytree: float = parameter(1.0, "Share of columns drawn for each tree", above=0, high=1)
+    colsample_bytree: float = parameter(
+        1.0, "Share of columns drawn for each tree", above=0, high=1
+    )
     min_child_weight: float = parameter(1.0, "Least curvature of the loss in a leaf", low=0)
     subsample: float = parameter(1.0, "Share of rows drawn for each tree", above=0, high=1)
     objective: str | None = parameter(None, "The loss", str, choices=tuple(OBJECTIVES))

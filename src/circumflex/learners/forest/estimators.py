@@ -11,12 +11,11 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, match_name
+from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.forest.grower import TreeSettings
 from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, Votes
 from circumflex.learners.trees.stored import Trees, tree_contributions
@@ -26,16 +25,10 @@ _MOST_CLASSES_SHOWN = 20
 _CELLS_AT_ONCE = 4_000_000
 
 
-
-
-
-
-
-
 class RandomForest(Learner):
     """What the forests of every outcome share. A weight is a row's relative chance of a draw."""
 
-    importance_is_held_out: ClassVar[bool] = True
+    importance_is_held_out = True
 
     n_trees: int = parameter(500, "Number of trees", low=1, high=1_000_000)
     mtry: int | None = parameter(None, "Number of columns drawn at each split", int, low=1)
@@ -137,7 +130,6 @@ class Forest(RandomForest):
         if self.outcome_.kind != "regression":
             return None
         return tree_contributions(self.trees_, x, background, weights, players) / len(self.trees_)
-
 
     def describe(self) -> str:
         facts = {"Split rule": self.split_rule_}

@@ -6,30 +6,29 @@ training row weighted by how much of that row's leaves it fills (Hothorn and oth
 """
 
 from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+
 import numpy as np
 from scipy import sparse
+
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import match_name
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import SurvivalLearner
-from circumflex.learners.forest.estimators import ForestRegressor, default_mtry, default_node_size, split_rules
-from circumflex.learners.forest.growth import ShuffleLosses, TreeBatch
+from circumflex.learners.forest.estimators import (
+    RandomForest,
+)
+from circumflex.learners.forest.grower import TreeSettings
+from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, TreeBatch
 from circumflex.learners.linear.cox import require_events
 from circumflex.learners.trees.stored import Trees
 from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, follow_up
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
-from circumflex.learners.forest.estimators import RandomForest
-from circumflex.learners.forest.growth import ForestGrowth
-from circumflex.learners.forest.grower import TreeSettings
-from circumflex.learners.base import SurvivalLearner
-
 
 #: With more distinct times of events, a curve falls only at this many of their quantiles.
 _MOST_KNOTS = 250
@@ -162,11 +161,8 @@ class SurvivalForest(SurvivalLearner, RandomForest):
     True
     """
 
-    importance_is_held_out = True
-
     forest_: SurvivalTrees
     n_events_: int
-
 
     def growth(self, data: Dataset, options: FitOptions) -> SurvivalGrowth:
         return SurvivalGrowth(data, self._settings(data), options)
@@ -187,7 +183,6 @@ class SurvivalForest(SurvivalLearner, RandomForest):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.forest_.predict(data, len(self.forest_.trees))
-
 
     def describe(self) -> str:
         rule = self.split_rule or "logrank"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from circumflex.core.errors import count, listing
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.base import Learner
 from circumflex.learners.compiled import kernel
 from circumflex.learners.rules.conditions import (
     LONE,
@@ -30,7 +30,6 @@ from circumflex.learners.rules.conditions import (
 )
 from circumflex.learners.rules.gain_ratio import GainRatioGrower
 from circumflex.learners.trees.tree import Tree, first_above
-from typing import Any
 from circumflex.resampling.drawing import folds_within_fit
 
 _MOST_LINES_PRINTED = 400
@@ -64,14 +63,15 @@ class C50Classifier(Classifier):
     model: str = parameter("tree", "Trees, or sets of rules", choices=("tree", "rules"))
     winnow: bool = parameter(False, "Whether to drop unhelpful columns first")
     min_cases: int = parameter(2, "Fewest rows on each side of a split", low=1)
-    confidence: float = parameter(0.25, "R's CF: the smaller, the more is pruned", above=0, high=0.5)
+    confidence: float = parameter(
+        0.25, "R's CF: the smaller, the more is pruned", above=0, high=0.5
+    )
     random_state: Any = parameter(0)
 
     members_: list[Member]
     #: The columns that winnowing left.
     allowed_: Bools
     is_flag_: Bools
-
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         booster = C50Booster(data, self.min_cases, self.confidence)
@@ -432,5 +432,3 @@ def predict_trials(members: Sequence[Member], data: Dataset, trials: Sequence[in
             found[number] = shares if number == 1 else votes / votes.sum(axis=1, keepdims=True)
     stacked = np.array([found[number] for number in wanted])
     return Prediction.from_probabilities(stacked[..., : data.outcome.n_classes])
-
-

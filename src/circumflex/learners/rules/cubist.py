@@ -12,13 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Learner, parameter
 from circumflex.learners.compiled import kernel
 from circumflex.learners.rules.conditions import (
     LONE,
@@ -36,8 +36,6 @@ from circumflex.learners.rules.model_tree import (
     group_rows,
     smooth,
 )
-from circumflex.learners.base import parameter
-from circumflex.core.arrays import blocks
 
 #: Distances count in this many standard deviations, and a neighbour weighs 1 / (distance + 0.5).
 _DEVIATIONS, _NEAREST = 5.0, 0.5
@@ -62,8 +60,12 @@ class CubistRegressor(Learner):
     takes_missing_values = True
 
     committees: int = parameter(1, "Number of rule sets that are averaged", low=1, high=100)
-    neighbors: int = parameter(0, "Number of training rows that correct a prediction", low=0, high=9)
-    extrapolation: float = parameter(1.0, "How far a rule may predict past its rows' outcomes, as a share of their range", low=0)
+    neighbors: int = parameter(
+        0, "Number of training rows that correct a prediction", low=0, high=9
+    )
+    extrapolation: float = parameter(
+        1.0, "How far a rule may predict past its rows' outcomes, as a share of their range", low=0
+    )
 
     members_: list[LinearRules]
     #: What stands in for a missing value.
@@ -77,7 +79,6 @@ class CubistRegressor(Learner):
     units_: Floats
     #: The mean distance between training rows. No neighbour lies further off.
     reach_: float
-
 
     @property
     def holds_rows(self) -> str:

@@ -58,12 +58,15 @@ class Cart(TreeLearner):
     cut_midway = True
 
     cp: float = parameter(0.01, "Share of the root's error that a split must remove", low=0)
-    min_split: int | None = parameter(None, "Fewest rows in a node to split: 20, or 3 x min_bucket", int, low=1)
-    min_bucket: int | None = parameter(None, "Fewest rows in a leaf: a third of min_split", int, low=1)
+    min_split: int | None = parameter(
+        None, "Fewest rows in a node to split: 20, or 3 x min_bucket", int, low=1
+    )
+    min_bucket: int | None = parameter(
+        None, "Fewest rows in a leaf: a third of min_split", int, low=1
+    )
     max_depth: int = parameter(30, "Most splits between the root and a leaf", low=1, high=100)
 
     importance_: Floats
-
 
     def grow(self, data: Dataset, new_x: Floats | None = None) -> tuple[Tree, Floats]:
         """A tree to prune at `cp` or more, and its rules' gains. See `CartGrower` for `new_x`."""

@@ -15,7 +15,7 @@ their class shares (Coppersmith, Hong and Hosking, 1999).
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.learners.compiled import AHEAD, kernel, prefetch
+from circumflex.learners.compiled import AHEAD, kernel, kernel_with, prefetch
 from circumflex.learners.trees.frontier import (
     COUNT,
     MISSING,
@@ -27,7 +27,6 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
 )
-from circumflex.learners.compiled import kernel_with
 
 MOST_LEVELS_TRIED = 16
 _POWER_STEPS = 30

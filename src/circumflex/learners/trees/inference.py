@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -17,8 +18,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, parameter
-from circumflex.learners.base import Learner
+from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.frontier import (
     COUNT,
@@ -33,7 +33,6 @@ from circumflex.learners.trees.frontier import (
 )
 from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
 from circumflex.learners.trees.tree import MOST_NODES_PRINTED, Tree, TreeLearner, Visit
-from typing import Any
 
 _LEAST_SHARE = 0.01
 
@@ -54,7 +53,6 @@ class InferenceTree(TreeLearner):
     max_depth: int = parameter(100, "Most splits between the root and a leaf", low=1, high=100)
 
     criteria_: Floats
-
 
     def grow(self, data: Dataset) -> Tree:
         """A tree to prune at `min_criterion` or more."""
@@ -165,7 +163,6 @@ class InferenceForest(Learner):
 
     #: Each holds the trees that grew side by side.
     batches_: list[Tree]
-
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         self.batches_ = list(self.grow(data, options.seed))

@@ -177,7 +177,6 @@ class Trees:
     def _last_column(self) -> int:
         return int(max(self.columns.max(initial=-1), self.rules.table[:, COLUMN].max(initial=-1)))
 
-
     @functools.cached_property
     def _on_used_columns(self) -> tuple[Ints, Trees]:
         """The columns that the rules read, and these trees for a matrix of only those."""
@@ -278,8 +277,6 @@ def tree_contributions(
         both[-1] = row
         _add_contributions(trees.roots, *trees.arrays, both, weights, players, own)
     return values
-
-
 
 
 @_inlined
