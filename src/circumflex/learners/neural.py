@@ -19,6 +19,7 @@ from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.linear.least_squares import distinct_rows
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.neural_training import Objective, train
+from circumflex.resampling.drawing import bootstrap_rows
 
 _START_RANGE = 0.7
 
@@ -157,7 +158,7 @@ class AveragedNetworks(_OneHiddenLayer):
         self.members_ = []
         for repeat in range(self.repeats):
             seed = derive_seed(options.seed, repeat)
-            rows = _bootstrap(data, derive_seed(seed, "rows")) if self.bag else data
+            rows = data.take(bootstrap_rows(data, derive_seed(seed, "rows"))) if self.bag else data
             network = kind(self.size, self.decay, self.max_iter)
             self.members_.append(network.fit_dataset(rows, FitOptions(seed)))
 
@@ -205,8 +206,3 @@ class AveragedNetworksRegressor(AveragedNetworks):
     >>> model.predict([[1]]).round(-1).tolist()
     [500.0]
     """
-
-
-def _bootstrap(data: Dataset, seed: int) -> Dataset:
-    counted = np.flatnonzero(data.weights_or_ones)
-    return data.take(np.random.default_rng(seed).choice(counted, len(counted)))

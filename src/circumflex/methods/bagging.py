@@ -19,6 +19,8 @@ from circumflex.core.running import stop_if_cancelled
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
 from circumflex.methods.registry import built_in_method, get_method
+from circumflex.methods.splines import PrunedByGcv
+from circumflex.resampling.drawing import bootstrap_rows
 
 _N_BAGS = Parameter("n_bags", 25, "Number of bootstrap samples", int, low=1, high=100_000)
 
@@ -94,12 +96,10 @@ class Bag(Wrapper):
         self, data: Dataset, params: Params, options: FitOptions
     ) -> Iterator[tuple[Ints, FitOptions]]:
         needed = self.aggregate != "vote" and self.inner.probabilities
-        counted = np.flatnonzero(data.weights_or_ones)
         for member in range(params["n_bags"]):
             stop_if_cancelled()
             seed = derive_seed(options.seed, member)
-            rows = np.sort(np.random.default_rng(seed).choice(counted, len(counted)))
-            yield rows, FitOptions(seed, options.threads, needed)
+            yield bootstrap_rows(data, seed), FitOptions(seed, options.threads, needed)
 
     def _combined(
         self,
@@ -179,6 +179,18 @@ class BagFda(Bag):
 
     def __init__(self) -> None:
         super().__init__(built_in_method("fda"), 50, "mean")
+
+
+class BagEarthGcv(PrunedByGcv, BagEarth):
+    """`bagEarth`, with `n_prune` left to generalised cross-validation."""
+
+    name = "bagEarthGCV"
+
+
+class BagFdaGcv(PrunedByGcv, BagFda):
+    """`bagFDA`, with `n_prune` left to generalised cross-validation."""
+
+    name = "bagFDAGCV"
 
 
 @storable("bagged_model")

@@ -86,10 +86,10 @@ ALIASES = {
 #: caret's names for one of our methods with another default grid, or for fewer tasks.
 VARIANTS = {
     "simpls": "penalised:Simpls",
-    "svmLinear2": "variants:SvmLinear2",
-    "gcvEarth": "variants:GcvEarth",
-    "bagEarthGCV": "variants:BagEarthGcv",
-    "bagFDAGCV": "variants:BagFdaGcv",
+    "svmLinear2": "svm:SvmLinear2",
+    "gcvEarth": "splines:GcvEarth",
+    "bagEarthGCV": "bagging:BagEarthGcv",
+    "bagFDAGCV": "bagging:BagFdaGcv",
 }
 
 _registered: dict[str, Method] = {}

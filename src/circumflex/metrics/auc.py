@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, dense_ranks
-from circumflex.metrics.inference import Estimate, bootstrap_counts
+from circumflex.metrics.inference import Estimate
 from circumflex.metrics.predicted_rows import ScoredRows
+from circumflex.resampling.drawing import bootstrap_counts
 
 _GROUP_RESAMPLES = 1000
 _BLOCK_CELLS = 2**21

@@ -20,9 +20,10 @@ from numpy.random import Generator
 from scipy.special import expit, logit, stdtrit
 
 from circumflex.core.arrays import Floats, Ints, dense_ranks
-from circumflex.metrics.inference import LEVEL, bootstrap_counts
+from circumflex.metrics.inference import LEVEL
 from circumflex.metrics.metric import Metric, score_all, score_reweighted
 from circumflex.metrics.predicted_rows import PredictedRows
+from circumflex.resampling.drawing import bootstrap_counts
 
 _MOST_DRAWS, _FEWEST_DRAWS = 400, 60
 _FEWEST_CANDIDATES = 8
@@ -122,6 +123,7 @@ def interaction(
     n_rows = len(some)
     shuffles = rng.permuted(np.tile(np.arange(n_rows), (_N_DRAWS, 1)), axis=1)
     shuffled = score_all([metric], replace(some, prediction=some.prediction[shuffles]))
+    # As `bootstrap_counts` gives, from the stream that released seeded results were drawn from.
     copies = rng.multinomial(n_rows, np.full(n_rows, 1 / n_rows), _N_DRAWS)
     drawn = score_reweighted(metric, some.stacked(), copies)
     shuffled, drawn = shuffled[np.isfinite(shuffled)], drawn[np.isfinite(drawn)]

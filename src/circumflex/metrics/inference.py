@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.resampling.splits import Split
 
@@ -133,9 +133,3 @@ def holm(p_values: Floats) -> Floats:
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(n_tests, 0, -1))
     return np.asarray(np.minimum(adjusted, 1))
-
-
-def bootstrap_counts(n_units: int, n_draws: int, rng: np.random.Generator) -> Ints:
-    """(draws, units): how many copies of each row or group there are in each bootstrap sample."""
-    drawn = rng.integers(n_units, size=(n_draws, n_units)) + n_units * np.arange(n_draws)[:, None]
-    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)

@@ -15,6 +15,7 @@ from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.preprocess.base import divisors, means
 from circumflex.preprocess.imputers import ADD_INDICATOR, Imputer
+from circumflex.resampling.drawing import bootstrap_counts
 
 if TYPE_CHECKING:
     from circumflex.learners.trees.stored import Trees
@@ -99,8 +100,8 @@ class BagImpute(Imputer):
         trees = []
         for _ in range(self.n_trees):
             stop_if_cancelled()
-            bag = rng.choice(known, min(len(known), _MOST_ROWS))
-            rows, copies = np.unique(bag, return_counts=True)
+            counts = bootstrap_counts(len(known), 1, rng, min(len(known), _MOST_ROWS))[0]
+            rows, copies = known[counts > 0], counts[counts > 0]
             grown = grower(
                 min_samples_leaf=max(1, min(_LEAST_LEAF, len(rows) // 4)),
                 max_leaf_nodes=_MOST_LEAVES,

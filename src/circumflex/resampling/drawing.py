@@ -23,11 +23,6 @@ def generator(seed: int | None) -> Generator:
     return np.random.default_rng(None if seed is None else derive_seed(seed, "resamples"))
 
 
-def codes(values: Array) -> Ints:
-    """Each value's rank among the distinct ones."""
-    return np.unique(values, return_inverse=True)[1]
-
-
 def number_strata(values: Floats, n_bands: int) -> Ints:
     """Bands between quantiles. A few values that repeat, such as 0 and 1, are classes."""
     known = np.sort(values[np.isfinite(values)])
@@ -101,10 +96,55 @@ def draw_bootstraps(units: Ints, times: int, rng: Generator) -> CountedRows:
     copies = np.empty((times, len(units)), np.uint8)
     for sample in copies:
         drawn = np.ones(n_units, np.int64)
+        # A sample that has every unit would hold nothing out.
         while drawn.all():
-            drawn = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
+            drawn = bootstrap_counts(n_units, 1, rng)[0]
         sample[:] = drawn[units]
     return CountedRows(copies)
+
+
+def bootstrap_counts(n_units: int, n_samples: int, rng: Generator, size: int | None = None) -> Ints:
+    """(samples, units): how many copies of each row or group there are in each bootstrap sample.
+
+    A sample has `size` draws; by default, as many as there are units.
+    """
+    drawn = rng.integers(n_units, size=(n_samples, size or n_units))
+    drawn += n_units * np.arange(n_samples)[:, None]
+    return np.bincount(drawn.ravel(), minlength=n_samples * n_units).reshape(n_samples, n_units)
+
+
+def bootstrap_rows(data: Dataset, seed: int) -> Ints:
+    """The ascending positions of one bootstrap sample of the rows that have weight."""
+    weighted = np.flatnonzero(data.weights_or_ones)
+    return weighted.repeat(bootstrap_counts(len(weighted), 1, np.random.default_rng(seed))[0])
+
+
+def inner_split(data: Dataset, share: float, seed: int) -> tuple[Ints, Ints]:
+    """The positions to fit on, and about a `share` to validate on; none if all are one unit.
+
+    Groups and the copies of a bootstrap row stay on one side. With times, the latest validate.
+    """
+    _, first, units = np.unique(data.units, return_index=True, return_inverse=True)
+    if data.time is not None:
+        last = np.full(len(first), -np.inf)
+        np.maximum.at(last, units, data.time)
+        ends = np.unique(last)
+        cut = np.quantile(last[units], 1 - share, method="lower")
+        held = last > (cut if len(ends) < 2 else min(cut, ends[-2]))
+    elif len(first) < 2:
+        held = np.zeros(len(first), dtype=bool)
+    else:
+        bands = strata(data.outcome.strata(data.y)[first], QUARTILES)
+        rng = generator(seed)
+        held = draw_partitions(bands, None, 1 - share, 1, rng).copies[0] == 0
+    return np.flatnonzero(~held[units]), np.flatnonzero(held[units])
+
+
+def folds_within_fit(units: Ints, y: Ints, n_folds: int, seed: int) -> Ints:
+    """A fold for each of one fit's rows. Units stay whole, and each class is spread evenly."""
+    _, firsts, unit_of = np.unique(units, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), y[firsts]))
+    return np.asarray(order.argsort()[unit_of] % n_folds)
 
 
 def _training_sizes(sizes: Ints, p: float, rng: Generator) -> Ints:
@@ -136,7 +176,7 @@ class _Balance:
 
     The units that weigh most in some stratum are placed one by one, where they keep the
     squared deviation from the shares smallest. The others are too light to upset the
-    balance, and are dealt out beforehand.
+    balance, and are shared out in turn beforehand.
     """
 
     def __init__(self, strata: Ints, units: Ints) -> None:
@@ -161,7 +201,7 @@ class _Balance:
             light = light[
                 np.lexsort((_narrow(self.sizes[light]), _narrow(self.main_stratum[light])))
             ]
-            part[light] = self._deal(len(light), shares, rng)
+            part[light] = self._share_out(len(light), shares, rng)
         self._place(heavy, part, shares, rng)
         for empty in np.flatnonzero(np.bincount(part, minlength=len(shares)) == 0):
             spare = np.flatnonzero(np.bincount(part)[part] > 1)
@@ -169,7 +209,7 @@ class _Balance:
         return part[self.units]
 
     @staticmethod
-    def _deal(n_units: int, shares: Floats, rng: Generator) -> Ints:
+    def _share_out(n_units: int, shares: Floats, rng: Generator) -> Ints:
         if len(shares) > 2:
             return _in_turn(n_units, len(shares), rng)
         return np.asarray(
@@ -195,31 +235,3 @@ class _Balance:
         totals = np.bincount(cells, self.cell_share, (n_owners + 1) * width).reshape(-1, width)
         totals[:, -1] = np.bincount(owner + 1, size, n_owners + 1)
         return np.asarray(totals[1:], np.float64)
-
-
-def inner_split(data: Dataset, share: float, seed: int) -> tuple[Ints, Ints]:
-    """The positions to fit on, and about a `share` to validate on; none if all are one unit.
-
-    Groups and the copies of a bootstrap row stay on one side. With times, the latest validate.
-    """
-    _, first, units = np.unique(data.units, return_index=True, return_inverse=True)
-    if data.time is not None:
-        last = np.full(len(first), -np.inf)
-        np.maximum.at(last, units, data.time)
-        ends = np.unique(last)
-        cut = np.quantile(last[units], 1 - share, method="lower")
-        held = last > (cut if len(ends) < 2 else min(cut, ends[-2]))
-    elif len(first) < 2:
-        held = np.zeros(len(first), dtype=bool)
-    else:
-        bands = strata(data.outcome.strata(data.y)[first], QUARTILES)
-        rng = generator(seed)
-        held = draw_partitions(bands, None, 1 - share, 1, rng).copies[0] == 0
-    return np.flatnonzero(~held[units]), np.flatnonzero(held[units])
-
-
-def folds_within_fit(units: Ints, y: Ints, n_folds: int, seed: int) -> Ints:
-    """A fold for each of one fit's rows. Units stay whole, and each class is spread evenly."""
-    _, firsts, unit_of = np.unique(units, return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), y[firsts]))
-    return np.asarray(order.argsort()[unit_of] % n_folds)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, dense_ranks
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, control_of, count, either, keyword, listing
 from circumflex.resampling import drawing
@@ -62,8 +62,8 @@ def make_resamples(
                 f"because bags are drawn row by row. Use {control_of('cv')}."
             )
         return Resamples(ListedRows.of([], len(data)), len(data), method, _WITHOUT_SPLITS[method])
-    groups = None if data.kept_whole is None else drawing.codes(data.kept_whole)
-    periods = np.arange(len(data)) if time is None else drawing.codes(time)
+    groups = None if data.kept_whole is None else dense_ranks(data.kept_whole)
+    periods = np.arange(len(data)) if time is None else dense_ranks(time)
     if method == "timeslice":
         return time_slices(control, periods, groups, unit)
     if time is None:

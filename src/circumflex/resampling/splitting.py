@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints, dense_ranks
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, count, unknown
 from circumflex.resampling import drawing
@@ -80,7 +80,7 @@ def train_test_split(
     if periods is None:
         test = draw(TrainControl("LGOCV", number=1, p=p), y, seed, units, unit)[0].test
     else:
-        test = latest_rows(drawing.codes(periods), units, p)
+        test = latest_rows(dense_ranks(periods), units, p)
     parts = np.delete(np.arange(len(frame)), test), test
     if wrapped is not None:
         return wrapped[parts[0]].to_native(), wrapped[parts[1]].to_native()

@@ -4,6 +4,9 @@ No node is sorted: its rows are tallied by rank, and the ranks in use are walked
 A row's copies and its centred outcome share one integer, so one addition tallies both, exactly.
 Gini impurity with two classes is twice the variance of a 0/1 outcome, so such nodes take the
 same path as regression.
+
+Single trees have another grower, which keeps every column sorted at every node. A forest reads only
+a few columns at each node, so it does not pay for that.
 """
 
 from __future__ import annotations
@@ -116,7 +119,11 @@ def _count_bits(word: Any) -> Any:
 
 @_step
 def _draw_bootstrap(table: TrainingCells, work: Scratch, in_bag: Array) -> int:
-    """Put the drawn rows in the first half of the scratch arrays, and count them."""
+    """Put the drawn rows in the first half of the scratch arrays, and count them.
+
+    The forests draw here, and not with numpy as the other bootstraps do, because rows have unequal
+    chances, and each tree follows from its own seed without a return to Python.
+    """
     n_rows = len(table.y)
     for _ in range(table.n_draws):
         place = _uniform(work.random_state) * n_rows

@@ -32,7 +32,9 @@ from circumflex.learners.trees.frontier import (
     sorted_keys,
 )
 from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
+from circumflex.learners.trees.stored import offsets
 from circumflex.learners.trees.tree import MOST_NODES_PRINTED, Tree, TreeLearner, Visit
+from circumflex.resampling.drawing import bootstrap_counts
 
 _LEAST_SHARE = 0.01
 
@@ -237,14 +239,14 @@ class _ForestGrower(InferenceGrower):
         self.own_x, self.own_table, self.keys = self.x, self.table, sorted_keys(self.x)
         self.is_complete_number = self.is_number & ~np.isnan(self.x).any(axis=0)
         self.others = np.flatnonzero(~self.is_complete_number)
-        self.row_of_copy = np.arange(len(self.x)).repeat(self.table[:, COUNT].astype(np.int64))
 
     def roots(self) -> tuple[Ints, Ints, Ints]:
         """Draw each tree's bootstrap sample, and stack the samples as this grower's rows."""
         n_rows, n_trees = len(self.own_x), self.n_trees
-        draws = self.rng.choice(self.row_of_copy, (n_trees, len(self.row_of_copy)))
-        draws += n_rows * np.arange(n_trees)[:, None]
-        counts = np.bincount(draws.ravel(), minlength=n_trees * n_rows)
+        # Each copy of a training row has its own chance.
+        copies = offsets(self.own_table[:, COUNT].astype(np.int64))
+        counts = bootstrap_counts(copies[-1], n_trees, self.rng)
+        counts = np.add.reduceat(counts, copies[:-1], axis=1).ravel()
         drawn = np.flatnonzero(counts)
         root_of, rows = np.divmod(drawn, n_rows)
         self.x, self.table = self.own_x.take(rows, axis=0), self.own_table.take(rows, axis=0)
