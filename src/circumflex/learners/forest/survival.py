@@ -168,7 +168,7 @@ class SurvivalForest(SurvivalLearner, RandomForest):
         return SurvivalGrowth(data, self._settings(data), options)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
-        growth = self.regression(data, options)
+        growth = self.growth(data, options)
         losses = ShuffleLosses(growth.scored, self.n_trees, options.seed)
 
         def with_losses_counted() -> Iterator[TreeBatch]:
