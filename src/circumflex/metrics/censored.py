@@ -33,7 +33,8 @@ class Censoring:
     """
 
     def __init__(self, y: Floats, weights: Floats) -> None:
-        self.time, self.events, self.weights = follow_up(y).time, follow_up(y).event > 0, weights
+        followed = follow_up(y)
+        self.time, self.events, self.weights = followed.time, followed.event > 0, weights
         order = np.argsort(self.time, kind="stable")
         self._times, starts = np.unique(self.time[order], return_index=True)
         ending = np.add.reduceat(weights[:, order], starts, axis=1)
@@ -129,10 +130,11 @@ def concordance(tally: Tally) -> Floats:
 
     A tie in the prediction counts as half, and a pair weighs the product of its rows' weights.
     """
-    events, values = follow_up(tally.observed).event > 0, tally.prediction.values
+    followed, values = follow_up(tally.observed), tally.prediction.values
+    events = followed.event > 0
     # A pair is comparable where an event is at an earlier stage than the other row.
-    times = np.unique(follow_up(tally.observed).event_times)
-    stages = 2 * np.searchsorted(times, follow_up(tally.observed).time, side="right") - events
+    times = np.unique(followed.event_times)
+    stages = 2 * np.searchsorted(times, followed.time, side="right") - events
     weights = np.ascontiguousarray(tally.weights.T)
     pairs = _tied_pairs(np.zeros((1, len(events))), stages, events, weights)
     won = np.empty((len(values), len(tally.weights)))

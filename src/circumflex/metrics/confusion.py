@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.display import render
@@ -168,8 +169,6 @@ def _against_rest(counts: Floats) -> dict[str, Floats]:
 
 
 def _overall(counts: Floats, n_rows: float) -> dict[str, Any]:
-    from scipy.special import betainc
-
     total = counts.sum()
     observed, predicted = share(counts.sum(axis=0), total), share(counts.sum(axis=1), total)
     accuracy, chance = np.minimum(share(counts.trace(), total), 1), observed @ predicted
@@ -181,20 +180,24 @@ def _overall(counts: Floats, n_rows: float) -> dict[str, Any]:
         "AccuracyLower": lower,
         "AccuracyUpper": upper,
         "AccuracyNull": no_information,
-        "AccuracyPValue": 1 if right == 0 else betainc(right, n_rows - right + 1, no_information),
+        "AccuracyPValue": 1
+        if right == 0
+        else scipy.special.betainc(right, n_rows - right + 1, no_information),
         "McnemarPValue": _symmetry_p_value(counts * share(n_rows, total)),
     }
 
 
 def _symmetry_p_value(counts: Floats) -> float:
     """McNemar's test, corrected for continuity; Bowker's for more than two classes."""
-    from scipy.special import chdtrc
-
     pairs = np.triu_indices(len(counts), 1)
     differences = np.abs(counts - counts.T)[pairs]
     if len(counts) == 2:
         differences = np.maximum(differences - 1, 0)
-    return float(chdtrc(len(differences), share(differences**2, (counts + counts.T)[pairs]).sum()))
+    return float(
+        scipy.special.chdtrc(
+            len(differences), share(differences**2, (counts + counts.T)[pairs]).sum()
+        )
+    )
 
 
 def _infer_task(predicted: pd.Series, observed: pd.Series) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from circumflex.core.arrays import Floats, Ints, blocks
 from circumflex.core.dataset import Column, Dataset
@@ -90,22 +91,20 @@ def marginal_evidence(data: Dataset) -> dict[str, float]:
     analysis of variance, or of Pillai's trace for a category beside many classes. A missing value
     counts as the column's mean.
     """
-    from scipy import linalg, stats
-
     data = data.distinct()[0].dense()
     weights = data.weights_or_ones
-    y = linalg.orth(_centred(data.outcome.targets(data.y), weights), _RANK_TOLERANCE)
+    y = scipy.linalg.orth(_centred(data.outcome.targets(data.y), weights), _RANK_TOLERANCE)
     x = _centred(data.x, weights)
     positions, alone = positions_by_source(data.columns), np.square(y.T @ x).sum(axis=0)
     explained, ranks = alone[[own[0] for own in positions.values()]], np.ones(len(positions))
     for at, own in enumerate(positions.values()):
         if len(own) > 1 or data.columns[own[0]].is_category:
             cells = np.hstack([_as_numbers(data, position) for position in own])
-            basis = linalg.orth(_centred(cells, weights), _RANK_TOLERANCE)
+            basis = scipy.linalg.orth(_centred(cells, weights), _RANK_TOLERANCE)
             explained[at], ranks[at] = np.square(y.T @ basis).sum(), basis.shape[1]
     fewer, freedom = np.minimum(ranks, y.shape[1]).clip(1), ranks * y.shape[1]
     rest = fewer * (np.count_nonzero(weights) - 1) - freedom
-    log_p = stats.beta.logsf((explained / fewer).clip(0, 1), freedom / 2, rest / 2)
+    log_p = scipy.stats.beta.logsf((explained / fewer).clip(0, 1), freedom / 2, rest / 2)
     return dict(zip(positions, np.nan_to_num(-log_p).tolist(), strict=True))
 
 

@@ -18,7 +18,7 @@ from circumflex.core.privacy import LEAST_ROWS, pooled_values
 from circumflex.outcomes.kaplan_meier import follow_up
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.results.effects import Effect
-from circumflex.results.trained import TrainedModel, record_of
+from circumflex.results.record import Record
 
 Content = TypeVar("Content")
 
@@ -41,23 +41,16 @@ class Discretion:
     last_times: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, fit: TrainedModel, new: Dataset | None, show_rows: bool) -> Discretion:
-        record = record_of(fit)
+    def of(cls, record: Record, new: Dataset | None, show_rows: bool) -> Discretion:
         if show_rows:
             return cls()
-        labels, texts = (
-            _rare_labels(fit, new),
-            [c for c in record.schema.columns if c.kind == "text"],
-        )
-        last_times = []
+        labels, last_times = _rare_labels(record, new), []
+        texts = tuple(column.name for column in record.schema.columns if column.kind == "text")
         if isinstance(outcome := record.schema.outcome, Survival):
-            last_times = [
-                outcome.last_time,
-                *([] if new is None else [follow_up(new.y).time.max()]),
-            ]
-        names = tuple(column.name for column in texts)
-        terms = _rare_terms(fit, labels)
-        return cls(False, labels, terms, names, tuple(last_times))
+            last_times.append(outcome.last_time)
+            if new is not None:
+                last_times.append(follow_up(new.y).time.max())
+        return cls(False, labels, _rare_terms(record, labels), texts, tuple(last_times))
 
     def mentions(self, text: str) -> bool:
         """Whether a model's own printout or rule may name something rare."""
@@ -150,9 +143,8 @@ class Discretion:
         )
 
 
-def _rare_labels(fit: TrainedModel, new: Dataset | None) -> dict[str, set[str]]:
+def _rare_labels(record: Record, new: Dataset | None) -> dict[str, set[str]]:
     """Those of which neither the training rows nor the new ones have enough."""
-    record = record_of(fit)
     rare, summaries = {}, record.column_summaries()
     # These are quoted all over a page, and tell nothing of any row.
     public = {*map(str, record.schema.outcome.classes), *(c.name for c in record.schema.columns)}
@@ -169,8 +161,7 @@ def _rare_labels(fit: TrainedModel, new: Dataset | None) -> dict[str, set[str]]:
     return rare
 
 
-def _rare_terms(fit: TrainedModel, labels: dict[str, set[str]]) -> frozenset[str]:
-    record = record_of(fit)
+def _rare_terms(record: Record, labels: dict[str, set[str]]) -> frozenset[str]:
     design = record.predictor.design
     if record.history is None:
         # Without the rows, words cannot be counted.

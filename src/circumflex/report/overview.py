@@ -29,6 +29,7 @@ _SENTENCES = {
     "R2": "It accounts for {value} of the variation between rows{range}.",
 }
 _OTHERWISE = "Its {name} is {value}{range}, against {null} with no model. That is {meaning}."
+NO_MODEL = "Having no model means giving every row the same prediction"
 _CLEARLY_BETTER = "It does clearly better than having no model."
 _SHARES = ("ROC", "Concordance", "Accuracy", "R2")
 _BY_SCALE = ("RMSE", "MAE", "MAPE", "Pinball", "R2", "Rsquared", "Deviance")
@@ -151,10 +152,8 @@ class Standing:
         ]
 
     def _sentence(self, name: str, fit: TrainedModel) -> str:
-        term, scaled = (
-            record_of(fit).schema.term,
-            shipped_part(fit).on_other_scale and not self.original_scale,
-        )
+        shipped = shipped_part(fit)
+        term, scaled = shipped.schema.term, shipped.on_other_scale and not self.original_scale
         is_logarithm = term.node.kind in _LOGARITHMS and term.node.arguments[0].kind == "column"
         as_ratio = scaled and is_logarithm and name == "MAE"
 
@@ -181,6 +180,37 @@ class Standing:
         if scaled and name in _BY_SCALE and not as_ratio:
             return f"On the scale of {short(term.label)}, {sentence[0].lower()}{sentence[1:]}"
         return sentence
+
+
+@dataclass(frozen=True)
+class Quality:
+    """How good a model is: in one sentence, then in its scores, and what those rest on."""
+
+    verdict: str
+    lines: list[str]
+    basis: str
+
+
+def quality_in_training(fit: TrainedModel) -> Quality:
+    record = record_of(fit)
+    if not fit.performance:
+        mend = "Train it with resampling, or report on new rows."
+        return Quality("It has not been tested on rows that it never saw.", [], mend)
+    standing = Standing.in_training(fit)
+    lines = standing.sentences(fit)
+    source = "are from rows that each fit had not seen"
+    if record.facts.scheme in ("boot632", "optimism_boot"):
+        source = "are the bootstrap's estimates for new rows, and draw on the training rows' too"
+    basis = f"These scores {source}. {NO_MODEL}."
+    if (found := record.estimates.new_value) is not None and found.clearly_worse:
+        column = short(found.column)
+        verdict = (
+            f"It does clearly worse for a new '{column}': its {short(found.metric)} is "
+            f"{rounded(found.new)}, against {rounded(found.known)} for one that it has met."
+        )
+        known = f"What follows is for a '{column}' that it has met. {standing.verdict()}"
+        return Quality(verdict, [known, *lines], basis)
+    return Quality(standing.verdict(), lines, basis)
 
 
 def direction(effect: Effect, fit: TrainedModel) -> str:

@@ -50,6 +50,7 @@ _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "circumflex"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 _MOST_ROWS = 60
+_ESTIMATE = "what one more unit of the term adds to the score, if the other terms stay put"
 _RISK_GROUPS = (
     "What happened to rows of each predicted risk. The further apart the curves, the better."
 )
@@ -121,139 +122,217 @@ class Section:
     printout: str = ""
 
 
-def drivers_section(drivers: Drivers, discretion: Discretion) -> Section:
-    ranking = "How far a prediction moves when a row takes this column's value from another row."
-    pictures = [picture("The columns that matter", ranking, lambda: drivers.ranking.plot(10))]
-    note = (
-        f"The mean prediction for {count(drivers.n_averaged, 'row')}, if they had each value, with "
-        "their other columns as they are."
-    )
-    for name, effect in drivers.effects.items():
-        if effect is not None:
-            # The ticks along the axis are single rows' values.
-            drawn = (
-                effect if discretion.show_rows else replace(effect, observed=effect.observed[:0])
-            )
-            pictures.append(picture(name, note, drawn.plot))
-    lead = "These describe the model. They do not show that changing a column changes the outcome."
-    if drivers.made_up:
-        lead += (
-            " The model was saved without its rows, so these come from made-up ones, in which each "
-            "column is spread as in training but is unrelated to the others."
+class Sections:
+    """Makes the sections about one model, without what the `discretion` hides."""
+
+    def __init__(self, fit: TrainedModel, discretion: Discretion) -> None:
+        self.fit, self.record = fit, record_of(fit)
+        self.discretion, self.show_rows = discretion, discretion.show_rows
+
+    def drivers(self, drivers: Drivers) -> Section:
+        ranking = (
+            "How far a prediction moves when a row takes this column's value from another row."
         )
-    return Section("What the predictions depend on", lead, pictures=pictures)
+        pictures = [picture("The columns that matter", ranking, lambda: drivers.ranking.plot(10))]
+        note = (
+            f"The mean prediction for {count(drivers.n_averaged, 'row')}, if they had each value, "
+            "with their other columns as they are."
+        )
+        for name, effect in drivers.effects.items():
+            if effect is not None:
+                # The ticks along the axis are single rows' values.
+                ticks = effect.observed if self.show_rows else effect.observed[:0]
+                pictures.append(picture(name, note, replace(effect, observed=ticks).plot))
+        lead = (
+            "These describe the model. They do not show that changing a column changes the outcome."
+        )
+        if drivers.made_up:
+            lead += (
+                " The model was saved without its rows, so these come from made-up ones, in "
+                "which each column is spread as in training but is unrelated to the others."
+            )
+        return Section("What the predictions depend on", lead, pictures=pictures)
 
+    def held_out(self) -> Section | None:
+        if self.record.history is None or not self.fit.performance:
+            return None
+        pictures = self.prediction_pictures(None, self.record.held_out_predictions())
+        has_roc = self.fit.positive is not None and self.record.facts.probabilities
+        if has_roc:
+            pictures.append(picture("Telling the classes apart", ROC, lambda: roc(self.fit).plot()))
+        if has_roc or isinstance(self.record.schema.outcome, Survival):
+            caption = f"Can the {'probabilities' if has_roc else 'risks'} be trusted?"
+            bins = n_bins(self.record.facts.n_rows)
+            pictures.append(
+                picture(caption, CALIBRATION, lambda: calibration(self.fit, bins=bins).plot())
+            )
+        lead = "Each prediction here comes from a fit that had not seen that row."
+        return Section("How well it predicts", lead, pictures=pictures) if pictures else None
 
-def prediction_pictures(
-    fit: TrainedModel, new: Any, predictions: PredictedRows, discretion: Discretion
-) -> list[Picture]:
-    """The plot of predictions against the truth, if the outcome has one. `new` are their rows."""
-    outcome, show_rows = record_of(fit).schema.outcome, discretion.show_rows
-    if outcome.classes:
-        caption = "Predicted against true classes" + (", in all resamples" if new is None else "")
-        return [picture(caption, _CONFUSION, lambda: tabulate(predictions).plot())]
-    if isinstance(outcome, Survival):
-        draw = functools.partial(risk_groups_plot, fit, new, 3, None, every_step=show_rows)
-        return [picture("Survival by predicted risk", _RISK_GROUPS, draw)]
-    if not outcome.is_among(REGRESSION):
-        return []
-    if show_rows:
-        return [picture("True against predicted", _OBSERVED, lambda: observed_plot(predictions))]
-    rows, names = predictions.per_row(), ("Predicted", "Observed")
-    draw = functools.partial(binned_plot, rows.prediction.values, rows.observed, rows.outcome.name)
-    note = f"{_BANDS} On the dashed line, the predictions are right on average."
-    return [picture("True against predicted", note, lambda: draw(names, slope=1))]
+    def comparison(self, comparison: Comparison) -> Section:
+        summary, pictures = summarise_comparison(comparison, self.show_rows), []
+        if len(comparison.fits) > 1:
+            note = "A box holds the middle half of a model's scores. The table gives the means."
+            pictures.append(picture("Scores in each resample", note, comparison.plot))
+        fits = {
+            k: each for k, each in comparison.fits.items() if record_of(each).facts.probabilities
+        }
+        if comparison.leader.positive is not None and len(fits) > 1:
+            pictures.append(picture("Telling the classes apart", ROC, lambda: roc_plot(fits)))
+        lead = f"{_RESAMPLING} Every method had the same rows. 'null' is having no model."
+        return Section(summary.title, lead, summary, terms=_terms(summary), pictures=pictures)
+
+    def tuning(self) -> Section:
+        summary, pictures = summarise(self.fit, self.show_rows), []
+        lead = _RESAMPLING if self.fit.performance else ""
+        if self.fit.knots and not self.show_rows:
+            # A spline's outer knots are its column's extremes.
+            steps = [
+                line for line in summary.steps if not any(term in line for term in self.fit.knots)
+            ]
+            summary = replace(summary, steps=steps)
+        if len(self.record.board.candidates) > 1:
+            lead += " Tuning does that for several settings, and keeps the one that is marked."
+        if self.fit.performance:
+            pictures.append(
+                picture("Resampled scores", "The scores on held-out rows.", self.fit.plot)
+            )
+        title = f"How it was made: {summary.title}"
+        return Section(title, lead, summary, terms=_terms(summary), pictures=pictures)
+
+    def final_model(self) -> Section | None:
+        model, pictures = self.fit.final_model, []
+        printout = str(model) if self._may_print(model) else ""
+        if isinstance(model, TreeLearner) and printout:
+            note = "Follow the rules down. A box has its prediction, and its number of rows as n."
+            pictures.append(picture("The tree", note, lambda: tree_plot(self.fit)))
+        if self.record.history is not None and self.record.schema.outcome.kind == "regression":
+            pictures += self._residual_pictures()
+        leads, table, terms = self._equation()
+        if isinstance(model, LinearModel):
+            leads.append(model.untested_)
+        if isinstance(model, TreeLearner) and not printout:
+            leads.append(
+                "The tree is not shown, since it names rare labels or has very small leaves."
+            )
+        lead = " ".join(filter(None, leads))
+        if not (lead or table or pictures or printout):
+            return None
+        return Section("The final model", lead, None, table, terms, pictures, printout)
+
+    def data(self) -> Section | None:
+        if self.record.history is None or not self.record.schema.columns:
+            return None
+        data, rows = self.record.history.data, []
+        for at, column in enumerate(data.columns[:_MOST_ROWS]):
+            values = data.cells([at])[:, 0]
+            known = values[~np.isnan(values)]
+            ends = self.discretion.ends(known) if column.is_numeric and len(known) else None
+            if ends is None:
+                held = count(len(np.unique(known)), "level" if column.is_category else "value")
+            else:
+                held = " to ".join(map(cell, decode_column(ends, column).tolist()))
+            rows.append((column.title, column.kind, f"{len(values) - len(known):,}", held))
+        table = Table.of_rows(("predictor", "type", "missing", "values"), rows)
+        lead = _the_first(data.n_columns, "predictors")
+        if not self.show_rows:
+            lead += f" Ranges are rounded, and leave out the {LEAST_ROWS - 1} rows at each end."
+        return Section("The training data", lead.strip(), table=table)
+
+    def prediction_pictures(self, new: Any, predictions: PredictedRows) -> list[Picture]:
+        """The plot of predictions against the truth, if the outcome has one, for the `new` rows."""
+        outcome = self.record.schema.outcome
+        if outcome.classes:
+            caption = "Predicted against true classes"
+            if new is None:
+                caption += ", in all resamples"
+            return [picture(caption, _CONFUSION, lambda: tabulate(predictions).plot())]
+        if isinstance(outcome, Survival):
+            draw = functools.partial(
+                risk_groups_plot, self.fit, new, 3, None, every_step=self.show_rows
+            )
+            return [picture("Survival by predicted risk", _RISK_GROUPS, draw)]
+        if not outcome.is_among(REGRESSION):
+            return []
+        caption = "True against predicted"
+        if self.show_rows:
+            return [picture(caption, _OBSERVED, lambda: observed_plot(predictions))]
+        rows, names = predictions.per_row(), ("Predicted", "Observed")
+        draw = functools.partial(
+            binned_plot, rows.prediction.values, rows.observed, rows.outcome.name
+        )
+        note = f"{_BANDS} On the dashed line, the predictions are right on average."
+        return [picture(caption, note, lambda: draw(names, slope=1))]
+
+    def _may_print(self, model: Any) -> bool:
+        """Other models' printouts can have rows' own values, as knots or as the ranges of rules."""
+        if self.show_rows:
+            return True
+        if isinstance(model, TreeLearner):
+            is_plain = min(node.n_rows for node in model.tree_nodes()) >= LEAST_ROWS
+        else:
+            is_plain = isinstance(model, LinearModel)
+        return is_plain and not self.discretion.mentions(str(model))
+
+    def _residual_pictures(self) -> list[Picture]:
+        fitted = "A residual is a training row's error. They should lie evenly around 0."
+        bell = "Dots on the line are errors that follow a bell curve."
+        if self.show_rows:
+            return [
+                picture("Residuals", fitted, lambda: diagnostic_plot(self.fit, "fitted")),
+                picture("Residuals", bell, lambda: diagnostic_plot(self.fit, "qq")),
+            ]
+        table = residual_table(self.record).dropna()
+        title = f"Residuals for {self.record.schema.outcome.name}"
+        residuals = table["residual"].to_numpy()
+        by_fit = table["fitted"].to_numpy(), residuals, title, ("Fitted value", "Residual"), 0
+        by_rank = normal_quantiles(residuals), residuals, title, ("Normal quantile", "Residual")
+        return [
+            picture("Residuals", f"{fitted} {_BANDS}", lambda: binned_plot(*by_fit)),
+            picture(
+                "Residuals", f"{bell} {_BANDS}", lambda: binned_plot(*by_rank, residuals.std())
+            ),
+        ]
+
+    def _equation(self) -> tuple[list[str], Table | None, dict[str, str]]:
+        try:
+            table = self.fit.coefficient_table()
+        except CircumflexError:
+            return [], None, {}
+        table = table[table["estimate"] != 0]
+        titles = {column.name: column.title for column in self.record.predictor.design}
+        is_rare = table.index.get_level_values(-1).isin(self.discretion.terms)
+        table = table[~is_rare]
+        leads, table = [_the_first(len(table), "coefficients")], table.head(_MOST_ROWS)
+        if is_rare.any():
+            n_rare = count(int(is_rare.sum()), "coefficient")
+            leads.append(
+                f"Not shown, for being of labels or words that very few rows may have: {n_rare}."
+            )
+
+        def title(key: Any) -> str:
+            *equation, name = key if isinstance(key, tuple) else (key,)
+            return ", ".join([*map(str, equation), titles.get(name, str(name))])
+
+        columns = {"term": list(map(title, table.index))}
+        columns["estimate"] = [rounded(value, 4) for value in table["estimate"]]
+        terms = {"estimate": _ESTIMATE}
+        if isinstance(self.fit.final_model, OrdinalClassifier):
+            terms["a|b"] = "the cut in the score between those two classes, which is no slope"
+        if table["p"].notna().any():
+            columns["95% interval"] = list(map(span, table["lower"], table["upper"]))
+            columns["p"] = [
+                "" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" for p in table["p"]
+            ]
+            terms["p"] = "how often chance alone would give an estimate this far from 0"
+        if table["estimate"].isna().any():
+            terms["NA"] = "a term that only repeats others, and so has no estimate"
+        return leads, Table(columns), terms
 
 
 def n_bins(n_rows: int) -> int:
     """For a calibration curve, so that no bin is of a row or two."""
     return int(np.clip(n_rows // (2 * LEAST_ROWS), 1, 10))
-
-
-def held_out_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
-    record = record_of(fit)
-    if record.history is None or not fit.performance:
-        return None
-    pictures = prediction_pictures(fit, None, record.held_out_predictions(), discretion)
-    has_roc = fit.positive is not None and record.facts.probabilities
-    if has_roc:
-        pictures.append(picture("Telling the classes apart", ROC, lambda: roc(fit).plot()))
-    if has_roc or isinstance(record.schema.outcome, Survival):
-        caption = f"Can the {'probabilities' if has_roc else 'risks'} be trusted?"
-        bins = n_bins(record.facts.n_rows)
-        pictures.append(picture(caption, CALIBRATION, lambda: calibration(fit, bins=bins).plot()))
-    lead = "Each prediction here comes from a fit that had not seen that row."
-    return Section("How well it predicts", lead, pictures=pictures) if pictures else None
-
-
-def comparison_section(comparison: Comparison, discretion: Discretion) -> Section:
-    summary, pictures = summarise_comparison(comparison, discretion.show_rows), []
-    if len(comparison.fits) > 1:
-        note = "A box holds the middle half of a model's scores. The table gives the means."
-        pictures.append(picture("Scores in each resample", note, comparison.plot))
-    fits = {
-        name: fit for name, fit in comparison.fits.items() if record_of(fit).facts.probabilities
-    }
-    if comparison.leader.positive is not None and len(fits) > 1:
-        pictures.append(picture("Telling the classes apart", ROC, lambda: roc_plot(fits)))
-    lead = f"{_RESAMPLING} Every method had the same rows. 'null' is having no model."
-    return Section(summary.title, lead, summary, terms=_terms(summary), pictures=pictures)
-
-
-def tuning_section(fit: TrainedModel, discretion: Discretion) -> Section:
-    summary, pictures = summarise(fit, discretion.show_rows), []
-    lead = _RESAMPLING if fit.performance else ""
-    if fit.knots and not discretion.show_rows:
-        # A spline's outer knots are its column's extremes.
-        steps = [line for line in summary.steps if not any(term in line for term in fit.knots)]
-        summary = replace(summary, steps=steps)
-    if len(record_of(fit).board.candidates) > 1:
-        lead += " Tuning does that for several settings, and keeps the one that is marked."
-    if fit.performance:
-        pictures.append(picture("Resampled scores", "The scores on held-out rows.", fit.plot))
-    title = f"How it was made: {summary.title}"
-    return Section(title, lead, summary, terms=_terms(summary), pictures=pictures)
-
-
-def final_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
-    record = record_of(fit)
-    model, pictures = fit.final_model, []
-    printout = str(model) if _may_print(model, discretion) else ""
-    if isinstance(model, TreeLearner) and printout:
-        note = "Follow the rules down. A box has its prediction, and its number of rows as n."
-        pictures.append(picture("The tree", note, lambda: tree_plot(fit)))
-    if record.history is not None and record.schema.outcome.kind == "regression":
-        pictures += _residual_pictures(fit, discretion)
-    leads, table, terms = _equation(fit, discretion)
-    if isinstance(model, LinearModel):
-        leads.append(model.untested_)
-    if isinstance(model, TreeLearner) and not printout:
-        leads.append("The tree is not shown, since it names rare labels or has very small leaves.")
-    lead = " ".join(filter(None, leads))
-    if not (lead or table or pictures or printout):
-        return None
-    return Section("The final model", lead, None, table, terms, pictures, printout)
-
-
-def data_section(fit: TrainedModel, discretion: Discretion) -> Section | None:
-    record = record_of(fit)
-    if record.history is None or not record.schema.columns:
-        return None
-    data, rows = record.history.data, []
-    for at, column in enumerate(data.columns[:_MOST_ROWS]):
-        values = data.cells([at])[:, 0]
-        known = values[~np.isnan(values)]
-        ends = discretion.ends(known) if column.is_numeric and len(known) else None
-        if ends is None:
-            held = count(len(np.unique(known)), "level" if column.is_category else "value")
-        else:
-            held = " to ".join(map(cell, decode_column(ends, column).tolist()))
-        rows.append((column.title, column.kind, f"{len(values) - len(known):,}", held))
-    table = Table.of_rows(("predictor", "type", "missing", "values"), rows)
-    lead = _the_first(data.n_columns, "predictors")
-    if not discretion.show_rows:
-        lead += f" Ranges are rounded, and leave out the {LEAST_ROWS - 1} rows at each end."
-    return Section("The training data", lead.strip(), table=table)
 
 
 def _narrow(ax: Any) -> None:
@@ -267,80 +346,6 @@ def _narrow(ax: Any) -> None:
 
 def _terms(summary: Summary) -> dict[str, str]:
     return glossary(summary.table.columns if summary.table else ())
-
-
-def _may_print(model: Any, discretion: Discretion) -> bool:
-    """Other models' printouts can have rows' own values, as knots or as the ranges of rules."""
-    if discretion.show_rows:
-        return True
-    if isinstance(model, TreeLearner):
-        is_plain = min(node.n_rows for node in model.tree_nodes()) >= LEAST_ROWS
-    else:
-        is_plain = isinstance(model, LinearModel)
-    return is_plain and not discretion.mentions(str(model))
-
-
-def _residual_pictures(fit: TrainedModel, discretion: Discretion) -> list[Picture]:
-    fitted = "A residual is a training row's error. They should lie evenly around 0."
-    bell = "Dots on the line are errors that follow a bell curve."
-    if discretion.show_rows:
-        return [
-            picture("Residuals", fitted, lambda: diagnostic_plot(fit, "fitted")),
-            picture("Residuals", bell, lambda: diagnostic_plot(fit, "qq")),
-        ]
-    table, title = (
-        residual_table(record_of(fit)).dropna(),
-        f"Residuals for {record_of(fit).schema.outcome.name}",
-    )
-    residuals = table["residual"].to_numpy()
-    by_fit = table["fitted"].to_numpy(), residuals, title, ("Fitted value", "Residual"), 0
-    by_rank = normal_quantiles(residuals), residuals, title, ("Normal quantile", "Residual")
-    return [
-        picture("Residuals", f"{fitted} {_BANDS}", lambda: binned_plot(*by_fit)),
-        picture("Residuals", f"{bell} {_BANDS}", lambda: binned_plot(*by_rank, residuals.std())),
-    ]
-
-
-def _equation(
-    fit: TrainedModel, discretion: Discretion
-) -> tuple[list[str], Table | None, dict[str, str]]:
-    try:
-        table = fit.coefficient_table()
-    except CircumflexError:
-        return [], None, {}
-    table, titles = (
-        table[table["estimate"] != 0],
-        {c.name: c.title for c in record_of(fit).predictor.design},
-    )
-    is_rare = table.index.get_level_values(-1).isin(discretion.terms)
-    table = table[~is_rare]
-    leads, table = [_the_first(len(table), "coefficients")], table.head(_MOST_ROWS)
-    if is_rare.any():
-        n_rare = count(int(is_rare.sum()), "coefficient")
-        leads.append(
-            f"Not shown, for being of labels or words that very few rows may have: {n_rare}."
-        )
-
-    def title(key: Any) -> str:
-        *equation, name = key if isinstance(key, tuple) else (key,)
-        return ", ".join([*map(str, equation), titles.get(name, str(name))])
-
-    columns = {"term": list(map(title, table.index))}
-    columns["estimate"] = [rounded(value, 4) for value in table["estimate"]]
-    terms = {
-        "estimate": "what one more unit of the term adds to the score, if the other terms stay put"
-    }
-    if isinstance(fit.final_model, OrdinalClassifier):
-        terms["a|b"] = "the cut in the score between those two classes, which is no slope"
-    if table["p"].notna().any():
-        columns["95% interval"] = list(map(span, table["lower"], table["upper"]))
-        columns["p"] = [
-            "" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" for p in table["p"]
-        ]
-        terms["p"] = "how often chance alone would give an estimate this far from 0"
-    if table["estimate"].isna().any():
-        terms["NA"] = "a term that only repeats others, and so has no estimate"
-    return leads, Table(columns), terms
 
 
 def _the_first(total: int, noun: str) -> str:

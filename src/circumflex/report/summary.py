@@ -14,6 +14,7 @@ from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
 from circumflex.pipeline.probabilities import Shift
 from circumflex.results.comparison import SIGNIFICANCE, Comparison
+from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
 from circumflex.search.base import TOLERANCE_PERCENT
 
@@ -58,18 +59,21 @@ def summarise(fit: TrainedModel, name_resamples: bool = True) -> Summary:
     ]
     return Summary(
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
-        _data_lines(fit),
-        cautions(fit),
-        steps or _member_steps(fit),
+        _data_lines(record),
+        cautions(record),
+        steps or _member_steps(record),
         facts.resampling,
-        _member_table(fit) or (_score_table(fit) if fit.performance else None),
+        _member_table(fit) or (_score_table(record) if fit.performance else None),
         _member_verdicts(fit) + _verdicts(fit),
-        _note_lines(fit, name_resamples),
+        _note_lines(record, name_resamples),
     )
 
 
-def cautions(fit: TrainedModel) -> list[str]:
-    return [*_new_value_lines(fit), *(note.message for note in fit.notes if note.kind == "data")]
+def cautions(record: Record) -> list[str]:
+    return [
+        *_new_value_lines(record),
+        *(note.message for note in record.notes if note.kind == "data"),
+    ]
 
 
 def varying(candidates: list[Params]) -> list[str]:
@@ -78,7 +82,7 @@ def varying(candidates: list[Params]) -> list[str]:
 
 
 def summarise_comparison(comparison: Comparison, name_resamples: bool = True) -> Summary:
-    leader, board = comparison.leader, comparison.leaderboard
+    leader, board = record_of(comparison.leader), comparison.leaderboard
     n_methods = len(comparison.fits) + len(comparison.failures) + len(comparison.untried)
     notes = [f"{label} failed: {cause}" for label, cause in comparison.failures.items()]
     if comparison.untried:
@@ -87,13 +91,13 @@ def summarise_comparison(comparison: Comparison, name_resamples: bool = True) ->
             "fewer resamples."
         )
     for label, fit in comparison.fits.items():
-        notes += [f"{label}: {line}" for line in _note_lines(fit, name_resamples)]
+        notes += [f"{label}: {line}" for line in _note_lines(record_of(fit), name_resamples)]
     return Summary(
         f"Comparison of {count(n_methods, 'method')}",
         _data_lines(leader),
         cautions(leader),
         [f"{label}: {steps}" for label, steps in board["preprocess"].items() if steps],
-        record_of(leader).facts.resampling,
+        leader.facts.resampling,
         _comparison_table(comparison),
         _comparison_verdicts(comparison),
         notes,
@@ -108,8 +112,7 @@ def comparison_text(comparison: Comparison) -> str:
     return str(summarise_comparison(comparison))
 
 
-def _data_lines(fit: TrainedModel) -> list[str]:
-    record = record_of(fit)
+def _data_lines(record: Record) -> list[str]:
     facts = record.facts
     size = f"{count(facts.n_rows, 'row')}, {count(len(record.schema.columns), 'predictor')}"
     if facts.weighted:
@@ -120,48 +123,49 @@ def _data_lines(fit: TrainedModel) -> list[str]:
     return [size, outcome, *more, *record.shipped.rescaling_notes(True)]
 
 
-def _new_value_lines(fit: TrainedModel) -> list[str]:
-    found = record_of(fit).estimates.new_value
+def _new_value_lines(record: Record) -> list[str]:
+    found = record.estimates.new_value
     if found is None or not found.clearly_worse:
         return []
     new, known = figures([found.new, found.known])
     return [
         f"For a new '{found.column}', {found.metric} is {new}, against {known} for one that the "
-        f"model has met ({_new_value_basis(found, fit)}). The other scores are for those that it "
-        f"has met. If it will predict for new ones, give {keyword('groups', found.column)}."
+        f"model has met ({_new_value_basis(found, record)}). The other scores are for those that "
+        f"it has met. If it will predict for new ones, give {keyword('groups', found.column)}."
     ]
 
 
-def _new_value_basis(found: NewValueScore, fit: TrainedModel) -> str:
+def _new_value_basis(found: NewValueScore, record: Record) -> str:
     basis = f"measured in {count(found.n_folds, 'further fit')}"
     if found.member is not None:
         basis += f" of its heaviest member, {found.member}"
-    if found.n_rows < record_of(fit).facts.n_rows:
+    if found.n_rows < record.facts.n_rows:
         basis += f", on {found.n_rows:,} of the rows"
     return basis
 
 
-def _note_lines(fit: TrainedModel, name_resamples: bool) -> list[str]:
-    lines = once_per_cause((note for note in fit.notes if note.kind != "data"), name_resamples)
+def _note_lines(record: Record, name_resamples: bool) -> list[str]:
+    lines = once_per_cause((note for note in record.notes if note.kind != "data"), name_resamples)
     if len(lines) > _MOST_NOTES:
         lines[_MOST_NOTES:] = [f"And {len(lines) - _MOST_NOTES:,} more, in .notes."]
     return lines
 
 
-def _corrected_sentence(scores: dict[str, float], choice: str) -> str:
+def _corrected_sentence(scores: dict[str, float], record: Record) -> str:
+    choice = record.estimates.choice or "tuning"
     value, low, high = figures(list(scores.values()))
     return f"Corrected for {choice}: {next(iter(scores))} {value} (95% interval {low} to {high})."
 
 
-def _shown_rows(fit: TrainedModel) -> list[int]:
-    board = record_of(fit).board
+def _shown_rows(record: Record) -> list[int]:
+    board = record.board
     oriented = np.nan_to_num(board.oriented, nan=-np.inf)
     oriented[board.chosen] = np.inf
     return sorted(np.argsort(-oriented, kind="stable")[:_MOST_ROWS].tolist())
 
 
-def _score_table(fit: TrainedModel) -> Table:
-    board, rows = record_of(fit).board, _shown_rows(fit)
+def _score_table(record: Record) -> Table:
+    board, rows = record.board, _shown_rows(record)
     columns = {
         name: [setting(board.candidates[row].get(name)) for row in rows]
         for name in varying(board.candidates)
@@ -169,7 +173,7 @@ def _score_table(fit: TrainedModel) -> Table:
     for at, metric in enumerate(board.metrics):
         columns[metric.name] = figures(board.means[rows, at].tolist())
     if not np.isnan(board.deviations[rows, 0]).all():
-        columns[f"{fit.metric}SD"] = figures(board.deviations[rows, 0].tolist())
+        columns[f"{board.metrics[0].name}SD"] = figures(board.deviations[rows, 0].tolist())
     for name, values in board.extras.items():
         if name == "resamples":
             columns[name] = [str(value) for value in values[rows]]
@@ -179,9 +183,9 @@ def _score_table(fit: TrainedModel) -> Table:
     return Table(columns, marked, named=False)
 
 
-def _member_steps(fit: TrainedModel) -> list[str]:
+def _member_steps(record: Record) -> list[str]:
     users: dict[str, list[str]] = {}
-    for row in record_of(fit).estimates.members or ():
+    for row in record.estimates.members or ():
         if row["weight"] and row["preprocess"]:
             users.setdefault(row["preprocess"], []).append(row["model"])
     return [f"{steps}, for {listing(models, 4)}" for steps, models in users.items()]
@@ -228,7 +232,7 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append(f"Held constant: {spell_params(constant)}.")
     if tuned:
         chosen = spell_params({name: fit.best_tune[name] for name in tuned})
-        lines.append(f"Chosen by {_rule(fit)}{_before(fit)}: {chosen}.")
+        lines.append(f"Chosen by {_rule(fit)}{_before_adjusting(record)}: {chosen}.")
     if record.facts.edges:
         edges = " and ".join(f"the {edge} {name}" for name, edge in record.facts.edges.items())
         lines.append(f"That is at the edge of the grid, with {edges}: a wider one may do better.")
@@ -237,8 +241,7 @@ def _verdicts(fit: TrainedModel) -> list[str]:
             f"Found in the resamples, for the final fit: {spell_params(record.facts.learned)}."
         )
     if record.chose:
-        choice = record.estimates.choice or "tuning"
-        lines.append(_corrected_sentence(fit.corrected_performance(), choice))
+        lines.append(_corrected_sentence(fit.corrected_performance(), record))
     if side := {"AUC" if name == "ROC" else name: v for name, v in record.side_scores().items()}:
         lines.append(f"On the same held-out rows: {_spell_scores(side)}.")
     if fit.baseline:
@@ -277,9 +280,8 @@ def _rule(fit: TrainedModel) -> str:
     }[fit.control.selection]
 
 
-def _before(fit: TrainedModel) -> str:
+def _before_adjusting(record: Record) -> str:
     """A later adjustment can leave another candidate with the best score."""
-    record = record_of(fit)
     oriented = np.nan_to_num(record.board.oriented, nan=-np.inf)
     later = any(each.stage > Shift.stage for each in record.predictor.adjustments)
     is_beaten = oriented.max() > oriented[record.board.chosen]
@@ -329,14 +331,10 @@ def _comparison_verdicts(comparison: Comparison) -> list[str]:
         )
     else:
         lines.append("With one score for each method, their differences cannot be tested.")
-    if len(comparison.fits) > 1 or record_of(comparison.leader).chose:
-        lines.append(
-            _corrected_sentence(
-                comparison.corrected_performance(),
-                record_of(comparison.best).estimates.choice or "tuning",
-            )
-        )
+    leader, adjusted = record_of(comparison.leader), record_of(comparison.best)
+    if len(comparison.fits) > 1 or leader.chose:
+        lines.append(_corrected_sentence(comparison.corrected_performance(), adjusted))
     lines += _threshold_lines(comparison.best)
-    if record_of(comparison.best).predictor is not record_of(comparison.leader).predictor:
+    if adjusted.predictor is not leader.predictor:
         lines.append(f"With that, {label} scores {_spell_scores(comparison.best.performance)}.")
     return lines

@@ -23,12 +23,12 @@ from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.report import sections
-from circumflex.report.discretion import Discretion
-from circumflex.report.overview import Standing, glossary
+from circumflex.report.overview import NO_MODEL, Quality, Standing, glossary
 from circumflex.report.printouts import WEIGHTED, calibration_columns, spelled, subgroup_columns
-from circumflex.report.sections import Section, picture
+from circumflex.report.sections import Section, Sections, picture
 from circumflex.results.curves import usual_thresholds
-from circumflex.results.trained import TrainedModel, record_of, trained_model
+from circumflex.results.record import Record
+from circumflex.results.trained import trained_model
 from circumflex.results.validating import drift
 
 _NET_BENEFIT = (
@@ -55,20 +55,13 @@ class Validation:
     """
 
     def __init__(
-        self,
-        fit: TrainedModel,
-        new: Any,
-        by: Any,
-        groups: Any,
-        original_scale: OriginalScale,
-        discretion: Discretion,
+        self, model: Sections, new: Any, by: Any, groups: Any, original_scale: OriginalScale
     ) -> None:
-        record = record_of(fit)
-        self.fit, self.new, self.discretion = fit, new, discretion
-        self.evaluation = found = fit.evaluate(
-            new, by=by, groups=groups, original_scale=original_scale
-        )
-        null, self.no_model = _without_model(fit, new, found, original_scale)
+        fit, record, discretion = model.fit, model.record, model.discretion
+        self.model, self.new = model, new
+        found = fit.evaluate(new, by=by, groups=groups, original_scale=original_scale)
+        self.evaluation = found
+        null, self.no_model = _without_model(record, new, found, original_scale)
         metric = record.board.metrics[0]
         if metric.name not in found.scores:
             metric = named_metric(next(iter(found)))
@@ -91,8 +84,16 @@ class Validation:
         parts = (self._scores(), *self._calibrations(), self._subgroups(by), self._drift())
         self.sections = [part for part in parts if part is not None]
 
+    def quality(self) -> Quality:
+        rows = count(self.evaluation.n_rows, "row")
+        return Quality(
+            self.standing.verdict(*self.reservations[:1]),
+            self.standing.sentences(self.model.fit),
+            f"These scores are from the {rows} given. {self.no_model}",
+        )
+
     def _scores(self) -> Section:
-        found, fit, standing = self.evaluation, self.fit, self.standing
+        found, fit, standing = self.evaluation, self.model.fit, self.standing
         before = {}
         if fit.performance and not standing.original_scale:
             before = dict(Standing.in_training(fit).scores)
@@ -111,12 +112,12 @@ class Validation:
             columns["in training"] = [rounded(before[n]) if n in before else "" for n in found]
             terms["in training"] = "the score on held-out rows of the training table"
             self._set_against(before)
-        pictures = sections.prediction_pictures(fit, self.new, found.predictions, self.discretion)
+        pictures = self.model.prediction_pictures(self.new, found.predictions)
         if (rows := self._scored()) is not None:
             pictures.append(picture("Telling the classes apart", sections.ROC, Roc(rows).plot))
         lead = " ".join([WEIGHTED, *found.notes] if found.weighted else found.notes)
-        table = Table(columns)
-        return Section("Scores on the new rows", lead, None, table, terms | _INTERVAL, pictures)
+        terms |= _INTERVAL
+        return Section("Scores on the new rows", lead, None, Table(columns), terms, pictures)
 
     def _set_against(self, scores: dict[str, float]) -> None:
         metric = self.compared_by if self.compared_by.name in scores else self.standing.metric
@@ -132,13 +133,13 @@ class Validation:
 
     def _scored(self) -> ScoredRows | None:
         predictions = self.evaluation.predictions
-        if self.fit.positive is None or predictions.prediction.probabilities is None:
+        if self.model.fit.positive is None or predictions.prediction.probabilities is None:
             return None
         rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
         return rows if rows.has_both_classes else None
 
     def _calibrations(self) -> list[Section]:
-        outcome, predictions = record_of(self.fit).schema.outcome, self.evaluation.predictions
+        outcome, predictions = self.model.record.schema.outcome, self.evaluation.predictions
         if (rows := self._scored()) is not None:
             return [
                 self._calibration(rows, "probabilities", f"be '{short(rows.positive)}'", "were")
@@ -213,10 +214,10 @@ class Validation:
         found, metric = self.evaluation, self.compared_by
         if not found.subgroups:
             return None
-        lead = "In brackets are 95% intervals. Where they overlap much, a gap may be chance."
-        values = new_rows.column_beside(self.new, record_of(self.fit).schema, by, "by")
-        names = self.discretion.bands(list(found.subgroups), values)
-        least = 1 if self.discretion.show_rows else LEAST_ROWS
+        lead = "In brackets are 95% intervals. Where they overlap much, a difference may be chance."
+        values = new_rows.column_beside(self.new, self.model.record.schema, by, "by")
+        names = self.model.discretion.bands(list(found.subgroups), values)
+        least = 1 if self.model.discretion.show_rows else LEAST_ROWS
         named = zip(names, found.subgroups.values(), strict=True)
         found = copy.copy(found)
         found.subgroups = {name: each for name, each in named if each.n_rows >= least}
@@ -236,19 +237,17 @@ class Validation:
 
     def _drift(self) -> Section | None:
         title = "Drift: how the new rows differ"
-        if not self.fit.predictors:
+        if not self.model.fit.predictors:
             return None
         try:
-            table = drift(self.fit, self.new)
+            table = drift(self.model.fit, self.new)
         except CircumflexError as error:
             return Section(title, str(error))
         moved = [short(name) for name in table.index[table["drifted"]]]
-        finding = (
-            f"{count(len(moved), 'column')} of {len(table):,} moved since training: "
-            f"{listing(moved, 3)}."
-            if moved
-            else "No column has clearly moved since training."
-        )
+        finding = "No column has clearly moved since training."
+        if moved:
+            n_moved = count(len(moved), "column")
+            finding = f"{n_moved} of {len(table):,} moved since training: {listing(moved, 3)}."
         self.findings.append(finding)
         rows = [
             (str(name), f"{change:.1%}", "yes" if drifted else "no", what)
@@ -265,16 +264,14 @@ class Validation:
 
 
 def _without_model(
-    fit: TrainedModel, new: Any, found: Evaluation, original_scale: OriginalScale
+    record: Record, new: Any, found: Evaluation, original_scale: OriginalScale
 ) -> tuple[Evaluation, str]:
     """The scores of having no model, and what that means."""
-    record = record_of(fit)
-    meaning = "Having no model means giving every row the same prediction"
-    if not fit.classes and not isinstance(record.schema.outcome, Survival):
+    if not record.schema.outcome.classes and not isinstance(record.schema.outcome, Survival):
         bare = replace(record.predictor, model=record.predictor.null, adjustments=[])
         no_model = replace(record, shipped=replace(record.shipped, predictor=bare))
         null = trained_model(no_model).evaluate(new, original_scale=original_scale)
-        return null, f"{meaning}, from the training rows."
+        return null, f"{NO_MODEL}, from the training rows."
     # With the training rows' rates, it would share any fault in the level of the model's.
     rows = new_rows.read_new_rows(new, record.schema)[0]
     offset = record.predictor.transform(rows).offset
@@ -283,4 +280,4 @@ def _without_model(
     null = evaluate_predictions(
         replace(found.predictions, prediction=prediction), record.board.metrics
     )
-    return null, f"{meaning}, from how often the outcome happened in these rows."
+    return null, f"{NO_MODEL}, from how often the outcome happened in these rows."

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from pandas.api import types
 
 from circumflex.core.errors import CircumflexError, count, keyword, listing, suggestion, unknown
@@ -27,9 +28,9 @@ class SparseTable:
 
     @classmethod
     def of(cls, matrix: Any, names: Sequence[str] | None = None) -> SparseTable:
-        from scipy.sparse import csr_array
-
-        rows = csr_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix, copy=True)
+        rows = scipy.sparse.csr_array(
+            matrix.reshape(1, -1) if matrix.ndim == 1 else matrix, copy=True
+        )
         rows = rows.astype(np.float64, copy=False)
         rows.sum_duplicates()
         rows.eliminate_zeros()

@@ -78,15 +78,14 @@ def risk_groups_plot(fit: TrainedModel, new: Any, n_groups: int, ax: Any, every_
     predictions = (
         record.held_out_predictions().per_row() if new is None else predictions_for(record, new)
     )
-    groups, last = (
-        _risk_groups(-predictions.prediction.values, n_groups),
-        follow_up(predictions.observed).time.max(),
-    )
+    groups = _risk_groups(-predictions.prediction.values, n_groups)
+    times = np.sort(follow_up(predictions.observed).time)
+    last = times[-1]
     n_groups = int(groups.max()) + 1
     if not every_step:
         if np.bincount(groups).min() < LEAST_ROWS:
             raise CircumflexError("There are too few rows to draw without showing single ones.")
-        last = float(f"{np.sort(follow_up(predictions.observed).time)[-LEAST_ROWS]:.2g}")
+        last = float(f"{times[-LEAST_ROWS]:.2g}")
     names = _NAMES.get(n_groups) or [f"Risk group {at + 1}" for at in range(n_groups)]
     ax = style.one_panel(ax, (style.SIZE[0], style.SIZE[1] + 0.2 * n_groups))
     ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, last) if 0 <= t <= last]

@@ -66,10 +66,9 @@ def learning_curve(
     >>> cx.learning_curve(fit).get_ylabel()
     'RMSE'
     """
-    experiment = record_of(fit, "learning_curve").chosen_experiment("A learning curve")
-    table = learning_table(
-        experiment, record_of(fit).board.metrics[0], shares, record_of(fit).facts.threads
-    )
+    record = record_of(fit, "learning_curve")
+    experiment = record.chosen_experiment("A learning curve")
+    table = learning_table(experiment, record.board.metrics[0], shares, record.facts.threads)
     by_share = table.groupby("share")
     means, errors = by_share.mean(), by_share.sem()
     ax = style.one_panel(ax)
