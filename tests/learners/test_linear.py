@@ -254,7 +254,8 @@ def test_the_modules_of_a_fitted_linear_model_import_no_slow_library():
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    slow = {"sklearn", "scipy.stats", "scipy.optimize", "numba", "formulaic", "matplotlib"}
+    slow = {"sklearn", "numba", "formulaic", "matplotlib"}
+    slow |= {f"scipy.{part}" for part in ("stats", "optimize", "linalg", "special", "sparse")}
     assert "circumflex.learners.linear.lm" in loaded and not slow.intersection(loaded)
 
 

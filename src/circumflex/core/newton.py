@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
@@ -82,13 +82,13 @@ def solve_positive(matrix: Floats, right: Floats) -> Floats:
     if not len(matrix):
         return right
     solution: Floats
-    _, solution, failed = lapack.dposv(matrix, right)
+    _, solution, failed = scipy.linalg.lapack.dposv(matrix, right)
     for damping in (1e-13, 1e-10, 1e-7, 1e-4, 1.0):
         if not failed:
             break
         diagonal = np.abs(matrix.diagonal())
         damped = matrix + np.diag(damping * (diagonal + damping * diagonal.max()) + 1e-300)
-        _, solution, failed = lapack.dposv(damped, right)
+        _, solution, failed = scipy.linalg.lapack.dposv(damped, right)
     if failed or not np.isfinite(solution).all():
         raise CircumflexError(OVERFLOWED)
     return solution

@@ -104,6 +104,11 @@ def isolated(settings: dict[str, Any] | None = None) -> Iterator[None]:
 
     One thread each avoids crowding the cores, and keeps sums equal whatever `n_jobs` is.
     """
+    # A fit would load these on first use: too late for the limit, and in several threads at once.
+    import scipy.linalg
+    import scipy.sparse
+    import scipy.special  # noqa: F401
+
     global _users
     pools = _thread_pools(len(sys.modules))
     with _lock:

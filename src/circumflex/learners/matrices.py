@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.running import stop_if_cancelled
@@ -16,7 +16,7 @@ from circumflex.core.state import require, storable
 #: A spread below this share of a column's size cannot be told from rounding.
 ROUNDING = 1e-11
 BLOCK_CELLS = 32_768
-Matrix: TypeAlias = "Floats | sparse.csr_array"
+Matrix: TypeAlias = "Floats | scipy.sparse.csr_array"
 _SAMPLED_ROWS = 128
 # Up to this many multiplications, a Gram matrix costs too little to be worth sparing.
 _CHEAP_GRAM = 2_000_000
@@ -76,7 +76,7 @@ def with_ones(x: Matrix, intercept: bool = True) -> Matrix:
     ones = np.ones((x.shape[0], 1))
     if isinstance(x, np.ndarray):
         return np.hstack([ones, x])
-    return sparse.hstack([sparse.csr_array(ones), x], format="csr")
+    return scipy.sparse.hstack([scipy.sparse.csr_array(ones), x], format="csr")
 
 
 def near_centre(x: Matrix, centre: Floats) -> tuple[Matrix, Floats]:
@@ -98,13 +98,13 @@ def filled_shares(x: Matrix) -> Floats:
     return np.asarray(np.bincount(x.indices, minlength=x.shape[1]) / x.shape[0])
 
 
-def shifted_columns(x: sparse.csr_array, shift: Floats) -> sparse.csr_array:
+def shifted_columns(x: scipy.sparse.csr_array, shift: Floats) -> scipy.sparse.csr_array:
     """`x - shift`, which fills only the columns whose shift is not zero."""
     n_rows, moved = x.shape[0], np.flatnonzero(shift)
     if not len(moved):
         return x
     cells = np.tile(shift[moved], n_rows), np.tile(moved, n_rows)
-    return x - sparse.csr_array((*cells, np.arange(n_rows + 1) * len(moved)), shape=x.shape)
+    return x - scipy.sparse.csr_array((*cells, np.arange(n_rows + 1) * len(moved)), shape=x.shape)
 
 
 def centre_and_spread(x: Matrix, weights: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+import scipy
 
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
@@ -55,20 +55,20 @@ class _ExtremeNoise(_Noise):
     def mean_share(self, z: Floats, scale: float) -> Floats:
         hazard = -self.log_survival(z)
         # The incomplete gamma function would underflow where the hazard is slight.
-        slight = np.exp(-hazard) * special.hyp1f1(1, 1 + scale, np.minimum(hazard, 1))
-        whole = np.exp(special.gammaln(1 + scale) - scale * np.maximum(z, 0))
-        return np.asarray(np.where(z < 0, slight, whole * special.gammainc(scale, hazard)))
+        slight = np.exp(-hazard) * scipy.special.hyp1f1(1, 1 + scale, np.minimum(hazard, 1))
+        whole = np.exp(scipy.special.gammaln(1 + scale) - scale * np.maximum(z, 0))
+        return np.asarray(np.where(z < 0, slight, whole * scipy.special.gammainc(scale, hazard)))
 
 
 class _NormalNoise(_Noise):
     title = "Log-normal"
 
     def log_survival(self, z: Floats) -> Floats:
-        return np.asarray(special.log_ndtr(-z))
+        return np.asarray(scipy.special.log_ndtr(-z))
 
     def terms(self, z: Floats, events: Bools) -> tuple[Floats, Floats, Floats]:
         density = -(z * z + np.log(2 * np.pi)) / 2
-        hazard = np.sqrt(2 / np.pi) / special.erfcx(z / np.sqrt(2))
+        hazard = np.sqrt(2 / np.pi) / scipy.special.erfcx(z / np.sqrt(2))
         return (
             np.where(events, density, self.log_survival(z)),
             -np.where(events, z, hazard),
@@ -76,8 +76,8 @@ class _NormalNoise(_Noise):
         )
 
     def mean_share(self, z: Floats, scale: float) -> Floats:
-        early = np.exp(scale * (scale / 2 - z) + special.log_ndtr(z - scale))
-        return np.asarray(early + special.ndtr(-z))
+        early = np.exp(scale * (scale / 2 - z) + scipy.special.log_ndtr(z - scale))
+        return np.asarray(early + scipy.special.ndtr(-z))
 
 
 DISTRIBUTIONS = {"weibull": _ExtremeNoise(), "lognormal": _NormalNoise()}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -191,7 +191,9 @@ def _units(x: Floats) -> Floats:
 def _triangle(precision: Floats) -> Floats:
     """The Cholesky factor. The nudge keeps it real where collinear columns fit exactly."""
     triangle: Floats
-    triangle, failed = lapack.dpotrf(precision + np.diag(_ROUNDING * precision.diagonal()))
+    triangle, failed = scipy.linalg.lapack.dpotrf(
+        precision + np.diag(_ROUNDING * precision.diagonal())
+    )
     if failed or not np.isfinite(triangle).all():
         raise CircumflexError(OVERFLOWED)
     return triangle

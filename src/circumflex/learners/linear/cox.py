@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -186,7 +186,7 @@ class PartialLikelihood(Family):
         self._gone = (terms - self._firsts[self._tie]) / sizes
         starts = self.events[self._firsts][self._tie]
         places = np.tile(terms, 2), np.append(starts, starts + sizes)
-        mix = sparse.csr_array(
+        mix = scipy.sparse.csr_array(
             (np.append(1 - self._gone, self._gone), places), (len(terms), len(y) + 1)
         )
         self._mix, self._unmix = mix[:, :-1], mix[:, :-1].T.tocsr()

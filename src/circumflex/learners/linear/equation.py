@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
-from scipy.linalg import lapack, solve_triangular
+import scipy
 
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
@@ -40,8 +39,8 @@ class JointTest:
     @property
     def p(self) -> float:
         if np.isinf(self.df_residual):
-            return float(special.chdtrc(self.df, self.statistic))
-        return float(special.fdtrc(self.df, self.df_residual, self.statistic))
+            return float(scipy.special.chdtrc(self.df, self.statistic))
+        return float(scipy.special.fdtrc(self.df, self.df_residual, self.statistic))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +85,12 @@ class Equation:
             statistics = self.values / errors
         upper, below = (1 + level) / 2, -np.abs(statistics)
         if np.isinf(self.df):
-            margin, tail = errors * special.ndtri(upper), special.ndtr(below)
+            margin, tail = errors * scipy.special.ndtri(upper), scipy.special.ndtr(below)
         else:
-            margin, tail = errors * special.stdtrit(self.df, upper), special.stdtr(self.df, below)
+            margin, tail = (
+                errors * scipy.special.stdtrit(self.df, upper),
+                scipy.special.stdtr(self.df, below),
+            )
         cells = {
             "estimate": self.values,
             "error": errors,
@@ -115,7 +117,9 @@ class Equation:
             if (errors > 0).all():
                 triangle = qr_triangle(self.root[rows].T / errors)
                 if np.abs(triangle.diagonal()).min() > _SINGULAR:
-                    whitened = solve_triangular(triangle, self.values[rows] / errors, trans="T")
+                    whitened = scipy.linalg.solve_triangular(
+                        triangle, self.values[rows] / errors, trans="T"
+                    )
                     statistic = whitened @ whitened / (1 if np.isinf(self.df) else len(rows))
         return JointTest("Wald", float(statistic), len(rows), self.df)
 
@@ -182,14 +186,14 @@ class Clusters:
         n_groups, size = len(distinct), root.shape[1]
         if n_groups < 2 or not size:
             return cls(n_groups, np.full((size, 1), np.nan))
-        summing = sparse.csr_array((scores, (codes, np.arange(len(codes)))))
+        summing = scipy.sparse.csr_array((scores, (codes, np.arange(len(codes)))))
         if isinstance(x, np.ndarray):
             whitened = (summing[part] @ x @ root for part in block_slices(n_groups, size))
             meat = sum(block.T @ block for block in whitened)
         else:
             totals = summing @ x
             meat = root.T @ dense(totals.T @ totals) @ root
-        factor, order, rank, _ = lapack.dpstrf(meat * n_groups / (n_groups - 1))
+        factor, order, rank, _ = scipy.linalg.lapack.dpstrf(meat * n_groups / (n_groups - 1))
         return cls(n_groups, np.triu(factor[:rank]).T[np.argsort(order)])
 
     @property

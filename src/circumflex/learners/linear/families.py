@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import betaln, expit, gammaln, xlogy
+import scipy
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -73,7 +73,7 @@ class Poisson(Family):
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
         require_counts(y)
-        self.saturated = xlogy(y, y)
+        self.saturated = scipy.special.xlogy(y, y)
 
     def first_link(self) -> Floats:
         return np.log(self.y + 0.1)
@@ -86,7 +86,7 @@ class Poisson(Family):
         return deviance, residuals, np.maximum(means, _LEAST_VARIANCE)
 
     def best_log_likelihood(self) -> float:
-        return float(self.weights @ (self.saturated - self.y - gammaln(self.y + 1)))
+        return float(self.weights @ (self.saturated - self.y - scipy.special.gammaln(self.y + 1)))
 
 
 class NegativeBinomial(Poisson):
@@ -112,8 +112,8 @@ class NegativeBinomial(Poisson):
 
     def best_log_likelihood(self) -> float:
         y, theta = self.y, self.theta
-        ways = -betaln(theta, y + 1) - np.log(theta + y)
-        chances = xlogy(y, y / (theta + y)) - theta * np.log1p(y / theta)
+        ways = -scipy.special.betaln(theta, y + 1) - np.log(theta + y)
+        chances = scipy.special.xlogy(y, y / (theta + y)) - theta * np.log1p(y / theta)
         return float(self.weights @ (ways + chances))
 
 
@@ -215,7 +215,7 @@ def is_whole(values: Floats) -> bool:
 def two_class_probabilities(log_odds: Floats, positive: int) -> Floats:
     """A last axis with both classes' probabilities, from the log-odds of class `positive`."""
     second = np.clip(log_odds if positive else -log_odds, -_MOST_LOG_ODDS, _MOST_LOG_ODDS)
-    return np.stack([expit(-second), expit(second)], axis=-1)
+    return np.asarray(1 / (1 + np.exp(np.stack([second, -second], axis=-1))))
 
 
 def softmax(scores: Floats, axis: int = -1) -> Floats:

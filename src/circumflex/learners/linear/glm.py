@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -285,7 +285,7 @@ class GammaRegressor(_Dispersed):
         # As in R, the likelihood takes its shape from the mean deviance.
         shape = family.weights.sum() / max(self.deviance_, 1e-300)
         scaled = shape * family.y / expected_counts(link)
-        densities = special.xlogy(shape, scaled) - scaled - special.gammaln(shape)
+        densities = scipy.special.xlogy(shape, scaled) - scaled - scipy.special.gammaln(shape)
         self.log_likelihood_ = float(family.weights @ (densities - np.log(family.y)))
 
 
@@ -333,7 +333,9 @@ class NegativeBinomialRegressor(LogLinkModel):
 
     def _measure_spread(self, family: Family, link: Floats) -> None:
         y, theta, total = family.y, self.theta_, self.theta_ + expected_counts(link)
-        curvatures = special.polygamma(1, theta) - special.polygamma(1, theta + y) - 1 / theta
+        curvatures = (
+            scipy.special.polygamma(1, theta) - scipy.special.polygamma(1, theta + y) - 1 / theta
+        )
         information = float(family.weights @ (curvatures + 2 / total - (y + theta) / total**2))
         self.theta_error_ = information**-0.5 if information > 0 else np.nan
 
@@ -346,14 +348,12 @@ class NegativeBinomialRegressor(LogLinkModel):
 
 
 def _likeliest_theta(y: Floats, means: Floats, weights: Floats) -> float:
-    from scipy.optimize import brentq  # Slow to import, and not needed to predict.
-
     counts, codes = np.unique(y, return_inverse=True)
     totals = np.bincount(codes, weights)
 
     def slope(log_theta: float) -> float:
         theta = np.exp(log_theta)
-        ways = totals @ (special.digamma(theta + counts) - special.digamma(theta))
+        ways = totals @ (scipy.special.digamma(theta + counts) - scipy.special.digamma(theta))
         return float(ways + weights @ ((means - y) / (theta + means) - np.log1p(means / theta)))
 
     low, high = np.log(_LEAST_THETA), np.log(_MOST_THETA)
@@ -361,4 +361,4 @@ def _likeliest_theta(y: Floats, means: Floats, weights: Floats) -> float:
         return _MOST_THETA
     if slope(low) <= 0:
         return _LEAST_THETA
-    return float(np.exp(brentq(slope, low, high, xtol=1e-10)))
+    return float(np.exp(scipy.optimize.brentq(slope, low, high, xtol=1e-10)))

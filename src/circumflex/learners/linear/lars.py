@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.linalg import blas, qr_delete
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -164,7 +164,7 @@ class _ActiveSet:
             products = self.rows[:size] @ row
         else:
             row, products = self.gram[column], self.rows[:size, column]
-        above = blas.dtpsv(size, self.factor, products, trans=1) if size else products
+        above = scipy.linalg.blas.dtpsv(size, self.factor, products, trans=1) if size else products
         left = 1 + self.penalty - above @ above
         if left <= _DEPENDENT or size + 1 == len(self.rows) <= _MOST_ACTIVE:
             return False
@@ -183,7 +183,9 @@ class _ActiveSet:
         size = len(self.members)
         lower, kept = np.zeros((size, size)), np.tri(size, dtype=bool)
         lower[kept] = self.factor[: size * (size + 1) // 2]
-        upper = qr_delete(np.eye(size), lower.T, place, which="col", check_finite=False)[1][:-1]
+        upper = scipy.linalg.qr_delete(
+            np.eye(size), lower.T, place, which="col", check_finite=False
+        )[1][:-1]
         self.factor[: size * (size - 1) // 2] = upper.T[kept[:-1, :-1]]
         self.rows[place : size - 1] = self.rows[place + 1 : size]
         self.signs = np.delete(self.signs, place)
@@ -192,8 +194,8 @@ class _ActiveSet:
     def direction(self) -> tuple[Floats, Floats]:
         """The change in the slopes that lowers each member's correlation by 1, and all falls."""
         size = len(self.members)
-        direction = blas.dtpsv(
-            size, self.factor, blas.dtpsv(size, self.factor, self.signs, trans=1)
+        direction = scipy.linalg.blas.dtpsv(
+            size, self.factor, scipy.linalg.blas.dtpsv(size, self.factor, self.signs, trans=1)
         )
         falls = direction @ self.rows[:size]
         falls = falls @ self.x if self.gram is None else falls

@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack, solve_triangular
+import scipy
 
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
@@ -118,7 +117,7 @@ def least_squares(
         rows = _CentredRows(x, y, weights, intercept)
         solved = _by_cholesky(rows) if x.shape[1] < x.shape[0] else None
     kept, triangle, rotated = solved or _by_qr(rows)
-    slopes = solve_triangular(triangle, rotated, check_finite=False)
+    slopes = scipy.linalg.solve_triangular(triangle, rotated, check_finite=False)
     centre = rows.centre[kept]
     return LeastSquares(kept, centre, triangle, slopes, rows.level, solved is None, x.shape[1])
 
@@ -161,7 +160,7 @@ def clearly_independent(gram: Floats, shift: Floats, total: float) -> bool:
     least = _MOST_INFLATION**0.5 * _SHARE_OF_SIZE * np.abs(shift) * np.sqrt(total)
     if not (np.isfinite(spreads) & (spreads > least)).all():
         return False
-    factor, failed = lapack.dpotrf(gram / np.outer(spreads, spreads))
+    factor, failed = scipy.linalg.lapack.dpotrf(gram / np.outer(spreads, spreads))
     return not failed and np.square(invert_triangle(factor)).sum(axis=1).max() < _MOST_INFLATION
 
 
@@ -195,7 +194,7 @@ def offset_or_zeros(data: Dataset) -> Floats:
 
 
 def invert_triangle(triangle: Floats) -> Floats:
-    inverse: Floats = lapack.dtrtri(triangle)[0] if len(triangle) else triangle
+    inverse: Floats = scipy.linalg.lapack.dtrtri(triangle)[0] if len(triangle) else triangle
     return inverse
 
 
@@ -272,7 +271,7 @@ class _CentredRows:
     def _sparse(self) -> tuple[Matrix, Floats]:
         """The weighted columns, as nearly centred as leaves them sparse, and their means."""
         x, shift = near_centre(self.x, self.centre)
-        weighted = x if self.roots is None else sparse.diags_array(self.roots) @ x
+        weighted = x if self.roots is None else scipy.sparse.diags_array(self.roots) @ x
         return weighted, self.centre - shift
 
     def negligible(self, spreads: Floats) -> Floats:
@@ -328,7 +327,7 @@ def _solved(
 
 def _cholesky_in_order(correlations: Floats) -> tuple[Ints, Floats]:
     """The columns with a clear pivot, and the factor's row for each of them."""
-    factor, failed = lapack.dpotrf(correlations)
+    factor, failed = scipy.linalg.lapack.dpotrf(correlations)
     if not failed and (np.square(factor.diagonal()) > _SUSPECT_PIVOT).all():
         return np.arange(len(factor)), factor
     factor = np.zeros(correlations.shape)

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import cho_solve, null_space, solve_triangular
+import scipy
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
@@ -213,7 +213,7 @@ class _Dropping:
             parts = parts[np.ix_(kept, ~np.isin(aliased, columns))]
             largest = np.abs(parts).max(initial=0)
             if largest > _NO_PART:
-                free = null_space(parts.T, _NO_PART / largest).T * spread[kept]
+                free = scipy.linalg.null_space(parts.T, _NO_PART / largest).T * spread[kept]
                 return free @ values, free @ root
         return values, root
 
@@ -232,7 +232,7 @@ class _Dropping:
             shifted, shift = near_centre(x, centre)
             crossed = dense(columns_at(shifted, kept).T @ columns_at(shifted, aliased))
             crossed -= len(ones) * np.outer((centre - shift)[kept], (centre - shift)[aliased])
-            slopes = cho_solve((triangle, False), crossed, check_finite=False)
+            slopes = scipy.linalg.cho_solve((triangle, False), crossed, check_finite=False)
             parts[kept] = slopes * spread[kept, None] / spread[aliased]
         return aliased, spread, parts
 
@@ -249,7 +249,9 @@ class _Dropping:
         forbidden, triangle = np.linalg.qr(constraints.T)
         if not triangle.diagonal().all():
             return None
-        start = forbidden @ solve_triangular(triangle, -values, trans="T", check_finite=False)
+        start = forbidden @ scipy.linalg.solve_triangular(
+            triangle, -values, trans="T", check_finite=False
+        )
 
         def objective(point: Floats) -> tuple[float, Floats]:
             value, gradient = self._surface(root @ point)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -208,7 +208,7 @@ class LmRegressor(UnpenalisedModel):
         rows = self.as_dataset(data)
         noise = self.dispersion * self.n_rows_ / self.total_weight_
         errors = np.sqrt(self._variances(rows.x, corrected=True) + noise)
-        margin = special.stdtrit(self.df_residual, (1 + level) / 2) * errors
+        margin = scipy.special.stdtrit(self.df_residual, (1 + level) / 2) * errors
         middle = self.link(rows)
         return middle - margin, middle + margin
 
@@ -226,7 +226,7 @@ class LmRegressor(UnpenalisedModel):
         if not np.isnan(value):
             lines.append(
                 f"F-statistic: {number(value, 4)} on {between:,} and {within:,} degrees of "
-                f"freedom, p-value: {p_value(special.fdtrc(between, within, value), 3)}"
+                f"freedom, p-value: {p_value(scipy.special.fdtrc(between, within, value), 3)}"
             )
         title = f"Linear regression of {self.outcome_.name}, on {count(self.n_rows_, 'row')}"
         return paragraphs(title, self.printed_coefficients(), "\n".join(lines))

@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -90,7 +90,7 @@ class _PenalisedMultinomial:
         centre, self.spread = centre_and_spread(data.x, self.weights)
         scale = np.where(self.spread > 0, self.spread, 1.0)
         self.design = dense_design(data.x, centre, scale)
-        units = sparse.diags_array(np.append(1, 1 / scale)).tolil()
+        units = scipy.sparse.diags_array(np.append(1, 1 / scale)).tolil()
         units[0, 1:] = -centre / scale
         self.to_own_units, self.decay = units.tocsr(), decay
         self.shape = len(self.present) - 1, data.n_columns + 1
@@ -125,7 +125,6 @@ class _PenalisedMultinomial:
         start = np.zeros(math.prod(self.shape))
         if len(start) <= _MOST_FOR_NEWTON:
             return newton(self.evaluate, start, self.weights.sum(), _TOLERANCE).point
-        from scipy.optimize import minimize  # Slow to import, and not needed to predict.
 
         def objective(point: Floats) -> tuple[float, Floats]:
             stop_if_cancelled()
@@ -133,7 +132,9 @@ class _PenalisedMultinomial:
             return there.deviance / 2, -there.gradient
 
         limits = {"maxiter": 1000, "ftol": _TOLERANCE}
-        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=limits)
+        found = scipy.optimize.minimize(
+            objective, start, jac=True, method="L-BFGS-B", options=limits
+        )
         if found.nit == limits["maxiter"]:
             note("Multinomial regression did not converge. A larger decay helps.")
         return np.asarray(found.x)

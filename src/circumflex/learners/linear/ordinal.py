@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
@@ -62,20 +62,21 @@ _CLOGLOG = Link(
     lambda p: np.log(-np.log1p(-p)),
 )
 
+# Lambdas, so that importing this module does not load scipy.special.
 LINKS = {
     "logistic": Link(
-        special.log_expit,
-        lambda z: special.log_expit(-z),
-        lambda z: 2 * special.log_expit(np.abs(z)) - np.abs(z),
+        lambda z: scipy.special.log_expit(z),
+        lambda z: scipy.special.log_expit(-z),
+        lambda z: 2 * scipy.special.log_expit(np.abs(z)) - np.abs(z),
         lambda z: -np.tanh(z / 2),
-        special.logit,
+        lambda p: scipy.special.logit(p),
     ),
     "probit": Link(
-        special.log_ndtr,
-        lambda z: special.log_ndtr(-z),
+        lambda z: scipy.special.log_ndtr(z),
+        lambda z: scipy.special.log_ndtr(-z),
         lambda z: -(z * z + np.log(2 * np.pi)) / 2,
         np.negative,
-        special.ndtri,
+        lambda p: scipy.special.ndtri(p),
     ),
     "cloglog": _CLOGLOG,
     "loglog": _CLOGLOG.mirrored(),

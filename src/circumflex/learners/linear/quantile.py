@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+import scipy
 
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
@@ -162,10 +162,10 @@ class _Pinball:
     def root(self, quantile: float, solution: Floats) -> Floats:
         """The sandwich, with each row's density from the fits just above and below."""
         n_rows, size = self.x.shape
-        z = special.ndtri(quantile)
+        z = scipy.special.ndtri(quantile)
         # The bandwidth of Hall and Sheather (1988).
         shape = 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1)
-        bandwidth = (special.ndtri(0.975) ** 2 * shape / n_rows) ** (1 / 3)
+        bandwidth = (scipy.special.ndtri(0.975) ** 2 * shape / n_rows) ** (1 / 3)
         while bandwidth >= min(quantile, 1 - quantile):
             bandwidth /= 2
         differences = self.x @ (self.solve(quantile + bandwidth) - self.solve(quantile - bandwidth))
@@ -207,14 +207,12 @@ def _least_pinball(x: Floats, y: Floats, quantile: float) -> Floats:
 
 def _by_linear_programme(x: Floats, y: Floats, quantile: float) -> Floats:
     """Through the dual linear programme, which has one constraint for each column."""
-    from scipy.optimize import linprog  # Slow to import, and not needed to predict.
-
     stop_if_cancelled()
     if not x.shape[1]:
         return np.empty(0)
-    found = linprog(
+    found = scipy.optimize.linprog(
         -y,
-        A_eq=sparse.csc_array(x.T),
+        A_eq=scipy.sparse.csc_array(x.T),
         b_eq=np.zeros(x.shape[1]),
         bounds=(quantile - 1, quantile),
         method="highs-ds",
