@@ -204,7 +204,7 @@ def test_a_change_is_a_share_of_all_rows_and_the_largest_is_said_first():
     sizes = np.append(np.linspace(9, 10, 950), [np.nan] * 50)
     found = drifted(training, pd.DataFrame({"claim": claims * 1000, "size": sizes}))
     assert found.loc["claim", "change"] == pytest.approx(0.2)
-    assert found.loc["size", "what"].startswith("values are lower; gaps in 5%")
+    assert found.loc["size", "what"].startswith("values are lower; missing values in 5%")
 
 
 def test_gross_drift_in_a_few_rows():

@@ -1,7 +1,10 @@
-"""A kind of outcome, a search and an adjustment are each a class that the engine never names."""
+"""An outcome, a search, a step and an adjustment of a user's own, through public names alone."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+import inspect
+import pickle
+import re
+import typing
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,34 +12,23 @@ import pytest
 from numpy.testing import assert_allclose
 
 import circumflex as cx
-from circumflex.core.model import Prediction
-from circumflex.core.outcome import Outcome
-from circumflex.metrics.built_in import BUILT_IN, BuiltIn
-from circumflex.outcomes import kinds
-from circumflex.outcomes.constant import Constant
-from circumflex.pipeline.adjustment import Adjustment
-from circumflex.search.base import Proposal, Search
-from tests.support import cv, made_up
+from tests.support import ROOT, cv, made_up
 
 TABLE = made_up()
 
 
-@dataclass(frozen=True)
-class Bearing(Outcome):
+def turn(rows):
+    return np.abs((rows.predicted - rows.observed + 180) % 360 - 180).mean()
+
+
+class Bearing(cx.Outcome):
     """Degrees on a compass, where 359 is next to 1."""
 
-    task: ClassVar[str] = "bearing"
-    metrics: ClassVar[tuple[str, ...]] = ("Turn",)
-
-    @classmethod
-    def read(cls, request):
-        return cls(request.name).read_new(request.values)
+    task = "bearing"
+    metrics = (cx.Metric("Turn", turn, maximize=False),)
 
     def read_new(self, values):
         return self, values.to_numpy(float) % 360
-
-    def null_model(self, data):
-        return Constant(float(self.from_numbers(self.targets(data.y).mean(axis=0)).values))
 
     def targets(self, y):
         return np.stack([np.cos(np.radians(y)), np.sin(np.radians(y))], axis=-1)
@@ -45,7 +37,18 @@ class Bearing(Outcome):
         return self.targets(prediction.values)
 
     def from_numbers(self, numbers):
-        return Prediction(np.degrees(np.arctan2(numbers[..., 1], numbers[..., 0])) % 360)
+        return cx.Prediction(np.degrees(np.arctan2(numbers[..., 1], numbers[..., 0])) % 360)
+
+
+@dataclass
+class Neighbours(cx.Model):
+    x: np.ndarray
+    y: np.ndarray
+    k: int
+
+    def predict_dataset(self, data):
+        nearest = np.abs(data.x - self.x.T).argsort(axis=1)[:, : self.k]
+        return data.outcome.from_numbers(data.outcome.targets(self.y[nearest]).mean(axis=1))
 
 
 class NearestBearing(cx.Method):
@@ -53,27 +56,51 @@ class NearestBearing(cx.Method):
     parameters = (cx.Parameter("k", 1, "Neighbours", int, low=1),)
 
     def fit(self, data, params, options):
-        class Fitted(cx.Model):
-            def predict_dataset(self, new):
-                nearest = np.abs(new.x - data.x.T).argsort(axis=1)[:, : params["k"]]
-                return data.outcome.from_numbers(data.outcome.targets(data.y[nearest]).mean(axis=1))
-
-        return Fitted()
+        return Neighbours(data.x, data.y, params["k"])
 
 
-def turn(tally):
-    misses = np.abs((tally.prediction.values - tally.observed + 180) % 360 - 180)
-    return tally.weights @ misses.T / tally.total
+class Doubling(cx.Search):
+    """Doubles k for as long as that helps."""
+
+    def propose(self, history):
+        scores = history.oriented_scores().mean(axis=1)
+        if len(scores) > 1 and scores[-1] <= scores[-2]:
+            return None
+        return cx.Proposal([{"k": 2 ** len(scores)}])
 
 
-def test_a_new_kind_of_outcome_is_tuned_stacked_and_evaluated(monkeypatch):
-    monkeypatch.setattr(kinds, "KINDS", [Bearing, *kinds.KINDS])
-    monkeypatch.setitem(BUILT_IN, "Turn", BuiltIn(turn, "", task="bearing", maximize=False))
+class FromMedian(cx.Step):
+    def learn(self, data, seed):
+        self.medians = np.median(data.x, axis=0)
+
+    def transform(self, data):
+        return data.with_x(data.x - self.medians)
+
+
+class Debias(cx.Adjustment):
+    def learn(self, held_out):
+        self.amount = float(np.mean(held_out.observed - held_out.prediction.values))
+        return self
+
+    def apply(self, prediction, outcome):
+        return prediction.with_arrays(values=prediction.values + self.amount)
+
+
+class WholeDegrees(cx.Adjustment):
+    def apply(self, prediction, outcome):
+        return prediction.with_arrays(values=prediction.values.round() % 360)
+
+
+def winds():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.uniform(-40, 40, 300)})
-    table["wind"] = table["x"] + rng.normal(0, 5, 300)
+    return table.assign(wind=table["x"] + rng.normal(0, 5, 300))
+
+
+def test_a_new_kind_of_outcome_is_tuned_stacked_and_evaluated():
+    table = winds()
     fits = [
-        cx.train("wind ~ x", table[:200], NearestBearing, task="bearing", control=cv(5),
+        cx.train("wind ~ x", table[:200], NearestBearing, task=Bearing, control=cv(5),
                  tune_grid={"k": k})
         for k in ([1, 15], [2])
     ]  # fmt: skip
@@ -83,17 +110,31 @@ def test_a_new_kind_of_outcome_is_tuned_stacked_and_evaluated(monkeypatch):
     assert fits[0].baseline["Turn"] == pytest.approx(20, rel=0.1)
     assert cx.stack(fits).evaluate(table[200:])["Turn"] < 5
     with pytest.raises(cx.CircumflexError, match="'lm' cannot predict"):
-        cx.train("wind ~ x", table, "lm", task="bearing")
+        cx.train("wind ~ x", table, "lm", task=Bearing)
 
 
-class Doubling(Search):
-    """Doubles k for as long as that helps."""
-
-    def propose(self, history):
-        oriented = history.oriented_scores().mean(axis=1)
-        if len(oriented) > 1 and oriented[-1] <= oriented[-2]:
-            return None
-        return Proposal([{"k": 2 ** len(oriented)}])
+def test_all_four_work_together_and_survive_a_refit_and_a_file(tmp_path):
+    table, control = winds(), cv(5, search=Doubling())
+    fit = cx.train(
+        "wind ~ x",
+        table[:200],
+        NearestBearing,
+        task=Bearing,
+        preprocess=FromMedian(),
+        control=control,
+    ).adjusted(WholeDegrees())
+    predicted = fit.predict(table[200:])
+    assert fit.best_tune["k"] > 2 and (predicted % 1 == 0).all()
+    assert (fit.predictions["predicted"] % 1 == 0).all()
+    assert fit.evaluate(table[200:])["Turn"] == pytest.approx(5 * np.sqrt(2 / np.pi), rel=0.25)
+    assert fit.refit(table[:200], tune=True).predict(table[200:]).equals(predicted)
+    assert pickle.loads(pickle.dumps(fit)).predict(table[200:]).equals(predicted)
+    fit.save(tmp_path / "model")
+    with pytest.raises(cx.CircumflexError, match="Bearing"):
+        cx.load(tmp_path / "model")
+    ours = [Bearing, Neighbours, Doubling, FromMedian, WholeDegrees]
+    loaded = cx.load(tmp_path / "model", trusted=ours)
+    assert loaded.predict(table[200:]).equals(predicted) and str(loaded) == str(fit)
 
 
 def test_a_new_search_proposes_from_the_history():
@@ -101,20 +142,6 @@ def test_a_new_search_proposes_from_the_history():
     grid = cx.train("amount ~ a + b", TABLE, "knn", control=cv(), tune_grid=fit.results[["k"]])
     pd.testing.assert_frame_equal(fit.results, grid.results)
     assert len(fit.results) > 2 and fit.best_tune == {"k": fit.results["k"].iloc[-2]}
-
-
-@dataclass(frozen=True)
-class Debias(Adjustment):
-    amount: float = 0.0
-    learns = True
-
-    def learn(self, predictions):
-        return replace(
-            self, amount=float(np.mean(predictions.observed - predictions.prediction.values))
-        )
-
-    def apply(self, prediction, outcome):
-        return prediction.with_arrays(values=prediction.values + self.amount)
 
 
 def test_a_new_adjustment_is_applied_and_scored_from_other_rows():
@@ -130,3 +157,30 @@ def test_a_new_adjustment_is_applied_and_scored_from_other_rows():
     moved = debiased(TABLE.assign(amount=TABLE["amount"].mask(TABLE.index == row, 99)))
     changed = moved.predictions["predicted"] != fit.predictions["predicted"]
     assert changed.mean() > 0.7 and not changed[fit.predictions["row"] == row].any()
+
+
+def test_a_trained_model_shows_only_what_the_manual_does():
+    fit = cx.train("amount ~ a", TABLE, "lm", control=cv())
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    shown = [name for name in dir(fit) if not name.startswith("_")]
+    assert "predict" in shown
+    assert [name for name in shown if not re.search(rf"[`.]{name}\b", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("workflow", "lacks"),
+    [
+        (cx.auto, {"method", "preprocess", "tune_length", "tune_grid", "params"}),
+        (cx.compare, {"method", "tune_grid", "params"}),
+        *((each, {"tune_length"}) for each in (cx.rfe, cx.sbf, cx.gafs, cx.safs)),
+        (cx.Trainer, {"data", "x", "y"}),
+    ],
+)
+def test_every_workflow_spells_out_the_keywords_of_train(workflow, lacks):
+    own, trains = (inspect.signature(each).parameters for each in (workflow, cx.train))
+    assert trains.keys() - own.keys() == lacks
+    assert all(each.kind != each.VAR_KEYWORD for each in (*own.values(), *trains.values()))
+    hints, of_train = typing.get_type_hints(workflow), typing.get_type_hints(cx.train)
+    for name in own.keys() & trains.keys() - {"formula"}:
+        assert hints[name] == of_train[name] != typing.Any
+        assert own[name].default == trains[name].default or name == "progress"

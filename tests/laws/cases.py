@@ -166,6 +166,18 @@ def compared(case, rows, keywords):
     return cx.compare(case.formula, rows, methods, tune_length=1, **keywords).best
 
 
+def searched(case, rows, keywords):
+    """The two searches differ only in what they propose, so they take turns."""
+    if ROLES.index(case.role) % 2:
+        return cx.safs(case.formula, rows, case.method, iters=2, **case.model, **keywords)
+    return cx.gafs(case.formula, rows, case.method, iters=1, pop_size=2, **case.model, **keywords)
+
+
+def bagged_stack(case, rows, keywords):
+    method = cx.bag(cx.stack({"first": case.method, "second": "null"}), 1)
+    return plain(case, rows, keywords, method=method)
+
+
 def sampled(keywords):
     return keywords | {"control": folds(sampling="down")}
 
@@ -180,6 +192,11 @@ def has_probabilities(method):
 
 def can_be_wrapped(method):
     return method.uses_predictors and "n_bags" not in {each.name for each in method.parameters}
+
+
+def is_quick(method):
+    """For a composition that fits its method many times over."""
+    return method.name in ("lm", "glm", "lda", "polr", "rq", "coxph", "multinom")
 
 
 @dataclass(frozen=True)
@@ -209,6 +226,8 @@ COMPOSITIONS = {
         lambda c, rows, k: cx.sbf(c.formula, rows, c.method, p_value=0.5, **c.model, **k),
         takes=can_be_wrapped,
     ),
+    "subset search": Composition(searched, takes=is_quick),
+    "bagged stack": Composition(bagged_stack, takes=is_quick),
     "compare": Composition(compared),
     "stack": Composition(stacked, takes=has_probabilities),
     "auto": Composition(
@@ -248,7 +267,7 @@ def can_work(case):
     """By what each part declares. The laws also check that the other pairs are refused."""
     method, composition = get_method(case.method), COMPOSITIONS[case.composition]
     kinds = {case.kind, "many classes"} if case.kind == "ordered classes" else {case.kind}
-    selects = case.composition in ("rfe", "sbf")
+    selects = case.composition in ("rfe", "sbf", "subset search")
     return (
         bool(kinds & set(method.tasks))
         and case.kind in composition.kinds

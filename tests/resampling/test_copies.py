@@ -11,7 +11,7 @@ from scipy import sparse
 
 import circumflex as cx
 from circumflex.core.method import CLASSIFICATION, REGRESSION
-from circumflex.intake.training_data import Roles, read_training_data
+from circumflex.intake.training_data import DataKeywords, read_training_data
 from circumflex.resampling.copies import count_copies, merge_units
 from circumflex.resampling.splitting import copies_in_table
 from circumflex.results.trained import record_of
@@ -167,7 +167,9 @@ def answers(n_rows, n_columns, n_levels, seed=0):
 
 
 def read(formula, table, **roles):
-    return read_training_data(formula, table, Roles("cv", **roles), (*CLASSIFICATION, *REGRESSION))
+    return read_training_data(
+        formula, table, DataKeywords(roles, "cv"), (*CLASSIFICATION, *REGRESSION)
+    )
 
 
 @given(st.sampled_from([(15, 5), (30, 2), (8, 10)]), st.booleans(), st.integers(0, 99))

@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, TimeSeriesSplit
 
 import circumflex as cx
 from circumflex.core.method import REGRESSION
-from circumflex.intake.training_data import Roles, read_training_data
+from circumflex.intake.training_data import DataKeywords, read_training_data
 from circumflex.resampling.schemes import time_values
 from tests.support import cv
 
@@ -19,7 +19,7 @@ def series(n_periods=60, per_period=1):
 
 
 def read(table, control, **roles):
-    return read_training_data("y ~ a", table, Roles(control, **roles), REGRESSION)
+    return read_training_data("y ~ a", table, DataKeywords(roles, control), REGRESSION)
 
 
 @given(st.integers(30, 70), st.integers(2, 8), st.integers(0, 5))

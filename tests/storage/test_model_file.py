@@ -201,9 +201,9 @@ def test_a_file_cannot_name_code_to_run(old, new, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (b'"blended":false', b'"mixed":false', "'column' has no field 'mixed'"),
-        (b',"blended":false', b"", "'column' lacks the field 'blended'"),
-        (b'"blended":false', b'"blended":"no"', "'column' needs bool in 'blended', not str"),
+        (b'"blended":false', b'"muddled":false', "'column' has no field 'muddled'"),
+        (b',"blended":false', b"", "'column' lacks the field 'mixed'"),
+        (b'"blended":false', b'"blended":"no"', "'column' needs bool in 'mixed', not str"),
         (b'"kind":"number"', b'"kind":"colour"', "'column' needs 'number' | "),
         (b'"n_features_in_":1,', b"", "'svm_classifier' lacks the field 'n_features_in_'"),
     ],

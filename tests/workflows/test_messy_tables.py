@@ -6,14 +6,14 @@ from scipy import sparse
 
 import circumflex as cx
 from circumflex.core.method import CLASSIFICATION, REGRESSION
-from circumflex.intake.training_data import Roles, read_training_data
+from circumflex.intake.training_data import DataKeywords, read_training_data
 from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 
 def notes(first, second, **roles):
     able = CLASSIFICATION + REGRESSION
-    return " ".join(read_training_data(first, second, Roles(cv(), **roles), able).notes)
+    return " ".join(read_training_data(first, second, DataKeywords(roles, cv()), able).notes)
 
 
 def numbers():
@@ -132,7 +132,7 @@ def test_a_sparse_matrix_stays_sparse_and_gets_its_cautions():
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=200)
     x = sparse.hstack([sparse.random_array((200, 500), density=0.02, rng=0), y[:, None]])
-    training = read_training_data(x, y, Roles(cv()), CLASSIFICATION)
+    training = read_training_data(x, y, DataKeywords({}, cv()), CLASSIFICATION)
     assert training.data.x.format == "csr"
     assert "function of the outcome: 'x501'" in " ".join(training.notes)
 

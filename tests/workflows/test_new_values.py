@@ -8,7 +8,7 @@ import pytest
 
 import circumflex as cx
 from circumflex.core.method import CLASSIFICATION, REGRESSION
-from circumflex.intake.training_data import Roles, read_training_data
+from circumflex.intake.training_data import DataKeywords, read_training_data
 from tests.support import cv
 
 
@@ -117,4 +117,7 @@ def test_the_command_names_its_option(shell, tmp_path):
 def test_an_ordinary_table_costs_no_further_fit(name):
     formula = f"{cx.list_datasets().loc[name, 'outcome']} ~ ."
     kinds = (*CLASSIFICATION, *REGRESSION)
-    assert read_training_data(formula, cx.load_dataset(name), Roles("cv"), kinds).tie is None
+    assert (
+        read_training_data(formula, cx.load_dataset(name), DataKeywords({}, "cv"), kinds).tie
+        is None
+    )

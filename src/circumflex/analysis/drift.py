@@ -14,7 +14,7 @@ from circumflex.tables.encoding import decode_column
 
 #: The least share of the rows that must have moved; and the same for what is new, or has doubled.
 LEAST_MOVE, LEAST_NEW = 0.1, 0.03
-#: The chance of any false alarm about distributions, and of each about gaps or levels.
+#: The chance of any false alarm about distributions, and of each about missing values or levels.
 _TABLE_RISK, _NEW_RISK = 0.02, 0.003
 #: A value is far out that lies this share of the training range's width beyond it.
 _FAR = 0.25
@@ -38,10 +38,10 @@ class Change:
 def changes(summary: ColumnSummary, values: Floats, column: Column, n_columns: int) -> list[Change]:
     """Each way in which `values` might differ from the column in training."""
     known, risk = values[~np.isnan(values)], _TABLE_RISK / n_columns
-    gaps = (summary.n_gaps, summary.n_rows), (len(values) - len(known), len(values))
-    had_gaps = summary.n_gaps > LEAST_NEW * summary.n_rows
-    bars = (LEAST_MOVE, risk) if had_gaps else (LEAST_NEW, _NEW_RISK)
-    found = [_share_change(*gaps, *bars, "gaps in")]
+    missing = (summary.n_missing, summary.n_rows), (len(values) - len(known), len(values))
+    had_missing = summary.n_missing > LEAST_NEW * summary.n_rows
+    bars = (LEAST_MOVE, risk) if had_missing else (LEAST_NEW, _NEW_RISK)
+    found = [_share_change(*missing, *bars, "missing values in")]
     if not len(known) or not summary.n_known or column.kind == "text":
         return found
     n_bands = len(summary.counts)
@@ -135,20 +135,17 @@ def _share_change(
 
 
 def _shift(before: Floats, after: Floats, risk: float) -> Change:
-    """The largest gap between the cumulative shares, with Kolmogorov and Smirnov's bound."""
+    """The largest distance between the cumulative shares, with Kolmogorov and Smirnov's bound."""
     if not after.sum():
         return Change(0.0, False, "")
     lead = np.cumsum(before) / before.sum() - np.cumsum(after) / after.sum()
     size = float(np.abs(lead).max())
     chance = np.sqrt(np.log(2 / risk) / 2 * (1 / before.sum() + 1 / after.sum()))
-    way = (
-        "higher"
-        if lead.max() > 2 * -lead.min()
-        else "lower"
-        if -lead.min() > 2 * lead.max()
-        else ""
-    )
-    words = f"values are {way}" if way else "values are spread otherwise"
+    words = "values are spread otherwise"
+    if lead.max() > 2 * -lead.min():
+        words = "values are higher"
+    elif -lead.min() > 2 * lead.max():
+        words = "values are lower"
     return Change(size, size > max(LEAST_MOVE, chance), words)
 
 

@@ -233,5 +233,5 @@ def numeric_names(data: Dataset) -> list[str]:
 
 def _ticks(values: Floats, n_ticks: int, padded: bool) -> Floats:
     low, high = np.nanmin(values), np.nanmax(values)
-    margin = _MARGIN * (high - low) * padded
+    margin = _MARGIN * (high - low) if padded else 0
     return np.linspace(low - margin, high + margin, n_ticks)

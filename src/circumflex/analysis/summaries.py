@@ -23,11 +23,11 @@ class ColumnSummary:
 
     Where over half of a number's rows have one `usual` value, such as 0, the bands are of the rest.
     `means` has each band's mean. `shares` has the rows' weight in each level or
-    band, then in the usual value, and last in the gaps. A file of format 2 has neither.
+    band, then in the usual value, and last in the missing ones. A file of format 2 has neither.
     """
 
     n_rows: int
-    n_gaps: int
+    n_missing: int
     counts: Floats
     edges: Floats
     usual: float | None
@@ -58,7 +58,7 @@ class ColumnSummary:
 
     @property
     def n_known(self) -> int:
-        return self.n_rows - self.n_gaps
+        return self.n_rows - self.n_missing
 
     def places(self, values: Floats, column: Column) -> Ints:
         """Each value's position in `shares`. New levels have that of the usual value."""
@@ -70,11 +70,11 @@ class ColumnSummary:
         return np.where(np.isnan(values), n_bands + 1, places).astype(np.int64)
 
     def spread(self, column: Column, size: int) -> Floats:
-        """`size` values at even steps through the column's distribution, gaps included."""
+        """`size` values at even steps through the column's distribution, missing ones included."""
         shares = self.shares
         if shares is None:
             n_usual = 0 if self.usual is None else self.n_known - self.counts.sum()
-            shares = np.append(self.counts, [n_usual, self.n_gaps]) / self.n_rows
+            shares = np.append(self.counts, [n_usual, self.n_missing]) / self.n_rows
         values, ends = np.full(size, np.nan), np.append(0, shares[:-1].cumsum())
         n_known = round(size * ends[-1])
         steps = np.linspace(0, ends[-1], n_known + 1)
@@ -105,7 +105,7 @@ class ColumnSummary:
         return np.asarray(middles)
 
     def check_state(self) -> None:
-        require(0 <= self.n_gaps <= self.n_rows and self.edges.ndim == 1, "a column's summary")
+        require(0 <= self.n_missing <= self.n_rows and self.edges.ndim == 1, "a column's summary")
         require(self.means is None or self.means.shape == self.counts.shape, "a column's means")
         require(
             self.shares is None or len(self.shares) == len(self.counts) + 2, "a column's shares"
@@ -147,9 +147,9 @@ def _edges(known: Floats) -> Floats:
     if len(distinct) <= _N_BANDS and len(known) >= LEAST_ROWS * len(distinct):
         at = distinct
     places = np.unique([0, *(np.searchsorted(distinct, at) + 1)])
-    gaps = padded[places + 1] - padded[places]
-    unit = 10 ** np.floor(np.log10(gaps / 2))
-    return np.asarray(((padded[places] + gaps / 2) / unit).round() * unit)
+    spaces = padded[places + 1] - padded[places]
+    unit = 10 ** np.floor(np.log10(spaces / 2))
+    return np.asarray(((padded[places] + spaces / 2) / unit).round() * unit)
 
 
 def _spacing(distinct: Floats) -> float:

@@ -64,10 +64,11 @@ def predict(
     fit, totals = saved.open(threshold), _WarningTotals()
     schema, used = shipped_part(fit).schema, list(fit.predictors)
     known: list[Column | str] = list(schema.needed)
-    if interval is not None and schema.time is not None and schema.time not in used:
+    time = schema.column_for("time")
+    if interval is not None and time is not None and time not in used:
         # An interval widens with the time ahead.
-        known += schema.read_as(schema.time)
-        used.append(schema.time)
+        known += schema.read_as("time")
+        used.append(time)
     kept = [name.strip() for given in keep or () for name in given.split(",")]
     # A chunk of rows at a time, so that memory does not grow with the file.
     with table_to(output) as written:

@@ -116,7 +116,7 @@ class DataFile:
 def scored_columns(fit: TrainedModel) -> list[Column | str]:
     """What it takes to score a model, beside its predictors."""
     schema = shipped_part(fit).schema
-    roles = schema.read_as(schema.weights, schema.groups, schema.baseline)
+    roles = schema.read_as("weights", "groups", "baseline")
     return [*schema.outcome_columns, *roles]
 
 

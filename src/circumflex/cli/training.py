@@ -101,7 +101,7 @@ def refit(
     schema = shipped_part(fit).schema
     for adjustment in adjustments:
         adjustment.check(schema.outcome)
-    frame = file.read_for(fit, *scored_columns(fit), *schema.columns, *schema.read_as(schema.time))
+    frame = file.read_for(fit, *scored_columns(fit), *schema.columns, *schema.read_as("time"))
     _deliver(_adjusted(fit.refit(frame, tune, **vars(running)), adjustments), output)
 
 

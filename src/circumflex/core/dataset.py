@@ -27,6 +27,9 @@ ColumnKind = Literal["number", "boolean", "date", "category", "text"]
 LABELLED = ("category", "text")
 
 
+#: The fields of a `Dataset` that are None, or have one entry for each row.
+_BY_ROW = ("weights", "offset", "groups", "together", "time")
+
 KEEP_SPARSE = (
     "Use fewer rows, or a method that keeps it sparse, such as 'glmnet' or 'lightgbm', with no "
     "step that centres or mixes columns."
@@ -43,7 +46,7 @@ class Column:
     which training never saw. Text has no levels.
 
     `sources` names the user's columns that this one was made from, and `term` the formula's term.
-    It is `blended` when it mixes them beyond telling apart, as a principal component does.
+    It is `mixed` when it holds them beyond telling apart, as a principal component does.
     `label` is set where the name, which is R's, reads badly: "cut: Good" for "cutGood".
 
     `zone` is the time zone on whose clocks a date is counted. `held_as` is the type of the user's
@@ -56,7 +59,7 @@ class Column:
     levels: tuple[Any, ...] = ()
     ordered: bool = False
     sources: tuple[str, ...] = ()
-    blended: bool = False
+    mixed: bool = False
     term: str = ""
     other_labels: tuple[Any, ...] = ()
     label: str = ""
@@ -185,14 +188,10 @@ class Dataset:
             self,
             x=self.x[positions] if self.is_sparse else self.x.take(positions, axis=0),
             y=pick(self.y),
-            weights=pick(self.weights),
-            offset=pick(self.offset),
             rows=np.asarray(positions, np.int64) if self.rows is None else self.rows[positions],
-            groups=pick(self.groups),
             faults={cause: rows[positions] for cause, rows in self.faults.items()},
             remarks={cause: rows[positions] for cause, rows in self.remarks.items()},
-            time=pick(self.time),
-            together=pick(self.together),
+            **{name: pick(vars(self)[name]) for name in _BY_ROW},
         )
 
     def distinct(self) -> tuple[Dataset, Ints]:
@@ -294,7 +293,7 @@ class Dataset:
         require(isinstance(self.x, np.ndarray) or hasattr(self.x, "tocsr"), "the data")
         require(self.x.dtype == np.float64 and self.x.shape[1:] == (self.n_columns,), "the data")
         require(len(self.y) in (0, len(self)), "the outcome's length")
-        for values in (self.weights, self.offset, self.rows, self.groups, self.time, self.together):
+        for values in (self.rows, *(vars(self)[name] for name in _BY_ROW)):
             require(values is None or values.shape == (len(self),), "a column's length")
         n_classes = self.outcome.n_classes
         require(not n_classes or ((self.y >= 0) & (self.y < n_classes)).all(), "class codes")

@@ -131,7 +131,7 @@ def _container_type(origin: type, arguments: tuple[Any, ...]) -> ValueType:
         return ValueType(origin.__name__, lambda value: isinstance(value, origin))
     parts = [value_type(each) for each in arguments if each is not ...]
     repeats = origin is not tuple or ... in arguments
-    spelled = [part.name for part in parts] + ["..."] * (... in arguments)
+    spelled = ["..." if each is ... else value_type(each).name for each in arguments]
     # Users' methods give a list where a tuple is asked for, and either serves.
     admitted: Any = (list, tuple) if origin in (list, tuple) else origin
 

@@ -12,7 +12,7 @@ from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.errors import CircumflexError, either
 from circumflex.core.model import Model, Prediction
 from circumflex.core.privacy import pooled_values
-from circumflex.core.state import storable
+from circumflex.core.state import require, storable
 
 if TYPE_CHECKING:
     from circumflex.core.dataset import Dataset
@@ -282,3 +282,19 @@ class ConstantNumbers(Model):
 
     def __str__(self) -> str:
         return f"Always predicts {', '.join(f'{each:.7g}' for each in self.values)}"
+
+
+@storable("null_answer")
+@dataclass(frozen=True)
+class Constant(Model):
+    """A model with one answer: the mean, or the commonest class with the classes' `shares`."""
+
+    value: float
+    shares: Floats | None = None
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        shares = None if self.shares is None else np.tile(self.shares, (len(data), 1))
+        return Prediction(np.full(len(data), self.value), shares)
+
+    def check_state(self) -> None:
+        require(self.shares is None or 0 <= self.value < len(self.shares), "the commonest class")

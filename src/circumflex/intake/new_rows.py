@@ -35,7 +35,8 @@ def read_new_rows(
     if lacking := int((~known).sum()):
         notes.append(f"Left out for having no outcome: {count(lacking, 'row')}.")
 
-    def beside(given: Any, as_trained: str | None, what: str, otherwise: str) -> Any:
+    def beside(given: Any, what: str, otherwise: str) -> Any:
+        as_trained = schema.column_for(what)
         given = as_trained if given is None else given
         if given is None or given is False:
             return None
@@ -44,8 +45,8 @@ def read_new_rows(
         notes.append(f"{otherwise}, because the data has no column '{given}'.")
         return None
 
-    weights = beside(weights, schema.weights, "weights", "The scores are unweighted")
-    groups = beside(groups, schema.groups, "groups", "The intervals take the rows as independent")
+    weights = beside(weights, "weights", "The scores are unweighted")
+    groups = beside(groups, "groups", "The intervals take the rows as independent")
     outcome, observed = schema.outcome.read_new(values[known])
     if unseen := outcome.classes[schema.outcome.n_classes :]:
         notes.append(f"Never seen in training, so never predicted: {listing(unseen)}.")
@@ -81,12 +82,12 @@ def predict_new_rows(
 
 def baseline_of(new: Any, schema: Schema, data: Dataset) -> tuple[Baseline | None, list[str]]:
     """The user's own predictions for what `read_new_rows` gave, with a remark on any it lacks."""
-    if schema.baseline is None:
+    if (name := schema.column_for("baseline")) is None:
         return None, []
     frame = schema.frame(new).iloc[data.rows]
-    if schema.baseline not in frame or frame[schema.baseline].isna().all():
-        return None, [f"The baseline is not scored, because the data has no '{schema.baseline}'."]
-    baseline = Baseline.read(frame[schema.baseline], frame, schema.term, data.outcome)
+    if name not in frame or frame[name].isna().all():
+        return None, [f"The baseline is not scored, because the data has no '{name}'."]
+    baseline = Baseline.read(frame[name], frame, schema.term, data.outcome)
     return baseline, baseline.remarks(int((~baseline.known).sum()), "row")
 
 

@@ -28,6 +28,8 @@ def with_rare_labels_pooled(training: TrainingData) -> TrainingData:
         f"Labels with under {LEAST_ROWS} rows are pooled, so that the model holds none, in {names}."
     )
     weightless = training.with_weightless
+    if weightless is not None:
+        weightless = _recoded(weightless[0], pooled), weightless[1]
     return replace(
         training,
         data=_recoded(data, pooled),
@@ -35,7 +37,7 @@ def with_rare_labels_pooled(training: TrainingData) -> TrainingData:
             schema, columns=tuple(pooled.get(at, c) for at, c in enumerate(schema.columns))
         ),
         notes=[*training.notes, note],
-        with_weightless=weightless and (_recoded(weightless[0], pooled), weightless[1]),
+        with_weightless=weightless,
     )
 
 

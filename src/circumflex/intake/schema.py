@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,8 +17,30 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.resampling.schemes import time_column
+from circumflex.tables.column_types import describe_column
 from circumflex.tables.encoding import encode, encode_column
 from circumflex.tables.frames import by_position
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a column may be for, other than to predict from.
+
+    `describe` gives the column's type, where new files must be read with the same one.
+    """
+
+    stays_in_dot: bool
+    needed_to_refit: bool
+    describe: Callable[[pd.Series], Column] | None
+
+
+#: By the keyword that gives each.
+ROLES = {
+    "weights": Role(stays_in_dot=False, needed_to_refit=True, describe=describe_column),
+    "groups": Role(stays_in_dot=False, needed_to_refit=True, describe=None),
+    "time": Role(stays_in_dot=True, needed_to_refit=True, describe=time_column),
+    "baseline": Role(stays_in_dot=True, needed_to_refit=False, describe=describe_column),
+}
 
 
 @storable("schema")
@@ -35,21 +58,16 @@ class Schema:
     term: OutcomeTerm
     outcome: Outcome
     outcome_columns: tuple[Column, ...] = ()
-    weights: str | None = None
-    groups: str | None = None
-    time: str | None = None
+    #: The column of each role that was given. True stands for values that were no column, and
+    #: False for `groups=False`.
+    roles: dict[str, str | bool] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)
     unused: tuple[str, ...] = ()
-    baseline: str | None = None
-    #: The user said that the rows are independent, even equal ones.
-    independent: bool = False
-    #: Those of "weights", "groups" and "time" that were given as values, and not by a name.
-    unnamed_roles: tuple[str, ...] = ()
     #: The last time of the training rows, and the usual step from one to the next.
     time_scale: tuple[float, float] | None = None
     #: A category's rare labels are one last level, `RARE`, which unknown ones join.
     pools_rare_labels: bool = False
-    #: What the columns of the weights, the time and the baseline held, where that has no labels.
+    #: What the roles' columns held, where that has no labels.
     role_columns: tuple[Column, ...] = ()
     #: The periods for which a predictor that is the outcome's own past is known ahead.
     shortest_lag: int | None = None
@@ -62,19 +80,24 @@ class Schema:
     def frame(self, new: Any) -> pd.DataFrame:
         return by_position(new, self.table_names)
 
-    def read_as(self, *names: str | None) -> list[Column | str]:
-        """How to read these role columns from a file: as in training, or else by their name."""
+    def column_for(self, role: str) -> str | None:
+        name = self.roles.get(role)
+        return name if isinstance(name, str) else None
+
+    def read_as(self, *roles: str) -> list[Column | str]:
+        """How to read the columns of these roles from a file: as in training, or else by name."""
         typed = {column.name: column for column in (*self.role_columns, *self.columns)}
-        return [typed.get(name, name) for name in names if name is not None]
+        return [typed.get(name, name) for name in map(self.column_for, roles) if name is not None]
 
     def steps_ahead(self, frame: pd.DataFrame) -> Floats:
         """How many periods after the training rows each row lies; NaN where it has no time."""
-        if self.time_scale is None or self.time is None or self.time not in frame:
+        time = self.column_for("time")
+        if self.time_scale is None or time not in frame:
             return np.full(len(frame), np.nan)
         last, step = self.time_scale
-        typed = (column for column in self.role_columns if column.name == self.time)
-        column = next(typed, None) or time_column(frame[self.time])
-        return self.within_lag((encode_column(frame[self.time], column) - last) / step)
+        typed = (column for column in self.role_columns if column.name == time)
+        column = next(typed, None) or time_column(frame[time])
+        return self.within_lag((encode_column(frame[time], column) - last) / step)
 
     def within_lag(self, steps: Array) -> Array:
         """A row that is given its own lag is predicted from no further back than that."""

@@ -21,10 +21,10 @@ from circumflex.intake import cautions, series
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.inputs import Inputs, read_inputs, read_table_argument
 from circumflex.intake.row_splits import ChooseControl, split_rows
-from circumflex.intake.schema import Schema
+from circumflex.intake.schema import ROLES, Schema
 from circumflex.intake.ties import Tie, comparable, find_tie
 from circumflex.metrics.inputs import read_weights
-from circumflex.outcomes.kinds import read_outcome
+from circumflex.outcomes.kinds import KINDS, read_outcome
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import Repeats, find_repeats
 from circumflex.resampling.schemes import time_column, time_values
@@ -40,25 +40,27 @@ from circumflex.tables.encoding import (
 from circumflex.tables.frames import SparseTable
 
 _GLANCE = 100
-_OF_SOME_KINDS = ("eval_times", "quantiles", "levels")
-_BESIDE = ("weights", "groups", "time", "baseline")
+#: The keywords that only some kinds of outcome take.
+OUTCOME_KEYWORDS = tuple(dict.fromkeys(name for kind in KINDS for name in kind.keywords))
 
 
 @dataclass(frozen=True)
-class Roles:
-    """The keywords that say what the rows mean and how they are split."""
+class DataKeywords:
+    """What the user said of the rows: the `roles` of columns, the outcome, and how to split them.
 
+    Each of the `roles` is a column's name or a value for each row, and may be None or absent.
+    """
+
+    roles: dict[str, Any]
     control: Any = None
-    weights: Any = None
-    groups: Any = None
-    time: Any = None
-    positive: Any = None
-    task: Any = None
     seed: Any = 0
-    eval_times: Any = None
-    baseline: Any = None
-    quantiles: Any = None
-    levels: Any = None
+    task: Any = None
+    positive: Any = None
+    for_outcome: dict[str, Any] = field(default_factory=dict)
+
+    def column_for(self, role: str) -> str | None:
+        name = self.roles.get(role)
+        return name if isinstance(name, str) else None
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class TrainingData:
 def read_training_data(
     first: Any,
     second: Any,
-    roles: Roles,
+    keywords: DataKeywords,
     able: Collection[OutcomeKind],
     choose: ChooseControl | None = None,
 ) -> TrainingData:
@@ -97,24 +99,31 @@ def read_training_data(
 
     Where the user gave no control, `choose` picks one for the rows.
     """
-    choose = choose if roles.control is None else None
-    roles = replace(roles, control=read_control(roles.control), seed=_seed(roles.seed))
+    choose = choose if keywords.control is None else None
     table, other = read_table_argument(first, second)
-    roles = replace(roles, **{role: table.by_name(getattr(roles, role), role) for role in _BESIDE})
-    inputs = read_inputs(table, other, _reserved(roles), isinstance(first, str))
+    keywords = replace(
+        keywords,
+        roles={role: table.by_name(given, role) for role, given in keywords.roles.items()},
+        control=read_control(keywords.control),
+        seed=_seed(keywords.seed),
+    )
+    reserved = {keywords.column_for(name) for name, role in ROLES.items() if not role.stays_in_dot}
+    inputs = read_inputs(table, other, set(filter(None, reserved)), isinstance(first, str))
     return _read(
         inputs,
-        roles,
-        partial(_outcome, inputs.term, roles, able),
-        partial(_describe_predictors, inputs.formula.only_as_factors, _name(roles.time)),
+        keywords,
+        partial(_outcome, inputs.term, keywords, able),
+        partial(_describe_predictors, inputs.formula.only_as_factors, keywords.column_for("time")),
         choose,
     )
 
 
-def with_formula(training: TrainingData, formula: Any, table: Any, roles: Roles) -> TrainingData:
+def with_formula(
+    training: TrainingData, formula: Any, table: Any, keywords: DataKeywords
+) -> TrainingData:
     """The same rows, outcome and resamples, with other predictors."""
     shared = training.data
-    unsplit = replace(roles, control="none", seed=training.seed)
+    unsplit = replace(keywords, control="none", seed=training.seed)
     own = read_training_data(formula, table, unsplit, shared.outcome.kinds)
     if own.data.outcome != shared.outcome or not np.array_equal(own.data.y, shared.y):
         raise CircumflexError(
@@ -122,14 +131,15 @@ def with_formula(training: TrainingData, formula: Any, table: Any, roles: Roles)
             "could not be compared. Give every formula the same left side."
         )
     data = replace(own.data, groups=shared.groups, together=shared.together)
-    split = {name: getattr(training, name) for name in ("control", "resamples")}
     notes, tie = training.notes, training.tie
     if own.schema.shortest_lag != training.schema.shortest_lag:
         notes = [*notes, *series.on_lags(own.lags, training.resamples)]
-    return replace(own, data=data, notes=notes, tie=tie, **split)
+    return replace(
+        own, data=data, notes=notes, tie=tie, control=training.control, resamples=training.resamples
+    )
 
 
-def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
+def read_rows_like(schema: Schema, new: Any, keywords: DataKeywords) -> TrainingData:
     """Other rows, read as a trained model's were: with its types, and its order of levels."""
     table, _ = read_table_argument(schema.frame(new), schema.term.label)
     frame, term = table.frame, schema.term
@@ -141,7 +151,7 @@ def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
     inputs = Inputs(frame, formula, term, values, isinstance(new, pd.DataFrame), [])
     return _read(
         inputs,
-        roles,
+        keywords,
         schema.outcome.read_again,
         lambda rows: [column_like(column, rows) for column in schema.columns],
     )
@@ -149,42 +159,49 @@ def read_rows_like(schema: Schema, new: Any, roles: Roles) -> TrainingData:
 
 def _read(
     inputs: Inputs,
-    roles: Roles,
+    keywords: DataKeywords,
     read_y: Callable[[Any], tuple[Outcome, Array]],
     describe: Callable[[pd.DataFrame], list[Column]],
     choose: ChooseControl | None = None,
 ) -> TrainingData:
-    control, seed = roles.control, roles.seed
+    control, seed = keywords.control, keywords.seed
+    beside = {role: inputs.beside(keywords.roles.get(role), role) for role in ROLES}
     answered = _has_outcome(inputs)
-    weights = read_weights(_rows(inputs.beside(roles.weights, "weights"), answered))
+    weights = read_weights(_rows(beside["weights"], answered))
     kept = answered.copy()
     if weights is not None:
         kept[answered], weights = weights > 0, weights[weights > 0]
-    frame, time = _rows(inputs.frame, kept), _rows(inputs.beside(roles.time, "time"), kept)
+    frame, time = _rows(inputs.frame, kept), _rows(beside["time"], kept)
     outcome, y = read_y(_rows(inputs.outcome, kept))
     periods = None if time is None else time_values(time)
     sources = frame[inputs.formula.sources]
     data = encode_for_training(sources, describe(sources))
     _refuse_infinities(data)
     data = replace(data, y=y, outcome=outcome, weights=weights, time=periods)
-    groups = _rows(inputs.beside(roles.groups, "groups"), kept)
-    given = _rows(inputs.beside(roles.baseline, "baseline"), kept)
+    groups = _rows(beside["groups"], kept)
+    given = _rows(beside["baseline"], kept)
     baseline = None if given is None else Baseline.read(given, frame, inputs.term, outcome)
     names = _all_but_the_outcome(inputs)
-    repeats = Repeats() if roles.groups is False else _repeats(data, frame, names)
+    repeats = Repeats() if keywords.roles.get("groups") is False else _repeats(data, frame, names)
     split = split_rows(control, data, groups, repeats, seed, None if kept.all() else kept, choose)
-    lags = series.outcome_lags(data, _outcome_scales(inputs, frame, kept), _name(roles.time))
+    lags = series.outcome_lags(
+        data, _outcome_scales(inputs, frame, kept), keywords.column_for("time")
+    )
     notes = [
         *cautions.on_rows_left_out(answered, kept),
         *cautions.on_columns(inputs, frame, data),
         *cautions.on_competing_events(inputs, frame, data),
         *split.notes,
-        *cautions.on_time(inputs, _name(roles.time), time, split.resamples, data),
+        *cautions.on_time(inputs, keywords.column_for("time"), time, split.resamples, data),
         *series.on_lags(lags, split.resamples),
         *series.on_overlap(frame, names, split.data, split.resamples),
-        *cautions.on_predictors(split.data, repeats.copies, _name(roles.time)),
+        *cautions.on_predictors(split.data, repeats.copies, keywords.column_for("time")),
     ]
-    tie = None if roles.groups is not None else find_tie(frame, names, split.data, split.resamples)
+    tie = (
+        None
+        if keywords.roles.get("groups") is not None
+        else find_tie(frame, names, split.data, split.resamples)
+    )
     columns = tuple(column.without_rows() for column in data.columns)
     weightless = None
     if (kept != answered).any():
@@ -195,7 +212,7 @@ def _read(
         frame.index,
         inputs.formula,
         replace(
-            _schema(inputs, replace(data, columns=columns), roles, time),
+            _schema(inputs, replace(data, columns=columns), keywords, time),
             shortest_lag=min(lags.values(), default=None),
         ),
         split.control,
@@ -238,25 +255,25 @@ def _has_outcome(inputs: Inputs) -> Bools:
     if not known.any():
         raise CircumflexError(f"The outcome '{inputs.term.label}' is missing in every row.")
     if values.ndim == 1 and values.dtype.kind in "OU":
-        # Among numbers held as text, a blank is a gap too.
+        # Among numbers held as text, a blank is missing too.
         column = describe_column(values.rename(inputs.term.label))
         known = ~np.isnan(encode_column(values, column)) if column.kind == "number" else known
     return np.asarray(known)
 
 
 def _outcome(
-    term: OutcomeTerm, roles: Roles, able: Collection[OutcomeKind], values: Any
+    term: OutcomeTerm, keywords: DataKeywords, able: Collection[OutcomeKind], values: Any
 ) -> tuple[Outcome, Array]:
-    task = roles.task
+    task = keywords.task
     if term.as_classes and str(task).lower() == "regression":
         raise CircumflexError(
             f"factor() makes the outcome classes. Leave out it or {keyword('task')}."
         )
     task = task or ("classification" if term.as_classes else None)
-    own = {k: v for k, v in vars(roles).items() if k in _OF_SOME_KINDS and v is not None}
+    own = {name: given for name, given in keywords.for_outcome.items() if given is not None}
     computed = term.is_transformed and term.node.arguments[-1].kind != "column"
     return read_outcome(
-        OutcomeRequest(values, term.label, able, task, roles.positive, own, computed)
+        OutcomeRequest(values, term.label, able, task, keywords.positive, own, computed)
     )
 
 
@@ -276,14 +293,6 @@ def _seed(seed: Any) -> int:
     if seed is None:
         return int(np.random.default_rng().integers(2**31))
     return int(Parameter("seed", 0, kind=int).check(seed))
-
-
-def _name(given: Any) -> str | None:
-    return given if isinstance(given, str) else None
-
-
-def _reserved(roles: Roles) -> set[str]:
-    return {name for name in map(_name, (roles.weights, roles.groups)) if name is not None}
 
 
 def _rows(table: Any, kept: Bools) -> Any:
@@ -318,38 +327,29 @@ def _refuse_infinities(data: Dataset) -> None:
         )
 
 
-def _schema(inputs: Inputs, data: Dataset, roles: Roles, time: pd.Series | None) -> Schema:
+def _schema(
+    inputs: Inputs, data: Dataset, keywords: DataKeywords, time: pd.Series | None
+) -> Schema:
     frame, term = inputs.frame, inputs.term
-    in_table = [name for name in term.sources if name in frame]
+    roles: dict[str, str | bool] = {}
+    role_columns = []
+    for name, given in keywords.roles.items():
+        if given is not None:
+            roles[name] = given if isinstance(given, str | bool) else True
+        if isinstance(given, str) and (describe := ROLES[name].describe):
+            role_columns.append(describe(frame[given]))
     return Schema(
         formula=inputs.formula.text,
         columns=data.columns,
         table_names=tuple(frame.columns.tolist()),
         term=term,
         outcome=data.outcome,
-        outcome_columns=describe_columns(frame[in_table]),
-        weights=_name(roles.weights),
-        groups=_name(roles.groups),
-        time=_name(roles.time),
+        outcome_columns=describe_columns(frame[[name for name in term.sources if name in frame]]),
+        roles=roles,
         reading={**frame.attrs.get(READING, {}), "sizes": _usual_sizes(data)},
-        baseline=_name(roles.baseline),
-        independent=roles.groups is False,
-        unnamed_roles=tuple(
-            role for role in _BESIDE[:3] if not isinstance(getattr(roles, role), str | bool | None)
-        ),
         time_scale=None if time is None else _time_scale(time),
-        role_columns=_role_columns(frame, roles),
+        role_columns=tuple(column for column in role_columns if column.is_numeric),
     )
-
-
-def _role_columns(frame: pd.DataFrame, roles: Roles) -> tuple[Column, ...]:
-    ways = (
-        (roles.weights, describe_column),
-        (roles.time, time_column),
-        (roles.baseline, describe_column),
-    )
-    columns = (describe(frame[given]) for given, describe in ways if isinstance(given, str))
-    return tuple(column for column in columns if column.is_numeric)
 
 
 def _time_scale(time: pd.Series) -> tuple[float, float] | None:

@@ -7,9 +7,9 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.model import FitOptions, Model, Prediction
+from circumflex.core.outcome import Constant
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, WeightedLearner
-from circumflex.outcomes.constant import Constant
 
 
 class NullModel(WeightedLearner):

@@ -97,7 +97,7 @@ class Selection(Wrapper):
         return f"{self.heading}: {self.inner.label or self.inner.name}"
 
     def check(self, data: Dataset, params: Params) -> None:
-        if any(column.blended for column in data.columns):
+        if any(column.mixed for column in data.columns):
             raise CircumflexError(
                 f"{self.function} drops whole predictors, and a step such as 'pca' mixes them. "
                 "Leave it out."

@@ -134,7 +134,7 @@ def by_source(
     On the training rows, every level or term lets a column of noise seem to explain more. So a
     measure that is not `held_out` serves only where each source has one column and one contrast.
     """
-    if sizes is None or len(sizes) != len(columns) or any(column.blended for column in columns):
+    if sizes is None or len(sizes) != len(columns) or any(column.mixed for column in columns):
         return None
     if not held_out and (
         any(len(own) > 1 for own in positions_by_source(columns).values())

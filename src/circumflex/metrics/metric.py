@@ -183,13 +183,13 @@ def resolve_metrics(
     when the method gives none.
     """
     if metric is None:
-        return tuple(map(named_metric, outcome.metrics))
+        metric = outcome.metrics
     if isinstance(metric, list | tuple):
         return _distinct([_resolve(each, outcome) for each in metric])
     first = _resolve(metric, outcome)
     usual = not first.built_in or outcome.kind in BUILT_IN[first.name].for_kinds
     names = outcome.metrics if usual else BUILT_IN[first.name].companions.split()
-    companions = [named_metric(name) for name in names if name != first.name]
+    companions = [_resolve(each, outcome) for each in names if each not in (first, first.name)]
     return (first, *(each for each in companions if probabilities or not each.needs_probabilities))
 
 

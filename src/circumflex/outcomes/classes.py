@@ -14,9 +14,8 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.model import Model, Prediction
-from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
+from circumflex.core.outcome import Constant, Outcome, OutcomeKind, OutcomeRequest, Task
 from circumflex.core.state import require, storable
-from circumflex.outcomes.constant import Constant
 from circumflex.outcomes.numbers import require_finite
 from circumflex.outcomes.positive import PositiveBy, positive_in_training
 from circumflex.tables.column_types import describe_column, level_key
@@ -128,8 +127,9 @@ class Classes(Outcome):
 
     def describe(self, counts: tuple[int, ...]) -> list[str]:
         sizes = [f"'{label}' ({n:,})" for label, n in zip(self.classes, counts, strict=True)]
-        more = [f"and {len(sizes) - _MOST_SHOWN:,} more"] * (len(sizes) > _MOST_SHOWN)
-        listed = ", ".join([*sizes[:_MOST_SHOWN], *more])
+        listed = ", ".join(sizes[:_MOST_SHOWN])
+        if len(sizes) > _MOST_SHOWN:
+            listed += f", and {len(sizes) - _MOST_SHOWN:,} more"
         line = f"Outcome: {self.name}, {self.n_classes:,} classes: {listed}"
         if self.n_classes != 2:
             return [line]
@@ -214,12 +214,13 @@ class Classes(Outcome):
         return known[np.asarray(values, dtype=np.intp)]
 
     def column(self, values: Array, missing: Bools | None = None) -> Any:
-        gaps = np.zeros(len(values), dtype=bool) if missing is None else missing
+        if missing is None:
+            missing = np.zeros(len(values), dtype=bool)
         if self.categorical:
-            codes = np.where(gaps, -1, values)
+            codes = np.where(missing, -1, values)
             return pd.Categorical.from_codes(codes, list(self.classes), self.ordered)
         labels = pd.Series(self.labels(values))
-        return labels.convert_dtypes().mask(gaps).array if gaps.any() else labels.array
+        return labels.convert_dtypes().mask(missing).array if missing.any() else labels.array
 
     def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
         given = prediction.probabilities

@@ -11,9 +11,8 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.model import Model, Prediction
-from circumflex.core.outcome import Outcome, OutcomeRequest
+from circumflex.core.outcome import Constant, Outcome, OutcomeRequest
 from circumflex.core.state import storable
-from circumflex.outcomes.constant import Constant
 from circumflex.tables.column_types import describe_column
 from circumflex.tables.encoding import encode_column
 

@@ -141,7 +141,7 @@ class Survival(Outcome):
         return KaplanMeier(RiskSets.of(data.y, data.usable_weights).curve)
 
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
-        return self.metrics + ("Brier", "ROC") * self.chosen_times, ""
+        return (*self.metrics, *self.side_metrics) if self.chosen_times else self.metrics, ""
 
     @property
     def side_metrics(self) -> tuple[str, ...]:

@@ -115,8 +115,9 @@ def _criteria(sweep: Sweep, name: str, setting: tuple[float, ...]) -> list[Float
         of_false_alarm, of_miss = setting
         cost = of_false_alarm * sweep.false_alarms + of_miss * sweep.misses
         return [-cost / cost.max()]
-    kept, other = (sensitivity, specificity)[:: 1 if name == "sensitivity" else -1]
-    return [np.minimum(kept, setting[0]), other, kept]
+    if name == "sensitivity":
+        return [np.minimum(sensitivity, setting[0]), specificity, sensitivity]
+    return [np.minimum(specificity, setting[0]), sensitivity, specificity]
 
 
 def _midpoints(scores: Floats) -> Floats:

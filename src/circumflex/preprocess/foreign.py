@@ -290,11 +290,11 @@ class ForeignStep(ColumnStep):
         by_name = dict(zip(given, inputs.columns, strict=True))
         sources = all_sources(inputs.columns)
         term = given[0] if len(given) == 1 else self.name
-        mixed = Column("", sources=sources, blended=inputs.n_columns > 1, term=term)
+        mixed = Column("", sources=sources, mixed=inputs.n_columns > 1, term=term)
         origins = [by_name.get(name, mixed) for name in names]
         names = unused_names(names, set(data.names) - set(by_name))
         return tuple(
-            Column(name, sources=c.sources, blended=c.blended, term=c.term or name, label=c.label)
+            Column(name, sources=c.sources, mixed=c.mixed, term=c.term or name, label=c.label)
             for name, c in zip(names, origins, strict=True)
         )
 
@@ -302,7 +302,7 @@ class ForeignStep(ColumnStep):
         if not isinstance(values, np.ndarray) and not (self.own_columns or inputs.is_sparse):
             values = values.toarray()
         if isinstance(values, np.ndarray) and not all_finite(values):
-            blended = [column.blended for column in self.outputs_]
+            blended = [column.mixed for column in self.outputs_]
             smeared = np.isnan(values[:, blended]).any(axis=1, keepdims=True)
             data = flag_gaps(data, _gaps(inputs) & smeared, inputs.columns)
         result = substitute(data, self.positions_, values, self.outputs_)

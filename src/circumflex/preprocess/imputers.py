@@ -87,8 +87,8 @@ class Imputer(SourceStep):
         self.fills_ = np.array(wanted, dtype=bool)
         self.labelled_ = np.array([c.kind in ("category", "boolean") for c in data.columns], bool)
         self.typical_ = typical_values(data.x, self.labelled_)
-        n_gaps = np.isnan(data.x).sum(axis=0) * self.fills_
-        self.had_gaps_, self.empty_ = n_gaps > 0, n_gaps == len(data)
+        n_missing = np.isnan(data.x).sum(axis=0) * self.fills_
+        self.had_gaps_, self.empty_ = n_missing > 0, n_missing == len(data)
         if self.empty_.any():
             note(
                 f"{self.name} found no value of {listing(self.names_where(self.empty_))} in the "

@@ -214,7 +214,7 @@ class PrincipalComponents(ColumnStep):
             return data
         with np.errstate(invalid="ignore", over="ignore"):
             scores = (self.values(data) - self.means_) @ self.loadings_
-        made = [Column(name, sources=self.sources_, blended=True) for name in self.made_]
+        made = [Column(name, sources=self.sources_, mixed=True) for name in self.made_]
         return substitute(data, self.positions_, scores, made)
 
     def affine(self) -> dict[str, tuple[float, float]]:

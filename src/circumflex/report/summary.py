@@ -185,7 +185,7 @@ def _score_table(record: Record) -> Table:
 
 def _member_steps(record: Record) -> list[str]:
     users: dict[str, list[str]] = {}
-    for row in record.estimates.members or ():
+    for row in record.estimates.leaderboard or ():
         if row["weight"] and row["preprocess"]:
             users.setdefault(row["preprocess"], []).append(row["model"])
     return [f"{steps}, for {listing(models, 4)}" for steps, models in users.items()]
@@ -193,7 +193,7 @@ def _member_steps(record: Record) -> list[str]:
 
 def _member_table(fit: TrainedModel) -> Table | None:
     """The models that `auto` blended, and the best few of those that it did not."""
-    if not record_of(fit).estimates.members:
+    if not record_of(fit).estimates.leaderboard:
         return None
     board = fit.leaderboard
     board = board.head(int((board["weight"] > 0).sum()) + _MOST_UNUSED)
@@ -206,7 +206,7 @@ def _member_table(fit: TrainedModel) -> Table | None:
 
 def _member_verdicts(fit: TrainedModel) -> list[str]:
     record = record_of(fit)
-    if not record.estimates.members:
+    if not record.estimates.leaderboard:
         return []
     board = fit.leaderboard.sort_values(fit.metric, ascending=record.board.sign < 0)
     lines = [
@@ -255,9 +255,9 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append(f"{fit.metric} by steps ahead: {scores}. See .by_horizon.")
     if f"{fit.metric}632+" in board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
-    if (verdict := record.predictor.model.verdict()) and not record.estimates.members:
+    if (verdict := record.predictor.model.verdict()) and not record.estimates.leaderboard:
         lines.append(verdict)
-    if record.estimates.kept:
+    if record.estimates.selection_frequency:
         often = fit.selection_frequency.head(_MOST_KEPT).loc[lambda shares: shares > 0]
         shares = ", ".join(f"'{name}' {share:.0%}" for name, share in often.items())
         lines.append(f"Kept most often in the resamples: {shares}. See .selection_frequency.")

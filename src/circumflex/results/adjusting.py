@@ -90,7 +90,7 @@ def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
             given_baseline=score_baseline(baseline, fit.history, fit.board)[0],
         ),
     )
-    copy.settle()
+    copy.work_out_figures()
     return replace(copy, history=None, index=None)
 
 

@@ -204,7 +204,8 @@ class Resampled:
             level: The intervals' confidence.
         """
         table, level = self.scores[self.metric_named(metric)], read_level(level)
-        ratio = self.ratio * (match_name("test", test, ("corrected", "paired")) == "corrected")
+        is_paired = match_name("test", test, ("corrected", "paired")) == "paired"
+        ratio = 0 if is_paired else self.ratio
         rows = []
         for first, second in combinations(table.columns, 2):
             found = corrected_test(table[first].to_numpy(), table[second].to_numpy(), ratio)

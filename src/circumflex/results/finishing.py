@@ -48,8 +48,8 @@ def record_of_run(training: TrainingData, fit: Fit, options: RunOptions) -> Reco
         training.index,
         Estimates(
             given_baseline=given_baseline,
-            kept=_kept_shares(fit),
-            members=fit.leaderboard,
+            selection_frequency=_kept_shares(fit),
+            leaderboard=fit.leaderboard,
             optimism_removed=fit.optimism,
             new_value=_score_tie(training.tie, fit, options.threads, options.deadline),
         ),

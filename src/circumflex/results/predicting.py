@@ -13,9 +13,9 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import REGRESSION
+from circumflex.core.outcome import Constant
 from circumflex.core.state import require, storable
 from circumflex.intake.schema import Schema
-from circumflex.outcomes.constant import Constant
 from circumflex.outcomes.quantiles import Quantiles
 from circumflex.pipeline.adjustment import Bounds
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing

@@ -242,7 +242,7 @@ class Record:
                 interval = interval.on_scale_of(self.schema.term.invert)
         self.shipped.interval = interval
 
-    def settle(self) -> None:
+    def work_out_figures(self) -> None:
         """Work out what needs the training rows or a metric's function, while they are here."""
         self.sketches()
         self.column_summaries()
@@ -266,7 +266,7 @@ class Record:
         """A user's metric may be a lambda, which pickle refuses, so only its scores travel."""
         if all(metric.built_in for metric in self.board.metrics):
             return self._fields()
-        self.settle()
+        self.work_out_figures()
         bare = tuple(metric.without_function() for metric in self.board.metrics)
         recipe, chosen = (
             with_searches(each, _without_functions) for each in (self.recipe, self.chosen)
@@ -355,11 +355,10 @@ class TrainingFacts:
 class Estimates:
     """Figures that are worked out from the history on first use, and saved.
 
-    `baseline` is the null model's (resamples, metrics). `choice` says what the `corrected` score
-    allows for, where that is more than tuning. `members` are the rows of the leaderboard of `auto`.
-    `given_baseline` is like `baseline`, for the user's own predictions. `by_horizon` has each
-    metric by the steps ahead. `kept` is the share of the resamples in which a selection kept each
-    predictor. `held_out_ratio` is what a test of the resampled scores needs to know of the splits.
+    `baseline` is the null model's (resamples, metrics), and `given_baseline` the same for the
+    user's own predictions. `choice` says what the `corrected` score allows for, where that is more
+    than tuning. `by_horizon` has each metric by the steps ahead. `held_out_ratio` is what a test of
+    the resampled scores needs to know of the splits.
     """
 
     baseline: Floats | None = None
@@ -370,8 +369,8 @@ class Estimates:
     sketches: dict[str, RowSketch] | None = None
     #: What a slim file holds of single rows, in words.
     exposures: list[str] | None = None
-    members: list[dict[str, Any]] | None = None
-    kept: dict[str, float] | None = None
+    leaderboard: list[dict[str, Any]] | None = None
+    selection_frequency: dict[str, float] | None = None
     given_baseline: dict[str, Floats] | None = None
     by_horizon: dict[int, list[float]] | None = None
     column_summaries: dict[str, ColumnSummary] | None = None

@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, keyword
 from circumflex.engine.recipes import Tuned, first_search, with_searches
 from circumflex.engine.runner import RunOptions
 from circumflex.intake.new_rows import read_new_rows
 from circumflex.intake.pooling import with_rare_labels_pooled
-from circumflex.intake.training_data import Roles, read_control, read_rows_like
+from circumflex.intake.schema import ROLES
+from circumflex.intake.training_data import DataKeywords, read_control, read_rows_like
 from circumflex.pipeline.pipeline import UnusableRows
 from circumflex.pipeline.predictor import Blend
 from circumflex.resampling.control import TrainControl
@@ -36,10 +37,10 @@ def refit(
     options = RunOptions.from_keywords(*running)
     if record.recipe is None or record.chosen is None:
         raise CircumflexError("A slim file of format 1 does not hold its recipe. Train it again.")
-    roles, remarks = _roles(record, new, given, first_search(record.recipe).seed)
-    control = roles.control if "control" in given else None
+    keywords, remarks = _data_keywords(record, new, given, first_search(record.recipe).seed)
+    control = keywords.control if "control" in given else None
     recipe = with_searches(record.recipe if tune else record.chosen, partial(_to_rerun, control))
-    training = read_rows_like(record.schema, new, roles)
+    training = read_rows_like(record.schema, new, keywords)
     if record.schema.pools_rare_labels:
         training = with_rare_labels_pooled(training)
     training.notes.extend(remarks)
@@ -95,31 +96,30 @@ def _optimism_held(record: Record, again: Record, new: Any) -> float:
     return share * max(gains, key=lambda gain: record.board.sign * gain)
 
 
-def _roles(record: Record, new: Any, given: dict[str, Any], seed: int) -> tuple[Roles, list[str]]:
+def _data_keywords(
+    record: Record, new: Any, given: dict[str, Any], seed: int
+) -> tuple[DataKeywords, list[str]]:
+    """Those of training, unless they are `given`, and remarks on any that could not be kept."""
     schema, control, remarks = record.schema, record.control, []
-    for role in (role for role in schema.unnamed_roles if role not in given):
-        raise CircumflexError(
-            f"The model was trained with {role} that were no column of its table. Give {role}= for "
-            "the new rows."
-        )
     if "control" in given:
         control = _with_recipes_settings(read_control(given["control"]), control)
     elif control.index is not None or not control.is_reusable:
         control = _with_recipes_settings(TrainControl("cv", selection=control.selection), control)
         remarks.append("Its resamples were for its own rows, so these are cross-validated.")
-    baseline = schema.baseline
-    if baseline is not None and baseline not in schema.frame(new):
-        remarks.append(f"The baseline is not scored, because the data has no '{baseline}'.")
-        baseline = None
-    roles = Roles(
-        control,
-        schema.weights,
-        False if schema.independent else schema.groups,
-        schema.time,
-        seed=seed,
-        baseline=baseline,
-    )
-    return replace(roles, **given | {"control": control}), remarks
+    roles = {name: given[name] for name in ROLES if name in given}
+    for name, column in schema.roles.items():
+        if name in roles:
+            continue
+        if ROLES[name].needed_to_refit and column is True:
+            raise CircumflexError(
+                f"The model was trained with {name} that were no column of its table. Give "
+                f"{keyword(name)} for the new rows."
+            )
+        if ROLES[name].needed_to_refit or column in schema.frame(new):
+            roles[name] = column
+        elif isinstance(column, str):
+            remarks.append(f"The {name} is not scored, because the data has no '{column}'.")
+    return DataKeywords(roles, control, seed), remarks
 
 
 def _with_recipes_settings(given: TrainControl, trained: TrainControl) -> TrainControl:

@@ -16,6 +16,7 @@ from circumflex.core.method import Method
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.recipes import first_search, unwrapped
 from circumflex.engine.stacking import Stack
+from circumflex.intake.schema import ROLES
 from circumflex.methods.adapter import EstimatorMethod
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
@@ -24,7 +25,7 @@ from circumflex.storage.model_file import write_model
 
 
 def save(record: Record, path: PathLike, slim: bool) -> None:
-    record.settle()
+    record.work_out_figures()
     held = write_model(record.shipped, without_rows(record) if slim else record, path)
     sentences = []
     if held:
@@ -38,7 +39,7 @@ def save(record: Record, path: PathLike, slim: bool) -> None:
 
 def without_rows(record: Record) -> Record:
     """A copy with only what a slim file holds."""
-    record.settle()
+    record.work_out_figures()
     slim = replace(record, history=None, index=None, all_rows=None)
     if record.estimates.exposures is None and record.history is not None:
         settings = record.recipe, replace(record.schema, columns=())
@@ -62,8 +63,8 @@ def as_plain_values(fit: TrainedModel) -> dict[str, Any]:
         "recipe": _spelled_recipe(record),
         "results": fit.results.to_dict("records"),
     }
-    if record.estimates.members:
-        values["leaderboard"] = record.estimates.members
+    if record.estimates.leaderboard:
+        values["leaderboard"] = record.estimates.leaderboard
     return dict(plain(values | {"notes": [str(note) for note in record.notes]}))
 
 
@@ -79,10 +80,8 @@ def _spelled_recipe(record: Record) -> dict[str, Any]:
         "circumflex": circumflex.__version__,
         "formula": schema.formula,
         "columns": [column.name for column in schema.columns],
-        "weights": schema.weights,
-        "groups": False if schema.independent else schema.groups,
-        "time": schema.time,
-        "baseline": schema.baseline,
+        **dict.fromkeys(ROLES),
+        **{role: given for role, given in schema.roles.items() if given is not True},
         "metric": [metric.name for metric in record.board.metrics],
         "control": {name: value for name, value in settings.items() if value is not None},
         "tune_grid": record.board.candidates,

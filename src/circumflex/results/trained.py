@@ -193,11 +193,13 @@ class TrainedModel:
     @property
     def selection_frequency(self) -> pd.Series:
         """After a selection: the share of the resamples in which each predictor was kept."""
-        if self._record.estimates.kept is None:
+        if self._record.estimates.selection_frequency is None:
             raise NotAvailable(
                 "Only a resampled rfe(), sbf(), gafs() or safs() selects in each resample."
             )
-        kept = pd.Series(self._record.estimates.kept, dtype=float, name="selection_frequency")
+        kept = pd.Series(
+            self._record.estimates.selection_frequency, dtype=float, name="selection_frequency"
+        )
         return kept.reindex(
             [c.name for c in self._shipped.schema.columns], fill_value=0
         ).sort_values(ascending=False, kind="stable")
@@ -247,9 +249,9 @@ class TrainedModel:
     @property
     def leaderboard(self) -> pd.DataFrame:
         """The models that `auto` tried: each one's own score, its weight, and what it adds."""
-        if self._record.estimates.members is None:
+        if self._record.estimates.leaderboard is None:
             raise NotAvailable("Only auto() and compare() give a leaderboard. See .results.")
-        return pd.DataFrame(self._record.estimates.members).set_index("model")
+        return pd.DataFrame(self._record.estimates.leaderboard).set_index("model")
 
     @property
     def selected(self) -> list[str]:

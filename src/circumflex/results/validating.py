@@ -113,8 +113,8 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
     schema, summaries = record.schema, record.column_summaries()
     frame = schema.frame(new)
     left_out = [name for name in schema.unused if name not in frame]
-    if schema.time is not None:
-        left_out.append(schema.time)
+    if time := schema.column_for("time"):
+        left_out.append(time)
     rows = replace(schema, unused=tuple(left_out)).rows(frame)
     if not len(rows) or not all(name in summaries for name in rows.names):
         raise CircumflexError(

@@ -187,7 +187,7 @@ class Space:
 
     def _ends(self, name: str, axis: Range) -> Floats:
         """Each whole number gets the stretch that rounds to it."""
-        reach = 0.5 * (name in self.whole)
+        reach = 0.5 if name in self.whole else 0
         ends = np.array([axis.low - reach, axis.high + reach])
         return np.log(ends) if axis.log else ends
 

@@ -77,7 +77,8 @@ class Contents:
     def _add_array(self, array: Array, ours: bool) -> None:
         if array.dtype.kind == "f":
             self._arrays.append(array.ravel())
-            self.matrices += [array] * (array.ndim == 2)
+            if array.ndim == 2:
+                self.matrices.append(array)
         elif array.dtype.kind in "OUV":
             self._add_items(array.ravel().tolist(), ours)
 

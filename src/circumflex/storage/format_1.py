@@ -25,8 +25,9 @@ def _tuple(*items: Json) -> Json:
 
 def _chain(old: Fields) -> Json:
     bounds = dict(zip(_INFINITE, old["bounds"]["tuple"], strict=True))
-    adjustments = [stored("bounds", bounds)] * (bounds != _INFINITE)
-    adjustments += [stored("shift", {"multipliers": old["shift"]})] * (old["shift"] is not None)
+    adjustments = [] if bounds == _INFINITE else [stored("bounds", bounds)]
+    if old["shift"] is not None:
+        adjustments.append(stored("shift", {"multipliers": old["shift"]}))
     kept = {name: old[name] for name in ("steps", "design", "model", "null")}
     return stored("predictor", kept | {"adjustments": adjustments})
 
@@ -72,7 +73,7 @@ def _trained_model(old: Fields) -> Json:
     schema, predictor = _schema_and_predictor(old)
     settled, notes = dict(old["settled"]["dict"]), old["notes"]
     cut = {"rule": "threshold", "setting": _tuple(), "cut": old["cut"]}
-    thresholds = [stored("threshold", cut)] * (old["cut"] is not None)
+    thresholds = [] if old["cut"] is None else [stored("threshold", cut)]
     predictor["fields"]["adjustments"] = predictor["fields"]["adjustments"] + thresholds
     if thresholds and old["board"]["fields"]["resample_names"]:
         note = {"kind": "data", "message": _BEFORE_THRESHOLD, "rows": 0}
@@ -103,9 +104,9 @@ def _run(old: Fields, schema: Json, predictor: Json, thresholds: list[Json]) -> 
     run, board = old["run"]["fields"], old["board"]["fields"]
     experiment = run["experiment"]["fields"]
     bounds = dict(zip(_INFINITE, experiment["bounds"]["tuple"], strict=True))
-    adjustments = [stored("bounds", bounds)] * any(end is not None for end in bounds.values())
-    shifted = any(each["object"] == "shift" for each in predictor["fields"]["adjustments"])
-    adjustments += [stored("shift", {"multipliers": None})] * shifted
+    adjustments = [] if all(end is None for end in bounds.values()) else [stored("bounds", bounds)]
+    if any(each["object"] == "shift" for each in predictor["fields"]["adjustments"]):
+        adjustments.append(stored("shift", {"multipliers": None}))
     searched = {name: experiment[name] for name in ("recipe", "method")}
     searched |= {"params": experiment["fixed"], "adjustments": adjustments}
     values = {"dict": experiment["fixed"]["dict"] + board["candidates"][board["chosen"]]["dict"]}
@@ -147,13 +148,10 @@ def _stack_methods(old: Json, blend: Json) -> tuple[Json, Json]:
     )
 
 
-def _facts(old: Fields) -> Json:
-    renamed = {"class_counts": "outcome_counts", "n_complete": "n_scored"}
-    fields = {renamed.get(name, name): value for name, value in old.items()}
-    return stored("facts", fields | {"learned": mapping({}), "edges": mapping({}), "threads": 1})
-
+RENAMED = {"facts": {"class_counts": "outcome_counts", "n_complete": "n_scored"}}
 
 ADDED: dict[str, Fields] = {
+    "facts": {"learned": mapping({}), "edges": mapping({}), "threads": 1},
     "column": {"term": "", "other_labels": {"tuple": []}, "label": "", "zone": "", "held_as": ""},
     "elastic_net_classifier": {"penalty_factor": None},
     "elastic_net_regressor": {"penalty_factor": None},
@@ -205,7 +203,6 @@ REWRITTEN: dict[str, Callable[[Fields], Json]] = {
     "blend_member": _member,
     "chain": _chain,
     "design": _design,
-    "facts": _facts,
     "foreign_model": _foreign_model,
     "held_out": _held_out,
     "outcome": _outcome,

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from circumflex.storage import format_2_recipes, format_2_trees
-from circumflex.storage.format_1 import Fields, Json, stored
+from circumflex.storage.format_1 import Fields, Json, mapping, stored
+
+RENAMED = {
+    "column": {"blended": "mixed"},
+    "column_summary": {"n_missing": "n_missing"},
+    "estimates": {"members": "leaderboard", "kept": "selection_frequency"},
+    "note": {"message": "text"},
+}
 
 ADDED: dict[str, Fields] = {
     "recipe": {"last_steps": {"tuple": []}},
@@ -71,18 +78,23 @@ def _formula_node(old: Fields) -> Json:
     return stored("formula_node", old | {"kind": kind})
 
 
-def _note(old: Fields) -> Json:
-    old["text"] = old.pop("message")
-    return stored("note", old)
-
-
 def _for_each(rewrite: Callable[[str, Fields], Json], *tags: str) -> dict[str, Any]:
     return {tag: partial(rewrite, tag) for tag in tags}
 
 
+def _schema(old: Fields) -> Json:
+    """Each role had a field of its own."""
+    roles = {name: old.pop(name) for name in ("weights", "groups", "time", "baseline")}
+    roles |= dict.fromkeys(old.pop("unnamed_roles")["tuple"], True)
+    if old.pop("independent"):
+        roles["groups"] = False
+    given = {name: column for name, column in roles.items() if column is not None}
+    return stored("schema", old | {"roles": mapping(given)})
+
+
 REWRITTEN: dict[str, Callable[[Fields], Json]] = {
     **format_2_recipes.REWRITTEN,
-    "note": _note,
+    "schema": _schema,
     **format_2_trees.REWRITTEN,
     "formula_node": _formula_node,
     **_for_each(_survival_regression, "accelerated_regression", "cox_regression"),

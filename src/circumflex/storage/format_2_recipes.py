@@ -95,7 +95,7 @@ def _trained_model(old: Fields) -> Json:
     old["recipe"] = old["chosen"] = None
     if searched is not None:
         if facts["method"] == "auto":
-            rows = [dict(row["dict"]) for row in estimates["members"] or ()]
+            rows = [dict(row["dict"]) for row in estimates["leaderboard"] or ()]
             readable = {"tuple": [row["model"] for row in rows if row["readable"]]}
             searched = stored(
                 "auto", searched["fields"] | {"readable": readable, "portfolio": None}

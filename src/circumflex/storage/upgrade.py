@@ -1,7 +1,8 @@
 """Turns the JSON of an older model file into today's, before any object is built.
 
-Each older format has a module with two tables by tag, which lead to the next format:
+Each older format has a module with three tables by tag, which lead to the next format:
 
+- `RENAMED` has the new name of each field that has one.
 - `ADDED` has the new fields, each with the JSON that keeps an old model's behaviour. One whose
   name ends with an underscore is given only to an object that was fitted.
 - `REWRITTEN` has a function from an object's old fields to the JSON that takes its place. The
@@ -42,7 +43,8 @@ def _with_arrays_in_place(state: Json, arrays: list[Array]) -> Json:
 def _in_next_format(state: Json, older: ModuleType) -> Json:
     match state:
         case {"object": str(tag), "fields": dict(old)}:
-            fields = {name: _in_next_format(value, older) for name, value in old.items()}
+            renamed = older.RENAMED.get(tag, {})
+            fields = {renamed.get(k, k): _in_next_format(value, older) for k, value in old.items()}
             fitted = any(map(is_fitted_attribute, fields))
             for name, value in older.ADDED.get(tag, {}).items():
                 if fitted or not is_fitted_attribute(name):

@@ -81,7 +81,7 @@ def read_table(
         table = open_table(path, options)
     elif hasattr(like, "schema"):
         schema = like.schema
-        roles = schema.read_as(schema.weights, schema.groups, schema.time, schema.baseline)
+        roles = schema.read_as(*schema.roles)
         known = (*roles, *schema.needed, *schema.outcome_columns)
         table = open_table(path, options, known, schema.reading)
     else:

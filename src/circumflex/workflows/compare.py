@@ -13,15 +13,16 @@ from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
-from circumflex.intake.training_data import TrainingData, with_formula
+from circumflex.intake.schema import ROLES
+from circumflex.intake.training_data import OUTCOME_KEYWORDS, TrainingData, with_formula
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.results.comparison import Comparison, distinct_labels
 from circumflex.results.finishing import record_of_run
 from circumflex.results.trained import TrainedModel, record_of, trained_model
 from circumflex.workflows.keywords import (
+    ABOUT_DATA,
     MODEL,
-    ROLES,
     RUNNING,
     Control,
     Groups,
@@ -35,6 +36,7 @@ from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends
 from circumflex.workflows.rehearsal import compiling_ahead
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
+_FOR_ALL = ("metric", *ROLES, *ABOUT_DATA, *OUTCOME_KEYWORDS, *RUNNING)
 
 
 @workflow
@@ -100,7 +102,7 @@ def compare(
         specs = {label: call.spec(**own) for label, own in entries.items()}
     tables = dict.fromkeys(specs, training)
     for label, own_formula in formulas.items():
-        tables[label] = with_formula(training, own_formula, call.second, call.roles)
+        tables[label] = with_formula(training, own_formula, call.second, call.about_data)
     for label, own in entries.items():
         # Out-of-bag rows would have shaped any step.
         if "preprocess" in own or training.resamples.method == "oob":
@@ -156,7 +158,7 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
     for label, own in methods.items():
         own = dict(own) if isinstance(own, Mapping) else {"method": label if own is None else own}
         own["method"] = get_method(own.get("method", label))
-        if shared := [name for name in own if name in ("metric", *ROLES, *RUNNING)]:
+        if shared := [name for name in own if name in _FOR_ALL]:
             raise CircumflexError(
                 f"'{shared[0]}' must be the same for every method. Give it to compare() itself."
             )

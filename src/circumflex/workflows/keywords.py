@@ -17,7 +17,13 @@ from circumflex.core.outcome import OutcomeKind
 from circumflex.core.step import Step
 from circumflex.engine.runner import RunOptions
 from circumflex.intake.row_splits import ChooseControl
-from circumflex.intake.training_data import Roles, TrainingData, read_training_data
+from circumflex.intake.schema import ROLES
+from circumflex.intake.training_data import (
+    OUTCOME_KEYWORDS,
+    DataKeywords,
+    TrainingData,
+    read_training_data,
+)
 from circumflex.methods.registry import get_method
 from circumflex.metrics.metric import Metric
 from circumflex.resampling.control import TrainControl
@@ -36,7 +42,7 @@ Metrics: TypeAlias = str | Metric | Callable[..., float] | Sequence[str | Metric
 Grid: TypeAlias = Mapping[str, Any] | Sequence[Params] | pd.DataFrame
 Groups: TypeAlias = Values | Literal[False]
 
-ROLES = tuple(field.name for field in fields(Roles))
+ABOUT_DATA = ("control", "seed", "task", "positive")
 MODEL = tuple(field.name for field in fields(ModelSpec))
 RUNNING = ("n_jobs", "progress", "checkpoint", "time_limit", "scheduler")
 
@@ -61,7 +67,9 @@ class Keywords:
         self.first = given["formula"] if given["x"] is None else given["x"]
         self.second = given["data"] if given["y"] is None else given["y"]
         self.metric = given["metric"]
-        self.roles = Roles(**self._among(ROLES))
+        self.about_data = DataKeywords(
+            self._among(ROLES), **self._among(ABOUT_DATA), for_outcome=self._among(OUTCOME_KEYWORDS)
+        )
         self.options = RunOptions.from_keywords(**self._among(RUNNING))
 
     def spec(self, method: Method, **own: Any) -> ModelSpec:
@@ -71,7 +79,7 @@ class Keywords:
     def read(
         self, able: Collection[OutcomeKind], choose: ChooseControl | None = None
     ) -> TrainingData:
-        return read_training_data(self.first, self.second, self.roles, able, choose)
+        return read_training_data(self.first, self.second, self.about_data, able, choose)
 
     def _among(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: self.given[name] for name in names if name in self.given}

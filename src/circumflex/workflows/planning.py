@@ -106,14 +106,12 @@ def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
     except UnusableRows as error:
         mend = "Correct those rows, leave them out, or change the term"
         if any(cause.kind == "missing" for cause in error.causes):
-            mend = (
-                f"Impute with {keyword('preprocess', 'medianImpute')} (or 'knnImpute', "
-                "'bagImpute'), or drop "
-            )
-            others = _methods_that(lambda each: each.missing_values, outcome)
-            more = f", or use a method that takes missing values: {others}"
-            mend += "those rows" + more * (not method.missing_values)
-        raise Unsuited(f"{error} {mend}.") from None
+            imputer = keyword("preprocess", "medianImpute")
+            mend = f"Impute with {imputer} (or 'knnImpute', 'bagImpute'), or drop those rows"
+            if not method.missing_values:
+                others = _methods_that(lambda each: each.missing_values, outcome)
+                mend += f", or use a method that takes missing values: {others}"
+        raise Unsuited(f"{error.marked} {mend}.") from None
 
 
 def _search(

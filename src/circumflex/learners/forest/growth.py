@@ -146,7 +146,7 @@ class ShuffleLosses:
         # The indicators of one category are shuffled together.
         numbers: dict[Any, int] = {}
         keys = (
-            column.name if column.blended else column.sources or column.name
+            column.name if column.mixed else column.sources or column.name
             for column in data.columns
         )
         self.owners = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
