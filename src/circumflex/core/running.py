@@ -4,7 +4,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -39,15 +39,9 @@ def offer_note(message: Cause | str) -> bool:
     return notes is not None
 
 
-@contextmanager
-def collect_notes() -> Iterator[list[Cause | str]]:
+def collect_notes() -> AbstractContextManager[list[Cause | str]]:
     """Gather this thread's notes in a list."""
-    notes: list[Cause | str] = []
-    token = _notes.set(notes)
-    try:
-        yield notes
-    finally:
-        _notes.reset(token)
+    return set_within(_notes, [])
 
 
 def report(**learned: Any) -> None:
@@ -56,15 +50,9 @@ def report(**learned: Any) -> None:
         reports.update(learned)
 
 
-@contextmanager
-def collect_report() -> Iterator[dict[str, Any]]:
+def collect_report() -> AbstractContextManager[dict[str, Any]]:
     """Gather in a dict what this thread's fit reports."""
-    reports: dict[str, Any] = {}
-    token = _reports.set(reports)
-    try:
-        yield reports
-    finally:
-        _reports.reset(token)
+    return set_within(_reports, {})
 
 
 def stop_if_cancelled() -> None:
@@ -73,14 +61,9 @@ def stop_if_cancelled() -> None:
         raise Cancelled
 
 
-@contextmanager
-def cancelled_by(stop: Callable[[], bool]) -> Iterator[None]:
+def cancelled_by(stop: Callable[[], bool]) -> AbstractContextManager[object]:
     """Make `stop_if_cancelled` obey `stop` too, in this thread."""
-    token = _stops.set((*_stops.get(), stop))
-    try:
-        yield
-    finally:
-        _stops.reset(token)
+    return set_within(_stops, (*_stops.get(), stop))
 
 
 class _Clock:
@@ -121,11 +104,16 @@ def compiling() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def when_compiling(listener: Callable[[], None]) -> Iterator[None]:
+def when_compiling(listener: Callable[[], None]) -> AbstractContextManager[object]:
     """Call `listener` before each kernel that this run must compile."""
-    token = _compile_listener.set(listener)
+    return set_within(_compile_listener, listener)
+
+
+@contextmanager
+def set_within(variable: ContextVar[Any], value: Any) -> Iterator[Any]:
+    """Give a context variable this `value`, until the block ends."""
+    token = variable.set(value)
     try:
-        yield
+        yield value
     finally:
-        _compile_listener.reset(token)
+        variable.reset(token)

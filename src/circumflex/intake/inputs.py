@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from circumflex.core.errors import CircumflexError, keyword, unknown
+from circumflex.core.errors import CircumflexError, unknown
 from circumflex.formula.formula import Formula, read_formula
 from circumflex.formula.outcome import OutcomeTerm, aligned_outcome
 from circumflex.tables.frames import (
@@ -16,6 +16,7 @@ from circumflex.tables.frames import (
     aligned,
     as_frame,
     column_holding,
+    column_or_values,
     has_names,
     is_sparse,
     names_of_kind,
@@ -60,11 +61,7 @@ class Inputs:
         """Weights, groups or times: a column's name, or a value for each row."""
         if given is None or given is False:
             return None
-        if not isinstance(given, str):
-            return aligned(given, what, self.frame, self.labelled)
-        if given not in self.frame:
-            raise unknown("column", given, self.frame.columns, f"for {keyword(what)}")
-        return self.frame[given]
+        return column_or_values(given, what, self.frame, self.labelled)
 
 
 def read_table_argument(first: Any, second: Any) -> tuple[UsersTable, Any]:

@@ -16,8 +16,8 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.random import Generator
-from scipy.special import expit, logit, stdtrit
 
 from circumflex.core.arrays import Floats, Ints, dense_ranks
 from circumflex.metrics.inference import LEVEL
@@ -93,7 +93,7 @@ def corrected_score(
     centre = score + offset
     if len(candidates.scores) == 1 or metric.oriented(centre) > metric.oriented(reported):
         centre = reported
-    reach = float(stdtrit(n_blocks - 1, (1 + LEVEL) / 2))
+    reach = float(scipy.special.stdtrit(n_blocks - 1, (1 + LEVEL) / 2))
     margins = _margins(score, reach * draws.errors(), ceiling - floor == 1)
     centre, lower, upper = (centre + np.array([0, *margins])).clip(floor, ceiling).tolist()
     return centre, lower, upper
@@ -207,7 +207,9 @@ def _margins(score: float, errors: Floats, is_share: bool) -> Floats:
     if not is_share or not 0 < score < 1:
         return margins
     # A share that came out too high also shows too little spread. Its log odds do not.
-    return np.asarray(expit(logit(score) + margins / (score * (1 - score))) - score)
+    return np.asarray(
+        scipy.special.expit(scipy.special.logit(score) + margins / (score * (1 - score))) - score
+    )
 
 
 def _error_factor(

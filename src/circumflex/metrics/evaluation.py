@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from circumflex.core.arrays import Floats, dense_ranks
 from circumflex.core.display import plain, render
@@ -314,9 +315,9 @@ def _by_bootstrap(
 
 def _percentiles(draws: Floats, level: float, n_units: int) -> Floats:
     """Widened for few units, as a t interval is (Hesterberg 2015)."""
-    from scipy.special import ndtr, stdtrit
-
     if n_units < 2 or not len(draws):
         return np.full(2, np.nan)
-    tail = ndtr(math.sqrt(n_units / (n_units - 1)) * stdtrit(n_units - 1, (1 - level) / 2))
+    tail = scipy.special.ndtr(
+        math.sqrt(n_units / (n_units - 1)) * scipy.special.stdtrit(n_units - 1, (1 - level) / 2)
+    )
     return np.asarray(np.quantile(draws, [tail, 1 - tail]))

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
@@ -30,9 +31,7 @@ class Estimate:
         self, level: float, least: float = -math.inf, most: float = math.inf
     ) -> tuple[float, float]:
         """Cut to the range from `least` to `most`. NaN where the error is unknown."""
-        from scipy.special import stdtrit
-
-        reach = stdtrit(self.freedom, (1 + level) / 2) * self.error
+        reach = scipy.special.stdtrit(self.freedom, (1 + level) / 2) * self.error
         low, high = np.clip([self.value - reach, self.value + reach], least, most).tolist()
         return low, high
 
@@ -45,9 +44,7 @@ class Estimate:
     @property
     def p_value(self) -> float:
         """Of the two-sided test that the true value is zero."""
-        from scipy.special import stdtr
-
-        return float(2 * stdtr(self.freedom, -abs(self.statistic)))
+        return float(2 * scipy.special.stdtr(self.freedom, -abs(self.statistic)))
 
 
 def read_level(level: Any) -> float:
@@ -69,12 +66,14 @@ def effective_rows(weights: Floats) -> float:
 
 def exact_interval(successes: Any, trials: Any, level: float = LEVEL) -> tuple[Floats, Floats]:
     """Clopper and Pearson's interval for a proportion."""
-    from scipy.special import betaincinv
-
     failures = trials - successes
     return (
-        np.where(successes <= 0, 0, betaincinv(successes, failures + 1, (1 - level) / 2)),
-        np.where(failures <= 0, 1, betaincinv(successes + 1, failures, (1 + level) / 2)),
+        np.where(
+            successes <= 0, 0, scipy.special.betaincinv(successes, failures + 1, (1 - level) / 2)
+        ),
+        np.where(
+            failures <= 0, 1, scipy.special.betaincinv(successes + 1, failures, (1 + level) / 2)
+        ),
     )
 
 

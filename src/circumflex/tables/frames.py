@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy
 from pandas.api import types
 
@@ -222,8 +223,6 @@ def _without_arrow(values: pd.Series) -> pd.Series:
     """In pandas' own types. Much of pandas fails on Arrow's dates, decimals and dictionaries."""
     if not isinstance(values.dtype, pd.ArrowDtype):
         return values
-    import pyarrow as pa
-
     # With a missing value, whole numbers would otherwise become floats, and lose digits.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     array = pa.array(values.array)
@@ -234,7 +233,7 @@ def _without_arrow(values: pd.Series) -> pd.Series:
 
 
 def _to_pandas(column: Any) -> pd.Series:
-    """Not by narwhals' own `to_pandas`, for which polars needs pyarrow."""
+    """Not by way of Arrow, which turns polars' objects into their addresses."""
     import narwhals.stable.v2 as nw
 
     dtype, name = column.dtype, column.name or None

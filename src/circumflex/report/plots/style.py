@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import pairwise
@@ -27,6 +27,7 @@ from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
 from circumflex.core.layout import short
 from circumflex.core.method import Parameter
+from circumflex.core.running import set_within
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import decode_column, encode_column
 from circumflex.tables.frames import column_or_values
@@ -70,6 +71,9 @@ _detached: ContextVar[bool] = ContextVar("detached", default=False)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_MOST_GROUPS = len(COLOURS)
+_MOST_TICKS = 15
+
 
 def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(draw)
@@ -87,33 +91,9 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return in_style
 
 
-@contextmanager
-def _settings(settings: Any) -> Iterator[None]:
-    """Puts back only these. `rc_context` would also undo what a notebook's backend sets when the
-    first figure starts it, and the notebook would show no later plot."""
-    before = {name: mpl.rcParams[name] for name in settings}
-    mpl.rcParams.update(settings)
-    try:
-        yield
-    finally:
-        mpl.rcParams.update(before)
-
-
-def _font_families() -> list[str]:
-    """The user's own font, and then those that are installed for the characters that it lacks."""
-    installed = {font.name for font in font_manager.fontManager.ttflist}
-    spare = [name for name in ("DejaVu Sans", *_EAST_ASIAN) if name in installed]
-    return [*mpl.rcParams["font.family"], *spare]
-
-
-@contextmanager
-def detached() -> Iterator[None]:
+def detached() -> AbstractContextManager[object]:
     """Keep the figures made inside away from pyplot, so that no window or notebook shows them."""
-    token = _detached.set(True)
-    try:
-        yield
-    finally:
-        _detached.reset(token)
+    return set_within(_detached, True)
 
 
 def new_figure(size: tuple[float, float]) -> Any:
@@ -211,10 +191,6 @@ def draw_boxes(ax: Any, samples: list[Any], hues: list[str], orientation: str) -
     )
     for box, hue in zip(parts["boxes"], hues, strict=True):
         box.set(facecolor=(hue, 0.3), edgecolor=hue)
-
-
-_MOST_GROUPS = len(COLOURS)
-_MOST_TICKS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -355,3 +331,22 @@ def set_title(owner: Any, title: str) -> None:
         owner.set_title(title)
     else:
         owner.suptitle(title)
+
+
+@contextmanager
+def _settings(settings: Any) -> Iterator[None]:
+    """Puts back only these. `rc_context` would also undo what a notebook's backend sets when the
+    first figure starts it, and the notebook would show no later plot."""
+    before = {name: mpl.rcParams[name] for name in settings}
+    mpl.rcParams.update(settings)
+    try:
+        yield
+    finally:
+        mpl.rcParams.update(before)
+
+
+def _font_families() -> list[str]:
+    """The user's own font, and then those that are installed for the characters that it lacks."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    spare = [name for name in ("DejaVu Sans", *_EAST_ASIAN) if name in installed]
+    return [*mpl.rcParams["font.family"], *spare]
