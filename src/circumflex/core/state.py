@@ -54,6 +54,12 @@ def require(condition: object, what: str) -> None:
         raise CircumflexError(f"its state is not valid ({what})")
 
 
+def require_array(array: Array, dtype: type, shape: tuple[int | None, ...], what: str) -> None:
+    """Refuse a loaded array that a kernel could not read safely. None stands for any length."""
+    require(array.dtype == dtype and array.ndim == len(shape), what)
+    require(all(want in (None, has) for want, has in zip(shape, array.shape, strict=True)), what)
+
+
 class Packer:
     """Turns values into JSON, and collects their arrays in `arrays`."""
 

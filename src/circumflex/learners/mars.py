@@ -124,7 +124,6 @@ class Mars(LinearScores, Learner):
         )
 
     def check_state(self) -> None:
-        require(isinstance(self.terms_, Terms), "the terms")
         shapes = {(n, len(self.terms_)) for n in (1, self.outcome_.n_classes or 1)}
         require(self.table_.shape in shapes, "the coefficients")
         require((self.terms_.columns < len(self.columns_)).all(), "the terms' columns")

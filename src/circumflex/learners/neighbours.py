@@ -11,7 +11,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
-from circumflex.core.state import require, storable
+from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Classifier, Learner, parameter
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.preprocess.nearest import shortlists
@@ -93,14 +93,12 @@ class Neighbours(Learner):
         return f"{heading}\nRows per class: " + ", ".join(f"{c} {n:,.0f}" for c, n in classes)
 
     def check_state(self) -> None:
-        points, targets, copies = self.points_, self.targets_, self.copies_
-        require(points.dtype == targets.dtype == np.float64, "the neighbours' type")
-        require(copies.dtype == self.precedence_.dtype == np.int64, "the neighbours' counts")
-        require(targets.ndim == 1 and copies.shape == targets.shape, "the neighbours' outcomes")
-        require(points.shape == (len(self.columns_), len(targets)), "the neighbours' shape")
+        targets, copies, n_classes = self.targets_, self.copies_, self.outcome_.n_classes
+        require_array(targets, np.float64, (None,), "the neighbours' outcomes")
+        require_array(copies, np.int64, targets.shape, "the neighbours' counts")
+        require_array(self.points_, np.float64, (len(self.columns_), len(targets)), "the points")
+        require_array(self.precedence_, np.int64, (n_classes,), "the classes' precedence")
         require((copies >= 1).all() and 1 <= self.k <= copies.sum(), "k")
-        n_classes = self.outcome_.n_classes
-        require(self.precedence_.shape == (n_classes,), "the classes' precedence")
         require(not n_classes or ((targets >= 0) & (targets < n_classes)).all(), "class codes")
 
 

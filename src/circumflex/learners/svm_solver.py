@@ -21,7 +21,7 @@ from sklearn.svm import SVC, SVR
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import note, stop_if_cancelled
-from circumflex.core.state import require, storable
+from circumflex.core.state import require, require_array, storable
 from circumflex.core.threads import in_threads
 from circumflex.learners.compiled import kernel_with
 from circumflex.learners.matrices import Standardiser
@@ -193,18 +193,14 @@ class Machine:
                 yield rows, sums[:, 0] + self.intercepts
 
     def check_state(self) -> None:
-        n_classes = len(self.classes)
-        require(isinstance(self.similarity, Similarity), "the kernel")
-        for values in (self.vectors, self.coefficients, self.intercepts):
-            require(values.dtype == np.float64, "the support vectors' type")
-        require(self.classes.dtype == self.sizes.dtype == np.int64, "the classes' type")
-        require(self.classes.ndim == 1 and self.vectors.ndim == 2, "the support vectors' shape")
-        require(self.sizes.shape == (max(n_classes, 1),) and (self.sizes >= 0).all(), "the sizes")
-        require(self.sizes.sum() == len(self.vectors), "the number of support vectors")
-        against = n_classes - 1 if n_classes else 1
-        require(self.coefficients.shape == (len(self.vectors), against), "the coefficients")
-        n_pairs = n_classes * against // 2 if n_classes else 1
-        require(self.intercepts.shape == (n_pairs,), "the intercepts")
+        n_classes, n_vectors = len(self.classes), len(self.vectors)
+        n_against, n_pairs = (n_classes - 1, math.comb(n_classes, 2)) if n_classes else (1, 1)
+        require_array(self.classes, np.int64, (n_classes,), "the classes")
+        require_array(self.sizes, np.int64, (max(n_classes, 1),), "the sizes")
+        require((self.sizes >= 0).all() and self.sizes.sum() == n_vectors, "the sizes")
+        require_array(self.vectors, np.float64, (n_vectors, None), "the support vectors")
+        require_array(self.coefficients, np.float64, (n_vectors, n_against), "the coefficients")
+        require_array(self.intercepts, np.float64, (n_pairs,), "the intercepts")
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from circumflex.core.outcome import OutcomeKind
 from circumflex.learners.boosting import with_catboost, with_lightgbm, with_xgboost
 from circumflex.learners.boosting.base import (
     FOR_CLASSES,
+    BoostedTrees,
     check_objective,
 )
 from circumflex.learners.boosting.libraries import import_library
@@ -40,7 +41,25 @@ _LIGHTGBM_CANDIDATES = (
 )
 
 
-class Gbm(LearnerMethod):
+class _Boosted(LearnerMethod):
+    """A method whose one `shared` parameter is its number of rounds. `package` grows its trees."""
+
+    package: str
+    weights = missing_values = True
+
+    def check(self, data: Dataset, params: Params) -> None:
+        import_library(self.package)
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        (rounds,) = self.shared
+        longest = max(candidates, key=lambda params: params[rounds] or 0)
+        model: BoostedTrees = self.build(longest, train.outcome.task).fit_dataset(train, options)
+        return model.predict_stages(test, [each[rounds] or model.n_rounds_ for each in candidates])
+
+
+class Gbm(_Boosted):
     """Stochastic gradient boosting with the parameters of R's gbm, fitted by LightGBM. The
     default grid crosses 50, 100, 150... trees with 1, 2, 3... splits in each, and one fit serves
     every `n_trees`. Importance is relative influence, a column's share of the gain from all
@@ -52,7 +71,7 @@ class Gbm(LearnerMethod):
     `n_min_obs_in_node`, where R stops, it lowers that and says so.
     """
 
-    name = "gbm"
+    name, package = "gbm", "lightgbm"
     label = "Stochastic Gradient Boosting"
     learners = BoostingClassifier, BoostingRegressor
     search_space = {
@@ -63,7 +82,7 @@ class Gbm(LearnerMethod):
     }
     simplest_by = ("n_trees", "interaction_depth", "shrinkage", "-n_min_obs_in_node")
     shared = ("n_trees",)
-    weights = missing_values = sparse = True
+    sparse = True
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(
@@ -73,22 +92,11 @@ class Gbm(LearnerMethod):
             n_min_obs_in_node=[10],
         )
 
-    def check(self, data: Dataset, params: Params) -> None:
-        import_library("lightgbm")
 
-    def predict_group(
-        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
-    ) -> Prediction:
-        stages = [params["n_trees"] for params in candidates]
-        longest = self.build(candidates[0] | {"n_trees": max(stages)}, train.outcome.task)
-        return longest.fit_dataset(train, options).predict_stages(test, stages)
+class _EarlyStopped(_Boosted):
+    """A booster that can find its own number of rounds."""
 
-
-class _EarlyStopped(LearnerMethod):
-    """What the three share. The only `shared` parameter is the number of rounds."""
-
-    weights = missing_values = categories = offset = True
-    package: str
+    categories = offset = True
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
         if (objective := fixed.get("objective")) is None:
@@ -101,20 +109,12 @@ class _EarlyStopped(LearnerMethod):
         return params[rounds] or math.inf, *super().complexity(params)
 
     def check(self, data: Dataset, params: Params) -> None:
-        import_library(self.package)
+        super().check(data, params)
         check_objective(data, params["objective"])
 
     def fit_key(self, params: Params) -> Params:
         (rounds,) = self.shared
         return super().fit_key(params) | {"stops_early": params.get(rounds) is None}
-
-    def predict_group(
-        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
-    ) -> Prediction:
-        (rounds,) = self.shared
-        longest = max(candidates, key=lambda params: params[rounds] or 0)
-        model = self.build(longest, train.outcome.task).fit_dataset(train, options)
-        return model.predict_stages(test, [each[rounds] or model.n_rounds_ for each in candidates])
 
     def refit_params(self, params: Params, reports: Sequence[Params]) -> Params:
         """The resamples' mean number of rounds; a given number, unless time cut them short."""

@@ -53,14 +53,18 @@ class _ForestMethod(LearnerMethod):
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        growth = self.build(candidates[0], train.outcome.task).growth(train, options)
-        return growth.predict(test, [params["n_trees"] for params in candidates])
+        forest: Forest = self.build(candidates[0], train.outcome.task)
+        return forest.growth(train, options).predict(
+            test, [params["n_trees"] for params in candidates]
+        )
 
     def predict_out_of_bag(
         self, train: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        growth = self.build(candidates[0], train.outcome.task).growth(train, options)
-        return growth.predict(None, [params["n_trees"] for params in candidates])
+        forest: Forest = self.build(candidates[0], train.outcome.task)
+        return forest.growth(train, options).predict(
+            None, [params["n_trees"] for params in candidates]
+        )
 
 
 class Rf(_ForestMethod):

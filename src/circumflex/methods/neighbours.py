@@ -8,6 +8,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.learners.neighbours import (
+    Neighbours,
     NeighboursClassifier,
     NeighboursRegressor,
     require_rows,
@@ -46,5 +47,7 @@ class Knn(LearnerMethod):
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         ks = [params["k"] for params in candidates]
-        model = self.build({"k": max(ks)}, train.outcome.task).fit_dataset(train, options)
+        model: Neighbours = self.build({"k": max(ks)}, train.outcome.task).fit_dataset(
+            train, options
+        )
         return model.predict_each(test, ks, options.probabilities)

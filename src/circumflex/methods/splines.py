@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import CLASSIFICATION, Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.learners.mars import FlexibleDiscriminant, MarsClassifier, MarsRegressor
+from circumflex.learners.mars import FlexibleDiscriminant, Mars, MarsClassifier, MarsRegressor
 from circumflex.methods.base import LearnerMethod
 
 
@@ -25,7 +25,7 @@ class Earth(LearnerMethod):
     """
 
     name, label = "earth", "Multivariate adaptive regression splines"
-    learners = MarsClassifier, MarsRegressor
+    learners: ClassVar[tuple[type[Mars], ...]] = MarsClassifier, MarsRegressor
     shared = ("n_prune",)
     weights = True
 
@@ -42,7 +42,7 @@ class Earth(LearnerMethod):
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        learner = self.build(candidates[0], train.outcome.task)
+        learner: Mars = self.build(candidates[0], train.outcome.task)
         return learner.predict_each(train, test, [params["n_prune"] for params in candidates])
 
     def _most_terms(self, data: Dataset, fixed: Params) -> int:

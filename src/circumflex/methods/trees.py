@@ -30,6 +30,7 @@ from circumflex.learners.trees.cart import (
 from circumflex.learners.trees.inference import (
     InferenceClassifier,
     InferenceRegressor,
+    InferenceTree,
 )
 from circumflex.methods.base import LearnerMethod
 
@@ -73,7 +74,7 @@ class Rpart(LearnerMethod):
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         values = [params["cp"] for params in candidates]
-        learner = self.build(candidates[0] | {"cp": min(values)}, train.outcome.task)
+        learner: Cart = self.build(candidates[0] | {"cp": min(values)}, train.outcome.task)
         tree, _ = learner.grow(train, new_x=test.x)
         return tree.predict(test, values)
 
@@ -144,7 +145,8 @@ class Ctree(LearnerMethod):
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         cutoffs = [params["min_criterion"] for params in candidates]
-        learner = self.build(candidates[0] | {"min_criterion": min(cutoffs)}, train.outcome.task)
+        lowest = candidates[0] | {"min_criterion": min(cutoffs)}
+        learner: InferenceTree = self.build(lowest, train.outcome.task)
         return learner.grow(train).predict(test, cutoffs)
 
 
@@ -175,7 +177,7 @@ class Cubist(LearnerMethod):
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
         largest = {name: max(params[name] for params in candidates) for name in self.shared}
-        learner = self.build(candidates[0] | largest, "regression").fit_dataset(train, options)
+        learner = CubistRegressor(**candidates[0] | largest).fit_dataset(train, options)
         return learner.predict_each(
             test, [(params["committees"], params["neighbors"]) for params in candidates]
         )

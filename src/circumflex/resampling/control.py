@@ -114,7 +114,7 @@ class TrainControl:
     @property
     def splitter(self) -> Any:
         """The scikit-learn splitter that was given as the method, or None."""
-        return getattr(self.method, "splitter", None)
+        return self.method.splitter if isinstance(self.method, _SplitterName) else None
 
     @property
     def is_reusable(self) -> bool:

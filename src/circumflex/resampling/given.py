@@ -32,7 +32,7 @@ def read_index(index: Any, index_out: Any) -> tuple[Rows | Resamples, Rows | Non
             raise CircumflexError(
                 "The splits in index have their own held-out rows. Leave out index_out."
             )
-        names = names or [getattr(entry, "name", "") for entry in entries]
+        names = names or [entry.name if isinstance(entry, Split) else "" for entry in entries]
         entries, held_out = map(list, zip(*entries, strict=True))
     if held_out is not None and len(held_out) != len(entries):
         raise CircumflexError(
@@ -128,7 +128,8 @@ def _positions(argument: str, entry: Any) -> Ints:
         values = np.asarray(None)
     numeric = values.ndim == 1 and values.dtype.kind in "iuf"
     if not numeric or not ((values >= 0) & (values < 2**62) & (values == values.round())).all():
-        mend = " Turn a mask into positions with numpy.flatnonzero." * (values.dtype == bool)
+        is_mask = values.dtype == bool
+        mend = " Turn a mask into positions with numpy.flatnonzero." if is_mask else ""
         raise CircumflexError(
             f"Each resample in {argument} must be a list of row positions, counted from 0.{mend}"
         )

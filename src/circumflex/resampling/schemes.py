@@ -247,15 +247,17 @@ def time_slices(
     n_periods, gap, noun = int(periods.max(initial=-1)) + 1, control.gap or 0, _noun(periods)
     window, horizon, fixed, step = _settings(control, n_periods)
     if window + gap + horizon > n_periods:
+        gap_size, gap_option = (f", a gap of {gap:,}", ", gap") if gap else ("", "")
         raise CircumflexError(
-            f"A window of {window:,}{f', a gap of {gap:,}' * bool(gap)} and a horizon of "
+            f"A window of {window:,}{gap_size} and a horizon of "
             f"{horizon:,} need {count(window + gap + horizon, noun)}, and the data has "
             f"{n_periods:,}. Lower "
-            f"{either('initial_window', '--initial-window')}{', gap' * bool(gap)} or horizon."
+            f"{either('initial_window', '--initial-window')}{gap_option} or horizon."
         )
     cuts = np.arange(window + gap, n_periods - horizon + 1, min(step, n_periods))
     limit_resamples(len(cuts))
-    edges = np.column_stack([(cuts - gap - window) * fixed, cuts, cuts + horizon])
+    starts = cuts - gap - window if fixed else np.zeros_like(cuts)
+    edges = np.column_stack([starts, cuts, cuts + horizon])
     detail = (
         f"{count(len(cuts), 'slice')}, {'fixed' if fixed else 'growing'} window "
         f"{'of' if fixed else 'from'} {count(window, noun)}, {horizon:,} held out"
@@ -269,15 +271,16 @@ def forward_blocks(
     """Cross-validation in time: each of `number` blocks is held out from all that precede it."""
     n_periods, gap, number = int(periods.max()) + 1, control.gap or 0, control.number or 1
     if n_periods - gap <= number:
+        gap_size, gap_option = (f" after a gap of {gap:,}", " or gap") if gap else ("", "")
         raise CircumflexError(
-            f"{number:,} forward blocks{f' after a gap of {gap:,}' * bool(gap)} need "
+            f"{number:,} forward blocks{gap_size} need "
             f"{count(number + gap + 1, _noun(periods))}, and the data has {n_periods:,}. "
-            f"Lower number{' or gap' * bool(gap)}."
+            f"Lower number{gap_option}."
         )
     # The first block, which is only trained on, takes what does not divide.
     size = (n_periods - gap) // (number + 1)
     cuts = n_periods - size * np.arange(number, 0, -1)
-    edges = np.column_stack([0 * cuts, cuts, cuts + size])
+    edges = np.column_stack([np.zeros_like(cuts), cuts, cuts + size])
     detail = f"{number:,} forward blocks of {count(size, _noun(periods))}"
     return _windows("Cross-validated in time", detail, edges, periods, gap, groups, unit)
 
@@ -323,7 +326,8 @@ def _windows(
                 f"the copies, or give {keyword('groups', False)} if they are independent rows."
             )
         )
-    detail += f", gap of {gap:,}" * bool(gap)
+    if gap:
+        detail += f", gap of {gap:,}"
     if groups is not None:
         detail += ", groups kept apart" if unit == "group" else ", copies kept apart"
     return Resamples(layout, len(periods), "timeslice", f"{title} ({detail})")

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis.effects import Response, one_after_another, sampled
-from circumflex.analysis.shapley import shapley_values
-from circumflex.analysis.tree_values import tree_values
+from circumflex.analysis.shapley import shapley_values, tree_values
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, keyword

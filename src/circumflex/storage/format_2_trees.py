@@ -40,7 +40,7 @@ def _imputing_trees(old: Fields) -> Json:
     is_split = old["left"] >= 0
     columns = np.where(is_split, old["columns"], -1)
     jumps = np.where(is_split, old["left"] - np.arange(len(is_split)), 0)
-    values = np.where(is_split, old["thresholds"], old["values"])
+    values = np.asarray(np.where(is_split, old["thresholds"], old["values"]))
     return _trees(old["roots"], columns, jumps, values, {})
 
 

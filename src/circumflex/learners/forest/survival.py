@@ -95,8 +95,9 @@ class SurvivalGrowth:
     def __init__(self, data: Dataset, settings: TreeSettings, options: FitOptions) -> None:
         require_events(data)
         self.data, sets = data, RiskSets.of(data.y, data.weights)
-        passed = np.searchsorted(sets.times, follow_up(data.y).time, side="right")
-        scores = follow_up(data.y).event - np.append(0, sets.hazards.cumsum())[passed]
+        ends = follow_up(data.y)
+        passed = np.searchsorted(sets.times, ends.time, side="right")
+        scores = ends.event - np.append(0, sets.hazards.cumsum())[passed]
         self.scored = replace(data, y=scores, outcome=Numbers())
         self.regression = ForestGrowth(self.scored, settings, options)
         self.knots = _knots(sets)
@@ -132,7 +133,8 @@ class SurvivalGrowth:
 
     def _slots(self) -> Array:
         """A row that is censored between two knots is at risk up to the nearer."""
-        time, events = follow_up(self.data.y).time, follow_up(self.data.y).event > 0
+        ends = follow_up(self.data.y)
+        time, events = ends.time, ends.event > 0
         times = np.unique(time[events])
         ranks = np.searchsorted(times, self.knots, side="right")
         halfway = (ranks + np.append(0, ranks[:-1])) / 2

@@ -16,16 +16,16 @@ from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.core.state import require, storable
+from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Classifier, parameter
 from circumflex.learners.compiled import kernel
 from circumflex.learners.rules.conditions import (
-    LONE,
+    ONE_FAILURE,
     Conditions,
     by_column,
     count_failures,
     distinct_weighted_rows,
-    flags,
+    indicator_columns,
     spell_condition,
 )
 from circumflex.learners.rules.gain_ratio import GainRatioGrower
@@ -78,7 +78,11 @@ class C50Classifier(Classifier):
         allowed = booster.winnow(options.seed) if self.winnow else np.ones(data.n_columns, bool)
         run = BoostingRun(self.model == "rules", allowed, self.trials)
         booster.boost([run])
-        self.members_, self.allowed_, self.is_flag_ = run.members, allowed, flags(data.x)
+        self.members_, self.allowed_, self.is_flag_ = (
+            run.members,
+            allowed,
+            indicator_columns(data.x),
+        )
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return predict_trials(self.members_, data, [self.trials])[0]
@@ -201,12 +205,12 @@ class ClassRules:
         return _vote(starts, rows, self.label, self.confidence, self.default, x.shape[1])
 
     def check_state(self) -> None:
-        require(isinstance(self.conditions, Conditions), "the rules")
-        shape, numbers = (len(self.conditions),), (self.covered, self.wrong, self.default)
-        require(self.label.shape == self.covered.shape == self.wrong.shape == shape, "the rules")
-        require(all(each.dtype == np.float64 and each.ndim == 1 for each in numbers), "the votes")
-        known = (self.label >= 0) & (self.label < len(self.default))
-        require(self.label.dtype == np.int64 and known.all(), "the rules' classes")
+        shape = (len(self.conditions),)
+        require_array(self.label, np.int64, shape, "the rules' classes")
+        require_array(self.covered, np.float64, shape, "the votes")
+        require_array(self.wrong, np.float64, shape, "the votes")
+        require_array(self.default, np.float64, (None,), "the votes")
+        require(np.isin(self.label, range(len(self.default))).all(), "the rules' classes")
 
 
 #: One trial of a boosted model.
@@ -240,11 +244,11 @@ def _widen(
                 more[at] = more_wrong[at] = 0.0
             weight = errors = 0.0
             for row in range(len(y)):
-                if failures[row] < 2 * LONE:
+                if failures[row] < 2 * ONE_FAILURE:
                     error = weights[row] * (y[row] != label[rule])
                     if failures[row]:
-                        more[failures[row] - LONE] += weights[row]
-                        more_wrong[failures[row] - LONE] += error
+                        more[failures[row] - ONE_FAILURE] += weights[row]
+                        more_wrong[failures[row] - ONE_FAILURE] += error
                     else:
                         weight, errors = weight + weights[row], errors + error
             covered[rule], wrong[rule] = weight, errors

@@ -9,14 +9,14 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.state import require, storable
+from circumflex.core.state import require, require_array, storable
 from circumflex.learners.compiled import kernel
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.stored import offsets
 from circumflex.learners.trees.tree import Tree, first_above, quantity
 
 #: What each condition that a row fails adds to its tally, beside the condition's own number.
-LONE = 1 << 32
+ONE_FAILURE = 1 << 32
 
 
 @storable("rule_conditions")
@@ -50,7 +50,7 @@ class Conditions:
 
     def keep(self, conditions: Bools) -> Conditions:
         """The same rules, with only some of their conditions."""
-        first = offsets(conditions.astype(np.int64))[self.first]
+        first = offsets(conditions)[self.first]
         return self._only(first, conditions)
 
     def select(self, rules: Bools) -> Conditions:
@@ -75,11 +75,11 @@ class Conditions:
         ]
 
     def check_state(self) -> None:
-        first, kinds = self.first, (np.int64, np.int64, np.float64, np.bool_)
-        for each, kind in zip(self.arrays, kinds, strict=True):
-            require(each.dtype == kind and each.ndim == 1, "the rules' arrays")
+        first = self.first
+        require_array(first, np.int64, (None,), "the rules' order")
         require(len(first) and first[0] == 0 and (np.diff(first) >= 0).all(), "the rules' order")
-        require(all(len(each) == first[-1] for each in self.arrays[1:]), "the rules' conditions")
+        for each, dtype in zip(self.arrays[1:], (np.int64, np.float64, np.bool_), strict=True):
+            require_array(each, dtype, (first[-1],), "the rules' conditions")
 
     def fits(self, n_columns: int) -> bool:
         return bool(((self.column >= 0) & (self.column < n_columns)).all())
@@ -94,16 +94,17 @@ def distinct_weighted_rows(data: Dataset) -> Dataset:
 
 
 def by_column(x: Floats) -> Floats:
-    """A matrix as (columns, rows), which is how the rule kernels read it."""
+    """A matrix as (columns, rows), which is how the kernels of rules read it."""
     return np.array(x.T, order="C")
 
 
-def flags(x: Floats) -> Bools:
+def indicator_columns(x: Floats) -> Bools:
     """Which columns hold nothing but 0 and 1, as indicators do."""
     return np.asarray(((x == 0) | (x == 1) | np.isnan(x)).all(axis=0))
 
 
 def spell_condition(column: Column, cut: float, above: bool, is_flag: bool) -> str:
+    """An indicator, which is labelled "column: level", reads as "column is level"."""
     if is_flag and column.label.count(": ") == 1:
         return column.label.replace(": ", " is " if above else " is not ")
     if is_flag:
@@ -177,8 +178,8 @@ def count_failures(
 ) -> None:
     """Add the condition `at` to a rule's tally of each row, or with a `sign` of -1 take it out.
 
-    A tally is 0 for a row that the rule covers, and `LONE + at` for one that fails only `at`.
+    A tally is 0 for a row that the rule covers, and `ONE_FAILURE + at` if it fails only `at`.
     """
-    step = sign * (LONE + at)
+    step = sign * (ONE_FAILURE + at)
     for row in range(len(values)):
         failures[row] += 0 if (values[row] >= cut if above else values[row] < cut) else step

@@ -17,16 +17,16 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
-from circumflex.core.state import require, storable
+from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Learner, parameter
 from circumflex.learners.compiled import kernel
 from circumflex.learners.rules.conditions import (
-    LONE,
+    ONE_FAILURE,
     Conditions,
     by_column,
     count_failures,
     distinct_weighted_rows,
-    flags,
+    indicator_columns,
 )
 from circumflex.learners.rules.model_tree import (
     ModelTreeGrower,
@@ -86,7 +86,7 @@ class CubistRegressor(Learner):
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         data = distinct_weighted_rows(data)
-        self.is_flag_ = flags(data.x)
+        self.is_flag_ = indicator_columns(data.x)
         known = ~np.isnan(data.x) * data.weights_or_ones[:, None]
         self.means_ = np.nansum(data.x * known, axis=0) / known.sum(axis=0).clip(1e-300)
         self.is_flag_ &= known.all(axis=0)
@@ -156,8 +156,7 @@ class CubistRegressor(Learner):
         width, n_kept = len(self.columns_), len(self.points_)
         require(len(self.members_) == self.committees >= 1, "the committee")
         for member in self.members_:
-            fits = isinstance(member, LinearRules) and member.models.shape[1] == width + 1
-            require(fits, "a member of the committee")
+            require(member.models.shape[1] == width + 1, "a member of the committee")
         for each in (self.means_, self.is_flag_, self.units_):
             require(each.shape == (width,), "the columns' summaries")
         require(self.means_.dtype == np.float64, "the columns' means")
@@ -228,11 +227,10 @@ class LinearRules:
         return np.bincount(rows, values, n_rows) / np.bincount(rows, minlength=n_rows)
 
     def check_state(self) -> None:
-        require(isinstance(self.conditions, Conditions) and len(self.conditions), "the rules")
         n_rules = len(self.conditions)
-        require(self.models.dtype == self.bounds.dtype == np.float64, "the rules' models")
-        require(self.models.shape[:-1] == self.n_rows.shape == (n_rules,), "the rules' models")
-        require(self.bounds.shape == (n_rules, 2), "the rules' bounds")
+        require(n_rules and self.n_rows.shape == (n_rules,), "the rules")
+        require_array(self.models, np.float64, (n_rules, None), "the rules' models")
+        require_array(self.bounds, np.float64, (n_rules, 2), "the rules' bounds")
         require(self.conditions.fits(self.models.shape[1] - 1), "the rules' columns")
 
 
@@ -333,7 +331,7 @@ def _widen(
             n_near = 0
             for row in range(len(y)):
                 near[n_near] = row
-                n_near += LONE <= failures[row] < 2 * LONE
+                n_near += ONE_FAILURE <= failures[row] < 2 * ONE_FAILURE
             apply_model(models[rule], x, near[:n_near], values)
             for at in range(first[rule], first[rule + 1]):
                 change[at] = 0.0
@@ -341,7 +339,7 @@ def _widen(
                 row = near[i]
                 before = abs(y[row] - totals[row] / (n_more[row] + 1))
                 after = abs(y[row] - (totals[row] + values[i]) / (n_more[row] + 2))
-                change[failures[row] - LONE] += weights[row] * (after - before)
+                change[failures[row] - ONE_FAILURE] += weights[row] * (after - before)
             weakest, least = -1, 0.0
             for at in range(first[rule], first[rule + 1]):
                 if kept[at] and change[at] <= least:
@@ -349,7 +347,7 @@ def _widen(
             if weakest < 0:
                 break
             for i in range(n_near):
-                if failures[near[i]] == LONE + weakest:
+                if failures[near[i]] == ONE_FAILURE + weakest:
                     totals[near[i]] += values[i]
                     n_more[near[i]] += 1
             at, kept[weakest] = weakest, False

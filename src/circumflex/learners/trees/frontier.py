@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import AHEAD, kernel, prefetch
 
@@ -61,12 +61,11 @@ class Cuts(NamedTuple):
 def sorted_keys(x: Floats) -> Ints:
     """The keys of a root that holds every row."""
     keys = np.empty(x.shape[::-1], np.int64)
-    step = max(1, _CELLS_PER_SORT // len(x))
-    for first in range(0, x.shape[1], step):
+    for columns in blocks(x.shape[1], len(x), _CELLS_PER_SORT):
         stop_if_cancelled()
         # Missing values become infinite, because numpy's fast sort does not take NaN.
-        block = np.fmin(x[:, first : first + step].T, np.inf, order="C")
-        _pack_keys(block, block.argsort(axis=1), keys[first : first + step])
+        block = np.fmin(x[:, columns].T, np.inf, order="C")
+        _pack_keys(block, block.argsort(axis=1), keys[columns])
     return keys
 
 

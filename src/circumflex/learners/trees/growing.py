@@ -178,7 +178,7 @@ def _assemble(layers: list[NodeTotals], was_searched: Bools, found: list[Rules])
         words.append(each.words)
     n_rules = np.zeros(len(sizes), np.int64)
     n_rules[was_searched] = np.concatenate(counts)
-    rules = Rules(offsets(n_rules), *map(np.concatenate, (tables, cuts, words)))
+    rules = Rules(offsets(n_rules), np.vstack(tables), np.concatenate(cuts), np.concatenate(words))
     nodes = nodes_by_depth(rules)
 
     # A row that no rule decides joins the heavier child, and ends at the split if there is none.

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.running import stop_if_cancelled
-from circumflex.core.state import require, storable
+from circumflex.core.state import require, require_array, storable
 from circumflex.learners.compiled import kernel, kernel_with
 
 #: The sides of a split, and the answer of a rule that leaves the row to the next rule.
@@ -106,14 +106,14 @@ class Trees:
     ) -> Ints:
         """(trees, rows): where each row ends in trees `first` to `stop`; -1 if `skip` says so."""
         ends = np.full((len(self.roots[first:stop]), len(x)), -1)
-        self._walk(x, slice(first, stop), skip, ends, np.empty((0, 0)))
+        self._send_down(x, slice(first, stop), skip, ends, np.empty((0, 0)))
         return ends
 
     def add_leaves(
         self, x: Floats, totals: Floats, first: int, stop: int, skip: Bools | None = None
     ) -> None:
         """Add trees `first` to `stop` to each row's `totals`, except where `skip[tree, row]`."""
-        self._walk(x, slice(first, stop), skip, np.empty((0, 0), np.int64), totals)
+        self._send_down(x, slice(first, stop), skip, np.empty((0, 0), np.int64), totals)
 
     def sums(self, x: Any, n_outputs: int, stops: Sequence[int]) -> Floats:
         """(stops, rows, outputs): the sums of the first so many trees. `x` may be sparse."""
@@ -122,9 +122,7 @@ class Trees:
             used, trees = self._on_used_columns
             x = x[:, used]
         sums, order = np.empty((len(stops), x.shape[0], n_outputs)), np.argsort(stops).tolist()
-        step = max(x.shape[0], 1) if is_dense else _ROWS_MADE_DENSE
-        for first in range(0, x.shape[0], step):
-            rows = slice(first, first + step)
+        for rows in blocks(x.shape[0], 1, len(x) if is_dense else _ROWS_MADE_DENSE):
             block = x if is_dense else x[rows].toarray(order="C")
             totals, done = np.zeros((len(block), n_outputs)), 0
             for at in order:
@@ -143,21 +141,21 @@ class Trees:
         require((self.rules.table[:, [MISSING_SIDE, UNSEEN_SIDE]] >= 0).all(), "a split's side")
 
     def check_state(self) -> None:
-        arrays = (self.roots, self.columns, self.jumps, self.values)
-        for array, dtype in zip(arrays, (np.int64, np.int32, np.int32, np.float64), strict=True):
-            require(array.dtype == dtype and array.ndim == 1, "the trees' arrays")
         n_nodes = len(self.values)
-        require(len(self.columns) == len(self.jumps) == n_nodes, "the trees' arrays")
+        require_array(self.roots, np.int64, (None,), "the roots")
+        require_array(self.columns, np.int32, (n_nodes,), "the nodes' columns")
+        require_array(self.jumps, np.int32, (n_nodes,), "a tree's links")
+        require_array(self.values, np.float64, (n_nodes,), "the nodes' values")
         require(((self.roots >= 0) & (self.roots < n_nodes)).all(), "the roots")
-        for first in range(0, n_nodes, _NODES_CHECKED_AT_ONCE):
-            at = np.arange(first, min(first + _NODES_CHECKED_AT_ONCE, n_nodes))
-            is_split, jumps = self.columns[at] >= 0, self.jumps[at]
+        for some in blocks(n_nodes, 1, _NODES_CHECKED_AT_ONCE):
+            at = np.arange(some.start, some.stop)
+            is_split, jumps = self.columns[some] >= 0, self.jumps[some]
             require((jumps >= is_split).all(), "a tree's loop")
             require((at + jumps + is_split < n_nodes).all(), "a tree's links")
         if self.has_rules:
             require(np.array_equal(np.diff(self.rules.first) > 0, self.is_split), "a tree's rules")
 
-    def _walk(
+    def _send_down(
         self, x: Floats, trees: slice, skip: Bools | None, ends: Ints, totals: Floats
     ) -> None:
         self.check_columns(x.shape[1])
@@ -166,11 +164,11 @@ class Trees:
         # A block of rows visits every tree in turn. Rows should stay in the cache unless a
         # tree is too large to, and then the more rows share each fetch of it, the better.
         block = max(256, 16_384 // max(x.shape[1], 1), len(self.values) // max(len(self), 1) // 4)
-        step, work = max(1, _VISITS_PER_CALL // block), np.empty((3, block), np.uint32)
-        for row in range(0, len(x), block):
-            for tree in range(0, len(roots), step):
+        work = np.empty((3, block), np.uint32)
+        for rows in blocks(len(x), 1, block):
+            for some in blocks(len(roots), block, _VISITS_PER_CALL):
                 stop_if_cancelled()
-                ranges = (tree, min(tree + step, len(roots)), row, min(row + block, len(x)))
+                ranges = (some.start, some.stop, rows.start, rows.stop)
                 _walk(roots, *self.arrays, x, ranges, skipped, work, ends, totals)
 
     @functools.cached_property
@@ -228,14 +226,14 @@ class Rules:
                 self.words[self.table[rule, SEEN_START] : self.table[rule, SEEN_END]],
             )
         )
-        return seen[np.isin(seen, own) == (side == self.table[rule, LOW_SIDE])]
+        return np.asarray(seen[np.isin(seen, own) == (side == self.table[rule, LOW_SIDE])])
 
     def check_state(self) -> None:
-        forms = ((np.int64, 1), (np.int32, 2), (np.float64, 1), (np.uint32, 1))
-        for array, (dtype, ndim) in zip(self.arrays, forms, strict=True):
-            require(array.dtype == dtype and array.ndim == ndim, "the rules' arrays")
         first, table = self.first, self.table
-        require(table.shape == (len(self.cuts), N_RULE_FIELDS), "the rules' arrays")
+        require_array(first, np.int64, (None,), "a tree's rules")
+        require_array(table, np.int32, (None, N_RULE_FIELDS), "a tree's rules")
+        require_array(self.cuts, np.float64, (len(table),), "the rules' cuts")
+        require_array(self.words, np.uint32, (None,), "a split's levels")
         require(len(first) and first[0] == 0 and first[-1] == len(table), "a tree's rules")
         require((first[1:] >= first[:-1]).all(), "a tree's rules")
         require((table[:, COLUMN] >= 0).all(), "a split's column")
@@ -244,7 +242,7 @@ class Rules:
         require(((bounds >= 0) & (bounds <= len(self.words))).all(), "a split's levels")
 
 
-def offsets(lengths: Ints) -> Ints:
+def offsets(lengths: Ints | Bools) -> Ints:
     """Where each of some runs starts, and where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     lengths.cumsum(out=starts[1:])
@@ -336,7 +334,7 @@ def _walk(
                 row = moving[i]
                 at = places[row]
                 value, cut = x[row, np.uint32(columns[at])], values[at]
-                side = np.int64(value > cut)
+                side = int(value > cut)
                 if rules is not None and (np.isnan(value) | np.isnan(cut)):
                     side = side_by_rules(rules, root + at, x, row)
                     if side == UNDECIDED:
@@ -362,7 +360,7 @@ def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row:
     """The node to which a split sends one row, in trees that leave none undecided."""
     columns, jumps, values = nodes
     value, cut = x[row, columns[at]], values[at]
-    side = np.int64(value > cut)
+    side = int(value > cut)
     if rules is not None and (np.isnan(value) or np.isnan(cut)):
         side = side_by_rules(rules, at, x, np.uint32(row))
     return at + np.uint64(jumps[at] + side)

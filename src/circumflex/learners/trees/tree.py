@@ -12,7 +12,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import Prediction
-from circumflex.core.state import require, storable
+from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Learner
 from circumflex.learners.trees.stored import COLUMN, LEFT, RIGHT, Rules, Trees, offsets
 from circumflex.tables.encoding import decode_column
@@ -83,10 +83,10 @@ class Tree:
 
     def check_state(self) -> None:
         require("child" not in vars(self) and self.nodes.has_rules, "a tree's fields")
-        shape = self.nodes.values.shape
+        n_nodes = len(self.nodes.values)
         for each in (self.n_rows, self.weight, self.risk, self.strength):
-            require(each.dtype == np.float64 and each.shape == shape, "a tree's arrays")
-        require(self.value.dtype == np.float64 and self.value.shape[:-1] == shape, "a tree")
+            require_array(each, np.float64, (n_nodes,), "a tree's arrays")
+        require_array(self.value, np.float64, (n_nodes, None), "a tree's values")
         expected = nodes_by_depth(self.rules)
         require(len(expected) and np.array_equal(self.nodes.roots, expected.roots), "the roots")
         require(np.array_equal(self.nodes.jumps, expected.jumps), "a tree's order")
@@ -172,7 +172,7 @@ class TreeLearner(Learner):
         rules = self.tree_.rules
         self.tree_.check_sizes(len(self.columns_), self.outcome_.n_classes)
         require(len(self.tree_.nodes) == 1, "the tree")
-        for rule in np.flatnonzero(np.isnan(rules.cuts)):
+        for rule in np.flatnonzero(np.isnan(rules.cuts)).tolist():
             levels = np.append(rules.levels(rule, LEFT), rules.levels(rule, RIGHT))
             known = self.columns_[rules.table[rule, COLUMN]].levels
             require((levels < len(known)).all(), "a tree's levels")

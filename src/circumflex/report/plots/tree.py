@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from circumflex.core.errors import CircumflexError
 from circumflex.core.layout import cell, short
 from circumflex.core.method import Parameter
-from circumflex.learners.trees.tree import TreeNode
+from circumflex.learners.trees.tree import TreeLearner, TreeNode
 from circumflex.report.plots import style
 
 _MOST_LEAVES = 16
@@ -29,7 +29,7 @@ def tree_plot(fit: Any, *, max_depth: int | None = None, ax: Any = None) -> Any:
     'Petal.Length'
     """
     model = getattr(fit, "final_model", fit)
-    if not hasattr(model, "tree_nodes"):
+    if not isinstance(model, TreeLearner):
         raise CircumflexError("tree_plot draws one tree. Train with method='rpart' or 'ctree'.")
     nodes: list[TreeNode] = model.tree_nodes()
     depths = [0]
@@ -83,11 +83,12 @@ def _words(node: TreeNode, goes_on: bool) -> str:
     whole = node.rule
     for sign in ("<", "<=", ">", ">="):
         whole = whole.replace(f" {sign} ", f" {sign}\N{NO-BREAK SPACE}")
-    name, gap, test = whole.rpartition(" ") if "\N{NO-BREAK SPACE}" in whole else (whole, "", "")
-    lines = textwrap.wrap(short(name, 34 if test else 48) + gap + test, _RULE_WIDTH)
+    name, space, test = whole.rpartition(" ") if "\N{NO-BREAK SPACE}" in whole else (whole, "", "")
+    lines = textwrap.wrap(short(name, 34 if test else 48) + space + test, _RULE_WIDTH)
     if node.shares is None:
         answer = cell(node.value)
     else:
         answer = f"{short(node.value, 12)} ({max(node.shares):.0%})"
     rule = ["all rows"] if node.parent < 0 else lines
-    return "\n".join([*rule, f"→ {answer}", f"n = {node.n_rows:,}" + " …" * goes_on])
+    size = f"n = {node.n_rows:,} …" if goes_on else f"n = {node.n_rows:,}"
+    return "\n".join([*rule, f"→ {answer}", size])
