@@ -27,56 +27,60 @@ plugins:
             filters:
               - "!^_"
               # For the package's own use.
-              - "!^(can_score|check_state|complete|held_out_answers|settle|splitter|tasks_with)$"
+              - "!^(can_score|check_state|complete|splitter|tasks_with)$"
               - "!^(unfitted_steps|with_best|without_function)$"
 nav:
-  - index.md
-  - coming-from-caret.md
-  - book.md
-  - Modelling:
-      - auto.md
-      - training.md
-      - messy-tables.md
-      - time.md
-      - methods.md
-      - linear-models.md
-      - boosting.md
-      - preprocessing.md
-      - comparing.md
-      - plots.md
-      - own-method.md
-  - Other outcomes:
-      - survival.md
-      - ordered-classes.md
-      - counts.md
-      - quantiles.md
-  - Beyond caret:
-      - corrected-scores.md
-      - nested-resampling.md
-      - thresholds.md
-      - intervals.md
-      - racing.md
-      - feature-selection.md
-      - stacking.md
-  - After training:
-      - explaining.md
-      - validating.md
-      - keeping-in-use.md
-  - Files:
+  - Start:
+      - Your first model: index.md
       - command-line.md
-      - reading-files.md
-      - model-file.md
-  - Walkthroughs:
-      - walkthroughs/first_classifier.md
-      - walkthroughs/spam_wages_juice.md
-      - walkthroughs/preparing_predictors.md
-      - walkthroughs/boundaries_and_metrics.md
-      - walkthroughs/risk_and_overfitting.md
-      - walkthroughs/time_to_recurrence.md
-      - walkthroughs/risk_model.md
-      - walkthroughs/prices.md
+      - coming-from-caret.md
+      - Walkthroughs:
+          - walkthroughs/first_classifier.md
+          - walkthroughs/spam_wages_juice.md
+          - walkthroughs/preparing_predictors.md
+          - walkthroughs/boundaries_and_metrics.md
+          - walkthroughs/risk_and_overfitting.md
+          - walkthroughs/risk_model.md
+          - walkthroughs/prices.md
+          - walkthroughs/time_to_recurrence.md
+  - Guides:
+      - Prepare a table:
+          - reading-files.md
+          - messy-tables.md
+          - preprocessing.md
+          - feature-selection.md
+      - Train a model:
+          - auto.md
+          - training.md
+          - comparing.md
+          - stacking.md
+          - racing.md
+          - linear-models.md
+          - boosting.md
+      - Predict other outcomes:
+          - time.md
+          - survival.md
+          - ordered-classes.md
+          - counts.md
+          - quantiles.md
+      - Judge a model:
+          - corrected-scores.md
+          - nested-resampling.md
+          - validating.md
+          - explaining.md
+          - plots.md
+      - Put it to use:
+          - thresholds.md
+          - intervals.md
+          - keeping-in-use.md
+      - Extend it:
+          - own-method.md
+          - extending.md
   - Reference:
       - reference.md
+      - methods.md
+      - model-file.md
       - limits.md
       - performance.md
+      - book.md
       - architecture.md

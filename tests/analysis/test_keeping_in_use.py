@@ -10,6 +10,7 @@ from scipy import stats
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 TABLE, LATER = made_up(200), made_up(150, seed=1)
@@ -100,7 +101,7 @@ def test_refit_asks_for_what_the_table_cannot_give():
         fit.refit(LATER)
     with pytest.raises(CircumflexError, match="lacks 1 column"):
         fit.refit(LATER.drop(columns="a"), weights="c")
-    assert fit.refit(LATER, weights="c").facts.weighted
+    assert record_of(fit.refit(LATER, weights="c")).facts.weighted
 
 
 def test_to_dict_holds_what_it_takes_to_repeat_a_run():

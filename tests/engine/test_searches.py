@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.results.trained import record_of
 from tests.support import cv, made_up
 
 TABLE = made_up()
@@ -55,7 +56,7 @@ def test_bayes_shares_fits_and_depends_on_neither_threads_nor_a_checkpoint(tmp_p
     )
     pd.testing.assert_frame_equal(one.results, other.results)
     pd.testing.assert_frame_equal(one.results, resumed.results)
-    assert one.results["k"].nunique() == 8 and one.facts.n_fits <= 3 * 3 + 1
+    assert one.results["k"].nunique() == 8 and record_of(one).facts.n_fits <= 3 * 3 + 1
 
 
 def test_bayes_chooses_among_the_rows_of_a_grid():

@@ -17,6 +17,7 @@ from scipy.special import expit
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.methods.registry import get_method
+from circumflex.results.trained import record_of
 from tests.laws.cases import (
     CLASSES,
     COMPOSITIONS,
@@ -120,7 +121,7 @@ def test_tuned_again_on_its_own_rows_it_is_the_same_model(run):
     loaded = cx.load(run.file)
     again, kept = (loaded.refit(run.rows, tune, n_jobs=1) for tune in (True, False))
     # With kept weights or rounds, the held-out predictions that teach an adjustment are others.
-    relearns = run.fit.facts.learned or run.case.composition == "adjusted stack"
+    relearns = record_of(run.fit).facts.learned or run.case.composition == "adjusted stack"
     for model in (again,) if relearns else (again, kept):
         assert_same_model(model, run)
         assert model.threshold == pytest.approx(run.fit.threshold)
@@ -245,7 +246,7 @@ def test_the_command_line_gives_what_the_library_gives(run, shell, tmp_path):
 
 def test_saving_tells_when_single_rows_values_can_be_read(run):
     with zipfile.ZipFile(run.file) as archive:
-        text = archive.read("model.json").decode()
+        text = b"".join(map(archive.read, ("predictor.json", "record.json"))).decode()
         parts = [archive.read(name) for name in archive.namelist() if name.endswith(".npy")]
     arrays = [np.load(io.BytesIO(part)).ravel() for part in parts]
     held = np.concatenate([np.array(re.findall(r"\d+\.\d+", text), float), *arrays])

@@ -14,6 +14,7 @@ import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.state import Packer, Unpacker
 from circumflex.formula.expression import Evaluator, Node, column_node
+from circumflex.results.trained import record_of
 from circumflex.storage.upgrade import upgrade
 from circumflex.tables.encoding import encode
 from tests.tables.support import read
@@ -88,7 +89,7 @@ def test_values_that_recur_stay_labels():
     for labels in (["2024-01", "2024-02", "2024-03"], ["10", "250", "9000"]):
         assert len(trained(labels * (N // 3)).coefficient_table()) == 4
     in_doubt = [f"01/{i % 12 + 1:02}/{2000 + i // 12}" for i in range(N // 4)]
-    assert trained(in_doubt * 4).schema.columns[-1].is_category
+    assert record_of(trained(in_doubt * 4)).schema.columns[-1].is_category
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import circumflex as cx
 from circumflex.core.state import round_trip
 from circumflex.methods.registry import BUILT_IN, get_method
-from circumflex.results.trained import record_of
+from circumflex.results.trained import record_of, shipped_part
 from tests.support import QUICK, cv, made_up, skip_without_extra, train_on
 
 SEEDS = st.integers(0, 2**31)
@@ -34,10 +34,12 @@ def train(name, data, seed, **more):
 def test_shared_fits_predict_what_separate_fits_do(name, data, seed, control):
     fit = train(name, data, seed, control=control)
     together = fit(params={"n_bags": 3} if "bag" in name else QUICK.get(name, {}))
-    for position, candidate in list(enumerate(together.board.candidates))[:4]:
-        fixed = {k: v for k, v in together.facts.fixed.items() if k not in candidate}
-        for name, alone in fit(tune_grid=[candidate], params=fixed).history.held_out.arrays.items():
-            shared = together.history.held_out.arrays[name][position]
+    for position, candidate in list(enumerate(record_of(together).board.candidates))[:4]:
+        fixed = {k: v for k, v in record_of(together).facts.fixed.items() if k not in candidate}
+        for name, alone in record_of(
+            fit(tune_grid=[candidate], params=fixed)
+        ).history.held_out.arrays.items():
+            shared = record_of(together).history.held_out.arrays[name][position]
             assert_allclose(shared, alone[0], 1e-5 if name == "values" else 1e-7, 1e-5)
 
 
@@ -48,13 +50,13 @@ def test_shared_fits_predict_what_separate_fits_do(name, data, seed, control):
 def test_state_threads_and_orders_change_nothing(name, data, seed):
     fit = train(name, data, seed)
     one = fit(n_jobs=1)
-    other = fit(n_jobs=3, tune_grid=one.board.candidates[::-1], params={
-        k: v for k, v in one.facts.fixed.items() if k not in one.best_tune
+    other = fit(n_jobs=3, tune_grid=record_of(one).board.candidates[::-1], params={
+        k: v for k, v in record_of(one).facts.fixed.items() if k not in one.best_tune
     })  # fmt: skip
     pd.testing.assert_frame_equal(one.results, other.results, check_exact=True)
     new = made_up(20, seed + 1)
     expected = one.predict(new)
-    other.predictor = round_trip(other.predictor)
+    shipped_part(other).predictor = round_trip(shipped_part(other).predictor)
     reordered = new[data.draw(st.permutations(list(new)))]
     pd.testing.assert_series_equal(other.predict(reordered), expected, check_exact=True)
     pd.testing.assert_series_equal(one.predict(new[7:8]), expected[7:8], rtol=1e-10)
