@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import circumflex as cx
+from circumflex.results.trained import record_of
 
 TRAIN = ["train", "dataset:mtcars", "--target", "mpg", "--method", "lm", "--resampling", "cv"]
 
@@ -40,4 +41,4 @@ def test_a_closed_pipe_still_saves_and_reports(shell, tmp_path, monkeypatch):
 )
 def test_the_saved_model_is_slim_unless_asked(options, has_rows, shell, tmp_path):
     assert shell(*TRAIN, "--save", tmp_path / "model", *options)[0] == 0
-    assert (cx.load(tmp_path / "model").history is not None) == has_rows
+    assert (record_of(cx.load(tmp_path / "model")).history is not None) == has_rows

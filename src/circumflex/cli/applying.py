@@ -14,40 +14,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import circumflex
-from circumflex.cli.files import (
-    DataFile,
-    SavedModel,
-    attempt_each,
-    check_destination,
-    print_json,
-    scored_columns,
-    table_to,
-    writing,
-)
-from circumflex.cli.options import (
-    AsJson,
-    CutOff,
-    Destination,
-    Keep,
-    Scale,
-    ShowRows,
-    in_output,
-    in_scoring,
-)
+from circumflex.cli import files, options
+from circumflex.cli.files import DataFile, SavedModel
+from circumflex.cli.options import AsJson, CutOff, Destination, Keep, OutcomeScale, ShowRows
 from circumflex.core.errors import CircumflexWarning, unknown, worded
 from circumflex.core.files import check_output
-from circumflex.results.trained import shipped_part
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circumflex import TrainedModel
     from circumflex.core.dataset import Column
 
 
 def predict(
     saved: SavedModel,
-    scale: Scale,
+    scale: OutcomeScale,
     file: DataFile,
     output: Destination = None,
     keep: Keep = None,
@@ -60,9 +41,10 @@ def predict(
     ] = None,
 ) -> None:
     """Predict each row of a table with a saved model."""
-    check_destination(output, saved.model, file.data)
-    fit, totals = saved.open(threshold), _WarningTotals()
-    schema, used = shipped_part(fit).schema, list(fit.predictors)
+    files.check_destination(output, saved.model, file.data)
+    saved.use_threshold(threshold)
+    totals = _WarningTotals()
+    schema, used = saved.shipped.schema, list(saved.fit.predictors)
     known: list[Column | str] = list(schema.needed)
     time = schema.column_for("time")
     if interval is not None and time is not None and time not in used:
@@ -71,40 +53,45 @@ def predict(
         used.append(time)
     kept = [name.strip() for given in keep or () for name in given.split(",")]
     # A chunk of rows at a time, so that memory does not grow with the file.
-    with table_to(output) as written:
+    with files.table_to(output) as written:
         for chunk in file.chunks(known, schema.reading, kept):
             frame = chunk.readable(used)
             carried = _carried_columns(frame, keep or ())
             with totals.gathering(len(frame)):
-                predictions = _predictions(fit, frame, scale, interval, times)
+                predictions = _predictions(saved, frame, scale, interval, times)
             untyped = set(carried) - {*used, *(file.text or ())} if chunk.is_text else ()
             written.add(_side_by_side(carried, predictions), untyped)
         chunk.require(())
         totals.warn()
-    _tell_scale(fit, scale)
+    _tell_scale(saved, scale)
 
 
 def evaluate(
     saved: SavedModel,
-    scale: Scale,
+    scale: OutcomeScale,
     file: DataFile,
     threshold: CutOff = None,
     as_json: AsJson = False,
-    by: Annotated[str | None, in_scoring("Score each subgroup too.", "COLUMN")] = None,
-    groups: Annotated[str | None, in_scoring("Rows that are not independent.", "COLUMN")] = None,
+    by: Annotated[str | None, options.in_scoring("Score each subgroup too.", "COLUMN")] = None,
+    groups: Annotated[
+        str | None, options.in_scoring("Rows that are not independent.", "COLUMN")
+    ] = None,
     calibration: Annotated[
-        bool, in_scoring("Add the calibration of two classes.", None, "--calibration")
+        bool, options.in_scoring("Add the calibration of two classes.", None, "--calibration")
     ] = False,
-    report: Annotated[Path | None, in_output("Write a validation report.", "FILE.html")] = None,
+    report: Annotated[
+        Path | None, options.in_output("Write a validation report.", "FILE.html")
+    ] = None,
     show_rows: ShowRows = False,
 ) -> None:
     """Score a saved model on a table that has the outcome."""
     if report is not None:
         check_output(report, [saved.model, file.data])
-    fit = saved.open(threshold)
+    saved.use_threshold(threshold)
+    fit = saved.fit
     if calibration:
-        shipped_part(fit).require_probabilities("--calibration")
-    frame = file.read_for(fit, *scored_columns(fit), *shipped_part(fit).schema.needed, by, groups)
+        saved.shipped.require_probabilities("--calibration")
+    frame = file.read_for(saved, *saved.scored_columns(), *saved.shipped.schema.needed, by, groups)
     keywords: dict[str, Any] = {"by": by, "groups": groups, "original_scale": scale.asked}
     evaluation = fit.evaluate(frame, **keywords)
     curve = circumflex.calibration(fit, frame) if calibration else None
@@ -112,19 +99,19 @@ def evaluate(
     def show() -> None:
         if as_json:
             more = {"calibration": curve.statistics.to_dict("index")} if curve else {}
-            print_json(evaluation.to_dict() | more)
+            files.print_json(evaluation.to_dict() | more)
         else:
             print(f"{evaluation}\n\n{curve}" if curve else evaluation)
 
     def write_report(path: Path) -> None:
         fit.report(path, frame, show_rows=show_rows, **keywords)
 
-    attempt_each([show, *writing(write_report, "report", report)])
+    files.attempt_each([show, *files.writing(write_report, "report", report)])
 
 
 def explain(
     saved: SavedModel,
-    scale: Scale,
+    scale: OutcomeScale,
     file: DataFile,
     output: Destination = None,
     keep: Keep = None,
@@ -137,44 +124,43 @@ def explain(
     seed: Annotated[int, typer.Option(help="Fixes the draws.", metavar="N")] = 0,
 ) -> None:
     """Say what each column adds to each row's prediction."""
-    check_destination(output, saved.model, file.data, background or file.data)
-    fit = saved.open()
-    frame = file.read_for(fit, *shipped_part(fit).schema.needed)
+    files.check_destination(output, saved.model, file.data, background or file.data)
+    fit = saved.fit
+    frame = file.read_for(saved, *saved.shipped.schema.needed)
     carried = _carried_columns(frame, keep or ())
     others = None
     if background:
-        others = replace(file, data=background).read_for(fit, *shipped_part(fit).schema.needed)
+        others = replace(file, data=background).read_for(saved, *saved.shipped.schema.needed)
     result = fit.explain(frame, others, label=label, original_scale=scale.asked, seed=seed)
     table = result.contributions.add_prefix("contribution_")
     table.insert(0, "base", result.base)
     if result.classes is not None:
         table.insert(0, "class", result.classes)
-    name = "probability" if fit.classes else _name_of_prediction(fit, scale)
+    name = "probability" if fit.classes else _name_of_prediction(saved, scale)
     table[name if fit.positive is None else f"{name}_{fit.positive}"] = result.prediction
-    with table_to(output) as written:
+    with files.table_to(output) as written:
         written.add(_side_by_side(carried, table))
-    _tell_scale(fit, scale)
+    _tell_scale(saved, scale)
 
 
 def effect(
     saved: SavedModel,
-    scale: Scale,
+    scale: OutcomeScale,
     file: DataFile,
     column: Annotated[list[str], typer.Option(help="The column to vary. May be given twice.")],
     kind: Annotated[str, typer.Option(help="partial or ale.")] = "partial",
     output: Destination = None,
 ) -> None:
     """Show how the mean prediction of a table's rows moves with a column."""
-    check_destination(output, saved.model, file.data)
-    fit = saved.open()
-    frame = file.read_for(fit, *shipped_part(fit).schema.needed)
-    found = circumflex.effect(fit, column, frame, kind=kind, original_scale=scale.asked)
+    files.check_destination(output, saved.model, file.data)
+    frame = file.read_for(saved, *saved.shipped.schema.needed)
+    found = circumflex.effect(saved.fit, column, frame, kind=kind, original_scale=scale.asked)
     if output is None:
         print(found)
         return
-    with table_to(output) as written:
+    with files.table_to(output) as written:
         written.add(found.curve)
-    _tell_scale(fit, scale)
+    _tell_scale(saved, scale)
 
 
 def coefficients(
@@ -192,39 +178,43 @@ def coefficients(
     from circumflex.learners.linear.model import LinearModel
     from circumflex.learners.linear.printing import remarks
 
-    check_destination(output, saved.model)
-    fit = saved.open()
+    files.check_destination(output, saved.model)
+    fit = saved.fit
     table = fit.coefficient_table(level, exponentiate, counts=counts)
     if output is None:
         print(table.to_string(float_format="{:.4g}".format, na_rep=""))
         if isinstance(model := fit.final_model, LinearModel) and model.untested_:
             print(f"\n{remarks(model.untested_)}")
         return
-    table = table.reset_index(names=["equation", "name"][-table.index.nlevels :])
-    with table_to(output) as written:
+    table = table.reset_index(names=["equation", "name"] if table.index.nlevels > 1 else "name")
+    with files.table_to(output) as written:
         written.add(table if fit.positive is None else table.assign(positive=str(fit.positive)))
 
 
 def drift(saved: SavedModel, file: DataFile, as_json: AsJson = False) -> None:
     """Name the columns of a table that are no longer as they were in training."""
-    fit = saved.open()
-    table = circumflex.drift(fit, file.read_for(fit, *shipped_part(fit).schema.columns))
+    table = circumflex.drift(saved.fit, file.read_for(saved, *saved.shipped.schema.columns))
     if as_json:
-        print_json(table.reset_index().to_dict("records"))
+        files.print_json(table.reset_index().to_dict("records"))
     else:
         print(table.rename_axis(None).to_string(float_format="{:.3f}".format))
 
 
 def _predictions(
-    fit: TrainedModel, frame: pd.DataFrame, scale: Scale, level: float | None, times: str | None
+    saved: SavedModel,
+    frame: pd.DataFrame,
+    scale: OutcomeScale,
+    level: float | None,
+    times: str | None,
 ) -> pd.DataFrame:
     """All that the model says of each row, with an interval if a `level` is given."""
-    original_scale, outputs = scale.asked, shipped_part(fit).schema.outcome.outputs
+    fit = saved.fit
+    original_scale, outputs = scale.asked, saved.shipped.schema.outcome.outputs
     predicted = fit.predict(frame, original_scale=original_scale)
-    parts = [predicted.to_frame(_name_of_prediction(fit, scale))]
+    parts = [predicted.to_frame(_name_of_prediction(saved, scale))]
     # The first call has named the rows that cannot be predicted.
     with warnings.catch_warnings(action="ignore", category=CircumflexWarning):
-        if fit.classes and shipped_part(fit).probabilities:
+        if fit.classes and saved.shipped.probabilities:
             parts.append(fit.predict_proba(frame).add_prefix("probability_"))
         if times or "survival" in outputs:
             curves = fit.predict_survival(frame, times.split(",") if times else None)
@@ -265,14 +255,14 @@ class _WarningTotals:
             warnings.warn(CircumflexWarning(note), stacklevel=2)
 
 
-def _name_of_prediction(fit: TrainedModel, scale: Scale) -> str:
-    if shipped_part(fit).on_other_scale and not scale.asked:
-        return f"predicted_{shipped_part(fit).schema.outcome.name}"
+def _name_of_prediction(saved: SavedModel, scale: OutcomeScale) -> str:
+    if saved.shipped.on_other_scale and not scale.asked:
+        return f"predicted_{saved.shipped.schema.outcome.name}"
     return "predicted"
 
 
-def _tell_scale(fit: TrainedModel, scale: Scale) -> None:
-    for note in shipped_part(fit).rescaling_notes(scale.asked):
+def _tell_scale(saved: SavedModel, scale: OutcomeScale) -> None:
+    for note in saved.shipped.rescaling_notes(scale.asked):
         print(worded(note), file=sys.stderr)
 
 

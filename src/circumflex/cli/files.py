@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,13 +18,13 @@ import circumflex
 from circumflex.cli.options import panel
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.files import PathLike, check_output
-from circumflex.results.trained import shipped_part
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from circumflex import TrainedModel
     from circumflex.core.dataset import Column
+    from circumflex.results.predicting import TablePredictor
     from circumflex.tables.files.writing import Spool
     from circumflex.tables.reading import FileTable, ReadOptions
 
@@ -44,9 +45,25 @@ class SavedModel:
         typer.Option(help="A type in the model file to trust. May be repeated.", metavar="TYPE"),
     ] = None
 
-    def open(self, threshold: str | None = None) -> TrainedModel:
-        fit = circumflex.load(self.model, trusted=self.trust or ())
-        return fit if threshold is None else fit.with_threshold(threshold)
+    @cached_property
+    def fit(self) -> TrainedModel:
+        return circumflex.load(self.model, trusted=self.trust or ())
+
+    @property
+    def shipped(self) -> TablePredictor:
+        from circumflex.results.trained import shipped_part
+
+        return shipped_part(self.fit)
+
+    def use_threshold(self, threshold: str | None) -> None:
+        if threshold is not None:
+            self.fit = self.fit.with_threshold(threshold)
+
+    def scored_columns(self) -> list[Column | str]:
+        """What it takes to score it, beside its predictors."""
+        schema = self.shipped.schema
+        roles = schema.read_as("weights", "groups", "baseline")
+        return [*schema.outcome_columns, *roles]
 
 
 @dataclass
@@ -87,11 +104,11 @@ class DataFile:
             return FileTable(circumflex.load_dataset(self.data.removeprefix(_BUNDLED)))
         return open_table(self.data, self._options(), known, trained)
 
-    def read_for(self, fit: TrainedModel, *columns: Column | str | None) -> pd.DataFrame:
+    def read_for(self, saved: SavedModel, *columns: Column | str | None) -> pd.DataFrame:
         """The model's own columns as it read them, and those given by name as in any file."""
         known = [column for column in reversed(columns) if column is not None]
         names = [column if isinstance(column, str) else column.name for column in known]
-        return self.open(known, shipped_part(fit).schema.reading).require(names)
+        return self.open(known, saved.shipped.schema.reading).require(names)
 
     def chunks(
         self, known: Sequence[Column | str], trained: Any, kept: Collection[str]
@@ -111,13 +128,6 @@ class DataFile:
             raise CircumflexError("--skip-lines takes the numbers of lines, such as 2 or 2,3.")
         given["skip_lines"] = list(map(int, lines))
         return ReadOptions(**given)
-
-
-def scored_columns(fit: TrainedModel) -> list[Column | str]:
-    """What it takes to score a model, beside its predictors."""
-    schema = shipped_part(fit).schema
-    roles = schema.read_as("weights", "groups", "baseline")
-    return [*schema.outcome_columns, *roles]
 
 
 def print_json(contents: Any) -> None:

@@ -129,7 +129,7 @@ class Output:
 
 
 @dataclass
-class Scale:
+class OutcomeScale:
     original_scale: Annotated[
         bool, typer.Option("--original-scale", help="Undo a transformed outcome: its median.")
     ] = False

@@ -11,18 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import circumflex
-from circumflex.cli.files import (
-    DataFile,
-    SavedModel,
-    attempt_each,
-    print_json,
-    scored_columns,
-    writing,
-)
+from circumflex.cli import files
+from circumflex.cli.files import DataFile, SavedModel
 from circumflex.cli.options import Output, Question, Running, Scoring, Tuning
 from circumflex.core.errors import CircumflexError, count, match_name, unknown
 from circumflex.core.files import PathLike, check_output
-from circumflex.results.trained import shipped_part
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,11 +90,11 @@ def refit(
 ) -> None:
     """Train a saved model's whole recipe on another table."""
     _check_outputs(output, [saved.model, file.data])
-    adjustments, fit = _adjustments(output), saved.open()
-    schema = shipped_part(fit).schema
+    adjustments, fit = _adjustments(output), saved.fit
+    schema = saved.shipped.schema
     for adjustment in adjustments:
         adjustment.check(schema.outcome)
-    frame = file.read_for(fit, *scored_columns(fit), *schema.columns, *schema.read_as("time"))
+    frame = file.read_for(saved, *saved.scored_columns(), *schema.columns, *schema.read_as("time"))
     _deliver(_adjusted(fit.refit(frame, tune, **vars(running)), adjustments), output)
 
 
@@ -267,7 +260,7 @@ def _deliver(
             more = {"holdout": evaluation.to_dict()} if evaluation else {}
             if refitted:
                 more["refitted"] = refitted().to_dict()
-            print_json(result.to_dict() | more)
+            files.print_json(result.to_dict() | more)
             return
         print(result)
         if evaluation:
@@ -285,8 +278,12 @@ def _deliver(
         (refitted() if refitted else result).report(path, show_rows=output.show_rows)
 
     saved = "model, refitted on all rows," if to_save else "model"
-    attempt_each(
-        [show, *writing(save, saved, output.save), *writing(report, "report", output.report)]
+    files.attempt_each(
+        [
+            show,
+            *files.writing(save, saved, output.save),
+            *files.writing(report, "report", output.report),
+        ]
     )
 
 

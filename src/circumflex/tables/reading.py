@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import circumflex
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, CircumflexWarning, keyword, listing
 from circumflex.core.method import Parameter
@@ -79,8 +80,8 @@ def read_table(
     )  # fmt: skip
     if like is None:
         table = open_table(path, options)
-    elif hasattr(like, "schema"):
-        schema = like.schema
+    elif isinstance(like, circumflex.TrainedModel):
+        schema = like._shipped.schema
         roles = schema.read_as(*schema.roles)
         known = (*roles, *schema.needed, *schema.outcome_columns)
         table = open_table(path, options, known, schema.reading)

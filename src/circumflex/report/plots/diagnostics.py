@@ -170,7 +170,7 @@ def boundary_plot(
     blank = "blank where it has no prediction" if predicted.failed.any() else ""
     heading = f"What {short(fit.method)} predicts for {outcome.name}"
     ax.set_title(style.titled(heading, held, blank, remark, moved, groups.remark))
-    ax.set(xlabel=short(names[0]), ylabel=short([*names, outcome.name][1]))
+    ax.set(xlabel=short(names[0]), ylabel=short(names[1] if len(names) > 1 else outcome.name))
     return ax
 
 
