@@ -1,4 +1,5 @@
 from . import testing as testing
+from .core.dataset import Column as Column
 from .core.dataset import Dataset as Dataset
 from .core.errors import CircumflexError as CircumflexError
 from .core.errors import CircumflexWarning as CircumflexWarning
@@ -8,6 +9,7 @@ from .core.method import Range as Range
 from .core.model import Model as Model
 from .core.model import Prediction as Prediction
 from .core.outcome import Outcome as Outcome
+from .core.step import Step as Step
 from .methods.bagging import bag as bag
 from .methods.registry import list_methods as list_methods
 from .methods.registry import register_method as register_method

@@ -17,7 +17,7 @@ from circumflex.methods.registry import get_method
 from circumflex.preprocess.categories import TargetEncoding
 from circumflex.preprocess.power import YeoJohnson
 from circumflex.preprocess.recipe import choose_steps
-from circumflex.preprocess.scaling import Center, Range, Scale
+from circumflex.preprocess.scaling import Centering, RangeScaling, Scaling
 from tests.support import cv, dataset, made_up, messy
 
 TABLE = messy()
@@ -176,7 +176,7 @@ def test_compare_makes_use_of_every_column_and_says_how():
 def test_shifting_and_scaling_steps_tell_their_map():
     given = data = dataset(made_up()[["a", "b", "c", "amount"]], "amount")
     steps = []
-    for step in (YeoJohnson(("c",)), Center(), Scale(("a",)), Range(lower=-1)):
+    for step in (YeoJohnson(("c",)), Centering(), Scaling(("a",)), RangeScaling(lower=-1)):
         fitted, data = step.fit_transform(data, 0)
         steps.append(fitted)
     a, b = affine_map(steps, data.columns)

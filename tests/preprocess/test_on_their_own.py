@@ -112,3 +112,11 @@ def test_no_correlation_above_the_cutoff_remains(seed, cutoff, exact):
     table = pd.DataFrame(rng.normal(size=(40, 3)) @ rng.normal(size=(3, 9))).add_prefix("v")
     kept = table.drop(columns=cx.find_correlation(table, cutoff, exact=exact))
     assert kept.shape[1] > 0 and np.abs(np.triu(kept.corr(), 1)).max() <= cutoff
+
+
+def test_options_hold_together_in_any_order():
+    cars = cx.load_dataset("mtcars")
+    scaled = cx.Preprocess("range", range_bounds=(2, 3)).fit_transform(cars)
+    assert (scaled.min() == 2).all() and (scaled.max() == 3).all()
+    for options in ({"n_comp": 3, "thresh": 0.5}, {"thresh": 0.5, "n_comp": 3}):
+        assert cx.Preprocess("pca", **options).fit_transform(cars).shape[1] == 3

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -86,6 +87,60 @@ class Parameter:
         raise CircumflexError(
             f"'{self.name}' must be {wanted}{stated and ', ' + stated}, not {value!r}."
         )
+
+
+def parameter(default: Any, description: str = "", kind: type | None = None, **limits: Any) -> Any:
+    """Declare a parameter in a subclass of `HasParameters`. `limits` are as in `Parameter`.
+
+    The `kind` is that of the default, unless that is None. A parameter with no description is not
+    checked, and no method offers it to users.
+    """
+    if kind is None and default is not None:
+        kind = type(default)
+    return Parameter("", default, description, kind, **limits)
+
+
+class HasParameters:
+    """A learner or a step, which declares each `parameter` and gets its constructor from them.
+
+    >>> class Shrunk(HasParameters):
+    ...     decay: float = parameter(0.1, "Penalty on the squared slopes", low=0)
+    >>> Shrunk(decay=2.0).decay, Shrunk.parameters()[0].low
+    (2.0, 0)
+    """
+
+    _declared: ClassVar[dict[str, Parameter]] = {}
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *values: Any, **named: Any) -> None: ...
+
+    def __init_subclass__(cls) -> None:
+        declared: dict[str, Parameter] = {}
+        for base in reversed(cls.__bases__):
+            if issubclass(base, HasParameters):
+                declared |= base._declared
+        for name, value in list(vars(cls).items()):
+            if isinstance(value, Parameter):
+                declared[name] = dataclasses.replace(value, name=name)
+                setattr(cls, name, value.default)
+        cls._declared = declared
+        if declared:
+            # A dataclass's constructor has the signature that scikit-learn and model files read.
+            fields = [(name, Any, each.default) for name, each in declared.items()]
+            made = dataclasses.make_dataclass(cls.__name__, fields, repr=False, eq=False)
+            cls.__init__ = vars(made)["__init__"]  # type: ignore[method-assign]
+
+    @classmethod
+    def parameters(cls, *names: str) -> tuple[Parameter, ...]:
+        """Those with these `names`, or else all that have a description."""
+        if names:
+            return tuple(cls._declared[name] for name in names)
+        return tuple(each for each in cls._declared.values() if each.description)
+
+    def with_values(self, **changes: Any) -> Self:
+        """An unfitted copy, with other values of some parameters."""
+        return type(self)(**{name: getattr(self, name) for name in self._declared} | changes)
 
 
 @storable("range_of_values")

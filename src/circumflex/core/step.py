@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -18,39 +18,48 @@ Stage = Literal["source", "design", "sampling"]
 
 
 class Step:
-    """One stage of a fit: an imputer, the formula's terms, a numeric step or sampling.
+    """One stage of a fit before the model. Subclass it, and give an instance as `preprocess`.
 
-    A subclass overrides `learn` and `transform`. `transform` treats each row on its own, keeps
-    the rows and their order, and marks those that it cannot handle with `Dataset.flag`.
+    Write `learn` and `transform`, and `describe` for a line in the printout. Each resample fits a
+    copy of its own to its training rows.
+
+    >>> import circumflex as cx
+    >>> import numpy as np
+    >>> class Clip(cx.Step):
+    ...     def learn(self, data, seed):
+    ...         self.bounds_ = np.nanquantile(data.x, [0.05, 0.95], axis=0)
+    ...     def transform(self, data):
+    ...         return data.with_x(data.x.clip(*self.bounds_))
+    >>> cars = cx.load_dataset("mtcars")
+    >>> fit = cx.train("mpg ~ wt", cars, method="lm", preprocess=Clip())
+    >>> fit.predict({"wt": [6, 7]}).nunique()
+    1
     """
 
+    #: What printouts call it. A user's step that sets none goes by the name of its class.
     name = "step"
-    #: The training rows that it keeps, in words.
+    #: "design" gets the columns that the formula made, and "source" those of the user's table.
+    stage: ClassVar[Stage] = "design"
+    #: Whether it takes a sparse matrix as it is.
+    keeps_sparse = False
+    #: False where the rows seldom make a difference, so that one pass serves the resamples.
+    learns = True
+    #: The training rows that it keeps, in words, for the warning on saving.
     holds_rows = ""
 
-    @property
-    def stage(self) -> Stage:
-        return "design"
-
-    @property
-    def keeps_sparse(self) -> bool:
-        """Whether it takes a sparse matrix as it is."""
-        return False
-
-    @property
-    def learns(self) -> bool:
-        """False where the rows seldom make a difference, so that one pass serves the resamples."""
-        return True
-
     def holds_for(self, data: Dataset, rows: Ints) -> bool:
-        """Whether that one pass, over `data`, gave what a pass over these `rows` of it would."""
+        """Where it `learns` nothing: whether a pass over `data` serves for these `rows` of it."""
         return True
 
     def learn(self, data: Dataset, seed: int) -> None:
         """Set this step's fitted attributes from the training rows. Called on a fresh copy."""
 
     def transform(self, data: Dataset) -> Dataset:
-        raise NotImplementedError
+        """The same rows in the same order, each treated on its own. `data.y` may be empty.
+
+        `data.with_x` gives other values or columns, and `data.flag` marks rows that it cannot take.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define transform().")
 
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         """A fitted copy of this step, and the training rows as the next stage sees them."""

@@ -10,10 +10,11 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, Learner, parameter
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import family_of
 from circumflex.learners.linear.irls import SEPARATED

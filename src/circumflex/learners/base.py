@@ -6,9 +6,8 @@ of that protocol. Importing it takes longer than all the rest of loading a model
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.core.fields import MaybeAbsent
-from circumflex.core.method import Parameter
+from circumflex.core.method import HasParameters
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import Outcome, OutcomeRequest, Task
 from circumflex.outcomes.classes import Classes
@@ -25,29 +24,13 @@ from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
 
 
-def parameter(default: Any, description: str = "", kind: type | None = None, **limits: Any) -> Any:
-    """Declare a parameter in the body of a `Learner`. `limits` are those of a `Parameter`.
-
-    The `kind` is that of the default, unless that is None. A parameter with no description is not
-    checked, and no method offers it to users.
-    """
-    if kind is None and default is not None:
-        kind = type(default)
-    return Parameter("", default, description, kind, **limits)
-
-
-class Learner(Model):
+class Learner(Model, HasParameters):
     """An estimator whose `fit` takes no weights. Those of a `Dataset` may still count.
 
     A subclass declares each `parameter`, from which it gets its constructor, and writes `learn`,
     `predict_dataset` and `describe`. It predicts numbers, unless it is a `Classifier` or a
     `SurvivalLearner`. The runner calls `fit_dataset`, which checks nothing again. Fitted attributes
     are plain data, and hold training rows only where prediction needs them.
-
-    >>> class Shrunk(Learner):
-    ...     decay: float = parameter(0.1, "Penalty on the squared slopes", low=0)
-    >>> Shrunk(decay=2.0), Shrunk.parameters()[0].low
-    (Shrunk(decay=2.0), 0)
     """
 
     task: ClassVar[Task] = "regression"
@@ -56,40 +39,11 @@ class Learner(Model):
     poor_score: ClassVar[bool] = False
     positive_outcome: ClassVar[bool] = False
 
-    _declared: ClassVar[dict[str, Parameter]] = {}
-
     columns_: tuple[Column, ...]
     outcome_: Outcome
     n_features_in_: int
     classes_: MaybeAbsent[Array]
     feature_names_in_: MaybeAbsent[Array]
-
-    if TYPE_CHECKING:
-
-        def __init__(self, *values: Any, **named: Any) -> None: ...
-
-    def __init_subclass__(cls) -> None:
-        declared: dict[str, Parameter] = {}
-        for base in reversed(cls.__bases__):
-            if issubclass(base, Learner):
-                declared |= base._declared
-        for name, value in list(vars(cls).items()):
-            if isinstance(value, Parameter):
-                declared[name] = dataclasses.replace(value, name=name)
-                setattr(cls, name, value.default)
-        cls._declared = declared
-        if declared:
-            # A dataclass's constructor has the signature that scikit-learn and model files read.
-            fields = [(name, Any, each.default) for name, each in declared.items()]
-            made = dataclasses.make_dataclass(cls.__name__, fields, repr=False, eq=False)
-            cls.__init__ = vars(made)["__init__"]  # type: ignore[method-assign]
-
-    @classmethod
-    def parameters(cls, *names: str) -> tuple[Parameter, ...]:
-        """Those with these `names`, or else all that have a description."""
-        if names:
-            return tuple(cls._declared[name] for name in names)
-        return tuple(each for each in cls._declared.values() if each.description)
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         """Set the fitted attributes."""

@@ -8,10 +8,11 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, parameter
+from circumflex.learners.base import Classifier
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.model import LinearScores, for_every_class

@@ -12,11 +12,12 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners import mars_kernels as kernels
-from circumflex.learners.base import Classifier, Learner, parameter
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.discriminant import Discriminants
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.irls import fit_logistic

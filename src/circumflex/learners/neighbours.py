@@ -9,10 +9,11 @@ import numpy as np
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.base import Classifier, Learner, parameter
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.preprocess.nearest import shortlists
 

@@ -9,10 +9,11 @@ import numpy as np
 from circumflex.core.arrays import Floats, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner, parameter
+from circumflex.learners.base import Learner
 
 _CELLS_AT_ONCE = 200_000
 _DEPENDENT = 1e-10

@@ -4,51 +4,58 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Bools, Floats, Ints, is_rounding
 from circumflex.core.dataset import LABELLED, Column, Dataset
 from circumflex.core.errors import count, listing
-from circumflex.core.method import Parameter, Params
+from circumflex.core.method import HasParameters, Parameter, Params, parameter
 from circumflex.core.running import note
 from circumflex.core.state import require
-from circumflex.core.step import Stage, Step
+from circumflex.core.step import Step
 
 NOT_AFFINE = (np.nan, np.nan)
 
 
-@dataclass(eq=False)
-class ColumnStep(Step):
+class ColumnStep(Step, HasParameters):
     """A step that can be limited to the columns in `only`, and those made from them.
 
-    A subclass is a dataclass with one field for each of its `options`. Its `learn` calls
-    `choose`, which sets `positions_` and `names_`.
+    A subclass declares each option as a `parameter`. Its `learn` calls `choose`, which sets
+    `positions_` and `names_`.
     """
 
-    options: ClassVar[tuple[Parameter, ...]] = ()
     #: The steps that must have run on this one's columns.
     needs: ClassVar[tuple[str, ...]] = ()
-    #: It mixes columns, so that one gap would spread over the whole row.
-    spreads_gaps: ClassVar[bool] = False
+    #: Each column that it makes takes in several, so that one missing value would spoil them all.
+    mixes_columns = False
+    #: It may work out one column's values from another's.
+    reads_across_columns = False
+    #: It runs a user's own code, so it keeps its place in their list and may fill missing values.
+    is_foreign = False
+    #: The options of which a larger value makes a simpler model.
+    simpler_if_larger: ClassVar[tuple[str, ...]] = ()
 
-    only: tuple[str, ...] | None = None
+    only: tuple[str, ...] | None = parameter(None)
 
-    positions_: Ints = field(init=False, repr=False)
-    names_: list[str] = field(init=False, repr=False)
+    positions_: Ints
+    names_: list[str]
 
-    def parameters(self) -> list[Parameter]:
-        """The options that can be tuned, with their present values as defaults."""
-        return [replace(each, default=getattr(self, each.name)) for each in self.options]
+    def options(self) -> list[Parameter]:
+        """Those that can be tuned, with their present values as defaults."""
+        return [replace(each, default=getattr(self, each.name)) for each in self.parameters()]
 
     def with_options(self, values: Params) -> Self:
-        known = {each.name: each for each in self.options}
-        return replace(self, **{name: known[name].check(value) for name, value in values.items()})
+        known = {each.name: each for each in self.parameters()}
+        return self.with_values(**{name: known[name].check(each) for name, each in values.items()})
 
     def complexity(self, option: str, value: Any) -> float:
         """A sort key for one option's value that puts the simplest first."""
+        if option in self.simpler_if_larger:
+            return -float(value or 0)
         return float(value) if isinstance(value, int | float) else np.inf
 
     def takes(self, column: Column) -> bool:
@@ -86,23 +93,39 @@ class ColumnStep(Step):
 
     def values(self, data: Dataset) -> Floats:
         """The cells of this step's columns, which must not be written to."""
-        return columns_at(data, self.positions_)
+        positions = self.positions_
+        require(not len(positions) or positions[-1] < data.n_columns, "a step's columns")
+        return data.dense().x if len(positions) == data.n_columns else data.cells(positions)
 
     def rewrite(self, data: Dataset, values: Floats) -> Dataset:
-        """`data` with new `values` in this step's columns."""
-        return rewrite(data, self.positions_, values)
+        """`data` with new `values` in this step's columns, which then hold plain numbers."""
+        columns, positions = list(data.columns), self.positions_
+        for position in positions.tolist():
+            if columns[position].kind != "number" or columns[position].held_as == "duration":
+                columns[position] = replace(columns[position], kind="number", held_as="")
+        if len(positions) == data.n_columns:
+            return data.with_x(values, columns)
+        x = data.dense().x.copy()
+        x[:, positions] = values
+        return data.with_x(x, columns)
+
+    def put_back(self, data: Dataset, values: Any, columns: Sequence[Column]) -> Dataset:
+        """`data` with `columns` for this step's. One that keeps its name keeps its place."""
+        result = substitute(data, self.positions_, values, columns)
+        if len(self.positions_) == data.n_columns:
+            return result
+        place = {name: position for position, name in enumerate(data.names)}
+        order = np.argsort([place.get(name, len(place)) for name in result.names], kind="stable")
+        return result.select(order)
 
     def names_where(self, chosen: Bools) -> list[str]:
         return [self.names_[position] for position in np.flatnonzero(chosen).tolist()]
 
 
-@dataclass(eq=False)
 class SourceStep(ColumnStep):
     """A step that acts on the user's own columns, before the formula's terms."""
 
-    @property
-    def stage(self) -> Stage:
-        return "source"
+    stage = "source"
 
     def positions_in(self, columns: Sequence[Column]) -> Ints:
         return np.flatnonzero(list(map(self.covers, columns)))
@@ -116,10 +139,8 @@ class SourceStep(ColumnStep):
         """`data` with other `columns` in the places of this step's."""
         if not self.names_:
             return data
-        x, changed = (
-            data.dense().x.copy(),
-            dict(zip(self.positions_.tolist(), columns, strict=True)),
-        )
+        x = data.dense().x.copy()
+        changed = dict(zip(self.positions_.tolist(), columns, strict=True))
         x[:, self.positions_] = values
         return data.with_x(x, [changed.get(at, each) for at, each in enumerate(data.columns)])
 
@@ -138,25 +159,6 @@ def numeric_positions(columns: Sequence[Column], only: Iterable[str] | None = No
     return np.flatnonzero(chosen)
 
 
-def columns_at(data: Dataset, positions: Ints) -> Floats:
-    """The cells of the columns at the ascending `positions`; no copy if these are all."""
-    require(not len(positions) or positions[-1] < data.n_columns, "a step's columns")
-    return data.dense().x if len(positions) == data.n_columns else data.cells(positions)
-
-
-def rewrite(data: Dataset, positions: Ints, values: Floats) -> Dataset:
-    """`data` with `values` in the columns at `positions`, which then hold plain numbers."""
-    columns = list(data.columns)
-    for position in positions.tolist():
-        if columns[position].kind != "number" or columns[position].held_as == "duration":
-            columns[position] = replace(columns[position], kind="number", held_as="")
-    if len(positions) == data.n_columns:
-        return data.with_x(values, columns)
-    x = data.dense().x.copy()
-    x[:, positions] = values
-    return data.with_x(x, columns)
-
-
 def substitute(data: Dataset, positions: Ints, values: Any, made: Sequence[Column]) -> Dataset:
     """`data` without the columns at `positions`, and with the `made` ones at its end."""
     if len(positions) == data.n_columns:
@@ -164,9 +166,8 @@ def substitute(data: Dataset, positions: Ints, values: Any, made: Sequence[Colum
     rest = data.select(np.delete(np.arange(data.n_columns), positions))
     if isinstance(values, np.ndarray) and not data.is_sparse:
         return data.with_x(np.hstack([rest.x, values]), [*rest.columns, *made])
-    from scipy import sparse
-
-    x = sparse.hstack([sparse.csr_array(rest.x), sparse.csr_array(values)], format="csr")
+    parts = [scipy.sparse.csr_array(rest.x), scipy.sparse.csr_array(values)]
+    x = scipy.sparse.hstack(parts, format="csr")
     return data.with_x(x, [*rest.columns, *made])
 
 
@@ -202,26 +203,28 @@ def deviations(x: Floats) -> Floats:
     centred = x - centre
     known: Any = len(x)
     if not all_finite(centred):
-        gaps = np.isnan(centred)
-        centred[gaps], known = 0.0, np.maximum(known - gaps.sum(axis=0), 1)
+        missing = np.isnan(centred)
+        centred[missing], known = 0.0, np.maximum(known - missing.sum(axis=0), 1)
     # The second term takes out the rounding error of the mean.
     squares = np.einsum("ij,ij->j", centred, centred) - centred.sum(axis=0) ** 2 / known
     spread = np.sqrt(np.maximum(squares, 0) / np.maximum(known - 1, 1))
     return np.where(is_rounding(spread, centre), 0.0, spread)
 
 
-def steadied(x: Floats) -> Floats:
+def exactly_constant(x: Floats) -> Floats:
     """`x`, in which each column that is constant but for rounding is exactly so."""
     with np.errstate(invalid="ignore"):
-        # A row from either end rules out nearly every column, and a gap rules out none.
-        unsure = np.flatnonzero(
+        # A row from either end rules out nearly every column, and a missing value none.
+        suspects = np.flatnonzero(
             is_rounding(np.nan_to_num(np.abs(x[-1] - x[0])), np.nan_to_num(x[0]))
         )
-        least, most = np.fmin.reduce(x[:, unsure]), np.fmax.reduce(x[:, unsure])
-        wavers = is_rounding(most - least, most) & (most > least)
-    if wavers.any():
+        least, most = np.fmin.reduce(x[:, suspects]), np.fmax.reduce(x[:, suspects])
+        nearly_constant = is_rounding(most - least, most) & (most > least)
+    if nearly_constant.any():
         x = x.copy()
-        x[:, unsure[wavers]] = np.where(np.isnan(x[:, unsure[wavers]]), np.nan, least[wavers])
+        x[:, suspects[nearly_constant]] = np.where(
+            np.isnan(x[:, suspects[nearly_constant]]), np.nan, least[nearly_constant]
+        )
     return x
 
 
@@ -231,7 +234,7 @@ def divisors(x: Floats) -> Floats:
     return np.where(spread > 0, spread, 1.0)
 
 
-def some(names: Sequence[str]) -> str:
+def some_columns(names: Sequence[str]) -> str:
     """`2 columns ('a', 'b')`, cut short."""
     return f"{count(len(names), 'column')} ({listing(names, 5)})" if names else "no columns"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,17 +13,16 @@ from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.limits import require_room
-from circumflex.core.method import Parameter
+from circumflex.core.method import parameter
 from circumflex.core.state import require, storable
 from circumflex.formula.variables import labels_of, remark_unseen
-from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
+from circumflex.preprocess.base import SourceStep, some_columns, substitute, unused_names
 
 _FOLDS = 10
 _PERIODS = 20
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 0.5, 1000.0
 
 
-@dataclass(eq=False)
 class CategoryStep(SourceStep):
     """A step for each of the user's categories that `only` allows."""
 
@@ -32,25 +31,24 @@ class CategoryStep(SourceStep):
 
 
 @storable("unknown_level")
-@dataclass(eq=False)
 class UnknownLevel(CategoryStep):
-    """Makes a missing category a level of its own, since a gap often means that there is none."""
+    """Makes a missing category a level of its own, since it often means that there is none."""
 
     name = "unknown"
 
-    columns_: tuple[Column, ...] = field(init=False, repr=False)
-    gapped_: list[str] = field(init=False, repr=False)
+    columns_: tuple[Column, ...]
+    incomplete_: list[str]
 
     def learn(self, data: Dataset, seed: int) -> None:
-        gapped = np.asarray(np.isnan(self.choose(data)).any(axis=0))
-        self.gapped_ = self.names_where(gapped)
+        incomplete = np.asarray(np.isnan(self.choose(data)).any(axis=0))
+        self.incomplete_ = self.names_where(incomplete)
         self.columns_ = tuple(
-            with_levels(
+            _with_levels(
                 column,
                 (*column.levels, *unused_names(["unknown"], map(str, column.levels))),
-                column.ordered and not has_gaps,
+                column.ordered and not has_missing,
             )
-            for column, has_gaps in zip(self.chosen(data), gapped.tolist(), strict=True)
+            for column, has_missing in zip(self.chosen(data), incomplete.tolist(), strict=True)
         )
 
     def transform(self, data: Dataset) -> Dataset:
@@ -64,30 +62,24 @@ class UnknownLevel(CategoryStep):
         return self.recode(data, np.where(np.isnan(codes), own, codes + (codes >= own)), columns)
 
     def describe(self) -> str:
-        if self.gapped_:
-            return f"made the gaps a level of their own in {some(self.gapped_)}"
-        return f"found no gaps in {some(self.names_)}"
+        if self.incomplete_:
+            return f"made the gaps a level of their own in {some_columns(self.incomplete_)}"
+        return f"found no gaps in {some_columns(self.names_)}"
 
 
 @storable("other_level")
-@dataclass(eq=False)
 class OtherLevel(CategoryStep):
     """Pools the levels that are rarer than `threshold`, and unseen ones, as the level "other"."""
 
     name = "other"
-    options = (
-        Parameter("threshold", 0.05, "A share of the rows or, from 1 on, a count", float, low=0),
-    )
+    simpler_if_larger = ("threshold",)
 
-    threshold: float = 0.05
+    threshold: float = parameter(0.05, "A share of the rows or, from 1 on, a count", low=0)
 
-    columns_: tuple[Column, ...] = field(init=False, repr=False)
+    columns_: tuple[Column, ...]
     #: For each column, the new code of each old one, and last that of the pool.
-    codes_: list[Ints] = field(init=False, repr=False)
-    n_pooled_: Ints = field(init=False, repr=False)
-
-    def complexity(self, option: str, value: Any) -> float:
-        return -float(value)
+    codes_: list[Ints]
+    n_pooled_: Ints
 
     def learn(self, data: Dataset, seed: int) -> None:
         x = self.choose(data)
@@ -100,7 +92,7 @@ class OtherLevel(CategoryStep):
             stays = ~rare & np.array([level != "other" for level in column.levels], dtype=bool)
             kept = tuple(level for level, keep in zip(column.levels, stays, strict=True) if keep)
             n_pooled.append(int((rare & (counts > 0)).sum()))
-            columns.append(with_levels(column, (*kept, "other"), column.ordered and stays.all()))
+            columns.append(_with_levels(column, (*kept, "other"), column.ordered and stays.all()))
             self.codes_.append(np.append(np.where(stays, stays.cumsum() - 1, len(kept)), len(kept)))
         self.columns_, self.n_pooled_ = tuple(columns), np.array(n_pooled, dtype=np.int64)
 
@@ -114,60 +106,40 @@ class OtherLevel(CategoryStep):
 
     def describe(self) -> str:
         if not self.n_pooled_.any():
-            return f"found no rare levels in {some(self.names_)}"
+            return f"found no rare levels in {some_columns(self.names_)}"
         pooled = count(int(self.n_pooled_.sum()), "level")
         rows = (
             f"{self.threshold:g} rows"
             if self.threshold >= 1
             else f"{100 * self.threshold:g}% of the rows"
         )
-        return f"pooled {pooled} with under {rows}, in {some(self.names_where(self.n_pooled_ > 0))}"
+        columns = some_columns(self.names_where(self.n_pooled_ > 0))
+        return f"pooled {pooled} with under {rows}, in {columns}"
 
     def check_state(self) -> None:
-        for codes, column in zip(
-            getattr(self, "codes_", ()), getattr(self, "columns_", ()), strict=True
-        ):
-            require(
-                len(codes) and (codes >= 0).all() and (codes < len(column.levels)).all(), "levels"
-            )
-
-
-def with_levels(column: Column, levels: tuple[Any, ...], ordered: Any) -> Column:
-    return Column(
-        column.name, "category", levels, bool(ordered), column.sources, label=column.label
-    )
-
-
-def remark_on_new_labels(data: Dataset, codes: Floats, column: Column) -> Dataset:
-    if not column.other_labels:
-        return data
-    rows = codes >= len(column.levels)
-    return remark_unseen(data, rows, column.name, labels_of(codes[rows], column))
+        for codes, column in zip(self.codes_, self.columns_, strict=True):
+            require(len(codes) and np.isin(codes, range(len(column.levels))).all(), "levels")
 
 
 @storable("target_encoding")
-@dataclass(eq=False)
 class TargetEncoding(CategoryStep):
     """Replaces a category by its level's mean outcome, drawn towards the mean of all rows.
 
     A training row's value comes from other folds, which hold no row of its group and no copy of
     it, or from earlier times. So the model learns how far the values hold for rows that did not
-    make them. A gap is a level, and an unseen level gets the mean of all rows.
+    make them. A missing value is a level, and an unseen level gets the overall mean.
     """
 
     name = "target"
-    options = (
-        Parameter("smoothing", None, "Rows' worth of the overall mean in each level", float, low=0),
+    simpler_if_larger = ("smoothing",)
+
+    smoothing: float | None = parameter(
+        None, "Rows' worth of the overall mean in each level", float, low=0
     )
 
-    smoothing: float | None = None
-
-    #: For each column, a row of values for each level, then for unseen ones, then for gaps.
-    means_: list[Floats] = field(init=False, repr=False)
-    columns_: tuple[Column, ...] = field(init=False, repr=False)
-
-    def complexity(self, option: str, value: Any) -> float:
-        return -float(value or 0)
+    #: For each column, a row of values for each level, then for unseen ones, then for missing.
+    means_: list[Floats]
+    columns_: tuple[Column, ...]
 
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         fitted = copy.copy(self)
@@ -182,14 +154,13 @@ class TargetEncoding(CategoryStep):
         ):
             data = remark_on_new_labels(data, codes, column)
             encoded.append(means[_slots(codes, len(means) - 2)])
-        return self._put_back(data, np.hstack(encoded))
+        return self._encoded(data, np.hstack(encoded))
 
     def describe(self) -> str:
-        return f"replaced {some(self.names_)} by the mean outcome of each level"
+        return f"replaced {some_columns(self.names_)} by the mean outcome of each level"
 
     def check_state(self) -> None:
-        means = getattr(self, "means_", [])
-        require(all(each.ndim == 2 and len(each) >= 2 for each in means), "the levels' means")
+        require(all(each.ndim == 2 and len(each) >= 2 for each in self.means_), "the levels' means")
 
     def _cross_fit(self, data: Dataset, seed: int) -> Dataset:
         x, self.means_, self.columns_ = self.choose(data), [], ()
@@ -213,13 +184,13 @@ class TargetEncoding(CategoryStep):
             shifts = _shifts(slots, n_slots, targets, weights, smoothing)
             self.means_.append(overall + shifts)
             values = np.tile(overall, (len(data), 1))
-            for taught, held in splits:
+            for learned_from, held in splits:
                 # As shifts from the fold's own mean, which would otherwise betray the held rows'.
-                shifts = _shifts(slots, n_slots, targets, weights * taught, smoothing)
+                shifts = _shifts(slots, n_slots, targets, weights * learned_from, smoothing)
                 values[held] += shifts[slots[held]]
             encoded.append(values)
         self.columns_ = self._columns(data, parts)
-        return self._put_back(data, np.hstack(encoded))
+        return self._encoded(data, np.hstack(encoded))
 
     def _columns(self, data: Dataset, parts: list[Any]) -> tuple[Column, ...]:
         given = self.chosen(data)
@@ -235,10 +206,23 @@ class TargetEncoding(CategoryStep):
             for name, (c, part) in zip(names, pairs, strict=True)
         )
 
-    def _put_back(self, data: Dataset, values: Floats) -> Dataset:
+    def _encoded(self, data: Dataset, values: Floats) -> Dataset:
         if len(self.columns_) == len(self.names_):
             return self.recode(data, values, self.columns_)
         return substitute(data, self.positions_, values, self.columns_)
+
+
+def _with_levels(column: Column, levels: tuple[Any, ...], ordered: Any) -> Column:
+    return Column(
+        column.name, "category", levels, bool(ordered), column.sources, label=column.label
+    )
+
+
+def remark_on_new_labels(data: Dataset, codes: Floats, column: Column) -> Dataset:
+    if not column.other_labels:
+        return data
+    rows = codes >= len(column.levels)
+    return remark_unseen(data, rows, column.name, labels_of(codes[rows], column))
 
 
 def _targets(data: Dataset) -> tuple[Floats, list[Any]]:
@@ -290,7 +274,7 @@ def _splits(data: Dataset, seed: int) -> Iterator[tuple[Bools, Bools]]:
         return
     starts = np.unique(np.quantile(data.time, np.arange(_PERIODS) / _PERIODS, method="lower"))
     periods = starts.searchsorted(data.time, "right")
-    # A group that spans periods must not teach its own later rows, so each is split in turn.
+    # A group that spans periods must not inform its own later rows, so each is split in turn.
     spans = (
         data.kept_whole is not None
         and len(np.unique(units * (_PERIODS + 1) + periods)) > units.max() + 1

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count
-from circumflex.core.method import Parameter
+from circumflex.core.method import parameter
 from circumflex.core.state import require, storable
 from circumflex.formula.expression import Value, calendar_part
-from circumflex.preprocess.base import SourceStep, some, substitute, unused_names
+from circumflex.preprocess.base import SourceStep, some_columns, substitute, unused_names
 from circumflex.tables.text import length_in_words, words_in
 
 _TITLES = {"weekday": "weekday", "month": "month", "dayofyear": "day of year", "hour": "hour"}
@@ -31,7 +32,6 @@ _GLANCE = 100
 
 
 @storable("date_parts")
-@dataclass(eq=False)
 class DateParts(SourceStep):
     """Adds each date's weekday, month, day of the year and hour, where they vary.
 
@@ -41,8 +41,8 @@ class DateParts(SourceStep):
     name = "dateParts"
 
     #: The place of a date among this step's columns, and the part of it.
-    parts_: list[tuple[int, str]] = field(init=False, repr=False)
-    columns_: tuple[Column, ...] = field(init=False, repr=False)
+    parts_: list[tuple[int, str]]
+    columns_: tuple[Column, ...]
 
     def takes(self, column: Column) -> bool:
         return column.kind == "date"
@@ -68,11 +68,11 @@ class DateParts(SourceStep):
         return substitute(data, self.positions_[:0], values, self.columns_)
 
     def describe(self) -> str:
-        return f"added {some([column.name for column in self.columns_])}"
+        return f"added {some_columns([column.name for column in self.columns_])}"
 
     def check_state(self) -> None:
-        parts = getattr(self, "parts_", ())
-        require(all(0 <= at < len(self.names_) and p in _TITLES for at, p in parts), "date parts")
+        for at, part in self.parts_:
+            require(0 <= at < len(self.names_) and part in _TITLES, "date parts")
 
 
 def _part(part: str, days: Floats) -> Value:
@@ -81,7 +81,6 @@ def _part(part: str, days: Floats) -> Value:
 
 
 @storable("tfidf")
-@dataclass(eq=False)
 class Tfidf(SourceStep):
     """Replaces free text by a sparse column for each word that recurs in the training rows.
 
@@ -90,22 +89,16 @@ class Tfidf(SourceStep):
     """
 
     name = "tfidf"
-    options = (
-        Parameter("max_terms", 20_000, "Most words to keep for a column", int, low=1),
-        Parameter("min_rows", 2, "Fewest training rows that a word must be in", int, low=1),
-    )
+    simpler_if_larger = ("min_rows",)
 
-    max_terms: int = 20_000
-    min_rows: int = 2
+    max_terms: int = parameter(20_000, "Most words to keep for a column", low=1)
+    min_rows: int = parameter(2, "Fewest training rows that a word must be in", low=1)
 
-    tokeniser_: Tokeniser = field(init=False, repr=False)
-    words_: list[list[str]] = field(init=False, repr=False)
-    rarities_: list[Floats] = field(init=False, repr=False)
+    tokeniser_: Tokeniser
+    words_: list[list[str]]
+    rarities_: list[Floats]
     #: The names of the table's columns, which those of the words must not repeat.
-    taken_: list[str] = field(init=False, repr=False)
-
-    def complexity(self, option: str, value: Any) -> float:
-        return float(-value if option == "min_rows" else value)
+    taken_: list[str]
 
     def takes(self, column: Column) -> bool:
         return is_prose(column) if self.only is None else not column.is_numeric
@@ -124,8 +117,6 @@ class Tfidf(SourceStep):
             self.rarities_.append(1 + np.log((1 + len(texts)) / (1 + n_rows[kept])))
 
     def transform(self, data: Dataset) -> Dataset:
-        from scipy import sparse
-
         if not self.names_:
             return data
         blocks = [
@@ -134,22 +125,21 @@ class Tfidf(SourceStep):
                 zip(self.values(data).T, self.chosen(data), strict=True)
             )
         ]
-        return substitute(data, self.positions_, sparse.hstack(blocks, format="csr"), self._columns)
+        return substitute(
+            data, self.positions_, scipy.sparse.hstack(blocks, format="csr"), self._columns
+        )
 
     def describe(self) -> str:
         if not self.names_:
             return "found no free text"
         words = count(sum(map(len, self.words_)), "word")
-        return f"replaced {some(self.names_)} by the weights of {words}"
+        return f"replaced {some_columns(self.names_)} by the weights of {words}"
 
     def check_state(self) -> None:
-        if hasattr(self, "words_"):
-            sizes = [(len(words),) for words in self.words_]
-            require(sizes == [each.shape for each in self.rarities_], "the words' weights")
+        sizes = [(len(words),) for words in self.words_]
+        require(sizes == [each.shape for each in self.rarities_], "the words' weights")
 
     def _weights(self, at: int, texts: Floats, column: Column) -> Any:
-        from scipy import sparse
-
         # New rows bring few texts, and need not pay for the training table's levels.
         used, rows = _rows(texts, column), np.arange(len(texts))
         labels = column.labels
@@ -162,7 +152,9 @@ class Tfidf(SourceStep):
         row, place = found.row[known], places[found.col[known]]
         weights = found.data[known] * self.rarities_[at][place]
         weights /= np.sqrt(np.bincount(row, np.square(weights)))[row]
-        return sparse.csr_array((weights, (row, place)), shape=(len(texts), len(self.words_[at])))
+        return scipy.sparse.csr_array(
+            (weights, (row, place)), shape=(len(texts), len(self.words_[at]))
+        )
 
     @functools.cached_property
     def _places(self) -> list[dict[str, int]]:
@@ -195,7 +187,7 @@ def rows_by_word(codes: Floats, column: Column) -> tuple[Array, Array]:
 
 
 def _rows(codes: Floats, column: Column) -> Array:
-    """Each text's row in `_word_counts`. A gap, or a stand-in with no label, has the last."""
+    """Each text's row in `_word_counts`. A missing one, or one with no label, has the last."""
     return np.fmin(codes, len(column.levels) + len(column.other_labels)).astype(np.intp)
 
 
@@ -203,7 +195,6 @@ def _rows(codes: Floats, column: Column) -> Array:
 @functools.lru_cache(maxsize=8)
 def _word_counts(texts: tuple[Any, ...], tokeniser: Tokeniser) -> tuple[Any, Array]:
     """How often each word is in each text, with an empty row last, and the words."""
-    from scipy import sparse
     from sklearn.feature_extraction.text import CountVectorizer
 
     counter = CountVectorizer(
@@ -211,5 +202,5 @@ def _word_counts(texts: tuple[Any, ...], tokeniser: Tokeniser) -> tuple[Any, Arr
     )
     documents = [*map(str, texts), ""]
     if not any(map(counter.build_analyzer(), documents)):
-        return sparse.csr_array((len(documents), 0)), np.empty(0, dtype=object)
-    return sparse.csr_array(counter.fit_transform(documents)), counter.get_feature_names_out()
+        return scipy.sparse.csr_array((len(documents), 0)), np.empty(0, dtype=object)
+    return scipy.sparse.csr_array(counter.fit_transform(documents)), counter.get_feature_names_out()

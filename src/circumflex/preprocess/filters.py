@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Bools, Floats, Ints, qr_triangle
+from circumflex.core.arrays import Bools, Floats, Ints, blocks, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, listing
-from circumflex.core.method import Parameter
+from circumflex.core.method import parameter
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.preprocess.base import (
     ColumnStep,
     divisors,
+    exactly_constant,
     means,
     numeric_positions,
-    some,
-    steadied,
+    some_columns,
 )
 from circumflex.tables.encoding import encode
 from circumflex.tables.frames import as_frame
-
-FREQ_CUT = Parameter("freq_cut", 19.0, "Greatest ratio of the two commonest values", float, low=1)
-UNIQUE_CUT = Parameter("unique_cut", 10.0, "Per cent of distinct values that is few", float, 0, 100)
-CUTOFF = Parameter("cutoff", 0.9, "Greatest absolute correlation", float, 0, 1)
 
 #: From this many columns on, caret compares mean correlations once only.
 MANY_COLUMNS = 100
@@ -51,7 +47,8 @@ def near_zero_var(
     """
     table = _encoded(data)
     found = frequencies(table.x)
-    nearly = found.nearly_constant(FREQ_CUT.check(freq_cut), UNIQUE_CUT.check(unique_cut))
+    step = NearZeroVariance().with_options({"freq_cut": freq_cut, "unique_cut": unique_cut})
+    nearly = found.nearly_constant(step.freq_cut, step.unique_cut)
     if not save_metrics:
         return [name for name, flagged in zip(table.names, nearly, strict=True) if flagged]
     metrics = {
@@ -82,7 +79,8 @@ def find_correlation(data: Any, cutoff: float = 0.9, *, exact: bool | None = Non
     )
     correlations = (GivenCorrelations if is_matrix else Correlations)(x)
     exact = table.n_columns < MANY_COLUMNS if exact is None else exact
-    dropped = correlated(correlations, CUTOFF.check(cutoff), exact)
+    cutoff = CorrelationFilter().with_options({"cutoff": cutoff}).cutoff
+    dropped = correlated(correlations, cutoff, exact)
     return [table.columns[position].name for position in dropped]
 
 
@@ -121,9 +119,10 @@ def find_linear_combos(data: Any) -> LinearCombos:
     """
     table = _numeric(data)
     names = np.array(table.names)
-    if (gapped := np.isnan(table.x).any(axis=0)).any():
+    if (incomplete := np.isnan(table.x).any(axis=0)).any():
         raise CircumflexError(
-            f"Values are missing in {listing(names[gapped])}. Impute them, or leave those rows out."
+            f"Values are missing in {listing(names[incomplete])}. Impute them, or leave those "
+            "rows out."
         )
     found = dependencies(table.x)
     return LinearCombos({str(names[at]): names[parts].tolist() for at, parts in found.items()})
@@ -147,9 +146,8 @@ def _numeric(data: Any) -> Dataset:
     return table
 
 
-@dataclass(eq=False)
 class Dropping(ColumnStep):
-    """A subclass writes `unwanted` and `reason`."""
+    """A step that drops the columns that are `unwanted`, and says why with `reason`."""
 
     def unwanted(self, x: Floats) -> Ints:
         """The positions in `x` of the columns to drop."""
@@ -159,7 +157,7 @@ class Dropping(ColumnStep):
         raise NotImplementedError
 
     def learn(self, data: Dataset, seed: int) -> None:
-        unwanted = self.unwanted(steadied(self.choose(data)))
+        unwanted = self.unwanted(exactly_constant(self.choose(data)))
         self.positions_ = self.positions_[unwanted]
         self.names_ = [self.names_[position] for position in unwanted.tolist()]
         if self.names_ and len(self.names_) == data.n_columns:
@@ -178,11 +176,12 @@ class Dropping(ColumnStep):
         return {}
 
     def describe(self) -> str:
-        return f"dropped {some(self.names_)}" + (f": {self.reason()}" if self.names_ else "")
+        return f"dropped {some_columns(self.names_)}" + (
+            f": {self.reason()}" if self.names_ else ""
+        )
 
 
 @storable("zero_variance")
-@dataclass(eq=False)
 class ZeroVariance(Dropping):
     """Drops the columns with one value at most."""
 
@@ -196,18 +195,14 @@ class ZeroVariance(Dropping):
 
 
 @storable("near_zero_variance")
-@dataclass(eq=False)
 class NearZeroVariance(Dropping):
     """Drops the columns that have few values, of which one is by far the commonest."""
 
     name = "nzv"
-    options = (FREQ_CUT, UNIQUE_CUT)
+    simpler_if_larger = ("unique_cut",)
 
-    freq_cut: float = 19.0
-    unique_cut: float = 10.0
-
-    def complexity(self, option: str, value: Any) -> float:
-        return float(-value if option == "unique_cut" else value)
+    freq_cut: float = parameter(19.0, "Greatest ratio of the two commonest values", low=1)
+    unique_cut: float = parameter(10.0, "Per cent of distinct values that is few", low=0, high=100)
 
     def unwanted(self, x: Floats) -> Ints:
         return np.flatnonzero(frequencies(x).nearly_constant(self.freq_cut, self.unique_cut))
@@ -217,16 +212,15 @@ class NearZeroVariance(Dropping):
 
 
 @storable("correlation_filter")
-@dataclass(eq=False)
 class CorrelationFilter(Dropping):
     """Drops columns until no two are correlated above `cutoff`."""
 
     name = "corr"
-    options = (CUTOFF,)
 
-    cutoff: float = 0.9
+    cutoff: float = parameter(0.9, "Greatest absolute correlation", low=0, high=1)
 
-    likes_: list[str] = field(init=False, repr=False)
+    #: For each dropped column, one that it was too like.
+    likes_: list[str]
 
     def unwanted(self, x: Floats) -> Ints:
         dropped = correlated(Correlations(x), self.cutoff, exact=x.shape[1] < MANY_COLUMNS)
@@ -260,7 +254,7 @@ def frequencies(x: Floats) -> Frequencies:
     starts = np.ones(ordered.shape, dtype=bool)
     starts[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
     at = np.flatnonzero(starts)
-    # Each run's length, at its start. A gap is a run of its own, and does not count.
+    # Each run's length, at its start. A missing value is a run of its own, and does not count.
     runs = np.zeros(ordered.shape, dtype=np.int64)
     runs.flat[at] = np.diff(at, append=runs.size)
     runs[np.isnan(ordered)] = 0
@@ -280,11 +274,11 @@ class Correlations:
     def __init__(self, x: Floats) -> None:
         self.size = x.shape[1]
         standard = np.ascontiguousarray(((x - means(x)) / divisors(x)).T)
-        gaps = np.isnan(standard)
-        standard[gaps] = 0.0
+        missing = np.isnan(standard)
+        standard[missing] = 0.0
         standard[np.ptp(standard, axis=1) == 0] = 0.0
         self._standard = standard
-        self._known = (~gaps).astype(np.float64) if gaps.any() else None
+        self._known = (~missing).astype(np.float64) if missing.any() else None
         if self._known is None:
             self._standard /= np.sqrt(max(len(x) - 1, 1))
 
@@ -367,10 +361,9 @@ def _drop_by_first_means(correlations: Correlations, cutoff: float) -> dict[int,
 
 
 def _blocks(positions: Ints) -> Iterator[Ints]:
-    size = max(_BLOCK_CELLS // max(len(positions), 1), 1)
-    for start in range(0, len(positions), size):
+    for block in blocks(len(positions), len(positions), _BLOCK_CELLS):
         stop_if_cancelled()
-        yield positions[start : start + size]
+        yield positions[block]
 
 
 def dependencies(x: Floats) -> dict[int, Ints]:

@@ -1,4 +1,4 @@
-"""A scikit-learn transformer as a step."""
+"""Users' own code as steps: a scikit-learn transformer, or a subclass of `Step`."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import copy
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Array, Bools, Ints
 from circumflex.core.dataset import Column, Dataset
@@ -24,22 +25,21 @@ from circumflex.core.estimators import (
     parts_that_split,
     seed_unseeded,
 )
-from circumflex.core.method import Parameter, Params
+from circumflex.core.method import Parameter, Params, parameter
 from circumflex.core.shared_work import once
 from circumflex.core.state import storable
-from circumflex.core.step import Stage, all_sources
+from circumflex.core.step import Stage, Step, all_sources
 from circumflex.preprocess.base import (
     NOT_AFFINE,
     ColumnStep,
     all_finite,
     numeric_positions,
-    some,
-    substitute,
+    some_columns,
     unused_names,
 )
 from circumflex.preprocess.categories import remark_on_new_labels
 from circumflex.preprocess.features import is_prose
-from circumflex.preprocess.guards import flag_gaps, flagged
+from circumflex.preprocess.guards import flag_missing, flagged
 from circumflex.tables.encoding import decode
 
 _SPARSE = {"TruncatedSVD", "MaxAbsScaler", "Normalizer", "TfidfTransformer", "VarianceThreshold"}
@@ -47,19 +47,20 @@ _PLAIN_SCORES = {"chi2", "f_classif", "f_regression"}
 
 
 @storable("foreign_step")
-@dataclass(eq=False)
 class ForeignStep(ColumnStep):
     """Runs a clone of `transformer` on the columns of its kind, or on all that `only` names.
 
     With `own_columns` those are the user's own, and otherwise the design matrix's.
-    Whether it can take a gap is found by trying: pipelines and most users' classes do not say.
+    Whether it takes missing values is found by trying: pipelines and most classes do not say.
     """
 
-    transformer: Any = None
-    own_columns: bool = False
+    is_foreign = reads_across_columns = True
 
-    outputs_: tuple[Column, ...] = field(init=False, repr=False)
-    filled_: tuple[str, ...] = field(init=False, repr=False)
+    transformer: Any = parameter(None)
+    own_columns: bool = parameter(False)
+
+    outputs_: tuple[Column, ...]
+    filled_: tuple[str, ...]
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -75,11 +76,11 @@ class ForeignStep(ColumnStep):
         return input_of(self.transformer)
 
     @property
-    def stage(self) -> Stage:
+    def stage(self) -> Stage:  # type: ignore[override]
         return "source" if self.own_columns else "design"
 
     @property
-    def keeps_sparse(self) -> bool:
+    def keeps_sparse(self) -> bool:  # type: ignore[override]
         """Only those that give the same answer either way."""
         return self._is_stock and (self._has_plain_score or is_a(self.transformer, _SPARSE))
 
@@ -108,11 +109,11 @@ class ForeignStep(ColumnStep):
         names = [] if self._selects else [column.name for column in self.outputs_]
         return dict.fromkeys(names, NOT_AFFINE)
 
-    def parameters(self) -> list[Parameter]:
+    def options(self) -> list[Parameter]:
         return [Parameter(name, value) for name, value in self.transformer.get_params().items()]
 
     def with_options(self, values: Params) -> Self:
-        return replace(self, transformer=fresh_copy(self.transformer).set_params(**values))
+        return self.with_values(transformer=fresh_copy(self.transformer).set_params(**values))
 
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         fitted = copy.copy(self)
@@ -122,8 +123,8 @@ class ForeignStep(ColumnStep):
         try:
             values = fitted._fit(inputs, seed)
         except ValueError as error:
-            if (gapped := flag_gaps(data, _gaps(inputs), inputs.columns)).faults:
-                return fitted, gapped
+            if (incomplete := flag_missing(data, _missing_cells(inputs), inputs.columns)).faults:
+                return fitted, incomplete
             raise CircumflexError(f"The step {self.name} failed: {error}") from error
         fitted.outputs_ = fitted._name_outputs(data, inputs, values.shape[1])
         result = fitted._put_back(data, inputs, values)
@@ -145,12 +146,12 @@ class ForeignStep(ColumnStep):
         usable = ~flagged(data)
         if len(data) and usable.all() and all_finite(inputs.stored):
             return self._put_back(data, inputs, self._apply(inputs))
-        gaps = _gaps(inputs)
-        whole = usable & ~gaps.any(axis=1)
+        missing = _missing_cells(inputs)
+        whole = usable & ~missing.any(axis=1)
         rows = np.flatnonzero(whole)
         answers = [(rows, self._apply(inputs.take(rows)))] if len(rows) else []
-        refused = self._try_gaps(inputs, gaps, np.flatnonzero(usable & ~whole), answers)
-        data = flag_gaps(data, gaps & refused[:, None], inputs.columns)
+        refused = self._try_incomplete(inputs, missing, np.flatnonzero(usable & ~whole), answers)
+        data = flag_missing(data, missing & refused[:, None], inputs.columns)
         return self._put_back(data, inputs, _gathered(answers, (len(data), len(self.outputs_))))
 
     def describe(self) -> str:
@@ -158,10 +159,11 @@ class ForeignStep(ColumnStep):
         dropped = [name for name in self.names_ if name not in after]
         made = [column.name for column in self.outputs_ if column.name not in before]
         if made:
-            return f"made {some(made)} from {some(self.names_)}"
+            return f"made {some_columns(made)} from {some_columns(self.names_)}"
         if dropped:
-            return f"kept {some([c.name for c in self.outputs_])}; dropped {some(dropped)}"
-        return f"transformed {some(self.names_)}"
+            kept = [column.name for column in self.outputs_]
+            return f"kept {some_columns(kept)}; dropped {some_columns(dropped)}"
+        return f"transformed {some_columns(self.names_)}"
 
     @functools.cached_property
     def _is_stock(self) -> bool:
@@ -183,8 +185,8 @@ class ForeignStep(ColumnStep):
             [data.columns[at] for at, _ in data.rows_by_column(np.isnan(data.stored))]
             for data in (inputs, result)
         )
-        gapped = all_sources([column for column in before if imputes or column.is_numeric])
-        return tuple(name for name in gapped if name not in all_sources(after))
+        incomplete = all_sources([column for column in before if imputes or column.is_numeric])
+        return tuple(name for name in incomplete if name not in all_sources(after))
 
     def _choose_inputs(self, data: Dataset) -> Dataset:
         self.settle_columns(data)
@@ -258,8 +260,10 @@ class ForeignStep(ColumnStep):
     def _support(self) -> Array:
         return np.flatnonzero(self.transformer.get_support())
 
-    def _try_gaps(self, inputs: Dataset, gaps: Bools, rows: Array, answers: list[Any]) -> Bools:
-        """Add to `answers` what it makes of the `rows` with gaps. Gives those that it refuses."""
+    def _try_incomplete(
+        self, inputs: Dataset, missing: Bools, rows: Array, answers: list[Any]
+    ) -> Bools:
+        """Add to `answers` what it makes of incomplete `rows`. Gives those that it refuses."""
         refused = np.zeros(len(inputs), dtype=bool)
         batches = [rows] if len(rows) else []
         while batches:
@@ -267,8 +271,8 @@ class ForeignStep(ColumnStep):
             try:
                 answers.append((batch, self._apply(inputs.take(batch))))
             except ValueError:
-                # It may take gaps in some columns only, and no row may suffer for another's.
-                pattern = np.unique(gaps[batch], axis=0, return_inverse=True)[1]
+                # It may take them in some columns only, and no row may suffer for another's.
+                pattern = np.unique(missing[batch], axis=0, return_inverse=True)[1]
                 if pattern.any():
                     batches += [batch[pattern == each] for each in range(pattern.max() + 1)]
                 else:
@@ -281,8 +285,8 @@ class ForeignStep(ColumnStep):
         given = inputs.names
         try:
             unnamed = self._is_stock and not hasattr(self.transformer, "feature_names_in_")
-            found = self.transformer.get_feature_names_out(*[given] * unnamed)
-            names = [str(name) for name in found]
+            name_them = self.transformer.get_feature_names_out
+            names = [str(name) for name in (name_them(given) if unnamed else name_them())]
         except AttributeError:
             names = given
         if len(names) != width:
@@ -302,19 +306,106 @@ class ForeignStep(ColumnStep):
         if not isinstance(values, np.ndarray) and not (self.own_columns or inputs.is_sparse):
             values = values.toarray()
         if isinstance(values, np.ndarray) and not all_finite(values):
-            blended = [column.mixed for column in self.outputs_]
-            smeared = np.isnan(values[:, blended]).any(axis=1, keepdims=True)
-            data = flag_gaps(data, _gaps(inputs) & smeared, inputs.columns)
-        result = substitute(data, self.positions_, values, self.outputs_)
-        if len(self.positions_) == data.n_columns:
-            return result
-        # Columns that keep their name keep their place; new ones come last.
-        place = {name: position for position, name in enumerate(data.names)}
-        order = np.argsort([place.get(name, len(place)) for name in result.names], kind="stable")
-        return result.select(order)
+            mixed = [column.mixed for column in self.outputs_]
+            smeared = np.isnan(values[:, mixed]).any(axis=1, keepdims=True)
+            data = flag_missing(data, _missing_cells(inputs) & smeared, inputs.columns)
+        return self.put_back(data, values, self.outputs_)
 
 
-def _gaps(inputs: Dataset) -> Bools:
+@storable("own_step")
+class OwnStep(ColumnStep):
+    """Runs a copy of a user's `step` on the columns of its stage, and checks what it gives."""
+
+    is_foreign = reads_across_columns = True
+
+    step: Step = parameter(None)
+
+    outputs_: list[str]
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return type(self.step).__name__ if self.step.name == Step.name else self.step.name
+
+    @property
+    def stage(self) -> Stage:  # type: ignore[override]
+        if self.step.stage not in ("source", "design"):
+            raise CircumflexError(f"The stage of {self.name} must be 'design' or 'source'.")
+        return self.step.stage
+
+    @property
+    def keeps_sparse(self) -> bool:  # type: ignore[override]
+        return self.step.keeps_sparse
+
+    def takes(self, column: Column) -> bool:
+        return column.is_numeric or self.only is not None or self.stage == "source"
+
+    def positions_in(self, columns: Sequence[Column]) -> Ints:
+        return np.flatnonzero(list(map(self.covers, columns)))
+
+    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
+        fitted = copy.copy(self)
+        fitted.settle_columns(data)
+        # A deep copy, since resamples run side by side and a step may change its own lists.
+        fitted.step, outputs = copy.deepcopy(self.step).fit_transform(fitted._inputs(data), seed)
+        fitted.outputs_ = self._checked(outputs, len(data)).names
+        return fitted, fitted._put_back(data, outputs)
+
+    def transform(self, data: Dataset) -> Dataset:
+        outputs = self._checked(self.step.transform(self._inputs(data)), len(data))
+        if outputs.names != self.outputs_:
+            raise CircumflexError(
+                f"The step {self.name} gave other columns than it gave for the training rows. "
+                "Settle the columns in its learn()."
+            )
+        return self._put_back(data, outputs)
+
+    def affine(self) -> dict[str, tuple[float, float]]:
+        return dict.fromkeys(self.outputs_, NOT_AFFINE) | self.step.affine()
+
+    def filled(self) -> tuple[str, ...]:
+        return self.step.filled()
+
+    def describe(self) -> str:
+        return self.step.describe() or f"transformed {some_columns(self.names_)}"
+
+    def _inputs(self, data: Dataset) -> Dataset:
+        """A copy, so that a step which writes to its cells harms no other fit."""
+        inputs = data.select(self.positions_)
+        return inputs if self.keeps_sparse else inputs.dense()
+
+    def _checked(self, outputs: Any, n_rows: int) -> Dataset:
+        if not isinstance(outputs, Dataset) or outputs.x.shape != (n_rows, outputs.n_columns):
+            raise CircumflexError(
+                f"The step {self.name} must give data.with_x(x, columns), in which x has each row "
+                "that it got and one column for each of the columns."
+            )
+        for at, column in enumerate(outputs.columns):
+            if not column.is_category:
+                continue
+            codes = outputs.cells([at])
+            if not np.isin(codes[~np.isnan(codes)], range(len(column.labels))).all():
+                raise CircumflexError(
+                    f"The step {self.name} left values in the category '{column.name}' that are "
+                    f"no codes of its levels. If they are numbers, give Column('{column.name}')."
+                )
+        return outputs
+
+    def _put_back(self, data: Dataset, outputs: Dataset) -> Dataset:
+        """A column that names no `sources` is from its namesake, or else from all the inputs."""
+        inputs = {column.name: column for column in self.chosen(data)}
+        columns, others = list(outputs.columns), set(data.names) - set(inputs)
+        if len(set(self.outputs_) - others) < len(columns):
+            raise CircumflexError(f"The step {self.name} gave two columns the same name.")
+        for at, column in enumerate(columns):
+            if not column.sources:
+                origins = [inputs[column.name]] if column.name in inputs else inputs.values()
+                sources = all_sources(origins)
+                columns[at] = replace(column, sources=sources, mixed=len(sources) > 1)
+        data = replace(data, faults=outputs.faults, remarks=outputs.remarks)
+        return self.put_back(data, outputs.x, columns)
+
+
+def _missing_cells(inputs: Dataset) -> Bools:
     if all_finite(inputs.stored):
         return np.broadcast_to(False, (len(inputs), inputs.n_columns))
     return np.isnan(inputs.dense().x)
@@ -338,8 +429,6 @@ def _gathered(answers: list[tuple[Array, Any]], shape: tuple[int, int]) -> Any:
         for rows, values in answers:
             whole[rows] = values
         return whole
-    from scipy import sparse
-
-    found = sparse.vstack([sparse.csr_array(values) for _, values in answers]).tocoo()
+    found = scipy.sparse.vstack([scipy.sparse.csr_array(values) for _, values in answers]).tocoo()
     rows = np.concatenate([rows for rows, _ in answers])
-    return sparse.csr_array((found.data, (rows[found.row], found.col)), shape=shape)
+    return scipy.sparse.csr_array((found.data, (rows[found.row], found.col)), shape=shape)

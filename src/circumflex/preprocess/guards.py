@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -12,30 +11,31 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints, is_rounding
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import unknown
+from circumflex.core.method import HasParameters, parameter
 from circumflex.core.notes import Cause
 from circumflex.core.state import require, storable
-from circumflex.core.step import Stage, Step
+from circumflex.core.step import Step
 from circumflex.preprocess.base import all_finite, numeric_positions
 
 
-@storable("guard")
-@dataclass(eq=False)
-class Guard(Step):
-    """Flags the rows that hold an infinity or, unless they are allowed, a gap."""
+class _Check(Step, HasParameters):
+    """A step that we add, which the printout does not show."""
 
     name = "guard"
+    learns = False
 
-    allow_gaps: bool = False
 
-    @property
-    def learns(self) -> bool:
-        return False
+@storable("guard")
+class Guard(_Check):
+    """Flags the rows that hold an infinity or, unless that is allowed, a missing value."""
+
+    allow_missing: bool = parameter(False)
 
     def transform(self, data: Dataset) -> Dataset:
         if all_finite(data.stored):
             return data
-        if not self.allow_gaps:
-            data = flag_gaps(data, np.isnan(data.stored), data.columns)
+        if not self.allow_missing:
+            data = flag_missing(data, np.isnan(data.stored), data.columns)
         infinite = data.rows_by_column(np.isinf(data.stored))
         return _flag(
             data, [(f"'{data.columns[at].name}' is infinite", rows) for at, rows in infinite]
@@ -43,37 +43,23 @@ class Guard(Step):
 
 
 @storable("gap_guard")
-@dataclass(eq=False)
-class GapGuard(Step):
-    """Flags the rows with a gap in the numeric columns that the next step would mix."""
+class MissingGuard(_Check):
+    """Flags the rows with a missing value in the numeric columns that the next step would mix."""
 
-    name = "guard"
-
-    only: tuple[str, ...] | None = None
-
-    @property
-    def learns(self) -> bool:
-        return False
+    only: tuple[str, ...] | None = parameter(None)
 
     def transform(self, data: Dataset) -> Dataset:
         if all_finite(data.stored):
             return data
         watched = data.select(numeric_positions(data.columns, self.only)).dense()
-        return flag_gaps(data, np.isnan(watched.x), watched.columns)
+        return flag_missing(data, np.isnan(watched.x), watched.columns)
 
 
 @storable("column_check")
-@dataclass(eq=False)
-class ColumnCheck(Step):
+class ColumnCheck(_Check):
     """Refuses a name, in a step's list of columns, that selects nothing."""
 
-    name = "guard"
-
-    wanted: tuple[str, ...] = ()
-
-    @property
-    def learns(self) -> bool:
-        return False
+    wanted: tuple[str, ...] = parameter(())
 
     def learn(self, data: Dataset, seed: int) -> None:
         known = {name: None for column in data.columns for name in (*column.sources, column.name)}
@@ -86,18 +72,67 @@ class ColumnCheck(Step):
 
 
 @storable("densify")
-@dataclass(eq=False)
-class Densify(Step):
+class Densify(_Check):
     """Stands before the first step or method that cannot take a sparse matrix."""
-
-    name = "guard"
-
-    @property
-    def learns(self) -> bool:
-        return False
 
     def transform(self, data: Dataset) -> Dataset:
         return data.dense()
+
+
+@storable("familiarity")
+class Familiarity(_Check):
+    """Flags a row that is wholly empty, and remarks on newly missing or far-out values.
+
+    A value is far out beyond `low_` or `high_`, which lie at least the training range's own width
+    outside it. They are rounded, so that they are no row's value.
+    """
+
+    stage = "source"
+
+    low_: Floats
+    high_: Floats
+    had_missing_: Bools
+    had_empty_rows_: bool
+
+    def holds_for(self, data: Dataset, rows: Ints) -> bool:
+        # Remarks change no prediction, so the limits need not hold.
+        return not self.had_empty_rows_ or bool(_empty_rows(data)[rows].any())
+
+    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
+        fitted = copy.copy(self)
+        least, most, fitted.had_missing_ = _extremes(data)
+        fitted.had_empty_rows_ = bool(fitted.had_missing_.all() and _empty_rows(data).any())
+        with np.errstate(all="ignore"):
+            constant = is_rounding(most - least, most)
+            width = np.where(constant, np.maximum(np.abs(most), 1), most - least)
+            unit = 10 ** np.floor(np.log10(width))
+            low = np.floor((least - width) / unit) * unit
+            high = np.ceil((most + width) / unit) * unit
+        limited = np.isfinite(low + high) & np.array([c.is_numeric for c in data.columns], bool)
+        fitted.low_, fitted.high_ = np.where(limited, low, -np.inf), np.where(limited, high, np.inf)
+        if (nearly_constant := constant & (most > least)).any() and not data.is_sparse:
+            # Exactly constant, or some step or learner would scale the rounding up.
+            data = data.with_x(np.where(nearly_constant & ~np.isnan(data.x), least, data.x))
+        return fitted, data
+
+    def transform(self, data: Dataset) -> Dataset:
+        require(data.n_columns == len(self.low_), "a step's columns")
+        x, at = data.stored, data.x.indices if data.is_sparse else slice(None)  # type: ignore[attr-defined]
+        if ((x >= self.low_[at]) & (x <= self.high_[at])).all():
+            return data
+        for cells, trouble in (
+            (np.isnan(x) & ~self.had_missing_[at], "is missing, as it never was in training,"),
+            ((x < self.low_[at]) | (x > self.high_[at]), "is far outside its training range"),
+        ):
+            for position, rows in data.rows_by_column(cells):
+                data = data.remark(rows, f"'{data.columns[position].name}' {trouble}")
+        if self.had_empty_rows_:
+            return data
+        subject = "every predictor" if data.n_columns > 1 else f"'{data.columns[0].name}'"
+        return data.flag(_empty_rows(data), Cause.missing(subject))
+
+    def check_state(self) -> None:
+        require(self.low_.shape == self.high_.shape == self.had_missing_.shape, "the limits")
 
 
 def flagged(data: Dataset) -> Bools:
@@ -108,14 +143,14 @@ def flagged(data: Dataset) -> Bools:
     return rows
 
 
-def flag_gaps(data: Dataset, gaps: Bools, columns: Sequence[Column]) -> Dataset:
-    """Flag the rows with `gaps` in `columns`, by the name that the user knows."""
-    found = [(columns[at], rows) for at, rows in _by_column(data, gaps)]
+def flag_missing(data: Dataset, missing: Bools, columns: Sequence[Column]) -> Dataset:
+    """Flag the rows with `missing` cells in `columns`, by the name that the user knows."""
+    found = [(columns[at], rows) for at, rows in _by_column(data, missing)]
     # A missing text is one with no words.
     found = [(column, rows) for column, rows in found if column.kind != "text"]
     plain = [(Cause.missing(f"'{c.sources[0]}'"), rows) for c, rows in found if len(c.sources) == 1]
     mixed = [(Cause.missing(f"'{c.name}'"), rows) for c, rows in found if len(c.sources) != 1]
-    # An interaction is named only where none of its sources explains the gap.
+    # An interaction is named only where none of its sources is missing too.
     return _flag(_flag(data, plain), mixed)
 
 
@@ -138,85 +173,17 @@ def _flag(data: Dataset, causes: Sequence[tuple[Cause | str, Bools]]) -> Dataset
     return data
 
 
-@storable("familiarity")
-@dataclass(eq=False)
-class Familiarity(Step):
-    """Flags a row that is wholly empty, and remarks on new gaps and on far-out values.
-
-    A value is far out beyond `low_` or `high_`, which lie at least the training range's own width
-    outside it. They are rounded, so that they are no row's value.
-    """
-
-    name = "guard"
-
-    low_: Floats = field(init=False, repr=False)
-    high_: Floats = field(init=False, repr=False)
-    had_gaps_: Bools = field(init=False, repr=False)
-    had_empty_rows_: bool = field(init=False, repr=False)
-
-    @property
-    def stage(self) -> Stage:
-        return "source"
-
-    @property
-    def learns(self) -> bool:
-        return False
-
-    def holds_for(self, data: Dataset, rows: Ints) -> bool:
-        # Remarks change no prediction, so the fences need not hold.
-        return not self.had_empty_rows_ or bool(_empty_rows(data)[rows].any())
-
-    def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
-        fitted = copy.copy(self)
-        least, most, fitted.had_gaps_ = _extremes(data)
-        fitted.had_empty_rows_ = bool(fitted.had_gaps_.all() and _empty_rows(data).any())
-        with np.errstate(all="ignore"):
-            constant = is_rounding(most - least, most)
-            width = np.where(constant, np.maximum(np.abs(most), 1), most - least)
-            unit = 10 ** np.floor(np.log10(width))
-            low, high = (
-                np.floor((least - width) / unit) * unit,
-                np.ceil((most + width) / unit) * unit,
-            )
-        fenced = np.isfinite(low + high) & np.array([c.is_numeric for c in data.columns], bool)
-        fitted.low_, fitted.high_ = np.where(fenced, low, -np.inf), np.where(fenced, high, np.inf)
-        if (wavers := constant & (most > least)).any() and not data.is_sparse:
-            # Exactly constant, or some step or learner would scale the rounding up.
-            data = data.with_x(np.where(wavers & ~np.isnan(data.x), least, data.x))
-        return fitted, data
-
-    def transform(self, data: Dataset) -> Dataset:
-        require(data.n_columns == len(self.low_), "a step's columns")
-        x, at = data.stored, data.x.indices if data.is_sparse else slice(None)  # type: ignore[attr-defined]
-        if ((x >= self.low_[at]) & (x <= self.high_[at])).all():
-            return data
-        for cells, trouble in (
-            (np.isnan(x) & ~self.had_gaps_[at], "is missing, as it never was in training,"),
-            ((x < self.low_[at]) | (x > self.high_[at]), "is far outside its training range"),
-        ):
-            for position, rows in data.rows_by_column(cells):
-                data = data.remark(rows, f"'{data.columns[position].name}' {trouble}")
-        if self.had_empty_rows_:
-            return data
-        subject = "every predictor" if data.n_columns > 1 else f"'{data.columns[0].name}'"
-        return data.flag(_empty_rows(data), Cause.missing(subject))
-
-    def check_state(self) -> None:
-        if hasattr(self, "low_"):
-            require(self.low_.shape == self.high_.shape == self.had_gaps_.shape, "the fences")
-
-
 def _extremes(data: Dataset) -> tuple[Floats, Floats, Bools]:
-    """Each column's least and greatest value, and whether it has gaps."""
+    """Each column's least and greatest value, and whether any is missing."""
     if data.is_sparse:
         x = data.x.tocsc()  # type: ignore[attr-defined]
         least, most = (extreme(axis=0).toarray().ravel() for extreme in (x.nanmin, x.nanmax))
         return least, most, np.isnan(x.sum(axis=0))
     least, most = data.x.min(axis=0, initial=np.inf), data.x.max(axis=0, initial=-np.inf)
-    if (gapped := np.isnan(least)).any():
-        known = data.x[:, gapped]
-        least[gapped], most[gapped] = np.fmin.reduce(known), np.fmax.reduce(known)
-    return least, most, gapped
+    if (incomplete := np.isnan(least)).any():
+        known = data.x[:, incomplete]
+        least[incomplete], most[incomplete] = np.fmin.reduce(known), np.fmax.reduce(known)
+    return least, most, incomplete
 
 
 def _empty_rows(data: Dataset) -> Bools:

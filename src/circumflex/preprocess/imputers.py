@@ -4,31 +4,33 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count, listing
 from circumflex.core.fields import MaybeAbsent
-from circumflex.core.method import Parameter
+from circumflex.core.method import parameter
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.preprocess.base import (
     SourceStep,
     all_finite,
     deviations,
+    divisors,
     means,
     numeric_positions,
-    selects,
-    some,
+    some_columns,
     unused_names,
 )
 from circumflex.preprocess.nearest import least_cells
+from circumflex.resampling.drawing import bootstrap_counts
 
-ADD_INDICATOR = Parameter("add_indicator", False, "Add a was-missing column", bool)
+if TYPE_CHECKING:
+    from circumflex.learners.trees.stored import Trees
+
 
 _BLOCK_CELLS = 2_000_000
 # With a smaller share of complete rows, the nearest of them are too far away to be of use.
@@ -36,38 +38,41 @@ _LEAST_COMPLETE = 0.1
 # Squared distances, in standard deviations, that differ by less than this are tied.
 _TIED = 1e-8
 
+# Together these bound a tree's time and the size of a saved model.
+_MOST_LEAVES = 256
+_MOST_ROWS = 10_000
+_MOST_PREDICTORS = 100
+_LEAST_LEAF = 5
+_BLOCK_ROWS = 20_000
 
-@dataclass(eq=False)
+
 class Imputer(SourceStep):
-    """Fills the gaps in all columns but free text, and changes no other cell.
+    """Fills the missing values in all columns but free text, and changes no other cell.
 
     A subclass writes `estimate`. Where that has no answer, the column's typical value serves.
     """
 
-    options: ClassVar[tuple[Parameter, ...]] = (ADD_INDICATOR,)
+    add_indicator: bool = parameter(False, "Add a was-missing column")
 
-    add_indicator: bool = False
+    fills_: Bools
+    labelled_: Bools
+    typical_: Floats
+    had_missing_: Bools
+    empty_: Bools
+    indicators_: tuple[Column, ...]
+    positions_: MaybeAbsent[Ints]
 
-    fills_: Bools = field(init=False, repr=False)
-    labelled_: Bools = field(init=False, repr=False)
-    typical_: Floats = field(init=False, repr=False)
-    had_gaps_: Bools = field(init=False, repr=False)
-    empty_: Bools = field(init=False, repr=False)
-    indicators_: tuple[Column, ...] = field(init=False, repr=False)
-    positions_: MaybeAbsent[Ints] = field(init=False, repr=False)
-
-    def estimate(self, x: Floats, gaps: Bools) -> Floats:
-        """For rows with all columns, a value or NaN for each of `gaps`, row by row."""
+    def estimate(self, x: Floats, missing: Bools) -> Floats:
+        """For rows with all columns, a value or NaN for each `missing` cell, row by row."""
         raise NotImplementedError
 
     def way(self) -> str:
-        """How the gaps are filled, for the printout."""
+        """How it fills them, for the printout."""
         raise NotImplementedError
 
     def check_state(self) -> None:
-        if hasattr(self, "names_"):
-            arrays = (self.fills_, self.labelled_, self.typical_, self.had_gaps_, self.empty_)
-            require({array.shape for array in arrays} == {(len(self.names_),)}, "an imputer")
+        arrays = (self.fills_, self.labelled_, self.typical_, self.had_missing_, self.empty_)
+        require({array.shape for array in arrays} == {(len(self.names_),)}, "an imputer")
 
     def takes(self, column: Column) -> bool:
         return column.kind != "text"
@@ -82,19 +87,17 @@ class Imputer(SourceStep):
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.names_ = data.names
-        names = frozenset(self.only or ())
-        wanted = [self.takes(c) and (self.only is None or selects(names, c)) for c in data.columns]
-        self.fills_ = np.array(wanted, dtype=bool)
+        self.fills_ = np.array(list(map(self.covers, data.columns)), dtype=bool)
         self.labelled_ = np.array([c.kind in ("category", "boolean") for c in data.columns], bool)
         self.typical_ = typical_values(data.x, self.labelled_)
         n_missing = np.isnan(data.x).sum(axis=0) * self.fills_
-        self.had_gaps_, self.empty_ = n_missing > 0, n_missing == len(data)
+        self.had_missing_, self.empty_ = n_missing > 0, n_missing == len(data)
         if self.empty_.any():
             note(
                 f"{self.name} found no value of {listing(self.names_where(self.empty_))} in the "
                 "training rows, and filled in a constant."
             )
-        marked = [data.columns[at] for at in np.flatnonzero(self.had_gaps_ & self.add_indicator)]
+        marked = [data.columns[at] for at in np.flatnonzero(self.had_missing_ & self.add_indicator)]
         made = unused_names([f"{column.name}_missing" for column in marked], self.names_)
         self.indicators_ = tuple(
             Column(name, sources=c.sources or (c.name,), term=name, label=f"{c.title}: missing")
@@ -105,9 +108,9 @@ class Imputer(SourceStep):
         if not self.indicators_ and all_finite(data.stored):
             return data
         data = data.dense()
-        gaps = np.isnan(data.x) & self.fills_
+        missing = np.isnan(data.x) & self.fills_
         x = data.x.copy()
-        rows = np.flatnonzero(gaps.any(axis=1))
+        rows = np.flatnonzero(missing.any(axis=1))
         if len(rows):
             # A row with an infinity is flagged, and its estimates do not matter.
             known = np.where(np.isinf(x[rows]), np.nan, x[rows])
@@ -115,61 +118,50 @@ class Imputer(SourceStep):
                 if column.other_labels:
                     codes = known[:, position]
                     codes[codes >= len(column.levels)] = self.typical_[position]
-            estimates = self.estimate(known, gaps[rows])
-            typical = self.typical_[np.nonzero(gaps)[1]]
-            x[gaps] = np.where(np.isnan(estimates), typical, estimates)
+            estimates = self.estimate(known, missing[rows])
+            typical = self.typical_[np.nonzero(missing)[1]]
+            x[missing] = np.where(np.isnan(estimates), typical, estimates)
         if self.indicators_:
-            x = np.hstack([x, gaps[:, self.had_gaps_]])
+            x = np.hstack([x, missing[:, self.had_missing_]])
         return data.with_x(x, data.columns + self.indicators_)
 
     def filled(self) -> tuple[str, ...]:
-        return tuple(self.names_where(self.had_gaps_))
+        return tuple(self.names_where(self.had_missing_))
 
     def describe(self) -> str:
-        gapped = self.names_where(self.had_gaps_ & ~self.empty_)
-        if gapped:
-            parts = [f"filled the gaps in {some(gapped)} {self.way()}"]
+        incomplete = self.names_where(self.had_missing_ & ~self.empty_)
+        if incomplete:
+            parts = [f"filled the gaps in {some_columns(incomplete)} {self.way()}"]
         else:
-            parts = [f"fills any gaps in {some(self.names_where(self.fills_))} {self.way()}"]
+            parts = [
+                f"fills any gaps in {some_columns(self.names_where(self.fills_))} {self.way()}"
+            ]
         if self.empty_.any():
-            parts.append(f"put a constant in {some(self.names_where(self.empty_))} (all missing)")
+            parts.append(
+                f"put a constant in {some_columns(self.names_where(self.empty_))} (all missing)"
+            )
         if self.indicators_:
-            parts.append(f"added {some([column.name for column in self.indicators_])}")
+            parts.append(f"added {some_columns([column.name for column in self.indicators_])}")
         return "; ".join(parts)
 
 
 @storable("median_impute")
-@dataclass(eq=False)
 class MedianImpute(Imputer):
-    """Fills a gap with the column's median, or its commonest category."""
+    """Fills in the column's median, or its commonest category."""
 
     name = "medianImpute"
 
-    def estimate(self, x: Floats, gaps: Bools) -> Floats:
-        return self.typical_[np.nonzero(gaps)[1]]
+    def estimate(self, x: Floats, missing: Bools) -> Floats:
+        return self.typical_[np.nonzero(missing)[1]]
 
     def way(self) -> str:
         labels = (self.labelled_ & self.fills_).any()
         return "with the median" + (" or the commonest category" if labels else "")
 
 
-def typical_values(x: Floats, labelled: Bools) -> Floats:
-    """Each column's median, or commonest code if it is `labelled`; 0 if it is all missing."""
-    ordered = np.sort(x, axis=0)
-    known = len(x) - np.isnan(x).sum(axis=0)
-    columns = np.arange(x.shape[1])
-    typical: Floats = ordered[(known - 1) // 2, columns] / 2 + ordered[known // 2, columns] / 2
-    for position in np.flatnonzero(labelled & (known > 0)).tolist():
-        codes = ordered[: known[position], position].astype(np.intp)
-        typical[position] = np.bincount(codes).argmax()
-    typical[known == 0] = 0.0
-    return typical
-
-
 @storable("knn_impute")
-@dataclass(eq=False)
 class KnnImpute(Imputer):
-    """Fills a gap with the mean, or the vote, of the `k` nearest rows and those tied with them.
+    """Fills in the mean, or the vote, of the `k` nearest rows and those tied with them.
 
     Distances are over the standardised numeric columns that the row has. The donors are the
     complete training rows, as in caret, or all rows where few are complete.
@@ -177,17 +169,15 @@ class KnnImpute(Imputer):
 
     holds_rows = "those that knnImpute fills gaps from"
     name = "knnImpute"
-    options = (Parameter("k", 5, "Number of neighbours", int, low=1), ADD_INDICATOR)
+    reads_across_columns = True
+    simpler_if_larger = ("k",)
 
-    k: int = 5
+    k: int = parameter(5, "Number of neighbours", low=1)
 
-    measured_: Ints = field(init=False, repr=False)
-    deviations_: Floats = field(init=False, repr=False)
-    means_: Floats = field(init=False, repr=False)
-    donors_: Floats = field(init=False, repr=False)
-
-    def complexity(self, option: str, value: Any) -> float:
-        return float(-value if option == "k" else value)
+    measured_: Ints
+    deviations_: Floats
+    means_: Floats
+    donors_: Floats
 
     def way(self) -> str:
         return f"from the {count(self.k, 'nearest row')}"
@@ -204,61 +194,59 @@ class KnnImpute(Imputer):
         enough = complete.sum() >= max(self.k, _LEAST_COMPLETE * len(rows))
         self.donors_ = rows[complete] if enough else rows
 
-    def estimate(self, x: Floats, gaps: Bools) -> Floats:
+    def estimate(self, x: Floats, missing: Bools) -> Floats:
         # Equal rows are looked up once: they are common just where ties make a look-up slow.
         cells = x.view(np.dtype((np.void, x.strides[0]))).ravel()
         _, first, copies = np.unique(cells, return_index=True, return_inverse=True)
-        x, wanted = x[first], gaps[first]
+        x, wanted = x[first], missing[first]
         queries, donors = self._standardise(x), np.nan_to_num(self._standardise(self.donors_))
         # Minus twice the products plus the donor's squares: the distance, up to a constant.
         left = np.hstack([-2 * np.nan_to_num(queries), ~np.isnan(queries)])
         right = np.vstack([donors.T, donors.T**2])
         lacking = np.ascontiguousarray(np.isnan(self.donors_).T)
-        patchy = lacking.any(axis=1)
+        some_lack = lacking.any(axis=1)
         # A row with nothing to measure by gets the typical values.
         rows = np.flatnonzero(~np.isnan(queries).all(axis=1))
         filled = np.full(x.shape, np.nan)
         for block in self._blocks(len(rows)):
             at = rows[block]
             distances = left[at] @ right
-            self._fill_from_all(filled, at, wanted[at] & ~patchy, distances)
-            self._fill_from_some(filled, at, wanted[at] & patchy, distances, lacking)
-        estimates: Floats = filled[copies][gaps]
+            self._fill_from_all(filled, at, wanted[at] & ~some_lack, distances)
+            self._fill_from_some(filled, at, wanted[at] & some_lack, distances, lacking)
+        estimates: Floats = filled[copies][missing]
         return estimates
 
     def check_state(self) -> None:
         super().check_state()
-        if hasattr(self, "donors_"):
-            require(self.measured_.shape == self.means_.shape == self.deviations_.shape, "scales")
-            require(np.isin(self.measured_, range(len(self.typical_))).all(), "measured columns")
-            require(self.donors_.shape[1:] == self.typical_.shape, "the donors")
-            require(self.k >= 1 and len(self.donors_), "the number of neighbours")
+        require(self.measured_.shape == self.means_.shape == self.deviations_.shape, "scales")
+        require(np.isin(self.measured_, range(len(self.typical_))).all(), "measured columns")
+        require(self.donors_.shape[1:] == self.typical_.shape, "the donors")
+        require(self.k >= 1 and len(self.donors_), "the number of neighbours")
 
     def _standardise(self, x: Floats) -> Floats:
         return (x[:, self.measured_] - self.means_) / self.deviations_
 
     def _blocks(self, n: int) -> Iterator[slice]:
-        size = max(_BLOCK_CELLS // len(self.donors_), 1)
-        for start in range(0, n, size):
+        for block in blocks(n, len(self.donors_), _BLOCK_CELLS):
             stop_if_cancelled()
-            yield slice(start, start + size)
+            yield block
 
-    def _fill_from_all(self, filled: Floats, at: Ints, gaps: Bools, distances: Floats) -> None:
-        """Fill columns that every donor has, so that one search serves all of a row's gaps."""
-        if not gaps.any():
+    def _fill_from_all(self, filled: Floats, at: Ints, missing: Bools, distances: Floats) -> None:
+        """Fill columns that every donor has, so that one search serves the whole row."""
+        if not missing.any():
             return
         row, donor = _nearest(distances, self.k)
-        for column in np.flatnonzero(gaps.any(axis=0)).tolist():
-            asks = gaps[row, column]
+        for column in np.flatnonzero(missing.any(axis=0)).tolist():
+            asks = missing[row, column]
             values = self.donors_[donor[asks], column]
             labelled = np.full(len(values), self.labelled_[column])
             filled[at, column] = _pool(row[asks], values, labelled, len(at))
 
     def _fill_from_some(
-        self, filled: Floats, at: Ints, gaps: Bools, distances: Floats, lacking: Bools
+        self, filled: Floats, at: Ints, missing: Bools, distances: Floats, lacking: Bools
     ) -> None:
-        """Fill each gap from the nearest of the donors that have its column."""
-        cells = np.argwhere(gaps)
+        """Fill each cell from the nearest of the donors that have its column."""
+        cells = np.argwhere(missing)
         for block in self._blocks(len(cells)):
             row, column = cells[block].T
             own = distances[row]
@@ -266,6 +254,108 @@ class KnnImpute(Imputer):
             cell, donor = _nearest(own, self.k)
             values = self.donors_[donor, column[cell]]
             filled[at[row], column] = _pool(cell, values, self.labelled_[column[cell]], len(row))
+
+
+@storable("bag_impute")
+class BagImpute(Imputer):
+    """Fills in what `n_trees` bagged trees predict from the row's other columns.
+
+    Only a column with missing values in training gets trees, unless `only` names it or the table
+    is narrow. The trees see the typical value in place of another missing one.
+    """
+
+    name = "bagImpute"
+    reads_across_columns = True
+
+    n_trees: int = parameter(10, "Number of trees per column", low=1)
+
+    means_: Floats
+    divisors_: Floats
+    trees_: dict[int, Trees]
+
+    def way(self) -> str:
+        return f"by {count(self.n_trees, 'bagged tree')}"
+
+    def learn(self, data: Dataset, seed: int) -> None:
+        super().learn(data, seed)
+        self.means_, self.divisors_ = means(data.x), divisors(data.x)
+        inputs = self._inputs(data.x)
+        rng = np.random.default_rng(seed)
+        narrow = self.only is not None or data.n_columns <= _MOST_PREDICTORS
+        modelled = (self.fills_ if narrow else self.had_missing_) & ~self.empty_
+        self.trees_ = {
+            column: self._grow(inputs, data.x[:, column], column, rng)
+            for column in np.flatnonzero(modelled & (data.n_columns > 1)).tolist()
+        }
+
+    def estimate(self, x: Floats, missing: Bools) -> Floats:
+        inputs = self._inputs(x)
+        filled = np.full(x.shape, np.nan)
+        for column in self.trees_.keys() & np.flatnonzero(missing.any(axis=0)).tolist():
+            rows = np.flatnonzero(missing[:, column])
+            for block in np.array_split(rows, 1 + len(rows) // _BLOCK_ROWS):
+                trees = self.trees_[column]
+                answers = trees.values.take(trees.leaves(inputs[block]).T)
+                pooled = _commonest(answers) if self.labelled_[column] else answers.mean(axis=1)
+                filled[block, column] = pooled
+        return filled[missing]
+
+    def check_state(self) -> None:
+        super().check_state()
+        for column, trees in self.trees_.items():
+            shapes = {self.means_.shape, self.divisors_.shape, self.typical_.shape}
+            require(len(shapes) == 1 and 0 <= column < len(self.means_), "the imputed columns")
+            require(len(trees), "the trees")
+            trees.check_sums(len(self.means_), 1)
+
+    def _inputs(self, x: Floats) -> Array:
+        # Standardised, because the trees are grown in single precision.
+        standard = (np.where(np.isnan(x), self.typical_, x) - self.means_) / self.divisors_
+        return standard.clip(-1e30, 1e30).astype(np.float32)
+
+    def _grow(self, inputs: Array, target: Floats, column: int, rng: np.random.Generator) -> Trees:
+        # Imported here, so that the other imputers never wait for scikit-learn or numba.
+        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+        from circumflex.learners.trees.stored import Trees
+
+        known = np.flatnonzero(~np.isnan(target))
+        others = _likeliest_predictors(inputs, column)
+        labelled = self.labelled_[column]
+        grower = DecisionTreeClassifier if labelled else DecisionTreeRegressor
+        centre, unit = (0.0, 1.0) if labelled else (self.means_[column], self.divisors_[column])
+        trees = []
+        for _ in range(self.n_trees):
+            stop_if_cancelled()
+            counts = bootstrap_counts(len(known), 1, rng, min(len(known), _MOST_ROWS))[0]
+            rows, copies = known[counts > 0], counts[counts > 0]
+            grown = grower(
+                min_samples_leaf=max(1, min(_LEAST_LEAF, len(rows) // 4)),
+                max_leaf_nodes=_MOST_LEAVES,
+                random_state=int(rng.integers(2**31)),
+            ).fit(inputs[np.ix_(rows, others)], (target[rows] - centre) / unit, copies)
+            tree, is_split = grown.tree_, grown.tree_.children_left >= 0
+            outputs = tree.value[:, 0]
+            answers = grown.classes_[outputs.argmax(axis=1)] if labelled else outputs[:, 0]
+            # With `max_leaf_nodes` a tree grows best first, so a right child follows its left.
+            columns = np.where(is_split, others[tree.feature.clip(0)], -1)
+            jumps = np.where(is_split, tree.children_left - np.arange(tree.node_count), 0)
+            values = np.where(is_split, tree.threshold, answers * unit + centre)
+            trees.append(Trees(np.zeros(1, np.int64), columns, jumps, values))
+        return Trees.join(trees)
+
+
+def typical_values(x: Floats, labelled: Bools) -> Floats:
+    """Each column's median, or commonest code if it is `labelled`; 0 if it is all missing."""
+    ordered = np.sort(x, axis=0)
+    known = len(x) - np.isnan(x).sum(axis=0)
+    columns = np.arange(x.shape[1])
+    typical: Floats = ordered[(known - 1) // 2, columns] / 2 + ordered[known // 2, columns] / 2
+    for position in np.flatnonzero(labelled & (known > 0)).tolist():
+        codes = ordered[: known[position], position].astype(np.intp)
+        typical[position] = np.bincount(codes).argmax()
+    typical[known == 0] = 0.0
+    return typical
 
 
 def _nearest(distances: Floats, k: int) -> tuple[Ints, Ints]:
@@ -286,9 +376,26 @@ def _pool(owner: Ints, values: Floats, labelled: Bools, n: int) -> Floats:
     if labelled.any():
         codes = values[labelled].astype(np.int64)
         width = codes.max() + 1
-        ballots, votes = np.unique(owner[labelled] * width + codes, return_counts=True)
+        pairs, votes = np.unique(owner[labelled] * width + codes, return_counts=True)
         # Most votes first, and of those the first label.
-        voters, labels = np.divmod(ballots[np.argsort(-votes, kind="stable")], width)
+        voters, labels = np.divmod(pairs[np.argsort(-votes, kind="stable")], width)
         voters, winners = np.unique(voters, return_index=True)
         pooled[voters] = labels[winners]
     return pooled
+
+
+def _likeliest_predictors(inputs: Array, column: int) -> Array:
+    """The other columns or, of very many, those most correlated with `column`."""
+    others = np.delete(np.arange(inputs.shape[1]), column)
+    if len(others) <= _MOST_PREDICTORS:
+        return others
+    likeness = np.abs(inputs[:, column] @ inputs)[others]
+    return np.sort(others[np.argsort(-likeness, kind="stable")[:_MOST_PREDICTORS]])
+
+
+def _commonest(answers: Floats) -> Floats:
+    """Each row's commonest value; of several, the least."""
+    ordered = np.sort(answers, axis=1)
+    votes = np.column_stack([(ordered == tree[:, None]).sum(axis=1) for tree in ordered.T])
+    commonest: Floats = ordered[np.arange(len(ordered)), votes.argmax(axis=1)]
+    return commonest

@@ -24,18 +24,18 @@ _LEAST_POINTS, _POINTS_PER_CORNER = 1000, 150
 def least_cells(distances: Array, k: int, reach: Callable[[Array], Array]) -> Pairs:
     """The rows and columns of the cells up to `reach` of a bound on each row's `k`-th least.
 
-    The columns are dealt into hands. Each hand's least is a different cell, so the `k`-th of those
-    is a bound, and only the hands under it need a second look.
+    Column `j` is in the group `j % n_groups`. Each group's least is a different cell, so the `k`-th
+    of those is a bound, and only the groups under it need a second look.
     """
     n_rows, width = distances.shape
-    n_hands = min(width, max(4 * k, math.isqrt(2 * k * width)))
-    depth, left_over = divmod(width, n_hands)
-    least = distances[:, : depth * n_hands].reshape(n_rows, depth, n_hands).min(axis=1)
-    np.minimum(least[:, :left_over], distances[:, depth * n_hands :], out=least[:, :left_over])
+    n_groups = min(width, max(4 * k, math.isqrt(2 * k * width)))
+    depth, left_over = divmod(width, n_groups)
+    least = distances[:, : depth * n_groups].reshape(n_rows, depth, n_groups).min(axis=1)
+    np.minimum(least[:, :left_over], distances[:, depth * n_groups :], out=least[:, :left_over])
     kth = min(k, width) - 1
     bounds = reach(np.partition(least, kth, axis=1)[:, kth])
-    rows, hands = np.divmod(np.flatnonzero(least <= bounds[:, None]), n_hands)
-    columns = hands[:, None] + n_hands * np.arange(depth + 1)
+    rows, groups = np.divmod(np.flatnonzero(least <= bounds[:, None]), n_groups)
+    columns = groups[:, None] + n_groups * np.arange(depth + 1)
     cells = distances.take(columns + (rows * width)[:, None], mode="clip")
     near = np.flatnonzero((cells <= bounds[rows, None]) & (columns < width))
     return rows[near // (depth + 1)], columns.take(near)
@@ -77,18 +77,18 @@ def _by_tree(points: Floats, k: int, tolerance: float) -> Callable[[Floats], Pai
 
     def search(queries: Floats) -> Pairs:
         asked = np.flatnonzero((np.abs(queries) < 1e100).all(axis=1))
-        asking, listed = [asked[:0]], [asked[:0]]
+        query_of, listed = [asked[:0]], [asked[:0]]
         for width in (k + 1, _WIDER * (k + 1)):
             distances, found = tree.query(queries[asked], width)
             near = distances <= distances[:, k - 1, None] * (1 + tolerance)
             # If the last point is tied with the k-th, more may be.
             clear = ~near[:, -1]
             near &= clear[:, None]
-            asking.append(asked.repeat(near.sum(axis=1)))
+            query_of.append(asked.repeat(near.sum(axis=1)))
             listed.append(found[near])
             asked = asked[~clear]
-        order = np.argsort(np.concatenate(asking), kind="stable")
-        return np.concatenate(asking)[order], np.concatenate(listed)[order]
+        order = np.argsort(np.concatenate(query_of), kind="stable")
+        return np.concatenate(query_of)[order], np.concatenate(listed)[order]
 
     return search
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Parameter
+from circumflex.core.method import parameter
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.preprocess.base import (
@@ -18,13 +17,12 @@ from circumflex.preprocess.base import (
     account,
     all_finite,
     deviations,
+    exactly_constant,
     means,
-    some,
-    steadied,
+    some_columns,
 )
 from circumflex.preprocess.guards import flag_cells
 
-_NUM_UNIQUE = Parameter("num_unique", 3, "Fewest distinct values to transform", int, low=2)
 _GOLDEN = (np.sqrt(5) - 1) / 2
 _SHOWN = 5
 # Less spread than this, beside the values' size, leaves too few digits to tell rows apart.
@@ -33,18 +31,15 @@ _LEAST_SPREAD = 1e-11
 _LARGEST_EXPONENT = 354
 
 
-@dataclass(eq=False)
 class PowerStep(ColumnStep):
-    """Bends each column by its own lambda. A subclass writes `estimate` and `bend`."""
+    """Transforms each column by its own lambda. A subclass writes `estimate` and `apply`."""
 
-    options: ClassVar[tuple[Parameter, ...]] = (_NUM_UNIQUE,)
+    num_unique: int = parameter(3, "Fewest distinct values to transform", low=2)
 
-    num_unique: int = 3
+    skipped_: dict[str, list[str]]
+    lambdas_: Floats
 
-    skipped_: dict[str, list[str]] = field(init=False, repr=False)
-    lambdas_: Floats = field(init=False, repr=False)
-
-    def unfit(self, x: Floats) -> dict[str, Bools]:
+    def unsuitable(self, x: Floats) -> dict[str, Bools]:
         """The columns for which no lambda can be estimated, by reason."""
         return {}
 
@@ -55,42 +50,44 @@ class PowerStep(ColumnStep):
         """The estimates that are not to be used, by reason."""
         return {}
 
-    def bend(self, x: Floats, lambdas: Floats) -> Floats:
+    def apply(self, x: Floats, lambdas: Floats) -> Floats:
         raise NotImplementedError
 
-    def objection(self, name: str) -> str:
+    def failure_cause(self, name: str) -> str:
         return f"'{name}' is too far from its training values for {self.name}"
 
     def learn(self, data: Dataset, seed: int) -> None:
-        x = steadied(self.choose(data))
+        x = exactly_constant(self.choose(data))
         self.skipped_ = {}
         self.lambdas_ = np.zeros(x.shape[1])
         distinct = 1 + (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0)
         few = {f"fewer than {self.num_unique} distinct values": distinct < self.num_unique}
-        x = self._skip(x, few | self.unfit(x))
+        x = self._skip(x, few | self.unsuitable(x))
         with np.errstate(all="ignore"):
             self.lambdas_ = self.estimate(x)
             x = self._skip(x, self.needless(self.lambdas_))
-            bent = self.bend(x, self.lambdas_)
-            sound = deviations(bent) > _LEAST_SPREAD * np.abs(means(bent))
-        self._skip(x, {"it would lose its digits": ~sound | np.isinf(bent).any(axis=0)})
+            transformed = self.apply(x, self.lambdas_)
+            sound = deviations(transformed) > _LEAST_SPREAD * np.abs(means(transformed))
+        self._skip(x, {"it would lose its digits": ~sound | np.isinf(transformed).any(axis=0)})
 
     def transform(self, data: Dataset) -> Dataset:
         if not self.names_:
             return data
         x = self.values(data)
         with np.errstate(all="ignore"):
-            bent = self.bend(x, self.lambdas_)
-        if not all_finite(bent):
-            failed = ~np.isfinite(bent) & ~np.isnan(x)
-            bent[failed] = np.nan
-            data = flag_cells(data, failed, [self.objection(name) for name in self.names_])
-        return self.rewrite(data, bent)
+            transformed = self.apply(x, self.lambdas_)
+        if not all_finite(transformed):
+            failed = ~np.isfinite(transformed) & ~np.isnan(x)
+            transformed[failed] = np.nan
+            data = flag_cells(data, failed, [self.failure_cause(name) for name in self.names_])
+        return self.rewrite(data, transformed)
 
     def describe(self) -> str:
         lambdas = ", ".join(f"{value:.3g}" for value in self.lambdas_[:_SHOWN])
         more = ", ..." if len(self.lambdas_) > _SHOWN else ""
-        done = f"transformed {some(self.names_)}" + (lambdas and f" with lambda {lambdas}{more}")
+        done = f"transformed {some_columns(self.names_)}"
+        if lambdas:
+            done += f" with lambda {lambdas}{more}"
         return account(done, self.skipped_)
 
     def _skip(self, x: Floats, reasons: dict[str, Bools]) -> Floats:
@@ -105,23 +102,20 @@ class PowerStep(ColumnStep):
 
 
 @storable("box_cox")
-@dataclass(eq=False)
 class BoxCox(PowerStep):
     """Box and Cox (1964), with lambda in tenths from -2 to 2, as in caret."""
 
     name = "BoxCox"
-    options = (
-        _NUM_UNIQUE,
-        Parameter("fudge", 0.2, "How near lambda must be to 0 or 1 to count as it", float, 0, 0.5),
+
+    fudge: float = parameter(
+        0.2, "How near lambda must be to 0 or 1 to count as it", low=0, high=0.5
     )
 
-    fudge: float = 0.2
-
-    def unfit(self, x: Floats) -> dict[str, Bools]:
+    def unsuitable(self, x: Floats) -> dict[str, Bools]:
         return {"not positive": np.asarray((x <= 0).any(axis=0))}
 
     def estimate(self, x: Floats) -> Floats:
-        cost = _spread_of_bent(np.log(x))
+        cost = _log_variance_after(np.log(x))
         bound = np.full(x.shape[1], 2.0)
         tenths = np.floor(10 * _minimise(cost, -bound, bound, steps=9)).clip(-20, 19)
         lambdas: Floats = (tenths + (cost((tenths + 1) / 10) < cost(tenths / 10))) / 10
@@ -131,10 +125,10 @@ class BoxCox(PowerStep):
     def needless(self, lambdas: Floats) -> dict[str, Bools]:
         return {"lambda is near 1": self._near(lambdas, 1) | (lambdas == 1)}
 
-    def bend(self, x: Floats, lambdas: Floats) -> Floats:
-        return _bend(np.log(np.where(x > 0, x, np.nan)), lambdas)
+    def apply(self, x: Floats, lambdas: Floats) -> Floats:
+        return _exponential(np.log(np.where(x > 0, x, np.nan)), lambdas)
 
-    def objection(self, name: str) -> str:
+    def failure_cause(self, name: str) -> str:
         return f"'{name}' is outside what BoxCox can take (positive numbers)"
 
     def _near(self, lambdas: Floats, value: float) -> Bools:
@@ -144,7 +138,6 @@ class BoxCox(PowerStep):
 
 
 @storable("yeo_johnson")
-@dataclass(eq=False)
 class YeoJohnson(PowerStep):
     """Yeo and Johnson (2000), which takes zero and negative values too."""
 
@@ -160,8 +153,8 @@ class YeoJohnson(PowerStep):
         stretch = means(signs * logs)
 
         def cost(lambdas: Floats) -> Floats:
-            bent = signs * _bend(logs, 1 + signs * (lambdas - 1))
-            return _log_variances(bent) - 2 * (lambdas - 1) * stretch
+            transformed = signs * _exponential(logs, 1 + signs * (lambdas - 1))
+            return _log_variances(transformed) - 2 * (lambdas - 1) * stretch
 
         bound = np.full(x.shape[1], self.limit)
         return _minimise(cost, -bound, bound, steps=18)
@@ -169,37 +162,36 @@ class YeoJohnson(PowerStep):
     def needless(self, lambdas: Floats) -> dict[str, Bools]:
         return {f"lambda lies beyond ±{self.limit:g}": np.abs(lambdas) > self.limit - 1e-3}
 
-    def bend(self, x: Floats, lambdas: Floats) -> Floats:
+    def apply(self, x: Floats, lambdas: Floats) -> Floats:
         signs = np.where(x < 0, -1.0, 1.0)
-        return signs * _bend(np.log1p(np.abs(x)), np.where(x < 0, 2 - lambdas, lambdas))
+        return signs * _exponential(np.log1p(np.abs(x)), np.where(x < 0, 2 - lambdas, lambdas))
 
 
 @storable("expo_trans")
-@dataclass(eq=False)
 class ExpoTrans(PowerStep):
     """Manly's (1976) exponential transformation, with lambda from -4 to 4."""
 
     name = "expoTrans"
 
-    def unfit(self, x: Floats) -> dict[str, Bools]:
+    def unsuitable(self, x: Floats) -> dict[str, Bools]:
         return {"too large for exp()": np.asarray((np.abs(x) > _LARGEST_EXPONENT).any(axis=0))}
 
     def estimate(self, x: Floats) -> Floats:
         reach = np.fmax.reduce(np.abs(x - means(x)), axis=0)
         bound = np.minimum(4.0, _LARGEST_EXPONENT / reach)
-        return _minimise(_spread_of_bent(x), -bound, bound, steps=26)
+        return _minimise(_log_variance_after(x), -bound, bound, steps=26)
 
-    def bend(self, x: Floats, lambdas: Floats) -> Floats:
-        return _bend(x, lambdas)
+    def apply(self, x: Floats, lambdas: Floats) -> Floats:
+        return _exponential(x, lambdas)
 
 
-def _bend(x: Floats, lambdas: Floats) -> Floats:
+def _exponential(x: Floats, lambdas: Floats) -> Floats:
     """(exp(lambda x) - 1) / lambda, which is x where lambda is 0."""
-    bent = x * lambdas
-    np.expm1(bent, out=bent)
-    bent /= lambdas
-    np.copyto(bent, x, where=lambdas == 0)
-    return bent
+    transformed = x * lambdas
+    np.expm1(transformed, out=transformed)
+    transformed /= lambdas
+    np.copyto(transformed, x, where=lambdas == 0)
+    return transformed
 
 
 def _log_variances(x: Floats) -> Floats:
@@ -208,10 +200,10 @@ def _log_variances(x: Floats) -> Floats:
     return np.log(means(x))
 
 
-def _spread_of_bent(x: Floats) -> Callable[[Floats], Floats]:
-    """What falls as the likelihood of `_bend` rises. Centring takes out the Jacobian."""
+def _log_variance_after(x: Floats) -> Callable[[Floats], Floats]:
+    """What falls as the likelihood of `_exponential` rises. Centring takes out the Jacobian."""
     centred = x - means(x)
-    return lambda lambdas: _log_variances(_bend(centred, lambdas))
+    return lambda lambdas: _log_variances(_exponential(centred, lambdas))
 
 
 def _minimise(cost: Callable[[Floats], Floats], low: Floats, high: Floats, steps: int) -> Floats:

@@ -18,22 +18,21 @@ from circumflex.core.step import Step, StepChain
 from circumflex.formula.design import Design
 from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
-from circumflex.preprocess.bagged import BagImpute
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.categories import OtherLevel, TargetEncoding, UnknownLevel
 from circumflex.preprocess.features import DateParts, Tfidf
 from circumflex.preprocess.filters import CorrelationFilter, NearZeroVariance, ZeroVariance
-from circumflex.preprocess.foreign import ForeignStep
-from circumflex.preprocess.guards import ColumnCheck, Densify, Familiarity, GapGuard, Guard
-from circumflex.preprocess.imputers import Imputer, KnnImpute, MedianImpute
+from circumflex.preprocess.foreign import ForeignStep, OwnStep
+from circumflex.preprocess.guards import ColumnCheck, Densify, Familiarity, Guard, MissingGuard
+from circumflex.preprocess.imputers import BagImpute, Imputer, KnnImpute, MedianImpute
 from circumflex.preprocess.power import BoxCox, ExpoTrans, YeoJohnson
 from circumflex.preprocess.sampling import SAMPLINGS
 from circumflex.preprocess.scaling import (
-    Center,
+    Centering,
     IndependentComponents,
     PrincipalComponents,
-    Range,
-    Scale,
+    RangeScaling,
+    Scaling,
     SpatialSign,
 )
 
@@ -46,7 +45,7 @@ STEPS: dict[str, type[ColumnStep]] = {
         (Tfidf,),
         (ZeroVariance, NearZeroVariance, CorrelationFilter),
         (BoxCox, YeoJohnson, ExpoTrans),
-        (Center, Scale, Range),
+        (Centering, Scaling, RangeScaling),
         (PrincipalComponents, IndependentComponents, SpatialSign),
     )
     for step in stage
@@ -70,8 +69,8 @@ _FILLERS = (Imputer, UnknownLevel, TargetEncoding, Tfidf)
 class PreprocessChain(StepChain):
     """The user's `preprocess` around the formula's `terms`, for one method.
 
-    `takes_missing` says whether the method copes with gaps. The `last_steps` are ours, and follow
-    the sampling.
+    `takes_missing` says whether the method takes missing values. The `last_steps` are ours, and
+    follow the sampling.
     """
 
     requested: list[ColumnStep]
@@ -92,7 +91,7 @@ class PreprocessChain(StepChain):
 
     @property
     def reads_across_columns(self) -> bool:
-        return reads_across_columns(self.requested)
+        return any(step.reads_across_columns for step in self.requested)
 
     @property
     def asked_for(self) -> Sequence[Step]:
@@ -104,7 +103,7 @@ class PreprocessChain(StepChain):
         renamed = [
             replace(parameter, name=_prefix(step) + parameter.name)
             for step in self.requested
-            for parameter in step.parameters()
+            for parameter in step.options()
         ]
         return {parameter.name: parameter for parameter in renamed}
 
@@ -128,22 +127,26 @@ class PreprocessChain(StepChain):
             terms = replace(terms, sparse=True)
         elif dense_from == 0 and terms.sparse:
             terms = replace(terms, sparse=False)
-        # A transformer may turn out to fill the gaps, so then they are judged after it.
-        fills = any(isinstance(step, ForeignStep) for step in design)
-        gaps_go_on = self.takes_missing or own_columns or fills
+        # A user's step may turn out to fill the missing values, so they are judged after it.
+        fills = any(step.is_foreign for step in design)
+        missing_go_on = self.takes_missing or own_columns or fills
         chain: list[Step] = [Familiarity(), *column_check(source)]
         if source:
-            chain += [Guard(allow_gaps=True), *source]
-        chain += [Guard(gaps_go_on), terms, Guard(gaps_go_on), *column_check(design)]
+            chain += [Guard(allow_missing=True), *source]
+        chain += [Guard(missing_go_on), terms, Guard(missing_go_on), *column_check(design)]
         for position, step in enumerate(design):
-            chain += [Densify()] if position and position == dense_from else []
-            chain += [GapGuard(step.only), step] if gaps_go_on and step.spreads_gaps else [step]
+            if position and position == dense_from:
+                chain.append(Densify())
+            if missing_go_on and step.mixes_columns:
+                chain.append(MissingGuard(step.only))
+            chain.append(step)
         if design:
-            chain += [Densify()] if terms.sparse and dense_from == len(design) else []
+            if terms.sparse and dense_from == len(design):
+                chain.append(Densify())
             chain.append(Guard(self.takes_missing or own_columns))
         if own_columns and not self.takes_missing:
             # To an encoder, a missing category is one more level.
-            chain.append(GapGuard())
+            chain.append(MissingGuard())
         return [*chain, *sampling, *self.last_steps]
 
     def _first_to_need_dense(self, steps: list[Step]) -> int | None:
@@ -152,8 +155,61 @@ class PreprocessChain(StepChain):
         to_the_end = self.terms.sparse and all(step.keeps_sparse for step in steps)
         return None if to_the_end else [*design, False].index(False)
 
-    def __repr__(self) -> str:
-        return f"PreprocessChain({self.requested}, sampling={self.sampling!r})"
+
+class StepList:
+    """Stands for several steps with their options, as a `Preprocess` does."""
+
+    def unfitted_steps(self) -> list[ColumnStep]:
+        raise NotImplementedError
+
+
+def read_steps(request: Any) -> list[ColumnStep]:
+    """The unfitted steps that `request` stands for, in running order, with those they need."""
+    return _arranged([_build(step, columns) for step, columns in _entries(request)])
+
+
+def choose_steps(
+    request: Any, method: Method, data: Dataset, formula: Formula | None = None
+) -> list[ColumnStep]:
+    """The steps of `request`, with those that `method` needs to make the most of `data`.
+
+    A column that a requested step deals with is left to it, and one that the `formula` computes
+    with keeps its form. The outcome's values play no part, so the choice leaks nothing.
+    """
+    given = read_steps(request)
+    fixed = computed_with(formula.terms, formula.offsets) if formula else set()
+    incomplete = {data.columns[at].name for at in _incomplete_positions(data)}
+    steps = list(given)
+
+    def lacking(wanted: Callable[[Column], bool], *kinds: type[ColumnStep]) -> tuple[str, ...]:
+        """The `wanted` columns that no step of these `kinds` deals with yet."""
+        rivals = [step for step in steps if isinstance(step, kinds) or _takes_sources(step)]
+        free = (c for c in data.columns if wanted(c) and not any(s.covers(c) for s in rivals))
+        return tuple(column.name for column in free)
+
+    def add(step: ColumnStep) -> None:
+        if step.only:
+            steps.append(step)
+
+    def has_many_levels(column: Column) -> bool:
+        return column.name not in fixed and len(column.levels) > _most_levels(method, data)
+
+    if not method.own_columns:
+        add(Tfidf(lacking(lambda c: c.kind == "text", Tfidf), max_terms=_most_words(method)))
+        add(DateParts(lacking(lambda c: c.kind == "date" and c.name not in fixed, DateParts)))
+        many = lacking(has_many_levels, OtherLevel, TargetEncoding, Tfidf)
+        pools = method.additive or _has_many_targets(data)
+        add(OtherLevel(many, threshold=_RARE) if pools else TargetEncoding(many))
+        add(UnknownLevel(lacking(lambda c: c.is_category and c.name in incomplete, *_FILLERS)))
+    takes_missing = method.missing_values and not any(step.mixes_columns for step in given)
+    if not takes_missing and lacking(
+        lambda c: c.name in incomplete and c.kind != "text", *_FILLERS
+    ):
+        steps.append(MedianImpute())
+    scaled = any(isinstance(step, Scaling | RangeScaling) and step.only is None for step in given)
+    if method.needs_scaling and not scaled:
+        steps += [Centering(), Scaling()]
+    return read_steps(steps)
 
 
 def column_check(steps: Sequence[ColumnStep]) -> list[Step]:
@@ -170,7 +226,7 @@ def _staged(steps: list[ColumnStep], terms: Design) -> list[ColumnStep]:
             plain = {term[0].column_name for term in terms.terms}
             plain -= computed_with(terms.terms, terms.offsets)
             leads = all(earlier.stage == "source" for earlier in staged)
-            step = replace(step, own_columns=leads and plain.issuperset(step.only or ()))
+            step = step.with_values(own_columns=leads and plain.issuperset(step.only or ()))
         staged.append(step)
     return sorted(staged, key=lambda step: step.stage != "source")
 
@@ -188,20 +244,11 @@ def _own(step: ColumnStep, settings: Params) -> Params:
     }
 
 
-def read_steps(request: Any) -> list[ColumnStep]:
-    """The unfitted steps that `request` stands for, in running order, with those they need."""
-    return _arranged([_build(step, columns) for step, columns in _entries(request)])
-
-
-def reads_across_columns(request: Any) -> bool:
-    """Whether some step works out one column's values from another's."""
-    kinds = KnnImpute | BagImpute | ForeignStep
-    return any(step.spreads_gaps or isinstance(step, kinds) for step in read_steps(request))
-
-
 def _arranged(steps: list[ColumnStep]) -> list[ColumnStep]:
     ordered: list[ColumnStep] = []
-    for foreign, group in itertools.groupby(_in_order(_merged(steps)), _is_foreign):
+    for foreign, group in itertools.groupby(
+        _in_order(_merged(steps)), lambda step: step.is_foreign
+    ):
         run = list(group)
         ordered += run if foreign else _in_order(_with_needs(run))
     return ordered
@@ -213,9 +260,9 @@ def _entries(request: Any) -> list[tuple[Any, Any]]:
         return []
     if isinstance(request, str):
         return [(name.strip(), None) for name in request.split(",") if name.strip()]
-    if hasattr(request, "unfitted_steps"):
+    if isinstance(request, StepList):
         return [(step, None) for step in request.unfitted_steps()]
-    if hasattr(request, "fit") or hasattr(request, "transform"):
+    if isinstance(request, Step) or hasattr(request, "fit") or hasattr(request, "transform"):
         return [(request, None)]
     if isinstance(request, Mapping):
         return [(step, columns) for key, columns in request.items() for step, _ in _entries(key)]
@@ -224,8 +271,8 @@ def _entries(request: Any) -> list[tuple[Any, Any]]:
     if isinstance(request, Iterable):
         return [entry for item in request for entry in _entries(item)]
     raise CircumflexError(
-        f"A preprocessing step is a name, such as 'center', or a scikit-learn transformer, not "
-        f"{request!r}. To use a function, wrap it in sklearn.preprocessing.FunctionTransformer."
+        f"A preprocessing step is a name, such as 'center', a Step or a scikit-learn transformer, "
+        f"not {request!r}. To use a function, wrap it in sklearn.preprocessing.FunctionTransformer."
     )
 
 
@@ -240,7 +287,9 @@ def _is_pair(request: Any) -> bool:
 def _build(step: Any, columns: Any) -> ColumnStep:
     only = _column_names(columns)
     if isinstance(step, ColumnStep):
-        return replace(step, only=step.only if only is None else only)
+        return step.with_values(only=step.only if only is None else only)
+    if isinstance(step, Step):
+        return OwnStep(only, step)
     if isinstance(step, str):
         return STEPS[match_name("preprocessing step", step, STEPS)](only)
     if isinstance(step, type):
@@ -267,24 +316,19 @@ def _column_names(columns: Any) -> tuple[str, ...] | None:
     return tuple(map(str, columns))
 
 
-def _is_foreign(step: ColumnStep) -> bool:
-    return isinstance(step, ForeignStep)
-
-
 def _merged(steps: list[ColumnStep]) -> list[ColumnStep]:
     """One step for each name, on all of the columns that were asked for."""
     first: dict[str, ColumnStep] = {}
     merged = []
     for step in steps:
         # Each mention of a step that mixes columns mixes its own.
-        separate = _is_foreign(step) or (step.spreads_gaps and step.only is not None)
+        separate = step.is_foreign or (step.mixes_columns and step.only is not None)
         earlier = step if separate else first.setdefault(step.name, step)
         if earlier is step:
             merged.append(step)
         elif earlier.only is not None:
-            joined = replace(
-                earlier, only=None if step.only is None else (*earlier.only, *step.only)
-            )
+            both = None if step.only is None else (*earlier.only, *step.only)
+            joined = earlier.with_values(only=both)
             merged[merged.index(earlier)] = first[step.name] = joined
     return merged
 
@@ -294,55 +338,14 @@ def _with_needs(steps: list[ColumnStep]) -> list[ColumnStep]:
 
 
 def _in_order(steps: list[ColumnStep]) -> list[ColumnStep]:
-    """Named steps by rank. A transformer follows the imputers and all steps listed before it."""
+    """Named steps by rank. A user's step follows the imputers and all steps listed before it."""
     latest = max(rank for name, rank in _RANKS.items() if issubclass(STEPS[name], Imputer))
     keys = []
     for step in steps:
-        rank = latest if _is_foreign(step) else _RANKS[step.name]
+        rank = latest if step.is_foreign else _RANKS[step.name]
         latest = max(latest, rank)
-        keys.append((rank, _is_foreign(step)))
+        keys.append((rank, step.is_foreign))
     return [steps[position] for position in sorted(range(len(steps)), key=keys.__getitem__)]
-
-
-def choose_steps(
-    request: Any, method: Method, data: Dataset, formula: Formula | None = None
-) -> list[ColumnStep]:
-    """The steps of `request`, with those that `method` needs to make the most of `data`.
-
-    A column that a requested step deals with is left to it, and one that the `formula` computes
-    with keeps its form. The outcome's values play no part, so the choice leaks nothing.
-    """
-    given = read_steps(request)
-    fixed = computed_with(formula.terms, formula.offsets) if formula else set()
-    gapped = {data.columns[at].name for at in _gapped_positions(data)}
-    steps = list(given)
-
-    def lacking(wanted: Callable[[Column], bool], *kinds: type[ColumnStep]) -> tuple[str, ...]:
-        """The `wanted` columns that no step of these `kinds` deals with yet."""
-        rivals = [step for step in steps if isinstance(step, kinds) or _takes_sources(step)]
-        free = (c for c in data.columns if wanted(c) and not any(s.covers(c) for s in rivals))
-        return tuple(column.name for column in free)
-
-    def add(step: ColumnStep) -> None:
-        steps.extend([step] if step.only else [])
-
-    def crowded(column: Column) -> bool:
-        return column.name not in fixed and len(column.levels) > _most_levels(method, data)
-
-    if not method.own_columns:
-        add(Tfidf(lacking(lambda c: c.kind == "text", Tfidf), max_terms=_most_words(method)))
-        add(DateParts(lacking(lambda c: c.kind == "date" and c.name not in fixed, DateParts)))
-        many = lacking(crowded, OtherLevel, TargetEncoding, Tfidf)
-        pools = method.additive or _has_many_targets(data)
-        add(OtherLevel(many, threshold=_RARE) if pools else TargetEncoding(many))
-        add(UnknownLevel(lacking(lambda c: c.is_category and c.name in gapped, *_FILLERS)))
-    takes_gaps = method.missing_values and not any(step.spreads_gaps for step in given)
-    if not takes_gaps and lacking(lambda c: c.name in gapped and c.kind != "text", *_FILLERS):
-        steps.append(MedianImpute())
-    scaled = any(isinstance(step, Scale | Range) and step.only is None for step in given)
-    if method.needs_scaling and not scaled:
-        steps += [Center(), Scale()]
-    return read_steps(steps)
 
 
 def _most_levels(method: Method, data: Dataset) -> int:
@@ -365,7 +368,7 @@ def _most_words(method: Method) -> int:
     return Tfidf.max_terms if method.additive else _MOST_WORDS_IN_TREES
 
 
-def _gapped_positions(data: Dataset) -> list[int]:
+def _incomplete_positions(data: Dataset) -> list[int]:
     return [position for position, _ in data.rows_by_column(np.isnan(data.stored))]
 
 

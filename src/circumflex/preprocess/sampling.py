@@ -11,25 +11,21 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, keyword
 from circumflex.core.state import storable
-from circumflex.core.step import Stage, Step
+from circumflex.core.step import Step
 from circumflex.preprocess.base import divisors, means
 
 _SMOTE_NEIGHBOURS = 5
 
 
 class Sampling(Step):
-    """A subclass writes `balance`."""
+    """Evens out the classes of the training rows. A subclass writes `balance`."""
 
+    stage = "sampling"
+    keeps_sparse = True
+    #: For the printout.
     how = ""
+
     class_size_: int
-
-    @property
-    def stage(self) -> Stage:
-        return "sampling"
-
-    @property
-    def keeps_sparse(self) -> bool:
-        return not isinstance(self, Smote)
 
     def balance(self, data: Dataset, members: list[Ints], rng: np.random.Generator) -> Dataset:
         """Rows with equal classes. `members` has the positions of each class that is present."""
@@ -52,9 +48,6 @@ class Sampling(Step):
 
     def describe(self) -> str:
         return f"brought each class to {count(self.class_size_, 'row')} by {self.how}"
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
 
 
 @storable("down_sampling")
@@ -83,11 +76,12 @@ class UpSampling(Sampling):
 class Smote(Sampling):
     """Adds rows between neighbours of a class (Chawla, Bowyer, Hall and Kegelmeyer, 2002).
 
-    A new row has the categories, gaps, weight and offset of the real row nearest to it.
+    A new row has the categories, missing values, weight and offset of the nearest real row.
     """
 
     name = "smote"
     how = "adding rows between neighbours"
+    keeps_sparse = False
 
     def balance(self, data: Dataset, members: list[Ints], rng: np.random.Generator) -> Dataset:
         size = max(map(len, members))
@@ -150,14 +144,8 @@ class OutcomePooling(Step):
     """Pools the training rows' outcomes with their neighbours, for a model that would keep them."""
 
     name = "poolOutcome"
-
-    @property
-    def stage(self) -> Stage:
-        return "sampling"
-
-    @property
-    def keeps_sparse(self) -> bool:
-        return True
+    stage = "sampling"
+    keeps_sparse = True
 
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         return self, replace(data, y=data.outcome.pooled(data.y))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.method import Parameter, Params
+from circumflex.core.method import Params, parameter
 from circumflex.core.running import note
 from circumflex.core.state import storable
 from circumflex.core.step import all_sources
@@ -19,9 +18,9 @@ from circumflex.preprocess.base import (
     ColumnStep,
     account,
     deviations,
+    exactly_constant,
     means,
-    some,
-    steadied,
+    some_columns,
     substitute,
     unused_names,
 )
@@ -30,23 +29,21 @@ from circumflex.preprocess.base import (
 _ROUNDING = 1e-13
 
 
-@dataclass(eq=False)
-class Shifting(ColumnStep):
+class _Shifting(ColumnStep):
     """A step after which rounding could no longer be told from a small spread."""
 
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
-        x = steadied(data.x)
+        x = exactly_constant(data.x)
         return super().fit_transform(data if x is data.x else data.with_x(x), seed)
 
 
 @storable("center")
-@dataclass(eq=False)
-class Center(Shifting):
+class Centering(_Shifting):
     """Subtracts each column's mean."""
 
     name = "center"
 
-    means_: Floats = field(init=False, repr=False)
+    means_: Floats
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.means_ = means(self.choose(data))
@@ -58,17 +55,16 @@ class Center(Shifting):
         return {name: (1.0, -mean) for name, mean in zip(self.names_, self.means_, strict=True)}
 
     def describe(self) -> str:
-        return f"centered {some(self.names_)}"
+        return f"centered {some_columns(self.names_)}"
 
 
 @storable("scale")
-@dataclass(eq=False)
-class Scale(ColumnStep):
+class Scaling(ColumnStep):
     """Divides each column by its standard deviation."""
 
     name = "scale"
 
-    deviations_: Floats = field(init=False, repr=False)
+    deviations_: Floats
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.deviations_ = deviations(self.choose(data))
@@ -83,32 +79,29 @@ class Scale(ColumnStep):
 
     def describe(self) -> str:
         varies = self.deviations_ > 0
-        done = f"scaled {some(self.names_where(varies))}"
+        done = f"scaled {some_columns(self.names_where(varies))}"
         return account(done, {"constant": self.names_where(~varies)})
 
 
 @storable("range")
-@dataclass(eq=False)
-class Range(Shifting):
+class RangeScaling(_Shifting):
     """Maps each column's least and greatest training values to `lower` and `upper`."""
 
     name = "range"
-    options = (
-        Parameter("lower", 0.0, "Where the least value goes", float),
-        Parameter("upper", 1.0, "Where the greatest value goes", float),
-    )
 
-    lower: float = 0.0
-    upper: float = 1.0
+    lower: float = parameter(0.0, "Where the least value goes")
+    upper: float = parameter(1.0, "Where the greatest value goes")
 
-    least_: Floats = field(init=False, repr=False)
-    widths_: Floats = field(init=False, repr=False)
+    least_: Floats
+    widths_: Floats
 
-    def __post_init__(self) -> None:
-        if self.lower >= self.upper:
+    def with_options(self, values: Params) -> Self:
+        step = super().with_options(values)
+        if step.lower >= step.upper:
             raise CircumflexError(
-                f"The bounds of 'range' must ascend, but are {self.lower:g} and {self.upper:g}."
+                f"The bounds of 'range' must ascend, but are {step.lower:g} and {step.upper:g}."
             )
+        return step
 
     def learn(self, data: Dataset, seed: int) -> None:
         x = self.choose(data)
@@ -126,19 +119,22 @@ class Range(Shifting):
 
     def describe(self) -> str:
         varies = self.widths_ > 0
-        done = f"rescaled {some(self.names_where(varies))} to [{self.lower:g}, {self.upper:g}]"
+        done = (
+            f"rescaled {some_columns(self.names_where(varies))} to [{self.lower:g}, {self.upper:g}]"
+        )
         constant = self.names_where(~varies)
-        return done + (f"; moved {some(constant)} to {self.lower:g} (constant)" if constant else "")
+        return done + (
+            f"; moved {some_columns(constant)} to {self.lower:g} (constant)" if constant else ""
+        )
 
 
 @storable("spatial_sign")
-@dataclass(eq=False)
 class SpatialSign(ColumnStep):
     """Divides each row by its length, which tames outliers. A row of zeros stays."""
 
     name = "spatialSign"
     needs = ("center", "scale")
-    spreads_gaps = True
+    mixes_columns = reads_across_columns = True
 
     def learn(self, data: Dataset, seed: int) -> None:
         self.choose(data)
@@ -150,31 +146,26 @@ class SpatialSign(ColumnStep):
             return self.rewrite(data, x / np.where(lengths == 0, 1.0, lengths))
 
     def describe(self) -> str:
-        return f"put the rows of {some(self.names_)} on the unit sphere"
+        return f"put the rows of {some_columns(self.names_)} on the unit sphere"
 
 
 @storable("pca")
-@dataclass(eq=False)
 class PrincipalComponents(ColumnStep):
     """Keeps `n_comp` components or, without it, enough for the share `thresh` of the variance."""
 
     name = "pca"
     prefix: ClassVar[str] = "PC"
     needs = ("center", "scale")
-    spreads_gaps = True
-    options = (
-        Parameter("n_comp", None, "Number of components", int, low=1),
-        Parameter("thresh", 0.95, "Share of the variance to keep", float, high=1, above=0),
-    )
+    mixes_columns = reads_across_columns = True
 
-    n_comp: int | None = None
-    thresh: float = 0.95
+    n_comp: int | None = parameter(None, "Number of components", int, low=1)
+    thresh: float = parameter(0.95, "Share of the variance to keep", above=0, high=1)
 
-    means_: Floats = field(init=False, repr=False)
-    loadings_: Floats = field(init=False, repr=False)
-    share_: float = field(init=False, repr=False)
-    sources_: tuple[str, ...] = field(init=False, repr=False)
-    made_: list[str] = field(init=False, repr=False)
+    means_: Floats
+    loadings_: Floats
+    share_: float
+    sources_: tuple[str, ...]
+    made_: list[str]
 
     def with_options(self, values: Params) -> Self:
         # A count from before would overrule the share that is asked for now.
@@ -224,7 +215,7 @@ class PrincipalComponents(ColumnStep):
         if not self.names_:
             return "found no numeric columns"
         return (
-            f"replaced {some(self.names_)} by {count(len(self.made_), 'component')}, "
+            f"replaced {some_columns(self.names_)} by {count(len(self.made_), 'component')}, "
             f"with {self.share_:.1%} of their variance"
         )
 
@@ -238,7 +229,6 @@ class PrincipalComponents(ColumnStep):
 
 
 @storable("ica")
-@dataclass(eq=False)
 class IndependentComponents(PrincipalComponents):
     """Turns the principal components until they are least alike (Hyvärinen and Oja, 2000)."""
 

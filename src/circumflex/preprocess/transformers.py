@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset, counted
 from circumflex.core.errors import CircumflexError, CircumflexWarning, match_name
+from circumflex.core.method import Params
 from circumflex.core.notes import spell_causes
 from circumflex.core.seeds import derive_seed
 from circumflex.core.step import Step
@@ -24,24 +25,24 @@ from circumflex.outcomes.classes import Classes
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.categories import CategoryStep
 from circumflex.preprocess.foreign import ForeignStep
-from circumflex.preprocess.guards import Densify, GapGuard, Guard
+from circumflex.preprocess.guards import Densify, Guard, MissingGuard
 from circumflex.preprocess.imputers import Imputer
-from circumflex.preprocess.recipe import column_check, read_steps
+from circumflex.preprocess.recipe import StepList, column_check, read_steps
 from circumflex.tables.column_types import describe_column, describe_columns
 from circumflex.tables.encoding import decode_column, encode, encode_column
 from circumflex.tables.frames import as_frame, as_series, by_position, require_columns
 from circumflex.tables.text import is_identifier
 
 
-class Preprocess(TransformerMixin, BaseEstimator):
+class Preprocess(StepList, TransformerMixin, BaseEstimator):
     """Steps that are learned from one table and applied to others.
 
     Names and the index are kept. Text, booleans and dates pass through, unless a step is for them.
     Give it to `train(preprocess=...)`, or use it in a scikit-learn pipeline.
 
     Args:
-        steps: Names and scikit-learn transformers. A dict, or a `(step, columns)` pair, limits
-            a step to some columns.
+        steps: Names, scikit-learn transformers and `Step`s. A dict, or a `(step, columns)` pair,
+            limits a step to some columns.
         seed: Fixes the steps that draw at random.
         **options: The steps' options, such as `n_comp=2`, `thresh=0.9` or `k=3`. Write
             `pca__n_comp` for one step's alone.
@@ -67,13 +68,14 @@ class Preprocess(TransformerMixin, BaseEstimator):
     def unfitted_steps(self) -> list[ColumnStep]:
         """The steps in running order, with their options."""
         steps = read_steps(self.steps)
+        options: list[Params] = [{} for _ in steps]
         for name, value in _our_spelling(self._options).items():
-            takers = _takers(steps, name)
-            steps = [
-                step.with_options({takers[at]: value}) if at in takers else step
-                for at, step in enumerate(steps)
-            ]
-        return steps
+            for at, option in _takers(steps, name).items():
+                options[at][option] = value
+        return [
+            step.with_options(own) if own else step
+            for step, own in zip(steps, options, strict=True)
+        ]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn every step from the rows of `X`. Only supervised steps read `y`."""
@@ -136,11 +138,14 @@ class Preprocess(TransformerMixin, BaseEstimator):
 
     def _chain(self) -> list[Step]:
         steps = self.unfitted_steps()
-        chain = [*column_check(steps), Guard(allow_gaps=True)]
+        chain = [*column_check(steps), Guard(allow_missing=True)]
         chain += [*(step for step in steps if step.stage == "source"), _DatesAside()]
         for step in (step for step in steps if step.stage == "design"):
-            chain += [] if step.keeps_sparse else [Densify()]
-            chain += [GapGuard(step.only), step] if step.spreads_gaps else [step]
+            if not step.keeps_sparse:
+                chain.append(Densify())
+            if step.mixes_columns:
+                chain.append(MissingGuard(step.only))
+            chain.append(step)
         return chain
 
     def _encode(self, frame: pd.DataFrame) -> Dataset:
@@ -238,7 +243,7 @@ def _takers(steps: list[ColumnStep], name: str) -> dict[int, str]:
     """The steps that have the option `name`, by position, with their own spelling of it."""
     spellings: dict[str, dict[int, str]] = {}
     for at, step in enumerate(steps):
-        for option in (parameter.name for parameter in step.parameters()):
+        for option in (parameter.name for parameter in step.options()):
             bare = [] if isinstance(step, ForeignStep) else [option]
             for spelling in (*bare, f"{step.name}__{option}"):
                 spellings.setdefault(spelling, {})[at] = option

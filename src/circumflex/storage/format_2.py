@@ -10,6 +10,12 @@ from circumflex.storage import format_2_recipes, format_2_trees
 from circumflex.storage.format_1 import Fields, Json, mapping, stored
 
 RENAMED = {
+    **{
+        tag: {"had_gaps_": "had_missing_"}
+        for tag in ("familiarity", "median_impute", "knn_impute", "bag_impute")
+    },
+    "guard": {"allow_gaps": "allow_missing"},
+    "unknown_level": {"gapped_": "incomplete_"},
     "column": {"blended": "mixed"},
     "column_summary": {"n_missing": "n_missing"},
     "estimates": {"members": "leaderboard", "kept": "selection_frequency"},

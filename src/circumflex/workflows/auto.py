@@ -155,7 +155,7 @@ def _offer(growing: GrowingStack, training: TrainingData, entry: Entry, metric: 
         return
     steps = choose_steps(entry.steps, method, training.data, training.formula)
     steps = [
-        replace(each, min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each for each in steps
+        each.with_values(min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each for each in steps
     ]
     # Every survival curve falls at the times of the events.
     pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)

@@ -14,10 +14,9 @@ from circumflex.core.limits import MAX_LEVELS
 from circumflex.intake.cautions import row_counters
 from circumflex.preprocess.base import means, numeric_positions
 from circumflex.preprocess.filters import (
-    CUTOFF,
-    FREQ_CUT,
-    UNIQUE_CUT,
+    CorrelationFilter,
     Correlations,
+    NearZeroVariance,
     correlated,
     dependencies,
     frequencies,
@@ -40,7 +39,7 @@ def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFram
             troubles[name].append(str(error))
     data = encode_for_training(frame, columns)
     found = frequencies(data.x)
-    nearly = found.nearly_constant(FREQ_CUT.default, UNIQUE_CUT.default)
+    nearly = found.nearly_constant(NearZeroVariance.freq_cut, NearZeroVariance.unique_cut)
     facts = zip(columns, found.n_distinct, nearly, row_counters(data), data.x.T, strict=True)
     for column, n_distinct, is_nearly_constant, counts_rows, values in facts:
         identifies = column.is_category and is_identifier(frame[column.name])
@@ -88,7 +87,7 @@ def _collinear(data: Dataset) -> list[tuple[str, str]]:
         if len(parts)
     ]
     correlations, positions = Correlations(data.x), np.arange(data.n_columns)
-    close = correlated(correlations, CUTOFF.default, exact=False)
+    close = correlated(correlations, CorrelationFilter.cutoff, exact=False)
     for at, other in close.items():
         if at not in exact and other not in exact:
             size = correlations.between(positions[[at]], positions[[other]])[0, 0]

@@ -13,12 +13,12 @@ from scipy.special import expit, logsumexp
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.method import Parameter
+from circumflex.core.method import Parameter, parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.running import clock, note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Learner, parameter
+from circumflex.learners.base import Learner
 from circumflex.learners.boosting.libraries import knowing_only, no_trees
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.stored import COLUMN, Trees, tree_contributions

@@ -13,9 +13,10 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier, parameter
+from circumflex.learners.base import Classifier
 from circumflex.learners.boosting.base import (
     EarlyStopping,
     Rounds,

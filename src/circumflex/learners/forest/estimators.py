@@ -12,10 +12,11 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, Learner, parameter
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.forest.grower import TreeSettings
 from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, Votes
 from circumflex.learners.trees.stored import Trees, tree_contributions

@@ -11,10 +11,10 @@ from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import number
+from circumflex.core.method import parameter
 from circumflex.core.model import Prediction
 from circumflex.core.newton import IMPOSSIBLE, Derivatives, Optimum, newton
 from circumflex.core.state import require, storable
-from circumflex.learners.base import parameter
 from circumflex.learners.linear.cox import SurvivalRegression, require_events
 from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros
 from circumflex.learners.linear.likelihood import Surface

@@ -9,10 +9,11 @@ import numpy as np
 from circumflex.core.arrays import Floats, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier, parameter
+from circumflex.learners.base import Classifier
 from circumflex.learners.linear.model import ScoresModel
 
 # Shares of the data's size below which what is left of it is rounding.

@@ -13,10 +13,10 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
 from circumflex.core.layout import paragraphs
-from circumflex.core.method import Parameter
+from circumflex.core.method import Parameter, parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier, SurvivalLearner, WeightedLearner, parameter
+from circumflex.learners.base import Classifier, SurvivalLearner, WeightedLearner
 from circumflex.learners.linear.cox import BaselineHazard
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.least_squares import offset_or_zeros

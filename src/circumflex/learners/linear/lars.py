@@ -10,11 +10,11 @@ import scipy
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.newton import solve_positive
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import parameter
 from circumflex.learners.linear.least_squares import distinct_rows
 from circumflex.learners.linear.model import ScoresModel
 from circumflex.learners.matrices import Standardiser

@@ -12,11 +12,12 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import paragraphs
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.running import note
 from circumflex.core.state import require
-from circumflex.learners.base import Classifier, Learner, parameter
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters, Equation
 from circumflex.learners.linear.families import expected_counts, softmax, two_class_probabilities

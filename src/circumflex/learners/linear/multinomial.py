@@ -10,11 +10,12 @@ import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.newton import Derivatives, newton
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier, WeightedLearner, parameter
+from circumflex.learners.base import Classifier, WeightedLearner
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.families import Multinomial, joint_curvature
 from circumflex.learners.linear.least_squares import distinct_rows

@@ -14,10 +14,11 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import number, paragraphs
+from circumflex.core.method import parameter
 from circumflex.core.model import Prediction
 from circumflex.core.newton import IMPOSSIBLE, Derivatives, Optimum, newton
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, WeightedLearner, parameter
+from circumflex.learners.base import Classifier, WeightedLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Equation
 from circumflex.learners.linear.irls import SEPARATED

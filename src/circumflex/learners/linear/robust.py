@@ -11,10 +11,10 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.layout import number
+from circumflex.core.method import parameter
 from circumflex.core.newton import solve_positive
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import parameter
 from circumflex.learners.linear.equation import Clusters
 from circumflex.learners.linear.least_squares import Whitened, less_offset, with_weight
 from circumflex.learners.linear.model import ModelWithErrors

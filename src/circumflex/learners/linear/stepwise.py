@@ -11,10 +11,11 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.layout import paragraphs
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import storable
-from circumflex.learners.base import Classifier, parameter
+from circumflex.learners.base import Classifier
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import Family, family_of
 from circumflex.learners.linear.irls import GlmFit, fit_glm

@@ -15,9 +15,10 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.base import Classifier, parameter
+from circumflex.learners.base import Classifier
 from circumflex.learners.compiled import kernel
 from circumflex.learners.rules.conditions import (
     ONE_FAILURE,

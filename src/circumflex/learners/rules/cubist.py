@@ -15,10 +15,11 @@ from scipy.spatial.distance import cdist, pdist
 from circumflex.core.arrays import Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.base import Learner, parameter
+from circumflex.learners.base import Learner
 from circumflex.learners.compiled import kernel
 from circumflex.learners.rules.conditions import (
     ONE_FAILURE,

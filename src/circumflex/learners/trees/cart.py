@@ -15,9 +15,10 @@ import pandas as pd
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, parameter
+from circumflex.learners.base import Classifier
 from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.cuts import blank_tally, cut_by_gini, part_by_gini
 from circumflex.learners.trees.frontier import (

@@ -16,9 +16,10 @@ from scipy import special
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
-from circumflex.learners.base import Classifier, Learner, parameter
+from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.compiled import kernel
 from circumflex.learners.trees.frontier import (
     COUNT,
