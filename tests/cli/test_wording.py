@@ -11,7 +11,7 @@ import pytest
 import circumflex as cx
 from circumflex.core.errors import control_of, keyword, naming_options, worded
 from circumflex.core.notes import Cause, RowTroubles
-from tests.support import ROOT
+from tests.support import ROOT, cv
 
 QUICK = "--method", "lm", "--resampling", "cv", "--number", "3"
 
@@ -67,7 +67,7 @@ def test_no_message_names_an_option_of_reading_or_training_without_marking_it():
         nodes = list(ast.walk(ast.parse(path.read_text())))
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = (n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings)
-        found += [text for text in texts if isinstance(text, str) and bare.search(f"{text}")]
+        found += [text for text in texts if isinstance(text, str) and bare.search(text)]
     assert [text for text in found if " " in text] == []
 
 
@@ -80,3 +80,29 @@ def test_the_troubles_of_parts_add_up():
         "2 of 25 rows got no prediction: 'age' is missing. 'town' is new ('a', 'b', 'c') in 4 rows."
     )
     assert "('a', 'b', 'c' and more) in 4 rows" in str(part("a", "b") + part("c", "d"))
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--resampling", "cv", "--horizon", "2"], "no use for --horizon"),
+        (["--resampling", "none", "--selection", "oneSE"], "--selection oneSE needs"),
+        (["--eval-times", "3"], "--eval-times is for"),
+    ],
+)
+def test_a_refusal_of_an_option_names_it(shell, dated, options, named):
+    status, _, errors = shell(
+        "train", "table.csv", "--formula", "y ~ x", "--method", "lm", *options
+    )
+    assert status == 2 and named in errors
+
+
+def test_no_mark_reaches_a_reader(dated):
+    table = dated.assign(y=np.exp(dated["y"]), w=np.arange(60) + 1, side=["left", "right"] * 30)
+    for formula, method in (("log(y) ~ x", "lm"), ("side ~ x", "glm")):
+        fit = cx.train(formula, table, method, weights="w", control=cv(3))
+        scores = fit.evaluate(table, by="side", original_scale=method == "lm")
+        shown = [fit, fit._repr_html_(), fit.final_model, scores, cx.effect(fit, "x")]
+        plain = [fit.notes, fit.to_dict(), scores.notes, scores.to_dict()]
+        assert "time='the day'" in " ".join(str(fit).split())
+        assert "ufdd" not in ascii([*map(str, shown), *plain])

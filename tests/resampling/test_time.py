@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold, LeaveOneGroupOut, TimeSeriesSplit
 
 import circumflex as cx
+from circumflex.core.errors import worded
 from circumflex.core.method import REGRESSION
 from circumflex.intake.training_data import DataKeywords, read_training_data
 from circumflex.resampling.schemes import time_values
@@ -79,7 +80,7 @@ def test_times_that_a_float_would_merge_stay_apart():
 def test_many_overlapping_slices_get_a_word():
     def notes(**more):
         control = cx.TrainControl(initial_window=100, horizon=10, **more)
-        return " ".join(read(series(600), control, time="t").notes)
+        return worded(" ".join(read(series(600), control, time="t").notes))
 
     assert "The 491 slices overlap" in notes()
     assert "skip=9 makes 50 slices" in notes()

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 import circumflex as cx
+from circumflex.core.errors import worded
 from circumflex.core.method import CLASSIFICATION, REGRESSION
 from circumflex.intake.training_data import DataKeywords, read_training_data
 from circumflex.results.trained import record_of
@@ -13,7 +14,9 @@ from tests.support import cv, made_up
 
 def notes(first, second, **roles):
     able = CLASSIFICATION + REGRESSION
-    return " ".join(read_training_data(first, second, DataKeywords(roles, cv()), able).notes)
+    return worded(
+        " ".join(read_training_data(first, second, DataKeywords(roles, cv()), able).notes)
+    )
 
 
 def numbers():

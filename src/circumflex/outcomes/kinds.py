@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from circumflex.core.arrays import Array
-from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.errors import CircumflexError, keyword, match_name
 from circumflex.core.outcome import Outcome, OutcomeRequest
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
@@ -29,7 +29,7 @@ def read_outcome(request: OutcomeRequest) -> tuple[Outcome, Array]:
     for name in (name for name in request.keywords if name not in outcome.keywords):
         tasks = dict.fromkeys(kind.task for kind in KINDS if name in kind.keywords)
         raise CircumflexError(
-            f"{name}= is for {' or '.join(tasks)}, and '{outcome.name}' is {outcome.noun}. "
+            f"{keyword(name)} is for {' or '.join(tasks)}, and '{outcome.name}' is {outcome.noun}. "
             "Leave it out."
         )
     return outcome, y

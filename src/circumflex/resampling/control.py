@@ -166,8 +166,8 @@ class TrainControl:
             if name not in arguments and (self.method, name) != ("cv", "gap"):
                 takers = [method for method, taken in METHODS.items() if name in taken]
                 raise CircumflexError(
-                    f"The resampling method '{self.method}' has no use for {name}=. Leave it out, "
-                    f"or choose a method that takes it: {listing(takers)}."
+                    f"The resampling method '{self.method}' has no use for {keyword(name)}. Leave "
+                    f"it out, or choose a method that takes it: {listing(takers)}."
                 )
             arguments[name] = read(getattr(self, name))
         if self.method in ("cv", "repeatedcv") and self.index is None:
@@ -196,8 +196,8 @@ class TrainControl:
         for setting, value in (("search", "race"), ("selection", "oneSE")):
             if getattr(self, setting) == value and self.method in ("LOOCV", "oob", "none"):
                 raise CircumflexError(
-                    f"{setting}='{value}' needs a score from each of several resamples, which "
-                    f"'{self.method}' does not give. Use {control_of('cv')}."
+                    f"{keyword(setting, value)} needs a score from each of several resamples, "
+                    f"which '{self.method}' does not give. Use {control_of('cv')}."
                 )
 
 

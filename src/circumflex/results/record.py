@@ -178,15 +178,15 @@ class Record:
             return None
         return replace(draw_rows(summaries, columns, n_rows, seed), outcome=self.schema.outcome)
 
-    def rows_or_training(self, new: Any, need: str, keyword: str) -> Dataset:
+    def rows_or_training(self, new: Any, need: str, argument: str) -> Dataset:
         if new is not None:
             if not len(frame := self.schema.frame(new)):
-                raise CircumflexError(f"{need} needs some rows, and {keyword}= has none.")
+                raise CircumflexError(f"{need} needs some rows, and {keyword(argument)} has none.")
             return self.schema.rows(frame)
         if self.history is None:
             raise CircumflexError(
                 f"{need} needs rows to average over, and this model was saved without its "
-                f"training rows. Give some in {keyword}=."
+                f"training rows. Give some in {keyword(argument)}."
             )
         return self.history.data
 
