@@ -94,3 +94,9 @@ def test_the_weights_of_independent_errors_go_by_their_precision():
     errors = np.array([[1, -1, 1, -1], [2, 2, -2, -2]], dtype=float)
     members = [PredictedRows(Outcome(), np.zeros(4), cx.Prediction(each)) for each in errors]
     assert_allclose(blend_weights(members), [0.8, 0.2], atol=1e-6)
+
+
+def test_a_stack_predicts_the_kinds_of_outcome_that_all_of_its_members_serve():
+    assert cx.stack(["polr", "lda"]).tasks == ("ordered classes",)
+    assert cx.stack(["glm", "knn"]).tasks == ("two classes", "regression")
+    assert cx.stack(["lm", "lda"]).tasks == ()

@@ -130,7 +130,7 @@ def test_tuned_again_on_its_own_rows_it_is_the_same_model(run):
         assert model.predictors == run.fit.predictors
     assert again.performance == pytest.approx(run.fit.performance, nan_ok=True)
     assert_allclose(again.baselines, run.fit.baselines)
-    metric, sign = run.fit.metric, run.fit.board.sign
+    metric, sign = run.fit.metric, record_of(run.fit).board.sign
     gain = kept.corrected_performance()[metric] - run.fit.corrected_performance()[metric]
     assert not sign * gain > 1e-9
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Parameter, Params, Ranges
-from circumflex.core.outcome import OutcomeKind
+from circumflex.core.outcome import OutcomeKind, serving
 
 
 def _if_all(ability: str) -> Any:
@@ -40,8 +40,9 @@ class Composite(Method):
 
     @property
     def tasks(self) -> tuple[OutcomeKind, ...]:  # type: ignore[override]
-        first, *others = self.parts
-        return tuple(kind for kind in first.tasks if all(kind in part.tasks for part in others))
+        by_part = [part.tasks for part in self.parts]
+        named = dict.fromkeys(kind for own in by_part for kind in own)
+        return tuple(k for k in named if all(set(serving(k)) & set(own) for own in by_part))
 
     @property
     def needs_scaling(self) -> bool:  # type: ignore[override]

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 Task = str
 #: What a method declares in `tasks`: "two classes", "many classes", "regression" and so on.
 OutcomeKind = str
+_WIDER_KINDS = {"ordered classes": ("many classes",)}
+
+
+def serving(kind: OutcomeKind) -> tuple[OutcomeKind, ...]:
+    """A kind, and then the wider ones whose methods and adjustments serve it too."""
+    return kind, *_WIDER_KINDS.get(kind, ())
 
 
 @dataclass(frozen=True)
@@ -107,8 +113,7 @@ class Outcome:
 
     @property
     def kinds(self) -> tuple[OutcomeKind, ...]:
-        """Its own kind, and then those whose methods and adjustments serve it too."""
-        return (self.kind,)
+        return serving(self.kind)
 
     @property
     def noun(self) -> str:

@@ -1,4 +1,4 @@
-"""FamilyFitter additive models: a thin plate regression spline for each column (Wood 2003)."""
+"""Generalised additive models: a thin plate regression spline for each column (Wood 2003)."""
 
 from __future__ import annotations
 

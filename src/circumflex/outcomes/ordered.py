@@ -68,10 +68,6 @@ class OrderedClasses(Classes):
         return _KIND
 
     @property
-    def kinds(self) -> tuple[OutcomeKind, ...]:
-        return _KIND, "many classes"
-
-    @property
     def noun(self) -> str:
         return f"one of {self.n_classes:,} ordered classes"
 

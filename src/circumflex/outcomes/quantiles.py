@@ -12,7 +12,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import Parameter
 from circumflex.core.model import Model, Prediction
-from circumflex.core.outcome import ConstantNumbers, OutcomeKind, OutcomeRequest, Task
+from circumflex.core.outcome import ConstantNumbers, OutcomeRequest, Task
 from circumflex.core.state import require, storable
 from circumflex.outcomes.numbers import Numbers
 
@@ -47,10 +47,6 @@ class Quantiles(Numbers):
             )
         outcome, y = super().read(request)
         return replace(outcome, quantiles=tuple(sorted(set(map(_QUANTILE.check, given))))), y
-
-    @property
-    def kinds(self) -> tuple[OutcomeKind, ...]:
-        return (self.kind,)
 
     @property
     def noun(self) -> str:

@@ -34,7 +34,7 @@ def stack(fits: Any) -> TrainedModel | Method:
     """A weighted mean of fits that share their resamples. It predicts and saves like any model.
 
     The weights are not negative, sum to one, and give the held-out predictions their least
-    squared error. On fewer than 2,000 rows it is scored in nested folds, which refits the members.
+    loss. On fewer than 2,000 rows it is scored in nested folds, which refits the members.
     Give a dict from names to trained models, a list, or a comparison.
 
     Given methods in place of fits, it is a method, for `train`, `bag` or a selection. Each of its
