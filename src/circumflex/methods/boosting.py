@@ -14,16 +14,8 @@ from circumflex.core.method import CLASSIFICATION, Method, Params, Range, Ranges
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import OutcomeKind
 from circumflex.learners.boosting import with_catboost, with_lightgbm, with_xgboost
-from circumflex.learners.boosting.base import (
-    FOR_CLASSES,
-    BoostedTrees,
-    check_objective,
-)
+from circumflex.learners.boosting.base import FOR_CLASSES, BoostedTrees, check_objective
 from circumflex.learners.boosting.libraries import import_library
-from circumflex.learners.boosting.with_lightgbm import (
-    BoostingClassifier,
-    BoostingRegressor,
-)
 from circumflex.methods.base import LearnerMethod
 
 # Leaves, extra_trees and rows in a leaf. Each does well on tables where those before it do not.
@@ -73,7 +65,7 @@ class Gbm(_Boosted):
 
     name, package = "gbm", "lightgbm"
     label = "Stochastic Gradient Boosting"
-    learners = BoostingClassifier, BoostingRegressor
+    learners = with_lightgbm.BoostingClassifier, with_lightgbm.BoostingRegressor
     search_space = {
         "n_trees": Range(1, 5000),
         "interaction_depth": Range(1, 10),

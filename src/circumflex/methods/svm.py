@@ -12,11 +12,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Task
-from circumflex.learners.svm import (
-    Svm,
-    SvmClassifier,
-    SvmRegressor,
-)
+from circumflex.learners.svm import Svm, SvmClassifier, SvmRegressor
 from circumflex.learners.svm_solver import estimate_sigma, sigma_range
 from circumflex.methods.base import LearnerMethod
 

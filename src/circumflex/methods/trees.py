@@ -9,14 +9,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import (
-    CLASSIFICATION,
-    REGRESSION,
-    Params,
-    Range,
-    Ranges,
-    cross,
-)
+from circumflex.core.method import CLASSIFICATION, REGRESSION, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.learners.rules.c50 import BoostingRun, C50Booster, C50Classifier, predict_trials
 from circumflex.learners.rules.cubist import CubistRegressor

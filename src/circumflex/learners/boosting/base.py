@@ -22,6 +22,7 @@ from circumflex.learners.base import Learner
 from circumflex.learners.boosting.libraries import knowing_only, no_trees
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.stored import COLUMN, Trees, tree_contributions
+from circumflex.outcomes.numbers import OffsetMean
 from circumflex.resampling.drawing import inner_split
 
 MOST_ROUNDS = 5_000
@@ -270,7 +271,7 @@ class Loss:
             return Prediction(values[..., 0])
         # Sorting never raises the pinball loss (Chernozhukov, Fernandez-Val and Galichon 2010).
         values.sort(axis=-1)
-        levels = quantiles_of(outcome)
+        levels = outcome.quantiles
         middle = np.array([np.interp(0.5, levels, unit) for unit in np.eye(len(levels))])
         return Prediction(values @ middle, quantiles=values)
 
@@ -280,7 +281,7 @@ class Loss:
         require((self.objective in FOR_CLASSES) == bool(outcome.classes), "the objective")
         n_scores = len(self.present) if len(self.present) > 2 else 1
         if self.objective == "quantile":
-            n_scores = len(quantiles_of(outcome))
+            n_scores = len(outcome.quantiles)
         require(self.n_scores == n_scores, "the number of scores")
 
     def check_state(self) -> None:
@@ -295,10 +296,6 @@ class Loss:
         probabilities = np.zeros((*scores.shape[:-1], n_classes))
         probabilities[..., self.present] = odds / odds.sum(axis=-1, keepdims=True)
         return probabilities
-
-
-def quantiles_of(outcome: Outcome) -> tuple[float, ...]:
-    return outcome.quantiles
 
 
 def check_objective(data: Dataset, objective: str | None) -> None:
@@ -339,7 +336,8 @@ def _offset(data: Dataset) -> Floats:
 
 
 def _usual_objective(data: Dataset) -> str:
-    if data.offset is None or not getattr(data.outcome.null_model(data), "is_rate", False):
+    null_model = data.outcome.null_model(data)
+    if not (isinstance(null_model, OffsetMean) and null_model.is_rate):
         return "regression"
     note(
         "The offset acts as the log of an exposure, so the objective is 'poisson'. Give "
@@ -353,7 +351,7 @@ def _additive(data: Dataset, objective: str) -> Loss:
     centre, scale = float(np.average(y, weights=data.weights)), float(y.std()) or 1.0
     if objective == "regression":
         return Loss(objective, np.zeros(1), centre, scale)
-    levels = quantiles_of(data.outcome) or (0.5,)
+    levels = data.outcome.quantiles or (0.5,)
     start = np.quantile(y, levels, weights=data.weights_or_ones, method="inverted_cdf")
     return Loss(objective, (start - centre) / scale, centre, scale)
 

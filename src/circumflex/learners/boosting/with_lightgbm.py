@@ -28,7 +28,6 @@ from circumflex.learners.boosting.base import (
     EarlyStopping,
     Loss,
     Rounds,
-    quantiles_of,
     rounds_parameter,
     unordered_columns,
     weighted_rows,
@@ -297,9 +296,7 @@ class LightGbm(EarlyStopping):
             )
 
         boosters = []
-        parts = [
-            ({"alpha": q}, slice(at, at + 1)) for at, q in enumerate(quantiles_of(train.outcome))
-        ]
+        parts = [({"alpha": q}, slice(at, at + 1)) for at, q in enumerate(train.outcome.quantiles)]
         for own, scores in parts or [({}, slice(None))]:
             rows = binned(train, labels, scores)
             boosters.append(lightgbm.Booster(settings | own, rows))

@@ -19,9 +19,7 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
 from circumflex.learners.base import SurvivalLearner
-from circumflex.learners.forest.estimators import (
-    RandomForest,
-)
+from circumflex.learners.forest.estimators import RandomForest
 from circumflex.learners.forest.grower import TreeSettings
 from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, TreeBatch
 from circumflex.learners.linear.cox import require_events

@@ -79,7 +79,7 @@ class Cart(TreeLearner):
         grown, gains = self.grow(data)
         stays_split = grown.nodes.is_split & (grown.strength > self.cp)
         self.tree_ = grown.pruned(stays_split)
-        gains = gains[stays_split.repeat(np.diff(grown.rules.first))]
+        gains = gains[stays_split.repeat(grown.rules.counts)]
         credit = np.bincount(self.tree_.rules.table[:, COLUMN], gains, minlength=data.n_columns)
         self.importance_ = credit.astype(np.float64)
 
@@ -188,14 +188,10 @@ class CartGrower(Grower):
         self.cp, self.min_bucket = cp, float(min_bucket)
         self.min_split = max(min_split, 2 * min_bucket)
         self.new_x = new_x
-        self.many_levelled = np.flatnonzero(
-            self.is_category & (data.n_levels > _MANY_LEVELS)
-        ).tolist()
+        self.has_many_levels = self.is_category & (data.n_levels > _MANY_LEVELS)
         # Levels of a row or two can imitate any split, and would gain importance as surrogates.
-        self.may_imitate = np.ones(data.n_columns, bool)
-        self.may_imitate[self.many_levelled] = (
-            len(data) >= _ROWS_PER_LEVEL_TO_IMITATE * data.n_levels[self.many_levelled]
-        )
+        has_rows_enough = len(data) >= _ROWS_PER_LEVEL_TO_IMITATE * data.n_levels
+        self.may_imitate = has_rows_enough | ~self.has_many_levels
         if new_x is not None:
             may_need_one = np.isnan(new_x).any(axis=1) | (self.most_levels > 0)
             self.new_rows = np.flatnonzero(may_need_one)
@@ -213,7 +209,7 @@ class CartGrower(Grower):
 
     def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
         cuts = self._search(frontier, nodes)
-        for column in self.many_levelled:
+        for column in np.flatnonzero(self.has_many_levels).tolist():
             cuts.score[:, column] -= self._gain_by_chance(frontier, nodes, node_of, column)
         chosen, gains = take_best(cuts.score, nodes.sizes[:, RISK] * _LEAST_GAIN, 1)
         if self.n_classes == 2:
@@ -341,7 +337,7 @@ def _complexities(child: Ints, risk: Floats) -> Floats:
 def _tally_votes(frontier: Frontier, sides: Ints) -> tuple[Floats, Floats]:
     """Each row's vote and count, and each node's weight on either side and its count.
 
-    A vote is a row's weight, negative for side 0. Rows without a side have no say.
+    A vote is a row's weight, negative for the left. Rows without a side have no say.
     """
     starts, amounts = frontier.starts, frontier.amounts
     votes, totals = np.zeros((len(sides), 2)), np.zeros((len(starts) - 1, 3))
@@ -369,12 +365,12 @@ def _imitate_by_cut(
             lowest = keys[column, start] >> RANK_SHIFT
             if not wanted[node, column] or lowest == MISSING:
                 continue
-            first, second, count = totals[node, 0], totals[node, 1], totals[node, 2]
+            left, right, count = totals[node, 0], totals[node, 1], totals[node, 2]
             i = starts[node + 1] - 1
             while keys[column, i] >> RANK_SHIFT == MISSING:
                 position = keys[column, i] & POSITION
-                first -= max(-votes[position, WEIGHT], 0.0)
-                second -= max(votes[position, WEIGHT], 0.0)
+                left -= max(-votes[position, WEIGHT], 0.0)
+                right -= max(votes[position, WEIGHT], 0.0)
                 count -= votes[position, COUNT]
                 i -= 1
             best, votes_above, count_above = majority, 0.0, 0.0
@@ -385,13 +381,13 @@ def _imitate_by_cut(
                 count_above += votes[position, COUNT]
                 i -= 1
                 key = keys[column, np.uint64(i)]
-                agreed = max(first + votes_above, second - votes_above)
+                agreed = max(left + votes_above, right - votes_above)
                 if (
                     (agreed >= best * (1 - TIE))
                     & (key >> RANK_SHIFT != rank)
                     & (min(count_above, count - count_above) >= _LEAST_ROWS)
                 ):
-                    best, place, reverse = agreed, i + 1, agreed > first + votes_above
+                    best, place, reverse = agreed, i + 1, agreed > left + votes_above
             if best > majority * (1 + TIE):
                 cuts.score[node, column] = (best - majority) / minority
                 cuts.place[node, column], cuts.sides[column, start] = place, reverse
@@ -413,18 +409,18 @@ def _imitate_by_levels(
             i, level, agreed, n_errors = start, 0, 0.0, 0.0
             while i < end and keys[column, i] >> RANK_SHIFT != MISSING:
                 rank = keys[column, i] >> RANK_SHIFT
-                lead = weight = count = count_second = 0.0
+                lead = weight = count = count_right = 0.0
                 while i < end and keys[column, i] >> RANK_SHIFT == rank:
                     position = keys[column, i] & POSITION
                     lead += votes[position, WEIGHT]
                     weight += abs(votes[position, WEIGHT])
                     count += votes[position, COUNT]
-                    count_second += (votes[position, WEIGHT] > 0) * votes[position, COUNT]
+                    count_right += (votes[position, WEIGHT] > 0) * votes[position, COUNT]
                     i += 1
                 side = int(lead > 0) if abs(lead) > weight * TIE else heavier
                 cuts.sides[column, start + level] = side if weight > 0 else UNDECIDED
                 agreed += (weight + abs(lead)) / 2
-                n_errors += count - count_second if side else count_second
+                n_errors += count - count_right if side else count_right
                 level += 1
             if n_errors >= _LEAST_ERRORS and agreed > majority * (1 + TIE):
                 cuts.score[node, column] = (agreed - majority) / minority

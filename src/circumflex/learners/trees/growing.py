@@ -65,7 +65,10 @@ class NodeTotals(NamedTuple):
 
 
 class Grower:
-    """Grows one tree. Copies of a row become one row with a count; weightless rows are left out."""
+    """Grows one tree. Copies of a row become one row with a count; weightless rows are left out.
+
+    `table` has each row's weight, count and outcome. A node is "open" while it may still split.
+    """
 
     cut_midway: ClassVar[bool]
 
@@ -149,7 +152,7 @@ class Grower:
         return nodes
 
     def _deepen(self, frontier: Frontier, splits: Splits) -> tuple[Frontier, NodeTotals, Bools]:
-        is_split = splits.rules.first[1:] > splits.rules.first[:-1]
+        is_split = splits.rules.counts > 0
         n_split = is_split.cumsum()
         child = np.where(is_split, 2 * n_split - 2, -1)
         child_of = assign_children(frontier, splits.sides, child)
@@ -172,7 +175,7 @@ def _assemble(layers: list[NodeTotals], was_searched: Bools, found: list[Rules])
     for each in found:
         each.table[:, SET_START:] += n_words
         n_words += len(each.words)
-        counts.append(each.first[1:] - each.first[:-1])
+        counts.append(each.counts)
         tables.append(each.table)
         cuts.append(each.cuts)
         words.append(each.words)
@@ -183,10 +186,8 @@ def _assemble(layers: list[NodeTotals], was_searched: Bools, found: list[Rules])
 
     # A row that no rule decides joins the heavier child, and ends at the split if there is none.
     left, right = weight[len(nodes) :].reshape(-1, 2).T
-    last, heavier = (
-        rules.first[1:][n_rules > 0] - 1,
-        np.where(left == right, UNDECIDED, right > left),
-    )
+    heavier = np.where(left == right, UNDECIDED, right > left)
+    last = rules.first[1:][nodes.is_split] - 1
     rules.table[last, MISSING_SIDE] = rules.table[last, UNSEEN_SIDE] = heavier
     return Tree(nodes, n_rows, weight, risk, values, np.zeros(len(sizes)))
 

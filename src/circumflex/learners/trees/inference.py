@@ -6,7 +6,7 @@ They follow Hothorn, Hornik and Zeileis (2006), Hothorn and others (2004), and S
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -20,7 +20,7 @@ from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, Learner
-from circumflex.learners.compiled import kernel
+from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.trees.frontier import (
     COUNT,
     RISK,
@@ -37,8 +37,8 @@ from circumflex.learners.trees.stored import offsets
 from circumflex.learners.trees.tree import MOST_NODES_PRINTED, Tree, TreeLearner, Visit
 from circumflex.resampling.drawing import bootstrap_counts
 
+#: The least share of a node's rows on either side of a cut.
 _LEAST_SHARE = 0.01
-
 #: What a test must exceed for a split: the square of the normal distribution's 90% point.
 _LEAST_STATISTIC = 1.2815515655446004**2
 _CELLS_PER_BATCH = 1 << 19
@@ -111,7 +111,7 @@ class InferenceGrower(Grower):
     def __init__(self, data: Dataset, settings: InferenceTree) -> None:
         super().__init__(data)
         self.settings = settings
-        self.n_levels = data.n_levels * self.is_category
+        self.n_levels = np.where(self.is_category, data.n_levels, 0)
 
     def may_split(self, nodes: NodeTotals) -> Bools:
         fewest = max(self.settings.min_split, 2 * self.settings.min_bucket)
@@ -146,7 +146,7 @@ class InferenceGrower(Grower):
             varies = wanted & (variance > 0)[:, None]
             cuts = self.cuts_by_mean(frontier._replace(amounts=amounts), varies, least)
             scores = cuts.score / variance.clip(1e-300)[:, None]
-            better = scores > best.score * (1 + 1e-11)
+            better = scores > best.score * (1 + TIE)
             best.score[better], best.place[better] = scores[better], cuts.place[better]
             if self.most_levels:
                 np.copyto(best.sides, cuts.sides, where=better[node_of].T)
@@ -180,7 +180,7 @@ class InferenceForest(Learner):
             yield grower.grow(settings.max_depth)[0]
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        return pool_leaves(iter(self.batches_), data)
+        return pool_leaves(self.batches_, data)
 
     def describe(self) -> str:
         n_leaves = sum(int((~batch.nodes.is_split).sum()) for batch in self.batches_)
@@ -213,7 +213,7 @@ class InferenceForestRegressor(InferenceForest):
     """
 
 
-def pool_leaves(batches: Iterator[Tree], data: Dataset) -> Prediction:
+def pool_leaves(batches: Iterable[Tree], data: Dataset) -> Prediction:
     """The average, over the trees, of the mean or the class shares of each row's leaf."""
     n_classes = data.outcome.n_classes
     pooled, n_trees = np.zeros((len(data), n_classes or 1)), 0
@@ -269,10 +269,8 @@ class _ForestGrower(InferenceGrower):
             # The best column has no cut with enough rows on each side, so the others get a turn.
             others = (evidence > _LEAST_STATISTIC) & stuck[:, None]
             more = self.best_cuts(frontier, nodes, node_of, others)
-            cuts.place[stuck], cuts.sides[:, stuck[node_of]] = (
-                more.place[stuck],
-                more.sides[:, stuck[node_of]],
-            )
+            cuts.place[stuck] = more.place[stuck]
+            cuts.sides[:, stuck[node_of]] = more.sides[:, stuck[node_of]]
             chosen[stuck] = take_best(evidence * (more.score > 0), floors, 1)[0][stuck]
         return self.splits_by(frontier, node_of, cuts, chosen, scores)
 
@@ -411,7 +409,7 @@ def _test(
     return found
 
 
-@kernel
+@kernel_with(inner=True)
 def _between(groups: Floats, total: Floats, at: int) -> tuple[float, int]:
     """The sum of squares between the groups that have weight, and how many those are."""
     squares, n_groups = -(total[at] ** 2) / total[0], 0

@@ -93,7 +93,7 @@ class Trees:
 
     def with_rules(self, rules: Rules) -> Trees:
         """The same nodes, in which each split has the column and the cut of its first rule."""
-        splits = np.flatnonzero(rules.first[1:] > rules.first[:-1])
+        splits = np.flatnonzero(rules.counts)
         own = rules.first[splits]
         by_levels = rules.table[own, SEEN_END] > rules.table[own, SEEN_START]
         columns, values = self.columns.copy(), self.values.copy()
@@ -153,7 +153,7 @@ class Trees:
             require((jumps >= is_split).all(), "a tree's loop")
             require((at + jumps + is_split < n_nodes).all(), "a tree's links")
         if self.has_rules:
-            require(np.array_equal(np.diff(self.rules.first) > 0, self.is_split), "a tree's rules")
+            require(np.array_equal(self.rules.counts > 0, self.is_split), "a tree's rules")
 
     def _send_down(
         self, x: Floats, trees: slice, skip: Bools | None, ends: Ints, totals: Floats
@@ -217,16 +217,23 @@ class Rules:
     def arrays(self) -> RuleArrays:
         return self.first, self.table, self.cuts, self.words
 
+    @property
+    def counts(self) -> Ints:
+        """How many rules each node has."""
+        return self.first[1:] - self.first[:-1]
+
     def levels(self, rule: int, side: int) -> Ints:
         """The seen levels that a rule whose cut is NaN sends to `side`."""
-        own, seen = (
-            np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
-            for words in (
-                self.words[self.table[rule, SET_START] : self.table[rule, SET_END]],
-                self.words[self.table[rule, SEEN_START] : self.table[rule, SEEN_END]],
-            )
-        )
-        return np.asarray(seen[np.isin(seen, own) == (side == self.table[rule, LOW_SIDE])])
+        fields = self.table[rule]
+        own = _members(self.words[fields[SET_START] : fields[SET_END]])
+        seen = _members(self.words[fields[SEEN_START] : fields[SEEN_END]])
+        return np.asarray(seen[np.isin(seen, own) == (side == fields[LOW_SIDE])])
+
+    def highest_levels(self) -> Ints:
+        """The highest level that each rule has seen; negative where it has seen none."""
+        bits = np.append(-1, _members(self.words))
+        start, end = (BITS_PER_WORD * self.table[:, [SEEN_START, SEEN_END]].astype(np.int64)).T
+        return np.asarray(bits[np.searchsorted(bits, end) - 1] - start)
 
     def check_state(self) -> None:
         first, table = self.first, self.table
@@ -235,7 +242,7 @@ class Rules:
         require_array(self.cuts, np.float64, (len(table),), "the rules' cuts")
         require_array(self.words, np.uint32, (None,), "a split's levels")
         require(len(first) and first[0] == 0 and first[-1] == len(table), "a tree's rules")
-        require((first[1:] >= first[:-1]).all(), "a tree's rules")
+        require((self.counts >= 0).all(), "a tree's rules")
         require((table[:, COLUMN] >= 0).all(), "a split's column")
         sides, bounds = table[:, LOW_SIDE:SET_START], table[:, SET_START:]
         require(((sides >= [LEFT, UNDECIDED, UNDECIDED]) & (sides <= RIGHT)).all(), "a side")
@@ -259,6 +266,10 @@ def pack_sets(sets: Iterable[Any]) -> tuple[Ints, Array]:
         parts.append(np.packbits(members, bitorder="little").view("<u4"))
     ends = np.cumsum([len(part) for part in parts])
     return np.column_stack([ends[:-1], ends[1:]]), np.concatenate(parts)
+
+
+def _members(words: Array) -> Ints:
+    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
 
 
 def tree_contributions(

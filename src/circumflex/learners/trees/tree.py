@@ -14,7 +14,7 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import Prediction
 from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Learner
-from circumflex.learners.trees.stored import COLUMN, LEFT, RIGHT, Rules, Trees, offsets
+from circumflex.learners.trees.stored import COLUMN, LEFT, Rules, Trees, offsets
 from circumflex.tables.encoding import decode_column
 
 MOST_NODES_PRINTED = 1_000
@@ -70,7 +70,7 @@ class Tree:
         """The tree of one root. `stays_split` marks the splits that it keeps."""
         is_root = np.arange(len(self.nodes)) == root
         kept = np.concatenate([is_root, stays_split[self.nodes.is_split].repeat(2)])
-        old, n_rules = self.rules, np.diff(self.rules.first)
+        old, n_rules = self.rules, self.rules.counts
         own = stays_split.repeat(n_rules)
         first = offsets(np.where(stays_split, n_rules, 0)[kept])
         nodes = nodes_by_depth(Rules(first, old.table[own], old.cuts[own], old.words))
@@ -107,7 +107,7 @@ class Tree:
 
 def nodes_by_depth(rules: Rules) -> Trees:
     """The nodes of a `Tree`, in which those that have `rules` are the splits."""
-    n_nodes, splits = len(rules.first) - 1, np.flatnonzero(rules.first[1:] > rules.first[:-1])
+    n_nodes, splits = len(rules.first) - 1, np.flatnonzero(rules.counts)
     n_roots, jumps = n_nodes - 2 * len(splits), np.zeros(n_nodes, np.int32)
     jumps[splits] = np.arange(n_roots, n_nodes, 2) - splits
     leaves = Trees(np.arange(n_roots), np.full(n_nodes, -1, np.int32), jumps, np.zeros(n_nodes))
@@ -172,10 +172,8 @@ class TreeLearner(Learner):
         rules = self.tree_.rules
         self.tree_.check_sizes(len(self.columns_), self.outcome_.n_classes)
         require(len(self.tree_.nodes) == 1, "the tree")
-        for rule in np.flatnonzero(np.isnan(rules.cuts)).tolist():
-            levels = np.append(rules.levels(rule, LEFT), rules.levels(rule, RIGHT))
-            known = self.columns_[rules.table[rule, COLUMN]].levels
-            require((levels < len(known)).all(), "a tree's levels")
+        n_levels = np.array([len(column.levels) for column in self.columns_], np.int64)
+        require((rules.highest_levels() < n_levels[rules.table[:, COLUMN]]).all(), "the levels")
 
     def _first_side(self, node: int) -> int:
         """The side of `node` that is listed first."""
