@@ -123,7 +123,7 @@ def interaction(
     n_rows = len(some)
     shuffles = rng.permuted(np.tile(np.arange(n_rows), (_N_DRAWS, 1)), axis=1)
     shuffled = score_all([metric], replace(some, prediction=some.prediction[shuffles]))
-    # As `bootstrap_counts` gives, from the stream that released seeded results were drawn from.
+    # How often each bootstrap sample holds each of them.
     copies = rng.multinomial(n_rows, np.full(n_rows, 1 / n_rows), _N_DRAWS)
     drawn = score_reweighted(metric, some.stacked(), copies)
     shuffled, drawn = shuffled[np.isfinite(shuffled)], drawn[np.isfinite(drawn)]

@@ -300,7 +300,7 @@ def _by_bootstrap(
         rival = None if rival is None else rival.take(kept)
         centres = _scores(metrics, predictions, rival)
     n_draws = int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS))
-    # As `bootstrap_counts` gives, from the stream that released seeded results were drawn from.
+    # How often each bootstrap sample holds each of them.
     copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), n_draws)
     shrink, intervals = math.sqrt(n_kept / n_units), {}
     for metric in metrics:

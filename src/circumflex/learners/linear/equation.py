@@ -137,7 +137,7 @@ class Equation:
 
         return replace(
             self,
-            names=(printing.INTERCEPT,) * added + self.names,
+            names=(printing.INTERCEPT, *self.names) if added else self.names,
             values=carried(self.values[:, None])[:, 0],
             n_constants=first,
             root=None if self.root is None else carried(self.root),
