@@ -39,3 +39,9 @@ def test_a_row_that_lacks_every_selected_column_gets_no_prediction():
     new.iloc[1], new.iloc[2, 0] = np.nan, np.nan
     with pytest.warns(cx.CircumflexWarning, match="every predictor in use is missing"):
         assert fit.predict(new).isna().tolist() == [False, True, False]
+
+
+def test_recalibration_on_new_rows_keeps_the_selection_frequency():
+    sonar = cx.load_dataset("sonar")
+    fit = cx.sbf("Class ~ V1 + V11 + V36", sonar[::2], "glm", control="cv")
+    assert fit.calibrated(new=sonar[1::2]).selection_frequency.equals(fit.selection_frequency)

@@ -59,3 +59,27 @@ def test_a_stack_can_be_tuned_and_fitted_to_other_rows():
     again = blend.refit(rows, tune=True)
     assert again.performance == pytest.approx(blend.performance)
     assert cx.learning_curve(blend, (0.5, 1)).get_ylabel() == "RMSE"
+
+
+def test_a_stack_predicts_its_training_rows_of_weight_zero_too():
+    cars = cx.load_dataset("mtcars").assign(w=[0] + [1] * 31)
+    fits = [cx.train(f"mpg ~ {x}", cars, "lm", weights="w", control="cv") for x in ("wt", "hp")]
+    stacked = cx.stack(fits)
+    pd.testing.assert_series_equal(stacked.predict(), stacked.predict(cars))
+
+
+@pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ ."])
+def test_a_member_that_pools_rare_labels_predicts_in_a_stack_as_it_does_alone(formula):
+    rng = np.random.default_rng(0)
+    labels = np.append(rng.choice(list("abc"), 94), list("uvwxyz"))
+    table = pd.DataFrame({"g": labels, "x": rng.normal(size=100)})
+    table["y"] = table["x"] + 5 * (table["g"] > "c") + rng.normal(size=100) / 10
+    fits = {
+        "lm": cx.train(formula, table, "lm", control="cv"),
+        "auto": cx.auto("y ~ .", table, n_candidates=3, control="cv"),
+    }
+    stacked, new = cx.stack(fits), pd.DataFrame({"g": ["a", "u", "unseen"], "x": 0.0})
+    for name, fit in fits.items():
+        np.testing.assert_allclose(stacked.predict_members(new)[name], fit.predict(new))
+    assert stacked.refit(table).predict(new).notna().all()

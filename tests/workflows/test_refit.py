@@ -150,3 +150,20 @@ def test_the_command_prints_the_model_that_it_saves(shell, tmp_path):
     threshold = f"probability of {cx.load(tmp_path / 'model').threshold:.4g}."
     assert threshold in printed.partition("refitted on all rows")[2]
     assert threshold in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("method", "steps", "keywords", "message"),
+    [
+        ("knn", None, {"weights": np.arange(1.0, 33)}, "'knn' cannot use weights"),
+        ("lm", None, {"control": "oob"}, "'lm' cannot give out-of-bag scores"),
+        (cx.bag("lm", 5), "pca", {"control": "oob"}, "Out-of-bag scores would leak"),
+    ],
+)
+def test_a_refit_refuses_what_training_would(method, steps, keywords, message):
+    cars = cx.load_dataset("mtcars")
+    with pytest.raises(CircumflexError, match=message):
+        cx.train("mpg ~ wt + hp", cars, method, preprocess=steps, **keywords)
+    fit = cx.train("mpg ~ wt + hp", cars, method, preprocess=steps, control="none")
+    with pytest.raises(CircumflexError, match=message):
+        fit.refit(cars, **keywords)

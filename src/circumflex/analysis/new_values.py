@@ -12,13 +12,12 @@ from functools import reduce
 
 import numpy as np
 
-from circumflex.core.arrays import Bools, Ints
+from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import clock
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import storable
 from circumflex.engine.experiment import Experiment
-from circumflex.engine.history import History
 from circumflex.engine.runner import rerun
 from circumflex.metrics.evaluation import score_intervals
 from circumflex.metrics.metric import Metric, score_one
@@ -76,7 +75,9 @@ def score_new_values(
     for_known: list[PredictedRows] = []
     for start in range(0, n_folds, step):
         began, folds = clock(), range(n_folds)[start : start + step]
-        history = _fitted(experiment, [(by_level == k) | (by_row == k) for k in folds], threads)
+        held_out = [(by_level == fold) | (by_row == fold) for fold in folds]
+        splits = [Split(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
+        history = rerun(experiment.on_splits(splits), [{}], threads).adjusted()
         for at, fold in enumerate(folds):
             predictions = history.predictions(0, at)
             predictions = replace(predictions, groups=levels[predictions.rows])
@@ -89,12 +90,6 @@ def score_new_values(
     scores = [score_one([metric], each)[metric.name] for each in (new, known)]
     worse = _is_clearly_worse(metric, new, known, data)
     return NewValueScore(column, metric.name, scores[0], scores[1], worse, len(for_new), len(data))
-
-
-def _fitted(experiment: Experiment, held_out: list[Bools], threads: int) -> History:
-    splits = [Split(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
-    experiment = replace(experiment.on_splits(splits), needs_outputs=True)
-    return rerun(experiment, [{}], threads).adjusted()
 
 
 def _is_clearly_worse(

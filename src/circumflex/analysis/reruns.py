@@ -11,11 +11,10 @@ import pandas as pd
 from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.method import Parameter, Params
+from circumflex.core.method import Parameter
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import Experiment
-from circumflex.engine.history import History
 from circumflex.engine.runner import try_candidates
 from circumflex.engine.workers import isolated
 from circumflex.metrics.importance import permutation_losses
@@ -30,7 +29,7 @@ def permutation_importance(
     experiment: Experiment, adjustments: list[Adjustment]
 ) -> tuple[pd.Series, str]:
     """The loss for each source column, from refits to some resamples, and its metric's name."""
-    experiment, picked = some_resamples(experiment)
+    experiment, picked = _some_resamples(experiment)
     rng = np.random.default_rng(derive_seed(experiment.seed, "importance"))
     names, losses = list(dict.fromkeys(experiment.data.names)), []
     for resample in picked:
@@ -51,7 +50,7 @@ _MOST_RESAMPLES = 10
 _SHARE = Parameter("shares", 1.0, kind=float, above=0, high=1)
 
 
-def some_resamples(experiment: Experiment) -> tuple[Experiment, list[int]]:
+def _some_resamples(experiment: Experiment) -> tuple[Experiment, list[int]]:
     """Up to ten resamples, evenly spread; from folds of its own where it has none to score."""
     if experiment.pooled or not experiment.n_resamples:
         experiment = experiment.on_own_folds()
@@ -67,7 +66,7 @@ def learning_table(
     The columns are `share`, the distinct `rows` trained on, and the `training` and `held_out`
     scores. A share that is too small to fit has no rows in it.
     """
-    experiment, picked = some_resamples(experiment)
+    experiment, picked = _some_resamples(experiment)
     rng = np.random.default_rng(derive_seed(experiment.seed, "learning"))
     plans = [
         (_SHARE.check(share), _part(experiment.data, split.train, share, rng), split.test)
@@ -75,34 +74,18 @@ def learning_table(
         for share in sorted(shares)
     ]
     splits = [Split(train, np.append(np.unique(train), test)) for _, train, test in plans]
-    history = try_on_splits(experiment, splits, [{}], metric, threads).adjusted()
+    history = try_candidates([experiment.on_splits(splits)], [[{}]], threads)[0].adjusted()
     records = []
     for at in np.flatnonzero(history.held_out.done[0]).tolist():
-        n_trained, predictions = (
-            len(splits[at].test) - len(plans[at][2]),
-            history.predictions(0, at),
-        )
+        share, _, test = plans[at]
+        predictions = history.predictions(0, at)
+        n_trained = len(predictions) - len(test)
         parts = predictions.take(slice(n_trained)), predictions.take(slice(n_trained, None))
-        records.append(
-            (plans[at][0], n_trained, *(score_one([metric], p)[metric.name] for p in parts))
-        )
+        records.append((share, n_trained, *(score_one([metric], p)[metric.name] for p in parts)))
     if not records:
         cause = history.log.ordered_notes()[0].message
         raise CircumflexError(f"No share of the rows could be fitted. {cause}")
     return pd.DataFrame(records, columns=["share", "rows", "training", "held_out"])
-
-
-def try_on_splits(
-    experiment: Experiment,
-    splits: list[Split],
-    candidates: list[Params],
-    metric: Metric,
-    threads: int,
-) -> History:
-    """Run some candidates again, to predict whichever rows the `splits` name."""
-    outputs = metric.needs_probabilities or any(a.needs_outputs for a in experiment.adjustments)
-    experiment = replace(experiment.on_splits(splits), needs_outputs=outputs)
-    return try_candidates([experiment], [candidates], threads)[0]
 
 
 def _part(data: Dataset, rows: Ints, share: float, rng: np.random.Generator) -> Ints:

@@ -6,10 +6,8 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Method, Parameter, Params, Ranges
+from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.outcome import OutcomeKind, serving
 
 
@@ -54,7 +52,10 @@ class Composite(Method):
 
 
 class Wrapper(Composite):
-    """A method around one `inner` method, whose parameters it has beside some of its own."""
+    """A method around one `inner` method, whose parameters it has beside some of its own.
+
+    It does not take over that method's grid.
+    """
 
     inner: Method
 
@@ -94,23 +95,12 @@ class Wrapper(Composite):
         own = {each.name: params.get(each.name, each.default) for each in self.own_parameters()}
         return self.inner_params(params) | own
 
-    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return self.inner.default_grid(data, length, self._inner_part(fixed))
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return self.inner.ranges(data, self._inner_part(fixed))
-
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return self.inner.random_grid(data, length, self._inner_part(fixed), rng)
-
     def complexity(self, params: Params) -> tuple[Any, ...]:
         own = (params[parameter.name] for parameter in self.own_parameters())
         return (*own, *self.inner.complexity(self.inner_params(params)))
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
-        return self.inner.tasks_with(self._inner_part(fixed))
+        return self.inner.tasks_with(self.inner_fixed(fixed))
 
     def implied_params(self, design: Callable[[], Dataset], params: Params) -> Params:
         return self.inner.implied_params(design, self.inner_params(params))
@@ -118,5 +108,6 @@ class Wrapper(Composite):
     def check(self, data: Dataset, params: Params) -> None:
         self.inner.check(data, self.inner_params(params))
 
-    def _inner_part(self, fixed: Params) -> Params:
+    def inner_fixed(self, fixed: Params) -> Params:
+        """Those of the user's `fixed` values that are the inner method's."""
         return {name: value for name, value in self.inner_params(fixed).items() if name in fixed}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.model import Prediction
@@ -57,8 +58,6 @@ def blend_weights(members: list[PredictedRows], evenness: float = 0) -> Floats:
 
 def _least_squares(products: Floats, ridge: float) -> Floats:
     """From the cross-products of the members' errors."""
-    from scipy.optimize import nnls
-
     sizes, n_members = products.diagonal(), len(products)
     if not sizes.any():
         return np.full(n_members, 1 / n_members)
@@ -66,7 +65,7 @@ def _least_squares(products: Floats, ridge: float) -> Floats:
     values, vectors = np.linalg.eigh(penalised)
     root = (vectors * np.sqrt(values.clip(min=0))).T
     system = np.vstack([root, np.full(n_members, _SUM_PENALTY)])
-    weights = nnls(system, np.append(np.zeros(n_members), _SUM_PENALTY))[0]
+    weights = scipy.optimize.nnls(system, np.append(np.zeros(n_members), _SUM_PENALTY))[0]
     return np.asarray(weights / weights.sum())
 
 
@@ -91,13 +90,12 @@ class Evidence:
 
 def held_out_blend(members: list[History], evidence: Evidence, weigh: Weigh) -> Prediction:
     """The blend for each held-out entry, with weights and candidates chosen on other rows."""
+    each_member = list(zip(members, evidence.histories, evidence.places, strict=True))
     entries, parts = [], []
     for to_learn, to_blend in evidence.parts:
         known, asked = np.flatnonzero(to_learn), np.flatnonzero(to_blend)
         earlier, later = [], []
-        for member, history, places in zip(
-            members, evidence.histories, evidence.places, strict=True
-        ):
+        for member, history, places in each_member:
             best = _best(history, known)
             earlier.append(history.predictions(best).take(known))
             later.append(member.predictions(places[best]).take(asked))
@@ -168,9 +166,8 @@ def _best(history: History, entries: Ints) -> int:
         return int(usable[0])
     metric = history.metrics[0]
     if not metric.can_score:
-        metric = named_metric(
-            history.data.outcome.smooth_metric(history.predictions(usable[0]).prediction)
-        )
+        example = history.predictions(usable[0]).prediction
+        metric = named_metric(history.data.outcome.smooth_metric(example))
     some = batches(usable, len(history.held_out.rows))
     scores = np.concatenate(
         [score_all([metric], history.predictions(at).take(entries))[:, 0] for at in some]

@@ -39,8 +39,8 @@ class Experiment:
     """Everything that decides what a candidate will predict for held-out rows.
 
     `data` holds the user's own columns. The `adjustments` follow the pipeline, and are learned
-    from its held-out predictions. Without `needs_outputs`, a method for which probabilities cost
-    extra may leave them out. The resamples in `scores_training_rows` predict those too. In a
+    from its held-out predictions. Unless they or `needs_outputs` ask for probabilities, a method
+    may leave those out. The resamples in `scores_training_rows` predict those rows too. In a
     resample, a method that can stop early does so after `fit_seconds`.
     """
 
@@ -95,6 +95,7 @@ class Experiment:
         return WHOLE if self.out_of_bag else resample
 
     def fit_options(self, resample: int, threads: int = 1, outputs: bool = True) -> FitOptions:
+        outputs = outputs or any(each.needs_outputs for each in self.adjustments)
         deadline = None
         if self.fit_seconds and resample != WHOLE:
             deadline = clock() + self.fit_seconds
@@ -183,9 +184,8 @@ class StepCache:
         whole = resample == WHOLE or experiment.out_of_bag
         fails = (at for at, step in enumerate(steps) if not step.holds_for(stages[at], train))
         n_shared = len(steps) if whole else next(fails, len(steps))
-        training, held_out = self._split(
-            resample, stages[n_shared], None if whole else train, asked
-        )
+        shared = stages[n_shared]
+        training, held_out = self._split(resample, shared, None if whole else train, asked)
         number = experiment.seed_number(resample)
         prepared = pipeline.prepare(training, experiment.seed, number, steps[:n_shared])
         with collect_notes() as more:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, count
 from circumflex.core.limits import require_bytes
 from circumflex.core.method import Method, Params
+from circumflex.core.model import Prediction
 from circumflex.core.notes import Note
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed, digest
 from circumflex.core.state import require, storable
 from circumflex.engine.experiment import Experiment, Job, JobResult, fit_groups
-from circumflex.engine.store import PredictionStore, score_held_out
-from circumflex.metrics.metric import Metric
+from circumflex.engine.store import PredictionStore
+from circumflex.metrics.metric import Metric, score_pooled
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment, adjust, learn_in_turn
 from circumflex.pipeline.pipeline import WHOLE, Pipeline
@@ -32,6 +35,20 @@ _ADJUSTMENT_FOLDS = 5
 
 class Unsuited(CircumflexError):
     """A method cannot take this data. In a comparison, the other methods go on."""
+
+
+class Unable(Unsuited):
+    """A method lacks an ability. `can` tells whether another one has it."""
+
+    can: Callable[[Method], bool]
+
+
+def require_ability(method: Method, action: str, can: Callable[[Method], bool]) -> None:
+    """`action` reads like "use weights"."""
+    if not can(method):
+        error = Unable(f"The method '{method.name}' cannot {action}.")
+        error.can = can
+        raise error
 
 
 @dataclass
@@ -194,6 +211,10 @@ class History:
     ) -> PredictedRows:
         return self.held_out.predictions(self.data, candidates, resample, outputs)
 
+    def in_sample_predictions(self, candidates: Any, resample: int | None = None) -> PredictedRows:
+        assert self.in_sample is not None
+        return self.in_sample.predictions(self.data, candidates, resample)
+
     def table(self, candidate: int, index: Any) -> pd.DataFrame:
         """Held-out predictions. `row` is the training row's label in the `index`."""
         predictions, experiment = self.predictions(candidate), self.experiment
@@ -210,9 +231,45 @@ class History:
         return pd.DataFrame(columns | last)
 
     def scores(self, metrics: tuple[Metric, ...], candidates: Ints | None = None) -> Floats:
-        """(candidates, resamples, metrics), NaN where none. Pooled resamples count as one."""
-        pooled = self.experiment.pooled
-        return score_held_out(self.held_out, self.data, metrics, pooled, candidates)
+        """(candidates, resamples, metrics), NaN where none. Pooled resamples count as one.
+
+        A metric that `is_pooled` draws on all of a candidate's resamples for each one's score.
+        """
+        store, pooled = self.held_out, self.experiment.pooled
+        alone = [pooled or not metric.is_pooled for metric in metrics]
+        some = store.scores(self.data, tuple(compress(metrics, alone)), pooled, candidates)
+        if all(alone):
+            return some
+        scores = np.full((*store.done.shape, len(metrics)), np.nan)
+        scores[..., alone] = some
+        resamples = store.resample_of_each_entry()
+        for candidate in range(len(scores)) if candidates is None else candidates.tolist():
+            if not (done := store.done[candidate]).any():
+                continue
+            entries = np.flatnonzero(done[resamples])
+            predictions = self.predictions(candidate).take(entries)
+            parts, shares = (done.cumsum() - 1)[resamples[entries]], self.resample_shares(done)
+            for at in np.flatnonzero(~np.array(alone)):
+                scores[candidate, done, at] = score_pooled(metrics[at], predictions, parts, shares)
+        return scores
+
+    @cached_property
+    def resample_sizes(self) -> Floats | None:
+        """What each resample counts for in a mean, where groups make their sizes differ."""
+        if self.data.groups is None:
+            return None
+        store, weights = self.held_out, self.data.weights_or_ones[self.held_out.rows]
+        return np.bincount(store.resample_of_each_entry(), weights, self.n_resamples).astype(float)
+
+    def resample_shares(self, among: Bools | slice = slice(None)) -> Floats:
+        sizes = np.ones(self.n_resamples) if self.resample_sizes is None else self.resample_sizes
+        return np.asarray(sizes[among] / sizes[among].sum())
+
+    def holding(self, prediction: Prediction) -> History:
+        """The same rows and resamples, with one candidate that has this for each entry."""
+        store = self.held_out.emptied(1)
+        store.put(None, [0], self.data.outcome.compact(prediction[np.newaxis]))
+        return History(self.experiment, self.metrics, [{}], store)
 
     def adjusted(self, candidates: Ints | None = None) -> History:
         """The history with the experiment's adjustments, each row's learned from the other rows."""
@@ -324,10 +381,8 @@ class History:
                 learned = overall
             parts.append((store, scored, adjust(learned, predictions.prediction[scored], outcome)))
         if self.in_sample is not None and self.in_sample.done[candidate].all():
-            trained = self.in_sample.predictions(self.data, candidate).prediction
-            parts.append(
-                (self.in_sample, np.arange(len(trained.values)), adjust(overall, trained, outcome))
-            )
+            trained = adjust(overall, self.in_sample_predictions(candidate).prediction, outcome)
+            parts.append((self.in_sample, np.arange(len(trained.values)), trained))
         for target, entries, prediction in parts:
             for name, array in outcome.compact(prediction).items():
                 target.arrays[name][candidate, entries] = array

@@ -10,7 +10,6 @@ from circumflex.core.arrays import Floats
 from circumflex.core.errors import control_of
 from circumflex.core.method import Method
 from circumflex.engine.history import History
-from circumflex.engine.store import resample_sizes, score_by_resample
 from circumflex.metrics.metric import (
     Metric,
     named_metric,
@@ -49,8 +48,7 @@ def pool_over_all_rows(history: History, scores: Floats) -> None:
     assert history.in_sample is not None
     stores = history.in_sample, history.held_out
     resamples = np.concatenate([store.resample_of_each_entry() for store in stores])
-    sizes = resample_sizes(history.held_out, history.data)
-    sizes = np.ones(history.n_resamples) if sizes is None else sizes
+    shares = history.resample_shares()
     for candidate in history.complete.tolist():
         trained, tested = (store.predictions(history.data, candidate) for store in stores)
         if memorises_classes(trained, tested):
@@ -58,9 +56,7 @@ def pool_over_all_rows(history: History, scores: Floats) -> None:
         for at, metric in enumerate(history.metrics):
             if metric.is_pooled:
                 everyone = trained.followed_by(tested)
-                scores[candidate, :, at] = score_pooled(
-                    metric, everyone, resamples, sizes / sizes.sum()
-                )
+                scores[candidate, :, at] = score_pooled(metric, everyone, resamples, shares)
 
 
 def memorises_classes(trained: PredictedRows, tested: PredictedRows) -> bool:
@@ -93,7 +89,7 @@ class ApparentRule:
         """The estimates, the further columns, and a caution if the best of them memorises."""
         assert history.in_sample is not None
         metrics, first = history.metrics, history.metrics[0]
-        apparent = score_by_resample(history.in_sample, history.data, metrics, pooled=False)[:, -1]
+        apparent = history.in_sample.scores(history.data, metrics)[:, -1]
         means, columns = self.estimate(history, held_out, apparent)
         columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
         best = np.nan_to_num(first.oriented(means[:, 0]), nan=-np.inf).argmax()
@@ -120,9 +116,7 @@ class Rule632(ApparentRule):
         assert history.in_sample is not None
         first, by_chance = history.metrics[0], np.full(len(apparent), np.nan)
         for candidate in history.in_sample.complete:
-            predictions = _unpaired(
-                history.in_sample.predictions(history.data, np.array([candidate]))
-            )
+            predictions = _unpaired(history.in_sample_predictions(np.array([candidate])))
             by_chance[candidate] = score_all([first], predictions)[0, 0]
         to_loss = -1 if first.maximize else 1
         fitted, tested, chance = (to_loss * a for a in (apparent[:, 0], held_out[:, 0], by_chance))
@@ -146,11 +140,10 @@ class HarrellOptimism(ApparentRule):
     def estimate(
         self, history: History, held_out: Floats, apparent: Floats
     ) -> tuple[Floats, dict[str, Any]]:
-        assert history.in_sample is not None
         data, complete = history.data, history.complete
         leads = np.full((history.n_resamples, *apparent.shape), np.nan)
         for resample in range(history.n_resamples):
-            trained = history.in_sample.predictions(data, complete, resample)
+            trained = history.in_sample_predictions(complete, resample)
             predictions = trained.followed_by(history.predictions(complete, resample))
             copies = np.bincount(history.experiment.rows(resample)[0], minlength=len(data))
             weightings = np.array([copies[predictions.rows], np.ones(len(predictions))])
@@ -172,11 +165,6 @@ def _unpaired(predictions: PredictedRows) -> PredictedRows:
     order = np.random.default_rng(0).permutation(n)
     lags = np.arange(n) if n * n <= _MOST_PAIRS else 1 + np.arange(max(1, _MOST_PAIRS // n))
     truths = np.tile(order, len(lags))
-    guesses = order[(np.arange(n) + lags[:, None]).ravel() % n]
+    guesses = predictions.prediction[:, order[(np.arange(n) + lags[:, None]).ravel() % n]]
     weights = None if predictions.weights is None else predictions.weights[truths]
-    return PredictedRows(
-        predictions.outcome,
-        predictions.observed[truths],
-        predictions.prediction[:, guesses],
-        weights,
-    )
+    return PredictedRows(predictions.outcome, predictions.observed[truths], guesses, weights)

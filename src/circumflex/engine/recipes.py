@@ -9,20 +9,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from circumflex.core.composite import Composite, Wrapper
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError
-from circumflex.core.method import Method, Params, Ranges
+from circumflex.core.errors import CircumflexError, control_of, keyword
+from circumflex.core.method import Method, Params
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import REFIT, Note, cause_of, spell_params
 from circumflex.core.running import clock, collect_notes, note
 from circumflex.core.state import storable
 from circumflex.engine.experiment import Experiment, no_resamples, own_folds
-from circumflex.engine.history import History
+from circumflex.engine.history import History, require_ability
 from circumflex.engine.optimism import memorises_classes, training_rows_to_score
 from circumflex.engine.runner import RunOptions, Start, rerun, run, with_outputs
 from circumflex.engine.scoring import Scoreboard, rescored, score_and_choose, usual_metrics
@@ -91,6 +91,8 @@ class Fit(Trial):
 class Recipe(Composite):
     """A method that holds the values of its own parameters, and resamples its parts."""
 
+    shared = ()
+
     def run(self, data: Dataset, resamples: Resamples, options: RunOptions) -> Fit:
         """Fit all of `data`, and score that on the `resamples`.
 
@@ -112,10 +114,8 @@ class Recipe(Composite):
 
     def ready(self, params: Params, seed: int) -> Self:
         """A copy for one fit as a part of something else, which gives it these and its seed."""
-        recipe: Self = with_searches(
-            self.with_params(params), lambda each: replace(each, seed=seed)
-        )
-        return recipe
+        fixed = self.with_params(params)
+        return cast(Self, with_searches(fixed, lambda each: replace(each, seed=seed)))
 
     def unwrapped(self) -> tuple[Pipeline, list[Adjustment]]:
         """What the runner fits to a resample, and what is then learned from its predictions."""
@@ -124,30 +124,13 @@ class Recipe(Composite):
     def complete(self, params: Params) -> Params:
         return params
 
-
-class _AroundOne(Recipe, Wrapper):
-    """A recipe with the name and the parameters of its `inner` method, but no grid of its own."""
-
-    shared = ()
-
-    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return [{}]
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {}
-
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return [{}]
-
     def complexity(self, params: Params) -> tuple[Any, ...]:
         return ()
 
 
 @storable("tuned")
 @dataclass(frozen=True, eq=False, repr=False)
-class Tuned(_AroundOne):
+class Tuned(Recipe, Wrapper):
     """The `inner` method, with a `search` for its best candidate by the first of the `metrics`.
 
     Without any, it takes the outcome's usual ones. `selection` is the rule that chooses.
@@ -178,9 +161,8 @@ class Tuned(_AroundOne):
         """
         pipeline, adjustments = unwrapped(self.inner)
         metrics = self.metrics or usual_metrics(data, self.probabilities)
-        outputs = any(each.needs_outputs for each in adjustments) or any(
-            metric.needs_probabilities for metric in metrics
-        )
+        _require_able(pipeline, data, resamples)
+        outputs = any(metric.needs_probabilities for metric in metrics)
         in_sample = training_rows_to_score(resamples, metrics, pipeline)
         experiment = Experiment(
             data, resamples, pipeline, adjustments, self.seed, outputs, in_sample
@@ -236,7 +218,7 @@ class Tuned(_AroundOne):
 
 @storable("adjusted")
 @dataclass(frozen=True, eq=False, repr=False)
-class Adjusted(_AroundOne):
+class Adjusted(Recipe, Wrapper):
     """The `inner` method, and then the `adjustment`, learned from its held-out predictions."""
 
     inner: Method
@@ -305,6 +287,19 @@ def first_search(method: Method) -> Tuned:
     return method
 
 
+def _require_able(pipeline: Pipeline, data: Dataset, resamples: Resamples) -> None:
+    if data.weights is not None:
+        require_ability(pipeline.inner, "use weights", lambda each: each.weights)
+    if resamples.method != "oob":
+        return
+    if pipeline.chain.names:
+        raise CircumflexError(
+            f"Out-of-bag scores would leak with {keyword('preprocess')}, because the steps would "
+            f"learn from every row. Use {control_of('cv')}."
+        )
+    require_ability(pipeline.inner, "give out-of-bag scores", lambda each: each.out_of_bag)
+
+
 def _with_implied_params(history: History) -> History:
     """What the method reads from the whole table is fixed, for every resample and any refit."""
     pipeline = history.pipeline
@@ -356,14 +351,12 @@ def _rows_to_learn_from(fit: Fit, adjustment: Adjustment, threads: int) -> Predi
         return rerun(experiment.on_own_folds(_FOLDS_FOR_A_BOOTSTRAP), [{}], threads).predictions(0)
     every = tuple(range(experiment.n_resamples))
     history = rerun(replace(experiment, scores_training_rows=every), [{}], threads)
-    assert history.in_sample is not None
-    return history.predictions(0).followed_by(history.in_sample.predictions(history.data, 0))
+    return history.predictions(0).followed_by(history.in_sample_predictions(0))
 
 
 def _memorises(fit: Fit, held_out: PredictedRows) -> bool:
     data = fit.history.data
     with isolated():
         prediction = fit.predictor.with_adjustments([]).predict(data).prediction
-    return memorises_classes(
-        PredictedRows(data.outcome, data.y, prediction, data.weights), held_out
-    )
+    trained = PredictedRows(data.outcome, data.y, prediction, data.weights)
+    return memorises_classes(trained, held_out)

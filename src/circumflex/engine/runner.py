@@ -136,10 +136,8 @@ class _Loop:
         if self.checkpoints and (kept := self.checkpoints[search].load(job)) is not None:
             self._record(search, job, kept)
         else:
-            self.running[self.workers.submit(search.history.experiment, job, allowance)] = (
-                search,
-                job,
-            )
+            future = self.workers.submit(search.history.experiment, job, allowance)
+            self.running[future] = search, job
         return True
 
     def _record(self, search: RunningSearch, job: Job, result: JobResult) -> None:

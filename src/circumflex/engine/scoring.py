@@ -18,7 +18,6 @@ from circumflex.core.notes import Note, spell_params
 from circumflex.core.state import require, storable
 from circumflex.engine.history import History
 from circumflex.engine.optimism import APPARENT_RULES, pool_over_all_rows
-from circumflex.engine.store import PredictionStore, resample_sizes, score_by_resample
 from circumflex.metrics.metric import Metric, resolve_metrics
 from circumflex.search.base import choose
 
@@ -128,7 +127,7 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
             scores[complete] = null_scores(history, history.design().offset)
         if any(metric.name == "ROC" for metric in metrics):
             notes.append(Note("warning", _POOLED_RANKS))
-    sizes = None if experiment.pooled else resample_sizes(history.held_out, history.data)
+    sizes = None if experiment.pooled else history.resample_sizes
     means, deviations = resample_mean(scores, sizes), _deviation(scores)
     # A candidate that a search dropped keeps its scores so far. One that failed has none.
     unscored = sorted(log.failed | (set(log.wanted) - set(complete.tolist())))
@@ -193,17 +192,16 @@ def null_scores(history: History, offset: Floats | None) -> Floats:
     Leaving a row out moves the null model away from it, so that pooled predictions would rank all
     rows backwards. There, only losses come from those, and other scores from one fit to all rows.
     """
-    experiment, metrics, held_out = history.experiment, history.metrics, history.held_out
+    experiment, metrics = history.experiment, history.metrics
     bare = replace(history.data.select([]), offset=offset)
-    tests = [held_out.rows[held_out.span(each)] for each in range(held_out.n_resamples)]
-    store = PredictionStore.for_rows(tests, 1 + experiment.pooled)
-    whole = bare.outcome.null_model(bare) if experiment.pooled else None
-    for at, test in enumerate(tests):
+    whole = [bare.outcome.null_model(bare)] if experiment.pooled else []
+    store = history.held_out.emptied(1 + len(whole))
+    for at in range(store.n_resamples):
         own = bare.outcome.null_model(bare.take(experiment.rows(at)[0]))
-        for position, model in enumerate([own] if whole is None else [own, whole]):
-            prediction = model.predict_dataset(bare.take(test).without_outcome())
-            store.put(at, [position], bare.outcome.compact(prediction[np.newaxis]))
-    scores = score_by_resample(store, bare, metrics, experiment.pooled)
+        test = bare.take(store.rows[store.span(at)]).without_outcome()
+        for position, model in enumerate([own, *whole]):
+            store.put(at, [position], bare.outcome.compact(model.predict_dataset(test)[np.newaxis]))
+    scores = store.scores(bare, metrics, experiment.pooled)
     return np.asarray(np.where([metric.maximize for metric in metrics], scores[-1], scores[0]))
 
 

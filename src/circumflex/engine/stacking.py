@@ -12,7 +12,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Parameter, Params
-from circumflex.core.model import FitOptions, Model, Prediction
+from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import Note
 from circumflex.core.running import clock
 from circumflex.core.state import require, storable
@@ -168,9 +168,7 @@ class Stack(Recipe):
         kept = weights > 0 if self.least_weight else np.full(len(weights), True)
         fits = {name: trials[name].finish() for name in compress(trials, kept)}
         every = np.arange(data.n_columns)
-        members = {
-            k: Member(fit.predictor, self.positions.get(k, every)) for k, fit in fits.items()
-        }
+        members = {k: Member(fits[k].predictor, self.positions.get(k, every)) for k in fits}
         return Blend(members, weights[kept]), fits
 
     def _scored(
@@ -185,13 +183,9 @@ class Stack(Recipe):
         metrics = tuple(metric for metric in first.metrics if metric.can_score)
         if not first.n_resamples:
             return History(experiment, metrics, [{}], PredictionStore.for_rows([], 1)), [], 0.0
-
-        def history_of(prediction: Prediction) -> History:
-            store = first.held_out.holding(prediction, data.outcome)
-            return History(experiment, metrics, [{}], store)
-
+        shared = History(experiment, metrics, first.candidates, first.held_out)
         own_rows = [trials[name].predictions() for name in model.members]
-        flattered = history_of(blended(own_rows, model.member_weights).prediction)
+        flattered = shared.holding(blended(own_rows, model.member_weights).prediction)
         if self.member_weights is not None:
             # Nothing was chosen on these rows.
             return flattered, [], 0.0
@@ -201,7 +195,7 @@ class Stack(Recipe):
             if (evidence := inner_folds(members, threads)) is None:
                 notes.append(Note("data", _NOT_NESTED))
         members = [member.adjusted() for member in members]
-        fair = history_of(held_out_blend(members, evidence or other_rows(members), self.weigh))
+        fair = shared.holding(held_out_blend(members, evidence or other_rows(members), self.weigh))
         boards = [score(replace(each, metrics=metrics[:1]))[0] for each in (flattered, fair)]
         return fair, notes, float(boards[0].means[0, 0] - boards[1].means[0, 0])
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
-from circumflex.core.model import Prediction
-from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
-from circumflex.metrics.metric import Metric, score_all, score_pooled
+from circumflex.metrics.metric import Metric, score_all
 from circumflex.metrics.predicted_rows import PredictedRows
 
 _CELLS_AT_ONCE = 4_000_000
@@ -41,11 +38,9 @@ class PredictionStore:
         done = np.zeros((n_candidates, len(parts)), dtype=bool)
         return cls(np.cumsum([0, *map(len, parts)]), rows, {}, done, np.ones(n_candidates, bool))
 
-    def holding(self, prediction: Prediction, outcome: Outcome) -> PredictionStore:
-        """A store of the same entries, in which one candidate has this prediction for each."""
-        store = PredictionStore.for_rows(np.split(self.rows, self.edges[1:-1]), 1)
-        store.put(None, [0], outcome.compact(prediction[np.newaxis]))
-        return store
+    def emptied(self, n_candidates: int) -> PredictionStore:
+        """A store for the same entries."""
+        return PredictionStore.for_rows(np.split(self.rows, self.edges[1:-1]), n_candidates)
 
     @property
     def n_resamples(self) -> int:
@@ -97,6 +92,25 @@ class PredictionStore:
             None if data.groups is None else data.groups[rows],
         )
 
+    def scores(
+        self,
+        data: Dataset,
+        metrics: tuple[Metric, ...],
+        pooled: bool = False,
+        candidates: Ints | None = None,
+    ) -> Floats:
+        """(candidates, resamples, metrics), from each resample alone or else from all `pooled`."""
+        resamples = [None] if pooled else range(self.n_resamples)
+        outputs = any(metric.needs_probabilities for metric in metrics)
+        scores = np.full((len(self.done), len(resamples), len(metrics)), np.nan)
+        for slot, resample in enumerate(resamples):
+            present = self.complete if resample is None else self.done[:, slot].nonzero()[0]
+            present = present if candidates is None else np.intersect1d(present, candidates)
+            for some in batches(present, len(self.rows[self.span(resample)])):
+                predictions = self.predictions(data, some, resample, outputs)
+                scores[some, slot] = score_all(metrics, predictions)
+        return scores
+
     def copy(self, n_resamples: int | None = None) -> PredictionStore:
         """A copy, perhaps of the first resamples only."""
         n_kept = self.n_resamples if n_resamples is None else n_resamples
@@ -117,65 +131,6 @@ class PredictionStore:
         require(self.done.shape == (len(self.has_outputs), self.n_resamples), "the resamples")
 
 
-def resample_sizes(store: PredictionStore, data: Dataset) -> Floats | None:
-    """What each resample counts for in a mean. Groups differ in size, and so then do resamples."""
-    if data.groups is None:
-        return None
-    weights = data.weights_or_ones[store.rows]
-    return np.bincount(store.resample_of_each_entry(), weights, store.n_resamples).astype(float)
-
-
-def score_held_out(
-    store: PredictionStore,
-    data: Dataset,
-    metrics: tuple[Metric, ...],
-    pooled: bool,
-    candidates: Ints | None = None,
-) -> Floats:
-    """As `score_by_resample`, but a metric that `is_pooled` draws on all resamples for each one."""
-    alone = [pooled or not metric.is_pooled for metric in metrics]
-    if all(alone):
-        return score_by_resample(store, data, metrics, pooled, candidates)
-    scores = np.full((*store.done.shape, len(metrics)), np.nan)
-    scores[..., alone] = score_by_resample(
-        store, data, tuple(compress(metrics, alone)), False, candidates
-    )
-    sizes, resamples = resample_sizes(store, data), store.resample_of_each_entry()
-    sizes = np.ones(store.n_resamples) if sizes is None else sizes
-    for candidate in range(len(scores)) if candidates is None else candidates.tolist():
-        done = store.done[candidate]
-        if not done.any():
-            continue
-        entries = np.flatnonzero(done[resamples])
-        predictions, parts = store.predictions(data, candidate).take(entries), done.cumsum() - 1
-        for at in np.flatnonzero(~np.array(alone)):
-            scores[candidate, done, at] = score_pooled(
-                metrics[at], predictions, parts[resamples[entries]], sizes[done] / sizes[done].sum()
-            )
-    return scores
-
-
-def score_by_resample(
-    store: PredictionStore,
-    data: Dataset,
-    metrics: tuple[Metric, ...],
-    pooled: bool,
-    candidates: Ints | None = None,
-) -> Floats:
-    resamples = [None] if pooled else range(store.n_resamples)
-    outputs = any(metric.needs_probabilities for metric in metrics)
-    scores = np.full((len(store.done), len(resamples), len(metrics)), np.nan)
-    for slot, resample in enumerate(resamples):
-        present = store.complete if resample is None else store.done[:, slot].nonzero()[0]
-        present = present if candidates is None else np.intersect1d(present, candidates)
-        for some in batches(present, len(store.rows[store.span(resample)])):
-            scores[some, slot] = score_all(
-                metrics, store.predictions(data, some, resample, outputs)
-            )
-    return scores
-
-
 def batches(candidates: Ints, n_entries: int) -> list[Ints]:
     """The candidates, a few at a time where there are many entries."""
-    size = max(1, _CELLS_AT_ONCE // max(n_entries, 1))
-    return [candidates[start : start + size] for start in range(0, len(candidates), size)]
+    return [candidates[some] for some in blocks(len(candidates), n_entries, _CELLS_AT_ONCE)]

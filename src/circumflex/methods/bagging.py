@@ -55,8 +55,7 @@ def bag(method: MethodLike, n_bags: int = 25, aggregate: Aggregate = "mean") -> 
     return bagged
 
 
-@storable("bag_method")
-class Bag(Wrapper):
+class Bagging(Wrapper):
     """The `inner` method, fitted to `n_bags` bootstrap samples."""
 
     name = label = ""
@@ -127,7 +126,23 @@ class Bag(Wrapper):
         return Prediction.stack([_combine(each, outcome, aggregate) for each in by_candidate])
 
 
-class Treebag(Bag):
+@storable("bag_method")
+class Bag(Bagging):
+    """Bagging that is tuned as the `inner` method is."""
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return self.inner.default_grid(data, length, self.inner_fixed(fixed))
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return self.inner.ranges(data, self.inner_fixed(fixed))
+
+    def random_grid(
+        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
+    ) -> list[Params]:
+        return self.inner.random_grid(data, length, self.inner_fixed(fixed), rng)
+
+
+class Treebag(Bagging):
     """Bagged CART trees, as R's ipred grows them, with nothing to tune.
 
     Classification trees are grown in full and vote. Regression trees have rpart's defaults and
@@ -150,17 +165,6 @@ class Treebag(Bag):
 
     def member_params(self, params: Params, task: Task) -> Params:
         return self.inner.complete({} if task == "regression" else {"cp": 0.0, "min_split": 2})
-
-    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return [{}]
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {}
-
-    def random_grid(
-        self, data: Dataset, length: int, fixed: Params, rng: np.random.Generator
-    ) -> list[Params]:
-        return [{}]
 
 
 class BagEarth(Bag):
@@ -222,29 +226,27 @@ class BaggedModel(Model):
 
     def __repr__(self) -> str:
         way = getattr(self.aggregate, "__name__", self.aggregate)
-        return (
-            f"A bag of {count(len(self.members), self.member_name + ' model')}, combined by {way}"
-        )
+        members = count(len(self.members), f"{self.member_name} model")
+        return f"A bag of {members}, combined by {way}"
 
 
 def _as_numbers(prediction: Prediction, outcome: Outcome, aggregate: Aggregate) -> Floats:
-    """One member's answer: its numbers, its probabilities, or an indicator of its class."""
-    if not outcome.classes:
-        return outcome.as_numbers(prediction) if outcome.outputs else prediction.values
-    if aggregate == "vote" or prediction.probabilities is None:
-        return np.eye(outcome.n_classes)[prediction.values]
-    return prediction.probabilities
+    """One member's answer, of which a vote is the class alone."""
+    if aggregate == "vote" and outcome.classes:
+        prediction = Prediction(prediction.values)
+    # A user's function gets plain numbers without a last axis.
+    return outcome.as_numbers(prediction) if outcome.outputs else prediction.values
 
 
 def _combine(answers: Iterable[Floats], outcome: Outcome, aggregate: Aggregate) -> Prediction:
     """A member that has no answer for a row, and gives NaN, has no say in it."""
     with np.errstate(invalid="ignore", divide="ignore"):
         combined = _mean(answers) if aggregate in ("mean", "vote") else _whole(answers, aggregate)
-        if not outcome.classes:
-            return outcome.from_numbers(combined) if outcome.outputs else Prediction(combined)
-        # The medians of shares can all be zero.
-        combined = np.where(combined.sum(axis=-1, keepdims=True) == 0, 1.0, combined)
-        return Prediction.from_probabilities(combined / combined.sum(axis=-1, keepdims=True))
+        if outcome.classes:
+            # The medians of shares can all be zero.
+            combined = np.where(combined.sum(axis=-1, keepdims=True) == 0, 1.0, combined)
+            combined /= combined.sum(axis=-1, keepdims=True)
+        return outcome.from_numbers(combined) if outcome.outputs else Prediction(combined)
 
 
 def _mean(answers: Iterable[Floats]) -> Floats:

@@ -16,7 +16,7 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
-from circumflex.core.method import Method, Parameter, Params, Ranges, cross
+from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.running import note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
@@ -138,12 +138,6 @@ class Elimination(Selection):
 
     def own_parameters(self) -> tuple[Parameter, ...]:
         return (Parameter("size", self.sizes[0], "Number of predictors", int, low=1),)
-
-    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
-        return cross(size=self.sizes)
-
-    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
-        return {"size": list(self.sizes)}
 
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         return next(self._models(data, params, [params["size"]], options))[1]

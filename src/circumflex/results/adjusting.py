@@ -86,6 +86,7 @@ def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
         estimates=Estimates(
             column_summaries=record.column_summaries(),
             sketches=record.sketches() | {"recalibrated": RowSketch.of(rows, record.schema)},
+            selection_frequency=record.estimates.selection_frequency,
             exposures=without_rows(record).estimates.exposures,
             given_baseline=score_baseline(baseline, fit.history, fit.board)[0],
         ),
@@ -97,6 +98,8 @@ def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
 @dataclass(frozen=True, eq=False, repr=False)
 class Frozen(Method):
     """A method that learns nothing from its rows, because its `predictor` is fitted already."""
+
+    weights = True
 
     predictor: Predictor
 
@@ -118,9 +121,7 @@ def _unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, li
     changed = [adjustment.changes(metric) for metric in board.metrics]
     if not board.resample_names or not any(changed):
         return board, []
-    names = ", ".join(
-        m.name for m, is_changed in zip(board.metrics, changed, strict=True) if is_changed
-    )
+    names = ", ".join(metric.name for metric in board.metrics if adjustment.changes(metric))
     message = (
         f"Unknown after this change, since the held-out predictions were not saved: {names}. "
         f"Evaluate on new rows, or save with {keyword('slim', False)}."

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis.effects import Surface, numeric_names
-from circumflex.analysis.reruns import try_on_splits
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.method import sort_key
+from circumflex.engine.runner import try_candidates
 from circumflex.metrics.metric import score_one
 from circumflex.pipeline.adjustment import adjust
 from circumflex.resampling.splits import Split
@@ -74,13 +74,10 @@ def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
     if 0 < data.n_columns == len(numeric_names(data)) <= 2:
         surface = Surface.over(data, data.names, _TICKS[data.n_columns])
     extended = data if surface is None else _with_rows(data, surface.rows)
-    history = try_on_splits(
-        replace(experiment, data=extended),
-        [Split(np.arange(len(data)), np.arange(len(extended)))],
-        [board.candidates[at] for at in stops],
-        metric,
-        record.facts.threads,
-    )
+    everywhere = Split(np.arange(len(data)), np.arange(len(extended)))
+    experiment = replace(experiment, data=extended).on_splits([everywhere])
+    candidates = [board.candidates[at] for at in stops]
+    (history,) = try_candidates([experiment], [candidates], record.facts.threads)
     training, shapes = np.full(len(stops), np.nan), np.full((len(stops), len(extended)), np.nan)
     for at in history.complete.tolist():
         predictions = history.predictions(at)
@@ -91,7 +88,7 @@ def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
     held_out, name = board.means[stops, 0], metric.name
     if metric.maximize and metric.built_in:
         training, held_out, name = 1 - training, 1 - held_out, f"1 - {name}"
-    values = [board.candidates[at][parameter] for at in stops]
+    values = [candidate[parameter] for candidate in candidates]
     chosen = stops.index(board.chosen)
     return Exploration(parameter, values, chosen, name, training, held_out, surface, shapes)
 
@@ -112,8 +109,7 @@ def _stops(fit: TrainedModel, parameter: str | None) -> tuple[str, list[int]]:
     if not lines:
         raise CircumflexError(
             "The explorer slides along a tuned parameter, and no grid of this model has several "
-            "values of one. Train with a tune_grid such as "
-            "{'k': range(1, 50)}."
+            "values of one. Train with a tune_grid such as {'k': range(1, 50)}."
         )
     name = max(lines, key=lambda each: len(lines[each]))
     name = name if parameter is None else match_name("tuned parameter", parameter, lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +10,12 @@ import numpy as np
 from circumflex.analysis.new_values import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, either
-from circumflex.core.model import Prediction
 from circumflex.core.notes import Note
 from circumflex.engine.history import History
 from circumflex.engine.recipes import Fit, unwrapped
 from circumflex.engine.runner import RunOptions
 from circumflex.engine.scoring import Scoreboard
 from circumflex.engine.stacking import Stack
-from circumflex.engine.store import score_held_out
 from circumflex.engine.workers import isolated
 from circumflex.formula.design import Design
 from circumflex.intake.baseline import Baseline
@@ -63,10 +62,8 @@ def ignoring(record: Record, names: list[str]) -> Record:
     if not names:
         return record
     steps = [StandIns.of(record.kept_history().data, names), *record.predictor.steps]
-    schema, predictor = (
-        replace(record.schema, unused=tuple(names)),
-        replace(record.predictor, steps=steps),
-    )
+    schema = replace(record.schema, unused=tuple(names))
+    predictor = replace(record.predictor, steps=steps)
     return replace(record, shipped=replace(record.shipped, schema=schema, predictor=predictor))
 
 
@@ -99,8 +96,7 @@ def score_baseline(
         return None, []
     data, rows = history.data, history.held_out.rows
     prediction = baseline.filled(data.outcome.null_model(data).predict_dataset(data))
-    store = history.held_out.holding(prediction[rows], data.outcome)
-    scores = score_held_out(store, data, history.metrics, history.experiment.pooled)[0]
+    scores = history.holding(prediction[rows]).scores(history.metrics)[0]
     scores[np.isnan(board.by_resample[board.chosen])] = np.nan
     n_missing = int((~baseline.known[np.unique(rows)]).sum())
     return {baseline.name: scores}, baseline.remarks(n_missing, "held-out row")
@@ -115,7 +111,7 @@ def _score_tie(
     """
     if tie is None:
         return None
-    experiment, levels, member = replace(fit.experiment, fit_seconds=None), tie.levels, None
+    experiment, levels, member = fit.experiment, tie.levels, None
     data, stack = experiment.data, experiment.pipeline.inner
     if deadline is not None and isinstance(stack, Stack) and len(stack.members) > 1:
         member = stack.heaviest
@@ -125,10 +121,10 @@ def _score_tie(
     # A row without a value may be any patient's, and would pass for a new one.
     used = tie.known
     if deadline is not None:
-        used = used & (levels % -(-len(data) // _MOST_ROWS_IN_A_HURRY) == 0)
+        used = used & (levels % math.ceil(len(data) / _MOST_ROWS_IN_A_HURRY) == 0)
     if not used.all():
         data, levels = replace(data.take(np.flatnonzero(used)), rows=None), levels[used]
-    experiment = replace(experiment, data=data)
+    experiment = replace(experiment, data=data, fit_seconds=None, needs_outputs=True)
     metric = fit.board.metrics[0]
     try:
         found = score_new_values(experiment, metric, tie.column, levels, threads, deadline)
@@ -152,7 +148,7 @@ def _constant_cautions(fit: Fit) -> list[str]:
             return []
     value = data.outcome.column(prediction.values[:1])[0]
     shown = f"{value:.6g}" if isinstance(value, float) else f"'{value}'"
-    if _varies(prediction):
+    if any(np.ptp(array, axis=0).any() for array in prediction.arrays.values()):
         caution = f"The final model predicts {shown} for every row."
         if data.outcome.n_classes == 2:
             caution += f" Choose another cut-off with {either('with_threshold()', '--threshold')}."
@@ -161,7 +157,3 @@ def _constant_cautions(fit: Fit) -> list[str]:
         f"The final model predicts one constant, {shown}, for every row: it found no use for the "
         "predictors. Try a more flexible setting or another method."
     ]
-
-
-def _varies(prediction: Prediction) -> bool:
-    return any(np.ptp(array, axis=0).any() for array in prediction.arrays.values())

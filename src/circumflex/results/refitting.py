@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from circumflex.core.errors import CircumflexError, keyword
+from circumflex.engine.history import Unable
 from circumflex.engine.recipes import Tuned, first_search, with_searches
 from circumflex.engine.runner import RunOptions
 from circumflex.intake.new_rows import read_new_rows
@@ -50,6 +51,8 @@ def refit(
         raise CircumflexError(
             f"{error} The model has no step for that. Correct those rows, or train anew."
         ) from None
+    except Unable as error:
+        raise CircumflexError(f"{error.marked} Refit without that, or train anew.") from None
     if tune:
         return record_of_run(training, result, options)
     again = record_of_run(training, replace(result, recipe=record.recipe), options)
@@ -86,11 +89,8 @@ def _optimism_held(record: Record, again: Record, new: Any) -> float:
     )
     fair = record.corrected_performance()[record.board.metrics[0].name]
     gains = [0.0, before + record.estimates.optimism_removed - fair]
-    same_run = (
-        again.facts.n_rows == record.facts.n_rows
-        and again.facts.resampling == record.facts.resampling
-    )
-    if share == 1 and same_run:
+    same_size = again.facts.n_rows == record.facts.n_rows
+    if share == 1 and same_size and again.facts.resampling == record.facts.resampling:
         # On the very same rows, the model has earned nothing more than it had.
         gains.append(now - fair)
     return share * max(gains, key=lambda gain: record.board.sign * gain)

@@ -17,7 +17,7 @@ RENAMED = {
     "guard": {"allow_gaps": "allow_missing"},
     "unknown_level": {"gapped_": "incomplete_"},
     "column": {"blended": "mixed"},
-    "column_summary": {"n_missing": "n_missing"},
+    "column_summary": {"n_gaps": "n_missing"},
     "estimates": {"members": "leaderboard", "kept": "selection_frequency"},
     "note": {"message": "text"},
 }

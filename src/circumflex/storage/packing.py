@@ -52,6 +52,8 @@ class AbsentMethod(Method):
     """Stands for a user's own method, whose code is not in the file."""
 
     probabilities = False
+    # So that a refit is refused for want of the code, and not of an ability.
+    weights = out_of_bag = True
 
     def __init__(self, name: str) -> None:
         self.name = name

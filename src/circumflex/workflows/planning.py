@@ -15,7 +15,7 @@ from circumflex.core.method import CLASSIFICATION, Method, Params
 from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.core.running import collect_notes
 from circumflex.core.step import Step
-from circumflex.engine.history import Unsuited
+from circumflex.engine.history import Unable, Unsuited, require_ability
 from circumflex.engine.recipes import Adjusted, Tuned, with_searches
 from circumflex.engine.workers import isolated
 from circumflex.intake.training_data import TrainingData
@@ -85,11 +85,6 @@ def plan(
         raise CircumflexError(
             f"{listing(clashes)} names a metric and a parameter. Rename the metric."
         )
-    if training.resamples.method == "oob" and chain.names:
-        raise CircumflexError(
-            f"Out-of-bag scores would leak with {keyword('preprocess')}, because the steps would "
-            f"learn from every row. Use {control_of('cv')}."
-        )
     # A search within the method, as in a stack or in gafs, goes by the same metric.
     method = with_searches(method, lambda inner: replace(inner, metrics=metrics[:1]))
     fitted = _with_adjustments(Pipeline(method, chain, fixed), control, data.outcome)
@@ -100,9 +95,12 @@ def plan(
 
 @contextmanager
 def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
-    """Add to a refusal of the training rows what would mend it, which the engine cannot know."""
+    """Add to a refusal what would mend it, which the engine cannot know."""
     try:
         yield
+    except Unable as error:
+        others = _methods_that(error.can, outcome)
+        raise Unsuited(f"{error.marked} These can: {others}.") from None
     except UnusableRows as error:
         mend = "Correct those rows, leave them out, or change the term"
         if any(cause.kind == "missing" for cause in error.causes):
@@ -153,24 +151,20 @@ def _with_adjustments(pipeline: Pipeline, control: TrainControl, outcome: Outcom
 
 
 def _require_abilities(training: TrainingData, method: Method, metrics: tuple[Metric, ...]) -> None:
-    data, formula, outcome = training.data, training.formula, training.data.outcome
-    hungry = [metric.name for metric in metrics if metric.needs_probabilities]
+    formula, outcome = training.formula, training.data.outcome
+    of_chances = [metric.name for metric in metrics if metric.needs_probabilities]
+    chances = f"give the probabilities that {listing(of_chances)} needs"
     wanted = f"predict {outcome.noun}, as '{outcome.name}' needs"
     needs: list[tuple[object, str, Callable[[Method], bool]]] = [
         (True, wanted, lambda m: outcome.is_among(m.tasks)),
-        (data.weights is not None, "use weights", lambda m: m.weights),
         (formula.offsets, "use an offset", lambda m: m.offset),
         (not formula.intercept, "leave out the intercept", lambda m: m.optional_intercept),
         (not formula.terms, "fit with no predictors", lambda m: m.needs_no_predictors),
-        (training.resamples.method == "oob", "give out-of-bag scores", lambda m: m.out_of_bag),
-        (hungry, f"give the probabilities that {listing(hungry)} needs", lambda m: m.probabilities),
+        (of_chances, chances, lambda m: m.probabilities),
     ]
     for needed, action, can in needs:
-        if needed and not can(method):
-            raise Unsuited(
-                f"The method '{method.name}' cannot {action}. "
-                f"These can: {_methods_that(can, outcome)}."
-            )
+        if needed:
+            require_ability(method, action, can)
 
 
 def _methods_that(can: Callable[[Method], bool], outcome: Outcome) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
+import pandas as pd
 
 from circumflex.analysis.new_values import NewValueScore
 from circumflex.core.arguments import MethodLike
@@ -67,7 +68,7 @@ def _of_fits(records: dict[str, Record]) -> TrainedModel:
             raise CircumflexError(f"A stack blends probabilities, and '{name}' has none. Drop it.")
     if not any(metric.can_score for metric in first.board.metrics):
         raise CircumflexError("The first model's metric was lost in saving. Train it again.")
-    data, positions = _joined(records)
+    data, positions = _joined({name: each.kept_history().data for name, each in records.items()})
     members = {name: record.as_fit() for name, record in records.items()}
     recipe = Stack({name: member.recipe for name, member in members.items()}, positions)
     fit = recipe.blend(data, dict(members), first.facts.threads)
@@ -75,6 +76,7 @@ def _of_fits(records: dict[str, Record]) -> TrainedModel:
     schemas = [record.schema for record in records.values()]
     lag = min(filter(None, (schema.shortest_lag for schema in schemas)), default=None)
     schema = replace(first.schema, columns=fit.predictor.design, unused=(), shortest_lag=lag)
+    schema = replace(schema, pools_rare_labels=any(each.pools_rare_labels for each in schemas))
     facts = TrainingFacts.of(fit, first.facts.threads)
     shared = [note for note in first.notes if all(note in each.notes for each in records.values())]
     record = replace(
@@ -86,6 +88,7 @@ def _of_fits(records: dict[str, Record]) -> TrainedModel:
         recipe=fit.recipe,
         chosen=fit.chosen,
         history=fit.history,
+        all_rows=_all_rows(records),
         estimates=Estimates(
             given_baseline=first.estimates.given_baseline,
             optimism_removed=fit.optimism,
@@ -104,9 +107,17 @@ def _new_value_score(records: dict[str, Record], blended: Fit) -> NewValueScore 
     return found and replace(found, member=name)
 
 
-def _joined(records: dict[str, Record]) -> tuple[Dataset, dict[str, Ints]]:
+def _all_rows(records: dict[str, Record]) -> tuple[Dataset, pd.Index] | None:
+    """With the rows of weight zero, where every member's table had the same ones."""
+    tables = {name: each.all_rows for name, each in records.items() if each.all_rows}
+    indexes = [index for _, index in tables.values()]
+    if len(tables) < len(records) or not all(map(indexes[0].equals, indexes)):
+        return None
+    return _joined({name: data for name, (data, _) in tables.items()})[0], indexes[0]
+
+
+def _joined(tables: dict[str, Dataset]) -> tuple[Dataset, dict[str, Ints]]:
     """Every column that some member was trained on, and where each member's are."""
-    tables = {name: each.kept_history().data for name, each in records.items()}
     first = next(iter(tables.values()))
     if all(data.x is first.x for data in tables.values()):
         return first, {}

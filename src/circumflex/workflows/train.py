@@ -95,7 +95,8 @@ def train(
 
 
 def train_on(training: TrainingData, spec: ModelSpec, call: Keywords) -> TrainedModel:
-    recipe = plan(training, spec, choose_metric(call.metric, training, spec.method.probabilities))
+    metric = choose_metric(call.metric, training, spec.method.probabilities)
     with naming_mends(spec.method, training.data.outcome):
+        recipe = plan(training, spec, metric)
         fit = recipe.run(training.data, training.resamples, call.options)
     return trained_model(record_of_run(training, fit, call.options))
