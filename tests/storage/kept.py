@@ -1,8 +1,8 @@
 """The kept files of formats 1 and 2, and what the releases that wrote them answered.
 
-They stand for what users have saved, so the folders are frozen: no file is added or replaced. Each
-is a small model of a made-up table, named for its method, step or feature. A folder's
-`answers.json` is `record(cx.load(file), new_rows(folder))`, run under that release.
+They stand for what users have saved, so only a folder's own release writes to it, and no file is
+replaced. Each is a small model of a made-up table, named for its method, step or feature. A
+folder's `answers.json` is `record(cx.load(file), new_rows(folder))`, run under that release.
 """
 
 import json

@@ -84,11 +84,11 @@ def test_no_row_has_a_say_in_the_weights_that_score_it(roles, monkeypatch):
     assert not weights.equals(other_weights)
 
 
-@pytest.mark.parametrize("worth_a_trial", [0, 1])
-def test_with_time_to_spare_further_models_join(worth_a_trial, monkeypatch):
+@pytest.mark.parametrize("costly_share", [0, 1])
+def test_with_time_to_spare_further_models_join(costly_share, monkeypatch):
     """The truth is linear, so the lasso earns its folds, with a trial on the first or without."""
     monkeypatch.setattr("circumflex.workflows.auto._MOST_ENTRIES", 3)
-    monkeypatch.setattr("circumflex.engine.auto._WORTH_A_TRIAL", worth_a_trial)
+    monkeypatch.setattr("circumflex.engine.auto._COSTLY_SHARE", costly_share)
     fit = cx.auto("amount ~ a + b", TABLE, time_limit=1e6, control=cv(), n_jobs=1)
     assert len(fit.leaderboard) == 3 and fit.leaderboard.loc["lasso", "weight"] > 0.3
 

@@ -29,8 +29,8 @@ from circumflex.search.searches import GridSearch
 
 #: The share of the time that is kept for weighing and scoring the blend.
 _KEPT_FOR_SCORING = 0.03
-#: A member that would take more than this share of the time left must earn its other folds.
-_WORTH_A_TRIAL = 0.04
+#: A member that would take more than this share of the time left is costly.
+_COSTLY_SHARE = 0.04
 #: The share of the time that the first member may take, where its method can stop early, and
 #: that each further one may.
 _FIRST_SHARE, _FURTHER_SHARE = 0.7, 0.4
@@ -39,17 +39,14 @@ _STOPS_BY = 0.85
 _REFIT_MARGIN = 1.15
 
 
-#: Offers tuned methods to a growing stack, by calling its `offer`.
-Portfolio = Callable[["GrowingStack"], None]
-
-
 @storable("auto")
 @dataclass(frozen=True, eq=False, repr=False)
 class Auto(Stack):
     """A stack that tries its members in turn until the time is up, and keeps those that help.
 
-    Before its first run they come from a `portfolio`. After that, they are those that it tried. A
-    person could read the models of the `readable` ones.
+    At first it has no `members`, and `offer_entries` offers tuned methods to the growing stack.
+    A run gives a copy whose members are those that were tried, and a refit tries just those again.
+    `readable` names the ones whose models a person could read.
     """
 
     name = "auto"
@@ -59,11 +56,12 @@ class Auto(Stack):
     evenness: ClassVar[float] = 40
     # A slighter member is not worth its refit, its size and its time to predict.
     least_weight: ClassVar[float] = 0.03
-    # Inner folds would take most of the time.
+    # Inner folds would take most of the time. Without them, a small table's score may keep a
+    # little optimism, since the fits that chose a row's weights were trained on that row.
     nests: ClassVar[bool] = False
 
     readable: tuple[str, ...] = ()
-    portfolio: Portfolio | None = None
+    offer_entries: Callable[[GrowingStack], None] | None = None
 
     def try_members(
         self, data: Dataset, resamples: Resamples, options: RunOptions
@@ -72,7 +70,10 @@ class Auto(Stack):
             return super().try_members(data, resamples, options)
         growing = GrowingStack(self, data, resamples, options)
         try:
-            (self.portfolio or self._offer_members)(growing)
+            if self.offer_entries is None:
+                self._offer_earlier_members(growing)
+            else:
+                self.offer_entries(growing)
         except KeyboardInterrupt:
             if not growing.tried:
                 raise
@@ -91,16 +92,17 @@ class Auto(Stack):
     def blend(
         self, data: Dataset, trials: dict[str, Trial], threads: int, notes: Sequence[Note] = ()
     ) -> Fit:
-        fit = Stack.blend(replace(self, portfolio=None), data, trials, threads, notes)
+        fit = Stack.blend(replace(self, offer_entries=None), data, trials, threads, notes)
         assert isinstance(fit.predictor.model, Blend)
         leaderboard = self._leaderboard(trials, fit.predictor.model.weights.to_dict())
+        # The mean of small folds' RMSEs runs low, so the root is taken of their mean square.
         return replace(fit, board=fit.board.with_roots_last(), leaderboard=leaderboard)
 
     def null_model(self, data: Dataset) -> Model:
         """A survival curve would hold the time of every event."""
         return data.outcome.null_model(replace(data, y=data.outcome.pooled(data.y)))
 
-    def _offer_members(self, growing: GrowingStack) -> None:
+    def _offer_earlier_members(self, growing: GrowingStack) -> None:
         for name, member in self.members.items():
             tuned = member if isinstance(member, Tuned) else Tuned(member, GridSearch([{}]))
             with growing.leaving_out(name):
@@ -193,7 +195,7 @@ class GrowingStack:
 
     @contextmanager
     def leaving_out(self, name: str) -> Iterator[None]:
-        """Turn a member's refusal into a note. Until there is one member, it is about the data."""
+        """Turn a member's refusal into a note. If no member has succeeded yet, raise it."""
         try:
             yield
         except CircumflexError as error:
@@ -202,7 +204,7 @@ class GrowingStack:
             self.notes.append(Note("failure", cause_of(error), candidate={"model": name}))
 
     def offer(self, name: str, tuned: Tuned) -> None:
-        """Try a member. After its first folds it is dropped if it is too slow, or adds nothing.
+        """Try a member. Under a time limit, it goes on only if it passes its first folds.
 
         The first to be offered is seen through, however long that takes. One that fails is refused.
         """
@@ -234,6 +236,7 @@ class GrowingStack:
             raise why_none_is_complete(history)
 
     def _passes_first_folds(self, name: str, start: Start) -> bool:
+        """Not if it is too slow to finish, nor if it is costly and would get no weight."""
         history, allowed = start.history, self.seconds_for_a_fit
         n_first = min(self.options.threads, len(self.resamples))
         self._run(replace(start, proposal=replace(start.proposal, n_resamples=n_first)), allowed)
@@ -242,8 +245,10 @@ class GrowingStack:
             return False
         self.fit_seconds[name] = history.log.seconds / n_first
         share = self.fit_seconds[name] * (self.fits_in_a_row - 1) / max(self.seconds_left, 1e-9)
-        if share >= 1 or share < _WORTH_A_TRIAL or len(self.resamples) == 1:
-            return share < 1
+        if share >= 1:
+            return False
+        if share < _COSTLY_SHARE or len(self.resamples) == 1:
+            return True
         done = np.flatnonzero(history.resamples_done())
         best = done[np.nan_to_num(history.oriented_scores(done)[:, 0], nan=-np.inf).argmax()]
         others = [self.tried[each].predictions(0) for each, w in self.weights.items() if w]

@@ -1,4 +1,7 @@
-"""A blend's weights, and its predictions for rows that had no say in them."""
+"""A blend's weights, and its predictions for rows that had no say in them.
+
+An entry is one held-out prediction: a row, in one of the resamples that hold it out.
+"""
 
 from __future__ import annotations
 
@@ -79,8 +82,8 @@ class Evidence:
     """What a blend's held-out predictions may learn from.
 
     `histories` has one for each member, and `places` says where each of its candidates is among
-    the member's own. Each of the `parts` marks some of their entries to learn from, and then the
-    held-out entries of the members that are blended with what was learned.
+    the member's own. Each of the `parts` is a pair of masks. The first picks the entries of those
+    histories that choose candidates and weights, and the second the members' entries to blend so.
     """
 
     histories: list[History]

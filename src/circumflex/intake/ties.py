@@ -30,7 +30,10 @@ _MOST_SCREENED, _MOST_TRIED, _MOST_PAIRS = 100, 5, 500
 
 @dataclass(frozen=True)
 class Tie:
-    """A `column`, and a code from 0 up for the level of each row; its own, if not `known`."""
+    """A `column`, such as a patient's number, whose alike rows fall on both sides of splits.
+
+    `levels` numbers its values from 0. A row whose value is not `known` has a number of its own.
+    """
 
     column: str
     levels: Ints

@@ -98,7 +98,7 @@ def _trained_model(old: Fields) -> Json:
             rows = [dict(row["dict"]) for row in estimates["leaderboard"] or ()]
             readable = {"tuple": [row["model"] for row in rows if row["readable"]]}
             searched = stored(
-                "auto", searched["fields"] | {"readable": readable, "portfolio": None}
+                "auto", searched["fields"] | {"readable": readable, "offer_entries": None}
             )
         candidate = board["candidates"][board["chosen"]]
         old["recipe"], old["chosen"] = _recipes(searched, pipeline, candidate)

@@ -42,7 +42,8 @@ from circumflex.workflows.portfolio import (
 _DEFAULT_SECONDS = 60
 _MOST_ENTRIES = 60
 _N_CANDIDATES = Parameter("n_candidates", kind=int, low=1, high=1000)
-#: The share of the time that is kept to score new values of a column that ties rows together.
+#: Where a column such as a customer's number ties rows together, a few more fits at the end score
+#: the model for new customers. This share of the time is kept for them.
 _KEPT_FOR_A_TIE = 0.05
 
 
@@ -107,9 +108,9 @@ def auto(
     if training.tie is not None and options.time_limit and options.deadline:
         options = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * options.time_limit)
     offer = functools.partial(_offer_entries, training, metric, most, options.progress)
-    fit = Auto({}, readable=READABLE, portfolio=offer).run(
-        training.data, training.resamples, options
-    )
+    recipe = Auto({}, readable=READABLE, offer_entries=offer)
+    fit = recipe.run(training.data, training.resamples, options)
+    # The call's own deadline, which leaves the time that was kept back.
     return trained_model(record_of_run(training, fit, call.options))
 
 
@@ -157,7 +158,8 @@ def _offer(growing: GrowingStack, training: TrainingData, entry: Entry, metric: 
     steps = [
         each.with_values(min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each for each in steps
     ]
-    # Every survival curve falls at the times of the events.
+    # Some models would keep single rows' outcomes, as a survival curve keeps the events' times.
+    # They are fitted to means of neighbouring outcomes, so that the file reveals none.
     pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
     spec = ModelSpec(method, steps, entry.length, entry.grid, entry.params)
     with naming_mends(method, training.data.outcome):

@@ -41,7 +41,7 @@ class Entry:
     """One setting of a method, or a few that share a fit.
 
     `seconds` is a guess at one fit's time, on the low side. `steps` join those that suit the
-    method. One that `keeps_outcomes`, as a forest's leaves do, is fitted to pooled ones.
+    method. It `keeps_outcomes` if its model would hold single rows' own, as a forest's leaves do.
     """
 
     label: str
@@ -58,7 +58,7 @@ class Entry:
 class Pace:
     """What the first model showed: the `rounds` that it wanted, and the `seconds` of its fit.
 
-    `fit_limit` is the time limit, in seconds for each fit of a model that took all of it.
+    `fit_limit` is the seconds that each fit could take, if one member used the whole time limit.
     """
 
     rounds: float
