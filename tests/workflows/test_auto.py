@@ -122,10 +122,10 @@ def test_it_needs_held_out_rows():
 def test_groups_stay_whole_and_time_runs_forward():
     table = TABLE.assign(site=np.arange(150) // 10, day=np.arange(150) // 3, w=TABLE["c"])
     grouped = auto("amount ~ a", table, 2, groups="site", weights="w", control=None)
-    for train, test in grouped.history.experiment.resamples:
+    for train, test in record_of(grouped).history.experiment.resamples:
         assert not set(table["site"][train]) & set(table["site"][test])
     timed = auto("amount ~ a", table, 2, time="day", control=None)
-    for train, test in timed.history.experiment.resamples:
+    for train, test in record_of(timed).history.experiment.resamples:
         assert table["day"][train].max() < table["day"][test].min()
 
 

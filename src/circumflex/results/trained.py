@@ -37,7 +37,7 @@ from circumflex.storage.model_file import read_model
 if TYPE_CHECKING:
     from circumflex.metrics.evaluation import Evaluation
     from circumflex.results.explanation import Explanation
-    from circumflex.results.record import Record
+    from circumflex.results.record import Record, TrainingFacts
 
 
 #: The default of a keyword for which None would mean "without any".
@@ -272,6 +272,11 @@ class TrainedModel:
     def control(self) -> TrainControl:
         """How it was resampled and chosen."""
         return self._record.control
+
+    @property
+    def facts(self) -> TrainingFacts:
+        """How it was trained, such as `n_rows`, `n_fits`, and the `resampling` in words."""
+        return self._record.facts
 
     @property
     def final_model(self) -> Any:
