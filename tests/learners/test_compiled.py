@@ -90,7 +90,7 @@ def test_the_clock_of_time_limits_stands_still_for_the_compiler(fresh_kernel):
 
 @pytest.mark.parametrize(
     ("changed", "is_stale"),
-    [("trees/routing.py", True), ("compiled.py", True), ("__init__.py", False)],
+    [("trees/stored.py", True), ("compiled.py", True), ("__init__.py", False)],
 )
 def test_an_upgrade_of_any_kernel_compiles_the_others_anew(
     changed, is_stale, fresh_kernel, tmp_path, monkeypatch
@@ -123,7 +123,7 @@ def test_the_stamp_covers_every_kernel_and_all_that_it_reads():
         for home in (homes[name] for name in names & homes.keys()):
             read.add((home if home.parent.is_dir() else home.parent).with_suffix(".py"))
         read.add(path)
-    assert package / "learners/boosting/trees.py" in read and read <= set(stamped)
+    assert package / "learners/trees/stored.py" in read and read <= set(stamped)
 
 
 def test_a_users_own_numba_code_is_left_alone(capsys):

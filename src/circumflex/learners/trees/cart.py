@@ -19,7 +19,7 @@ from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier
-from circumflex.learners.compiled import kernel
+from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.trees.cuts import blank_tally, cut_by_gini, part_by_gini
 from circumflex.learners.trees.frontier import (
     COUNT,
@@ -351,7 +351,7 @@ def _tally_votes(frontier: Frontier, sides: Ints) -> tuple[Floats, Floats]:
     return votes, totals
 
 
-@kernel
+@kernel_with(allocates=False)
 def _imitate_by_cut(
     frontier: Frontier, wanted: Bools, votes: Floats, totals: Floats, cuts: Cuts
 ) -> None:
@@ -393,7 +393,7 @@ def _imitate_by_cut(
                 cuts.place[node, column], cuts.sides[column, start] = place, reverse
 
 
-@kernel
+@kernel_with(allocates=False)
 def _imitate_by_levels(
     frontier: Frontier, wanted: Bools, votes: Floats, totals: Floats, cuts: Cuts
 ) -> None:

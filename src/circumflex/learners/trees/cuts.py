@@ -34,7 +34,7 @@ _POWER_STEPS = 30
 _SUMS = 2
 
 
-@kernel
+@kernel_with(allocates=False)
 def cut_by_mean(frontier: Frontier, wanted: Bools, min_bucket: Floats, cuts: Cuts) -> None:
     """Score the `wanted` pairs of node and column, for a numeric or a 0/1 target."""
     keys, starts, amounts = frontier.keys, frontier.starts, frontier.amounts
@@ -174,7 +174,7 @@ def part_by_gini(
                 cuts.score[node, column] = score
 
 
-@kernel_with(inner=True)
+@kernel_with(allocates=False, inner=True)
 def _count(keys: Ints, amounts: Floats, tally: Floats) -> int:
     """Fill `tally` for the levels that are present, and say how many they are."""
     n_levels, last, width = 0, -1, tally.shape[1]
@@ -201,7 +201,7 @@ def _count(keys: Ints, amounts: Floats, tally: Floats) -> int:
     return n_levels
 
 
-@kernel_with(inner=True)
+@kernel_with(allocates=False, inner=True)
 def _move(tally: Floats, level: int, sign: float, min_bucket: float) -> float:
     """Add a level to one side, or take it away, and score the parting that results."""
     side, total = len(tally) - 2, len(tally) - 1
@@ -232,7 +232,7 @@ def _cut_in_order(tally: Floats, scores: Floats, min_bucket: float, sides: Array
     return best
 
 
-@kernel_with(inner=True)
+@kernel_with(allocates=False, inner=True)
 def _try_all(tally: Floats, n_levels: int, min_bucket: float, sides: Array) -> float:
     """Walk the partings in Gray code, where each differs from the last by one level."""
     best, best_set, current = 0.0, 0, 0

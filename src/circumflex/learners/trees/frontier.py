@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.compiled import AHEAD, kernel, prefetch
+from circumflex.learners.compiled import AHEAD, kernel, kernel_with, prefetch
 
 #: A key is `rank << RANK_SHIFT | position`. Equal values share a rank.
 RANK_SHIFT = 32
@@ -79,7 +79,7 @@ def keys_for_roots(keys: Ints, positions: Ints) -> Ints:
     return spread
 
 
-@kernel
+@kernel_with(allocates=False)
 def _spread_keys(keys: Ints, positions: Ints, spread: Ints) -> None:
     for column in range(len(keys)):
         filled = 0
@@ -92,7 +92,7 @@ def _spread_keys(keys: Ints, positions: Ints, spread: Ints) -> None:
                     filled += position >= 0
 
 
-@kernel
+@kernel_with(allocates=False)
 def _pack_keys(block: Floats, order: Ints, keys: Ints) -> None:
     for column in range(len(block)):
         rank, last = 0, -np.inf
@@ -121,7 +121,7 @@ def assign_children(frontier: Frontier, sides: Ints, child: Ints) -> Ints:
     return children
 
 
-@kernel
+@kernel_with(allocates=False)
 def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Floats) -> None:
     """Fill zeroed `sizes` with weight, count and risk, and `values` with class weights or means.
 

@@ -9,7 +9,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.compiled import kernel
+from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.cuts import blank_tally, cut_by_mean, part_by_mean
 from circumflex.learners.trees.frontier import (
@@ -142,9 +142,17 @@ class Grower:
         self, frontier: Frontier, node_of: Ints, cuts: Cuts, chosen: Ints, scores: Floats
     ) -> Splits:
         """Split each node by its `chosen` columns, which have these `scores`."""
-        rules = Rules(*_write_rules(frontier, cuts, chosen, self.words_per_set, self.cut_midway))
+        is_chosen = chosen >= 0
+        columns = chosen[is_chosen]
+        rules = Rules(
+            offsets(is_chosen.sum(axis=1)),
+            np.zeros((len(columns), N_RULE_FIELDS), np.int32),
+            np.empty(len(columns)),
+            np.zeros(2 * self.words_per_set[columns].sum(), np.uint32),
+        )
+        _write_rules(frontier, cuts, columns, self.words_per_set, self.cut_midway, rules.arrays)
         sides = sides_taken(self.x, frontier.rows, node_of, rules.arrays)
-        return Splits(rules, scores[chosen >= 0], sides)
+        return Splits(rules, scores[is_chosen], sides)
 
     def _summarise(self, rows: Ints, node_of: Ints, n_nodes: int) -> NodeTotals:
         nodes = NodeTotals(np.zeros((n_nodes, 3)), np.zeros((n_nodes, value_width(self.n_classes))))
@@ -221,27 +229,24 @@ def sides_taken(x: Floats, rows: Ints, nodes: Ints, rules: RuleArrays) -> Ints:
     return sides
 
 
-@kernel
+@kernel_with(allocates=False)
 def _write_rules(
-    frontier: Frontier, cuts: Cuts, chosen: Ints, words_per_set: Ints, cut_midway: bool
-) -> RuleArrays:
-    """The rules for each node's `chosen` columns. A number is a column that has no sets.
+    frontier: Frontier,
+    cuts: Cuts,
+    columns: Ints,
+    words_per_set: Ints,
+    cut_midway: bool,
+    rules: RuleArrays,
+) -> None:
+    """Fill in the blank `rules`, each on one of the `columns`. A number is one that has no sets.
 
     It is cut just under halfway between two values, or else at the lower one.
     """
     x, keys, starts, rows = frontier.x, frontier.keys, frontier.starts, frontier.rows
-    first, n_words = np.zeros(len(chosen) + 1, np.int64), 0
-    for node in range(len(chosen)):
-        first[node + 1] = first[node]
-        for place in range(chosen.shape[1]):
-            if chosen[node, place] >= 0:
-                first[node + 1] += 1
-                n_words += 2 * words_per_set[chosen[node, place]]
-    table, cut = np.zeros((first[-1], N_RULE_FIELDS), np.int32), np.empty(first[-1])
-    words, free = np.zeros(n_words, np.uint32), 0
-    for node in range(len(chosen)):
+    (first, table, cut, words), free = rules, 0
+    for node in range(len(first) - 1):
         for rule in range(first[node], first[node + 1]):
-            column = table[rule, COLUMN] = chosen[node, rule - first[node]]
+            column = table[rule, COLUMN] = columns[rule]
             table[rule, MISSING_SIDE] = table[rule, UNSEEN_SIDE] = UNDECIDED
             if not words_per_set[column]:
                 i = cuts.place[node, column]
@@ -264,4 +269,3 @@ def _write_rules(
                     words[own + word] |= bit if cuts.sides[column, slot] == LEFT else 0
                     words[seen + word] |= bit if cuts.sides[column, slot] != UNDECIDED else 0
                     slot, last = slot + 1, rank
-    return first, table, cut, words
