@@ -14,6 +14,7 @@ import circumflex as cx
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
+from circumflex.storage.packing import Packer, Unpacker
 from circumflex.tables.column_types import describe_column
 from circumflex.tables.encoding import encode, encode_column
 
@@ -154,3 +155,11 @@ def followed(n_rows, rate, seed=0):
 def reloaded(fit, folder):
     fit.save(folder / "model.cx")
     return cx.load(folder / "model.cx")
+
+
+def round_trip(value):
+    """A copy of `value`, rebuilt from its state, all of which must be plain."""
+    packer = Packer()
+    state = packer.pack(value)
+    assert not packer.foreign
+    return Unpacker([array.copy(order="K") for array in packer.arrays]).unpack(state)

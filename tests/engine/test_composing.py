@@ -12,13 +12,12 @@ import circumflex as cx
 from circumflex.core.outcome import Outcome
 from circumflex.core.step import StepChain
 from circumflex.engine.auto import Auto
-from circumflex.engine.blending import blend_weights
 from circumflex.engine.recipes import Adjusted, Tuned
-from circumflex.engine.stacking import Stack
+from circumflex.engine.stacking import Stack, blend_weights
 from circumflex.methods.registry import get_method
 from circumflex.methods.selection import Filtering
 from circumflex.metrics.predicted_rows import PredictedRows
-from circumflex.outcomes.quantiles import Quantiles
+from circumflex.outcomes.numbers import Quantiles
 from circumflex.pipeline.pipeline import Pipeline
 from circumflex.pipeline.probabilities import Recalibration
 from tests.support import cv, made_up

@@ -27,7 +27,6 @@ from circumflex import CircumflexError
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.running import Cancelled, cancelled_by, clock, collect_notes, collect_report
-from circumflex.core.state import round_trip
 from circumflex.learners.boosting import with_lightgbm
 from circumflex.learners.boosting.base import Rounds
 from circumflex.learners.boosting.libraries import double_cuts
@@ -36,7 +35,7 @@ from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from tests.storage.kept import FORMAT_2
-from tests.support import cv, is_installed, made_up
+from tests.support import cv, is_installed, made_up, round_trip
 
 METHODS = [
     pytest.param(name, marks=pytest.mark.skipif(not is_installed(name), reason="It is an extra."))

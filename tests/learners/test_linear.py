@@ -21,14 +21,13 @@ from circumflex import CircumflexError
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.running import collect_notes
-from circumflex.core.state import round_trip
 from circumflex.learners.linear import quantile
 from circumflex.methods.linear import GlmNb, Polr, Rq
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from tests.reference.test_linear_cases import TABLE, Quantiles, rows
-from tests.support import cv, dataset, made_up
+from tests.support import cv, dataset, made_up, round_trip
 
 
 def fit(method, data, /, **params):

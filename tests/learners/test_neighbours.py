@@ -9,13 +9,12 @@ from sklearn.neighbors import KNeighborsRegressor
 from circumflex import CircumflexError
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
-from circumflex.core.state import round_trip
 from circumflex.learners import neighbours
 from circumflex.learners.neighbours import NeighboursClassifier, NeighboursRegressor
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from circumflex.preprocess.nearest import shortlists
-from tests.support import dataset
+from tests.support import dataset, round_trip
 
 
 @st.composite

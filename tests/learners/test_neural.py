@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.running import collect_notes
-from circumflex.core.state import round_trip
 from circumflex.learners import neural_training
 from circumflex.learners.neural import NetworkClassifier, NetworkRegressor
 from circumflex.learners.neural_training import Objective, evaluate
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
-from tests.support import dataset
+from tests.support import dataset, round_trip
 
 pytestmark = pytest.mark.filterwarnings("ignore:The network stopped")
 

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.model import FitOptions
-from circumflex.core.state import round_trip
 from circumflex.learners.trees.stored import COLUMN, LOW_SIDE, SEEN_END, UNDECIDED
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
+from tests.support import round_trip
 
 COLUMNS = (
     Column("a"),

@@ -10,12 +10,11 @@ from sklearn.svm import SVC, SVR
 from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
 from circumflex.core.running import collect_notes
-from circumflex.core.state import round_trip
 from circumflex.learners import svm, svm_solver
 from circumflex.learners.svm import SvmClassifier, SvmRegressor
 from circumflex.learners.svm_solver import sigma_range, solve_dual
 from circumflex.resampling.drawing import folds_within_fit
-from tests.support import dataset
+from tests.support import dataset, round_trip
 
 KERNELS = [
     ({"kernel": "linear"}, {"kernel": "linear"}),

@@ -4,9 +4,8 @@ import pytest
 from circumflex import CircumflexError
 from circumflex.core.method import cross
 from circumflex.core.model import FitOptions
-from circumflex.core.state import round_trip
 from circumflex.methods.registry import get_method
-from tests.support import dataset, reference
+from tests.support import dataset, reference, round_trip
 
 NAMES = ["knn", "svmLinear", "svmRadial", "svmPoly", "nnet"]
 

@@ -12,12 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.core.model import FitOptions
-from circumflex.core.state import round_trip
 from circumflex.learners.rules.c50 import C50Classifier, reweigh
 from circumflex.learners.rules.conditions import by_column
 from circumflex.learners.rules.cubist import CubistRegressor
 from circumflex.methods.registry import get_method
-from tests.support import dataset, made_up
+from tests.support import dataset, made_up, round_trip
 
 SEEDS = st.integers(0, 10_000)
 IRIS = dataset("iris", "Species")

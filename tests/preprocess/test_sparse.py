@@ -13,10 +13,10 @@ from sklearn.feature_selection import SelectKBest, f_regression
 import circumflex as cx
 from circumflex.core import limits
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.state import round_trip
 from circumflex.formula.formula import read_formula
 from circumflex.outcomes.numbers import Numbers
 from circumflex.tables.encoding import encode
+from tests.support import round_trip
 
 
 def test_a_sparse_dataset_does_what_a_dense_one_does():

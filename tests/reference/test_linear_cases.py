@@ -10,12 +10,11 @@ from numpy.testing import assert_allclose
 import circumflex as cx
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
-from circumflex.core.state import round_trip
 from circumflex.methods.linear import GlmNb, Polr, Rq
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
-from tests.support import reference
+from tests.support import reference, round_trip
 
 pytestmark = pytest.mark.filterwarnings("ignore:Aliased|Overdispersion")
 

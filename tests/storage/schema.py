@@ -6,7 +6,7 @@ import pkgutil
 from pathlib import Path
 
 import circumflex
-from circumflex.core.state import fields_of, stored_classes
+from circumflex.core.state import STORED_CLASSES, fields_of
 from circumflex.storage.packing import MODULES
 
 SCHEMA = Path(__file__).with_suffix(".json")
@@ -16,7 +16,7 @@ def our_stored_classes():
     for module in pkgutil.walk_packages(circumflex.__path__, "circumflex."):
         if module.name != "circumflex.__main__":
             importlib.import_module(module.name)
-    found = sorted(stored_classes().items())
+    found = sorted(STORED_CLASSES.items())
     return {tag: cls for tag, cls in found if cls.__module__.startswith("circumflex.")}
 
 

@@ -12,9 +12,9 @@ from sklearn import config_context
 
 import circumflex as cx
 from circumflex import CircumflexError
-from circumflex.core.state import Packer, Unpacker
 from circumflex.formula.expression import Evaluator, Node, column_node
 from circumflex.results.trained import record_of
+from circumflex.storage.packing import Packer, Unpacker
 from circumflex.storage.upgrade import upgrade
 from circumflex.tables.encoding import encode
 from tests.tables.support import read

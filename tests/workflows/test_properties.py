@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import circumflex as cx
-from circumflex.core.state import round_trip
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.results.trained import record_of, shipped_part
-from tests.support import QUICK, cv, made_up, skip_without_extra, train_on
+from tests.support import QUICK, cv, made_up, round_trip, skip_without_extra, train_on
 
 SEEDS = st.integers(0, 2**31)
 SMALL = {"n_trees": 15, "n_bags": 3}

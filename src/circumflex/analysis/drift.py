@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from circumflex.analysis.summaries import ColumnSummary
 from circumflex.core.arrays import Array, Floats
@@ -49,11 +50,8 @@ def changes(summary: ColumnSummary, values: Floats, column: Column, n_columns: i
     counts, n_others = counts[:n_bands], counts[n_bands]
     found.append(_pile(summary, known, column, risk))
     if column.is_category:
-        return [
-            *found,
-            _new_levels(summary, n_others, len(known)),
-            *_mix(summary.counts, counts, column, risk),
-        ]
+        found.append(_new_levels(summary, n_others, len(known)))
+        return found + _mix(summary.counts, counts, column, risk)
     if summary.usual is not None:
         before, after = (summary.counts.sum(), summary.n_known), (counts.sum(), len(known))
         what = f"values other than {_spelled(summary.usual, column)} in"
@@ -93,9 +91,8 @@ def _pile(summary: ColumnSummary, known: Floats, column: Column, risk: float) ->
     parts = (before[at], summary.n_known), (after[at], len(known))
     against = "at most" if column.is_numeric else ""
     # Any of the values might have been the one.
-    return _share_change(
-        *parts, LEAST_NEW, risk / min(len(values), len(summary.counts)), what, against
-    )
+    risk /= min(len(values), len(summary.counts))
+    return _share_change(*parts, LEAST_NEW, risk, what, against)
 
 
 def _far_out(summary: ColumnSummary, known: Floats, risk: float) -> Change:
@@ -122,14 +119,12 @@ def _share_change(
     before: Part, after: Part, least: float, risk: float, what: str, bound: str = ""
 ) -> Change:
     """The test is Fisher's."""
-    from scipy.stats import hypergeom
-
     old, new = before[0] / before[1], after[0] / after[1]
     earlier = f"{bound} {old:.0%}" if bound and old else f"{old:.0%}"
     words = f"{what} {new:.0%} of the rows, against {earlier} in training"
     if abs(new - old) <= least:
         return Change(abs(new - old), False, words)
-    draws = hypergeom(before[1] + after[1], int(before[0] + after[0]), after[1])
+    draws = scipy.stats.hypergeom(before[1] + after[1], int(before[0] + after[0]), after[1])
     tail = draws.sf(after[0] - 1) if new > old else draws.cdf(after[0])
     return Change(abs(new - old), bool(tail < risk), words)
 
@@ -165,35 +160,30 @@ def _mix(before: Floats, after: Floats, column: Column, risk: float) -> list[Cha
 
 def _common_mix(table: Floats, risk: float) -> Change:
     """The share of rows that would have to change level, with a chi-squared test."""
-    from scipy.special import chdtrc
-
     table = table[:, table.any(axis=0)]
     if not table.any(axis=1).all() or table.shape[1] < 2:
         return Change(0.0, False, "")
     size = _distance(*table)
-    p_value = chdtrc(table.shape[1] - 1, _pearson(*table))
+    p_value = scipy.special.chdtrc(table.shape[1] - 1, _pearson(*table))
     return Change(size, bool(size > LEAST_MOVE and p_value < risk), "the mix of levels has changed")
 
 
 def _rare_mix(table: Floats, n_new: int, risk: float) -> Change:
     """Levels of few rows always look moved, so both figures are set against shuffled rows."""
-    from scipy.special import chdtrc
-
     table = table[:, table.any(axis=0)]
     share = table[1].sum() / max(n_new, 1)
     if table.shape[1] < 2 or share * _distance(*table.clip(1e-9)) <= LEAST_MOVE:
         return Change(0.0, False, "")
     totals, rng = table.sum(axis=0).astype(np.int64), np.random.default_rng(0)
-    draws = (
-        rng.multivariate_hypergeometric(totals, int(table[1].sum())) for _ in range(_N_SHUFFLES)
-    )
+    n_drawn = int(table[1].sum())
+    draws = (rng.multivariate_hypergeometric(totals, n_drawn) for _ in range(_N_SHUFFLES))
     distances, statistics = np.transpose(
         [(_distance(totals - each, each), _pearson(totals - each, each)) for each in draws]
     )
     size = max(float(share * (_distance(*table) - distances.mean())), 0.0)
     # The chi-squared that has the shuffles' mean and variance (Satterthwaite 1946).
     scale = max(statistics.var(), 1e-9) / (2 * statistics.mean())
-    p_value = chdtrc(statistics.mean() / scale, _pearson(*table) / scale)
+    p_value = scipy.special.chdtrc(statistics.mean() / scale, _pearson(*table) / scale)
     words = "the mix of rare levels has changed"
     return Change(size, bool(size > LEAST_MOVE and p_value < risk), words)
 

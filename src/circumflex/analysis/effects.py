@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Floats, Ints, blocks
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.core.running import collect_notes, stop_if_cancelled
@@ -37,10 +38,10 @@ class Response:
         return list(self.rows.outcome.explained(first.prediction))
 
     def __call__(self, x: Floats) -> Floats:
-        step, parts = max(1, BATCH_CELLS // max(x.shape[1], 1)), []
-        for start in range(0, len(x), step):
+        parts = []
+        for some in blocks(len(x), x.shape[1], BATCH_CELLS):
             stop_if_cancelled()
-            data = Dataset(x[start : start + step], self.rows.columns, outcome=self.rows.outcome)
+            data = Dataset(x[some], self.rows.columns, outcome=self.rows.outcome)
             with collect_notes():
                 predicted = self.predictor.predict(data)
             numbers = np.column_stack(list(data.outcome.explained(predicted.prediction).values()))
@@ -57,15 +58,13 @@ def sampled(data: Dataset, most: int, seed: int = 0) -> Dataset:
 
 def one_after_another(first: Dataset, second: Dataset) -> Dataset:
     """The rows of both, with one code for each label that training never saw."""
-    columns, below = list(first.columns), second.x.copy()
-    for at, (ours, theirs) in enumerate(zip(first.columns, second.columns, strict=True)):
-        if theirs.other_labels:
-            more = tuple(dict.fromkeys(ours.other_labels + theirs.other_labels))
-            columns[at] = replace(ours, other_labels=more)
-            code = {label: place for place, label in enumerate(columns[at].labels)}
-            codes = np.array([*(code[label] for label in theirs.labels), np.nan])
-            below[:, at] = codes[np.nan_to_num(below[:, at], nan=-1).astype(np.intp)]
-    return Dataset(np.vstack([first.x, below]), tuple(columns), outcome=first.outcome)
+    joint = {
+        at: replace(ours, other_labels=tuple(dict.fromkeys(ours.other_labels + more)))
+        for at, ours in enumerate(first.columns)
+        if (more := second.columns[at].other_labels)
+    }
+    columns = tuple(joint.get(at, column) for at, column in enumerate(first.columns))
+    return Dataset(np.vstack([first.x, second.recoded(joint).x]), columns, outcome=first.outcome)
 
 
 _TAIL = 0.01
@@ -105,16 +104,13 @@ def movement_by_column(response: Response, positions: list[int]) -> list[float]:
     """For each column, how far the answers move when rows take its value from other rows."""
     x, weights = response.rows.x, response.rows.weights_or_ones
     own, order, sizes = response(x), np.random.default_rng(0).permutation(len(x)), []
-    at_once = max(BATCH_CELLS // max(x.size, 1), 1)
-    for start in range(0, len(positions), at_once):
-        batch = positions[start : start + at_once]
+    for some in blocks(len(positions), x.size, BATCH_CELLS):
+        batch = positions[some]
         probes = np.tile(x, (len(batch), 1, 1))
         for probe, at in zip(probes, batch, strict=True):
             probe[order, at] = x[np.roll(order, 1), at]
-        moves = np.abs(
-            response(probes.reshape(-1, x.shape[1])).reshape(len(batch), *own.shape) - own
-        )
-        sizes += [float(np.nan_to_num(_mean(each, weights)).mean()) for each in moves]
+        moved = response(probes.reshape(-1, x.shape[1])).reshape(len(batch), *own.shape)
+        sizes += [float(np.nan_to_num(_mean(abs(each - own), weights)).mean()) for each in moved]
     return sizes
 
 
@@ -140,12 +136,9 @@ def accumulated_local_effects(
         counts = np.zeros(shape)
         np.add.at(counts, tuple(cells), weights)
         total += _without_margins(joint, counts)
-    places = [
-        np.interp(x[:, at], g, np.arange(len(g))) for at, g in zip(positions, grids, strict=True)
-    ]
-    from scipy.ndimage import map_coordinates
-
-    at_rows = [map_coordinates(total[..., k], places, order=1) for k in range(len(level))]
+    axes, by_label = zip(positions, grids, strict=True), np.moveaxis(total, -1, 0)
+    places = [np.interp(x[:, at], grid, np.arange(len(grid))) for at, grid in axes]
+    at_rows = [scipy.ndimage.map_coordinates(each, places, order=1) for each in by_label]
     return np.asarray(total - _mean(np.column_stack(at_rows), weights) + level)
 
 

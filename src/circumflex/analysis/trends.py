@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.learners.smoothers import Loess
@@ -26,12 +27,10 @@ def trend(x: Floats, y: Floats, kind: str) -> tuple[Floats, Floats]:
 
 def density(values: Floats) -> tuple[Floats, Floats]:
     """A normal kernel estimate; empty where the values are all alike."""
-    from scipy.stats import gaussian_kde
-
     values = values[np.isfinite(values)]
     if len(np.unique(values)) < 2:
         return values[:0], values[:0]
-    estimate = gaussian_kde(values)
+    estimate = scipy.stats.gaussian_kde(values)
     margin = 2 * estimate.factor * values.std()
     grid = np.linspace(values.min() - margin, values.max() + margin, 2 * _POINTS)
     return grid, estimate(grid)
@@ -39,6 +38,4 @@ def density(values: Floats) -> tuple[Floats, Floats]:
 
 def normal_quantiles(values: Floats) -> Floats:
     """Where each value would lie if all were standard normal."""
-    from scipy.special import ndtri
-
-    return np.asarray(ndtri((values.argsort().argsort() + 0.5) / len(values)))
+    return np.asarray(scipy.special.ndtri((values.argsort().argsort() + 0.5) / len(values)))

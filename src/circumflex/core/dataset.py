@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.limits import require_room
@@ -242,6 +243,21 @@ class Dataset:
         codes, n_labels = self.cells([position])[:, 0], len(self.columns[position].labels)
         return np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=n_labels)
 
+    def recoded(self, columns: dict[int, Column]) -> Dataset:
+        """With other labels for the columns at these positions.
+
+        A label that the new column lacks joins its last level, which is that of the rare ones.
+        """
+        if not columns:
+            return self
+        x = self.x.copy()
+        for at, column in columns.items():
+            place = {label: code for code, label in enumerate(column.labels)}
+            last = len(column.levels) - 1
+            codes = [place.get(label, last) for label in self.columns[at].labels]
+            x[:, at] = np.append(codes, np.nan)[np.nan_to_num(x[:, at], nan=-1).astype(np.intp)]
+        return self.with_x(x, [columns.get(at, each) for at, each in enumerate(self.columns)])
+
     def dense(self) -> Dataset:
         """The same, with every cell in memory."""
         if not self.is_sparse:
@@ -308,9 +324,7 @@ def _apart_from(remarks: dict[Cause, Bools], rows: Bools) -> dict[Cause, Bools]:
 
 
 def _as_csr(x: Any) -> Any:
-    from scipy.sparse import csr_array
-
-    matrix = csr_array(x, dtype=np.float64)
+    matrix = scipy.sparse.csr_array(x, dtype=np.float64)
     if not matrix.has_canonical_format:
         # On a copy, since the arrays may be the user's.
         matrix = matrix.copy()

@@ -1,11 +1,113 @@
-"""What a user's scikit-learn estimator or transformer wants, read from the parts that it has."""
+"""A user's scikit-learn estimator as one of our models, and what it wants, read from its parts."""
 
 from __future__ import annotations
 
 import copy
 import inspect
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError
+from circumflex.core.model import FitOptions, Model, Prediction
+from circumflex.core.state import MaybeAbsent, storable
+
+
+@storable("foreign_model")
+@dataclass
+class ForeignModel(Model):
+    """A scikit-learn estimator that is not ours.
+
+    It sees an array, or a table with names and category labels, and it sees the classes'
+    own labels, or their ranks among those present.
+    """
+
+    estimator: Any
+    inputs: Literal["array", "table"] = "array"
+    labels: Literal["own", "ranks"] = "own"
+
+    codes_: MaybeAbsent[Ints] = field(init=False, repr=False)
+    labels_: MaybeAbsent[Array] = field(init=False, repr=False)
+
+    def fit_dataset(self, data: Dataset, options: FitOptions) -> Self:
+        seed_unseeded(self.estimator, options.seed)
+        self._fit(self._without_copies(data, parts_that_split(self.estimator, len(data))))
+        return self
+
+    def predict_dataset(self, data: Dataset) -> Prediction:
+        values = np.ravel(self.estimator.predict(self._inputs(data)))
+        if not hasattr(self, "codes_"):
+            return Prediction(values.astype(np.float64))
+        if not hasattr(self.estimator, "predict_proba"):
+            return Prediction(self._codes(values))
+        probabilities = np.zeros((len(data), data.outcome.n_classes))
+        shares = self.estimator.predict_proba(self._inputs(data))
+        probabilities[:, self._codes(self.estimator.classes_)] = shares
+        return Prediction(self._codes(values), probabilities)
+
+    def for_user(self) -> Any:
+        return self.estimator
+
+    def importance(self) -> Floats | None:
+        own = getattr(self.estimator, "feature_importances_", None)
+        return None if own is None else np.asarray(own, dtype=np.float64)
+
+    def _without_copies(self, data: Dataset, splitters: list[Any]) -> Dataset:
+        """Where some parts would split the copies of a row, one row with the weight of them all."""
+        distinct, copies = data.distinct() if splitters else (data, None)
+        if copies is None or len(distinct) == len(data):
+            return data
+        for part in splitters:
+            if getattr(part, "early_stopping", None) == "auto":
+                # It goes by the number of rows, which is about to fall.
+                part.set_params(early_stopping=True)
+        if not takes_weights(self.estimator):
+            return distinct
+        return replace(distinct, weights=distinct.weights_or_ones * copies)
+
+    def _learn_classes(self, data: Dataset) -> None:
+        if data.outcome.classes:
+            self.codes_ = np.unique(data.y)
+            own = self.labels == "own" and not isinstance(data.outcome.classes[0], float)
+            self.labels_ = data.outcome.labels(self.codes_) if own else np.arange(len(self.codes_))
+
+    def _fit(self, data: Dataset, **keywords: Any) -> None:
+        self._learn_classes(data)
+        if data.weights is None:
+            self.estimator.fit(self._inputs(data), self._outcome(data), **keywords)
+            return
+        from sklearn import config_context
+
+        if (route := route_weights(self.estimator)) is None:
+            raise CircumflexError(f"{type(self.estimator).__name__} takes no weights.")
+        with config_context(enable_metadata_routing=route.routed):
+            keywords[route.keyword] = data.weights
+            self.estimator.fit(self._inputs(data), self._outcome(data), **keywords)
+
+    def _outcome(self, data: Dataset) -> Array:
+        return self.labels_[self.codes_.searchsorted(data.y)] if data.outcome.classes else data.y
+
+    def _codes(self, labels: Any) -> Any:
+        # By their text, because some libraries answer True with "True".
+        position = {str(label): code for label, code in zip(self.labels_, self.codes_, strict=True)}
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        return np.array([position[str(label)] for label in distinct], dtype=np.int64)[inverse]
+
+    def _inputs(self, data: Dataset) -> Any:
+        if self.inputs == "array":
+            # A copy, because estimators with copy=False write to their input.
+            return data.x.copy()
+        table = pd.DataFrame(data.x, columns=data.names)
+        for position, column in enumerate(data.columns):
+            if not column.is_numeric:
+                codes = np.nan_to_num(data.x[:, position], nan=-1).astype(np.intp)
+                table[column.name] = pd.Categorical.from_codes(codes, list(column.labels))
+        return table
+
 
 #: What it must be given. For "unknown", code of the user's own sees the input first.
 Input = Literal["numbers", "categories", "text", "table", "unknown"]
@@ -16,8 +118,12 @@ _LIBRARIES = ("sklearn", "imblearn", "lightgbm", "xgboost", "catboost")
 # From this many rows on, early_stopping="auto" means True.
 _AUTO_STOPPING_ROWS = 10_001
 _WEIGHT = "sample_weight"
+# The base class of votes and stacks.
+_OF_MIXED_MODELS = "_BaseHeterogeneousEnsemble"
+# These turn the input into numbers before their models see it.
+_CONVERT_FIRST = {"SelectorMixin", "BaseEnsemble", "_BaseImputer"}
 # These hand their keywords to what they wrap, even without metadata routing.
-_HAND_ON = {"BaseSearchCV", "TransformedTargetRegressor", "RFE", "_BaseHeterogeneousEnsemble"}
+_HAND_ON = {"BaseSearchCV", "TransformedTargetRegressor", "RFE", _OF_MIXED_MODELS}
 
 
 def library_of(part: Any) -> str:
@@ -48,10 +154,7 @@ def first_to_see(estimator: Any) -> list[Any]:
         inner = [step for _, step in estimator.steps if hasattr(step, "get_params")][:1]
     elif is_a(estimator, {"FeatureUnion"}):
         inner = [step for _, step in estimator.transformer_list if hasattr(step, "get_params")]
-    elif is_a(estimator, {"SelectorMixin", "BaseEnsemble", "_BaseImputer"}) and not is_a(
-        estimator, {"_BaseHeterogeneousEnsemble"}
-    ):
-        # These turn the input into numbers before their models see it.
+    elif is_a(estimator, _CONVERT_FIRST) and not is_a(estimator, {_OF_MIXED_MODELS}):
         inner = []
     else:
         inner = wrapped_by(estimator)
@@ -75,11 +178,9 @@ def input_of(estimator: Any) -> Input:
         return "categories"
     if any(is_a(p, {"ColumnTransformer", *_ENCODERS, *_VECTORIZERS}) for p in parts_of(estimator)):
         return "table"
-    transformers = [part for part in first if hasattr(part, "transform")]
-    foreign = any(library_of(part) not in _LIBRARIES for part in transformers)
-    return (
-        "unknown" if foreign or any(is_a(p, {"FunctionTransformer"}) for p in first) else "numbers"
-    )
+    foreign = any(hasattr(p, "transform") and library_of(p) not in _LIBRARIES for p in first)
+    is_function = any(is_a(part, {"FunctionTransformer"}) for part in first)
+    return "unknown" if foreign or is_function else "numbers"
 
 
 def fresh_copy(estimator: Any) -> Any:
@@ -196,7 +297,7 @@ def _keyword(estimator: Any) -> str | None:
         takes = _names_weights(last, "fit") or is_a(last, {"TransformedTargetRegressor"})
         return prefix + _WEIGHT if takes else None
     inner = {_keyword(member) for member in members}
-    if None in inner or (is_a(last, {"_BaseHeterogeneousEnsemble"}) and inner != {_WEIGHT}):
+    if None in inner or (is_a(last, {_OF_MIXED_MODELS}) and inner != {_WEIGHT}):
         return None
     return f"{prefix}{inner.pop()}"
 

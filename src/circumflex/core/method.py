@@ -14,7 +14,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
-from circumflex.core.foreign import ForeignModel
+from circumflex.core.estimators import ForeignModel
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.state import storable
@@ -84,9 +84,9 @@ class Parameter:
         bounds = {"at least": self.low, "above": self.above, "at most": self.high}
         stated = " and ".join(f"{w} {at:g}" for w, at in bounds.items() if math.isfinite(at))
         wanted = "a whole number" if self.kind is int else "a number"
-        raise CircumflexError(
-            f"'{self.name}' must be {wanted}{stated and ', ' + stated}, not {value!r}."
-        )
+        if stated:
+            wanted += f", {stated}"
+        raise CircumflexError(f"'{self.name}' must be {wanted}, not {value!r}.")
 
 
 def parameter(default: Any, description: str = "", kind: type | None = None, **limits: Any) -> Any:
@@ -268,9 +268,8 @@ class Method:
         """One fitted model."""
         estimator = self.build(params, data.outcome.task)
         if not hasattr(estimator, "fit_dataset"):
-            estimator = ForeignModel(
-                estimator, "table" if self.categories or self.own_columns else "array"
-            )
+            takes_table = self.categories or self.own_columns
+            estimator = ForeignModel(estimator, "table" if takes_table else "array")
         model: Model = estimator.fit_dataset(data, options)
         return model
 

@@ -94,9 +94,8 @@ class Cause:
     def __str__(self) -> str:
         text = self.text
         if self.labels:
-            text += (
-                f" ({listing(self.labels, _LABELS_SHOWN)}{' and more' if self.has_more else ''})"
-            )
+            more = " and more" if self.has_more else ""
+            text += f" ({listing(self.labels, _LABELS_SHOWN)}{more})"
         return f"{text} in {count(self.n_rows, 'row')}" if self.n_rows else text
 
 

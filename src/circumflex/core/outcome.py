@@ -12,7 +12,7 @@ from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.errors import CircumflexError, either
 from circumflex.core.model import Model, Prediction
 from circumflex.core.privacy import pooled_values
-from circumflex.core.state import require, storable
+from circumflex.core.state import storable
 
 if TYPE_CHECKING:
     from circumflex.core.dataset import Dataset
@@ -199,7 +199,7 @@ class Outcome:
 
     def null_model(self, data: Dataset) -> Model:
         """The model with no predictors, fitted to `data`."""
-        return ConstantNumbers(np.average(self.targets(data.y), 0, data.usable_weights))
+        return Constant(np.average(self.targets(data.y), 0, data.usable_weights))
 
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         """The metrics' names, and the reason where the first is not the usual one."""
@@ -275,31 +275,12 @@ class Outcome:
         return {}
 
 
-@storable("constant_quantiles")
+@storable("constant")
 @dataclass(frozen=True, eq=False)
-class ConstantNumbers(Model):
+class Constant(Model):
     """A null model with one answer, whose `values` are as `Outcome.as_numbers` has them."""
 
     values: Floats
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return data.outcome.from_numbers(np.tile(self.values, (len(data), 1)))
-
-    def __str__(self) -> str:
-        return f"Always predicts {', '.join(f'{each:.7g}' for each in self.values)}"
-
-
-@storable("null_answer")
-@dataclass(frozen=True)
-class Constant(Model):
-    """A model with one answer: the mean, or the commonest class with the classes' `shares`."""
-
-    value: float
-    shares: Floats | None = None
-
-    def predict_dataset(self, data: Dataset) -> Prediction:
-        shares = None if self.shares is None else np.tile(self.shares, (len(data), 1))
-        return Prediction(np.full(len(data), self.value), shares)
-
-    def check_state(self) -> None:
-        require(self.shares is None or 0 <= self.value < len(self.shares), "the commonest class")

@@ -16,12 +16,11 @@ from circumflex.core.model import Model
 from circumflex.core.notes import Note, cause_of, spell_params
 from circumflex.core.running import clock
 from circumflex.core.state import storable
-from circumflex.engine.blending import blended
 from circumflex.engine.history import History
 from circumflex.engine.recipes import Fit, Trial, Tuned
 from circumflex.engine.runner import RunOptions, Start, run
 from circumflex.engine.scoring import score_and_choose, why_none_is_complete
-from circumflex.engine.stacking import Stack
+from circumflex.engine.stacking import Stack, blended
 from circumflex.metrics.metric import score_one
 from circumflex.pipeline.predictor import Blend
 from circumflex.resampling.splits import Resamples

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from circumflex.core.arrays import Ints
-from circumflex.core.dataset import Column, Dataset
+from circumflex.core.dataset import Column
 from circumflex.core.errors import listing
 from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.intake.training_data import TrainingData
@@ -29,16 +27,10 @@ def with_rare_labels_pooled(training: TrainingData) -> TrainingData:
     )
     weightless = training.with_weightless
     if weightless is not None:
-        weightless = _recoded(weightless[0], pooled), weightless[1]
-    return replace(
-        training,
-        data=_recoded(data, pooled),
-        schema=replace(
-            schema, columns=tuple(pooled.get(at, c) for at, c in enumerate(schema.columns))
-        ),
-        notes=[*training.notes, note],
-        with_weightless=weightless,
-    )
+        weightless = weightless[0].recoded(pooled), weightless[1]
+    data, notes = data.recoded(pooled), [*training.notes, note]
+    schema = replace(schema, columns=tuple(column.without_rows() for column in data.columns))
+    return replace(training, data=data, schema=schema, notes=notes, with_weightless=weightless)
 
 
 def _pooled(column: Column, counts: Ints, formula: str) -> Column | None:
@@ -51,12 +43,3 @@ def _pooled(column: Column, counts: Ints, formula: str) -> Column | None:
     if len(kept) == len(column.levels):
         return None
     return replace(column, levels=(*(each for each in kept if each != RARE), RARE), ordered=False)
-
-
-def _recoded(data: Dataset, pooled: dict[int, Column]) -> Dataset:
-    x, columns = data.x.copy(), list(data.columns)
-    for at, column in pooled.items():
-        place = {level: code for code, level in enumerate(column.levels)}
-        codes = np.array([*(place.get(label, place[RARE]) for label in columns[at].labels), np.nan])
-        x[:, at], columns[at] = codes[np.nan_to_num(x[:, at], nan=-1).astype(np.intp)], column
-    return data.with_x(x, columns)

@@ -110,11 +110,10 @@ class Schema:
 
 
 def _with_unknown_as_rare(data: Dataset) -> Dataset:
-    x, columns = data.x.copy(), list(data.columns)
+    known = {}
     for at, column in enumerate(data.columns):
         if column.other_labels and column.is_pooled:
-            unknown = x[:, at] >= len(column.levels)
-            x[unknown, at], columns[at] = len(column.levels) - 1, column.without_rows()
             cause = Cause.new_labels(column.name, column.other_labels, "seldom or never")
-            data = data.remark(unknown, cause)
-    return data.with_x(x, columns)
+            data = data.remark(data.x[:, at] >= len(column.levels), cause)
+            known[at] = column.without_rows()
+    return data.recoded(known)

@@ -15,10 +15,10 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
-from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import HasParameters
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.outcome import Outcome, OutcomeRequest, Task
+from circumflex.core.state import MaybeAbsent
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival

@@ -7,10 +7,9 @@ import pandas as pd
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
-from circumflex.core.state import require, storable
+from circumflex.core.state import MaybeAbsent, require, storable
 from circumflex.learners.base import Classifier
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.printing import numbers_table

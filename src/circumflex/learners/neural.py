@@ -10,12 +10,11 @@ from scipy.special import expit, softmax
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.seeds import derive_seed
-from circumflex.core.state import require, storable
+from circumflex.core.state import MaybeAbsent, require, storable
 from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.linear.least_squares import distinct_rows
 from circumflex.learners.matrices import Standardiser

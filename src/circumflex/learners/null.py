@@ -29,11 +29,13 @@ class NullModel(WeightedLearner):
     def describe(self) -> str:
         if not isinstance(self.answer_, Constant):
             return str(self.answer_)
-        if self.answer_.shares is None:
-            return f"Always predicts the mean of {self.outcome_.name}, {self.answer_.value:.7g}"
-        shares = zip(self.outcome_.classes, self.answer_.shares, strict=True)
-        listed = ", ".join(f"'{label}' {share:.1%}" for label, share in shares)
-        return f"Always predicts '{self.outcome_.classes[int(self.answer_.value)]}' ({listed})"
+        outcome, values = self.outcome_, self.answer_.values
+        if outcome.classes:
+            shares = zip(outcome.classes, values, strict=True)
+            listed = ", ".join(f"'{label}' {share:.1%}" for label, share in shares)
+            return f"Always predicts '{outcome.classes[values.argmax()]}' ({listed})"
+        what = "" if outcome.quantiles else f"the mean of {outcome.name}, "
+        return f"Always predicts {what}{', '.join(f'{each:.7g}' for each in values)}"
 
 
 @storable("null_classifier")

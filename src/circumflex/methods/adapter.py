@@ -17,6 +17,7 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, keyword, listing
 from circumflex.core.estimators import (
+    ForeignModel,
     Input,
     first_to_see,
     fresh_copy,
@@ -29,7 +30,6 @@ from circumflex.core.estimators import (
     seed_unseeded,
     takes_weights,
 )
-from circumflex.core.foreign import ForeignModel
 from circumflex.core.method import CLASSIFICATION, REGRESSION, Method, Parameter, Params
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import Task

@@ -1,4 +1,4 @@
-"""An outcome that is one of several classes."""
+"""An outcome that is one of several classes, which may have an order."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import scipy
 from pandas.api import types
 
 from circumflex.core.arrays import Array, Bools, Floats
@@ -69,9 +70,7 @@ class Classes(Outcome):
         _check_count(name, len(classes), values)
         categorical = isinstance(values.dtype, pd.CategoricalDtype)
         y = codes.astype(np.int64)
-        positive, by = positive_in_training(
-            classes, request.positive, values, np.bincount(y).tolist()
-        )
+        positive, by = positive_in_training(classes, request.positive, values, np.bincount(y))
         return cls(name, classes, positive, categorical, column.ordered, by), y
 
     def read_again(self, values: Any) -> tuple[Self, Array]:
@@ -103,9 +102,7 @@ class Classes(Outcome):
     def read_predictions(self, values: Any) -> Prediction:
         """Labels or, for two classes, probabilities of the positive one."""
         if self.n_classes == 2 and values.dtype.kind == "f" and values.between(0, 1).all():
-            event = values.to_numpy(np.float64)
-            pair = (1 - event, event) if self.positive else (event, 1 - event)
-            return Prediction.from_probabilities(np.column_stack(pair))
+            return self.from_numbers(_both_classes(values.to_numpy(np.float64), self))
         outcome, codes = self.read_new(values)
         if unknown := outcome.classes[self.n_classes :]:
             raise CircumflexError(
@@ -135,9 +132,8 @@ class Classes(Outcome):
             return [line]
         positive = f"Positive class: '{self.positive_label}'"
         if self.positive_by != "known":
-            positive += (
-                f" (a guess, as the {self.positive_by} class; {keyword('positive')} sets it)"
-            )
+            guess = f"a guess, as the {self.positive_by} class"
+            positive += f" ({guess}; {keyword('positive')} sets it)"
         return [line, positive]
 
     def require_chosen_positive(self, need: str) -> None:
@@ -157,10 +153,10 @@ class Classes(Outcome):
 
     def null_model(self, data: Dataset) -> Model:
         totals = np.bincount(data.y, data.usable_weights, self.n_classes)
-        constant = Constant(int(totals.argmax()), totals / totals.sum())
+        shares = totals / totals.sum()
         if data.offset is None or self.n_classes > 2 or not totals.all():
-            return constant
-        return OffsetOdds.of(data, float(totals[self.positive] / totals.sum()))
+            return Constant(shares)
+        return OffsetOdds.of(data, float(shares[self.positive]))
 
     def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
         counts = np.bincount(y)
@@ -202,8 +198,7 @@ class Classes(Outcome):
     def expand(self, arrays: dict[str, Array]) -> Prediction:
         arrays = {**arrays, "values": arrays["values"].astype(np.int64)}
         if self.n_classes == 2 and (event := arrays.get("probabilities")) is not None:
-            pair = (1 - event, event) if self.positive else (event, 1 - event)
-            arrays["probabilities"] = np.concatenate(pair, axis=-1)
+            arrays["probabilities"] = _both_classes(event[..., 0], self)
         return Prediction(**arrays)
 
     def labels(self, values: Array) -> Array:
@@ -243,20 +238,16 @@ class OffsetOdds(Model):
 
     @classmethod
     def of(cls, data: Dataset, share: float) -> OffsetOdds:
-        from scipy.optimize import brentq
-
         def excess(intercept: float) -> float:
             chances = cls(share, intercept)._chances(data)
             return float(np.average(chances, weights=data.usable_weights)) - share
 
         assert data.offset is not None
         reach = _WIDEST_LOG_ODDS + float(np.abs(data.offset).max())
-        return cls(share, float(brentq(excess, -reach, reach)))
+        return cls(share, float(scipy.optimize.brentq(excess, -reach, reach)))
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        event = self._chances(data)
-        pair = (1 - event, event) if data.outcome.positive else (event, 1 - event)
-        return Prediction.from_probabilities(np.column_stack(pair))
+        return Prediction.from_probabilities(_both_classes(self._chances(data), data.outcome))
 
     def _chances(self, data: Dataset) -> Floats:
         offset = np.full(len(data), np.nan) if data.offset is None else data.offset
@@ -265,6 +256,11 @@ class OffsetOdds(Model):
 
     def __str__(self) -> str:
         return f"Predicts log odds of {self.intercept:.7g} + offset"
+
+
+def _both_classes(event: Floats, outcome: Outcome) -> Floats:
+    """The probabilities of two classes, along a new last axis, from that of the positive one."""
+    return np.stack((1 - event, event) if outcome.positive else (event, 1 - event), axis=-1)
 
 
 def _counts_as_classes(request: OutcomeRequest, column: Column) -> bool:
@@ -293,11 +289,9 @@ def _check_count(name: str, n_classes: int, values: pd.Series) -> None:
             f"The outcome '{name}' has one class only, '{values.iloc[0]}'. Give rows of another."
         )
     if n_classes > MAX_CLASSES or n_classes == len(values) > _MOST_AMBIGUOUS:
-        mend = (
-            f"Give {keyword('task', 'regression')}"
-            if types.is_numeric_dtype(values)
-            else "Convert it"
-        )
+        mend = "Convert it"
+        if types.is_numeric_dtype(values):
+            mend = f"Give {keyword('task', 'regression')}"
         raise CircumflexError(
             f"The outcome '{name}' has {n_classes:,} classes in {count(len(values), 'row')}; the "
             f"limit is {MAX_CLASSES:,}, and some must repeat. {mend} if it holds amounts, or "
@@ -308,3 +302,81 @@ def _check_count(name: str, n_classes: int, values: pd.Series) -> None:
 def _plain(label: Any) -> Any:
     label = label.item() if isinstance(label, np.generic) else label
     return label if isinstance(label, str | int | float) else str(label)
+
+
+_KIND = "ordered classes"
+_WHY_RPS = (
+    "The classes are ordered, so the ranked probability score (RPS) chooses: a miss by one class "
+    f"costs less than a miss by two. Give {keyword('metric')} to choose by another."
+)
+
+
+@storable("ordered_outcome")
+@dataclass(frozen=True)
+class OrderedClasses(Classes):
+    """Three or more classes, from the lowest to the highest. Any classifier can predict them."""
+
+    metrics: ClassVar[tuple[str, ...]] = ("WeightedKappa", "Accuracy", "Kappa")
+    keywords: ClassVar[tuple[str, ...]] = ("levels",)
+    other_tasks: ClassVar[tuple[str, ...]] = ("ordered",)
+
+    @classmethod
+    def claims(cls, request: OutcomeRequest) -> bool:
+        if request.task == "ordered" or "levels" in request.keywords:
+            return True
+        if request.task not in (None, cls.task):
+            return False
+        in_order = getattr(request.values.dtype, "ordered", False) and request.values.nunique() > 2
+        return bool(in_order) or set(request.able) == {_KIND}
+
+    @classmethod
+    def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
+        values = request.values
+        if (levels := request.keywords.get("levels")) is not None:
+            values = _in_order(values, list(levels), request.name)
+        column = describe_column(values.rename(request.name))
+        if not column.ordered and any(isinstance(level, str) for level in column.levels):
+            raise CircumflexError(
+                f"The classes of '{request.name}' have no known order. Give it with "
+                f"{keyword('levels')}, from the lowest to the highest, or make the column an "
+                "ordered category."
+            )
+        outcome, y = super().read(replace(request, values=values))
+        if outcome.n_classes < 3:
+            raise CircumflexError(
+                f"'{request.name}' has two classes, which need no order. Predict them as any two "
+                "classes, as with the method 'glm'."
+            )
+        return outcome, y
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        return self.classes
+
+    @property
+    def kind(self) -> OutcomeKind:
+        return _KIND
+
+    @property
+    def noun(self) -> str:
+        return f"one of {self.n_classes:,} ordered classes"
+
+    def describe(self, counts: tuple[int, ...]) -> list[str]:
+        (line,) = super().describe(counts)
+        return [line.replace(" classes: ", " ordered classes: ", 1).replace("), '", ") < '")]
+
+    def default_metrics(self, y: Array, probabilities: bool) -> tuple[tuple[str, ...], str]:
+        return (("RPS", *self.metrics), _WHY_RPS) if probabilities else (self.metrics, "")
+
+
+def _in_order(values: pd.Series, levels: list[Any], name: str) -> pd.Series:
+    """The levels may be spelled as on a command line."""
+    place = {level_key(level): at for at, level in enumerate(levels)}
+    present = values.drop_duplicates().tolist()
+    if unnamed := [label for label in present if level_key(label) not in place]:
+        raise CircumflexError(
+            f"'{name}' holds {listing(unnamed, 3)}, which {keyword('levels')} lacks. Name every "
+            "class."
+        )
+    order = sorted(present, key=lambda label: place[level_key(label)])
+    return values.astype(object).astype(pd.CategoricalDtype(order, ordered=True))

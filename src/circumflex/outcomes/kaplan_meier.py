@@ -45,8 +45,9 @@ class RiskSets:
     @classmethod
     def of(cls, y: Floats, weights: Floats | None = None) -> Self:
         weights = np.ones(len(y)) if weights is None else weights
-        times, places = np.unique(follow_up(y).time, return_inverse=True)
-        events = np.bincount(places, weights * follow_up(y).event).astype(np.float64)
+        time, event = follow_up(y)
+        times, places = np.unique(time, return_inverse=True)
+        events = np.bincount(places, weights * event).astype(np.float64)
         at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
         return cls(times[events > 0], events[events > 0], at_risk[events > 0])
 
@@ -112,7 +113,7 @@ def pseudo_values(y: Floats, times: Floats, horizon: float) -> Floats:
     censoring they are a row's own time and indicators. With it they stay unbiased for those, so
     they can be averaged, and regressed on, as if nothing were hidden.
     """
-    sets = RiskSets.of(y)
+    sets, (time, event) = RiskSets.of(y), follow_up(y)
     curve = sets.curve
     areas = curve.heights * step_widths(sets.times, horizon)[1:]
     # The part of each estimate that a change in the hazard at each time would scale.
@@ -122,6 +123,6 @@ def pseudo_values(y: Floats, times: Floats, horizon: float) -> Floats:
     none = np.zeros((1, exposed.shape[1]))
     survived = np.vstack([none, (exposed * sets.greenwood[:, None]).cumsum(axis=0)])
     failed = np.vstack([none, exposed * (sets.greenwood / sets.hazards)[:, None]])
-    place = np.searchsorted(sets.times, follow_up(y).time, side="right")
-    influence = survived[place] - follow_up(y).event[:, None] * failed[place]
+    place = np.searchsorted(sets.times, time, side="right")
+    influence = survived[place] - event[:, None] * failed[place]
     return np.asarray(np.append(curve.area(horizon), curve.at(times)) + len(y) * influence)

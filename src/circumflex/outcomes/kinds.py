@@ -7,10 +7,8 @@ from dataclasses import replace
 from circumflex.core.arrays import Array
 from circumflex.core.errors import CircumflexError, keyword, match_name
 from circumflex.core.outcome import Outcome, OutcomeRequest
-from circumflex.outcomes.classes import Classes
-from circumflex.outcomes.numbers import Numbers
-from circumflex.outcomes.ordered import OrderedClasses
-from circumflex.outcomes.quantiles import Quantiles
+from circumflex.outcomes.classes import Classes, OrderedClasses
+from circumflex.outcomes.numbers import Numbers, Quantiles
 from circumflex.outcomes.survival import Survival
 
 #: The first that claims a request reads it.

@@ -1,18 +1,19 @@
-"""An outcome that is a number."""
+"""An outcome that is a number, of which the mean is wanted, or some quantiles."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.method import Parameter
 from circumflex.core.model import Model, Prediction
-from circumflex.core.outcome import Constant, Outcome, OutcomeRequest
-from circumflex.core.state import storable
+from circumflex.core.outcome import Constant, Outcome, OutcomeRequest, Task
+from circumflex.core.state import require, storable
 from circumflex.tables.column_types import describe_column
 from circumflex.tables.encoding import encode_column
 
@@ -54,9 +55,11 @@ class Numbers(Outcome):
                 f"The outcome '{name}' is {values.iloc[0]} in every row, so there is nothing to "
                 "learn."
             )
-        whole, least = bool((y == np.round(y)).all()), y.min()
-        power = 0 if least < 0 or outcome.dated else 1 if whole else 2 if least > 0 else 1.5
-        return replace(outcome, power=float(power)), y
+        if outcome.dated or y.min() < 0:
+            return outcome, y
+        if (y == np.round(y)).all():
+            return replace(outcome, power=1.0), y
+        return replace(outcome, power=2.0 if y.min() > 0 else 1.5), y
 
     def read_new(self, values: Any) -> tuple[Self, Array]:
         y = encode_column(values, Column(self.name, "date" if self.dated else "number"))
@@ -73,7 +76,7 @@ class Numbers(Outcome):
         weights = data.usable_weights
         mean = float(np.average(data.y, weights=weights))
         if data.offset is None:
-            return Constant(mean)
+            return Constant(np.array([mean]))
         models = [OffsetMean(mean, float(np.average(data.y - data.offset, weights=weights)), False)]
         if data.y.min() >= 0 and np.abs(data.offset).max() < _LARGEST_EXPONENT:
             exposure = float(np.average(np.exp(data.offset), weights=weights))
@@ -113,3 +116,88 @@ def require_finite(numbers: Floats, name: str) -> None:
         raise CircumflexError(
             f"The outcome '{name}' is infinite in {count(infinite, 'row')}. Correct those rows."
         )
+
+
+_QUANTILE = Parameter("quantiles", 0.5, kind=float, above=0, high=1 - 1e-9)
+_USUAL = (0.1, 0.5, 0.9)
+_LEAST_ERROR = 1e-3
+
+
+@storable("quantile_outcome")
+@dataclass(frozen=True)
+class Quantiles(Numbers):
+    """A number's `quantiles`, in rising order. A prediction's value is its median."""
+
+    task: ClassVar[Task] = "quantiles"
+    outputs: ClassVar[tuple[str, ...]] = ("quantiles",)
+    metrics: ClassVar[tuple[str, ...]] = ("Pinball", "MAE")
+    keywords: ClassVar[tuple[str, ...]] = ("quantiles",)
+
+    quantiles: tuple[float, ...] = _USUAL
+
+    @classmethod
+    def claims(cls, request: OutcomeRequest) -> bool:
+        asked = "quantiles" in request.keywords and request.task in (None, "regression")
+        return asked or request.task == cls.task
+
+    @classmethod
+    def read(cls, request: OutcomeRequest) -> tuple[Self, Array]:
+        given = np.ravel(request.keywords.get("quantiles", _USUAL)).tolist()
+        if not given:
+            raise CircumflexError(
+                f"{keyword('quantiles')} is empty. Give some, such as [0.1, 0.5, 0.9]."
+            )
+        outcome, y = super().read(request)
+        return replace(outcome, quantiles=tuple(sorted(set(map(_QUANTILE.check, given))))), y
+
+    @property
+    def noun(self) -> str:
+        return f"a number's quantiles ({', '.join(f'{each:g}' for each in self.quantiles)})"
+
+    @property
+    def middle(self) -> str:
+        """What a prediction's value is: the median, or what comes nearest to it."""
+        if 0.5 in self.quantiles:
+            return "the median of"
+        below, above = ([q for q in self.quantiles if (q < 0.5) == side] for side in (True, False))
+        if below and above:
+            return f"a point between the {below[-1]:g} and {above[0]:g} quantiles of"
+        return f"the {(below[-1] if below else above[0]):g} quantile of"
+
+    def answer(self, quantiles: Floats) -> Prediction:
+        """From (..., rows, quantiles). They are sorted, so that they never cross."""
+        quantiles = np.sort(quantiles, axis=-1)
+        middle = [np.interp(0.5, self.quantiles, one) for one in np.eye(len(self.quantiles))]
+        return Prediction(quantiles @ middle, quantiles=quantiles)
+
+    def null_model(self, data: Dataset) -> Model:
+        weights = data.usable_weights
+        found = np.quantile(data.y, self.quantiles, weights=weights, method="inverted_cdf")
+        return Constant(np.asarray(found))
+
+    def smooth_metric(self, prediction: Prediction) -> str:
+        return "Pinball"
+
+    def as_numbers(self, prediction: Prediction) -> Floats:
+        if "quantiles" in prediction.arrays:
+            return prediction.arrays["quantiles"]
+        return prediction.values[..., None].repeat(len(self.quantiles), -1)
+
+    def from_numbers(self, numbers: Floats) -> Prediction:
+        """One number in a row, as from `targets`, stands for all of its quantiles."""
+        return self.answer(np.broadcast_to(numbers, (*numbers.shape[:-1], len(self.quantiles))))
+
+    def error_weights(self, errors: Floats) -> Floats:
+        """For the pinball loss. An error near zero counts as a small one, or it would rule."""
+        sizes, levels = np.abs(errors), np.array(self.quantiles)
+        least = _LEAST_ERROR * sizes.mean() or 1.0
+        return np.asarray(np.where(errors < 0, levels, 1 - levels) / np.maximum(sizes, least))
+
+    def read_predictions(self, values: Any) -> Prediction:
+        return self.answer(self.as_numbers(super().read_predictions(values)))
+
+    def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
+        return dict(zip(self.quantiles, self.as_numbers(prediction).T, strict=True))
+
+    def check_state(self) -> None:
+        require(len(self.quantiles) > 0, "the quantiles")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from circumflex.core.arrays import Ints
 from circumflex.core.errors import CircumflexError, keyword, listing, unknown
 from circumflex.tables.column_types import is_in_order_of_codes, level_key
 
@@ -62,7 +63,7 @@ def choose_positive(classes: Sequence[Any], positive: Any, values: pd.Series) ->
 
 
 def positive_in_training(
-    classes: Sequence[Any], positive: Any, values: pd.Series, counts: Sequence[int]
+    classes: Sequence[Any], positive: Any, values: pd.Series, counts: Ints
 ) -> tuple[int, PositiveBy]:
     """As `choose_positive`, but that a clearly rarer class comes before the first."""
     if positive is not None or len(classes) != 2 or evident_positive(classes, values) is not None:
@@ -87,7 +88,7 @@ def evident_positive(classes: Sequence[Any], values: pd.Series) -> int | None:
     if is_in_order_of_codes(values):
         numbers = values.cat.categories.get_indexer(classes).tolist()
     first, second = numbers
-    return 1 if first < second else 0 if second < first else None
+    return int(first < second) if first < second or second < first else None
 
 
 def names_the_event(event: Any, other: Any) -> bool:

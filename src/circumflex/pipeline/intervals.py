@@ -139,9 +139,7 @@ def _step_scales(steps: Array, misses: Floats) -> dict[int, float]:
     if np.count_nonzero(means) < 2:
         return {}
     known = means > 0
-    power = np.polyfit(np.log(distinct[known]), np.log(means[known]), 1, w=np.sqrt(counts[known]))[
-        0
-    ]
+    power, _ = np.polyfit(np.log(distinct[known]), np.log(means[known]), 1, w=counts[known] ** 0.5)
     return {int(step): float(step ** np.clip(power, 0, 2)) for step in distinct[[0, -1]]}
 
 
@@ -179,7 +177,7 @@ class Smearing:
     It is their Gaussian quadrature (Golub and Welsch 1969): a smooth function has the same mean
     over the nodes as over all the residuals.
 
-    >>> from circumflex.core.prediction import Prediction
+    >>> from circumflex.core.model import Prediction
     >>> from circumflex.outcomes.numbers import Numbers
     >>> held_out = PredictedRows(Numbers(), np.log([0.5, 2]), Prediction(np.zeros(2)))
     >>> smearing = Smearing.of(held_out)
@@ -192,10 +190,8 @@ class Smearing:
 
     @classmethod
     def of(cls, held_out: PredictedRows) -> Smearing:
-        residuals, weights = (
-            held_out.observed - held_out.prediction.values,
-            held_out.weights_or_ones,
-        )
+        residuals = held_out.observed - held_out.prediction.values
+        weights = held_out.weights_or_ones
         # Lanczos's recurrence for the polynomials that are orthonormal over the residuals.
         before, now = np.zeros(len(weights)), np.sqrt(weights / weights.sum())
         least, diagonal, beside = _ROUNDING * np.linalg.norm(residuals * now), [], [0.0]

@@ -50,13 +50,11 @@ class CalibrationMap:
             return cls(least, steps=np.array([fit.X_thresholds_, fit.y_thresholds_]))
         intercept, slope = (each.value for each in calibration.calibration_line(rows))
         if kind == "logistic" and math.isfinite(slope):
+            if slope > 0:
+                return cls(least, intercept, slope)
             # A falling line would turn the model round, on the strength of noise.
             rate = np.average(rows.events, weights=rows.weights)
-            return (
-                cls(least, intercept, slope)
-                if slope > 0
-                else cls(least, math.log(rate / (1 - rate)), 0)
-            )
+            return cls(least, math.log(rate / (1 - rate)), 0)
         return cls(least, calibration.calibration_in_the_large(rows).value)
 
     def __call__(self, chances: Floats) -> Floats:
@@ -103,9 +101,7 @@ class Recalibration(Adjustment):
 
     def fold_into(self, model: Model, outcome: Outcome, has_offset: bool) -> Model | None:
         """A slope would scale an offset too, which has no coefficient."""
-        line = self.maps[0]
-        is_one_line = len(self.maps) == 1 and line.steps is None
-        if not is_one_line or not isinstance(model, LinearInLogOdds):
+        if (line := self._only_line) is None or not isinstance(model, LinearInLogOdds):
             return None
         if has_offset and line.slope != 1:
             return None
@@ -114,12 +110,15 @@ class Recalibration(Adjustment):
         return model.with_odds_multiplied(multipliers, line.slope)
 
     def describe(self, outcome: Outcome) -> str:
-        line = self.maps[0]
-        equation = (
-            f": the log-odds become {line.intercept:.4g} + {line.slope:.4g} times the model's"
-        )
-        plain = len(self.maps) == 1 and line.steps is None
-        return f"Probabilities are recalibrated ({self.kind}){equation * plain}."
+        sentence = f"Probabilities are recalibrated ({self.kind})"
+        if (line := self._only_line) is None:
+            return f"{sentence}."
+        equation = f"{line.intercept:.4g} + {line.slope:.4g} times the model's"
+        return f"{sentence}: the log-odds become {equation}."
+
+    @property
+    def _only_line(self) -> CalibrationMap | None:
+        return self.maps[0] if len(self.maps) == 1 and self.maps[0].steps is None else None
 
 
 def _events(outcome: Outcome) -> list[int]:
@@ -147,10 +146,8 @@ class Shift(Adjustment):
 
     def learn(self, held_out: PredictedRows) -> Self:
         """Iterative scaling. A class never seen or never predicted stays within bounds."""
-        probabilities, weights = (
-            held_out.prediction.arrays["probabilities"],
-            held_out.weights_or_ones,
-        )
+        probabilities = held_out.prediction.arrays["probabilities"]
+        weights = held_out.weights_or_ones
         target = np.bincount(held_out.observed, weights, probabilities.shape[1]) + _TOLERANCE
         multipliers = np.ones(probabilities.shape[1])
         for _ in range(_MAX_ROUNDS):

@@ -11,10 +11,9 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count, listing
-from circumflex.core.fields import MaybeAbsent
 from circumflex.core.method import parameter
 from circumflex.core.running import note, stop_if_cancelled
-from circumflex.core.state import require, storable
+from circumflex.core.state import MaybeAbsent, require, storable
 from circumflex.preprocess.base import (
     SourceStep,
     all_finite,

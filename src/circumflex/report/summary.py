@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circumflex.analysis.new_values import NewValueScore
+from circumflex.analysis.reruns import NewValueScore
 from circumflex.core.errors import count, keyword, listing
 from circumflex.core.layout import Table, figures, paragraphs, score, setting, wrapped
 from circumflex.core.method import Params

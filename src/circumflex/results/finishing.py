@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from circumflex.analysis.new_values import NewValueScore, score_new_values
+from circumflex.analysis.reruns import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, either
 from circumflex.core.notes import Note

@@ -16,7 +16,7 @@ from circumflex.core.method import REGRESSION
 from circumflex.core.outcome import Constant
 from circumflex.core.state import require, storable
 from circumflex.intake.schema import Schema
-from circumflex.outcomes.quantiles import Quantiles
+from circumflex.outcomes.numbers import Quantiles
 from circumflex.pipeline.adjustment import Bounds
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
 from circumflex.pipeline.predictor import Predictor
@@ -126,6 +126,6 @@ class TablePredictor:
         return f"the median {name}" if is_rescaled else name
 
     def check_state(self) -> None:
-        null = self.predictor.null
-        if isinstance(null, Constant) and null.shares is not None:
-            require(null.shares.shape == (self.schema.outcome.n_classes,), "the classes")
+        null, outcome = self.predictor.null, self.schema.outcome
+        if isinstance(null, Constant) and outcome.classes:
+            require(null.values.shape == (outcome.n_classes,), "the classes")

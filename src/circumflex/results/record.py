@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from circumflex.analysis.new_values import NewValueScore
+from circumflex.analysis.reruns import NewValueScore
 from circumflex.analysis.scores import corrected_scores, scores_by_horizon
 from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
 from circumflex.core.arrays import Array, Floats

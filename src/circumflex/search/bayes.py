@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Floats
 from circumflex.core.method import Params
@@ -114,8 +115,6 @@ class _Surrogate:
             self.process.fit(points, self.heights)
 
     def improvement(self, points: Floats) -> Floats:
-        from scipy.stats import norm
-
         mean, spread = self.process.predict(points, return_std=True)
-        gain = (mean - self.heights.max()) / spread
+        gain, norm = (mean - self.heights.max()) / spread, scipy.stats.norm
         return np.asarray(spread * (gain * norm.cdf(gain) + norm.pdf(gain)))

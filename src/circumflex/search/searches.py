@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.method import Params
@@ -95,5 +95,5 @@ def clearly_behind(scores: Floats) -> Bools:
     freedom = (n_candidates - 1) * (n_resamples - 1)
     error = np.sqrt(2 * (residuals**2).sum() / freedom / n_resamples)
     rounding = 1e-12 * np.abs(means).max()
-    behind: Bools = means.max() - means > stdtrit(freedom, _CONFIDENCE) * error + rounding
-    return behind
+    margin = scipy.special.stdtrit(freedom, _CONFIDENCE) * error + rounding
+    return np.asarray(means.max() - means > margin)

@@ -13,9 +13,9 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import listing
-from circumflex.core.fields import is_computed
 from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.core.running import collect_notes
+from circumflex.core.state import is_computed
 from circumflex.learners.additive import ThinPlateSplines
 from circumflex.learners.trees.stored import Trees
 from circumflex.pipeline.predictor import Blend, Predictor

@@ -19,7 +19,7 @@ from circumflex.core.arrays import Array
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.files import PathLike, replacing, require_unpacked_size
 from circumflex.core.state import require
-from circumflex.storage.packing import ModelPacker, ModelUnpacker, Untrusted
+from circumflex.storage.packing import Packer, Refused, Unpacker
 
 Stored = TypeVar("Stored")
 
@@ -31,7 +31,7 @@ _PARTS = ("predictor", "record")
 
 def write_model(predictor: object, record: object, path: PathLike) -> str:
     """Gives the training rows that its parts say they hold, in words; empty if none."""
-    packer = ModelPacker()
+    packer = Packer()
     states = [packer.pack(predictor)]
     packer.predictor = predictor
     states.append(packer.pack(record))
@@ -78,7 +78,7 @@ def read_model(
 def _refusing_damage(path: PathLike) -> Iterator[None]:
     try:
         yield
-    except (Untrusted, _Newer) as error:
+    except Refused as error:
         raise CircumflexError(f"Cannot open '{path}': {error}") from None
     except MemoryError:
         raise CircumflexError(
@@ -86,17 +86,12 @@ def _refusing_damage(path: PathLike) -> Iterator[None]:
         ) from None
     except Exception as error:
         # Whatever a damaged file trips over, the user's mend is the same.
-        cause = (
-            error if isinstance(error, CircumflexError) else "it is damaged, or is no model file"
-        )
+        is_ours = isinstance(error, CircumflexError)
+        cause = str(error).rstrip(".") if is_ours else "it is damaged, or is no model file"
         raise CircumflexError(
-            f"Cannot open '{path}': {str(cause).rstrip('.')}. Use a whole, unedited copy of the "
+            f"Cannot open '{path}': {cause}. Use a whole, unedited copy of the "
             "file that save() or --save wrote."
         ) from error
-
-
-class _Newer(Exception):
-    """The file is of a later format."""
 
 
 def _array_parts(arrays: list[Array]) -> Iterable[tuple[str, bytes]]:
@@ -111,12 +106,12 @@ def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
     archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def _read(file: IO[bytes], trusted: list[Any]) -> tuple[dict[str, Any], ModelUnpacker]:
+def _read(file: IO[bytes], trusted: list[Any]) -> tuple[dict[str, Any], Unpacker]:
     with zipfile.ZipFile(file) as archive:
         require_unpacked_size(sum(entry.file_size for entry in archive.infolist()), "it")
         manifest = json.loads(archive.read(_MANIFEST))
         if manifest["format"] > FORMAT:
-            raise _Newer(
+            raise Refused(
                 f"it has format {manifest['format']}, from a newer circumflex, and this one reads "
                 f"up to format {FORMAT}. Upgrade circumflex."
             )
@@ -134,7 +129,7 @@ def _read(file: IO[bytes], trusted: list[Any]) -> tuple[dict[str, Any], ModelUnp
 
         arrays = [np.load(io.BytesIO(a), allow_pickle=False) for a in numbered("arrays", "npy")]
         require(all(a.dtype.kind in "biuf" and a.dtype.isnative for a in arrays), "an array's type")
-        unpacker = ModelUnpacker(arrays, list(numbered("foreign", "skops")), trusted)
+        unpacker = Unpacker(arrays, list(numbered("foreign", "skops")), trusted)
         if manifest["format"] == FORMAT:
             return {name: json.loads(content(f"{name}.json")) for name in _PARTS}, unpacker
         from circumflex.storage.upgrade import upgrade

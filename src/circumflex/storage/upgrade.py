@@ -14,7 +14,7 @@ These modules import no stored class, because they must keep working however the
 from types import ModuleType
 
 from circumflex.core.arrays import Array
-from circumflex.core.fields import is_fitted_attribute
+from circumflex.core.state import is_fitted_attribute
 from circumflex.storage import format_1, format_2
 from circumflex.storage.format_1 import Json, stored
 

@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
-from circumflex.analysis.new_values import NewValueScore
+from circumflex.analysis.reruns import NewValueScore
 from circumflex.core.arguments import MethodLike
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset

@@ -1,4 +1,4 @@
-"""Testing a method against what it declares."""
+"""For the authors of methods: testing one against what it declares."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from circumflex.core.running import collect_notes
 from circumflex.core.seeds import digest
 from circumflex.engine.workers import isolated
 from circumflex.methods.registry import get_method
-from circumflex.outcomes.classes import Classes
-from circumflex.outcomes.numbers import Numbers
-from circumflex.outcomes.ordered import OrderedClasses
-from circumflex.outcomes.quantiles import Quantiles
+from circumflex.outcomes.classes import Classes, OrderedClasses
+from circumflex.outcomes.numbers import Numbers, Quantiles
 from circumflex.outcomes.survival import Survival
-from circumflex.storage.packing import ModelPacker, ModelUnpacker, foreign_types
+from circumflex.storage.packing import Packer, Unpacker, foreign_types
+
+__all__ = ["MethodCheckError", "check_method"]
 
 _N_ROWS, _N_TRAINING = 150, 120
 _OPTIONS = FitOptions(seed=7)
@@ -212,10 +212,10 @@ def _shared_fits(case: _Case) -> None:
 
 
 def _round_trip(case: _Case) -> None:
-    model, packer = case.fit(), ModelPacker()
+    model, packer = case.fit(), Packer()
     state = packer.pack(model)
     arrays = [array.copy(order="K") for array in packer.arrays]
-    rebuilt = ModelUnpacker(arrays, packer.foreign, foreign_types(packer.foreign)).unpack(state)
+    rebuilt = Unpacker(arrays, packer.foreign, foreign_types(packer.foreign)).unpack(state)
     before, after = (each.predict_dataset(case.test) for each in (model, rebuilt))
     _expect(_same(before, after, tolerance=0), "the rebuilt model predicts otherwise")
 
