@@ -151,17 +151,14 @@ def _curves(case: _Case) -> None:
     model = case.fit()
     prediction = model.predict_dataset(case.test)
     curves = prediction.arrays.get("survival", np.empty(0))
-    _expect(
-        curves.shape == (len(case.test), len(outcome.times)), "it must give one per row and time"
-    )
-    _expect(
-        (np.diff(curves, prepend=1, append=0) <= _TOLERANCE).all(), "they must fall from 1 to 0"
-    )
+    shape = len(case.test), len(outcome.times)
+    _expect(curves.shape == shape, "it must give one per row and time")
+    falls = np.diff(curves, prepend=1, append=0) <= _TOLERANCE
+    _expect(falls.all(), "they must fall from 1 to 0")
     fine = outcome.asking("survival", np.linspace(0, outcome.horizon, 1001))
     dense = model.predict_dataset(replace(case.test, outcome=fine)).arrays["survival"]
-    _expect(
-        dense.shape[1] == len(fine.times), "they must be at the times that the rows' outcome has"
-    )
+    at_its_times = dense.shape[1] == len(fine.times)
+    _expect(at_its_times, "they must be at the times that the rows' outcome has")
     shares = prediction.values / outcome.horizon
     _expect(np.allclose(dense.mean(axis=1), shares, atol=0.01), "a value must be its curve's area")
 
@@ -206,9 +203,8 @@ def _shared_fits(case: _Case) -> None:
         shared = case.method.predict_group(case.train, case.test, group, _OPTIONS)
         for position, candidate in enumerate(group):
             alone = case.method.fit(case.train, candidate, _OPTIONS).predict_dataset(case.test)
-            _expect(
-                _same(shared[position], alone), f"they differ from a separate fit at {candidate}"
-            )
+            agree = _same(shared[position], alone)
+            _expect(agree, f"they differ from a separate fit at {candidate}")
 
 
 def _round_trip(case: _Case) -> None:
@@ -221,12 +217,9 @@ def _round_trip(case: _Case) -> None:
 
 
 def _one_predictor(case: _Case) -> None:
-    fixed = {k: v for k, v in case.candidates[-1].items() if k not in _tuned(case)}
+    tuned = {name for each in case.method.default_grid(case.train, 2, {}) for name in each}
+    fixed = {name: value for name, value in case.candidates[-1].items() if name not in tuned}
     _answers(_Case(case.method, case.train.outcome.kind, fixed, width=1))
-
-
-def _tuned(case: _Case) -> set[str]:
-    return {name for candidate in case.method.default_grid(case.train, 2, {}) for name in candidate}
 
 
 def _one_row(case: _Case) -> None:

@@ -167,3 +167,9 @@ def test_a_refit_refuses_what_training_would(method, steps, keywords, message):
     fit = cx.train("mpg ~ wt + hp", cars, method, preprocess=steps, control="none")
     with pytest.raises(CircumflexError, match=message):
         fit.refit(cars, **keywords)
+
+
+def test_an_unknown_keyword_gets_the_nearest_known_one():
+    fit = cx.train("y ~ x", logistic(100), "glm", control="none")
+    with pytest.raises(CircumflexError, match="Unknown argument 'weight'. Did you mean 'weights'"):
+        fit.refit(logistic(100), weight="w")

@@ -1,9 +1,10 @@
-"""Scores that follow from held-out predictions: corrected for tuning, and by the steps ahead."""
+"""Further scores from held-out predictions: corrected for tuning, by steps ahead, and others."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +12,16 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.model import Prediction
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.history import History
-from circumflex.engine.scoring import Scoreboard, simplest_first
+from circumflex.engine.scoring import Scoreboard, resample_mean, simplest_first
 from circumflex.metrics.correction import HeldOutCandidates, corrected_score
-from circumflex.metrics.metric import score_one
+from circumflex.metrics.metric import named_metric, score_one
 
 # With so many held-out predictions, a candidate that is not among the best never wins a draw.
 _MOST_PREDICTIONS, _FEWEST_CANDIDATES = 20_000_000, 8
 
 
 @dataclass(frozen=True)
-class _Entrant:
+class _Scored:
     history: History
     candidate: int
     score: float
@@ -43,21 +44,19 @@ def corrected_scores(runs: Sequence[tuple[History, Scoreboard]]) -> dict[str, fl
 def contest_of(runs: Sequence[tuple[History, Scoreboard]]) -> HeldOutCandidates:
     """The held-out predictions of the `runs`, which share their rows and resamples."""
     first, board = runs[0]
-    data, rows, outputs = first.data, first.held_out.rows, board.metrics[0].needs_probabilities
-    entrants = [each for history, scores in runs for each in _entrants(history, scores)]
+    data, rows, metric = first.data, first.held_out.rows, board.metrics[0]
+    candidates = [each for history, scores in runs for each in _scored(history, scores)]
     room = max(_MOST_PREDICTIONS // len(rows), _FEWEST_CANDIDATES)
-    ranked = np.argsort(
-        [-board.metrics[0].oriented(each.score) for each in entrants], kind="stable"
-    )
-    entrants = [entrants[at] for at in sorted(ranked[:room])]
-    predictions = [each.history.predictions(each.candidate, None, outputs) for each in entrants]
+    ranked = np.argsort([-metric.oriented(each.score) for each in candidates], kind="stable")
+    candidates = [candidates[at] for at in sorted(ranked[:room])]
+    outputs = metric.needs_probabilities
+    predictions = [each.history.predictions(each.candidate, None, outputs) for each in candidates]
+    stacked = Prediction.stack([each.prediction for each in predictions])
     # Out of bag, each row is predicted from all the others, as if it were a fold of its own.
     out_of_bag = not len(first.experiment.resamples)
     return HeldOutCandidates(
-        replace(
-            predictions[0], prediction=Prediction.stack([each.prediction for each in predictions])
-        ),
-        np.array([each.score for each in entrants]),
+        replace(predictions[0], prediction=stacked),
+        np.array([each.score for each in candidates]),
         data.units[rows],
         np.arange(len(rows)) if out_of_bag else first.held_out.resample_of_each_entry(),
         _periods(first),
@@ -73,13 +72,24 @@ def _periods(history: History) -> Floats | None:
     return rows.astype(np.float64) if history.experiment.resamples.goes_forward else None
 
 
-def _entrants(history: History, board: Scoreboard) -> list[_Entrant]:
+def _scored(history: History, board: Scoreboard) -> list[_Scored]:
     """The complete candidates, simplest first, so that a tie goes as it did in tuning."""
     # Where a candidate goes on as the chosen one, it has that one's scores too.
     scores = board.by_resample
     means = board.average(np.where(np.isnan(scores), scores[board.chosen], scores))[:, 0]
     scored = np.asarray(np.isfinite(scores[:, :, 0]).any(axis=1))
-    return [_Entrant(history, at, means[at]) for at in simplest_first(history) if scored[at]]
+    return [_Scored(history, at, means[at]) for at in simplest_first(history) if scored[at]]
+
+
+def side_scores(history: History, board: Scoreboard) -> dict[str, float]:
+    """The choice's scores in the metrics that its outcome and adjustments add to a printout."""
+    known, chosen = {metric.name for metric in board.metrics}, board.chosen
+    owners: tuple[Any, ...] = (history.data.outcome, *history.experiment.adjustments)
+    names = [name for each in owners for name in each.side_metrics if name not in known]
+    if not names or not history.held_out.has_outputs[chosen]:
+        return {}
+    scores = history.scores(tuple(map(named_metric, names)), np.array([chosen]))[chosen]
+    return dict(zip(names, resample_mean(scores, board.sizes).tolist(), strict=True))
 
 
 _MOST_STEPS = 100
@@ -94,17 +104,9 @@ def scores_by_horizon(
     """
     if steps is None:
         return {}
-    distinct = np.unique(steps)
-    ends = np.array(
-        [part[-1] for part in np.array_split(distinct, min(len(distinct), _MOST_STEPS))]
-    )
-    stretch, predictions = np.searchsorted(ends, steps), history.predictions(candidate)
-    scorable = [metric for metric in history.metrics if metric.can_score]
-    scores = (
-        score_one(scorable, predictions.take(np.flatnonzero(stretch == at)))
-        for at in range(len(ends))
-    )
-    return {
-        int(end): [each.get(metric.name, np.nan) for metric in history.metrics]
-        for end, each in zip(ends, scores, strict=True)
-    }
+    distinct, predictions = np.unique(steps), history.predictions(candidate)
+    scorable, by_end = [metric for metric in history.metrics if metric.can_score], {}
+    for stretch in np.array_split(distinct, min(len(distinct), _MOST_STEPS)):
+        scores = score_one(scorable, predictions.take(np.flatnonzero(np.isin(steps, stretch))))
+        by_end[int(stretch[-1])] = [scores.get(each.name, np.nan) for each in history.metrics]
+    return by_end

@@ -91,9 +91,8 @@ class ColumnSummary:
             totals = np.interp(steps, ends, np.append(0, (shares[:-1] * means).cumsum()))
             values[:n_known] = np.diff(totals) / np.diff(steps)
             # A term such as x == 1 needs a whole number to stay one.
-            values = np.where(
-                np.isclose(values, values.round(), 1e-12, 1e-12), values.round(), values
-            )
+            is_whole = np.isclose(values, values.round(), 1e-12, 1e-12)
+            values[is_whole] = values[is_whole].round()
         return values
 
     def _middles(self) -> Floats:
@@ -107,9 +106,8 @@ class ColumnSummary:
     def check_state(self) -> None:
         require(0 <= self.n_missing <= self.n_rows and self.edges.ndim == 1, "a column's summary")
         require(self.means is None or self.means.shape == self.counts.shape, "a column's means")
-        require(
-            self.shares is None or len(self.shares) == len(self.counts) + 2, "a column's shares"
-        )
+        n_shares = len(self.counts) + 2
+        require(self.shares is None or len(self.shares) == n_shares, "a column's shares")
 
 
 def summarise_columns(data: Dataset) -> dict[str, ColumnSummary]:
@@ -141,16 +139,11 @@ def _edges(known: Floats) -> Floats:
     distinct = np.unique(known)
     n_bands = int(np.clip(len(known) // LEAST_ROWS, 1, _N_BANDS))
     at = np.quantile(known, np.linspace(0, 1, n_bands + 1)[1:], method="lower")
-    padded = np.concatenate(
-        [distinct[:1] - _spacing(distinct), distinct, distinct[-1:] + _spacing(distinct)]
-    )
+    spacing = float(np.ptp(distinct) / len(distinct)) or max(abs(float(distinct[0])), 1.0) * 1e-3
+    padded = np.concatenate([distinct[:1] - spacing, distinct, distinct[-1:] + spacing])
     if len(distinct) <= _N_BANDS and len(known) >= LEAST_ROWS * len(distinct):
         at = distinct
     places = np.unique([0, *(np.searchsorted(distinct, at) + 1)])
     spaces = padded[places + 1] - padded[places]
     unit = 10 ** np.floor(np.log10(spaces / 2))
     return np.asarray(((padded[places] + spaces / 2) / unit).round() * unit)
-
-
-def _spacing(distinct: Floats) -> float:
-    return float(np.ptp(distinct) / len(distinct)) or max(abs(float(distinct[0])), 1.0) * 1e-3

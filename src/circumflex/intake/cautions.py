@@ -70,22 +70,16 @@ def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
         return []
     of_objects = names_of_kind(frame, "OU")
     worded = [column for column in data.columns if column.name in of_objects]
+    typed = (column for column in worded if column.kind in ("number", "date"))
+    texts = [column for column in typed if isinstance(_first_cell(frame[column.name]), str)]
     unique = [name for name in inputs.identifiers if frame[name].dropna().is_unique]
     found = {
         "Left out as a row identifier (text that differs in every row): {}.": unique,
         "Left out as a row identifier (text that differs in nearly every row): {}.": [
             name for name in inputs.identifiers if name not in unique
         ],
-        "Read as numbers, though held as text: {}.": [
-            column.name
-            for column in worded
-            if column.kind == "number" and isinstance(_first_cell(frame[column.name]), str)
-        ],
-        "Read as dates, though held as text: {}.": [
-            column.name
-            for column in worded
-            if column.kind == "date" and isinstance(_first_cell(frame[column.name]), str)
-        ],
+        "Read as numbers, though held as text: {}.": [c.name for c in texts if c.kind == "number"],
+        "Read as dates, though held as text: {}.": [c.name for c in texts if c.kind == "date"],
         "Used as a category, though its text looks like numbers: {}. If they are amounts, convert "
         "them with pandas.to_numeric.": [
             column.name
@@ -130,11 +124,8 @@ def on_time(
     if len(resamples):
         sentence += ", so each resample is tested on later rows than it trained on"
     sentence += ". That column is also a predictor." if name in data.names else "."
-    if (
-        not data.outcome.parts
-        and len(pd.unique(data.y)) == 2
-        and time_column(time).kind == "number"
-    ):
+    has_two_values = not data.outcome.parts and len(pd.unique(data.y)) == 2
+    if has_two_values and time_column(time).kind == "number":
         sentence += (
             f" If it is the time until the event, leave out {keyword('time')} and write "
             f"'Surv({name or 'time'}, {data.outcome.name}) ~ .' instead."

@@ -70,9 +70,9 @@ def read_table_argument(first: Any, second: Any) -> tuple[UsersTable, Any]:
         raise CircumflexError(
             "Give a formula and a table, as in train('price ~ .', data), or x and y."
         )
-    given, other, what = (
-        (second, first, "The data") if isinstance(first, str) else (first, second, "x")
-    )
+    given, other, what = first, second, "x"
+    if isinstance(first, str):
+        given, other, what = second, first, "The data"
     frame = SparseTable.of(given) if is_sparse(given) and what == "x" else as_frame(given, what)
     if 0 in frame.shape:
         lack = "columns" if len(frame) else "rows"

@@ -91,16 +91,6 @@ def baseline_of(new: Any, schema: Schema, data: Dataset) -> tuple[Baseline | Non
     return baseline, baseline.remarks(int((~baseline.known).sum()), "row")
 
 
-def predict_with_baseline(
-    baseline: Baseline, predictor: Predictor, schema: Schema, data: Dataset
-) -> PredictedRows:
-    """As `predict_new_rows`, for the user's own predictions."""
-    null, _ = predict_new_rows(
-        replace(predictor, model=predictor.null, adjustments=[]), schema, data
-    )
-    return replace(null, prediction=baseline.filled(null.prediction))
-
-
 def _outcome_of(frame: pd.DataFrame, schema: Schema) -> Any:
     if absent := [name for name in schema.term.sources if name not in frame]:
         raise CircumflexError(

@@ -105,9 +105,8 @@ class RowSketch:
             return 0.0
         ours, theirs = self.counters.astype(np.float64), _counted(distinct, len(self.counters))
         variance = float(np.mean(ours**2) * (theirs @ theirs))
-        return self.rates.share_seen(
-            len(new), len(distinct), float(ours @ theirs), variance, least_z
-        )
+        n_matches = float(ours @ theirs)
+        return self.rates.share_seen(len(new), len(distinct), n_matches, variance, least_z)
 
     def check_state(self) -> None:
         require(self.n_rows > 0, "the number of rows")

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -121,7 +122,7 @@ def _copies(x: Floats, periods: Ints, outcome: Floats) -> dict[int, int]:
     earlier, n_earlier = cells(outcome)
     lags = np.arange(min(n_periods // 2, _MOST_LAGS) + 1)[:, None]
     for at in suspects:
-        keys, counts = (part[:: -(-len(part) // _PROBED)] for part in cells(x[:, at]))
+        keys, counts = (part[:: math.ceil(len(part) / _PROBED)] for part in cells(x[:, at]))
         places = np.searchsorted(earlier, keys - lags).clip(max=len(earlier) - 1)
         matched = np.where(earlier[places] == keys - lags, n_earlier[places], 0)
         has_past = keys % n_periods >= lags
@@ -156,7 +157,7 @@ def _averages(x: Floats, periods: Ints, outcome: Floats) -> dict[int, int]:
 
 def overlap(outcome: Floats, periods: Ints, series: Ints) -> int | None:
     """The number of periods that each outcome covers, where neighbouring ones share some."""
-    rows = np.flatnonzero(series % -(-len(series) // _MOST_ROWS) == 0)[-_MOST_ROWS:]
+    rows = np.flatnonzero(series % math.ceil(len(series) / _MOST_ROWS) == 0)[-_MOST_ROWS:]
     # One more for the next period of a series, and far from those of any other series.
     keys = series[rows] * 2 * (int(periods.max()) + 1) + periods[rows]
     order = np.argsort(keys)

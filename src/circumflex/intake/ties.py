@@ -5,6 +5,7 @@ This is only a screen, on a sample of the rows. Whether a model gains by such a 
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -96,9 +97,8 @@ def find_tie(
             jumps = _are_closer(steps[same], steps[~same], at_random)
             if (jumps and between > 1 - _ALIKE) or (not is_amount and (jumps or within < 0.5)):
                 suspects.append((is_amount, within, at, jumps, order, same))
-    for is_amount, within, at, jumps, order, same in sorted(suspects, key=lambda s: s[:3])[
-        :_MOST_TRIED
-    ]:
+    suspects.sort(key=lambda suspect: suspect[:3])
+    for is_amount, within, at, jumps, order, same in suspects[:_MOST_TRIED]:
         if _predictors_tell(data, sample[order], same, jumps):
             tie = Tie.of(frame[table.columns[at].name])
             if _names_units(tie.levels[rows], is_amount, within):
@@ -162,9 +162,8 @@ def _names_units(levels: Ints, is_amount: bool, within: float) -> bool:
 
 def _are_closer(some: Floats, others: Floats, at_random: Floats) -> bool:
     error = at_random.std() * np.sqrt(1 / len(some) + 1 / len(others))
-    return bool(
-        others.mean() - some.mean() > max(_ALIKE * at_random.mean(), _STANDARD_ERRORS * error)
-    )
+    least = max(_ALIKE * at_random.mean(), _STANDARD_ERRORS * error)
+    return bool(others.mean() - some.mean() > least)
 
 
 def _distances(values: Array) -> Floats:
@@ -182,7 +181,7 @@ def _predictors_tell(data: Dataset, rows: Ints, same: Bools, outcome_jumps: bool
     labels = np.array([not column.is_numeric for column in data.columns], dtype=bool)
 
     def distance(one: Ints, other: Ints) -> Floats:
-        some = slice(None, None, -(-len(one) // _MOST_PAIRS))
+        some = slice(None, None, math.ceil(len(one) / _MOST_PAIRS))
         steps = np.nan_to_num(np.abs(data.x[one[some]] - data.x[other[some]]))
         return np.asarray(np.where(labels, steps > 0, np.sqrt(steps)).mean(axis=0))
 

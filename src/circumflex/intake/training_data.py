@@ -164,7 +164,7 @@ def _read(
     describe: Callable[[pd.DataFrame], list[Column]],
     choose: ChooseControl | None = None,
 ) -> TrainingData:
-    control, seed = keywords.control, keywords.seed
+    control, seed, time_name = keywords.control, keywords.seed, keywords.column_for("time")
     beside = {role: inputs.beside(keywords.roles.get(role), role) for role in ROLES}
     answered = _has_outcome(inputs)
     weights = read_weights(_rows(beside["weights"], answered))
@@ -184,26 +184,22 @@ def _read(
     names = _all_but_the_outcome(inputs)
     repeats = Repeats() if keywords.roles.get("groups") is False else _repeats(data, frame, names)
     split = split_rows(control, data, groups, repeats, seed, None if kept.all() else kept, choose)
-    lags = series.outcome_lags(
-        data, _outcome_scales(inputs, frame, kept), keywords.column_for("time")
-    )
+    lags = series.outcome_lags(data, _outcome_scales(inputs, frame, kept), time_name)
     notes = [
         *cautions.on_rows_left_out(answered, kept),
         *cautions.on_columns(inputs, frame, data),
         *cautions.on_competing_events(inputs, frame, data),
         *split.notes,
-        *cautions.on_time(inputs, keywords.column_for("time"), time, split.resamples, data),
+        *cautions.on_time(inputs, time_name, time, split.resamples, data),
         *series.on_lags(lags, split.resamples),
         *series.on_overlap(frame, names, split.data, split.resamples),
-        *cautions.on_predictors(split.data, repeats.copies, keywords.column_for("time")),
+        *cautions.on_predictors(split.data, repeats.copies, time_name),
     ]
-    tie = (
-        None
-        if keywords.roles.get("groups") is not None
-        else find_tie(frame, names, split.data, split.resamples)
-    )
+    tie = None
+    if keywords.roles.get("groups") is None:
+        tie = find_tie(frame, names, split.data, split.resamples)
     columns = tuple(column.without_rows() for column in data.columns)
-    weightless = None
+    schema, weightless = _schema(inputs, replace(data, columns=columns), keywords, time), None
     if (kept != answered).any():
         everyone = _rows(inputs.frame, answered)
         weightless = replace(encode(everyone, columns), outcome=outcome), everyone.index
@@ -211,10 +207,7 @@ def _read(
         split.data,
         frame.index,
         inputs.formula,
-        replace(
-            _schema(inputs, replace(data, columns=columns), keywords, time),
-            shortest_lag=min(lags.values(), default=None),
-        ),
+        replace(schema, shortest_lag=min(lags.values(), default=None)),
         split.control,
         split.resamples,
         seed,

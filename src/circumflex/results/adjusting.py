@@ -35,7 +35,7 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
         raise CircumflexError(f"Give an instance of a subclass of Adjustment, not {adjustment!r}.")
     record.require_adjustable(adjustment)
     copy, has_rows = _with_adjusted_recipe(record, adjustment), record.history is not None
-    if has_rows and record.board.resample_names:
+    if record.has_held_out:
         fit = adjust_fit(record.as_fit(), adjustment, record.facts.threads)
         predictor, copy.board, copy.history = fit.predictor, fit.board, fit.history
     else:

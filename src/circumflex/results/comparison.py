@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +20,7 @@ from circumflex.core.errors import CircumflexError, control_of, keyword, match_n
 from circumflex.core.files import PathLike
 from circumflex.core.notes import spell_params
 from circumflex.metrics.built_in import built_in_name, metric_title
-from circumflex.metrics.inference import corrected_test, held_out_ratio, holm, read_level
+from circumflex.metrics.inference import corrected_test, holm, read_level
 from circumflex.results.trained import TrainedModel, record_of, trained_model
 
 SIGNIFICANCE = 0.05
@@ -68,22 +69,17 @@ class Comparison:
         """
         leader, metric = self.leader, self.leader.metric
         rows = {label: _row(fit) for label, fit in self.fits.items()}
-        scores = {
-            k: record_of(fit).board.by_resample[record_of(fit).board.chosen, :, 0]
-            for k, fit in self.fits.items()
-        }
+        scores = {label: fit.resample[metric].to_numpy() for label, fit in self.fits.items()}
         for name, each in record_of(leader).baselines_by_resample().items():
             if name not in {*rows, *self.failures, *self.untried}:
                 scores[name], means = each[:, 0], leader.baselines.loc[name]
                 rows[name] = {"method": name, **means, f"{metric}SD": pd.Series(each[:, 0]).std()}
         table = pd.DataFrame.from_dict(rows, orient="index").assign(p_value=self._p_values(scores))
         table["near_best"] = (table["p_value"] >= SIGNIFICANCE) | (table.index == self.best_label)
-        table = table.sort_values(
-            metric, key=lambda s: -record_of(leader).board.metrics[0].oriented(s), kind="stable"
-        )
-        table = table.reindex([*table.index, *self.untried, *self.failures]).assign(
-            failure=pd.Series(self.failures, dtype=object)
-        )
+        oriented = record_of(leader).board.metrics[0].oriented
+        table = table.sort_values(metric, key=lambda means: -oriented(means), kind="stable")
+        table = table.reindex([*table.index, *self.untried, *self.failures])
+        table["failure"] = pd.Series(self.failures, dtype=object)
         table["near_best"] = table["near_best"].eq(True)
         table["method"] = table["method"].fillna(table.index.to_series())
         words = ["preprocess", "best_tune", "failure"]
@@ -121,7 +117,8 @@ class Comparison:
         best, *others = scores.values()
         if len(best) < 2:
             return np.full(len(scores), np.nan)
-        ratio = held_out_ratio(record_of(self.leader).kept_history().experiment.resamples)
+        ratio = record_of(self.leader).held_out_ratio()
+        assert ratio is not None
         tests = [corrected_test(best, other, ratio).p_value for other in others]
         return np.append(np.nan, holm(np.array(tests)))
 
@@ -203,7 +200,8 @@ class Resampled:
             adjust: `"holm"` or `"none"`, for `p_value`. Each interval stands for its pair alone.
             level: The intervals' confidence.
         """
-        table, level = self.scores[self.metric_named(metric)], read_level(level)
+        name = self.metric_named(metric)
+        table, level = self.scores[name], read_level(level)
         is_paired = match_name("test", test, ("corrected", "paired")) == "paired"
         ratio = 0 if is_paired else self.ratio
         rows = []
@@ -214,7 +212,6 @@ class Resampled:
         raw = pairs.pop("p").to_numpy()
         adjusted = match_name("adjustment", adjust, ("holm", "none")) == "holm"
         pairs = pairs.assign(p_value=holm(raw) if adjusted else raw, p_unadjusted=raw)
-        name = self.metric_named(metric)
         title = metric_title(name, self.positive)
         return pairs if title == name else pairs.rename_axis(columns=title)
 
@@ -255,41 +252,34 @@ def resamples(fits: Any) -> Resampled:
     [['wt', 'qsec']]
     """
     named = alike_fits(fits, "resamples")
-    first = next(iter(named.values()))
-    if len(record_of(first).board.resample_names) < 2:
+    first = record_of(next(iter(named.values())))
+    if (ratio := first.held_out_ratio()) is None:
         raise CircumflexError(
             "These models have one score each, from a single or pooled resample, so they have no "
             f"spread to compare. Train them with {control_of('cv')} or another of many resamples."
         )
     tables = {name: fit.resample.set_index("Resample") for name, fit in named.items()}
-    shared = [
-        m for m in record_of(first).board.metrics if all(m.name in each for each in tables.values())
-    ]
+    shared = [m for m in first.board.metrics if all(m.name in each for each in tables.values())]
     if not shared:
         raise CircumflexError(
             f"These models share no metric. Train them with the same {keyword('metric')}."
         )
-    index = record_of(first).board.resample_names
+    index = first.board.resample_names
     scores = {
         metric.name: pd.DataFrame({k: np.array(t[metric.name]) for k, t in tables.items()}, index)
         for metric in shared
     }
-    ratio = held_out_ratio(record_of(first).kept_history().experiment.resamples)
-    return Resampled(
-        scores, {metric.name: metric.maximize for metric in shared}, ratio, first.positive
-    )
+    maximize = {metric.name: metric.maximize for metric in shared}
+    return Resampled(scores, maximize, ratio, first.schema.outcome.positive_label)
 
 
 def alike_fits(given: Any, caller: str) -> dict[str, TrainedModel]:
     """Two or more named fits, from a dict, a list or a comparison, once shown to be alike."""
-    given = getattr(given, "fits", given)
-    fits = list(given.values() if isinstance(given, Mapping) else _items(given))
-    if len(fits) < 2 or not all(isinstance(fit, TrainedModel) for fit in fits):
+    named = by_label(given)
+    if len(named) < 2 or not all(isinstance(fit, TrainedModel) for fit in named.values()):
         raise CircumflexError(
             f"{caller} takes two or more trained models: {caller}({{'a': first, 'b': second}})."
         )
-    names = given if isinstance(given, Mapping) else distinct_labels(fit.method for fit in fits)
-    named = dict(zip(map(str, names), fits, strict=True))
     (first_name, first), *others = named.items()
     for name, fit in others:
         if difference := _difference(first, fit, caller):
@@ -301,18 +291,24 @@ def alike_fits(given: Any, caller: str) -> dict[str, TrainedModel]:
     return named
 
 
+def by_label(given: Any) -> dict[str, Any]:
+    """The models of a comparison, a dict or a list. Empty for anything else."""
+    if isinstance(given, Comparison):
+        return given.fits
+    if isinstance(given, Mapping):
+        return {str(label): each for label, each in given.items()}
+    fits = list(given) if isinstance(given, Iterable) else []
+    methods = (each.method if isinstance(each, TrainedModel) else "" for each in fits)
+    return dict(zip(distinct_labels(methods), fits, strict=True))
+
+
 def distinct_labels(names: Iterable[str]) -> list[str]:
     """`knn`, `knn 2`, and so on where a name repeats."""
-    seen: dict[str, int] = {}
-    labels = []
+    seen, labels = Counter[str](), []
     for name in names:
-        seen[name] = seen.get(name, 0) + 1
+        seen[name] += 1
         labels.append(name if seen[name] == 1 else f"{name} {seen[name]}")
     return labels
-
-
-def _items(given: Any) -> Iterable[Any]:
-    return given if isinstance(given, Iterable) else [given]
 
 
 def _difference(first: TrainedModel, second: TrainedModel, caller: str) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,16 +29,19 @@ from circumflex.metrics.inputs import (
     read_numbers,
     read_weights,
 )
-from circumflex.metrics.predicted_rows import ScoredRows
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.threshold import Threshold, held_out_sweep, read_proportion
-from circumflex.results.comparison import distinct_labels
+from circumflex.results.comparison import by_label
 from circumflex.results.trained import TrainedModel, record_of, shipped_part
 from circumflex.results.validating import predictions_for
 from circumflex.tables.column_types import level_key
 
 _MOST_BINS = 1000
 _ROUNDING = 1e-9
+
+#: One score for each row, and the repeated scores that it averages if there are any.
+_Rows = tuple[ScoredRows, ScoredRows | None]
 
 
 def roc(
@@ -57,11 +60,10 @@ def roc(
     """The ROC curve, its area `auc` and DeLong's interval `ci`.
 
     Give a trained model, whose held-out probabilities are averaged per row; or one and `new` rows;
-    or `score` and `observed`.
-    A higher score speaks for `positive`, and the curve is never flipped. `score`
-    may be the table from `predict_proba`. Among three or more classes, `positive` is set
-    against the rest. With groups, the interval comes from resampling them with `seed`.
-    For a survival model, the curve is of an event by `time`, weighted for censoring.
+    or `score` and `observed`. A higher score speaks for `positive`, and the curve is never flipped.
+    `score` may be the table from `predict_proba`. Among three or more classes, `positive` is set
+    against the rest. With groups, the interval comes from resampling them with `seed`. For a
+    survival model, the curve is of an event by `time`, weighted for censoring.
 
     >>> import circumflex as cx
     >>> sonar = cx.load_dataset("sonar")
@@ -69,10 +71,8 @@ def roc(
     >>> round(curve.auc, 3), [round(bound, 3) for bound in curve.ci]
     (0.781, [0.717, 0.845])
     """
-    rows = _read(
-        fit, new, positive, time, score=score, observed=observed, weights=weights, groups=groups
-    )
-    return Roc(*rows, read_level(level), seed)
+    columns = _Columns(score, observed, weights, groups)
+    return Roc(*_read(fit, new, columns, positive, time), read_level(level), seed)
 
 
 def roc_test(
@@ -104,9 +104,8 @@ def roc_test(
             "roc_test compares two things. Give two trained models, two results of roc(), "
             "or score=, other_score= and observed=."
         )
-    shared = {"observed": observed, "weights": weights, "groups": groups}
-    one, _ = _read(first, new, positive, score=score, **shared)
-    other, _ = _read(second, new, positive, score=other_score, **shared)
+    one, _ = _read(first, new, _Columns(score, observed, weights, groups), positive)
+    other, _ = _read(second, new, _Columns(other_score, observed, weights, groups), positive)
     _require_paired(one, other)
     return RocTest(one, other, read_level(level), seed)
 
@@ -127,9 +126,7 @@ def precision_recall(
     >>> round(curve.auc, 3)
     0.833
     """
-    return PrecisionRecall(
-        *_read(fit, new, positive, score=score, observed=observed, weights=weights)
-    )
+    return PrecisionRecall(*_read(fit, new, _Columns(score, observed, weights), positive))
 
 
 def calibration(
@@ -157,9 +154,8 @@ def calibration(
     """
     if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
         raise CircumflexError(f"bins must be a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
-    rows, unaveraged = _read(
-        fit, new, positive, time, by_risk=True, score=score, observed=observed, weights=weights
-    )
+    columns = _Columns(score, observed, weights)
+    rows, unaveraged = _read(fit, new, columns, positive, time, by_risk=True)
     _require_probabilities(rows, "Calibration")
     by_quantiles = match_name("strategy", strategy, ("quantile", "uniform")) == "quantile"
     return Calibration(rows, unaveraged, bins, by_quantiles, read_level(level))
@@ -180,7 +176,7 @@ def lift(
     >>> cx.lift(score=[0.9, 0.8, 0.7, 0.1], observed=[1, 0, 1, 0]).found_at(0.25)
     0.5
     """
-    return Lift(*_read(fit, new, positive, score=score, observed=observed, weights=weights))
+    return Lift(*_read(fit, new, _Columns(score, observed, weights), positive))
 
 
 def decision_curve(
@@ -207,18 +203,14 @@ def decision_curve(
     cuts = usual_thresholds() if thresholds is None else np.ravel(thresholds)
     if cuts.dtype.kind not in "iuf" or not len(cuts) or not ((cuts >= 0) & (cuts < 1)).all():
         raise CircumflexError("thresholds are probabilities from 0 up to, but short of, 1.")
-    fits = getattr(fit, "fits", fit)
-    if isinstance(fits, list | tuple):
-        fits = dict(zip(distinct_labels(getattr(f, "method", "") for f in fits), fits, strict=True))
-    arrays, models = {"score": score, "observed": observed, "weights": weights}, {}
-    for name, each in (fits if isinstance(fits, Mapping) and fits else {"model": fit}).items():
+    columns, models = _Columns(score, observed, weights), {}
+    for name, each in (by_label(fit) or {"model": fit}).items():
         if isinstance(each, TrainedModel) and not _is_over_time(each, time):
             shipped_part(each).require_probabilities("A decision curve")
-        averaged, as_made = _read(each, new, positive, time, by_risk=True, **arrays)
+        averaged, as_made = _read(each, new, columns, positive, time, by_risk=True)
         _require_probabilities(averaged, "A decision curve")
-        models[f"{name}_" if name in ("threshold", "all", "none") else str(name)] = (
-            as_made or averaged
-        )
+        label = f"{name}_" if name in ("threshold", "all", "none") else name
+        models[label] = as_made or averaged
     return DecisionCurve(models, cuts.astype(np.float64))
 
 
@@ -234,20 +226,28 @@ def _require_probabilities(rows: ScoredRows, need: str) -> None:
         )
 
 
+class _Columns(NamedTuple):
+    """What a user may give in place of a model."""
+
+    score: Any
+    observed: Any
+    weights: Any
+    groups: Any = None
+
+
 def _read(
-    source: Any, new: Any, positive: Any, time: Any = None, *, by_risk: bool = False, **arrays: Any
-) -> tuple[ScoredRows, ScoredRows | None]:
-    """One score per row, and the repeated scores that it averages if there are any."""
-    given = [name for name, values in arrays.items() if values is not None]
-    if isinstance(source, TrainedModel) and not given and _is_over_time(source, time):
+    source: Any, new: Any, columns: _Columns, positive: Any, time: Any = None, by_risk: bool = False
+) -> _Rows:
+    alone = all(each is None for each in columns)
+    if isinstance(source, TrainedModel) and alone and _is_over_time(source, time):
         return risks_at(source, new, time, by_risk)
     if time is not None:
         raise CircumflexError("time= goes with a survival model. Give one, or leave it out.")
-    if source is None and {"score", "observed"} <= set(given):
-        rows, unaveraged = _from_arrays(positive, **arrays), None
-    elif isinstance(source, Roc) and not given and positive is None:
+    if source is None and columns.score is not None and columns.observed is not None:
+        rows, unaveraged = _from_columns(columns, positive), None
+    elif isinstance(source, Roc) and alone and positive is None:
         rows, unaveraged = source.rows, source.unaveraged
-    elif isinstance(source, TrainedModel) and not given:
+    elif isinstance(source, TrainedModel) and alone:
         rows, unaveraged = _from_model(source, new, positive)
     else:
         raise CircumflexError(
@@ -266,26 +266,28 @@ def _is_over_time(fit: TrainedModel, time: Any) -> bool:
     return time is not None or "survival" in record_of(fit).schema.outcome.outputs
 
 
-def _from_model(fit: TrainedModel, new: Any, positive: Any) -> tuple[ScoredRows, ScoredRows | None]:
+def _from_model(fit: TrainedModel, new: Any, positive: Any) -> _Rows:
     record = record_of(fit)
     record.shipped.require_probabilities("A curve")
     predictions = record.held_out_predictions() if new is None else predictions_for(record, new)
     outcome = predictions.outcome
     as_trained = positive is None and outcome.n_classes == 2
     event = outcome.positive if as_trained else named_event(list(outcome.classes), positive)
-    rows = ScoredRows.from_predictions(predictions.per_row(), event)
-    return rows, ScoredRows.from_predictions(predictions, event) if len(rows) < len(
-        predictions
-    ) else None
+    return _by_row(predictions, lambda rows: ScoredRows.from_predictions(rows, event))
 
 
-def _from_arrays(positive: Any, score: Any, observed: Any, **others: Any) -> ScoredRows:
-    values = read_columns(observed=observed)["observed"]
+def _by_row(predictions: PredictedRows, scored: Callable[[PredictedRows], ScoredRows]) -> _Rows:
+    rows = scored(predictions.per_row())
+    return rows, scored(predictions) if len(rows) < len(predictions) else None
+
+
+def _from_columns(given: _Columns, positive: Any) -> ScoredRows:
+    values = read_columns(observed=given.observed)["observed"]
     classes, codes = read_classes(values, "observed")
     event = event_position(classes, positive, values)
-    if isinstance(score, pd.DataFrame) and score.shape[1] > 1:
-        score = _column_of(score, classes[event])
-    columns = read_columns(score=score, observed=observed, **others)
+    if isinstance(given.score, pd.DataFrame) and given.score.shape[1] > 1:
+        given = given._replace(score=_column_of(given.score, classes[event]))
+    columns = read_columns(**given._asdict())
     weights = read_weights(columns.get("weights"))
     return ScoredRows(
         read_numbers(columns["score"], "score"),
@@ -320,9 +322,7 @@ def _require_paired(one: ScoredRows, other: ScoredRows) -> None:
             )
 
 
-def risks_at(
-    fit: TrainedModel, new: Any, time: Any, by_risk: bool
-) -> tuple[ScoredRows, ScoredRows | None]:
+def risks_at(fit: TrainedModel, new: Any, time: Any, by_risk: bool) -> _Rows:
     """A risk for each `new` or held-out row, and the repeated risks that it averages."""
     record = record_of(fit)
     outcome = record.schema.outcome
@@ -340,11 +340,8 @@ def risks_at(
             f"The held-out predictions are at {', '.join(map(spell_time, outcome.eval_times))}. "
             f"Train with eval_times=[{spell_time(at)}], or give new rows."
         )
-    predictions = (
-        record.held_out_predictions() if new is None else predictions_for(record, new, asked)
-    )
-    rows = scored_at(predictions.per_row(), at, by_risk)
-    return rows, scored_at(predictions, at, by_risk) if len(rows) < len(predictions) else None
+    found = record.held_out_predictions() if new is None else predictions_for(record, new, asked)
+    return _by_row(found, lambda rows: scored_at(rows, at, by_risk))
 
 
 def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
@@ -367,9 +364,8 @@ def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
     sweep = held_out_sweep(record_of(fit).held_out_predictions())
     cells = (sweep.hits, sweep.false_alarms, sweep.misses, sweep.rejections)
     statistics = _statistics(*(cell[sweep.places(cuts)] for cell in cells))
-    return pd.DataFrame({"threshold": cuts, **statistics}).rename_axis(
-        columns=f"for '{fit.positive}'"
-    )
+    table = pd.DataFrame({"threshold": cuts, **statistics})
+    return table.rename_axis(columns=f"for '{fit.positive}'")
 
 
 def _statistics(

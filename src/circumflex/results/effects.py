@@ -137,21 +137,15 @@ def effect(
     if len(names) not in _POINTS or len(set(names)) < len(names):
         raise CircumflexError("An effect is of one column, or of a list of two different ones.")
     kind = match_name("kind of effect", kind, _KINDS)
-    rows = record_of(fit, "effect").rows_or_training(new, "An effect", "new")
-    most = _MOST_ROWS[len(names)]
-    return effect_in_rows(fit, names, sampled(rows, most), kind, original_scale, most)
+    record, most = record_of(fit, "effect"), _MOST_ROWS[len(names)]
+    rows = record.rows_or_training(new, "An effect")
+    return _effect(record, names, sampled(rows, most), kind, original_scale, most)
 
 
-def effect_in_rows(
-    fit: TrainedModel,
-    names: list[str],
-    rows: Dataset,
-    kind: str,
-    original_scale: OriginalScale,
-    most: int,
+def _effect(
+    record: Record, names: list[str], rows: Dataset, kind: str, scale: OriginalScale, most: int
 ) -> Effect:
     """All `rows` give the points to try, and at `most` so many of them are averaged over."""
-    record = record_of(fit)
     for name in names:
         if name not in rows.names:
             raise unknown("predictor", name, rows.names, "among those that the model uses")
@@ -166,7 +160,7 @@ def effect_in_rows(
         effects.grid_of(rows.x[:, at], rows.columns[at], _POINTS[len(names)], kind == "ale")
         for at in positions
     ]
-    response = Response(record.predictor, sampled(rows, most), record.rescaling(original_scale))
+    response = Response(record.predictor, sampled(rows, most), record.rescaling(scale))
     labels = response.labels
     predictions = _KINDS[kind](response, positions, grids)
     points = np.repeat(list(itertools.product(*grids)), len(labels), axis=0)
@@ -174,17 +168,10 @@ def effect_in_rows(
     curve = pd.DataFrame(dict(zip(("value", "value2"), decoded, strict=False)))
     if len(labels) > 1:
         curve["class"] = labels * (len(curve) // len(labels))
-    observed = {
-        c.name: decode_column(rows.x[:, at], c) for at, c in zip(positions, columns, strict=True)
-    }
     curve["prediction"] = predictions.ravel()
-    return Effect(
-        curve,
-        tuple(names),
-        kind,
-        record.shipped.measure(labels, original_scale),
-        pd.DataFrame(observed),
-    )
+    measure = record.shipped.measure(labels, scale)
+    observed = dict(zip(names, map(decode_column, rows.x[:, positions].T, columns), strict=True))
+    return Effect(curve, tuple(names), kind, measure, pd.DataFrame(observed))
 
 
 _MOST_DRIVERS, _MOST_COLUMNS = 4, 1000
@@ -215,22 +202,20 @@ def find_drivers(fit: TrainedModel, new: Any = None) -> Drivers:
             "var_imp() ranks them."
         )
     made_up = new is None and record.history is None
-    rows = _made_up_rows(record) if made_up else record.rows_or_training(new, "A report", "new")
+    rows = _made_up_rows(record) if made_up else record.rows_or_training(new, "A report")
     rows, original_scale = sampled(rows, _MOST_SAMPLED), _can_undo(record.shipped)
     few = sampled(rows, min(_MOST_AVERAGED * 2, _MOST_PROBES // max(len(fit.predictors), 1)))
     response = Response(record.predictor, few, record.rescaling(original_scale))
     moved = movement_by_column(response, [few.names.index(name) for name in fit.predictors])
     sizes = pd.Series(moved, fit.predictors, dtype=float, name="importance")
     sizes = sizes.sort_values(ascending=False, kind="stable")
-    effects: dict[str, Effect | None] = {}
+    found: dict[str, Effect | None] = {}
     for name in sizes[sizes > _LEAST_SHARE * sizes.max()].index[:_MOST_DRIVERS]:
-        effects[name] = None
+        found[name] = None
         with contextlib.suppress(CircumflexError):
-            effects[name] = effect_in_rows(
-                fit, [name], rows, "partial", original_scale, _MOST_AVERAGED
-            )
+            found[name] = _effect(record, [name], rows, "partial", original_scale, _MOST_AVERAGED)
     ranking = Importance(sizes, "change in prediction", fit.method)
-    return Drivers(ranking, effects, made_up, min(len(rows), _MOST_AVERAGED))
+    return Drivers(ranking, found, made_up, min(len(rows), _MOST_AVERAGED))
 
 
 def _can_undo(shipped: TablePredictor) -> bool:

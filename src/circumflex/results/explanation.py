@@ -61,11 +61,12 @@ class Explanation:
     def with_zeros(self, names: tuple[str, ...]) -> Explanation:
         """With a column for each of these predictors, which the model does not use."""
         columns = [*self.contributions.columns, *names]
-        tables = {
-            n: getattr(self, n).reindex(columns=columns, fill_value=0.0)
-            for n in ("contributions", "errors")
-        }
-        return replace(self, values=self.values.reindex(columns=columns), **tables)
+        return replace(
+            self,
+            values=self.values.reindex(columns=columns),
+            contributions=self.contributions.reindex(columns=columns, fill_value=0.0),
+            errors=self.errors.reindex(columns=columns, fill_value=0.0),
+        )
 
     def plot(self, row: Any = None, *, top: int = 12, ax: Any = None) -> Any:
         """The `top` contributions to the row with the label `row`, or to all of the rows."""
@@ -78,7 +79,7 @@ class Explanation:
 def explain(
     record: Record, new: Any, background: Any, label: Any, original_scale: OriginalScale, seed: int
 ) -> Explanation:
-    schema, rows = record.schema, record.rows_or_training(new, "An explanation", "new")
+    schema, rows = record.schema, record.rows_or_training(new, "An explanation")
     others = None
     if background is None:
         # Made-up rows are the same in memory and from a file.
@@ -94,9 +95,8 @@ def explain(
 
 
 def _background_size(n_columns: int) -> int:
-    return int(
-        np.clip(_CELLS_PER_ROW // max(n_columns, 1) ** 2, _LEAST_BACKGROUND, _MOST_BACKGROUND)
-    )
+    affordable = _CELLS_PER_ROW // max(n_columns, 1) ** 2
+    return int(np.clip(affordable, _LEAST_BACKGROUND, _MOST_BACKGROUND))
 
 
 def _explain_rows(
@@ -124,15 +124,13 @@ def _explain_rows(
     shares, errors = np.full((2, len(rows), rows.n_columns), np.nan)
     others = both.x[len(rows) :][usable]
     answered = np.flatnonzero(np.isfinite(answers).all(axis=1))
-    exact = (
-        tree_values(response, both.x[answered], others, weights, seed) if len(answered) else None
-    )
-    if exact is not None:
+    x = both.x[answered]
+    if len(x) and (exact := tree_values(response, x, others, weights, seed)) is not None:
         shares[answered], errors[answered] = exact, 0.0
-    for at in answered if exact is None else ():
-        shares[at], errors[at] = shapley_values(
-            response, both.x[at], others, weights, chosen[at], seed
-        )
+    else:
+        for at, row in zip(answered, x, strict=True):
+            found = shapley_values(response, row, others, weights, chosen[at], seed)
+            shares[at], errors[at] = found
     bases = weights @ typical[usable]
     return Explanation(
         pd.DataFrame(shares, index, rows.names),

@@ -12,23 +12,23 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis.reruns import NewValueScore
-from circumflex.analysis.scores import corrected_scores, scores_by_horizon
+from circumflex.analysis.scores import corrected_scores, scores_by_horizon, side_scores
 from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, either, keyword
-from circumflex.core.method import REGRESSION, Params
+from circumflex.core.method import REGRESSION, Method, Params
 from circumflex.core.notes import Note
 from circumflex.core.state import require, storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
-from circumflex.engine.recipes import Fit, Recipe, Tuned, with_searches
-from circumflex.engine.scoring import Scoreboard, null_scores, resample_mean
+from circumflex.engine.recipes import Fit, Recipe, with_searches
+from circumflex.engine.scoring import Scoreboard, null_scores
 from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
 from circumflex.intake.seen_rows import RowSketch
 from circumflex.metrics.inference import held_out_ratio
-from circumflex.metrics.metric import named_metric
+from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
@@ -66,8 +66,8 @@ class Record:
     def predictor(self) -> Predictor:
         return self.shipped.predictor
 
-    def as_fit(self) -> Fit:
-        history = self.kept_history()
+    def as_fit(self, need: str = "This") -> Fit:
+        history = self.kept_history(need)
         assert self.recipe is not None and self.chosen is not None
         return Fit(self.recipe, history, self.board, self.predictor, self.chosen, self.notes)
 
@@ -82,9 +82,13 @@ class Record:
     @property
     def chose(self) -> bool:
         """Whether its score is the best of several, and so needs correcting."""
-        return self.facts.n_scored > 1 or bool(
-            self.estimates.choice or self.estimates.optimism_held
-        )
+        estimates = self.estimates
+        return bool(self.facts.n_scored > 1 or estimates.choice or estimates.optimism_held)
+
+    @property
+    def has_held_out(self) -> bool:
+        """Whether it was resampled, and has kept its held-out predictions."""
+        return self.history is not None and bool(self.board.resample_names)
 
     def kept_history(self, need: str = "This") -> History:
         if self.history is None:
@@ -104,8 +108,7 @@ class Record:
 
     def chosen_experiment(self, need: str) -> Experiment:
         """The chosen pipeline on the training rows and their resamples."""
-        self.kept_history(need)
-        return self.as_fit().experiment
+        return self.as_fit(need).experiment
 
     def require_adjustable(self, adjustment: Adjustment) -> None:
         adjustment.check(self.schema.outcome)
@@ -121,10 +124,9 @@ class Record:
     def baseline_by_resample(self) -> Floats:
         if self.estimates.baseline is None:
             history = self.resampled_history("The baseline")
-            design = self.predictor.transform(history.data.take(np.arange(1)))
-            offset = (
-                None if design.offset is None else self.predictor.transform(history.data).offset
-            )
+            offset = None
+            if self.predictor.transform(history.data.take(np.arange(1))).offset is not None:
+                offset = self.predictor.transform(history.data).offset
             unscored = np.isnan(self.board.by_resample[self.board.chosen])
             self.estimates.baseline = np.where(unscored, np.nan, null_scores(history, offset))
         return self.estimates.baseline
@@ -140,19 +142,8 @@ class Record:
 
     def side_scores(self) -> dict[str, float]:
         """Further scores of the choice that every reader wants, where they take no more fits."""
-        if self.estimates.side_scores is None and self.history and self.board.resample_names:
-            known = {metric.name for metric in self.board.metrics}
-            owners: tuple[Any, ...] = (self.schema.outcome, *self.history.experiment.adjustments)
-            names = [n for each in owners for n in each.side_metrics if n not in known]
-            chosen, scores = self.board.chosen, {}
-            if names and self.history.held_out.has_outputs[chosen]:
-                each = self.scored_history.scores(
-                    tuple(map(named_metric, names)), np.array([chosen])
-                )
-                scores = dict(
-                    zip(names, resample_mean(each[chosen], self.board.sizes).tolist(), strict=True)
-                )
-            self.estimates.side_scores = scores
+        if self.estimates.side_scores is None and self.has_held_out:
+            self.estimates.side_scores = side_scores(self.scored_history, self.board)
         return self.estimates.side_scores or {}
 
     def _steps_ahead(self) -> Array | None:
@@ -160,10 +151,9 @@ class Record:
         return None if steps is None else self.schema.within_lag(steps)
 
     def estimates_by_horizon(self) -> dict[int, list[float]]:
-        if self.estimates.by_horizon is None and self.history and self.board.resample_names:
-            self.estimates.by_horizon = scores_by_horizon(
-                self.scored_history, self.board.chosen, self._steps_ahead()
-            )
+        if self.estimates.by_horizon is None and self.has_held_out:
+            history, chosen = self.scored_history, self.board.chosen
+            self.estimates.by_horizon = scores_by_horizon(history, chosen, self._steps_ahead())
         return self.estimates.by_horizon or {}
 
     def column_summaries(self) -> dict[str, ColumnSummary]:
@@ -178,7 +168,7 @@ class Record:
             return None
         return replace(draw_rows(summaries, columns, n_rows, seed), outcome=self.schema.outcome)
 
-    def rows_or_training(self, new: Any, need: str, argument: str) -> Dataset:
+    def rows_or_training(self, new: Any, need: str, argument: str = "new") -> Dataset:
         if new is not None:
             if not len(frame := self.schema.frame(new)):
                 raise CircumflexError(f"{need} needs some rows, and {keyword(argument)} has none.")
@@ -249,7 +239,7 @@ class Record:
         if self.shipped.lacks_smearing("mean"):
             with contextlib.suppress(CircumflexError):
                 self.learn_smearing()
-        if self.history is not None and self.board.resample_names:
+        if self.has_held_out:
             self.baseline_by_resample()
             self.corrected_performance()
             self.held_out_ratio()
@@ -267,22 +257,17 @@ class Record:
         if all(metric.built_in for metric in self.board.metrics):
             return self._fields()
         self.work_out_figures()
-        bare = tuple(metric.without_function() for metric in self.board.metrics)
-        recipe, chosen = (
-            with_searches(each, _without_functions) for each in (self.recipe, self.chosen)
-        )
-        history = self.history
-        if history is not None:
-            pipeline = with_searches(history.pipeline, _without_functions)
-            experiment = replace(history.experiment, pipeline=pipeline)
-            history = replace(history, experiment=experiment, metrics=bare)
-        board = replace(self.board, metrics=bare)
-        return self._fields() | {
-            "board": board,
-            "recipe": recipe,
-            "chosen": chosen,
-            "history": history,
-        }
+        state, bare = self._fields(), _bare(self.board.metrics)
+
+        def stripped(method: Method | None) -> Any:
+            return with_searches(method, lambda t: replace(t, metrics=_bare(t.metrics)))
+
+        state["board"] = replace(self.board, metrics=bare)
+        state["recipe"], state["chosen"] = stripped(self.recipe), stripped(self.chosen)
+        if (history := self.history) is not None:
+            experiment = replace(history.experiment, pipeline=stripped(history.pipeline))
+            state["history"] = replace(history, experiment=experiment, metrics=bare)
+        return state
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return type(self)(**copy.deepcopy(self._fields(), memo))
@@ -291,8 +276,8 @@ class Record:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-def _without_functions(tuned: Tuned) -> Tuned:
-    return replace(tuned, metrics=tuple(metric.without_function() for metric in tuned.metrics))
+def _bare(metrics: tuple[Metric, ...]) -> tuple[Metric, ...]:
+    return tuple(metric.without_function() for metric in metrics)
 
 
 @storable("facts")
@@ -325,7 +310,7 @@ class TrainingFacts:
     def of(cls, fit: Fit, threads: int) -> TrainingFacts:
         history, board = fit.history, fit.board
         data, method, fixed = history.data, history.method, history.pipeline.params
-        given = fixed | board.candidates[board.chosen]
+        given, final = fixed | board.candidates[board.chosen], fit.experiment.pipeline.params
         scored = [history.candidates[at] for at in history.resamples_done().nonzero()[0]]
         return cls(
             method.name or type(method).__name__,
@@ -337,11 +322,7 @@ class TrainingFacts:
             history.experiment.resamples.method,
             history.experiment.resamples.description,
             fixed,
-            {
-                name: v
-                for name, v in fit.experiment.pipeline.params.items()
-                if given.get(name) is not v
-            },
+            {name: value for name, value in final.items() if given.get(name) is not value},
             edges_reached(board.candidates[board.chosen], scored, history.pipeline),
             len(scored),
             history.log.seconds,

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex import results
-from circumflex.core.arguments import Label, Scheduler, TableLike, Values
+from circumflex.core.arguments import Label, Scheduler, TableLike, Values, checking_keywords
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, CircumflexWarning, either, keyword, match_name
@@ -35,6 +35,7 @@ from circumflex.results.predicting import Rescale, TablePredictor
 from circumflex.storage.model_file import read_model
 
 if TYPE_CHECKING:
+    from circumflex.engine.scoring import Scoreboard
     from circumflex.metrics.evaluation import Evaluation
     from circumflex.results.explanation import Explanation
     from circumflex.results.record import Record, TrainingFacts
@@ -70,7 +71,7 @@ class TrainedModel:
         which gives the median price. `"mean"` gives the mean, whose totals are right.
         """
         predicted, index = self._predict(new)
-        term, outcome = self._shipped.schema.term, self._shipped.schema.outcome
+        term, outcome = self._shipped.schema.term, self._outcome
         values = outcome.column(predicted.prediction.values, predicted.failed)
         if (rescale := self._rescaling(original_scale)) is not None:
             return pd.Series(rescale(values), index, name=term.sources[0])
@@ -80,9 +81,7 @@ class TrainedModel:
         """The probability of each class, one column per class."""
         self._shipped.require_probabilities("predict_proba()")
         predicted, index = self._predict(new)
-        return pd.DataFrame(
-            predicted.array("probabilities"), index, list(self._shipped.schema.outcome.classes)
-        )
+        return pd.DataFrame(predicted.array("probabilities"), index, list(self._outcome.classes))
 
     def predict_survival(
         self, new: TableLike | None = None, times: float | Values | None = None
@@ -91,7 +90,7 @@ class TrainedModel:
 
         They are the `eval_times` by default, and may not pass the last follow-up in training.
         """
-        outcome = self._shipped.schema.outcome.asking("survival", times)
+        outcome = self._outcome.asking("survival", times)
         predicted, index = self._predict(new, outcome=outcome)
         return pd.DataFrame(predicted.array("survival"), index, outcome.places)
 
@@ -99,7 +98,7 @@ class TrainedModel:
         self, new: TableLike | None = None, *, original_scale: OriginalScale = False
     ) -> pd.DataFrame:
         """One column for each of the `quantiles` that it was trained with. They never cross."""
-        outcome = self._shipped.schema.outcome
+        outcome = self._outcome
         mend = outcome.what_to_ask
         if outcome.is_among(REGRESSION):
             mend = (
@@ -125,7 +124,7 @@ class TrainedModel:
 
         They are conformal, from the held-out residuals. `kind="t"` gives lm's classical interval.
         """
-        Interval().check(self._shipped.schema.outcome)
+        Interval().check(self._outcome)
         predictor, level = self._shipped.predictor, read_level(level)
         if match_name("kind of interval", kind, ("conformal", "t")) == "t":
             predictor = replace(predictor, model=ClassicalInterval(predictor.model, level))
@@ -144,7 +143,7 @@ class TrainedModel:
 
     def predict_members(self, new: TableLike | None = None) -> pd.DataFrame:
         """What each member of a bag or a stack predicts, one column per member."""
-        predictor, outcome = self._shipped.predictor, self._shipped.schema.outcome
+        predictor, outcome = self._shipped.predictor, self._outcome
         if not (members := predictor.model.member_models()):
             raise CircumflexError(
                 f"The method '{self.method}' has no members. Use bag() or stack()."
@@ -163,27 +162,27 @@ class TrainedModel:
     @property
     def task(self) -> Task:
         """`"classification"`, `"regression"`, or another kind of outcome."""
-        return self._shipped.schema.outcome.task
+        return self._outcome.task
 
     @property
     def classes(self) -> list[Any] | None:
         """The outcome's labels, in order; None if it has none."""
-        return list(self._shipped.schema.outcome.classes) or None
+        return list(self._outcome.classes) or None
 
     @property
     def positive(self) -> Any:
         """The event class, where there are two."""
-        return self._shipped.schema.outcome.positive_label
+        return self._outcome.positive_label
 
     @property
     def threshold(self) -> float | None:
         """The probability of `positive` from which a row is predicted to be so."""
-        return self._shipped.predictor.threshold(self._shipped.schema.outcome)
+        return self._shipped.predictor.threshold(self._outcome)
 
     @property
     def metric(self) -> str:
         """The name of the metric that chose the model."""
-        return self._record.board.metrics[0].name
+        return self._board.metrics[0].name
 
     @property
     def predictors(self) -> list[str]:
@@ -193,31 +192,28 @@ class TrainedModel:
     @property
     def selection_frequency(self) -> pd.Series:
         """After a selection: the share of the resamples in which each predictor was kept."""
-        if self._record.estimates.selection_frequency is None:
+        if (shares := self._record.estimates.selection_frequency) is None:
             raise NotAvailable(
                 "Only a resampled rfe(), sbf(), gafs() or safs() selects in each resample."
             )
-        kept = pd.Series(
-            self._record.estimates.selection_frequency, dtype=float, name="selection_frequency"
-        )
-        return kept.reindex(
-            [c.name for c in self._shipped.schema.columns], fill_value=0
-        ).sort_values(ascending=False, kind="stable")
+        every = {c.name: shares.get(c.name, 0.0) for c in self._shipped.schema.columns}
+        kept = pd.Series(every, dtype=float, name="selection_frequency")
+        return kept.sort_values(ascending=False, kind="stable")
 
     @property
     def results(self) -> pd.DataFrame:
         """One row per candidate: its parameters, then each metric and its `…SD`."""
-        return self._record.board.by_candidate()
+        return self._board.by_candidate()
 
     @property
     def best_tune(self) -> Params:
         """The chosen parameters."""
-        return dict(self._record.board.candidates[self._record.board.chosen])
+        return dict(self._board.candidates[self._board.chosen])
 
     @property
     def performance(self) -> dict[str, float]:
         """The choice's resampled scores. Empty without resampling."""
-        return self._record.by_metric(self._record.board.means[self._record.board.chosen])
+        return self._record.by_metric(self._board.means[self._board.chosen])
 
     @property
     def baseline(self) -> dict[str, float]:
@@ -227,10 +223,8 @@ class TrainedModel:
     @property
     def baselines(self) -> pd.DataFrame:
         """The scores of the null model, and of any column that was given as `baseline`."""
-        each = self._record.baselines_by_resample() if self._record.board.resample_names else {}
-        means = {
-            name: self._record.by_metric(self._record.board.average(s)) for name, s in each.items()
-        }
+        each = self._record.baselines_by_resample() if self._board.resample_names else {}
+        means = {name: self._record.by_metric(self._board.average(s)) for name, s in each.items()}
         return pd.DataFrame.from_dict(means, orient="index")
 
     @property
@@ -238,13 +232,13 @@ class TrainedModel:
         """The choice's scores by how many steps ahead it predicted, in time slices."""
         if not (scores := self._record.estimates_by_horizon()):
             raise NotAvailable(f"Steps ahead come from time slices. Train with {keyword('time')}.")
-        names = [metric.name for metric in self._record.board.metrics]
+        names = [metric.name for metric in self._board.metrics]
         return pd.DataFrame.from_dict(scores, "index", columns=names).rename_axis("steps_ahead")
 
     @property
     def resample(self) -> pd.DataFrame:
         """The choice's scores in each resample."""
-        return self._record.board.of_choice()
+        return self._board.of_choice()
 
     @property
     def leaderboard(self) -> pd.DataFrame:
@@ -261,7 +255,7 @@ class TrainedModel:
     @property
     def predictions(self) -> pd.DataFrame:
         """The choice's held-out predictions, with their row and resample."""
-        return self._record.scored_history.table(self._record.board.chosen, self._record.index)
+        return self._record.scored_history.table(self._board.chosen, self._record.index)
 
     @property
     def notes(self) -> list[Note]:
@@ -315,9 +309,8 @@ class TrainedModel:
             original_scale: For an outcome such as `log(price)`, score the median price, or with
                 `"mean"` the mean price.
         """
-        return results.validating.evaluate(
-            self._record, new, y, weights, groups, by, original_scale
-        )
+        evaluate = results.validating.evaluate
+        return evaluate(self._record, new, y, weights, groups, by, original_scale)
 
     def explain(
         self,
@@ -339,9 +332,8 @@ class TrainedModel:
                 `"mean"` the mean price.
             seed: Fixes the draws.
         """
-        return results.explanation.explain(
-            self._record, new, background, label, original_scale, seed
-        )
+        explain = results.explanation.explain
+        return explain(self._record, new, background, label, original_scale, seed)
 
     def coefficient_table(
         self, level: float = 0.95, exponentiate: bool = False, *, counts: bool = False
@@ -401,6 +393,7 @@ class TrainedModel:
         given = {"sensitivity": sensitivity, "specificity": specificity, "costs": costs}
         return self.adjusted(Threshold.read(rule, **given))
 
+    @checking_keywords
     def refit(
         self,
         new: TableLike,
@@ -477,6 +470,14 @@ class TrainedModel:
     @cached_property
     def _record(self) -> Record:
         return self._read_record()
+
+    @property
+    def _outcome(self) -> Outcome:
+        return self._shipped.schema.outcome
+
+    @property
+    def _board(self) -> Scoreboard:
+        return self._record.board
 
     def _rows(self, new: Any) -> tuple[Dataset, Any]:
         if new is not None:

@@ -25,13 +25,7 @@ _MANY_SEEN, _SURELY_SEEN = 0.25, 3.0
 
 
 def evaluate(
-    record: Record,
-    new: Any,
-    y: Any,
-    weights: Any,
-    groups: Any,
-    by: Any,
-    original_scale: OriginalScale,
+    record: Record, new: Any, y: Any, weights: Any, groups: Any, by: Any, scale: OriginalScale
 ) -> Evaluation:
     rows, notes = new_rows.read_new_rows(new, record.schema, y, weights, groups)
     predictions, troubles = new_rows.predict_new_rows(record.predictor, record.schema, rows)
@@ -39,14 +33,14 @@ def evaluate(
     notes += remarks
     rivals = {}
     if baseline is not None:
-        rivals[baseline.name] = new_rows.predict_with_baseline(
-            baseline, record.predictor, record.schema, rows
-        )
-    if (rescale := record.rescaling(original_scale)) is not None:
+        null = replace(record.predictor, model=record.predictor.null, adjustments=[])
+        of_null, _ = new_rows.predict_new_rows(null, record.schema, rows)
+        rivals[baseline.name] = replace(of_null, prediction=baseline.filled(of_null.prediction))
+    if (rescale := record.rescaling(scale)) is not None:
         undo, source = record.schema.term.invert, record.schema.term.sources[0]
         predictions = predictions.rescaled(undo, rescale, source)
         rivals = {name: each.rescaled(undo, undo, source) for name, each in rivals.items()}
-        notes += record.shipped.rescaling_notes(original_scale)
+        notes += record.shipped.rescaling_notes(scale)
     outcome = record.schema.outcome
     if (threshold := record.predictor.threshold(outcome)) not in (None, 0.5):
         notes.append(f"A row is '{outcome.positive_label}' from a probability of {threshold:.4g}.")
@@ -129,7 +123,5 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
         size = (counted or found)[0].size
         records[column.name] = size, bool(counted), "; ".join(each.words for each in counted)
     table = pd.DataFrame.from_dict(records, "index", columns=["change", "drifted", "what"])
-    table = table.astype({"change": float, "drifted": bool})
-    return table.rename_axis("column").sort_values(
-        ["drifted", "change"], ascending=False, kind="stable"
-    )
+    table = table.astype({"change": float, "drifted": bool}).rename_axis("column")
+    return table.sort_values(["drifted", "change"], ascending=False, kind="stable")

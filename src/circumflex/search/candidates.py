@@ -75,9 +75,8 @@ def explicit_grid(tune_grid: Any, parameters: KnownParameters, fixed: Params) ->
 
 def explicit_ranges(tune_grid: Any, parameters: KnownParameters, fixed: Params) -> Ranges:
     """A `tune_grid` that holds a `Range`, checked. Empty if it holds none."""
-    if not isinstance(tune_grid, Mapping) or not any(
-        isinstance(v, Range) for v in tune_grid.values()
-    ):
+    axes = tune_grid.values() if isinstance(tune_grid, Mapping) else ()
+    if not any(isinstance(axis, Range) for axis in axes):
         return {}
     ranges: Ranges = {}
     for name, given in tune_grid.items():
@@ -93,9 +92,8 @@ def with_fixed_values(rows: list[Params], pipeline: Pipeline) -> list[Params]:
     """Candidates that a method made, with the user's fixed values put in."""
     check_size(len(rows))
     known, fixed = KnownParameters.of(pipeline), pipeline.params
-    return _tidy(
-        [known.checked({n: fixed.get(n, v) for n, v in row.items()}) for row in rows or [{}]]
-    )
+    rows = [{name: fixed.get(name, value) for name, value in row.items()} for row in rows or [{}]]
+    return _tidy([known.checked(row) for row in rows])
 
 
 def edges_reached(chosen: Params, tried: list[Params], pipeline: Pipeline) -> dict[str, str]:
@@ -103,9 +101,7 @@ def edges_reached(chosen: Params, tried: list[Params], pipeline: Pipeline) -> di
     known, edges = KnownParameters.of(pipeline).known, {}
     for name, value in chosen.items():
         values = [row.get(name) for row in tried]
-        numbers = {
-            each for each in values if isinstance(each, int | float) and not isinstance(each, bool)
-        }
+        numbers = {v for v in values if isinstance(v, int | float) and not isinstance(v, bool)}
         if len(numbers) < 2 or not isinstance(value, int | float) or None in values:
             continue
         if value == min(numbers) and value not in (0, known[name].low):

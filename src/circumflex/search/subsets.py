@@ -70,9 +70,8 @@ class AnnealingSearch(Search):
         if not len(tried.subsets):
             return tried.propose(tried.random_subsets(_SPARE_DRAWS), 1)
         n_names = len(tried.names)
-        n_switched = (
-            tried.rng.integers(max(2, int(_LARGEST_STEP * n_names)), size=(_SPARE_DRAWS, 1)) + 1
-        )
+        most = max(2, int(_LARGEST_STEP * n_names))
+        n_switched = tried.rng.integers(most, size=(_SPARE_DRAWS, 1)) + 1
         steps = tried.rng.permuted(np.arange(n_names) < n_switched, axis=1)
         near = tried.subsets[self._current(tried, history.seed)] ^ steps
         # Where every near subset has been tried, it starts afresh.

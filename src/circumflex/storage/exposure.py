@@ -136,10 +136,9 @@ def _word_counts(data: Dataset, at: int) -> dict[Any, int]:
 
 def _with_roles(data: Dataset) -> Dataset:
     """The predictors, with the outcome, the weights and the times as further columns."""
+    roles = {"weights": data.weights, "time": data.time}
     beside = {data.outcome.name: data.outcome.main_part(data.y)}
-    beside |= {
-        k: v for k, v in {"weights": data.weights, "time": data.time}.items() if v is not None
-    }
+    beside |= {name: values for name, values in roles.items() if values is not None}
     own = data.select([]).dense() if data.is_sparse else data
     columns = (*own.columns, *(Column(name, sources=(name,)) for name in beside))
     return Dataset(np.column_stack([own.x, *beside.values()]), columns)

@@ -19,7 +19,7 @@ from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.results.comparison import Comparison, distinct_labels
 from circumflex.results.finishing import record_of_run
-from circumflex.results.trained import TrainedModel, record_of, trained_model
+from circumflex.results.trained import trained_model
 from circumflex.workflows.keywords import (
     ABOUT_DATA,
     MODEL,
@@ -119,7 +119,7 @@ def compare(
 def _side_by_side(
     tables: dict[str, TrainingData], specs: dict[str, ModelSpec], metric: Any, options: RunOptions
 ) -> Comparison:
-    plans, starts, fits, failures, untried = {}, [], {}, {}, {}
+    plans, starts, fits, scores, failures, untried = {}, [], {}, {}, {}, {}
     for label, spec in specs.items():
         training = tables[label]
         try:
@@ -133,6 +133,7 @@ def _side_by_side(
         try:
             fit = tuned.finish(history, options.threads)
             fits[label] = trained_model(record_of_run(tables[label], fit, options))
+            scores[label] = fit.board.oriented[fit.board.chosen]
         except OutOfTime as error:
             untried[label] = str(error)
         except CircumflexError as error:
@@ -140,8 +141,8 @@ def _side_by_side(
     if not fits:
         causes = [*set(untried.values()), *(f"{label}: {why}" for label, why in failures.items())]
         raise CircumflexError(f"No method could be trained. {' '.join(causes)}")
-    ranked = dict(sorted(fits.items(), key=lambda item: _shortfall(item[1])))
-    return Comparison(ranked, failures, tuple(untried))
+    ranked = sorted(fits, key=lambda label: -scores[label])
+    return Comparison({label: fits[label] for label in ranked}, failures, tuple(untried))
 
 
 def _entries(methods: Any) -> dict[str, dict[str, Any]]:
@@ -162,7 +163,7 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
             raise CircumflexError(
                 f"'{shared[0]}' must be the same for every method. Give it to compare() itself."
             )
-        refuse_unknown(own, (*MODEL, "formula"), own["method"])
+        refuse_unknown(own, (*MODEL, "formula"))
         entries[str(label)] = own
     return entries
 
@@ -170,8 +171,3 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
 def _common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
     abilities = [set(spec.able) for spec in specs]
     return set.intersection(*abilities) or set.union(*abilities)
-
-
-def _shortfall(fit: TrainedModel) -> float:
-    board = record_of(fit).board
-    return -float(board.oriented[board.chosen])

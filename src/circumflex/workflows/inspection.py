@@ -58,18 +58,16 @@ def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFram
         troubles[column.name] += [trouble for trouble, holds in flags.items() if holds]
     numeric = np.array([column.is_numeric for column in columns], dtype=bool)
     usable = np.flatnonzero(numeric & (found.n_distinct > 1) & ~np.isinf(data.x).any(axis=0))
-    for name, trouble in _collinear(
-        data.select(np.intersect1d(usable, numeric_positions(columns)))
-    ):
+    usable = np.intersect1d(usable, numeric_positions(columns))
+    for name, trouble in _collinear(data.select(usable)):
         troubles[name].append(trouble)
+    distinct = pd.Series(found.n_distinct, data.names)
     kinds = {column.name: column.kind for column in columns}
     return pd.DataFrame(
         {
             "type": [kinds.get(name, "unreadable") for name in frame.columns],
             "missing": frame.isna().sum().to_numpy(),
-            "distinct": pd.Series(found.n_distinct, data.names).reindex(
-                frame.columns, fill_value=0
-            ),
+            "distinct": distinct.reindex(frame.columns, fill_value=0),
             "troubles": ["; ".join(troubles[name]) for name in frame.columns],
         },
         index=frame.columns.rename("column"),

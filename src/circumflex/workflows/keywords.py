@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias
 
 import pandas as pd
 
-from circumflex.core.arguments import Estimator, Values
+from circumflex.core.arguments import Arguments, Estimator, Result, Values, checking_keywords
 from circumflex.core.errors import CircumflexError, either, fold_name, unknown
 from circumflex.core.method import Method, Params
 from circumflex.core.outcome import OutcomeKind
@@ -55,9 +53,6 @@ _ELSEWHERE = {
     "sampleweight": "weights",
 }
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 
 class Keywords:
     """The arguments of one call, as its `locals()` has them. The time limit starts to run now."""
@@ -87,24 +82,12 @@ class Keywords:
 
 def workflow(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Refuses an unknown keyword by saying where it goes, in place of Python's own TypeError."""
-    known = inspect.signature(function).parameters
-
-    @functools.wraps(function)
-    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        if not keywords.keys() <= known.keys():
-            given = dict(zip(known, arguments, strict=False)) | keywords
-            method = given.get("method", known["method"].default) if "method" in known else None
-            refuse_unknown(keywords, known, None if method is None else get_method(method))
-        return function(*arguments, **keywords)
-
-    return checked
+    return checking_keywords(function, refuse_unknown)
 
 
-def refuse_unknown(
-    given: Iterable[str], known: Iterable[str], method: Method | None = None
-) -> None:
-    """Refuse the first of the keywords in `given` that is not `known`, saying where it goes."""
-    known = list(known)
+def refuse_unknown(given: dict[str, Any], known: Collection[str]) -> None:
+    """Refuse the first of the arguments in `given` that is not `known`, saying where it goes."""
+    method = get_method(given["method"]) if "method" in known else None
     for name in (name for name in given if name not in known):
         if method is not None and name in {each.name for each in method.parameters}:
             raise CircumflexError(

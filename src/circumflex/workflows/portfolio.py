@@ -76,7 +76,9 @@ def resampling_for(data: Dataset, seconds: float | None) -> TrainControl:
         n_periods = len(np.unique(data.time))
         window = int(np.clip(share * n_periods, 1, n_periods - 1))
         return TrainControl(initial_window=window, horizon=n_periods - window)
-    n_folds = 8 if n_rows < 1500 and n_fits > 400 else 5 if n_fits > 30 else 3
+    n_folds = 5 if n_fits > 30 else 3
+    if n_rows < 1500 and n_fits > 400:
+        n_folds = 8
     return TrainControl("cv", number=max(2, min(n_folds, most_folds(data))))
 
 
