@@ -182,3 +182,10 @@ def test_chance_in_a_small_wide_table_gets_no_caution():
         rng = np.random.default_rng(seed)
         wide = np.hstack([rng.normal(size=(20, 500)), rng.integers(6, size=(20, 500))])
         assert notes(wide, rng.permutation(20) < 4 + seed % 7) == ""
+
+
+def test_a_blank_among_numbers_held_as_text_is_no_outcome_to_evaluate():
+    cars = cx.load_dataset("mtcars")
+    fit, later = cx.train("mpg ~ wt", cars[:20], "lm", control="none"), cars[20:]
+    as_text = later.assign(mpg=[" ", *later["mpg"][1:].astype(str)])
+    assert fit.evaluate(as_text)["RMSE"] == pytest.approx(fit.evaluate(later[1:])["RMSE"])

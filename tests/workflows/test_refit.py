@@ -171,5 +171,5 @@ def test_a_refit_refuses_what_training_would(method, steps, keywords, message):
 
 def test_an_unknown_keyword_gets_the_nearest_known_one():
     fit = cx.train("y ~ x", logistic(100), "glm", control="none")
-    with pytest.raises(CircumflexError, match="Unknown argument 'weight'. Did you mean 'weights'"):
+    with pytest.raises(CircumflexError, match=r"argument 'weight'\. Did you mean 'weights'"):
         fit.refit(logistic(100), weight="w")

@@ -6,11 +6,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from circumflex.core.arrays import Bools
 from circumflex.core.errors import CircumflexError, unknown
 from circumflex.formula.formula import Formula, read_formula
 from circumflex.formula.outcome import OutcomeTerm, aligned_outcome
+from circumflex.tables.column_types import describe_column
+from circumflex.tables.encoding import encode_column
 from circumflex.tables.frames import (
     SparseTable,
     aligned,
@@ -88,6 +92,15 @@ def read_inputs(
     if isinstance(other, str) and other not in table.frame and (formula_first or "~" in other):
         return _from_formula(other, table, reserved)
     return _from_x_and_y(table, other, reserved)
+
+
+def has_outcome(values: pd.Series | pd.DataFrame, may_be_number: bool = True) -> Bools:
+    """The rows in which no part of it is missing. Among numbers held as text, a blank is so."""
+    if may_be_number and values.ndim == 1 and values.dtype.kind in "OU":
+        column = describe_column(values.rename(str(values.name)))
+        if column.kind == "number":
+            return np.asarray(~np.isnan(encode_column(values, column)))
+    return np.asarray(values.notna().to_numpy().reshape(len(values), -1).all(axis=1))
 
 
 def _from_formula(text: str, table: UsersTable, reserved: Collection[str]) -> Inputs:

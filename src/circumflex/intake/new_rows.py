@@ -12,6 +12,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, either, listing
 from circumflex.formula.outcome import aligned_outcome
 from circumflex.intake.baseline import Baseline
+from circumflex.intake.inputs import has_outcome
 from circumflex.intake.schema import Schema
 from circumflex.metrics.inputs import read_weights
 from circumflex.metrics.predicted_rows import PredictedRows
@@ -27,7 +28,7 @@ def read_new_rows(
     if not len(frame):
         raise CircumflexError("The data is empty: it has no rows. Give a table with some.")
     values = _outcome_of(frame, schema) if y is None else aligned_outcome(y, frame, labelled)
-    known = values.notna().to_numpy().reshape(len(frame), -1).all(axis=1)
+    known = has_outcome(values, may_be_number=not schema.outcome.classes)
     if not known.any():
         name = schema.outcome.name
         raise CircumflexError(f"The outcome '{name}' has no value to score against. Fill it in.")

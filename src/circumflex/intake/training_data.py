@@ -19,7 +19,7 @@ from circumflex.formula.formula import Formula
 from circumflex.formula.outcome import OutcomeTerm
 from circumflex.intake import cautions, series
 from circumflex.intake.baseline import Baseline
-from circumflex.intake.inputs import Inputs, read_inputs, read_table_argument
+from circumflex.intake.inputs import Inputs, has_outcome, read_inputs, read_table_argument
 from circumflex.intake.row_splits import ChooseControl, split_rows
 from circumflex.intake.schema import ROLES, Schema
 from circumflex.intake.ties import Tie, comparable, find_tie
@@ -166,7 +166,8 @@ def _read(
 ) -> TrainingData:
     control, seed, time_name = keywords.control, keywords.seed, keywords.column_for("time")
     beside = {role: inputs.beside(keywords.roles.get(role), role) for role in ROLES}
-    answered = _has_outcome(inputs)
+    if not (answered := has_outcome(inputs.outcome)).any():
+        raise CircumflexError(f"The outcome '{inputs.term.label}' is missing in every row.")
     weights = read_weights(_rows(beside["weights"], answered))
     kept = answered.copy()
     if weights is not None:
@@ -240,18 +241,6 @@ def _outcome_scales(inputs: Inputs, frame: pd.DataFrame, kept: Bools) -> Iterato
         sources = inputs.term.sources if inputs.term.is_transformed else ()
         for values in (_rows(inputs.outcome, kept), *(frame[name] for name in sources)):
             yield encode_column(values, describe_column(values))
-
-
-def _has_outcome(inputs: Inputs) -> Bools:
-    values = inputs.outcome
-    known = values.notna().to_numpy().reshape(len(values), -1).all(axis=1)
-    if not known.any():
-        raise CircumflexError(f"The outcome '{inputs.term.label}' is missing in every row.")
-    if values.ndim == 1 and values.dtype.kind in "OU":
-        # Among numbers held as text, a blank is missing too.
-        column = describe_column(values.rename(inputs.term.label))
-        known = ~np.isnan(encode_column(values, column)) if column.kind == "number" else known
-    return np.asarray(known)
 
 
 def _outcome(
