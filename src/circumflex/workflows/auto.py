@@ -1,21 +1,24 @@
 """`auto`: the best model for the time."""
 
 from __future__ import annotations
-from circumflex.core.arguments import Label
-from circumflex.core.arguments import Scheduler
-from circumflex.core.arguments import TableLike
-from circumflex.core.arguments import Values
-from circumflex.core.errors import CircumflexError
-from circumflex.core.errors import control_of
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from circumflex.core.arguments import Label, Scheduler, TableLike, Values
+from circumflex.core.errors import CircumflexError, control_of
 from circumflex.core.files import PathLike
-from circumflex.core.method import Method
-from circumflex.core.method import Parameter
+from circumflex.core.method import Method, Parameter
 from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
-from circumflex.engine.auto import Auto
-from circumflex.engine.auto import GrowingStack
-from circumflex.engine.runner import RunOptions
-from circumflex.engine.runner import progress_bar
+from circumflex.engine.auto import Auto, GrowingStack
+from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.pooling import with_rare_labels_pooled
 from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import get_method
@@ -24,31 +27,17 @@ from circumflex.preprocess.features import Tfidf
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
 from circumflex.results.finishing import record_of_run
-from circumflex.results.trained import TrainedModel
-from circumflex.results.trained import trained_model
-from circumflex.workflows.keywords import Control
-from circumflex.workflows.keywords import Groups
-from circumflex.workflows.keywords import Keywords
-from circumflex.workflows.keywords import Metrics
-from circumflex.workflows.keywords import workflow
-from circumflex.workflows.planning import ModelSpec
-from circumflex.workflows.planning import choose_metric
-from circumflex.workflows.planning import naming_mends
-from circumflex.workflows.planning import plan
-from circumflex.workflows.portfolio import Entry
-from circumflex.workflows.portfolio import Pace
-from circumflex.workflows.portfolio import READABLE
-from circumflex.workflows.portfolio import first_entry
-from circumflex.workflows.portfolio import portfolio
-from circumflex.workflows.portfolio import resampling_for
-from collections.abc import Iterator
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
-import functools
-import itertools
-import math
-import numpy as np
+from circumflex.results.trained import TrainedModel, trained_model
+from circumflex.workflows.keywords import Control, Groups, Keywords, Metrics, workflow
+from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
+from circumflex.workflows.portfolio import (
+    READABLE,
+    Entry,
+    Pace,
+    first_entry,
+    portfolio,
+    resampling_for,
+)
 
 _DEFAULT_SECONDS = 60
 _MOST_ENTRIES = 60
