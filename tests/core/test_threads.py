@@ -4,8 +4,7 @@ import warnings
 import pytest
 
 import circumflex as cx
-from circumflex.core.running import Cancelled, cancelled_by, collect_notes, note
-from circumflex.core.threads import in_threads
+from circumflex.core.running import Cancelled, cancelled_by, collect_notes, in_threads, note
 from tests.support import cv, made_up
 
 

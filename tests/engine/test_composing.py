@@ -99,3 +99,11 @@ def test_a_stack_predicts_the_kinds_of_outcome_that_all_of_its_members_serve():
     assert cx.stack(["polr", "lda"]).tasks == ("ordered classes",)
     assert cx.stack(["glm", "knn"]).tasks == ("two classes", "regression")
     assert cx.stack(["lm", "lda"]).tasks == ()
+
+
+def test_a_stack_passes_on_what_its_members_final_fits_note():
+    table = {"x": range(40), "y": ["no"] * 20 + ["yes"] * 20}
+    alone = cx.train("y ~ x", table, "glm", control="none")
+    stacked = cx.train("y ~ x", table, cx.stack(["glm", "lda"]), control="none")
+    warned = {note.message for note in alone.notes if note.kind == "warning"}
+    assert warned and warned <= {note.message for note in stacked.notes}

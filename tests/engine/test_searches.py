@@ -94,7 +94,7 @@ def test_the_corrected_score_of_a_race_allows_for_those_that_it_dropped():
         rng = np.random.default_rng(seed)
         x, y = rng.normal(size=(100, 5)), rng.permutation(np.arange(100) % 2)
         fit = cx.train(x, y, "knn", tune_grid={"k": range(1, 60, 2)}, control=cv(5, search="race"))
-        assert len(fit.contest[0].complete) == 30
+        assert len(record_of(fit).candidates_scored[0].complete) == 30
         reported.append(fit.performance["Accuracy"])
         corrected.append(fit.corrected_performance()["Accuracy"])
     assert np.mean(reported) > 0.55

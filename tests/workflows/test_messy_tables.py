@@ -31,7 +31,7 @@ def test_a_column_passed_as_values_is_no_predictor(role):
         fit = cx.train("amount ~ .", table, "lm", control=cv(), **{role: values})
         assert fit.predictors == ["a", "b"]
         assert fit.performance == named.performance
-        assert getattr(record_of(fit).schema, role) == "w"
+        assert record_of(fit).schema.column_for(role) == "w"
     derived = cx.train("amount ~ .", table, "lm", control=cv(), **{role: table["w"] + 1})
     assert "w" in derived.predictors
 
@@ -122,7 +122,7 @@ def test_rows_of_weight_zero_shape_nothing(tmp_path):
     fit.save(tmp_path / "whole", slim=False)
     assert cx.load(tmp_path / "whole").predict().equals(fit.predict())
     fit.save(tmp_path / "slim")
-    assert cx.load(tmp_path / "slim").all_rows is None
+    assert record_of(cx.load(tmp_path / "slim")).all_rows is None
     assert "Left out for having a weight of zero: 40 rows." in str(fit)
 
 

@@ -33,14 +33,11 @@ def connect(
         client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
         if scheduler is not None:
             client = stack.enter_context(_client(scheduler))
-        cluster = None if client is None else Cluster(client, experiments)
-        if cluster is not None:
-            stack.callback(cluster.close)
-        yield cluster
+        yield None if client is None else stack.enter_context(closing(Cluster(client, experiments)))
 
 
 class Cluster:
-    """Workers elsewhere. The data goes to each once, and then only jobs."""
+    """As `LocalWorkers`, but elsewhere. The data goes to each worker once, and then only jobs."""
 
     def __init__(self, client: Any, experiments: Sequence[Experiment]) -> None:
         self.client, self.shipment = client, _Shipment(experiments, library_settings())

@@ -27,16 +27,45 @@ _MOST_PAIRS = 100_000
 #: A model memorises whose training error is less than this share of its held-out error.
 _MEMORISING = 0.6
 
+#: The resampling methods whose estimates draw on the apparent scores, those of the fit to all rows
+#: on those same rows. Each has its name in a sentence.
+APPARENT_RULES = {"boot632": "The .632 rule", "optimism_boot": "The optimism bootstrap"}
+
+#: Further columns of the results table.
+Columns = dict[str, Any]
+
 
 def training_rows_to_score(
     resamples: Resamples, metrics: tuple[Metric, ...], method: Method
 ) -> tuple[int, ...]:
-    """The resamples whose training rows the scores need predicted too."""
-    if resamples.method in APPARENT_RULES:
-        return APPARENT_RULES[resamples.method].resamples(len(resamples))
+    """The resamples whose training rows the scores need predicted too. `WHOLE` comes last."""
+    if resamples.method == "boot632":
+        return (WHOLE,)
+    if resamples.method == "optimism_boot":
+        return (*range(len(resamples)), WHOLE)
     if resamples.method == "boot" and method.additive and any(m.is_pooled for m in metrics):
         return tuple(range(len(resamples)))
     return ()
+
+
+def with_apparent_scores(history: History, held_out: Floats) -> tuple[Floats, Columns, list[str]]:
+    """The estimates from the mean `held_out` scores, and a caution if the best one memorises."""
+    assert history.in_sample is not None
+    metrics, scheme = history.metrics, history.experiment.resamples.method
+    first, apparent = metrics[0], history.in_sample.scores(history.data, metrics)[:, -1]
+    if scheme == "boot632":
+        means, columns = _rule_632(history, held_out, apparent)
+    else:
+        means, columns = _less_optimism(history, apparent)
+    columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
+    best = np.nan_to_num(first.oriented(means[:, 0]), nan=-np.inf).argmax()
+    fitted, tested = apparent[best, 0], held_out[best, 0]
+    caution = (
+        f"This model memorises: its {first.name} is {fitted:.4g} on the rows that it was trained "
+        f"on, and {tested:.4g} on others. {APPARENT_RULES[scheme]} flatters such a model. Use "
+        f"{control_of('cv')}."
+    )
+    return means, columns, [caution] if _memorises(first, fitted, tested) else []
 
 
 def pool_over_all_rows(history: History, scores: Floats) -> None:
@@ -70,93 +99,39 @@ def _memorises(metric: Metric, on_training_rows: float, held_out: float) -> bool
     return bool(metric.built_in and errors[0] < _MEMORISING * errors[1])
 
 
-class ApparentRule:
-    """A rule that turns scores on training rows and on held-out rows into one estimate."""
-
-    name = ""
-
-    def resamples(self, n_resamples: int) -> tuple[int, ...]:
-        """Those whose training rows it needs predicted. The fit to all rows is the last."""
-        raise NotImplementedError
-
-    def estimate(
-        self, history: History, held_out: Floats, apparent: Floats
-    ) -> tuple[Floats, dict[str, Any]]:
-        """(candidates, metrics) from two such, and any further columns for the results."""
-        raise NotImplementedError
-
-    def apply(self, history: History, held_out: Floats) -> tuple[Floats, dict[str, Any], list[str]]:
-        """The estimates, the further columns, and a caution if the best of them memorises."""
-        assert history.in_sample is not None
-        metrics, first = history.metrics, history.metrics[0]
-        apparent = history.in_sample.scores(history.data, metrics)[:, -1]
-        means, columns = self.estimate(history, held_out, apparent)
-        columns |= {f"{m.name}Apparent": apparent[:, at] for at, m in enumerate(metrics)}
-        best = np.nan_to_num(first.oriented(means[:, 0]), nan=-np.inf).argmax()
-        fitted, tested = apparent[best, 0], held_out[best, 0]
-        caution = (
-            f"This model memorises: its {first.name} is {fitted:.4g} on the rows that it was "
-            f"trained on, and {tested:.4g} on others. {self.name} flatters such a model. Use "
-            f"{control_of('cv')}."
-        )
-        return means, columns, [caution] if _memorises(first, fitted, tested) else []
-
-
-class Rule632(ApparentRule):
+def _rule_632(history: History, held_out: Floats, apparent: Floats) -> tuple[Floats, Columns]:
     """Efron's .632 estimates, and the .632+ one (Efron and Tibshirani 1997) of the first metric."""
-
-    name = "The .632 rule"
-
-    def resamples(self, n_resamples: int) -> tuple[int, ...]:
-        return (WHOLE,)
-
-    def estimate(
-        self, history: History, held_out: Floats, apparent: Floats
-    ) -> tuple[Floats, dict[str, Any]]:
-        assert history.in_sample is not None
-        first, by_chance = history.metrics[0], np.full(len(apparent), np.nan)
-        for candidate in history.in_sample.complete:
-            predictions = _unpaired(history.in_sample_predictions(np.array([candidate])))
-            by_chance[candidate] = score_all([first], predictions)[0, 0]
-        to_loss = -1 if first.maximize else 1
-        fitted, tested, chance = (to_loss * a for a in (apparent[:, 0], held_out[:, 0], by_chance))
-        capped = np.minimum(tested, chance)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            overfit = np.where(capped > fitted, (capped - fitted) / (chance - fitted), 0.0)
-        share, rest = _BOOTSTRAP_SHARE, 1 - _BOOTSTRAP_SHARE
-        extra = (capped - fitted) * share * rest * overfit / (1 - rest * overfit)
-        plus = to_loss * (rest * fitted + share * tested + extra)
-        return share * held_out + rest * apparent, {f"{first.name}632+": plus}
+    assert history.in_sample is not None
+    first, by_chance = history.metrics[0], np.full(len(apparent), np.nan)
+    for candidate in history.in_sample.complete:
+        predictions = _unpaired(history.in_sample_predictions(np.array([candidate])))
+        by_chance[candidate] = score_all([first], predictions)[0, 0]
+    to_loss = -1 if first.maximize else 1
+    fitted, tested, chance = (to_loss * a for a in (apparent[:, 0], held_out[:, 0], by_chance))
+    capped = np.minimum(tested, chance)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        overfit = np.where(capped > fitted, (capped - fitted) / (chance - fitted), 0.0)
+    share, rest = _BOOTSTRAP_SHARE, 1 - _BOOTSTRAP_SHARE
+    extra = (capped - fitted) * share * rest * overfit / (1 - rest * overfit)
+    plus = to_loss * (rest * fitted + share * tested + extra)
+    return share * held_out + rest * apparent, {f"{first.name}632+": plus}
 
 
-class HarrellOptimism(ApparentRule):
+def _less_optimism(history: History, apparent: Floats) -> tuple[Floats, Columns]:
     """The apparent score, less the mean lead of each fit on its own sample over all the rows."""
-
-    name = "The optimism bootstrap"
-
-    def resamples(self, n_resamples: int) -> tuple[int, ...]:
-        return (*range(n_resamples), WHOLE)
-
-    def estimate(
-        self, history: History, held_out: Floats, apparent: Floats
-    ) -> tuple[Floats, dict[str, Any]]:
-        data, complete = history.data, history.complete
-        leads = np.full((history.n_resamples, *apparent.shape), np.nan)
-        for resample in range(history.n_resamples):
-            trained = history.in_sample_predictions(complete, resample)
-            predictions = trained.followed_by(history.predictions(complete, resample))
-            copies = np.bincount(history.experiment.rows(resample)[0], minlength=len(data))
-            weightings = np.array([copies[predictions.rows], np.ones(len(predictions))])
-            for at, metric in enumerate(history.metrics):
-                on_sample, on_all = score_reweighted(metric, predictions, weightings)
-                leads[resample, complete, at] = on_sample - on_all
-        with np.errstate(invalid="ignore"):
-            optimism = np.nansum(leads, axis=0) / np.isfinite(leads).sum(axis=0)
-        return apparent - optimism, {f"{history.metrics[0].name}Optimism": optimism[:, 0]}
-
-
-#: By the name of the resampling method.
-APPARENT_RULES: dict[str, ApparentRule] = {"boot632": Rule632(), "optimism_boot": HarrellOptimism()}
+    data, complete = history.data, history.complete
+    leads = np.full((history.n_resamples, *apparent.shape), np.nan)
+    for resample in range(history.n_resamples):
+        trained = history.in_sample_predictions(complete, resample)
+        predictions = trained.followed_by(history.predictions(complete, resample))
+        copies = np.bincount(history.experiment.rows(resample)[0], minlength=len(data))
+        weightings = np.array([copies[predictions.rows], np.ones(len(predictions))])
+        for at, metric in enumerate(history.metrics):
+            on_sample, on_all = score_reweighted(metric, predictions, weightings)
+            leads[resample, complete, at] = on_sample - on_all
+    with np.errstate(invalid="ignore"):
+        optimism = np.nansum(leads, axis=0) / np.isfinite(leads).sum(axis=0)
+    return apparent - optimism, {f"{history.metrics[0].name}Optimism": optimism[:, 0]}
 
 
 def _unpaired(predictions: PredictedRows) -> PredictedRows:

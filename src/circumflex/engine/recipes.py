@@ -81,6 +81,12 @@ class Fit(Trial):
     def finish(self) -> Fit:
         return self
 
+    def pass_on_notes(self) -> None:
+        """As a part of another fit, say to that one's run what the fit to all rows noted."""
+        for each in self.notes:
+            if each.resample == REFIT:
+                note(each.text)
+
     @cached_property
     def experiment(self) -> Experiment:
         """The chosen recipe on the same rows and resamples."""
@@ -103,9 +109,7 @@ class Recipe(Composite):
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         recipe = self.ready(params, options.seed)
         fit = recipe.run(data, no_resamples(data), RunOptions(options.threads))
-        for each in fit.notes:
-            if each.resample == REFIT:
-                note(each.text)
+        fit.pass_on_notes()
         return fit.predictor.as_model()
 
     def with_params(self, params: Params) -> Self:

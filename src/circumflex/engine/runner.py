@@ -17,13 +17,12 @@ from circumflex.core.arguments import Scheduler
 from circumflex.core.errors import CircumflexError
 from circumflex.core.files import PathLike
 from circumflex.core.method import Parameter, Params
-from circumflex.core.running import clock, stop_if_cancelled
-from circumflex.core.threads import POLL_SECONDS
+from circumflex.core.running import POLL_SECONDS, clock, stop_if_cancelled
 from circumflex.engine.checkpoint import Checkpoint
-from circumflex.engine.cluster import connect
+from circumflex.engine.cluster import Cluster, connect
 from circumflex.engine.experiment import Experiment, Job, JobResult
 from circumflex.engine.history import History
-from circumflex.engine.workers import LocalWorkers, SetAside, Workers, isolated
+from circumflex.engine.workers import LocalWorkers, SetAside, isolated
 from circumflex.search.base import Proposal, Search
 from circumflex.search.searches import GridSearch
 
@@ -95,7 +94,7 @@ class _Loop:
     """Hands out jobs and takes in their results, on the caller's thread."""
 
     def __init__(
-        self, searches: list[RunningSearch], workers: Workers, options: RunOptions
+        self, searches: list[RunningSearch], workers: LocalWorkers | Cluster, options: RunOptions
     ) -> None:
         self.searches, self.workers, self.deadline = searches, workers, options.deadline
         folder = options.checkpoint

@@ -17,7 +17,7 @@ from circumflex.core.method import Params
 from circumflex.core.notes import Note, spell_params
 from circumflex.core.state import require, storable
 from circumflex.engine.history import History
-from circumflex.engine.optimism import APPARENT_RULES, pool_over_all_rows
+from circumflex.engine.optimism import APPARENT_RULES, pool_over_all_rows, with_apparent_scores
 from circumflex.metrics.metric import Metric, resolve_metrics
 from circumflex.search.base import choose
 
@@ -135,7 +135,7 @@ def score(history: History) -> tuple[Scoreboard, list[Note]]:
     n_done = history.held_out.done.sum(axis=1)
     extras = {"resamples": n_done} if log.in_rounds else {}
     if history.in_sample is not None and scheme in APPARENT_RULES:
-        means, columns, remarks = APPARENT_RULES[scheme].apply(history, means)
+        means, columns, remarks = with_apparent_scores(history, means)
         extras, notes = columns | extras, notes + [Note("data", text) for text in remarks]
     board = Scoreboard(history.candidates, metrics, names, scores, means, deviations, extras)
     return replace(board, sizes=sizes), notes

@@ -74,7 +74,10 @@ class Stack(Recipe):
         resamples = stack._able_to_weigh(data, no_resamples(data))
         trials, _ = stack.try_members(data, resamples, RunOptions(options.threads))
         trials = {name: trial.with_outputs(options.threads) for name, trial in trials.items()}
-        return stack._finished(data, trials)[0]
+        model, fits = stack._finished(data, trials)
+        for fit in fits.values():
+            fit.pass_on_notes()
+        return model
 
     def try_members(
         self, data: Dataset, resamples: Resamples, options: RunOptions

@@ -9,12 +9,18 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from threadpoolctl import ThreadpoolController
 
-from circumflex.core.running import Cancelled, cancelled_by, clock, offer_note
-from circumflex.core.threads import POLL_SECONDS, ThreadPool
+from circumflex.core.running import (
+    POLL_SECONDS,
+    Cancelled,
+    ThreadPool,
+    cancelled_by,
+    clock,
+    offer_note,
+)
 from circumflex.engine.experiment import Experiment, Job, JobResult, run_job
 
 # Quicker jobs are mostly Python, and threads would only fight over the GIL.
@@ -28,23 +34,11 @@ class SetAside(Exception):
         self.seconds = seconds
 
 
-class Workers(Protocol):
-    """`size` jobs run at once, and `capacity` may be handed out."""
-
-    size: int
-    capacity: int
-
-    def submit(
-        self, experiment: Experiment, job: Job, allowance: float | None
-    ) -> Future[JobResult]:
-        """Start a job, which may be set aside once it has taken `allowance` seconds."""
-
-    def keep_pace(self, n_finished: int) -> None:
-        """Hear how many jobs ended since the last call."""
-
-
 class LocalWorkers:
-    """Up to `size` threads. It begins with one, and takes the others only when that pays."""
+    """Up to `size` threads. It begins with one, and takes the others only when that pays.
+
+    The runner hands out at most `capacity` jobs at a time.
+    """
 
     def __init__(self, size: int, timed: bool) -> None:
         self.size, self._timed = size, timed
@@ -56,6 +50,7 @@ class LocalWorkers:
     def submit(
         self, experiment: Experiment, job: Job, allowance: float | None
     ) -> Future[JobResult]:
+        """Start a job, which is set aside once it has taken `allowance` seconds."""
         experiment.cache.size = self.size
         if self.size == 1 and not self._timed:
             future: Future[JobResult] = Future()
@@ -65,6 +60,7 @@ class LocalWorkers:
         return self._pool.submit(functools.partial(_run_within, experiment, job, allowance))
 
     def keep_pace(self, n_finished: int) -> None:
+        """Hear how many jobs ended since the last call."""
         self._n_finished += n_finished
         if self._pool.size and (seconds := clock() - self._since) >= POLL_SECONDS:
             if self._n_finished * _WORTH_A_THREAD < seconds:
@@ -134,16 +130,13 @@ def own_settings(settings: dict[str, Any] | None) -> Iterator[None]:
     would do so later, in the middle of the user's own code.
     """
     openmp = _thread_pools(len(sys.modules)).select(user_api="openmp")
-    with openmp.limit(limits=1), _configured(settings):
+    configured = nullcontext()
+    if settings:
+        import sklearn
+
+        configured = sklearn.config_context(**settings)
+    with openmp.limit(limits=1), configured:
         yield
-
-
-def _configured(settings: dict[str, Any] | None) -> Any:
-    if not settings:
-        return nullcontext()
-    import sklearn
-
-    return sklearn.config_context(**settings)
 
 
 @functools.lru_cache(maxsize=1)

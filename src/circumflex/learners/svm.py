@@ -16,8 +16,8 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import match_name
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
+from circumflex.core.running import in_threads
 from circumflex.core.state import require, storable
-from circumflex.core.threads import in_threads
 from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.svm_solver import (

@@ -20,9 +20,8 @@ from sklearn.svm import SVC, SVR
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError
-from circumflex.core.running import note, stop_if_cancelled
+from circumflex.core.running import in_threads, note, stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.core.threads import in_threads
 from circumflex.learners.compiled import kernel_with
 from circumflex.learners.matrices import Standardiser
 

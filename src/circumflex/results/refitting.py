@@ -12,9 +12,13 @@ from circumflex.engine.history import Unable
 from circumflex.engine.recipes import Tuned, first_search, with_searches
 from circumflex.engine.runner import RunOptions
 from circumflex.intake.new_rows import read_new_rows
-from circumflex.intake.pooling import with_rare_labels_pooled
 from circumflex.intake.schema import ROLES
-from circumflex.intake.training_data import DataKeywords, read_control, read_rows_like
+from circumflex.intake.training_data import (
+    DataKeywords,
+    read_control,
+    read_rows_like,
+    with_rare_labels_pooled,
+)
 from circumflex.pipeline.pipeline import UnusableRows
 from circumflex.pipeline.predictor import Blend
 from circumflex.resampling.control import TrainControl

@@ -19,8 +19,7 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.auto import Auto, GrowingStack
 from circumflex.engine.runner import RunOptions, progress_bar
-from circumflex.intake.pooling import with_rare_labels_pooled
-from circumflex.intake.training_data import TrainingData
+from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.preprocess.features import Tfidf

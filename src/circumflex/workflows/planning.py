@@ -29,8 +29,7 @@ from circumflex.preprocess.recipe import PreprocessChain
 from circumflex.resampling.control import TrainControl
 from circumflex.search import candidates
 from circumflex.search.base import Search
-from circumflex.search.bayes import BayesSearch
-from circumflex.search.searches import GridSearch, Race, RandomSearch
+from circumflex.search.searches import BayesSearch, GridSearch, Race, RandomSearch
 
 _SEARCHES: dict[str, type[Search]] = {
     "grid": GridSearch,

@@ -13,8 +13,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
-from circumflex.core.running import note, stop_if_cancelled
-from circumflex.core.threads import in_threads
+from circumflex.core.running import in_threads, note, stop_if_cancelled
 from circumflex.learners.compiled import kernel_with
 from circumflex.learners.forest.grower import Scratch, TrainingCells, TreeSettings, grow_trees
 from circumflex.learners.trees.stored import Trees
