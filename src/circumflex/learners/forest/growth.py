@@ -102,7 +102,8 @@ class ForestGrowth:
         grow_trees(self._table, self.settings, work, seeds, nodes, starts, in_bag, gains)
         place = np.cumsum(self._drawable)[self._distinct] - 1
         in_bag = in_bag.take(place, axis=1) & self._drawable[self._distinct]
-        columns, jumps, values = (part[: starts[-1]].copy() for part in nodes)
+        used: list[Array] = [part[: starts[-1]].copy() for part in nodes]
+        columns, jumps, values = used
         return TreeBatch(Trees(starts[:-1], columns, jumps, values), in_bag, gains)
 
 

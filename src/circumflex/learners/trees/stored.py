@@ -208,6 +208,7 @@ class Rules:
     words: Array
 
     @classmethod
+    @functools.cache
     def none(cls) -> Rules:
         """For trees that split complete numbers only."""
         table = np.empty((0, N_RULE_FIELDS), np.int32)
