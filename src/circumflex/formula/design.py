@@ -83,7 +83,7 @@ class Design(Step):
     sparse_: bool = field(init=False, repr=False)
 
     @functools.cached_property
-    def learns(self) -> bool:
+    def learns(self) -> bool:  # type: ignore[override]
         called = (each.node for term in self.terms for each in term if each.node.arguments)
         return any(
             node.kind in LEARNED or (node.kind == "cut" and len(cut_options(node)["breaks"]) == 1)

@@ -59,7 +59,7 @@ class Trees:
     columns: Array
     jumps: Array
     values: Floats
-    rules: Rules = field(default_factory=lambda: Rules.none())
+    rules: Rules = field(default_factory=lambda: _NO_RULES)
 
     def __len__(self) -> int:
         return len(self.roots)
@@ -207,13 +207,6 @@ class Rules:
     cuts: Floats
     words: Array
 
-    @classmethod
-    @functools.cache
-    def none(cls) -> Rules:
-        """For trees that split complete numbers only."""
-        table = np.empty((0, N_RULE_FIELDS), np.int32)
-        return cls(np.zeros(1, np.int64), table, np.empty(0), np.empty(0, np.uint32))
-
     @property
     def arrays(self) -> RuleArrays:
         return self.first, self.table, self.cuts, self.words
@@ -248,6 +241,15 @@ class Rules:
         sides, bounds = table[:, LOW_SIDE:SET_START], table[:, SET_START:]
         require(((sides >= [LEFT, UNDECIDED, UNDECIDED]) & (sides <= RIGHT)).all(), "a side")
         require(((bounds >= 0) & (bounds <= len(self.words))).all(), "a split's levels")
+
+
+#: For trees that split complete numbers only.
+_NO_RULES: Rules = Rules(
+    np.zeros(1, np.int64),
+    np.empty((0, N_RULE_FIELDS), np.int32),
+    np.empty(0),
+    np.empty(0, np.uint32),
+)
 
 
 def offsets(lengths: Ints | Bools) -> Ints:
