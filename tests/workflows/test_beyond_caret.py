@@ -177,8 +177,8 @@ def test_a_race_saves_most_fits_and_chooses_as_well(name, method, grid):
     )  # fmt: skip
     pd.testing.assert_frame_equal(raced.results, threaded.results)
     assert raced.results["resamples"].sum() <= 0.4 * 25 * 30
-    assert raced.results["resamples"][raced.board.chosen] == 25
-    error = full.results[f"{full.metric}SD"][full.board.chosen] / 25**0.5
+    assert raced.results["resamples"][record_of(raced).board.chosen] == 25
+    error = full.results[f"{full.metric}SD"][record_of(full).board.chosen] / 25**0.5
     assert abs(raced.performance[full.metric] - full.performance[full.metric]) <= error
 
 
