@@ -154,7 +154,7 @@ def test_a_file_cannot_tell_whether_one_row_trained_it(tmp_path):
 
     table = made_up(4000)
     loaded = reloaded(cx.train("amount ~ a + b", table[:2000], "lm", control="none"), tmp_path)
-    rows = cx.train("amount ~ a + b", table, "lm", control="none").history.data
+    rows = record_of(cx.train("amount ~ a + b", table, "lm", control="none")).history.data
     counters, hashes = (
         record_of(loaded).sketches()["trained"].counters,
         seen_rows._hashes(rows, record_of(loaded).schema),

@@ -28,7 +28,8 @@ class Predicted:
     prediction: Prediction
     failed: Bools
     causes: tuple[Cause, ...] = ()
-    remarks: tuple[Cause, ...] = ()
+    #: As they were noted, so that a resample's read as those of the final fit do.
+    remarks: tuple[Cause | str, ...] = ()
 
     def array(self, name: str) -> Floats:
         """One of the prediction's arrays, with NaN in the rows that failed."""
@@ -37,7 +38,8 @@ class Predicted:
 
     def troubles(self) -> RowTroubles:
         """What the user should know of these rows. It is false if there is nothing."""
-        return RowTroubles(len(self.failed), int(self.failed.sum()), self.causes, self.remarks)
+        remarks = tuple(map(Cause.of, self.remarks))
+        return RowTroubles(len(self.failed), int(self.failed.sum()), self.causes, remarks)
 
 
 @storable("predictor")
@@ -121,15 +123,15 @@ def predict_usable_rows(
     causes = [cause for cause, flagged in design.faults.items() if flagged.any()]
     usable = ~np.any([np.zeros(len(design), dtype=bool), *design.faults.values()], axis=0)
     failed = np.ones((n_candidates, len(design)), dtype=bool)
-    remarks: list[Cause] = []
+    remarks: list[Cause | str] = []
     if usable.any():
-        with collect_notes() as notes:
+        with collect_notes() as remarks:
             answer = predict(design.take(np.flatnonzero(usable)) if causes else design)
-        remarks = list(map(Cause.of, notes))
         _check_shape(answer, (n_candidates, int(usable.sum())), design.outcome.n_classes)
         failed[:, usable] = blank = answer.blank()
         if blank.any():
-            causes, remarks = causes + (remarks or [Cause("the model gave no finite answer")]), []
+            causes += map(Cause.of, remarks or ["the model gave no finite answer"])
+            remarks = []
     if causes or not usable.any():
         whole = Prediction.stack([null.predict_dataset(design)] * n_candidates)
         answer = _patched(whole, ~failed, answer[~blank]) if usable.any() else whole
