@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-oldest test-oldest-quick lint docs manual bench clean
+.PHONY: demo test test-quick test-oldest test-oldest-quick lint docs manual bench clean
 
 demo: .venv/installed
 	$(BIN)/circumflex train dataset:sonar --target Class --method ranger --resampling cv --holdout 0.25
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -rs -n auto --dist loadfile
+
+# About a minute, once the kernels are compiled.
+test-quick: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n auto --dist loadfile src tests/reference tests/core tests/cli \
+	    tests/engine/test_composing.py tests/engine/test_extending.py tests/formula \
+	    tests/tables/test_reading.py tests/workflows/test_train.py \
+	    tests/workflows/test_printed_scores.py
 
 # With the lowest version of each dependency that pyproject.toml allows.
 test-oldest: $(OLDEST)/installed

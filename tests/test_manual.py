@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import sys
+import types
 
 import pytest
 
@@ -21,7 +23,9 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "example"})
+    # A module of its own, so that a model can be saved with a class that the page defines.
+    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), vars(module))
     printed = capsys.readouterr().out
     for shown in blocks(page, "text"):
         assert is_among(shown, printed), f"The page shows:\n{shown}\nIt printed:\n{printed}"

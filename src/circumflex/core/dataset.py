@@ -53,6 +53,10 @@ class Column:
     `zone` is the time zone on whose clocks a date is counted. `held_as` is the type of the user's
     column where the kind leaves it open: "text", "integer", "duration" or "sparse". For dates and
     amounts held as text it goes on to their spelling, as in "text, day first".
+
+    >>> import circumflex as cx
+    >>> cx.Column("bmi", sources=("weight", "height")).sources
+    ('weight', 'height')
     """
 
     name: str
@@ -117,6 +121,12 @@ class Dataset:
     Rows of one of the `groups` are not independent evidence, so standard errors and intervals
     cluster on them. Those that stay `together` in every split are the groups and, where there are
     any, the replicates of a row, which have its predictors and outcomes of their own.
+
+    >>> import circumflex as cx
+    >>> data = cx.Dataset(np.array([[1.0], [4.0]]), (cx.Column("dose"),))
+    >>> roots = data.with_x(np.sqrt(data.x), [cx.Column("root")])
+    >>> roots.names, roots.x.tolist()
+    (['root'], [[1.0], [2.0]])
     """
 
     x: Cells

@@ -63,8 +63,8 @@ class UnknownLevel(CategoryStep):
 
     def describe(self) -> str:
         if self.incomplete_:
-            return f"made the gaps a level of their own in {some_columns(self.incomplete_)}"
-        return f"found no gaps in {some_columns(self.names_)}"
+            return f"gave missing values a level of their own in {some_columns(self.incomplete_)}"
+        return f"found no missing values in {some_columns(self.names_)}"
 
 
 @storable("other_level")

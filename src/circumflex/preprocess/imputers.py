@@ -130,10 +130,10 @@ class Imputer(SourceStep):
     def describe(self) -> str:
         incomplete = self.names_where(self.had_missing_ & ~self.empty_)
         if incomplete:
-            parts = [f"filled the gaps in {some_columns(incomplete)} {self.way()}"]
+            parts = [f"filled missing values in {some_columns(incomplete)} {self.way()}"]
         else:
             parts = [
-                f"fills any gaps in {some_columns(self.names_where(self.fills_))} {self.way()}"
+                f"fills any missing values in {some_columns(self.names_where(self.fills_))} {self.way()}"
             ]
         if self.empty_.any():
             parts.append(
@@ -166,7 +166,7 @@ class KnnImpute(Imputer):
     complete training rows, as in caret, or all rows where few are complete.
     """
 
-    holds_rows = "those that knnImpute fills gaps from"
+    holds_rows = "those that knnImpute fills missing values from"
     name = "knnImpute"
     reads_across_columns = True
     simpler_if_larger = ("k",)
