@@ -132,9 +132,8 @@ class Imputer(SourceStep):
         if incomplete:
             parts = [f"filled missing values in {some_columns(incomplete)} {self.way()}"]
         else:
-            parts = [
-                f"fills any missing values in {some_columns(self.names_where(self.fills_))} {self.way()}"
-            ]
+            columns = some_columns(self.names_where(self.fills_))
+            parts = [f"fills any missing values in {columns} {self.way()}"]
         if self.empty_.any():
             parts.append(
                 f"put a constant in {some_columns(self.names_where(self.empty_))} (all missing)"
