@@ -79,6 +79,18 @@ def test_the_choice_among_methods_is_corrected_for():
     assert np.mean(corrected) == pytest.approx(0.5, abs=0.03)
 
 
+def test_a_threshold_keeps_the_correction_for_the_choice_of_method():
+    noise = TABLE.assign(event=np.random.default_rng(0).permutation(TABLE["event"]))
+    methods = ["glm", "lda", "qda", "knn", "rpart", "naive_bayes"]
+    result = cx.compare(FORMULA, noise, methods, control=cv(), metric="Accuracy")
+    # A cut-off of one half changes no prediction, so it can change no score.
+    same = result.best.with_threshold(0.5)
+    before = result.corrected_performance()["Accuracy"]
+    assert same.corrected_performance()["Accuracy"] == pytest.approx(before)
+    assert before != pytest.approx(result.leader.corrected_performance()["Accuracy"])
+    assert "Corrected for the choice of method" in str(same)
+
+
 def test_a_single_resample_is_refused_by_resamples():
     once = cx.TrainControl("LGOCV", number=1)
     with pytest.raises(CircumflexError, match="one score each"):

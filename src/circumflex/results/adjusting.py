@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.analysis.scores import corrected_scores
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, keyword
 from circumflex.core.method import Method, Params
@@ -34,7 +35,7 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
     if not isinstance(adjustment, Adjustment):
         raise CircumflexError(f"Give an instance of a subclass of Adjustment, not {adjustment!r}.")
     record.require_adjustable(adjustment)
-    copy, has_rows = _with_adjusted_recipe(record, adjustment), record.history is not None
+    copy = _with_adjusted_recipe(record, adjustment)
     if record.has_held_out:
         fit = adjust_fit(record.as_fit(), adjustment, record.facts.threads)
         predictor, copy.board, copy.history = fit.predictor, fit.board, fit.history
@@ -44,7 +45,7 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
         copy.board, notes = _unscored(adjustment, record.board)
         copy.notes += notes
     copy.shipped = record.shipped.with_predictor(predictor)
-    copy.estimates = _still_true(record.estimates, adjustment, record.board, has_rows)
+    copy.estimates = _still_true(record, adjustment)
     return copy
 
 
@@ -129,21 +130,25 @@ def _unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, li
     return board.without_scores(changed), [Note("data", message)]
 
 
-def _still_true(
-    estimates: Estimates, adjustment: Adjustment, board: Scoreboard, has_rows: bool
-) -> Estimates:
-    """The estimates that the adjustment leaves as they were. If it `has_rows`, the others
+def _still_true(record: Record, adjustment: Adjustment) -> Estimates:
+    """The estimates that the adjustment leaves as they were. If the record has its rows, the others
     are worked out again on first use.
     """
-    corrected, side_scores = estimates.corrected, estimates.side_scores or {}
-    if corrected is not None and adjustment.changes(board.metrics[0]):
-        again = has_rows and board.metrics[0].can_score
+    estimates, metric = record.estimates, record.board.metrics[0]
+    corrected, held = estimates.corrected, estimates.optimism_held
+    has_rows, side_scores = record.history is not None, estimates.side_scores or {}
+    if corrected is not None and adjustment.changes(metric):
+        again = has_rows and metric.can_score
+        if again and estimates.choice:
+            # What its own candidates do not account for, such as a choice of method, carries over.
+            own = corrected_scores([record.candidates_scored])
+            held = own[metric.name] - corrected[metric.name]
         corrected = None if again else dict.fromkeys(corrected, np.nan)
     unchanged = {k: v for k, v in side_scores.items() if not adjustment.changes(named_metric(k))}
     return replace(
         estimates,
         corrected=corrected,
-        choice=estimates.choice if corrected else "",
+        optimism_held=held,
         side_scores=None if has_rows else unchanged,
         by_horizon=None,
     )

@@ -357,7 +357,8 @@ class Estimates:
     column_summaries: dict[str, ColumnSummary] | None = None
     held_out_ratio: float | None = None
     #: What making the choices on these rows adds to the first score. A blend's scores have it
-    #: removed, and those of a refit to the rows that made the choices still hold it.
+    #: removed. Those of a refit to the rows that made the choices still hold it, and so do those
+    #: of a comparison's best model once it is adjusted.
     optimism_removed: float = 0.0
     optimism_held: float = 0.0
     #: Where a column ties rows together, the score for a new value of it.
