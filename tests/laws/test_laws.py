@@ -246,7 +246,7 @@ def test_the_command_line_gives_what_the_library_gives(run, shell, tmp_path):
 
 def test_saving_tells_when_single_rows_values_can_be_read(run):
     with zipfile.ZipFile(run.file) as archive:
-        text = b"".join(map(archive.read, ("predictor.json", "record.json"))).decode()
+        text = b"".join(map(archive.read, ("model.json", "record.json"))).decode()
         parts = [archive.read(name) for name in archive.namelist() if name.endswith(".npy")]
     arrays = [np.load(io.BytesIO(part)).ravel() for part in parts]
     held = np.concatenate([np.array(re.findall(r"\d+\.\d+", text), float), *arrays])

@@ -43,7 +43,7 @@ def words(drawn):
 
 ONE_PANEL = {
     "profile": (lambda **ax: classifier().plot(**ax), "chosen"),
-    "untuned": (lambda **ax: regression().plot(**ax), "nothing was tuned"),
+    "untuned": (lambda **ax: regression().plot(**ax), "the score in each resample"),
     "roc": (lambda **ax: cx.roc_plot(compared(), **ax), ODD_LABEL),
     "precision": (lambda **ax: cx.precision_recall(classifier()).plot(**ax), ODD_LABEL),
     "lift": (lambda **ax: cx.lift(classifier()).plot(**ax), ODD_LABEL),

@@ -72,7 +72,7 @@ def test_the_file_is_json_and_plain_arrays(tmp_path):
     MAKERS["gbm-regression"]().save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
         assert json.loads(archive.read("manifest.json"))["format"] == 3
-        for name in set(archive.namelist()) - {"manifest.json", "predictor.json", "record.json"}:
+        for name in set(archive.namelist()) - {"manifest.json", "model.json", "record.json"}:
             assert np.load(io.BytesIO(archive.read(name)), allow_pickle=False).dtype.kind in "biuf"
 
 
@@ -154,9 +154,9 @@ def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
     assert path.read_text() == "the old one" and list(tmp_path.iterdir()) == [path]
 
 
-def rewritten(name, path, edit, resign=True):
+def rewritten(name, path, edit, resign=True, folder=FORMAT_1):
     """A kept file after `edit` has changed its parts; by default, with digests to match."""
-    with zipfile.ZipFile(FORMAT_1 / f"{name}.cx") as archive:
+    with zipfile.ZipFile(folder / f"{name}.cx") as archive:
         parts = {part: archive.read(part) for part in archive.namelist()}
     edit(parts)
     manifest = json.loads(parts.pop("manifest.json"))
@@ -187,6 +187,17 @@ def test_a_truncated_edited_or_newer_file_is_refused(tmp_path):
         cx.load(rewritten("lm-regression", path, replacing("model.json", b"red", b"rod"), False))
     with pytest.raises(CircumflexError, match=r"format 4.*Upgrade"):
         cx.load(rewritten("lm-regression", path, replacing("manifest.json", b't": 1', b't": 4')))
+
+
+def test_an_edited_record_is_refused_at_once_and_a_forged_one_when_it_is_read(tmp_path):
+    train("amount ~ a", "lm").save(tmp_path / "lm.cx")
+    edit, path = replacing("record.json", b'"n_fits"', b'"n_hits"'), tmp_path / "model"
+    with pytest.raises(CircumflexError, match="changed after it was saved"):
+        cx.load(rewritten("lm", path, edit, False, tmp_path))
+    forged = cx.load(rewritten("lm", path, edit, True, tmp_path))
+    assert len(forged.predict(NEW)) == len(NEW)
+    with pytest.raises(CircumflexError, match="has no field 'n_hits'"):
+        str(forged)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def said_on_saving(fit, folder):
 
 def text_of(folder):
     with zipfile.ZipFile(folder / "model.cx") as archive:
-        return b"".join(map(archive.read, ("predictor.json", "record.json"))).decode()
+        return b"".join(map(archive.read, ("model.json", "record.json"))).decode()
 
 
 @given(st.lists(st.integers(-30, 30), min_size=5, max_size=60))

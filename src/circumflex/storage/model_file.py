@@ -26,7 +26,7 @@ Stored = TypeVar("Stored")
 FORMAT = 3
 
 _MANIFEST = "manifest.json"
-_PARTS = ("predictor", "record")
+_PARTS = {"predictor": "model.json", "record": "record.json"}
 
 
 def write_model(predictor: object, record: object, path: PathLike) -> str:
@@ -36,8 +36,8 @@ def write_model(predictor: object, record: object, path: PathLike) -> str:
     packer.predictor = predictor
     states.append(packer.pack(record))
     parts = {
-        f"{name}.json": json.dumps(state, separators=(",", ":"), allow_nan=False).encode()
-        for name, state in zip(_PARTS, states, strict=True)
+        name: json.dumps(state, separators=(",", ":"), allow_nan=False).encode()
+        for name, state in zip(_PARTS.values(), states, strict=True)
     }
     parts |= {f"foreign/{at}.skops": content for at, content in enumerate(packer.foreign)}
     size = sum(map(len, parts.values())) + sum(array.nbytes + 128 for array in packer.arrays)
@@ -131,7 +131,7 @@ def _read(file: IO[bytes], trusted: list[Any]) -> tuple[dict[str, Any], Unpacker
         require(all(a.dtype.kind in "biuf" and a.dtype.isnative for a in arrays), "an array's type")
         unpacker = Unpacker(arrays, list(numbered("foreign", "skops")), trusted)
         if manifest["format"] == FORMAT:
-            return {name: json.loads(content(f"{name}.json")) for name in _PARTS}, unpacker
+            return {part: json.loads(content(name)) for part, name in _PARTS.items()}, unpacker
         from circumflex.storage.upgrade import upgrade
 
         return upgrade(json.loads(content("model.json")), arrays, manifest["format"]), unpacker

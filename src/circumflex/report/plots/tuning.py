@@ -141,7 +141,7 @@ class _Profile:
         ax.plot(np.arange(len(scores)) + 1, scores, "o", color=style.colour(0))
         mean = ax.axhline(self.board.means[self.board.chosen, self.at], color=style.INK, lw=1)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        title = style.titled(short(self.fit.method), "nothing was tuned")
+        title = style.titled(short(self.fit.method), "the score in each resample")
         ax.set(xlabel="Resample", ylabel=self.metric, title=title)
         style.side_legend(ax, [mean], ["mean"])
         return ax
