@@ -252,3 +252,16 @@ def test_a_damaged_file_gives_a_table_or_a_refusal(form, data):
         content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(CircumflexError):
         assert not read(bytes(content)).empty
+
+
+@pytest.mark.parametrize("n_decomposed", [1, 10])
+def test_an_accent_saved_in_two_ways_is_one_label(n_decomposed, tmp_path):
+    composed, decomposed, path = "Z\u00fcrich", "Zu\u0308rich", tmp_path / "cities.csv"
+    cities = [composed] * 11 + [decomposed] * n_decomposed + ["Bern"] * 9
+    table = pd.DataFrame({"city": cities, "y": range(len(cities))})
+    table.to_csv(path, index=False)
+    found = cx.read_table(path)
+    assert found["city"].value_counts().to_dict() == {composed: 11 + n_decomposed, "Bern": 9}
+    fit = cx.train("y ~ city", found, "lm", control="none")
+    table[table["city"] != composed].to_csv(path, index=False)
+    assert set(cx.read_table(path, like=fit)["city"]) == {composed, "Bern"}

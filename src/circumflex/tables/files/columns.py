@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -212,7 +213,7 @@ def read_known_labels(
     """The labels as a model knows them. One that it does not know stays as it is."""
     keys = [level_key(level) for level in levels]
     trimmed = {key.strip(): key for key in keys}
-    folded = pd.Series(keys, [key.strip().casefold() for key in keys], dtype=object)
+    folded = pd.Series(keys, [_folded(key.strip()) for key in keys], dtype=object)
     folded = folded[~folded.index.duplicated(keep=False)]
     texts = pd.Series(cells.distinct.to_pylist(), dtype=object)
     labels = texts.map(trimmed).astype(object)
@@ -224,13 +225,17 @@ def read_known_labels(
     as_numbers = pd.to_numeric(texts[numeric].str.replace(",", "."), errors="coerce")
     labels[numeric] = as_numbers.map(level_key).map(trimmed)
     if spelling.case != "keep":
-        matched = texts[labels.isna() & ~blank].str.casefold().map(folded).dropna()
+        matched = texts[labels.isna() & ~blank].map(_folded).map(folded).dropna()
         for at, label in matched.items():
             labels[at] = label
             remarks.merge(cells, at, label)
     labels = labels.where(labels.notna() | blank, texts)
     labels = labels.mask(among(cells.distinct, spelling.missing_codes))
     return as_strings(pa.array(labels, TEXT, from_pandas=True).take(cells.codes))
+
+
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFD", label).casefold()
 
 
 def _narrowed(values: Floats) -> Array:
@@ -274,7 +279,9 @@ def _usual_spellings(
 ) -> Ints:
     """For each distinct value, the position of the one that it is read as."""
     targets, present = np.arange(len(labels)), as_numpy(labels.is_valid())
-    encoded = pc.utf8_lower(pc.utf8_upper(labels.filter(present))).dictionary_encode()
+    # An accent may be saved within its letter or after it, and the label looks the same.
+    decomposed = pc.utf8_normalize(labels, "NFD")
+    encoded = pc.utf8_lower(pc.utf8_upper(decomposed.filter(present))).dictionary_encode()
     if len(encoded.dictionary) == len(encoded):
         return targets
     counts = pd.Series(cells.counts)
@@ -285,6 +292,9 @@ def _usual_spellings(
     for _, group in folded[folded.duplicated(keep=False)].groupby(folded, sort=False):
         sizes = counts[group.index].sort_values(ascending=False, kind="stable")
         usual, strays = sizes.index[0], sizes.iloc[1:]
+        if len(decomposed.take(group.index.to_numpy()).unique()) == 1:
+            targets[strays.index] = usual
+            continue
         rare = strays.sum() <= _STRAY_SHARE * sizes.sum() or strays.max() == 1 < sizes.iloc[0]
         if spelling.case is None and sizes.iloc[0] == 1:
             continue
