@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from circumflex.learners.linear.lm import UnpenalisedModel
 from circumflex.metrics.importance import marginal_evidence, own_importance, permutation_losses
 from circumflex.resampling.drawing import inner_split
 
+SIZE = Parameter("size", 1, "Number of predictors", int, low=1)
 P_VALUE = Parameter("p_value", 0.05, "Largest p-value that passes", float, above=0, high=1)
 P_ADJUSTMENTS = ("none", "bonferroni", "fdr")
 
@@ -137,7 +138,7 @@ class Elimination(Selection):
         self.inner, self.sizes = inner, sorted(set(sizes), reverse=True)
 
     def own_parameters(self) -> tuple[Parameter, ...]:
-        return (Parameter("size", self.sizes[0], "Number of predictors", int, low=1),)
+        return (replace(SIZE, default=self.sizes[0]),)
 
     def fit(self, data: Dataset, params: Params, options: FitOptions) -> Model:
         return next(self._models(data, params, [params["size"]], options))[1]

@@ -17,7 +17,14 @@ from circumflex.engine.experiment import most_folds
 from circumflex.engine.recipes import Tuned
 from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import get_method
-from circumflex.methods.selection import P_ADJUSTMENTS, P_VALUE, Elimination, Filtering, Subset
+from circumflex.methods.selection import (
+    P_ADJUSTMENTS,
+    P_VALUE,
+    SIZE,
+    Elimination,
+    Filtering,
+    Subset,
+)
 from circumflex.resampling.control import TrainControl
 from circumflex.results.trained import TrainedModel
 from circumflex.search.base import Search
@@ -144,7 +151,8 @@ def sbf(
     spec = call.spec(get_method(method))
     filtering = Filtering(spec.method, match_name("adjustment", adjust, P_ADJUSTMENTS))
     largest = [P_VALUE.check(each) for each in np.ravel(p_value).tolist()]
-    crossed = [{"p_value": p, **candidate} for p in largest for candidate in _inner_grid(spec)]
+    grid = _inner_grid(spec)
+    crossed = [{"p_value": p, **candidate} for p in largest for candidate in grid]
     return train_on(call.read(spec.able), replace(spec, method=filtering, tune_grid=crossed), call)
 
 
@@ -272,7 +280,7 @@ def _sizes(sizes: Any, training: TrainingData) -> list[int]:
     if sizes is None:
         steps = {size * 2**power for size in (1, 3) for power in range(most.bit_length())}
         return sorted({size for size in steps if size < most} | {max(most, 1)})
-    read = {Parameter("size", 1, kind=int, low=1).check(size) for size in np.ravel(sizes).tolist()}
+    read = {SIZE.check(size) for size in np.ravel(sizes).tolist()}
     if read and min(read) > most:
         raise CircumflexError(
             f"The formula has only {count(most, 'predictor')}. Give smaller sizes."
