@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -43,6 +42,7 @@ def predict(
     """Predict each row of a table with a saved model."""
     files.check_destination(output, saved.model, file.data)
     saved.use_threshold(threshold)
+    outputs = saved.outputs(scale, interval, times)
     totals = _WarningTotals()
     schema, used = saved.shipped.schema, list(saved.fit.predictors)
     known: list[Column | str] = list(schema.needed)
@@ -58,9 +58,10 @@ def predict(
             frame = chunk.readable(used)
             carried = _carried_columns(frame, keep or ())
             with totals.gathering(len(frame)):
-                predictions = _predictions(saved, frame, scale, interval, times)
+                predictions = outputs.predict(frame)
+                predictions.warn()
             untyped = set(carried) - {*used, *(file.text or ())} if chunk.is_text else ()
-            written.add(_side_by_side(carried, predictions), untyped)
+            written.add(_side_by_side(carried, predictions.frame()), untyped)
         chunk.require(())
         totals.warn()
     _tell_scale(saved, scale)
@@ -136,7 +137,7 @@ def explain(
     table.insert(0, "base", result.base)
     if result.classes is not None:
         table.insert(0, "class", result.classes)
-    name = "probability" if fit.classes else _name_of_prediction(saved, scale)
+    name = "probability" if fit.classes else saved.outputs(scale).names["values"][0]
     table[name if fit.positive is None else f"{name}_{fit.positive}"] = result.prediction
     with files.table_to(output) as written:
         written.add(_side_by_side(carried, table))
@@ -200,33 +201,6 @@ def drift(saved: SavedModel, file: DataFile, as_json: AsJson = False) -> None:
         print(table.rename_axis(None).to_string(float_format="{:.3f}".format))
 
 
-def _predictions(
-    saved: SavedModel,
-    frame: pd.DataFrame,
-    scale: OutcomeScale,
-    level: float | None,
-    times: str | None,
-) -> pd.DataFrame:
-    """All that the model says of each row, with an interval if a `level` is given."""
-    fit = saved.fit
-    original_scale, outputs = scale.asked, saved.shipped.schema.outcome.outputs
-    predicted = fit.predict(frame, original_scale=original_scale)
-    parts = [predicted.to_frame(_name_of_prediction(saved, scale))]
-    # The first call has named the rows that cannot be predicted.
-    with warnings.catch_warnings(action="ignore", category=CircumflexWarning):
-        if fit.classes and saved.shipped.probabilities:
-            parts.append(fit.predict_proba(frame).add_prefix("probability_"))
-        if times or "survival" in outputs:
-            curves = fit.predict_survival(frame, times.split(",") if times else None)
-            parts.append(curves.rename(columns="survival_{:.10g}".format))
-        if "quantiles" in outputs:
-            quantiles = fit.predict_quantiles(frame, original_scale=original_scale)
-            parts.append(quantiles.add_prefix("quantile_"))
-        if level is not None:
-            parts.append(fit.predict_interval(frame, level, original_scale=original_scale))
-    return functools.reduce(_side_by_side, parts)
-
-
 class _WarningTotals:
     """Gathers the warnings about a file's chunks, to give each once with the total of its rows."""
 
@@ -253,12 +227,6 @@ class _WarningTotals:
     def warn(self) -> None:
         for note in filter(None, [self._rows, *self._others]):
             warnings.warn(CircumflexWarning(note), stacklevel=2)
-
-
-def _name_of_prediction(saved: SavedModel, scale: OutcomeScale) -> str:
-    if saved.shipped.on_other_scale and not scale.asked:
-        return f"predicted_{saved.shipped.schema.outcome.name}"
-    return "predicted"
 
 
 def _tell_scale(saved: SavedModel, scale: OutcomeScale) -> None:

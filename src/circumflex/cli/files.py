@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import circumflex
-from circumflex.cli.options import panel
+from circumflex.cli.options import OutcomeScale, panel
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.files import PathLike, check_output
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from circumflex import TrainedModel
     from circumflex.core.dataset import Column
     from circumflex.results.predicting import TablePredictor
+    from circumflex.results.prediction_table import Outputs
     from circumflex.tables.files.writing import Spool
     from circumflex.tables.reading import FileTable, ReadOptions
 
@@ -58,6 +59,13 @@ class SavedModel:
     def use_threshold(self, threshold: str | None) -> None:
         if threshold is not None:
             self.fit = self.fit.with_threshold(threshold)
+
+    def outputs(
+        self, scale: OutcomeScale, level: float | None = None, times: str | None = None
+    ) -> Outputs:
+        from circumflex.results.prediction_table import Outputs
+
+        return Outputs.of(self.fit, scale.asked, level, times.split(",") if times else None)
 
     def scored_columns(self) -> list[Column | str]:
         """What it takes to score it, beside its predictors."""

@@ -347,5 +347,9 @@ def _as_csr(x: Any) -> Any:
 
 
 def counted(causes: dict[Cause, Bools]) -> list[Cause]:
-    """Those of a `Dataset`'s faults or remarks that have rows, each with their number."""
-    return [replace(cause, n_rows=int(rows.sum())) for cause, rows in causes.items() if rows.any()]
+    """Those of a `Dataset`'s faults or remarks that have rows, each with those rows."""
+    return [
+        replace(cause, n_rows=int(rows.sum()), rows=rows)
+        for cause, rows in causes.items()
+        if rows.any()
+    ]

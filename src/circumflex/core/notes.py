@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from circumflex.core.arrays import Bools
 from circumflex.core.errors import CircumflexError, count, listing, worded
 from circumflex.core.layout import setting
 from circumflex.core.state import storable
@@ -58,7 +59,7 @@ class Cause:
     """What is the matter with some rows. `text` reads like "'age' is missing".
 
     A "new label" is about one `column`, and has its `labels`; only the first few where it
-    `has_more`. `n_rows` is 0 until the rows are counted.
+    `has_more`. `n_rows` is 0 until the rows are counted. `rows` marks them, in a prediction.
     """
 
     text: str
@@ -67,6 +68,7 @@ class Cause:
     labels: tuple[str, ...] = ()
     has_more: bool = False
     n_rows: int = 0
+    rows: Bools | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, cause: Cause | str) -> Cause:
@@ -89,6 +91,7 @@ class Cause:
             labels=labels[:_LABELS_SHOWN],
             has_more=self.has_more or other.has_more or len(labels) > _LABELS_SHOWN,
             n_rows=self.n_rows + other.n_rows,
+            rows=None,
         )
 
     def __str__(self) -> str:

@@ -120,7 +120,7 @@ def predict_usable_rows(
 
     A resample and a shipped model both predict through here.
     """
-    causes = [cause for cause, flagged in design.faults.items() if flagged.any()]
+    causes = [replace(cause, rows=rows) for cause, rows in design.faults.items() if rows.any()]
     usable = ~np.any([np.zeros(len(design), dtype=bool), *design.faults.values()], axis=0)
     failed = np.ones((n_candidates, len(design)), dtype=bool)
     remarks: list[Cause | str] = []
@@ -129,8 +129,11 @@ def predict_usable_rows(
             answer = predict(design.take(np.flatnonzero(usable)) if causes else design)
         _check_shape(answer, (n_candidates, int(usable.sum())), design.outcome.n_classes)
         failed[:, usable] = blank = answer.blank()
+        remarks = [_among_all(remark, usable) for remark in remarks]
         if blank.any():
-            causes += map(Cause.of, remarks or ["the model gave no finite answer"])
+            unanswered = failed.any(axis=0) & usable
+            for cause in map(Cause.of, remarks or ["the model gave no finite answer"]):
+                causes.append(replace(cause, rows=unanswered) if cause.rows is None else cause)
             remarks = []
     if causes or not usable.any():
         whole = Prediction.stack([null.predict_dataset(design)] * n_candidates)
@@ -138,6 +141,18 @@ def predict_usable_rows(
     answer = answer.with_arrays(values=answer.values.astype(design.outcome.value_type, copy=False))
     answer = adjust(adjustments, answer, design.outcome)
     return Predicted(answer, failed, tuple(causes), tuple(remarks))
+
+
+def _among_all(remark: Cause | str, usable: Bools) -> Cause | str:
+    """A member's remark on some of the `usable` rows, with their places among all rows."""
+    if isinstance(remark, str) or remark.rows is None:
+        return remark
+    if len(remark.rows) != usable.sum():
+        # A user's model may ask its members about rows of its own making.
+        return replace(remark, rows=None)
+    rows = usable.copy()
+    rows[usable] = remark.rows
+    return replace(remark, rows=rows)
 
 
 def _patched(whole: Prediction, answered: Bools, answers: Prediction) -> Prediction:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from circumflex.core.arrays import Floats
@@ -19,7 +20,7 @@ from circumflex.intake.schema import Schema
 from circumflex.outcomes.numbers import Quantiles
 from circumflex.pipeline.adjustment import Bounds
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
-from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.predictor import Predicted, Predictor
 from circumflex.tables.frames import is_record
 
 CLASS_CHANCES = "the classes' probabilities"
@@ -78,6 +79,25 @@ class TablePredictor:
             return self.schema.term.invert
         assert self.smearing is not None
         return partial(self.smearing.mean, self.schema.term.invert)
+
+    def values_of(self, predicted: Predicted, rescale: Rescale | None) -> Any:
+        """The predictions as a column of the user's table."""
+        values = self.schema.outcome.column(predicted.prediction.values, predicted.failed)
+        return values if rescale is None else rescale(values)
+
+    def quantiles_of(self, predicted: Predicted, rescale: Rescale | None) -> Floats:
+        values = predicted.array("quantiles")
+        return values if rescale is None else np.sort(self.schema.term.invert(values), axis=1)
+
+    def bounds_of(self, predicted: Predicted, rescale: Rescale | None) -> Floats:
+        """An interval's lower and upper bounds, as two columns."""
+        bounds = np.column_stack([predicted.array("lower"), predicted.array("upper")])
+        if rescale is None:
+            return bounds
+        lower, upper = np.sort(self.schema.term.invert(bounds), axis=1).T
+        # A skewed outcome's mean can lie beyond a narrow interval.
+        middle = rescale(predicted.array("values"))
+        return np.column_stack([np.minimum(lower, middle), np.maximum(upper, middle)])
 
     @property
     def on_other_scale(self) -> bool:

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from circumflex import results
@@ -71,11 +70,9 @@ class TrainedModel:
         which gives the median price. `"mean"` gives the mean, whose totals are right.
         """
         predicted, index = self._predict(new)
-        term, outcome = self._shipped.schema.term, self._outcome
-        values = outcome.column(predicted.prediction.values, predicted.failed)
-        if (rescale := self._rescaling(original_scale)) is not None:
-            return pd.Series(rescale(values), index, name=term.sources[0])
-        return pd.Series(values, index, name=term.label)
+        term, rescale = self._shipped.schema.term, self._rescaling(original_scale)
+        name = term.label if rescale is None else term.sources[0]
+        return pd.Series(self._shipped.values_of(predicted, rescale), index, name=name)
 
     def predict_proba(self, new: TableLike | None = None) -> pd.DataFrame:
         """The probability of each class, one column per class."""
@@ -107,9 +104,7 @@ class TrainedModel:
             )
         outcome.require(("quantiles",), "predict_quantiles() is for a model of quantiles", mend)
         predicted, index = self._predict(new)
-        values = predicted.array("quantiles")
-        if self._rescaling(original_scale) is not None:
-            values = np.sort(self._shipped.schema.term.invert(values), axis=1)
+        values = self._shipped.quantiles_of(predicted, self._rescaling(original_scale))
         return pd.DataFrame(values, index, list(outcome.output_columns(predicted.prediction)))
 
     def predict_interval(
@@ -133,12 +128,7 @@ class TrainedModel:
                 self._record.learn_interval()
             predictor = self._shipped.with_interval(level, new)
         predicted, index = self._predict(new, predictor)
-        bounds = np.column_stack([predicted.array("lower"), predicted.array("upper")])
-        if (rescale := self._rescaling(original_scale)) is not None:
-            lower, upper = np.sort(self._shipped.schema.term.invert(bounds), axis=1).T
-            # A skewed outcome's mean can lie beyond a narrow interval.
-            middle = rescale(predicted.array("values"))
-            bounds = np.column_stack([np.minimum(lower, middle), np.maximum(upper, middle)])
+        bounds = self._shipped.bounds_of(predicted, self._rescaling(original_scale))
         return pd.DataFrame(bounds, index, ["lower", "upper"])
 
     def predict_members(self, new: TableLike | None = None) -> pd.DataFrame:
