@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
 
 import circumflex as cx
 from circumflex import CircumflexError
@@ -158,3 +159,45 @@ def test_too_short_a_limit_gives_a_sound_model_and_says_so():
 def test_a_time_and_a_number_of_candidates_are_not_both_taken():
     with pytest.raises(CircumflexError, match="either time_limit or n_candidates"):
         cx.auto("amount ~ a", TABLE, 5, n_candidates=2)
+
+
+def test_methods_narrow_the_portfolio_to_its_own_entries():
+    table = messy(160)
+    whole = auto("amount ~ .", table, 4).leaderboard.drop(columns=["weight", "adds", "seconds"])
+    narrow = auto("amount ~ .", table, 3, methods="glmnet, lightgbm").leaderboard
+    assert set(narrow.index) == {"quick boosting", "lasso", "boosting"}
+    assert narrow[whole.columns].equals(whole.loc[narrow.index])
+
+
+def test_methods_extend_the_portfolio_and_are_kept(tmp_path):
+    methods = ["pls", "lasso", "glmnet", Ridge()]
+    fit = auto(
+        "amount ~ a + b + c", TABLE.assign(c=TABLE["c"].mask(TABLE["a"] > 1)), 4, methods=methods
+    )
+    board = fit.leaderboard
+    assert set(board.index) == {"pls", "lasso method", "lasso", "Ridge"}
+    assert board.loc["Ridge", "preprocess"] == "medianImpute" and board["readable"].all()
+    fit.save(tmp_path / "model.cx")
+    again = cx.load(tmp_path / "model.cx").refit(NEW, tune=True)
+    assert set(again.leaderboard.index) == set(board.index)
+    assert again.to_dict()["recipe"]["methods"] == ["pls", "lasso", "glmnet", "Ridge"]
+
+
+def test_a_named_method_that_gets_no_turn_is_noted():
+    fit = auto("amount ~ a + b", n_candidates=1, methods=["lm", "glmnet"])
+    assert list(fit.leaderboard.index) == ["lasso"] and "candidates): 'lm'" in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("methods", "keywords", "message"),
+    [
+        (["glmnet", "lightgmb"], {}, "Did you mean 'lightgbm'"),
+        (["glmnet", "lda"], {}, "'lda' cannot predict"),
+        (["glmnet", "knn"], {"weights": np.arange(1, 151)}, "'knn' cannot use weights"),
+        ([], {}, "methods must be a list"),
+    ],
+)
+def test_unsuitable_methods_are_refused_before_any_fit(methods, keywords, message, monkeypatch):
+    monkeypatch.delattr(GrowingStack, "offer")
+    with pytest.raises(CircumflexError, match=message):
+        auto("amount ~ a + b", methods=methods, **keywords)

@@ -75,10 +75,13 @@ def auto(
     candidates: Annotated[
         int | None, typer.Option(help="Try this many models, in place of a time.", metavar="N")
     ] = None,
+    methods: Annotated[
+        str | None, typer.Option(help="Only these, in place of the portfolio.", metavar="A,B,C")
+    ] = None,
 ) -> None:
     """The best model for the time, which is 60 seconds unless --time-limit says otherwise."""
     command = _Training(question, scoring, running, output, file)
-    command.run(circumflex.auto, n_candidates=candidates)
+    command.run(circumflex.auto, n_candidates=candidates, methods=methods)
 
 
 def refit(

@@ -45,7 +45,8 @@ class Auto(Stack):
 
     At first it has no `members`, and `offer_entries` offers tuned methods to the growing stack.
     A run gives a copy whose members are those that were tried, and a refit tries just those again.
-    `readable` names the ones whose models a person could read.
+    `readable` names the ones whose models a person could read, and `methods` those that the user
+    limited it to.
     """
 
     name = "auto"
@@ -61,6 +62,7 @@ class Auto(Stack):
 
     readable: tuple[str, ...] = ()
     offer_entries: Callable[[GrowingStack], None] | None = None
+    methods: tuple[str, ...] = ()
 
     def try_members(
         self, data: Dataset, resamples: Resamples, options: RunOptions
@@ -219,7 +221,7 @@ class GrowingStack:
         history = start.history
         try:
             if not hurried:
-                self._run(start, None)
+                self._see_through(start)
             elif self._passes_first_folds(name, start):
                 self._run(start, self.seconds_left - self._refit_ratio * self.fit_seconds[name])
         finally:
@@ -227,6 +229,17 @@ class GrowingStack:
         if len(history.complete) or not hurried:
             history.log.in_rounds = False
             self._admit(name, tuned, history)
+
+    def _see_through(self, start: Start) -> None:
+        """Under a time limit, only the first candidate is sure of all the time that it needs."""
+        first, *others = start.proposal.candidates
+        if not others or not self.time_limit:
+            self._run(start, None)
+            return
+        self._run(replace(start, proposal=replace(start.proposal, candidates=[first])), None)
+        each_fit = start.history.log.seconds / len(self.resamples)
+        left = self.seconds_left - self._refit_ratio * each_fit
+        self._run(start, min(left, _FURTHER_SHARE * self.time_limit))
 
     def _run(self, start: Start, seconds: float | None) -> None:
         deadline = None if seconds is None else clock() + seconds

@@ -14,6 +14,7 @@ from circumflex.core.errors import CircumflexWarning
 from circumflex.core.files import PathLike
 from circumflex.core.method import Method
 from circumflex.core.privacy import LEAST_ROWS
+from circumflex.engine.auto import Auto
 from circumflex.engine.recipes import first_search, unwrapped
 from circumflex.engine.stacking import Stack
 from circumflex.intake.schema import ROLES
@@ -108,6 +109,8 @@ def _spelled(chosen: Method) -> dict[str, Any]:
             _settings(each, "adjustment", type(each).__name__) for each in (*bounds, *adjustments)
         ],
     }
+    if isinstance(method, Auto):
+        spelled["methods"] = list(method.methods) or None
     if isinstance(method, Stack) and method.member_weights is not None:
         pairs = zip(method.members.items(), method.member_weights, strict=True)
         spelled["members"] = {name: _spelled(each) | {"weight": w} for (name, each), w in pairs}

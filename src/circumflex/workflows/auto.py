@@ -5,35 +5,45 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from circumflex.core.arguments import Label, Scheduler, TableLike, Values
-from circumflex.core.errors import CircumflexError, control_of
+from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
+from circumflex.core.errors import CircumflexError, control_of, listing
 from circumflex.core.files import PathLike
 from circumflex.core.method import Method, Parameter
+from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.auto import Auto, GrowingStack
+from circumflex.engine.recipes import Tuned
 from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
-from circumflex.methods.registry import get_method
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.preprocess.features import Tfidf
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
 from circumflex.results.finishing import record_of_run
 from circumflex.results.trained import TrainedModel, trained_model
-from circumflex.workflows.keywords import Control, Groups, Keywords, Metrics, workflow
+from circumflex.workflows.keywords import (
+    Control,
+    Groups,
+    Keywords,
+    Metrics,
+    common_kinds,
+    read_methods,
+    workflow,
+)
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.portfolio import (
     READABLE,
     Entry,
     Pace,
     first_entry,
+    for_methods,
     portfolio,
     resampling_for,
 )
@@ -44,6 +54,8 @@ _N_CANDIDATES = Parameter("n_candidates", kind=int, low=1, high=1000)
 #: Where a column such as a customer's number ties rows together, a few more fits at the end score
 #: the model for new customers. This share of the time is kept for them.
 _KEPT_FOR_A_TIE = 0.05
+#: Before the first model has run. A pace changes the entries' settings, but not which there are.
+_NO_PACE = Pace(0, 0, math.inf)
 
 
 @workflow
@@ -53,6 +65,7 @@ def auto(
     time_limit: float | None = None,
     *,
     n_candidates: int | None = None,
+    methods: str | Sequence[MethodLike] | Mapping[str, Any] | None = None,
     x: TableLike | None = None,
     y: Values | None = None,
     control: Control | None = None,
@@ -84,6 +97,8 @@ def auto(
     Args:
         time_limit: Seconds for everything, the refit included; 60 by default.
         n_candidates: A number of models to try, in place of a time. The result is reproducible.
+        methods: Only these methods, given as for `compare`. One that the portfolio has brings its
+            settings there. Any other is tuned on its grid, with the steps that it needs.
 
     >>> import circumflex as cx
     >>> fit = cx.auto("mpg ~ .", cx.load_dataset("mtcars"), n_candidates=3)
@@ -97,8 +112,12 @@ def auto(
     call = Keywords(locals())
     most, options = _N_CANDIDATES.check(n_candidates) or _MOST_ENTRIES, call.options
     choose = functools.partial(resampling_for, seconds=_seconds_of_work(options))
-    training = with_rare_labels_pooled(call.read(Method.tasks, choose))
-    metric = choose_metric(metric, training, probabilities=True)
+    given = {} if methods is None else read_methods(methods, "auto()")
+    named = {label: call.spec(**own) for label, own in given.items()}
+    able = common_kinds(named.values()) if named else Method.tasks
+    training = with_rare_labels_pooled(call.read(able, choose))
+    probabilities = all(spec.method.probabilities for spec in named.values())
+    metric = choose_metric(metric, training, probabilities)
     if not len(training.resamples):
         raise CircumflexError(
             "auto weighs its models by their held-out rows. Leave out control=, or give one such "
@@ -106,8 +125,9 @@ def auto(
         )
     if training.tie is not None and options.time_limit and options.deadline:
         options = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * options.time_limit)
-    offer = functools.partial(_offer_entries, training, metric, most, options.progress)
-    recipe = Auto({}, readable=READABLE, offer_entries=offer)
+    lineup = _Lineup(training, metric, named, most, options)
+    lineup.check()
+    recipe = Auto({}, readable=lineup.readable, methods=tuple(named), offer_entries=lineup.offer)
     fit = recipe.run(training.data, training.resamples, options)
     # The call's own deadline, which leaves the time that was kept back.
     return trained_model(record_of_run(training, fit, call.options))
@@ -118,49 +138,97 @@ def _seconds_of_work(options: RunOptions) -> float | None:
     return None if options.time_limit is None else options.time_limit * options.threads
 
 
-def _offer_entries(
-    training: TrainingData, metric: Any, most: int, progress: bool | None, growing: GrowingStack
-) -> None:
-    """Until the stack has tried `most` of them, or the time is up."""
-    limit = growing.time_limit
-    total = round(limit or most)
-    with progress_bar("auto", progress) as show_progress:
-        for entry in itertools.islice(_entries(training, growing), most + _MOST_ENTRIES):
-            if len(growing.tried) >= most:
-                break
-            with growing.leaving_out(entry.label):
-                _offer(growing, training, entry, metric)
-            done = total - growing.seconds_left if limit else len(growing.tried)
-            show_progress(min(round(done), total), total)
+@dataclass(frozen=True)
+class _Lineup:
+    """The models that one call tries, at `most` so many. `named` has the user's `methods`."""
 
+    training: TrainingData
+    metric: Any
+    named: dict[str, ModelSpec]
+    most: int
+    options: RunOptions
 
-def _entries(training: TrainingData, growing: GrowingStack) -> Iterator[Entry]:
-    """The first, and then the others, which are sized by how that one went."""
-    data, seconds = training.data, _seconds_of_work(growing.options)
-    yield (first := first_entry(data, seconds))
-    tried = growing.tried.get(first.label)
-    reports = tried.history.log.reports_of(0) if tried else []
-    rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
-    fit_limit = (growing.time_limit or math.inf) / growing.fits_in_a_row
-    pace = Pace(rounds, growing.fit_seconds.get(first.label, 0), fit_limit)
-    yield from portfolio(data, seconds, pace, training.seed)
+    @property
+    def readable(self) -> tuple[str, ...]:
+        own = [entry for entry in self._entries(_NO_PACE) if not isinstance(entry.method, str)]
+        linear = [entry.label for entry in own if entry.spec.method.additive]
+        return (*READABLE, *linear)
 
+    def check(self) -> None:
+        """Refuse a named method that cannot work, before any fit."""
+        data, resamples = self.training.data, self.training.resamples
+        for first, *_ in self._by_method(_NO_PACE).values():
+            with naming_mends(first.spec.method, data.outcome):
+                self._plan(first).start(data, resamples).history.experiment.release()
 
-def _offer(growing: GrowingStack, training: TrainingData, entry: Entry, metric: Any) -> None:
-    """Pass over an entry that would be too slow, or that is not for this kind of outcome."""
-    method = get_method(entry.method)
-    if not training.data.outcome.is_among(method.tasks_with(entry.params)):
-        return
-    if growing.tried and entry.seconds >= growing.seconds_for_a_fit:
-        return
-    steps = choose_steps(entry.steps, method, training.data, training.formula)
-    steps = [
-        each.with_values(min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each for each in steps
-    ]
-    # Some models would keep single rows' outcomes, as a survival curve keeps the events' times.
-    # They are fitted to means of neighbouring outcomes, so that the file reveals none.
-    pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
-    last_steps = (OutcomePooling(),) if pools else ()
-    spec = ModelSpec(method, steps, entry.length, entry.grid, entry.params)
-    with naming_mends(method, training.data.outcome):
-        growing.offer(entry.label, plan(training, spec, metric, last_steps))
+    def offer(self, growing: GrowingStack) -> None:
+        """Until the stack has tried enough, or the time is up."""
+        limit = growing.time_limit
+        total = round(limit or self.most)
+        with progress_bar("auto", self.options.progress) as show_progress:
+            for entry in self._paced_entries(growing):
+                if len(growing.tried) >= self.most:
+                    break
+                with growing.leaving_out(entry.label):
+                    self._offer(growing, entry)
+                done = total - growing.seconds_left if limit else len(growing.tried)
+                show_progress(min(round(done), total), total)
+        if absent := [
+            label
+            for label, entries in self._by_method(_NO_PACE).items()
+            if not any(entry.label in growing.tried for entry in entries)
+        ]:
+            why = "too slow for the time, or for what they add" if limit else "too few candidates"
+            growing.notes.append(
+                Note("data", f"Not on the leaderboard ({why}): {listing(absent)}.")
+            )
+
+    def _paced_entries(self, growing: GrowingStack) -> Iterator[Entry]:
+        """The first, and then the others, which are sized by how that one went."""
+        yield (first := self._entries(_NO_PACE)[0])
+        tried = growing.tried.get(first.label)
+        reports = tried.history.log.reports_of(0) if tried else []
+        rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
+        fit_limit = (growing.time_limit or math.inf) / growing.fits_in_a_row
+        yield from self._entries(Pace(rounds, growing.fit_seconds.get(first.label, 0), fit_limit))[
+            1:
+        ]
+
+    def _entries(self, pace: Pace) -> list[Entry]:
+        """Each named method has its turn before any has a second."""
+        if not self.named:
+            return self._portfolio(pace)
+        turns = itertools.zip_longest(*self._by_method(pace).values())
+        return [entry for turn in turns for entry in turn if entry is not None]
+
+    def _by_method(self, pace: Pace) -> dict[str, list[Entry]]:
+        if not self.named:
+            return {}
+        return for_methods(self._portfolio(pace), self.named, self.training.data)
+
+    def _portfolio(self, pace: Pace) -> list[Entry]:
+        data, seconds = self.training.data, _seconds_of_work(self.options)
+        rest = portfolio(data, seconds, pace, self.training.seed)
+        return [first_entry(data, seconds), *itertools.islice(rest, self.most + _MOST_ENTRIES - 1)]
+
+    def _offer(self, growing: GrowingStack, entry: Entry) -> None:
+        """Pass over an entry that would be too slow, or that is not for this kind of outcome."""
+        spec, outcome = entry.spec, self.training.data.outcome
+        if not outcome.is_among(spec.able):
+            return
+        if growing.tried and entry.seconds >= growing.seconds_for_a_fit:
+            return
+        with naming_mends(spec.method, outcome):
+            growing.offer(entry.label, self._plan(entry))
+
+    def _plan(self, entry: Entry) -> Tuned:
+        training, spec = self.training, entry.spec
+        steps = [
+            each.with_values(min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each
+            for each in choose_steps(spec.preprocess, spec.method, training.data, training.formula)
+        ]
+        # Some models would keep single rows' outcomes, as a survival curve keeps the events' times.
+        # They are fitted to means of neighbouring outcomes, so that the file reveals none.
+        pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
+        last_steps = (OutcomePooling(),) if pools else ()
+        return plan(training, replace(spec, preprocess=steps), self.metric, last_steps)

@@ -2,41 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
 from circumflex.core.errors import CircumflexError, control_of
 from circumflex.core.files import PathLike
-from circumflex.core.outcome import Outcome, OutcomeKind
+from circumflex.core.outcome import Outcome
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
-from circumflex.intake.schema import ROLES
-from circumflex.intake.training_data import OUTCOME_KEYWORDS, TrainingData, with_formula
-from circumflex.methods.registry import SPECIALISTS, get_method
+from circumflex.intake.training_data import TrainingData, with_formula
+from circumflex.methods.registry import SPECIALISTS
 from circumflex.preprocess.recipe import choose_steps
-from circumflex.results.comparison import Comparison, distinct_labels
+from circumflex.results.comparison import Comparison
 from circumflex.results.finishing import record_of_run
 from circumflex.results.trained import trained_model
 from circumflex.workflows.keywords import (
-    ABOUT_DATA,
-    MODEL,
-    RUNNING,
     Control,
     Groups,
     Keywords,
     Metrics,
     Steps,
-    refuse_unknown,
+    common_kinds,
+    read_methods,
     workflow,
 )
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.rehearsal import compiling_ahead
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
-_FOR_ALL = ("metric", *ROLES, *ABOUT_DATA, *OUTCOME_KEYWORDS, *RUNNING)
 
 
 @workflow
@@ -85,12 +81,12 @@ def compare(
     ['lda', 'rpart', 'null']
     """
     call = Keywords(locals())
-    entries = _entries(methods)
+    entries = read_methods(methods, "compare()", ["formula"])
     formulas = {label: own.pop("formula") for label, own in entries.items() if "formula" in own}
     specs = {label: call.spec(**own) for label, own in entries.items()}
     if call.first is None and formulas:
         call.first = next(iter(formulas.values()))
-    training = call.read(_common_kinds(specs.values()))
+    training = call.read(common_kinds(specs.values()))
     if training.resamples.method == "none":
         raise CircumflexError(
             f"A comparison needs scores. Use a control such as {control_of('cv')}."
@@ -98,7 +94,7 @@ def compare(
     if methods is DEFAULT_METHODS:
         outcome = training.data.outcome
         able = [label for label, spec in specs.items() if outcome.is_among(spec.able)]
-        entries = _entries([*able, *SPECIALISTS.get(outcome.kind, ())])
+        entries = read_methods([*able, *SPECIALISTS.get(outcome.kind, ())], "compare()")
         specs = {label: call.spec(**own) for label, own in entries.items()}
     tables = dict.fromkeys(specs, training)
     for label, own_formula in formulas.items():
@@ -143,31 +139,3 @@ def _side_by_side(
         raise CircumflexError(f"No method could be trained. {' '.join(causes)}")
     ranked = sorted(fits, key=lambda label: -scores[label])
     return Comparison({label: fits[label] for label in ranked}, failures, tuple(untried))
-
-
-def _entries(methods: Any) -> dict[str, dict[str, Any]]:
-    """Each label's own keywords, with its method looked up."""
-    if isinstance(methods, str):
-        methods = [name.strip() for name in methods.split(",") if name.strip()]
-    if not isinstance(methods, Collection) or not len(methods):
-        raise CircumflexError("methods must be a list, such as ['glm', 'ranger'], or a dict.")
-    if not isinstance(methods, Mapping):
-        found = [get_method(method) for method in methods]
-        labels = distinct_labels(method.name or type(method).__name__ for method in found)
-        return {label: {"method": method} for label, method in zip(labels, found, strict=True)}
-    entries = {}
-    for label, own in methods.items():
-        own = dict(own) if isinstance(own, Mapping) else {"method": label if own is None else own}
-        own["method"] = get_method(own.get("method", label))
-        if shared := [name for name in own if name in _FOR_ALL]:
-            raise CircumflexError(
-                f"'{shared[0]}' must be the same for every method. Give it to compare() itself."
-            )
-        refuse_unknown(own, (*MODEL, "formula"))
-        entries[str(label)] = own
-    return entries
-
-
-def _common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
-    abilities = [set(spec.able) for spec in specs]
-    return set.intersection(*abilities) or set.union(*abilities)

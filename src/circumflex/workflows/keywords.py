@@ -25,6 +25,7 @@ from circumflex.intake.training_data import (
 from circumflex.methods.registry import get_method
 from circumflex.metrics.metric import Metric
 from circumflex.resampling.control import TrainControl
+from circumflex.results.comparison import distinct_labels
 from circumflex.workflows.planning import ModelSpec
 
 
@@ -43,6 +44,7 @@ Groups: TypeAlias = Values | Literal[False]
 ABOUT_DATA = ("control", "seed", "task", "positive")
 MODEL = tuple(field.name for field in fields(ModelSpec))
 RUNNING = ("n_jobs", "progress", "checkpoint", "time_limit", "scheduler")
+_FOR_ALL = ("metric", *ROLES, *ABOUT_DATA, *OUTCOME_KEYWORDS, *RUNNING)
 
 _ELSEWHERE = {
     "trcontrol": "control",
@@ -78,6 +80,34 @@ class Keywords:
 
     def _among(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: self.given[name] for name in names if name in self.given}
+
+
+def read_methods(methods: Any, caller: str, more: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
+    """Each label's own keywords, with its method looked up. It may have `more` than `MODEL`."""
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",") if name.strip()]
+    if not isinstance(methods, Collection) or not len(methods):
+        raise CircumflexError("methods must be a list, such as ['glm', 'ranger'], or a dict.")
+    if not isinstance(methods, Mapping):
+        found = [get_method(method) for method in methods]
+        labels = distinct_labels(method.name or type(method).__name__ for method in found)
+        return {label: {"method": method} for label, method in zip(labels, found, strict=True)}
+    entries = {}
+    for label, own in methods.items():
+        own = dict(own) if isinstance(own, Mapping) else {"method": label if own is None else own}
+        own["method"] = get_method(own.get("method", label))
+        if shared := [name for name in own if name in _FOR_ALL]:
+            raise CircumflexError(
+                f"'{shared[0]}' must be the same for every method. Give it to {caller} itself."
+            )
+        refuse_unknown(own, (*MODEL, *more))
+        entries[str(label)] = own
+    return entries
+
+
+def common_kinds(specs: Iterable[ModelSpec]) -> set[OutcomeKind]:
+    abilities = [set(spec.able) for spec in specs]
+    return set.intersection(*abilities) or set.union(*abilities)
 
 
 def workflow(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -7,19 +7,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import Params
+from circumflex.core.method import Method, Params
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import most_folds
-from circumflex.methods.registry import SPECIALISTS
+from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.resampling.control import TrainControl
+from circumflex.workflows.planning import ModelSpec
 
 #: The entries whose models a person could read.
 READABLE = ("lasso", "splines", *(name for names in SPECIALISTS.values() for name in names))
@@ -45,13 +46,17 @@ class Entry:
     """
 
     label: str
-    method: str
+    method: str | Method
     seconds: float
     params: Params = field(default_factory=dict)
     grid: Any = field(default_factory=lambda: [{}])
     length: int | None = None
     steps: Any = None
     keeps_outcomes: bool = False
+
+    @property
+    def spec(self) -> ModelSpec:
+        return ModelSpec(get_method(self.method), self.steps, self.length, self.grid, self.params)
 
 
 @dataclass(frozen=True)
@@ -138,6 +143,29 @@ def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> It
             min_data_in_leaf=round(2 ** draws.uniform(1, 5)),
             lambda_l2=round(10 ** draws.uniform(-0.5, 1.5), 1),
         )
+
+
+def for_methods(
+    entries: Sequence[Entry], named: Mapping[str, ModelSpec], data: Dataset
+) -> dict[str, list[Entry]]:
+    """The entries of each method that the user `named`: the portfolio's, or else its own grid."""
+    suited = [entry for entry in entries if data.outcome.is_among(entry.spec.able)]
+    found = {}
+    for label, spec in named.items():
+        is_plain = label == spec.method.name and spec == ModelSpec(spec.method)
+        ours = [e for e in suited if is_plain and type(e.spec.method) is type(spec.method)]
+        if ours:
+            found[label] = ours
+    # The first is seen through however long it takes, so those known to be quick go first.
+    found = dict(sorted(found.items(), key=lambda pair: suited.index(pair[1][0])))
+    taken = {entry.label for ours in found.values() for entry in ours}
+    for label, spec in sorted(named.items(), key=lambda pair: not pair[1].method.additive):
+        if label in found:
+            continue
+        name = f"{label} method" if label in taken else label
+        grid = spec.tune_grid, spec.tune_length
+        found[label] = [Entry(name, spec.method, 0, spec.params, *grid, spec.preprocess)]
+    return found
 
 
 def _first_rate(data: Dataset, seconds: float | None) -> float:
