@@ -35,8 +35,8 @@ _MOST_ROWS = 20_000
 class Evaluation(Mapping[str, float]):
     """Test scores, read by any spelling of a metric's name: `evaluation["RMSE"]`.
 
-    `own_metrics` names the scores that come from a user's functions. `subgroups` holds the
-    evaluation of each value of the column `by`, where one was given. `baselines` holds that of
+    `own_metrics` names the scores that come from a user's functions or costs. `subgroups` holds
+    the evaluation of each value of the column `by`, where one was given. `baselines` holds that of
     the column that was given as `baseline` in training, under its name.
     """
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -16,6 +16,7 @@ from circumflex.core.errors import CircumflexError, control_of, match_name
 from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
+from circumflex.metrics.costs import Costs
 from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows, Sweep
 from circumflex.pipeline.adjustment import Adjustment
@@ -91,6 +92,14 @@ class Threshold(Adjustment):
 
     def threshold(self, earlier: float, outcome: Outcome) -> float:
         return self.cut
+
+
+def costs_among(adjustments: Iterable[Adjustment]) -> Costs | None:
+    """Those of the threshold, if it has a cost rule."""
+    for each in adjustments:
+        if isinstance(each, Threshold) and each.rule == "costs":
+            return Costs(*each.setting)
+    return None
 
 
 def held_out_sweep(held_out: PredictedRows) -> Sweep:

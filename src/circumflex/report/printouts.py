@@ -48,6 +48,9 @@ _SPELLED = {
     "Brier": "Brier Score",
     "BalancedAccuracy": "Balanced Accuracy",
     "CalibrationSlope": "Calibration Slope",
+    "CostPerRow": "Cost Per Row",
+    "CostActingOnAll": "Cost, Acting on Everyone",
+    "CostActingOnNone": "Cost, Acting on Nobody",
 }
 _BY_SUBGROUP = ("Concordance", "ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
 _CALIBRATION = (

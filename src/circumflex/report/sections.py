@@ -17,14 +17,15 @@ import numpy as np
 
 from circumflex.analysis.trends import normal_quantiles
 from circumflex.core.errors import CircumflexError, CircumflexWarning, count
-from circumflex.core.layout import Table, cell, rounded, span
+from circumflex.core.layout import Table, cell, rounded, short, span
 from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.linear.ordinal import OrdinalClassifier
 from circumflex.learners.trees.tree import TreeLearner
 from circumflex.metrics.confusion import tabulate
-from circumflex.metrics.predicted_rows import PredictedRows
+from circumflex.metrics.curves import Lift
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.outcomes.survival import Survival
 from circumflex.report.discretion import Discretion
 from circumflex.report.overview import glossary
@@ -50,6 +51,7 @@ _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "circumflex"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 _MOST_ROWS = 60
+_SHARES_TESTED = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
 _ESTIMATE = "what one more unit of the term adds to the score, if the other terms stay put"
 _RISK_GROUPS = (
     "What happened to rows of each predicted risk. The further apart the curves, the better."
@@ -168,6 +170,34 @@ class Sections:
             )
         lead = "Each prediction here comes from a fit that had not seen that row."
         return Section("How well it predicts", lead, pictures=pictures) if pictures else None
+
+    def gains(self, predictions: PredictedRows, n_rows: int, basis: str) -> Section | None:
+        """What a list of the likeliest rows finds. `basis` says which `n_rows` they are."""
+        if self.fit.positive is None or predictions.prediction.probabilities is None:
+            return None
+        rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
+        if not rows.has_both_classes:
+            return None
+        lift, label, lines, last = Lift(rows), short(rows.positive), [], 0.0
+        for tested in _SHARES_TESTED:
+            # Two lines that differed by a row or two would tell those rows' outcomes.
+            steps = (tested - last, 1 - tested or 1)
+            if round(min(steps) * n_rows, 6) >= LEAST_ROWS:
+                found, last = lift.found_at(tested), tested
+                gain = found / tested
+                rate = gain * rows.prevalence
+                lines.append((f"top {tested:.0%}", f"{found:.1%}", f"{rate:.1%}", f"{gain:.2f}"))
+        if len(lines) < 2:
+            return None
+        terms = {
+            "found": f"the share of all the '{label}' rows that are on the list",
+            "hit rate": f"the share of the list that is '{label}'",
+            "lift": "how many times more it finds than a random list of that length",
+        }
+        lead = f"What a list finds, if it starts with the rows likeliest to be '{label}'. {basis}"
+        if predictions.weights is not None:
+            lead += " Rows count by their weights."
+        return Section("Gains", lead, None, Table.of_rows(("list", *terms), lines), terms)
 
     def comparison(self, comparison: Comparison) -> Section:
         summary, pictures = summarise_comparison(comparison, self.show_rows), []

@@ -22,6 +22,7 @@ from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import ScoredRows
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.intervals import OriginalScale
+from circumflex.pipeline.threshold import costs_among
 from circumflex.report import sections
 from circumflex.report.overview import NO_MODEL, Quality, Standing, glossary
 from circumflex.report.printouts import WEIGHTED, calibration_columns, spelled, subgroup_columns
@@ -29,7 +30,7 @@ from circumflex.report.sections import Section, Sections, picture
 from circumflex.results.curves import usual_thresholds
 from circumflex.results.record import Record
 from circumflex.results.trained import trained_model
-from circumflex.results.validating import drift
+from circumflex.results.validating import drift, metrics_on_new_rows
 
 _NET_BENEFIT = (
     "Net benefit is the events caught per row, less the false alarms, which count for more at a "
@@ -81,7 +82,10 @@ class Validation:
         self.reservations: list[str] = []
         if not np.ptp(found.predictions.observed):
             self.findings.append("Every row has the same outcome, so these scores say little.")
-        parts = (self._scores(), *self._calibrations(), self._subgroups(by), self._drift())
+        if (costs := costs_among(record.predictor.adjustments)) is not None:
+            self.findings.append(costs.sentence(found.predictions))
+        gains = model.gains(found.predictions, found.n_rows, "These are the new rows.")
+        parts = (self._scores(), gains, *self._calibrations(), self._subgroups(by), self._drift())
         self.sections = [part for part in parts if part is not None]
 
     def quality(self) -> Quality:
@@ -278,6 +282,6 @@ def _without_model(
     rows = replace(rows, offset=None if offset is None else np.nan_to_num(offset))
     prediction = rows.outcome.null_model(rows).predict_dataset(rows)
     null = evaluate_predictions(
-        replace(found.predictions, prediction=prediction), record.board.metrics
+        replace(found.predictions, prediction=prediction), metrics_on_new_rows(record)
     )
     return null, f"{NO_MODEL}, from how often the outcome happened in these rows."

@@ -15,8 +15,10 @@ from circumflex.core.outcome import Outcome
 from circumflex.intake import new_rows
 from circumflex.intake.seen_rows import counted_share
 from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
+from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.intervals import OriginalScale
+from circumflex.pipeline.threshold import costs_among
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
 
@@ -44,14 +46,23 @@ def evaluate(
     outcome = record.schema.outcome
     if (threshold := record.predictor.threshold(outcome)) not in (None, 0.5):
         notes.append(f"A row is '{outcome.positive_label}' from a probability of {threshold:.4g}.")
-    evaluation = evaluate_predictions(predictions, record.board.metrics, notes)
+    if (costs := costs_among(record.predictor.adjustments)) is not None:
+        notes.append(costs.sentence(predictions))
+    metrics = metrics_on_new_rows(record)
+    evaluation = evaluate_predictions(predictions, metrics, notes)
     evaluation.baselines = {
-        name: evaluate_predictions(each, record.board.metrics) for name, each in rivals.items()
+        name: evaluate_predictions(each, metrics) for name, each in rivals.items()
     }
     evaluation.cautions = [*overlap_cautions(record, rows), *troubles]
     if by is not None:
         evaluation.split_by(new_rows.column_beside(new, record.schema, by, "by").iloc[rows.rows])
     return evaluation
+
+
+def metrics_on_new_rows(record: Record) -> list[Metric]:
+    """Those that it was trained with, and the costs where its threshold has a cost rule."""
+    costs = costs_among(record.predictor.adjustments)
+    return [*record.board.metrics, *(costs.metrics if costs else ())]
 
 
 def predictions_for(record: Record, new: Any, outcome: Outcome | None = None) -> PredictedRows:
