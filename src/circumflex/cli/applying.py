@@ -80,6 +80,9 @@ def evaluate(
     calibration: Annotated[
         bool, options.in_scoring("Add the calibration of two classes.", None, "--calibration")
     ] = False,
+    against: Annotated[
+        Path | None, options.in_scoring("Say whether it beats this other model.", "MODEL")
+    ] = None,
     report: Annotated[
         Path | None, options.in_output("Write a validation report.", "FILE.html")
     ] = None,
@@ -87,13 +90,18 @@ def evaluate(
 ) -> None:
     """Score a saved model on a table that has the outcome."""
     if report is not None:
-        check_output(report, [saved.model, file.data])
+        check_output(report, [saved.model, file.data, against or saved.model])
     saved.use_threshold(threshold)
     fit = saved.fit
     if calibration:
         saved.shipped.require_probabilities("--calibration")
-    frame = file.read_for(saved, *saved.scored_columns(), *saved.shipped.schema.needed, by, groups)
+    columns = [*saved.scored_columns(), *saved.shipped.schema.needed]
     keywords: dict[str, Any] = {"by": by, "groups": groups, "original_scale": scale.asked}
+    if against is not None:
+        other = replace(saved, model=against)
+        columns += [*other.shipped.schema.outcome_columns, *other.shipped.schema.needed]
+        keywords["against"] = other.fit
+    frame = file.read_for(saved, *columns, by, groups)
     evaluation = fit.evaluate(frame, **keywords)
     curve = circumflex.calibration(fit, frame) if calibration else None
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,9 @@ from circumflex.metrics.inference import LEVEL, effective_rows, exact_interval
 from circumflex.metrics.metric import Metric, named_metric, score_one, score_reweighted
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 
+if TYPE_CHECKING:
+    from circumflex.metrics.paired import PairedScores
+
 _MOST_AS_LABELS = 20
 
 _MOST_DRAWS, _FEWEST_DRAWS = 1000, 200
@@ -37,23 +40,17 @@ class Evaluation(Mapping[str, float]):
 
     `own_metrics` names the scores that come from a user's functions or costs. `subgroups` holds
     the evaluation of each value of the column `by`, where one was given. `baselines` holds that of
-    the column that was given as `baseline` in training, under its name.
+    the column that was given as `baseline` in training, under its name. `against` holds the
+    paired differences from another model, where one was given.
     """
 
     def __init__(
         self, predictions: PredictedRows, metrics: Sequence[Metric], notes: Sequence[str]
     ) -> None:
-        has_shares = predictions.prediction.has_outputs
-        own = [metric for metric in metrics if metric.can_score and not metric.built_in]
-        built_in = [
-            named_metric(name)
-            for name, metric in BUILT_IN.items()
-            if metric.suits(predictions.outcome) and (has_shares or not metric.needs_probabilities)
-        ]
-        self.predictions, self._metrics = predictions, [*built_in, *own]
+        self.predictions, self._metrics = predictions, suited_metrics(predictions, metrics)
         self.scores = score_one(self._metrics, predictions)
         self.scores |= self._by_facet(score_one)
-        self.own_metrics = tuple(metric.name for metric in own)
+        self.own_metrics = tuple(metric.name for metric in self._metrics if not metric.built_in)
         self.outcome = predictions.outcome.name
         self.n_rows = len(predictions)
         self.weighted = predictions.weights is not None
@@ -64,6 +61,7 @@ class Evaluation(Mapping[str, float]):
         self.by: str | None = None
         self.subgroups: dict[Any, Evaluation] = {}
         self.baselines: dict[str, Evaluation] = {}
+        self.against: PairedScores | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -121,6 +119,8 @@ class Evaluation(Mapping[str, float]):
                 name: evaluate_predictions(each.predictions.take(members), self._metrics)
                 for name, each in self.baselines.items()
             }
+            if self.against is not None:
+                self.subgroups[label].against = self.against.take(members)
         if flat := [
             k for k, each in self.subgroups.items() if not np.ptp(each.predictions.observed)
         ]:
@@ -152,6 +152,8 @@ class Evaluation(Mapping[str, float]):
         contents = {name: getattr(self, name) for name in names} | {"intervals": self.intervals}
         if self.baselines:
             contents["baselines"] = {name: each.scores for name, each in self.baselines.items()}
+        if self.against is not None:
+            contents["against"] = self.against.contents()
         parts = {label: each._contents() for label, each in self.subgroups.items()}
         return contents if self.by is None else contents | {"by": self.by, "subgroups": parts}
 
@@ -209,6 +211,14 @@ def evaluate_predictions(
     return kind(predictions, metrics, notes)
 
 
+def suited_metrics(predictions: PredictedRows, metrics: Sequence[Metric]) -> list[Metric]:
+    """The built-in metrics that can score these predictions, and the user's own among `metrics`."""
+    every = [named_metric(n) for n, metric in BUILT_IN.items() if metric.suits(predictions.outcome)]
+    every += [metric for metric in metrics if metric.can_score and not metric.built_in]
+    has_outputs = predictions.prediction.has_outputs
+    return [metric for metric in every if has_outputs or not metric.needs_probabilities]
+
+
 def score_intervals(
     metrics: Sequence[Metric], predictions: PredictedRows, scores: dict[str, float], level: float
 ) -> dict[str, tuple[float, float]]:
@@ -222,12 +232,11 @@ def score_intervals(
     return {metric.name: intervals[metric.name] for metric in metrics}
 
 
-def difference_interval(
-    metric: Metric, predictions: PredictedRows, rival: PredictedRows, level: float
-) -> tuple[float, float]:
-    """Of one model's score less a rival's on the same rows, which are drawn alike for both."""
-    scores = _scores([metric], predictions, rival)
-    return _by_bootstrap([metric], predictions, scores, level, rival)[metric.name]
+def difference_intervals(
+    metrics: Sequence[Metric], predictions: PredictedRows, rival: PredictedRows, level: float
+) -> dict[str, tuple[float, float]]:
+    """Of one model's scores less a rival's on the same rows, which are drawn alike for both."""
+    return _by_bootstrap(metrics, predictions, _scores(metrics, predictions, rival), level, rival)
 
 
 def _banded(values: pd.Series) -> pd.Series:

@@ -36,17 +36,21 @@ def write_model_report(
     by: Any,
     groups: Any,
     original_scale: OriginalScale,
+    against: TrainedModel | None,
     show_rows: bool,
 ) -> None:
     check_output(path)
-    if new is None and (by is not None or groups is not None or original_scale):
+    if new is None and (by is not None or groups is not None or original_scale or against):
         raise CircumflexError(
-            f"{keyword('by')}, {keyword('groups')} and {keyword('original_scale', True)} are for a "
-            "validation report. Give its rows in new=."
+            f"{keyword('by')}, {keyword('groups')}, {keyword('against')} and "
+            f"{keyword('original_scale', True)} are for a validation report. Give its rows in new=."
         )
     rows = None if new is None else read_new_rows(new, record_of(fit).schema)[0]
     model = Sections(fit, Discretion.of(record_of(fit), rows, show_rows))
-    _write(path, model, None if new is None else Validation(model, new, by, groups, original_scale))
+    validation = None
+    if new is not None:
+        validation = Validation(model, new, by, groups, original_scale, against)
+    _write(path, model, validation)
 
 
 def write_comparison_report(comparison: Comparison, path: PathLike, show_rows: bool) -> None:

@@ -129,7 +129,24 @@ def evaluation_text(evaluation: Evaluation) -> str:
         _estimates(evaluation, names),
         _subgroups(evaluation),
         wrapped([WEIGHTED if evaluation.weighted else "", *evaluation.remarks]),
+        _against(evaluation),
     )
+
+
+def paired_columns(evaluation: Evaluation) -> dict[str, list[str]]:
+    """Each score beside that of the other model."""
+    assert evaluation.against is not None
+    table = evaluation.against.table
+    cells = [figures(row) for row in table.drop(columns="better").to_numpy().tolist()]
+    this, other, difference, lower, upper = map(list, zip(*cells, strict=True))
+    return {
+        "score": [spelled(name, evaluation) for name in table.index],
+        "this model": this,
+        "the other": other,
+        "difference": difference,
+        "95% interval": [f"{low} to {high}" for low, high in zip(lower, upper, strict=True)],
+        "better": table["better"].tolist(),
+    }
 
 
 def subgroup_columns(evaluation: Evaluation) -> dict[str, list[str]]:
@@ -139,10 +156,18 @@ def subgroup_columns(evaluation: Evaluation) -> dict[str, list[str]]:
     columns = {"rows": [f"{each.n_rows:,}" for each in parts]}
     for name in names[:3]:
         cells = ([rounded(v) for v in (each[name], *each.intervals[name])] for each in parts)
-        columns[spelled(name, evaluation)] = [
-            a if "NA" in (a, b) else f"{a} ({b} to {c})" for a, b, c in cells
-        ]
+        columns[spelled(name, evaluation)] = list(map(_with_interval, cells))
+    if evaluation.against is not None:
+        name = evaluation.against.metric
+        tables = [each.against.table for each in parts if each.against is not None]
+        cells = (list(map(rounded, t.loc[name, ["difference", "lower", "upper"]])) for t in tables)
+        columns[f"{spelled(name, evaluation)} less the other's"] = list(map(_with_interval, cells))
     return columns
+
+
+def _with_interval(cells: list[str]) -> str:
+    estimate, low, high = cells
+    return estimate if "NA" in (estimate, low) else f"{estimate} ({low} to {high})"
 
 
 def spelled(name: str, evaluation: Evaluation) -> str:
@@ -215,6 +240,14 @@ def _estimates(evaluation: Evaluation, names: list[str]) -> str:
         cells = [score(theirs.scores.get(name, np.nan)) for name in names]
         columns.append((f"baseline '{baseline}'", cells))
     return grid(columns) if names else ""
+
+
+def _against(evaluation: Evaluation) -> str:
+    if (paired := evaluation.against) is None:
+        return ""
+    body = grid(paired_columns(evaluation).items())
+    closing = wrapped([*paired.notes, paired.verdict])
+    return paragraphs(f"Against the other model, on the same rows:\n{body}", closing)
 
 
 def _subgroups(evaluation: Evaluation) -> str:

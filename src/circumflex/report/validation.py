@@ -16,7 +16,7 @@ from circumflex.core.privacy import LEAST_ROWS
 from circumflex.intake import new_rows
 from circumflex.metrics.censored import scored_at
 from circumflex.metrics.curves import Calibration, DecisionCurve, Roc
-from circumflex.metrics.evaluation import Evaluation, difference_interval, evaluate_predictions
+from circumflex.metrics.evaluation import Evaluation, difference_intervals, evaluate_predictions
 from circumflex.metrics.inference import LEVEL
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import ScoredRows
@@ -25,11 +25,17 @@ from circumflex.pipeline.intervals import OriginalScale
 from circumflex.pipeline.threshold import costs_among
 from circumflex.report import sections
 from circumflex.report.overview import NO_MODEL, Quality, Standing, glossary
-from circumflex.report.printouts import WEIGHTED, calibration_columns, spelled, subgroup_columns
+from circumflex.report.printouts import (
+    WEIGHTED,
+    calibration_columns,
+    paired_columns,
+    spelled,
+    subgroup_columns,
+)
 from circumflex.report.sections import Section, Sections, picture
 from circumflex.results.curves import usual_thresholds
 from circumflex.results.record import Record
-from circumflex.results.trained import trained_model
+from circumflex.results.trained import TrainedModel, trained_model
 from circumflex.results.validating import drift, metrics_on_new_rows
 
 _NET_BENEFIT = (
@@ -42,6 +48,11 @@ _CALIBRATION_TERMS = {
     "Slope": "below 1, they are too extreme, and above 1 too cautious",
 }
 _INTERVAL = {"95% interval": "the range in which the score on all such rows is likely to lie"}
+_PAIRED_TERMS = {
+    "difference": "this model's score less the other's, on the same rows",
+    "95% interval": "the range in which the difference on all such rows is likely to lie",
+    "better": "the model with the better score, if that interval leaves out 0",
+}
 _MOST_COLUMNS = 20
 #: By chance, this many of ten bins' intervals miss their prediction about once in a hundred.
 _MANY_BINS = 3
@@ -56,11 +67,19 @@ class Validation:
     """
 
     def __init__(
-        self, model: Sections, new: Any, by: Any, groups: Any, original_scale: OriginalScale
+        self,
+        model: Sections,
+        new: Any,
+        by: Any,
+        groups: Any,
+        original_scale: OriginalScale,
+        against: TrainedModel | None,
     ) -> None:
         fit, record, discretion = model.fit, model.record, model.discretion
         self.model, self.new = model, new
-        found = fit.evaluate(new, by=by, groups=groups, original_scale=original_scale)
+        found = fit.evaluate(
+            new, by=by, groups=groups, original_scale=original_scale, against=against
+        )
         self.evaluation = found
         null, self.no_model = _without_model(record, new, found, original_scale)
         metric = record.board.metrics[0]
@@ -68,7 +87,9 @@ class Validation:
             metric = named_metric(next(iter(found)))
         rescaled = record.rescaling(original_scale) is not None
         interval = found.intervals[metric.name]
-        lead = difference_interval(metric, found.predictions, null.predictions, LEVEL)
+        (lead,) = difference_intervals(
+            [metric], found.predictions, null.predictions, LEVEL
+        ).values()
         baselines = {name: each[metric.name] for name, each in found.baselines.items()}
         self.standing = Standing(
             metric, found.scores, null.scores, interval, lead, rescaled, baselines
@@ -85,7 +106,14 @@ class Validation:
         if (costs := costs_among(record.predictor.adjustments)) is not None:
             self.findings.append(costs.sentence(found.predictions))
         gains = model.gains(found.predictions, found.n_rows, "These are the new rows.")
-        parts = (self._scores(), gains, *self._calibrations(), self._subgroups(by), self._drift())
+        parts = (
+            self._against(),
+            self._scores(),
+            gains,
+            *self._calibrations(),
+            self._subgroups(by),
+            self._drift(),
+        )
         self.sections = [part for part in parts if part is not None]
 
     def quality(self) -> Quality:
@@ -122,6 +150,14 @@ class Validation:
         lead = " ".join([WEIGHTED, *found.notes] if found.weighted else found.notes)
         terms |= _INTERVAL
         return Section("Scores on the new rows", lead, None, Table(columns), terms, pictures)
+
+    def _against(self) -> Section | None:
+        if (paired := self.evaluation.against) is None:
+            return None
+        self.findings.append(paired.verdict)
+        lead = " ".join([paired.verdict, *paired.notes])
+        table = Table(paired_columns(self.evaluation))
+        return Section("Against the other model", lead, None, table, _PAIRED_TERMS)
 
     def _set_against(self, scores: dict[str, float]) -> None:
         metric = self.compared_by if self.compared_by.name in scores else self.standing.metric

@@ -26,7 +26,7 @@ from circumflex.engine.recipes import Fit, Recipe, with_searches
 from circumflex.engine.scoring import Scoreboard, null_scores
 from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
-from circumflex.intake.seen_rows import RowSketch
+from circumflex.intake.seen_rows import RowSketch, counted_share
 from circumflex.metrics.inference import held_out_ratio
 from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
@@ -36,6 +36,9 @@ from circumflex.pipeline.predictor import Predictor
 from circumflex.resampling.control import TrainControl
 from circumflex.results.predicting import Rescale, TablePredictor
 from circumflex.search.candidates import edges_reached
+
+#: A sketch must show seen rows at this z.
+_SURELY_SEEN = 3.0
 
 
 @storable("record")
@@ -185,6 +188,14 @@ class Record:
             self.estimates.sketches = {"trained": RowSketch.of(self.history.data, self.schema)}
         return self.estimates.sketches or {}
 
+    def share_seen(self, rows: Dataset, use: str, least_z: float = _SURELY_SEEN) -> float | None:
+        """The share of the `rows` that were put to a `use`; None if there is no telling."""
+        sketch = self.sketches().get(use)
+        share = None if sketch is None else sketch.share_of(rows, self.schema, least_z)
+        if self.history is not None and use == "trained" and share not in (None, 1):
+            return counted_share(rows, self.history.data, self.schema, least_z)
+        return share
+
     def held_out_predictions(self) -> PredictedRows:
         """The choice's held-out predictions, with probabilities even if that takes more fits."""
         return self._with_outputs.predictions()
@@ -207,6 +218,12 @@ class Record:
         if self.shipped.lacks_smearing(original_scale):
             self.learn_smearing()
         return self.shipped.rescaling(original_scale)
+
+    def on_scale(self, rows: PredictedRows, original_scale: OriginalScale) -> PredictedRows:
+        """Its predictions and the truth, on the scale of the outcome's own column if asked."""
+        if (rescale := self.rescaling(original_scale)) is None:
+            return rows
+        return rows.rescaled(self.schema.term.invert, rescale, self.schema.term.sources[0])
 
     def learn_smearing(self) -> None:
         need = "The mean on the original scale"

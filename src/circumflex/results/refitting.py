@@ -24,7 +24,6 @@ from circumflex.pipeline.predictor import Blend
 from circumflex.resampling.control import TrainControl
 from circumflex.results.finishing import record_of_run
 from circumflex.results.record import Record
-from circumflex.results.validating import share_seen
 
 #: The settings of a control that are in the recipe, and do not say how to resample.
 _IN_THE_RECIPE = ("search", "sampling", "prediction_bounds")
@@ -85,7 +84,7 @@ def _optimism_held(record: Record, again: Record, new: Any) -> float:
     if not record.board.resample_names or not (record.chose or is_blend or record.facts.learned):
         return 0.0
     rows, _ = read_new_rows(new, record.schema, weights=False, groups=False)
-    share = share_seen(record, rows, "trained", _PERHAPS_SEEN)
+    share = record.share_seen(rows, "trained", _PERHAPS_SEEN)
     if share is None:
         share = min(record.facts.n_rows / len(rows), 1)
     before, now = (

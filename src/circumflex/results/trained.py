@@ -285,6 +285,7 @@ class TrainedModel:
         groups: Values | Literal[False] | None = None,
         by: Values | None = None,
         original_scale: OriginalScale = False,
+        against: TrainedModel | None = None,
     ) -> Evaluation:
         """Scores on new rows, each with an interval. The outcome is in `new`, or is given as `y`.
 
@@ -298,9 +299,17 @@ class TrainedModel:
             by: The same for subgroups to score. A number with many values is cut into quartiles.
             original_scale: For an outcome such as `log(price)`, score the median price, or with
                 `"mean"` the mean price.
+            against: Another model of the same outcome. The result's `against` then has the paired
+                differences from it, with intervals, and a verdict.
+
+        >>> import circumflex as cx
+        >>> train, test = cx.train_test_split(cx.load_dataset("boston"), "medv", p=0.5)
+        >>> old, new = (cx.train(f"medv ~ {terms}", train, "lm") for terms in ("age", "."))
+        >>> new.evaluate(test, against=old).against
+        This model beats the other: its RMSE is ...
         """
         evaluate = results.validating.evaluate
-        return evaluate(self._record, new, y, weights, groups, by, original_scale)
+        return evaluate(self._record, new, y, weights, groups, by, original_scale, against)
 
     def explain(
         self,
@@ -427,6 +436,7 @@ class TrainedModel:
         by: Values | None = None,
         groups: Values | None = None,
         original_scale: OriginalScale = False,
+        against: TrainedModel | None = None,
         show_rows: bool = False,
     ) -> None:
         """Write one HTML file, which works offline: how good the model is, and what drives it.
@@ -437,7 +447,9 @@ class TrainedModel:
         It holds no single row's values. `show_rows` adds them: a dot for each row, the columns'
         extremes, and the labels, words and subgroups that fewer than five rows have.
         """
-        render("write_model_report", self, path, new, by, groups, original_scale, show_rows)
+        render(
+            "write_model_report", self, path, new, by, groups, original_scale, against, show_rows
+        )
 
     def explore(self, path: PathLike, parameter: str | None = None) -> None:
         """Write the overfitting explorer: an HTML file with a slider over a tuned `parameter`.

@@ -10,24 +10,31 @@ import pandas as pd
 
 from circumflex.analysis.drift import changes
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, CircumflexWarning
+from circumflex.core.errors import CircumflexError, CircumflexWarning, keyword
 from circumflex.core.outcome import Outcome
 from circumflex.intake import new_rows
-from circumflex.intake.seen_rows import counted_share
 from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
 from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.pipeline.threshold import costs_among
+from circumflex.results.pairing import paired_scores
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
 
-#: With this share of seen rows, scores are too good. A sketch must show it at this z.
-_MANY_SEEN, _SURELY_SEEN = 0.25, 3.0
+#: With this share of seen rows, scores are too good.
+_MANY_SEEN = 0.25
 
 
 def evaluate(
-    record: Record, new: Any, y: Any, weights: Any, groups: Any, by: Any, scale: OriginalScale
+    record: Record,
+    new: Any,
+    y: Any,
+    weights: Any,
+    groups: Any,
+    by: Any,
+    scale: OriginalScale,
+    against: TrainedModel | None,
 ) -> Evaluation:
     rows, notes = new_rows.read_new_rows(new, record.schema, y, weights, groups)
     predictions, troubles = new_rows.predict_new_rows(record.predictor, record.schema, rows)
@@ -38,9 +45,13 @@ def evaluate(
         null = replace(record.predictor, model=record.predictor.null, adjustments=[])
         of_null, _ = new_rows.predict_new_rows(null, record.schema, rows)
         rivals[baseline.name] = replace(of_null, prediction=baseline.filled(of_null.prediction))
-    if (rescale := record.rescaling(scale)) is not None:
+    paired = None
+    if against is not None:
+        other = record_of(against, keyword("against"))
+        paired = paired_scores(record, predictions, rows, other, new, y, scale)
+    predictions = record.on_scale(predictions, scale)
+    if record.rescaling(scale) is not None:
         undo, source = record.schema.term.invert, record.schema.term.sources[0]
-        predictions = predictions.rescaled(undo, rescale, source)
         rivals = {name: each.rescaled(undo, undo, source) for name, each in rivals.items()}
         notes += record.shipped.rescaling_notes(scale)
     outcome = record.schema.outcome
@@ -54,6 +65,7 @@ def evaluate(
         name: evaluate_predictions(each, metrics) for name, each in rivals.items()
     }
     evaluation.cautions = [*overlap_cautions(record, rows), *troubles]
+    evaluation.against = paired
     if by is not None:
         evaluation.split_by(new_rows.column_beside(new, record.schema, by, "by").iloc[rows.rows])
     return evaluation
@@ -79,7 +91,7 @@ def overlap_cautions(record: Record, rows: Dataset) -> list[str]:
     """A caution if many of the rows to score trained the model, or recalibrated it."""
     cautions = []
     for use in record.sketches():
-        share = share_seen(record, rows, use, _SURELY_SEEN) or 0
+        share = record.share_seen(rows, use) or 0
         if share >= _MANY_SEEN:
             some = f"About {round(share * len(rows)):,} of these are rows"
             if share == 1:
@@ -89,15 +101,6 @@ def overlap_cautions(record: Record, rows: Dataset) -> list[str]:
                 "that it never saw, or read its resampled scores."
             )
     return cautions
-
-
-def share_seen(record: Record, rows: Dataset, use: str, least_z: float) -> float | None:
-    """The share of the `rows` that were put to a `use`; None if there is no telling."""
-    sketch = record.sketches().get(use)
-    share = None if sketch is None else sketch.share_of(rows, record.schema, least_z)
-    if record.history is not None and use == "trained" and share not in (None, 1):
-        return counted_share(rows, record.history.data, record.schema, least_z)
-    return share
 
 
 def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
