@@ -56,6 +56,12 @@ class Question:
         bool, _question("Split equal rows like any others.", None, "--no-groups")
     ] = False
     time: Annotated[str | None, _question("The order of the rows.", "COLUMN")] = None
+    monotone: Annotated[
+        list[str] | None,
+        _question(
+            "The prediction never falls (1) or rises (-1) with it. May be repeated.", "COLUMN=1"
+        ),
+    ] = None
 
 
 @dataclass

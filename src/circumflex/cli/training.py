@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -178,6 +179,7 @@ class _Training:
             "weights": question.weights,
             "groups": False if question.independent else question.groups,
             "time": question.time,
+            "monotone": _directions(question.monotone),
             "metric": metrics if len(metrics) > 1 else metrics[0],
             "eval_times": _listed(scoring.eval_times),
             "baseline": scoring.baseline,
@@ -302,6 +304,20 @@ def _pairs(settings: list[str] | None, example: str) -> list[tuple[str, str]]:
             raise CircumflexError(f"Give each parameter once, as in {example}, not '{setting}'.")
         pairs[name] = text
     return list(pairs.items())
+
+
+def _directions(settings: list[str] | None) -> dict[str, Any] | None:
+    """`debt=1`, or several with commas. A column's name may have a comma or an equals sign."""
+    directions = {}
+    for setting in settings or ():
+        for part in re.split(r"(?<==[-+]1),|(?<==[01]),", setting):
+            name, _, text = (each.strip() for each in part.rpartition("="))
+            if not name or name in directions:
+                raise CircumflexError(
+                    f"Give each column once, as in --monotone debt=1, not '{part}'."
+                )
+            directions[name] = _value(text)
+    return directions or None
 
 
 def _value(text: str) -> Any:

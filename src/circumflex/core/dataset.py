@@ -54,6 +54,9 @@ class Column:
     column where the kind leaves it open: "text", "integer", "duration" or "sparse". For dates and
     amounts held as text it goes on to their spelling, as in "text, day first".
 
+    `monotone` is 1 in the training rows of a method whose prediction may never fall as this column
+    grows, and -1 where it may never rise. For two classes, that is the positive one's probability.
+
     >>> import circumflex as cx
     >>> cx.Column("bmi", sources=("weight", "height")).sources
     ('weight', 'height')
@@ -70,6 +73,7 @@ class Column:
     label: str = ""
     zone: str = ""
     held_as: str = ""
+    monotone: int = 0
 
     @property
     def title(self) -> str:

@@ -216,6 +216,8 @@ class Method:
     #: Honours `- 1` in a formula.
     optional_intercept: bool = False
     out_of_bag: bool = False
+    #: Keeps to the direction that each training column has as its `monotone`.
+    monotone: bool = False
     #: Its answers depend on the predictors' units, so `compare` centres and scales for it.
     needs_scaling: bool = False
     max_predictors: int | None = None

@@ -42,6 +42,8 @@ class Step:
     stage: ClassVar[Stage] = "design"
     #: Whether it takes a sparse matrix as it is.
     keeps_sparse = False
+    #: Whether it changes each column on its own, so that no larger value becomes the smaller one.
+    keeps_order = False
     #: False where the rows seldom make a difference, so that one pass serves the resamples.
     learns = True
     #: The training rows that it keeps, in words, for the warning on saving.

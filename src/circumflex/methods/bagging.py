@@ -64,6 +64,11 @@ class Bagging(Wrapper):
     def __init__(self, inner: Method, n_bags: int, aggregate: Aggregate) -> None:
         self.inner, self.n_bags, self.aggregate = inner, n_bags, aggregate
 
+    @property
+    def monotone(self) -> bool:  # type: ignore[override]
+        """A user's own way to combine the members might not keep their order."""
+        return self.inner.monotone and isinstance(self.aggregate, str)
+
     def own_parameters(self) -> tuple[Parameter, ...]:
         return (replace(_N_BAGS, default=self.n_bags),)
 

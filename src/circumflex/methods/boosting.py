@@ -37,7 +37,7 @@ class _Boosted(LearnerMethod):
     """A method whose one `shared` parameter is its number of rounds. `package` grows its trees."""
 
     package: str
-    weights = missing_values = True
+    weights = missing_values = monotone = True
 
     def check(self, data: Dataset, params: Params) -> None:
         import_library(self.package)

@@ -142,7 +142,7 @@ class Null(LearnerMethod):
     name, label = "null", "Model with no predictors"
     learners = NullClassifier, NullRegressor
     weights = missing_values = categories = offset = needs_no_predictors = True
-    uses_predictors = False
+    uses_predictors, monotone = False, True
     tasks = (*Method.tasks, *SURVIVAL, "quantiles")
 
 

@@ -40,6 +40,8 @@ class Adjustment:
     needs_outputs: ClassVar[bool] = False
     #: What it learns depends on how overfitted the model is, and so on the size of its sample.
     undoes_overfitting: ClassVar[bool] = False
+    #: Whether of two predictions the higher never becomes the lower, as `monotone=` needs.
+    keeps_order: ClassVar[bool] = False
     #: The metrics that show what it does, which a printout adds.
     side_metrics: ClassVar[tuple[str, ...]] = ()
 
@@ -112,6 +114,7 @@ class Bounds(Adjustment):
     """The lowest and the highest prediction. True stands for the training outcome's extreme."""
 
     stage: ClassVar[int] = 0
+    keeps_order: ClassVar[bool] = True
 
     low: float | bool | None
     high: float | bool | None

@@ -73,6 +73,7 @@ class Recalibration(Adjustment):
     """New probabilities, by one of the `CALIBRATIONS`. Of many classes, each faces the rest."""
 
     stage: ClassVar[int] = 3
+    keeps_order: ClassVar[bool] = True
     needs_outputs: ClassVar[bool] = True
     undoes_overfitting: ClassVar[bool] = True
 
@@ -140,6 +141,7 @@ class Shift(Adjustment):
     """
 
     stage: ClassVar[int] = 1
+    keeps_order: ClassVar[bool] = True
     needs_outputs: ClassVar[bool] = True
 
     multipliers: Floats | None = None

@@ -37,6 +37,7 @@ class Threshold(Adjustment):
     """
 
     stage: ClassVar[int] = 5
+    keeps_order: ClassVar[bool] = True
     needs_outputs: ClassVar[bool] = True
     side_metrics: ClassVar[tuple[str, ...]] = ("Sens", "Spec")
 

@@ -66,6 +66,10 @@ class ColumnStep(Step, HasParameters):
         """Whether this step will act on it."""
         return self.takes(column) and (self.only is None or selects(self._named, column))
 
+    def keeps_order_of(self, column: Column) -> bool:
+        """Whether, as that column grows, what it makes of it never falls and no other changes."""
+        return self.keeps_order or not len(self.positions_in([column]))
+
     @functools.cached_property
     def _named(self) -> frozenset[str]:
         return frozenset(self.only or ())

@@ -149,6 +149,8 @@ def _numeric(data: Any) -> Dataset:
 class Dropping(ColumnStep):
     """A step that drops the columns that are `unwanted`, and says why with `reason`."""
 
+    keeps_order = True
+
     def unwanted(self, x: Floats) -> Ints:
         """The positions in `x` of the columns to drop."""
         raise NotImplementedError

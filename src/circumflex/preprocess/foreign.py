@@ -43,6 +43,10 @@ from circumflex.preprocess.guards import flag_missing, flagged
 from circumflex.tables.encoding import decode
 
 _SPARSE = {"TruncatedSVD", "MaxAbsScaler", "Normalizer", "TfidfTransformer", "VarianceThreshold"}
+_KEEPING_ORDER = {
+    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler"),
+    *("PowerTransformer", "QuantileTransformer", "SimpleImputer", "SelectorMixin"),
+}
 _PLAIN_SCORES = {"chi2", "f_classif", "f_regression"}
 
 
@@ -83,6 +87,10 @@ class ForeignStep(ColumnStep):
     def keeps_sparse(self) -> bool:  # type: ignore[override]
         """Only those that give the same answer either way."""
         return self._is_stock and (self._has_plain_score or is_a(self.transformer, _SPARSE))
+
+    @property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        return self._is_stock and is_a(self.transformer, _KEEPING_ORDER)
 
     @property
     def _has_plain_score(self) -> bool:
@@ -335,6 +343,10 @@ class OwnStep(ColumnStep):
     @property
     def keeps_sparse(self) -> bool:  # type: ignore[override]
         return self.step.keeps_sparse
+
+    @property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        return self.step.keeps_order
 
     def takes(self, column: Column) -> bool:
         return column.is_numeric or self.only is not None or self.stage == "source"

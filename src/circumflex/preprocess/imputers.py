@@ -76,6 +76,9 @@ class Imputer(SourceStep):
     def takes(self, column: Column) -> bool:
         return column.kind != "text"
 
+    def keeps_order_of(self, column: Column) -> bool:
+        return not self.reads_across_columns or self.only == (column.name,)
+
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         fitted, rows = copy.copy(self), data.dense()
         # The codes of free text say nothing about its rows.

@@ -34,6 +34,8 @@ _LARGEST_EXPONENT = 354
 class PowerStep(ColumnStep):
     """Transforms each column by its own lambda. A subclass writes `estimate` and `apply`."""
 
+    keeps_order = True
+
     num_unique: int = parameter(3, "Fewest distinct values to transform", low=2)
 
     skipped_: dict[str, list[str]]

@@ -169,15 +169,21 @@ def read_steps(request: Any) -> list[ColumnStep]:
 
 
 def choose_steps(
-    request: Any, method: Method, data: Dataset, formula: Formula | None = None
+    request: Any,
+    method: Method,
+    data: Dataset,
+    formula: Formula | None = None,
+    kept: Iterable[str] = (),
 ) -> list[ColumnStep]:
     """The steps of `request`, with those that `method` needs to make the most of `data`.
 
     A column that a requested step deals with is left to it, and one that the `formula` computes
-    with keeps its form. The outcome's values play no part, so the choice leaks nothing.
+    with keeps its form, as do those in `kept`. The outcome's values play no part, so the choice
+    leaks nothing.
     """
     given = read_steps(request)
     fixed = computed_with(formula.terms, formula.offsets) if formula else set()
+    fixed.update(kept)
     incomplete = {data.columns[at].name for at in _incomplete_positions(data)}
     steps = list(given)
 

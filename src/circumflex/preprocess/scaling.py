@@ -32,6 +32,8 @@ _ROUNDING = 1e-13
 class _Shifting(ColumnStep):
     """A step after which rounding could no longer be told from a small spread."""
 
+    keeps_order = True
+
     def fit_transform(self, data: Dataset, seed: int) -> tuple[Self, Dataset]:
         x = exactly_constant(data.x)
         return super().fit_transform(data if x is data.x else data.with_x(x), seed)
@@ -63,6 +65,7 @@ class Scaling(ColumnStep):
     """Divides each column by its standard deviation."""
 
     name = "scale"
+    keeps_order = True
 
     deviations_: Floats
 

@@ -12,6 +12,7 @@ from circumflex.core.errors import count, keyword, listing
 from circumflex.core.layout import Table, figures, paragraphs, score, setting, wrapped
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
+from circumflex.pipeline.monotone import rules_of, spell_rules
 from circumflex.pipeline.probabilities import Shift
 from circumflex.results.comparison import SIGNIFICANCE, Comparison
 from circumflex.results.record import Record
@@ -59,7 +60,7 @@ def summarise(fit: TrainedModel, name_resamples: bool = True) -> Summary:
     ]
     return Summary(
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
-        _data_lines(record),
+        [*_data_lines(record), *_monotone_lines(record, "Monotone")],
         cautions(record),
         steps or _member_steps(record),
         facts.resampling,
@@ -94,7 +95,7 @@ def summarise_comparison(comparison: Comparison, name_resamples: bool = True) ->
         notes += [f"{label}: {line}" for line in _note_lines(record_of(fit), name_resamples)]
     return Summary(
         f"Comparison of {count(n_methods, 'method')}",
-        _data_lines(leader),
+        [*_data_lines(leader), *_monotone_methods(comparison)],
         cautions(leader),
         [f"{label}: {steps}" for label, steps in board["preprocess"].items() if steps],
         leader.facts.resampling,
@@ -121,6 +122,30 @@ def _data_lines(record: Record) -> list[str]:
     if record.shipped.on_other_scale:
         outcome += "; scores and predictions are on that scale"
     return [size, outcome, *more, *record.shipped.rescaling_notes(True)]
+
+
+def _monotone_lines(record: Record, heading: str) -> list[str]:
+    if not (rules := rules_of(record.predictor)):
+        return []
+    positive = record.schema.outcome.positive_label
+    subject = "prediction" if positive is None else f"probability of '{positive}'"
+    line = f"{heading}: the {subject} {spell_rules(rules)}."
+    if record.estimates.leaderboard:
+        line += " Only models that can keep to that were tried."
+    return [line]
+
+
+def _monotone_methods(comparison: Comparison) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for label, fit in comparison.fits.items():
+        alike.setdefault(spell_rules(rules_of(record_of(fit).predictor)), []).append(label)
+    return [
+        line
+        for labels in alike.values()
+        for line in _monotone_lines(
+            record_of(comparison.fits[labels[0]]), f"Monotone, in {listing(labels)}"
+        )
+    ]
 
 
 def _new_value_lines(record: Record) -> list[str]:

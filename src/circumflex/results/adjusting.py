@@ -22,6 +22,7 @@ from circumflex.intake import new_rows
 from circumflex.intake.seen_rows import RowSketch
 from circumflex.metrics.metric import named_metric
 from circumflex.pipeline.adjustment import Adjustment, including
+from circumflex.pipeline.monotone import rules_of
 from circumflex.pipeline.predictor import Predictor
 from circumflex.results.finishing import score_baseline
 from circumflex.results.record import Estimates, Record
@@ -35,6 +36,11 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
     if not isinstance(adjustment, Adjustment):
         raise CircumflexError(f"Give an instance of a subclass of Adjustment, not {adjustment!r}.")
     record.require_adjustable(adjustment)
+    if rules_of(record.predictor) and not adjustment.keeps_order:
+        raise CircumflexError(
+            f"The model is monotone, and {type(adjustment).__name__} might undo that. If it never "
+            "turns the order of two predictions round, set keeps_order = True in its class."
+        )
     copy = _with_adjusted_recipe(record, adjustment)
     if record.has_held_out:
         fit = adjust_fit(record.as_fit(), adjustment, record.facts.threads)

@@ -19,6 +19,7 @@ from circumflex.engine.recipes import first_search, unwrapped
 from circumflex.engine.stacking import Stack
 from circumflex.intake.schema import ROLES
 from circumflex.methods.adapter import EstimatorMethod
+from circumflex.pipeline.monotone import rules_of
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
 from circumflex.storage.exposure import exposures
@@ -83,6 +84,7 @@ def _spelled_recipe(record: Record) -> dict[str, Any]:
         "columns": [column.name for column in schema.columns],
         **dict.fromkeys(ROLES),
         **{role: given for role, given in schema.roles.items() if given is not True},
+        "monotone": rules_of(record.predictor) or None,
         "metric": [metric.name for metric in record.board.metrics],
         "control": {name: value for name, value in settings.items() if value is not None},
         "tune_grid": record.board.candidates,

@@ -37,6 +37,7 @@ from circumflex.workflows.keywords import (
     read_methods,
     workflow,
 )
+from circumflex.workflows.monotone import read_rules
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.portfolio import (
     READABLE,
@@ -70,6 +71,7 @@ def auto(
     y: Values | None = None,
     control: Control | None = None,
     metric: Metrics | None = None,
+    monotone: Mapping[str, int] | None = None,
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
@@ -113,7 +115,9 @@ def auto(
     most, options = _N_CANDIDATES.check(n_candidates) or _MOST_ENTRIES, call.options
     choose = functools.partial(resampling_for, seconds=_seconds_of_work(options))
     given = {} if methods is None else read_methods(methods, "auto()")
-    named = {label: call.spec(**own) for label, own in given.items()}
+    named = {label: ModelSpec(**own) for label, own in given.items()}
+    if any(spec.monotone is not None for spec in named.values()):
+        raise CircumflexError("'monotone' must hold for the whole blend. Give it to auto() itself.")
     able = common_kinds(named.values()) if named else Method.tasks
     training = with_rare_labels_pooled(call.read(able, choose))
     probabilities = all(spec.method.probabilities for spec in named.values())
@@ -125,7 +129,7 @@ def auto(
         )
     if training.tie is not None and options.time_limit and options.deadline:
         options = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * options.time_limit)
-    lineup = _Lineup(training, metric, named, most, options)
+    lineup = _Lineup(training, metric, named, read_rules(monotone, training.schema), most, options)
     lineup.check()
     recipe = Auto({}, readable=lineup.readable, methods=tuple(named), offer_entries=lineup.offer)
     fit = recipe.run(training.data, training.resamples, options)
@@ -140,11 +144,15 @@ def _seconds_of_work(options: RunOptions) -> float | None:
 
 @dataclass(frozen=True)
 class _Lineup:
-    """The models that one call tries, at `most` so many. `named` has the user's `methods`."""
+    """The models that one call tries, at `most` so many.
+
+    `named` has the user's `methods`, and `rules` the directions of `monotone`.
+    """
 
     training: TrainingData
     metric: Any
     named: dict[str, ModelSpec]
+    rules: dict[str, int]
     most: int
     options: RunOptions
 
@@ -209,7 +217,8 @@ class _Lineup:
     def _portfolio(self, pace: Pace) -> list[Entry]:
         data, seconds = self.training.data, _seconds_of_work(self.options)
         rest = portfolio(data, seconds, pace, self.training.seed)
-        return [first_entry(data, seconds), *itertools.islice(rest, self.most + _MOST_ENTRIES - 1)]
+        every = [first_entry(data, seconds), *itertools.islice(rest, self.most + _MOST_ENTRIES - 1)]
+        return [entry for entry in every if not self.rules or entry.spec.method.monotone]
 
     def _offer(self, growing: GrowingStack, entry: Entry) -> None:
         """Pass over an entry that would be too slow, or that is not for this kind of outcome."""
@@ -225,10 +234,14 @@ class _Lineup:
         training, spec = self.training, entry.spec
         steps = [
             each.with_values(min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each
-            for each in choose_steps(spec.preprocess, spec.method, training.data, training.formula)
+            for each in choose_steps(
+                spec.preprocess, spec.method, training.data, training.formula, self.rules
+            )
         ]
         # Some models would keep single rows' outcomes, as a survival curve keeps the events' times.
         # They are fitted to means of neighbouring outcomes, so that the file reveals none.
         pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
         last_steps = (OutcomePooling(),) if pools else ()
-        return plan(training, replace(spec, preprocess=steps), self.metric, last_steps)
+        return plan(
+            training, replace(spec, preprocess=steps, monotone=self.rules), self.metric, last_steps
+        )

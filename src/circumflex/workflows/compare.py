@@ -14,7 +14,7 @@ from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
 from circumflex.engine.scoring import OutOfTime
 from circumflex.intake.training_data import TrainingData, with_formula
-from circumflex.methods.registry import SPECIALISTS
+from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.results.comparison import Comparison
 from circumflex.results.finishing import record_of_run
@@ -29,6 +29,7 @@ from circumflex.workflows.keywords import (
     read_methods,
     workflow,
 )
+from circumflex.workflows.monotone import read_rules
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.rehearsal import compiling_ahead
 
@@ -47,6 +48,7 @@ def compare(
     control: Control | None = None,
     metric: Metrics | None = None,
     tune_length: int | None = None,
+    monotone: Mapping[str, int] | None = None,
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
@@ -72,8 +74,8 @@ def compare(
 
     Args:
         methods: A list of methods, or a dict from a label to that entry's `method`, `preprocess`,
-            `tune_length`, `tune_grid`, `params` and `formula`. An entry's own `preprocess` is used
-            as it is. By default, several methods that suit the outcome.
+            `tune_length`, `tune_grid`, `params`, `monotone` and `formula`. An entry's own
+            `preprocess` is used as it is. By default, several methods that suit the outcome.
 
     >>> import circumflex as cx
     >>> result = cx.compare("Species ~ .", cx.load_dataset("iris"), ["lda", "rpart"])
@@ -94,7 +96,10 @@ def compare(
     if methods is DEFAULT_METHODS:
         outcome = training.data.outcome
         able = [label for label, spec in specs.items() if outcome.is_among(spec.able)]
-        entries = read_methods([*able, *SPECIALISTS.get(outcome.kind, ())], "compare()")
+        able += SPECIALISTS.get(outcome.kind, ())
+        if read_rules(monotone, training.schema):
+            able = [label for label in able if get_method(label).monotone]
+        entries = read_methods(able, "compare()")
         specs = {label: call.spec(**own) for label, own in entries.items()}
     tables = dict.fromkeys(specs, training)
     for label, own_formula in formulas.items():
@@ -104,7 +109,8 @@ def compare(
         if "preprocess" in own or training.resamples.method == "oob":
             continue
         spec, table = specs[label], tables[label]
-        steps = choose_steps(spec.preprocess, spec.method, table.data, table.formula)
+        ruled = spec.monotone if isinstance(spec.monotone, Mapping) else ()
+        steps = choose_steps(spec.preprocess, spec.method, table.data, table.formula, ruled)
         specs[label] = replace(spec, preprocess=steps)
     found = [spec.method for spec in specs.values()]
     metric = choose_metric(metric, training, all(each.probabilities for each in found))

@@ -30,6 +30,7 @@ from circumflex.resampling.control import TrainControl
 from circumflex.search import candidates
 from circumflex.search.base import Search
 from circumflex.search.searches import BayesSearch, GridSearch, Race, RandomSearch
+from circumflex.workflows.monotone import monotone_step, read_rules
 
 _SEARCHES: dict[str, type[Search]] = {
     "grid": GridSearch,
@@ -48,6 +49,7 @@ class ModelSpec:
     tune_length: Any = None
     tune_grid: Any = None
     params: Any = None
+    monotone: Any = None
 
     @property
     def able(self) -> tuple[OutcomeKind, ...]:
@@ -69,6 +71,8 @@ def plan(
     training: TrainingData, spec: ModelSpec, metric: Any, last_steps: tuple[Step, ...] = ()
 ) -> Tuned:
     method, control, data = spec.method, training.control, training.data
+    if rules := read_rules(spec.monotone, training.schema):
+        require_ability(method, f"keep to {keyword('monotone')}", lambda each: each.monotone)
     chain = PreprocessChain(
         spec.preprocess,
         training.formula.step(data, method),
@@ -76,6 +80,8 @@ def plan(
         takes_missing=method.missing_values,
         last_steps=last_steps,
     )
+    if rules:
+        chain.last_steps += (monotone_step(rules, training, chain.requested),)
     parameters = candidates.KnownParameters(method, chain.parameters)
     fixed = parameters.checked({} if spec.params is None else spec.params)
     search = _search(training, spec, parameters, fixed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -53,6 +53,7 @@ def rfe(
     metric: Metrics | None = None,
     tune_grid: Grid | None = None,
     params: Params | None = None,
+    monotone: Mapping[str, int] | None = None,
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
@@ -113,6 +114,7 @@ def sbf(
     metric: Metrics | None = None,
     tune_grid: Grid | None = None,
     params: Params | None = None,
+    monotone: Mapping[str, int] | None = None,
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
@@ -171,6 +173,7 @@ def gafs(
     metric: Metrics | None = None,
     tune_grid: Grid | None = None,
     params: Params | None = None,
+    monotone: Mapping[str, int] | None = None,
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
@@ -225,6 +228,7 @@ def safs(
     metric: Metrics | None = None,
     tune_grid: Grid | None = None,
     params: Params | None = None,
+    monotone: Mapping[str, int] | None = None,
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,

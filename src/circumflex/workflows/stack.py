@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -18,6 +19,7 @@ from circumflex.core.method import Method
 from circumflex.engine.recipes import Fit, Tuned
 from circumflex.engine.stacking import Stack
 from circumflex.methods.registry import get_method
+from circumflex.pipeline.monotone import rules_of
 from circumflex.results.comparison import Comparison, alike_fits, distinct_labels
 from circumflex.results.finishing import ignoring
 from circumflex.results.predicting import TablePredictor
@@ -68,6 +70,7 @@ def _of_fits(records: dict[str, Record]) -> TrainedModel:
             raise CircumflexError(f"A stack blends probabilities, and '{name}' has none. Drop it.")
     if not any(metric.can_score for metric in first.board.metrics):
         raise CircumflexError("The first model's metric was lost in saving. Train it again.")
+    _check_rules(records)
     data, positions = _joined({name: each.kept_history().data for name, each in records.items()})
     members = {name: record.as_fit() for name, record in records.items()}
     recipe = Stack({name: member.recipe for name, member in members.items()}, positions)
@@ -97,6 +100,18 @@ def _of_fits(records: dict[str, Record]) -> TrainedModel:
     )
     needed = {column.name for schema in schemas for column in schema.needed}
     return trained_model(ignoring(record, [name for name in data.names if name not in needed]))
+
+
+def _check_rules(records: dict[str, Record]) -> None:
+    """A blend is monotone in a column only if every member that reads it is so, the same way."""
+    rules = {name: rules_of(record.predictor) for name, record in records.items()}
+    for (name, own), (other, record) in itertools.product(rules.items(), records.items()):
+        for column in (each.name for each in record.schema.columns if each.name in own):
+            if rules[other].get(column) != own[column]:
+                raise CircumflexError(
+                    f"'{name}' is monotone in '{column}', and blending it with '{other}' would "
+                    "undo that. Train every member with the same monotone=, or none with any."
+                )
 
 
 def _new_value_score(records: dict[str, Record], blended: Fit) -> NewValueScore | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
 from circumflex.core.files import PathLike
@@ -30,6 +30,7 @@ def train(
     tune_length: int | None = None,
     tune_grid: Grid | None = None,
     params: Params | None = None,
+    monotone: Mapping[str, int] | None = None,
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
@@ -64,6 +65,9 @@ def train(
         tune_grid: A dict of lists, which are crossed, or a table of candidates. For a random or a
             Bayesian search, a `Range` may stand in place of a list.
         params: Fixed values of parameters. The rest of the default grid is still tuned.
+        monotone: For some columns, 1 if the prediction may never fall as that one grows, or -1 if
+            it may never rise. For two classes it is the positive one's probability. It takes a
+            booster, such as `lightgbm`.
         weights: A column's name, or a weight for each row. Weights count in the scores too.
         groups: A column's name, or a label for each row. A group stays on one side of each split.
             So do the copies of a row, unless this is False.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -54,6 +54,7 @@ class Trainer(BaseEstimator):
     tune_length: int | None = None
     tune_grid: Grid | None = None
     params: Params | None = None
+    monotone: Mapping[str, int] | None = None
     weights: Values | None = None
     groups: Groups | None = None
     time: Values | None = None

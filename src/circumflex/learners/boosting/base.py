@@ -209,6 +209,16 @@ def unordered_columns(data: Dataset) -> list[int]:
     ]
 
 
+def directions(data: Dataset) -> list[int]:
+    """Which way the scores must go as each column grows. Empty where they are free in all.
+
+    With two classes, a column's direction is for the event, and scores are the second's log-odds.
+    """
+    sign = -1 if data.outcome.classes and not data.outcome.positive else 1
+    signs = [sign * column.monotone for column in data.columns]
+    return signs if any(signs) else []
+
+
 @storable("boosting_loss")
 @dataclass(frozen=True, eq=False)
 class Loss:

@@ -13,13 +13,14 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.method import parameter
+from circumflex.core.method import Params, parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier
 from circumflex.learners.boosting.base import (
     EarlyStopping,
     Rounds,
+    directions,
     rounds_parameter,
     unordered_columns,
 )
@@ -85,7 +86,14 @@ class CatBoost(EarlyStopping):
             labels, first = self.loss_.labels(data), self.loss_.first_scores(data)
             return pool(precision.ranked(data.x), label=labels, weight=data.weights, baseline=first)
 
-        own = {"iterations": rounds.most, "random_seed": options.seed, "thread_count": threads}
+        own: Params = {
+            "iterations": rounds.most,
+            "random_seed": options.seed,
+            "thread_count": threads,
+        }
+        if signs := directions(train):
+            # Given directions, it would shrink earlier trees at each round.
+            own |= {"monotone_constraints": signs, "model_shrink_rate": 0}
         model, callback = catboost.CatBoost(self._settings() | own), _Callback(rounds)
         with refusing(catboost.CatBoostError, self.library):
             held = None if validation is None else labelled(validation)
@@ -104,7 +112,7 @@ class CatBoost(EarlyStopping):
                 exported = json.loads(path.read_bytes())
         # Its own `shrink` fails on a tree that has no split.
         del exported["oblivious_trees"][rounds.kept :]
-        trees = _read_trees(exported, reached, train.n_levels, self.loss_.n_scores)
+        trees = _read_trees(exported, reached, train.n_levels, self.loss_.n_scores, bool(signs))
         return precision.in_own_units(trees)
 
     def _settings(self) -> dict[str, Any]:
@@ -146,8 +154,14 @@ def _some_column_varies(x: Floats) -> bool:
     return bool(((x != x[0]) & ~(np.isnan(x) & np.isnan(x[0]))).any())
 
 
-def _read_trees(model: dict[str, Any], reached: Array, n_levels: Ints, n_scores: int) -> Trees:
-    """A symmetric tree asks every row the same questions, and answer i is bit i of its leaf."""
+def _read_trees(
+    model: dict[str, Any], reached: Array, n_levels: Ints, n_scores: int, monotone: bool
+) -> Trees:
+    """A symmetric tree asks every row the same questions, and answer i is bit i of its leaf.
+
+    Its leaves are `monotone` only among rows with the same answers. So a value that it has never
+    seen must then go one way throughout a level, and the sizes that decide are the whole level's.
+    """
     column_of = _columns_of_questions(model["features_info"])
     columns: list[int] = []
     borders, missing_sides, left_levels = [], [], {}
@@ -168,13 +182,16 @@ def _read_trees(model: dict[str, Any], reached: Array, n_levels: Ints, n_scores:
         # As a heap: node i has the children 2i + 1 and 2i + 2, and the root asks the last question.
         depth, width = len(questions), 2 ** len(questions)
         weights = np.array(tree["leaf_weights"])
-        sizes = np.concatenate([weights.reshape(2**d, -1).sum(axis=1) for d in range(depth + 1)])
+        levels = [weights.reshape(2**d, -1).sum(axis=1) for d in range(1, depth + 1)]
+        if monotone:
+            levels = [np.resize(each.reshape(-1, 2).sum(axis=0), len(each)) for each in levels]
+        sizes = np.concatenate([np.empty(0), *levels])
         for values in np.reshape(tree["leaf_values"], (width, n_scores)).T:
             names = np.append(n_splits + np.arange(width - 1), ~(n_leaves + np.arange(width)))
             roots.append(names[0])
             asked.append(np.repeat(len(columns) - 1 - np.arange(depth), 2 ** np.arange(depth)))
             children.append(names[1:].reshape(-1, 2))
-            child_sizes.append(sizes[1:].reshape(-1, 2))
+            child_sizes.append(sizes.reshape(-1, 2))
             leaves.append(values)
             n_splits, n_leaves = n_splits + width - 1, n_leaves + width
 

@@ -6,6 +6,9 @@ import re
 import threading
 import weakref
 from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -28,6 +31,7 @@ from circumflex.learners.boosting.base import (
     EarlyStopping,
     Loss,
     Rounds,
+    directions,
     rounds_parameter,
     unordered_columns,
     weighted_rows,
@@ -257,10 +261,14 @@ class LightGbm(EarlyStopping):
         lightgbm = import_library("lightgbm")
         with refusing(lightgbm.basic.LightGBMError, self.library):
             boosters = self._boosters(lightgbm, train, validation, options)
+            slopes = [partial(_pinball_steps, level) for level in self._own_quantiles(train)]
+            pairs = list(zip_longest(boosters, slopes))
             grew, going = [], True
             while going:
                 # A round that finds no split adds no tree, unless it is the first.
-                grew.append([not booster.update() or not rounds.done for booster in boosters])
+                grew.append(
+                    [not each.update(fobj=slope) or not rounds.done for each, slope in pairs]
+                )
                 losses = [scored[2] for booster in boosters for scored in booster.eval_valid()]
                 going = rounds.another(sum(losses) if losses else None)
             kept = np.array(grew[: rounds.kept]).T
@@ -271,12 +279,22 @@ class LightGbm(EarlyStopping):
         scores_each = self.loss_.n_scores // len(boosters)
         return _read_trees(text, kept[..., None].repeat(scores_each, axis=2))
 
+    def _own_quantiles(self, train: Dataset) -> tuple[float, ...]:
+        """Those whose steps are ours. LightGBM sets a quantile's leaves anew, in any order."""
+        if self.loss_.objective not in ("quantile", "regression_l1") or not directions(train):
+            return ()
+        return train.outcome.quantiles or (0.5,)
+
     def _boosters(
         self, lightgbm: Any, train: Dataset, validation: Dataset | None, options: FitOptions
     ) -> list[Any]:
         """One booster, or one for each quantile."""
         settings = _common_settings(train, options) | self._settings(train)
-        settings["metric"] = "None" if validation is None else ""
+        settings["metric"] = ""
+        if self._own_quantiles(train):
+            settings |= {"objective": "custom", "metric": self.loss_.objective}
+        if validation is None:
+            settings["metric"] = "None"
         labels = self.loss_.labels(train)
         if self.loss_.objective in ("quantile", "regression_l1"):
             # Only a residual's sign counts, so rows that tie with the score would hide the others.
@@ -329,6 +347,18 @@ class LightGbm(EarlyStopping):
         }
 
 
+def _pinball_steps(level: float, scores: Floats, rows: Any) -> tuple[Floats, Floats]:
+    """The gradient and the curvature that make a leaf Newton's step towards a quantile.
+
+    That step divides by the residuals' density there, for which a normal curve's stands in.
+    """
+    residuals, normal = rows.get_label() - scores, NormalDist()
+    weights = np.ones(len(scores)) if rows.get_weight() is None else rows.get_weight()
+    spread = np.average(np.abs(residuals), weights=weights)
+    step = spread / normal.pdf(normal.inv_cdf(level))
+    return weights * step * ((residuals < 0) - level), weights
+
+
 def _smoothing(train: Dataset) -> float:
     """LightGBM's `cat_smooth` is also the fewest rows that a level needs in a node to be used."""
     smoothing = _USUAL_SMOOTHING
@@ -370,6 +400,9 @@ def _common_settings(data: Dataset, options: FitOptions) -> dict[str, Any]:
         if (missing[missing > 0] * n_sampled < _MISSING_SURE_TO_BE_SAMPLED * len(data)).any():
             n_sampled = len(data)
     return {
+        # Its "basic" method alone holds wherever the other columns' missing values are sent.
+        "monotone_constraints": directions(data),
+        "monotone_constraints_method": "basic",
         "verbosity": -1,
         "deterministic": True,
         "force_col_wise": True,

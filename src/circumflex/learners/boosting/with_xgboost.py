@@ -17,6 +17,7 @@ from circumflex.learners.base import Classifier
 from circumflex.learners.boosting.base import (
     EarlyStopping,
     Rounds,
+    directions,
     rounds_parameter,
     unordered_columns,
 )
@@ -82,6 +83,8 @@ class XgBoost(EarlyStopping):
         ):
             matrices = [matrix(each) for each in (train, validation) if each is not None]
             settings = self._settings() | {"seed": options.seed, "nthread": threads}
+            if signs := directions(train):
+                settings["monotone_constraints"] = tuple(signs)
             booster, going = xgboost.Booster(settings, matrices), True
             while going:
                 booster.update(matrices[0], rounds.done)
