@@ -91,7 +91,13 @@ def test_drift_effect_and_coefficients_give_what_the_library_does(shell):
     fit = saved("event ~ a + b", "glm")
     NEW[["a", "b"]].assign(b=NEW["b"] * 100).to_csv("moved.csv", index=False)
     moved = json.loads(shell("drift", "model", "moved.csv", "--json")[1])
-    assert [(row["column"], row["drifted"]) for row in moved] == [("b", True), ("a", False)]
+    found = {row["column"]: row["drifted"] for row in moved}
+    assert found == {"b": True, "predictions": True, "a": False}
+    assert [shell("drift", "model", name, "--fail")[0] for name in ("moved.csv", "new.csv")] == [
+        1,
+        0,
+    ]
+    assert shell("drift", "model", "moved.csv")[0] == 0
     assert shell("effect", "model", "new.csv", "--column", "a", "--output", "a.csv")[0] == 0
     assert_allclose(pd.read_csv("a.csv"), cx.effect(fit, "a", NEW).curve)
     ratio = fit.coefficient_table(exponentiate=True).loc["a", "estimate"]

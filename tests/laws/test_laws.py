@@ -50,7 +50,7 @@ OF_THE_MODEL = {
     "evaluate": lambda fit, new: str(fit.evaluate(new)),
     "explain": lambda fit, new: fit.explain(new[:2]).contributions,
     "effect": lambda fit, new: cx.effect(fit, fit.predictors[0], new[:5]).curve,
-    "drift": lambda fit, new: cx.drift(fit, new),
+    "drift": lambda fit, new: cx.drift(fit, new, predictions=True),
     "coefficient_table": lambda fit, new: fit.coefficient_table(),
     "corrected_performance": lambda fit, new: pd.Series(fit.corrected_performance()),
     "with_threshold": lambda fit, new: fit.with_threshold(0.3).predict(new),

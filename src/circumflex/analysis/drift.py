@@ -1,4 +1,4 @@
-"""How far new rows have moved from the summaries of the training columns."""
+"""How far new rows have moved from the summaries of the training columns and predictions."""
 
 from __future__ import annotations
 
@@ -7,10 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from circumflex.analysis.summaries import ColumnSummary
+from circumflex.analysis.summaries import (
+    ColumnSummary,
+    PredictionSummary,
+    WordSummary,
+    familiar_shares,
+)
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column
+from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
+from circumflex.pipeline.predictor import Predicted
+from circumflex.preprocess.features import words_by_row
 from circumflex.tables.encoding import decode_column
 
 #: The least share of the rows that must have moved; and the same for what is new, or has doubled.
@@ -43,8 +51,12 @@ def changes(summary: ColumnSummary, values: Floats, column: Column, n_columns: i
     had_missing = summary.n_missing > LEAST_NEW * summary.n_rows
     bars = (LEAST_MOVE, risk) if had_missing else (LEAST_NEW, _NEW_RISK)
     found = [_share_change(*missing, *bars, "missing values in")]
-    if not len(known) or not summary.n_known or column.kind == "text":
+    if not len(known) or not summary.n_known:
         return found
+    if column.kind == "text":
+        return found + (
+            _text(summary.words, summary.n_known, known, column, risk) if summary.words else []
+        )
     n_bands = len(summary.counts)
     counts = np.bincount(summary.places(known, column), minlength=n_bands + 1).astype(np.float64)
     counts, n_others = counts[:n_bands], counts[n_bands]
@@ -60,6 +72,50 @@ def changes(summary: ColumnSummary, values: Floats, column: Column, n_columns: i
     # The bands hold only the rows without the usual value.
     shift = replace(shift, size=shift.size * counts.sum() / len(known))
     return [*found, _far_out(summary, known, risk), shift]
+
+
+def prediction_changes(
+    summary: PredictionSummary, predicted: Predicted, outcome: Outcome
+) -> list[Change]:
+    """Fresh rows are predicted as the training rows are by a simple model, and as held-out rows
+    are by one that memorises. So a change counts only if it is one from both.
+    """
+    failed, samples = predicted.failed, summary.spread.counts
+    n_before = int(samples[0].sum())
+    parts = (0, n_before), (int(failed.sum()), len(failed))
+    unpredicted = _share_change(*parts, LEAST_NEW, _NEW_RISK, "no prediction for")
+    counts = summary.counted(predicted.prediction[~failed], outcome)
+    if summary.of_classes:
+        tables = (np.array([before, counts]) for before in samples)
+        found = [_common_mix(table, _NEW_RISK, "predicted classes") for table in tables]
+    else:
+        what = f"probabilities of '{outcome.positive_label}'" if outcome.classes else "predictions"
+        found = [_shift(before, counts, _NEW_RISK, what) for before in samples]
+    return [min(found, key=lambda change: (change.counts, change.size)), unpredicted]
+
+
+def _text(
+    summary: WordSummary, n_before: int, known: Floats, column: Column, risk: float
+) -> list[Change]:
+    """The texts' lengths, how many of their words are common ones, and each word's use."""
+    matrix, words = words_by_row(known, column)
+    lengths = summary.lengths.counted(matrix.sum(axis=1))
+    familiar = summary.familiar.counted(familiar_shares(matrix, np.isin(words, summary.words)))
+    now = dict(zip(words.tolist(), np.bincount(matrix.indices).tolist(), strict=True))
+    then = dict(zip(summary.words, summary.counts.tolist(), strict=True))
+    # A word that was not kept can only be seen to rise. One that few rows have could point to them.
+    bound = max(summary.most_other * len(known) / n_before, LEAST_ROWS - 1)
+    tried = [*then, *(word for word, n in now.items() if word not in then and n > bound)]
+    uses = []
+    for word in tried:
+        parts = (then.get(word, summary.most_other), n_before), (now.get(word, 0), len(known))
+        what, against = f"the word '{word}' in", "" if word in then else "at most"
+        uses.append(_share_change(*parts, _least(*parts), risk / len(tried), what, against))
+    return [
+        _shift(summary.lengths.counts[0], lengths, risk, "the texts' lengths"),
+        _shift(summary.familiar.counts[0], familiar, risk, "the shares of familiar words"),
+        *sorted(uses, key=lambda change: (change.counts, change.size))[-1:],
+    ]
 
 
 def _new_levels(summary: ColumnSummary, n_new: float, n_known: int) -> Change:
@@ -129,18 +185,18 @@ def _share_change(
     return Change(abs(new - old), bool(tail < risk), words)
 
 
-def _shift(before: Floats, after: Floats, risk: float) -> Change:
+def _shift(before: Floats, after: Floats, risk: float, what: str = "values") -> Change:
     """The largest distance between the cumulative shares, with Kolmogorov and Smirnov's bound."""
-    if not after.sum():
+    if not before.sum() or not after.sum():
         return Change(0.0, False, "")
     lead = np.cumsum(before) / before.sum() - np.cumsum(after) / after.sum()
     size = float(np.abs(lead).max())
     chance = np.sqrt(np.log(2 / risk) / 2 * (1 / before.sum() + 1 / after.sum()))
-    words = "values are spread otherwise"
+    words = f"{what} are spread otherwise"
     if lead.max() > 2 * -lead.min():
-        words = "values are higher"
+        words = f"{what} are higher"
     elif -lead.min() > 2 * lead.max():
-        words = "values are lower"
+        words = f"{what} are lower"
     return Change(size, size > max(LEAST_MOVE, chance), words)
 
 
@@ -158,14 +214,16 @@ def _mix(before: Floats, after: Floats, column: Column, risk: float) -> list[Cha
     return [_common_mix(pooled, risk), _rare_mix(table[:, rare], int(after.sum()), risk)]
 
 
-def _common_mix(table: Floats, risk: float) -> Change:
+def _common_mix(table: Floats, risk: float, what: str = "levels") -> Change:
     """The share of rows that would have to change level, with a chi-squared test."""
     table = table[:, table.any(axis=0)]
     if not table.any(axis=1).all() or table.shape[1] < 2:
         return Change(0.0, False, "")
     size = _distance(*table)
     p_value = scipy.special.chdtrc(table.shape[1] - 1, _pearson(*table))
-    return Change(size, bool(size > LEAST_MOVE and p_value < risk), "the mix of levels has changed")
+    return Change(
+        size, bool(size > LEAST_MOVE and p_value < risk), f"the mix of {what} has changed"
+    )
 
 
 def _rare_mix(table: Floats, n_new: int, risk: float) -> Change:

@@ -1,19 +1,127 @@
-"""How each training column is spread, in a form that holds no row."""
+"""How the training columns and the predictions are spread, in a form that holds no row."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints, dense_ranks
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.model import Prediction
+from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS, pooled_values
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
+from circumflex.preprocess.features import words_by_row
 
-_N_BANDS = 20
+_N_BANDS, _MOST_WORDS = 20, 300
+
+
+@storable("histograms")
+@dataclass(frozen=True, eq=False)
+class Histograms:
+    """The `counts` of one or more samples in the same bands, which lie between `edges`."""
+
+    edges: Floats
+    counts: Floats
+
+    @classmethod
+    def of(cls, *samples: Floats, edges: Floats | None = None) -> Histograms:
+        if edges is None:
+            every = _coarse(np.concatenate(samples))
+            edges = _edges(pooled_values(every)) if len(every) else np.empty(0)
+        empty = cls(edges, np.empty((0, len(edges) + 1)))
+        return cls(edges, np.array([empty.counted(each) for each in samples]))
+
+    def counted(self, values: Floats) -> Floats:
+        places = np.searchsorted(self.edges, _coarse(values))
+        return np.bincount(places, minlength=len(self.edges) + 1).astype(np.float64)
+
+    def check_state(self) -> None:
+        require(self.edges.ndim == 1 and self.counts.shape[1:] == (len(self.edges) + 1,), "bands")
+
+
+@storable("word_summary")
+@dataclass(frozen=True, eq=False)
+class WordSummary:
+    """The commonest `words` of free text, each in so many rows. No other is in over `most_other`.
+
+    A word is kept only if `LEAST_ROWS` rows have it that are not copies or of one group. `lengths`
+    has the texts' numbers of words, and `familiar` the share of each one's that are among these.
+    """
+
+    words: tuple[str, ...]
+    counts: Floats
+    most_other: int
+    lengths: Histograms
+    familiar: Histograms
+
+    @classmethod
+    def of(cls, codes: Floats, column: Column, units: Ints) -> WordSummary:
+        known = ~np.isnan(codes)
+        matrix, words = words_by_row(codes[known], column)
+        counts = np.bincount(matrix.indices, minlength=len(words))
+        owners = np.repeat(dense_ranks(units)[known], np.diff(matrix.indptr))
+        pairs = np.unique(owners * len(words) + matrix.indices)
+        n_units = np.bincount(pairs % max(len(words), 1), minlength=len(words))
+        least = max(LEAST_ROWS, np.sort(n_units)[-_MOST_WORDS - 1 : -_MOST_WORDS].sum() + 1)
+        kept = n_units >= least
+        # A row's own use of a word is left out, since a new row has no say in which are kept.
+        familiar = familiar_shares(matrix, n_units > least)
+        return cls(
+            tuple(words[kept].tolist()),
+            counts[kept].astype(np.float64),
+            int(counts[~kept].max(initial=0)),
+            Histograms.of(matrix.sum(axis=1)),
+            Histograms.of(familiar),
+        )
+
+    def check_state(self) -> None:
+        require(self.counts.shape == (len(self.words),), "the counts of words")
+
+
+def familiar_shares(matrix: Any, familiar: Bools) -> Floats:
+    """For each text that has any words, the share of them that are `familiar`."""
+    lengths = matrix.sum(axis=1)
+    return np.asarray((matrix @ familiar)[lengths > 0] / lengths[lengths > 0])
+
+
+@storable("prediction_summary")
+@dataclass(frozen=True, eq=False)
+class PredictionSummary:
+    """The `spread` of each of several sets of predictions: of a number, of the probability of the
+    positive class, or else `of_classes`.
+    """
+
+    spread: Histograms
+    of_classes: bool
+
+    @classmethod
+    def of(cls, predictions: Sequence[Prediction], outcome: Outcome) -> PredictionSummary:
+        has_chance = outcome.n_classes == 2 and all(each.has_outputs for each in predictions)
+        of_classes = bool(outcome.classes) and not has_chance
+        samples = (_numbers(each, outcome, of_classes) for each in predictions)
+        edges = np.arange(0.5, outcome.n_classes - 1, dtype=np.float64) if of_classes else None
+        return cls(Histograms.of(*samples, edges=edges), of_classes)
+
+    def counted(self, prediction: Prediction, outcome: Outcome) -> Floats:
+        return self.spread.counted(_numbers(prediction, outcome, self.of_classes))
+
+
+def _numbers(prediction: Prediction, outcome: Outcome, of_classes: bool) -> Floats:
+    if of_classes:
+        return prediction.values
+    (numbers,) = outcome.explained(prediction).values()
+    return numbers
+
+
+def _coarse(values: Floats) -> Floats:
+    """In single precision, so that values that differ only by rounding share a band."""
+    largest = np.finfo(np.float32).max
+    return np.clip(values, -largest, largest).astype(np.float32).astype(np.float64)
 
 
 @storable("column_summary")
@@ -23,7 +131,8 @@ class ColumnSummary:
 
     Where over half of a number's rows have one `usual` value, such as 0, the bands are of the rest.
     `means` has each band's mean. `shares` has the rows' weight in each level or
-    band, then in the usual value, and last in the missing ones. A file of format 2 has neither.
+    band, then in the usual value, and last in the missing ones. A file of format 2 has neither,
+    nor the `words` of free text.
     """
 
     n_rows: int
@@ -33,6 +142,7 @@ class ColumnSummary:
     usual: float | None
     means: Floats | None = None
     shares: Floats | None = None
+    words: WordSummary | None = None
 
     @classmethod
     def of(cls, values: Floats, column: Column, weights: Floats) -> ColumnSummary:
@@ -113,11 +223,14 @@ class ColumnSummary:
 def summarise_columns(data: Dataset) -> dict[str, ColumnSummary]:
     if data.is_sparse:
         return {}
-    weights = data.weights_or_ones
-    return {
-        column.name: ColumnSummary.of(np.ascontiguousarray(data.x[:, at]), column, weights)
-        for at, column in enumerate(data.columns)
-    }
+    weights, summaries = data.weights_or_ones, {}
+    for at, column in enumerate(data.columns):
+        values = np.ascontiguousarray(data.x[:, at])
+        summary = ColumnSummary.of(values, column, weights)
+        if column.kind == "text":
+            summary = replace(summary, words=WordSummary.of(values, column, data.units))
+        summaries[column.name] = summary
+    return summaries
 
 
 def draw_rows(

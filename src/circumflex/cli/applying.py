@@ -200,13 +200,23 @@ def coefficients(
         written.add(table if fit.positive is None else table.assign(positive=str(fit.positive)))
 
 
-def drift(saved: SavedModel, file: DataFile, as_json: AsJson = False) -> None:
-    """Name the columns of a table that are no longer as they were in training."""
-    table = circumflex.drift(saved.fit, file.read_for(saved, *saved.shipped.schema.columns))
+def drift(
+    saved: SavedModel,
+    file: DataFile,
+    as_json: AsJson = False,
+    fail: Annotated[
+        bool, typer.Option("--fail", help="Exit with status 1 if anything has drifted.")
+    ] = False,
+) -> None:
+    """Say which columns of a table, and whether its predictions, have moved since training."""
+    frame = file.read_for(saved, *saved.shipped.schema.columns)
+    table = circumflex.drift(saved.fit, frame, predictions=True)
     if as_json:
         files.print_json(table.reset_index().to_dict("records"))
     else:
-        print(table.rename_axis(None).to_string(float_format="{:.3f}".format))
+        print(table.rename_axis(None).to_string(float_format="{:.3f}".format, na_rep=""))
+    if fail and table["drifted"].any():
+        raise typer.Exit(1)
 
 
 class _WarningTotals:

@@ -182,8 +182,14 @@ def is_prose(column: Column) -> bool:
 
 def rows_by_word(codes: Floats, column: Column) -> tuple[Array, Array]:
     """The words of a column's texts, and how many of the rows with these `codes` have each."""
+    counts, words = words_by_row(codes, column)
+    return words, np.bincount(counts.indices, minlength=len(words))
+
+
+def words_by_row(codes: Floats, column: Column) -> tuple[Any, Array]:
+    """A sparse matrix of how often each row has each word, and the words."""
     counts, words = _word_counts(column.labels, "words")
-    return words, np.bincount(counts[_rows(codes, column)].indices, minlength=len(words))
+    return counts[_rows(codes, column)], words
 
 
 def _rows(codes: Floats, column: Column) -> Array:

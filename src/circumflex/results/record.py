@@ -13,12 +13,18 @@ import pandas as pd
 
 from circumflex.analysis.reruns import NewValueScore
 from circumflex.analysis.scores import corrected_scores, scores_by_horizon, side_scores
-from circumflex.analysis.summaries import ColumnSummary, draw_rows, summarise_columns
+from circumflex.analysis.summaries import (
+    ColumnSummary,
+    PredictionSummary,
+    draw_rows,
+    summarise_columns,
+)
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, either, keyword
 from circumflex.core.method import REGRESSION, Method, Params
 from circumflex.core.notes import Note
+from circumflex.core.running import collect_notes
 from circumflex.core.state import require, storable
 from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
@@ -39,6 +45,8 @@ from circumflex.search.candidates import edges_reached
 
 #: A sketch must show seen rows at this z.
 _SURELY_SEEN = 3.0
+#: So many predictions show their spread to a few percent of the rows.
+_ROWS_IN_A_SUMMARY = 2000
 
 
 @storable("record")
@@ -164,6 +172,29 @@ class Record:
             self.estimates.column_summaries = summarise_columns(self.history.data)
         return self.estimates.column_summaries or {}
 
+    def prediction_summary(self) -> PredictionSummary | None:
+        """How its predictions of training rows are spread, and its held-out ones.
+
+        None for a flexible model with no held-out ones, since it knows its own rows too well.
+        """
+        history = self.history
+        if self.estimates.prediction_summary is not None or history is None:
+            return self.estimates.prediction_summary
+        if not self.has_held_out and not history.method.additive:
+            return None
+        rng, data = np.random.default_rng(0), history.data
+        with collect_notes():
+            own = self.predictor.predict(data.take(rng.permutation(len(data))[:_ROWS_IN_A_SUMMARY]))
+        samples = [own.prediction]
+        if self.has_held_out:
+            held_out = self.scored_history.predictions(self.board.chosen)
+            # One of each row's repeats, since their mean would be spread less.
+            order = rng.permutation(len(held_out))
+            firsts = np.unique(np.asarray(held_out.rows)[order], return_index=True)[1]
+            samples.append(held_out.prediction[rng.permutation(order[firsts])[:_ROWS_IN_A_SUMMARY]])
+        self.estimates.prediction_summary = PredictionSummary.of(samples, self.schema.outcome)
+        return self.estimates.prediction_summary
+
     def made_up_rows(self, n_rows: int, seed: int = 0) -> Dataset | None:
         """Rows whose columns are each spread as in training; None if there are no summaries."""
         summaries, columns = self.column_summaries(), self.schema.needed
@@ -253,6 +284,7 @@ class Record:
         """Work out what needs the training rows or a metric's function, while they are here."""
         self.sketches()
         self.column_summaries()
+        self.prediction_summary()
         if self.shipped.lacks_smearing("mean"):
             with contextlib.suppress(CircumflexError):
                 self.learn_smearing()
@@ -372,6 +404,7 @@ class Estimates:
     given_baseline: dict[str, Floats] | None = None
     by_horizon: dict[int, list[float]] | None = None
     column_summaries: dict[str, ColumnSummary] | None = None
+    prediction_summary: PredictionSummary | None = None
     held_out_ratio: float | None = None
     #: What making the choices on these rows adds to the first score. A blend's scores have it
     #: removed. Those of a refit to the rows that made the choices still hold it, and so do those

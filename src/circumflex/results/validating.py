@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from circumflex.analysis.drift import changes
+from circumflex.analysis.drift import Change, changes, prediction_changes
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, CircumflexWarning, keyword
+from circumflex.core.errors import CircumflexError, CircumflexWarning, control_of, keyword, worded
 from circumflex.core.outcome import Outcome
 from circumflex.intake import new_rows
 from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
@@ -18,6 +19,7 @@ from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.pipeline.threshold import costs_among
+from circumflex.preprocess.base import unused_names
 from circumflex.results.pairing import paired_scores
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
@@ -103,19 +105,21 @@ def overlap_cautions(record: Record, rows: Dataset) -> list[str]:
     return cautions
 
 
-def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
-    """The predictors whose values, levels or missing share have moved, the most changed first.
+def drift(fit: TrainedModel, new: Any, predictions: bool = False) -> pd.DataFrame:
+    """The predictors whose values, levels, words or missing share have moved, most changed first.
 
     `change` is the share of the rows that have moved, and `what` says how. A column has `drifted`
     where that is more than chance would give, and is over 10%, or 3% for what is new or has
     doubled. The `time` column is left out, since new rows are always later. A slim model can do
-    this, since it keeps summaries of its columns.
+    this, since it keeps summaries of its columns. `predictions` adds a row for those.
 
     >>> import circumflex as cx
     >>> cars = cx.load_dataset("mtcars")
     >>> fit = cx.train("mpg ~ wt + hp", cars, method="lm")
     >>> cx.drift(fit, cars.assign(wt=cars["wt"] * 454))["drifted"].to_dict()
     {'wt': True, 'hp': False}
+    >>> cx.drift(fit, cars.assign(wt=cars["wt"] * 454), predictions=True).loc["predictions", "what"]
+    'predictions are lower'
     """
     record = record_of(fit, "drift")
     schema, summaries = record.schema, record.column_summaries()
@@ -132,10 +136,24 @@ def drift(fit: TrainedModel, new: Any) -> pd.DataFrame:
     records = {}
     for at, column in enumerate(rows.columns):
         found = changes(summaries[column.name], rows.cells([at])[:, 0], column, rows.n_columns)
-        found.sort(key=lambda change: -change.size)
-        counted = [change for change in found if change.counts]
-        size = (counted or found)[0].size
-        records[column.name] = size, bool(counted), "; ".join(each.words for each in counted)
+        records[column.name] = _drift_row(found)
+    if predictions:
+        (name,) = unused_names(["predictions"], records)
+        records[name] = _prediction_drift(record, frame)
     table = pd.DataFrame.from_dict(records, "index", columns=["change", "drifted", "what"])
     table = table.astype({"change": float, "drifted": bool}).rename_axis("column")
     return table.sort_values(["drifted", "change"], ascending=False, kind="stable")
+
+
+def _prediction_drift(record: Record, frame: pd.DataFrame) -> tuple[float, bool, str]:
+    if (summary := record.prediction_summary()) is None:
+        mend = f"train it again, with a control such as {control_of('cv')}"
+        return math.nan, False, worded(f"not judged, for lack of held-out predictions: {mend}")
+    predicted = record.predictor.predict(record.schema.rows(frame))
+    return _drift_row(prediction_changes(summary, predicted, record.schema.outcome))
+
+
+def _drift_row(found: list[Change]) -> tuple[float, bool, str]:
+    found = sorted(found, key=lambda change: -change.size)
+    counted = [change for change in found if change.counts]
+    return (counted or found)[0].size, bool(counted), "; ".join(each.words for each in counted)
