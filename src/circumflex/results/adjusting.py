@@ -151,8 +151,12 @@ def _still_true(record: Record, adjustment: Adjustment) -> Estimates:
             held = own[metric.name] - corrected[metric.name]
         corrected = None if again else dict.fromkeys(corrected, np.nan)
     unchanged = {k: v for k, v in side_scores.items() if not adjustment.changes(named_metric(k))}
+    summary = estimates.prediction_summary
+    if has_rows or adjustment.changes(named_metric("Brier")) or (summary and summary.of_classes):
+        summary = None
     return replace(
         estimates,
+        prediction_summary=summary,
         corrected=corrected,
         optimism_held=held,
         side_scores=None if has_rows else unchanged,
