@@ -98,6 +98,20 @@ def test_the_kernel_routes_rows_as_described(name):
     assert_allclose(trees.sums(x, 3, [len(trees)])[0], sums)
 
 
+@pytest.mark.parametrize("name", ["gbm", "lightgbm", "ranger"])
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_in_runs_get_the_very_sums_that_they_get_apart(name, seed, monkeypatch):
+    trees, rng = fitted(name).trees_, np.random.default_rng(seed)
+    source = rows(seed, 0.25 if trees.has_rules else 0, n_shops=70).x
+    # Each column moves on to another row's value now and then, and at the end all the time.
+    chances = np.where(np.arange(5000) < 2000, 0.1, 1)[:, None]
+    x = np.take_along_axis(source, (rng.random((5000, 4)) < chances).cumsum(axis=0) % 400, 0)
+    order = rng.permutation(len(x))
+    apart = trees.sums(x[order], 3, [len(trees)])[0]
+    monkeypatch.setattr("circumflex.learners.trees.stored._walk", None)
+    assert_array_equal(trees.sums(x, 3, [len(trees)])[0][order], apart)
+
+
 def test_carts_rules_have_sets_and_reversed_surrogates():
     rules = fitted("rpart").tree_.rules
     assert np.isnan(rules.cuts).any() and rules.table[:, LOW_SIDE].any()

@@ -3,58 +3,200 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from circumflex.analysis.effects import Response
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.analysis.effects import BATCH_CELLS, Response
+from circumflex.core.arrays import Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import collect_notes
+from circumflex.pipeline.predictor import Blend
+from circumflex.pipeline.threshold import Threshold
 
 #: Up to this many columns, every coalition is tried.
 MOST_EXACT = 8
 _ORDERS_EACH = 2
 _FEWEST_ORDERS = 60
+#: What a blend may spend on a row, and what a member's prediction and a step in its trees cost.
+#: They are about microseconds, but no clock is read, so that every machine gives the same values.
+BLEND_EFFORT, _PREDICTION_EFFORT, _STEP_EFFORT = 10_000, 0.9, 0.0005
+#: Draws can miss a column that matters rarely, and to one member. So each variance gains this share
+#: of the row's mean one.
+_UNSEEN_SHARE = 0.05
 
 
 def shapley_values(
-    response: Response, row: Floats, background: Floats, weights: Floats, label: int, seed: int
+    response: Response, x: Floats, labels: Ints, background: Floats, weights: Floats, seed: int
 ) -> tuple[Floats, Floats]:
-    """Each column's contribution to one of the answers for `row`, and its standard error.
+    """Each column's contribution to each row's answer for its label, and its standard error.
 
     They add up to the answer less the background's mean answer. `weights` sum to one.
     """
-    alike = (background == row) | (np.isnan(background) & np.isnan(row))
-    players = np.flatnonzero(~alike.all(axis=0))
+    is_constant = _alike(background, background[0]).all(axis=0)
+    kinds, kind_of_row = np.unique(
+        ~(is_constant & _alike(x, background[0])), axis=0, return_inverse=True
+    )
+    values, variances = np.zeros((2, *x.shape))
+    members = _Members.of(response, background)
+    for kind, differs in enumerate(kinds):
+        rows, players = np.flatnonzero(kind_of_row.ravel() == kind), np.flatnonzero(differs)
+        if not len(players):
+            continue
+        for some in blocks(len(rows), len(background) * len(players) * 40, BATCH_CELLS):
+            # All rows meet the same draws, so that none depends on the others.
+            games = _Games(x[rows[some]], labels[rows[some]], players, background, weights, seed)
+            cells = np.ix_(rows[some], players)
+            values[cells], variances[cells] = _solve(games, response, members)
+    return values, np.sqrt(variances)
 
-    def worth(present: Bools) -> Floats:
-        """(background, coalitions), from the players that are `present` in each."""
-        masks = np.zeros((*present.shape[:2], len(row)), dtype=bool)
-        masks[..., players] = present
-        mixed = np.where(masks, row, background[:, None])
-        return response(mixed.reshape(-1, len(row)))[:, label].reshape(mixed.shape[:2])
 
-    values, errors = np.zeros((2, len(row)))
-    n_players, n_background = len(players), len(background)
-    if 0 < n_players <= MOST_EXACT:
+def _solve(games: _Games, response: Response, members: _Members | None) -> tuple[Floats, Floats]:
+    """In the most exact way that a blend can afford. A single model can afford any."""
+    n_players, n_background = len(games.players), len(games.background)
+    n_orders = max(_ORDERS_EACH, math.ceil(_FEWEST_ORDERS / n_background))
+    n_predictions = math.inf if members is None else BLEND_EFFORT / members.efforts.sum()
+    if n_players <= MOST_EXACT and n_background * 2**n_players <= n_predictions:
+        return games.exactly(response)
+    per_order = 2 * n_background * (n_players + 1)
+    if members is None or n_orders * per_order <= n_predictions:
+        return games.by_orders(response, n_orders)
+    affordable = BLEND_EFFORT / (per_order * members.weights @ members.efforts)
+    n_orders = max(int(affordable), math.ceil(_FEWEST_ORDERS / n_background))
+    return games.by_members(response, members, n_orders)
+
+
+@dataclass(frozen=True)
+class _Members:
+    """The parts of whose answers a blend's is the weighted mean.
+
+    They are its members. Once it is recalibrated or put on another scale, it is its own only part.
+    """
+
+    responses: list[Response]
+    weights: Floats
+    efforts: Floats
+
+    @classmethod
+    def of(cls, response: Response, background: Floats) -> _Members | None:
+        predictor = response.predictor
+        if not isinstance(blend := predictor.model, Blend):
+            return None
+        pairs = zip(blend.members.values(), blend.member_weights, strict=True)
+        members, weights = zip(*(pair for pair in pairs if pair[1] > 0), strict=True)
+        responses = [replace(response, predictor=replace(predictor, model=m)) for m in members]
+        steps = np.array([member.predictor.model.tree_steps for member in members])
+        efforts = _PREDICTION_EFFORT + _STEP_EFFORT * steps
+        mean = np.tensordot(weights, [each(background) for each in responses], 1)
+        is_mean = (
+            response.rescale is None
+            and all(isinstance(each, Threshold) for each in predictor.adjustments)
+            and np.allclose(mean, response(background), 1e-9, 0)
+        )
+        if is_mean:
+            return cls(responses, np.array(weights), efforts)
+        return cls([response], np.ones(1), efforts.sum(keepdims=True))
+
+
+@dataclass(frozen=True)
+class _Games:
+    """The rows `x`, which differ from the `background` in the same columns, their `players`.
+
+    Each way of solving them gives the values and their variances, as (rows, players).
+    """
+
+    x: Floats
+    labels: Ints
+    players: Ints
+    background: Floats
+    weights: Floats
+    seed: int
+
+    def exactly(self, response: Response) -> tuple[Floats, Floats]:
+        n_players, starts = len(self.players), np.arange(len(self.background))
         coalitions = (np.arange(2**n_players)[:, None] >> np.arange(n_players) & 1).astype(bool)
-        worths = weights @ worth(np.broadcast_to(coalitions, (n_background, *coalitions.shape)))
-        values[players] = worths @ _exact_coefficients(coalitions)
-    elif n_players:
-        rng = np.random.default_rng(seed)
-        n_orders = max(_ORDERS_EACH, math.ceil(_FEWEST_ORDERS / n_background))
-        draws = []
-        for _ in range(n_orders):
-            ranks = rng.permuted(np.tile(np.arange(n_players), (n_background, 1)), axis=1)
-            # An order and its reverse together are exact for effects of one or two columns.
-            gains = np.zeros(ranks.shape)
-            for turn in (ranks, n_players - 1 - ranks):
-                path = worth(turn[:, None] < np.arange(n_players + 1)[:, None])
-                gains += np.take_along_axis(np.diff(path), turn, axis=1) / 2
-            draws.append(gains)
-        values[players] = weights @ np.mean(draws, axis=0)
-        errors[players] = np.sqrt(weights**2 @ np.var(draws, axis=0, ddof=1) / n_orders)
-    return values, errors
+        worths = self.weights @ self._worths(response, starts, lambda paths: coalitions)
+        values = worths @ _exact_coefficients(coalitions)
+        return values, np.zeros(values.shape)
+
+    def by_orders(self, response: Response, n_orders: int) -> tuple[Floats, Floats]:
+        """So many orders of the players from each row of the background."""
+        starts = np.arange(len(self.background))
+        gains = self._gains(response, *self._orders(starts, n_orders))
+        return self._mean(gains.mean(axis=2))
+
+    def by_members(
+        self, response: Response, members: _Members, n_orders: int
+    ) -> tuple[Floats, Floats]:
+        """The same, with each order and each reverse answered by one member, drawn by its weight.
+
+        A mean's Shapley values are the mean of its members', and members are much alike. So this
+        is nearly as good as asking all of them, at the cost of asking one.
+        """
+        starts, ranks = self._orders(np.arange(len(self.background)), n_orders)
+        # Even steps from a random start give each member its share of the background.
+        steps = (starts + self._rng.random((n_orders, 2, 1))) / len(self.background)
+        drawn = self._rng.permuted(members.weights.cumsum()[:-1].searchsorted(steps), axis=-1)
+        gains = np.empty((len(self.x), *ranks.shape))
+        for at in np.unique(drawn):
+            own = drawn == at
+            gains[:, own] = self._gains(members.responses[at], starts[own], ranks[own])
+        # A lone order is set against its reverse, which overstates the error.
+        values, variances = self._mean(gains.mean(axis=2) if n_orders > 1 else gains[:, 0])
+        # The total is known. What the values miss of it goes to them by how unsure they are.
+        answers = response(self.x)[np.arange(len(self.x)), self.labels]
+        missed = answers - (self.weights @ response(self.background))[self.labels] - values.sum(1)
+        doubts = variances + (variances.sum(axis=1, keepdims=True) == 0)
+        values += (missed / doubts.sum(axis=1))[:, None] * doubts
+        return values, variances + _UNSEEN_SHARE * variances.mean(axis=1, keepdims=True)
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def _orders(self, starts: Ints, n_orders: int) -> tuple[Ints, Ints]:
+        """(orders, 2, starts): each path's row of the background, and its players' ranks.
+
+        An order and its reverse together are exact for effects of one or two columns.
+        """
+        n_players = len(self.players)
+        unshuffled = np.tile(np.arange(n_players), (n_orders, len(starts), 1))
+        ranks = self._rng.permuted(unshuffled, axis=-1)
+        ranks = np.stack([ranks, n_players - 1 - ranks], axis=1)
+        return np.broadcast_to(starts, ranks.shape[:-1]), ranks
+
+    def _gains(self, response: Response, starts: Ints, ranks: Ints) -> Floats:
+        """(rows, *paths, players): what each player adds as it takes its turn."""
+        turns, sizes = ranks.reshape(-1, len(self.players)), np.arange(len(self.players) + 1)
+        worths = self._worths(
+            response, starts.ravel(), lambda paths: turns[paths, None] < sizes[:, None]
+        )
+        return np.take_along_axis(np.diff(worths), turns[None], -1).reshape(-1, *ranks.shape)
+
+    def _worths(self, response: Response, starts: Ints, present: Callable[[Ints], Bools]) -> Floats:
+        """(rows, paths, coalitions), from the players that are `present` on some of the paths."""
+        n_coalitions, n_columns = present(np.arange(1)).shape[-2], self.x.shape[1]
+        rows, paths = np.indices((len(self.x), len(starts))).reshape(2, -1)
+        worths = np.empty((len(rows), n_coalitions))
+        for some in blocks(len(rows), n_coalitions * n_columns, BATCH_CELLS):
+            own = rows[some]
+            masks = np.zeros((len(own), n_coalitions, n_columns), dtype=bool)
+            masks[..., self.players] = present(paths[some])
+            mixed = np.where(masks, self.x[own, None], self.background[starts[paths[some]], None])
+            answers = response(mixed.reshape(-1, n_columns)).reshape(len(own), n_coalitions, -1)
+            worths[some] = answers[np.arange(len(own)), :, self.labels[own]]
+        return worths.reshape(len(self.x), len(starts), n_coalitions)
+
+    def _mean(self, draws: Floats) -> tuple[Floats, Floats]:
+        """Of (rows, draws, background, players)."""
+        variances = draws.var(axis=1, ddof=1) / draws.shape[1]
+        return self.weights @ draws.mean(axis=1), self.weights**2 @ variances
+
+
+def _alike(x: Floats, row: Floats) -> Bools:
+    return np.asarray((x == row) | (np.isnan(x) & np.isnan(row)))
 
 
 def _exact_coefficients(coalitions: Bools) -> Floats:

@@ -86,6 +86,11 @@ class Model:
         """Exact Shapley values against a `background`, for the `players` that own its columns."""
         return None
 
+    @property
+    def tree_steps(self) -> float:
+        """About how many nodes of trees a row visits, which is most of a large model's time."""
+        return 0.0
+
     def verdict(self) -> str:
         """A sentence for the printout, on what the fit chose."""
         return ""

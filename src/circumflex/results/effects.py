@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +16,23 @@ from circumflex.analysis.effects import Response, movement_by_column, sampled
 from circumflex.analysis.reruns import permutation_importance
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
-from circumflex.core.errors import CircumflexError, keyword, match_name, unknown
-from circumflex.metrics.importance import own_importance
+from circumflex.core.errors import (
+    CircumflexError,
+    CircumflexWarning,
+    count,
+    either,
+    keyword,
+    match_name,
+    unknown,
+)
+from circumflex.core.model import Prediction
+from circumflex.intake.new_rows import predict_new_rows, read_new_rows
+from circumflex.metrics.importance import own_importance, permutation_losses
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.results.predicting import TablePredictor
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
+from circumflex.results.validating import overlap_cautions
 from circumflex.tables.encoding import decode_column
 
 
@@ -40,12 +52,15 @@ class Importance:
         return str(render("importance_text", self))
 
 
-def var_imp(fit: TrainedModel, *, scale: bool = True) -> Importance:
+def var_imp(fit: TrainedModel, new: Any = None, *, scale: bool = True) -> Importance:
     """The importance of each of the user's columns, summed over its indicators and terms.
 
     It is the model's own measure where it has one. Otherwise, and after steps that mix columns,
     it is how much worse held-out rows are predicted when the column is shuffled. With `scale`,
     the greatest is 100, and a column of no use is 0.
+
+    Given `new` rows with the outcome, it is always the loss from shuffling, on those. That needs
+    no training rows, so it serves any saved model.
 
     >>> import circumflex as cx
     >>> fit = cx.train("medv ~ .", cx.load_dataset("boston"), method="lm")
@@ -53,7 +68,7 @@ def var_imp(fit: TrainedModel, *, scale: bool = True) -> Importance:
     {'lstat': 100.0, 'rm': 88.0}
     """
     record = record_of(fit, "var_imp")
-    values, measure = _measured(record)
+    values, measure = _measured(record) if new is None else _on_new_rows(record, new)
     names = list(dict.fromkeys(column.name for column in record.schema.columns))
     sizes = pd.Series(values, dtype=float).reindex(names, fill_value=0.0).rename("importance")
     if scale and len(sizes):
@@ -65,9 +80,39 @@ def _measured(record: Record) -> tuple[Any, str]:
     own = own_importance(record.predictor.model, record.predictor.design)
     if own is not None:
         return own, "the model's own measure"
+    if record.history is None:
+        raise CircumflexError(
+            "This model has no measure of importance of its own, and was saved without its "
+            f"training rows. Give rows that have the outcome, {either('in new=', 'as DATA')}."
+        )
     experiment = record.chosen_experiment("Permutation importance")
     losses, metric = permutation_importance(experiment, record.predictor.adjustments)
     return losses, f"held-out permutation ({metric})"
+
+
+#: A larger table is sampled, and a smaller one shuffled several times, to about so many rows.
+_ROWS_SHUFFLED, _MOST_SHUFFLES = 10_000, 10
+
+
+def _on_new_rows(record: Record, new: Any) -> tuple[pd.Series, str]:
+    rows, notes = read_new_rows(new, record.schema)
+    if len(rows) < 2:
+        raise CircumflexError("One row cannot be shuffled. Give more rows that have the outcome.")
+    cautions = overlap_cautions(record, rows)
+    rows = sampled(rows, _ROWS_SHUFFLED)
+    _, troubles = predict_new_rows(record.predictor, record.schema, rows)
+    if said := [*cautions, *notes, *troubles]:
+        warnings.warn(" ".join(said), CircumflexWarning, stacklevel=3)
+
+    def predict(data: Dataset) -> Prediction:
+        return predict_new_rows(record.predictor, record.schema, data)[0].prediction
+
+    names, rng, losses = list(dict.fromkeys(rows.names)), np.random.default_rng(0), []
+    for _ in range(min(_ROWS_SHUFFLED // len(rows), _MOST_SHUFFLES)):
+        loss, metric = permutation_losses(predict, rows, names, rng)
+        losses.append(loss)
+    measure = f"permutation in {count(len(rows), 'new row')} ({metric})"
+    return pd.Series(np.mean(losses, axis=0), names), measure
 
 
 _KINDS = {"partial": effects.partial_dependence, "ale": effects.accumulated_local_effects}

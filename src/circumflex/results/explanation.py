@@ -127,10 +127,9 @@ def _explain_rows(
     x = both.x[answered]
     if len(x) and (exact := tree_values(response, x, others, weights, seed)) is not None:
         shares[answered], errors[answered] = exact, 0.0
-    else:
-        for at, row in zip(answered, x, strict=True):
-            found = shapley_values(response, row, others, weights, chosen[at], seed)
-            shares[at], errors[at] = found
+    elif len(x):
+        found = shapley_values(response, x, chosen[answered], others, weights, seed)
+        shares[answered], errors[answered] = found
     bases = weights @ typical[usable]
     return Explanation(
         pd.DataFrame(shares, index, rows.names),

@@ -62,6 +62,10 @@ class BoostedTrees(Learner):
         sums = self.trees_.sums(data.x, n_scores, [n_scores * stage for stage in stages])
         return self.loss_.answer(sums, data, self.outcome_)
 
+    @property
+    def tree_steps(self) -> float:
+        return self.trees_.steps_per_row
+
     def contributions(
         self, x: Floats, background: Floats, weights: Floats, players: Ints
     ) -> Floats | None:

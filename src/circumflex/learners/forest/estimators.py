@@ -124,6 +124,10 @@ class Forest(RandomForest):
         votes.add(self.trees_, 0, len(self.trees_))
         return votes.prediction()
 
+    @property
+    def tree_steps(self) -> float:
+        return self.trees_.steps_per_row
+
     def contributions(
         self, x: Floats, background: Floats, weights: Floats, players: Ints
     ) -> Floats | None:
