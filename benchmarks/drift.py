@@ -23,9 +23,9 @@ from circumflex.tables.column_types import describe_columns
 MOST_ROWS = 3000
 FOLDS, DRAWS = cx.TrainControl("cv", number=5), cx.TrainControl("boot", number=5)
 MODELS = {
-    "glmnet": {"method": "glmnet", "control": FOLDS, "preprocess": "medianImpute"},
+    "glmnet": {"method": "glmnet", "control": FOLDS},
     "rpart": {"method": "rpart", "control": DRAWS},
-    "knn": {"method": "knn", "control": DRAWS, "preprocess": ["medianImpute", "scale"]},
+    "knn": {"method": "knn", "control": DRAWS, "preprocess": ["scale"]},
     "ranger": {"method": "ranger", "control": DRAWS, "params": {"n_trees": 50}, "tune_length": 1},
     "lightgbm": {"method": "lightgbm", "control": FOLDS, "tune_length": 1},
 }
@@ -63,7 +63,7 @@ def real(folder):
 def alarms(data, target, model, seed):
     """In the predictions of fresh rows, and of those with the higher outcomes."""
     training, fresh = cx.train_test_split(data, seed=seed, p=0.5)
-    steps = [*np.atleast_1d(model.get("preprocess", [])).tolist(), "unknown"]
+    steps = ["unknown", "medianImpute", *model.get("preprocess", [])]
     x, y = training.drop(columns=target), training[target]
     fit = cx.train(x=x, y=y, **model | {"preprocess": steps}, n_jobs=1, progress=False)
     changed = fresh.sort_values(target, kind="stable")[len(fresh) // 2 :]

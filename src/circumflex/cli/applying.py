@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ import circumflex
 from circumflex.cli import files, options
 from circumflex.cli.files import DataFile, SavedModel
 from circumflex.cli.options import AsJson, CutOff, Destination, Keep, OutcomeScale, ShowRows
-from circumflex.core.errors import CircumflexWarning, unknown, worded
+from circumflex.core.errors import CircumflexWarning, unknown
 from circumflex.core.files import check_output
 
 if TYPE_CHECKING:
@@ -31,13 +30,9 @@ def predict(
     file: DataFile,
     output: Destination = None,
     keep: Keep = None,
-    interval: Annotated[
-        float | None, typer.Option(help="Add bounds at this level, such as 0.9.", metavar="LEVEL")
-    ] = None,
+    interval: options.IntervalLevel = None,
     threshold: CutOff = None,
-    times: Annotated[
-        str | None, typer.Option(help="For Surv(): when to give survival, as 365,730.")
-    ] = None,
+    times: options.SurvivalTimes = None,
 ) -> None:
     """Predict each row of a table with a saved model."""
     files.check_destination(output, saved.model, file.data)
@@ -64,7 +59,7 @@ def predict(
             written.add(_side_by_side(carried, predictions.frame()), untyped)
         chunk.require(())
         totals.warn()
-    _tell_scale(saved, scale)
+    saved.tell_scale(scale)
 
 
 def evaluate(
@@ -149,7 +144,7 @@ def explain(
     table[name if fit.positive is None else f"{name}_{fit.positive}"] = result.prediction
     with files.table_to(output) as written:
         written.add(_side_by_side(carried, table))
-    _tell_scale(saved, scale)
+    saved.tell_scale(scale)
 
 
 def effect(
@@ -169,7 +164,7 @@ def effect(
         return
     with files.table_to(output) as written:
         written.add(found.curve)
-    _tell_scale(saved, scale)
+    saved.tell_scale(scale)
 
 
 def coefficients(
@@ -245,11 +240,6 @@ class _WarningTotals:
     def warn(self) -> None:
         for note in filter(None, [self._rows, *self._others]):
             warnings.warn(CircumflexWarning(note), stacklevel=2)
-
-
-def _tell_scale(saved: SavedModel, scale: OutcomeScale) -> None:
-    for note in saved.shipped.rescaling_notes(scale.asked):
-        print(worded(note), file=sys.stderr)
 
 
 def _carried_columns(frame: pd.DataFrame, keep: Iterable[str]) -> pd.DataFrame:

@@ -16,7 +16,7 @@ import typer
 
 import circumflex
 from circumflex.cli.options import OutcomeScale, panel
-from circumflex.core.errors import CircumflexError, count
+from circumflex.core.errors import CircumflexError, count, worded
 from circumflex.core.files import PathLike, check_output
 
 if TYPE_CHECKING:
@@ -66,6 +66,10 @@ class SavedModel:
         from circumflex.results.prediction_table import Outputs
 
         return Outputs.of(self.fit, scale.asked, level, times.split(",") if times else None)
+
+    def tell_scale(self, scale: OutcomeScale) -> None:
+        for note in self.shipped.rescaling_notes(scale.asked):
+            print(worded(note), file=sys.stderr)
 
     def scored_columns(self) -> list[Column | str]:
         """What it takes to score it, beside its predictors."""

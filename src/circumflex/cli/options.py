@@ -14,6 +14,12 @@ Destination = Annotated[
     Path | None, typer.Option(help="A .csv, .tsv, .parquet or .xlsx file to write.")
 ]
 CutOff = Annotated[str | None, typer.Option(help="Another cut-off, as for train.", metavar="RULE")]
+IntervalLevel = Annotated[
+    float | None, typer.Option(help="Add bounds at this level, such as 0.9.", metavar="LEVEL")
+]
+SurvivalTimes = Annotated[
+    str | None, typer.Option(help="For Surv(): when to give survival, as 365,730.")
+]
 Keep = Annotated[
     list[str] | None,
     typer.Option("--keep", "--id", help="Columns to carry along.", metavar="COLUMN"),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from circumflex.core.arrays import Floats
+from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.method import sort_key
@@ -100,16 +100,25 @@ def encode_column(values: pd.Series, column: Column) -> Floats:
         return np.full(len(values), np.nan)
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
+    numbers, unread = read_numbers(values, column)
+    if unread.any():
+        raise CircumflexError(
+            f"The column '{column.name}' held {column.kind}s in training, but here it holds "
+            f"{listing(values[unread].unique(), 3)}. Correct those cells, or leave them empty."
+        )
+    return numbers
+
+
+def read_numbers(values: pd.Series, column: Column) -> tuple[Floats, Bools]:
+    """Numbers or dates as floats, and which cells are neither that nor a missing value."""
     is_spelled = column.held_as.startswith("text") and types.infer_dtype(values) == "string"
     read = read_spelled(values, column) if is_spelled else values
     numbers = clock_days(read, column.zone) if column.kind == "date" else _numbers(read)
-    unread = values[np.isnan(numbers) & values.notna().to_numpy()].unique()
-    if strays := [cell for cell in unread if not spells_missing(cell)]:
-        raise CircumflexError(
-            f"The column '{column.name}' held {column.kind}s in training, but here it holds "
-            f"{listing(strays, 3)}. Correct those cells, or leave them empty."
-        )
-    return numbers
+    unread = np.isnan(numbers) & values.notna().to_numpy()
+    if unread.any():
+        strays = [cell for cell in values[unread].unique() if not spells_missing(cell)]
+        unread[unread] = values[unread].isin(strays).to_numpy()
+    return numbers, unread
 
 
 def decode_column(values: Floats, column: Column) -> Any:

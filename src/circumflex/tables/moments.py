@@ -18,6 +18,7 @@ from circumflex.core.arrays import Array, Floats
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 _MILLISECONDS_PER_DAY = 86_400_000
+_NO_TIME = int(np.iinfo(np.int64).min)
 
 
 def zone_of(values: pd.Series) -> str:
@@ -68,8 +69,12 @@ def _clocks(values: pd.Series, zone: str) -> Array:
 
     def ticks(moment: dt.datetime | None) -> int:
         if moment is None:
-            return int(np.iinfo(np.int64).min)  # NaT
-        moment = moment.astimezone(target) if target and moment.tzinfo else moment
+            return _NO_TIME
+        try:
+            moment = moment.astimezone(target) if target and moment.tzinfo else moment
+        except OverflowError:
+            # On those clocks it is before the year 1, or after 9999.
+            return _NO_TIME
         return (moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND
 
     return np.array(list(map(ticks, _moments(values))), np.int64).view("datetime64[us]")

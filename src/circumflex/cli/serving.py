@@ -1,0 +1,45 @@
+"""The command that puts a saved model behind a URL."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from circumflex.cli.files import SavedModel
+from circumflex.cli.options import CutOff, IntervalLevel, OutcomeScale, SurvivalTimes
+from circumflex.core.errors import CircumflexError
+
+
+def serve(
+    saved: SavedModel,
+    scale: OutcomeScale,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. 0.0.0.0 is all.", metavar="ADDRESS")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(help="0 takes any free port.", metavar="N", min=0, max=65535)
+    ] = 8000,
+    interval: IntervalLevel = None,
+    threshold: CutOff = None,
+    times: SurvivalTimes = None,
+) -> None:
+    """Answer requests for a saved model's predictions, in JSON over HTTP."""
+    from circumflex.core.running import ThreadPool
+    from circumflex.results.trained import record_of
+
+    try:
+        from circumflex.serving import server, service
+    except ImportError as error:
+        raise CircumflexError(
+            'A service needs the serve extra. In a clone, run: pip install ".[serve]"'
+        ) from error
+
+    def announce(address: str) -> None:
+        print(f"Serving {saved.model} at {address} (Ctrl-C stops it)", flush=True)
+
+    saved.use_threshold(threshold)
+    outputs = saved.outputs(scale, interval, times)
+    saved.tell_scale(scale)
+    with ThreadPool() as pool:
+        server.run(service.model_routes(record_of(saved.fit), outputs, pool), host, port, announce)
