@@ -62,6 +62,7 @@ from .search.base import Proposal as Proposal
 from .search.base import Search as Search
 from .tables.datasets import list_datasets as list_datasets
 from .tables.datasets import load_dataset as load_dataset
+from .tables.files.writing import write_table as write_table
 from .tables.reading import read_table as read_table
 from .workflows.auto import auto as auto
 from .workflows.compare import compare as compare

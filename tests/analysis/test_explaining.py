@@ -144,6 +144,57 @@ def test_a_blend_of_many_classes_adds_up_and_so_does_a_slim_one(tmp_path):
     assert "Contributions to the probability of 'low'" in str(low)
 
 
+@pytest.fixture(scope="module")
+def blend_of_ten():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(400, 10))).add_prefix("x")
+    y = np.where(rng.normal(x.x0 * x.x1 + x.x2 - x.x3 + x.x4 / 2) > 0, "yes", "no")
+    methods = {"glm": {}, "nnet": {"size": 3}, "gbm": {"n_trees": 60, "interaction_depth": 3}}
+    fits = [cx.train(x, y, m, params=p, tune_length=1, control=cv()) for m, p in methods.items()]
+    return cx.stack(fits), x
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("effort", [0, 2500])
+def test_a_blend_that_asks_one_member_at_a_time_states_honest_errors(
+    blend_of_ten, calibrated, effort, monkeypatch
+):
+    blend, x = blend_of_ten
+    assert (blend.final_model.weights > 0.05).sum() > 1
+    blend, new, background = blend.calibrated() if calibrated else blend, x[:8], x[-60:]
+    monkeypatch.setattr("circumflex.analysis.shapley.BLEND_EFFORT", effort * (1 + 2 * calibrated))
+    result = blend.explain(new, background)
+    assert_allclose(result.contributions.sum(axis=1) + result.base, blend.predict_proba(new)["yes"])
+    assert_allclose(blend.explain(new[5:6], background).contributions, result.contributions[5:6])
+    monkeypatch.setattr("circumflex.analysis.shapley.BLEND_EFFORT", math.inf)
+    monkeypatch.setattr("circumflex.analysis.shapley.MOST_EXACT", 10)
+    truth = blend.explain(new, background)
+    assert truth.exact and not result.exact
+    z = ((result.contributions - truth.contributions) / result.errors).abs().to_numpy()
+    assert np.mean(z < 2) > 0.9 and z.max() < 4 and np.sqrt(np.mean(z**2)) > 0.2
+
+
+def test_importance_on_new_rows_is_the_loss_that_algebra_gives(tmp_path, shell):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(3000, 3)), columns=["a", "b", "c"])
+    table["y"] = 3 * table["a"] + table["b"] + rng.normal(size=3000)
+    fits = [cx.train("y ~ .", table[:500], m, control=cv()) for m in ("lm", "rlm")]
+    cx.stack(fits).save(model := tmp_path / "model")
+    with pytest.raises(CircumflexError, match="in new="):
+        cx.var_imp(cx.load(model))
+    found = cx.var_imp(cx.load(model), table[500:], scale=False).importance
+    # Shuffling a column with the slope s adds 2 s^2 to a squared error of 1.
+    assert_allclose(found[["a", "b", "c"]], np.sqrt([19, 3, 1]) - 1, rtol=0.1, atol=0.02)
+    table[500:].to_parquet(tmp_path / "new.parquet")
+    shell(
+        "importance", model, tmp_path / "new.parquet", "--no-scale", "--output", tmp_path / "o.csv"
+    )
+    assert_allclose(pd.read_csv(tmp_path / "o.csv")["importance"], found)
+    assert "as DATA" in shell("importance", model)[2]
+    with pytest.warns(cx.CircumflexWarning, match="trained the model"):
+        cx.var_imp(cx.load(model), table[:500])
+
+
 def test_a_column_that_a_lasso_dropped_is_not_needed_and_adds_nothing():
     fit = fit_once("amount ~ a + b + c", "glmnet", params={"penalty": 0.5})
     assert fit.selected == fit.predictors == ["a", "b"]

@@ -13,6 +13,7 @@ import scipy
 from circumflex.core.arrays import Floats, Ints, blocks
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.model import Prediction
 from circumflex.core.running import collect_notes, stop_if_cancelled
 from circumflex.pipeline.predictor import Predictor
 from circumflex.preprocess.imputers import typical_values
@@ -25,17 +26,19 @@ BATCH_CELLS = 2_000_000
 class Response:
     """What `predictor` answers for cells in the columns of `rows`: (rows, labels), NaN if nothing.
 
-    `rescale` puts the numbers on another scale, such as that of the outcome's own column.
+    `rescale` puts the numbers on another scale, such as that of the outcome's own column. `read`
+    takes the answers from a prediction, where they are not the outcome's usual ones.
     """
 
     predictor: Predictor
     rows: Dataset
     rescale: Callable[[Floats], Floats] | None = None
+    read: Callable[[Prediction], dict[Any, Floats]] | None = None
 
     @property
     def labels(self) -> list[Any]:
         first = self.predictor.predict(self.rows.take(np.arange(1)))
-        return list(self.rows.outcome.explained(first.prediction))
+        return list(self._answers(first.prediction))
 
     def __call__(self, x: Floats) -> Floats:
         parts = []
@@ -44,9 +47,12 @@ class Response:
             data = Dataset(x[some], self.rows.columns, outcome=self.rows.outcome)
             with collect_notes():
                 predicted = self.predictor.predict(data)
-            numbers = np.column_stack(list(data.outcome.explained(predicted.prediction).values()))
+            numbers = np.column_stack(list(self._answers(predicted.prediction).values()))
             parts.append(np.where(predicted.failed[:, None], np.nan, numbers))
         return np.vstack(parts) if self.rescale is None else self.rescale(np.vstack(parts))
+
+    def _answers(self, prediction: Prediction) -> dict[Any, Floats]:
+        return (self.read or self.rows.outcome.explained)(prediction)
 
 
 def sampled(data: Dataset, most: int, seed: int = 0) -> Dataset:

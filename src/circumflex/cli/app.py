@@ -34,7 +34,7 @@ def root(
 for command in (
     *(training.train, training.compare, training.auto),
     *(applying.predict, applying.evaluate, applying.explain, applying.effect),
-    *(applying.coefficients, applying.drift, serving.serve, training.refit),
+    *(applying.importance, applying.coefficients, applying.drift, serving.serve, training.refit),
     *(listing.inspect, listing.methods, listing.datasets),
 ):
     app.command()(grouped(command))

@@ -13,7 +13,7 @@ import typer
 
 import circumflex
 from circumflex.cli import files, options
-from circumflex.cli.files import DataFile, SavedModel
+from circumflex.cli.files import DataFile, OptionalDataFile, SavedModel
 from circumflex.cli.options import AsJson, CutOff, Destination, Keep, OutcomeScale, ShowRows
 from circumflex.core.errors import CircumflexWarning, unknown
 from circumflex.core.files import check_output
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from circumflex.core.dataset import Column
+    from circumflex.results.prediction_table import Outputs
+    from circumflex.results.shortlist import Shortlist
+
+_listing = options.panel("A shortlist, in falling order of risk")
 
 
 def predict(
@@ -33,33 +37,92 @@ def predict(
     interval: options.IntervalLevel = None,
     threshold: CutOff = None,
     times: options.SurvivalTimes = None,
+    top: Annotated[int | None, _listing("Keep only so many rows.", "N")] = None,
+    value: Annotated[str | None, _listing("Rank by the risk times this amount.", "COLUMN")] = None,
+    reasons: Annotated[int | None, _listing("Reasons to give for each row (3).", "N")] = None,
+    label: Annotated[str | None, _listing("Of many classes, the one to rank by.", "CLASS")] = None,
 ) -> None:
-    """Predict each row of a table with a saved model."""
+    """Predict each row of a table with a saved model, or make a shortlist of them."""
     files.check_destination(output, saved.model, file.data)
     saved.use_threshold(threshold)
     outputs = saved.outputs(scale, interval, times)
+    if (top, value, reasons, label) == (None, None, None, None):
+        _write_predictions(outputs, file, output, keep or [])
+    else:
+        from circumflex.results.shortlist import REASONS, Shortlist
+        from circumflex.results.trained import record_of
+
+        reasons = REASONS if reasons is None else reasons
+        shortlist = Shortlist.of(record_of(saved.fit), outputs, top, value, reasons, label)
+        _write_shortlist(shortlist, file, output, keep)
+    saved.tell_scale(scale)
+
+
+def _write_predictions(
+    outputs: Outputs, file: DataFile, output: Path | None, keep: list[str]
+) -> None:
     totals = _WarningTotals()
-    schema, used = saved.shipped.schema, list(saved.fit.predictors)
-    known: list[Column | str] = list(schema.needed)
-    time = schema.column_for("time")
-    if interval is not None and time is not None and time not in used:
-        # An interval widens with the time ahead.
-        known += schema.read_as("time")
-        used.append(time)
-    kept = [name.strip() for given in keep or () for name in given.split(",")]
-    # A chunk of rows at a time, so that memory does not grow with the file.
     with files.table_to(output) as written:
-        for chunk in file.chunks(known, schema.reading, kept):
-            frame = chunk.readable(used)
-            carried = _carried_columns(frame, keep or ())
+        for frame, untyped in _chunks(outputs, file, keep):
+            carried = _carried_columns(frame, keep)
             with totals.gathering(len(frame)):
                 predictions = outputs.predict(frame)
                 predictions.warn()
-            untyped = set(carried) - {*used, *(file.text or ())} if chunk.is_text else ()
-            written.add(_side_by_side(carried, predictions.frame()), untyped)
-        chunk.require(())
+            written.add(_side_by_side(carried, predictions.frame()), untyped & {*carried})
         totals.warn()
-    saved.tell_scale(scale)
+
+
+def _write_shortlist(
+    shortlist: Shortlist, file: DataFile, output: Path | None, keep: list[str] | None
+) -> None:
+    """With all of the file's columns, unless some are named to `keep`."""
+    import pandas as pd
+
+    from circumflex.results.shortlist import Ranking
+    from circumflex.tables.files.writing import with_row_labels
+
+    totals, parts, n_rows, shown, texts = _WarningTotals(), [], 0, None, set[str]()
+    for frame, untyped in _chunks(shortlist.outputs, file, keep, shortlist.value):
+        if is_numbered := isinstance(frame.index, pd.RangeIndex):
+            frame.index = pd.RangeIndex(n_rows, n_rows + len(frame))
+        n_rows += len(frame)
+        with totals.gathering(len(frame)):
+            parts.append(shortlist.rank(frame))
+        if keep:
+            shown = _kept_names(frame, [*keep, *filter(None, [shortlist.value])])
+        texts |= untyped
+        if shortlist.top is not None:
+            parts = [Ranking.joined(parts).best(shortlist.top)]
+    totals.warn()
+    table = shortlist.table(Ranking.joined(parts).best(shortlist.top), shown)
+    with files.table_to(output) as written:
+        table = table if keep and is_numbered else with_row_labels(table)
+        written.add(table, texts & {*table.select_dtypes(exclude="number")})
+
+
+def _chunks(
+    outputs: Outputs, file: DataFile, keep: list[str] | None, value: str | None = None
+) -> Iterator[tuple[pd.DataFrame, set[str]]]:
+    """A few rows at a time, so that memory does not grow with the file.
+
+    With each come the names of the columns that were left as the file's own text.
+    """
+    schema = outputs.shipped.schema
+    known: list[Column | str] = list(schema.needed)
+    used, time = [column.name for column in schema.needed], schema.column_for("time")
+    if outputs.level is not None and time is not None and time not in used:
+        # An interval widens with the time ahead.
+        known += schema.read_as("time")
+        used.append(time)
+    if value is not None and value not in used:
+        known.append(value)
+        used.append(value)
+    kept = None if keep is None else [name.strip() for given in keep for name in given.split(",")]
+    for chunk in file.chunks(known, schema.reading, kept):
+        frame = chunk.readable(used)
+        untyped = {*frame, "row"} - {*used, *(file.text or ())} if chunk.is_text else set()
+        yield frame, untyped
+    chunk.require(())
 
 
 def evaluate(
@@ -167,6 +230,25 @@ def effect(
     saved.tell_scale(scale)
 
 
+def importance(
+    saved: SavedModel,
+    file: OptionalDataFile,
+    scale: Annotated[bool, typer.Option(help="Make the greatest 100.")] = True,
+    output: Destination = None,
+) -> None:
+    """Rank the predictors, by the loss from shuffling each in a table that has the outcome."""
+    files.check_destination(output, saved.model, file.data or saved.model)
+    frame = None
+    if file.data:
+        frame = file.read_for(saved, *saved.scored_columns(), *saved.shipped.schema.needed)
+    found = circumflex.var_imp(saved.fit, frame, scale=scale)
+    if output is None:
+        print(found)
+        return
+    with files.table_to(output) as written:
+        written.add(found.importance.rename_axis("column").reset_index())
+
+
 def coefficients(
     saved: SavedModel,
     exponentiate: Annotated[
@@ -242,18 +324,23 @@ class _WarningTotals:
             warnings.warn(CircumflexWarning(note), stacklevel=2)
 
 
+def _kept_names(frame: pd.DataFrame, keep: Iterable[str]) -> list[str]:
+    lists = ([given] if given in frame else given.split(",") for given in keep)
+    names = [name.strip() for each in lists for name in each]
+    for name in names:
+        if name not in frame:
+            raise unknown("column", name, frame.columns, "for --keep")
+    return list(dict.fromkeys(names))
+
+
 def _carried_columns(frame: pd.DataFrame, keep: Iterable[str]) -> pd.DataFrame:
     """The columns that were asked for, after the file's own row names if it has any."""
     import pandas as pd
 
     from circumflex.preprocess.base import unused_names
 
-    lists = ([given] if given in frame else given.split(",") for given in keep)
-    names = [name.strip() for each in lists for name in each]
-    for name in names:
-        if name not in frame:
-            raise unknown("column", name, frame.columns, "for --keep")
-    carried = frame[list(dict.fromkeys(names))].reset_index(drop=True)
+    names = _kept_names(frame, keep)
+    carried = frame[names].reset_index(drop=True)
     if not isinstance(frame.index, pd.RangeIndex):
         carried.insert(0, unused_names(["row"], names)[0], frame.index.to_flat_index())
     return carried

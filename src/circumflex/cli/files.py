@@ -123,7 +123,7 @@ class DataFile:
         return self.open(known, saved.shipped.schema.reading).require(names)
 
     def chunks(
-        self, known: Sequence[Column | str], trained: Any, kept: Collection[str]
+        self, known: Sequence[Column | str], trained: Any, kept: Collection[str] | None
     ) -> Iterator[FileTable]:
         from circumflex.tables.reading import read_chunks
 
@@ -140,6 +140,11 @@ class DataFile:
             raise CircumflexError("--skip-lines takes the numbers of lines, such as 2 or 2,3.")
         given["skip_lines"] = list(map(int, lines))
         return ReadOptions(**given)
+
+
+@dataclass
+class OptionalDataFile(DataFile):
+    data: Annotated[str, typer.Argument(help="A table file, if any.", metavar="[DATA]")] = ""
 
 
 def print_json(contents: Any) -> None:

@@ -80,18 +80,24 @@ def explain(
     record: Record, new: Any, background: Any, label: Any, original_scale: OriginalScale, seed: int
 ) -> Explanation:
     schema, rows = record.schema, record.rows_or_training(new, "An explanation")
-    others = None
-    if background is None:
-        # Made-up rows are the same in memory and from a file.
-        others = record.made_up_rows(_background_size(len(schema.needed)), seed)
-    if others is None:
-        others = record.rows_or_training(background, "An explanation", "background")
-    if schema.unused:
-        others = others.select([others.names.index(name) for name in rows.names])
     response = Response(record.predictor, rows, record.rescaling(original_scale))
     measure = record.shipped.measure(response.labels, original_scale)
-    explanation = _explain_rows(response, schema.frame(new).index, others, label, measure, seed)
+    others = background_rows(record, background, seed)
+    explanation = explain_rows(response, schema.frame(new).index, others, label, measure, seed)
     return explanation.with_zeros(schema.unused)
+
+
+def background_rows(record: Record, given: Any = None, seed: int = 0) -> Dataset:
+    """The rows that were `given`, or else made-up ones, or else the training rows."""
+    needed, others = record.schema.needed, None
+    if given is None:
+        # Made-up rows are the same in memory and from a file.
+        others = record.made_up_rows(_background_size(len(needed)), seed)
+    if others is None:
+        others = record.rows_or_training(given, "An explanation", "background")
+    if record.schema.unused:
+        others = others.select([others.names.index(column.name) for column in needed])
+    return others
 
 
 def _background_size(n_columns: int) -> int:
@@ -99,7 +105,7 @@ def _background_size(n_columns: int) -> int:
     return int(np.clip(affordable, _LEAST_BACKGROUND, _MOST_BACKGROUND))
 
 
-def _explain_rows(
+def explain_rows(
     response: Response, index: Any, background: Dataset, label: Any, measure: str, seed: int
 ) -> Explanation:
     """`response.rows` are the rows to explain."""

@@ -109,11 +109,12 @@ def read_chunks(
     options: ReadOptions,
     known: Sequence[Column | str],
     as_trained: Mapping[str, Any] | None,
-    kept: Collection[str] = (),
+    kept: Collection[str] | None = (),
 ) -> Iterator[FileTable]:
     """A file's rows for a model, a few at a time, each with the notes up to its end.
 
-    Text and Parquet come in chunks, and other files whole. `kept` names more columns to read.
+    Text and Parquet come in chunks, and other files whole. `kept` names more columns to read, or
+    is None for all of them.
     """
     with _reader(path, options, options.typing(known, as_trained)) as reader:
         if reader.source.head.startswith(formats.PARQUET):
@@ -272,8 +273,9 @@ class _FileReader:
             raise no_rows()
         return table
 
-    def parquet_chunks(self, kept: Collection[str]) -> Iterator[FileTable]:
-        frame, wanted = None, {*(self.typing.known or ()), *self.typing.text, *kept}
+    def parquet_chunks(self, kept: Collection[str] | None) -> Iterator[FileTable]:
+        frame = None
+        wanted = () if kept is None else {*(self.typing.known or ()), *self.typing.text, *kept}
         for frame in formats.parquet_batches(self.source, wanted):
             yield self._from_typed(formats.TypedTable(frame), [])
         if frame is None:

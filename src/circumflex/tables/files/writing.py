@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import datetime
+import itertools
 import math
 import pickle
 import re
@@ -11,9 +12,10 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +23,7 @@ import pyarrow.compute as pc
 from circumflex.core.errors import CircumflexError, CircumflexWarning, count, listing
 from circumflex.core.files import PathLike, replacing
 from circumflex.tables.files.numbers import PLAIN_NUMBER
+from circumflex.tables.frames import as_frame
 
 _FORMULA = r"^ *[-=+@\t\n]"
 _NUMBER = f"^{PLAIN_NUMBER.pattern}$"
@@ -32,6 +35,44 @@ _NUMBERS_IN_TEXT = {
 }
 _OTHER_KINDS = re.compile(r"\.(xls|ods|rds|rda|rdata|json|arff|dta|sav|gz|bz2|xz|zip|feather)")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
+#: In characters: the widest column of a sheet, and the room for a header's filter button.
+_WIDEST, _BUTTON = 60, 3
+_MOST_DECIMALS = 6
+#: The names of the columns of probabilities, which a sheet shows as percentages.
+_CHANCES = re.compile("probability_|survival_|risk_")
+
+
+def write_table(table: Any, path: PathLike) -> None:
+    """Write a .csv, .tsv, .parquet or .xlsx file, as the commands do.
+
+    A workbook has a frozen header with filters, and widths and number formats that suit its
+    columns. No spreadsheet will run any text as a formula. Row labels come first, unless they are
+    a plain range.
+
+    >>> import circumflex as cx, pathlib, tempfile
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "calls.xlsx")
+    >>> cx.write_table({"name": ["=A1"], "calls": [7]}, path)
+    >>> cx.read_table(path).to_dict("records")
+    [{'name': '=A1', 'calls': 7}]
+    """
+    check_table_output(path)
+    with TemporaryFile() as scratch:
+        spool = Spool(scratch, Path(path))
+        spool.add(with_row_labels(as_frame(table)))
+        spool.write()
+
+
+def with_row_labels(frame: pd.DataFrame) -> pd.DataFrame:
+    """With its index as the first columns, unless that is a range without a name."""
+    if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
+        return frame
+    names: list[str] = []
+    for level in frame.index.names:
+        name = "row" if level is None else str(level)
+        while name in frame or name in names:
+            name += "_"
+        names.append(name)
+    return frame.reset_index(names=names)
 
 
 class Spool:
@@ -147,28 +188,63 @@ def _write_parquet(parts: Iterable[pa.Table], file: IO[bytes]) -> None:
 
 
 def _write_workbook(parts: Iterable[pa.Table], file: IO[bytes]) -> None:
+    """With a header that stays in view and filters. The first part settles formats and widths."""
     import xlsxwriter
 
+    parts = iter(parts)
+    first = next(parts)
     with TemporaryDirectory() as folder:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder})
-        sheet, row = book.add_worksheet(), 0
-        forms = {
-            datetime.date: "yyyy-mm-dd",
-            datetime.datetime: "yyyy-mm-dd hh:mm:ss",
-            datetime.timedelta: "[h]:mm:ss",
-        }
-        formats = {kind: book.add_format({"num_format": form}) for kind, form in forms.items()}
-        for part in parts:
+        sheet, row, formats = book.add_worksheet(), 0, []
+        heading = book.add_format({"bold": True, "bottom": 1, "bg_color": "#EEF2F6"})
+        for at, name in enumerate(first.column_names):
+            form, width = _look(name, first[name])
+            formats.append(book.add_format({"num_format": form}))
+            sheet.set_column(at, at, min(max(width, len(name) + _BUTTON), _WIDEST) + 2)
+            sheet.write_string(0, at, name, heading)
+        for part in itertools.chain([first], parts):
             columns = [_sheet_cells(name, part[name]) for name in part.column_names]
-            header = [] if row else [part.column_names]
-            for cells in [*header, *zip(*columns, strict=True)]:
+            for cells in zip(*columns, strict=True):
+                row += 1
                 for at, cell in enumerate(cells):
                     if isinstance(cell, str):
-                        sheet.write_string(row, at, cell)
+                        sheet.write_string(row, at, cell, formats[at])
                     elif cell is not None:
-                        sheet.write(row, at, cell, formats.get(type(cell)))
-                row += 1
+                        sheet.write(row, at, cell, formats[at])
+        sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, row, max(first.num_columns - 1, 0))
+        sheet.repeat_rows(0)
         book.close()
+
+
+def _look(name: str, values: Any) -> tuple[str, int]:
+    """A column's number format, and how many characters its cells take."""
+    kind = values.type
+    if _is_text(values):
+        return "@", pc.max(pc.utf8_length(values)).as_py() or 0
+    if pa.types.is_date(kind):
+        return "yyyy-mm-dd", 10
+    if pa.types.is_timestamp(kind):
+        return "yyyy-mm-dd hh:mm:ss", 25 if kind.tz else 19
+    if pa.types.is_duration(kind):
+        return "[h]:mm:ss", 10
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return "General", 10
+    sizes = np.abs(values.to_numpy().astype(np.float64))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    n_digits = len(f"{sizes.max(initial=0):,.0f}") + 1
+    if pa.types.is_integer(kind):
+        return "0", n_digits
+    if not len(sizes) or np.array_equal(sizes, sizes.round()):
+        return "General", min(n_digits, 12)
+    # Three digits of a middling value. Numbers that were typed with few decimals keep them all.
+    decimals = max(2 - math.floor(math.log10(np.median(sizes))), 2)
+    if _CHANCES.match(name) and sizes.max() <= 1:
+        return f"0.{'0' * min(max(decimals - 3, 1), 3)}%", 8
+    typed = (n for n in range(1, _MOST_DECIMALS + 1) if np.array_equal(sizes, sizes.round(n)))
+    if (decimals := next(typed, decimals)) > _MOST_DECIMALS:
+        return "0.00E+00", 9
+    return f"#,##0.{'0' * decimals}", n_digits + decimals + 1
 
 
 def _sheet_cells(name: str, values: Any) -> list[Any]:
