@@ -94,7 +94,7 @@ def test_nothing_becomes_missing_in_silence():
 )
 def test_mistakes_are_refused(arguments, options, message):
     with pytest.raises(CircumflexError, match=message):
-        cx.Preprocess(arguments, **options)
+        cx.Preprocess(arguments, **options).fit({"a": [1.0, 2.0]})
 
 
 def test_indicators_for_all_levels_or_full_rank():

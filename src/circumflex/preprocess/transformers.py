@@ -31,10 +31,25 @@ from circumflex.preprocess.recipe import StepList, column_check, read_steps
 from circumflex.tables.column_types import describe_column, describe_columns
 from circumflex.tables.encoding import decode_column, encode, encode_column
 from circumflex.tables.frames import as_frame, as_series, by_position, require_columns
+from circumflex.tables.protocol import as_array_like, checked_rows
 from circumflex.tables.text import is_identifier
 
 
-class Preprocess(StepList, TransformerMixin, BaseEstimator):
+class _TableTransformer(TransformerMixin, BaseEstimator):
+    """A transformer that gives a table, and takes text and missing values."""
+
+    def _new_rows(self, X: Any) -> pd.DataFrame:
+        return by_position(checked_rows(self, X, self.n_features_in_), list(self.feature_names_in_))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        # A table has no one dtype.
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+
+class Preprocess(StepList, _TableTransformer):
     """Steps that are learned from one table and applied to others.
 
     Names and the index are kept. Text, booleans and dates pass through, unless a step is for them.
@@ -55,7 +70,6 @@ class Preprocess(StepList, TransformerMixin, BaseEstimator):
 
     def __init__(self, steps: Any = ("center", "scale"), *, seed: int = 0, **options: Any) -> None:
         self.steps, self.seed, self._options = steps, seed, options
-        self.unfitted_steps()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {"steps": self.steps, "seed": self.seed, **self._options}
@@ -83,7 +97,7 @@ class Preprocess(StepList, TransformerMixin, BaseEstimator):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> pd.DataFrame:
-        frame = as_frame(X)
+        frame = as_frame(checked_rows(self, X))
         if not len(frame):
             raise CircumflexError("The data has no rows. Give a table with some.")
         self.feature_names_in_ = np.array(frame.columns, dtype=object)
@@ -114,7 +128,7 @@ class Preprocess(StepList, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> pd.DataFrame:
         """Columns match by name and keep their order of training. Others follow."""
         check_is_fitted(self, "steps_")
-        frame = by_position(X, list(self.feature_names_in_))
+        frame = self._new_rows(X)
         # A text column, such as the outcome, need not be there unless a step reads it.
         absent = [c.name for c in self.columns_ if not c.is_numeric and c.name not in frame]
         data = self._encode(frame.reindex(columns=[*frame.columns, *absent]))
@@ -185,11 +199,6 @@ class Preprocess(StepList, TransformerMixin, BaseEstimator):
         order = [name for name in frame.columns if name in made or name in passing]
         return pd.DataFrame(dict.fromkeys(order) | passing | made, index=frame.index)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
     def __str__(self) -> str:
         if not hasattr(self, "steps_"):
             return repr(self)
@@ -253,7 +262,7 @@ def _takers(steps: list[ColumnStep], name: str) -> dict[int, str]:
 def _with_outcome(data: Dataset, y: Any) -> Dataset:
     if y is None:
         return data
-    values = as_series(y, "y")
+    values = as_series(as_array_like(y), "y")
     if len(values) != len(data):
         raise CircumflexError(
             f"X has {len(data):,} rows and y has {len(values):,}. Make them equal."
@@ -275,7 +284,7 @@ def _filled(original: pd.Series, codes: Floats, column: Column) -> Any:
     return filled.infer_objects().array
 
 
-class DummyVars(TransformerMixin, BaseEstimator):
+class DummyVars(_TableTransformer):
     """Turns categories into indicator columns, and works out a formula's other terms.
 
     Each level gets a column, unless `full_rank` leaves out the first. A missing or unseen level
@@ -291,7 +300,7 @@ class DummyVars(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the levels, and the knots or scales of any such terms."""
-        frame = as_frame(X)
+        frame = as_frame(checked_rows(self, X))
         formula = read_formula(self.formula, list(frame.columns))
         data = encode(frame[formula.sources])
         step = replace(formula.step(data), offsets=(), full_rank=self.full_rank, unseen="missing")
@@ -304,7 +313,7 @@ class DummyVars(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> pd.DataFrame:
         """The design matrix, with the index of `X`."""
         check_is_fitted(self)
-        frame = by_position(X, list(self.feature_names_in_))
+        frame = self._new_rows(X)
         data = self.design_.transform(encode(frame, self.columns_))
         if troubles := spell_causes(counted(data.remarks | data.faults)):
             warnings.warn(f"Some cells are left missing: {troubles}.", CircumflexWarning, 3)

@@ -1,5 +1,6 @@
 from . import adjusting as adjusting
 from . import coefficients as coefficients
+from . import estimator as estimator
 from . import explanation as explanation
 from . import refitting as refitting
 from . import saving as saving

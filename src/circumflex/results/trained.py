@@ -36,6 +36,7 @@ from circumflex.storage.model_file import read_model
 if TYPE_CHECKING:
     from circumflex.engine.scoring import Scoreboard
     from circumflex.metrics.evaluation import Evaluation
+    from circumflex.results.estimator import FrozenModel
     from circumflex.results.explanation import Explanation
     from circumflex.results.record import Record, TrainingFacts
 
@@ -423,6 +424,20 @@ class TrainedModel:
             given["control"] = control
         running = n_jobs, progress, checkpoint, time_limit, scheduler
         return trained_model(results.refitting.refit(self._record, new, tune, given, running))
+
+    def as_estimator(self, *, original_scale: OriginalScale = False) -> FrozenModel:
+        """This model as a fitted scikit-learn estimator, with its threshold and recalibration.
+
+        `clone` and `fit` leave it as it is, so score it on rows that it never saw. To train it
+        anew in each fold, use `Trainer`. `original_scale` is as for `predict`.
+
+        >>> import circumflex as cx
+        >>> iris = cx.load_dataset("iris")
+        >>> estimator = cx.train("Species ~ .", iris[::2], "lda").as_estimator()
+        >>> round(estimator.score(iris[1::2], iris["Species"][1::2]), 2)
+        0.96
+        """
+        return results.estimator.FrozenModel(self, original_scale)
 
     def plot(self, metric: str | None = None, *, ax: Any = None) -> Any:
         """The tuning profile: the score against each tuned parameter, with the choice marked."""

@@ -35,7 +35,7 @@ class SparseTable:
         rows = rows.astype(np.float64, copy=False)
         rows.sum_duplicates()
         rows.eliminate_zeros()
-        names = _numbered(rows.shape[1]) if names is None else names
+        names = numbered(rows.shape[1]) if names is None else names
         _require_width(rows.shape[1], names)
         return cls(rows, pd.Index(names), pd.RangeIndex(rows.shape[0]))
 
@@ -67,7 +67,9 @@ def is_sparse(table: Any) -> bool:
 
 def is_record(table: Any) -> bool:
     """Whether it is one row, as a dict of cells."""
-    return isinstance(table, Mapping) and all(map(types.is_scalar, table.values()))
+    # One kind of sparse matrix is a dict.
+    is_dict = isinstance(table, Mapping) and not is_sparse(table)
+    return is_dict and all(map(types.is_scalar, table.values()))
 
 
 def as_frame(table: Any, what: str = "The data") -> pd.DataFrame:
@@ -130,10 +132,10 @@ def has_names(table: Any) -> bool:
     """False for an array or a list of rows, whose columns are known by position only."""
     if isinstance(table, list | tuple):
         return bool(table) and isinstance(table[0], dict)
+    if isinstance(table, np.ndarray) or is_sparse(table):
+        return False
     if isinstance(table, pd.DataFrame | pd.Series | dict):
         return True
-    if isinstance(table, np.ndarray):
-        return False
     from narwhals.stable.v2 import from_native
 
     return from_native(table, pass_through=True, allow_series=True) is not table
@@ -270,10 +272,10 @@ def _frame_from_plain(table: Any, what: str) -> pd.DataFrame:
             f"{what} must be a table or a two-dimensional array, not this "
             f"{type(table).__name__}.{hint}"
         ) from error
-    return frame if has_names(table) else frame.set_axis(_numbered(frame.shape[1]), axis=1)
+    return frame if has_names(table) else frame.set_axis(numbered(frame.shape[1]), axis=1)
 
 
-def _numbered(n_columns: int) -> list[str]:
+def numbered(n_columns: int) -> list[str]:
     return [f"x{position + 1}" for position in range(n_columns)]
 
 
