@@ -169,6 +169,8 @@ REFUSED = {
     "surrogate": (body(review='"\\ud800"'), 422, "surrogate"),
     "no date": (body(day='"2024-02-30"'), 422, "row 1, 'day' cannot be read as a date"),
     "year 1": (body(seen='"0001-01-01T00:00:00+09:00"'), 422, "'seen' cannot be read as a date"),
+    "year 0": (body(day='"0000-01-01"'), 422, "'day' cannot be read as a date"),
+    "year 0 as text": (body(due='"0000-01-01"'), 422, "'due' cannot be read as a date"),
     "no amount": (body(price='"dear"'), 422, "'price' cannot be read as a number"),
 }
 

@@ -99,7 +99,7 @@ def _moment(cell: Any) -> dt.datetime | None:
     if cell is pd.NaT or not isinstance(cell, dt.date):
         return None
     if isinstance(cell, pd.Timestamp):
-        cell = cell.to_pydatetime(warn=False)
+        return cell.to_pydatetime(warn=False) if dt.MINYEAR <= cell.year <= dt.MAXYEAR else None
     return cell if isinstance(cell, dt.datetime) else dt.datetime.combine(cell, dt.time())
 
 

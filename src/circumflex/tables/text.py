@@ -176,6 +176,7 @@ def read_spelled(values: pd.Series, column: Column) -> pd.Series:
             other = dates.by_order[True]
             moments = np.where(np.isnat(moments), other, moments)
             moments[(moments < other) | (moments > other)] = np.datetime64("NaT", "us")
+        moments = np.where(moments < np.datetime64("0001"), np.datetime64("NaT", "us"), moments)
         zones = [None if np.isnan(m) else timezone(timedelta(minutes=m)) for m in dates.offsets]
         read = pd.Series(moments)
         if any(zones):
