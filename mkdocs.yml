@@ -73,6 +73,7 @@ nav:
           - thresholds.md
           - intervals.md
           - keeping-in-use.md
+          - scikit-learn.md
       - Extend it:
           - own-method.md
           - extending.md
