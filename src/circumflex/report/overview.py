@@ -14,6 +14,7 @@ from circumflex.core.errors import CircumflexError
 from circumflex.core.layout import cell, rounded, short
 from circumflex.metrics.inference import LEVEL, corrected_test
 from circumflex.metrics.metric import Metric
+from circumflex.pipeline.threshold import costs_among
 from circumflex.results.effects import Effect
 from circumflex.results.trained import TrainedModel, record_of, shipped_part, trained_model
 
@@ -201,6 +202,9 @@ def quality_in_training(fit: TrainedModel) -> Quality:
         return Quality("It has not been tested on rows that it never saw.", [], mend)
     standing = Standing.in_training(fit)
     lines = standing.sentences(fit)
+    costs = costs_among(record.predictor.adjustments)
+    if costs is not None and record.has_held_out_chances:
+        lines.append(costs.sentence(record.held_out_or_binned()))
     source = "are from rows that each fit had not seen"
     if record.facts.scheme in ("boot632", "optimism_boot"):
         source = "are the bootstrap's estimates for new rows, and draw on the training rows' too"

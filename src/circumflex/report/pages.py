@@ -90,6 +90,7 @@ def _write(
         *(validation.sections if validation else ()),
         drivers,
         None if validation else model.held_out(),
+        None if validation else model.held_out_gains(),
         model.comparison(comparison) if comparison else None,
         model.tuning(),
         model.final_model(),

@@ -171,6 +171,16 @@ class Sections:
         lead = "Each prediction here comes from a fit that had not seen that row."
         return Section("How well it predicts", lead, pictures=pictures) if pictures else None
 
+    def held_out_gains(self) -> Section | None:
+        record = self.record
+        if not record.has_held_out_chances:
+            return None
+        basis = "These are held-out rows, each from a fit that had not seen it."
+        rows, binned = record.held_out_or_binned(), record.estimates.binned
+        if binned is not None and not record.has_held_out:
+            return self.gains(rows, round(binned.counts.sum()), basis)
+        return self.gains(rows, len(rows.per_row()), basis)
+
     def gains(self, predictions: PredictedRows, n_rows: int, basis: str) -> Section | None:
         """What a list of the likeliest rows finds. `basis` says which `n_rows` they are."""
         if self.fit.positive is None or predictions.prediction.probabilities is None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from circumflex.analysis.binned import BinnedPredictions
 from circumflex.analysis.scores import corrected_scores
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, keyword
@@ -20,10 +22,11 @@ from circumflex.engine.runner import RunOptions
 from circumflex.engine.scoring import Scoreboard
 from circumflex.intake import new_rows
 from circumflex.intake.seen_rows import RowSketch
-from circumflex.metrics.metric import named_metric
+from circumflex.metrics.metric import named_metric, score_one
 from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.monotone import rules_of
 from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.threshold import Threshold
 from circumflex.results.finishing import score_baseline
 from circumflex.results.record import Estimates, Record
 from circumflex.results.saving import without_rows
@@ -41,6 +44,9 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
             f"The model is monotone, and {type(adjustment).__name__} might undo that. If it never "
             "turns the order of two predictions round, set keeps_order = True in its class."
         )
+    binned = None if record.has_held_out else record.estimates.binned
+    if binned is not None and isinstance(adjustment, Threshold):
+        return _with_threshold_from(binned, record, adjustment)
     copy = _with_adjusted_recipe(record, adjustment)
     if record.has_held_out:
         fit = adjust_fit(record.as_fit(), adjustment, record.facts.threads)
@@ -52,6 +58,46 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
         copy.notes += notes
     copy.shipped = record.shipped.with_predictor(predictor)
     copy.estimates = _still_true(record, adjustment)
+    return copy
+
+
+def _with_threshold_from(binned: BinnedPredictions, record: Record, threshold: Threshold) -> Record:
+    """A slim copy whose threshold, and the scores that this changes, come from `binned` counts."""
+    outcome, board = record.schema.outcome, record.board
+    adjustments = including(record.predictor.adjustments, threshold)
+    adjustments = binned.learned(adjustments, adjustments.index(threshold), outcome)
+    rows = binned.adjusted(adjustments, outcome)
+    copy = _with_adjusted_recipe(record, threshold)
+    copy.shipped = record.shipped.with_predictor(record.predictor.with_adjustments(adjustments))
+    copy.board, _ = _unscored(threshold, board)
+    copy.estimates = _still_true(record, threshold)
+
+    changed = [metric for metric in board.metrics if threshold.changes(metric)]
+    scores = score_one([metric for metric in changed if metric.built_in], rows)
+    names = [metric.name for metric in board.metrics]
+    for name, score in scores.items():
+        copy.board.means[board.chosen, names.index(name)] = score
+    side = [named_metric(name) for name in threshold.side_metrics if name not in names]
+    copy.estimates.side_scores = copy.side_scores() | score_one(side, rows)
+    if names[0] in scores and (before := record.estimates.corrected) is not None:
+        # The old figures tell how much the choices flatter a score, and how far fits to other rows
+        # widen its interval. Both carry over.
+        corrected, low, high = before.values()
+        metric, score = board.metrics[0], scores[names[0]]
+        old_width = np.ptp(binned.interval(metric, record.held_out_or_binned()))
+        widening = np.fmax((high - low) / old_width, 1) if old_width else 1
+        reaches = np.append(0, binned.interval(metric, rows) - score) * widening
+        figures = np.minimum(score - (board.means[board.chosen, 0] - corrected) + reaches, 1)
+        copy.estimates.corrected = dict(zip(before, figures.tolist(), strict=True))
+
+    message = (
+        "The scores at this threshold come from the file's binned counts of held-out rows, which "
+        "are of the chosen model alone, and of all resamples together."
+    )
+    if unknown := [metric.name for metric in changed if not metric.built_in]:
+        message += f" Unknown without the rows themselves: {', '.join(unknown)}."
+    if (note := Note("warning", message)) not in copy.notes:
+        copy.notes.append(note)
     return copy
 
 
@@ -133,7 +179,10 @@ def _unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, li
         f"Unknown after this change, since the held-out predictions were not saved: {names}. "
         f"Evaluate on new rows, or save with {keyword('slim', False)}."
     )
-    return board.without_scores(changed), [Note("data", message)]
+    # Further columns, such as those of the .632 rule, are named after their metrics.
+    stale = tuple(metric.name for metric in compress(board.metrics, changed))
+    extras = {name: each for name, each in board.extras.items() if not name.startswith(stale)}
+    return replace(board.without_scores(changed), extras=extras), [Note("data", message)]
 
 
 def _still_true(record: Record, adjustment: Adjustment) -> Estimates:

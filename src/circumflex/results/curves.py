@@ -361,7 +361,7 @@ def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:
     record_of(fit, "thresholder").require_adjustable(Threshold("youden"))
     given = np.arange(1, 20) / 20 if thresholds is None else np.ravel(thresholds)
     cuts = np.array([read_proportion(cut, "A threshold") for cut in given.tolist()])
-    sweep = held_out_sweep(record_of(fit).held_out_predictions())
+    sweep = held_out_sweep(record_of(fit).held_out_or_binned())
     cells = (sweep.hits, sweep.false_alarms, sweep.misses, sweep.rejections)
     statistics = _statistics(*(cell[sweep.places(cuts)] for cell in cells))
     table = pd.DataFrame({"threshold": cuts, **statistics})

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from circumflex.analysis.binned import BinnedPredictions
 from circumflex.analysis.reruns import NewValueScore
 from circumflex.analysis.scores import corrected_scores, scores_by_horizon, side_scores
 from circumflex.analysis.summaries import (
@@ -39,6 +40,7 @@ from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
 from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.threshold import Threshold
 from circumflex.resampling.control import TrainControl
 from circumflex.results.predicting import Rescale, TablePredictor
 from circumflex.search.candidates import edges_reached
@@ -101,6 +103,12 @@ class Record:
         """Whether it was resampled, and has kept its held-out predictions."""
         return self.history is not None and bool(self.board.resample_names)
 
+    @property
+    def has_held_out_chances(self) -> bool:
+        """Whether it has held-out probabilities of two classes, whole or in bins."""
+        is_able = self.schema.outcome.n_classes == 2 and self.shipped.probabilities
+        return is_able and (self.has_held_out or self.estimates.binned is not None)
+
     def kept_history(self, need: str = "This") -> History:
         if self.history is None:
             raise CircumflexError(
@@ -125,7 +133,8 @@ class Record:
         adjustment.check(self.schema.outcome)
         if adjustment.needs_outputs:
             self.shipped.require_probabilities(f"A {type(adjustment).__name__.lower()}")
-        if adjustment.learns:
+        has_bins = isinstance(adjustment, Threshold) and self.estimates.binned is not None
+        if adjustment.learns and not has_bins:
             self.resampled_history(f"Learning a {type(adjustment).__name__.lower()}")
 
     @cached_property
@@ -231,6 +240,19 @@ class Record:
         """The choice's held-out predictions, with probabilities even if that takes more fits."""
         return self._with_outputs.predictions()
 
+    def held_out_or_binned(self) -> PredictedRows:
+        """The same; or in a slim file of two classes, weighted rows that stand for them."""
+        if self.has_held_out or self.estimates.binned is None:
+            return self.held_out_predictions()
+        return self.estimates.binned.adjusted(self.predictor.adjustments, self.schema.outcome)
+
+    def _binned(self) -> BinnedPredictions | None:
+        history, adjustments = self._with_outputs.history, self.predictor.adjustments
+        # After a recalibration on other rows, the history has the earlier adjustments within it.
+        within = adjustments[: len(adjustments) - len(history.experiment.adjustments)]
+        first_stage = min(within[-1].stage + 1, Threshold.stage) if within else 0
+        return BinnedPredictions.of(history.predictions(self.board.chosen), first_stage)
+
     @cached_property
     def _with_outputs(self) -> Fit:
         self.resampled_history()
@@ -296,6 +318,9 @@ class Record:
             self.estimates_by_horizon()
             if self.schema.outcome.is_among(REGRESSION) and self.shipped.interval is None:
                 self.learn_interval()
+            if self.has_held_out_chances and self.estimates.binned is None:
+                with contextlib.suppress(CircumflexError):
+                    self.estimates.binned = self._binned()
 
     def check_state(self) -> None:
         n_labels = None if self.index is None else len(self.index)
@@ -413,3 +438,5 @@ class Estimates:
     optimism_held: float = 0.0
     #: Where a column ties rows together, the score for a new value of it.
     new_value: NewValueScore | None = None
+    #: What a slim file of two classes learns a new threshold from.
+    binned: BinnedPredictions | None = None

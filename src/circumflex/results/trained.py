@@ -335,6 +335,42 @@ class TrainedModel:
         explain = results.explanation.explain
         return explain(self._record, new, background, label, original_scale, seed)
 
+    def shortlist(
+        self,
+        new: TableLike,
+        top: int | None = None,
+        value: Values | None = None,
+        reasons: int = 3,
+        *,
+        label: Label | None = None,
+        times: float | Values | None = None,
+        original_scale: OriginalScale = False,
+    ) -> pd.DataFrame:
+        """The rows of `new` in falling order of risk, with what raises each most, in words.
+
+        The risk is the positive class's probability, or the predicted number. Tied rows keep their
+        order, and those that cannot be predicted come last. `write_table` makes it a workbook.
+
+        Args:
+            new: The rows.
+            top: How many to keep; by default all.
+            value: A column's name or an amount per row. The order is then of the risk times that.
+            reasons: The most to give for a row, as `reason_1` and so on.
+            label: Of three or more classes, the one whose probability is the risk. Of ordered
+                classes, it is the highest by default.
+            times: For a time to an event, the risk is that of the event by the last of these, or
+                of the `eval_times`.
+            original_scale: For an outcome such as `log(price)`, as in `predict`.
+
+        >>> import circumflex as cx
+        >>> cars = cx.load_dataset("mtcars")
+        >>> cx.train("mpg ~ wt + hp", cars, method="lm").shortlist(cars, 2)["reason_1"].tolist()
+        ['wt is 1.615 (low)', 'wt is 1.835 (low)']
+        """
+        outputs = results.prediction_table.Outputs.of(self, original_scale, times=times)
+        asked = results.shortlist.Shortlist.of(self._record, outputs, top, value, reasons, label)
+        return asked.table(asked.rank(new))
+
     def coefficient_table(
         self, level: float = 0.95, exponentiate: bool = False, *, counts: bool = False
     ) -> pd.DataFrame:

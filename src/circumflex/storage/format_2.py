@@ -34,6 +34,7 @@ ADDED: dict[str, Fields] = {
     "scoreboard": {"sizes": None, "roots_last": False},
     "estimates": {
         "new_value": None,
+        "binned": None,
         "optimism_removed": 0.0,
         "optimism_held": 0.0,
         "exposures": None,
