@@ -51,7 +51,8 @@ def simulated():
 
 def real(folder):
     for table in json.loads((folder / "tables.json").read_text()):
-        if table["columns"] < 100:
+        # Those with many classes or columns take minutes.
+        if table["columns"] < 100 and table.get("kind") != "many":
             data = pd.read_csv(folder / f"{table['name']}.csv.gz")
             yield (
                 table["name"],
@@ -77,7 +78,7 @@ def text_alarms(texts, n_rows, seed):
     if describe_columns(table[:n_rows])[0].kind != "text":
         return None
     fit, fresh = (
-        cx.train("y ~ text", table[:n_rows], "null", control="none"),
+        cx.train("y ~ text", table[:n_rows], "null", preprocess="tfidf", control="none"),
         table["text"][n_rows:],
     )
     changed = (change(fresh).to_frame() for change in TEXT_CHANGES.values())
