@@ -24,12 +24,12 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.core.arrays import double_cuts
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.running import Cancelled, cancelled_by, clock, collect_notes, collect_report
 from circumflex.learners.boosting import with_lightgbm
 from circumflex.learners.boosting.base import Rounds
-from circumflex.learners.boosting.libraries import double_cuts
 from circumflex.learners.boosting.with_lightgbm import LightGbm
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes

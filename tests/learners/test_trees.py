@@ -74,7 +74,7 @@ def cart(data, **params):
 def goes_right(tree, node, x):
     values, cut = x[:, tree.nodes.columns[node]], tree.nodes.values[node]
     if np.isnan(cut):
-        return np.isin(values, tree.rules.levels(tree.rules.first[node], RIGHT))
+        return np.isin(values, tree.rules.levels_by_side(tree.rules.first[node])[0][RIGHT])
     return values > cut
 
 

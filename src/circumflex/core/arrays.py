@@ -31,3 +31,11 @@ def blocks(length: int, cells_each: int, most_cells: int) -> Iterator[slice]:
 def dense_ranks(values: Array) -> Ints:
     """Each value's place among the sorted distinct ones, from 0."""
     return np.unique(values, return_inverse=True)[1]
+
+
+def double_cuts(last_left: Array) -> Floats:
+    """For a library that compares in single precision: the last doubles that round to these."""
+    low = np.asarray(last_left, np.float32)
+    with np.errstate(over="ignore"):
+        middle = (low.astype(np.float64) + np.nextafter(low, np.float32(np.inf))) / 2
+        return np.where(middle.astype(np.float32) > low, np.nextafter(middle, -np.inf), middle)

@@ -5,10 +5,12 @@ spellings: Python's, and that of the command line. `worded` picks one when the m
 """
 
 import difflib
+import importlib
 import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 #: Names that are less alike than this, as "strata" and "sqrt" are, are no slip of the pen.
 _LEAST_LIKENESS = 0.65
@@ -142,3 +144,13 @@ def _spellings(name: str, value: object) -> tuple[str, str]:
         typed = repr(str(value)) if isinstance(value, str) else value
         python, shell = f"{name}={typed}", f"--{words} {shlex.quote(str(value))}"
     return python, _OPTIONS.get(python, shell)
+
+
+def import_extra(module: str, extra: str, subject: str) -> Any:
+    """A module that comes with an `extra`. `subject` reads like "A cluster needs"."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise CircumflexError(
+            f'{subject} the {extra} extra. In a clone, run: pip install ".[{extra}]"'
+        ) from error

@@ -10,6 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError
+from circumflex.core.expressing import Answer, NotExportable, Row, forget_expression
 
 if TYPE_CHECKING:
     from circumflex.core.dataset import Dataset
@@ -45,6 +46,12 @@ class Model:
     def predict_dataset(self, data: Dataset) -> Prediction:
         """Predict rows that have the columns of the training rows."""
         raise NotImplementedError
+
+    def express(self, row: Row) -> Answer:
+        """`predict_dataset`, as expressions for an export."""
+        if self.holds_rows:
+            raise NotExportable("it predicts by comparing a row with the training rows")
+        raise NotExportable(f"{type(self.for_user()).__name__} predicts only in Python")
 
     def importance(self) -> Floats | None:
         """The model's own measure for each column, free of units."""
@@ -102,6 +109,10 @@ class Model:
     def takes_width(self, n_columns: int) -> bool:
         """False if it is known to have been fitted to another number of columns."""
         return True
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        forget_expression(cls, Model, "predict_dataset")
 
 
 @runtime_checkable

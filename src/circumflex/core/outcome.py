@@ -10,6 +10,8 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.errors import CircumflexError, either
+from circumflex.core.expressing import Answer, NotExportable, Row
+from circumflex.core.graph import Expression
 from circumflex.core.model import Model, Prediction
 from circumflex.core.privacy import pooled_values
 from circumflex.core.state import storable
@@ -230,6 +232,12 @@ class Outcome:
         """The inverse of `as_numbers`."""
         return Prediction(numbers[..., 0])
 
+    def express(self, numbers: list[Expression]) -> Answer:
+        """`from_numbers`, as expressions for an export."""
+        if type(self).from_numbers is not Outcome.from_numbers:
+            raise NotExportable(f"its outcome, {type(self).__name__}, runs Python code")
+        return Answer(numbers[0], numbers)
+
     def mean(self, predictions: Iterable[Prediction], weights: Iterable[float]) -> Prediction:
         """The mean of several models' predictions, with `weights` that sum to one."""
         pairs = zip(predictions, weights, strict=True)
@@ -284,3 +292,6 @@ class Constant(Model):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return data.outcome.from_numbers(np.tile(self.values, (len(data), 1)))
+
+    def express(self, row: Row) -> Answer:
+        return row.answer(self.values.tolist())

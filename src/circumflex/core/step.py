@@ -10,6 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.expressing import NotExportable, Row, forget_expression
 from circumflex.core.method import Parameter, Params
 from circumflex.core.state import storable
 
@@ -76,6 +77,12 @@ class Step:
         """
         return {}
 
+    def express(self, row: Row) -> Row:
+        """`transform`, as expressions for an export. The new columns come from `transform`."""
+        raise NotExportable(
+            f"the step '{self.name}' runs Python code", "Train without it, or with built-in steps."
+        )
+
     def filled(self) -> tuple[str, ...]:
         """The user's columns in whose training rows it put an estimate for a missing value."""
         return ()
@@ -83,6 +90,10 @@ class Step:
     def describe(self) -> str:
         """What the fitted step did, to which columns and why. Empty if not worth a line."""
         return ""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        forget_expression(cls, Step, "transform")
 
 
 def affine_map(steps: Sequence[Step], design: Sequence[Column]) -> tuple[Floats, Floats]:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats, is_rounding
 from circumflex.core.errors import CircumflexError
+from circumflex.core.graph import Expression
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.core.method import Parameter
 from circumflex.core.state import require, storable
@@ -62,6 +64,15 @@ class Polynomials:
         expanded: Floats = np.column_stack(columns[2:]) / np.sqrt(self.norms[1:])
         return expanded
 
+    def express(self, x: Expression) -> list[Expression]:
+        columns = [graph.constant(0), graph.constant(1)]
+        for order, centre in enumerate(self.centres):
+            ratio = self.norms[order] / self.norms[order - 1] if order else 0.0
+            columns.append((x - centre) * columns[-1] - columns[-2] * ratio)
+        return [
+            each / np.sqrt(norm) for each, norm in zip(columns[2:], self.norms[1:], strict=True)
+        ]
+
 
 @storable("powers")
 @dataclass(frozen=True)
@@ -74,6 +85,10 @@ class Powers:
 
     def expand(self, x: Floats) -> Floats:
         return ((x - self.centre) / self.spread)[:, None] ** np.arange(1, self.degree + 1)
+
+    def express(self, x: Expression) -> list[Expression]:
+        scaled = (x - self.centre) / self.spread
+        return list(itertools.accumulate([scaled] * self.degree, Expression.__mul__))
 
     def check_state(self) -> None:
         _DEGREE.check(self.degree)
@@ -120,6 +135,10 @@ class Splines:
             return np.asarray(spline(x))
         inside = x.clip(self.knots[0], self.knots[-1])
         return np.asarray(spline(inside) + (x - inside)[:, None] * spline(inside, nu=1))
+
+    def express(self, x: Expression) -> list[Expression]:
+        beyond = 1 if self.natural else None
+        return expressing.polynomial_pieces(x, self.expand, self.knots, self.degree, beyond)
 
     def check_state(self) -> None:
         require(len(self.knots) == len(self.mixture) + self.degree + 1, "a spline's knots")

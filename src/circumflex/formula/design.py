@@ -15,6 +15,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.expressing import Row
 from circumflex.core.limits import MAX_DESIGN_COLUMNS, MAX_LEVELS, require_room
 from circumflex.core.state import require, storable
 from circumflex.core.step import Step
@@ -27,6 +28,7 @@ from circumflex.formula.bases import (
     learn_basis,
     reference_level,
 )
+from circumflex.formula.expressing import TermExpresser
 from circumflex.formula.expression import LEARNED, Value, column_node
 from circumflex.formula.matrix import Assembly, Lookups
 from circumflex.formula.variables import (
@@ -114,6 +116,9 @@ class Design(Step):
 
     def transform(self, data: Dataset) -> Dataset:
         return Assembly(self, data).result()
+
+    def express(self, row: Row) -> Row:
+        return TermExpresser(self, row).result()
 
     @functools.cached_property
     def lookups(self) -> Lookups:

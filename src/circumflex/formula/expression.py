@@ -246,7 +246,7 @@ def _operands(tree: ast.BinOp) -> list[ast.expr]:
     return [left, *reversed(operands)]
 
 
-_FOLDED: dict[str, Callable[..., Any]] = {
+FOLDED: dict[str, Callable[..., Any]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
@@ -257,7 +257,7 @@ _FOLDED: dict[str, Callable[..., Any]] = {
     "pmin": np.minimum,
     "pmax": np.maximum,
 }
-_TESTS: dict[str, Callable[..., Any]] = {
+TESTS: dict[str, Callable[..., Any]] = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -268,7 +268,7 @@ _TESTS: dict[str, Callable[..., Any]] = {
     "|": lambda *parts: functools.reduce(np.logical_or, parts),
     "!": np.logical_not,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     "negative": np.negative,
     "log": lambda x, base=math.e: np.log(x) / np.log(base),
     "log2": np.log2,
@@ -282,7 +282,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tan": np.tan,
     "floor": np.floor,
     "ceiling": np.ceil,
-    "round": lambda x, digits=0.0: np.round(x * 10.0**digits) / 10.0**digits,
+    "round": lambda x, digits=0.0: np.rint(x * 10.0**digits) / 10.0**digits,
     "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
 }
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -316,21 +316,21 @@ class Evaluator:
             return self.value(arguments[0])
         if kind in ("as.numeric", LEVEL_NUMBER):
             inner = self.value(arguments[0])
-            if kind == "as.numeric" and (spelled := _spelled_numbers(inner)) is not None:
+            if kind == "as.numeric" and (spelled := spelled_numbers(inner)) is not None:
                 return Value(spelled)
             # R numbers levels from 1.
             return Value(_ranks(inner) + 1 if inner.column.is_category else inner.numbers)
         if kind in ("year", "month", "weekday", "hour"):
             return calendar_part(kind, self.value(arguments[0]))
         with np.errstate(all="ignore"):
-            if kind in _TESTS:
+            if kind in TESTS:
                 parts = self._compared(node)
-                answer = np.where(np.isnan(parts).any(axis=0), np.nan, _TESTS[kind](*parts))
+                answer = np.where(np.isnan(parts).any(axis=0), np.nan, TESTS[kind](*parts))
                 return Value(answer, Column("", "boolean"))
-            if kind in _FOLDED:
-                return Value(functools.reduce(_FOLDED[kind], map(self.numbers, arguments)))
-            if kind in _FUNCTIONS:
-                return Value(_FUNCTIONS[kind](*(self._argument(kind, a) for a in arguments)))
+            if kind in FOLDED:
+                return Value(functools.reduce(FOLDED[kind], map(self.numbers, arguments)))
+            if kind in FUNCTIONS:
+                return Value(FUNCTIONS[kind](*(self._argument(kind, a) for a in arguments)))
         shown = {"text": f"the text '{node.value}'", "keyword": f"{node.value}="}
         raise CircumflexError(
             f"The formula has {shown.get(kind, kind + '()')} where a number or a column belongs."
@@ -359,7 +359,7 @@ class Evaluator:
             return [self.numbers(side) for side in node.arguments]
         other = self.value(next(side for side in node.arguments if side is not constants[0]))
         for_equality = node.kind in ("==", "!=")
-        number = _as_number(constants[0], other.column, for_equality)
+        number = as_number(constants[0], other.column, for_equality)
         numbers = other.numbers if for_equality else _ranks(other)
         fixed = np.full(len(self.data), number)
         return [fixed if side is constants[0] else numbers for side in node.arguments]
@@ -389,7 +389,7 @@ def calendar_part(part: str, dates: Value) -> Value:
     return Value(np.where(known, numbers, np.nan))
 
 
-def _spelled_numbers(value: Value) -> Floats | None:
+def spelled_numbers(value: Value) -> Floats | None:
     """The numbers that text such as "06" spells. None for words, and for a category's levels."""
     column = value.column
     if not column.is_category or column.held_as != "text":
@@ -410,7 +410,7 @@ def _ranks(value: Value) -> Floats:
     return np.where(value.numbers >= n_levels, (n_levels - 1) // 2, value.numbers)
 
 
-def _as_number(constant: Node, column: Column, for_equality: bool) -> float:
+def as_number(constant: Node, column: Column, for_equality: bool) -> float:
     if column.is_category and (for_equality or column.ordered):
         levels = [level_key(level) for level in column.levels]
         if level_key(constant.value) not in levels:

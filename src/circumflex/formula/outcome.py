@@ -34,7 +34,7 @@ _INVERSES: dict[str, Callable[..., Floats]] = {
     "log10": lambda y: 10**y,
     "log1p": np.expm1,
     "exp": np.log,
-    "sqrt": lambda y: np.square(y.clip(0)),
+    "sqrt": lambda y: np.square(np.maximum(y, 0)),
     "+": np.subtract,
     "-": np.add,
     "*": np.divide,

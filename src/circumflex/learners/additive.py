@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from circumflex.core import expressing
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
@@ -24,7 +27,7 @@ from circumflex.learners.linear.least_squares import (
     offset_or_zeros,
     with_weight,
 )
-from circumflex.learners.linear.model import FAMILY, predict_scores
+from circumflex.learners.linear.model import FAMILY, express_scores, predict_scores
 from circumflex.learners.smoothness import (
     FamilyFitter,
     NormalFitter,
@@ -101,6 +104,11 @@ class AdditiveModel(Learner):
         return predict_scores(
             self.line_[None], replace(data, offset=bent), self.family == "poisson"
         )
+
+    def express(self, row: Row) -> Answer:
+        bends = [spline.express(row.values[column]) for column, spline in self.bends_.items()]
+        bent = replace(row, offset=expressing.total([row.offset, *bends]))
+        return express_scores(self.line_[None], bent, self.family == "poisson")
 
     def importance(self) -> Floats:
         return self.importance_
@@ -249,6 +257,10 @@ class ThinPlateSplines:
         end_slopes = 3 * np.square(self.knots) @ self.heights
         beyond = np.abs(places - inside)[:, None] * end_slopes
         return np.asarray(_cubic_sums(inside, self.knots, self.heights) + beyond)
+
+    def express(self, x: Expression) -> Expression:
+        """The first spline."""
+        return expressing.polynomial_pieces(x, self.at, self.places, 3, outer_degree=1)[0]
 
     @property
     def places(self) -> Floats:

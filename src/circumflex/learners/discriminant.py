@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
@@ -15,7 +17,7 @@ from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.families import softmax
-from circumflex.learners.linear.model import LinearScores, for_every_class
+from circumflex.learners.linear.model import LinearScores, express_scores, for_every_class
 from circumflex.learners.matrices import Standardiser
 from circumflex.preprocess.filters import dependencies
 
@@ -130,6 +132,14 @@ class QuadraticDiscriminant(Classifier):
         ]
         return Prediction.from_probabilities(softmax(self.levels_ - np.transpose(distances) / 2))
 
+    def express(self, row: Row) -> Answer:
+        scores = []
+        for mean, whitening, level in zip(self.means_, self.whitenings_, self.levels_, strict=True):
+            centred = [x - own for x, own in zip(row.values, mean, strict=True)]
+            squares = [(z := graph.linear(centred, axis)) * z for axis in whitening.T]
+            scores.append(graph.linear(squares, np.full(len(squares), -0.5), level))
+        return row.answer(expressing.softmax(scores))
+
     def describe(self) -> str:
         return (
             f"Quadratic discriminant analysis of {self.outcome_.name}\n\n{_printed_classes(self)}"
@@ -231,6 +241,14 @@ class CentroidClassifier(Classifier):
         with np.errstate(divide="ignore"):
             levels = np.log(self.counts_) - np.square(offsets).sum(axis=1) / 2
         return Prediction.from_probabilities(softmax(standard @ offsets.T + levels, axis=1))
+
+    def express(self, row: Row) -> Answer:
+        used = self.used_columns()
+        offsets = self.offsets_[:, used]
+        standard = [(row.values[at] - self.centre_[at]) / self.spread_[at] for at in used]
+        with np.errstate(divide="ignore"):
+            levels = np.log(self.counts_) - np.square(offsets).sum(axis=1) / 2
+        return express_scores(np.column_stack([levels, offsets]), row.with_values(standard))
 
     def importance(self) -> Floats:
         sizes: Floats = np.sqrt(self.counts_ @ np.square(self.offsets_))

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
@@ -22,7 +25,7 @@ from circumflex.learners.discriminant import Discriminants
 from circumflex.learners.linear.families import softmax
 from circumflex.learners.linear.irls import fit_logistic
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.linear.model import LinearScores, predict_scores
+from circumflex.learners.linear.model import LinearScores, express_scores, predict_scores
 
 _ROWS_AT_ONCE = 50_000
 
@@ -70,6 +73,9 @@ class Mars(LinearScores, Learner):
     def answer(self, table: Floats, basis: Dataset) -> Prediction:
         return predict_scores(table, basis)
 
+    def express_answer(self, basis: Row) -> Answer:
+        return express_scores(self.table_, basis)
+
     def search(self, data: Dataset) -> PruningPath:
         data, copies = with_weight(data).distinct()
         nk = self.nk or min(200, max(20, 2 * data.n_columns)) + 1
@@ -105,6 +111,9 @@ class Mars(LinearScores, Learner):
         starts = range(0, max(len(data), 1), _ROWS_AT_ONCE)
         blocks = [self.terms_.evaluate(data.x[at : at + _ROWS_AT_ONCE])[:, 1:] for at in starts]
         return self.answer(self.table_, data.with_x(np.vstack(blocks)))
+
+    def express(self, row: Row) -> Answer:
+        return self.express_answer(row.with_values(self.terms_.express(row.values)[1:]))
 
     def importance(self) -> Floats:
         return self.importance_
@@ -162,6 +171,12 @@ class MarsClassifier(Classifier, Mars):
         log_odds = basis.x @ table[:, 1:].T + table[:, 0]
         return Prediction.from_probabilities(softmax(-np.logaddexp(0, -log_odds)))
 
+    def express_answer(self, basis: Row) -> Answer:
+        if len(self.table_) == 1:
+            return express_scores(self.table_, basis)
+        log_odds = [graph.linear(basis.values, line[1:], line[0]) for line in self.table_]
+        return basis.answer(expressing.shares_of(list(map(expressing.expit, log_odds))))
+
 
 @storable("fda_classifier")
 class FlexibleDiscriminant(Classifier, Mars):
@@ -218,6 +233,16 @@ class Terms:
             np.maximum(factors, np.where(shapes == STRAIGHT, -np.inf, 0.0), out=factors)
             factors[:, shapes == ABSENT] = 1.0
             basis *= factors
+        return basis
+
+    def express(self, x: Sequence[Expression]) -> list[Expression]:
+        basis = [graph.constant(1)] * len(self)
+        for term, place in np.argwhere(self.shapes != ABSENT).tolist():
+            shape, factor = self.shapes[term, place], x[self.columns[term, place]]
+            factor -= self.knots[term, place]
+            if shape != STRAIGHT:
+                factor = expressing.clip(-factor if shape == FALLING else factor, 0)
+            basis[term] = factor * basis[term]
         return basis
 
     def uses(self, n_columns: int) -> Bools:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import scipy
 
+from circumflex.core import graph
 from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.graph import Expression
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
 
@@ -49,6 +51,12 @@ class Standardiser:
         scores = x - self.centre
         scores /= np.where(self.spread > 0, self.spread, np.inf)
         return scores
+
+    def express(self, x: Sequence[Expression]) -> list[Expression]:
+        return [
+            (value - centre) / spread if spread > 0 else graph.constant(0)
+            for value, centre, spread in zip(x, self.centre, self.spread, strict=True)
+        ]
 
     def undo(self, scores: Floats) -> Floats:
         return scores * self.spread + self.centre

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import MaybeAbsent, require, storable
 from circumflex.learners.base import Classifier, Learner
+from circumflex.learners.linear.families import express_two_classes
 from circumflex.learners.linear.least_squares import distinct_rows
 from circumflex.learners.matrices import Standardiser
 from circumflex.learners.neural_training import Objective, train
@@ -88,6 +91,17 @@ class Network(_OneHiddenLayer):
             signs = [-1, 1] if self.outcome_.positive else [1, -1]
             return Prediction.from_probabilities(expit(outputs * signs))
         return Prediction.from_probabilities(softmax(outputs, axis=1))
+
+    def express(self, row: Row) -> Answer:
+        inputs = self.inputs_.express(row.values)
+        active = [expressing.expit(graph.linear(inputs, u[1:], u[0])) for u in self.hidden_]
+        outputs = [graph.linear(active, unit[1:], unit[0]) for unit in self.output_]
+        if not self.outcome_.classes:
+            scale = self.outcome_scale_
+            return row.answer([outputs[0] * scale.spread[0] + scale.centre[0]])
+        if self.outcome_.n_classes == 2:
+            return row.answer(express_two_classes(outputs[0], self.outcome_.positive, most=300))
+        return row.answer(expressing.softmax(outputs))
 
     def importance(self) -> Floats:
         """Garson's measure: each unit's outgoing weight, shared out by its incoming weights."""
@@ -165,6 +179,10 @@ class AveragedNetworks(_OneHiddenLayer):
     def predict_dataset(self, data: Dataset) -> Prediction:
         predictions = [each.predict_dataset(data) for each in self.members_]
         return self.outcome_.mean(predictions, [1 / len(predictions)] * len(predictions))
+
+    def express(self, row: Row) -> Answer:
+        answers = [each.express(row) for each in self.members_]
+        return row.answer(expressing.weighted_mean(answers, [1 / len(answers)] * len(answers)))
 
     def importance(self) -> Floats:
         return np.asarray(np.mean([member.importance() for member in self.members_], axis=0))

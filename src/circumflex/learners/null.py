@@ -6,6 +6,7 @@ import numpy as np
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import Constant
 from circumflex.core.state import storable
@@ -22,6 +23,9 @@ class NullModel(WeightedLearner):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.answer_.predict_dataset(data)
+
+    def express(self, row: Row) -> Answer:
+        return self.answer_.express(row)
 
     def importance(self) -> Floats:
         return np.zeros(self.n_features_in_)

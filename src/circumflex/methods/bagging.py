@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from circumflex.core import expressing, graph
 from circumflex.core.arguments import MethodLike
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, match_name
+from circumflex.core.expressing import Answer, NotExportable, Row
+from circumflex.core.graph import MISSING, where
 from circumflex.core.method import Method, Parameter, Params, Ranges
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import Outcome, Task
@@ -218,6 +221,26 @@ class BaggedModel(Model):
             for member in self.members
         )
         return _combine(answers, outcome, self.aggregate)
+
+    def express(self, row: Row) -> Answer:
+        if callable(self.aggregate):
+            mend = "Give aggregate as 'mean', 'median' or 'vote'."
+            raise NotExportable("a Python function combines its members", mend)
+        n_classes = row.data.outcome.n_classes
+        answers = [member.express(row) for member in self.members]
+        numbers = [answer.numbers for answer in answers]
+        if self.aggregate == "vote" and n_classes:
+            numbers = [[where(a.value.equals(k), 1, 0) for k in range(n_classes)] for a in answers]
+        by_number = list(zip(*numbers, strict=True))
+        n_voters = expressing.total([where(a.value.is_missing(), 0, 1) for a in answers])
+        if self.aggregate == "median":
+            combined = [expressing.quantile(each, 0.5) for each in by_number]
+            if n_classes:
+                has_none = expressing.total(combined).equals(0)
+                combined = expressing.shares_of([where(has_none, 1, each) for each in combined])
+            return row.answer([where(n_voters < len(answers), MISSING, each) for each in combined])
+        totals = [expressing.total([graph.fill(one, 0) for one in each]) for each in by_number]
+        return row.answer([each / where(n_voters > 0, n_voters, MISSING) for each in totals])
 
     def importance(self) -> Floats | None:
         each = [own for member in self.members if (own := member.importance()) is not None]

@@ -16,6 +16,7 @@ from circumflex.core.arrays import Floats, Ints
 from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.running import note, report, stop_if_cancelled
@@ -51,6 +52,9 @@ class SelectedModel(Model):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.model.predict_dataset(data.select(self.positions))
+
+    def express(self, row: Row) -> Answer:
+        return self.model.express(row.select(self.positions))
 
     def importance(self) -> Floats | None:
         own = self.model.importance()

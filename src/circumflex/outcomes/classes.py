@@ -10,9 +10,12 @@ import pandas as pd
 import scipy
 from pandas.api import types
 
+from circumflex.core import expressing
 from circumflex.core.arrays import Array, Bools, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Constant, Outcome, OutcomeKind, OutcomeRequest, Task
@@ -182,6 +185,9 @@ class Classes(Outcome):
     def from_numbers(self, numbers: Floats) -> Prediction:
         return Prediction.from_probabilities(numbers)
 
+    def express(self, numbers: list[Expression]) -> Answer:
+        return Answer(expressing.argmax(numbers), numbers)
+
     def targets(self, y: Array) -> Floats:
         return np.asarray(np.eye(self.n_classes)[y])
 
@@ -248,6 +254,10 @@ class OffsetOdds(Model):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return Prediction.from_probabilities(_both_classes(self._chances(data), data.outcome))
+
+    def express(self, row: Row) -> Answer:
+        event = expressing.expit(row.offset + self.intercept)
+        return row.answer([1 - event, event] if row.data.outcome.positive else [event, 1 - event])
 
     def _chances(self, data: Dataset) -> Floats:
         offset = np.full(len(data), np.nan) if data.offset is None else data.offset

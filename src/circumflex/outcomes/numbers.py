@@ -7,9 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.method import Parameter
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Constant, Outcome, OutcomeRequest, Task
@@ -107,6 +110,11 @@ class OffsetMean(Model):
         values = self.level * np.exp(offset) if self.is_rate else self.level + offset
         return Prediction(np.where(np.isfinite(values), values, np.full(len(data), self.mean)))
 
+    def express(self, row: Row) -> Answer:
+        if self.is_rate:
+            return row.answer([expressing.exp(row.offset) * self.level])
+        return row.answer([row.offset + self.level])
+
     def __str__(self) -> str:
         return f"Predicts {self.level:.7g} {'times exp(offset)' if self.is_rate else '+ offset'}"
 
@@ -167,8 +175,11 @@ class Quantiles(Numbers):
     def answer(self, quantiles: Floats) -> Prediction:
         """From (..., rows, quantiles). They are sorted, so that they never cross."""
         quantiles = np.sort(quantiles, axis=-1)
-        middle = [np.interp(0.5, self.quantiles, one) for one in np.eye(len(self.quantiles))]
-        return Prediction(quantiles @ middle, quantiles=quantiles)
+        return Prediction(quantiles @ median_weights(self.quantiles), quantiles=quantiles)
+
+    def express(self, numbers: list[Expression]) -> Answer:
+        numbers = expressing.in_rising_order(numbers)
+        return Answer(graph.linear(numbers, median_weights(self.quantiles)), numbers)
 
     def null_model(self, data: Dataset) -> Model:
         weights = data.usable_weights
@@ -201,3 +212,8 @@ class Quantiles(Numbers):
 
     def check_state(self) -> None:
         require(len(self.quantiles) > 0, "the quantiles")
+
+
+def median_weights(levels: Any) -> Floats:
+    """The weights that give the median, or the nearest to it, from these rising quantiles."""
+    return np.array([np.interp(0.5, levels, one) for one in np.eye(len(levels))])

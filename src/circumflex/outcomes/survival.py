@@ -12,6 +12,8 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.limits import MAX_EVAL_TIMES
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
@@ -175,6 +177,9 @@ class Survival(Outcome):
     def from_numbers(self, numbers: Floats) -> Prediction:
         return Prediction(numbers[..., 0] * self.horizon, survival=numbers[..., 1:])
 
+    def express(self, numbers: list[Expression]) -> Answer:
+        return Answer(numbers[0] * self.horizon, numbers)
+
     def targets(self, y: Array) -> Floats:
         numbers = pseudo_values(y, np.array(self.times), self.horizon)
         numbers[:, 0] /= self.horizon
@@ -273,6 +278,9 @@ class KaplanMeier(Model):
         outcome = Survival.of(data)
         chances = np.tile(self.curve.at(np.array(outcome.times)), (len(data), 1))
         return Prediction(np.full(len(data), self.curve.area(outcome.horizon)), survival=chances)
+
+    def express(self, row: Row) -> Answer:
+        return row.answer(row.data.outcome.as_numbers(self.predict_dataset(row.data))[0].tolist())
 
     def __str__(self) -> str:
         halved = self.curve.times[self.curve.heights <= 0.5 + 1e-12]

@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from circumflex.core import expressing
 from circumflex.core.dataset import Dataset
+from circumflex.core.expressing import Answer, NotExportable, forget_expression
 from circumflex.core.method import REGRESSION
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome
@@ -64,6 +66,13 @@ class Adjustment:
         """A new prediction. The one that it is given stays as it is."""
         raise NotImplementedError
 
+    def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        """`apply`, as expressions for an export."""
+        raise NotExportable(
+            f"the adjustment {type(self).__name__} runs Python code",
+            "Export the model as it was before that adjustment.",
+        )
+
     def changes(self, metric: Metric) -> bool:
         """Whether a score may be another with this adjustment than without it."""
         return True
@@ -79,6 +88,10 @@ class Adjustment:
     def describe(self, outcome: Outcome) -> str:
         """A sentence for the printout. Empty if not worth one."""
         return ""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        forget_expression(cls, Adjustment, "apply")
 
 
 def adjust(
@@ -128,6 +141,11 @@ class Bounds(Adjustment):
         return replace(self, low=low, high=float(data.y.max()) if self.high is True else self.high)
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
-        low = -np.inf if self.low is None else self.low
-        high = np.inf if self.high is None else self.high
-        return prediction.map(lambda array: array.clip(low, high))
+        return prediction.map(lambda array: array.clip(*self._limits))
+
+    def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        return answer.map(lambda value: expressing.clip(value, *self._limits))
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high

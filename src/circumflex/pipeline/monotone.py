@@ -9,6 +9,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword, listing
+from circumflex.core.expressing import Row
 from circumflex.core.state import storable
 from circumflex.core.step import Step
 from circumflex.pipeline.predictor import Blend, Predictor
@@ -46,6 +47,9 @@ class Monotone(Step):
 
     def transform(self, data: Dataset) -> Dataset:
         return data
+
+    def express(self, row: Row) -> Row:
+        return row
 
 
 def rules_of(predictor: Predictor) -> dict[str, int]:

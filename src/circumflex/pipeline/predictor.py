@@ -10,8 +10,11 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset, counted
+from circumflex.core.expressing import Answer, NotExportable, Row
+from circumflex.core.graph import MISSING, where
 from circumflex.core.model import Model, Prediction
 from circumflex.core.notes import Cause, RowTroubles
 from circumflex.core.outcome import Outcome
@@ -82,6 +85,16 @@ class Predictor(Model):
         if not predicted.failed.any():
             return predicted.prediction
         return Prediction(**{name: predicted.array(name) for name in predicted.prediction.arrays})
+
+    def express(self, row: Row) -> Answer:
+        """A row that fails has missing answers."""
+        row = replace(row, fails=graph.FALSE)
+        for step in self.steps:
+            row = replace(step.express(row), data=step.transform(row.data))
+        answer = self.model.express(row)
+        for adjustment in self.adjustments:
+            answer = adjustment.express(answer, row.data.outcome)
+        return answer.map(lambda value: where(row.fails, MISSING, value))
 
     def threshold(self, outcome: Outcome) -> float | None:
         """For two classes, the probability of the positive one from which it is predicted."""
@@ -180,6 +193,9 @@ class Member(Model):
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.predictor.predict_dataset(data.select(self.positions))
 
+    def express(self, row: Row) -> Answer:
+        return self.predictor.express(row.select(self.positions))
+
 
 @storable("blend")
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,6 +215,16 @@ class Blend(Model):
         members = compress(self.members.values(), weights > 0)
         predictions = (member.predict_dataset(data) for member in members)
         return data.outcome.mean(predictions, weights[weights > 0])
+
+    def express(self, row: Row) -> Answer:
+        answers, weights = [], self.member_weights
+        for name, member in compress(self.members.items(), weights > 0):
+            try:
+                answers.append(member.express(row))
+            except NotExportable as refusal:
+                cause = f"in its member '{name}', {refusal.cause}"
+                raise NotExportable(cause, refusal.mend) from None
+        return row.answer(expressing.weighted_mean(answers, weights[weights > 0]))
 
     def member_models(self) -> dict[str, Model]:
         return dict(self.members)
@@ -257,3 +283,14 @@ class StandIns(Step):
             empty = np.asarray(np.isnan(x[:, kept]).all(axis=1))
             data = data.flag(empty, Cause.missing("every predictor in use"))
         return replace(data, x=x, columns=tuple(columns))
+
+    def express(self, row: Row) -> Row:
+        if row.data.n_columns == len(self.columns):
+            return row
+        if not self.had_empty_rows:
+            row = row.flag([graph.all_of(value.is_missing() for value in row.values)])
+        given, stand_ins = iter(row.values), self.values
+        return row.with_values(
+            graph.constant(stand_ins[c.name]) if c.name in stand_ins else next(given)
+            for c in self.columns
+        )

@@ -8,7 +8,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats
+from circumflex.core.expressing import Answer
+from circumflex.core.graph import Expression
 from circumflex.core.method import CLASSIFICATION
 from circumflex.core.model import LinearInLogOdds, Model, Prediction
 from circumflex.core.outcome import Outcome
@@ -63,6 +66,13 @@ class CalibrationMap:
         odds = calibration.log_odds(chances, self.least)
         return calibration.chances(self.intercept + self.slope * odds)
 
+    def express(self, chance: Expression) -> Expression:
+        if self.steps is not None:
+            return expressing.interpolate(chance, *self.steps)
+        chance = expressing.clip(chance, self.least, 1 - self.least)
+        log_odds = graph.call("log", chance / (1 - chance))
+        return expressing.expit(graph.linear([log_odds], [self.slope], self.intercept))
+
     def check_state(self) -> None:
         require(self.steps is None or (len(self.steps) == 2 and self.steps.size), "a calibration")
 
@@ -96,6 +106,16 @@ class Recalibration(Adjustment):
             columns.insert(1 - outcome.positive, 1 - columns[0])
         chances = np.stack(columns, axis=-1)
         return outcome.from_numbers(chances / chances.sum(axis=-1, keepdims=True))
+
+    def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        if not self.maps:
+            return answer
+        pairs = zip(self.maps, _events(outcome), strict=True)
+        chances = [each.express(answer.numbers[event]) for each, event in pairs]
+        if len(chances) > 1:
+            return outcome.express(expressing.shares_of(chances))
+        chances.insert(1 - outcome.positive, 1 - chances[0])
+        return outcome.express(chances)
 
     def threshold(self, earlier: float, outcome: Outcome) -> float:
         return 0.5
@@ -165,6 +185,14 @@ class Shift(Adjustment):
             return prediction
         scaled = prediction.probabilities * self.multipliers
         return prediction.with_arrays(probabilities=scaled / scaled.sum(axis=-1, keepdims=True))
+
+    def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        if self.multipliers is None:
+            return answer
+        scaled = [
+            each * times for each, times in zip(answer.numbers, self.multipliers, strict=True)
+        ]
+        return replace(answer, numbers=expressing.shares_of(scaled))
 
     def threshold(self, earlier: float, outcome: Outcome) -> float:
         assert self.multipliers is not None

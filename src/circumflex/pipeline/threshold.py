@@ -11,8 +11,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from circumflex.core import graph
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, control_of, match_name
+from circumflex.core.expressing import Answer
+from circumflex.core.graph import MISSING
 from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
@@ -87,6 +90,12 @@ class Threshold(Adjustment):
         event = outcome.positive
         reaches = prediction.probabilities[..., event] >= self.cut
         return prediction.with_arrays(values=np.where(reaches, event, 1 - event))
+
+    def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        event = outcome.positive
+        chance = answer.numbers[event]
+        sides = [(chance >= self.cut, event), (chance < self.cut, 1 - event)]
+        return replace(answer, value=graph.cases(sides, MISSING))
 
     def changes(self, metric: Metric) -> bool:
         return not (metric.built_in and metric.needs_probabilities)

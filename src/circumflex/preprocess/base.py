@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -13,6 +13,8 @@ import scipy
 from circumflex.core.arrays import Bools, Floats, Ints, is_rounding
 from circumflex.core.dataset import LABELLED, Column, Dataset
 from circumflex.core.errors import count, listing
+from circumflex.core.expressing import Row
+from circumflex.core.graph import Expression
 from circumflex.core.method import HasParameters, Parameter, Params, parameter
 from circumflex.core.running import note
 from circumflex.core.state import require
@@ -112,6 +114,18 @@ class ColumnStep(Step, HasParameters):
         x = data.dense().x.copy()
         x[:, positions] = values
         return data.with_x(x, columns)
+
+    def express_each(self, row: Row, function: Callable[..., Expression], *settings: Any) -> Row:
+        """`row` with a function of each of this step's columns, and of that column's `settings`."""
+        values = list(row.values)
+        for position, *own in zip(self.positions_.tolist(), *settings, strict=True):
+            values[position] = function(values[position], *own)
+        return row.with_values(values)
+
+    def express_in_place(self, row: Row, made: Iterable[Expression]) -> Row:
+        """`row` without this step's columns, and with the `made` ones at its end."""
+        others = np.delete(np.arange(len(row.values)), self.positions_)
+        return row.with_values([*row.at(others), *made])
 
     def put_back(self, data: Dataset, values: Any, columns: Sequence[Column]) -> Dataset:
         """`data` with `columns` for this step's. One that keeps its name keeps its place."""

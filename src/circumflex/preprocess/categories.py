@@ -9,9 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from circumflex.core import graph
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Row
+from circumflex.core.graph import Expression, where
 from circumflex.core.limits import require_room
 from circumflex.core.method import parameter
 from circumflex.core.state import require, storable
@@ -61,6 +64,13 @@ class UnknownLevel(CategoryStep):
         # Unseen labels come after the levels, of which there is now one more.
         return self.recode(data, np.where(np.isnan(codes), own, codes + (codes >= own)), columns)
 
+    def express(self, row: Row) -> Row:
+        def recoded(code: Expression, column: Column) -> Expression:
+            own = len(column.levels) - 1
+            return graph.fill(where(code >= own, code + 1, code), own)
+
+        return self.express_each(row, recoded, self.columns_)
+
     def describe(self) -> str:
         if self.incomplete_:
             return f"gave missing values a level of their own in {some_columns(self.incomplete_)}"
@@ -103,6 +113,12 @@ class OtherLevel(CategoryStep):
             data = remark_on_new_labels(data, given[:, at], column)
             pooled[:, at] = codes[np.fmin(given[:, at], len(codes) - 1).astype(np.intp)]
         return self.recode(data, np.where(np.isnan(given), np.nan, pooled), self.columns_)
+
+    def express(self, row: Row) -> Row:
+        def pooled(code: Expression, codes: Ints) -> Expression:
+            return graph.recode(code, np.append(codes, np.nan))
+
+        return self.express_each(row, pooled, self.codes_)
 
     def describe(self) -> str:
         if not self.n_pooled_.any():
@@ -155,6 +171,13 @@ class TargetEncoding(CategoryStep):
             data = remark_on_new_labels(data, codes, column)
             encoded.append(means[_slots(codes, len(means) - 2)])
         return self._encoded(data, np.hstack(encoded))
+
+    def express(self, row: Row) -> Row:
+        if len(self.columns_) == len(self.names_):
+            return self.express_each(row, graph.recode, [means[:, 0] for means in self.means_])
+        pairs = zip(row.at(self.positions_), self.means_, strict=True)
+        made = [graph.recode(code, part) for code, means in pairs for part in means.T]
+        return self.express_in_place(row, made)
 
     def describe(self) -> str:
         return f"replaced {some_columns(self.names_)} by the mean outcome of each level"

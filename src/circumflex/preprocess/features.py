@@ -11,9 +11,11 @@ import scipy
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import count
+from circumflex.core.errors import count, listing
+from circumflex.core.expressing import NotExportable, Row
 from circumflex.core.method import parameter
 from circumflex.core.state import require, storable
+from circumflex.formula.expressing import express_calendar_part
 from circumflex.formula.expression import Value, calendar_part
 from circumflex.preprocess.base import SourceStep, some_columns, substitute, unused_names
 from circumflex.tables.text import length_in_words, words_in
@@ -66,6 +68,13 @@ class DateParts(SourceStep):
         x = self.values(data)
         values = np.column_stack([_part(part, x[:, at]).numbers for at, part in self.parts_])
         return substitute(data, self.positions_[:0], values, self.columns_)
+
+    def express(self, row: Row) -> Row:
+        dates, made = row.at(self.positions_), []
+        for at, part in self.parts_:
+            value = express_calendar_part(part, dates[at])
+            made.append(value - 1 if part == "month" else value)
+        return row.with_values([*row.values, *made])
 
     def describe(self) -> str:
         return f"added {some_columns([column.name for column in self.columns_])}"
@@ -127,6 +136,14 @@ class Tfidf(SourceStep):
         ]
         return substitute(
             data, self.positions_, scipy.sparse.hstack(blocks, format="csr"), self._columns
+        )
+
+    def express(self, row: Row) -> Row:
+        if not self.names_:
+            return row
+        raise NotExportable(
+            f"it reads the words of {listing(self.names_)}",
+            f"Train without {'that column' if len(self.names_) == 1 else 'those columns'}.",
         )
 
     def describe(self) -> str:

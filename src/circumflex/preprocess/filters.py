@@ -12,6 +12,7 @@ import pandas as pd
 from circumflex.core.arrays import Bools, Floats, Ints, blocks, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.expressing import Row
 from circumflex.core.method import parameter
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
@@ -173,6 +174,9 @@ class Dropping(ColumnStep):
             return data
         require(self.positions_.max() < data.n_columns, "a step's columns")
         return data.select(np.delete(np.arange(data.n_columns), self.positions_))
+
+    def express(self, row: Row) -> Row:
+        return self.express_in_place(row, [])
 
     def affine(self) -> dict[str, tuple[float, float]]:
         return {}

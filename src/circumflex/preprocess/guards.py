@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
+from circumflex.core import graph
 from circumflex.core.arrays import Bools, Floats, Ints, is_rounding
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import unknown
+from circumflex.core.expressing import Row
 from circumflex.core.method import HasParameters, parameter
 from circumflex.core.notes import Cause
 from circumflex.core.state import require, storable
@@ -41,6 +43,12 @@ class Guard(_Check):
             data, [(f"'{data.columns[at].name}' is infinite", rows) for at, rows in infinite]
         )
 
+    def express(self, row: Row) -> Row:
+        # A step that can make an infinity flags it too, so only the user's own are sought.
+        given = [each for each in graph.in_order(row.values) if each.operation in graph.NUMBERS]
+        row = row.flag([abs(value) > graph.LARGEST for value in given])
+        return row if self.allow_missing else _flag_missing_values(row, range(len(row.values)))
+
 
 @storable("gap_guard")
 class MissingGuard(_Check):
@@ -53,6 +61,9 @@ class MissingGuard(_Check):
             return data
         watched = data.select(numeric_positions(data.columns, self.only)).dense()
         return flag_missing(data, np.isnan(watched.x), watched.columns)
+
+    def express(self, row: Row) -> Row:
+        return _flag_missing_values(row, numeric_positions(row.data.columns, self.only))
 
 
 @storable("column_check")
@@ -70,6 +81,9 @@ class ColumnCheck(_Check):
     def transform(self, data: Dataset) -> Dataset:
         return data
 
+    def express(self, row: Row) -> Row:
+        return row
+
 
 @storable("densify")
 class Densify(_Check):
@@ -77,6 +91,9 @@ class Densify(_Check):
 
     def transform(self, data: Dataset) -> Dataset:
         return data.dense()
+
+    def express(self, row: Row) -> Row:
+        return row
 
 
 @storable("familiarity")
@@ -131,6 +148,11 @@ class Familiarity(_Check):
         subject = "every predictor" if data.n_columns > 1 else f"'{data.columns[0].name}'"
         return data.flag(_empty_rows(data), Cause.missing(subject))
 
+    def express(self, row: Row) -> Row:
+        if self.had_empty_rows_ or not row.values:
+            return row
+        return row.flag([graph.all_of(value.is_missing() for value in row.values)])
+
     def check_state(self) -> None:
         require(self.low_.shape == self.high_.shape == self.had_missing_.shape, "the limits")
 
@@ -157,6 +179,11 @@ def flag_missing(data: Dataset, missing: Bools, columns: Sequence[Column]) -> Da
 def flag_cells(data: Dataset, cells: Bools, causes: Sequence[str]) -> Dataset:
     """Flag the rows of `cells` with their column's cause, unless they have an earlier one."""
     return _flag(data, [(causes[at], rows) for at, rows in _by_column(data, cells)])
+
+
+def _flag_missing_values(row: Row, positions: Iterable[int]) -> Row:
+    columns = row.data.columns
+    return row.flag([row.values[at].is_missing() for at in positions if columns[at].kind != "text"])
 
 
 def _by_column(data: Dataset, cells: Bools) -> Iterator[tuple[int, Bools]]:

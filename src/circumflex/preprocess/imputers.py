@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
+from circumflex.core import expressing, graph
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, double_cuts
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count, listing
+from circumflex.core.expressing import NotExportable, Row
+from circumflex.core.graph import MISSING, Expression, where
 from circumflex.core.method import parameter
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import MaybeAbsent, require, storable
@@ -68,6 +72,13 @@ class Imputer(SourceStep):
     def way(self) -> str:
         """How it fills them, for the printout."""
         raise NotImplementedError
+
+    def express_estimates(self, row: Row) -> list[Expression]:
+        """`estimate`, for every column, as expressions for an export."""
+        raise NotExportable(
+            f"the step '{self.name}' searches the training rows",
+            "Train with 'bagImpute' or 'medianImpute' in its place.",
+        )
 
     def check_state(self) -> None:
         arrays = (self.fills_, self.labelled_, self.typical_, self.had_missing_, self.empty_)
@@ -127,6 +138,13 @@ class Imputer(SourceStep):
             x = np.hstack([x, missing[:, self.had_missing_]])
         return data.with_x(x, data.columns + self.indicators_)
 
+    def express(self, row: Row) -> Row:
+        values, estimates = list(row.values), self.express_estimates(row)
+        for at in np.flatnonzero(self.fills_).tolist():
+            values[at] = graph.fill(values[at], estimates[at])
+        marked = row.at(np.flatnonzero(self.had_missing_)) if self.indicators_ else []
+        return row.with_values([*values, *(where(each.is_missing(), 1, 0) for each in marked)])
+
     def filled(self) -> tuple[str, ...]:
         return tuple(self.names_where(self.had_missing_))
 
@@ -154,6 +172,9 @@ class MedianImpute(Imputer):
 
     def estimate(self, x: Floats, missing: Bools) -> Floats:
         return self.typical_[np.nonzero(missing)[1]]
+
+    def express_estimates(self, row: Row) -> list[Expression]:
+        return [graph.constant(each) for each in self.typical_]
 
     def way(self) -> str:
         labels = (self.labelled_ & self.fills_).any()
@@ -300,6 +321,29 @@ class BagImpute(Imputer):
                 pooled = _commonest(answers) if self.labelled_[column] else answers.mean(axis=1)
                 filled[block, column] = pooled
         return filled[missing]
+
+    def express_estimates(self, row: Row) -> list[Expression]:
+        from circumflex.learners.trees.expressing import TreeExpresser
+
+        inputs, estimates = [], [graph.constant(each) for each in self.typical_]
+        for at, (value, column) in enumerate(zip(row.values, row.data.columns, strict=True)):
+            if not column.is_numeric:
+                value = where(value >= len(column.levels), MISSING, value)
+            inputs.append((graph.fill(value, estimates[at]) - self.means_[at]) / self.divisors_[at])
+        for at, trees in self.trees_.items():
+            # The trees compare in single precision.
+            near = trees.values.astype(np.float32)
+            cuts = double_cuts(np.where(near > trees.values, np.nextafter(near, -np.inf), near))
+            values = np.where(trees.is_split, cuts, trees.values)
+            expresser = TreeExpresser(replace(trees, values=values), inputs)
+            if self.labelled_[at]:
+                codes = range(int(trees.values[~trees.is_split].max()) + 1)
+                estimates[at] = expressing.argmax(
+                    [expresser.sum(1.0 * (values == k)) for k in codes]
+                )
+            else:
+                estimates[at] = expresser.sum(values) / len(trees)
+        return estimates
 
     def check_state(self) -> None:
         super().check_state()

@@ -7,8 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from circumflex.core import expressing
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
+from circumflex.core.expressing import Row
+from circumflex.core.graph import MISSING, Expression, where
 from circumflex.core.method import parameter
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
@@ -55,6 +58,10 @@ class PowerStep(ColumnStep):
     def apply(self, x: Floats, lambdas: Floats) -> Floats:
         raise NotImplementedError
 
+    def express_column(self, x: Expression, power: float) -> Expression:
+        """`apply` for one column. It is missing where that is not finite."""
+        raise NotImplementedError
+
     def failure_cause(self, name: str) -> str:
         return f"'{name}' is too far from its training values for {self.name}"
 
@@ -83,6 +90,11 @@ class PowerStep(ColumnStep):
             transformed[failed] = np.nan
             data = flag_cells(data, failed, [self.failure_cause(name) for name in self.names_])
         return self.rewrite(data, transformed)
+
+    def express(self, row: Row) -> Row:
+        changed = self.express_each(row, self.express_column, self.lambdas_)
+        pairs = zip(row.at(self.positions_), changed.at(self.positions_), strict=True)
+        return changed.flag([new.is_missing() & ~old.is_missing() for old, new in pairs])
 
     def describe(self) -> str:
         lambdas = ", ".join(f"{value:.3g}" for value in self.lambdas_[:_SHOWN])
@@ -130,6 +142,9 @@ class BoxCox(PowerStep):
     def apply(self, x: Floats, lambdas: Floats) -> Floats:
         return _exponential(np.log(np.where(x > 0, x, np.nan)), lambdas)
 
+    def express_column(self, x: Expression, power: float) -> Expression:
+        return _express_exponential(expressing.log(x), power)
+
     def failure_cause(self, name: str) -> str:
         return f"'{name}' is outside what BoxCox can take (positive numbers)"
 
@@ -168,6 +183,12 @@ class YeoJohnson(PowerStep):
         signs = np.where(x < 0, -1.0, 1.0)
         return signs * _exponential(np.log1p(np.abs(x)), np.where(x < 0, 2 - lambdas, lambdas))
 
+    def express_column(self, x: Expression, power: float) -> Expression:
+        logs = expressing.log1p(abs(x))
+        return where(
+            x < 0, -_express_exponential(logs, 2 - power), _express_exponential(logs, power)
+        )
+
 
 @storable("expo_trans")
 class ExpoTrans(PowerStep):
@@ -186,6 +207,9 @@ class ExpoTrans(PowerStep):
     def apply(self, x: Floats, lambdas: Floats) -> Floats:
         return _exponential(x, lambdas)
 
+    def express_column(self, x: Expression, power: float) -> Expression:
+        return _express_exponential(x, power)
+
 
 def _exponential(x: Floats, lambdas: Floats) -> Floats:
     """(exp(lambda x) - 1) / lambda, which is x where lambda is 0."""
@@ -194,6 +218,13 @@ def _exponential(x: Floats, lambdas: Floats) -> Floats:
     transformed /= lambdas
     np.copyto(transformed, x, where=lambdas == 0)
     return transformed
+
+
+def _express_exponential(x: Expression, power: float) -> Expression:
+    if power == 0:
+        return x
+    exponent = where(x * power < expressing.LARGEST_EXPONENT, x * power, MISSING)
+    return expressing.expm1(exponent) / power
 
 
 def _log_variances(x: Floats) -> Floats:

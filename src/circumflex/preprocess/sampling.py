@@ -10,6 +10,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, keyword
+from circumflex.core.expressing import Row
 from circumflex.core.state import storable
 from circumflex.core.step import Step
 from circumflex.preprocess.base import divisors, means
@@ -45,6 +46,9 @@ class Sampling(Step):
 
     def transform(self, data: Dataset) -> Dataset:
         return data
+
+    def express(self, row: Row) -> Row:
+        return row
 
     def describe(self) -> str:
         return f"brought each class to {count(self.class_size_, 'row')} by {self.how}"
@@ -152,3 +156,6 @@ class OutcomePooling(Step):
 
     def transform(self, data: Dataset) -> Dataset:
         return data
+
+    def express(self, row: Row) -> Row:
+        return row

@@ -6,9 +6,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Row
+from circumflex.core.graph import Expression, where
 from circumflex.core.method import Params, parameter
 from circumflex.core.running import note
 from circumflex.core.state import storable
@@ -53,6 +56,9 @@ class Centering(_Shifting):
     def transform(self, data: Dataset) -> Dataset:
         return self.rewrite(data, self.values(data) - self.means_)
 
+    def express(self, row: Row) -> Row:
+        return self.express_each(row, Expression.__sub__, self.means_)
+
     def affine(self) -> dict[str, tuple[float, float]]:
         return {name: (1.0, -mean) for name, mean in zip(self.names_, self.means_, strict=True)}
 
@@ -75,6 +81,9 @@ class Scaling(ColumnStep):
     def transform(self, data: Dataset) -> Dataset:
         divisors = np.where(self.deviations_ > 0, self.deviations_, 1.0)
         return self.rewrite(data, self.values(data) / divisors)
+
+    def express(self, row: Row) -> Row:
+        return self.express_each(row, lambda x, spread: x / (spread or 1.0), self.deviations_)
 
     def affine(self) -> dict[str, tuple[float, float]]:
         pairs = zip(self.names_, self.deviations_, strict=True)
@@ -115,6 +124,12 @@ class RangeScaling(_Shifting):
         shares = (self.values(data) - self.least_) / np.where(self.widths_ > 0, self.widths_, 1.0)
         return self.rewrite(data, self.lower + shares * (self.upper - self.lower))
 
+    def express(self, row: Row) -> Row:
+        def rescaled(x: Expression, least: float, width: float) -> Expression:
+            return (x - least) / (width or 1.0) * (self.upper - self.lower) + self.lower
+
+        return self.express_each(row, rescaled, self.least_, self.widths_)
+
     def affine(self) -> dict[str, tuple[float, float]]:
         factors = (self.upper - self.lower) / np.where(self.widths_ > 0, self.widths_, 1.0)
         pairs = zip(factors, self.lower - factors * self.least_, strict=True)
@@ -147,6 +162,10 @@ class SpatialSign(ColumnStep):
         with np.errstate(over="ignore", invalid="ignore"):
             lengths = np.sqrt((x * x).sum(axis=1, keepdims=True))
             return self.rewrite(data, x / np.where(lengths == 0, 1.0, lengths))
+
+    def express(self, row: Row) -> Row:
+        length = graph.call("sqrt", expressing.total([x * x for x in row.at(self.positions_)]))
+        return self.express_each(row, lambda x: x / where(length.equals(0), 1, length))
 
     def describe(self) -> str:
         return f"put the rows of {some_columns(self.names_)} on the unit sphere"
@@ -210,6 +229,12 @@ class PrincipalComponents(ColumnStep):
             scores = (self.values(data) - self.means_) @ self.loadings_
         made = [Column(name, sources=self.sources_, mixed=True) for name in self.made_]
         return substitute(data, self.positions_, scores, made)
+
+    def express(self, row: Row) -> Row:
+        centred = [x - mean for x, mean in zip(row.at(self.positions_), self.means_, strict=True)]
+        return self.express_in_place(
+            row, [graph.linear(centred, axis) for axis in self.loadings_.T]
+        )
 
     def affine(self) -> dict[str, tuple[float, float]]:
         return dict.fromkeys(self.made_, NOT_AFFINE)

@@ -10,9 +10,12 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit, logsumexp
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.method import Parameter, parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
@@ -20,7 +23,9 @@ from circumflex.core.running import clock, note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Learner
 from circumflex.learners.boosting.libraries import knowing_only, no_trees
+from circumflex.learners.linear.families import express_two_classes
 from circumflex.learners.linear.least_squares import with_weight
+from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.stored import COLUMN, Trees, tree_contributions
 from circumflex.outcomes.numbers import OffsetMean
 from circumflex.resampling.drawing import inner_split
@@ -55,6 +60,10 @@ class BoostedTrees(Learner):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.predict_stages(data, [self.n_rounds_])[0]
+
+    def express(self, row: Row) -> Answer:
+        sums = TreeExpresser(self.trees_, row.values).outputs(range(self.loss_.n_scores))
+        return row.answer(self.loss_.express(sums, row.offset, self.outcome_))
 
     def predict_stages(self, data: Dataset, stages: Sequence[int]) -> Prediction:
         """What the model predicted after each of these numbers of rounds."""
@@ -284,10 +293,24 @@ class Loss:
         if self.objective != "quantile":
             return Prediction(values[..., 0])
         # Sorting never raises the pinball loss (Chernozhukov, Fernandez-Val and Galichon 2010).
-        values.sort(axis=-1)
-        levels = outcome.quantiles
-        middle = np.array([np.interp(0.5, levels, unit) for unit in np.eye(len(levels))])
-        return Prediction(values @ middle, quantiles=values)
+        return outcome.from_numbers(values)
+
+    def express(
+        self, sums: list[Expression], offset: Expression, outcome: Outcome
+    ) -> list[Expression]:
+        """The numbers of `answer`."""
+        scores = [each + start for each, start in zip(sums, self.start, strict=True)]
+        if self.objective not in FOR_CLASSES:
+            if self.has_link:
+                return [expressing.exp(scores[0] + offset, _LARGEST_LOG)]
+            return [score * self.scale + self.centre + offset for score in scores]
+        if len(self.present) == 2:
+            second = scores[0] + offset if outcome.positive else scores[0] - offset
+            chances = express_two_classes(second, positive=1, most=_LARGEST_LOG)
+        else:
+            chances = expressing.softmax(scores)
+        by_class = dict(zip(self.present.tolist(), chances, strict=True))
+        return [by_class.get(code, graph.constant(0)) for code in range(outcome.n_classes)]
 
     def check_outcome(self, outcome: Outcome) -> None:
         require(np.isin(self.present, range(outcome.n_classes)).all(), "class codes")

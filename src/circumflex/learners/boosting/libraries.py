@@ -194,11 +194,3 @@ def count_missing(x: Any) -> Ints:
         return np.bincount(x.indices[np.isnan(x.data)], minlength=x.shape[1])
     counts: Ints = np.isnan(x).sum(axis=0)
     return counts
-
-
-def double_cuts(last_left: Array) -> Floats:
-    """For a library that compares in single precision: the last doubles that round to these."""
-    low = np.asarray(last_left, np.float32)
-    with np.errstate(over="ignore"):
-        middle = (low.astype(np.float64) + np.nextafter(low, np.float32(np.inf))) / 2
-        return np.where(middle.astype(np.float32) > low, np.nextafter(middle, -np.inf), middle)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints, double_cuts
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params, parameter
 from circumflex.core.model import FitOptions
@@ -26,7 +26,6 @@ from circumflex.learners.boosting.base import (
 )
 from circumflex.learners.boosting.libraries import (
     SinglePrecision,
-    double_cuts,
     import_library,
     linked_trees,
     no_trees,

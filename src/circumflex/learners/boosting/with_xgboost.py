@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.arrays import Array
+from circumflex.core.arrays import Array, double_cuts
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
@@ -24,7 +24,6 @@ from circumflex.learners.boosting.base import (
 from circumflex.learners.boosting.libraries import (
     LARGEST_STEP,
     SinglePrecision,
-    double_cuts,
     import_library,
     linked_trees,
     refusing,

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from circumflex.core import expressing
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
@@ -19,6 +21,7 @@ from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.forest.grower import TreeSettings
 from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, Votes
+from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.stored import Trees, tree_contributions
 
 _MOST_CLASSES_SHOWN = 20
@@ -123,6 +126,15 @@ class Forest(RandomForest):
         votes = Votes(data, self.outcome_)
         votes.add(self.trees_, 0, len(self.trees_))
         return votes.prediction()
+
+    def express(self, row: Row) -> Answer:
+        expresser, n_trees = TreeExpresser(self.trees_, row.values), len(self.trees_)
+        if self.outcome_.n_classes == 2:
+            # One walk of the trees serves both classes.
+            (votes,) = expresser.outputs([1])
+            return row.answer([expressing.clip(n_trees - votes, 0) / n_trees, votes / n_trees])
+        sums = expresser.outputs(range(max(self.outcome_.n_classes, 1)))
+        return row.answer([each / n_trees for each in sums])
 
     @property
     def tree_steps(self) -> float:
@@ -229,6 +241,11 @@ class QuantileForest(ForestRegressor):
             answers = self.trees_.values[self.trees_.leaves(data.x[first : first + step])]
             parts.append(np.quantile(answers, levels, axis=0).T)
         return self.outcome_.from_numbers(np.concatenate(parts).reshape(len(data), -1))
+
+    def express(self, row: Row) -> Answer:
+        answers = TreeExpresser(self.trees_, row.values).each(self.trees_.values)
+        levels = self.outcome_.quantiles or (0.5,)
+        return row.answer([expressing.quantile(answers, level) for level in levels])
 
 
 def _with_drawn_outcomes(trees: Trees, data: Dataset, rng: np.random.Generator) -> Trees:

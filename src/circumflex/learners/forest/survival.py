@@ -9,12 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note
 from circumflex.core.state import require, storable
@@ -23,8 +27,9 @@ from circumflex.learners.forest.estimators import RandomForest
 from circumflex.learners.forest.grower import TreeSettings
 from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, TreeBatch
 from circumflex.learners.linear.cox import require_events
+from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.stored import Trees
-from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, follow_up
+from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, follow_up, step_widths
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
 
@@ -50,10 +55,7 @@ class SurvivalTrees:
 
     def predict(self, data: Dataset, n_trees: int, skip: Bools | None = None) -> Prediction:
         """By the first `n_trees`, except where `skip[tree, row]`. NaN for a row that has none."""
-        outcome, width = Survival.of(data), 2 * len(self.knots) + 1
-        ends = sparse.csr_array(
-            (self.shares, self.slots, self.starts), (len(self.starts) - 1, width)
-        )
+        outcome, ends = Survival.of(data), self._ends
         means, chances = np.empty(len(data)), np.empty((len(data), len(outcome.times)))
         for first in range(0, len(data), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
@@ -61,14 +63,33 @@ class SurvivalTrees:
             leaves = _leaves(self.trees, data.x[rows], n_trees, skipped).T.ravel()
             edges = np.arange(0, len(leaves) + 1, n_trees, dtype=np.int32)
             visits = sparse.csr_array(
-                (np.ones(len(leaves), np.float32), leaves, edges), (len(edges) - 1, ends.shape[0])
+                (np.ones(len(leaves)), leaves, edges), (len(edges) - 1, ends.shape[0])
             )
-            curves = self._curves((visits @ ends).toarray().astype(np.float64))
+            curves = self._curves((visits @ ends).toarray())
             means[rows], chances[rows] = (
                 curves.area(outcome.horizon),
                 curves.at(np.array(outcome.times)),
             )
         return Prediction(means, survival=chances)
+
+    def express(self, row: Row) -> Answer:
+        outcome, expresser = Survival.of(row.data), TreeExpresser(self.trees, row.values)
+        leaves = np.where(self.trees.is_split, 0, self.trees.values).astype(np.intp)
+        by_slot = self._ends.T.tocsr()[1:]
+        ends = [expresser.sum(by_slot[[at]].toarray()[0, leaves]) for at in range(by_slot.shape[0])]
+        at_risk = list(accumulate(reversed(ends)))[::-1]
+        heights = [graph.constant(1)]
+        for events, rows in zip(ends[::2], at_risk[::2], strict=True):
+            heights.append((1 - events / expressing.clip(rows, 1e-300)) * heights[-1])
+        share = graph.linear(heights, step_widths(self.knots, outcome.horizon) / outcome.horizon)
+        places = np.searchsorted(self.knots, outcome.times, side="right")
+        return row.answer([share, *(heights[at] for at in places)])
+
+    @property
+    def _ends(self) -> Any:
+        """(leaves, slots)."""
+        shape = (len(self.starts) - 1, 2 * len(self.knots) + 1)
+        return sparse.csr_array((self.shares.astype(np.float64), self.slots, self.starts), shape)
 
     def check_state(self) -> None:
         starts, slots = self.starts, self.slots
@@ -183,6 +204,9 @@ class SurvivalForest(SurvivalLearner, RandomForest):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.forest_.predict(data, len(self.forest_.trees))
+
+    def express(self, row: Row) -> Answer:
+        return self.forest_.express(row)
 
     def describe(self) -> str:
         rule = self.split_rule or "logrank"

@@ -7,9 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.layout import number
 from circumflex.core.method import parameter
 from circumflex.core.model import Prediction
@@ -131,6 +133,33 @@ class AcceleratedRegression(SurvivalRegression):
         z = (logs - self.link(data)[:, None]) / self.scale_
         means = outcome.horizon * noise.mean_share(z[:, 0], self.scale_)
         return Prediction(means, survival=np.exp(noise.log_survival(z[:, 1:])))
+
+    def express(self, row: Row) -> Answer:
+        outcome, noise, link = (
+            Survival.of(row.data),
+            DISTRIBUTIONS[self.dist],
+            self.express_link(row),
+        )
+        # The mean falls more slowly than the curve, the more so the less the scale.
+        knots = np.append(np.linspace(-30, 10, 81), np.linspace(10, 10 + 30 / self.scale_, 61))
+        mean = expressing.smooth(
+            (np.log(outcome.horizon) - link) / self.scale_,
+            lambda z: noise.mean_share(z, self.scale_),
+            knots,
+        )
+        chances = [
+            expressing.smooth(
+                (np.log(time) - link) / self.scale_,
+                lambda z: np.exp(noise.log_survival(z)),
+                knots[knots <= 10],
+            )
+            if time
+            else 1.0
+            for time in outcome.times
+        ]
+        return row.answer(
+            [expressing.clip(each, 0, 1) for each in map(graph.constant, [mean, *chances])]
+        )
 
     def surface(self, data: Dataset) -> Surface:
         """With the scale at its best for each change."""

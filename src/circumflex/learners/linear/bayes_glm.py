@@ -11,6 +11,7 @@ import scipy
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.layout import paragraphs
 from circumflex.core.method import parameter
 from circumflex.core.model import Prediction
@@ -19,7 +20,7 @@ from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters
-from circumflex.learners.linear.families import expected_counts, family_of
+from circumflex.learners.linear.families import expected_counts, express_counts, family_of
 from circumflex.learners.linear.irls import NOT_CONVERGED
 from circumflex.learners.linear.least_squares import invert_triangle, less_offset, offset_or_zeros
 from circumflex.learners.linear.model import FAMILY, LogOddsModel, ModelWithErrors
@@ -178,6 +179,10 @@ class BayesGlmRegressor(BayesGlm):
     def predict_dataset(self, data: Dataset) -> Prediction:
         link = self.link(data)
         return Prediction(expected_counts(link) if self.family == "poisson" else link)
+
+    def express(self, row: Row) -> Answer:
+        link = self.express_link(row)
+        return row.answer([express_counts(link) if self.family == "poisson" else link])
 
 
 def _units(x: Floats) -> Floats:

@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.layout import number, paragraphs
 from circumflex.core.model import Prediction
 from circumflex.core.newton import Derivatives, Optimum, newton
@@ -131,6 +134,9 @@ class CoxRegression(SurvivalRegression):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.baseline_.predict(self.link(data), Survival.of(data))
+
+    def express(self, row: Row) -> Answer:
+        return row.answer(self.baseline_.express(self.express_link(row), Survival.of(row.data)))
 
     def surface(self, data: Dataset) -> Surface:
         data = in_time_order(data)
@@ -274,6 +280,17 @@ class BaselineHazard:
             chances = ratios[rows] * np.exp(nodes)
             means[rows] = widths[0] + np.einsum("ij,j->i", np.exp(chances, out=chances), spans)
         return Prediction(means, survival=survival)
+
+    def express(self, link: Expression, outcome: Survival) -> list[Expression]:
+        """The numbers of the prediction."""
+        # Beyond these links, the curve is 1 throughout, or 0 from the first event on.
+        first, last = -self.log_hazards[-1] - 30, 4 - self.log_hazards[0]
+        knots = np.arange(first, last + 0.5, 0.5)
+        mean = expressing.smooth(link, lambda links: self.predict(links, outcome).values, knots)
+        places = np.searchsorted(self.times, outcome.times, side="right").tolist()
+        hazards = [expressing.exp(link + self.log_hazards[at - 1]) if at else None for at in places]
+        chances = [graph.constant(1) if h is None else expressing.exp(-h) for h in hazards]
+        return [mean / outcome.horizon, *chances]
 
     def check_state(self) -> None:
         require(self.times.ndim == 1 and self.times.shape == self.log_hazards.shape, "the hazard")

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
+from circumflex.core import graph
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.layout import paragraphs
 from circumflex.core.method import Parameter, parameter
 from circumflex.core.model import FitOptions, Prediction
@@ -175,6 +177,10 @@ class CoxElasticNet(SurvivalLearner, ElasticNet):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return _survival(self.table_, self.baseline_, data)
+
+    def express(self, row: Row) -> Answer:
+        link = graph.linear(row.values, self.table_[0, 1:]) + row.offset
+        return row.answer(self.baseline_.express(link, Survival.of(row.data)))
 
     @property
     def coefficients(self) -> pd.Series:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 import scipy
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
+from circumflex.core.graph import Expression
 from circumflex.learners.matrices import DesignMatrix
 
 _LEAST_VARIANCE = float(np.finfo(np.float64).eps)
@@ -174,6 +176,10 @@ def expected_counts(link: Floats) -> Floats:
     return np.exp(np.minimum(link, 300))
 
 
+def express_counts(link: Expression) -> Expression:
+    return expressing.exp(link, 300)
+
+
 def require_counts(y: Floats) -> None:
     if (y < 0).any():
         raise CircumflexError(
@@ -216,6 +222,14 @@ def two_class_probabilities(log_odds: Floats, positive: int) -> Floats:
     """A last axis with both classes' probabilities, from the log-odds of class `positive`."""
     second = np.clip(log_odds if positive else -log_odds, -_MOST_LOG_ODDS, _MOST_LOG_ODDS)
     return np.asarray(1 / (1 + np.exp(np.stack([second, -second], axis=-1))))
+
+
+def express_two_classes(
+    log_odds: Expression, positive: int, most: float = _MOST_LOG_ODDS
+) -> list[Expression]:
+    event = expressing.clip(log_odds, -most, most)
+    chances = [1 / (1 + graph.call("exp", each)) for each in (event, -event)]
+    return chances if positive else chances[::-1]
 
 
 def softmax(scores: Floats, axis: int = -1) -> Floats:

@@ -10,6 +10,7 @@ import scipy
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.layout import number, paragraphs
 from circumflex.core.model import Prediction
 from circumflex.core.running import note
@@ -22,6 +23,7 @@ from circumflex.learners.linear.families import (
     NegativeBinomial,
     Poisson,
     expected_counts,
+    express_counts,
     is_whole,
 )
 from circumflex.learners.linear.irls import NOT_CONVERGED, GlmFit, fit_glm
@@ -189,6 +191,9 @@ class LogLinkModel(GeneralisedModel):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return Prediction(expected_counts(self.link(data)))
+
+    def express(self, row: Row) -> Answer:
+        return row.answer([express_counts(self.express_link(row))])
 
 
 @storable("poisson_regressor")

@@ -8,9 +8,12 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.layout import paragraphs
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
@@ -20,7 +23,13 @@ from circumflex.core.state import require
 from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters, Equation
-from circumflex.learners.linear.families import expected_counts, softmax, two_class_probabilities
+from circumflex.learners.linear.families import (
+    expected_counts,
+    express_counts,
+    express_two_classes,
+    softmax,
+    two_class_probabilities,
+)
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.matrices import row_products
 
@@ -85,6 +94,9 @@ class LinearScores(Learner):
     def predict_dataset(self, data: Dataset) -> Prediction:
         return predict_scores(self.table_, data)
 
+    def express(self, row: Row) -> Answer:
+        return express_scores(self.table_, row)
+
     @property
     def term_names(self) -> list[str]:
         return [printing.INTERCEPT, *(column.name for column in self.columns_)]
@@ -129,6 +141,9 @@ class ScoresModel(LinearScores, LinearModel):
         used = self.used_columns()
         needed = data if len(used) == data.n_columns else data.select(used)
         return predict_scores(self.table_[:, np.append(0, used + 1)], needed, self.predicts_counts)
+
+    def express(self, row: Row) -> Answer:
+        return express_scores(self.table_, row, self.predicts_counts)
 
     def used_columns(self) -> Ints:
         """The positions of the design columns that prediction needs."""
@@ -205,8 +220,14 @@ class ModelWithErrors(LinearModel):
         link = row_products(data.x, self.coef_) + self.intercept_
         return link if data.offset is None else link + data.offset
 
+    def express_link(self, row: Row) -> Expression:
+        return graph.linear(row.values, self.coef_, self.intercept_) + row.offset
+
     def predict_dataset(self, data: Dataset) -> Prediction:
         return Prediction(self.link(data))
+
+    def express(self, row: Row) -> Answer:
+        return row.answer([self.express_link(row)])
 
     @property
     def ratio(self) -> str | None:
@@ -316,6 +337,9 @@ class LogOddsModel(Classifier, ModelWithErrors):
         shares = two_class_probabilities(self.link(data), self.outcome_.positive)
         return Prediction.from_probabilities(shares)
 
+    def express(self, row: Row) -> Answer:
+        return row.answer(express_two_classes(self.express_link(row), self.outcome_.positive))
+
     def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
         """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
         shift = _intercept_shifts(multipliers, self.outcome_, 1).item()
@@ -337,6 +361,15 @@ def predict_scores(table: Floats, data: Dataset, counts: bool = False) -> Predic
         shares = two_class_probabilities(scores[:, 0], data.outcome.positive)
         return Prediction.from_probabilities(shares)
     return Prediction.from_probabilities(softmax(scores))
+
+
+def express_scores(table: Floats, row: Row, counts: bool = False) -> Answer:
+    scores = [graph.linear(row.values, line[1:], line[0]) + row.offset for line in table]
+    if not row.data.outcome.classes:
+        return row.answer([express_counts(scores[0])] if counts else scores)
+    if len(table) == 1:
+        return row.answer(express_two_classes(scores[0], row.data.outcome.positive))
+    return row.answer(expressing.softmax(scores))
 
 
 def for_every_class(table: Floats, present: Ints, n_classes: int) -> Floats:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.layout import number, paragraphs
 from circumflex.core.method import parameter
 from circumflex.core.model import Prediction
@@ -125,6 +129,21 @@ class OrdinalClassifier(Classifier, NewtonModel, WeightedLearner):
         distances = np.concatenate([[-np.inf], self.cuts_, [np.inf]]) - self.link(data)[:, None]
         shares = np.exp(LINKS[self.method].log_between(distances[:, :-1], distances[:, 1:]))
         return Prediction.from_probabilities(shares)
+
+    def express(self, row: Row) -> Answer:
+        def share_below(z: Expression) -> Expression:
+            if self.method == "logistic":
+                return expressing.expit(z)
+            log_below, knots = LINKS[self.method].log_below, np.linspace(-30, 30, 121)
+            return expressing.smooth(z, lambda at: np.exp(log_below(at)), knots)
+
+        link = self.express_link(row)
+        below = [
+            graph.constant(0),
+            *(share_below(cut - link) for cut in self.cuts_),
+            graph.constant(1),
+        ]
+        return row.answer([expressing.clip(high - low, 0) for low, high in pairwise(below)])
 
     @property
     def ratio(self) -> str | None:

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.layout import paragraphs
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note, stop_if_cancelled
@@ -26,6 +28,7 @@ from circumflex.learners.linear.least_squares import (
 )
 from circumflex.learners.linear.model import LinearModel
 from circumflex.learners.matrices import columns_at, row_products, with_ones
+from circumflex.outcomes.numbers import median_weights
 
 MEDIAN = (0.5,)
 # In units of the least-squares residuals: a smaller difference is the solver's rounding.
@@ -79,10 +82,16 @@ class QuantileRegressor(LinearModel, WeightedLearner):
             lines += data.offset[:, None]
         # Lines of different slopes cross somewhere, and sorting there only helps.
         lines.sort(axis=1)
-        towards_median = [np.interp(0.5, self.quantiles_, one) for one in np.eye(lines.shape[1])]
-        values = row_products(lines, np.array(towards_median))
+        values = row_products(lines, median_weights(self.quantiles_))
         asked = bool(data.outcome.quantiles)
         return Prediction(values, quantiles=lines) if asked else Prediction(values)
+
+    def express(self, row: Row) -> Answer:
+        lines = [graph.linear(row.values, line[1:], line[0]) + row.offset for line in self.table_]
+        if row.data.outcome.quantiles:
+            return row.answer(lines)
+        lines = expressing.in_rising_order(lines)
+        return row.answer([graph.linear(lines, median_weights(self.quantiles_))])
 
     @property
     def coefficients(self) -> pd.DataFrame:

@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, listing
+from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression, where
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, require_array, storable
@@ -30,6 +33,7 @@ from circumflex.learners.rules.conditions import (
     spell_condition,
 )
 from circumflex.learners.rules.gain_ratio import GainRatioGrower
+from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.tree import Tree, first_above
 from circumflex.resampling.drawing import folds_within_fit
 
@@ -87,6 +91,14 @@ class C50Classifier(Classifier):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return predict_trials(self.members_, data, [self.trials])[0]
+
+    def express(self, row: Row) -> Answer:
+        votes = [_express_vote(member, row) for member in self.members_[: self.trials]]
+        shares = votes[0][0]
+        if len(votes) > 1:
+            by_class = zip(*(cast for _, cast in votes), strict=True)
+            shares = expressing.shares_of([expressing.total(each) for each in by_class])
+        return row.answer(shares[: self.outcome_.n_classes])
 
     def describe(self) -> str:
         n_members, kind = len(self.members_), "rule set" if self.model == "rules" else "tree"
@@ -204,6 +216,19 @@ class ClassRules:
         """Each row's class shares, and the confidence of the best rule for its winning class."""
         starts, rows = self.conditions.match(x)
         return _vote(starts, rows, self.label, self.confidence, self.default, x.shape[1])
+
+    def express(self, x: Sequence[Expression]) -> tuple[list[Expression], list[Expression]]:
+        """The class shares, and that confidence for the winning class, with 0 for the others."""
+        tests = self.conditions.express(x)
+        is_covered, votes, best = graph.any_of(tests), [], []
+        for code, default in enumerate(self.default):
+            rules = np.flatnonzero(self.label == code)
+            own = [where(tests[rule], self.confidence[rule], 0) for rule in rules]
+            votes.append(where(is_covered, expressing.total(own), default))
+            best.append(where(is_covered, graph.call("greatest", 0, *own), default))
+        winner = expressing.argmax(votes)
+        cast = [where(winner.equals(code), each, 0) for code, each in enumerate(best)]
+        return expressing.shares_of(votes), cast
 
     def check_state(self) -> None:
         shape = (len(self.conditions),)
@@ -420,9 +445,22 @@ def _vote_of(member: Member, x: Floats, columns: Floats) -> tuple[Floats, Floats
     """A member's class probabilities for each row, and its confidence in the likeliest class."""
     if isinstance(member, ClassRules):
         return member.vote(columns)
-    shares = (member.value + member.value[0] / member.weight[0]) / (member.weight[:, None] + 1)
+    shares = _smoothed_shares(member)
     leaves = member.nodes.leaves(x)[0]
     return shares[leaves], shares.max(axis=1)[leaves]
+
+
+def _express_vote(member: Member, row: Row) -> tuple[list[Expression], list[Expression]]:
+    """A member's class probabilities, and its confidence in each class: 0 in all but one."""
+    if isinstance(member, ClassRules):
+        return member.express(row.values)
+    shares, expresser = _smoothed_shares(member), TreeExpresser(member.nodes, row.values)
+    cast = shares * np.eye(shares.shape[1])[shares.argmax(axis=1)]
+    return [expresser.sum(each) for each in shares.T], [expresser.sum(each) for each in cast.T]
+
+
+def _smoothed_shares(tree: Tree) -> Floats:
+    return np.asarray((tree.value + tree.value[0] / tree.weight[0]) / (tree.weight[:, None] + 1))
 
 
 def predict_trials(members: Sequence[Member], data: Dataset, trials: Sequence[int]) -> Prediction:

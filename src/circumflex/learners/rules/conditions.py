@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
+from circumflex.core import graph
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.graph import Expression
 from circumflex.core.state import require, require_array, storable
 from circumflex.learners.compiled import kernel
 from circumflex.learners.linear.least_squares import with_weight
@@ -65,6 +68,14 @@ class Conditions:
     def match(self, by_column: Floats) -> tuple[Ints, Ints]:
         """Where each rule's rows start in a list, and that list. `by_column` is (columns, rows)."""
         return _match(*self.arrays, by_column)
+
+    def express(self, x: Sequence[Expression]) -> list[Expression]:
+        """The test of each rule."""
+        tests = [
+            x[column] >= cut if above else x[column] < cut
+            for column, cut, above in zip(*self.arrays[1:], strict=True)
+        ]
+        return [graph.all_of(tests[start:stop]) for start, stop in pairwise(self.first)]
 
     def spell(self, rule: int, columns: Sequence[Column], is_flag: Bools) -> list[str]:
         """A rule's conditions in words."""

@@ -12,9 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
+from circumflex.core import expressing, graph
 from circumflex.core.arrays import Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.expressing import Answer, NotExportable, Row
+from circumflex.core.graph import Expression, where
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
@@ -108,6 +111,14 @@ class CubistRegressor(Learner):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.predict_each(data, [(self.committees, self.neighbors)])[0]
+
+    def express(self, row: Row) -> Answer:
+        if self.neighbors:
+            mend = "Train it with neighbors at 0."
+            raise NotExportable("'cubist' corrects its rules by the nearest training rows", mend)
+        x = [graph.fill(value, mean) for value, mean in zip(row.values, self.means_, strict=True)]
+        answers = [member.express(x) for member in self.members_]
+        return row.answer([expressing.total(answers) / len(answers)])
 
     def predict_each(self, data: Dataset, settings: Sequence[tuple[int, int]]) -> Prediction:
         """The predictions at each pair of `committees` and `neighbors`, up to this model's own."""
@@ -226,6 +237,14 @@ class LinearRules:
         values = _answers(self.models, self.bounds, x, starts, rows)
         n_rows = x.shape[1]
         return np.bincount(rows, values, n_rows) / np.bincount(rows, minlength=n_rows)
+
+    def express(self, x: Sequence[Expression]) -> Expression:
+        tests = self.conditions.express(x)
+        answers = [
+            where(test, expressing.clip(graph.linear(x, model[:-1], model[-1]), *bounds), 0)
+            for test, model, bounds in zip(tests, self.models, self.bounds, strict=True)
+        ]
+        return expressing.total(answers) / expressing.total([where(test, 1, 0) for test in tests])
 
     def check_state(self) -> None:
         n_rules = len(self.conditions)

@@ -13,14 +13,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from circumflex.core import expressing
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.frontier import (
     COUNT,
     RISK,
@@ -181,6 +184,17 @@ class InferenceForest(Learner):
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return pool_leaves(self.batches_, data)
+
+    def express(self, row: Row) -> Answer:
+        n_classes, sums = self.outcome_.n_classes, []
+        for batch in self.batches_:
+            answers = (
+                batch.value[:, :n_classes] / batch.weight[:, None] if n_classes else batch.value
+            )
+            expresser = TreeExpresser(batch.nodes, row.values, cut_midway=False)
+            sums.append([expresser.sum(each) for each in answers.T])
+        n_trees = sum(len(batch.nodes) for batch in self.batches_)
+        return row.answer([expressing.total(each) / n_trees for each in zip(*sums, strict=True)])
 
     def describe(self) -> str:
         n_leaves = sum(int((~batch.nodes.is_split).sum()) for batch in self.batches_)

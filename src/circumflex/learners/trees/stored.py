@@ -242,12 +242,21 @@ class Rules:
         """How many rules each node has."""
         return self.first[1:] - self.first[:-1]
 
-    def levels(self, rule: int, side: int) -> Ints:
-        """The seen levels that a rule whose cut is NaN sends to `side`."""
+    def is_by_levels(self, rule: int) -> bool:
         fields = self.table[rule]
-        own = _members(self.words[fields[SET_START] : fields[SET_END]])
+        return bool(np.isnan(self.cuts[rule]) or fields[SEEN_START] < fields[SEEN_END])
+
+    def levels_by_side(self, rule: int) -> tuple[list[Ints], int]:
+        """For a rule by levels: those that it sends left and right, and the side of any other."""
+        fields = self.table[rule].tolist()
+        low_side, cut = fields[LOW_SIDE], self.cuts[rule]
+        low = _members(self.words[fields[SET_START] : fields[SET_END]])
         seen = _members(self.words[fields[SEEN_START] : fields[SEEN_END]])
-        return np.asarray(seen[np.isin(seen, own) == (side == fields[LOW_SIDE])])
+        high, other_side = seen, 1 - low_side
+        if fields[SEEN_START] < fields[SEEN_END]:
+            is_low = np.isin(seen, low) if np.isnan(cut) else seen <= cut
+            low, high, other_side = seen[is_low], seen[~is_low], fields[UNSEEN_SIDE]
+        return [low, high] if low_side == LEFT else [high, low], other_side
 
     def highest_levels(self) -> Ints:
         """The highest level that each rule has seen; negative where it has seen none."""

@@ -11,9 +11,11 @@ import numpy as np
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.expressing import Answer, Row
 from circumflex.core.model import Prediction
 from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Learner
+from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.stored import COLUMN, LEFT, Rules, Trees, offsets
 from circumflex.tables.encoding import decode_column
 
@@ -157,6 +159,13 @@ class TreeLearner(Learner):
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.tree_.predict(data, [-np.inf])[0]
 
+    def express(self, row: Row) -> Answer:
+        answers, n_classes = self.tree_.value, self.outcome_.n_classes
+        if n_classes:
+            answers = (answers / answers.sum(axis=1, keepdims=True))[:, :n_classes]
+        expresser = TreeExpresser(self.tree_.nodes, row.values, self.cut_midway)
+        return row.answer([expresser.sum(each) for each in answers.T])
+
     def tree_nodes(self) -> list[TreeNode]:
         """Every node, in preorder.
 
@@ -209,7 +218,7 @@ class TreeLearner(Learner):
         rule = rules.first[node]
         column, cut = self.columns_[rules.table[rule, COLUMN]], rules.cuts[rule]
         if np.isnan(cut):
-            return _membership(column, rules.levels(rule, side))
+            return _membership(column, rules.levels_by_side(rule)[0][side])
         is_left = side == LEFT
         if column.kind == "boolean":
             return f"{column.title} = {not is_left}"

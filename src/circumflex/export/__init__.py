@@ -1,0 +1,1 @@
+"""Writers of a predictor's graph: a SQL query, and an ONNX file."""
