@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeClassifier
 
 import circumflex as cx
 from circumflex import CircumflexError
@@ -201,3 +201,20 @@ def test_unsuitable_methods_are_refused_before_any_fit(methods, keywords, messag
     monkeypatch.delattr(GrowingStack, "offer")
     with pytest.raises(CircumflexError, match=message):
         auto("amount ~ a + b", methods=methods, **keywords)
+
+
+def test_a_classifier_without_probabilities_is_refused():
+    with pytest.raises(CircumflexError, match="probabilities that auto blends"):
+        auto("event ~ a + b", methods=["glm", RidgeClassifier()])
+
+
+def test_the_last_methods_may_have_all_the_time_that_is_left(monkeypatch):
+    allowed, offer = {}, GrowingStack.offer
+
+    def watched(growing, name, tuned):
+        allowed[name] = growing.seconds_for_a_fit * growing.fits_in_a_row
+        offer(growing, name, tuned)
+
+    monkeypatch.setattr(GrowingStack, "offer", watched)
+    auto("amount ~ a + b", n_candidates=None, time_limit=1e6, methods="lm, rlm, pls, pcr, knn")
+    assert_allclose(list(allowed.values())[1:], [4e5, 4e5, 5e5, 9.7e5], rtol=0.01)

@@ -314,7 +314,7 @@ def _directions(settings: list[str] | None) -> dict[str, Any] | None:
             name, _, text = (each.strip() for each in part.rpartition("="))
             if not name or name in directions:
                 raise CircumflexError(
-                    f"Give each column once, as in --monotone debt=1, not '{part}'."
+                    f"Give each column one direction, as in --monotone debt=1, not '{part}'."
                 )
             directions[name] = _value(text)
     return directions or None

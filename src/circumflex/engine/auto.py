@@ -173,6 +173,8 @@ class GrowingStack:
         self.notes: list[Note] = []
         #: For every method that was begun, what one fit took, or at least would take.
         self.fit_seconds: dict[str, float] = {}
+        #: How many methods wait for their turn, with the one on offer. The last few get more time.
+        self.n_waiting = math.inf
         self._refit_ratio = _REFIT_MARGIN * len(data) / len(resamples[0].train)
 
     @property
@@ -191,7 +193,7 @@ class GrowingStack:
     @property
     def seconds_for_a_fit(self) -> float:
         """What one resample's fit of a further member may take."""
-        fair_share = _FURTHER_SHARE * (self.time_limit or math.inf)
+        fair_share = max(_FURTHER_SHARE, 1 / self.n_waiting) * (self.time_limit or math.inf)
         return min(self.seconds_left, fair_share) / self.fits_in_a_row
 
     @contextmanager

@@ -19,6 +19,7 @@ from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.auto import Auto, GrowingStack
+from circumflex.engine.history import require_ability
 from circumflex.engine.recipes import Tuned
 from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
@@ -120,8 +121,7 @@ def auto(
         raise CircumflexError("'monotone' must hold for the whole blend. Give it to auto() itself.")
     able = common_kinds(named.values()) if named else Method.tasks
     training = with_rare_labels_pooled(call.read(able, choose))
-    probabilities = all(spec.method.probabilities for spec in named.values())
-    metric = choose_metric(metric, training, probabilities)
+    metric = choose_metric(metric, training, probabilities=True)
     if not len(training.resamples):
         raise CircumflexError(
             "auto weighs its models by their held-out rows. Leave out control=, or give one such "
@@ -167,6 +167,9 @@ class _Lineup:
         data, resamples = self.training.data, self.training.resamples
         for first, *_ in self._by_method(_NO_PACE).values():
             with naming_mends(first.spec.method, data.outcome):
+                if data.outcome.classes:
+                    action = "give the probabilities that auto blends"
+                    require_ability(first.spec.method, action, lambda each: each.probabilities)
                 self._plan(first).start(data, resamples).history.experiment.release()
 
     def offer(self, growing: GrowingStack) -> None:
@@ -198,9 +201,11 @@ class _Lineup:
         reports = tried.history.log.reports_of(0) if tried else []
         rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
         fit_limit = (growing.time_limit or math.inf) / growing.fits_in_a_row
-        yield from self._entries(Pace(rounds, growing.fit_seconds.get(first.label, 0), fit_limit))[
-            1:
-        ]
+        pace = Pace(rounds, growing.fit_seconds.get(first.label, 0), fit_limit)
+        _, *others = self._entries(pace)
+        for at, entry in enumerate(others):
+            growing.n_waiting = len(others) - at
+            yield entry
 
     def _entries(self, pace: Pace) -> list[Entry]:
         """Each named method has its turn before any has a second."""

@@ -98,7 +98,7 @@ def _check_outcome(schema: Schema) -> None:
     if not outcome.is_among((*REGRESSION, "quantiles", "two classes")):
         if outcome.classes:
             one = f"I(`{term.sources[0]}` == '{outcome.classes[-1]}') ~ ."
-            mend = f"Train on one class against the rest, as in {one}"
+            mend = f'Train on one class against the rest, as in "{one}",'
         else:
             mend = "Train on whether the event came by a fixed time, where that is known,"
         raise CircumflexError(
