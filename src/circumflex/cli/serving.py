@@ -8,7 +8,7 @@ import typer
 
 from circumflex.cli.files import SavedModel
 from circumflex.cli.options import CutOff, IntervalLevel, OutcomeScale, SurvivalTimes
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import import_extra
 
 
 def serve(
@@ -28,12 +28,10 @@ def serve(
     from circumflex.core.running import ThreadPool
     from circumflex.results.trained import record_of
 
-    try:
-        from circumflex.serving import server, service
-    except ImportError as error:
-        raise CircumflexError(
-            'A service needs the serve extra. In a clone, run: pip install ".[serve]"'
-        ) from error
+    server, service = (
+        import_extra(f"circumflex.serving.{name}", "serve", "A service needs")
+        for name in ("server", "service")
+    )
 
     def announce(address: str) -> None:
         print(f"Serving {saved.model} at {address} (Ctrl-C stops it)", flush=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import joblib
 
 from circumflex.core.arguments import Scheduler
-from circumflex.core.errors import CircumflexError
+from circumflex.core.errors import CircumflexError, import_extra
 from circumflex.engine.experiment import Experiment, Job, JobResult, run_job
 from circumflex.engine.workers import isolated, library_settings
 
@@ -111,18 +111,13 @@ def _run_shipped(shipment: _Shipment, position: int, job: Job) -> JobResult:
 
 def _client(scheduler: Scheduler) -> AbstractContextManager[Client]:
     """A client that we connect is closed afterwards. The user's own stays open."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise CircumflexError(
-            'A cluster needs the dask extra. In a clone, run: pip install ".[dask]"'
-        ) from error
-    if isinstance(scheduler, Client):
+    distributed = import_extra("distributed", "dask", "A cluster needs")
+    if isinstance(scheduler, distributed.Client):
         if scheduler.status != "running":
             raise CircumflexError("The Dask client is closed. Give one that is connected.")
         return nullcontext(scheduler)
     try:
-        return closing(Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False))
+        return closing(distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError, TypeError) as error:
         raise CircumflexError(
             f"Cannot reach a Dask scheduler at '{scheduler}'. Check that it is running, and that "

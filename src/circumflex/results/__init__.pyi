@@ -2,6 +2,7 @@ from . import adjusting as adjusting
 from . import coefficients as coefficients
 from . import estimator as estimator
 from . import explanation as explanation
+from . import exporting as exporting
 from . import prediction_table as prediction_table
 from . import refitting as refitting
 from . import saving as saving

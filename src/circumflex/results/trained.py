@@ -520,6 +520,56 @@ class TrainedModel:
         """The scores and the choice as plain values for JSON."""
         return results.saving.as_plain_values(self)
 
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        *,
+        keep: str | Iterable[str] | None = None,
+        original_scale: OriginalScale = False,
+        times: float | Values | None = None,
+    ) -> str:
+        """One SELECT that gives the `predict` command's columns for each row of a database's table.
+
+        Args:
+            table: Its name, such as `"sales.customers"`, or a list of that name's parts.
+            dialect: `"duckdb"`, `"postgres"` or `"sqlite"`. SQLGlot's others are not tested.
+            keep: The table's own columns to put first, such as an identifier.
+            original_scale: As for `predict`.
+            times: As for `predict_survival`.
+
+        >>> import circumflex as cx, sqlite3
+        >>> fit = cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm")
+        >>> database = sqlite3.connect(":memory:")
+        >>> _ = database.execute("CREATE TABLE cars AS SELECT 3.0 AS wt")
+        >>> database.execute(fit.to_sql("cars", "sqlite")).fetchall()
+        [(21.25...,)]
+        >>> database.close()
+        """
+        outputs = results.prediction_table.Outputs.of(self, original_scale, times=times)
+        return results.exporting.to_sql(outputs, table, dialect, keep)
+
+    def to_onnx(
+        self,
+        path: PathLike,
+        *,
+        original_scale: OriginalScale = False,
+        times: float | Values | None = None,
+    ) -> None:
+        """Write an ONNX file, with an input for each of the `predictors` and `to_sql`'s outputs.
+
+        Numbers are doubles, with NaN for missing. Categories are strings, with "" for missing.
+        Dates are doubles, of seconds since 1970. It needs the extra `onnx`.
+
+        >>> import circumflex as cx, onnxruntime, pathlib, tempfile
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "cars.onnx")
+        >>> cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm").to_onnx(path)
+        >>> onnxruntime.InferenceSession(path).run(["predicted"], {"wt": np.array([3.0])})
+        [array([21.25...])]
+        """
+        outputs = results.prediction_table.Outputs.of(self, original_scale, times=times)
+        results.exporting.to_onnx(outputs, path)
+
     @cached_property
     def _record(self) -> Record:
         return self._read_record()

@@ -63,9 +63,9 @@ class SurvivalTrees:
             leaves = _leaves(self.trees, data.x[rows], n_trees, skipped).T.ravel()
             edges = np.arange(0, len(leaves) + 1, n_trees, dtype=np.int32)
             visits = sparse.csr_array(
-                (np.ones(len(leaves)), leaves, edges), (len(edges) - 1, ends.shape[0])
+                (np.ones(len(leaves), np.float32), leaves, edges), (len(edges) - 1, ends.shape[0])
             )
-            curves = self._curves((visits @ ends).toarray())
+            curves = self._curves((visits @ ends).toarray().astype(np.float64))
             means[rows], chances[rows] = (
                 curves.area(outcome.horizon),
                 curves.at(np.array(outcome.times)),
@@ -89,7 +89,7 @@ class SurvivalTrees:
     def _ends(self) -> Any:
         """(leaves, slots)."""
         shape = (len(self.starts) - 1, 2 * len(self.knots) + 1)
-        return sparse.csr_array((self.shares.astype(np.float64), self.slots, self.starts), shape)
+        return sparse.csr_array((self.shares, self.slots, self.starts), shape)
 
     def check_state(self) -> None:
         starts, slots = self.starts, self.slots

@@ -16,7 +16,7 @@ import pandas as pd
 from pandas.api import types
 from pandas.io.stata import StataReader
 
-from circumflex.core.errors import CircumflexError, keyword, listing
+from circumflex.core.errors import CircumflexError, import_extra, keyword, listing
 from circumflex.core.files import require_unpacked_size
 from circumflex.tables.column_types import in_order_of_codes, level_key
 from circumflex.tables.files import delimited
@@ -206,13 +206,7 @@ def _decoded(words: list[str], source: Source) -> dict[str, str]:
 
 def _readstat(kind: str, function: str) -> Reader:
     def read(source: Source) -> TypedTable:
-        try:
-            import pyreadstat
-        except ImportError as error:
-            extra = kind.lower()
-            raise CircumflexError(
-                f'{kind} files need the {extra} extra. In a clone, run: pip install ".[{extra}]"'
-            ) from error
+        pyreadstat = import_extra("pyreadstat", kind.lower(), f"{kind} files need")
         with explained(f"{kind} file"), TemporaryDirectory() as folder:
             # Its own conversion drops the days of a duration, and knows only some formats.
             frame, facts = getattr(pyreadstat, function)(
