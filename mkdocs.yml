@@ -70,6 +70,7 @@ nav:
           - explaining.md
           - plots.md
       - Put it to use:
+          - shortlists.md
           - thresholds.md
           - intervals.md
           - keeping-in-use.md

@@ -34,6 +34,7 @@ from circumflex.report.plots.diagnostics import binned_plot, diagnostic_plot, ob
 from circumflex.report.plots.scores import roc_plot
 from circumflex.report.plots.survival import risk_groups_plot
 from circumflex.report.plots.tree import tree_plot
+from circumflex.report.printouts import WEIGHTED
 from circumflex.report.summary import Summary, summarise, summarise_comparison
 from circumflex.results.comparison import Comparison
 from circumflex.results.curves import calibration, roc
@@ -176,6 +177,8 @@ class Sections:
         if not record.has_held_out_chances:
             return None
         basis = "These are held-out rows, each from a fit that had not seen it."
+        if record.facts.weighted:
+            basis += f" {WEIGHTED}"
         rows, binned = record.held_out_or_binned(), record.estimates.binned
         if binned is not None and not record.has_held_out:
             return self.gains(rows, round(binned.counts.sum()), basis)
@@ -205,8 +208,6 @@ class Sections:
             "lift": "how many times more it finds than a random list of that length",
         }
         lead = f"What a list finds, if it starts with the rows likeliest to be '{label}'. {basis}"
-        if predictions.weights is not None:
-            lead += " Rows count by their weights."
         return Section("Gains", lead, None, Table.of_rows(("list", *terms), lines), terms)
 
     def comparison(self, comparison: Comparison) -> Section:

@@ -105,7 +105,8 @@ class Validation:
             self.findings.append("Every row has the same outcome, so these scores say little.")
         if (costs := costs_among(record.predictor.adjustments)) is not None:
             self.findings.append(costs.sentence(found.predictions))
-        gains = model.gains(found.predictions, found.n_rows, "These are the new rows.")
+        basis = f"These are the new rows. {WEIGHTED if found.weighted else ''}".strip()
+        gains = model.gains(found.predictions, found.n_rows, basis)
         parts = (
             self._against(),
             self._scores(),

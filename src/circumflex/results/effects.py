@@ -52,15 +52,15 @@ class Importance:
         return str(render("importance_text", self))
 
 
-def var_imp(fit: TrainedModel, new: Any = None, *, scale: bool = True) -> Importance:
+def var_imp(fit: TrainedModel, new: Any = None, y: Any = None, *, scale: bool = True) -> Importance:
     """The importance of each of the user's columns, summed over its indicators and terms.
 
     It is the model's own measure where it has one. Otherwise, and after steps that mix columns,
     it is how much worse held-out rows are predicted when the column is shuffled. With `scale`,
     the greatest is 100, and a column of no use is 0.
 
-    Given `new` rows with the outcome, it is always the loss from shuffling, on those. That needs
-    no training rows, so it serves any saved model.
+    Given `new` rows, with the outcome among them or as `y`, it is always the loss from shuffling,
+    on those. That needs no training rows, so it serves any saved model.
 
     >>> import circumflex as cx
     >>> fit = cx.train("medv ~ .", cx.load_dataset("boston"), method="lm")
@@ -68,7 +68,7 @@ def var_imp(fit: TrainedModel, new: Any = None, *, scale: bool = True) -> Import
     {'lstat': 100.0, 'rm': 88.0}
     """
     record = record_of(fit, "var_imp")
-    values, measure = _measured(record) if new is None else _on_new_rows(record, new)
+    values, measure = _measured(record) if new is None else _on_new_rows(record, new, y)
     names = list(dict.fromkeys(column.name for column in record.schema.columns))
     sizes = pd.Series(values, dtype=float).reindex(names, fill_value=0.0).rename("importance")
     if scale and len(sizes):
@@ -94,8 +94,8 @@ def _measured(record: Record) -> tuple[Any, str]:
 _ROWS_SHUFFLED, _MOST_SHUFFLES = 10_000, 10
 
 
-def _on_new_rows(record: Record, new: Any) -> tuple[pd.Series, str]:
-    rows, notes = read_new_rows(new, record.schema)
+def _on_new_rows(record: Record, new: Any, y: Any) -> tuple[pd.Series, str]:
+    rows, notes = read_new_rows(new, record.schema, y)
     if len(rows) < 2:
         raise CircumflexError("One row cannot be shuffled. Give more rows that have the outcome.")
     cautions = overlap_cautions(record, rows)

@@ -126,8 +126,8 @@ class Shortlist:
         """
         if ranking.n_without_value:
             message = (
-                f"{keyword('value')} is missing in {count(ranking.n_without_value, 'row')}, which "
-                "therefore rank after all that have one. Fill it in to give them their places."
+                f"{keyword('value')} is missing in {count(ranking.n_without_value, 'row')}. Such "
+                "rows rank after all that have an amount, so fill it in to give them their places."
             )
             warnings.warn(CircumflexWarning(message), stacklevel=3)
         rows, index = ranking.rows, ranking.said.index

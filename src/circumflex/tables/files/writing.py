@@ -35,8 +35,9 @@ _NUMBERS_IN_TEXT = {
 }
 _OTHER_KINDS = re.compile(r"\.(xls|ods|rds|rda|rdata|json|arff|dta|sav|gz|bz2|xz|zip|feather)")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
-#: In characters: the widest column of a sheet, and the room for a header's filter button.
-_WIDEST, _BUTTON = 60, 3
+#: In characters: the widest column of a sheet, and the room for indents and a filter button.
+_WIDEST, _MARGINS = 80, 5
+_HEADING = {"bold": True, "bottom": 1, "bg_color": "#EEF2F6"}
 _MOST_DECIMALS = 6
 #: The names of the columns of probabilities, which a sheet shows as percentages.
 _CHANCES = re.compile("probability_|survival_|risk_")
@@ -196,25 +197,36 @@ def _write_workbook(parts: Iterable[pa.Table], file: IO[bytes]) -> None:
     with TemporaryDirectory() as folder:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder})
         sheet, row, formats = book.add_worksheet(), 0, []
-        heading = book.add_format({"bold": True, "bottom": 1, "bg_color": "#EEF2F6"})
         for at, name in enumerate(first.column_names):
             form, width = _look(name, first[name])
-            formats.append(book.add_format({"num_format": form}))
-            sheet.set_column(at, at, min(max(width, len(name) + _BUTTON), _WIDEST) + 2)
-            sheet.write_string(0, at, name, heading)
+            # On the right, the indent keeps a heading clear of its filter button.
+            side = (
+                {"align": "left", "indent": 1} if form == "@" else {"align": "right", "indent": 2}
+            )
+            formats.append(book.add_format({"num_format": form, **side}))
+            sheet.set_column(at, at, min(max(width, len(name)), _WIDEST) + _MARGINS)
+            _write_string(sheet, 0, at, name, book.add_format(_HEADING | side))
         for part in itertools.chain([first], parts):
             columns = [_sheet_cells(name, part[name]) for name in part.column_names]
             for cells in zip(*columns, strict=True):
                 row += 1
                 for at, cell in enumerate(cells):
                     if isinstance(cell, str):
-                        sheet.write_string(row, at, cell, formats[at])
+                        _write_string(sheet, row, at, cell, formats[at])
                     elif cell is not None:
                         sheet.write(row, at, cell, formats[at])
         sheet.freeze_panes(1, 0)
         sheet.autofilter(0, 0, row, max(first.num_columns - 1, 0))
         sheet.repeat_rows(0)
         book.close()
+
+
+def _write_string(sheet: Any, row: int, column: int, text: str, form: Any) -> None:
+    if text.startswith("<r>") and text.endswith("</r>"):
+        # XlsxWriter would take it for its own markup, and put it in the file unescaped.
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:], form)
+    else:
+        sheet.write_string(row, column, text, form)
 
 
 def _look(name: str, values: Any) -> tuple[str, int]:
