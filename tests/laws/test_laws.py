@@ -49,6 +49,7 @@ OF_THE_MODEL = {
     "to_dict": lambda fit, new: json.dumps(fit.to_dict()),
     "evaluate": lambda fit, new: str(fit.evaluate(new)),
     "explain": lambda fit, new: fit.explain(new[:2]).contributions,
+    "shortlist": lambda fit, new: fit.shortlist(new, 2, label=fit.classes and fit.classes[0]),
     "effect": lambda fit, new: cx.effect(fit, fit.predictors[0], new[:5]).curve,
     "drift": lambda fit, new: cx.drift(fit, new, predictions=True),
     "coefficient_table": lambda fit, new: fit.coefficient_table(),

@@ -140,10 +140,10 @@ def _starts(scores: Floats, rows: Ints, masses: Floats) -> Ints:
     """Where each bin starts among the rising `scores`. None parts a tie, or has too few rows."""
     shares = masses.cumsum() / masses.sum()
     places = shares.searchsorted(np.arange(1, _MOST_BINS) / _MOST_BINS).clip(max=len(scores) - 1)
-    starts = [0]
+    # Of a row that was held out three times, each entry is a third.
+    rows_before, starts = np.append(0, (1 / np.bincount(rows)[rows]).cumsum()), [0]
     for place in np.unique(scores.searchsorted(scores[places])).tolist():
-        if len(np.unique(rows[starts[-1] : place])) >= LEAST_ROWS:
+        sizes = np.diff(rows_before[[starts[-1], place, -1]])
+        if sizes.min().round(6) >= LEAST_ROWS:
             starts.append(place)
-    while len(np.unique(rows[starts[-1] :])) < LEAST_ROWS:
-        starts.pop()
     return np.array(starts)
