@@ -97,8 +97,8 @@ def _check_outcome(schema: Schema) -> None:
     outcome, term = schema.outcome, schema.term
     if not outcome.is_among((*REGRESSION, "quantiles", "two classes")):
         if outcome.classes:
-            one = f"I(`{term.sources[0]}` == '{outcome.classes[-1]}') ~ ."
-            mend = f'Train on one class against the rest, as in "{one}",'
+            one = f"I({_in_formula(term.sources[0])} == {outcome.classes[-1]!r})"
+            mend = f"Train on one class against the rest, with the outcome {one},"
         else:
             mend = "Train on whether the event came by a fixed time, where that is known,"
         raise CircumflexError(
@@ -137,12 +137,16 @@ def _may_turn(label: str, name: str, sources: Sequence[str]) -> Unsuited:
     if others := [each for each in sources if each != name]:
         mend += (
             f" To multiply or divide it by {listing(others, 3)}, rule out a change of sign with "
-            f"abs(), as in I(`{name}` / abs(`{others[0]}`))."
+            f"abs(), as in I({_in_formula(name)} / abs({_in_formula(others[0])}))."
         )
     return Unsuited(
         f"The term {label} may both rise and fall as '{name}' grows, so {_KEYWORD} could not hold. "
         f"{mend}"
     )
+
+
+def _in_formula(name: str) -> str:
+    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
 
 
 def _sources(term: Sequence[Variable]) -> tuple[str, ...]:
