@@ -122,7 +122,7 @@ class Case:
         """Those that say what the rows mean."""
         outcome = OUTCOMES[self.outcome]
         roles = {"weights": "weight", "groups": "site", "time": "week"}
-        roles["baseline"] = f"{outcome.column}_before"
+        roles |= {"baseline": f"{outcome.column}_before", "monotone": {"a": 1, "b": -1}}
         return outcome.keywords | {name: roles[name] for name in roles if name == self.role}
 
     @property
@@ -263,6 +263,14 @@ METHODS = [name for name in BUILT_IN if is_installed(name)]
 MIXING_STEPS = ("pca", "ica", "spatialSign")
 
 
+#: Few methods and steps can keep `monotone=`, so it has cases of its own.
+MONOTONE = [
+    Case("two", "auto", "monotone", "lightgbm", "no step"),
+    Case("logarithm", "rfe", "monotone", "gbm", "YeoJohnson"),
+    Case("quantiles", "bag", "monotone", "lightgbm", "medianImpute"),
+]
+
+
 def can_work(case):
     """By what each part declares. The laws also check that the other pairs are refused."""
     method, composition = get_method(case.method), COMPOSITIONS[case.composition]
@@ -326,4 +334,4 @@ def covering_cases():
             if len(pairs - covered) >= least_new:
                 covered |= pairs
                 chosen.append(case)
-    return chosen
+    return chosen + MONOTONE

@@ -140,7 +140,7 @@ def _trained_model(old: Fields) -> Json:
         if facts["method"] == "auto":
             rows = [dict(row["dict"]) for row in estimates["leaderboard"] or ()]
             readable = {"tuple": [row["model"] for row in rows if row["readable"]]}
-            added = {"readable": readable, "offer_entries": None, "methods": {"tuple": []}}
+            added: Fields = {"readable": readable, "offer_entries": None, "methods": {"tuple": []}}
             searched = stored("auto", searched["fields"] | added)
         candidate = board["candidates"][board["chosen"]]
         old["recipe"], old["chosen"] = _recipes(searched, pipeline, candidate)

@@ -44,10 +44,9 @@ _MOST_COPIES = 20
 class Trainer(ModelEstimator):
     """Takes the keywords of `train`, so that nested cross-validation is `cross_val_score`.
 
-    With the method `"auto"`, it takes those of `auto`.
-    After `fit`, `model_` is the trained model. `formula` may give the terms, as in `"~ a * b"`.
-    Until it is fitted, it counts as a classifier unless `task`, `metric` or the method says
-    otherwise, so give `task="regression"` for an outcome of whole numbers.
+    With the method `"auto"`, it takes those of `auto`. After `fit`, `model_` is the trained model.
+    `formula` may give the terms, as in `"~ a * b"`. Until it is fitted, it counts as a classifier
+    unless `task`, `metric` or the method says otherwise, so give `task="regression"` for numbers.
 
     >>> import circumflex as cx
     >>> from sklearn.model_selection import cross_val_score
