@@ -1,6 +1,6 @@
 """How often `drift` raises a false alarm, and sees a real change, in predictions and free text.
 
-Usage: python -m benchmarks.drift [FOLDER ...] [--splits 10]
+Usage: python -m benchmarks.drift [FOLDER ...] [--splits 10] [--only-text]
 
 Each table is split at random, so an alarm on its other half is false. For a real change in the
 predictions, the new rows are the half of those with the higher outcomes. Free text is cut to half
@@ -89,11 +89,12 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("folders", type=Path, nargs="*")
     parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--only-text", action="store_true")
     given = parser.parse_args()
     warnings.simplefilter("ignore", cx.CircumflexWarning)
     tables = [table for each in given.folders for table in real(each)] or list(simulated())
     print_heading("False alarms, and changes seen", *MODELS)
-    for name, data, target in tables:
+    for name, data, target in [] if given.only_text else tables:
         cells = []
         for model in MODELS.values():
             false, seen = np.sum([alarms(data, target, model, s) for s in range(given.splits)], 0)

@@ -110,6 +110,7 @@ def test_rows_without_a_prediction_count_and_a_column_keeps_its_name():
     assert "no prediction for 20%" in found.loc["predictions_", "what"]
 
 
-def test_an_old_default_file_says_that_it_cannot_judge_predictions():
-    fit = cx.load(FORMAT_2 / "text.cx")
-    assert "not judged" in of_predictions(fit, new_rows(FORMAT_2))["what"]
+def test_an_old_default_file_says_that_it_cannot_judge_predictions_or_words():
+    fit = cx.load(FORMAT_2 / "slim-text.cx")
+    found = cx.drift(fit, new_rows(FORMAT_2), predictions=True)
+    assert found["what"].str.contains("not judged").sum() == 2

@@ -126,6 +126,16 @@ def test_every_kind_of_outcome_has_the_commands_columns(served, shell, tmp_path,
     assert ask("/schema").json()["outputs"] == described["required"] == list(written)
 
 
+@pytest.mark.parametrize("labels", [(False, True), (2, 10), (0.5, 1.5), ("1", "01")])
+@pytest.mark.parametrize("dtype", [None, "category"])
+def test_a_predicted_class_keeps_its_type(served, labels, dtype):
+    table = pd.DataFrame({"a": range(20), "y": pd.Series(np.repeat(labels, 10), dtype=dtype)})
+    ask = served(cx.train("y ~ a", table, "lda", task="classification", control="none"))
+    for cells in ([0, 19], [0, 19, None]):
+        answer = ask(json={"rows": [{"a": a} for a in cells]}).json()["predictions"]
+        assert [repr(each["predicted"]) for each in answer[:2]] == list(map(repr, labels))
+
+
 def test_an_interval_on_the_original_scale_and_an_answer_that_overflows(served):
     fit = cx.train("log(c) ~ a + b", made_up(), "lm", control=cv())
     far = 1e90 * np.sign(fit.coefficient_table().loc["a", "estimate"])
@@ -155,7 +165,7 @@ REFUSED = {
     "deep": (body(other="[" * 14 + "]" * 14), 400, "over 16 deep"),
     "very deep": ("[" * 100_000, 400, "over 16 deep"),
     "bytes": (" " * 10_000_001, 413, "10,000,000 bytes"),
-    "rows": (json.dumps({"rows": [{}] * 10_001}), 413, "limit of 10,000"),
+    "rows": (json.dumps({"rows": [{}] * 10_001}), 422, "limit of 10,000"),
     "no rows": (json.dumps([ROW]), 422, "list of rows"),
     "no object": ('{"rows": [[1]]}', 422, "object of named cells"),
     "absent": ('{"rows": [{"review": "good"}]}', 422, "'day' is absent"),

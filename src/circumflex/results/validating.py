@@ -136,7 +136,10 @@ def drift(fit: TrainedModel, new: Any, predictions: bool = False) -> pd.DataFram
     records = {}
     for at, column in enumerate(rows.columns):
         found = changes(summaries[column.name], rows.cells([at])[:, 0], column, rows.n_columns)
-        records[column.name] = _drift_row(found)
+        size, drifted, what = _drift_row(found)
+        if column.kind == "text" and summaries[column.name].words is None:
+            what = what or "its words are not judged, since the file has none: train it again"
+        records[column.name] = size, drifted, what
     if predictions:
         (name,) = unused_names(["predictions"], records)
         records[name] = _prediction_drift(record, frame)

@@ -21,8 +21,8 @@ Json = dict[str, Any]
 _STRING, _ROW_NUMBER = {"type": "string"}, {"type": "integer", "minimum": 0}
 _REFUSALS = {
     "400": f"The body is not JSON, or is nested over {limits.MAX_REQUEST_DEPTH} deep.",
-    "413": f"The body has too many rows, or over {limits.MAX_REQUEST_BYTES:,} bytes.",
-    "422": "A row lacks a column, or has a cell that cannot be read.",
+    "413": f"The body is over {limits.MAX_REQUEST_BYTES:,} bytes.",
+    "422": "There are too many rows, or one lacks a column or has a cell that cannot be read.",
 }
 
 

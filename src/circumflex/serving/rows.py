@@ -22,9 +22,9 @@ from circumflex.core.errors import count
 from circumflex.core.limits import MAX_REQUEST_DEPTH, MAX_REQUEST_NUMBER
 from circumflex.tables.column_types import level_key
 from circumflex.tables.encoding import read_numbers
-from circumflex.tables.moments import from_days
 
 _MOST_PROBLEMS = 100
+_MICROSECONDS_PER_DAY = 86_400e6
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
 _JSON_TYPES |= {list: "array", dict: "object", type(None): "null"}
@@ -95,7 +95,9 @@ class Field:
             texts = pd.Series([cells[at] for at in places], dtype=object)
             numbers[places], unread = read_numbers(texts, self.column)
             places = places[unread | (np.abs(numbers[places]) > MAX_REQUEST_NUMBER)]
-        return from_days(numbers) if self.column.kind == "date" else numbers, places.tolist()
+        if self.column.kind == "date":
+            return (numbers * _MICROSECONDS_PER_DAY).round().astype("M8[us]"), places.tolist()
+        return numbers, places.tolist()
 
     @cached_property
     def _levels(self) -> dict[str | None, Any]:
@@ -109,7 +111,7 @@ def read_rows(body: bytes, fields: Sequence[Field], most_rows: int) -> Any:
     if not isinstance(rows, list):
         raise Refused(422, 'The body must be an object with a list of rows: {"rows": [{...}]}.')
     if len(rows) > most_rows:
-        raise Refused(413, f"{len(rows):,} rows are over the limit of {most_rows:,}. Send fewer.")
+        raise Refused(422, f"{len(rows):,} rows are over the limit of {most_rows:,}. Send fewer.")
     _refuse_any(list(islice(_problems(rows, fields), _MOST_PROBLEMS + 1)))
     columns, problems = {}, []
     for field in fields:

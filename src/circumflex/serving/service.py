@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import math
 import warnings
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from circumflex.core.display import plain
 from circumflex.core.errors import CircumflexError
 from circumflex.core.limits import MAX_REQUEST_BYTES
 from circumflex.core.running import ThreadPool
@@ -70,12 +70,12 @@ def _as_json(table: PredictionTable) -> dict[str, Any]:
     predictions, problems = [], table.problems()
     columns = (values.tolist() for values in table.columns.values())
     for at, (failed, *cells) in enumerate(zip(table.predicted.failed, *columns, strict=True)):
-        row = dict(zip(table.columns, [None] * len(cells) if failed else cells, strict=True))
-        for name, cell in row.items():
+        row = dict.fromkeys(table.columns)
+        if not failed:
+            row = plain(dict(zip(table.columns, cells, strict=True)))
             # Undoing a logarithm can overflow, and JSON has no infinity.
-            if isinstance(cell, float) and not math.isfinite(cell):
-                row[name] = None
-                problems.append(Problem(at, f"'{name}' is not a finite number", False))
+            lost = (name for name, cell in row.items() if cell is None)
+            problems += [Problem(at, f"'{name}' is not a finite number", False) for name in lost]
         predictions.append(row)
     problems.sort(key=lambda problem: problem.row or 0)
     return {"predictions": predictions, "problems": [each._asdict() for each in problems]}
