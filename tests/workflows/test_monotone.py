@@ -144,12 +144,29 @@ def test_terms_pass_the_direction_on(terms):
     "preprocess",
     [
         ["medianImpute", "nzv", "YeoJohnson", "center", "scale"],
-        cx.Preprocess(["medianImpute", "target", "BoxCox", "range"], add_indicator=True),
+        cx.Preprocess(["medianImpute", "target", "BoxCox", "center"], add_indicator=True),
+        "range",
         [QuantileTransformer(n_quantiles=50), ("pca", ["age"])],
     ],
 )
 def test_steps_that_keep_the_order_keep_them(preprocess):
     assert_keeps(train(preprocess=preprocess))
+
+
+def test_a_step_of_ones_own_must_declare_the_order_and_keep_its_columns():
+    class Cube(cx.Step):
+        names = None
+
+        def transform(self, data):
+            return data.with_x(data.x**3, self.names and list(map(cx.Column, self.names)))
+
+    with pytest.raises(CircumflexError, match="'Cube' does not keep the order"):
+        train(preprocess=Cube())
+    Cube.keeps_order = True
+    assert_keeps(train(preprocess=Cube()))
+    Cube.names = "uvw"
+    with pytest.raises(CircumflexError, match="A step made 'u' anew"):
+        train(preprocess=Cube())
 
 
 def test_expressions_go_the_way_that_their_form_says():

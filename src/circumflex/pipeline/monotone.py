@@ -37,8 +37,8 @@ class Monotone(Step):
                 continue
             if column.term in self.terms:
                 columns[at] = replace(column, monotone=self.terms[column.term])
-            # An imputer's indicator is the same for every known value.
-            elif not np.isin(data.cells([at]), (0, 1)).all():
+            # An imputer's indicator has two values, and the same one for every known value.
+            elif len(np.unique(data.cells([at]))) > 2:
                 raise CircumflexError(
                     f"A step made '{column.name}' anew, so {keyword('monotone')} cannot follow it. "
                     "Have the step keep its columns, or limit it to others."
