@@ -111,10 +111,11 @@ def test_a_threshold_chosen_on_noise_earns_nothing():
     assert np.mean(merits) == pytest.approx(0.5, abs=0.025)
 
 
-def test_a_slim_model_forgets_the_scores_that_a_new_threshold_changes(tmp_path):
+def test_without_binned_counts_a_slim_model_forgets_the_scores_that_a_threshold_changes(tmp_path):
     fit = cx.train("event ~ a", TABLE, "glm", metric="ROC", control=cv())
     fit.save(tmp_path / "model")
-    scores = cx.load(tmp_path / "model").with_threshold(0.2).performance
+    record_of(slim := cx.load(tmp_path / "model")).estimates.binned = None
+    scores = slim.with_threshold(0.2).performance
     assert scores["ROC"] == fit.performance["ROC"] and np.isnan(scores["Sens"])
 
 

@@ -43,9 +43,8 @@ class BinnedPredictions:
         """None where a class has too few rows to hide one."""
         scored = ScoredRows.from_predictions(held_out, held_out.outcome.positive)
         order = np.argsort(scored.score, kind="stable")
-        scores, observed, weights = (
-            each[order] for each in (scored.score, held_out.observed, scored.weights)
-        )
+        scores, weights = scored.score[order], scored.weights[order]
+        observed = held_out.observed[order]
         rows = order if held_out.rows is None else held_out.rows[order]
         units = np.empty(2)
         for at in range(2):

@@ -413,7 +413,7 @@ def _walk(
 
 
 @_inlined
-def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row: int) -> Any:
+def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row: Any) -> Any:
     """The node to which a split sends one row, in trees that leave none undecided."""
     columns, jumps, values = nodes
     value, cut = x[row, columns[at]], values[at]
