@@ -62,7 +62,6 @@ def in_sqlite(query, rows, table):
 def postgres_connection():
     connection = pg8000.dbapi.connect("postgres", unix_sock=POSTGRES_SOCKET)
     connection.autocommit = True
-    connection.cursor().execute("SET jit = off")
     return connection
 
 
@@ -113,7 +112,9 @@ def run_onnx(path, rows):
 
 def exported(engine, fit, rows, folder, **keywords):
     if engine != "onnx":
-        return run_query(engine, fit.to_sql("new", engine, **keywords), rows)
+        query = fit.to_sql("new", engine, keep="row number", **keywords)
+        found = run_query(engine, query, rows.assign(**{"row number": range(len(rows))}))
+        return found.sort_values("row number").drop(columns="row number")
     fit.to_onnx(folder / "model.onnx", **keywords)
     return run_onnx(folder / "model.onnx", rows)
 

@@ -29,7 +29,7 @@ from circumflex.preprocess.base import unused_names
 
 #: In DuckDB's dialect, with `x` and `y` for the arguments.
 _TEMPLATES = {
-    "number": "NULLIF(CAST(x AS DOUBLE), CAST('NaN' AS DOUBLE))",
+    "number": "CAST(x AS DOUBLE)",
     "text": "CAST(x AS TEXT)",
     "boolean": "CASE WHEN LOWER(CAST(x AS TEXT)) IN ('true', '1', '1.0') THEN CAST(1 AS DOUBLE) "
     "WHEN LOWER(CAST(x AS TEXT)) IN ('false', '0', '0.0') THEN 0 END",
@@ -37,7 +37,7 @@ _TEMPLATES = {
     "instant": "CAST(EPOCH(CAST(x AS TIMESTAMPTZ)) AS DOUBLE)",
     "duration": "CAST(EPOCH(x) AS DOUBLE)",
     "double": "CAST(x AS DOUBLE)",
-    "infinity": "CAST('Infinity' AS DOUBLE)",
+    "infinity": "1.7e308",
     "character": "SUBSTRING(x, CAST(y AS INTEGER) + 1, 1)",
     "power": "POWER(x, y)",
     "log": "LN(x)",
@@ -68,11 +68,20 @@ class Engine:
     fence: str = ""
     templates: Mapping[str, str] = field(default_factory=dict)
     digits: str = ""
+    least_steps: int = 1
 
 
+_WITH_NAN = {
+    "number": "NULLIF(CAST({x} AS FLOAT8), 'NaN')",
+    "infinity": "CAST('Infinity' AS FLOAT8)",
+}
 ENGINES = {
-    "duckdb": Engine(500_000, 10_000, templates={"rank": "LIST_SORT([{x}])[{y} + 1]"}),
-    "postgres": Engine(500_000, 1_664, "OFFSET 0"),
+    "duckdb": Engine(500_000, 10_000, "", _WITH_NAN | {"rank": "LIST_SORT([{x}])[{y} + 1]"}),
+    # It compiles a query that it expects to be costly, which takes many minutes for some hundred
+    # trees. It expects a tenth of the rows past a limit that it cannot see, and NULL is no limit.
+    "postgres": Engine(
+        500_000, 1_664, "LIMIT (SELECT CAST(NULL AS BIGINT))", _WITH_NAN, least_steps=8
+    ),
     "sqlite": Engine(
         100_000,
         2_000,
@@ -90,8 +99,8 @@ _OTHER_NAMES = {"postgresql": "postgres", "sqlite3": "sqlite"}
 
 #: SQLite parses at most 100 levels of brackets and arguments, and other engines recurse.
 _DEEPEST, _MOST_AT_ONCE = 6, 50
-#: A shared test of more parts gets a column.
-_MOST_REPEATED = 8
+#: A test is written out at each use, until that repeats more parts than this.
+_MOST_REPEATED = 12
 #: These name their arguments many times over.
 _READ_OFTEN = ("trees", "piecewise", "place", "rank", "lookup")
 
@@ -119,7 +128,7 @@ class _Query:
         #: The named expressions whose columns the text of each one reads.
         self.reads: dict[Expression, set[Expression]] = {}
         self._choose_steps()
-        self.n_steps = max(self.steps.values(), default=1)
+        self.n_steps = max([self.engine.least_steps, *self.steps.values()])
         _require(self.n_steps, MAX_SQL_STEPS, "steps", dialect)
         self.names = {each: f"v{number}" for number, each in enumerate(self.steps, start=1)}
         self.texts: dict[Expression, str] = {}
@@ -156,10 +165,7 @@ class _Query:
     def _choose_steps(self) -> None:
         uses, named = Counter(self.outputs.values()), set()
         for expression in reversed(self.order):
-            is_short = expression.is_test and len(expression.arguments) <= _MOST_REPEATED
-            if expression.operation in (*graph.READINGS, "trees") or (
-                uses[expression] > 1 and expression.arguments and not is_short
-            ):
+            if _needs_column(expression, uses[expression]):
                 named.add(expression)
                 uses[expression] = 1
             for argument in expression.arguments:
@@ -213,9 +219,7 @@ class _Query:
                 function = name.get(operation, operation.upper())
                 return _in_groups(parts, lambda some: f"{function}({', '.join(some)})")
             case "cases":
-                if all(each.operation == "constant" for each in expression.arguments[1::2]):
-                    parts[-1] = self._call("double", parts[-1])
-                return _case(list(zip(parts[:-1:2], parts[1::2], strict=True)), parts[-1])
+                return self._cases(expression.arguments, parts)
             case "place":
                 return self._place(parts[0], *detail)
             case "lookup":
@@ -240,13 +244,27 @@ class _Query:
         return template.format(x=x, y=y)
 
     def _number(self, number: float) -> str:
-        """With an exponent, without which DuckDB would read a decimal and round it twice."""
+        """DuckDB reads a fraction without an exponent as a decimal, and rounds it twice."""
         if math.isnan(number):
             return self._call("double", "NULL")
         if math.isinf(number):
             return f"{'(-' if number < 0 else '('}{self._call('infinity')})"
-        text = format(float(number), self.engine.digits)
-        return text if "e" in text else f"{text.removesuffix('.0')}e0"
+        number = float(number)
+        text = format(number, self.engine.digits)
+        if "e" in text:
+            return text
+        return f"{number:.1f}" if number.is_integer() and abs(number) < 1e9 else f"{text}e0"
+
+    def _double(self, number: float) -> str:
+        """For a branch of a CASE, which then works in doubles, whatever its other numbers are."""
+        return self._call("double", "NULL" if math.isnan(number) else self._number(number))
+
+    def _cases(self, arguments: Sequence[Expression], parts: list[str]) -> str:
+        values = [*arguments[1::2], arguments[-1]]
+        texts = ["NULL" if each is graph.MISSING else self._use(each) for each in values]
+        if all(each.operation == "constant" for each in values):
+            texts[0] = self._double(values[0].detail)
+        return _case(list(zip(parts[:-1:2], texts, strict=False)), texts[-1])
 
     def _literal(self, value: Any) -> str:
         _require_no_nul(str(value))
@@ -267,7 +285,7 @@ class _Query:
             among = self._among(place, table.places)
             return f"(NOT {among})" if table.usual else among
         choices = zip(map(str, table.places), map(self._number, table.values), strict=True)
-        return _case(list(choices), self._call("double", self._number(table.usual)), place)
+        return _case(list(choices), self._double(table.usual), place)
 
     def _among(self, code: str, codes: Ints) -> str:
         """Engines make a join or an index of each long IN list, so a text has a mark for each."""
@@ -291,7 +309,7 @@ class _Query:
             terms = [
                 f"{self._number(each)}{f' * {x}' * power}" for power, each in enumerate(higher, 1)
             ]
-            return " + ".join([self._call("double", self._number(lowest)), *terms])
+            return " + ".join([self._double(lowest), *terms])
         *starts, _ = bounds = [*range(first, last + 1, math.isqrt(last - first + 1)), last + 1]
         runs = [self._pieces(value, pieces, a, b - 1) for a, b in itertools.pairwise(bounds)]
         tests = [f"{value} < {self._number(pieces.edges[start - 1])}" for start in starts[1:]]
@@ -330,8 +348,8 @@ class _TreeWriter:
             smaller, larger = sorted((left, left + 1), key=self.sizes.__getitem__)
             choices.append((self._test(node, goes_left=smaller == left), self._tree(smaller)))
             node = larger
-        leaf = self.query._number(self.values[node])
-        return _case(choices, self.query._call("double", leaf) if is_root else leaf)
+        leaf = self.query._double if is_root else self.query._number
+        return _case(choices, leaf(self.values[node]))
 
     def _test(self, node: int, goes_left: bool) -> str:
         value, trees = self.inputs[self.columns[node]], self.branches
@@ -343,6 +361,15 @@ class _TreeWriter:
         if trees.missing_left[node] == goes_left and self.may_be_missing[self.columns[node]]:
             return f"{value} IS NULL OR {test}"
         return test
+
+
+def _needs_column(expression: Expression, n_uses: int) -> bool:
+    operation, arguments = expression.operation, expression.arguments
+    if operation in (*graph.READINGS, "trees"):
+        return True
+    if n_uses < 2 or operation in ("constant", "abs"):
+        return False
+    return not expression.is_test or n_uses * len(arguments) > _MOST_REPEATED
 
 
 def _size(expression: Expression) -> int:
@@ -388,7 +415,8 @@ def _case(choices: Sequence[tuple[str, str]], otherwise: str, subject: str = "")
     if not choices:
         return otherwise
     whens = (f"WHEN {test} THEN {value}" for test, value in choices)
-    return " ".join(filter(None, ["CASE", subject, *whens, "ELSE", otherwise, "END"]))
+    last = "" if otherwise == "NULL" else f"ELSE {otherwise}"
+    return " ".join(filter(None, ["CASE", subject, *whens, last, "END"]))
 
 
 def _joined(parts: list[str], sign: str) -> str:

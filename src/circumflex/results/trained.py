@@ -564,7 +564,7 @@ class TrainedModel:
         >>> import circumflex as cx, onnxruntime, pathlib, tempfile
         >>> path = pathlib.Path(tempfile.mkdtemp(), "cars.onnx")
         >>> cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm").to_onnx(path)
-        >>> onnxruntime.InferenceSession(path).run(["predicted"], {"wt": np.array([3.0])})
+        >>> onnxruntime.InferenceSession(path).run(["predicted"], {"wt": [3.0]})
         [array([21.25...])]
         """
         outputs = results.prediction_table.Outputs.of(self, original_scale, times=times)

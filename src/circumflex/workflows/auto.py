@@ -25,6 +25,7 @@ from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.preprocess.features import Tfidf
+from circumflex.preprocess.imputers import Imputer, MedianImpute
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
 from circumflex.results.finishing import record_of_run
@@ -243,6 +244,13 @@ class _Lineup:
                 spec.preprocess, spec.method, training.data, training.formula, self.rules
             )
         ]
+        # A new row may lack a value that no training row lacked. Boosting would predict it, and
+        # the blend must too, whichever members it comes to have.
+        method, has_imputer = spec.method, any(isinstance(each, Imputer) for each in steps)
+        if not (
+            method.missing_values or method.own_columns or has_imputer or training.data.is_sparse
+        ):
+            steps.append(MedianImpute())
         # Some models would keep single rows' outcomes, as a survival curve keeps the events' times.
         # They are fitted to means of neighbouring outcomes, so that the file reveals none.
         pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
