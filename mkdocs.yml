@@ -43,6 +43,7 @@ nav:
           - walkthroughs/risk_model.md
           - walkthroughs/prices.md
           - walkthroughs/time_to_recurrence.md
+          - walkthroughs/putting_to_work.md
   - Guides:
       - Prepare a table:
           - reading-files.md
@@ -74,6 +75,7 @@ nav:
           - thresholds.md
           - intervals.md
           - keeping-in-use.md
+          - exporting.md
           - scikit-learn.md
       - Extend it:
           - own-method.md

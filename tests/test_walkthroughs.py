@@ -115,3 +115,14 @@ def test_prices(run):
     assert means["IF"] < means["SI2"] and effects["IF"] > effects["SI2"]
     assert names["moved"].index[names["moved"]["drifted"]].tolist() == ["carat"]
     assert names["again"].facts.n_rows == 4000
+
+
+def test_putting_to_work(run, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    names = run("putting_to_work")
+    chances = names["fit"].predict_proba(names["current"])["yes"]
+    assert names["scores"]["probability_yes"].tolist() == pytest.approx(chances.tolist())
+    assert names["answer"]["predictions"][0]["probability_yes"] == pytest.approx(chances[0])
+    assert [problem["row"] for problem in names["answer"]["problems"]] == [1]
+    at_risk = chances * names["current"]["bill"]
+    assert names["calls"].index.tolist() == at_risk.nlargest(25).index.tolist()

@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 import zipfile
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.methods.registry import get_method
 from circumflex.results.trained import record_of
+from tests.export.engines import DIALECTS, assert_exports
 from tests.laws.cases import (
     CLASSES,
     COMPOSITIONS,
@@ -57,6 +59,11 @@ OF_THE_MODEL = {
     "with_threshold": lambda fit, new: fit.with_threshold(0.3).predict(new),
 }
 QUESTIONS = OF_ROWS | OF_THE_MODEL
+#: The methods and steps that docs/exporting.md says are refused.
+NOT_EXPORTED = (
+    *("knn", "svmLinear", "svmRadial", "svmPoly", "naive_bayes", "loess", "locpoly", "ksmooth"),
+    *("tfidf", "knnImpute"),
+)
 
 
 @dataclass
@@ -156,6 +163,20 @@ def test_a_rows_answer_does_not_depend_on_the_other_rows(run):
             assert_same(ask(name, run.fit, some), whole.loc[some.index], name)
     alone = run.fit.explain(some[1:2]).contributions
     assert_same(alone, run.answers["explain"].loc[[1]], "explain")
+
+
+def test_an_export_predicts_as_the_model_does_or_is_refused(run, tmp_path):
+    """In onnxruntime, and in one database. The cases take turns at those."""
+    case, new = run.case, pd.concat([run.new, run.rows[:12]], ignore_index=True)
+    new.loc[0, "a"], new.loc[1, "colour"], new.loc[2, "colour"] = np.nan, None, "pink"
+    new.loc[3, "b"], new.loc[5, "b"], new.loc[6, "exposure"], new.loc[7, "a"] = np.inf, -3, 0, 50
+    new.loc[8, ["a", "b", "colour", "born"]] = None
+    dialect = DIALECTS[zlib.crc32(str(case).encode()) % len(DIALECTS)]
+    try:
+        assert_exports(cx.load(run.file), new, tmp_path, ["onnx", dialect], tolerance=1e-6)
+    except CircumflexError as refusal:
+        assert "cannot be exported as ONNX" in str(refusal) and not any(tmp_path.iterdir())
+        assert case.method in NOT_EXPORTED or case.step in NOT_EXPORTED
 
 
 def test_what_is_printed_is_the_model_that_predicts(run):
