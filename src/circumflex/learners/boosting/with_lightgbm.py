@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse
+from scipy.special import ndtr
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
@@ -57,6 +58,9 @@ _LEAST_COLUMNS = 5
 _USUAL_SMOOTHING, _ROWS_PER_SMOOTHING = 10.0, 4
 # In standard deviations of the outcome: a hundred times what single precision can tell apart.
 _DITHER = 1e-5
+# In median deviations of the residuals: the width of a smoothed pinball loss, and a normal SD.
+_BANDWIDTH, _SD_PER_DEVIATION = 0.5, 1.5
+_ROWS_AT_FULL_WIDTH = 1_000
 
 # The bits of a split's decision type.
 _BY_LEVELS, _MISSING_GO_LEFT = 0b01, 0b10
@@ -348,15 +352,23 @@ class LightGbm(EarlyStopping):
 
 
 def _pinball_steps(level: float, scores: Floats, rows: Any) -> tuple[Floats, Floats]:
-    """The gradient and the curvature that make a leaf Newton's step towards a quantile.
+    """The gradient and the curvature that make a leaf roughly Newton's step towards a quantile.
 
-    That step divides by the residuals' density there, for which a normal curve's stands in.
+    The loss is smoothed by a normal kernel. The step divides by
+    the residuals' density at the quantile. That is taken from a normal curve, and as lower for the
+    rows that are far off, so that their leaves move further.
     """
     residuals, normal = rows.get_label() - scores, NormalDist()
     weights = np.ones(len(scores)) if rows.get_weight() is None else rows.get_weight()
-    spread = np.average(np.abs(residuals), weights=weights)
-    step = spread / normal.pdf(normal.inv_cdf(level))
-    return weights * step * ((residuals < 0) - level), weights
+    deviations = np.abs(residuals - np.median(residuals))
+    # The median deviation is nothing where most outcomes are tied.
+    spread = max(np.median(deviations), deviations.mean() / 4, _DITHER)
+    nearness = 1 / (np.abs(residuals) + spread)
+    # Smoothing pushes the outer quantiles outwards, so it narrows as the rows grow in number.
+    width = _BANDWIDTH * spread * min(1, _ROWS_AT_FULL_WIDTH / len(scores)) ** 0.4
+    slopes = ndtr(-residuals / width) - level
+    step = _SD_PER_DEVIATION * spread / normal.pdf(normal.inv_cdf(level))
+    return weights * step * slopes, weights * nearness / nearness.mean()
 
 
 def _smoothing(train: Dataset) -> float:
