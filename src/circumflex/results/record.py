@@ -306,7 +306,9 @@ class Record:
         """Work out what needs the training rows or a metric's function, while they are here."""
         self.sketches()
         self.column_summaries()
-        self.prediction_summary()
+        # It runs the model, whose failure must neither stop a save nor hide a clearer refusal.
+        with contextlib.suppress(Exception):
+            self.prediction_summary()
         if self.shipped.lacks_smearing("mean"):
             with contextlib.suppress(CircumflexError):
                 self.learn_smearing()
