@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing, column_or_1d
 
 from circumflex.core.arguments import Label, MethodLike, Scheduler, Values
-from circumflex.core.errors import CircumflexError, fold_name
+from circumflex.core.errors import CircumflexError, fold_name, keyword
 from circumflex.core.files import PathLike
 from circumflex.core.method import Method, Params
 from circumflex.core.outcome import Outcome, OutcomeKind
@@ -156,13 +156,14 @@ class Trainer(ModelEstimator):
         is_asked_for = self.task is not None or "regression" not in self._able
         if is_asked_for and not are_whole and len(numbers) > _FEW_LABELS:
             raise CircumflexError(
-                "y is continuous, and this Trainer is for classes. Give task='regression', and a "
-                "method that can predict a number."
+                "y is continuous, and this Trainer is for classes. Give "
+                f"{keyword('task', 'regression')}, and a method that can predict a number."
             )
         if are_whole and 2 < len(numbers) <= _FEW_LABELS and not self._takes_many_classes:
             raise CircumflexError(
                 f"Only binary classification is supported. y has {len(numbers)} values: for so "
-                "many classes choose another method, or for amounts give task='regression'."
+                "many classes choose another method, or for amounts give "
+                f"{keyword('task', 'regression')}."
             )
         most = np.clip(len(values) // _ROWS_PER_LABEL, _FEW_LABELS, _MOST_LABELS)
         are_labels = are_whole and len(numbers) <= most and self._takes_many_classes
