@@ -74,6 +74,7 @@ nav:
           - shortlists.md
           - thresholds.md
           - intervals.md
+          - serving.md
           - keeping-in-use.md
           - exporting.md
           - scikit-learn.md

@@ -7,12 +7,14 @@ differences are those on 400,000 rows. In the grouped samples, ten rows share mo
 """
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import circumflex as cx
 from benchmarks.workloads import print_heading, print_row
+from circumflex.metrics.metric import named_metric
 
 QUESTIONS = {
     "amount": ("lm", ["RMSE", "MAE"]),
@@ -60,7 +62,7 @@ def main():
         for n_rows, keywords in SAMPLES.values():
             samples = (table(n_rows, rng, "groups" in keywords) for _ in range(n_samples))
             found = (new.evaluate(rows, against=old, **keywords).against for rows in samples)
-            ends = (each.table.loc[names] for each in found)
+            ends = (replace(each, metrics=list(map(named_metric, names))).table for each in found)
             shares.append(np.mean([(e["lower"] <= truth) & (e["upper"] >= truth) for e in ends], 0))
         for name, row in zip(names, np.transpose(shares), strict=True):
             print_row(name, *(f"{share:.1%}" for share in row))
