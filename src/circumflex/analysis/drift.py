@@ -97,7 +97,11 @@ def prediction_changes(
 def _text(
     summary: WordSummary, n_before: int, known: Floats, column: Column, risk: float
 ) -> list[Change]:
-    """The texts' lengths, how many of their words are common ones, and each word's use."""
+    """The texts' lengths, how many of their words are common ones, and each word's use.
+
+    The three share the `risk`.
+    """
+    risk /= 3
     matrix, words = words_by_row(known, column)
     lengths = summary.lengths.counted(matrix.sum(axis=1))
     familiar = summary.familiar.counted(familiar_shares(matrix, np.isin(words, summary.words)))
