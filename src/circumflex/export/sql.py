@@ -76,7 +76,7 @@ _WITH_NAN = {
     "infinity": "CAST('Infinity' AS FLOAT8)",
 }
 ENGINES = {
-    "duckdb": Engine(500_000, 10_000, "", _WITH_NAN | {"rank": "LIST_SORT([{x}])[{y} + 1]"}),
+    "duckdb": Engine(500_000, 4_000, "", _WITH_NAN | {"rank": "LIST_SORT([{x}])[{y} + 1]"}),
     # It compiles a query that it expects to be costly, which takes many minutes for some hundred
     # trees. It expects a tenth of the rows past a limit that it cannot see, and NULL is no limit.
     "postgres": Engine(
@@ -99,6 +99,8 @@ _OTHER_NAMES = {"postgresql": "postgres", "sqlite3": "sqlite"}
 
 #: SQLite parses at most 100 levels of brackets and arguments, and other engines recurse.
 _DEEPEST, _MOST_AT_ONCE = 6, 50
+#: In a bracket. DuckDB goes over each tree again for each sign above it, so 50 take twice as long.
+_MOST_TREES = 5
 #: A test is written out at each use, until that repeats more parts than this.
 _MOST_REPEATED = 12
 #: These name their arguments many times over.
@@ -233,7 +235,9 @@ class _Query:
                 )
             case "trees":
                 may_be_missing = [bool(each.missing_if) for each in expression.arguments]
-                return _joined(_TreeWriter(self, detail, parts, may_be_missing).trees(), "+")
+                return _joined(
+                    _TreeWriter(self, detail, parts, may_be_missing).trees(), "+", _MOST_TREES
+                )
             case "rank":
                 return self._rank(parts, detail)
         choices = [(str(code), self._literal(each)) for code, each in enumerate(detail)]
@@ -419,13 +423,14 @@ def _case(choices: Sequence[tuple[str, str]], otherwise: str, subject: str = "")
     return " ".join(filter(None, ["CASE", subject, *whens, last, "END"]))
 
 
-def _joined(parts: list[str], sign: str) -> str:
-    return _in_groups(parts, lambda some: f"({f' {sign} '.join(some)})")
+def _joined(parts: list[str], sign: str, most: int = _MOST_AT_ONCE) -> str:
+    return _in_groups(parts, lambda some: f"({f' {sign} '.join(some)})", most)
 
 
-def _in_groups(parts: list[str], join: Callable[[list[str]], str]) -> str:
-    while len(parts) > _MOST_AT_ONCE:
-        n_groups = math.ceil(len(parts) / _MOST_AT_ONCE)
-        ends = np.linspace(0, len(parts), n_groups + 1).astype(int).tolist()
+def _in_groups(
+    parts: list[str], join: Callable[[list[str]], str], most: int = _MOST_AT_ONCE
+) -> str:
+    while len(parts) > most:
+        ends = np.linspace(0, len(parts), math.ceil(len(parts) / most) + 1).astype(int).tolist()
         parts = [join(parts[start:stop]) for start, stop in itertools.pairwise(ends)]
     return join(parts)
