@@ -172,6 +172,9 @@ def test_an_export_predicts_as_the_model_does_or_is_refused(run, tmp_path):
     new.loc[3, "b"], new.loc[5, "b"], new.loc[6, "exposure"], new.loc[7, "a"] = np.inf, -3, 0, 50
     new.loc[8, ["a", "b", "colour", "born"]] = None
     dialect = DIALECTS[zlib.crc32(str(case).encode()) % len(DIALECTS)]
+    if (case.kind, case.method) == ("survival", "ranger"):
+        # Its query has a step for each time, and DuckDB takes seconds to plan so many.
+        dialect = "sqlite"
     try:
         assert_exports(cx.load(run.file), new, tmp_path, ["onnx", dialect], tolerance=1e-6)
     except CircumflexError as refusal:

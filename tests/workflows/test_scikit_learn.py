@@ -177,6 +177,7 @@ def test_whole_numbers_are_labels_unless_they_are_many_or_it_is_told():
     assert_array_equal(trainer("knn").fit(X, NEW["grade"]).classes_, [10, 20, 30])
     assert len(trainer("knn").fit(X, np.arange(120) % 20).classes_) == 20
     assert is_regressor(trainer("knn").fit(X, (100 * NEW["amount"]).round()))
+    assert is_regressor(trainer("knn").fit(X, 30 + np.arange(120) % 20))
     assert is_regressor(trainer("knn", metric="RMSE").fit(X, NEW["grade"]))
     assert is_classifier(cx.Trainer("auto")) and is_regressor(cx.Trainer("auto", quantiles=0.5))
 

@@ -36,6 +36,8 @@ _NOT_FOR_AUTO = ("preprocess", "tune_length", "tune_grid", "params")
 _SAME_FOR_EITHER_CLASS = ("Accuracy", "Kappa", "ROC", "Brier", "logLoss")
 #: Whole numbers are labels if there are few of them, or a fair number with several rows for each.
 _FEW_LABELS, _MOST_LABELS, _ROWS_PER_LABEL = 10, 100, 5
+#: Over the number of labels.
+_HIGHEST_CODE = 1.2
 #: Weights become copies of the rows only up to this mean.
 _MOST_COPIES = 20
 
@@ -165,8 +167,13 @@ class Trainer(ModelEstimator):
                 "many classes choose another method, or for amounts give "
                 f"{keyword('task', 'regression')}."
             )
+        if not len(numbers):
+            return self.task
         most = np.clip(len(values) // _ROWS_PER_LABEL, _FEW_LABELS, _MOST_LABELS)
-        are_labels = are_whole and len(numbers) <= most and self._takes_many_classes
+        # Ages and prices are whole too. Many labels count from 0 or 1, and a fold may lack a few.
+        are_codes = numbers.min() >= 0 and numbers.max() <= _HIGHEST_CODE * len(numbers)
+        are_few = len(numbers) <= (most if are_codes else _FEW_LABELS)
+        are_labels = are_whole and are_few and self._takes_many_classes
         is_open = self.task is None and self.levels is None
         return "classification" if is_open and are_labels else self.task
 

@@ -27,7 +27,7 @@ from circumflex.learners.linear.families import express_two_classes
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.stored import COLUMN, Trees, tree_contributions
-from circumflex.outcomes.numbers import OffsetMean
+from circumflex.outcomes.numbers import OffsetMean, median_weights
 from circumflex.resampling.drawing import inner_split
 
 MOST_ROUNDS = 5_000
@@ -293,7 +293,8 @@ class Loss:
         if self.objective != "quantile":
             return Prediction(values[..., 0])
         # Sorting never raises the pinball loss (Chernozhukov, Fernandez-Val and Galichon 2010).
-        return outcome.from_numbers(values)
+        values.sort(axis=-1)
+        return Prediction(values @ median_weights(outcome.quantiles), quantiles=values)
 
     def express(
         self, sums: list[Expression], offset: Expression, outcome: Outcome
