@@ -87,7 +87,10 @@ def test_a_two_class_printout_gives_auc_and_brier():
 def test_a_constant_model_is_named():
     flat = cx.train("amount ~ a", TABLE, "rpart", params={"cp": 0.99}, control=cv())
     assert f"predicts one constant, {TABLE['amount'].mean():.6g}," in words(flat)
-    assert "predicts 'no' for every row" in words(cx.train("y ~ b", rare(), "glm", control=cv()))
+    timid = cx.train("y ~ b", rare(), "glm", control=cv())
+    assert "predicts 'no' for every row" in words(timid)
+    assert "predicts 'no' for every row" in words(timid.with_threshold(0.9))
+    assert "for every row" not in words(timid.with_threshold(sensitivity=0.5))
     assert "for every row" not in words(cx.train("amount ~ a", TABLE, "rpart", control=cv()))
 
 

@@ -211,7 +211,7 @@ class _Query:
             return self._call(operation, *parts)
         match operation:
             case "constant":
-                return f"(1 = {detail:g})" if expression.is_test else self._number(detail)
+                return f"(1 = {detail:g})" if expression.is_test else self.number(detail)
             case "missing":
                 return f"({parts[0]} IS NULL)"
             case "not":
@@ -247,7 +247,7 @@ class _Query:
         template = self.engine.templates.get(function) or _template(function, self.dialect)
         return template.format(x=x, y=y)
 
-    def _number(self, number: float) -> str:
+    def number(self, number: float) -> str:
         """DuckDB reads a fraction without an exponent as a decimal, and rounds it twice."""
         if math.isnan(number):
             return self._call("double", "NULL")
@@ -259,20 +259,20 @@ class _Query:
             return text
         return f"{number:.1f}" if number.is_integer() and abs(number) < 1e9 else f"{text}e0"
 
-    def _double(self, number: float) -> str:
+    def double(self, number: float) -> str:
         """For a branch of a CASE, which then works in doubles, whatever its other numbers are."""
-        return self._call("double", "NULL" if math.isnan(number) else self._number(number))
+        return self._call("double", "NULL" if math.isnan(number) else self.number(number))
 
     def _cases(self, arguments: Sequence[Expression], parts: list[str]) -> str:
         values = [*arguments[1::2], arguments[-1]]
         texts = ["NULL" if each is graph.MISSING else self._use(each) for each in values]
         if all(each.operation == "constant" for each in values):
-            texts[0] = self._double(values[0].detail)
+            texts[0] = self.double(values[0].detail)
         return _case(list(zip(parts[:-1:2], texts, strict=False)), texts[-1])
 
     def _literal(self, value: Any) -> str:
         _require_no_nul(str(value))
-        return self._number(value) if type(value) is float else exp.convert(value).sql(self.dialect)
+        return self.number(value) if type(value) is float else exp.convert(value).sql(self.dialect)
 
     def _quoted(self, name: str) -> str:
         _require_no_nul(name)
@@ -286,12 +286,12 @@ class _Query:
 
     def _lookup(self, place: str, table: Table, is_test: bool) -> str:
         if is_test:
-            among = self._among(place, table.places)
+            among = self.among(place, table.places)
             return f"(NOT {among})" if table.usual else among
-        choices = zip(map(str, table.places), map(self._number, table.values), strict=True)
-        return _case(list(choices), self._double(table.usual), place)
+        choices = zip(map(str, table.places), map(self.number, table.values), strict=True)
+        return _case(list(choices), self.double(table.usual), place)
 
-    def _among(self, code: str, codes: Ints) -> str:
+    def among(self, code: str, codes: Ints) -> str:
         """Engines make a join or an index of each long IN list, so a text has a mark for each."""
         if len(codes) <= 2:
             return f"({code} IN ({', '.join(map(str, codes.tolist() or [-1]))}))"
@@ -300,23 +300,23 @@ class _Query:
 
     def _linear(self, values: list[str], weights: Sequence[float], intercept: float) -> str:
         terms = [
-            value if weight == 1 else f"{self._number(weight)} * {value}"
+            value if weight == 1 else f"{self.number(weight)} * {value}"
             for value, weight in zip(values, weights, strict=True)
         ]
-        return _joined([self._number(intercept), *terms] if intercept else terms, "+")
+        return _joined([self.number(intercept), *terms] if intercept else terms, "+")
 
     def _pieces(self, value: str, pieces: Pieces, first: int, last: int) -> str:
         """A search that divides the pieces into as many runs as a run has, at each level."""
         if first == last:
             lowest, *higher = np.trim_zeros(pieces.coefficients[first], "b").tolist() or [0.0]
-            x = f"({value} - {self._number(pieces.origins[first])})"
+            x = f"({value} - {self.number(pieces.origins[first])})"
             terms = [
-                f"{self._number(each)}{f' * {x}' * power}" for power, each in enumerate(higher, 1)
+                f"{self.number(each)}{f' * {x}' * power}" for power, each in enumerate(higher, 1)
             ]
-            return " + ".join([self._double(lowest), *terms])
+            return " + ".join([self.double(lowest), *terms])
         *starts, _ = bounds = [*range(first, last + 1, math.isqrt(last - first + 1)), last + 1]
         runs = [self._pieces(value, pieces, a, b - 1) for a, b in itertools.pairwise(bounds)]
-        tests = [f"{value} < {self._number(pieces.edges[start - 1])}" for start in starts[1:]]
+        tests = [f"{value} < {self.number(pieces.edges[start - 1])}" for start in starts[1:]]
         return _case(list(zip(tests, runs, strict=False)), runs[-1])
 
     def _rank(self, values: list[str], rank: int) -> str:
@@ -352,16 +352,16 @@ class _TreeWriter:
             smaller, larger = sorted((left, left + 1), key=self.sizes.__getitem__)
             choices.append((self._test(node, goes_left=smaller == left), self._tree(smaller)))
             node = larger
-        leaf = self.query._double if is_root else self.query._number
+        leaf = self.query.double if is_root else self.query.number
         return _case(choices, leaf(self.values[node]))
 
     def _test(self, node: int, goes_left: bool) -> str:
         value, trees = self.inputs[self.columns[node]], self.branches
         if (number := trees.set_numbers[node]) >= 0:
-            among = self.query._among(value, trees.sets[number])
+            among = self.query.among(value, trees.sets[number])
             test = among if goes_left else f"NOT {among}"
         else:
-            test = f"{value} {'<=' if goes_left else '>'} {self.query._number(self.values[node])}"
+            test = f"{value} {'<=' if goes_left else '>'} {self.query.number(self.values[node])}"
         if trees.missing_left[node] == goes_left and self.may_be_missing[self.columns[node]]:
             return f"{value} IS NULL OR {test}"
         return test

@@ -75,6 +75,8 @@ class PairedScores:
         """Whether this model beats the other, in plain words."""
         row = self.table.loc[self.metric]
         title = short(metric_title(self.metric, self.this.outcome.positive_label), 60)
+        if self.metric == "CostPerRow":
+            title = "cost per row"
         figures = f"its {title} is {rounded(row['this'])} against {rounded(row['other'])}"
         if row["lower"] < row["upper"]:
             figures += (

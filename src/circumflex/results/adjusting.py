@@ -12,7 +12,7 @@ import pandas as pd
 from circumflex.analysis.binned import BinnedPredictions
 from circumflex.analysis.scores import corrected_scores
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, keyword
+from circumflex.core.errors import CircumflexError, count, keyword, worded
 from circumflex.core.method import Method, Params
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import Note
@@ -27,7 +27,7 @@ from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.monotone import rules_of
 from circumflex.pipeline.predictor import Predictor
 from circumflex.pipeline.threshold import Threshold
-from circumflex.results.finishing import score_baseline
+from circumflex.results.finishing import one_value_caution, score_baseline
 from circumflex.results.record import Estimates, Record
 from circumflex.results.saving import without_rows
 from circumflex.results.validating import overlap_cautions
@@ -46,7 +46,7 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
         )
     binned = None if record.has_held_out else record.estimates.binned
     if binned is not None and isinstance(adjustment, Threshold):
-        return _with_threshold_from(binned, record, adjustment)
+        return _with_true_cautions(_with_threshold_from(binned, record, adjustment))
     copy = _with_adjusted_recipe(record, adjustment)
     if record.has_held_out:
         fit = adjust_fit(record.as_fit(), adjustment, record.facts.threads)
@@ -58,6 +58,18 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
         copy.notes += notes
     copy.shipped = record.shipped.with_predictor(predictor)
     copy.estimates = _still_true(record, adjustment)
+    return _with_true_cautions(copy)
+
+
+def _with_true_cautions(copy: Record) -> Record:
+    """Without the caution that it predicts one class for every row, once it no longer does."""
+    outcome = copy.schema.outcome
+    texts = [one_value_caution(outcome, code) for code in range(outcome.n_classes)]
+    others = [note for note in copy.notes if note.message not in map(worded, texts)]
+    if len(others) < len(copy.notes):
+        is_known = copy.has_held_out or copy.estimates.binned is not None
+        codes = np.unique(copy.held_out_or_binned().prediction.values) if is_known else []
+        copy.notes = [*others, Note("data", texts[codes[0]])] if len(codes) == 1 else others
     return copy
 
 

@@ -11,6 +11,7 @@ from circumflex.analysis.reruns import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, either
 from circumflex.core.notes import Note
+from circumflex.core.outcome import Outcome
 from circumflex.engine.history import History
 from circumflex.engine.recipes import Fit, unwrapped
 from circumflex.engine.runner import RunOptions
@@ -146,14 +147,23 @@ def _constant_cautions(fit: Fit) -> list[str]:
             prediction = fit.predictor.predict(data.take(by_outcome[ranks])).prediction
         if np.ptp(prediction.values):
             return []
-    value = data.outcome.column(prediction.values[:1])[0]
-    shown = f"{value:.6g}" if isinstance(value, float) else f"'{value}'"
     if any(np.ptp(array, axis=0).any() for array in prediction.arrays.values()):
-        caution = f"The final model predicts {shown} for every row."
-        if data.outcome.n_classes == 2:
-            caution += f" Choose another cut-off with {either('with_threshold()', '--threshold')}."
-        return [caution]
+        return [one_value_caution(data.outcome, prediction.values[0])]
+    shown = _shown(data.outcome, prediction.values[0])
     return [
         f"The final model predicts one constant, {shown}, for every row: it found no use for the "
         "predictors. Try a more flexible setting or another method."
     ]
+
+
+def one_value_caution(outcome: Outcome, value: float) -> str:
+    """For a model whose probabilities vary, and whose predicted class does not."""
+    caution = f"The final model predicts {_shown(outcome, value)} for every row."
+    if outcome.n_classes == 2:
+        caution += f" Choose another cut-off with {either('with_threshold()', '--threshold')}."
+    return caution
+
+
+def _shown(outcome: Outcome, value: float) -> str:
+    shown = outcome.column(np.array([value]))[0]
+    return f"{shown:.6g}" if isinstance(shown, float) else f"'{shown}'"
