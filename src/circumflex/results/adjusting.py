@@ -68,8 +68,10 @@ def _with_true_cautions(copy: Record) -> Record:
     others = [note for note in copy.notes if note.message not in map(worded, texts)]
     if len(others) < len(copy.notes):
         is_known = copy.has_held_out or copy.estimates.binned is not None
-        codes = np.unique(copy.held_out_or_binned().prediction.values) if is_known else []
-        copy.notes = [*others, Note("data", texts[codes[0]])] if len(codes) == 1 else others
+        values = copy.held_out_or_binned().prediction.values if is_known else None
+        if values is not None and not np.ptp(values):
+            others.append(Note("data", texts[values[0]]))
+        copy.notes = others
     return copy
 
 

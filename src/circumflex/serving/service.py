@@ -88,7 +88,8 @@ def _warm_up(contract: Contract) -> None:
     rows = contract.made_up_rows(min(_ROWS_TO_WARM_UP, contract.most_rows // 2))
     names = [field.column.name for field in contract.fields]
     blanked = [row | {name: None} for row, name in zip(rows, names, strict=False)]
-    for some in (rows[:1], rows + blanked):
+    # Trees have a kernel of their own for many rows that are much alike.
+    for some in (rows[:1], rows + blanked, rows[:1] * len(rows)):
         # A user's own step may fail on made-up rows, and still take real ones.
         with warnings.catch_warnings(action="ignore"), suppress(Exception):
             _answer(contract, json.dumps({"rows": some}).encode())
