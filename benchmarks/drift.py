@@ -46,7 +46,7 @@ def simulated():
         yield f"two classes, {n_rows}", x.assign(y=y > 2), "y"
         yield f"noise, {n_rows}", x.assign(y=rng.normal(size=n_rows)), "y"
     words = [[f"word{n}" for n in rng.zipf(1.2, rng.integers(5, 40))] for _ in range(2000)]
-    yield "words", pd.DataFrame({"text": map(" ".join, words), "y": rng.normal(size=2000)}), "y"
+    yield "words", x[["x0"]].assign(text=list(map(" ".join, words)), y=y), "y"
 
 
 def real(folder):
