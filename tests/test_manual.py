@@ -23,6 +23,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    if "import onnxruntime" in page.read_text():
+        pytest.importorskip("onnxruntime")
     # A module of its own, so that a model can be saved with a class that the page defines.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), vars(module))

@@ -1,13 +1,13 @@
 """Running an exported model in the real engines, and comparing that with `predict`."""
 
 import functools
+import importlib.util
 import os
 import sqlite3
 import warnings
 
 import duckdb
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pg8000.dbapi
 import pytest
@@ -19,7 +19,9 @@ from circumflex.results.prediction_table import Outputs
 #: The socket of a server in which the user "postgres" needs no password.
 POSTGRES_SOCKET = os.environ.get("CIRCUMFLEX_POSTGRES_SOCKET")
 DIALECTS = ["duckdb", "sqlite", *(["postgres"] if POSTGRES_SOCKET else [])]
-ENGINES = ["onnx", *DIALECTS]
+#: It has no build for the newest Python.
+ONNX = ["onnx"] if importlib.util.find_spec("onnxruntime") else []
+ENGINES = [*ONNX, *DIALECTS]
 #: The same for a test's parameters, so that a run without PostgreSQL says so.
 EACH_DIALECT = [
     "duckdb",
@@ -102,6 +104,7 @@ def as_input(values, kind):
 
 
 def run_onnx(path, rows):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)

@@ -308,6 +308,19 @@ def test_an_onnx_file_is_valid_and_has_the_inputs_that_the_manual_says(tmp_path)
         assert len(run_onnx(tmp_path / "m.onnx", table()[:n_rows])) == n_rows
 
 
+def test_no_root_has_two_children_of_one_number(tmp_path):
+    """onnxruntime 1.21 to 1.23 would take it for a leaf, even if only one of them is."""
+    fit = trained("kind ~ a + b + shop", "multinom", with_missing(table()), preprocess="bagImpute")
+    fit.to_onnx(tmp_path / "m.onnx")
+    nodes = onnx.load(tmp_path / "m.onnx").graph.node
+    ensembles = [node for node in nodes if node.op_type == "TreeEnsemble"]
+    assert ensembles
+    for node in ensembles:
+        lists = {each.name: np.array(each.ints) for each in node.attribute}
+        differ = lists["nodes_truenodeids"] != lists["nodes_falsenodeids"]
+        assert differ[lists["tree_roots"]].all()
+
+
 class Doubling(cx.Step):
     def transform(self, data):
         return data.with_x(2 * data.x)

@@ -19,7 +19,7 @@ import circumflex as cx
 from circumflex import CircumflexError
 from circumflex.methods.registry import get_method
 from circumflex.results.trained import record_of
-from tests.export.engines import DIALECTS, assert_exports
+from tests.export.engines import DIALECTS, ONNX, assert_exports
 from tests.laws.cases import (
     CLASSES,
     COMPOSITIONS,
@@ -176,9 +176,9 @@ def test_an_export_predicts_as_the_model_does_or_is_refused(run, tmp_path):
         # Its query has a step for each time, and DuckDB takes seconds to plan so many.
         dialect = "sqlite"
     try:
-        assert_exports(cx.load(run.file), new, tmp_path, ["onnx", dialect], tolerance=1e-6)
+        assert_exports(cx.load(run.file), new, tmp_path, [*ONNX, dialect], tolerance=1e-6)
     except CircumflexError as refusal:
-        assert "cannot be exported as ONNX" in str(refusal) and not any(tmp_path.iterdir())
+        assert "cannot be exported as" in str(refusal) and not any(tmp_path.iterdir())
         assert case.method in NOT_EXPORTED or case.step in NOT_EXPORTED
 
 

@@ -23,7 +23,7 @@ from circumflex.core.limits import MAX_ONNX_SPLITS
 _OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 5}, 10
 _OF_MACHINE_LEARNING = ("LabelEncoder", "TreeEnsemble")
 _OPERATORS = {
-    **{name: name.title() for name in ("exp", "log", "sqrt", "abs", "floor", "sin", "cos")},
+    **{name: name.title() for name in ("exp", "log", "sqrt", "abs", "floor", "sin")},
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
     **{"less": "Less", "less or equal": "LessOrEqual", "equal": "Equal", "missing": "IsNaN"},
     **{"not": "Not", "least": "Min", "greatest": "Max"},
@@ -93,6 +93,9 @@ class _Writer:
             case "any" | "all":
                 operator = "Or" if operation == "any" else "And"
                 return functools.reduce(functools.partial(self._node, operator), parts)
+            case "cos":
+                # Older runtimes have no cosine in double precision.
+                return self._node("Sin", self._node("Add", parts[0], self._constant(np.pi / 2)))
             case "fill":
                 return self._node("Where", self._node("IsNaN", parts[0]), parts[1], parts[0])
             case "cases":
@@ -226,6 +229,13 @@ class _Writer:
         splits = np.flatnonzero(is_split)
         numbers = np.where(is_split, is_split.cumsum(), (~is_split).cumsum()) - 1
         left, array = splits + trees.jumps[splits], self.onnx.numpy_helper.from_array
+        # Older runtimes take a root for a leaf if its split child and its leaf child have the same
+        # number. So each leaf under a root gets a copy, whose number is past those of all splits.
+        firsts = trees.roots + trees.jumps[trees.roots]
+        under_roots = np.concatenate([firsts, firsts + 1])
+        copied, leaves = under_roots[~is_split[under_roots]], trees.values[~is_split]
+        numbers[copied] = len(leaves) + np.arange(len(copied))
+        leaves = np.append(leaves, trees.values[copied])
         whole_numbers = {
             "tree_roots": numbers[trees.roots],
             "nodes_featureids": columns[splits],
@@ -234,7 +244,7 @@ class _Writer:
             "nodes_falsenodeids": numbers[left + 1],
             "nodes_falseleafs": ~is_split[left + 1],
             "nodes_missing_value_tracks_true": trees.missing_left[splits],
-            "leaf_targetids": np.zeros(len(columns) - len(splits)),
+            "leaf_targetids": np.zeros(len(leaves)),
         }
         name = self._node(
             "TreeEnsemble",
@@ -242,7 +252,7 @@ class _Writer:
             n_targets=1,
             nodes_modes=array(np.zeros(len(splits), np.uint8)),
             nodes_splits=array(cuts[splits]),
-            leaf_weights=array(trees.values[~is_split]),
+            leaf_weights=array(leaves),
         )
         # make_node would check the type of each number, which takes most of a forest's time.
         for key, values in whole_numbers.items():

@@ -561,11 +561,12 @@ class TrainedModel:
         Numbers are doubles, with NaN for missing. Categories are strings, with "" for missing.
         Dates are doubles, of seconds since 1970. It needs the extra `onnx`.
 
-        >>> import circumflex as cx, onnxruntime, pathlib, tempfile
+        >>> import circumflex as cx, onnx, pathlib, tempfile
         >>> path = pathlib.Path(tempfile.mkdtemp(), "cars.onnx")
         >>> cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm").to_onnx(path)
-        >>> onnxruntime.InferenceSession(path).run(["predicted"], {"wt": [3.0]})
-        [array([21.25...])]
+        >>> graph = onnx.load(path).graph
+        >>> [each.name for each in (*graph.input, *graph.output)]
+        ['wt', 'predicted']
         """
         outputs = results.prediction_table.Outputs.of(self, original_scale, times=times)
         results.exporting.to_onnx(outputs, path)
