@@ -1,0 +1,1 @@
+"""Models of one series in time: exponential smoothing, and the theta method."""
