@@ -19,6 +19,7 @@ from circumflex.core.errors import CircumflexError
 from circumflex.core.state import require, require_array, storable
 from circumflex.learners.series.seasons import seasonal_indexes, seasonally_adjusted
 from circumflex.learners.series.smoothing_kernels import (
+    GAMMA,
     LEAST,
     LEVEL,
     SEASONS,
@@ -37,6 +38,10 @@ _BOUNDS = {
     "A": [[LEAST, 0, 0, 1], [1 - LEAST, 1, 1, 1]],
     "Ad": [[LEAST, 0, 0, 0.8], [1 - LEAST, 1, 1, 0.98]],
 }
+#: The likelihood often has several peaks: a season that drifts or not, a trend that turns or not.
+_STARTS = np.array(
+    [[0.2, 0.1, 0.6, 0.98], [0.03, 0.1, 0.1, 0.98], [0.5, 0.8, 0, 0.98], [LEAST, 0, 0, 0.85]]
+)
 
 
 class Form(NamedTuple):
@@ -195,28 +200,34 @@ def candidate_forms(values: Floats, season: int, form: str, damped: bool | None)
 
 def estimates(values: Floats, season: int, forms: list[Form]) -> Iterator[Estimate]:
     """Each form at its greatest likelihood, for `values` whose size is about 1."""
-    n = int(np.count_nonzero(~np.isnan(values)))
+    observed = np.flatnonzero(~np.isnan(values))
     for kind, group in itertools.groupby(forms, lambda form: form.season):
-        multiplies = kind == "M"
-        indexes = np.zeros(1) if kind == "N" else seasonal_indexes(values, season, multiplies)
-        width = SEASONS + (season if kind != "N" and season <= _LONGEST_ESTIMATED else 0)
-        adjusted = seasonally_adjusted(values, indexes, multiplies)
-        first = adjusted[~np.isnan(adjusted)][:5].mean()
+        whole = early = _initial_states(values, season, kind)
+        width = SEASONS
+        if kind != "N" and season <= _LONGEST_ESTIMATED:
+            early = _initial_states(values[: observed[2 * season - 1] + 1], season, kind)
+            width += season
         for form in group:
             bounds = np.array(_BOUNDS[form.trend], np.float64)
-            fits = []
-            for alpha in (0.5, 0.02):
-                point = np.concatenate(
-                    [
-                        [alpha, 0.1 * bounds[1, 1], 0.1 * (kind != "N"), bounds[1, 3], first, 0],
-                        indexes,
-                    ]
-                )
-                if kind == "N":
-                    bounds[1, 2] = 0
-                fits.append(maximise(values, point, bounds, width, form.error == "M", multiplies))
+            bounds[1, GAMMA] = kind != "N"
+            how = bounds, width, form.error == "M", kind == "M"
+            starts = zip(np.clip(_STARTS, *bounds), (early, early, whole, whole), strict=True)
+            fits = [maximise(values, np.concatenate(start), *how) for start in starts]
             least, model = min(fits, key=lambda fit: fit[0])
-            yield Estimate(form, model, least, aicc(least, form.n_parameters(season), n))
+            if least == np.inf:
+                # Every start made a forecast that is not positive, as a flat one cannot.
+                flat = np.full(len(whole) - 2, float(kind == "M"))
+                least, model = maximise(values, np.concatenate([bounds[0], [1, 0], flat]), *how)
+            yield Estimate(
+                form, model, least, aicc(least, form.n_parameters(season), len(observed))
+            )
+
+
+def _initial_states(values: Floats, season: int, kind: str) -> Floats:
+    """A first guess at the level, the slope and the seasonal states."""
+    indexes = np.zeros(1) if kind == "N" else seasonal_indexes(values, season, kind == "M")
+    adjusted = seasonally_adjusted(values, indexes, kind == "M")
+    return np.concatenate([[adjusted[~np.isnan(adjusted)][:5].mean(), 0], indexes])
 
 
 def aicc(deviance: float, n_parameters: int, n: int) -> float:
