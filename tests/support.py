@@ -24,6 +24,9 @@ REFERENCE = Path(__file__).parent / "reference"
 QUICK = {
     "cforest": {"n_trees": 20},
     "lightgbm": {"early_stopping_rounds": 3, "learning_rate": 0.4},
+    "ebm": {"early_stopping_rounds": 3, "learning_rate": 0.4},
+    "mlpAdam": {"size": 8, "steps": 40},
+    "gaussprARD": {"n_centres": 24, "max_iter": 5},
     "xgbTree": {
         "nrounds": 8,
         "eta": 0.3,

@@ -1,4 +1,4 @@
-"""Gradient boosting: `gbm`, `lightgbm`, `xgbTree` and `catboost`."""
+"""Gradient boosting: `gbm`, `lightgbm`, `ebm`, `xgbTree` and `catboost`."""
 
 from __future__ import annotations
 
@@ -157,6 +157,24 @@ class Lightgbm(_EarlyStopped):
         if data.n_levels.max(initial=0) > 4:
             ranges["cat_smooth"] = Range(1.0, 100.0, log=True)
         return ranges
+
+
+class Ebm(Lightgbm):
+    """An additive model, boosted one column at a time, as an explainable boosting machine without
+    pairs is. caret has no such method. It is `lightgbm` with small trees that each read one column,
+    so it is a sum of curves, and `effect` shows all that a column does. For classes and counts they
+    add on the scale of the log-odds or the log. The default grid tries random cuts, which give
+    smoother curves, and the best cuts, which find sharp steps. Importance is held-out permutation.
+    """
+
+    name, label = "ebm", "Boosted additive model"
+    learners = with_lightgbm.BoostedCurvesClassifier, with_lightgbm.BoostedCurvesRegressor
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(extra_trees=[True, False][:length])
+
+    def ranges(self, data: Dataset, fixed: Params) -> Ranges:
+        return super().ranges(data, fixed) | {"num_leaves": Range(2, 6)}
 
 
 class XgbTree(_EarlyStopped):

@@ -1,4 +1,4 @@
-"""The methods `nnet` and `avNNet`."""
+"""The methods `nnet`, `avNNet` and `mlpAdam`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import ClassVar
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Params, Range, cross
 from circumflex.learners.base import Learner
+from circumflex.learners.minibatch import MinibatchClassifier, MinibatchRegressor
 from circumflex.learners.neural import (
     AveragedNetworksClassifier,
     AveragedNetworksRegressor,
@@ -51,3 +52,26 @@ class AvNnet(Nnet):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return [each | {"bag": False} for each in super().default_grid(data, length, fixed)]
+
+
+class MlpAdam(LearnerMethod):
+    """A network of rectified linear units, trained by Adam on small batches, in the manner of
+    RealMLP. caret has no such method. Its time hardly grows with the rows or the classes, since it
+    takes a set number of `steps`: raise that for a large table. The default grid tries a `decay` of
+    0.1, then 0.3, then 0.03. It scales its predictors by their quartiles, and limits the pull of
+    outliers. `whiten` helps where the columns are closely related measurements, and harms where
+    they are many for the rows. Importance is by held-out permutation.
+    """
+
+    name, label = "mlpAdam", "Minibatch neural network"
+    learners = MinibatchClassifier, MinibatchRegressor
+    search_space = {
+        "decay": Range(0.01, 0.5, log=True),
+        "learning_rate": Range(0.02, 0.2, log=True),
+        "whiten": [False, True],
+    }
+    simplest_by = ("layers", "size", "steps", "-decay")
+    weights = True
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(decay=[0.1, 0.3, 0.03, 0.6, 0.01][:length])

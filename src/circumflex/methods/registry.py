@@ -47,6 +47,8 @@ BUILT_IN = {
     "svmPoly": "svm:SvmPoly",
     "nnet": "neural:Nnet",
     "avNNet": "neural:AvNnet",
+    "mlpAdam": "neural:MlpAdam",
+    "gaussprARD": "gaussian_process:GaussprArd",
     "gam": "smoothers:Gam",
     "earth": "splines:Earth",
     "fda": "splines:Fda",
@@ -60,6 +62,7 @@ BUILT_IN = {
     "ranger": "forests:Ranger",
     "gbm": "boosting:Gbm",
     "lightgbm": "boosting:Lightgbm",
+    "ebm": "boosting:Ebm",
     "xgbTree": "boosting:XgbTree",
     "catboost": "boosting:Catboost",
     "treebag": "bagging:Treebag",
@@ -214,7 +217,6 @@ def _theirs(module: str, *estimators: str) -> str:
     return f"Pass {' or '.join(estimators)}, from sklearn.{module}, as the method."
 
 
-_MLP = _theirs("neural_network", "MLPClassifier()", "MLPRegressor()")
 _SHRUNKEN_LDA = 'LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")'
 
 #: Each piece of advice, and the names that get it.
@@ -267,12 +269,15 @@ ADVICE = {
     _theirs("kernel_ridge", 'KernelRidge(kernel="poly")'): "krlsPoly",
     _theirs("kernel_ridge", 'KernelRidge(kernel="rbf")'): "krlsRadial",
     _theirs("gaussian_process", "GaussianProcessClassifier()", "GaussianProcessRegressor()"): (
-        "gaussprLinear gaussprPoly gaussprRadial vbmpRadial"
+        "gaussprLinear gaussprPoly"
     ),
+    _ours("gaussprARD", 'with params={"spread": 0}'): "gaussprRadial vbmpRadial",
     # Networks
     _ours("nnet"): "mlp mlpWeightDecay brnn elm ppr monmlp",
     _ours("nnet", _with_step("pca")): "pcaNNet",
-    _MLP: "mlpML mlpWeightDecayML mlpSGD mlpKerasDecay mlpKerasDecayCost mlpKerasDropout "
+    _ours(
+        "mlpAdam"
+    ): "mlpML mlpWeightDecayML mlpSGD mlpKerasDecay mlpKerasDecayCost mlpKerasDropout "
     "mlpKerasDropoutCost mxnet mxnetAdam neuralnet dnn",
     # Trees and rules
     _ours("rpart"): "evtree partDSA rpartScore PRIM",

@@ -351,6 +351,20 @@ class LightGbm(EarlyStopping):
         }
 
 
+class BoostedCurves(LightGbm):
+    """Trees that each read one column, and so add up to a curve for each (Lou and others 2012)."""
+
+    learning_rate: float = parameter(0.1, "Learning rate", above=0, high=1)
+    num_leaves: int = parameter(3, "Most leaves in a tree", low=2, high=131_072)
+
+    def describe(self) -> str:
+        return f"A sum of curves, one for each column. effect() shows them.\n{super().describe()}"
+
+    def _settings(self, train: Dataset) -> dict[str, Any]:
+        alone = [[at] for at in range(train.n_columns)]
+        return super()._settings(train) | {"interaction_constraints": alone}
+
+
 def _pinball_steps(level: float, scores: Floats, rows: Any) -> tuple[Floats, Floats]:
     """The gradient and the curvature that make a leaf roughly Newton's step towards a quantile.
 
@@ -390,6 +404,26 @@ class LightGbmClassifier(Classifier, LightGbm):
     >>> x = [[number] for number in range(100)]
     >>> LightGbmClassifier().fit(x, [number > 49 for number in range(100)]).predict([[3], [90]])
     array([False,  True])
+    """
+
+
+@storable("boosted_curves_classifier")
+class BoostedCurvesClassifier(Classifier, BoostedCurves):
+    """Boosted curves that add up to the log-odds.
+
+    >>> x = [[number] for number in range(100)]
+    >>> BoostedCurvesClassifier().fit(x, [n > 49 for n in range(100)]).predict([[3], [90]])
+    array([False,  True])
+    """
+
+
+@storable("boosted_curves_regressor")
+class BoostedCurvesRegressor(BoostedCurves):
+    """Boosted curves for numbers, counts, amounts and quantiles.
+
+    >>> x = [[number] for number in range(100)]
+    >>> BoostedCurvesRegressor().fit(x, [0] * 50 + [10] * 50).predict([[90]]).round()
+    array([10.])
     """
 
 
