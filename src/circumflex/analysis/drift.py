@@ -18,7 +18,7 @@ from circumflex.core.dataset import Column
 from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.pipeline.predictor import Predicted
-from circumflex.preprocess.features import words_by_row
+from circumflex.preprocess.terms import words_by_row
 from circumflex.tables.encoding import decode_column
 
 #: The least share of the rows that must have moved; and the same for what is new, or has doubled.

@@ -15,7 +15,7 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS, pooled_values
 from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require, storable
-from circumflex.preprocess.features import words_by_row
+from circumflex.preprocess.terms import words_by_row
 
 _N_BANDS, _MOST_WORDS = 20, 300
 
@@ -223,7 +223,7 @@ class ColumnSummary:
 def summarise_columns(data: Dataset) -> dict[str, ColumnSummary]:
     if data.is_sparse:
         return {}
-    weights, summaries = data.weights_or_ones, {}
+    data, weights, summaries = data.with_rare_labels_hidden(), data.weights_or_ones, {}
     for at, column in enumerate(data.columns):
         values = np.ascontiguousarray(data.x[:, at])
         summary = ColumnSummary.of(values, column, weights)

@@ -57,6 +57,9 @@ class Column:
     `monotone` is 1 in the training rows of a method whose prediction may never fall as this column
     grows, and -1 where it may never rise. For two classes, that is the positive one's probability.
 
+    A `worded` category's rare labels stay among its `other_labels` when they are pooled, so that a
+    step can read their words.
+
     >>> import circumflex as cx
     >>> cx.Column("bmi", sources=("weight", "height")).sources
     ('weight', 'height')
@@ -74,6 +77,7 @@ class Column:
     zone: str = ""
     held_as: str = ""
     monotone: int = 0
+    worded: bool = False
 
     @property
     def title(self) -> str:
@@ -102,6 +106,12 @@ class Column:
         """As `replace(self, term=term)`, which is slow for a table of 10,000 columns."""
         column = object.__new__(Column)
         vars(column).update(vars(self), term=term)
+        return column
+
+    def named(self, name: str, label: str) -> Column:
+        """As `of_term`, for a name and a label."""
+        column = object.__new__(Column)
+        vars(column).update(vars(self), name=name, label=label)
         return column
 
     def without_rows(self) -> Column:
@@ -271,6 +281,11 @@ class Dataset:
             codes = [place.get(label, last) for label in self.columns[at].labels]
             x[:, at] = np.append(codes, np.nan)[np.nan_to_num(x[:, at], nan=-1).astype(np.intp)]
         return self.with_x(x, [columns.get(at, each) for at, each in enumerate(self.columns)])
+
+    def with_rare_labels_hidden(self) -> Dataset:
+        """With the other labels of each `worded` category in its level for the rare ones."""
+        pooled = ((at, c) for at, c in enumerate(self.columns) if c.worded and c.is_pooled)
+        return self.recoded({at: column.without_rows() for at, column in pooled})
 
     def dense(self) -> Dataset:
         """The same, with every cell in memory."""

@@ -27,9 +27,9 @@ _SMOOTH_DEGREE = 9
 class NotExportable(CircumflexError):
     """A part of a model that has no expression. Without a `mend`, it takes another method."""
 
-    def __init__(self, cause: str, mend: str = "") -> None:
+    def __init__(self, cause: str, mend: str = "", reads_words: bool = False) -> None:
         super().__init__(f"{cause}. {mend}".strip())
-        self.cause, self.mend = cause, mend
+        self.cause, self.mend, self.reads_words = cause, mend, reads_words
 
 
 def forget_expression(subclass: type, base: type, *mirrored: str) -> None:

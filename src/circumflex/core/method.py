@@ -212,6 +212,8 @@ class Method:
     additive: bool = False
     #: Takes a design whose `x` is a scipy CSR matrix.
     sparse: bool = False
+    #: Does well on many rare columns, so `compare` gives it word pairs and runs of characters.
+    n_grams: bool = False
     offset: bool = False
     #: Honours `- 1` in a formula.
     optional_intercept: bool = False

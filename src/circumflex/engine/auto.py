@@ -206,7 +206,7 @@ class GrowingStack:
                 raise
             self.notes.append(Note("failure", cause_of(error), candidate={"model": name}))
 
-    def offer(self, name: str, tuned: Tuned) -> None:
+    def offer(self, name: str, tuned: Tuned, at_once: bool = False) -> None:
         """Try a member. Under a time limit, it goes on only if it passes its first folds.
 
         The first to be offered is seen through, however long that takes. One that fails is refused.
@@ -223,7 +223,7 @@ class GrowingStack:
         history = start.history
         try:
             if not hurried:
-                self._see_through(start)
+                self._see_through(start, at_once)
             elif self._passes_first_folds(name, start):
                 self._run(start, self.seconds_left - self._refit_ratio * self.fit_seconds[name])
         finally:
@@ -232,10 +232,10 @@ class GrowingStack:
             history.log.in_rounds = False
             self._admit(name, tuned, history)
 
-    def _see_through(self, start: Start) -> None:
+    def _see_through(self, start: Start, at_once: bool) -> None:
         """Under a time limit, only the first candidate is sure of all the time that it needs."""
         first, *others = start.proposal.candidates
-        if not others or not self.time_limit:
+        if at_once or not others or not self.time_limit:
             self._run(start, None)
             return
         self._run(replace(start, proposal=replace(start.proposal, candidates=[first])), None)

@@ -115,5 +115,6 @@ def _with_unknown_as_rare(data: Dataset) -> Dataset:
         if column.other_labels and column.is_pooled:
             cause = Cause.new_labels(column.name, column.other_labels, "seldom or never")
             data = data.remark(data.x[:, at] >= len(column.levels), cause)
-            known[at] = column.without_rows()
+            if not column.worded:
+                known[at] = column.without_rows()
     return data.recoded(known)

@@ -137,7 +137,8 @@ def _counted(hashes: Array, n_counters: int) -> Floats:
 def _hashes(data: Dataset, schema: Schema) -> Array:
     """Of the outcome and of the columns whose codes mean the same in every table."""
     names = {column.name for column in schema.needed if column.kind != "text"}
-    x = data.select([at for at, name in enumerate(data.names) if name in names]).x
+    chosen = data.select([at for at, name in enumerate(data.names) if name in names])
+    x = chosen.with_rare_labels_hidden().x
     if not isinstance(x, np.ndarray):
         x = (x @ np.cos(np.arange(x.shape[1])))[:, None]
     hashes = np.zeros(len(data), dtype=np.uint64)

@@ -354,8 +354,14 @@ def _usual_sizes(data: Dataset) -> dict[str, float]:
     return dict(zip(data.names, (10 ** powers.round().clip(-300, 300)).tolist(), strict=True))
 
 
-def with_rare_labels_pooled(training: TrainingData) -> TrainingData:
-    """Each category's labels with too few rows become one level. The outcome plays no part."""
+def with_rare_labels_pooled(training: TrainingData, worded: Collection[str] = ()) -> TrainingData:
+    """Each category's labels with too few rows become one level. The outcome plays no part.
+
+    The categories that are named as `worded` keep those labels for the steps that read words.
+    """
+    if worded:
+        columns = tuple(replace(c, worded=c.name in worded) for c in training.data.columns)
+        training = replace(training, data=replace(training.data, columns=columns))
     data, schema = training.data, replace(training.schema, pools_rare_labels=True)
     pooled = {
         at: made
@@ -363,7 +369,8 @@ def with_rare_labels_pooled(training: TrainingData) -> TrainingData:
         if column.is_category and (made := _pooled(column, data.label_counts(at), schema.formula))
     }
     if not pooled:
-        return replace(training, schema=schema)
+        columns = tuple(column.without_rows() for column in data.columns)
+        return replace(training, schema=replace(schema, columns=columns) if worded else schema)
     names = listing(column.name for column in pooled.values())
     note = (
         f"Labels with under {LEAST_ROWS} rows are pooled, so that the model holds none, in {names}."
@@ -385,4 +392,6 @@ def _pooled(column: Column, counts: Ints, formula: str) -> Column | None:
     ]
     if len(kept) == len(column.levels):
         return None
-    return replace(column, levels=(*(each for each in kept if each != RARE), RARE), ordered=False)
+    levels = (*(each for each in kept if each != RARE), RARE)
+    rare = sorted(set(column.levels) - set(levels)) if column.worded else ()
+    return replace(column, levels=levels, other_labels=tuple(rare), ordered=False)

@@ -24,6 +24,11 @@ from circumflex.learners.linear.elastic_net import (
 from circumflex.learners.linear.lars import LarsPath, LarsRegressor
 from circumflex.learners.linear.model import predict_scores
 from circumflex.learners.linear.multinomial import MultinomialClassifier
+from circumflex.learners.linear.sparse_ridge import (
+    CoxSparseRidge,
+    SparseRidgeClassifier,
+    SparseRidgeRegressor,
+)
 from circumflex.learners.linear.stepwise import (
     StepwiseClassifier,
     StepwiseRegressor,
@@ -88,6 +93,37 @@ class Glmnet(WithFamily):
         self.check(data, params)
         largest = self.build(params, data.outcome.task).start_path(data).largest
         return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)
+
+
+class SparseRidge(WithFamily):
+    """Ridge regression for tens of thousands of sparse columns, such as those of `tfidf`.
+
+    Each term, be it a number, a category or a text, is scaled as a whole to a variance of 1. So a
+    rare word is shrunk more than a common one, where `glmnet` would standardise both. A first fit
+    then scales each term by the root of its slopes' length over that of the strongest term, which
+    quietens those that tell little. `penalty` multiplies the squared slopes, beside the deviance of
+    all rows. The default grid falls by thirds from 27, and one path serves it all. The outcome may
+    be as for `glmnet`. Importance is the size of the standardised coefficients.
+    """
+
+    name, label = "sparseRidge", "Sparse ridge regression"
+    learners = SparseRidgeClassifier, CoxSparseRidge, SparseRidgeRegressor
+    search_space = {"penalty": Range(0.1, 100.0, log=True)}
+    simplest_by = ("-penalty",)
+    tasks = Method.tasks + SURVIVAL
+    shared = ("penalty",)
+    weights = offset = additive = sparse = n_grams = True
+
+    def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
+        return cross(penalty=[27 / 3**step for step in range(length + 2)])
+
+    def predict_group(
+        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        learner = self.build(self.with_family(train, candidates[0]), train.outcome.task)
+        penalties = [params["penalty"] for params in candidates]
+        prediction: Prediction = learner.predict_each(train, test, penalties)
+        return prediction
 
 
 class Multinom(LearnerMethod):

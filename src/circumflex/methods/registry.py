@@ -25,6 +25,7 @@ BUILT_IN = {
     "rq": "linear:Rq",
     "glm.nb": "linear:GlmNb",
     "glmnet": "penalised:Glmnet",
+    "sparseRidge": "penalised:SparseRidge",
     "multinom": "penalised:Multinom",
     "ridge": "penalised:Ridge",
     "lasso": "penalised:Lasso",

@@ -223,7 +223,7 @@ class Blend(Model):
                 answers.append(member.express(row))
             except NotExportable as refusal:
                 cause = f"in its member '{name}', {refusal.cause}"
-                raise NotExportable(cause, refusal.mend) from None
+                raise NotExportable(cause, refusal.mend, refusal.reads_words) from None
         return row.answer(expressing.weighted_mean(answers, weights[weights > 0]))
 
     def member_models(self) -> dict[str, Model]:

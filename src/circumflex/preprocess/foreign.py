@@ -38,8 +38,8 @@ from circumflex.preprocess.base import (
     unused_names,
 )
 from circumflex.preprocess.categories import remark_on_new_labels
-from circumflex.preprocess.features import is_prose
 from circumflex.preprocess.guards import flag_missing, flagged
+from circumflex.preprocess.text import is_prose
 from circumflex.tables.encoding import decode
 
 _SPARSE = {"TruncatedSVD", "MaxAbsScaler", "Normalizer", "TfidfTransformer", "VarianceThreshold"}

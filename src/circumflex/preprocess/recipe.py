@@ -20,7 +20,7 @@ from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.categories import OtherLevel, TargetEncoding, UnknownLevel
-from circumflex.preprocess.features import DateParts, Tfidf
+from circumflex.preprocess.features import DateParts
 from circumflex.preprocess.filters import CorrelationFilter, NearZeroVariance, ZeroVariance
 from circumflex.preprocess.foreign import ForeignStep, OwnStep
 from circumflex.preprocess.guards import ColumnCheck, Densify, Familiarity, Guard, MissingGuard
@@ -35,6 +35,8 @@ from circumflex.preprocess.scaling import (
     Scaling,
     SpatialSign,
 )
+from circumflex.preprocess.text import TextStep, Tfidf, WordedLabels
+from circumflex.preprocess.text_plan import TextPlan
 
 #: In running order: the steps for source columns, then caret's order.
 STEPS: dict[str, type[ColumnStep]] = {
@@ -60,9 +62,7 @@ _MOST_DENSE_LEVELS = 100
 _MOST_NATIVE_LEVELS = 1_000
 #: Where levels are pooled, those with less than this share of the rows.
 _RARE = 0.005
-_MOST_DENSE_WORDS = 300
-_MOST_WORDS_IN_TREES = 2_000
-_FILLERS = (Imputer, UnknownLevel, TargetEncoding, Tfidf)
+_FILLERS = (Imputer, UnknownLevel, TargetEncoding, TextStep)
 
 
 @storable("recipe", not_kept=("preprocess",))
@@ -70,7 +70,7 @@ class PreprocessChain(StepChain):
     """The user's `preprocess` around the formula's `terms`, for one method.
 
     `takes_missing` says whether the method takes missing values. The `last_steps` are ours, and
-    follow the sampling.
+    follow the sampling. `has_worded` says whether some category is `worded`.
     """
 
     requested: list[ColumnStep]
@@ -83,11 +83,13 @@ class PreprocessChain(StepChain):
         sampling: str | None,
         takes_missing: bool,
         last_steps: tuple[Step, ...] = (),
+        has_worded: bool = False,
     ) -> None:
         self.requested = _staged(read_steps(preprocess), terms)
         self.terms = terms
         self.sampling = None if sampling is None else match_name("sampling", sampling, SAMPLINGS)
         self.takes_missing, self.last_steps = takes_missing, last_steps
+        self.has_worded = has_worded
 
     @property
     def reads_across_columns(self) -> bool:
@@ -131,6 +133,9 @@ class PreprocessChain(StepChain):
         fills = any(step.is_foreign for step in design)
         missing_go_on = self.takes_missing or own_columns or fills
         chain: list[Step] = [Familiarity(), *column_check(source)]
+        readers = [step for step in source if isinstance(step, TextStep) and step.keeps_categories]
+        if readers or self.has_worded:
+            chain.append(WordedLabels(tuple(name for s in readers for name in s.only or ())))
         if source:
             chain += [Guard(allow_missing=True), *source]
         chain += [Guard(missing_go_on), terms, Guard(missing_go_on), *column_check(design)]
@@ -174,12 +179,13 @@ def choose_steps(
     data: Dataset,
     formula: Formula | None = None,
     kept: Iterable[str] = (),
+    text: TextPlan | None = None,
 ) -> list[ColumnStep]:
     """The steps of `request`, with those that `method` needs to make the most of `data`.
 
     A column that a requested step deals with is left to it, and one that the `formula` computes
     with keeps its form, as do those in `kept`. The outcome's values play no part, so the choice
-    leaks nothing.
+    leaks nothing. `text` says which columns' words are read, and how closely.
     """
     given = read_steps(request)
     fixed = computed_with(formula.terms, formula.offsets) if formula else set()
@@ -201,9 +207,13 @@ def choose_steps(
         return column.name not in fixed and len(column.levels) > _most_levels(method, data)
 
     if not method.own_columns:
-        add(Tfidf(lacking(lambda c: c.kind == "text", Tfidf), max_terms=_most_words(method)))
+        text = text or TextPlan.of(data)
+        # A step of the user's would take the categories' labels for free text, or replace them.
+        has_reader = any(isinstance(step, Tfidf) or _takes_sources(step) for step in given)
+        read = text.texts if has_reader else text.names
+        add(text.step(method, lacking(lambda c: c.name in read, TextStep)))
         add(DateParts(lacking(lambda c: c.kind == "date" and c.name not in fixed, DateParts)))
-        many = lacking(has_many_levels, OtherLevel, TargetEncoding, Tfidf)
+        many = lacking(has_many_levels, OtherLevel, TargetEncoding, TextStep)
         pools = method.additive or _has_many_targets(data)
         add(OtherLevel(many, threshold=_RARE) if pools else TargetEncoding(many))
         add(UnknownLevel(lacking(lambda c: c.is_category and c.name in incomplete, *_FILLERS)))
@@ -366,12 +376,6 @@ def _most_levels(method: Method, data: Dataset) -> int:
 def _has_many_targets(data: Dataset) -> bool:
     """A column of means for each of many classes drowns the other predictors."""
     return data.outcome.n_classes > 2
-
-
-def _most_words(method: Method) -> int:
-    if not method.sparse:
-        return _MOST_DENSE_WORDS
-    return Tfidf.max_terms if method.additive else _MOST_WORDS_IN_TREES
 
 
 def _incomplete_positions(data: Dataset) -> list[int]:

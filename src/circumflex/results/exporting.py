@@ -79,10 +79,19 @@ def _advising(outputs: Outputs, form: str) -> Iterator[None]:
             methods.insert(0, "lightgbm")
         listed = either(f"auto(methods={methods})", f"auto --methods {','.join(methods)}")
         mend = f"Train a model that can be, as {listed} does with a short time limit."
+        if refusal.reads_words:
+            mend = _wordless_mend(outputs)
         raise CircumflexError(
             f"This model cannot be exported as {form}: {refusal.cause}. {refusal.mend or mend} "
             f"{either('`circumflex serve`', 'The serve command')} runs any model as it is."
         ) from None
+
+
+def _wordless_mend(outputs: Outputs) -> str:
+    if all(column.kind == "text" for column in outputs.shipped.schema.columns):
+        return "It has no other predictor."
+    listed = either("auto(methods=['wordless'])", "auto --methods wordless")
+    return f"{listed} gives a blend that leaves free text out, and keeps categories as categories."
 
 
 def _named(outputs: Outputs, taken: Sequence[str]) -> dict[str, Expression]:

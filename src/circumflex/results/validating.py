@@ -127,7 +127,7 @@ def drift(fit: TrainedModel, new: Any, predictions: bool = False) -> pd.DataFram
     left_out = [name for name in schema.unused if name not in frame]
     if time := schema.column_for("time"):
         left_out.append(time)
-    rows = replace(schema, unused=tuple(left_out)).rows(frame)
+    rows = replace(schema, unused=tuple(left_out)).rows(frame).with_rare_labels_hidden()
     if not len(rows) or not all(name in summaries for name in rows.names):
         raise CircumflexError(
             "Drift needs some new rows, and summaries of the training columns. A slim file of "

@@ -19,7 +19,8 @@ from circumflex.core.state import is_computed
 from circumflex.learners.additive import ThinPlateSplines
 from circumflex.learners.trees.stored import Trees
 from circumflex.pipeline.predictor import Blend, Predictor
-from circumflex.preprocess.features import rows_by_word
+from circumflex.preprocess.terms import terms_of
+from circumflex.preprocess.text import Tfidf
 
 #: Any model holds a few of a column's values, such as its median or a spline's knots.
 _MOST_VALUES = 20
@@ -37,6 +38,7 @@ class Contents:
         self.labels: set[Any] = set()
         self.levels: dict[str, set[Any]] = defaultdict(set)
         self.matrices: list[Floats] = []
+        self.readers: list[Tfidf] = []
         self._numbers: list[Any] = []
         self._arrays: list[Array] = []
         # Objects are kept, so that no later one can have the same id.
@@ -50,6 +52,8 @@ class Contents:
         if isinstance(value, str | int | float | np.generic | type) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
+        if isinstance(value, Tfidf) and "words_" in vars(value):
+            self.readers.append(value)
         if isinstance(value, Column):
             for name in (value.name, *value.sources):
                 self.levels[name].update(value.labels)
@@ -97,14 +101,20 @@ def exposures(state: object, settings: object, predictor: Predictor, data: Datas
     """
     contents, found = Contents(state), []
     known = Contents(settings).labels | {RARE}
-    for what, counted in (("labels", _label_counts), ("words", _word_counts)):
-        counts = {column.name: counted(data, at) for at, column in enumerate(data.columns)}
-        # 'None' may be rare in one column, and in the file because it is common in another.
-        common = {label for each in counts.values() for label, n in each.items() if n >= LEAST_ROWS}
-        loose, names = contents.labels - common, []
+    places = list(enumerate(data.names))
+    tallies = {
+        "labels": {name: _label_counts(data, at) for at, name in places},
+        "words": {name: _word_counts(data, at, contents.readers) for at, name in places},
+    }
+    # 'None' may be rare in one column, and in the file because it is common in another.
+    every = (each for counts in tallies.values() for each in counts.values())
+    common = {label for each in every for label, n in each.items() if n >= LEAST_ROWS}
+    loose = contents.labels - common
+    for what, counts in tallies.items():
+        names = []
         for name, each in counts.items():
             rare = {label for label, n in each.items() if 0 < n < LEAST_ROWS} - known
-            if rare & loose or rare & contents.levels[name]:
+            if rare & loose or (what == "labels" and rare & contents.levels[name]):
                 names.append(name)
         if names:
             found.append(f"{what} of {listing(names)} that fewer than {LEAST_ROWS} rows have")
@@ -127,11 +137,18 @@ def _label_counts(data: Dataset, at: int) -> dict[Any, int]:
     return dict(zip(labels, data.label_counts(at).tolist(), strict=False)) if labels else {}
 
 
-def _word_counts(data: Dataset, at: int) -> dict[Any, int]:
-    if data.columns[at].kind != "text":
+def _word_counts(data: Dataset, at: int, readers: list[Tfidf]) -> dict[Any, int]:
+    """The words of free text, and the terms that the `readers` keep of any column."""
+    column, found = data.columns[at], {}
+    if column.is_numeric:
         return {}
-    words, counts = rows_by_word(data.cells([at])[:, 0], data.columns[at])
-    return dict(zip(words.tolist(), counts.tolist(), strict=True))
+    codes = data.cells([at])[:, 0]
+    for reader in readers:
+        found |= reader.rows_by_term(codes, column)
+    if column.kind == "text":
+        words = terms_of(column, "words")
+        found |= dict(zip(words.names.to_pylist(), words.n_rows(codes).tolist(), strict=True))
+    return found
 
 
 def _with_roles(data: Dataset) -> Dataset:

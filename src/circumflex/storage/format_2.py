@@ -25,10 +25,10 @@ RENAMED = {
 }
 
 ADDED: dict[str, Fields] = {
-    "recipe": {"last_steps": {"tuple": []}},
+    "recipe": {"last_steps": {"tuple": []}, "has_worded": False},
     "additive_classifier": {"max_knots": 2000},
     "additive_regressor": {"max_knots": 2000},
-    "column": {"monotone": 0},
+    "column": {"monotone": 0, "worded": False},
     "column_summary": {"means": None, "shares": None, "words": None},
     "dataset": {"together": None},
     "schema": {"role_columns": {"tuple": []}, "shortest_lag": None, "pools_rare_labels": False},
@@ -46,7 +46,12 @@ ADDED: dict[str, Fields] = {
     "ordered_outcome": {"positive_by": "known"},
     "clusters": {"of_rows": False},
     "foreign_step": {"filled_": {"tuple": []}},
-    "tfidf": {"tokeniser_": "scikit-learn"},
+    "tfidf": {
+        "tokeniser_": "scikit-learn",
+        "loadings_": [],
+        **dict.fromkeys(["keeps_categories", "pairs", "characters", "sublinear"], False),
+        **dict.fromkeys(["max_length", "components"]),
+    },
 }
 
 

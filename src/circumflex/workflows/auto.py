@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
-from circumflex.core.errors import CircumflexError, control_of, listing
+from circumflex.core.dataset import Dataset
+from circumflex.core.errors import CircumflexError, control_of, fold_name, keyword, listing
 from circumflex.core.files import PathLike
 from circumflex.core.method import Method, Parameter
 from circumflex.core.notes import Note
@@ -24,11 +25,13 @@ from circumflex.engine.recipes import Tuned
 from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
 from circumflex.outcomes.survival import SURVIVAL
-from circumflex.preprocess.features import Tfidf
 from circumflex.preprocess.imputers import Imputer, MedianImpute
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
-from circumflex.results.finishing import record_of_run
+from circumflex.preprocess.text import Tfidf
+from circumflex.preprocess.text_plan import TextPlan
+from circumflex.resampling.control import TrainControl
+from circumflex.results.finishing import ignoring, record_of_run
 from circumflex.results.trained import TrainedModel, trained_model
 from circumflex.workflows.keywords import (
     Control,
@@ -47,6 +50,7 @@ from circumflex.workflows.portfolio import (
     Pace,
     first_entry,
     for_methods,
+    openers,
     portfolio,
     resampling_for,
 )
@@ -103,6 +107,7 @@ def auto(
         n_candidates: A number of models to try, in place of a time. The result is reproducible.
         methods: Only these methods, given as for `compare`. One that the portfolio has brings its
             settings there. Any other is tuned on its grid, with the steps that it needs.
+            "wordless" gives a blend that reads no words, and so can be exported.
 
     >>> import circumflex as cx
     >>> fit = cx.auto("mpg ~ .", cx.load_dataset("mtcars"), n_candidates=3)
@@ -115,13 +120,21 @@ def auto(
         time_limit = _DEFAULT_SECONDS
     call = Keywords(locals())
     most, options = _N_CANDIDATES.check(n_candidates) or _MOST_ENTRIES, call.options
-    choose = functools.partial(resampling_for, seconds=_seconds_of_work(options))
+    methods, wordless = _without_wordless(methods)
     given = {} if methods is None else read_methods(methods, "auto()")
     named = {label: ModelSpec(**own) for label, own in given.items()}
     if any(spec.monotone is not None for spec in named.values()):
         raise CircumflexError("'monotone' must hold for the whole blend. Give it to auto() itself.")
     able = common_kinds(named.values()) if named else Method.tasks
-    training = with_rare_labels_pooled(call.read(able, choose))
+    plan_text = functools.partial(_text_plan, named=named, wordless=wordless, options=options)
+
+    def choose(data: Dataset) -> TrainControl:
+        return resampling_for(plan_text(data).with_components(data), _seconds_of_work(options))
+
+    training = call.read(able, choose)
+    text = plan_text(training.data)
+    training = with_rare_labels_pooled(training, text.categories)
+    unread = _unread_text(training) if wordless else []
     metric = choose_metric(metric, training, probabilities=True)
     if not len(training.resamples):
         raise CircumflexError(
@@ -130,12 +143,47 @@ def auto(
         )
     if training.tie is not None and options.time_limit and options.deadline:
         options = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * options.time_limit)
-    lineup = _Lineup(training, metric, named, read_rules(monotone, training.schema), most, options)
+    rules = read_rules(monotone, training.schema)
+    lineup = _Lineup(training, metric, named, rules, most, options, text)
     lineup.check()
     recipe = Auto({}, readable=lineup.readable, methods=tuple(named), offer_entries=lineup.offer)
     fit = recipe.run(training.data, training.resamples, options)
     # The call's own deadline, which leaves the time that was kept back.
-    return trained_model(record_of_run(training, fit, call.options))
+    return trained_model(ignoring(record_of_run(training, fit, call.options), unread))
+
+
+def _without_wordless(methods: Any) -> tuple[Any, bool]:
+    """The other methods, if any, and whether "wordless" was among them."""
+    given = methods.split(",") if isinstance(methods, str) else methods
+    if not isinstance(given, list | tuple):
+        return methods, False
+    others = [m for m in given if not isinstance(m, str) or fold_name(m.strip()) != "wordless"]
+    if len(others) == len(given):
+        return methods, False
+    return [m.strip() if isinstance(m, str) else m for m in others] or None, True
+
+
+def _text_plan(
+    data: Dataset, named: dict[str, ModelSpec], wordless: bool, options: RunOptions
+) -> TextPlan:
+    """Named methods keep a worded category as a category, unless one of them is made for words."""
+    if wordless:
+        return TextPlan()
+    categories = not named or any(spec.method.n_grams for spec in named.values())
+    return replace(TextPlan.of(data, options.time_limit, categories), min_rows=LEAST_ROWS)
+
+
+def _unread_text(training: TrainingData) -> list[str]:
+    """The columns of free text, which a note says are left out."""
+    names = [column.name for column in training.data.columns if column.kind == "text"]
+    if len(names) == training.data.n_columns:
+        raise CircumflexError(
+            f"There is no predictor but the free text of {listing(names)}, and a wordless blend "
+            f"cannot read that. Leave 'wordless' out of {keyword('methods')}."
+        )
+    if names:
+        training.notes.append(f"A wordless blend leaves out free text: {listing(names)}.")
+    return names
 
 
 def _seconds_of_work(options: RunOptions) -> float | None:
@@ -156,12 +204,16 @@ class _Lineup:
     rules: dict[str, int]
     most: int
     options: RunOptions
+    text: TextPlan
 
     @property
     def readable(self) -> tuple[str, ...]:
-        own = [entry for entry in self._entries(_NO_PACE) if not isinstance(entry.method, str)]
+        entries = self._entries(_NO_PACE)
+        own = [entry for entry in entries if not isinstance(entry.method, str)]
         linear = [entry.label for entry in own if entry.spec.method.additive]
-        return (*READABLE, *linear)
+        # Components of words mean nothing to a reader.
+        mixed = {entry.label for entry in entries if self.text.gives_components(entry.spec.method)}
+        return tuple(label for label in (*READABLE, *linear) if label not in mixed)
 
     def check(self) -> None:
         """Refuse a named method that cannot work, before any fit."""
@@ -196,14 +248,18 @@ class _Lineup:
             )
 
     def _paced_entries(self, growing: GrowingStack) -> Iterator[Entry]:
-        """The first, and then the others, which are sized by how that one went."""
-        yield (first := self._entries(_NO_PACE)[0])
+        """Any openers, the first, and then the others, which are sized by how that one went."""
+        entries = self._entries(_NO_PACE)
+        opening = [entry.label for entry in self._openers()]
+        n_leading = 1 + len([*itertools.takewhile(lambda e: e.label in opening, entries[:-1])])
+        yield from entries[:n_leading]
+        first = entries[n_leading - 1]
         tried = growing.tried.get(first.label)
         reports = tried.history.log.reports_of(0) if tried else []
         rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
         fit_limit = (growing.time_limit or math.inf) / growing.fits_in_a_row
         pace = Pace(rounds, growing.fit_seconds.get(first.label, 0), fit_limit)
-        _, *others = self._entries(pace)
+        others = self._entries(pace)[n_leading:]
         for at, entry in enumerate(others):
             growing.n_waiting = len(others) - at
             yield entry
@@ -220,10 +276,18 @@ class _Lineup:
             return {}
         return for_methods(self._portfolio(pace), self.named, self.training.data)
 
+    @functools.cached_property
+    def _shape(self) -> Dataset:
+        return self.text.with_components(self.training.data)
+
+    def _openers(self) -> Iterator[Entry]:
+        return openers(self._shape, _seconds_of_work(self.options), self.text)
+
     def _portfolio(self, pace: Pace) -> list[Entry]:
-        data, seconds = self.training.data, _seconds_of_work(self.options)
+        data, seconds = self._shape, _seconds_of_work(self.options)
         rest = portfolio(data, seconds, pace, self.training.seed)
         every = [first_entry(data, seconds), *itertools.islice(rest, self.most + _MOST_ENTRIES - 1)]
+        every = [*self._openers(), *every]
         return [entry for entry in every if not self.rules or entry.spec.method.monotone]
 
     def _offer(self, growing: GrowingStack, entry: Entry) -> None:
@@ -234,14 +298,14 @@ class _Lineup:
         if growing.tried and entry.seconds >= growing.seconds_for_a_fit:
             return
         with naming_mends(spec.method, outcome):
-            growing.offer(entry.label, self._plan(entry))
+            growing.offer(entry.label, self._plan(entry), entry.at_once)
 
     def _plan(self, entry: Entry) -> Tuned:
         training, spec = self.training, entry.spec
         steps = [
             each.with_values(min_rows=LEAST_ROWS) if isinstance(each, Tfidf) else each
             for each in choose_steps(
-                spec.preprocess, spec.method, training.data, training.formula, self.rules
+                spec.preprocess, spec.method, training.data, training.formula, self.rules, self.text
             )
         ]
         # A new row may lack a value that no training row lacked. Boosting would predict it, and

@@ -16,6 +16,7 @@ from circumflex.engine.scoring import OutOfTime
 from circumflex.intake.training_data import TrainingData, with_formula
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.preprocess.recipe import choose_steps
+from circumflex.preprocess.text_plan import TextPlan
 from circumflex.results.comparison import Comparison
 from circumflex.results.finishing import record_of_run
 from circumflex.results.trained import trained_model
@@ -93,9 +94,12 @@ def compare(
         raise CircumflexError(
             f"A comparison needs scores. Use a control such as {control_of('cv')}."
         )
+    text = TextPlan.of(training.data, time_limit)
     if methods is DEFAULT_METHODS:
         outcome = training.data.outcome
         able = [label for label, spec in specs.items() if outcome.is_among(spec.able)]
+        if text.names and outcome.is_among(get_method("sparseRidge").tasks):
+            able.insert(0, "sparseRidge")
         able += SPECIALISTS.get(outcome.kind, ())
         if read_rules(monotone, training.schema):
             able = [label for label in able if get_method(label).monotone]
@@ -110,7 +114,10 @@ def compare(
             continue
         spec, table = specs[label], tables[label]
         ruled = spec.monotone if isinstance(spec.monotone, Mapping) else ()
-        steps = choose_steps(spec.preprocess, spec.method, table.data, table.formula, ruled)
+        own_text = text if table is training else TextPlan.of(table.data, time_limit)
+        steps = choose_steps(
+            spec.preprocess, spec.method, table.data, table.formula, ruled, own_text
+        )
         specs[label] = replace(spec, preprocess=steps)
     found = [spec.method for spec in specs.values()]
     metric = choose_metric(metric, training, all(each.probabilities for each in found))

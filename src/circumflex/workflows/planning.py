@@ -79,6 +79,7 @@ def plan(
         sampling=control.sampling,
         takes_missing=method.missing_values,
         last_steps=last_steps,
+        has_worded=any(column.worded for column in data.columns),
     )
     if rules:
         chain.last_steps += (monotone_step(rules, training, chain.requested),)

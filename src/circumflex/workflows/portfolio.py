@@ -17,8 +17,10 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Params
 from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import most_folds
+from circumflex.learners.linear.sparse_ridge import PENALTIES
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.outcomes.survival import SURVIVAL
+from circumflex.preprocess.text_plan import TextPlan
 from circumflex.resampling.control import TrainControl
 from circumflex.workflows.planning import ModelSpec
 
@@ -43,6 +45,7 @@ class Entry:
 
     `seconds` is a guess at one fit's time, on the low side. `steps` join those that suit the
     method. It `keeps_outcomes` if its model would hold single rows' own, as a forest's leaves do.
+    Its candidates are tried `at_once` if the first of them costs nearly as much as all.
     """
 
     label: str
@@ -53,6 +56,7 @@ class Entry:
     length: int | None = None
     steps: Any = None
     keeps_outcomes: bool = False
+    at_once: bool = False
 
     @property
     def spec(self) -> ModelSpec:
@@ -90,6 +94,12 @@ def resampling_for(data: Dataset, seconds: float | None) -> TrainControl:
 def _affordable_fits(data: Dataset, seconds: float | None) -> float:
     n_cells = data.stored.size * max(data.outcome.n_classes - 1, 1)
     return math.inf if seconds is None else seconds * _CELLS_PER_SECOND / max(n_cells, 1)
+
+
+def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[Entry]:
+    """Those that go before `first_entry`, since they are best on a table of this shape."""
+    if text.names and not data.outcome.is_among(("quantiles",)):
+        yield Entry("word ridge", "sparseRidge", 0, grid={"penalty": PENALTIES[:5]}, at_once=True)
 
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:

@@ -148,35 +148,13 @@ class ElasticNetRegressor(ElasticNet, WeightedLearner):
     """
 
 
-@storable("cox_elastic_net")
-class CoxElasticNet(SurvivalLearner, ElasticNet):
-    """Penalised Cox regression, with Efron's rule for ties. `table_` has an intercept of 0.
-
-    >>> model = CoxElasticNet(penalty=1).fit([[1], [0], [1]], [[1, 1], [2, 1], [3, 0]])
-    >>> model.coefficients.tolist()
-    [0.0]
-    """
+class HazardScores(SurvivalLearner, ScoresModel):
+    """Penalised Cox regression. `table_` has an intercept of 0."""
 
     baseline_: BaselineHazard
 
-    def start_path(self, data: Dataset) -> CoxPath:
-        from circumflex.learners.linear.elastic_net_path import CoxPath
-
-        self.family_ = "cox"
-        return CoxPath(data, self.alpha, self._factors(data))
-
-    def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
-        path = self.start_path(train)
-        tables = path.solutions(penalties)
-        return Prediction.stack([_survival(t, path.baseline(t), test) for t in tables])
-
-    def learn(self, data: Dataset, options: FitOptions) -> None:
-        super().learn(data, options)
-        self.table_[:, 0] = self.path_[:, :, 0] = 0
-        self.baseline_ = self.start_path(data).baseline(self.table_)
-
     def predict_dataset(self, data: Dataset) -> Prediction:
-        return _survival(self.table_, self.baseline_, data)
+        return predict_survival(self.table_, self.baseline_, data)
 
     def express(self, row: Row) -> Answer:
         link = graph.linear(row.values, self.table_[0, 1:]) + row.offset
@@ -187,10 +165,6 @@ class CoxElasticNet(SurvivalLearner, ElasticNet):
         """The log hazard ratios by name, in the columns' own units."""
         return super().coefficients.iloc[1:]
 
-    @property
-    def coefficient_path(self) -> pd.DataFrame:
-        return super().coefficient_path.iloc[:, 1:]
-
     def equations(self) -> list[Equation]:
         return [Equation(tuple(self.term_names[1:]), self.table_[0, 1:], 0, ratio="hazard ratio")]
 
@@ -200,7 +174,37 @@ class CoxElasticNet(SurvivalLearner, ElasticNet):
         return f"Coefficients are log hazard ratios.\n\n{super().printed_coefficients()}"
 
 
-def _survival(table: Floats, baseline: BaselineHazard, data: Dataset) -> Prediction:
+@storable("cox_elastic_net")
+class CoxElasticNet(HazardScores, ElasticNet):
+    """Penalised Cox regression, with Efron's rule for ties.
+
+    >>> model = CoxElasticNet(penalty=1).fit([[1], [0], [1]], [[1, 1], [2, 1], [3, 0]])
+    >>> model.coefficients.tolist()
+    [0.0]
+    """
+
+    def start_path(self, data: Dataset) -> CoxPath:
+        from circumflex.learners.linear.elastic_net_path import CoxPath
+
+        self.family_ = "cox"
+        return CoxPath(data, self.alpha, self._factors(data))
+
+    def predict_each(self, train: Dataset, test: Dataset, penalties: Sequence[float]) -> Prediction:
+        path = self.start_path(train)
+        tables = path.solutions(penalties)
+        return Prediction.stack([predict_survival(t, path.baseline(t), test) for t in tables])
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        super().learn(data, options)
+        self.table_[:, 0] = self.path_[:, :, 0] = 0
+        self.baseline_ = self.start_path(data).baseline(self.table_)
+
+    @property
+    def coefficient_path(self) -> pd.DataFrame:
+        return super().coefficient_path.iloc[:, 1:]
+
+
+def predict_survival(table: Floats, baseline: BaselineHazard, data: Dataset) -> Prediction:
     link = row_products(data.x, table[0, 1:]) + offset_or_zeros(data)
     return baseline.predict(link, Survival.of(data))
 
