@@ -139,10 +139,10 @@ def test_it_gives_the_cautions_that_train_does():
 def test_ctrl_c_gives_the_best_so_far(monkeypatch):
     offer = GrowingStack.offer
 
-    def interrupted(self, label, tuned):
+    def interrupted(self, label, *more):
         if len(self.tried) == 2:
             raise KeyboardInterrupt
-        offer(self, label, tuned)
+        offer(self, label, *more)
 
     monkeypatch.setattr(GrowingStack, "offer", interrupted)
     fit = auto("amount ~ a + b", n_candidates=9)
@@ -211,9 +211,9 @@ def test_a_classifier_without_probabilities_is_refused():
 def test_the_last_methods_may_have_all_the_time_that_is_left(monkeypatch):
     allowed, offer = {}, GrowingStack.offer
 
-    def watched(growing, name, tuned):
+    def watched(growing, name, *more):
         allowed[name] = growing.seconds_for_a_fit * growing.fits_in_a_row
-        offer(growing, name, tuned)
+        offer(growing, name, *more)
 
     monkeypatch.setattr(GrowingStack, "offer", watched)
     auto("amount ~ a + b", n_candidates=None, time_limit=1e6, methods="lm, rlm, pls, pcr, knn")

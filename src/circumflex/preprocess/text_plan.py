@@ -71,7 +71,7 @@ class TextPlan:
         if not n_more:
             return data
         x = np.hstack([data.x, np.zeros((len(data), n_more))])
-        return data.with_x(x, [*data.columns, *[Column("component")] * n_more])
+        return data.with_x(x, [*data.columns, *[Column("component", "text")] * n_more])
 
     def gives_components(self, method: Method) -> bool:
         return bool(self.names) and not (method.sparse and method.additive)
