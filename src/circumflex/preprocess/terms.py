@@ -32,7 +32,10 @@ _TEXT = pa.large_string()
 
 @dataclass(frozen=True)
 class Terms:
-    """How often each text has each of the `names`. The last row is empty, for a missing text."""
+    """How often each text has each of the `names`. The last row is empty, for a missing text.
+
+    The names are in order of length, in words or characters, and then of the alphabet.
+    """
 
     counts: Any
     names: Any
@@ -47,9 +50,8 @@ class Terms:
         return np.fmin(codes, self.counts.shape[0] - 1).astype(np.int64)
 
     def commonest(self, n_rows: Ints, least_rows: int, most_terms: int) -> Ints:
-        """In alphabetical order, which also breaks ties."""
+        """In the order of the names, which also breaks ties."""
         enough = np.flatnonzero(n_rows >= least_rows)
-        enough = enough[pc.sort_indices(self.names.take(enough)).to_numpy()]
         return np.asarray(enough[np.sort(np.argsort(-n_rows[enough], kind="stable")[:most_terms])])
 
     def counts_of(self, names: Any, rows: Ints) -> Any:
@@ -134,12 +136,15 @@ def _count(pieces: _Pieces, kind: TermKind) -> Terms:
 def _character_runs(pieces: _Pieces) -> Terms:
     """Within each piece, with a space at either end. Brackets tell them from words: `[ing ]`."""
     padded = [f" {unicodedata.normalize('NFC', each)} " if each else "" for each in pieces.distinct]
-    ids, points = pd.factorize(np.frombuffer("".join(padded).encode("utf-32-le"), np.uint32))
+    code_points = np.frombuffer("".join(padded).encode("utf-32-le"), np.uint32)
+    ids, points = pd.factorize(code_points, sort=True)
     starts, characters = np.cumsum([0, *map(len, padded)]), as_names([*map(chr, points.tolist())])
     _, *runs = _runs(ids, starts, characters, _LONGEST_RUN, "")
     by_piece = _side_by_side(runs)
     by_text = _rows_of(pieces.ids, pieces.starts, len(padded))
-    return Terms(by_text @ by_piece.counts, _joined("", "[", by_piece.names, "]"))
+    # Turning a matrix twice sorts each row's cells, in less time than a sort.
+    counts = (by_text @ by_piece.counts).tocsc().tocsr()
+    return Terms(counts, _joined("", "[", by_piece.names, "]"))
 
 
 def _runs(ids: Array, starts: Array, symbols: Any, longest: int, between: str) -> Iterator[Terms]:
@@ -151,7 +156,8 @@ def _runs(ids: Array, starts: Array, symbols: Any, longest: int, between: str) -
         if length > 1:
             goes_on = ~is_last[ends]
             ends, sizes = ends[goes_on] + 1, (sizes - 1).clip(0)
-            runs, keys = pd.factorize(runs[goes_on].astype(np.int64) * len(symbols) + ids[ends])
+            longer = runs[goes_on].astype(np.int64) * len(symbols) + ids[ends]
+            runs, keys = pd.factorize(longer, sort=True)
             first, last = np.divmod(keys, max(len(symbols), 1))
             names = _joined(between, names.take(first), symbols.take(last))
         counts = _rows_of(runs.copy(), np.append(0, sizes.cumsum()), len(names))

@@ -131,7 +131,6 @@ class Tfidf(TextStep):
             distinct, places = np.unique(codes, return_inverse=True)
             own = slice(at * n_kinds, (at + 1) * n_kinds)
             weights = self._weights(distinct, column, self._names[own], self.rarities_[own])
-            weights.sort_indices()
             blocks.append((weights @ self.loadings_[at] if self.components else weights)[places])
         x = np.hstack(blocks) if self.components else scipy.sparse.hstack(blocks, format="csr")
         return substitute(data, self.positions_, x, self._columns)
@@ -198,8 +197,9 @@ class Tfidf(TextStep):
             if self.sublinear:
                 block.data = 1 + np.log(block.data)
             block.data *= rarity[block.indices]
-            lengths = np.sqrt(block.power(2) @ np.ones(len(rarity)))
-            block.data /= np.repeat(lengths, np.diff(block.indptr))
+            sizes = np.diff(block.indptr)
+            squares = np.add.reduceat(np.square(block.data), block.indptr[:-1][sizes > 0])
+            block.data /= np.repeat(np.sqrt(squares), sizes[sizes > 0])
             blocks.append(block)
         return scipy.sparse.hstack(blocks, format="csr")
 
