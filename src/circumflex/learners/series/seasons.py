@@ -14,13 +14,17 @@ _FILLING_ROUNDS = 6
 def is_seasonal(values: Floats, season: int) -> bool:
     """Whether the autocorrelation at one season stands out, by Bartlett's standard error."""
     seen = ~np.isnan(values)
-    if season == 1 or seen.sum() <= 2 * season or np.ptp(values[seen]) == 0:
+    n = seen.sum()
+    if season == 1 or n <= 2 * season or np.ptp(values[seen]) == 0:
         return False
     deviations = np.where(seen, values - values[seen].mean(), 0.0)
-    products = np.correlate(np.append(deviations, np.zeros(season)), deviations)
-    # A product needs two observed values, and the sum of squares only one.
-    correlations = products[1:] / products[0] / seen.mean()
-    variance = (1 + 2 * correlations[:-1] @ correlations[:-1]) / seen.sum()
+    products, pairs = (
+        np.correlate(np.append(x, np.zeros(season)), x) for x in (deviations, 1.0 * seen)
+    )
+    # As if the observed values had been consecutive, with n - k pairs at lag k.
+    products *= (n - np.arange(season + 1)) / np.maximum(pairs, 1)
+    correlations = products[1:] / products[0]
+    variance = (1 + 2 * correlations[:-1] @ correlations[:-1]) / n
     return bool(abs(correlations[-1]) > _CRITICAL * np.sqrt(variance))
 
 
@@ -29,6 +33,7 @@ def seasonal_indexes(values: Floats, season: int, multiplies: bool) -> Floats:
 
     The first index is that of the first value. The series has at least two seasons.
     """
+    values = values[: np.flatnonzero(~np.isnan(values))[-1] + 1]
     remove, restore = (np.divide, np.multiply) if multiplies else (np.subtract, np.add)
     window = np.ones(season) if season % 2 else np.convolve(np.ones(season), [0.5, 0.5])
     times, seen = np.arange(len(values)), ~np.isnan(values)
@@ -54,10 +59,8 @@ def seasonally_adjusted(values: Floats, indexes: Floats, multiplies: bool) -> Fl
     return values / pattern if multiplies else values - pattern
 
 
-def straight_line(values: Floats) -> tuple[float, float]:
-    """The least-squares line: its height one period before the first value, and its slope."""
-    times = np.flatnonzero(~np.isnan(values))
-    heights, centre = values[times], times.sum() / len(times)
-    mean, offsets = heights.sum() / len(times), times - centre
-    slope = offsets @ (heights - mean) / (offsets @ offsets) if len(times) > 1 else 0.0
-    return float(mean - slope * (centre + 1)), float(slope)
+def first_harmonics(indexes: Floats, harmonics: int, multiplies: bool) -> Floats:
+    """Seasonal indexes made smooth, as a sum of their slowest waves."""
+    waves = np.fft.rfft(np.log(indexes) if multiplies else indexes)
+    smoothed = np.fft.irfft(waves[: harmonics + 1], len(indexes))
+    return np.exp(smoothed) if multiplies else smoothed

@@ -17,8 +17,13 @@ import numpy as np
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.series.seasons import seasonal_indexes, seasonally_adjusted
+from circumflex.learners.series.seasons import (
+    first_harmonics,
+    seasonal_indexes,
+    seasonally_adjusted,
+)
 from circumflex.learners.series.smoothing_kernels import (
+    ALPHA,
     GAMMA,
     LEAST,
     LEVEL,
@@ -29,8 +34,8 @@ from circumflex.learners.series.smoothing_kernels import (
 )
 
 #: A longer season starts from the classical decomposition, which the likelihood does not refine.
-_LONGEST_ESTIMATED = 24
-#: A later value of so many times its forecast would wreck a multiplicative seasonal index.
+LONGEST_ESTIMATED = 24
+#: A value of so many times what is usual is no part of a multiplicative season.
 _SURPRISE = 5.0
 #: The lower and upper bounds of alpha, of the shares that give beta and gamma, and of phi.
 _BOUNDS = {
@@ -39,9 +44,20 @@ _BOUNDS = {
     "Ad": [[LEAST, 0, 0, 0.8], [1 - LEAST, 1, 1, 0.98]],
 }
 #: The likelihood often has several peaks: a season that drifts or not, a trend that turns or not.
+#: The first two starts take the seasonal states from the first two seasons, and the rest from all.
 _STARTS = np.array(
-    [[0.2, 0.1, 0.6, 0.98], [0.03, 0.1, 0.1, 0.98], [0.5, 0.8, 0, 0.98], [LEAST, 0, 0, 0.85]]
+    [
+        [0.2, 0.1, 0.6, 0.98],
+        [0.03, 0.1, 0.1, 0.98],
+        [0.5, 0.8, 0, 0.98],
+        [0.9, 0.95, 0.6, 0.9],
+        [LEAST, 0, 0, 0.85],
+    ]
 )
+#: Each start is followed until a step gains less deviance than the first, and the best goes on.
+_ROUGHLY, _CLOSELY = 0.02, 1e-6
+#: A trend or a season is passed over if it adds more than this to the deviance of the plain errors.
+_HARM = 2.0
 
 
 class Form(NamedTuple):
@@ -51,9 +67,9 @@ class Form(NamedTuple):
     trend: str
     season: str
 
-    def n_parameters(self, season: int) -> int:
+    def n_parameters(self, n_indexes: int) -> int:
         """The smoothing parameters, the free initial states and the variance."""
-        return 3 + {"N": 0, "A": 2, "Ad": 3}[self.trend] + (0 if self.season == "N" else season)
+        return 3 + {"N": 0, "A": 2, "Ad": 3}[self.trend] + (0 if self.season == "N" else n_indexes)
 
 
 @storable("smoothing")
@@ -85,19 +101,17 @@ class Smoothing:
 
     def forecast(self, horizon: int) -> Floats:
         """The means of the next `horizon` periods."""
-        means = self._through(np.full(horizon, np.nan))[1][0]
         season = len(self.indexes)
-        if self.season == "M" and horizon > season:
-            # One error moves both the trend and an index, and their product meets whole seasons on.
-            sums = np.cumsum(self.phi ** np.arange(1, horizon + 1))
-            shares = (
-                self.gamma * self.variance * (self.alpha + self.beta * sums[season - 1 :: season])
-            )
-            for start in range(season, horizon, season):
-                for seasons_back, share in enumerate(shares[: start // season], 1):
-                    later = means[start : start + season]
-                    later += share * means[start - seasons_back * season :][: len(later)]
-        return means
+        cycles = -(-horizon // season)
+        means: Floats = self._through(np.full(cycles * season, np.nan))[1][0]
+        if self.season == "M":
+            # One error moves both the trend and an index, which meet again whole seasons later.
+            slopes = np.cumsum(self.phi ** np.arange(1, len(means) + 1))[season - 1 :: season]
+            shares = self.variance * self.gamma * (self.alpha + self.beta * slopes)
+            table = means.reshape(cycles, season)
+            for cycle in range(1, cycles):
+                table[cycle] += shares[cycle - 1 :: -1] @ table[:cycle]
+        return means[:horizon]
 
     def after(self, values: Floats) -> Self:
         """The same model, with its states moved on through later `values`."""
@@ -124,7 +138,15 @@ class Estimate(NamedTuple):
     form: Form
     model: Floats
     deviance: float
-    aicc: float
+    #: The deviance of the same forecasts, had their errors been taken as additive.
+    plain_deviance: float
+    n_parameters: int
+    n: int
+
+    @property
+    def aicc(self) -> float:
+        spare = self.n - self.n_parameters - 1
+        return self.deviance + 2 * self.n_parameters * self.n / spare if spare > 0 else np.inf
 
 
 def fit_ets(
@@ -141,15 +163,22 @@ def fit_ets(
     scale = size_of(values)
     scaled = np.asarray(values, np.float64) / scale
     forms = candidate_forms(scaled, season, form, damped)
-    best = min(estimates(scaled, season, forms), key=lambda each: round(each.aicc, 6))
+    best = _chosen(list(estimates(scaled, season, forms)), scaled)
     model = best.model.copy()
     model[LEVEL : SEASONS if best.form.season == "M" else None] *= scale
-    start = Smoothing(*best.form, *model[:SEASONS].tolist(), model[SEASONS:])
+    return smoothed(values, best.form, model, best.n_parameters)
+
+
+def smoothed(values: Floats, form: Form, model: Floats, n_parameters: int) -> Smoothing:
+    """A `model` with its initial states, moved through the `values` that it was fitted to."""
+    alpha, beta, gamma, phi, level, slope = model[:SEASONS].tolist()
+    start = Smoothing(*form, alpha, beta, gamma, phi, level, slope, model[SEASONS:])
     model, path = start._through(values, np.inf)
-    if best.form.error == "M":
+    if form.error == "M":
         errors = (values / path[0] - 1)[~np.isnan(values)]
-        spare = max(len(errors) - best.form.n_parameters(season) + 1, 1)
-        start = dataclasses.replace(start, variance=min(float(errors @ errors) / spare, 1.0))
+        variance = float(errors @ errors) / max(len(errors) - n_parameters + 1, 1)
+        # More comes only of an outlier, and would make the means grow season by season.
+        start = dataclasses.replace(start, variance=min(variance, 1.0))
     return start._with_states(model, len(values))
 
 
@@ -165,7 +194,7 @@ def candidate_forms(values: Floats, season: int, form: str, damped: bool | None)
             f"'{form}' is no form of exponential smoothing. Give three letters: A, M or Z for the "
             f"error, N, A or Z for the trend, and N, A, M or Z for the season, as in 'MAM'."
         )
-    error, trend, seasonal = form
+    error, trend, seasonal = list(form)
     seen = values[~np.isnan(values)]
     positive = seen.min() > 0
     if "M" in form and not positive:
@@ -202,34 +231,81 @@ def estimates(values: Floats, season: int, forms: list[Form]) -> Iterator[Estima
     """Each form at its greatest likelihood, for `values` whose size is about 1."""
     observed = np.flatnonzero(~np.isnan(values))
     for kind, group in itertools.groupby(forms, lambda form: form.season):
-        whole = early = _initial_states(values, season, kind)
-        width = SEASONS
-        if kind != "N" and season <= _LONGEST_ESTIMATED:
-            early = _initial_states(values[: observed[2 * season - 1] + 1], season, kind)
-            width += season
+        multiplies, width, n_indexes = kind == "M", SEASONS, season
+        if kind == "N":
+            early = whole = np.zeros(1)
+        elif season > LONGEST_ESTIMATED:
+            whole, n_indexes = long_season(values, season, multiplies)
+            early = whole
+        else:
+            early = seasonal_indexes(values[: observed[2 * season - 1] + 1], season, multiplies)
+            whole, width = seasonal_indexes(values, season, multiplies), SEASONS + season
+        starts = np.zeros((len(_STARTS), SEASONS + len(whole)))
+        starts[:, :LEVEL], starts[:2, SEASONS:], starts[2:, SEASONS:] = _STARTS, early, whole
+        for start in starts:
+            # The more a start smooths, the more values give its level.
+            first = observed[: 1 if start[ALPHA] >= 0.5 else 5]
+            adjusted = seasonally_adjusted(values[: first[-1] + 1], start[SEASONS:], multiplies)
+            start[LEVEL] = adjusted[first].sum() / len(first)
         for form in group:
-            bounds = np.array(_BOUNDS[form.trend], np.float64)
-            bounds[1, GAMMA] = kind != "N"
-            how = bounds, width, form.error == "M", kind == "M"
-            starts = zip(np.clip(_STARTS, *bounds), (early, early, whole, whole), strict=True)
-            fits = [maximise(values, np.concatenate(start), *how) for start in starts]
-            least, model = min(fits, key=lambda fit: fit[0])
-            if least == np.inf:
-                # Every start made a forecast that is not positive, as a flat one cannot.
-                flat = np.full(len(whole) - 2, float(kind == "M"))
-                least, model = maximise(values, np.concatenate([bounds[0], [1, 0], flat]), *how)
-            yield Estimate(
-                form, model, least, aicc(least, form.n_parameters(season), len(observed))
-            )
+            least, plain, model = _best_of(starts, values, form, width)
+            yield Estimate(form, model, least, plain, form.n_parameters(n_indexes), len(observed))
 
 
-def _initial_states(values: Floats, season: int, kind: str) -> Floats:
-    """A first guess at the level, the slope and the seasonal states."""
-    indexes = np.zeros(1) if kind == "N" else seasonal_indexes(values, season, kind == "M")
-    adjusted = seasonally_adjusted(values, indexes, kind == "M")
-    return np.concatenate([[adjusted[~np.isnan(adjusted)][:5].mean(), 0], indexes])
+def _best_of(starts: Floats, values: Floats, form: Form, width: int) -> tuple[float, float, Floats]:
+    bounds = np.array(_BOUNDS[form.trend], np.float64)
+    bounds[1, GAMMA] = form.season != "N"
+    problem = bounds, width, form.error == "M", form.season == "M"
+    points = starts.copy()
+    points[:, :LEVEL] = points[:, :LEVEL].clip(*bounds)
+    deviances = [maximise(values, point, *problem, _ROUGHLY)[0] for point in points]
+    point = points[np.argmin(deviances)]
+    if min(deviances) == np.inf:
+        # Every start made a forecast that is not positive, as a flat one cannot.
+        point[:SEASONS], point[SEASONS:] = [*bounds[0], 1, 0], form.season == "M"
+    return maximise(values, point, *problem, _CLOSELY)
 
 
-def aicc(deviance: float, n_parameters: int, n: int) -> float:
-    spare = n - n_parameters - 1
-    return deviance + 2 * n_parameters * n / spare if spare > 0 else np.inf
+def long_season(values: Floats, season: int, multiplies: bool) -> tuple[Floats, int]:
+    """The classical indexes with as many harmonics as AICc favours, and how many numbers that is.
+
+    A few years of weeks give each index only a few values, so that the raw ones are mostly noise.
+    One number stands for no pattern at all.
+    """
+    raw = seasonal_indexes(values, season, multiplies)
+    options = []
+    for harmonics in sorted({0, *map(round, np.geomspace(1, season // 2, 8))}):
+        indexes = first_harmonics(raw, harmonics, multiplies)
+        adjusted = seasonally_adjusted(values, indexes, multiplies)
+        (simple,) = estimates(adjusted, 1, [Form("M" if multiplies else "A", "N", "N")])
+        n_indexes = min(2 * harmonics + 1, season)
+        aicc = simple._replace(n_parameters=simple.n_parameters + n_indexes).aicc
+        if multiplies:
+            # The likelihood is that of the values themselves, not of the adjusted ones.
+            aicc += 2 * np.nansum(np.log(values / adjusted))
+        options.append((aicc, indexes, n_indexes))
+    return min(options, key=lambda option: option[0])[1:]
+
+
+def _chosen(fits: list[Estimate], values: Floats) -> Estimate:
+    """The simplest fit of the least AICc, but for those whose trend or season harms the forecasts.
+
+    Relative errors shrink as forecasts grow. Where they are skewed, the likelihood so favours a
+    rising slope or a high index that the series does not have, and the forecasts run away.
+    """
+    plain = {fit.form: fit.plain_deviance for fit in fits}
+
+    def is_sound(fit: Estimate) -> bool:
+        simpler = fit.form._replace(trend="N"), fit.form._replace(season="N")
+        return all(fit.plain_deviance <= plain.get(form, np.inf) + _HARM for form in simpler)
+
+    # Fits that tie keep their order, which is simplest first.
+    sound = sorted(filter(is_sound, fits), key=lambda fit: round(fit.aicc, 3))
+    for fit in sound:
+        if fit.form.season != "M":
+            return fit
+        # An index can take a leap in the level for its own, and repeat it every season.
+        final = smoothed(values, fit.form, fit.model, fit.n_parameters)
+        if final.level * final.indexes.max() < _SURPRISE:
+            return fit
+    return sound[0]

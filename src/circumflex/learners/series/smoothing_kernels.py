@@ -20,8 +20,6 @@ LEAST = 1e-4
 #: An error this small, in a series whose size is about 1, is rounding.
 _ROUNDING = 1e-12
 _MOST_STEPS = 200
-#: The search ends at a step that takes less than this from the deviance.
-_ENOUGH = 1e-4
 
 _inner = kernel_with(allocates=False, inner=True)
 _summing = kernel_with(allocates=False, inner=True, fastmath={"reassoc", "contract"})
@@ -65,16 +63,14 @@ def deviance(values: Floats, path: Floats, relative: bool, multiplies: bool, out
         out[t] = 0.0
         if math.isnan(values[t]):
             continue
-        if (relative or multiplies) and not (
-            path[0, t] > 0 and path[1 if multiplies else 0, t] > 0
-        ):
+        if multiplies and not (path[0, t] > 0 and path[1, t] > 0):
             return np.inf
         n += 1
         out[t] = values[t] - path[0, t]
         if relative:
             out[t] /= path[0, t]
             # A logarithm for every period would take longer than the recursions.
-            product *= path[0, t]
+            product *= abs(path[0, t])
             if not 1e-100 < product < 1e100:
                 logs, product = logs + math.log(product), 1.0
     mean, squares = math.exp((logs + math.log(product)) / n), n * _ROUNDING**2
@@ -157,7 +153,7 @@ def _make_relative(values: Floats, path: Floats, errors: Floats, rows: Floats) -
     for t in range(len(values)):
         seen = values[t] == values[t]
         n += seen
-        logs += math.log(path[0, t]) if seen else 0.0
+        logs += math.log(abs(path[0, t])) if seen else 0.0
         path[1, t] = 1 / path[0, t] if seen else 0.0
     mean = math.exp(logs / n)
     for i in range(len(rows)):
@@ -234,12 +230,19 @@ def _seed(point: Floats, trended: bool, model: Floats, moved: Floats, states: Fl
 
 @kernel
 def maximise(
-    values: Floats, point: Floats, bounds: Floats, width: int, relative: bool, multiplies: bool
-) -> tuple[float, Floats]:
+    values: Floats,
+    point: Floats,
+    bounds: Floats,
+    width: int,
+    relative: bool,
+    multiplies: bool,
+    enough: float,
+) -> tuple[float, float, Floats]:
     """Move the first `width` coordinates of `point` by Levenberg and Marquardt's method.
 
-    Gives the deviance there, and the model with its initial states. `bounds` has the lower and the
-    upper ones of the four parameters.
+    It ends at a step that takes less than `enough` from the deviance. It gives that deviance, the
+    same for errors that are not relative, and the model with its initial states. `bounds` has the
+    lower and the upper ones of the four parameters.
     """
     n, size, trended = len(values), len(point), bounds[1, BETA] > 0
     model, trial, path = np.empty(size), np.empty(size), np.empty((3, n))
@@ -256,7 +259,7 @@ def maximise(
             gain, best = best - reached, reached
             for i in range(size):
                 point[i] = trial[i]
-            if gain < _ENOUGH:
+            if gain < enough:
                 break
             _seed(point, trended, model, trial, states)
             _differentiate(values, model, multiplies, path, states, rows[:width])
@@ -270,4 +273,6 @@ def maximise(
             damping = max(damping * 8, 1e-3)
         _step(products, damping, point, bounds, work, trial)
     _place(point, trended, model)
-    return best, model
+    _place(point, trended, trial)
+    smooth(values, trial, multiplies, np.inf, path)
+    return best, deviance(values, path, False, False, rows[width]), model
