@@ -95,6 +95,15 @@ def side_scores(history: History, board: Scoreboard) -> dict[str, float]:
 _MOST_STEPS = 100
 
 
+def null_history(history: History) -> History:
+    """The same resamples, with what the null model of each predicts."""
+    data, values = history.data, []
+    for train, test in history.experiment.resamples:
+        model = data.outcome.null_model(data.take(train))
+        values.append(model.predict_dataset(data.take(test).without_outcome()).values)
+    return history.holding(Prediction(np.concatenate(values)))
+
+
 def scores_by_horizon(
     history: History, candidate: int, steps: Array | None
 ) -> dict[int, list[float]]:

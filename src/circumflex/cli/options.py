@@ -62,6 +62,13 @@ class Question:
         bool, _question("Split equal rows like any others.", None, "--no-groups")
     ] = False
     time: Annotated[str | None, _question("The order of the rows.", "COLUMN")] = None
+    forecast: Annotated[int | None, _question("With --time: forecast so many periods.", "N")] = None
+    series: Annotated[
+        list[str] | None, _question("Tells a forecast's series apart. May be repeated.", "COLUMN")
+    ] = None
+    season: Annotated[
+        int | None, _question("Periods in a season; by default from the dates.", "N")
+    ] = None
     monotone: Annotated[
         list[str] | None,
         _question(

@@ -119,6 +119,7 @@ class _Training:
         self._check_options()
         adjustments, keywords = _adjustments(self.output), self._keywords()
         whole, outcome = self._read()
+        keywords["series"] = _series_columns(question.series, whole) or None
         self._check_adjustments(
             adjustments, whole[outcome] if isinstance(outcome, str) else outcome
         )
@@ -179,6 +180,8 @@ class _Training:
             "weights": question.weights,
             "groups": False if question.independent else question.groups,
             "time": question.time,
+            "horizon": question.forecast,
+            "season": question.season,
             "monotone": _directions(question.monotone),
             "metric": metrics if len(metrics) > 1 else metrics[0],
             "eval_times": _listed(scoring.eval_times),
@@ -207,9 +210,18 @@ class _Training:
         if formula.outcome is None:
             raise CircumflexError("The formula has no outcome. Name one before the ~.")
         roles = question.weights, question.groups, question.time, self.scoring.baseline
-        frame = table.require([*formula.sources, *formula.outcome.sources, *filter(None, roles)])
+        series = (name for name in _series_columns(question.series, table.frame) if name in names)
+        frame = table.require(
+            [*formula.sources, *formula.outcome.sources, *filter(None, roles), *series]
+        )
         values = formula.outcome.evaluate(frame)
         return frame, values if values.ndim == 1 else values.iloc[:, -1]
+
+
+def _series_columns(given: list[str] | None, frame: pd.DataFrame) -> list[str]:
+    """Several may be joined by commas, unless a column has that very name."""
+    parts = ([each] if each in frame else _listed(each) or [] for each in given or ())
+    return [name for some in parts for name in some]
 
 
 def _check_outputs(output: Output, inputs: Sequence[PathLike]) -> None:

@@ -29,7 +29,7 @@ LABELLED = ("category", "text")
 
 
 #: The fields of a `Dataset` that are None, or have one entry for each row.
-_BY_ROW = ("weights", "offset", "groups", "together", "time")
+_BY_ROW = ("weights", "offset", "groups", "together", "time", "series")
 
 KEEP_SPARSE = (
     "Use fewer rows, or a method that keeps it sparse, such as 'glmnet' or 'lightgbm', with no "
@@ -136,6 +136,9 @@ class Dataset:
     cluster on them. Those that stay `together` in every split are the groups and, where there are
     any, the replicates of a row, which have its predictors and outcomes of their own.
 
+    In a forecast, `series` has each row's series and `time` its period. Rows to forecast may come
+    with a `history`: other rows, whose outcomes have become known since training.
+
     >>> import circumflex as cx
     >>> data = cx.Dataset(np.array([[1.0], [4.0]]), (cx.Column("dose"),))
     >>> roots = data.with_x(np.sqrt(data.x), [cx.Column("root")])
@@ -156,6 +159,8 @@ class Dataset:
     remarks: dict[Cause, Bools] = field(default_factory=dict)
     time: Floats | None = None
     together: Ints | None = None
+    series: Ints | None = None
+    history: Dataset | None = None
 
     def __len__(self) -> int:
         return int(self.x.shape[0])

@@ -23,6 +23,7 @@ Params = dict[str, Any]
 
 CLASSIFICATION: tuple[OutcomeKind, ...] = ("two classes", "many classes")
 REGRESSION: tuple[OutcomeKind, ...] = ("regression",)
+FORECAST: tuple[OutcomeKind, ...] = ("forecast",)
 
 
 def cross(**values: Iterable[Any]) -> list[Params]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from circumflex.core.arrays import Array, Bools, Floats
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError, either
 from circumflex.core.expressing import Answer, NotExportable, Row
 from circumflex.core.graph import Expression
@@ -80,6 +80,8 @@ class Outcome:
     #: Further values of `task=` that ask for this kind.
     other_tasks: ClassVar[tuple[str, ...]] = ()
     value_type: ClassVar[type] = np.float64
+    #: What tables of scores call its `null_model`.
+    null_name: ClassVar[str] = "null"
 
     name: str = "y"
     classes: tuple[Any, ...] = ()
@@ -98,6 +100,10 @@ class Outcome:
     def read_new(self, values: Any) -> tuple[Self, Array]:
         """The same for the rows of another table, all of which have an outcome."""
         return self, np.array(values, dtype=np.float64)
+
+    def locate(self, data: Dataset) -> Dataset:
+        """New rows, with what it reads from their predictors, such as a forecast's periods."""
+        return data
 
     def read_predictions(self, values: Any) -> Prediction:
         """Somebody else's predictions, from a column with no missing value."""
@@ -247,6 +253,10 @@ class Outcome:
     def targets(self, y: Array) -> Floats:
         """What `as_numbers` would be for a perfect prediction: (rows, numbers)."""
         return y[:, None].astype(np.float64)
+
+    def error_scales(self, series: Ints) -> Floats:
+        """For rows of these series, the units in which their errors can be compared."""
+        return np.ones(len(series))
 
     def error_weights(self, errors: Floats) -> Floats | None:
         """What the square of each of these errors of `as_numbers` counts for, so that their sum is

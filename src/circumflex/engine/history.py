@@ -323,8 +323,13 @@ class History:
         return np.concatenate(known) if known else None
 
     def folds_of_entries(self, n_folds: int) -> Ints:
-        """A fold for each held-out entry. A row or a group has one; with time, so has a stretch."""
+        """A fold for each held-out entry. A row or a group has one; with time, so has a stretch.
+
+        The errors from one origin of a forecast go together, so each origin is a fold.
+        """
         data, rows = self.data, self.held_out.rows
+        if data.series is not None:
+            return self.held_out.resample_of_each_entry()
         if data.time is not None and np.ptp(data.time[rows]):
             periods = np.unique(data.time[rows], return_inverse=True)[1]
             return np.asarray(periods * n_folds // (periods.max() + 1))

@@ -237,6 +237,7 @@ def blend_weights(members: list[PredictedRows], evenness: float = 0) -> Floats:
         return weights
     numbers = np.array([outcome.as_numbers(member.prediction) for member in members])
     errors = np.nan_to_num(numbers - outcome.targets(rows.observed), copy=False)
+    errors /= rows.scales[:, None]
     for _ in range(_MOST_REWEIGHTINGS):
         by_error = outcome.error_weights(np.tensordot(weights, errors, 1))
         counted = rows.weights_or_ones[:, None] * (1 if by_error is None else by_error)
@@ -305,7 +306,11 @@ def other_rows(members: list[History]) -> Evidence:
     parts = []
     for fold in range(folds.max() + 1):
         others = folds != fold
-        if members[0].data.time is not None:
+        if members[0].data.series is not None:
+            # Origins are few, so each learns from all the others, but from none of its own rows.
+            rows = members[0].held_out.rows
+            others &= ~np.isin(rows, rows[folds == fold])
+        elif members[0].data.time is not None:
             others &= folds <= max(fold, _LEAST_FOLDS_TO_LEARN_FROM)
         parts.append((others, folds == fold))
     return Evidence(members, [list(range(len(each.candidates))) for each in members], parts)
@@ -315,7 +320,7 @@ def needs_inner_folds(experiment: Experiment) -> bool:
     """Whether `other_rows` would flatter, since the fits that predicted those saw this row."""
     data = experiment.data
     size = min(data.outcome.effective_size(data.y), len(np.unique(data.units)))
-    return size < NESTED_BELOW and not experiment.out_of_bag
+    return size < NESTED_BELOW and not experiment.out_of_bag and data.series is None
 
 
 def inner_folds(members: list[History], threads: int) -> Evidence | None:

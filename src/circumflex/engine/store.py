@@ -90,6 +90,7 @@ class PredictionStore:
             None if data.weights is None else data.weights[rows],
             rows,
             None if data.groups is None else data.groups[rows],
+            None if data.series is None else data.series[rows],
         )
 
     def scores(

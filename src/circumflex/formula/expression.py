@@ -18,7 +18,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.errors import CircumflexError, keyword, match_name, unknown
+from circumflex.core.errors import CircumflexError, either, keyword, match_name, unknown
 from circumflex.core.limits import MAX_FORMULA_DEPTH
 from circumflex.core.state import require, storable
 from circumflex.tables.column_types import level_key
@@ -44,6 +44,8 @@ ROW_WISE = {
 #: What `as.numeric` was in files of formats 1 and 2: the number of the level, even for "06".
 LEVEL_NUMBER = "level number"
 LEARNED = ("poly", "bs", "ns", "scale")
+#: They read earlier rows of a series, and become columns before any row is evaluated.
+EARLIER = ("lag", "rolling")
 WHOLE_TERMS = (*LEARNED, "factor", "relevel", "cut", "offset")
 
 #: Terms of R's packages, with what serves in their place.
@@ -95,7 +97,7 @@ class Node:
 
     def check_state(self) -> None:
         leaves = ("column", "number", "text")
-        known = (*leaves, "keyword", "c", "Surv", LEVEL_NUMBER, *ROW_WISE, *WHOLE_TERMS)
+        known = (*leaves, "keyword", "c", "Surv", LEVEL_NUMBER, *ROW_WISE, *EARLIER, *WHOLE_TERMS)
         require(self.kind in (*known, *_OPERATORS.values()), "a function in the formula")
 
     def walk(self) -> Iterator[Node]:
@@ -168,6 +170,13 @@ def unreadable(text: str, cause: str) -> CircumflexError:
     )
 
 
+def only_for_forecasts(function: str) -> CircumflexError:
+    return CircumflexError(
+        f"{function}() is for the predictors of a forecast. Give {keyword('time')} and "
+        f"{either('horizon=', '--forecast')}, with {keyword('series')} if there are several series."
+    )
+
+
 def too_deep() -> CircumflexError:
     return CircumflexError(
         f"The formula is nested more than {MAX_FORMULA_DEPTH} deep. Compute part of it as a column."
@@ -216,7 +225,7 @@ class _Reader:
         return column_node(token[0].strip("`"))
 
     def _call(self, spelling: str, call: ast.Call, depth: int) -> Node:
-        allowed = [*ROW_WISE, *WHOLE_TERMS, "c"]
+        allowed = [*ROW_WISE, *EARLIER, *WHOLE_TERMS, "c"]
         name = _SYNONYMS.get(spelling, spelling)
         if name in _NOT_OURS:
             raise CircumflexError(f"A formula has no {name}(). {_NOT_OURS[name]}")
@@ -331,6 +340,8 @@ class Evaluator:
                 return Value(functools.reduce(FOLDED[kind], map(self.numbers, arguments)))
             if kind in FUNCTIONS:
                 return Value(FUNCTIONS[kind](*(self._argument(kind, a) for a in arguments)))
+        if kind in EARLIER:
+            raise only_for_forecasts(kind)
         shown = {"text": f"the text '{node.value}'", "keyword": f"{node.value}="}
         raise CircumflexError(
             f"The formula has {shown.get(kind, kind + '()')} where a number or a column belongs."

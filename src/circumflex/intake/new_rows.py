@@ -10,13 +10,18 @@ import pandas as pd
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, either, listing
+from circumflex.core.model import Prediction
+from circumflex.core.past import NEVER
 from circumflex.formula.outcome import aligned_outcome
+from circumflex.intake import timeline
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.inputs import has_outcome
 from circumflex.intake.schema import Schema
 from circumflex.metrics.inputs import read_weights
 from circumflex.metrics.predicted_rows import PredictedRows
-from circumflex.pipeline.predictor import Predictor
+from circumflex.outcomes.series import Series
+from circumflex.pipeline.predictor import Predicted, Predictor
+from circumflex.tables.encoding import encode
 from circumflex.tables.frames import column_or_values
 
 
@@ -51,14 +56,61 @@ def read_new_rows(
     outcome, observed = schema.outcome.read_new(values[known])
     if unseen := outcome.classes[schema.outcome.n_classes :]:
         notes.append(f"Never seen in training, so never predicted: {listing(unseen)}.")
-    return replace(
+    if isinstance(outcome, Series):
+        schema = _with_every_column(
+            replace(schema, outcome=replace(outcome, horizon=-NEVER)), frame
+        )
+    rows = replace(
         schema.rows(frame if known.all() else frame[known]),
         y=observed,
         outcome=outcome,
         weights=read_weights(weights),
         groups=None if groups is None else pd.factorize(groups, use_na_sentinel=False)[0],
         rows=np.flatnonzero(known),
-    ), notes
+    )
+    if isinstance(outcome, Series):
+        rows, more = timeline.after_the_origin(rows, frame[known])
+        notes += more
+    return rows, notes
+
+
+def read_history(new: Any, schema: Schema) -> Dataset:
+    """A forecast's later rows, whose outcome is the model's as it goes on from them."""
+    frame = schema.frame(new)
+    if absent := [name for name in schema.term.sources if name not in frame]:
+        raise CircumflexError(f"The history lacks the outcome, {listing(absent)}. Add that column.")
+    values = schema.term.evaluate(frame, schema.outcome_columns)
+    if not len(frame) or not (known := has_outcome(values)).any():
+        raise CircumflexError(f"The history has no value of '{schema.outcome.name}'. Give some.")
+    outcome, observed = schema.outcome.read_new(values[known])
+    assert isinstance(outcome, Series)
+    places = outcome.time, *outcome.series
+    columns = [column for column in schema.columns if column.name in (*frame, *places)]
+    rows = replace(encode(frame[known], columns), y=observed, outcome=outcome)
+    return timeline.with_history(rows, frame[known])
+
+
+def _with_every_column(schema: Schema, frame: pd.DataFrame) -> Schema:
+    """A column that a forecast needs only from earlier periods comes along, where there is one."""
+    return replace(schema, unused=()) if all(name in frame for name in schema.unused) else schema
+
+
+def predicted_for(predictor: Predictor, data: Dataset) -> Predicted:
+    """For what `read_new_rows` gave. A forecast goes a horizon at a time, as its rows come in."""
+    data = replace(data, rows=None)
+    if not isinstance(data.outcome, Series):
+        return predictor.predict(data)
+    turns, parts = timeline.turns(data), []
+    for turn in np.unique(turns).tolist():
+        earlier = np.flatnonzero(turns < turn)
+        history = data.take(earlier) if len(earlier) else None
+        rows = data.take(np.flatnonzero(turns == turn))
+        parts.append(predictor.predict(replace(rows, history=history)))
+    places = np.argsort(np.argsort(turns, kind="stable"))
+    values = np.concatenate([part.prediction.values for part in parts])[places]
+    causes = dict.fromkeys(replace(cause, n_rows=0) for part in parts for cause in part.causes)
+    failed = np.concatenate([part.failed for part in parts])[places]
+    return Predicted(Prediction(values), failed, tuple(causes))
 
 
 def column_beside(new: Any, schema: Schema, given: Any, what: str) -> pd.Series:
@@ -70,13 +122,15 @@ def predict_new_rows(
     predictor: Predictor, schema: Schema, data: Dataset
 ) -> tuple[PredictedRows, list[str]]:
     """The predictions for what `read_new_rows` gave, with remarks on rows that were a trouble."""
-    predicted = predictor.predict(replace(data, outcome=schema.outcome, rows=None))
+    predicted = predicted_for(predictor, replace(data, outcome=schema.outcome))
     prediction = predicted.prediction
     n_unseen = data.outcome.n_classes - schema.outcome.n_classes
     if n_unseen and prediction.probabilities is not None:
         padded = np.pad(prediction.probabilities, ((0, 0), (0, n_unseen)))
         prediction = prediction.with_arrays(probabilities=padded)
-    predictions = PredictedRows(data.outcome, data.y, prediction, data.weights, None, data.groups)
+    predictions = PredictedRows(
+        data.outcome, data.y, prediction, data.weights, None, data.groups, data.series
+    )
     troubles = replace(predicted.troubles(), fate="got the null model's prediction")
     return predictions, [str(troubles)] if troubles else []
 

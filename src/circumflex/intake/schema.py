@@ -105,7 +105,7 @@ class Schema:
 
     def rows(self, frame: pd.DataFrame) -> Dataset:
         """New rows, as a predictor takes them."""
-        data = replace(encode(frame, self.needed), outcome=self.outcome)
+        data = self.outcome.locate(replace(encode(frame, self.needed), outcome=self.outcome))
         return _with_unknown_as_rare(data) if self.pools_rare_labels else data
 
 

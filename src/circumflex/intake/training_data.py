@@ -16,9 +16,10 @@ from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.method import Parameter
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.core.privacy import LEAST_ROWS, RARE
+from circumflex.formula.expression import EARLIER, only_for_forecasts
 from circumflex.formula.formula import Formula
 from circumflex.formula.outcome import OutcomeTerm
-from circumflex.intake import cautions, series
+from circumflex.intake import cautions, series, timeline
 from circumflex.intake.baseline import Baseline
 from circumflex.intake.inputs import Inputs, has_outcome, read_inputs, read_table_argument
 from circumflex.intake.row_splits import ChooseControl, split_rows
@@ -26,6 +27,7 @@ from circumflex.intake.schema import ROLES, Schema
 from circumflex.intake.ties import Tie, comparable, find_tie
 from circumflex.metrics.inputs import read_weights
 from circumflex.outcomes.kinds import KINDS, read_outcome
+from circumflex.outcomes.series import Series, series_names
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import Repeats, find_repeats
 from circumflex.resampling.schemes import time_column, time_values
@@ -110,11 +112,12 @@ def read_training_data(
     )
     reserved = {keywords.column_for(name) for name, role in ROLES.items() if not role.stays_in_dot}
     inputs = read_inputs(table, other, set(filter(None, reserved)), isinstance(first, str))
+    factors = inputs.formula.only_as_factors | set(series_names(keywords.for_outcome.get("series")))
     return _read(
         inputs,
         keywords,
         partial(_outcome, inputs.term, keywords, able),
-        partial(_describe_predictors, inputs.formula.only_as_factors, keywords.column_for("time")),
+        partial(_describe_predictors, factors, keywords.column_for("time")),
         choose,
     )
 
@@ -176,29 +179,37 @@ def _read(
     frame, time = _rows(inputs.frame, kept), _rows(beside["time"], kept)
     outcome, y = read_y(_rows(inputs.outcome, kept))
     periods = None if time is None else time_values(time)
-    sources = frame[inputs.formula.sources]
+    sources = frame[_source_names(inputs, outcome, keywords)]
     data = encode_for_training(sources, describe(sources))
     _refuse_infinities(data)
     data = replace(data, y=y, outcome=outcome, weights=weights, time=periods)
     groups = _rows(beside["groups"], kept)
+    if isinstance(outcome, Series):
+        assert time_name is not None
+        data = timeline.placed(data, frame, time_name, inputs.formula)
     given = _rows(beside["baseline"], kept)
     baseline = None if given is None else Baseline.read(given, frame, inputs.term, outcome)
     names = _all_but_the_outcome(inputs)
-    repeats = Repeats() if keywords.roles.get("groups") is False else _repeats(data, frame, names)
+    # Each row of a forecast has a period and a series of its own.
+    are_independent = keywords.roles.get("groups") is False or data.series is not None
+    repeats = Repeats() if are_independent else _repeats(data, frame, names)
     split = split_rows(control, data, groups, repeats, seed, None if kept.all() else kept, choose)
     lags = series.outcome_lags(data, _outcome_scales(inputs, frame, kept), time_name)
-    notes = [
-        *cautions.on_rows_left_out(answered, kept),
-        *cautions.on_columns(inputs, frame, data),
-        *cautions.on_competing_events(inputs, frame, data),
-        *split.notes,
-        *cautions.on_time(inputs, time_name, time, split.resamples, data),
-        *series.on_lags(lags, split.resamples),
-        *series.on_overlap(frame, names, split.data, split.resamples),
-        *cautions.on_predictors(split.data, repeats.copies, time_name),
-    ]
+    notes = [*cautions.on_rows_left_out(answered, kept), *cautions.on_columns(inputs, frame, data)]
+    if isinstance(outcome, Series):
+        timeline.refuse_given_lags(lags, outcome)
+        notes += timeline.cautions(data)
+    else:
+        notes += [
+            *cautions.on_competing_events(inputs, frame, data),
+            *split.notes,
+            *cautions.on_time(inputs, time_name, time, split.resamples, data),
+            *series.on_lags(lags, split.resamples),
+            *series.on_overlap(frame, names, split.data, split.resamples),
+            *cautions.on_predictors(split.data, repeats.copies, time_name),
+        ]
     tie = None
-    if keywords.roles.get("groups") is None:
+    if keywords.roles.get("groups") is None and not are_independent:
         tie = find_tie(frame, names, split.data, split.resamples)
     columns = tuple(column.without_rows() for column in data.columns)
     schema, weightless = _schema(inputs, replace(data, columns=columns), keywords, time), None
@@ -219,6 +230,22 @@ def _read(
         tie,
         lags,
     )
+
+
+def _source_names(inputs: Inputs, outcome: Outcome, keywords: DataKeywords) -> list[str]:
+    formula = inputs.formula
+    if isinstance(outcome, Series):
+        if (groups := keywords.roles.get("groups")) is not None and groups is not False:
+            raise CircumflexError(
+                f"A forecast is of the series that it knows, so {keyword('groups')} is not for it. "
+                f"Name the column in {keyword('series')}."
+            )
+        time = keywords.column_for("time")
+        return timeline.source_columns(formula, inputs.term, outcome, time, inputs.frame)
+    for variable in formula.variables:
+        for node in (node for node in variable.node.walk() if node.kind in EARLIER):
+            raise only_for_forecasts(node.kind)
+    return formula.sources
 
 
 def _all_but_the_outcome(inputs: Inputs) -> list[str]:

@@ -71,12 +71,20 @@ BUILT_IN = {
     "bagFDA": "bagging:BagFda",
     "coxph": "linear:Coxph",
     "survreg": "linear:Survreg",
+    "snaive": "series:Snaive",
+    "ets": "series:Ets",
+    "theta": "series:Theta",
     "loess": "smoothers:LoessMethod",
     "locpoly": "smoothers:Locpoly",
     "ksmooth": "smoothers:Ksmooth",
 }
 #: The methods that are made for one kind of outcome, and that `compare` and `auto` try for it.
-SPECIALISTS = {"survival": ["coxph", "survreg"], "ordered classes": ["polr"], "quantiles": ["rq"]}
+SPECIALISTS = {
+    "survival": ["coxph", "survreg"],
+    "ordered classes": ["polr"],
+    "quantiles": ["rq"],
+    "forecast": ["ets", "theta"],
+}
 #: Other names for the same model.
 ALIASES = {
     "nb": "naive_bayes",

@@ -32,12 +32,18 @@ class Tally:
     """
 
     def __init__(
-        self, outcome: Outcome, observed: Array, prediction: Prediction, weights: Floats
+        self,
+        outcome: Outcome,
+        observed: Array,
+        prediction: Prediction,
+        weights: Floats,
+        series: Ints | None = None,
     ) -> None:
         self.outcome = outcome
         self.observed = observed
         self.prediction = prediction
         self.weights = weights
+        self.series = series
         self.total: Floats = weights.sum(axis=1, keepdims=True)
 
     def candidate_blocks(self, most_cells: int) -> Iterator[slice]:
@@ -55,6 +61,18 @@ class Tally:
         zero = self.observed == 0
         means = self._mean(np.abs(self._errors / np.where(zero, 1, self.observed)))
         return np.where((self.weights @ zero)[:, np.newaxis] > 0, np.nan, means)
+
+    def wape(self) -> Floats:
+        """The absolute errors' sum over that of the outcomes. It is undefined where all are 0."""
+        sizes = self._mean(np.abs(self.observed)[np.newaxis])
+        return np.where(sizes > 0, self.mae() / sizes, np.nan)
+
+    def mase(self) -> Floats:
+        """Each series counts once, however many of the rows it has (Hyndman and Koehler 2006)."""
+        assert self.series is not None
+        shares = self.weights / np.bincount(self.series)[self.series]
+        errors = np.abs(self._errors) / self.outcome.error_scales(self.series)
+        return np.asarray(shares @ errors.T / shares.sum(axis=1, keepdims=True))
 
     def deviance(self) -> Floats:
         """The mean unit deviance, of the Tweedie family with the outcome's `power`."""
@@ -270,6 +288,8 @@ class BuiltIn:
     ideal: float | None = None
     for_kinds: Mapping[OutcomeKind, Callable[[Tally], Floats]] = field(default_factory=dict)
     is_root: bool = False
+    #: The kinds of outcome whose test scores leave it out, unless the model was chosen by it.
+    unusual_for: tuple[OutcomeKind, ...] = ()
     pooled: Callable[[ScoredRows, Ints, Floats], Floats] | None = None
 
     def suits(self, outcome: Outcome) -> bool:
@@ -339,8 +359,24 @@ BUILT_IN = {
         ideal=1.0,
         pooled=slopes_of_parts,
     ),
+    "MASE": BuiltIn(Tally.mase, "WAPE RMSE", "mean_absolute_scaled_error", "forecast", False),
+    "WAPE": BuiltIn(
+        Tally.wape,
+        "RMSE MAE",
+        "wmape",
+        "regression",
+        maximize=False,
+        for_kinds={"forecast": Tally.wape},
+        unusual_for=("regression",),
+    ),
     "RMSE": BuiltIn(
-        Tally.rmse, "R2 MAE", "root_mean_squared_error", "regression", maximize=False, is_root=True
+        Tally.rmse,
+        "R2 MAE",
+        "root_mean_squared_error",
+        "regression",
+        maximize=False,
+        for_kinds={"forecast": Tally.rmse},
+        is_root=True,
     ),
     "R2": BuiltIn(Tally.r2, "RMSE MAE", "r2_score R²", "regression"),
     "Rsquared": BuiltIn(Tally.squared_correlation, "RMSE R2 MAE", task="regression"),
@@ -350,7 +386,7 @@ BUILT_IN = {
         "mean_absolute_error",
         "regression",
         maximize=False,
-        for_kinds={"quantiles": Tally.mae},
+        for_kinds={"quantiles": Tally.mae, "forecast": Tally.mae},
     ),
     "Deviance": BuiltIn(Tally.deviance, "RMSE MAE", "", "regression", maximize=False),
     "Pinball": BuiltIn(
@@ -362,7 +398,13 @@ BUILT_IN = {
         needs_probabilities=True,
     ),
     "MAPE": BuiltIn(
-        Tally.mape, "RMSE MAE", "mean_absolute_percentage_error", "regression", maximize=False
+        Tally.mape,
+        "RMSE MAE",
+        "mean_absolute_percentage_error",
+        "regression",
+        maximize=False,
+        for_kinds={"forecast": Tally.mape},
+        unusual_for=("forecast",),
     ),
 }
 

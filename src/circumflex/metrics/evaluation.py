@@ -213,7 +213,10 @@ def evaluate_predictions(
 
 def suited_metrics(predictions: PredictedRows, metrics: Sequence[Metric]) -> list[Metric]:
     """The built-in metrics that can score these predictions, and the user's own among `metrics`."""
-    every = [named_metric(n) for n, metric in BUILT_IN.items() if metric.suits(predictions.outcome)]
+    outcome, asked = predictions.outcome, {metric.name for metric in metrics}
+    names = [name for name, each in BUILT_IN.items() if each.suits(outcome)]
+    names = [n for n in names if n in asked or outcome.kind not in BUILT_IN[n].unusual_for]
+    every = [named_metric(n) for n in names if n != "MASE" or predictions.series is not None]
     every += [metric for metric in metrics if metric.can_score and not metric.built_in]
     has_outputs = predictions.prediction.has_outputs
     return [metric for metric in every if has_outputs or not metric.needs_probabilities]

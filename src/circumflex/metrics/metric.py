@@ -303,12 +303,8 @@ def _require_scorable(metrics: Sequence[Metric], predictions: PredictedRows) -> 
 def _tallies(predictions: PredictedRows, weights: Floats) -> Iterator[tuple[slice, Tally]]:
     cells_each = len(predictions) + len(weights) * predictions.outcome.n_classes
     for block in blocks(len(predictions.prediction.values), cells_each, _BLOCK_CELLS):
-        yield (
-            block,
-            Tally(
-                predictions.outcome, predictions.observed, predictions.prediction[block], weights
-            ),
-        )
+        own, series = predictions.prediction[block], predictions.series
+        yield block, Tally(predictions.outcome, predictions.observed, own, weights, series)
 
 
 def _call_for_each(metric: Metric, predictions: PredictedRows, entries: Array) -> list[float]:

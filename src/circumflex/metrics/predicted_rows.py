@@ -17,7 +17,8 @@ from circumflex.core.outcome import Outcome
 class PredictedRows:
     """A prediction for each entry of `observed`, which holds class positions or floats.
 
-    `rows` says which training row each entry is, since held-out predictions repeat rows.
+    `rows` says which training row each entry is, since held-out predictions repeat rows. In a
+    forecast, `series` has each entry's.
     """
 
     outcome: Outcome
@@ -26,9 +27,15 @@ class PredictedRows:
     weights: Floats | None = None
     rows: Ints | None = None
     groups: Ints | None = None
+    series: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.observed)
+
+    @property
+    def scales(self) -> Floats:
+        """The units in which the entries' errors can be compared."""
+        return np.ones(len(self)) if self.series is None else self.outcome.error_scales(self.series)
 
     @property
     def weights_or_ones(self) -> Floats:
@@ -36,9 +43,7 @@ class PredictedRows:
 
     def take(self, entries: slice | Ints) -> PredictedRows:
         """Some of the entries, for one model or for stacked ones."""
-        beside: Any = (
-            None if a is None else a[entries] for a in (self.weights, self.rows, self.groups)
-        )
+        beside: Any = (None if a is None else a[entries] for a in self._beside)
         stacked = self.prediction.values.ndim == 2
         prediction = self.prediction[:, entries] if stacked else self.prediction[entries]
         return PredictedRows(self.outcome, self.observed[entries], prediction, *beside)
@@ -49,7 +54,7 @@ class PredictedRows:
         arrays = {
             k: np.concatenate([a, theirs[k]], axis) for k, a in self.prediction.arrays.items()
         }
-        pairs = ((getattr(self, n), getattr(other, n)) for n in ("weights", "rows", "groups"))
+        pairs = zip(self._beside, other._beside, strict=True)
         beside: Any = (None if ours is None else np.append(ours, more) for ours, more in pairs)
         observed = np.concatenate([self.observed, other.observed])
         return PredictedRows(self.outcome, observed, Prediction(**arrays), *beside)
@@ -63,7 +68,11 @@ class PredictedRows:
         """
         prediction = self.prediction.map(undo).with_arrays(values=rescale(self.prediction.values))
         outcome = replace(self.outcome, name=name)
-        return replace(self, outcome=outcome, observed=undo(self.observed), prediction=prediction)
+        rescaled = replace(
+            self, outcome=outcome, observed=undo(self.observed), prediction=prediction
+        )
+        # The series' scales are those of the model's own outcome.
+        return replace(rescaled, series=None)
 
     def stacked(self) -> PredictedRows:
         """One model's predictions as those of a single candidate."""
@@ -85,7 +94,12 @@ class PredictedRows:
             None if self.weights is None else self.weights[first],
             rows,
             None if self.groups is None else self.groups[first],
+            None if self.series is None else self.series[first],
         )
+
+    @property
+    def _beside(self) -> tuple[Any, ...]:
+        return self.weights, self.rows, self.groups, self.series
 
     def _averaged(self, first: Ints, owner: Ints) -> Prediction:
         repeats = np.bincount(owner)

@@ -9,10 +9,11 @@ from circumflex.core.errors import CircumflexError, keyword, match_name
 from circumflex.core.outcome import Outcome, OutcomeRequest
 from circumflex.outcomes.classes import Classes, OrderedClasses
 from circumflex.outcomes.numbers import Numbers, Quantiles
+from circumflex.outcomes.series import Series
 from circumflex.outcomes.survival import Survival
 
 #: The first that claims a request reads it.
-KINDS: list[type[Outcome]] = [Survival, Quantiles, OrderedClasses, Classes, Numbers]
+KINDS: list[type[Outcome]] = [Series, Survival, Quantiles, OrderedClasses, Classes, Numbers]
 
 
 def read_outcome(request: OutcomeRequest) -> tuple[Outcome, Array]:

@@ -12,7 +12,7 @@ import numpy as np
 from circumflex.core import expressing
 from circumflex.core.dataset import Dataset
 from circumflex.core.expressing import Answer, NotExportable, forget_expression
-from circumflex.core.method import REGRESSION
+from circumflex.core.method import FORECAST, REGRESSION
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import storable
@@ -133,7 +133,7 @@ class Bounds(Adjustment):
     high: float | bool | None
 
     def check(self, outcome: Outcome) -> None:
-        kinds = (*REGRESSION, "quantiles")
+        kinds = (*REGRESSION, *FORECAST, "quantiles")
         outcome.require(kinds, "prediction_bounds is for regression", "Leave it out.")
 
     def for_training_rows(self, data: Dataset) -> Self:
@@ -149,3 +149,15 @@ class Bounds(Adjustment):
     @property
     def _limits(self) -> tuple[float, float]:
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
+
+@storable("not_negative")
+@dataclass(frozen=True)
+class NotNegative(Bounds):
+    """A lowest prediction of 0, if no training outcome is below that."""
+
+    low: float | bool | None = 0.0
+    high: float | bool | None = None
+
+    def for_training_rows(self, data: Dataset) -> Self:
+        return replace(self, low=0.0 if data.y.min() >= 0 else None)

@@ -12,14 +12,14 @@ import numpy as np
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
-from circumflex.core.method import REGRESSION
+from circumflex.core.method import FORECAST, REGRESSION
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 
-_LEVELS = 1000
+LEVELS = 1000
 _ROWS_PER_BAND, _MOST_BANDS = 80, 25
 _TYPICAL_MISS = 0.85
 #: No band's scale falls below this share of the overall one, so that none has zero width.
@@ -36,7 +36,7 @@ class Interval(Adjustment):
     few. The bounds stay within `low` and `high`, the outcome's natural range, where the prediction
     does. They are `whole` for whole numbers, where a bound of 2.9 would shut out every 3.
 
-    In a forecast, each row lies some `steps` ahead, and `step_scales` widens it by those. A row
+    With time, each row lies some `steps` ahead, and `step_scales` widens it by those. A row
     whose steps are unknown is taken to lie as far ahead as any that was scored.
     """
 
@@ -53,7 +53,8 @@ class Interval(Adjustment):
     steps: Array | None = None
 
     def check(self, outcome: Outcome) -> None:
-        outcome.require(REGRESSION, "An interval is for a number", outcome.what_to_ask)
+        kinds = (*REGRESSION, *FORECAST)
+        outcome.require(kinds, "An interval is for a number", outcome.what_to_ask)
 
     def learn(self, held_out: PredictedRows) -> Self:
         """A level takes the (n + 1) / n quantile of the scaled misses, for n distinct rows.
@@ -66,10 +67,10 @@ class Interval(Adjustment):
         misses = np.abs(observed - values)
         n_rows = len(misses) if held_out.rows is None else len(np.unique(held_out.rows))
         knots, scales = _scales(values, misses, min(n_rows // _ROWS_PER_BAND, _MOST_BANDS))
-        ranks = np.ceil(np.arange(1, _LEVELS) * (n_rows + 1) / _LEVELS) / n_rows
+        ranks = np.ceil(np.arange(1, LEVELS) * (n_rows + 1) / LEVELS) / n_rows
         scaled = misses / np.interp(values, knots, scales)
-        by_step = {} if self.steps is None else _step_scales(self.steps[counted], scaled)
-        scaled /= _step_factors(None if self.steps is None else self.steps[counted], by_step)
+        by_step = {} if self.steps is None else step_scales(self.steps[counted], scaled)
+        scaled /= step_factors(None if self.steps is None else self.steps[counted], by_step)
         margins = np.quantile(scaled, ranks.clip(max=1), method="inverted_cdf")
         low, high = _natural_range(observed)
         margins = np.where(ranks <= 1, margins, np.inf)
@@ -78,8 +79,7 @@ class Interval(Adjustment):
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
         values = prediction.values
-        reach = self._margin() * np.interp(values, self.knots, self.scales)
-        reach *= _step_factors(self.steps, self.step_scales)
+        reach = self.reach(values, outcome)
         # The range was only inferred, and a prediction beyond it speaks against it.
         lower = np.maximum(values - reach, np.where(values < self.low, -np.inf, self.low))
         upper = np.minimum(values + reach, np.where(values > self.high, np.inf, self.high))
@@ -87,6 +87,11 @@ class Interval(Adjustment):
             lower = np.minimum(lower.round(), np.floor(values))
             upper = np.maximum(upper.round(), np.ceil(values))
         return prediction.with_arrays(lower=lower, upper=upper)
+
+    def reach(self, values: Floats, outcome: Outcome) -> Floats:
+        """How far the bounds lie from each of the predicted `values`."""
+        scales = np.interp(values, self.knots, self.scales)
+        return np.asarray(self._margin() * scales * step_factors(self.steps, self.step_scales))
 
     def on_scale_of(self, undo: Callable[[Floats], Floats]) -> Self:
         """For a transformed outcome: a limit is natural only where it stands for 0 or infinity."""
@@ -98,9 +103,9 @@ class Interval(Adjustment):
         require(len(self.knots) == len(self.scales) > 0, "an interval's scales")
 
     def _margin(self) -> float:
-        position = math.ceil(self.level * _LEVELS - 1e-9) - 1
+        position = math.ceil(self.level * LEVELS - 1e-9) - 1
         if position >= len(self.margins) or np.isinf(self.margins[position]):
-            most = np.isfinite(self.margins).sum() / _LEVELS
+            most = np.isfinite(self.margins).sum() / LEVELS
             raise CircumflexError(
                 f"The held-out rows support a level of at most {most:g}, not {self.level:g}. "
                 "Ask for a lower one, or train on more rows."
@@ -132,7 +137,7 @@ def _scales(values: Floats, misses: Floats, n_bands: int) -> tuple[tuple[float, 
     return knots, tuple(float(max(each, _LEAST_SCALE)) for each in typical)
 
 
-def _step_scales(steps: Array, misses: Floats) -> dict[int, float]:
+def step_scales(steps: Array, misses: Floats) -> dict[int, float]:
     """The mean miss as a power of the steps ahead, which never falls, at the first and the last."""
     distinct, places, counts = np.unique(steps, return_inverse=True, return_counts=True)
     means = np.bincount(places, misses) / counts
@@ -143,7 +148,7 @@ def _step_scales(steps: Array, misses: Floats) -> dict[int, float]:
     return {int(step): float(step ** np.clip(power, 0, 2)) for step in distinct[[0, -1]]}
 
 
-def _step_factors(steps: Array | None, scales: dict[int, float]) -> Floats | float:
+def step_factors(steps: Array | None, scales: dict[int, float]) -> Floats | float:
     """The power law through both of the `scales`. It goes on past the last, but not before."""
     if len(scales) < 2:
         return 1.0

@@ -6,6 +6,7 @@ from .pages import write_model_report as write_model_report
 from .plots.explaining import effect_plot as effect_plot
 from .plots.explaining import explanation_plot as explanation_plot
 from .plots.explaining import importance_plot as importance_plot
+from .plots.forecast import forecast_plot as forecast_plot
 from .plots.scores import calibration_plot as calibration_plot
 from .plots.scores import confusion_plot as confusion_plot
 from .plots.scores import curve_plot as curve_plot

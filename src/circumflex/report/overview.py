@@ -57,6 +57,9 @@ _MEANINGS = {
     "logLoss": "the error of the probabilities, which is hard on confident mistakes; 0 is perfect",
     "Brier": "the mean squared error of the probabilities; 0 is perfect",
     "IntegratedBrier": "the mean squared error of the probabilities, over time; 0 is perfect",
+    "MASE": "the mean error, over that of repeating the last season in the training periods; 0 is "
+    "perfect",
+    "WAPE": "the misses added up, as a share of the total; 0 is perfect",
     "RPS": "the error of the probabilities, which forgives near misses; 0 is perfect",
     "CalibrationSlope": "ideally 1, and less where the probabilities are too extreme",
     "Concordance": "how often, of two rows, it tells which has the event first; 0.5 is a coin toss",

@@ -11,10 +11,12 @@ from circumflex.core.display import plain
 from circumflex.core.errors import CircumflexError, count, keyword
 from circumflex.core.files import PathLike, check_output
 from circumflex.core.layout import setting, short
+from circumflex.core.method import FORECAST
 from circumflex.core.notes import spell_params
 from circumflex.intake.new_rows import read_new_rows
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.report.discretion import Discretion
+from circumflex.report.forecast_page import forecast_page
 from circumflex.report.html import write_page
 from circumflex.report.overview import direction, quality_in_training
 from circumflex.report.plots import style
@@ -45,6 +47,17 @@ def write_model_report(
             f"{keyword('by')}, {keyword('groups')}, {keyword('against')} and "
             f"{keyword('original_scale', True)} are for a validation report. Give its rows in new=."
         )
+    if record_of(fit).schema.outcome.is_among(FORECAST):
+        keywords = {
+            "by": by,
+            "groups": groups,
+            "original_scale": original_scale,
+            "against": against,
+        }
+        evaluation = None if new is None else fit.evaluate(new, **keywords)
+        model = Sections(fit, Discretion.of(record_of(fit), None, show_rows))
+        write_page(path, "report.html", **forecast_page(model, evaluation))
+        return
     rows = None if new is None else read_new_rows(new, record_of(fit).schema)[0]
     model = Sections(fit, Discretion.of(record_of(fit), rows, show_rows))
     validation = None
@@ -56,7 +69,11 @@ def write_model_report(
 def write_comparison_report(comparison: Comparison, path: PathLike, show_rows: bool) -> None:
     check_output(path)
     discretion = Discretion.of(record_of(comparison.best), None, show_rows)
-    _write(path, Sections(comparison.best, discretion), comparison=comparison)
+    model = Sections(comparison.best, discretion)
+    if model.record.schema.outcome.is_among(FORECAST):
+        write_page(path, "report.html", **forecast_page(model, comparison=comparison))
+    else:
+        _write(path, model, comparison=comparison)
 
 
 def write_explorer(fit: TrainedModel, path: PathLike, parameter: str | None) -> None:

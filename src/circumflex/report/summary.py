@@ -12,9 +12,12 @@ from circumflex.core.errors import count, keyword, listing
 from circumflex.core.layout import Table, figures, paragraphs, score, setting, wrapped
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
+from circumflex.outcomes.series import Series
 from circumflex.pipeline.monotone import rules_of, spell_rules
 from circumflex.pipeline.probabilities import Shift
+from circumflex.report.forecast import against_naive
 from circumflex.results.comparison import SIGNIFICANCE, Comparison
+from circumflex.results.forecasting import other_predictors
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
 from circumflex.search.base import TOLERANCE_PERCENT
@@ -56,7 +59,9 @@ def summarise(fit: TrainedModel, name_resamples: bool = True) -> Summary:
     record = record_of(fit)
     facts = record.facts
     steps = [
-        f"{step.name}: {step.describe()}" for step in record.predictor.steps if step.describe()
+        f"{step.name}: {step.describe()}"
+        for step in record.shipped.one_period_ahead().predictor.steps
+        if step.describe()
     ]
     return Summary(
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
@@ -116,6 +121,10 @@ def comparison_text(comparison: Comparison) -> str:
 def _data_lines(record: Record) -> list[str]:
     facts = record.facts
     size = f"{count(facts.n_rows, 'row')}, {count(len(record.schema.columns), 'predictor')}"
+    if isinstance(record.schema.outcome, Series):
+        size = count(facts.n_rows, "row")
+        if names := other_predictors(record.schema):
+            size += f". Its forecast needs the coming values of {listing(names)}"
     if facts.weighted:
         size += ", weighted"
     outcome, *more = record.schema.outcome.describe(facts.outcome_counts)
@@ -269,7 +278,9 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         lines.append(_corrected_sentence(fit.corrected_performance(), record))
     if side := {"AUC" if name == "ROC" else name: v for name, v in record.side_scores().items()}:
         lines.append(f"On the same held-out rows: {_spell_scores(side)}.")
-    if fit.baseline:
+    if fit.baseline and isinstance(record.schema.outcome, Series):
+        lines += _naive_lines(fit, record.schema.outcome)
+    elif fit.baseline:
         lines.append(f"With no predictors (the null model): {_spell_scores(fit.baseline)}.")
     for name, scores in fit.baselines.iloc[1:].iterrows():
         lines.append(f"The baseline '{name}', on the same rows: {_spell_scores(scores.to_dict())}.")
@@ -287,6 +298,14 @@ def _verdicts(fit: TrainedModel) -> list[str]:
         shares = ", ".join(f"'{name}' {share:.0%}" for name, share in often.items())
         lines.append(f"Kept most often in the resamples: {shares}. See .selection_frequency.")
     return [*lines, *_threshold_lines(fit)]
+
+
+def _naive_lines(fit: TrainedModel, outcome: Series) -> list[str]:
+    if fit.method == outcome.null_name:
+        return []
+    metric, naive = record_of(fit).board.metrics[0], fit.baseline
+    verdict = against_naive(metric, fit.performance[metric.name], naive[metric.name], outcome)
+    return [f"{verdict[:-1]}. That scores {_spell_scores(naive)}."]
 
 
 def _spell_scores(scores: dict[str, float]) -> str:
@@ -345,7 +364,8 @@ def _comparison_verdicts(comparison: Comparison) -> list[str]:
     best = f"{label}, with {tune}" if tune else label
     lines = [f"Best by {comparison.leader.metric}: {best}."]
     if board.index[0] != label:
-        rival = "the model with no predictors" if board.index[0] == "null" else "the baseline"
+        nulls = {"null": "the model with no predictors", "snaive": "the seasonal naive forecast"}
+        rival = nulls.get(board.index[0], "the baseline")
         lines.append(f"No method scores better than {rival}.")
     near = [name for name in board.index[board["near_best"]] if name != label]
     if board["p_value"].notna().any():

@@ -16,6 +16,7 @@ from circumflex.core.errors import CircumflexError, control_of, count, either, k
 from circumflex.resampling import drawing
 from circumflex.resampling.control import METHODS, TrainControl
 from circumflex.resampling.given import indexed_rows, splitter_rows
+from circumflex.resampling.origins import latest_origins
 from circumflex.resampling.splits import (
     FoldRows,
     Layout,
@@ -52,6 +53,8 @@ def make_resamples(
     """
     if time is not None:
         require_times(time)
+    if data.series is not None and control.method != "none":
+        return latest_origins(control, data)
     if control.index is not None or control.splitter is not None:
         return _given(control, data, time, seed, kept)
     method = _method(control, timed=time is not None)

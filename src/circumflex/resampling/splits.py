@@ -136,6 +136,40 @@ class WindowRows:
         return shapes_fit and codes_fit and integers and _are_positions(self.order, n_rows)
 
 
+@storable("origin_rows")
+@dataclass(frozen=True, eq=False)
+class OriginRows:
+    """Each of the `origins` is the last period to train on, and the `horizon` after it is held out.
+
+    `periods` has each row's, and `starts` the first of its series. A series that starts after an
+    origin is not forecast from it.
+    """
+
+    periods: Ints
+    starts: Ints
+    origins: Ints
+    horizon: int
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def rows(self, position: int) -> tuple[Ints, Ints]:
+        steps = self.periods - self.origins[position]
+        is_ahead = (steps > 0) & (steps <= self.horizon) & (self.starts <= self.origins[position])
+        return np.flatnonzero(steps <= 0), np.flatnonzero(is_ahead)
+
+    def steps_ahead(self, position: int) -> Ints:
+        return np.asarray(self.periods[self.rows(position)[1]] - self.origins[position])
+
+    def name(self, position: int) -> str:
+        return self.names[position]
+
+    def fits(self, n_rows: int) -> bool:
+        by_row = self.periods.shape == self.starts.shape == (n_rows,)
+        return by_row and self.origins.shape == (len(self.names),)
+
+
 @storable("listed_rows")
 @dataclass(frozen=True, eq=False)
 class ListedRows:
@@ -170,7 +204,7 @@ class ListedRows:
         return edges_fit and _are_positions(self.positions, n_rows)
 
 
-Layout = FoldRows | CountedRows | WindowRows | ListedRows
+Layout = FoldRows | CountedRows | WindowRows | OriginRows | ListedRows
 
 
 @storable("resamples")
@@ -226,7 +260,7 @@ class Resamples(Sequence[Split]):
         >>> cx.create_time_slices(range(9), initial_window=4, horizon=3, gap=1).steps_ahead(0)
         array([2, 3, 4])
         """
-        if not isinstance(self.layout, WindowRows):
+        if not isinstance(self.layout, WindowRows | OriginRows):
             return None
         return self.layout.steps_ahead(range(len(self))[position])
 

@@ -3,6 +3,7 @@ from . import coefficients as coefficients
 from . import estimator as estimator
 from . import explanation as explanation
 from . import exporting as exporting
+from . import forecasting as forecasting
 from . import prediction_table as prediction_table
 from . import refitting as refitting
 from . import saving as saving

@@ -10,6 +10,7 @@ import numpy as np
 from circumflex.analysis.reruns import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, either
+from circumflex.core.model import Model
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
 from circumflex.engine.history import History
@@ -23,7 +24,8 @@ from circumflex.intake.baseline import Baseline
 from circumflex.intake.ties import Tie
 from circumflex.intake.training_data import TrainingData
 from circumflex.methods.selection import times_kept
-from circumflex.pipeline.predictor import StandIns
+from circumflex.outcomes.series import ForecastModel, Series
+from circumflex.pipeline.predictor import Member, Predictor, StandIns
 from circumflex.results.predicting import TablePredictor
 from circumflex.results.record import Estimates, Record, TrainingFacts
 
@@ -71,6 +73,11 @@ def ignoring(record: Record, names: list[str]) -> Record:
 def _unused_columns(fit: Fit) -> list[str]:
     """The user's columns that a filter, a lasso or a selection has left with no say."""
     data, predictor = fit.history.data, fit.predictor
+    if isinstance(outcome := data.outcome, Series):
+        needed = {outcome.time, *outcome.series} | _future_sources(
+            predictor, data.names, outcome.horizon
+        )
+        return [name for name in data.names if name not in needed]
     if data.is_sparse or fit.experiment.pipeline.chain.reads_across_columns or not predictor.steps:
         return []
     used = predictor.model.used_columns()
@@ -80,6 +87,18 @@ def _unused_columns(fit: Fit) -> list[str]:
         if isinstance(step, Design):
             needed |= {name for offset in step.offsets for name in offset.node.sources}
     return [name for name in data.names if name not in needed] if needed else []
+
+
+def _future_sources(model: Model, names: list[str], horizon: int) -> set[str]:
+    """Those of the columns with these `names` that a forecast reads in the periods to come."""
+    if isinstance(model, ForecastModel):
+        return model.future_sources(horizon)
+    if isinstance(model, Predictor | Member):
+        inner = model.model if isinstance(model, Predictor) else model.predictor
+        return _future_sources(inner, names, horizon)
+    members = model.member_models().values()
+    found = (_future_sources(member, names, horizon) for member in members)
+    return set().union(*found) if members else set(names)
 
 
 def _kept_shares(fit: Fit) -> dict[str, float] | None:
@@ -138,7 +157,8 @@ def _score_tie(
 def _constant_cautions(fit: Fit) -> list[str]:
     """A glance at some training rows clears nearly every model. The others are judged on more."""
     data = fit.history.data
-    if not fit.experiment.pipeline.inner.uses_predictors or not fit.predictor.design:
+    uses_predictors = fit.experiment.pipeline.inner.uses_predictors and fit.predictor.design
+    if not uses_predictors or data.series is not None:
         return []
     for n_rows in (_GLANCE, _MOST_ROWS):
         by_outcome = np.argsort(data.outcome.strata(data.y), kind="stable")

@@ -104,7 +104,7 @@ def _predictions(other: Record, rows: Dataset, mine: Outcome) -> tuple[Predicted
                 f"The other model knows nothing of time {spell_time(max(mine.times))}, so only "
                 "their ranking of the rows is compared."
             )
-    predicted = other.predictor.predict(replace(rows, outcome=outcome, rows=None))
+    predicted = new_rows.predicted_for(other.predictor, replace(rows, outcome=outcome))
     prediction = Prediction(predicted.prediction.values) if notes else predicted.prediction
     if troubles := predicted.troubles():
         # Without its labels, since a report knows which are rare only in the first model's columns.

@@ -12,15 +12,17 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, keyword
-from circumflex.core.method import REGRESSION
+from circumflex.core.errors import CircumflexError, either, keyword
+from circumflex.core.method import FORECAST, REGRESSION
 from circumflex.core.outcome import Constant
 from circumflex.core.state import require, storable
 from circumflex.intake.schema import Schema
 from circumflex.outcomes.numbers import Quantiles
 from circumflex.pipeline.adjustment import Bounds
+from circumflex.pipeline.forecasters import RecursiveModel
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
 from circumflex.pipeline.predictor import Predicted, Predictor
+from circumflex.pipeline.spread import Spread
 from circumflex.tables.frames import is_record
 
 CLASS_CHANCES = "the classes' probabilities"
@@ -55,14 +57,32 @@ class TablePredictor:
         """Without what was learned from the residuals of the old one."""
         return replace(self, predictor=predictor, interval=None, smearing=None)
 
-    def with_interval(self, level: float, new: Any) -> Predictor:
-        """The predictor that adds conformal bounds to its predictions for the rows of `new`."""
+    def with_interval(self, level: float, rows: Dataset, new: Any = None) -> Predictor:
+        """The predictor that adds conformal bounds to its predictions for the `rows` of `new`."""
         assert self.interval is not None
         interval, adjustments = replace(self.interval, level=level), self.predictor.adjustments
-        if interval.step_scales and new is not None:
+        if isinstance(interval, Spread):
+            interval = interval.for_rows(rows)
+        elif interval.step_scales and new is not None:
             interval = replace(interval, steps=self.schema.steps_ahead(self.schema.frame(new)))
         bounds = [each for each in adjustments if isinstance(each, Bounds)]
         return self.predictor.with_adjustments([*adjustments, interval, *bounds])
+
+    def one_period_ahead(self) -> TablePredictor:
+        """Of a forecast by a formula's lags, the regression on those. Of any other, itself."""
+        model = self.predictor.model
+        return (
+            replace(self, predictor=model.predictor) if isinstance(model, RecursiveModel) else self
+        )
+
+    def refuse_forecast(self, need: str) -> None:
+        """Refuse what takes each row by itself."""
+        if self.schema.outcome.is_among(FORECAST):
+            way = either("call forecast()", "run the forecast command")
+            raise CircumflexError(
+                f"{need} is not for a forecast, whose rows build on one another. To see what a "
+                f"column does, {way} with other coming values of it."
+            )
 
     def lacks_smearing(self, original_scale: OriginalScale) -> bool:
         return original_scale == "mean" and self.on_other_scale and self.smearing is None
@@ -102,7 +122,7 @@ class TablePredictor:
     @property
     def on_other_scale(self) -> bool:
         """Whether it predicts a function of the user's column, such as its logarithm."""
-        numeric = self.schema.outcome.is_among((*REGRESSION, "quantiles"))
+        numeric = self.schema.outcome.is_among((*REGRESSION, *FORECAST, "quantiles"))
         return numeric and self.schema.term.is_transformed
 
     def require_probabilities(self, need: str) -> None:

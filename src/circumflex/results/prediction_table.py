@@ -118,7 +118,7 @@ class Outputs:
         rows, index = shipped.rows(new)
         predictor = shipped.predictor
         if self.level is not None:
-            predictor = shipped.with_interval(self.level, new)
+            predictor = shipped.with_interval(self.level, rows, new)
         predicted = predictor.predict(replace(rows, outcome=self.outcome))
         columns = {self.names["values"][0]: shipped.values_of(predicted, self.rescale)}
         for array in ("probabilities", "survival"):

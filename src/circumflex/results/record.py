@@ -13,7 +13,12 @@ import pandas as pd
 
 from circumflex.analysis.binned import BinnedPredictions
 from circumflex.analysis.reruns import NewValueScore
-from circumflex.analysis.scores import corrected_scores, scores_by_horizon, side_scores
+from circumflex.analysis.scores import (
+    corrected_scores,
+    null_history,
+    scores_by_horizon,
+    side_scores,
+)
 from circumflex.analysis.summaries import (
     ColumnSummary,
     PredictionSummary,
@@ -23,7 +28,7 @@ from circumflex.analysis.summaries import (
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, either, keyword
-from circumflex.core.method import REGRESSION, Method, Params
+from circumflex.core.method import FORECAST, REGRESSION, Method, Params
 from circumflex.core.notes import Note
 from circumflex.core.running import collect_notes
 from circumflex.core.state import require, storable
@@ -40,6 +45,7 @@ from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
 from circumflex.pipeline.predictor import Predictor
+from circumflex.pipeline.spread import Spread
 from circumflex.pipeline.threshold import Threshold
 from circumflex.resampling.control import TrainControl
 from circumflex.results.predicting import Rescale, TablePredictor
@@ -152,7 +158,10 @@ class Record:
         return self.estimates.baseline
 
     def baselines_by_resample(self) -> dict[str, Floats]:
-        return {"null": self.baseline_by_resample(), **(self.estimates.given_baseline or {})}
+        return {
+            self.schema.outcome.null_name: self.baseline_by_resample(),
+            **(self.estimates.given_baseline or {}),
+        }
 
     def held_out_ratio(self) -> float | None:
         several = len(self.board.resample_names) > 1
@@ -176,6 +185,14 @@ class Record:
             self.estimates.by_horizon = scores_by_horizon(history, chosen, self._steps_ahead())
         return self.estimates.by_horizon or {}
 
+    def null_by_horizon(self) -> dict[int, list[float]]:
+        """The same for a forecast's seasonal naive rival."""
+        is_forecast = self.schema.outcome.is_among(FORECAST)
+        if self.estimates.null_by_horizon is None and self.has_held_out and is_forecast:
+            naive = null_history(self.scored_history)
+            self.estimates.null_by_horizon = scores_by_horizon(naive, 0, self._steps_ahead())
+        return self.estimates.null_by_horizon or {}
+
     def column_summaries(self) -> dict[str, ColumnSummary]:
         if self.estimates.column_summaries is None and self.history is not None:
             self.estimates.column_summaries = summarise_columns(self.history.data)
@@ -189,7 +206,7 @@ class Record:
         history = self.history
         if self.estimates.prediction_summary is not None or history is None:
             return self.estimates.prediction_summary
-        if not self.has_held_out and not history.method.additive:
+        if history.data.series is not None or not (self.has_held_out or history.method.additive):
             return None
         rng, data = np.random.default_rng(0), history.data
         with collect_notes():
@@ -212,6 +229,7 @@ class Record:
         return replace(draw_rows(summaries, columns, n_rows, seed), outcome=self.schema.outcome)
 
     def rows_or_training(self, new: Any, need: str, argument: str = "new") -> Dataset:
+        self.shipped.refuse_forecast(need)
         if new is not None:
             if not len(frame := self.schema.frame(new)):
                 raise CircumflexError(f"{need} needs some rows, and {keyword(argument)} has none.")
@@ -224,7 +242,8 @@ class Record:
         return self.history.data
 
     def sketches(self) -> dict[str, RowSketch]:
-        if self.estimates.sketches is None and self.history is not None:
+        # A forecast knows its own rows by their periods.
+        if self.estimates.sketches is None and self.history and self.history.data.series is None:
             self.estimates.sketches = {"trained": RowSketch.of(self.history.data, self.schema)}
         return self.estimates.sketches or {}
 
@@ -285,7 +304,11 @@ class Record:
                 f"{need} needs residuals, and this model was saved without any. Train it again "
                 f"with resampling, or give {keyword('original_scale', True)} for the median."
             )
-        if self.board.resample_names or not self.history.method.additive:
+        if (
+            self.board.resample_names
+            or self.history.data.series is not None
+            or not self.history.method.additive
+        ):
             # A flexible model's residuals on its own rows are too small.
             self.resampled_history(need)
             rows = self.scored_history.predictions(self.board.chosen)
@@ -296,7 +319,13 @@ class Record:
     def learn_interval(self) -> None:
         self.resampled_history("A conformal interval")
         held_out = self.scored_history.predictions(self.board.chosen)
-        interval = Interval(steps=self._steps_ahead()).learn(held_out)
+        history = self.scored_history
+        if held_out.series is None:
+            interval = Interval(steps=self._steps_ahead()).learn(held_out)
+        else:
+            steps, origins = history.steps_ahead(), history.held_out.resample_of_each_entry()
+            assert steps is not None
+            interval = Spread.of(held_out, steps, origins, history.data.y.min() >= 0)
         if self.shipped.on_other_scale:
             with contextlib.suppress(CircumflexError):
                 interval = interval.on_scale_of(self.schema.term.invert)
@@ -318,7 +347,11 @@ class Record:
             self.held_out_ratio()
             self.side_scores()
             self.estimates_by_horizon()
-            if self.schema.outcome.is_among(REGRESSION) and self.shipped.interval is None:
+            self.null_by_horizon()
+            if (
+                self.schema.outcome.is_among(REGRESSION + FORECAST)
+                and self.shipped.interval is None
+            ):
                 self.learn_interval()
             if self.has_held_out_chances and self.estimates.binned is None:
                 with contextlib.suppress(CircumflexError):
@@ -430,6 +463,7 @@ class Estimates:
     selection_frequency: dict[str, float] | None = None
     given_baseline: dict[str, Floats] | None = None
     by_horizon: dict[int, list[float]] | None = None
+    null_by_horizon: dict[int, list[float]] | None = None
     column_summaries: dict[str, ColumnSummary] | None = None
     prediction_summary: PredictionSummary | None = None
     held_out_ratio: float | None = None

@@ -12,7 +12,7 @@ import circumflex
 from circumflex.core.display import plain
 from circumflex.core.errors import CircumflexWarning
 from circumflex.core.files import PathLike
-from circumflex.core.method import Method
+from circumflex.core.method import FORECAST, Method
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.auto import Auto
 from circumflex.engine.recipes import first_search, unwrapped
@@ -36,6 +36,8 @@ def save(record: Record, path: PathLike, slim: bool) -> None:
         sentences.append(f"Anyone with '{path}' can read {', and '.join(found)}.")
     if slim and sentences:
         advice = "Share it only as you would the table, or use auto, whose file holds none."
+        if record.schema.outcome.is_among(FORECAST):
+            advice = "Share it only as you would those rows."
         warnings.warn(CircumflexWarning(" ".join([*sentences, advice])), stacklevel=3)
 
 

@@ -20,7 +20,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, CircumflexWarning, either, keyword, match_name
 from circumflex.core.files import PathLike
-from circumflex.core.method import REGRESSION, Params
+from circumflex.core.method import FORECAST, REGRESSION, Params
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome, Task
 from circumflex.metrics.inference import read_level
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from circumflex.metrics.evaluation import Evaluation
     from circumflex.results.estimator import FrozenModel
     from circumflex.results.explanation import Explanation
+    from circumflex.results.forecasting import Forecast
     from circumflex.results.record import Record, TrainingFacts
 
 
@@ -121,16 +122,50 @@ class TrainedModel:
         They are conformal, from the held-out residuals. `kind="t"` gives lm's classical interval.
         """
         Interval().check(self._outcome)
-        predictor, level = self._shipped.predictor, read_level(level)
+        predictor, level, found = self._shipped.predictor, read_level(level), self._rows(new)
         if match_name("kind of interval", kind, ("conformal", "t")) == "t":
             predictor = replace(predictor, model=ClassicalInterval(predictor.model, level))
         else:
             if self._shipped.interval is None:
                 self._record.learn_interval()
-            predictor = self._shipped.with_interval(level, new)
-        predicted, index = self._predict(new, predictor)
+            predictor = self._shipped.with_interval(level, found[0], new)
+        predicted, index = self._predict(new, predictor, found=found)
         bounds = self._shipped.bounds_of(predicted, self._rescaling(original_scale))
         return pd.DataFrame(bounds, index, ["lower", "upper"])
+
+    def forecast(
+        self,
+        future: TableLike | None = None,
+        history: TableLike | None = None,
+        level: float = 0.9,
+        *,
+        original_scale: OriginalScale = False,
+    ) -> Forecast:
+        """A row for each series and coming period, with `predicted`, `lower` and `upper`.
+
+        The result is a pandas table, whose `plot()` draws the series.
+
+        Args:
+            future: The rows to forecast, with the other predictors. It is needed if there are any.
+            history: Later rows, with the outcome. The forecast then starts after the last of them.
+            level: The share of the coming values that the bounds are to hold.
+            original_scale: As for `predict`.
+
+        >>> import circumflex as cx
+        >>> table = {"year": range(2001, 2021), "sales": range(100, 300, 10)}
+        >>> fit = cx.train("sales ~ lag(sales, 1)", table, "lm", time="year", horizon=2)
+        >>> fit.forecast()[["year", "predicted"]].round().to_numpy().tolist()
+        [[2021.0, 300.0], [2022.0, 310.0]]
+        """
+        mend = f"Train with {keyword('time')} and {either('horizon=', '--forecast')}."
+        subject = (
+            f"{either('forecast()', 'That command')} is for a model that was trained to forecast"
+        )
+        self._outcome.require(FORECAST, subject, mend)
+        if self._shipped.interval is None and self._record.has_held_out:
+            self._record.learn_interval()
+        level, rescale = read_level(level), self._rescaling(original_scale)
+        return results.forecasting.forecast(self._shipped, future, history, level, rescale)
 
     def predict_members(self, new: TableLike | None = None) -> pd.DataFrame:
         """What each member of a bag or a stack predicts, one column per member."""
@@ -208,8 +243,11 @@ class TrainedModel:
 
     @property
     def baseline(self) -> dict[str, float]:
-        """The scores of a model with no predictors, on the same resamples."""
-        return dict(self.baselines.to_dict("index").get("null", {}))
+        """The scores of a model with no predictors, on the same resamples.
+
+        For a forecast, that is the seasonal naive one.
+        """
+        return dict(self.baselines.to_dict("index").get(self._outcome.null_name, {}))
 
     @property
     def baselines(self) -> pd.DataFrame:
@@ -266,12 +304,12 @@ class TrainedModel:
     @property
     def final_model(self) -> Any:
         """The estimator that was refitted on all rows. An equation includes any recalibration."""
-        return results.coefficients.shown_model(self._shipped).for_user()
+        return results.coefficients.shown_model(self._shipped.one_period_ahead()).for_user()
 
     @property
     def knots(self) -> dict[str, list[float]]:
         """Each spline's knots, by its term. The first and the last are the boundary knots."""
-        return results.coefficients.spline_knots(self._shipped.predictor)
+        return results.coefficients.spline_knots(self._shipped.one_period_ahead().predictor)
 
     def corrected_performance(self) -> dict[str, float]:
         """The chosen metric with the optimism of tuning removed, and its 95% interval."""
@@ -383,8 +421,8 @@ class TrainedModel:
         Tests do not depend on the weights' scale. Where the weights count repeated rows, `counts`
         gives R's errors and tests instead.
         """
-        level = read_level(level)
-        return results.coefficients.coefficient_table(self._shipped, level, exponentiate, counts)
+        level, shipped = read_level(level), self._shipped.one_period_ahead()
+        return results.coefficients.coefficient_table(shipped, level, exponentiate, counts)
 
     def adjusted(self, adjustment: Adjustment) -> TrainedModel:
         """A copy with an `Adjustment` of your own, and with the scores that it then earns."""
@@ -586,6 +624,11 @@ class TrainedModel:
     def _rows(self, new: Any) -> tuple[Dataset, Any]:
         if new is not None:
             return self._shipped.rows(new)
+        if self._outcome.is_among(FORECAST):
+            raise CircumflexError(
+                "A forecast is of later periods than its training rows. Use forecast(), or "
+                ".predictions for what it forecast from the held-out origins."
+            )
         history = self._record.kept_history("Predicting without new data")
         return self._record.all_rows or (history.data, self._record.index)
 
@@ -595,10 +638,14 @@ class TrainedModel:
         return self._shipped.rescaling(original_scale)
 
     def _predict(
-        self, new: Any, predictor: Predictor | None = None, outcome: Outcome | None = None
+        self,
+        new: Any,
+        predictor: Predictor | None = None,
+        outcome: Outcome | None = None,
+        found: tuple[Dataset, Any] | None = None,
     ) -> tuple[Predicted, Any]:
-        """It gives one warning, to the caller of the public method."""
-        rows, index = self._rows(new)
+        """It gives one warning, to the caller of the public method. `found` is `_rows(new)`."""
+        rows, index = found or self._rows(new)
         rows = rows if outcome is None else replace(rows, outcome=outcome)
         predicted = (predictor or self._shipped.predictor).predict(rows)
         if troubles := predicted.troubles():

@@ -43,8 +43,10 @@ def evaluate(
     baseline, remarks = new_rows.baseline_of(new, record.schema, rows)
     notes += remarks
     rivals = {}
+    null = replace(record.predictor, model=record.predictor.null, adjustments=[])
+    if rows.series is not None:
+        rivals[rows.outcome.null_name], _ = new_rows.predict_new_rows(null, record.schema, rows)
     if baseline is not None:
-        null = replace(record.predictor, model=record.predictor.null, adjustments=[])
         of_null, _ = new_rows.predict_new_rows(null, record.schema, rows)
         rivals[baseline.name] = replace(of_null, prediction=baseline.filled(of_null.prediction))
     paired = None

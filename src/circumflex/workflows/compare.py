@@ -9,6 +9,7 @@ from typing import Any
 from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
 from circumflex.core.errors import CircumflexError, control_of
 from circumflex.core.files import PathLike
+from circumflex.core.method import FORECAST
 from circumflex.core.outcome import Outcome
 from circumflex.engine.history import Unsuited
 from circumflex.engine.runner import RunOptions, run
@@ -20,6 +21,7 @@ from circumflex.preprocess.text_plan import TextPlan
 from circumflex.results.comparison import Comparison
 from circumflex.results.finishing import record_of_run
 from circumflex.results.trained import trained_model
+from circumflex.workflows.forecasting import as_suited
 from circumflex.workflows.keywords import (
     Control,
     Groups,
@@ -35,6 +37,7 @@ from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends
 from circumflex.workflows.rehearsal import compiling_ahead
 
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
+_DEFAULT_FOR_LAGS = ("glmnet", "lightgbm")
 
 
 @workflow
@@ -53,6 +56,9 @@ def compare(
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
+    series: str | Sequence[str] | None = None,
+    horizon: int | None = None,
+    season: int | None = None,
     positive: Label | None = None,
     task: str | type[Outcome] | None = None,
     eval_times: float | Sequence[float] | None = None,
@@ -101,6 +107,8 @@ def compare(
         if text.names and outcome.is_among(get_method("sparseRidge").tasks):
             able.insert(0, "sparseRidge")
         able += SPECIALISTS.get(outcome.kind, ())
+        if outcome.is_among(FORECAST):
+            able += _DEFAULT_FOR_LAGS
         if read_rules(monotone, training.schema):
             able = [label for label in able if get_method(label).monotone]
         entries = read_methods(able, "compare()")
@@ -109,6 +117,8 @@ def compare(
     for label, own_formula in formulas.items():
         tables[label] = with_formula(training, own_formula, call.second, call.about_data)
     for label, own in entries.items():
+        if training.data.series is not None:
+            continue
         # Out-of-bag rows would have shaped any step.
         if "preprocess" in own or training.resamples.method == "oob":
             continue
@@ -121,19 +131,26 @@ def compare(
         specs[label] = replace(spec, preprocess=steps)
     found = [spec.method for spec in specs.values()]
     metric = choose_metric(metric, training, all(each.probabilities for each in found))
+    given_steps = {label for label, own in entries.items() if "preprocess" in own}
     with compiling_ahead(found, training.data, call.options.threads):
-        return _side_by_side(tables, specs, metric, call.options)
+        return _side_by_side(tables, specs, given_steps, metric, call.options)
 
 
 def _side_by_side(
-    tables: dict[str, TrainingData], specs: dict[str, ModelSpec], metric: Any, options: RunOptions
+    tables: dict[str, TrainingData],
+    specs: dict[str, ModelSpec],
+    given_steps: set[str],
+    metric: Any,
+    options: RunOptions,
 ) -> Comparison:
+    """The methods in `given_steps` have their own, and no others are chosen for them."""
     plans, starts, fits, scores, failures, untried = {}, [], {}, {}, {}, {}
     for label, spec in specs.items():
         training = tables[label]
         try:
             with naming_mends(spec.method, training.data.outcome):
-                tuned = plan(training, spec, metric)
+                suited = as_suited(training, spec, metric, label not in given_steps)
+                tuned = plan(training, suited, metric)
                 starts.append(tuned.start(training.data, training.resamples))
             plans[label] = tuned
         except Unsuited as error:

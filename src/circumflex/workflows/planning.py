@@ -14,7 +14,7 @@ from circumflex.core.errors import CircumflexError, control_of, keyword, listing
 from circumflex.core.method import CLASSIFICATION, Method, Params
 from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.core.running import collect_notes
-from circumflex.core.step import Step
+from circumflex.core.step import Step, StepChain
 from circumflex.engine.history import Unable, Unsuited, require_ability
 from circumflex.engine.recipes import Adjusted, Tuned, with_searches
 from circumflex.engine.workers import isolated
@@ -73,16 +73,8 @@ def plan(
     method, control, data = spec.method, training.control, training.data
     if rules := read_rules(spec.monotone, training.schema):
         require_ability(method, f"keep to {keyword('monotone')}", lambda each: each.monotone)
-    chain = PreprocessChain(
-        spec.preprocess,
-        training.formula.step(data, method),
-        sampling=control.sampling,
-        takes_missing=method.missing_values,
-        last_steps=last_steps,
-        has_worded=any(column.worded for column in data.columns),
-    )
-    if rules:
-        chain.last_steps += (monotone_step(rules, training, chain.requested),)
+    # A forecast's steps are within its method, since they follow the lags.
+    chain = StepChain() if data.series is not None else _chain(training, spec, rules, last_steps)
     parameters = candidates.KnownParameters(method, chain.parameters)
     fixed = parameters.checked({} if spec.params is None else spec.params)
     search = _search(training, spec, parameters, fixed)
@@ -116,6 +108,23 @@ def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
                 others = _methods_that(lambda each: each.missing_values, outcome)
                 mend += f", or use a method that takes missing values: {others}"
         raise Unsuited(f"{error.marked} {mend}.") from None
+
+
+def _chain(
+    training: TrainingData, spec: ModelSpec, rules: dict[str, int], last_steps: tuple[Step, ...]
+) -> PreprocessChain:
+    method, control, data = spec.method, training.control, training.data
+    chain = PreprocessChain(
+        spec.preprocess,
+        training.formula.step(data, method),
+        sampling=control.sampling,
+        takes_missing=method.missing_values,
+        last_steps=last_steps,
+        has_worded=any(column.worded for column in data.columns),
+    )
+    if rules:
+        chain.last_steps += (monotone_step(rules, training, chain.requested),)
+    return chain
 
 
 def _search(

@@ -12,6 +12,7 @@ from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import get_method
 from circumflex.results.finishing import record_of_run
 from circumflex.results.trained import TrainedModel, trained_model
+from circumflex.workflows.forecasting import as_asked
 from circumflex.workflows.keywords import Control, Grid, Groups, Keywords, Metrics, Steps, workflow
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 
@@ -34,6 +35,9 @@ def train(
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
+    series: str | Sequence[str] | None = None,
+    horizon: int | None = None,
+    season: int | None = None,
     positive: Label | None = None,
     task: str | type[Outcome] | None = None,
     eval_times: float | Sequence[float] | None = None,
@@ -72,6 +76,10 @@ def train(
         groups: A column's name, or a label for each row. A group stays on one side of each split.
             So do the copies of a row, unless this is False.
         time: The column that orders the rows. Each resample is then tested on later rows.
+        series: For a forecast, the column or columns that tell the series apart.
+        horizon: With `time`, makes a forecast of so many periods ahead, scored from the latest
+            origins. The formula may then have `lag(sales, 12)` and `rolling(sales, 4)`.
+        season: The periods in a season of a forecast; by default it comes from the dates.
         positive: The event class, of two.
         task: `"classification"`, `"ordered"` or `"regression"`, where the outcome leaves it open.
             Or a subclass of `Outcome`.
@@ -100,6 +108,7 @@ def train(
 
 def train_on(training: TrainingData, spec: ModelSpec, call: Keywords) -> TrainedModel:
     metric = choose_metric(call.metric, training, spec.method.probabilities)
+    spec = as_asked(training, spec)
     with naming_mends(spec.method, training.data.outcome):
         recipe = plan(training, spec, metric)
         fit = recipe.run(training.data, training.resamples, call.options)
