@@ -15,6 +15,7 @@ import pandas as pd
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.preprocess.recipe import STEPS
+from tests.encoders import spelled_step
 from tests.support import QUICK, is_installed
 
 SEED = int(os.environ.get("LAWS_SEED", 0))
@@ -77,7 +78,7 @@ OUTCOMES = {
 }
 ROLES = ("no role", "weights", "groups", "time", "baseline", "copies", "rare labels")
 #: The column that a step has nothing to do without.
-STEP_COLUMNS = {"dateParts": "born", "tfidf": "review"}
+STEP_COLUMNS = {"dateParts": "born", "tfidf": "review", "embed": "review"}
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,8 @@ class Case:
         """The keywords for a quick fit of the method."""
         names = {parameter.name for parameter in get_method(self.method).parameters}
         params = {name: SMALL[name] for name in SMALL if name in names} | QUICK.get(self.method, {})
-        return {"params": params, "preprocess": None if self.step == "no step" else self.step}
+        step = None if self.step == "no step" else spelled_step(self.step)
+        return {"params": params, "preprocess": step}
 
     def train(self, rows, **keywords):
         keywords = self.keywords | {"n_jobs": 1, "control": folds()} | keywords

@@ -62,7 +62,7 @@ QUESTIONS = OF_ROWS | OF_THE_MODEL
 #: The methods and steps that docs/exporting.md says are refused.
 NOT_EXPORTED = (
     *("knn", "svmLinear", "svmRadial", "svmPoly", "naive_bayes", "loess", "locpoly", "ksmooth"),
-    *("tfidf", "knnImpute"),
+    *("tfidf", "embed", "knnImpute"),
 )
 
 

@@ -12,6 +12,7 @@ import circumflex as cx
 from circumflex import CircumflexWarning
 from circumflex.preprocess.recipe import STEPS
 from circumflex.results.trained import record_of
+from tests.encoders import spelled_step
 from tests.support import cv, made_up
 
 TABLE = made_up(60)
@@ -71,7 +72,7 @@ def test_a_resample_is_preprocessed_once_per_setting(spy):
 @pytest.mark.parametrize("step", sorted(set(STEPS) - {"ica", "bagImpute"}))
 def test_a_resample_predicts_what_a_fit_to_its_rows_alone_does(step):
     table = GAPPED if "Impute" in step else TABLE
-    keywords = {"method": "knn", "params": {"k": 3}, "preprocess": step}
+    keywords = {"method": "knn", "params": {"k": 3}, "preprocess": spelled_step(step)}
     resampled = cx.train(
         "amount ~ a + b + c", table, control=cx.TrainControl(index=[range(40)]), **keywords
     )

@@ -3,6 +3,7 @@
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.preprocess.recipe import STEPS
+from tests.encoders import spelled_step
 from tests.support import cv, is_installed, made_up, train_on
 
 TABLE = made_up(48).round(2)
@@ -24,7 +25,7 @@ def of_method(name, problem):
 
 def of_step(name):
     table = GAPPED if "Impute" in name else TABLE
-    return train("amount ~ a + b + c + colour", "lm", table, preprocess=name)
+    return train("amount ~ a + b + c + colour", "lm", table, preprocess=spelled_step(name))
 
 
 MAKERS = {

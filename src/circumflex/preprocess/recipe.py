@@ -20,6 +20,7 @@ from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.categories import OtherLevel, TargetEncoding, UnknownLevel
+from circumflex.preprocess.embedding import Embed
 from circumflex.preprocess.features import DateParts
 from circumflex.preprocess.filters import CorrelationFilter, NearZeroVariance, ZeroVariance
 from circumflex.preprocess.foreign import ForeignStep, OwnStep
@@ -44,7 +45,7 @@ STEPS: dict[str, type[ColumnStep]] = {
     for stage in (
         (UnknownLevel, OtherLevel, TargetEncoding, DateParts),
         (KnnImpute, BagImpute, MedianImpute),
-        (Tfidf,),
+        (Tfidf, Embed),
         (ZeroVariance, NearZeroVariance, CorrelationFilter),
         (BoxCox, YeoJohnson, ExpoTrans),
         (Centering, Scaling, RangeScaling),
@@ -133,9 +134,9 @@ class PreprocessChain(StepChain):
         fills = any(step.is_foreign for step in design)
         missing_go_on = self.takes_missing or own_columns or fills
         chain: list[Step] = [Familiarity(), *column_check(source)]
-        readers = [step for step in source if isinstance(step, TextStep) and step.keeps_categories]
-        if readers or self.has_worded:
-            chain.append(WordedLabels(tuple(name for s in readers for name in s.only or ())))
+        readers = tuple(step for step in self.requested if isinstance(step, TextStep))
+        if self.has_worded or any(step.keeps_categories for step in readers):
+            chain.append(WordedLabels(readers))
         if source:
             chain += [Guard(allow_missing=True), *source]
         chain += [Guard(missing_go_on), terms, Guard(missing_go_on), *column_check(design)]
@@ -306,6 +307,8 @@ def _build(step: Any, columns: Any) -> ColumnStep:
         return step.with_values(only=step.only if only is None else only)
     if isinstance(step, Step):
         return OwnStep(only, step)
+    if isinstance(step, str) and step.startswith("embed:"):
+        return Embed(only, model=step.removeprefix("embed:").strip())
     if isinstance(step, str):
         return STEPS[match_name("preprocessing step", step, STEPS)](only)
     if isinstance(step, type):

@@ -240,23 +240,37 @@ def _singular_vectors(x: Any, most: int) -> Floats:
 
 @storable("worded_labels")
 class WordedLabels(Step, HasParameters):
-    """Adds the labels of the `copied` categories as free text, and then pools the rare ones of
-    any `worded` category. It precedes every step that recodes one.
+    """Gives the `readers` the labels of categories, before any step recodes one.
+
+    A category that must stay is copied as free text. Then the rare labels of each `worded` one
+    are pooled, unless a reader replaces it.
     """
 
     name, stage, learns = "labels", "source", False
 
-    copied: tuple[str, ...] = parameter(())
+    readers: tuple[TextStep, ...] = parameter(())
+
+    copied_: list[str]
+    replaced_: list[str]
+
+    def learn(self, data: Dataset, seed: int) -> None:
+        categories = [column for column in data.columns if column.is_category]
+        read = {name for step in self.readers if step.keeps_categories for name in step.only or ()}
+        self.copied_ = [column.name for column in categories if column.name in read]
+        self.replaced_ = [c.name for c in categories if any(s.covers(c) for s in self.readers)]
 
     def transform(self, data: Dataset) -> Dataset:
-        places = [i for i, c in enumerate(data.columns) if c.is_category and c.name in self.copied]
-        texts = [
-            once(c, "as text", functools.partial(_as_text, c)) for c in data.select(places).columns
-        ]
-        pooled = data.with_rare_labels_hidden()
-        if not places:
+        staying = ((at, c) for at, c in enumerate(data.columns) if c.name not in self.replaced_)
+        pooled = data.recoded(
+            {at: c.without_rows() for at, c in staying if c.worded and c.is_pooled}
+        )
+        if not self.copied_:
             return pooled
-        return pooled.with_x(np.hstack([pooled.x, data.cells(places)]), [*pooled.columns, *texts])
+        copied = data.select([data.names.index(name) for name in self.copied_])
+        texts = [
+            once(each, "as text", functools.partial(_as_text, each)) for each in copied.columns
+        ]
+        return pooled.with_x(np.hstack([pooled.x, copied.x]), [*pooled.columns, *texts])
 
     def express(self, row: Row) -> Row:
         # An export pools as it reads a cell, and the step that would read the text is refused.
