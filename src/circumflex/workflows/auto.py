@@ -21,14 +21,15 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.auto import Auto, GrowingStack
 from circumflex.engine.history import require_ability
-from circumflex.engine.recipes import Tuned
+from circumflex.engine.recipes import Adjusted, Tuned
 from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
 from circumflex.outcomes.survival import SURVIVAL
+from circumflex.pipeline.probabilities import Recalibration
 from circumflex.preprocess.imputers import Imputer, MedianImpute
-from circumflex.preprocess.recipe import choose_steps
+from circumflex.preprocess.recipe import choose_steps, read_steps
 from circumflex.preprocess.sampling import OutcomePooling
-from circumflex.preprocess.text import Tfidf
+from circumflex.preprocess.text import TextStep, Tfidf
 from circumflex.preprocess.text_plan import TextPlan
 from circumflex.resampling.control import TrainControl
 from circumflex.results.finishing import ignoring, record_of_run
@@ -166,10 +167,13 @@ def _without_wordless(methods: Any) -> tuple[Any, bool]:
 def _text_plan(
     data: Dataset, named: dict[str, ModelSpec], wordless: bool, options: RunOptions
 ) -> TextPlan:
-    """Named methods keep a worded category as a category, unless one of them is made for words."""
+    """Named methods keep a worded category as a category, unless one of them asks for words."""
     if wordless:
         return TextPlan()
-    categories = not named or any(spec.method.n_grams for spec in named.values())
+    categories = not named or any(
+        spec.method.n_grams or any(isinstance(s, TextStep) for s in read_steps(spec.preprocess))
+        for spec in named.values()
+    )
     return replace(TextPlan.of(data, options.time_limit, categories), min_rows=LEAST_ROWS)
 
 
@@ -319,6 +323,9 @@ class _Lineup:
         # They are fitted to means of neighbouring outcomes, so that the file reveals none.
         pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
         last_steps = (OutcomePooling(),) if pools else ()
-        return plan(
+        tuned = plan(
             training, replace(spec, preprocess=steps, monotone=self.rules), self.metric, last_steps
         )
+        if entry.timid and training.data.outcome.n_classes == 2:
+            return replace(tuned, inner=Adjusted(tuned.inner, Recalibration()))
+        return tuned

@@ -45,7 +45,8 @@ class Entry:
 
     `seconds` is a guess at one fit's time, on the low side. `steps` join those that suit the
     method. It `keeps_outcomes` if its model would hold single rows' own, as a forest's leaves do.
-    Its candidates are tried `at_once` if the first of them costs nearly as much as all.
+    Its candidates are tried `at_once` if the first of them costs nearly as much as all. One that is
+    `timid` ranks two classes best at a setting that keeps its probabilities too near their mean.
     """
 
     label: str
@@ -57,6 +58,7 @@ class Entry:
     steps: Any = None
     keeps_outcomes: bool = False
     at_once: bool = False
+    timid: bool = False
 
     @property
     def spec(self) -> ModelSpec:
@@ -99,7 +101,14 @@ def _affordable_fits(data: Dataset, seconds: float | None) -> float:
 def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[Entry]:
     """Those that go before `first_entry`, since they are best on a table of this shape."""
     if text.names and not data.outcome.is_among(("quantiles",)):
-        yield Entry("word ridge", "sparseRidge", 0, grid={"penalty": PENALTIES[:5]}, at_once=True)
+        yield Entry(
+            "word ridge",
+            "sparseRidge",
+            0,
+            grid={"penalty": PENALTIES[:5]},
+            at_once=True,
+            timid=True,
+        )
 
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:
