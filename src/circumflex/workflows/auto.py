@@ -34,6 +34,8 @@ from circumflex.preprocess.text_plan import TextPlan
 from circumflex.resampling.control import TrainControl
 from circumflex.results.finishing import ignoring, record_of_run
 from circumflex.results.trained import TrainedModel, trained_model
+from circumflex.workflows.forecast_portfolio import ForecastLineup
+from circumflex.workflows.forecasting import aimed_at, refuse_monotone
 from circumflex.workflows.keywords import (
     Control,
     Groups,
@@ -82,6 +84,9 @@ def auto(
     weights: Values | None = None,
     groups: Groups | None = None,
     time: Values | None = None,
+    series: str | Sequence[str] | None = None,
+    horizon: int | None = None,
+    season: int | None = None,
     positive: Label | None = None,
     task: str | type[Outcome] | None = None,
     eval_times: float | Sequence[float] | None = None,
@@ -130,18 +135,18 @@ def auto(
     plan_text = functools.partial(_text_plan, named=named, wordless=wordless, options=options)
 
     def choose(data: Dataset) -> TrainControl:
+        if data.series is not None:
+            return TrainControl()
         return resampling_for(plan_text(data).with_components(data), _seconds_of_work(options))
 
     training = call.read(able, choose)
+    if training.data.series is not None:
+        return _forecast(training, call, named, most)
     text = plan_text(training.data)
     training = with_rare_labels_pooled(training, text.categories)
     unread = _unread_text(training) if wordless else []
     metric = choose_metric(metric, training, probabilities=True)
-    if not len(training.resamples):
-        raise CircumflexError(
-            "auto weighs its models by their held-out rows. Leave out control=, or give one such "
-            f"as {control_of('cv')}."
-        )
+    _require_resamples(training)
     if training.tie is not None and options.time_limit and options.deadline:
         options = replace(options, deadline=options.deadline - _KEPT_FOR_A_TIE * options.time_limit)
     rules = read_rules(monotone, training.schema)
@@ -151,6 +156,28 @@ def auto(
     fit = recipe.run(training.data, training.resamples, options)
     # The call's own deadline, which leaves the time that was kept back.
     return trained_model(ignoring(record_of_run(training, fit, call.options), unread))
+
+
+def _forecast(
+    training: TrainingData, call: Keywords, named: dict[str, ModelSpec], most: int
+) -> TrainedModel:
+    refuse_monotone(call.given["monotone"])
+    _require_resamples(training)
+    metric = choose_metric(call.metric, training, probabilities=False)
+    training = aimed_at(training, metric)
+    lineup = ForecastLineup(training, metric, named, most, _seconds_of_work(call.options))
+    lineup.check()
+    recipe = Auto({}, readable=lineup.readable, methods=tuple(named), offer_entries=lineup.offer)
+    fit = recipe.run(training.data, training.resamples, call.options)
+    return trained_model(record_of_run(training, fit, call.options))
+
+
+def _require_resamples(training: TrainingData) -> None:
+    if not len(training.resamples):
+        raise CircumflexError(
+            "auto weighs its models by their held-out rows. Leave out control=, or give one such "
+            f"as {control_of('cv')}."
+        )
 
 
 def _without_wordless(methods: Any) -> tuple[Any, bool]:

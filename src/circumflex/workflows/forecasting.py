@@ -93,11 +93,7 @@ def forecaster(
     training: TrainingData, spec: ModelSpec, framed: Framed, chooses_steps: bool = True
 ) -> ModelSpec:
     """A method for numbers goes inside a `Forecaster`, with its steps. Others stay as they are."""
-    if spec.monotone:
-        raise CircumflexError(
-            f"A forecast cannot keep to {keyword('monotone')}, since a column also acts through "
-            "the later periods' lags. Leave it out."
-        )
+    refuse_monotone(spec.monotone)
     if set(FORECAST) <= set(spec.able):
         if spec.preprocess and not chooses_steps:
             raise CircumflexError(
@@ -117,6 +113,14 @@ def forecaster(
         pipeline = plan(plain, ModelSpec(spec.method, steps), None).inner
     assert isinstance(pipeline, Pipeline)
     return replace(spec, method=Forecaster(pipeline, framing), preprocess=None)
+
+
+def refuse_monotone(rules: Any) -> None:
+    if rules:
+        raise CircumflexError(
+            f"A forecast cannot keep to {keyword('monotone')}, since a column also acts through "
+            "the later periods' lags. Leave it out."
+        )
 
 
 def _with_made_columns(formula: Formula, rows: Dataset) -> Formula:
