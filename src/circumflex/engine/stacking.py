@@ -238,11 +238,14 @@ def blend_weights(members: list[PredictedRows], evenness: float = 0) -> Floats:
     numbers = np.array([outcome.as_numbers(member.prediction) for member in members])
     errors = np.nan_to_num(numbers - outcome.targets(rows.observed), copy=False)
     errors /= rows.scales[:, None]
+    ridge = evenness / len(rows)
+    if rows.series is not None:
+        ridge = min(evenness / outcome.effective_size(rows.observed), 1)
     for _ in range(_MOST_REWEIGHTINGS):
         by_error = outcome.error_weights(np.tensordot(weights, errors, 1))
         counted = rows.weights_or_ones[:, None] * (1 if by_error is None else by_error)
         scaled = (errors * np.sqrt(counted)).reshape(len(members), -1)
-        before, weights = weights, _least_squares(scaled @ scaled.T, evenness / len(rows))
+        before, weights = weights, _least_squares(scaled @ scaled.T, ridge)
         if by_error is None or np.abs(weights - before).max() < _SETTLED:
             break
     return weights

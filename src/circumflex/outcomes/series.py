@@ -132,6 +132,10 @@ class Series(Numbers):
             "favour a forecast of nothing."
         )
 
+    def effective_size(self, y: Array) -> int:
+        """The errors of one series from one origin go together."""
+        return max(len(y) // self.horizon, 1)
+
     def null_model(self, data: Dataset) -> Model:
         return SeasonalNaive.of(data)
 

@@ -114,25 +114,23 @@ class ForecastLineup:
             "min_data_in_leaf": max(min(20, n_rows // 20), n_rows // 200, 2),
             "feature_fraction": 0.5,
             "bagging_fraction": 1.0,
+            "num_leaves": 15,
             "max_bin": 63,
             "extra_trees": True,
         }
         rounds, ridge = {"num_iterations": [200]}, {"penalty": [0.03]}
+        # The first is seen through however long it takes.
         yield Entry("snaive", "snaive", 0)
         yield Entry("theta", "theta", float(np.dot(_THETA_SECONDS, size)))
-        yield Entry("boosting", "lightgbm", 0, trees | {"num_leaves": 15}, rounds)
+        yield Entry("boosting", "lightgbm", 0, trees, rounds)
         yield Entry("ets", "ets", float(np.dot(_ETS_SECONDS, size)))
         yield Entry("ridge", "glmnet", 0, {"alpha": 0.0}, ridge)
         if has_own_lags(self.training.formula):
             yield Entry(f"linear{_BY_FORMULA}", "lm", 0)
             yield Entry(f"boosting{_BY_FORMULA}", "lightgbm", 0, {"num_iterations": 200})
-        l1 = {"objective": "regression_l1"}
-        yield Entry("l1 boosting", "lightgbm", 0, trees | {"num_leaves": 15} | l1, rounds)
-        yield Entry(
-            "deep boosting",
-            "lightgbm",
-            0,
-            trees | {"num_leaves": 40, "extra_trees": False, "learning_rate": 0.04},
-            rounds,
-        )
-        yield Entry("damped ets", "ets", float(np.dot(_ETS_SECONDS, size)) / 3, {"damped": True})
+        deep = {"num_leaves": 40, "extra_trees": False, "learning_rate": 0.04}
+        yield Entry("deep boosting", "lightgbm", 0, trees | deep, rounds)
+        if not outcome.of_mean:
+            yield Entry(
+                "median boosting", "lightgbm", 0, trees | {"objective": "regression_l1"}, rounds
+            )
