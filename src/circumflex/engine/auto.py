@@ -12,6 +12,7 @@ import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, either
+from circumflex.core.method import Params
 from circumflex.core.model import Model
 from circumflex.core.notes import Note, cause_of, spell_params
 from circumflex.core.running import clock
@@ -30,6 +31,8 @@ from circumflex.search.searches import GridSearch
 _KEPT_FOR_SCORING = 0.03
 #: A member that would take more than this share of the time left is costly.
 _COSTLY_SHARE = 0.04
+#: Up to this share, a costly member goes on without weight if no readable one is as good.
+_SHARE_FOR_READING = 0.15
 #: The share of the time that the first member may take, where its method can stop early, and
 #: that each further one may.
 _FIRST_SHARE, _FURTHER_SHARE = 0.7, 0.4
@@ -164,7 +167,7 @@ class GrowingStack:
     """
 
     def __init__(
-        self, stack: Stack, data: Dataset, resamples: Resamples, options: RunOptions
+        self, stack: Auto, data: Dataset, resamples: Resamples, options: RunOptions
     ) -> None:
         self.stack, self.data, self.resamples = stack, data, resamples
         self.options, self.time_limit = replace(options, progress=False), options.time_limit
@@ -173,6 +176,8 @@ class GrowingStack:
         self.notes: list[Note] = []
         #: For every method that was begun, what one fit took, or at least would take.
         self.fit_seconds: dict[str, float] = {}
+        #: For each of those, what its first candidate's fits said that they had learned.
+        self.reports: dict[str, list[Params]] = {}
         #: How many methods wait for their turn, with the one on offer. The last few get more time.
         self.n_waiting = math.inf
         self._refit_ratio = _REFIT_MARGIN * len(data) / len(resamples[0].train)
@@ -228,6 +233,7 @@ class GrowingStack:
                 self._run(start, self.seconds_left - self._refit_ratio * self.fit_seconds[name])
         finally:
             history.experiment.release()
+        self.reports[name] = history.log.reports_of(0)
         if len(history.complete) or not hurried:
             history.log.in_rounds = False
             self._admit(name, tuned, history)
@@ -264,10 +270,19 @@ class GrowingStack:
         if share < _COSTLY_SHARE or len(self.resamples) == 1:
             return True
         done = np.flatnonzero(history.resamples_done())
-        best = done[np.nan_to_num(history.oriented_scores(done)[:, 0], nan=-np.inf).argmax()]
+        scores = np.nan_to_num(history.oriented_scores(done)[:, 0], nan=-np.inf)
+        if share < _SHARE_FOR_READING and self._is_best_to_read(name, scores.max()):
+            return True
+        best = done[scores.argmax()]
         others = [self.tried[each].predictions(0) for each, w in self.weights.items() if w]
         own = history.adjusted(np.array([best])).predictions(best, 0)
         return bool(self.stack.weigh([*others, own])[-1])
+
+    def _is_best_to_read(self, name: str, first_score: float) -> bool:
+        rivals = (self.tried[each] for each in self.stack.readable if each in self.tried)
+        return name in self.stack.readable and all(
+            first_score > each.history.oriented_scores()[each.board.chosen, 0] for each in rivals
+        )
 
     def _admit(self, name: str, tuned: Tuned, history: History) -> None:
         board, _ = score_and_choose(history, tuned.selection)

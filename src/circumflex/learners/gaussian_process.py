@@ -19,6 +19,7 @@ from circumflex.core.arrays import Floats
 from circumflex.core.errors import count
 from circumflex.core.graph import Expression
 from circumflex.core.method import parameter
+from circumflex.core.model import FitOptions
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, storable
@@ -55,8 +56,9 @@ class GaussianProcess(SquashedLearner):
     n_iter_: int
 
     def learn_output(
-        self, inputs: Floats, targets: Floats, weights: Floats, rng: np.random.Generator
+        self, inputs: Floats, targets: Floats, weights: Floats, options: FitOptions
     ) -> Floats:
+        rng = np.random.default_rng(options.seed)
         order, means = rng.permutation(len(inputs)), np.average(targets, axis=0, weights=weights)
         some, centred = order[: self.sample_size], targets - means
         self._learn_scales(inputs[some], centred[some], weights[some])

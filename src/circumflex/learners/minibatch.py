@@ -18,7 +18,8 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import count
 from circumflex.core.graph import Expression
 from circumflex.core.method import parameter
-from circumflex.core.running import stop_if_cancelled
+from circumflex.core.model import FitOptions
+from circumflex.core.running import clock, report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier
 from circumflex.learners.squashed import SquashedLearner, express_layer
@@ -28,6 +29,8 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.95
 #: As multiples of the learning rate. A weight's is one over the root of its layer's inputs.
 _SCALE_RATE, _BIAS_RATE = 3.0, 0.1
 _WARM_UP = 0.1
+#: A time limit leaves at least so many steps.
+_FEWEST = 60
 #: Of the mean variance. Whitening raises no direction that is much slighter than this.
 _WHITENING_RIDGE = 0.03
 # Numbers near the least that single precision can hold are very slow to compute with.
@@ -49,27 +52,23 @@ class MinibatchNetwork(SquashedLearner):
     whiten: bool = parameter(False, "Whether the inputs are made uncorrelated first")
 
     hidden_: list[Floats]
+    n_steps_: int
 
     def learn_output(
-        self, inputs: Floats, targets: Floats, weights: Floats, rng: np.random.Generator
+        self, inputs: Floats, targets: Floats, weights: Floats, options: FitOptions
     ) -> Floats:
         centre = inputs.mean(axis=0)
         inputs = inputs - centre
         whitening = _whitening(inputs) if self.whiten else None
         if whitening is not None:
             inputs = inputs @ whitening
-        if classifies := bool(self.outcome_.classes):
+        if self.outcome_.classes:
             targets = (1 - self.smoothing) * targets + self.smoothing / targets.shape[1]
         shares = weights[:, None] / weights.mean()
         x, y, shares = (each.astype(np.float32) for each in (inputs, targets, shares))
-        network = _Network([x.shape[1], *[self.size] * self.layers, y.shape[1]], rng)
-        batches = _batches(len(x), self.batch_size, rng)
-        for step, rows in enumerate(itertools.islice(batches, self.steps)):
-            stop_if_cancelled()
-            network.find_gradient(x[rows], y[rows], shares[rows], classifies)
-            done = (step + 0.5) / self.steps
-            rate = self.learning_rate * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
-            network.descend(rate, self.decay)
+        network = self._trained(x, y, shares, options)
+        self.n_steps_ = network.n_steps
+        report(steps=self.n_steps_)
         *self.hidden_, output = (layer.astype(np.float64) for layer in network.layers)
         # The centring, the whitening and the scales are linear, so the first layer takes them in.
         first = self.hidden_[0]
@@ -95,7 +94,7 @@ class MinibatchNetwork(SquashedLearner):
         return (
             f"A {widths} network of rectified linear units, with "
             f"{sum(layer.size for layer in layers):,} weights.\n"
-            f"Trained by Adam on {count(self.steps, 'batch', 'batches')}, decay = {self.decay:g}."
+            f"Trained by Adam in {count(self.n_steps_, 'step')}, with decay = {self.decay:g}."
         )
 
     def check_state(self) -> None:
@@ -105,6 +104,22 @@ class MinibatchNetwork(SquashedLearner):
             require(is_layer, "a hidden layer")
             width = layer.shape[1]
         self.check_layers(width)
+
+    def _trained(self, x: Array, y: Array, shares: Array, options: FitOptions) -> _Network:
+        """Short of time, it takes fewer steps, and so lowers its rate sooner."""
+        rng, started, n_steps = np.random.default_rng(options.seed), clock(), self.steps
+        network = _Network([x.shape[1], *[self.size] * self.layers, y.shape[1]], rng)
+        batches = _batches(len(x), self.batch_size, rng)
+        while network.n_steps < n_steps:
+            stop_if_cancelled()
+            rows, done = next(batches), (network.n_steps + 0.5) / n_steps
+            network.find_gradient(x[rows], y[rows], shares[rows], bool(self.outcome_.classes))
+            rate = self.learning_rate * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+            network.descend(rate, self.decay)
+            if options.deadline is not None:
+                pace = network.n_steps / max(clock() - started, 1e-9)
+                n_steps = min(self.steps, max(int(pace * (options.deadline - started)), _FEWEST))
+        return network
 
 
 class _Network:

@@ -13,6 +13,7 @@ from circumflex.core.expressing import Answer, Row
 from circumflex.core.graph import Expression
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
+from circumflex.core.seeds import derive_seed
 from circumflex.core.state import require
 from circumflex.learners.base import Learner
 from circumflex.learners.linear.families import softmax
@@ -39,7 +40,7 @@ class SquashedLearner(Learner):
     output_: Floats
 
     def learn_output(
-        self, inputs: Floats, targets: Floats, weights: Floats, rng: np.random.Generator
+        self, inputs: Floats, targets: Floats, weights: Floats, options: FitOptions
     ) -> Floats:
         """Learn the features, and give the last layer.
 
@@ -55,17 +56,19 @@ class SquashedLearner(Learner):
 
     def learn(self, data: Dataset, options: FitOptions) -> None:
         data, weights = distinct_rows(data.with_relative_weights())
-        rng = np.random.default_rng(options.seed)
+        rng = np.random.default_rng(derive_seed(options.seed, "quartiles"))
         self.inputs_ = _by_quartiles(data.x[rng.permutation(len(data))[:_MOST_ROWS_FOR_QUARTILES]])
         inputs, y = self._squashed(data.x), data.y[:, None]
         if data.outcome.classes:
             # In the order of their first rows, so that the classes' names change no rounding.
             order = list(dict.fromkeys([*data.y.tolist(), *range(data.outcome.n_classes)]))
-            output = self.learn_output(inputs, (y == order).astype(np.float64), weights, rng)
+            output = self.learn_output(inputs, (y == order).astype(np.float64), weights, options)
             self.output_ = output[:, np.argsort(order)]
         else:
             scale = Standardiser.of(y, weights)
-            self.output_ = self.learn_output(inputs, scale.apply(y), weights, rng) * scale.spread
+            self.output_ = (
+                self.learn_output(inputs, scale.apply(y), weights, options) * scale.spread
+            )
             self.output_[0] += scale.centre
 
     def predict_dataset(self, data: Dataset) -> Prediction:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -75,3 +76,7 @@ class MlpAdam(LearnerMethod):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(decay=[0.1, 0.3, 0.03, 0.6, 0.01][:length])
+
+    def refit_params(self, params: Params, reports: Sequence[Params]) -> Params:
+        """Where time cut the resamples' fits short, the final one is as short."""
+        return params | {"steps": round(statistics.fmean(each["steps"] for each in reports))}

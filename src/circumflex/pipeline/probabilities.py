@@ -1,4 +1,6 @@
-"""Adjustments that make probabilities mean what they say: recalibration, and undoing sampling."""
+"""Adjustments that make probabilities mean what they say: recalibration, a temperature,
+and undoing sampling.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 
 from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats
@@ -144,6 +147,73 @@ class Recalibration(Adjustment):
 
 def _events(outcome: Outcome) -> list[int]:
     return [outcome.positive] if outcome.n_classes == 2 else list(range(outcome.n_classes))
+
+
+#: Of the normal prior on the log of a temperature, and the furthest that it may lie from 0.
+_TEMPERATURE_SPREAD, _MOST_LOG_TEMPERATURE = 0.3, 1.5
+_MOST_CELLS_FOR_A_TEMPERATURE = 100_000
+
+
+@storable("temperature")
+@dataclass(frozen=True, eq=False)
+class Temperature(Adjustment):
+    """The log-odds of all classes, divided by one number (Guo and others 2017).
+
+    A mean of models that disagree is less sure than it has a right to be. No row's class changes.
+    """
+
+    stage: ClassVar[int] = 2
+    needs_outputs: ClassVar[bool] = True
+
+    temperature: float = 1.0
+
+    def learn(self, held_out: PredictedRows) -> Self:
+        """The least log loss. Without the prior, a few rows that are all right would give 0."""
+        chances, observed = held_out.prediction.arrays["probabilities"], held_out.observed
+        # No temperature helps a row whose class got no probability.
+        rows = np.flatnonzero(chances[np.arange(len(chances)), observed] > 0)
+        if not len(rows):
+            return self
+        rows = rows[:: math.ceil(chances.size / _MOST_CELLS_FOR_A_TEMPERATURE)]
+        weights, logs = held_out.weights_or_ones[rows], _logs_below_greatest(chances[rows])
+        own = logs[np.arange(len(rows)), observed[rows]]
+
+        def loss(log_temperature: float) -> float:
+            power = math.exp(-log_temperature)
+            each = np.log(np.exp(power * logs).sum(axis=1)) - power * own
+            prior = (log_temperature / _TEMPERATURE_SPREAD) ** 2 / 2
+            return float(weights @ each / weights.mean() + prior)
+
+        bounds = -_MOST_LOG_TEMPERATURE, _MOST_LOG_TEMPERATURE
+        best = scipy.optimize.minimize_scalar(loss, bounds=bounds)
+        return replace(self, temperature=math.exp(best.x))
+
+    def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
+        if prediction.probabilities is None:
+            return prediction
+        odds = np.exp(_logs_below_greatest(prediction.probabilities) / self.temperature)
+        return prediction.with_arrays(probabilities=odds / odds.sum(axis=-1, keepdims=True))
+
+    def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        odds = [
+            graph.where(each.equals(0), 0, expressing.exp(expressing.log(each) / self.temperature))
+            for each in answer.numbers
+        ]
+        return replace(answer, numbers=expressing.shares_of(odds))
+
+    def fold_into(self, model: Model, outcome: Outcome, has_offset: bool) -> Model | None:
+        return None
+
+    def describe(self, outcome: Outcome) -> str:
+        return f"The log-odds are divided by a temperature of {self.temperature:.2f}."
+
+    def check_state(self) -> None:
+        require(0 < self.temperature < math.inf, "a temperature")
+
+
+def _logs_below_greatest(chances: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(chances / chances.max(axis=-1, keepdims=True), dtype=np.float64))
 
 
 _MAX_ROUNDS = 200

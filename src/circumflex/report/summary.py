@@ -243,9 +243,14 @@ def _member_verdicts(fit: TrainedModel) -> list[str]:
     if not record.estimates.leaderboard:
         return []
     board = fit.leaderboard.sort_values(fit.metric, ascending=record.board.sign < 0)
+    first, *others = (_spell_scores({name: value}) for name, value in fit.performance.items())
+    _, low, high = fit.corrected_performance().values()
+    # A refit's interval is around its corrected score, which has a line of its own.
+    if low < high and not record.chose:
+        first += f" (95% interval {score(low)} to {score(high)})"
     lines = [
         f"The blend of {int((board['weight'] > 0).sum())} of {count(len(board), 'model')}, "
-        f"allowing for every choice: {_spell_scores(fit.performance)}."
+        f"allowing for every choice: {', '.join([first, *others])}."
     ]
     for label, row in board[board["readable"]].head(1).iterrows():
         lines.append(

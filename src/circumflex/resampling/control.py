@@ -28,7 +28,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "repeatedcv": {"number": 10, "repeats": 1},
     "LOOCV": {},
     "LGOCV": {"number": 25, "p": 0.75},
-    "timeslice": _WINDOW,
+    "timeslice": _WINDOW | {"number": None},
     "oob": {},
     "none": {},
 }
@@ -59,7 +59,7 @@ class TrainControl:
         method: `boot`, `boot632`, `optimism_boot`, `cv`, `repeatedcv`, `LOOCV`, `LGOCV`,
             `timeslice`, `oob`, `none`, or a scikit-learn splitter. With `time=`, the default is
             `timeslice`.
-        number: The number of folds (10) or of draws (25).
+        number: The number of folds (10), of draws (25), or of the latest slices to keep (all).
         repeats: How often `repeatedcv` repeats the folds (1).
         p: The share of rows that `LGOCV` trains on (0.75).
         initial_window: The periods in the first training window of `timeslice`.
@@ -172,7 +172,7 @@ class TrainControl:
             arguments[name] = read(getattr(self, name))
         if self.method in ("cv", "repeatedcv") and self.index is None:
             whole_number("The number of folds", arguments["number"], least=2)
-        limit_resamples(arguments.get("number", 1) * arguments.get("repeats", 1))
+        limit_resamples((arguments.get("number") or 1) * arguments.get("repeats", 1))
         return arguments
 
     def _read_index(self) -> dict[str, Any]:

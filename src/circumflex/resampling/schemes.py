@@ -162,9 +162,8 @@ def _method(control: TrainControl, timed: bool) -> str:
         return str(control.method)
     if control.number != METHODS["boot"]["number"]:
         raise CircumflexError(
-            f"With {keyword('time')}, the default resampling is 'timeslice', which has no use for "
-            f"{keyword('number')}. Give {either('initial_window', '--initial-window')} and "
-            "horizon, or name 'cv' for that many forward blocks."
+            f"With {keyword('time')}, {keyword('number')} needs a resampling method. Name 'cv' for "
+            "that many forward blocks, or 'timeslice' for that many of the latest slices."
         )
     return "timeslice"
 
@@ -258,6 +257,9 @@ def time_slices(
             f"{either('initial_window', '--initial-window')}{gap_option} or horizon."
         )
     cuts = np.arange(window + gap, n_periods - horizon + 1, min(step, n_periods))
+    if control.number is not None and control.method == "timeslice":
+        cuts = cuts[-control.number :]
+        window = window if fixed else int(cuts[0]) - gap
     limit_resamples(len(cuts))
     starts = cuts - gap - window if fixed else np.zeros_like(cuts)
     edges = np.column_stack([starts, cuts, cuts + horizon])

@@ -59,8 +59,9 @@ def without_rows(record: Record) -> Record:
 def as_plain_values(fit: TrainedModel) -> dict[str, Any]:
     record, names = record_of(fit), ("method", "task", "classes", "positive", "threshold", "metric")
     values = {name: getattr(fit, name) for name in (*names, "best_tune", "performance")}
+    has_interval = record.chose or record.estimates.leaderboard
     values |= {
-        "corrected_performance": record.corrected_performance() if record.chose else None,
+        "corrected_performance": record.corrected_performance() if has_interval else None,
         "baseline": fit.baseline,
         "baselines": fit.baselines.to_dict("index"),
         "new_value": record.estimates.new_value and vars(record.estimates.new_value),

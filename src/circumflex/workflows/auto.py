@@ -21,11 +21,11 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.auto import Auto, GrowingStack
 from circumflex.engine.history import require_ability
-from circumflex.engine.recipes import Adjusted, Tuned
+from circumflex.engine.recipes import Adjusted, Recipe, Tuned
 from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
 from circumflex.outcomes.survival import SURVIVAL
-from circumflex.pipeline.probabilities import Recalibration
+from circumflex.pipeline.probabilities import Recalibration, Temperature
 from circumflex.preprocess.imputers import Imputer, MedianImpute
 from circumflex.preprocess.recipe import choose_steps, read_steps
 from circumflex.preprocess.sampling import OutcomePooling
@@ -152,7 +152,11 @@ def auto(
     rules = read_rules(monotone, training.schema)
     lineup = _Lineup(training, metric, named, rules, most, options, text)
     lineup.check()
-    recipe = Auto({}, readable=lineup.readable, methods=tuple(named), offer_entries=lineup.offer)
+    recipe: Recipe = Auto(
+        {}, readable=lineup.readable, methods=tuple(named), offer_entries=lineup.offer
+    )
+    if training.data.outcome.n_classes > 2:
+        recipe = Adjusted(recipe, Temperature())
     fit = recipe.run(training.data, training.resamples, options)
     # The call's own deadline, which leaves the time that was kept back.
     return trained_model(ignoring(record_of_run(training, fit, call.options), unread))
@@ -279,14 +283,15 @@ class _Lineup:
             )
 
     def _paced_entries(self, growing: GrowingStack) -> Iterator[Entry]:
-        """Any openers, the first, and then the others, which are sized by how that one went."""
+        """Those up to `first_entry`, and then the others, which are sized by how that one went."""
+        first = first_entry(self._shape, _seconds_of_work(self.options))
         entries = self._entries(_NO_PACE)
-        opening = [entry.label for entry in self._openers()]
-        n_leading = 1 + len([*itertools.takewhile(lambda e: e.label in opening, entries[:-1])])
-        yield from entries[:n_leading]
-        first = entries[n_leading - 1]
-        tried = growing.tried.get(first.label)
-        reports = tried.history.log.reports_of(0) if tried else []
+        labels = [entry.label for entry in entries]
+        n_leading = labels.index(first.label) + 1 if first.label in labels else 0
+        for at, entry in enumerate(entries[:n_leading]):
+            growing.n_waiting = len(entries) - at
+            yield entry
+        reports = growing.reports.get(first.label, [])
         rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
         fit_limit = (growing.time_limit or math.inf) / growing.fits_in_a_row
         pace = Pace(rounds, growing.fit_seconds.get(first.label, 0), fit_limit)
@@ -311,15 +316,15 @@ class _Lineup:
     def _shape(self) -> Dataset:
         return self.text.with_components(self.training.data)
 
-    def _openers(self) -> Iterator[Entry]:
-        return openers(self._shape, _seconds_of_work(self.options), self.text)
-
     def _portfolio(self, pace: Pace) -> list[Entry]:
+        """An entry that comes early for this table does not come again in its usual place."""
         data, seconds = self._shape, _seconds_of_work(self.options)
         rest = portfolio(data, seconds, pace, self.training.seed)
         every = [first_entry(data, seconds), *itertools.islice(rest, self.most + _MOST_ENTRIES - 1)]
-        every = [*self._openers(), *every]
-        return [entry for entry in every if not self.rules or entry.spec.method.monotone]
+        once: dict[str, Entry] = {}
+        for entry in (*openers(data, seconds, self.text), *every):
+            once.setdefault(entry.label, entry)
+        return [entry for entry in once.values() if not self.rules or entry.spec.method.monotone]
 
     def _offer(self, growing: GrowingStack, entry: Entry) -> None:
         """Pass over an entry that would be too slow, or that is not for this kind of outcome."""

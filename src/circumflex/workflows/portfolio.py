@@ -25,12 +25,25 @@ from circumflex.resampling.control import TrainControl
 from circumflex.workflows.planning import ModelSpec
 
 #: The entries whose models a person could read.
-READABLE = ("lasso", "splines", *(name for names in SPECIALISTS.values() for name in names))
+READABLE = (
+    "lasso",
+    "splines",
+    "curves",
+    *(name for names in SPECIALISTS.values() for name in names),
+)
 
 #: Cells that one fit of the first boosted model gets through in a second, on a usual core.
 _CELLS_PER_SECOND = 400_000
 _MANY_ROWS = 100_000
 _MOST_SPLINES = 30
+#: From so many classes on, a tree for each is slow, and learns from too few of its own rows.
+_MANY_CLASSES = 7
+#: A table is small up to this many rows, and up to twice as many if its classes are many.
+_SMALL_ROWS = 1500
+#: A kernel model or a minibatch network is too slow for more indicators and numbers than these.
+_MOST_KERNEL_INPUTS, _MOST_NETWORK_INPUTS = 300, 3000
+#: With `time=`, the latest share of the periods that is held out, and the fewest rows in a slice.
+_LATEST_SHARE, _LEAST_SLICE = 0.25, 20
 _SLOWEST_RATE, _QUICK_RATE = 0.02, 0.1
 #: The first model stops after this many rounds without a gain, over its learning rate.
 _PATIENCE = 2.5
@@ -79,18 +92,45 @@ class Pace:
 
 def resampling_for(data: Dataset, seconds: float | None) -> TrainControl:
     """More folds for fewer rows. One split where the time would not reach for several models."""
-    n_rows, n_fits = len(data), _affordable_fits(data, seconds)
-    if n_rows > _MANY_ROWS or (n_fits < 12 and n_rows > 2000):
-        share = 0.9 if n_rows > _MANY_ROWS else 0.8
-        if data.time is None:
-            return TrainControl("LGOCV", number=1, p=share)
-        n_periods = len(np.unique(data.time))
-        window = int(np.clip(share * n_periods, 1, n_periods - 1))
-        return TrainControl(initial_window=window, horizon=n_periods - window)
-    n_folds = 5 if n_fits > 30 else 3
-    if n_rows < 1500 and n_fits > 400:
-        n_folds = 8
+    n_folds = _n_folds(data, seconds)
+    if data.time is not None:
+        return _latest_slices(data, n_folds)
+    if n_folds == 1:
+        return TrainControl("LGOCV", number=1, p=0.9 if len(data) > _MANY_ROWS else 0.8)
     return TrainControl("cv", number=max(2, min(n_folds, most_folds(data))))
+
+
+def _n_folds(data: Dataset, seconds: float | None) -> int:
+    n_rows, n_fits, n_classes = len(data), _affordable_fits(data, seconds), data.outcome.n_classes
+    # With few rows in each class, the loss rises about as fast as the training rows fall.
+    if _has_many_classes(data) and n_rows <= np.clip(100 * n_classes, 2000, 5000):
+        return 10
+    if n_rows > _MANY_ROWS or (n_fits < 12 and n_rows > 2000):
+        return 1
+    if n_rows < _SMALL_ROWS and n_fits > 400:
+        return 8
+    return 5 if n_fits > 30 or _has_many_classes(data) else 3
+
+
+def _latest_slices(data: Dataset, n_slices: int) -> TrainControl:
+    """Each is short, and trained on all before it, so that its model is much like the final one."""
+    share = _LATEST_SHARE if n_slices > 1 else _LATEST_SHARE / 2
+    n_slices = int(np.clip(share * len(data) // _LEAST_SLICE, 1, n_slices))
+    assert data.time is not None
+    horizon = max(round(share * len(np.unique(data.time)) / n_slices), 1)
+    return TrainControl("timeslice", number=n_slices, horizon=horizon)
+
+
+def _has_many_classes(data: Dataset) -> bool:
+    return data.outcome.n_classes >= _MANY_CLASSES
+
+
+def _is_small(data: Dataset) -> bool:
+    return len(data) <= _SMALL_ROWS * (2 if _has_many_classes(data) else 1)
+
+
+def _is_wide(data: Dataset) -> bool:
+    return data.n_columns > len(data) and not data.is_sparse
 
 
 def _affordable_fits(data: Dataset, seconds: float | None) -> float:
@@ -109,6 +149,15 @@ def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[En
             at_once=True,
             timid=True,
         )
+    others = _Others(data)
+    if _is_wide(data):
+        # The first is seen through, and the path of any other outcome can take very long.
+        if data.outcome.is_among(("regression", "two classes")):
+            yield others.ridge()
+    elif _has_many_classes(data):
+        yield from others.minibatch("minibatch network", seconds, whiten=True)
+        yield from others.extra_trees()
+        yield from others.kernel()
 
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:
@@ -132,21 +181,32 @@ def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> It
     crowded = [column.name for column in data.columns if len(column.levels) > 4]
     means = {"target": crowded} if crowded and data.outcome.n_classes <= 4 else None
 
+    small_trees = boosting.entry("small random boosting", 0.08, means, num_leaves=6, **_RANDOM)
+
+    if _is_wide(data):
+        yield from (others.ridge(), *others.linear(), small_trees, *others.extra_trees())
+    elif _has_many_classes(data) and _is_small(data):
+        yield small_trees
     yield boosting.entry("boosting", 0.2, **by_levels)
     yield from others.linear()
-    yield boosting.entry("small random boosting", 0.08, means, num_leaves=6, **_RANDOM)
-    yield others.network("network", 8, 1.0)
+    yield from others.kernel()
+    yield small_trees
+    if data.outcome.n_classes > 2:
+        yield from others.minibatch("plain minibatch network", seconds, whiten=False)
+    if not _has_many_classes(data):
+        yield others.network("network", 8, 1.0)
     yield from others.rules()
     yield from others.forest("random forest", 0.33, min_node_size=5)
     if data.outcome.power and data.y.min() > 0:
         relative = {"objective": "gamma", "feature_fraction": thin, "min_data_in_leaf": 5}
         yield boosting.entry("relative boosting", 0.12, num_leaves=leaves // 2 + 1, **relative)
     yield boosting.entry("random boosting", 0.15, num_leaves=2 * leaves, **_RANDOM)
+    yield others.curves()
     yield from others.splines()
-    yield others.network("wide network", 12, 2.0, "YeoJohnson")
+    if not _has_many_classes(data):
+        yield others.network("wide network", 12, 2.0, "YeoJohnson")
     yield boosting.entry("boosting by sets", 0.12)
-    yield boosting.entry("stumps", 0.04, num_leaves=2, min_data_in_leaf=20)
-    yield from others.forest("extra trees", 0.6, split_rule="extratrees", min_node_size=3)
+    yield from others.extra_trees()
     yield others.penalised("ridge", 0.1, "YeoJohnson")
     draws = np.random.default_rng(derive_seed(seed, "portfolio"))
     for number in itertools.count(2):
@@ -226,6 +286,9 @@ class _Boosting:
         rounds = sorted({math.ceil(most * part) for part in _STAGES})
         params["learning_rate"] = round(float(rate), 3)
         seconds = each_round * min(path / rate / 2, _MOST_ROUNDS)
+        if not pace.rounds:
+            # The first did not finish a fit in that time, so no other will.
+            seconds = pace.seconds
         return Entry(label, "lightgbm", seconds, params, {"num_iterations": rounds}, steps=steps)
 
 
@@ -234,6 +297,11 @@ class _Others:
     """The other methods. Their times were measured on one core, by the cells of a table."""
 
     data: Dataset
+
+    @property
+    def n_inputs(self) -> int:
+        """About how many numbers and indicators the columns make."""
+        return int(self.data.n_levels.clip(1, 100).sum())
 
     def seconds(self, per_million_cells: float) -> float:
         return per_million_cells * self.data.stored.size / 1e6
@@ -252,6 +320,36 @@ class _Others:
     def network(self, label: str, size: int, decay: float, steps: Any = None) -> Entry:
         params = {"size": size, "decay": decay, "repeats": 3, "max_iter": 8 * size}
         return Entry(label, "avNNet", self.seconds(size * size / 40), params, steps=steps)
+
+    def ridge(self) -> Entry:
+        """A tenth of the lasso's penalty drops the columns that are only noise."""
+        return self.penalised("ridge", 0.1)
+
+    def minibatch(self, label: str, seconds: float | None, whiten: bool) -> Iterator[Entry]:
+        """It aims at 30 passes through the rows, in at most a fifth of the time."""
+        if self.n_inputs > _MOST_NETWORK_INPUTS:
+            return
+        each_step = 2e-4 * (1 + (self.n_inputs + self.data.outcome.n_classes) / 150)
+        fit_limit = (seconds or math.inf) / 5 / (_n_folds(self.data, seconds) + 1)
+        steps = round(np.clip(min(30 * len(self.data) / 128, fit_limit / each_step), 300, 20_000))
+        params = {"steps": steps, "whiten": whiten and 5 * self.n_inputs < len(self.data)}
+        yield Entry(label, "mlpAdam", steps * each_step / 2, params)
+
+    def kernel(self) -> Iterator[Entry]:
+        if _is_small(self.data) and self.n_inputs <= _MOST_KERNEL_INPUTS:
+            yield Entry("kernel model", "gaussprARD", 0.01)
+
+    def curves(self) -> Entry:
+        """Random cuts make smoother curves, which few rows need."""
+        is_small = _is_small(self.data)
+        params = _tree_params(self.data, {"num_leaves": 3, "extra_trees": is_small})
+        rounds = [math.ceil((300 if is_small else 700) / 1.7**stage) for stage in range(6, -1, -1)]
+        seconds = self.seconds(max(self.data.outcome.n_classes - 1, 1))
+        params["learning_rate"] = 0.2
+        return Entry("curves", "ebm", seconds, params, {"num_iterations": rounds})
+
+    def extra_trees(self) -> Iterator[Entry]:
+        return self.forest("extra trees", 0.6, split_rule="extratrees", min_node_size=3)
 
     def forest(self, label: str, share: float, **params: Any) -> Iterator[Entry]:
         if self.data.outcome.is_among(("quantiles",)):
