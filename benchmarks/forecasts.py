@@ -5,8 +5,8 @@ Usage: python -m benchmarks.forecasts FOLDER [--seconds 10] [--origins 2] [--onl
 
 FOLDER holds NAME.csv.gz, and tables.json with each table's `name`, `target`, `time`, `series`,
 `horizon` and `season`. The table is forecast from its latest origins, a horizon apart, and the loss
-is the mean MASE. If there is a peers.json, it has the losses of "ets" and "snaive" from two origins.
-The tables measured in docs/performance.md are listed there with their sources.
+is the mean MASE. Any peers.json has the losses of "ets" and "snaive" from two origins. The sources
+of the tables that were measured are in docs/forecasting.md.
 
 --many times a made-up table of 1,000 series of 120 months, and gives the peak memory.
 """

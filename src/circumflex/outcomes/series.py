@@ -12,7 +12,6 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, either, keyword, listing
-from circumflex.core.expressing import Answer, NotExportable, Row
 from circumflex.core.method import FORECAST, Parameter
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import OutcomeRequest, Task
@@ -244,11 +243,8 @@ class ForecastModel(Model):
     def holds_rows(self) -> str:
         return "each series' last values"
 
-    def express(self, row: Row) -> Answer:
-        raise NotExportable(
-            "it forecasts from each series' last values",
-            f"Write out the table that {either('forecast()', 'the forecast command')} gives.",
-        )
+    def prediction_interval(self, data: Dataset, level: float) -> tuple[Floats, Floats]:
+        raise CircumflexError("kind='t' holds for one step with known lags, at best. Leave it out.")
 
     def future_sources(self, horizon: int) -> set[str]:
         """The user's columns that it reads in the periods to come."""

@@ -26,4 +26,6 @@ def against_naive(metric: Metric, own: float, naive: float, outcome: Series) -> 
     change = own / naive - 1
     if abs(change) < _ALIKE:
         return f"It errs as much as {rival}."
+    if change >= 1:
+        return f"It errs {own / naive:.3g} times as much as {rival}."
     return f"It errs {abs(change):.0%} {'less' if change < 0 else 'more'} than {rival}."

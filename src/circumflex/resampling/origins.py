@@ -22,7 +22,7 @@ _FEWEST_PERIODS = 2
 
 
 def latest_origins(control: TrainControl, data: Dataset) -> Resamples:
-    """They lie a horizon apart, or closer where the series are too short for that."""
+    """They lie about a horizon apart, or closer where the series are too short for that."""
     outcome, (series, periods) = series_outcome(data), places(data)
     horizon, reach = outcome.horizon, outcome.reach
     _refuse_other_schemes(control, horizon)
@@ -42,7 +42,9 @@ def latest_origins(control: TrainControl, data: Dataset) -> Resamples:
     if control.method == "cv":
         n_origins = control.number or n_origins
         room = max(room, min(n_origins - 1, longest - fewest))
-    spacing = int(np.clip(room // (n_origins - 1), 1, horizon))
+    # Or each step ahead would fall on the same place in the season, at every origin.
+    widest = horizon + 1 if outcome.season > 1 and horizon % outcome.season == 0 else horizon
+    spacing = int(np.clip(room // (n_origins - 1), 1, widest))
     if control.skip is not None or control.initial_window is not None:
         spacing = horizon if control.skip is None else control.skip + 1
         n_origins = room + 1

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.errors import CircumflexError, either, keyword, listing
+from circumflex.core.method import FORECAST
 from circumflex.core.model import Model
 from circumflex.core.step import affine_map
 from circumflex.formula.design import Design
@@ -71,6 +72,11 @@ def coefficient_table(
     design = shipped.predictor.design
     if isinstance(model, SelectedModel):
         design, model = tuple(design[at] for at in model.positions), model.model
+    if not isinstance(model, LinearModel) and shipped.schema.outcome.is_among(FORECAST):
+        raise CircumflexError(
+            f"This forecast has no coefficients. Train 'lm' or 'glm' on lags for some, as in "
+            f"{shipped.schema.term.label} ~ lag({shipped.schema.term.label}, 1)."
+        )
     if not isinstance(model, LinearModel):
         raise CircumflexError(
             f"The method '{shipped.method}' has no coefficients. "

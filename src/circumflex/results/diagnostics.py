@@ -26,6 +26,7 @@ def residual_table(record: Record) -> pd.DataFrame:
 
     For two classes they are the probability of the positive one, and its indicator less that.
     """
+    record.shipped.refuse_forecast("A diagnostic plot")
     data = record.kept_history("A diagnostic plot").data
     outcome = data.outcome
     outcome.require(
@@ -67,6 +68,7 @@ class Exploration:
 
 def explore(fit: TrainedModel, parameter: str | None) -> Exploration:
     record = record_of(fit)
+    record.shipped.refuse_forecast("The explorer")
     experiment, board = record.resampled_history("The explorer").experiment, record.board
     data, metric = experiment.data, board.metrics[0]
     parameter, stops = _stops(fit, parameter)

@@ -68,6 +68,7 @@ def var_imp(fit: TrainedModel, new: Any = None, y: Any = None, *, scale: bool = 
     {'lstat': 100.0, 'rm': 88.0}
     """
     record = record_of(fit, "var_imp")
+    record.shipped.refuse_forecast("Importance")
     values, measure = _measured(record) if new is None else _on_new_rows(record, new, y)
     names = list(dict.fromkeys(column.name for column in record.schema.columns))
     sizes = pd.Series(values, dtype=float).reindex(names, fill_value=0.0).rename("importance")

@@ -16,7 +16,7 @@ from circumflex.core.errors import CircumflexError, either, keyword
 from circumflex.core.expressing import NotExportable, Row
 from circumflex.core.files import PathLike, check_output, replacing
 from circumflex.core.graph import MISSING, Expression, where
-from circumflex.core.method import CLASSIFICATION, REGRESSION
+from circumflex.core.method import CLASSIFICATION, FORECAST, REGRESSION
 from circumflex.formula.expressing import traced
 from circumflex.preprocess.base import unused_names
 from circumflex.results.prediction_table import Outputs
@@ -97,6 +97,11 @@ def _wordless_mend(outputs: Outputs) -> str:
 def _named(outputs: Outputs, taken: Sequence[str]) -> dict[str, Expression]:
     """The output columns, under names that are not `taken`."""
     shipped, outcome = outputs.shipped, outputs.outcome
+    if outcome.is_among(FORECAST):
+        raise CircumflexError(
+            "A forecast cannot be exported, since it goes on from each series' last values. Load "
+            f"the table that {either('forecast()', 'the forecast command')} gives in its place."
+        )
     columns = shipped.schema.needed
     values = [_value(column, shipped.schema.pools_rare_labels) for column in columns]
     data = Dataset(np.full((1, len(columns)), np.nan), columns, outcome=outcome)

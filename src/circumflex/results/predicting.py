@@ -78,10 +78,10 @@ class TablePredictor:
     def refuse_forecast(self, need: str) -> None:
         """Refuse what takes each row by itself."""
         if self.schema.outcome.is_among(FORECAST):
-            way = either("call forecast()", "run the forecast command")
+            way = either("forecast()", "The forecast command")
             raise CircumflexError(
-                f"{need} is not for a forecast, whose rows build on one another. To see what a "
-                f"column does, {way} with other coming values of it."
+                f"{need} is not for a forecast, whose rows build on one another. {way} shows what "
+                "other coming values of a column would do, and the report how the model errs."
             )
 
     def lacks_smearing(self, original_scale: OriginalScale) -> bool:

@@ -83,6 +83,7 @@ class Shortlist:
         cls, record: Record, outputs: Outputs, top: Any, value: Any, reasons: Any, label: Any
     ) -> Shortlist:
         """What cannot work is refused here, before any row is read."""
+        record.shipped.refuse_forecast("A shortlist")
         top = Parameter(either("top", "--top"), kind=int, low=1).check(top)
         name = either("reasons", "--reasons")
         reasons = Parameter(name, REASONS, kind=int, low=0, high=_MOST_REASONS).check(reasons)

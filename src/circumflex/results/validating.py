@@ -17,6 +17,7 @@ from circumflex.intake import new_rows
 from circumflex.metrics.evaluation import Evaluation, evaluate_predictions
 from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
+from circumflex.outcomes.series import Series
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.pipeline.threshold import costs_among
 from circumflex.preprocess.base import unused_names
@@ -129,6 +130,9 @@ def drift(fit: TrainedModel, new: Any, predictions: bool = False) -> pd.DataFram
     left_out = [name for name in schema.unused if name not in frame]
     if time := schema.column_for("time"):
         left_out.append(time)
+    if isinstance(schema.outcome, Series):
+        # Its predictions are meant to move, and its rows need no place in time to be compared.
+        schema, predictions = replace(schema, outcome=schema.outcome.as_number), False
     rows = replace(schema, unused=tuple(left_out)).rows(frame).with_rare_labels_hidden()
     if not len(rows) or not all(name in summaries for name in rows.names):
         raise CircumflexError(

@@ -136,7 +136,8 @@ def boundary_plot(
     >>> cx.boundary_plot(fit).get_xlabel()
     'Petal.Length'
     """
-    data = record_of(fit, "boundary_plot").kept_history("A boundary plot").data
+    record_of(fit, "boundary_plot").shipped.refuse_forecast("A boundary plot")
+    data = record_of(fit).kept_history("A boundary plot").data
     kinds = (*CLASSIFICATION, *REGRESSION, "quantiles")
     data.outcome.require(kinds, "A boundary plot is for classes or a number", "Use effect().")
     usable = [name for name in numeric_names(data) if name in fit.selected]

@@ -67,6 +67,7 @@ def learning_curve(
     'RMSE'
     """
     record = record_of(fit, "learning_curve")
+    record.shipped.refuse_forecast("A learning curve")
     experiment = record.chosen_experiment("A learning curve")
     table = learning_table(experiment, record.board.metrics[0], shares, record.facts.threads)
     by_share = table.groupby("share")
