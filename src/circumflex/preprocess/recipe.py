@@ -212,7 +212,8 @@ def choose_steps(
         # A step of the user's would take the categories' labels for free text, or replace them.
         has_reader = any(isinstance(step, Tfidf) or _takes_sources(step) for step in given)
         read = text.texts if has_reader else text.names
-        add(text.step(method, lacking(lambda c: c.name in read, TextStep)))
+        stays_sparse = all(step.stage == "source" or step.keeps_sparse for step in given)
+        add(text.step(method, lacking(lambda c: c.name in read, TextStep), stays_sparse))
         add(DateParts(lacking(lambda c: c.kind == "date" and c.name not in fixed, DateParts)))
         many = lacking(has_many_levels, OtherLevel, TargetEncoding, TextStep)
         pools = method.additive or _has_many_targets(data)
