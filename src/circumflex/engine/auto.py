@@ -31,8 +31,9 @@ from circumflex.search.searches import GridSearch
 _KEPT_FOR_SCORING = 0.03
 #: A member that would take more than this share of the time left is costly.
 _COSTLY_SHARE = 0.04
-#: Up to this share, a costly member goes on without weight if no readable one is as good.
-_SHARE_FOR_READING = 0.15
+#: Up to this share, a costly member goes on without weight if no readable one is as good, or if
+#: its first fold is one of so many that it says little.
+_BEARABLE_SHARE, _MANY_FOLDS = 0.15, 10
 #: The share of the time that the first member may take, where its method can stop early, and
 #: that each further one may.
 _FIRST_SHARE, _FURTHER_SHARE = 0.7, 0.4
@@ -271,7 +272,8 @@ class GrowingStack:
             return True
         done = np.flatnonzero(history.resamples_done())
         scores = np.nan_to_num(history.oriented_scores(done)[:, 0], nan=-np.inf)
-        if share < _SHARE_FOR_READING and self._is_best_to_read(name, scores.max()):
+        says_little = len(self.resamples) >= _MANY_FOLDS
+        if share < _BEARABLE_SHARE and (says_little or self._is_best_to_read(name, scores.max())):
             return True
         best = done[scores.argmax()]
         others = [self.tried[each].predictions(0) for each, w in self.weights.items() if w]

@@ -25,7 +25,7 @@ from circumflex.engine.recipes import Adjusted, Recipe, Tuned
 from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
 from circumflex.outcomes.survival import SURVIVAL
-from circumflex.pipeline.probabilities import Recalibration, Temperature
+from circumflex.pipeline.probabilities import Temperature
 from circumflex.preprocess.imputers import Imputer, MedianImpute
 from circumflex.preprocess.recipe import choose_steps, read_steps
 from circumflex.preprocess.sampling import OutcomePooling
@@ -358,6 +358,6 @@ class _Lineup:
         tuned = plan(
             training, replace(spec, preprocess=steps, monotone=self.rules), self.metric, last_steps
         )
-        if entry.timid and training.data.outcome.n_classes == 2:
-            return replace(tuned, inner=Adjusted(tuned.inner, Recalibration()))
+        if entry.adjustment is not None:
+            return replace(tuned, inner=Adjusted(tuned.inner, entry.adjustment))
         return tuned

@@ -20,6 +20,8 @@ from circumflex.engine.experiment import most_folds
 from circumflex.learners.linear.sparse_ridge import PENALTIES
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.outcomes.survival import SURVIVAL
+from circumflex.pipeline.adjustment import Adjustment
+from circumflex.pipeline.probabilities import Recalibration, Temperature
 from circumflex.preprocess.text_plan import TextPlan
 from circumflex.resampling.control import TrainControl
 from circumflex.workflows.planning import ModelSpec
@@ -58,8 +60,8 @@ class Entry:
 
     `seconds` is a guess at one fit's time, on the low side. `steps` join those that suit the
     method. It `keeps_outcomes` if its model would hold single rows' own, as a forest's leaves do.
-    Its candidates are tried `at_once` if the first of them costs nearly as much as all. One that is
-    `timid` ranks two classes best at a setting that keeps its probabilities too near their mean.
+    Its candidates are tried `at_once` if the first of them costs nearly as much as all. An
+    `adjustment` mends probabilities that stay too near their mean to earn a weight.
     """
 
     label: str
@@ -71,7 +73,7 @@ class Entry:
     steps: Any = None
     keeps_outcomes: bool = False
     at_once: bool = False
-    timid: bool = False
+    adjustment: Adjustment | None = None
 
     @property
     def spec(self) -> ModelSpec:
@@ -147,7 +149,7 @@ def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[En
             0,
             grid={"penalty": PENALTIES[:5]},
             at_once=True,
-            timid=True,
+            adjustment=Recalibration() if data.outcome.n_classes == 2 else None,
         )
     others = _Others(data)
     if _is_wide(data):
@@ -357,7 +359,9 @@ class _Others:
         n_columns = self.data.n_columns
         mtry = min(max(2, round(share * n_columns)), 4 * math.ceil(n_columns**0.5), n_columns)
         params |= {"n_trees": 100, "mtry": mtry}
-        yield Entry(label, "ranger", self.seconds(5 * share), params, keeps_outcomes=True)
+        adjustment = Temperature() if self.data.outcome.n_classes > 2 else None
+        seconds = self.seconds(5 * share)
+        yield Entry(label, "ranger", seconds, params, keeps_outcomes=True, adjustment=adjustment)
 
     def rules(self) -> Iterator[Entry]:
         yield Entry("rules", "cubist", self.seconds(4), {"committees": 8, "neighbors": 0})
