@@ -34,8 +34,6 @@ _MOST_DEVIATIONS, _LEAST_NOISE, _JITTER = 5.0, 1e-4, 1e-6
 _MOST_ROWS_FOR_CENTRES = _MOST_ROWS_FOR_ODDS = 5_000
 #: Of the normal priors on the slope from scores to log-odds, and on each class's intercept.
 _SLOPE_SPREAD, _INTERCEPT_SPREAD = 20.0, 3.0
-#: Columns start as standard scores, but a rare level's indicator is not raised that far.
-_LEAST_DEVIATION = 0.3
 _MOST_COLUMNS_SHOWN = 10
 
 
@@ -106,8 +104,7 @@ class GaussianProcess(SquashedLearner):
         self.check_layers(len(self.centres_))
 
     def _learn_scales(self, inputs: Floats, targets: Floats, weights: Floats) -> None:
-        deviations = inputs.std(axis=0).clip(_LEAST_DEVIATION)
-        size = deviations * (math.sqrt((inputs / deviations).var(axis=0).sum()) or 1.0)
+        size = math.sqrt(inputs.var(axis=0).sum()) or 1.0
         targets = targets / (math.sqrt(np.square(targets).mean()) or 1.0)
         evidence = Evidence(inputs / size, targets, weights, self.spread)
         start = np.zeros(len(_PRIOR_MEANS) + inputs.shape[1])
