@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Column
 from circumflex.core.shared_work import once
 from circumflex.tables.text import words_in
@@ -45,6 +45,16 @@ class Terms:
         of_text = np.bincount(self.places(codes), minlength=self.counts.shape[0])
         by_cell = np.repeat(of_text, np.diff(self.counts.indptr))
         return np.bincount(self.counts.indices, by_cell, len(self.names)).astype(np.int64)
+
+    def repeats(self, codes: Floats) -> Bools:
+        """The terms that are in just the same of these rows as an earlier term."""
+        found = self.counts[np.unique(self.places(codes))]
+        # Sums of random whole numbers, which are exact in any order, tell sets of rows apart.
+        marks = np.random.default_rng(0).integers(
+            2**53 // (found.shape[0] + 1), size=found.shape[0]
+        )
+        sums = np.bincount(found.indices, np.repeat(marks, np.diff(found.indptr)), len(self.names))
+        return np.asarray(pd.Index(sums).duplicated())
 
     def places(self, codes: Floats) -> Ints:
         return np.fmin(codes, self.counts.shape[0] - 1).astype(np.int64)

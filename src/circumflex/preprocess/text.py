@@ -94,6 +94,7 @@ class Tfidf(TextStep):
     pairs: bool = parameter(False, "Count pairs of neighbouring words too")
     characters: bool = parameter(False, "Count runs of two to four characters too")
     sublinear: bool = parameter(False, "Take 1 + log(count) in place of the count")
+    presence: bool = parameter(False, "Give 1 for a term that a text has, in place of a weight")
     max_length: int | None = parameter(None, "Characters to read of each text", int, low=1)
     components: int | None = parameter(
         None, "Give so many singular vectors in place of the terms", int, low=1
@@ -152,7 +153,8 @@ class Tfidf(TextStep):
         if not self.names_:
             return "found no free text"
         noun = "term" if self.pairs or self.characters else "word"
-        made = f"the weights of {count(sum(map(len, self.words_)), noun)}"
+        terms = count(sum(map(len, self.words_)), noun)
+        made = f"the {'presence' if self.presence else 'weights'} of {terms}"
         if self.components:
             made = f"{count(len(self._columns), 'component')} of {made}"
         if self.max_length:
@@ -176,14 +178,16 @@ class Tfidf(TextStep):
         for kind in self._kinds:
             terms = terms_of(column, kind, self.max_length)
             n_rows = terms.n_rows(codes)
+            if self.presence:
+                n_rows[terms.repeats(codes)] = 0
             kept = terms.commonest(n_rows, self.min_rows, self.max_terms)
             names.append(terms.names.take(kept))
             rarities.append(1 + np.log((1 + len(codes)) / (1 + n_rows[kept])))
         if self.components:
-            some = codes[:: -(-len(codes) // _MOST_TEXTS)]
-            distinct, sizes = np.unique(some, return_counts=True)
-            weights = self._weights(distinct, column, names, rarities)
-            weights.data *= np.repeat(np.sqrt(sizes), np.diff(weights.indptr))
+            # Each text counts once, or the commonest labels would take all the components.
+            distinct = np.unique(codes)
+            some = distinct[:: -(-len(distinct) // _MOST_TEXTS)]
+            weights = self._weights(some, column, names, rarities)
             loadings.append(_singular_vectors(weights, self.components))
         return [each.to_pylist() for each in names], rarities, loadings
 
@@ -194,14 +198,17 @@ class Tfidf(TextStep):
         for kind, wanted, rarity in zip(self._kinds, names, rarities, strict=True):
             terms = terms_of(column, kind, self.max_length)
             block = terms.counts_of(wanted, terms.places(codes))
-            if self.sublinear:
-                block.data = 1 + np.log(block.data)
-            block.data *= rarity[block.indices]
-            sizes = np.diff(block.indptr)
-            squares = np.add.reduceat(np.square(block.data), block.indptr[:-1][sizes > 0])
-            block.data /= np.repeat(np.sqrt(squares), sizes[sizes > 0])
+            block.data = np.ones(block.nnz) if self.presence else self._weighed(block, rarity)
             blocks.append(block)
         return scipy.sparse.hstack(blocks, format="csr")
+
+    def _weighed(self, counts: Any, rarities: Floats) -> Floats:
+        cells = (1 + np.log(counts.data) if self.sublinear else counts.data) * rarities[
+            counts.indices
+        ]
+        sizes = np.diff(counts.indptr)
+        squares = np.add.reduceat(np.square(cells), counts.indptr[:-1][sizes > 0])
+        return np.asarray(cells / np.repeat(np.sqrt(squares), sizes[sizes > 0]))
 
     @property
     def _kinds(self) -> list[TermKind]:

@@ -16,6 +16,8 @@ _MOST_COMPONENTS, _LEAST_COMPONENTS = 30, 4
 #: Of all columns together.
 _ALL_COMPONENTS = 120
 _MOST_TERMS_IN_COMPONENTS = 4000
+#: Words, and runs too, of which trees are told whether a text has each: for all columns together.
+_TERMS_FOR_TREES = 800
 #: What each second of a time limit allows for: the texts' characters where their runs are counted,
 #: the same where only words are, and the cells of components.
 _WITH_RUNS, _WITHOUT_RUNS, _COMPONENT_CELLS = 200_000, 1_000_000, 100_000
@@ -87,6 +89,19 @@ class TextPlan:
             return rich.with_values(components=self.components, max_terms=_MOST_TERMS_IN_COMPONENTS)
         # A method that standardises each column is misled by so many rare ones, and is slow.
         return rich if method.n_grams else step
+
+    def presence(self) -> Tfidf:
+        """The step that tells trees which of the commonest terms each text has."""
+        return Tfidf(
+            self.names,
+            keeps_categories=True,
+            max_terms=max(_TERMS_FOR_TREES // max(len(self.names), 2), 1),
+            min_rows=self.min_rows,
+            pairs=True,
+            characters=self.characters,
+            max_length=self.max_length,
+            presence=True,
+        )
 
 
 def _longest(lengths: Ints, n_rows: Ints, allowed: float) -> int | None:

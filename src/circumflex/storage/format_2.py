@@ -51,6 +51,7 @@ ADDED: dict[str, Fields] = {
         "tokeniser_": "scikit-learn",
         "loadings_": [],
         **dict.fromkeys(["keeps_categories", "pairs", "characters", "sublinear"], False),
+        "presence": False,
         **dict.fromkeys(["max_length", "components"]),
     },
 }

@@ -319,7 +319,7 @@ class _Lineup:
     def _portfolio(self, pace: Pace) -> list[Entry]:
         """An entry that comes early for this table does not come again in its usual place."""
         data, seconds = self._shape, _seconds_of_work(self.options)
-        rest = portfolio(data, seconds, pace, self.training.seed)
+        rest = portfolio(data, seconds, pace, self.training.seed, self.text)
         every = [first_entry(data, seconds), *itertools.islice(rest, self.most + _MOST_ENTRIES - 1)]
         once: dict[str, Entry] = {}
         for entry in (*openers(data, seconds, self.text), *every):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,14 @@ from circumflex.learners.linear.sparse_ridge import PENALTIES
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.pipeline.adjustment import Adjustment
-from circumflex.pipeline.probabilities import Recalibration, Temperature
+from circumflex.pipeline.probabilities import Temperature
 from circumflex.preprocess.text_plan import TextPlan
 from circumflex.resampling.control import TrainControl
 from circumflex.workflows.planning import ModelSpec
 
 #: The entries whose models a person could read.
 READABLE = (
+    "word ridge",
     "lasso",
     "splines",
     "curves",
@@ -105,7 +106,9 @@ def resampling_for(data: Dataset, seconds: float | None) -> TrainControl:
 def _n_folds(data: Dataset, seconds: float | None) -> int:
     n_rows, n_fits, n_classes = len(data), _affordable_fits(data, seconds), data.outcome.n_classes
     # With few rows in each class, the loss rises about as fast as the training rows fall.
-    if _has_many_classes(data) and n_rows <= np.clip(100 * n_classes, 2000, 5000):
+    is_thin = _has_many_classes(data) and n_rows <= np.clip(100 * n_classes, 2000, 5000)
+    # Words make each fold too costly for so many.
+    if is_thin and not any(column.kind == "text" for column in data.columns):
         return 10
     if n_rows > _MANY_ROWS or (n_fits < 12 and n_rows > 2000):
         return 1
@@ -143,23 +146,25 @@ def _affordable_fits(data: Dataset, seconds: float | None) -> float:
 def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[Entry]:
     """Those that go before `first_entry`, since they are best on a table of this shape."""
     if text.names and not data.outcome.is_among(("quantiles",)):
-        yield Entry(
-            "word ridge",
-            "sparseRidge",
-            0,
-            grid={"penalty": PENALTIES[:5]},
-            at_once=True,
-            adjustment=Recalibration() if data.outcome.n_classes == 2 else None,
-        )
+        yield _word_ridge(data, seconds)
     others = _Others(data)
     if _is_wide(data):
         # The first is seen through, and the path of any other outcome can take very long.
         if data.outcome.is_among(("regression", "two classes")):
             yield others.ridge()
-    elif _has_many_classes(data):
+    elif _has_many_classes(data) and not text.names:
         yield from others.minibatch("minibatch network", seconds, whiten=True)
         yield from others.extra_trees()
         yield from others.kernel()
+
+
+def _word_ridge(data: Dataset, seconds: float | None) -> Entry:
+    """It is seen through, so where time is very short it tries less, and more roughly."""
+    params, penalties = {}, PENALTIES[:6]
+    if _affordable_fits(data, seconds) < 0.5:
+        params, penalties = {"tolerance": 3e-3}, PENALTIES[1:3]
+    grid = {"penalty": penalties}
+    return Entry("word ridge", "sparseRidge", 0, params, grid, at_once=True, timid=True)
 
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:
@@ -174,7 +179,9 @@ def first_entry(data: Dataset, seconds: float | None) -> Entry:
     return Entry("quick boosting", "lightgbm", 0, _tree_params(data, {}) | params)
 
 
-def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> Iterator[Entry]:
+def portfolio(
+    data: Dataset, seconds: float | None, pace: Pace, seed: int, text: TextPlan
+) -> Iterator[Entry]:
     """The rest, ordered by what each added for its time on 24 tables; then variations."""
     boosting, others = _Boosting(data, pace, _first_rate(data, seconds)), _Others(data)
     leaves, thin = _leaves(data), min(1.0, max(0.4, 4 / max(data.n_columns, 1)))
@@ -185,6 +192,11 @@ def portfolio(data: Dataset, seconds: float | None, pace: Pace, seed: int) -> It
 
     small_trees = boosting.entry("small random boosting", 0.08, means, num_leaves=6, **_RANDOM)
 
+    if text.names:
+        # A round takes about twice as long on the terms as on their components.
+        slower = replace(boosting, pace=replace(pace, seconds=2 * pace.seconds))
+        on_terms = by_levels | {"feature_fraction": 0.3, "lambda_l2": 5.0}
+        yield slower.entry("word boosting", 0.35, text.presence(), **on_terms)
     if _is_wide(data):
         yield from (others.ridge(), *others.linear(), small_trees, *others.extra_trees())
     elif _has_many_classes(data) and _is_small(data):
