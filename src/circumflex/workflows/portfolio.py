@@ -21,7 +21,7 @@ from circumflex.learners.linear.sparse_ridge import PENALTIES
 from circumflex.methods.registry import SPECIALISTS, get_method
 from circumflex.outcomes.survival import SURVIVAL
 from circumflex.pipeline.adjustment import Adjustment
-from circumflex.pipeline.probabilities import Temperature
+from circumflex.pipeline.probabilities import Recalibration, Temperature
 from circumflex.preprocess.text_plan import TextPlan
 from circumflex.resampling.control import TrainControl
 from circumflex.workflows.planning import ModelSpec
@@ -164,7 +164,8 @@ def _word_ridge(data: Dataset, seconds: float | None) -> Entry:
     if _affordable_fits(data, seconds) < 0.5:
         params, penalties = {"tolerance": 3e-3}, PENALTIES[1:3]
     grid = {"penalty": penalties}
-    return Entry("word ridge", "sparseRidge", 0, params, grid, at_once=True, timid=True)
+    adjustment = Recalibration() if data.outcome.n_classes == 2 else None
+    return Entry("word ridge", "sparseRidge", 0, params, grid, at_once=True, adjustment=adjustment)
 
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:
