@@ -44,6 +44,7 @@ nav:
           - walkthroughs/prices.md
           - walkthroughs/time_to_recurrence.md
           - walkthroughs/putting_to_work.md
+          - walkthroughs/forecasting_sales.md
   - Guides:
       - Prepare a table:
           - reading-files.md

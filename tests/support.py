@@ -166,3 +166,18 @@ def round_trip(value):
     state = packer.pack(value)
     assert not packer.foreign
     return Unpacker([array.copy(order="K") for array in packer.arrays]).unpack(state)
+
+
+MONTHS = pd.date_range("2018-01-01", periods=60, freq="MS")
+
+
+def stores(n_months=48, n_stores=4, seed=0):
+    """Monthly sales of very different sizes, which follow the season and the price."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"store": list("abcdefgh")[:n_stores]})
+    table = table.merge(pd.Series(MONTHS, name="month"), how="cross")
+    table["price"] = rng.choice([8.0, 10.0], len(table))
+    size = 10.0 ** (table.index // len(MONTHS) % 3 + 1)
+    season = 0.2 * np.sin(table["month"].dt.month * np.pi / 6) - 0.1 * (table["price"] - 9)
+    table["sales"] = size * np.exp(season + rng.normal(0, 0.03, len(table)))
+    return table[table["month"] < MONTHS[0] + pd.DateOffset(months=n_months)]

@@ -126,3 +126,10 @@ def test_putting_to_work(run, monkeypatch):
     assert [problem["row"] for problem in names["answer"]["problems"]] == [1]
     at_risk = chances * names["current"]["bill"]
     assert names["calls"].index.tolist() == at_risk.nlargest(25).index.tolist()
+
+
+def test_forecasting_sales(run):
+    names = run("forecasting_sales")
+    both = names["forecast"].merge(names["coming"])
+    assert len(both) == 30 and both["sales"].between(both["lower"], both["upper"]).mean() > 0.7
+    assert (both["predicted"] / both["sales"] - 1).abs().mean() < 0.1

@@ -221,6 +221,7 @@ _LEAST_FOLDS_TO_LEARN_FROM = 3
 # Against squared errors scaled to at most one, this holds the weights' sum at one.
 _SUM_PENALTY = 1e4
 _MOST_REWEIGHTINGS, _SETTLED = 30, 1e-3
+_MOST_WORSE = 5
 
 Weigh = Callable[[list[PredictedRows]], Floats]
 
@@ -238,9 +239,7 @@ def blend_weights(members: list[PredictedRows], evenness: float = 0) -> Floats:
     numbers = np.array([outcome.as_numbers(member.prediction) for member in members])
     errors = np.nan_to_num(numbers - outcome.targets(rows.observed), copy=False)
     errors /= rows.scales[:, None]
-    ridge = evenness / len(rows)
-    if rows.series is not None:
-        ridge = min(evenness / outcome.effective_size(rows.observed), 1)
+    ridge = evenness / len(rows) if rows.series is None else _ridges(errors, rows, evenness)
     for _ in range(_MOST_REWEIGHTINGS):
         by_error = outcome.error_weights(np.tensordot(weights, errors, 1))
         counted = rows.weights_or_ones[:, None] * (1 if by_error is None else by_error)
@@ -251,7 +250,19 @@ def blend_weights(members: list[PredictedRows], evenness: float = 0) -> Floats:
     return weights
 
 
-def _least_squares(products: Floats, ridge: float) -> Floats:
+def _ridges(errors: Floats, rows: PredictedRows, evenness: float) -> Floats:
+    """For a forecast, whose few origins say little. Weights are held even among members that
+    score alike, but one that is clearly worse pays more for its weight.
+    """
+    outcome = rows.outcome
+    counted = (outcome.error_weights(each) for each in errors)
+    pairs = zip(errors, counted, strict=True)
+    losses = np.array([np.mean(each**2 * (1 if by is None else by)) for each, by in pairs])
+    worse = (losses / losses.min()).clip(max=_MOST_WORSE) ** 4 if losses.min() > 0 else 1
+    return np.asarray(min(evenness / outcome.effective_size(rows.observed), 1) * worse)
+
+
+def _least_squares(products: Floats, ridge: float | Floats) -> Floats:
     """From the cross-products of the members' errors."""
     sizes, n_members = products.diagonal(), len(products)
     if not sizes.any():
@@ -310,9 +321,12 @@ def other_rows(members: list[History]) -> Evidence:
     for fold in range(folds.max() + 1):
         others = folds != fold
         if members[0].data.series is not None:
-            # Origins are few, so each learns from all the others, but from none of its own rows.
+            # Origins are few, so each learns from all the others, but from none of its own rows,
+            # unless they are all that there is.
             rows = members[0].held_out.rows
             others &= ~np.isin(rows, rows[folds == fold])
+            if not others.any():
+                others = ~others
         elif members[0].data.time is not None:
             others &= folds <= max(fold, _LEAST_FOLDS_TO_LEARN_FROM)
         parts.append((others, folds == fold))

@@ -112,12 +112,15 @@ def read_training_data(
     )
     reserved = {keywords.column_for(name) for name, role in ROLES.items() if not role.stays_in_dot}
     inputs = read_inputs(table, other, set(filter(None, reserved)), isinstance(first, str))
-    factors = inputs.formula.only_as_factors | set(series_names(keywords.for_outcome.get("series")))
+    factors, labels = (
+        inputs.formula.only_as_factors,
+        series_names(keywords.for_outcome.get("series")),
+    )
     return _read(
         inputs,
         keywords,
         partial(_outcome, inputs.term, keywords, able),
-        partial(_describe_predictors, factors, keywords.column_for("time")),
+        partial(_describe_predictors, factors, labels, keywords.column_for("time")),
         choose,
     )
 
@@ -310,12 +313,13 @@ def _rows(table: Any, kept: Bools) -> Any:
 
 
 def _describe_predictors(
-    factors: set[str], time_name: str | None, chosen: pd.DataFrame
+    factors: set[str], series_columns: Collection[str], time_name: str | None, chosen: pd.DataFrame
 ) -> list[Column]:
     columns = list(describe_columns(chosen))
     for at, column in enumerate(columns):
         is_text_date = column.kind == "date" and column.held_as.startswith("text")
-        if column.name in factors and (column.kind in ("number", "text") or is_text_date):
+        is_factor = column.name in factors and (column.kind in ("number", "text") or is_text_date)
+        if is_factor or (column.name in series_columns and not column.is_category):
             columns[at] = _as_factor(chosen[column.name])
         elif column.name == time_name and column.name not in factors:
             # As labels, the held-out times would all be unknown ones.

@@ -13,7 +13,7 @@ class _OwnPast(Method):
     tasks = FORECAST
     probabilities = False
     # A weight counts in the scores. Each series is fitted by itself, to all of its values.
-    weights = missing_values = needs_no_predictors = optional_intercept = True
+    weights = missing_values = True
     uses_predictors = False
 
 

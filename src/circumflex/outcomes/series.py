@@ -131,6 +131,10 @@ class Series(Numbers):
             "favour a forecast of nothing."
         )
 
+    def pooled(self, y: Array) -> Array:
+        """A forecast goes on from the last values themselves."""
+        return y
+
     def effective_size(self, y: Array) -> int:
         """The errors of one series from one origin go together."""
         return max(len(y) // self.horizon, 1)

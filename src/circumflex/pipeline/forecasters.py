@@ -64,9 +64,7 @@ class Framing:
 class Forecaster(Wrapper):
     """The `inner` pipeline, fitted to the regression that its `framing` makes of the series."""
 
-    needs_no_predictors = True
-    optional_intercept = True
-    offset = True
+    max_predictors = None
 
     inner: Pipeline
     framing: Framing

@@ -17,8 +17,9 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, listing
 from circumflex.core.method import Params
 from circumflex.core.model import FitOptions, Prediction
+from circumflex.core.notes import Cause
 from circumflex.core.past import Past
-from circumflex.core.running import note
+from circumflex.core.running import collect_notes, note
 from circumflex.core.shared_work import once
 from circumflex.core.state import require, storable
 from circumflex.outcomes.series import (
@@ -207,7 +208,9 @@ class Ratios(Framing):
         positions, origins = self._pairs(data, pasts[0])
         if len(positions):
             rows, found = self._rows_from(pasts, data.take(positions), origins)
-            if len(kept := np.flatnonzero(found.unit > 0)):
+            # A stretch that never changed tells nothing, and would have a huge say in a slope.
+            varies = found.columns["(change)"] > np.log(_LEAST_CHANGE) + 1e-9
+            if len(kept := np.flatnonzero(varies if varies.any() else found.unit > 0)):
                 misses = (rows.y - found.simple)[kept] / found.unit[kept]
                 outcome = replace(series_outcome(data).as_number, power=0.0)
                 return replace(rows.take(kept), y=misses, outcome=outcome, rows=None)
@@ -277,7 +280,12 @@ class RatioModel(ForecastModel):
             pairs = zip(pasts, self.framing.values(history), strict=True)
             pasts = [self.known(past, history, values) for past, values in pairs]
         rows, found = self.framing.asked(pasts, data)
-        return Prediction(found.simple + found.unit * self.predictor.predict_dataset(rows).values)
+        with collect_notes() as notes:
+            misses = self.predictor.predict_dataset(rows).values
+        # The user has never heard of the columns that we made.
+        for cause in (each for each in map(Cause.of, notes) if each.column not in found.columns):
+            note(cause)
+        return Prediction(found.simple + found.unit * misses)
 
     def future_sources(self, horizon: int) -> set[str]:
         return set(self.framing.sources)

@@ -142,7 +142,8 @@ class Familiarity(_Check):
             ((x < self.low_[at]) | (x > self.high_[at]), "is far outside its training range"),
         ):
             for position, rows in data.rows_by_column(cells):
-                data = data.remark(rows, f"'{data.columns[position].name}' {trouble}")
+                name = data.columns[position].name
+                data = data.remark(rows, Cause(f"'{name}' {trouble}", column=name))
         if self.had_empty_rows_:
             return data
         subject = "every predictor" if data.n_columns > 1 else f"'{data.columns[0].name}'"

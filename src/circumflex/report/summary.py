@@ -253,9 +253,10 @@ def _member_verdicts(fit: TrainedModel) -> list[str]:
         f"allowing for every choice: {', '.join([first, *others])}."
     ]
     for label, row in board[board["readable"]].head(1).iterrows():
+        tune = f", with {row['best_tune']}" if row["best_tune"] else ""
         lines.append(
-            f"The best model that a person could read: {label} ({row['method']}, with "
-            f"{row['best_tune']}), {_spell_scores({fit.metric: row[fit.metric]})}."
+            f"The best model that a person could read: {label} ({row['method']}{tune}), "
+            f"{_spell_scores({fit.metric: row[fit.metric]})}."
         )
     return lines
 
@@ -310,7 +311,7 @@ def _naive_lines(fit: TrainedModel, outcome: Series) -> list[str]:
         return []
     metric, naive = record_of(fit).board.metrics[0], fit.baseline
     verdict = against_naive(metric, fit.performance[metric.name], naive[metric.name], outcome)
-    return [f"{verdict[:-1]}. That scores {_spell_scores(naive)}."]
+    return [f"{verdict} That scores {_spell_scores(naive)}."]
 
 
 def _spell_scores(scores: dict[str, float]) -> str:

@@ -33,7 +33,7 @@ def latest_origins(control: TrainControl, data: Dataset) -> Resamples:
         raise CircumflexError(
             f"To score a forecast of {count(horizon, noun)}{lags} takes at least "
             f"{fewest + horizon:,}, and the data has {n_periods:,}. Lower {HORIZON}"
-            f"{' or the lags' if reach else ''}, or train without scores, by {control_of('none')}."
+            f"{' or the lags' if reach else ''}."
         )
     usual = math.ceil(_LEAST_TRAINING * n_periods), 2 * outcome.season + 1, 2 * fewest
     room = longest - (control.initial_window or min(max(usual), longest))
@@ -44,11 +44,12 @@ def latest_origins(control: TrainControl, data: Dataset) -> Resamples:
         room = max(room, min(n_origins - 1, longest - fewest))
     # Or each step ahead would fall on the same place in the season, at every origin.
     widest = horizon + 1 if outcome.season > 1 and horizon % outcome.season == 0 else horizon
-    spacing = int(np.clip(room // (n_origins - 1), 1, widest))
+    spacing = float(np.clip(room / (n_origins - 1), 1, widest))
     if control.skip is not None or control.initial_window is not None:
         spacing = horizon if control.skip is None else control.skip + 1
         n_origins = room + 1
-    origins = longest - 1 - spacing * np.arange(min(n_origins, room // spacing + 1))[::-1]
+    back = np.round(spacing * np.arange(n_origins)).astype(np.int64)
+    origins = longest - 1 - back[back <= room][::-1]
     limit_resamples(len(origins))
     starts = Past.of(series, periods, data.y).start_of(series)
     layout = OriginRows(periods, starts, origins, horizon, ())

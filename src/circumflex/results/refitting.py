@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.engine.history import Unable
 from circumflex.engine.recipes import Tuned, first_search, with_searches
@@ -19,6 +21,7 @@ from circumflex.intake.training_data import (
     read_rows_like,
     with_rare_labels_pooled,
 )
+from circumflex.outcomes.series import Series, places
 from circumflex.pipeline.pipeline import UnusableRows
 from circumflex.pipeline.predictor import Blend
 from circumflex.resampling.control import TrainControl
@@ -83,10 +86,7 @@ def _optimism_held(record: Record, again: Record, new: Any) -> float:
     is_blend = isinstance(record.predictor.model, Blend)
     if not record.board.resample_names or not (record.chose or is_blend or record.facts.learned):
         return 0.0
-    rows, _ = read_new_rows(new, record.schema, weights=False, groups=False)
-    share = record.share_seen(rows, "trained", _PERHAPS_SEEN)
-    if share is None:
-        share = min(record.facts.n_rows / len(rows), 1)
+    share = _share_seen(record, again, new)
     before, now = (
         float(each.board.with_roots_last().means[each.board.chosen, 0]) for each in (record, again)
     )
@@ -97,6 +97,18 @@ def _optimism_held(record: Record, again: Record, new: Any) -> float:
         # On the very same rows, the model has earned nothing more than it had.
         gains.append(now - fair)
     return share * max(gains, key=lambda gain: record.board.sign * gain)
+
+
+def _share_seen(record: Record, again: Record, new: Any) -> float:
+    before, now = record.schema.outcome, again.schema.outcome
+    if isinstance(before, Series) and isinstance(now, Series):
+        # Only the latest periods are scored, so it is those that count.
+        history = again.kept_history()
+        times = now.calendar.times(places(history.data)[1][history.held_out.rows])
+        return float(np.mean(times <= before.calendar.times(np.array(before.origin))))
+    rows, _ = read_new_rows(new, record.schema, weights=False, groups=False)
+    share = record.share_seen(rows, "trained", _PERHAPS_SEEN)
+    return min(record.facts.n_rows / len(rows), 1) if share is None else share
 
 
 def _data_keywords(

@@ -7,6 +7,7 @@ one. The order of rows goes by the instant, since a clock repeats an hour each a
 from __future__ import annotations
 
 import datetime as dt
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from pandas.api import types
 
 from circumflex.core.arrays import Array, Floats
 
+_QUARTER = re.compile(
+    r"(?i)(?:(?P<year>[12]\d{3})[ /-]?)?Q(?P<number>[1-4])(?(year)|[ /-]?(?P<later_year>[12]\d{3}))"
+)
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 _MILLISECONDS_PER_DAY = 86_400_000
@@ -63,6 +67,13 @@ def from_days(days: Floats, zone: str = "") -> pd.DatetimeIndex:
     return moments.tz_localize(zone, ambiguous=summer, nonexistent="shift_forward")
 
 
+def start_of_quarter(text: str) -> dt.datetime | None:
+    """Of "2024 Q1" or "Q1 2024". Such text is a label, unless its column must hold times."""
+    if (found := _QUARTER.fullmatch(text.strip())) is None:
+        return None
+    return dt.datetime(int(found["year"] or found["later_year"]), 3 * int(found["number"]) - 2, 1)
+
+
 def _clocks(values: pd.Series, zone: str) -> Array:
     """Cell by cell, since pandas takes neither mixed zones nor, before 3.0, far-off dates."""
     target = pd.DatetimeTZDtype(tz=zone).tz if zone else None
@@ -89,6 +100,8 @@ def _moment(cell: Any) -> dt.datetime | None:
         try:
             return dt.datetime.fromisoformat(cell)
         except ValueError:
+            if quarter := start_of_quarter(cell):
+                return quarter
             if not cell.lstrip()[:4].isdigit():
                 return None
             cell = pd.to_datetime(cell.strip(), errors="coerce", format="ISO8601")

@@ -104,13 +104,22 @@ def forecaster(
     framing, formula = framed
     rows = framing.rows(training.data)
     formula = _with_made_columns(formula, rows) if isinstance(framing, Ratios) else formula
+    if not formula.terms and not spec.method.needs_no_predictors:
+        name = training.schema.term.label
+        raise CircumflexError(
+            f"'{spec.method.name}' has nothing to go by. Give it lags, as in "
+            f"{name} ~ lag({name}, 1), or use 'ets', or auto, which makes its own."
+        )
     steps = spec.preprocess
     if chooses_steps:
         steps = choose_steps(steps, spec.method, rows, formula)
         steps += [] if spec.method.missing_values or not framing.sources else [MedianImpute()]
     plain = replace(training, data=rows, formula=formula, control=TrainControl())
     with naming_mends(spec.method, rows.outcome):
-        pipeline = plan(plain, ModelSpec(spec.method, steps), None).inner
+        tuned = plan(plain, ModelSpec(spec.method, steps), None)
+        if spec.method.max_predictors:
+            tuned.check(rows, {})
+    pipeline = tuned.inner
     assert isinstance(pipeline, Pipeline)
     return replace(spec, method=Forecaster(pipeline, framing), preprocess=None)
 

@@ -172,11 +172,15 @@ def _require_abilities(training: TrainingData, method: Method, metrics: tuple[Me
     wanted = f"predict {outcome.noun}, as '{outcome.name}' needs"
     needs: list[tuple[object, str, Callable[[Method], bool]]] = [
         (True, wanted, lambda m: outcome.is_among(m.tasks)),
-        (formula.offsets, "use an offset", lambda m: m.offset),
-        (not formula.intercept, "leave out the intercept", lambda m: m.optional_intercept),
-        (not formula.terms, "fit with no predictors", lambda m: m.needs_no_predictors),
         (of_chances, chances, lambda m: m.probabilities),
     ]
+    # A forecast's formula is for the regression within its method, which has been checked.
+    if training.data.series is None:
+        needs[1:1] = [
+            (formula.offsets, "use an offset", lambda m: m.offset),
+            (not formula.intercept, "leave out the intercept", lambda m: m.optional_intercept),
+            (not formula.terms, "fit with no predictors", lambda m: m.needs_no_predictors),
+        ]
     for needed, action, can in needs:
         if needed:
             require_ability(method, action, can)

@@ -24,6 +24,7 @@ from circumflex.tables.files.cells import (
     kinds_of,
     matching,
 )
+from circumflex.tables.moments import start_of_quarter
 
 _MONTHS = "january february march april may june july august september october november december"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -93,6 +94,8 @@ class DateReading:
         found = cls._iso(cells, spelling) if all(map(_ISO.fullmatch, glance)) else None
         if found is None:
             blank, (moments, offsets) = cells.blank(spelling), _moments(cells.distinct)
+            for at in np.flatnonzero(np.isnat(moments[:, 0])) if insist else ():
+                moments[at] = start_of_quarter(cells.distinct[at].as_py())
             moments[blank], offsets[blank] = np.datetime64("NaT", "us"), np.nan
             by_order = {True: moments[cells.codes, 0], False: moments[cells.codes, 1]}
             found = cls(cells, ~blank[cells.codes], by_order, offsets[cells.codes])
