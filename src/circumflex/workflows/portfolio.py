@@ -37,6 +37,8 @@ READABLE = (
 
 #: Cells that one fit of the first boosted model gets through in a second, on a usual core.
 _CELLS_PER_SECOND = 400_000
+#: Rows times classes, for which the word ridge can walk its whole path.
+_SCORES_PER_SECOND = 100_000
 _MANY_ROWS = 100_000
 _MOST_SPLINES = 30
 #: From so many classes on, a tree for each is slow, and learns from too few of its own rows.
@@ -161,7 +163,7 @@ def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[En
 def _word_ridge(data: Dataset, seconds: float | None) -> Entry:
     """It is seen through, so where time is very short it tries less, and more roughly."""
     params, penalties = {}, PENALTIES[:6]
-    if _affordable_fits(data, seconds) < 0.5:
+    if seconds and len(data) * max(data.outcome.n_classes, 1) > _SCORES_PER_SECOND * seconds:
         params, penalties = {"tolerance": 3e-3}, PENALTIES[1:3]
     grid = {"penalty": penalties}
     adjustment = Recalibration() if data.outcome.n_classes == 2 else None
