@@ -16,13 +16,13 @@ from circumflex.core.errors import CircumflexError, either, keyword
 from circumflex.core.method import FORECAST, REGRESSION
 from circumflex.core.outcome import Constant
 from circumflex.core.state import require, storable
+from circumflex.forecasting.forecasters import RecursiveModel
+from circumflex.forecasting.spread import Spread
 from circumflex.intake.schema import Schema
 from circumflex.outcomes.numbers import Quantiles
 from circumflex.pipeline.adjustment import Bounds
-from circumflex.pipeline.forecasters import RecursiveModel
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
 from circumflex.pipeline.predictor import Predicted, Predictor
-from circumflex.pipeline.spread import Spread
 from circumflex.tables.frames import is_record
 
 CLASS_CHANCES = "the classes' probabilities"

@@ -36,6 +36,7 @@ from circumflex.engine.experiment import Experiment
 from circumflex.engine.history import History
 from circumflex.engine.recipes import Fit, Recipe, with_searches
 from circumflex.engine.scoring import Scoreboard, null_scores
+from circumflex.forecasting.spread import Spread
 from circumflex.intake import new_rows
 from circumflex.intake.schema import Schema
 from circumflex.intake.seen_rows import RowSketch, counted_share
@@ -45,7 +46,6 @@ from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.pipeline.adjustment import Adjustment
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
 from circumflex.pipeline.predictor import Predictor
-from circumflex.pipeline.spread import Spread
 from circumflex.pipeline.threshold import Threshold
 from circumflex.resampling.control import TrainControl
 from circumflex.results.predicting import Rescale, TablePredictor

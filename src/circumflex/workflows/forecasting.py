@@ -8,14 +8,14 @@ from typing import Any
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.core.method import FORECAST
+from circumflex.forecasting.forecasters import Forecaster, Framing, Recursion
+from circumflex.forecasting.ratios import Ratios
 from circumflex.formula.formula import Formula
 from circumflex.formula.lags import has_lag, with_lags_as_columns
 from circumflex.intake.training_data import TrainingData
 from circumflex.metrics.metric import resolve_metrics
 from circumflex.outcomes.series import Series, series_outcome
-from circumflex.pipeline.forecasters import Forecaster, Framing, Recursion
 from circumflex.pipeline.pipeline import Pipeline
-from circumflex.pipeline.ratios import Ratios
 from circumflex.preprocess.imputers import MedianImpute
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.resampling.control import TrainControl

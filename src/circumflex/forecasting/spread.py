@@ -68,7 +68,8 @@ class Spread(Interval):
     def reach(self, values: Floats, outcome: Outcome) -> Floats:
         assert self.series is not None
         factors = np.append(self.factors, 1).take(self.series, mode="clip")
-        return super().reach(values, outcome) * factors * outcome.error_scales(self.series)
+        scales: Floats = factors * outcome.error_scales(self.series)
+        return super().reach(values, outcome) * scales
 
     def check_state(self) -> None:
         super().check_state()

@@ -22,6 +22,7 @@ from circumflex.core.past import Past
 from circumflex.core.running import collect_notes, note
 from circumflex.core.shared_work import once
 from circumflex.core.state import require, storable
+from circumflex.forecasting.forecasters import Framing
 from circumflex.outcomes.series import (
     N_SPANS,
     ForecastModel,
@@ -30,7 +31,6 @@ from circumflex.outcomes.series import (
     series_outcome,
     span_of,
 )
-from circumflex.pipeline.forecasters import Framing
 from circumflex.pipeline.pipeline import WHOLE, Pipeline
 from circumflex.pipeline.predictor import Predictor, apply_steps, predict_usable_rows
 

@@ -1,0 +1,1 @@
+"""Methods for numbers as forecasters, and the intervals of any forecast."""
