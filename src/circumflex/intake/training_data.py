@@ -406,6 +406,8 @@ def with_rare_labels_pooled(training: TrainingData, worded: Collection[str] = ()
     note = (
         f"Labels with under {LEAST_ROWS} rows are pooled, so that the model holds none, in {names}."
     )
+    if read := [column.name for column in pooled.values() if column.worded]:
+        note += f" In {listing(read)}, a rare or new label is predicted from its words."
     weightless = training.with_weightless
     if weightless is not None:
         weightless = weightless[0].recoded(pooled), weightless[1]

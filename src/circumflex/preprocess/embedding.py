@@ -69,6 +69,8 @@ class Embed(TextStep):
         blocks = [_embedded(encoder, codes, column) for codes, column in self.texts(data)]
         return substitute(data, self.positions_, np.hstack(blocks), self._columns)
 
+    express = TextStep.unless_it_reads
+
     def describe(self) -> str:
         if not self.names_:
             return "found no free text"

@@ -72,7 +72,8 @@ class TextStep(SourceStep):
             for name, (source, at) in zip(names, parts, strict=True)
         ]
 
-    def express(self, row: Row) -> Row:
+    def unless_it_reads(self, row: Row) -> Row:
+        """Its `express`, which every step with a `transform` of its own must declare."""
         if self.names_:
             raise NotExportable(f"it reads the words of {listing(self.names_)}", reads_words=True)
         return row
@@ -135,6 +136,8 @@ class Tfidf(TextStep):
             blocks.append((weights @ self.loadings_[at] if self.components else weights)[places])
         x = np.hstack(blocks) if self.components else scipy.sparse.hstack(blocks, format="csr")
         return substitute(data, self.positions_, x, self._columns)
+
+    express = TextStep.unless_it_reads
 
     def rows_by_term(self, codes: Floats, column: Column) -> dict[str, int]:
         """How many of these rows have each term that it keeps of the column."""
