@@ -39,8 +39,8 @@ def latest_origins(control: TrainControl, data: Dataset) -> Resamples:
     room = longest - (control.initial_window or min(max(usual), longest))
     wanted = math.ceil(_WANTED_ROWS * n_periods / (horizon * len(data)))
     n_origins = int(np.clip(wanted, _FEWEST_ORIGINS, _MOST_ORIGINS))
-    if control.method == "cv":
-        n_origins = control.number or n_origins
+    if control.method_named and control.number:
+        n_origins = control.number
         room = max(room, min(n_origins - 1, longest - fewest))
     # Or each step ahead would fall on the same place in the season, at every origin.
     widest = horizon + 1 if outcome.season > 1 and horizon % outcome.season == 0 else horizon

@@ -47,8 +47,6 @@ _MANY_CLASSES = 7
 _SMALL_ROWS = 1500
 #: A kernel model or a minibatch network is too slow for more indicators and numbers than these.
 _MOST_KERNEL_INPUTS, _MOST_NETWORK_INPUTS = 300, 3000
-#: With `time=`, the latest share of the periods that is held out, and the fewest rows in a slice.
-_LATEST_SHARE, _LEAST_SLICE = 0.25, 20
 _SLOWEST_RATE, _QUICK_RATE = 0.02, 0.1
 #: The first model stops after this many rounds without a gain, over its learning rate.
 _PATIENCE = 2.5
@@ -119,13 +117,13 @@ def _n_folds(data: Dataset, seconds: float | None) -> int:
     return 5 if n_fits > 30 or _has_many_classes(data) else 3
 
 
-def _latest_slices(data: Dataset, n_slices: int) -> TrainControl:
-    """Each is short, and trained on all before it, so that its model is much like the final one."""
-    share = _LATEST_SHARE if n_slices > 1 else _LATEST_SHARE / 2
-    n_slices = int(np.clip(share * len(data) // _LEAST_SLICE, 1, n_slices))
-    assert data.time is not None
-    horizon = max(round(share * len(np.unique(data.time)) / n_slices), 1)
-    return TrainControl("timeslice", number=n_slices, horizon=horizon)
+def _latest_slices(data: Dataset, n_folds: int) -> TrainControl:
+    """The last few tenths of the periods, whose models are much like the final one."""
+    size = data.outcome.effective_size(data.y)
+    n_slices = 3 if size >= 500 else 5
+    if n_folds == 1:
+        n_slices = 1 if size >= 10_000 else 2
+    return TrainControl("timeslice", number=n_slices)
 
 
 def _has_many_classes(data: Dataset) -> bool:
