@@ -56,8 +56,8 @@ def compare(folder, table, seconds, scratch):
     """The cells of the table's line, and its largest difference."""
     x, y, new, _ = split(folder, table)
     new, keywords = damaged(new), {"time_limit": seconds, "n_jobs": 1, "progress": False}
-    whole = cx.auto(x=x, y=y, **keywords)
-    small = cx.auto(x=x, y=y, methods=["lightgbm", "glmnet"], **keywords)
+    whole = cx.auto(x=x, y=y, methods="wordless", **keywords)
+    small = cx.auto(x=x, y=y, methods=["wordless", "lightgbm", "glmnet"], **keywords)
     runs = [
         (whole, lambda: exported("onnx", whole, new, scratch)),
         (whole, lambda: served(whole, new, scratch)),

@@ -17,6 +17,7 @@ import pandas as pd
 import scipy
 
 from circumflex.core.arrays import Array
+from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, either, listing
 from circumflex.core.estimators import add_new_parameters
 from circumflex.core.files import require_unpacked_size
@@ -49,7 +50,7 @@ TRUSTED = (
 )
 #: Where scikit-learn's estimators keep training rows.
 _ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_")
-
+_MANY_COLUMNS = 200
 
 MODULES = Path(__file__).with_name("modules.json")
 
@@ -106,6 +107,8 @@ class Packer:
         if isinstance(value, list):
             return [self.pack(item) for item in value]
         if isinstance(value, tuple):
+            if len(value) >= _MANY_COLUMNS and all(type(each) is Column for each in value):
+                return self._columns(value)
             return {"tuple": [self.pack(item) for item in value]}
         if isinstance(value, dict):
             return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
@@ -114,6 +117,13 @@ class Packer:
         if type(value).__name__ == "csr_array":
             return {"csr": self.pack([value.data, value.indices, value.indptr, *value.shape])}
         return {"foreign": self._foreign(value)}
+
+    def _columns(self, columns: tuple[Column, ...]) -> Any:
+        """Only what sets each apart from the first, so that a model of words loads far sooner."""
+        cells = {name: [vars(each)[name] for each in columns] for name in vars(columns[0])}
+        # Levels of 1 and of True are equal, and yet not the same.
+        own = {k: v for k, v in cells.items() if any(each is not v[0] for each in v)}
+        return {"columns": self.pack(columns[0]), "own": {k: self.pack(v) for k, v in own.items()}}
 
     def _fields(self, value: Any, tag: str) -> dict[str, Any]:
         cls = type(value)
@@ -186,6 +196,8 @@ class Unpacker:
                 return self._object(tag, fields)
             case {"tuple": list(items)}:
                 return tuple(self.unpack(items))
+            case {"columns": first, "own": dict(own)}:
+                return self._columns(self.unpack(first), {k: self.unpack(own[k]) for k in own})
             case {"dict": list(pairs)}:
                 return dict(self.unpack(pairs))
             case {"array": int(position)}:
@@ -220,6 +232,16 @@ class Unpacker:
         if is_whole and hasattr(instance, "check_state"):
             instance.check_state()
         return instance
+
+    def _columns(self, first: Any, own: dict[str, Any]) -> tuple[Column, ...]:
+        declared, columns = fields_of("column"), []
+        require(type(first) is Column and own and own.keys() <= declared.keys(), "the columns")
+        for name, cells in own.items():
+            require(all(map(declared[name].type.admits, cells)), f"the columns' {name}")
+        for cells in zip(*own.values(), strict=True):
+            columns.append(object.__new__(Column))
+            vars(columns[-1]).update(vars(first) | dict(zip(own, cells, strict=True)))
+        return tuple(columns)
 
     def _foreign(self, state: Any) -> Any:
         match state:
