@@ -70,9 +70,7 @@ def test_a_tempered_blend_is_saved_refitted_and_exported(many, tmp_path):
     many.save(tmp_path / "model.cx")
     loaded = cx.load(tmp_path / "model.cx")
     assert str(loaded) == str(many) and not record_of(loaded).estimates.exposures
-    assert_allclose(
-        loaded.refit(species(), tune=True).predict_proba(new), many.predict_proba(new), atol=1e-6
-    )
+    assert_allclose(loaded.refit(species()).predict_proba(new), many.predict_proba(new), atol=1e-6)
     forest = cx.auto("y ~ .", species(), methods="ranger", n_candidates=1, control=cv())
     assert (forest.predict_proba(new) == 0).any(axis=None)
     assert_exports(forest, new, tmp_path)

@@ -245,7 +245,7 @@ def adjust_fit(fit: Fit, adjustment: Adjustment, threads: int) -> Fit:
     adjustments = including(fit.predictor.adjustments, adjustment)
     first = adjustments.index(adjustment)
     fit = _with_learned(fit, adjustments[:first], adjustments[first:], threads)
-    experiment = fit.history.experiment
+    experiment, learned = fit.history.experiment, fit.predictor.adjustments[first]
     experiment = replace(experiment, adjustments=including(experiment.adjustments, adjustment))
     history = fit.history.changed(experiment=experiment)
     return replace(
@@ -253,7 +253,7 @@ def adjust_fit(fit: Fit, adjustment: Adjustment, threads: int) -> Fit:
         history=history,
         board=rescored(fit.board, history),
         recipe=Adjusted(fit.recipe, adjustment),
-        chosen=Adjusted(fit.chosen, adjustment),
+        chosen=Adjusted(fit.chosen, learned if adjustment.is_a_choice else adjustment),
     )
 
 

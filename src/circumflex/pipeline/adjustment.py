@@ -44,6 +44,8 @@ class Adjustment:
     undoes_overfitting: ClassVar[bool] = False
     #: Whether of two predictions the higher never becomes the lower, as `monotone=` needs.
     keeps_order: ClassVar[bool] = False
+    #: What it learns is a choice, as a blend's weights are, which a refit keeps unless it tunes.
+    is_a_choice: ClassVar[bool] = False
     #: The metrics that show what it does, which a printout adds.
     side_metrics: ClassVar[tuple[str, ...]] = ()
 

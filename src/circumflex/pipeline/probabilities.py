@@ -163,17 +163,24 @@ class Temperature(Adjustment):
     """
 
     stage: ClassVar[int] = 2
+    is_a_choice: ClassVar[bool] = True
     needs_outputs: ClassVar[bool] = True
 
-    temperature: float = 1.0
+    temperature: float | None = None
+
+    @property
+    def learns(self) -> bool:
+        return self.temperature is None
 
     def learn(self, held_out: PredictedRows) -> Self:
         """The least log loss. Without the prior, a few rows that are all right would give 0."""
+        if not self.learns:
+            return self
         chances, observed = held_out.prediction.arrays["probabilities"], held_out.observed
         # No temperature helps a row whose class got no probability.
         rows = np.flatnonzero(chances[np.arange(len(chances)), observed] > 0)
         if not len(rows):
-            return self
+            return replace(self, temperature=1.0)
         rows = rows[:: math.ceil(chances.size / _MOST_CELLS_FOR_A_TEMPERATURE)]
         weights, logs = held_out.weights_or_ones[rows], _logs_below_greatest(chances[rows])
         own = logs[np.arange(len(rows)), observed[rows]]
@@ -189,12 +196,13 @@ class Temperature(Adjustment):
         return replace(self, temperature=math.exp(best.x))
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
-        if prediction.probabilities is None:
+        if self.temperature is None or prediction.probabilities is None:
             return prediction
         odds = np.exp(_logs_below_greatest(prediction.probabilities) / self.temperature)
         return prediction.with_arrays(probabilities=odds / odds.sum(axis=-1, keepdims=True))
 
     def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        assert self.temperature is not None
         odds = [
             graph.where(each.equals(0), 0, expressing.exp(expressing.log(each) / self.temperature))
             for each in answer.numbers
@@ -208,7 +216,7 @@ class Temperature(Adjustment):
         return f"The log-odds are divided by a temperature of {self.temperature:.2f}."
 
     def check_state(self) -> None:
-        require(0 < self.temperature < math.inf, "a temperature")
+        require(self.temperature is None or 0 < self.temperature < math.inf, "a temperature")
 
 
 def _logs_below_greatest(chances: Floats) -> Floats:
