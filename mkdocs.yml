@@ -60,6 +60,7 @@ nav:
           - linear-models.md
           - boosting.md
       - Predict other outcomes:
+          - forecasting.md
           - time.md
           - survival.md
           - ordered-classes.md

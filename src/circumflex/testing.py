@@ -22,12 +22,13 @@ from circumflex.engine.workers import isolated
 from circumflex.methods.registry import get_method
 from circumflex.outcomes.classes import Classes, OrderedClasses
 from circumflex.outcomes.numbers import Numbers, Quantiles
+from circumflex.outcomes.series import Series
 from circumflex.outcomes.survival import Survival
 from circumflex.storage.packing import Packer, Unpacker, foreign_types
 
 __all__ = ["MethodCheckError", "check_method"]
 
-_N_ROWS, _N_TRAINING = 150, 120
+_N_ROWS, _N_TRAINING, _N_SERIES = 150, 120, 3
 _OPTIONS = FitOptions(seed=7)
 _TOLERANCE = 1e-6
 
@@ -54,6 +55,7 @@ _OUTCOMES: dict[OutcomeKind, Callable[[Floats], tuple[Outcome, Array]]] = {
     "ordered classes": _classes("a", "b", "c", kind=OrderedClasses),
     "quantiles": lambda score: (Quantiles("y"), score),
     "survival": _survival,
+    "forecast": lambda score: (Series("y", horizon=_N_ROWS, season=4), score - score.min() + 1),
 }
 
 
@@ -96,6 +98,9 @@ class _Case:
             columns[-1] = replace(columns[-1], kind="category", levels=tuple("pqrs"))
         outcome, y = _OUTCOMES[problem](2 * x[:, 0] + x[:, -1] + self.rng.normal(size=_N_ROWS))
         data = Dataset(x, tuple(columns), y, outcome)
+        if isinstance(outcome, Series):
+            periods, series = np.divmod(np.arange(_N_ROWS), _N_SERIES)
+            data = replace(data, series=series, time=periods.astype(np.float64))
         self.train = data.take(np.arange(_N_TRAINING))
         self.test = data.take(np.arange(_N_TRAINING, _N_ROWS)).without_outcome()
         grid = method.default_grid(self.train, 2, fixed) or [{}]
@@ -173,7 +178,8 @@ def _quantiles(case: _Case) -> None:
 
 
 def _weights(case: _Case) -> None:
-    if case.method.weights:
+    # A method for series may leave the weights to the scores.
+    if case.method.weights and case.train.series is None:
         y = case.train.outcome.main_part(case.train.y)
         heavy = np.where(y > np.quantile(y, 0.4), 1.0, 20.0)
         even, tilted = (

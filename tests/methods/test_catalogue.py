@@ -21,7 +21,12 @@ from circumflex.results.trained import record_of
 from tests.support import QUICK, cv, is_installed, made_up, skip_without_extra, train_on
 
 TABLE = made_up()
-PROBLEMS = [(name, problem) for name in BUILT_IN for problem in get_method(name).tasks]
+PROBLEMS = [
+    (name, problem)
+    for name in BUILT_IN
+    for problem in get_method(name).tasks
+    if problem != "forecast"
+]
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, cx.bag("lm", 3, "median"), Ridge()], ids=str)

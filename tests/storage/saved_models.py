@@ -4,7 +4,7 @@ import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.preprocess.recipe import STEPS
 from tests.encoders import spelled_step
-from tests.support import cv, is_installed, made_up, train_on
+from tests.support import cv, is_installed, made_up, stores, train_on
 
 TABLE = made_up(48).round(2)
 GAPPED = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 9 == 0))
@@ -16,7 +16,15 @@ def train(formula, method, table=TABLE, **more):
     return cx.train(formula, table, method, **{"control": cv(2), "tune_length": 1, **more})
 
 
+def forecast(workflow, formula="sales ~ 1", **more):
+    return workflow(
+        formula, stores(30, 2), time="month", series="store", horizon=2, control=cv(2), **more
+    )
+
+
 def of_method(name, problem):
+    if problem == "forecast":
+        return forecast(cx.train, method=name)
     method = get_method(name)
     params = {each.name: SMALL[each.name] for each in method.parameters if each.name in SMALL}
     predictors = "a + b + c" + " + colour" * (name != "qda")
@@ -42,6 +50,8 @@ MAKERS = {
         )
         for name in ("down", "up", "smote")
     },
+    "lags": lambda: forecast(cx.train, "log(sales) ~ lag(sales, 2)", method="lm"),
+    "ratios": lambda: forecast(cx.auto, methods=["lightgbm", "glmnet"], n_candidates=2),
     "terms": lambda: train(
         "log(c) ~ poly(a, 2) * colour + bs(b, df=4) + ns(a, 2) + scale(b)", "lm"
     ),
@@ -58,5 +68,7 @@ MAKERS = {
 
 
 def answers(fit):
+    if fit.task == "forecast":
+        return fit.forecast(level=0.8).iloc[:, 2:].to_dict("list")
     shares = fit.predict_proba(NEW).to_numpy().tolist() if fit.classes else None
     return {"predicted": fit.predict(NEW).tolist(), "probabilities": shares}

@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from circumflex.core.errors import CircumflexError
+from circumflex.core.limits import MAX_LAG
 from circumflex.core.state import require, storable
 from circumflex.formula.expression import EARLIER, Node, column_node, constants, named_arguments
 from circumflex.formula.formula import Formula
 from circumflex.formula.variables import Variable
-
-MAX_LAG = 100_000
 
 
 @storable("lag")

@@ -12,6 +12,7 @@ import pandas as pd
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, either, keyword, listing
+from circumflex.core.limits import MAX_HORIZON
 from circumflex.core.method import FORECAST, Parameter
 from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import OutcomeRequest, Task
@@ -21,7 +22,6 @@ from circumflex.outcomes.numbers import Numbers
 from circumflex.tables.calendar import Calendar
 from circumflex.tables.column_types import describe_column, level_key
 
-MAX_HORIZON = 10_000
 N_SPANS, _SHORTEST_SPAN, _FEWEST_KEPT = 4, 4, 24
 _LEAST_ERROR = 0.05
 #: With this share of zeros, a series' median is no longer of much use.

@@ -44,10 +44,10 @@ def latest_origins(control: TrainControl, data: Dataset) -> Resamples:
         room = max(room, min(n_origins - 1, longest - fewest))
     # Or each step ahead would fall on the same place in the season, at every origin.
     widest = horizon + 1 if outcome.season > 1 and horizon % outcome.season == 0 else horizon
-    spacing = float(np.clip(room / (n_origins - 1), 1, widest))
+    spacing = float(np.clip(room / max(n_origins - 1, 1), 1, widest))
     if control.skip is not None or control.initial_window is not None:
         spacing = horizon if control.skip is None else control.skip + 1
-        n_origins = room + 1
+        n_origins = control.number or room + 1
     back = np.round(spacing * np.arange(n_origins)).astype(np.int64)
     origins = longest - 1 - back[back <= room][::-1]
     limit_resamples(len(origins))

@@ -94,7 +94,7 @@ class DateReading:
         found = cls._iso(cells, spelling) if all(map(_ISO.fullmatch, glance)) else None
         if found is None:
             blank, (moments, offsets) = cells.blank(spelling), _moments(cells.distinct)
-            for at in np.flatnonzero(np.isnat(moments[:, 0])) if insist else ():
+            for at in np.flatnonzero(np.isnat(moments).all(axis=1)) if insist else ():
                 moments[at] = start_of_quarter(cells.distinct[at].as_py())
             moments[blank], offsets[blank] = np.datetime64("NaT", "us"), np.nan
             by_order = {True: moments[cells.codes, 0], False: moments[cells.codes, 1]}
