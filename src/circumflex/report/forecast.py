@@ -22,10 +22,10 @@ def against_naive(metric: Metric, own: float, naive: float, outcome: Series) -> 
     """How a model's first score stands to the seasonal naive forecast's."""
     rival = naive_forecast(outcome)
     if metric.maximize or not naive > 0:
-        return f"Its {metric.name} is {score(own)}, against {score(naive)} for {rival}."
+        return f"This model's {metric.name} is {score(own)}, against {score(naive)} for {rival}."
     change = own / naive - 1
     if abs(change) < _ALIKE:
-        return f"It errs as much as {rival}."
+        return f"This model errs as much as {rival}."
     if change >= 1:
-        return f"It errs {own / naive:.3g} times as much as {rival}."
-    return f"It errs {abs(change):.0%} {'less' if change < 0 else 'more'} than {rival}."
+        return f"This model errs {own / naive:.3g} times as much as {rival}."
+    return f"This model errs {abs(change):.0%} {'less' if change < 0 else 'more'} than {rival}."
