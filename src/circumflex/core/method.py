@@ -8,7 +8,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -213,8 +213,8 @@ class Method:
     additive: bool = False
     #: Takes a design whose `x` is a scipy CSR matrix.
     sparse: bool = False
-    #: Does well on many rare columns, so `compare` gives it word pairs and runs of characters.
-    n_grams: bool = False
+    #: What `compare` gives it of a text. Words need a penalty, and n-grams one that suits rare ones.
+    text_as: Literal["components", "words", "n-grams"] = "components"
     offset: bool = False
     #: Honours `- 1` in a formula.
     optional_intercept: bool = False

@@ -86,6 +86,7 @@ class EstimatorMethod(Method):
         self.missing_values = _takes_missing_values(last) or any(map(_imputes, parts[1:]))
         self.additive = all(_is_linear(p) or is_a(p, _RESCALERS | _WRAPPERS) for p in parts)
         self.sparse = not self.own_columns and _takes_sparse(self.estimator)
+        self.text_as = "words" if self.sparse and self.additive else "components"
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]

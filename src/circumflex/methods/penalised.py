@@ -63,6 +63,7 @@ class Glmnet(WithFamily):
     tasks = Method.tasks + SURVIVAL
     shared = ("penalty",)
     weights = offset = optional_intercept = additive = sparse = True
+    text_as = "words"
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         largest, least = self._range(data, fixed)
@@ -112,7 +113,8 @@ class SparseRidge(WithFamily):
     simplest_by = ("-penalty",)
     tasks = Method.tasks + SURVIVAL
     shared = ("penalty",)
-    weights = offset = additive = sparse = n_grams = True
+    weights = offset = additive = sparse = True
+    text_as = "n-grams"
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         return cross(penalty=[27 / 3**step for step in range(length + 2)])

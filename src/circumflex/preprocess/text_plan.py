@@ -74,7 +74,7 @@ class TextPlan:
         return data.with_x(x, [*data.columns, *[Column("component", "text")] * n_more])
 
     def gives_components(self, method: Method) -> bool:
-        return bool(self.names) and not (method.sparse and method.additive)
+        return bool(self.names) and method.text_as == "components"
 
     def step(self, method: Method, names: tuple[str, ...], stays_sparse: bool) -> Tfidf:
         """The step that reads the columns with these `names` for `method`.
@@ -88,7 +88,7 @@ class TextPlan:
         if self.gives_components(method) or not stays_sparse:
             return rich.with_values(components=self.components, max_terms=_MOST_TERMS_IN_COMPONENTS)
         # A method that standardises each column is misled by so many rare ones, and is slow.
-        return rich if method.n_grams else step
+        return rich if method.text_as == "n-grams" else step
 
     def presence(self) -> Tfidf:
         """The step that tells trees which of the commonest terms each text has."""

@@ -202,7 +202,8 @@ def _text_plan(
     if wordless:
         return TextPlan()
     categories = not named or any(
-        spec.method.n_grams or any(isinstance(s, TextStep) for s in read_steps(spec.preprocess))
+        spec.method.text_as == "n-grams"
+        or any(isinstance(s, TextStep) for s in read_steps(spec.preprocess))
         for spec in named.values()
     )
     return replace(TextPlan.of(data, options.time_limit, categories), min_rows=LEAST_ROWS)
