@@ -213,7 +213,7 @@ class Method:
     additive: bool = False
     #: Takes a design whose `x` is a scipy CSR matrix.
     sparse: bool = False
-    #: What `compare` gives it of a text. Words need a penalty, and n-grams one that suits rare ones.
+    #: What `compare` gives it of a text. Words need a penalty, and n-grams one for rare columns.
     text_as: Literal["components", "words", "n-grams"] = "components"
     offset: bool = False
     #: Honours `- 1` in a formula.

@@ -57,7 +57,7 @@ class Terms:
         return np.asarray(pd.Index(sums).duplicated())
 
     def places(self, codes: Floats) -> Ints:
-        return np.fmin(codes, self.counts.shape[0] - 1).astype(np.int64)
+        return np.asarray(np.fmin(codes, self.counts.shape[0] - 1), np.int64)
 
     def commonest(self, n_rows: Ints, least_rows: int, most_terms: int) -> Ints:
         """In the order of the names, which also breaks ties."""

@@ -141,7 +141,7 @@ class Tfidf(TextStep):
 
     def rows_by_term(self, codes: Floats, column: Column) -> dict[str, int]:
         """How many of these rows have each term that it keeps of the column."""
-        found = {}
+        found: dict[str, int] = {}
         for (source, words), kind in zip(
             self._by_source, self._kinds * len(self.names_), strict=True
         ):

@@ -139,7 +139,7 @@ def _label_counts(data: Dataset, at: int) -> dict[Any, int]:
 
 def _word_counts(data: Dataset, at: int, readers: list[Tfidf]) -> dict[Any, int]:
     """The words of free text, and the terms that the `readers` keep of any column."""
-    column, found = data.columns[at], {}
+    column, found = data.columns[at], dict[Any, int]()
     if column.is_numeric:
         return {}
     codes = data.cells([at])[:, 0]

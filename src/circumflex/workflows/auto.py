@@ -13,7 +13,7 @@ import numpy as np
 
 from circumflex.core.arguments import Label, MethodLike, Scheduler, TableLike, Values
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, control_of, fold_name, keyword, listing
+from circumflex.core.errors import CircumflexError, control_of, either, fold_name, keyword, listing
 from circumflex.core.files import PathLike
 from circumflex.core.method import Method, Parameter
 from circumflex.core.notes import Note
@@ -144,6 +144,11 @@ def auto(
         return _forecast(training, call, named, most)
     text = plan_text(training.data)
     training = with_rare_labels_pooled(training, text.categories)
+    if text.max_length:
+        training.notes.append(
+            f"The time allows for only the first {text.max_length:,} characters of each text. "
+            f"Raise {either('time_limit', '--time-limit')} to have more read."
+        )
     unread = _unread_text(training) if wordless else []
     metric = choose_metric(metric, training, probabilities=True)
     _require_resamples(training)

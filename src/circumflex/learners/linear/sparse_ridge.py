@@ -88,7 +88,7 @@ class RidgePath:
         if other := family_of(data, family, self.weights):
             if family == "poisson":
                 expected = self.weights @ np.exp(self.offset)
-                self.level = float(np.log(max(self.weights @ data.y, 0.5) / expected))
+                self.level = float(np.log(max(float(self.weights @ data.y), 0.5) / expected))
                 self.offset = self.offset + self.level
             return other
         y, self.offset = data.y - self.offset, np.zeros(len(data))
