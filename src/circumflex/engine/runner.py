@@ -236,6 +236,11 @@ class RunningSearch:
         self.wasted_seconds += seconds
 
     @property
+    def goes_first(self) -> bool:
+        """The model on n-grams is seldom the cheapest, but is the one to have if time is short."""
+        return self.history.pipeline.inner.text_as == "n-grams" and not len(self.history.complete)
+
+    @property
     def seconds_to_next_candidate(self) -> float:
         return self.job_seconds * len(self.groups[0])
 
@@ -262,13 +267,13 @@ def next_search(
         return next(iter(waiting), None), None
     seconds_left = (deadline - clock()) * n_workers
 
-    def turn(search: RunningSearch) -> tuple[bool, float, int]:
+    def turn(search: RunningSearch) -> tuple[bool, bool, float, int]:
         needed = search.seconds_to_next_candidate
         used = search.history.log.seconds + search.wasted_seconds
-        return needed > seconds_left, used + needed, search.n_running
+        return needed > seconds_left, not search.goes_first, used + needed, search.n_running
 
     search = min(waiting, key=turn)
-    share = seconds_left / len(waiting) / len(search.groups[0])
+    share = seconds_left / (1 if search.goes_first else len(waiting)) / len(search.groups[0])
     return search, max(share, _PATIENCE * search.job_seconds)
 
 

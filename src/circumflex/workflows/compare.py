@@ -36,6 +36,7 @@ from circumflex.workflows.monotone import read_rules
 from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends, plan
 from circumflex.workflows.rehearsal import compiling_ahead
 
+_FEW_RESAMPLES = 4
 DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
 _DEFAULT_FOR_LAGS = ("glmnet", "lightgbm")
 
@@ -100,7 +101,9 @@ def compare(
         raise CircumflexError(
             f"A comparison needs scores. Use a control such as {control_of('cv')}."
         )
-    text = TextPlan.of(training.data, time_limit)
+    # A plan's amounts are for a few resamples, and each further one reads the texts again.
+    to_read = time_limit and time_limit * min(_FEW_RESAMPLES / max(len(training.resamples), 1), 1)
+    text = TextPlan.of(training.data, to_read)
     if methods is DEFAULT_METHODS:
         outcome = training.data.outcome
         able = [label for label, spec in specs.items() if outcome.is_among(spec.able)]
@@ -124,7 +127,7 @@ def compare(
             continue
         spec, table = specs[label], tables[label]
         ruled = spec.monotone if isinstance(spec.monotone, Mapping) else ()
-        own_text = text if table is training else TextPlan.of(table.data, time_limit)
+        own_text = text if table is training else TextPlan.of(table.data, to_read)
         steps = choose_steps(
             spec.preprocess, spec.method, table.data, table.formula, ruled, own_text
         )
