@@ -34,7 +34,8 @@ def tempered(observed, chances):
 
 @pytest.fixture(scope="module")
 def many():
-    return cx.auto("y ~ .", species(), n_candidates=3, metric="logLoss", control=cv())
+    keywords = {"methods": "mlpAdam, ranger, gaussprARD", "metric": "logLoss", "control": cv()}
+    return cx.auto("y ~ .", species(), n_candidates=3, **keywords)
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.method import CLASSIFICATION, Method, Params, Range, Ranges, cross
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import OutcomeKind
+from circumflex.learners.base import Learner
 from circumflex.learners.boosting import with_catboost, with_lightgbm, with_xgboost
 from circumflex.learners.boosting.base import FOR_CLASSES, BoostedTrees, check_objective
 from circumflex.learners.boosting.libraries import import_library
@@ -127,7 +128,10 @@ class Lightgbm(_EarlyStopped):
 
     name = package = "lightgbm"
     label = "LightGBM"
-    learners = with_lightgbm.LightGbmClassifier, with_lightgbm.LightGbmRegressor
+    learners: ClassVar[Sequence[type[Learner]]] = (
+        with_lightgbm.LightGbmClassifier,
+        with_lightgbm.LightGbmRegressor,
+    )
     simplest_by = ("num_leaves",)
     shared = ("num_iterations",)
     tasks = (*Method.tasks, "quantiles")

@@ -155,7 +155,6 @@ def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[En
     elif _has_many_classes(data) and not text.names:
         yield from others.minibatch("minibatch network", seconds, whiten=True)
         yield from others.extra_trees()
-        yield from others.kernel()
 
 
 def _word_ridge(data: Dataset, seconds: float | None) -> Entry:
@@ -201,7 +200,7 @@ def portfolio(
     if _is_wide(data):
         yield from (others.ridge(), *others.linear(), small_trees, *others.extra_trees())
     elif _has_many_classes(data) and _is_small(data):
-        yield small_trees
+        yield from (small_trees, *others.kernel())
     yield boosting.entry("boosting", 0.2, **by_levels)
     yield from others.linear()
     yield from others.kernel()
