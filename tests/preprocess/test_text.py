@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import circumflex as cx
-from circumflex.preprocess.text import worded_categories
+from circumflex.preprocess.worded import worded_categories
 from circumflex.tables.encoding import encode
 
 RNG = np.random.default_rng(0)

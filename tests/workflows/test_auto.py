@@ -163,9 +163,9 @@ def test_a_time_and_a_number_of_candidates_are_not_both_taken():
 
 def test_methods_narrow_the_portfolio_to_its_own_entries():
     table = messy(160)
-    whole = auto("amount ~ .", table, 4).leaderboard.drop(columns=["weight", "adds", "seconds"])
+    whole = auto("amount ~ .", table, 5).leaderboard.drop(columns=["weight", "adds", "seconds"])
     narrow = auto("amount ~ .", table, 3, methods="glmnet, lightgbm").leaderboard
-    assert set(narrow.index) == {"quick boosting", "lasso", "boosting"}
+    assert set(narrow.index) == {"quick boosting", "lasso", "word boosting"}
     assert narrow[whole.columns].equals(whole.loc[narrow.index])
 
 

@@ -20,8 +20,8 @@ from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
 from circumflex.preprocess.base import ColumnStep
 from circumflex.preprocess.categories import OtherLevel, TargetEncoding, UnknownLevel
+from circumflex.preprocess.dates import DateParts
 from circumflex.preprocess.embedding import Embed
-from circumflex.preprocess.features import DateParts
 from circumflex.preprocess.filters import CorrelationFilter, NearZeroVariance, ZeroVariance
 from circumflex.preprocess.foreign import ForeignStep, OwnStep
 from circumflex.preprocess.guards import ColumnCheck, Densify, Familiarity, Guard, MissingGuard
@@ -36,8 +36,9 @@ from circumflex.preprocess.scaling import (
     Scaling,
     SpatialSign,
 )
-from circumflex.preprocess.text import TextStep, Tfidf, WordedLabels
+from circumflex.preprocess.text import TextStep, Tfidf
 from circumflex.preprocess.text_plan import TextPlan
+from circumflex.preprocess.worded import WordedLabels
 
 #: In running order: the steps for source columns, then caret's order.
 STEPS: dict[str, type[ColumnStep]] = {

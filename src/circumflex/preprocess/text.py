@@ -1,11 +1,9 @@
-"""The step `tfidf`, and what tells the columns that hold words from those that hold codes."""
+"""The step `tfidf`, and what it shares with any step that reads text."""
 
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,20 +13,16 @@ from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import count, listing
 from circumflex.core.expressing import NotExportable, Row
-from circumflex.core.method import HasParameters, parameter
-from circumflex.core.privacy import LEAST_ROWS, RARE
+from circumflex.core.method import parameter
 from circumflex.core.shared_work import once
 from circumflex.core.state import require, storable
-from circumflex.core.step import Step
 from circumflex.preprocess.base import SourceStep, some_columns, substitute, unused_names
 from circumflex.preprocess.terms import TermKind, as_names, few_labels, terms_of
-from circumflex.tables.text import length_in_words, words_in
+from circumflex.tables.text import length_in_words
 
 _WORDS_IN_PROSE = 3
 _GLANCE = 100
-_MANY_LEVELS = 20
-#: Names that people type leave at least this share of the rows with a rare label.
-_TYPED_SHARE = 0.05
+MANY_LEVELS = 20
 #: Components are found from at most this many texts.
 _MOST_TEXTS = 3000
 
@@ -248,87 +242,13 @@ def _singular_vectors(x: Any, most: int) -> Floats:
     return np.ascontiguousarray(vectors[sizes > 1e-6 * sizes[0]].T)
 
 
-@storable("worded_labels")
-class WordedLabels(Step, HasParameters):
-    """Gives the `readers` the labels of categories, before any step recodes one.
-
-    A category that must stay is copied as free text. Then the rare labels of each `worded` one
-    are pooled, unless a reader replaces it.
-    """
-
-    name, stage, learns = "labels", "source", False
-
-    readers: tuple[TextStep, ...] = parameter(())
-
-    copied_: list[str]
-    replaced_: list[str]
-
-    def learn(self, data: Dataset, seed: int) -> None:
-        categories = [column for column in data.columns if column.is_category]
-        read = {name for step in self.readers if step.keeps_categories for name in step.only or ()}
-        self.copied_ = [column.name for column in categories if column.name in read]
-        self.replaced_ = [c.name for c in categories if any(s.covers(c) for s in self.readers)]
-
-    def transform(self, data: Dataset) -> Dataset:
-        staying = ((at, c) for at, c in enumerate(data.columns) if c.name not in self.replaced_)
-        pooled = data.recoded(
-            {at: c.without_rows() for at, c in staying if c.worded and c.is_pooled}
-        )
-        if not self.copied_:
-            return pooled
-        copied = data.select([data.names.index(name) for name in self.copied_])
-        texts = [
-            once(each, "as text", functools.partial(_as_text, each)) for each in copied.columns
-        ]
-        return pooled.with_x(np.hstack([pooled.x, copied.x]), [*pooled.columns, *texts])
-
-    def express(self, row: Row) -> Row:
-        # An export pools as it reads a cell, and the step that would read the text is refused.
-        return row
-
-
-def _as_text(column: Column) -> Column:
-    labels = tuple("" if label == RARE else label for label in column.labels)
-    text = Column(f"{column.name} (words)", "text", sources=(column.name,), held_as="text")
-    return replace(text, other_labels=labels)
-
-
 def is_prose(column: Column) -> bool:
     """Free text, or a category with many levels that read like it."""
-    if not column.is_category or len(column.levels) < _MANY_LEVELS:
+    if not column.is_category or len(column.levels) < MANY_LEVELS:
         return column.kind == "text"
-    lengths = [length_in_words(str(level)) for level in _some_of(column.levels)]
+    lengths = [length_in_words(str(level)) for level in some_labels(column.levels)]
     return bool(np.mean(lengths) >= _WORDS_IN_PROSE)
 
 
-def worded_categories(data: Dataset) -> tuple[str, ...]:
-    """Those with many levels whose words may tell of a rare or a new one, as job titles' do."""
-    return tuple(
-        column.name
-        for at, column in enumerate(data.columns)
-        if len(column.labels) >= _MANY_LEVELS and column.is_category and _is_worded(data, at)
-    )
-
-
-def _is_worded(data: Dataset, at: int) -> bool:
-    column = data.columns[at]
-    if column.ordered or not all(isinstance(label, str) for label in column.labels):
-        return False
-    labels = _some_of(column.labels)
-    spelled = [
-        tuple(w for w in words_in(label) if not any(map(str.isdigit, w))) for label in labels
-    ]
-    # Codes differ in their digits, as "store 12" does, or else are all of one length.
-    if len(set(spelled)) <= len(labels) / 2 or len(set(map(len, labels))) == 1:
-        return False
-    if np.mean([sum(map(len, words)) for words in spelled]) < 4:
-        return False
-    uses = Counter(word for words in spelled for word in set(words))
-    if sum(n for n in uses.values() if n > 1) > uses.total() / 3:
-        return True
-    sizes = data.label_counts(at)
-    return bool(sizes[sizes < LEAST_ROWS].sum() >= _TYPED_SHARE * sizes.sum())
-
-
-def _some_of(labels: Sequence[Any]) -> Sequence[Any]:
+def some_labels(labels: Sequence[Any]) -> Sequence[Any]:
     return labels[:: max(len(labels) // _GLANCE, 1)]

@@ -10,7 +10,8 @@ import numpy as np
 from circumflex.core.arrays import Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.method import Method
-from circumflex.preprocess.text import Tfidf, worded_categories
+from circumflex.preprocess.text import Tfidf
+from circumflex.preprocess.worded import worded_categories
 
 _MOST_COMPONENTS, _LEAST_COMPONENTS = 30, 4
 #: Of all columns together.
