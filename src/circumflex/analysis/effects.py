@@ -20,6 +20,8 @@ from circumflex.preprocess.imputers import typical_values
 
 #: Probes are predicted in batches of about this many cells.
 BATCH_CELLS = 2_000_000
+#: What a text counts for, since steps make a cell of each of its terms.
+_CELLS_OF_A_TEXT = 200
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Response:
         return list(self._answers(first.prediction))
 
     def __call__(self, x: Floats) -> Floats:
-        parts = []
-        for some in blocks(len(x), x.shape[1], BATCH_CELLS):
+        parts, n_texts = [], sum(c.kind == "text" or c.worded for c in self.rows.columns)
+        for some in blocks(len(x), x.shape[1] + _CELLS_OF_A_TEXT * n_texts, BATCH_CELLS):
             stop_if_cancelled()
             data = Dataset(x[some], self.rows.columns, outcome=self.rows.outcome)
             with collect_notes():

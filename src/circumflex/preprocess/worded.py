@@ -1,4 +1,4 @@
-"""Categories of many worded levels: telling them from codes, and handing their labels on as text."""
+"""Categories of many worded levels: telling them from codes, and passing their labels as text."""
 
 from __future__ import annotations
 
