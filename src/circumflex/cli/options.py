@@ -100,7 +100,9 @@ class Tuning:
             "timeslice, oob, none."
         ),
     ] = None
-    number: Annotated[int | None, _tuning("Folds (10) or draws (25).", "N")] = None
+    number: Annotated[int | None, _tuning("Folds (10), draws (25) or latest time slices.", "N")] = (
+        None
+    )
     repeats: Annotated[int | None, _tuning("Repeats of repeatedcv.", "N")] = None
     initial_window: Annotated[int | None, _tuning("Periods in the first time slice.", "N")] = None
     horizon: Annotated[int | None, _tuning("Periods held out after each slice.", "N")] = None
