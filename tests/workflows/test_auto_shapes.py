@@ -65,6 +65,15 @@ def test_many_classes_get_a_network_first_and_ten_folds():
     assert "divided by a temperature" in str(fit) and fit.evaluate(species(400, 1))["Kappa"] > 0.6
 
 
+def test_a_first_member_that_fails_leaves_the_way_to_the_others(monkeypatch):
+    def failing(*_):
+        raise ValueError("It went wrong.")
+
+    monkeypatch.setattr("circumflex.methods.neural.MlpAdam.fit", failing)
+    fit = cx.auto("y ~ .", species(), n_candidates=1, control=cv())
+    assert list(fit.leaderboard.index) == ["extra trees"] and "It went wrong." in str(fit)
+
+
 def test_a_tempered_blend_is_saved_refitted_and_exported(many, tmp_path):
     new = species(40, 1)
     assert set(many.leaderboard["method"]) == {"mlpAdam", "ranger", "gaussprARD"}

@@ -181,6 +181,8 @@ class GrowingStack:
         self.reports: dict[str, list[Params]] = {}
         #: How many methods wait for their turn, with the one on offer. The last few get more time.
         self.n_waiting = math.inf
+        #: Whether one of those is surer to work than the one on offer.
+        self.has_fallback = False
         self._refit_ratio = _REFIT_MARGIN * len(data) / len(resamples[0].train)
 
     @property
@@ -204,11 +206,11 @@ class GrowingStack:
 
     @contextmanager
     def leaving_out(self, name: str) -> Iterator[None]:
-        """Turn a member's refusal into a note. If no member has succeeded yet, raise it."""
+        """Turn a member's refusal into a note. With no other to fall back on, raise it."""
         try:
             yield
         except CircumflexError as error:
-            if not self.tried:
+            if not self.tried and not self.has_fallback:
                 raise
             self.notes.append(Note("failure", cause_of(error), candidate={"model": name}))
 

@@ -47,6 +47,8 @@ _MANY_CLASSES = 7
 _SMALL_ROWS = 1500
 #: A kernel model or a minibatch network is too slow for more indicators and numbers than these.
 _MOST_KERNEL_INPUTS, _MOST_NETWORK_INPUTS = 300, 3000
+#: The network holds a few copies of its inputs, and none of them is sparse.
+_MOST_DENSE_CELLS = 50_000_000
 _SLOWEST_RATE, _QUICK_RATE = 0.02, 0.1
 #: The first model stops after this many rounds without a gain, over its learning rate.
 _PATIENCE = 2.5
@@ -344,7 +346,7 @@ class _Others:
 
     def minibatch(self, label: str, seconds: float | None, whiten: bool) -> Iterator[Entry]:
         """It aims at 30 passes through the rows, in at most a fifth of the time."""
-        if self.n_inputs > _MOST_NETWORK_INPUTS:
+        if self.n_inputs > min(_MOST_NETWORK_INPUTS, _MOST_DENSE_CELLS / len(self.data)):
             return
         each_step = 2e-4 * (1 + (self.n_inputs + self.data.outcome.n_classes) / 150)
         fit_limit = (seconds or math.inf) / 5 / (_n_folds(self.data, seconds) + 1)
