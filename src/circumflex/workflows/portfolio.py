@@ -109,9 +109,9 @@ def _n_folds(data: Dataset, seconds: float | None) -> int:
     n_rows, n_fits, n_classes = len(data), _affordable_fits(data, seconds), data.outcome.n_classes
     # With few rows in each class, the loss rises about as fast as the training rows fall.
     is_thin = _has_many_classes(data) and n_rows <= np.clip(100 * n_classes, 2000, 5000)
-    # Words, or more columns than rows, make each fold too costly for so many.
+    # Words, a sparse matrix or more columns than rows make each fold too costly for so many.
     is_costly = any(c.kind == "text" for c in data.columns) or (_is_wide(data) and n_fits <= 30)
-    if is_thin and not is_costly:
+    if is_thin and not is_costly and not data.is_sparse:
         return 10
     if n_rows > _MANY_ROWS or (n_fits < 12 and n_rows > 2000):
         return 1
@@ -157,7 +157,7 @@ def openers(data: Dataset, seconds: float | None, text: TextPlan) -> Iterator[En
             yield others.ridge()
         elif data.outcome.classes:
             yield from others.extra_trees()
-    elif _has_many_classes(data) and not text.names:
+    elif _has_many_classes(data) and not text.names and not data.is_sparse:
         yield from others.minibatch("minibatch network", seconds, whiten=True)
         yield from others.extra_trees()
 
