@@ -254,8 +254,9 @@ def _member_verdicts(fit: TrainedModel) -> list[str]:
     ]
     for label, row in board[board["readable"]].head(1).iterrows():
         tune = f", with {row['best_tune']}" if row["best_tune"] else ""
+        method = f" ({row['method']}{tune})" if tune or row["method"] != label else ""
         lines.append(
-            f"The best model that a person could read: {label} ({row['method']}{tune}), "
+            f"The best model that a person could read: {label}{method}, "
             f"{_spell_scores({fit.metric: row[fit.metric]})}."
         )
     return lines

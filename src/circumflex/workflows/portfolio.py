@@ -243,11 +243,8 @@ def portfolio(
         )
 
 
-def for_methods(
-    entries: Sequence[Entry], named: Mapping[str, ModelSpec], data: Dataset
-) -> dict[str, list[Entry]]:
+def for_methods(suited: Sequence[Entry], named: Mapping[str, ModelSpec]) -> dict[str, list[Entry]]:
     """The entries of each method that the user `named`: the portfolio's, or else its own grid."""
-    suited = [entry for entry in entries if data.outcome.is_among(entry.spec.able)]
     found = {}
     for label, spec in named.items():
         is_plain = label == spec.method.name and spec == ModelSpec(spec.method)
