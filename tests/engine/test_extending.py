@@ -167,13 +167,16 @@ def test_a_trained_model_shows_only_what_the_manual_does():
     assert [name for name in shown if not re.search(rf"[`.]{name}\b", manual)] == []
 
 
+OF_A_FORECAST = {"series", "horizon", "season"}
+
+
 @pytest.mark.parametrize(
     ("workflow", "lacks"),
     [
         (cx.auto, {"method", "preprocess", "tune_length", "tune_grid", "params"}),
         (cx.compare, {"method", "tune_grid", "params"}),
-        *((each, {"tune_length"}) for each in (cx.rfe, cx.sbf, cx.gafs, cx.safs)),
-        (cx.Trainer, {"data", "x", "y"}),
+        *((each, {"tune_length", *OF_A_FORECAST}) for each in (cx.rfe, cx.sbf, cx.gafs, cx.safs)),
+        (cx.Trainer, {"data", "x", "y", *OF_A_FORECAST}),
     ],
 )
 def test_every_workflow_spells_out_the_keywords_of_train(workflow, lacks):

@@ -110,7 +110,8 @@ def test_the_explorer_keeps_its_slider_and_its_figures_together(opened):
     assert page.locator("#errors").evaluate("c => c.width / c.clientWidth") == 2
     page.goto("data:text/html,elsewhere")
     page.go_back()
-    page.wait_for_function("document.getElementById('value').textContent == '59'", timeout=9000)
+    # A locator waits without eval(), which the page's policy forbids.
+    page.locator("#value", has_text="59").wait_for(timeout=9000)
     assert page.input_value("#slider") == "29"
     assert float(page.inner_text("#held-out")) == pytest.approx(fit.results["RMSE"][29], rel=1e-3)
 

@@ -88,7 +88,7 @@ def test_no_row_has_a_say_in_the_weights_that_score_it(roles, monkeypatch):
 @pytest.mark.parametrize("costly_share", [0, 1])
 def test_with_time_to_spare_further_models_join(costly_share, monkeypatch):
     """The truth is linear, so the lasso earns its folds, with a trial on the first or without."""
-    monkeypatch.setattr("circumflex.workflows.auto._MOST_ENTRIES", 3)
+    monkeypatch.setattr("circumflex.workflows.auto.MOST_ENTRIES", 3)
     monkeypatch.setattr("circumflex.engine.auto._COSTLY_SHARE", costly_share)
     fit = cx.auto("amount ~ a + b", TABLE, time_limit=1e6, control=cv(), n_jobs=1)
     assert len(fit.leaderboard) == 3 and fit.leaderboard.loc["lasso", "weight"] > 0.3
@@ -109,7 +109,7 @@ def test_a_member_that_fails_is_left_out_with_its_cause(limit, monkeypatch):
         raise ValueError("It went wrong.")
 
     monkeypatch.setattr("circumflex.methods.penalised.Glmnet.predict_group", failing)
-    monkeypatch.setattr("circumflex.workflows.auto._MOST_ENTRIES", 3)
+    monkeypatch.setattr("circumflex.workflows.auto.MOST_ENTRIES", 3)
     fit = cx.auto("amount ~ a + b", TABLE, control=cv(), **limit)
     printed = " ".join(str(fit).split())
     assert "lasso" not in fit.leaderboard.index and "It went wrong. (model = lasso)" in printed

@@ -249,7 +249,7 @@ def test_an_adjustment_must_declare_that_it_keeps_the_order():
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"method": "ranger"}, "These can: gbm, lightgbm, xgbTree, catboost"),
+        ({"method": "ranger"}, "These can: gbm, lightgbm, ebm, xgbTree, catboost"),
         ({"method": cx.bag("lightgbm", 2, np.ptp)}, "cannot keep to monotone="),
         ({"monotone": {"dept": 1}}, "Did you mean 'debt'"),
         ({"monotone": {"years": 1}}, "'years' is no predictor"),

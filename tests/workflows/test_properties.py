@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import circumflex as cx
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.results.trained import record_of, shipped_part
-from tests.support import QUICK, cv, made_up, round_trip, skip_without_extra, train_on
+from tests.support import QUICK, cv, made_up, round_trip, skip_without_extra, stores, train_on
 
 SEEDS = st.integers(0, 2**31)
 SMALL = {"n_trees": 15, "n_bags": 3}
+FOR_SERIES = [name for name in BUILT_IN if "forecast" in get_method(name).tasks]
 
 
 def train(name, data, seed, **more):
@@ -43,7 +44,7 @@ def test_shared_fits_predict_what_separate_fits_do(name, data, seed, control):
 
 
 @pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in FOR_SERIES])
 @settings(max_examples=3)
 @given(st.data(), SEEDS)
 def test_state_threads_and_orders_change_nothing(name, data, seed):
@@ -59,6 +60,20 @@ def test_state_threads_and_orders_change_nothing(name, data, seed):
     reordered = new[data.draw(st.permutations(list(new)))]
     pd.testing.assert_series_equal(other.predict(reordered), expected, check_exact=True)
     pd.testing.assert_series_equal(one.predict(new[7:8]), expected[7:8], rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", FOR_SERIES)
+@settings(max_examples=3)
+@given(SEEDS)
+def test_state_and_threads_change_no_forecast(name, seed):
+    roles = {"time": "month", "series": "store", "horizon": 4, "control": cv()}
+    one, other = (
+        cx.train("sales ~ 1", stores(48, 3, seed), name, n_jobs=n_jobs, **roles)
+        for n_jobs in (1, 3)
+    )
+    pd.testing.assert_frame_equal(one.results, other.results, check_exact=True)
+    shipped_part(other).predictor = round_trip(shipped_part(other).predictor)
+    pd.testing.assert_frame_equal(other.forecast(), one.forecast(), check_exact=True)
 
 
 @given(
