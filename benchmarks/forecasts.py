@@ -77,13 +77,15 @@ def real(folder, seconds, n_origins, only):
     tables, peers = json.loads((folder / "tables.json").read_text()), {}
     if (folder / "peers.json").exists() and n_origins == 2:
         peers = json.loads((folder / "peers.json").read_text())["losses"]
-    print_heading("Table", "Seconds", "MASE", "Covered", "Printed / test", "/ ets", "/ snaive")
+    names = [name for name in ("ets", "snaive") if name in peers]
+    against = (f"/ {name}" for name in names)
+    print_heading("Table", "Seconds", "MASE", "Covered", "Printed / test", *against)
     ratios, shares = [], []
     for table in (each for each in tables if each["name"] in (only or [each["name"]])):
         rows = pd.read_csv(folder / f"{table['name']}.csv.gz", parse_dates=[table["time"]])
         runs = np.array([run(*split, table, seconds) for split in splits(rows, table, n_origins)])
         loss, printed, covered, _ = runs.mean(axis=0)
-        rivals = (peers.get(name, {}).get(table["name"], np.nan) for name in ("ets", "snaive"))
+        rivals = (peers[name][table["name"]] for name in names)
         ratios.append((printed / loss, *(loss / rival for rival in rivals)))
         shares.append(covered)
         cells = f"{runs[:, 3].max():.1f}", f"{loss:.4f}", f"{covered:.1%}"

@@ -6,9 +6,10 @@ Usage: python -m benchmarks.quality FOLDER [--seconds 5 30] [--peer LOSSES.json]
 
 FOLDER holds NAME.csv.gz, and tables.json with each table's `name`, `target`, `task` (two, many or
 number) and, if it has one, `kind`. The loss is 1 - AUC, the log loss or the RMSE, on the last 30%
-of a fixed shuffle. A table that names its `time` is trained with that alone, and tested on its last
-tenth of periods; each further split ends a tenth earlier. LOSSES.json has another system's loss on
-the first split, for each name, under "losses" and then "autogluon".
+of a fixed shuffle. A table that names its `time` is trained with that alone, on nine tenths of its
+periods and then on a tenth less for each further split. It is tested as far ahead as the printed
+score looks: a tenth of the training periods. LOSSES.json has another system's loss on the first
+split, for each name, under "losses" and then "autogluon".
 
 An interval covers where it holds the test loss. A real table's test rows are so few that their own
 noise lowers that share. With --simulated, tables are made up and have 20,000 test rows.
@@ -49,9 +50,9 @@ def split(folder, table, number=0):
     y, trains = data.pop(table["target"]), data.index < int(0.7 * len(data))
     tests = ~trains
     if "time" in table:
-        periods = data[table["time"]].rank(method="dense", ascending=False) - 1
-        tenths = periods * 10 // (periods.max() + 1)
-        trains, tests = tenths > number, tenths == number
+        periods = data[table["time"]].rank(method="dense")
+        last = periods.max() * (9 - number) // 10
+        trains, tests = periods <= last, periods.between(last + 1, round(1.1 * last))
     return data[trains], y[trains], data[tests], y[tests]
 
 
