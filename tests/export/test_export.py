@@ -372,7 +372,7 @@ def test_a_query_past_a_limit_is_refused(monkeypatch):
     ):
         fit.to_sql("new", "sqlite")
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 1700))).add_prefix("x")
-    with pytest.raises(CircumflexError, match=r"columns in one step.*1,664"):
+    with pytest.raises(CircumflexError, match=r"in one step.*1,664. Train on fewer predictors"):
         trained("x0 ~ .", "pls", wide).to_sql("new", "postgres")
 
 

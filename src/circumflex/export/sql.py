@@ -139,7 +139,9 @@ class _Query:
         carried = [f"kept{number + 1}" for number in range(len(keep))]
         columns = self._columns_by_step()
         widest = len(keep) + max(len(self.outputs), *map(len, columns))
-        _require(widest, self.engine.most_columns, "columns in one step", self.dialect)
+        # Another method would read as many.
+        mend = "Train on fewer predictors, or export it as ONNX."
+        _require(widest, self.engine.most_columns, "columns in one step", self.dialect, mend)
         for expression in self.order:
             self.texts[expression] = self._write(expression)
         titles = unused_names((f"step{n + 1}" for n in range(self.n_steps)), [table[-1].lower()])
@@ -388,10 +390,10 @@ def _size(expression: Expression) -> int:
     return len(detail[0] if expression.operation == "place" else expression.arguments)
 
 
-def _require(size: int, most: int, what: str, dialect: str) -> None:
+def _require(size: int, most: int, what: str, dialect: str, mend: str = "") -> None:
     if size > most:
         raise NotExportable(
-            f"its query would have {size:,} {what}, and the limit for {dialect} is {most:,}"
+            f"its query would have {size:,} {what}, and the limit for {dialect} is {most:,}", mend
         )
 
 
