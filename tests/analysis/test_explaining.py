@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import circumflex as cx
 from circumflex import CircumflexError
+from circumflex.analysis import shapley
 from circumflex.results.trained import record_of
 from tests.storage.kept import FORMAT_1
 from tests.support import cv, made_up
@@ -154,11 +155,12 @@ def blend_of_ten():
     return cx.stack(fits), x
 
 
-@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize(("calibrated", "small_rest"), [(False, 0), (True, 0), (True, math.inf)])
 @pytest.mark.parametrize("effort", [0, 2500])
 def test_a_blend_that_asks_one_member_at_a_time_states_honest_errors(
-    blend_of_ten, calibrated, effort, monkeypatch
+    blend_of_ten, calibrated, small_rest, effort, monkeypatch
 ):
+    monkeypatch.setattr("circumflex.analysis.shapley._SMALL_REST", small_rest)
     blend, x = blend_of_ten
     assert (blend.final_model.weights > 0.05).sum() > 1
     blend, new, background = blend.calibrated() if calibrated else blend, x[:8], x[-60:]
@@ -172,6 +174,19 @@ def test_a_blend_that_asks_one_member_at_a_time_states_honest_errors(
     assert truth.exact and not result.exact
     z = ((result.contributions - truth.contributions) / result.errors).abs().to_numpy()
     assert np.mean(z < 2) > 0.9 and z.max() < 4 and np.sqrt(np.mean(z**2)) > 0.2
+
+
+def test_what_a_blend_has_beyond_its_members_goes_to_the_column_that_makes_it():
+    """No member reads the first column, so its value is its own term less the background's."""
+    rng = np.random.default_rng(0)
+    x, background = rng.normal(size=(3, 4)), rng.normal(size=(30, 4)) * [0, 1, 1, 1]
+    parts = [lambda x: x[:, 1:].prod(axis=1, keepdims=True), lambda x: x[:, 1:2]]
+    members = shapley._Members(parts, np.full(2, 0.5), np.ones(2), rest=lambda x: x[:, :1] ** 2)
+    games = shapley._Games(x, np.zeros(3, int), np.arange(4), background, np.full(30, 1 / 30), 0)
+    values, _ = games.by_members(
+        lambda x: (parts[0](x) + parts[1](x)) / 2 + members.rest(x), members, 2
+    )
+    assert_allclose(values[:, 0], x[:, 0] ** 2)
 
 
 def test_importance_on_new_rows_is_the_loss_that_algebra_gives(tmp_path, shell):

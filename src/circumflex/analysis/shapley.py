@@ -26,6 +26,11 @@ BLEND_EFFORT, _PREDICTION_EFFORT, _STEP_EFFORT = 10_000, 0.9, 0.0005
 #: Draws can miss a column that matters rarely, and to one member. So each variance gains this share
 #: of the row's mean one.
 _UNSEEN_SHARE = 0.05
+#: What a blend has beyond its members' mean gets so few orders, if it varies by less than this
+#: share of the blend's own spread.
+_ORDERS_OF_THE_REST, _SMALL_REST = 8, 0.1
+
+_Answers = Callable[[Floats], Floats]
 
 
 def shapley_values(
@@ -72,12 +77,14 @@ def _solve(games: _Games, response: Response, members: _Members | None) -> tuple
 class _Members:
     """The parts of whose answers a blend's is the weighted mean.
 
-    They are its members. Once it is recalibrated or put on another scale, it is its own only part.
+    They are its members, each adjusted as the blend is. A temperature, a recalibration or another
+    scale leaves a `rest` beyond their mean. Where that is large, the blend is its own only part.
     """
 
     responses: list[Response]
     weights: Floats
     efforts: Floats
+    rest: _Answers | None = None
 
     @classmethod
     def of(cls, response: Response, background: Floats) -> _Members | None:
@@ -89,14 +96,20 @@ class _Members:
         responses = [replace(response, predictor=replace(predictor, model=m)) for m in members]
         steps = np.array([member.predictor.model.tree_steps for member in members])
         efforts = _PREDICTION_EFFORT + _STEP_EFFORT * steps
-        mean = np.tensordot(weights, [each(background) for each in responses], 1)
+
+        def rest(x: Floats) -> Floats:
+            return response(x) - np.tensordot(weights, [each(x) for each in responses], 1)
+
+        answers, beyond = response(background), rest(background)
         is_mean = (
             response.rescale is None
             and all(isinstance(each, Threshold) for each in predictor.adjustments)
-            and np.allclose(mean, response(background), 1e-9, 0)
+            and np.allclose(answers - beyond, answers, 1e-9, 0)
         )
         if is_mean:
             return cls(responses, np.array(weights), efforts)
+        if beyond.var(axis=0).sum() < _SMALL_REST**2 * answers.var(axis=0).sum():
+            return cls(responses, np.array(weights), efforts, rest)
         return cls([response], np.ones(1), efforts.sum(keepdims=True))
 
 
@@ -145,6 +158,11 @@ class _Games:
             gains[:, own] = self._gains(members.responses[at], starts[own], ranks[own])
         # A lone order is set against its reverse, which overstates the error.
         values, variances = self._mean(gains.mean(axis=2) if n_orders > 1 else gains[:, 0])
+        if members.rest is not None:
+            starts = self._rng.choice(len(self.background), _ORDERS_OF_THE_REST, p=self.weights)
+            draws = self._gains(members.rest, *self._orders(starts, 1))[:, 0].mean(axis=1)
+            values += draws.mean(axis=1)
+            variances += draws.var(axis=1, ddof=1) / _ORDERS_OF_THE_REST
         # The total is known. What the values miss of it goes to them by how unsure they are.
         answers = response(self.x)[np.arange(len(self.x)), self.labels]
         missed = answers - (self.weights @ response(self.background))[self.labels] - values.sum(1)
@@ -167,7 +185,7 @@ class _Games:
         ranks = np.stack([ranks, n_players - 1 - ranks], axis=1)
         return np.broadcast_to(starts, ranks.shape[:-1]), ranks
 
-    def _gains(self, response: Response, starts: Ints, ranks: Ints) -> Floats:
+    def _gains(self, response: _Answers, starts: Ints, ranks: Ints) -> Floats:
         """(rows, *paths, players): what each player adds as it takes its turn."""
         turns, sizes = ranks.reshape(-1, len(self.players)), np.arange(len(self.players) + 1)
         worths = self._worths(
@@ -175,7 +193,7 @@ class _Games:
         )
         return np.take_along_axis(np.diff(worths), turns[None], -1).reshape(-1, *ranks.shape)
 
-    def _worths(self, response: Response, starts: Ints, present: Callable[[Ints], Bools]) -> Floats:
+    def _worths(self, response: _Answers, starts: Ints, present: Callable[[Ints], Bools]) -> Floats:
         """(rows, paths, coalitions), from the players that are `present` on some of the paths."""
         n_coalitions, n_columns = present(np.arange(1)).shape[-2], self.x.shape[1]
         rows, paths = np.indices((len(self.x), len(starts))).reshape(2, -1)
