@@ -97,19 +97,19 @@ class _Members:
         steps = np.array([member.predictor.model.tree_steps for member in members])
         efforts = _PREDICTION_EFFORT + _STEP_EFFORT * steps
 
-        def rest(x: Floats) -> Floats:
-            return response(x) - np.tensordot(weights, [each(x) for each in responses], 1)
+        def mean(x: Floats) -> Floats:
+            return np.tensordot(weights, [each(x) for each in responses], 1)
 
-        answers, beyond = response(background), rest(background)
+        answers, means = response(background), mean(background)
         is_mean = (
             response.rescale is None
             and all(isinstance(each, Threshold) for each in predictor.adjustments)
-            and np.allclose(answers - beyond, answers, 1e-9, 0)
+            and np.allclose(means, answers, 1e-9, 0)
         )
         if is_mean:
             return cls(responses, np.array(weights), efforts)
-        if beyond.var(axis=0).sum() < _SMALL_REST**2 * answers.var(axis=0).sum():
-            return cls(responses, np.array(weights), efforts, rest)
+        if (answers - means).var(axis=0).sum() < _SMALL_REST**2 * answers.var(axis=0).sum():
+            return cls(responses, np.array(weights), efforts, lambda x: response(x) - mean(x))
         return cls([response], np.ones(1), efforts.sum(keepdims=True))
 
 

@@ -155,8 +155,8 @@ class TableLineup(Lineup):
         entries = self._entries(_NO_PACE)
         labels = [entry.label for entry in entries]
         n_leading = labels.index(first.label) + 1 if first.label in labels else 0
-        for at, entry in enumerate(entries[:n_leading]):
-            growing.n_waiting, growing.has_fallback = len(entries) - at, at < n_leading - 1
+        for entry in itertools.islice(_waiting(entries, growing), n_leading):
+            growing.has_fallback = entry.label != first.label
             yield entry
         reports = growing.reports.get(first.label, [])
         rounds = float(np.mean([report.get("rounds", 0) for report in reports] or 0))
