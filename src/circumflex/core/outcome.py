@@ -254,6 +254,10 @@ class Outcome:
         """What `as_numbers` would be for a perfect prediction: (rows, numbers)."""
         return y[:, None].astype(np.float64)
 
+    def for_imputation(self, y: Array) -> Floats:
+        """The columns by which it helps to predict a missing value: (rows, any number)."""
+        return self.targets(y)
+
     def error_scales(self, series: Ints) -> Floats:
         """For rows of these series, the units in which their errors can be compared."""
         return np.ones(len(series))

@@ -44,7 +44,7 @@ class Survival(Outcome):
     task: ClassVar[Task] = "survival"
     outputs: ClassVar[tuple[str, ...]] = ("survival",)
     metrics: ClassVar[tuple[str, ...]] = ("Concordance", "IntegratedBrier")
-    parts: ClassVar[tuple[str, ...]] = FollowUp._fields
+    parts: ClassVar[tuple[str, ...]] = ("time", "event")
     keywords: ClassVar[tuple[str, ...]] = ("eval_times",)
 
     labels_of_status: tuple[str, ...] = ("0", "1")
@@ -140,8 +140,23 @@ class Survival(Outcome):
         return min(len(y), 2 * int(follow_up(y).event.sum()))
 
     def pooled(self, y: Array) -> Array:
-        time, event = follow_up(y)
-        return FollowUp(pooled_values(time), event).as_y()
+        followed = follow_up(y)
+        if followed.entry is None:
+            return replace(followed, time=pooled_values(followed.time)).as_y()
+        # Together, so that no row comes to end before it began.
+        time, entry = np.split(pooled_values(np.append(followed.time, followed.entry)), 2)
+        entry = np.minimum(entry, np.nextafter(time, -np.inf))
+        return FollowUp(time, followed.status, entry).as_y()
+
+    def for_imputation(self, y: Array) -> Floats:
+        """Each kind of event, with its cumulative hazard (White and Royston 2009)."""
+        columns = []
+        for status in range(1, len(self.labels_of_status)):
+            followed = follow_up(y).of_cause(status)
+            sets = RiskSets.of(followed.as_y())
+            before = 0 if followed.entry is None else sets.cumulative_hazard(followed.entry)
+            columns += [followed.event, sets.cumulative_hazard(followed.time) - before]
+        return np.column_stack(columns)
 
     def null_model(self, data: Dataset) -> Model:
         return KaplanMeier(RiskSets.of(data.y, data.usable_weights).curve)
