@@ -39,11 +39,20 @@ def _classes(
     return lambda score: (kind("y", labels), score.argsort().argsort() * len(labels) // _N_ROWS)
 
 
-def _survival(score: Floats) -> tuple[Outcome, Array]:
-    """Rounded, so that some times tie."""
-    time, ended = np.exp(score / 3), np.random.default_rng(1).uniform(0.5, 4, len(score))
-    values = pd.DataFrame({"time": np.minimum(time, ended).round(2), "event": time <= ended})
-    return Survival.read(OutcomeRequest(values, "y", ()))
+def _survival(
+    is_late: bool = False, competes: bool = False
+) -> Callable[[Floats], tuple[Outcome, Array]]:
+    def make(score: Floats) -> tuple[Outcome, Array]:
+        """Rounded, so that some times tie."""
+        rng = np.random.default_rng(1)
+        time, ended = np.exp(score / 3), rng.uniform(0.5, 4, len(score))
+        status = (time <= ended) * rng.choice([1, 1, 2 if competes else 1], len(score))
+        values = pd.DataFrame({"time": np.minimum(time, ended).round(2), "event": status})
+        if is_late:
+            values.insert(0, "start", values["time"] * rng.choice([0, 0.5], len(score)))
+        return Survival.read(OutcomeRequest(values, "y", (), positive=1))
+
+    return make
 
 
 #: For each kind, an outcome and its `y`, from a noisy score of the predictors.
@@ -54,7 +63,10 @@ _OUTCOMES: dict[OutcomeKind, Callable[[Floats], tuple[Outcome, Array]]] = {
     "many classes": _classes("a", "b", "c"),
     "ordered classes": _classes("a", "b", "c", kind=OrderedClasses),
     "quantiles": lambda score: (Quantiles("y"), score),
-    "survival": _survival,
+    "survival": _survival(),
+    "delayed entry": _survival(is_late=True),
+    "competing risks": _survival(competes=True),
+    "competing risks with delayed entry": _survival(is_late=True, competes=True),
     "forecast": lambda score: (Series("y", horizon=_N_ROWS, season=4), score - score.min() + 1),
 }
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import circumflex as cx
 from circumflex.cli.app import app
 from circumflex.core.model import Prediction
-from circumflex.learners.linear.cox import BaselineHazard
+from circumflex.learners.linear.hazards import BaselineHazard
 from circumflex.metrics.metric import named_metric, score_all, score_reweighted
 from circumflex.metrics.predicted_rows import PredictedRows
 from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band, step_widths
@@ -83,10 +83,10 @@ def test_every_way_to_give_the_outcome_gives_one_model(cox):
         ({"time": TABLE["time"] - 0.1}, {}, "'time' is negative in"),
         ({"time": pd.Timestamp("2020-01-01")}, {}, "holds dates"),
         ({"status": 0}, {}, "has no events"),
-        ({"status": np.arange(200) % 3}, {}, r"Competing risks.*status == 1"),
+        ({"status": np.arange(200) % 3}, {}, r"competing kinds.*positive=.*status != 0"),
         ({"status": ["x", "y"] * 100}, {}, "positive='y'"),
         ({}, {"formula": "Surv(status, time) ~ a"}, "time first"),
-        ({}, {"formula": "Surv(b, time, status) ~ a"}, "Left truncation"),
+        ({}, {"formula": "Surv(time, time, status) ~ a"}, "is not after the start"),
         ({}, {"formula": "Surv(time) ~ a"}, "takes two columns"),
         ({}, {"formula": "time ~ a"}, "'coxph' cannot predict a number"),
         ({}, {"formula": "time ~ a", "method": "lm", "eval_times": 1}, "is for survival"),
@@ -151,7 +151,7 @@ def test_a_mean_time_is_the_area_under_a_curve_of_many_steps():
     rng = np.random.default_rng(0)
     times, hazards = np.sort(rng.uniform(0, 3, 3000)), rng.exponential(1e-3, 3000).cumsum()
     links = np.linspace(-8, 6, 50)
-    means = BaselineHazard(times, np.log(hazards)).predict(links, Survival(horizon=2.5)).values
+    means = BaselineHazard(times, np.log(hazards)).curves(links[None], Survival(horizon=2.5)).values
     curves = np.exp(-np.exp(links)[:, None] * np.append(0, hazards))
     assert_allclose(means, curves @ step_widths(times, 2.5), atol=2.5e-6)
 

@@ -37,6 +37,9 @@ def predict(
     interval: options.IntervalLevel = None,
     threshold: CutOff = None,
     times: options.SurvivalTimes = None,
+    risk: Annotated[
+        bool, typer.Option("--risk", help="For Surv(): give the risk, in place of survival.")
+    ] = False,
     top: Annotated[int | None, _listing("Keep only so many rows.", "N")] = None,
     value: Annotated[str | None, _listing("Rank by the risk times this amount.", "COLUMN")] = None,
     reasons: Annotated[int | None, _listing("Reasons to give for each row (3).", "N")] = None,
@@ -45,7 +48,7 @@ def predict(
     """Predict each row of a table with a saved model, or make a shortlist of them."""
     files.check_destination(output, saved.model, file.data)
     saved.use_threshold(threshold)
-    outputs = saved.outputs(scale, interval, times)
+    outputs = saved.outputs(scale, interval, times, risk)
     if (top, value, reasons, label) == (None, None, None, None):
         _write_predictions(outputs, file, output, keep or [])
     else:
@@ -135,6 +138,9 @@ def evaluate(
     groups: Annotated[
         str | None, options.in_scoring("Rows that are not independent.", "COLUMN")
     ] = None,
+    times: Annotated[
+        str | None, options.in_scoring("For Surv(): when to score the risks.", "365,730")
+    ] = None,
     calibration: Annotated[
         bool, options.in_scoring("Add the calibration of two classes.", None, "--calibration")
     ] = False,
@@ -155,6 +161,8 @@ def evaluate(
         saved.shipped.require_probabilities("--calibration")
     columns = [*saved.scored_columns(), *saved.shipped.schema.needed]
     keywords: dict[str, Any] = {"by": by, "groups": groups, "original_scale": scale.asked}
+    if times is not None:
+        keywords["times"] = times.split(",")
     if against is not None:
         other = replace(saved, model=against)
         columns += [*other.shipped.schema.outcome_columns, *other.shipped.schema.needed]

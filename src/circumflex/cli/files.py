@@ -61,11 +61,15 @@ class SavedModel:
             self.fit = self.fit.with_threshold(threshold)
 
     def outputs(
-        self, scale: OutcomeScale, level: float | None = None, times: str | None = None
+        self,
+        scale: OutcomeScale,
+        level: float | None = None,
+        times: str | None = None,
+        risk: bool = False,
     ) -> Outputs:
         from circumflex.results.prediction_table import Outputs
 
-        return Outputs.of(self.fit, scale.asked, level, times.split(",") if times else None)
+        return Outputs.of(self.fit, scale.asked, level, times.split(",") if times else None, risk)
 
     def tell_scale(self, scale: OutcomeScale) -> None:
         for note in self.shipped.rescaling_notes(scale.asked):

@@ -26,6 +26,7 @@ class Composite(Method):
     own_columns = _if_all("own_columns")
     additive = _if_all("additive")
     offset = _if_all("offset")
+    strata = _if_all("strata")
     monotone = _if_all("monotone")
     optional_intercept = _if_all("optional_intercept")
 

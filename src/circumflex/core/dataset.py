@@ -29,7 +29,7 @@ LABELLED = ("category", "text")
 
 
 #: The fields of a `Dataset` that are None, or have one entry for each row.
-_BY_ROW = ("weights", "offset", "groups", "together", "time", "series")
+_BY_ROW = ("weights", "offset", "strata", "groups", "together", "time", "series")
 
 KEEP_SPARSE = (
     "Use fewer rows, or a method that keeps it sparse, such as 'glmnet' or 'lightgbm', with no "
@@ -136,6 +136,8 @@ class Dataset:
     cluster on them. Those that stay `together` in every split are the groups and, where there are
     any, the replicates of a row, which have its predictors and outcomes of their own.
 
+    `strata` numbers each row's stratum, from a formula's `strata()`.
+
     In a forecast, `series` has each row's series and `time` its period. Rows to forecast may come
     with a `history`: other rows, whose outcomes have become known since training.
 
@@ -161,6 +163,7 @@ class Dataset:
     together: Ints | None = None
     series: Ints | None = None
     history: Dataset | None = None
+    strata: Ints | None = None
 
     def __len__(self) -> int:
         return int(self.x.shape[0])

@@ -50,6 +50,7 @@ class Row:
     data: Dataset
     offset: Expression = graph.constant(0)  # noqa: RUF009
     fails: Expression = FALSE
+    stratum: Expression = graph.constant(0)  # noqa: RUF009
 
     def with_values(self, values: Iterable[Expression]) -> Row:
         return replace(self, values=list(values))

@@ -216,6 +216,8 @@ class Method:
     #: What `compare` gives it of a text. Words need a penalty, and n-grams one for rare columns.
     text_as: Literal["components", "words", "n-grams"] = "components"
     offset: bool = False
+    #: Gives each of a formula's `strata()` a baseline hazard of its own.
+    strata: bool = False
     #: Honours `- 1` in a formula.
     optional_intercept: bool = False
     out_of_bag: bool = False

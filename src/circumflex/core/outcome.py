@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.core.errors import CircumflexError, either
+from circumflex.core.errors import CircumflexError, either, keyword
 from circumflex.core.expressing import Answer, NotExportable, Row
 from circumflex.core.graph import Expression
 from circumflex.core.model import Model, Prediction
@@ -156,11 +156,8 @@ class Outcome:
         """The advice for someone who has asked a model for what its outcome lacks."""
         names = ["proba" if name == "probabilities" else name for name in self.outputs]
         name = next(iter(names), "interval")
-        options = {"interval": ", with --interval", "survival": ", with --times"}
-        return either(
-            f"Use predict() or predict_{name}().",
-            f"Use the predict command{options.get(name, '')}.",
-        )
+        option = ", with --interval" if name == "interval" else ""
+        return either(f"Use predict() or predict_{name}().", f"Use the predict command{option}.")
 
     def is_among(self, kinds: Collection[OutcomeKind]) -> bool:
         return any(kind in kinds for kind in self.kinds)
@@ -175,9 +172,16 @@ class Outcome:
 
     def asking(self, output: str, places: Any) -> Self:
         """The outcome for which models give an `output` at other `places`, such as times."""
-        asked = either(f"predict_{output}()", "--times")
         raise CircumflexError(
-            f"{asked} is not for '{self.name}', which is {self.noun}. {self.what_to_ask}"
+            f"Survival and risks by a time are not for '{self.name}', which is {self.noun}. "
+            f"{self.what_to_ask}"
+        )
+
+    def scored_at(self, times: Any) -> Self:
+        """The outcome whose scores are of other `times`."""
+        raise CircumflexError(
+            f"{keyword('times')} is for a time to an event, and '{self.name}' is {self.noun}. "
+            "Leave it out."
         )
 
     @property

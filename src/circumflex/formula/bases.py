@@ -1,4 +1,4 @@
-"""The terms that take options: `poly`, `bs`, `ns`, `scale`, `cut` and `relevel`."""
+"""The terms that take options: `poly`, `bs`, `ns`, `rcs`, `scale`, `cut` and `relevel`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,9 @@ from circumflex.tables.column_types import level_key
 _MOST_COLUMNS = 1_000
 _DEGREE = Parameter("degree", 1, kind=int, low=1, high=50)
 _DF = Parameter("df", None, kind=int, low=1, high=_MOST_COLUMNS)
+_N_KNOTS = Parameter("knots", 5, kind=int, low=3, high=_MOST_COLUMNS)
+#: For rms's knots: the share of rows at one value that counts as a tie, and what is few rows.
+_TIED, _FEW_ROWS = 0.05, 100
 _N_BANDS = Parameter("breaks", 2, kind=int, low=2, high=MAX_LEVELS)
 
 
@@ -29,6 +32,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "poly": {"degree": 1, "raw": False},
     "bs": {"df": None, "knots": None, "degree": 3, "Boundary.knots": None},
     "ns": {"df": None, "knots": None, "Boundary.knots": None},
+    "rcs": {"knots": [5]},
     "scale": {"center": True, "scale": True},
 }
 
@@ -136,6 +140,10 @@ class Splines:
         inside = x.clip(self.knots[0], self.knots[-1])
         return np.asarray(spline(inside) + (x - inside)[:, None] * spline(inside, nu=1))
 
+    @property
+    def joins(self) -> Floats:
+        return self.knots[self.degree : len(self.knots) - self.degree]
+
     def express(self, x: Expression) -> list[Expression]:
         beyond = 1 if self.natural else None
         return expressing.polynomial_pieces(x, self.expand, self.knots, self.degree, beyond)
@@ -145,7 +153,71 @@ class Splines:
         require((np.diff(self.knots) >= 0).all(), "the order of a spline's knots")
 
 
-Basis = Polynomials | Powers | Splines
+@storable("restricted_cubics")
+@dataclass(frozen=True, eq=False)
+class RestrictedCubics:
+    """The column itself, and for all `joins` but two a sum of cubes that is straight beyond them.
+    They are scaled as in Harrell's Regression Modeling Strategies (2015, section 2.4.5).
+    """
+
+    joins: Floats
+
+    @classmethod
+    def learn(cls, x: Floats, knots: list[float]) -> RestrictedCubics:
+        joins = np.unique(knots) if len(knots) > 1 else harrell_knots(x, int(knots[0]))
+        if len(joins) < 3:
+            raise CircumflexError(
+                "rcs() needs three distinct knots, and so a column with at least five distinct "
+                "values. Name the column alone, or write factor() around it."
+            )
+        return cls(joins)
+
+    def expand(self, x: Floats) -> Floats:
+        # Cubes of a value far past the last knot would cancel, and leave only rounding.
+        inside, mixture = np.minimum(x, self.joins[-1]), self._mixture
+        slopes = 3 * (self.joins[-1] - self.joins) ** 2 @ mixture
+        bends = np.maximum(inside[:, None] - self.joins, 0) ** 3 @ mixture
+        return np.column_stack([x, bends + (x - inside)[:, None] * slopes])
+
+    def express(self, x: Expression) -> list[Expression]:
+        cubes = [graph.call("power", expressing.clip(x - join, 0), 3) for join in self.joins]
+        return [x, *(graph.linear(cubes, weights) for weights in self._mixture.T)]
+
+    @property
+    def _mixture(self) -> Floats:
+        """(joins, columns): how much of the cube from each join is in each column but the first."""
+        *early, near, last = self.joins
+        share = (last - np.array(early)) / (last - near)
+        return np.asarray(
+            np.vstack([np.eye(len(early)), -share, share - 1]) / np.ptp(self.joins) ** 2
+        )
+
+    def check_state(self) -> None:
+        require(len(self.joins) > 2 and (np.diff(self.joins) > 0).all(), "a spline's knots")
+
+
+def harrell_knots(x: Floats, n_knots: int) -> Floats:
+    """Evenly spaced quantiles, where R's rms puts them. Ties may leave fewer.
+
+    Where only the least or the greatest value is tied, a knot goes to the next value, and the
+    other knots are spread over the rest. With few rows, an outer knot is the fifth from its end.
+    """
+    values, counts = np.unique(x, return_counts=True)
+    if len(values) <= n_knots + 2:
+        return values[1:-1]
+    is_tied = counts >= _TIED * len(x)
+    low, high = is_tied[[0, -1]] & ~is_tied[1:-1].any()
+    pinned = values[[1, -2]][[low, high]]
+    rest = np.sort(x[(x >= values[2 if low else 0]) & (x <= values[-3 if high else -1])])
+    outer, n_free = 0.1 if n_knots == 3 else 0.05 if n_knots < 7 else 0.025, n_knots - len(pinned)
+    knots = np.quantile(rest, np.linspace(outer if n_free > 2 else 0.5, 1 - outer, n_free))
+    if 5 <= len(rest) < _FEW_ROWS:
+        knots[0], knots[-1] = knots[0] if low else rest[4], knots[-1] if high else rest[-5]
+    knots = np.unique(np.append(knots, pinned))
+    return knots if len(knots) > 2 else np.quantile(values, [0.1, 0.5, 0.9])
+
+
+Basis = Polynomials | Powers | Splines | RestrictedCubics
 
 
 def read_options(node: Node) -> dict[str, Any]:
@@ -164,6 +236,8 @@ def read_options(node: Node) -> dict[str, Any]:
     for parameter in (_DEGREE, _DF):
         if parameter.name in options:
             options[parameter.name] = parameter.check(options[parameter.name])
+    if node.kind == "rcs" and len(options["knots"]) == 1:
+        _N_KNOTS.check(options["knots"][0])
     if options.get("Boundary.knots") and len(options["Boundary.knots"]) != 2:
         raise CircumflexError("Boundary.knots must be two numbers: c(low, high).")
     return options
@@ -179,6 +253,8 @@ def learn_basis(node: Node, x: Floats) -> Basis:
         raise CircumflexError(f"{node.kind}() has no value to learn from in the training rows.")
     if node.kind == "poly":
         return Polynomials.learn(known, options["degree"])
+    if node.kind == "rcs":
+        return RestrictedCubics.learn(known, options["knots"])
     if node.kind == "scale":
         centre = float(known.mean()) if options["center"] else 0.0
         spread = float(np.sqrt(np.square(known - centre).sum() / max(len(known) - 1, 1)))

@@ -22,6 +22,7 @@ from circumflex.core.step import Step
 from circumflex.formula.bases import (
     Bands,
     Basis,
+    RestrictedCubics,
     Splines,
     cut_options,
     learn_bands,
@@ -61,7 +62,8 @@ class Design(Step):
 
     With `categories`, a category that is a term of its own stays one column. With `sparse`, the
     matrix is sparse where that pays. Plain columns are in `copies_`, and the other terms in
-    `built_`, by first position.
+    `built_`, by first position. `strata_` has a row for each stratum, with the position of its
+    level in each of the `strata`.
     """
 
     name = "terms"
@@ -73,6 +75,7 @@ class Design(Step):
     full_rank: bool = True
     unseen: Unseen = "typical"
     sparse: bool = False
+    strata: tuple[Variable, ...] = ()
 
     positions_: dict[str, int] = field(init=False, repr=False)
     bases_: dict[str, Basis] = field(init=False, repr=False)
@@ -83,11 +86,17 @@ class Design(Step):
     columns_: tuple[Column, ...] = field(init=False, repr=False)
     left_out_: list[str] = field(init=False, repr=False)
     sparse_: bool = field(init=False, repr=False)
+    strata_: Ints | None = field(init=False, repr=False)
+
+    @property
+    def beside(self) -> tuple[Variable, ...]:
+        """The variables that make no column."""
+        return *self.offsets, *self.strata
 
     @functools.cached_property
     def learns(self) -> bool:  # type: ignore[override]
         called = (each.node for term in self.terms for each in term if each.node.arguments)
-        return any(
+        return bool(self.strata) or any(
             node.kind in LEARNED or (node.kind == "cut" and len(cut_options(node)["breaks"]) == 1)
             for call in called
             for node in call.walk()
@@ -134,9 +143,9 @@ class Design(Step):
     def knots(self) -> dict[str, Floats]:
         """Each spline's knots, by its term. The first and the last are the boundary knots."""
         return {
-            label: basis.knots[basis.degree : len(basis.knots) - basis.degree]
+            label: basis.joins
             for label, basis in self.bases_.items()
-            if isinstance(basis, Splines)
+            if isinstance(basis, Splines | RestrictedCubics)
         }
 
     def describe(self) -> str:
@@ -157,6 +166,11 @@ class Design(Step):
         for start, some in self.built_:
             width = math.prod(part.n_levels - part.first for part in some if part.n_levels)
             require(0 <= start <= start + width <= len(self.columns_), "a term's columns")
+        if self.strata:
+            sizes = [len(self.levels_.get(each.label, ())) for each in self.strata]
+            known = self.strata_
+            require(known is not None and known.shape[1:] == (len(sizes),), "the strata")
+            require(known is not None and ((known >= 0) & (known < sizes)).all(), "the strata")
         parts = [part for _, some in self.built_ for part in some]
         require(all(part.n_levels <= len(self.columns_) + 1 for part in parts), "a term's levels")
         for part in parts:
@@ -185,6 +199,7 @@ class Layout:
     def lay_out(self) -> None:
         design = self.design
         crosses = any(len(term) > 1 for term in design.terms)
+        design.strata_ = self._strata() if design.strata else None
         for term in self._terms():
             plain = len(term) == 1 and term[0].node.kind == "column"
             if not (plain and self._copy(term[0])):
@@ -205,6 +220,20 @@ class Layout:
         if not design.sparse_ and (design.built_ or self.data.is_sparse):
             require_room(len(self.data), len(self.columns), "The design matrix", self._advice())
 
+    def _strata(self) -> Ints:
+        """The combinations of levels that the rows hold."""
+        design, codes = self.design, []
+        for variable in design.strata:
+            for name in set(variable.node.sources) - set(design.positions_):
+                raise _replaced((variable,), name)
+            value = self._value(variable)
+            self._learn_levels(variable, value)
+            codes.append(design.levels_[variable.label].positions(value.numbers))
+            # Each stratum has its own baseline, which is as good as a main effect.
+            self.earlier[variable.label].append({variable.label})
+        found = np.column_stack(codes)
+        return np.unique(found[(found >= 0).all(axis=1)].astype(np.int64), axis=0)
+
     def _terms(self) -> Iterator[Term]:
         """The terms whose columns are still there."""
         present = self.design.positions_
@@ -216,10 +245,7 @@ class Layout:
             if not gone:
                 yield term
             elif len(term) > 1 or term[0].column_name is None:
-                raise CircumflexError(
-                    f"The formula has {_label(term)}, but a step has replaced '{gone[0]}' by other "
-                    "columns. Use it only as a term of its own, or limit the step to other columns."
-                )
+                raise _replaced(term, gone[0])
 
     def _add_what_steps_made(self) -> None:
         made = [
@@ -335,7 +361,10 @@ class Layout:
         if variable.node.kind in LEARNED:
             basis = self.design.bases_[label] = learn_basis(variable.node, value.numbers)
             numbers = range(1, basis.expand(value.numbers[:1]).shape[1] + 1)
-            several = [(f"{label}{number}", f"{label}: part {number}") for number in numbers]
+            ends = [str(number) for number in numbers]
+            if isinstance(basis, RestrictedCubics):
+                ends = [variable.node.sources[0] + "'" * (number - 1) for number in numbers]
+            several = [(label + end, f"{label}: part {at + 1}") for at, end in enumerate(ends)]
             return Part(variable), several if len(several) > 1 else [(label, label)]
         if not value.column.is_category:
             return Part(variable), [(label, value.column.label or label)]
@@ -370,6 +399,13 @@ class Layout:
 
 def _label(term: Term) -> str:
     return ":".join(variable.label for variable in term)
+
+
+def _replaced(term: Term, name: str) -> CircumflexError:
+    return CircumflexError(
+        f"The formula has {_label(term)}, but a step has replaced '{name}' by other columns. Use "
+        "it only as a term of its own, or limit the step to other columns."
+    )
 
 
 def _with_distinct_names(columns: list[Column]) -> tuple[Column, ...]:

@@ -57,8 +57,21 @@ class TermExpresser:
                 block = [slow * fast for slow in self._block(part) for fast in block]
             values[start : start + len(block)] = block
         offsets = [self._variable(variable) for variable in design.offsets]
-        row = self.row.flag([offset.is_missing() for offset in offsets])
-        return replace(row, values=values, offset=expressing.total(offsets))
+        stratum = self._stratum()
+        row = self.row.flag([each.is_missing() for each in (*offsets, stratum)])
+        return replace(row, values=values, offset=expressing.total(offsets), stratum=stratum)
+
+    def _stratum(self) -> Expression:
+        design = self.design
+        if design.strata_ is None:
+            return self.row.stratum
+        codes = [self._code(variable, self._variable(variable)) for variable in design.strata]
+        tests = (graph.all_of(map(Expression.equals, codes, each)) for each in design.strata_)
+        return cases(zip(tests, range(len(design.strata_)), strict=True), MISSING)
+
+    def _code(self, variable: Variable, value: Expression) -> Expression:
+        levels = self.design.levels_[variable.label]
+        return graph.level(value, {float(v): at for at, v in enumerate(levels.values)}, len(levels))
 
     def _block(self, part: Part) -> list[Expression]:
         design, label = self.design, part.variable.label
@@ -67,8 +80,7 @@ class TermExpresser:
             return design.bases_[label].express(value)
         if (levels := design.levels_.get(label)) is None:
             return [value]
-        unseen = len(levels)
-        code = graph.level(value, {float(v): at for at, v in enumerate(levels.values)}, unseen)
+        unseen, code = len(levels), self._code(part.variable, value)
         if design.unseen != "average" or not part.n_levels:
             stand_in = MISSING if design.unseen == "missing" else levels.typical
             code = where(code.equals(unseen), stand_in, code)
@@ -88,7 +100,7 @@ class TermExpresser:
     def _computed(self, node: Node, label: str) -> Expression:
         if node.kind == "cut":
             return _band(self.design.bands_[label], self._value(node.arguments[0]))
-        if node.kind in (*LEARNED, "offset", "factor", "relevel"):
+        if node.kind in (*LEARNED, "offset", "factor", "relevel", "strata"):
             return self._computed(node.arguments[0], label)
         return self._value(node)
 

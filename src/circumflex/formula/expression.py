@@ -43,20 +43,32 @@ ROW_WISE = {
 }
 #: What `as.numeric` was in files of formats 1 and 2: the number of the level, even for "06".
 LEVEL_NUMBER = "level number"
-LEARNED = ("poly", "bs", "ns", "scale")
+LEARNED = ("poly", "bs", "ns", "rcs", "scale")
 #: They read earlier rows of a series, and become columns before any row is evaluated.
 EARLIER = ("lag", "rolling")
-WHOLE_TERMS = (*LEARNED, "factor", "relevel", "cut", "offset")
+WHOLE_TERMS = (*LEARNED, "factor", "relevel", "cut", "offset", "strata")
 
+NO_RANDOM_EFFECTS = (
+    f"There are no random effects. Leave the term out, and name its column in {keyword('groups')}, "
+    "for errors and scores that allow for it. Or, for a time to an event, write strata(centre) "
+    "to give each centre a baseline hazard of its own."
+)
 #: Terms of R's packages, with what serves in their place.
 _NOT_OURS = {
-    "strata": "Make that column a predictor, or train one model for each of its levels.",
     "cluster": f"Leave it out, and name that column in {keyword('groups')}.",
-    "frailty": f"Leave it out, and name that column in {keyword('groups')}.",
-    **dict.fromkeys(("rcs", "pspline"), "Write a natural spline, as in ns(age, 3)."),
+    **dict.fromkeys(("frailty", "Error"), NO_RANDOM_EFFECTS),
+    "pspline": "Write a restricted cubic spline, as in rcs(age, 4).",
+    "pol": "Write poly(age, 2, raw = TRUE).",
+    "lsp": "Write bs(age, knots = c(40, 60), degree = 1).",
+    **dict.fromkeys(("catg", "scored"), "Write factor() in its place."),
+    "tt": (
+        "For an effect that changes with time, cut each row's follow-up into stretches, and write "
+        "Surv(start, stop, event). For a category, write strata()."
+    ),
     **dict.fromkeys(("s", "te"), "Name the column alone, and use the method 'gam'."),
 }
-_SYNONYMS = {"as.factor": "factor", "C": "factor"}
+_SYNONYMS = {"as.factor": "factor", "C": "factor", "strat": "strata"}
+_NO_CATEGORIES = (*LEARNED, "relevel", "offset", "strata")
 _TRUTHS = {"TRUE": 1.0, "FALSE": 0.0, "True": 1.0, "False": 0.0}
 _AS_PYTHON = {"^": "**", "%%": "%", "%/%": "//", "!": "not", "&": "and", "|": "or"}
 _AS_PYTHON |= {"&&": "and", "||": "or"}
@@ -237,8 +249,15 @@ class _Reader:
         if name == "relevel" and parts:
             # What it rearranges may be a factor() or a cut(), which stand at the top otherwise.
             depths[0] = depth
+        if name == "strata":
+            # Likewise, a stratum may be a factor() or a cut().
+            depths = [depth for _ in parts]
         arguments = tuple(map(self.read, parts, depths))
-        if name == "relevel" and arguments and arguments[0].kind in (*LEARNED, name, "offset"):
+        if name == "strata" and not all(
+            each.sources and each.kind not in (*_NO_CATEGORIES, "keyword") for each in arguments
+        ):
+            raise unreadable(self.text, "strata() takes only columns or categories")
+        if name == "relevel" and arguments and arguments[0].kind in _NO_CATEGORIES:
             raise unreadable(self.text, "relevel() takes a category")
         least, most = ROW_WISE.get(name, (1, 1 if name in ("factor", "offset") else 1000))
         if not least <= len(arguments) <= most or arguments[0].kind == "keyword":

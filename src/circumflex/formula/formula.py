@@ -15,6 +15,7 @@ from circumflex.formula.bases import cut_options, read_options, reference_level
 from circumflex.formula.design import Design, Unseen
 from circumflex.formula.expression import (
     LEARNED,
+    NO_RANDOM_EFFECTS,
     TOKEN,
     WHOLE_TERMS,
     Node,
@@ -46,6 +47,7 @@ class Formula:
     offsets: tuple[Variable, ...] = ()
     intercept: bool = True
     uses_dot: bool = False
+    strata: tuple[Variable, ...] = ()
 
     @classmethod
     def of_columns(cls, names: Sequence[str], outcome: str | None = None) -> Formula:
@@ -55,8 +57,13 @@ class Formula:
         return cls(f"{outcome or ''} ~ .".strip(), left, terms, uses_dot=True)
 
     @property
+    def beside(self) -> tuple[Variable, ...]:
+        """The variables that make no column."""
+        return *self.offsets, *self.strata
+
+    @property
     def variables(self) -> list[Variable]:
-        return list(dict.fromkeys([*(each for term in self.terms for each in term), *self.offsets]))
+        return list(dict.fromkeys([*(each for term in self.terms for each in term), *self.beside]))
 
     @property
     def sources(self) -> list[str]:
@@ -69,7 +76,7 @@ class Formula:
         wrapped, other = set[str](), set[str]()
         for variable in self.variables:
             node = variable.node
-            plain = node.kind == "factor" and node.arguments[0].kind == "column"
+            plain = node.kind in ("factor", "strata") and node.arguments[0].kind == "column"
             (wrapped if plain else other).update(node.sources)
         return wrapped - other
 
@@ -81,7 +88,7 @@ class Formula:
         relevelled = (each for term in self.terms for each in term if each.node.kind == "relevel")
         for variable in dict.fromkeys(relevelled):
             _check_reference(variable, data)
-        design = Design(self.terms, self.offsets, self.intercept)
+        design = Design(self.terms, self.offsets, self.intercept, strata=self.strata)
         if method is None:
             return design
         unseen: Unseen = "average" if method.additive else "typical"
@@ -116,14 +123,38 @@ def read_formula(text: str, names: Sequence[str], *, not_in_dot: Collection[str]
     offsets = [term for term in terms if any(each.node.kind == "offset" for each in term)]
     if any(len(term) > 1 for term in offsets):
         raise CircumflexError("offset() cannot be part of an interaction. Add it with +.")
+    strata = _strata(terms)
+    # A column that gives the strata has no effect of its own, so `.` leaves it out.
+    in_dot = {each.node.arguments[0] for each in strata if side.uses_dot}
+    terms = [term for term in terms if len(term) > 1 or term[0].node not in in_dot]
     return Formula(
         " ".join(text.split()),
         outcome,
-        tuple(term for term in terms if term[0].node.kind != "offset"),
+        tuple(t for t in terms if len(t) > 1 or t[0].node.kind not in ("offset", "strata")),
         tuple(term[0] for term in offsets),
         side.intercept,
         side.uses_dot,
+        strata,
     )
+
+
+def _strata(terms: list[tuple[Variable, ...]]) -> tuple[Variable, ...]:
+    """A variable for each argument of a `strata()`, be that a term or part of one."""
+    found: dict[Node, Variable] = {}
+    for term in terms:
+        for variable in (each for each in term if each.node.kind == "strata"):
+            if len(variable.node.arguments) == 1:
+                found.setdefault(variable.node, variable)
+                continue
+            if len(term) > 1 or any(each.kind != "column" for each in variable.node.arguments):
+                raise CircumflexError(
+                    f"Cannot read {variable.label}: only plain columns can share a strata(), and "
+                    "not in an interaction. Give each its own, as in strata(a) + strata(b)."
+                )
+            for argument in variable.node.arguments:
+                node = Node("strata", (argument,))
+                found.setdefault(node, Variable(node, f"strata({argument.value})"))
+    return tuple(found.values())
 
 
 def _sides(text: str) -> tuple[str, str]:
@@ -215,6 +246,8 @@ class _RightSide:
             for name in self.dot:
                 self._number(column_node(name), name)
             return _DOT
+        if piece in ("|", "||"):
+            raise CircumflexError(f"A formula has no terms such as (1|centre). {NO_RANDOM_EFFECTS}")
         is_name = TOKEN.fullmatch(piece)
         if is_name and is_name.lastgroup not in ("name", "quoted"):
             raise unreadable(self.text, f"it has '{piece}'")

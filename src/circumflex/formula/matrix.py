@@ -9,7 +9,9 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
+from circumflex.core.errors import listing
 from circumflex.core.limits import require_room
+from circumflex.core.notes import Cause
 from circumflex.formula.expression import column_node
 from circumflex.formula.variables import (
     UNSEEN,
@@ -114,10 +116,11 @@ class Assembly:
                 self.reader.remark_on_other_labels(given.name)
             columns = tuple(labelled)
         offset = self._offset() if design.offsets else None
+        strata = self._strata() if design.strata else None
         data = self.reader.data.with_x(x, columns)
-        if offset is data.offset and design.intercept == data.intercept:
+        if offset is data.offset and strata is data.strata and design.intercept == data.intercept:
             return data
-        return replace(data, offset=offset, intercept=design.intercept)
+        return replace(data, offset=offset, strata=strata, intercept=design.intercept)
 
     def _matrix(self) -> Any:
         design, lookups, data = self.design, self.lookups, self.given
@@ -167,6 +170,28 @@ class Assembly:
             reader.data = reader.data.flag(np.isnan(numbers), f"{variable.label} has no value")
             total += numbers
         return total
+
+    def _strata(self) -> Ints:
+        """A row of no known stratum is flagged, since there is no baseline hazard for it."""
+        design, reader, codes = self.design, self.reader, []
+        assert design.strata_ is not None
+        for variable in design.strata:
+            value = reader.value(variable)
+            codes.append(design.levels_[variable.label].positions(value.numbers))
+            unseen, name = codes[-1] == UNSEEN, variable.subject
+            cause = Cause.new_labels(name, labels_of(value.numbers[unseen], value.column))
+            cause = replace(cause, text=f"'{name}' has a stratum that training never saw")
+            reader.data = reader.data.flag(unseen, cause)
+            inputs = self.given.cells([design.positions_[n] for n in variable.node.sources])
+            missing = np.asarray(np.isnan(inputs).any(axis=1))
+            reader.data = reader.data.flag(missing, Cause.missing(f"'{name}'"))
+        found = np.nan_to_num(np.column_stack(codes), nan=UNSEEN).astype(np.int64)
+        sizes = [len(design.levels_[each.label]) + 1 for each in design.strata]
+        known, keys = (np.ravel_multi_index((a + 1).T, sizes) for a in (design.strata_, found))
+        is_new = ~np.isin(keys, known) & (found >= 0).all(axis=1)
+        names = listing(each.subject for each in design.strata)
+        reader.data = reader.data.flag(is_new, f"{names} make a stratum that training never saw")
+        return np.searchsorted(known, keys).clip(max=len(design.strata_) - 1)
 
 
 class _DenseBuilder:

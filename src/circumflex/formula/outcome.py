@@ -130,37 +130,42 @@ class OutcomeTerm:
 
 
 def read_surv(text: str, columns: frozenset[str]) -> OutcomeTerm | None:
-    """`Surv(time, event)`, or None for any other left side."""
-    if not (found := re.fullmatch(r"(?:survival::)?[Ss]urv\s*(\(.*\))", text, re.DOTALL)):
+    """`Surv(time, event)` or `Surv(start, stop, event)`, or None for any other left side."""
+    if not (found := re.fullmatch(r"(?:survival::)?(?:[Ss]urv|Hist)\s*\((.*\))", text, re.DOTALL)):
         return None
+    # R needs factor() around the codes of competing events.
+    arguments = re.sub(r"\b(?:as\.)?factor\(([^(),]+)\)", r"\1", found[1])
     # As a list with a first item, whose other items `named_arguments` reads.
-    listed = read_expression(f"c(0, {found[1][1:]}", columns)
-    if len(listed.arguments) > 3:
+    listed = read_expression(f"c(0, {arguments}", columns)
+    names = ("time", "time2", "event", "type")
+    given = named_arguments(Node("Surv", listed.arguments), names)
+    if given.get("type", Node("text", value="right")).value not in ("right", "counting", "mstate"):
         raise CircumflexError(
-            "Surv() takes a time and an event, for right censoring. Left truncation, "
-            "(start, stop] rows and interval censoring are not supported. Give one row per "
-            "subject, with the time from the start of follow-up, as in Surv(time, event)."
+            "Surv() is for right censoring, with or without a late start. Left and interval "
+            "censoring are not supported. Give each row's last time known to be free of the event, "
+            "or the time of its event, as in Surv(time, event)."
         )
-    given = named_arguments(Node("Surv", listed.arguments), ("time", "event"))
-    if len(given) < 2 or not all(node.sources for node in given.values()):
+    parts = tuple(given[name] for name in names[:3] if name in given)
+    if len(parts) < 2 or not all(node.sources for node in parts):
         raise CircumflexError(
             "Surv() takes two columns, as in Surv(time, event): how long each row was followed, "
-            "and whether that ended in the event."
+            "and whether that ended in the event. With a late start, write "
+            "Surv(start, stop, event)."
         )
-    return OutcomeTerm(Node("Surv", (given["time"], given["event"])), " ".join(text.split()))
+    return OutcomeTerm(Node("Surv", parts), " ".join(text.split()))
 
 
 def aligned_outcome(y: Any, frame: pd.DataFrame, labelled: bool) -> Any:
-    """`y` beside `frame`: one column, or a table of a time and an event.
+    """`y` beside `frame`: one column, or a table of any start, a time and an event.
 
     In a record array, as scikit-survival has, the event comes first.
     """
     if isinstance(y, np.ndarray) and y.dtype.names:
         y = pd.DataFrame(y)
         y = y.iloc[:, ::-1].to_dict("list") if y.dtypes.iloc[0].kind == "b" else y.to_dict("list")
-    elif (y.shape if hasattr(y, "shape") else np.shape(y))[1:] != (2,):
+    elif (y.shape if hasattr(y, "shape") else np.shape(y))[1:] not in ((2,), (3,)):
         return aligned(y, "y", frame, labelled)
     table, indexed = as_frame(y, "y"), labelled and isinstance(y, pd.DataFrame)
-    names = list(table.columns) if has_names(y) else ["time", "event"]
+    names = list(table.columns) if has_names(y) else ["start", "time", "event"][-table.shape[1] :]
     parts = [aligned(table.iloc[:, at], "y", frame, indexed) for at in range(len(names))]
     return pd.concat(parts, axis=1, keys=names)

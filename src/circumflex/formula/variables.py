@@ -41,7 +41,7 @@ class Variable:
     def subject(self) -> str:
         """Its label, without the calls that only make or arrange the levels of a column."""
         node = self.node
-        while node.kind in ("factor", "relevel", "cut"):
+        while node.kind in ("factor", "relevel", "cut", "strata"):
             node = node.arguments[0]
         return str(node.value) if node.kind == "column" else self.label
 
@@ -94,7 +94,7 @@ class VariableReader:
         if node.kind == "cut":
             codes = self.bands[label].codes(self.evaluator.numbers(node.arguments[0]))
             return Value(codes, Column("", "category", self.bands[label].names))
-        if node.kind not in ("factor", "relevel"):
+        if node.kind not in ("factor", "relevel", "strata"):
             return self.evaluator.value(node)
         value = self._computed(node.arguments[0], label)
         # A step may have put numbers in the place of the category, and those stay numbers.
@@ -102,10 +102,10 @@ class VariableReader:
         return value if stays else Value(value.numbers, _OF_NUMBERS)
 
 
-def computed_with(terms: Sequence[tuple[Variable, ...]], offsets: Sequence[Variable]) -> set[str]:
+def computed_with(terms: Sequence[tuple[Variable, ...]], beside: Sequence[Variable]) -> set[str]:
     """The columns within a function or an interaction, which no step may replace."""
     mixed = [term for term in terms if len(term) > 1 or term[0].column_name is None]
-    variables = [*(each for term in mixed for each in term), *offsets]
+    variables = [*(each for term in mixed for each in term), *beside]
     return {name for each in variables for name in each.node.sources}
 
 

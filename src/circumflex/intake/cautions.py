@@ -100,17 +100,19 @@ def on_competing_events(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> l
     """Where the formula picks one kind of event from a column that has several."""
     if inputs.term.node.kind != "Surv":
         return []
-    event = inputs.term.node.arguments[1]
+    event = inputs.term.node.arguments[-1]
     if event.kind == "column" or len(event.sources) != 1:
         return []
     (name,) = event.sources
-    others = frame[name][follow_up(data.y).event == 0].value_counts()
+    others = frame[name][follow_up(data.y).status == 0].value_counts()
     if not 1 < np.count_nonzero(others) <= _MOST_KINDS_OF_END:
         return []
     return [
         f"These values of '{name}' all count as censored: {listing(others.index[others > 0])}. If "
         "some are competing events, which rule out this one, the hazard ratios are cause-specific "
-        "and the predicted risks are too high: they are those of a world without the other events."
+        "and the predicted risks are too high: they are those of a world without the other events. "
+        f"For the true risks, write '{name}' alone in Surv(), and name the event in "
+        f"{keyword('positive')}."
     ]
 
 

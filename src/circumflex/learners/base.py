@@ -21,7 +21,7 @@ from circumflex.core.outcome import Outcome, OutcomeRequest, Task
 from circumflex.core.state import MaybeAbsent
 from circumflex.outcomes.classes import Classes
 from circumflex.outcomes.numbers import Numbers
-from circumflex.outcomes.survival import Survival
+from circumflex.outcomes.survival import SURVIVAL, Survival
 
 
 class Learner(Model, HasParameters):
@@ -224,6 +224,7 @@ class SurvivalLearner(Learner):
     def _read_arrays(self, X: Any, y: Any) -> tuple[Floats, Array, Outcome]:
         x = self._validated(X)
         outcome, y = Survival.read(OutcomeRequest(pd.DataFrame(y), "y", ()))
+        outcome.require(SURVIVAL, "fit() takes a time and an event", "Use circumflex.train().")
         return x, y, outcome
 
 

@@ -29,7 +29,7 @@ from circumflex.learners.trees.inference import (
     pool_leaves,
 )
 from circumflex.methods.base import LearnerMethod
-from circumflex.outcomes.survival import SURVIVAL
+from circumflex.outcomes.survival import COMPETING_RISKS, SURVIVAL
 
 
 class _ForestMethod(LearnerMethod):
@@ -101,6 +101,7 @@ class Ranger(_ForestMethod):
 
     For a time to an event, `logrank` splits by log-rank scores that are computed once, where ranger
     tests each node afresh. A row's curve is the Kaplan-Meier curve of those that share its leaves.
+    Under competing risks the scores are Gray's, and the curve is their cumulative incidence.
     For quantiles, each tree answers with one outcome drawn from the row's leaf.
     """
 
@@ -108,7 +109,7 @@ class Ranger(_ForestMethod):
     label = "Random Forest"
     learners = ForestClassifier, SurvivalForest, QuantileForest, ForestRegressor
     parameters = Forest.parameters("mtry", "split_rule", "min_node_size", "n_trees")
-    tasks = (*Method.tasks, *SURVIVAL, "quantiles")
+    tasks = (*Method.tasks, *SURVIVAL, *COMPETING_RISKS, "quantiles")
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions

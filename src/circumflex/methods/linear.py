@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
@@ -10,13 +11,14 @@ from circumflex.core.method import REGRESSION, Method, Parameter, Params, cross
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import OutcomeKind, Task
 from circumflex.core.running import note
+from circumflex.learners.base import Learner
 from circumflex.learners.linear.accelerated import (
     DISTRIBUTIONS,
     AcceleratedRegression,
     require_positive_times,
 )
 from circumflex.learners.linear.bayes_glm import BayesGlmClassifier, BayesGlmRegressor
-from circumflex.learners.linear.cox import CoxRegression
+from circumflex.learners.linear.cox import CoxRegression, FineGrayRegression
 from circumflex.learners.linear.families import (
     counts_over_exposure,
     require_amounts,
@@ -36,14 +38,14 @@ from circumflex.learners.linear.quantile import QuantileRegressor
 from circumflex.learners.linear.robust import PSI, RobustProblem, RobustRegressor
 from circumflex.learners.null import NullClassifier, NullRegressor
 from circumflex.methods.base import LearnerMethod
-from circumflex.outcomes.survival import SURVIVAL
+from circumflex.outcomes.survival import COMPETING_RISKS, DELAYED_ENTRY, SURVIVAL, TIMES_TO_EVENT
 
 _FAMILY_TASKS: dict[str, tuple[OutcomeKind, ...]] = {
     "gaussian": REGRESSION,
     "poisson": REGRESSION,
     "quasipoisson": REGRESSION,
     "gamma": REGRESSION,
-    "cox": ("survival",),
+    "cox": (*SURVIVAL, *DELAYED_ENTRY),
     "binomial": ("two classes",),
     "multinomial": ("two classes", "many classes"),
 }
@@ -134,6 +136,8 @@ class Unpenalised(LearnerMethod):
 class Null(LearnerMethod):
     """A model with no predictors: the mean, the class shares, or the Kaplan-Meier curve.
 
+    Under competing risks it is the cumulative incidence of Aalen and Johansen.
+
     With an offset, it is the offset and one constant, on whichever of the plain and the log scale
     fits better. It is the score to beat. Every printout shows it beside the model's
     own.
@@ -141,9 +145,9 @@ class Null(LearnerMethod):
 
     name, label = "null", "Model with no predictors"
     learners = NullClassifier, NullRegressor
-    weights = missing_values = categories = offset = needs_no_predictors = True
+    weights = missing_values = categories = offset = strata = needs_no_predictors = True
     uses_predictors, monotone = False, True
-    tasks = (*Method.tasks, *SURVIVAL, "quantiles")
+    tasks = (*Method.tasks, *TIMES_TO_EVENT, "quantiles")
 
 
 class Lm(Unpenalised):
@@ -258,12 +262,29 @@ class Coxph(Unpenalised):
     `survfit`. Standard errors are robust with `groups` or weights. With `groups`, tests have one
     degree of freedom less than there are groups. Aliased columns are treated as in `lm`.
     Importance is the size of the ordinary z statistic.
+
+    It takes `strata()` and `Surv(start, stop, event)`. Under competing risks it fits a model to
+    each cause, and a risk is the cumulative incidence that they give together.
     """
 
     name, label = "coxph", "Cox regression"
-    learners = (CoxRegression,)
-    tasks = SURVIVAL
+    learners: ClassVar[Sequence[type[Learner]]] = (CoxRegression,)
+    tasks = TIMES_TO_EVENT
+    strata = True
     optional_intercept = sparse = False
+
+
+class FineGray(Coxph):
+    """Fine and Gray's model of the cumulative incidence of one of several competing events.
+
+    There is nothing to tune. It is R's `finegray` followed by `coxph`, with errors that are robust
+    for each subject. Coefficients are log subdistribution hazard ratios. Censoring is taken to be
+    independent of the predictors, within each of any `strata()`. Otherwise it is as `coxph`.
+    """
+
+    name, label = "fineGray", "Fine and Gray regression"
+    learners = (FineGrayRegression,)
+    tasks = COMPETING_RISKS
 
 
 class Survreg(Unpenalised):

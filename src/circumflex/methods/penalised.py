@@ -36,7 +36,7 @@ from circumflex.learners.linear.stepwise import (
 )
 from circumflex.methods.base import LearnerMethod, small_penalties
 from circumflex.methods.linear import ByLikelihood, WithFamily
-from circumflex.outcomes.survival import SURVIVAL
+from circumflex.outcomes.survival import DELAYED_ENTRY, SURVIVAL
 
 _NO_SHRINKAGE = {"fraction": 1.0, "penalty": 0.0}
 
@@ -60,9 +60,9 @@ class Glmnet(WithFamily):
     name, label = "glmnet", "Elastic net"
     learners = ElasticNetClassifier, CoxElasticNet, ElasticNetRegressor
     simplest_by = ("-penalty", "alpha")
-    tasks = Method.tasks + SURVIVAL
+    tasks = Method.tasks + SURVIVAL + DELAYED_ENTRY
     shared = ("penalty",)
-    weights = offset = optional_intercept = additive = sparse = True
+    weights = offset = strata = optional_intercept = additive = sparse = True
     text_as = "words"
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
@@ -111,9 +111,9 @@ class SparseRidge(WithFamily):
     learners = SparseRidgeClassifier, CoxSparseRidge, SparseRidgeRegressor
     search_space = {"penalty": Range(0.1, 100.0, log=True)}
     simplest_by = ("-penalty",)
-    tasks = Method.tasks + SURVIVAL
+    tasks = Method.tasks + SURVIVAL + DELAYED_ENTRY
     shared = ("penalty",)
-    weights = offset = additive = sparse = True
+    weights = offset = strata = additive = sparse = True
     text_as = "n-grams"
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from circumflex.core.errors import CircumflexError, either, fold_name, keyword, unknown
 from circumflex.core.method import Method
+from circumflex.formula.expression import NO_RANDOM_EFFECTS
 
 ENTRY_POINT_GROUP = "circumflex.methods"
 
@@ -70,6 +71,7 @@ BUILT_IN = {
     "bagEarth": "bagging:BagEarth",
     "bagFDA": "bagging:BagFda",
     "coxph": "linear:Coxph",
+    "fineGray": "linear:FineGray",
     "survreg": "linear:Survreg",
     "snaive": "series:Snaive",
     "ets": "series:Ets",
@@ -81,6 +83,9 @@ BUILT_IN = {
 #: The methods that are made for one kind of outcome, and that `compare` and `auto` try for it.
 SPECIALISTS = {
     "survival": ["coxph", "survreg"],
+    "delayed entry": ["coxph"],
+    "competing risks": ["coxph", "fineGray"],
+    "competing risks with delayed entry": ["coxph"],
     "ordered classes": ["polr"],
     "quantiles": ["rq"],
     "forecast": ["ets", "theta"],
@@ -192,6 +197,8 @@ def _named(name: str) -> Method:
         return built_in_method(ALIASES.get(ours, ours))
     if carets := _spelled(name, SUBSTITUTES):
         raise CircumflexError(f"caret's method '{carets}' is not built in. {SUBSTITUTES[carets]}")
+    if of_r := _spelled(name, R_FUNCTIONS):
+        raise CircumflexError(f"R's '{of_r}' is not a method here. {R_FUNCTIONS[of_r]}")
     raise unknown("method", name, [*method_names(), *ALIASES, *VARIANTS])
 
 
@@ -320,3 +327,23 @@ ADVICE = {
 }
 
 SUBSTITUTES = {name: advice for advice, names in ADVICE.items() for name in names.split()}
+
+#: The same for R's modelling functions that caret has no method for.
+R_FUNCTIONS = {
+    name: advice
+    for advice, names in {
+        "Use 'glm'.": "lrm logistic logit",
+        "Use 'lm'.": "ols",
+        "Use 'polr'.": "orm clm",
+        "Use 'coxph'.": "cph cox",
+        "Use 'survreg'.": "psm aft flexsurvreg",
+        "Use 'ranger'.": "rfsrc",
+        "Use 'bayesglm', which also stays finite under separation.": "logistf brglm",
+        f"Use 'coxph', and name the event in {keyword('positive')}.": "CSC",
+        f"Use 'fineGray', and name the event in {keyword('positive')}.": "crr FGR cmprsk",
+        f"Use 'glm'. {NO_RANDOM_EFFECTS}": "glmer glmmTMB geeglm gee",
+        f"Use 'lm'. {NO_RANDOM_EFFECTS}": "lmer lme",
+        f"Use 'coxph'. {NO_RANDOM_EFFECTS}": "coxme",
+    }.items()
+    for name in names.split()
+}

@@ -272,7 +272,7 @@ class BuiltIn:
     """A metric with a name. `companions` are reported beside it when it is named alone.
 
     `compute` is for a `task`, or for one kind of outcome. `for_kinds` gives the name's meaning
-    for other kinds. With `needs_probabilities`, it reads more of a prediction than its values.
+    for other kinds or tasks. With `needs_probabilities`, it reads more than the predicted values.
 
     A metric that `is_root` is the square root of a mean, so the mean of small resamples' scores
     runs low. One with `pooled` is too biased there to average at all: that gives each resample a
@@ -293,10 +293,16 @@ class BuiltIn:
     pooled: Callable[[ScoredRows, Ints, Floats], Floats] | None = None
 
     def suits(self, outcome: Outcome) -> bool:
-        return self.task == outcome.task or outcome.is_among([self.task, *self.for_kinds])
+        return (
+            self.task == outcome.task or outcome.is_among([self.task]) or self.has_own_for(outcome)
+        )
 
     def score(self, tally: Tally) -> Floats:
-        return self.for_kinds.get(tally.outcome.kind, self.compute)(tally)
+        own = self.for_kinds.get(tally.outcome.kind) or self.for_kinds.get(tally.outcome.task)
+        return (own or self.compute)(tally)
+
+    def has_own_for(self, outcome: Outcome) -> bool:
+        return outcome.task in self.for_kinds or outcome.is_among(self.for_kinds)
 
 
 BUILT_IN = {

@@ -2,7 +2,9 @@
 
 The Brier score (Graf and others 1999) and the AUC (Uno and others 2007) at a time count each row
 whose fate by then is known, weighted by the inverse of its chance of not having been censored. That
-chance is the Kaplan-Meier curve of the censoring among the rows being scored.
+chance is the Kaplan-Meier curve of the censoring among the rows being scored. With late entry it
+is also the chance of having entered (Geskus 2011), so cutting a row's follow-up in two changes no
+score. A row that had a competing event is known never to have the event.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.errors import CircumflexError, keyword
 from circumflex.metrics.auc import Ranking
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
-from circumflex.outcomes.kaplan_meier import follow_up
+from circumflex.outcomes.kaplan_meier import CENSORED, follow_up
 from circumflex.outcomes.survival import Survival, spell_time
 
 if TYPE_CHECKING:
@@ -27,36 +29,49 @@ _ROWS_PER_STRATUM, _MOST_STRATA = 30, 50
 
 
 class Censoring:
-    """The weights that make up for censoring. `weights` is (weightings, rows).
+    """The weights that make up for censoring and late entry. `weights` is (weightings, rows).
 
-    Of an event and a censoring at one time, the event comes first.
+    They share out the rows' whole weight as the Kaplan-Meier curve of any event does its steps. Of
+    an event and a censoring at one time, the event comes first.
     """
 
     def __init__(self, y: Floats, weights: Floats) -> None:
-        followed = follow_up(y)
-        self.time, self.events, self.weights = followed.time, followed.event > 0, weights
-        order = np.argsort(self.time, kind="stable")
-        self._times, starts = np.unique(self.time[order], return_index=True)
-        ending = np.add.reduceat(weights[:, order], starts, axis=1)
-        lost = np.add.reduceat((weights * ~self.events)[:, order], starts, axis=1)
-        later = np.zeros(ending.shape)
-        later[:, :-1] = ending[:, :0:-1].cumsum(axis=1)[:, ::-1]
-        staying = np.divide(later, later + lost, out=np.ones(later.shape), where=lost > 0)
-        #: The chance of being followed past no time, past the first, and so on.
-        self._followed = np.hstack([np.ones((len(weights), 1)), staying.cumprod(axis=1)])
-        before = self._followed[:, np.searchsorted(self._times, self.time)]
-        self._of_events = weights * self.events / np.where(before > 0, before, 1)
+        self.followed, self.weights = follow_up(y), weights
+        self._has_ended = self.followed.status != CENSORED
+        self._times = np.unique(self.followed.time[self._has_ended])
+        first, last = self.followed.spans(self._times)
+
+        def by_time(places: Ints, counted: Floats) -> Floats:
+            return np.array([np.bincount(places, each, len(self._times) + 1) for each in counted])
+
+        ending = by_time(last, weights * self._has_ended)
+        at_risk = by_time(last, weights)
+        if self.followed.entry is not None:
+            at_risk -= by_time(first, weights)
+        at_risk = np.maximum(at_risk[:, ::-1].cumsum(axis=1)[:, ::-1], ending)
+        at_risk[ending == 0] = 1
+        #: The weight that has had no event before the first time, by the first, and so on.
+        self._free = weights.sum(axis=1, keepdims=True) * np.cumprod(1 - ending / at_risk, axis=1)
+        shares = np.roll(self._free, 1, axis=1) / at_risk
+        self._of_events = weights * self._has_ended * shares[:, last]
 
     def at(self, time: float) -> tuple[Bools, Floats]:
         """The rows that had the event by `time`, and every row's weight.
 
-        The weights are NaN where follow-up ended earlier with some row's fate unknown.
+        The weights are NaN where nobody was followed then, and some row's fate is unknown.
         """
-        followed = self._followed[:, np.searchsorted(self._times, time, side="right"), None]
-        ended = self.time <= time
-        known = np.where(followed > 0, 1.0, np.nan)
-        weights = np.where(ended, self._of_events * known, self.weights / (followed * known))
-        return ended & self.events, weights
+        followed, weights = self.followed, self.weights
+        has_entered = True if followed.entry is None else followed.entry <= time
+        later = weights * ((followed.time > time) & has_entered)
+        # Those censored at that very time count too, where follow-up mostly ends there.
+        leaving = weights * ((followed.time == time) & ~self._has_ended)
+        later += leaving * (leaving.sum(axis=1) > later.sum(axis=1))[:, None]
+        free = self._free[:, np.searchsorted(self._times, time, side="right"), None]
+        total = later.sum(axis=1, keepdims=True)
+        is_known = (total > 0) | (free <= 1e-12 * self._free[:, :1])
+        weights = later * (free / np.where(total > 0, total, 1))
+        weights += self._of_events * (followed.time <= time)
+        return (followed.time <= time) & (followed.event > 0), np.where(is_known, weights, np.nan)
 
 
 def scored_at(predictions: PredictedRows, time: float, by_risk: bool = False) -> ScoredRows:
@@ -128,20 +143,27 @@ def roc_area(tally: Tally) -> Floats:
 def concordance(tally: Tally) -> Floats:
     """Harrell's C: of the pairs whose order is known, the share that is predicted in that order.
 
-    A tie in the prediction counts as half, and a pair weighs the product of its rows' weights.
+    A tie in the prediction counts as half, and a pair weighs the product of its rows' weights. A
+    row with a competing event is later than every event (Wolbers and others 2009).
     """
     followed, values = follow_up(tally.observed), tally.prediction.values
-    events = followed.event > 0
-    # A pair is comparable where an event is at an earlier stage than the other row.
+    events, weights = followed.event > 0, np.ascontiguousarray(tally.weights.T)
     times = np.unique(followed.event_times)
-    stages = 2 * np.searchsorted(times, followed.time, side="right") - events
-    weights = np.ascontiguousarray(tally.weights.T)
+    first, last = followed.spans(times)
+    # A pair is comparable where an event is at an earlier stage than the other row.
+    stages = 2 * np.where(followed.competing, len(times), last) - events
+    if followed.entry is not None:
+        # A negative copy of each row takes back its pairs with the events before its entry.
+        stages, events = np.append(stages, 2 * first), np.append(events, np.zeros_like(events))
+        values, weights = np.tile(values, 2), np.vstack([weights, -weights])
     pairs = _tied_pairs(np.zeros((1, len(events))), stages, events, weights)
     won = np.empty((len(values), len(tally.weights)))
     for block in tally.candidate_blocks(_CELLS_AT_ONCE):
         won[block] = _ordered_pairs(values[block], stages, events, weights)
         won[block] += _tied_pairs(values[block], stages, events, weights) / 2
-    return np.asarray((won / np.where(pairs > 0, pairs, np.nan)).T.clip(0, 1))
+    return np.asarray(
+        (won / np.where(pairs > 1e-12 * tally.total.T**2, pairs, np.nan)).T.clip(0, 1)
+    )
 
 
 def _ordered_pairs(values: Floats, stages: Ints, events: Bools, weights: Floats) -> Floats:

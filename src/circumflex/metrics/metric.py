@@ -187,7 +187,7 @@ def resolve_metrics(
     if isinstance(metric, list | tuple):
         return _distinct([_resolve(each, outcome) for each in metric])
     first = _resolve(metric, outcome)
-    usual = not first.built_in or outcome.kind in BUILT_IN[first.name].for_kinds
+    usual = not first.built_in or BUILT_IN[first.name].has_own_for(outcome)
     names = outcome.metrics if usual else BUILT_IN[first.name].companions.split()
     companions = [_resolve(each, outcome) for each in names if each not in (first, first.name)]
     return (first, *(each for each in companions if probabilities or not each.needs_probabilities))

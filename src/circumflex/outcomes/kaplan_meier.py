@@ -42,7 +42,7 @@ class FollowUp:
 
     @property
     def event_times(self) -> Floats:
-        return self.time[self.status == EVENT]
+        return np.asarray(self.time[self.status == EVENT])
 
     def of_cause(self, status: int = EVENT) -> FollowUp:
         """With that status as the event, and every other as censoring."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,7 @@ import pandas as pd
 
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, keyword, listing
+from circumflex.core.errors import CircumflexError, count, either, keyword, listing
 from circumflex.core.expressing import Answer, Row
 from circumflex.core.graph import Expression
 from circumflex.core.limits import MAX_EVAL_TIMES
@@ -19,12 +18,30 @@ from circumflex.core.model import Model, Prediction
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest, Task
 from circumflex.core.privacy import pooled_values
 from circumflex.core.state import require, storable
-from circumflex.outcomes.kaplan_meier import FollowUp, RiskSets, StepCurve, follow_up, pseudo_values
-from circumflex.outcomes.positive import evident_positive, find_class, loose_key, names_the_event
-from circumflex.tables.column_types import describe_column, level_key
-from circumflex.tables.encoding import encode_column
+from circumflex.outcomes.event_columns import (
+    event_labels,
+    read_follow_up,
+    read_times,
+    time_and_status,
+)
+from circumflex.outcomes.kaplan_meier import (
+    CENSORED,
+    FollowUp,
+    RiskSets,
+    StepCurve,
+    follow_up,
+    pseudo_values,
+)
 
 SURVIVAL: tuple[OutcomeKind, ...] = ("survival",)
+DELAYED_ENTRY: tuple[OutcomeKind, ...] = ("delayed entry",)
+COMPETING_RISKS: tuple[OutcomeKind, ...] = ("competing risks",)
+TIMES_TO_EVENT = (
+    *SURVIVAL,
+    *DELAYED_ENTRY,
+    *COMPETING_RISKS,
+    "competing risks with delayed entry",
+)
 
 _N_STEPS = 20
 #: The share of rows whose follow-up ends within the horizon. Later, too few are left to judge by.
@@ -38,7 +55,8 @@ class Survival(Outcome):
 
     A model predicts the mean time within the `horizon` as its values, and the chance of no event
     by each of `times` as `survival`. Those are `eval_times` and even steps up to the horizon,
-    unless `asking` has changed them. `labels_of_status` spell censoring and the event.
+    unless `asking` has changed them. `labels_of_status` spell censoring, the event, and any that
+    compete with it. A row that has had one of those has not had the event, and never will.
     """
 
     task: ClassVar[Task] = "survival"
@@ -54,6 +72,8 @@ class Survival(Outcome):
     times: tuple[float, ...] = ()
     #: Whether the user chose the `eval_times`, and so wants to see the scores at them.
     chosen_times: bool = False
+    #: Whether each row has a start of its own.
+    has_entry: bool = False
 
     @classmethod
     def claims(cls, request: OutcomeRequest) -> bool:
@@ -65,25 +85,23 @@ class Survival(Outcome):
             raise CircumflexError(
                 f"'{request.name}' is a time to an event. Leave out {keyword('task')}."
             )
-        time, status = two_columns(request.values, request.name)
+        time, status = time_and_status(request.values, request.name)
         if np.isin(read_times(time), (0, 1)).all():
             raise CircumflexError(
                 f"The times in '{time.name}' are all 0 or 1. Give the time first and the event "
                 "second, as in Surv(time, event)."
             )
         labels = event_labels(status, request.positive, request.computed)
-        outcome, y = cls(request.name, labels_of_status=labels).read_new(request.values)
-        if not follow_up(y).event.any():
-            raise CircumflexError(
-                f"'{status.name}' has no events: every row is censored, so there is nothing to "
-                "learn. Give rows that had the event, or name its label with "
-                f"{keyword('positive')}."
-            )
-        return outcome._with_times(y, request.keywords.get("eval_times")), y
+        has_entry = request.values.shape[1] == 3
+        outcome = cls(request.name, labels_of_status=labels, has_entry=has_entry)
+        return outcome._for_training(request.values, request.keywords.get("eval_times"))
 
     def read_new(self, values: Any) -> tuple[Self, Array]:
-        time, status = two_columns(values, self.name)
-        return self, FollowUp(read_times(time), read_events(status, self.labels_of_status)).as_y()
+        followed = read_follow_up(values, self.name, self.labels_of_status)
+        if (followed.entry is not None) != self.has_entry:
+            parts = "a start, a stop and an event" if self.has_entry else "a time and an event"
+            raise CircumflexError(f"The outcome '{self.name}' is {parts}. Give those columns.")
+        return self, followed.as_y()
 
     def read_predictions(self, values: Any) -> Prediction:
         raise CircumflexError(
@@ -93,11 +111,7 @@ class Survival(Outcome):
         )
 
     def read_again(self, values: Any) -> tuple[Self, Array]:
-        # Under another coding, the same label could be censoring.
-        self.read_new(values)
-        own = {"eval_times": self.eval_times if self.chosen_times else None}
-        event = self.labels_of_status[1]
-        return self.read(OutcomeRequest(values, self.name, self.kinds, self.task, event, own))
+        return self._for_training(values, self.eval_times if self.chosen_times else None)
 
     @staticmethod
     def of(data: Dataset) -> Survival:
@@ -105,8 +119,22 @@ class Survival(Outcome):
         return data.outcome
 
     @property
+    def has_competing(self) -> bool:
+        return len(self.labels_of_status) > 2
+
+    @property
+    def kind(self) -> OutcomeKind:
+        return TIMES_TO_EVENT[self.has_entry + 2 * self.has_competing]
+
+    @property
     def noun(self) -> str:
-        return "a time to an event"
+        return "a time to an event" + (
+            "" if self.kind in SURVIVAL else f" with {self.kind.replace('with', 'and')}"
+        )
+
+    @property
+    def what_to_ask(self) -> str:
+        return either("Use predict() or predict_risk().", "Use the predict command, with --times.")
 
     @property
     def steps(self) -> Floats:
@@ -123,18 +151,24 @@ class Survival(Outcome):
         times = self.eval_times if places is None else self._checked(places, "times")
         return replace(self, times=times)
 
+    def scored_at(self, times: Any) -> Self:
+        return self._with_eval_times(self._checked(times, keyword("times")))
+
     def counts(self, y: Array) -> tuple[int, ...]:
-        return tuple(np.bincount(self.strata(y), minlength=2).tolist())
+        return tuple(np.bincount(self.strata(y), minlength=len(self.labels_of_status)).tolist())
 
     def describe(self, counts: tuple[int, ...]) -> list[str]:
+        _, event, *others = self.labels_of_status
+        ends = f"{count(counts[1], 'event')} (coded '{event}')"
+        if others:
+            ends += f", {sum(counts[2:]):,} competing ({listing(others)})"
         return [
-            f"Outcome: {self.name}, {self.noun}: {count(counts[1], 'event')} (coded "
-            f"'{self.labels_of_status[1]}') and {counts[0]:,} censored",
+            f"Outcome: {self.name}, {self.noun}: {ends} and {counts[0]:,} censored",
             f"Follow-up ends at {spell_time(self.last_time)}. {self._spelled_times}",
         ]
 
     def strata(self, y: Array) -> Array:
-        return follow_up(y).event.astype(np.int64)
+        return follow_up(y).status.astype(np.int64)
 
     def effective_size(self, y: Array) -> int:
         return min(len(y), 2 * int(follow_up(y).event.sum()))
@@ -176,7 +210,7 @@ class Survival(Outcome):
         notes, last = [self._spelled_times], follow_up(y).time.max()
         if not follow_up(y).event.any():
             notes.append("These rows have no events, so nothing can be ranked.")
-        if last <= max(self.eval_times[-1], self.steps[-2]):
+        if last < max(self.eval_times[-1], self.steps[-2]):
             notes.append(
                 f"These rows' follow-up ends at {spell_time(last)}, and can score no later time."
             )
@@ -211,16 +245,22 @@ class Survival(Outcome):
         return Prediction(**arrays).map(lambda array: array.astype(np.float64, copy=False))
 
     def observed_columns(self, y: Array) -> dict[str, Any]:
-        return {"time": follow_up(y).time, "event": follow_up(y).event > 0}
+        followed = follow_up(y)
+        columns = {"time": followed.time, "event": followed.event > 0}
+        if self.has_competing:
+            columns["competing"] = followed.competing
+        return columns if followed.entry is None else {"start": followed.entry, **columns}
 
     def output_columns(self, prediction: Prediction) -> dict[Any, Array]:
         if (curves := prediction.arrays.get("survival")) is None:
             return {}
         places = {spell_time(time): self.times.index(time) for time in self.eval_times}
+        if self.has_competing:
+            return {f"risk_{time}": 1 - curves[:, at] for time, at in places.items()}
         return {f"survival_{time}": curves[:, at] for time, at in places.items()}
 
     def check_state(self) -> None:
-        require(len(self.labels_of_status) == 2 and self.horizon > 0, "the follow-up")
+        require(len(self.labels_of_status) >= 2 and self.horizon > 0, "the follow-up")
         require({*self.eval_times, *self.steps.tolist()} <= set(self.times), "the times")
 
     @property
@@ -230,6 +270,16 @@ class Survival(Outcome):
             f"Predicted mean times and IntegratedBrier run to {spell_time(self.horizon)}. Brier "
             f"and ROC are {which} {', '.join(map(spell_time, self.eval_times))}."
         )
+
+    def _for_training(self, values: Any, eval_times: Any) -> tuple[Self, Array]:
+        y = self.read_new(values)[1]
+        if not follow_up(y).event.any():
+            raise CircumflexError(
+                f"'{values.columns[-1]}' has no events: every row is censored, so there is nothing "
+                "to learn. Give rows that had the event, or name its label with "
+                f"{keyword('positive')}."
+            )
+        return self._with_times(y, eval_times), y
 
     def _with_times(self, y: Floats, eval_times: Any) -> Self:
         time, events = follow_up(y).time, np.sort(follow_up(y).event_times)
@@ -245,23 +295,26 @@ class Survival(Outcome):
         chosen: tuple[float, ...] = (middle,)
         if eval_times is not None:
             chosen = outcome._checked(eval_times, keyword("eval_times"))
-        if outside := [spell_time(each) for each in chosen if not events[0] <= each < last]:
+        # Those who were censored at the last time are known to have been free of the event then.
+        ends_open = (follow_up(y).status[time == last] == CENSORED).any()
+        is_late = np.greater if ends_open else np.greater_equal
+        if outside := [spell_time(t) for t in chosen if t < events[0] or is_late(t, last)]:
             raise CircumflexError(
                 f"Nothing can be scored at {', '.join(outside[:3])}, because a score needs both "
                 "rows that have had the event and rows still followed. Give "
-                f"{keyword('eval_times')} from {spell_time(events[0])} to below {spell_time(last)}."
+                f"{keyword('eval_times')} from {spell_time(events[0])} to "
+                f"{'' if ends_open else 'below '}{spell_time(last)}."
             )
+        return replace(outcome._with_eval_times(chosen), chosen_times=eval_times is not None)
+
+    def _with_eval_times(self, chosen: tuple[float, ...]) -> Self:
         if len(chosen) > MAX_EVAL_TIMES:
             raise CircumflexError(
-                f"{keyword('eval_times')} takes at most {MAX_EVAL_TIMES} times. To score the whole "
-                "curve, use IntegratedBrier."
+                f"Scores are given for at most {MAX_EVAL_TIMES} times. To score the whole curve, "
+                "use IntegratedBrier."
             )
-        return replace(
-            outcome,
-            eval_times=tuple(sorted(set(chosen))),
-            times=tuple(sorted({*chosen, *outcome.steps.tolist()})),
-            chosen_times=eval_times is not None,
-        )
+        times = tuple(sorted({*chosen, *self.steps.tolist()}))
+        return replace(self, eval_times=tuple(sorted(set(chosen))), times=times, chosen_times=True)
 
     def _checked(self, times: Any, what: str) -> tuple[float, ...]:
         try:
@@ -285,7 +338,10 @@ class Survival(Outcome):
 @storable("kaplan_meier")
 @dataclass(frozen=True, eq=False)
 class KaplanMeier(Model):
-    """The null model of a time to an event: one `curve` for every row."""
+    """The null model of a time to an event: one `curve` for every row.
+
+    Under competing risks, that is 1 less the cumulative incidence of Aalen and Johansen.
+    """
 
     curve: StepCurve
 
@@ -300,7 +356,7 @@ class KaplanMeier(Model):
     def __str__(self) -> str:
         halved = self.curve.times[self.curve.heights <= 0.5 + 1e-12]
         median = spell_time(halved[0]) if len(halved) else "not reached"
-        return f"Always predicts the Kaplan-Meier curve. Its median time is {median}"
+        return f"Always predicts the curve of all the rows. Its median time is {median}"
 
 
 def spell_time(time: float) -> str:
@@ -311,100 +367,3 @@ def _tidied(time: float, low: float, high: float) -> float:
     """A time that users can type again: whole, or of three digits where that is within bounds."""
     short = float(f"{time:.3g}")
     return short if time % 1 and low <= short < high else float(time)
-
-
-#: The numbers that stand for censoring and for the event. A column of ones is all events.
-_CODINGS = (("0", "1"), ("1", "2"))
-_MOST_KINDS_OF_END = 10
-_CENSORING = re.compile(r"cnsr|censor|alive|\b(cens|living|survived|survivor)\b|\bfree$")
-_NEGATED = re.compile(r"\b(un|not ?|non ?)(censor|alive)")
-
-
-def two_columns(values: Any, name: str) -> tuple[pd.Series, pd.Series]:
-    if values.shape[1:] != (2,):
-        raise CircumflexError(
-            f"A time to an event is two columns, and '{name}' is "
-            f"{count(values.shape[1] if values.ndim == 2 else 1, 'column')}. Write "
-            "'Surv(time, event) ~ .', or give y as a table of the time and then the event."
-        )
-    return values.iloc[:, 0], values.iloc[:, 1]
-
-
-def read_times(values: pd.Series) -> Floats:
-    """A duration is counted in days."""
-    column = describe_column(values.rename(str(values.name)))
-    if column.kind not in ("number", "boolean"):
-        held = "dates" if column.kind == "date" else f"labels such as {listing(values[:2])}"
-        raise CircumflexError(
-            f"The time '{values.name}' holds {held}. Give the time elapsed, as a number or a "
-            "duration, and then the event, as in Surv(end - start, event)."
-        )
-    times = encode_column(values, column)
-    faults = {"negative": times < 0, "infinite": np.isinf(times), "blank": np.isnan(times)}
-    for fault, rows in faults.items():
-        if rows.any():
-            raise CircumflexError(
-                f"The time '{values.name}' is {fault} in {count(int(rows.sum()), 'row')}. Each is "
-                "the time from the start of follow-up to its end. Correct those rows, or leave "
-                "them out."
-            )
-    return times
-
-
-def event_labels(status: pd.Series, positive: Any, computed: bool) -> tuple[str, str]:
-    """How the column spells censoring, and the event. `computed` if it is a user's condition."""
-    labels = sorted(set(map(level_key, status.unique())))
-    if len(labels) > _MOST_KINDS_OF_END:
-        raise CircumflexError(
-            f"The event '{status.name}' has {len(labels):,} values, and should have two. Give the "
-            "time first and the event second, as in Surv(time, event)."
-        )
-    if len(labels) > 2:
-        ordered = sorted(labels, key=lambda label: not _CENSORING.search(label.lower()))
-        censored, example = (each if each.isdecimal() else repr(each) for each in ordered[:2])
-        raise CircumflexError(
-            f"The event '{status.name}' has {len(labels)} values, {listing(labels)}, and should "
-            "have two. Competing risks are not supported. For the risk of any of the events, name "
-            f"the censoring, as in Surv(time, {status.name} != {censored}). Surv(time, "
-            f"{status.name} == {example}) gives one event's hazard ratios, but overstates its "
-            "risk, since it takes rows that had another event to be still at risk."
-        )
-    if positive is None and not computed:
-        _refuse_censoring_flag(str(status.name), labels)
-    keys = list(map(loose_key, labels))
-    coding = next((each for each in _CODINGS if set(keys) <= set(each)), None)
-    if positive is None and coding is not None:
-        return coding
-    at = evident_positive(labels, status) if positive is None else find_class(labels, positive)
-    if at is None:
-        raise CircumflexError(
-            f"The event '{status.name}' holds {listing(labels)}. Say which is the event, as in "
-            f"{keyword('positive', str(labels[-1]))}."
-        )
-    return labels[1 - at] if len(labels) == 2 else "", labels[at]
-
-
-def _refuse_censoring_flag(name: str, labels: list[str]) -> None:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", name).lower().strip()
-    if not _CENSORING.search(words) or _NEGATED.search(words):
-        return
-    if len(labels) == 2 and (names_the_event(*labels) or names_the_event(*labels[::-1])):
-        return
-    choices = " or ".join(keyword("positive", str(label)) for label in labels)
-    raise CircumflexError(
-        f"By its name, '{name}' may flag the rows that did not have the event, which would turn "
-        f"every risk round. Say which of its values is the event, with {choices}."
-    )
-
-
-def read_events(status: pd.Series, labels: tuple[str, ...]) -> Floats:
-    """1 for an event, and 0 for censoring."""
-    places, distinct = pd.factorize(status)
-    censored, event = map(loose_key, labels)
-    keys = np.array(list(map(loose_key, distinct)))
-    if censored and (strays := list(distinct[~np.isin(keys, (censored, event))])):
-        raise CircumflexError(
-            f"The event '{status.name}' holds {listing(strays, 3)}, but in training "
-            f"'{labels[1]}' was the event and '{labels[0]}' was censoring. Code it in the same way."
-        )
-    return np.asarray((keys == event)[places], dtype=np.float64)

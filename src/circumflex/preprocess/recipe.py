@@ -190,7 +190,7 @@ def choose_steps(
     leaks nothing. `text` says which columns' words are read, and how closely.
     """
     given = read_steps(request)
-    fixed = computed_with(formula.terms, formula.offsets) if formula else set()
+    fixed = computed_with(formula.terms, formula.beside) if formula else set()
     fixed.update(kept)
     incomplete = {data.columns[at].name for at in _incomplete_positions(data)}
     steps = list(given)
@@ -243,7 +243,7 @@ def _staged(steps: list[ColumnStep], terms: Design) -> list[ColumnStep]:
     for step in steps:
         if isinstance(step, ForeignStep) and step.own_columns and step.input == "unknown":
             plain = {term[0].column_name for term in terms.terms}
-            plain -= computed_with(terms.terms, terms.offsets)
+            plain -= computed_with(terms.terms, terms.beside)
             leads = all(earlier.stage == "source" for earlier in staged)
             step = step.with_values(own_columns=leads and plain.issuperset(step.only or ()))
         staged.append(step)

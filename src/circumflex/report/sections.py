@@ -292,7 +292,8 @@ class Sections:
             draw = functools.partial(
                 risk_groups_plot, self.fit, new, 3, None, every_step=self.show_rows
             )
-            return [picture("Survival by predicted risk", _RISK_GROUPS, draw)]
+            caption = "Incidence" if outcome.has_competing else "Survival"
+            return [picture(f"{caption} by predicted risk", _RISK_GROUPS, draw)]
         if not outcome.is_among(REGRESSION):
             return []
         caption = "True against predicted"

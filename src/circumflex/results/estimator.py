@@ -19,7 +19,7 @@ from circumflex.formula.outcome import aligned_outcome
 from circumflex.metrics.inputs import read_weights
 from circumflex.metrics.metric import named_metric, score_one
 from circumflex.metrics.predicted_rows import PredictedRows
-from circumflex.outcomes.survival import SURVIVAL
+from circumflex.outcomes.survival import TIMES_TO_EVENT
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.results.trained import TrainedModel, shipped_part
 from circumflex.tables.frames import as_frame, by_position, has_names, is_sparse, numbered
@@ -61,7 +61,7 @@ class ModelEstimator(BaseEstimator):
         """Accuracy or R², as for any scikit-learn estimator. For survival, the concordance."""
         check_is_fitted(self)
         shipped = shipped_part(self.model_)
-        if not shipped.schema.outcome.is_among(SURVIVAL):
+        if not shipped.schema.outcome.is_among(TIMES_TO_EVENT):
             measure = accuracy_score if self._classifies() else r2_score
             return float(measure(y, self.predict(X), sample_weight=sample_weight))
         rows, index = shipped.rows(self._rows(X))

@@ -113,7 +113,7 @@ def _named(outputs: Outputs, taken: Sequence[str]) -> dict[str, Expression]:
         value = _on_own_scale(outputs, value)
         numbers = expressing.in_rising_order([_undone(outputs, each) for each in numbers])
     arrays = {"values": [value], "probabilities": numbers, "quantiles": numbers}
-    arrays["survival"] = numbers[1:]
+    arrays["survival"], arrays["risk"] = numbers[1:], [1 - each for each in numbers[1:]]
     names = [name for each in outputs.names.values() for name in each]
     expressions = [each for array in outputs.names for each in arrays[array]]
     return dict(zip(unused_names(names, taken), expressions, strict=True))

@@ -85,7 +85,7 @@ def _unused_columns(fit: Fit) -> list[str]:
     needed = {name for column in columns for name in column.sources}
     for step in predictor.steps:
         if isinstance(step, Design):
-            needed |= {name for offset in step.offsets for name in offset.node.sources}
+            needed |= {name for each in step.beside for name in each.node.sources}
     return [name for name in data.names if name not in needed] if needed else []
 
 

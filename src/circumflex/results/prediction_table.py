@@ -18,6 +18,7 @@ from circumflex.core.errors import CircumflexWarning, worded
 from circumflex.core.notes import Cause
 from circumflex.core.outcome import Outcome
 from circumflex.metrics.inference import read_level
+from circumflex.outcomes.survival import Survival
 from circumflex.pipeline.intervals import Interval, OriginalScale
 from circumflex.pipeline.predictor import Predicted
 from circumflex.preprocess.base import unused_names
@@ -73,6 +74,8 @@ class Outputs:
     outcome: Outcome
     rescale: Rescale | None
     level: float | None
+    #: Whether survival is given as its complement. Under competing risks it always is.
+    as_risk: bool = False
 
     @classmethod
     def of(
@@ -81,20 +84,22 @@ class Outputs:
         original_scale: OriginalScale = False,
         level: float | None = None,
         times: float | Values | None = None,
+        as_risk: bool = False,
     ) -> Outputs:
         """With an interval if a `level` is given. What the model cannot give is refused here."""
         shipped = shipped_part(fit)
         outcome = shipped.schema.outcome
         if shipped.lacks_smearing(original_scale):
             record_of(fit).learn_smearing()
-        if times is not None or "survival" in outcome.outputs:
+        if times is not None or as_risk or "survival" in outcome.outputs:
             outcome = outcome.asking("survival", times)
         if level is not None:
             Interval().check(outcome)
             level = read_level(level)
             if shipped.interval is None:
                 record_of(fit).learn_interval()
-        return cls(shipped, outcome, shipped.rescaling(original_scale), level)
+        as_risk = as_risk or (isinstance(outcome, Survival) and outcome.has_competing)
+        return cls(shipped, outcome, shipped.rescaling(original_scale), level, as_risk)
 
     @cached_property
     def names(self) -> dict[str, list[str]]:
@@ -105,7 +110,8 @@ class Outputs:
         if outcome.classes and self.shipped.probabilities:
             wanted["probabilities"] = [f"probability_{label}" for label in outcome.classes]
         if "survival" in outcome.outputs:
-            wanted["survival"] = [f"survival_{time:.10g}" for time in outcome.places]
+            array = "risk" if self.as_risk else "survival"
+            wanted[array] = [f"{array}_{time:.10g}" for time in outcome.places]
         if "quantiles" in outcome.outputs:
             wanted["quantiles"] = [f"quantile_{each}" for each in outcome.quantiles]
         if self.level is not None:
@@ -124,6 +130,8 @@ class Outputs:
         for array in ("probabilities", "survival"):
             if array in self.names:
                 columns.update(zip(self.names[array], predicted.array(array).T, strict=True))
+        if "risk" in self.names:
+            columns.update(zip(self.names["risk"], 1 - predicted.array("survival").T, strict=True))
         if "quantiles" in self.names:
             quantiles = shipped.quantiles_of(predicted, self.rescale)
             columns.update(zip(self.names["quantiles"], quantiles.T, strict=True))

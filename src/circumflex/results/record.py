@@ -85,6 +85,13 @@ class Record:
     def predictor(self) -> Predictor:
         return self.shipped.predictor
 
+    def scored_at(self, times: Any) -> Record:
+        """The same model, whose risks for new rows are scored at other `times`, if any."""
+        if times is None:
+            return self
+        schema = replace(self.schema, outcome=self.schema.outcome.scored_at(times))
+        return replace(self, shipped=replace(self.shipped, schema=schema))
+
     def as_fit(self, need: str = "This") -> Fit:
         history = self.kept_history(need)
         assert self.recipe is not None and self.chosen is not None

@@ -107,6 +107,8 @@ class Shortlist:
         said, names = table.frame(), self.outputs.names
         if self.event is not None:
             risks = said[names["probabilities"][self.event]].to_numpy()
+        elif "risk" in names:
+            risks = said[names["risk"][self._last_time]].to_numpy()
         elif "survival" in names:
             risks = 1 - said[names["survival"][self._last_time]].to_numpy()
             said[f"risk_{max(self.outputs.outcome.places):.10g}"] = risks
@@ -158,7 +160,7 @@ class Shortlist:
     def _risk(self, prediction: Prediction) -> dict[Any, Floats]:
         if self.event is not None:
             return {"risk": prediction.arrays["probabilities"][:, self.event]}
-        if "survival" in self.outputs.names:
+        if "survival" in self.outputs.outcome.outputs:
             return {"risk": 1 - prediction.arrays["survival"][:, self._last_time]}
         return {"risk": prediction.values}
 

@@ -24,6 +24,7 @@ from circumflex.core.method import FORECAST, REGRESSION, Params
 from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome, Task
 from circumflex.metrics.inference import read_level
+from circumflex.outcomes.survival import Survival
 from circumflex.pipeline.adjustment import Adjustment
 from circumflex.pipeline.intervals import ClassicalInterval, Interval, OriginalScale
 from circumflex.pipeline.predictor import Predicted, Predictor
@@ -90,8 +91,29 @@ class TrainedModel:
         They are the `eval_times` by default, and may not pass the last follow-up in training.
         """
         outcome = self._outcome.asking("survival", times)
+        if isinstance(outcome, Survival) and outcome.has_competing:
+            raise CircumflexError(
+                "Under competing risks, to be spared this event is not to survive. Use "
+                "predict_risk(). For the chance of no event at all, train on them all as one."
+            )
         predicted, index = self._predict(new, outcome=outcome)
         return pd.DataFrame(predicted.array("survival"), index, outcome.places)
+
+    def predict_risk(
+        self, new: TableLike | None = None, times: float | Values | None = None
+    ) -> pd.DataFrame:
+        """The probability of the event by each of the `times`, one column per time.
+
+        It allows for any competing events. The `times` are as for `predict_survival`.
+
+        >>> import circumflex as cx
+        >>> fit = cx.train("Surv(rfstime, status) ~ nodes", cx.load_dataset("gbsg"), "coxph")
+        >>> fit.predict_risk({"nodes": [1]}, [365, 1825]).round(2).to_dict("records")
+        [{365: 0.06, 1825: 0.42}]
+        """
+        outcome = self._outcome.asking("survival", times)
+        predicted, index = self._predict(new, outcome=outcome)
+        return pd.DataFrame(1 - predicted.array("survival"), index, outcome.places)
 
     def predict_quantiles(
         self, new: TableLike | None = None, *, original_scale: OriginalScale = False
@@ -325,6 +347,7 @@ class TrainedModel:
         by: Values | None = None,
         original_scale: OriginalScale = False,
         against: TrainedModel | None = None,
+        times: float | Values | None = None,
     ) -> Evaluation:
         """Scores on new rows, each with an interval. The outcome is in `new`, or is given as `y`.
 
@@ -340,6 +363,7 @@ class TrainedModel:
                 `"mean"` the mean price.
             against: Another model of the same outcome. The result's `against` then has the paired
                 differences from it, with intervals, and a verdict.
+            times: For a time to an event, when to score the risks; by default the `eval_times`.
 
         >>> import circumflex as cx
         >>> train, test = cx.train_test_split(cx.load_dataset("boston"), "medv", p=0.5)
@@ -347,8 +371,8 @@ class TrainedModel:
         >>> new.evaluate(test, against=old).against
         This model beats the other: its RMSE is ...
         """
-        evaluate = results.validating.evaluate
-        return evaluate(self._record, new, y, weights, groups, by, original_scale, against)
+        evaluate, record = results.validating.evaluate, self._record.scored_at(times)
+        return evaluate(record, new, y, weights, groups, by, original_scale, against)
 
     def explain(
         self,
@@ -526,6 +550,7 @@ class TrainedModel:
         groups: Values | None = None,
         original_scale: OriginalScale = False,
         against: TrainedModel | None = None,
+        times: float | Values | None = None,
         show_rows: bool = False,
     ) -> None:
         """Write one HTML file, which works offline: how good the model is, and what drives it.
@@ -536,9 +561,13 @@ class TrainedModel:
         It holds no single row's values. `show_rows` adds them: a dot for each row, the columns'
         extremes, and the labels, words and subgroups that fewer than five rows have.
         """
-        render(
-            "write_model_report", self, path, new, by, groups, original_scale, against, show_rows
-        )
+        if new is None and times is not None:
+            raise CircumflexError(
+                f"{keyword('times')} is for a report on new rows. Give some, or train with "
+                f"{keyword('eval_times')}."
+            )
+        fit = self if times is None else trained_model(self._record.scored_at(times))
+        render("write_model_report", fit, path, new, by, groups, original_scale, against, show_rows)
 
     def explore(self, path: PathLike, parameter: str | None = None) -> None:
         """Write the overfitting explorer: an HTML file with a slider over a tuned `parameter`.

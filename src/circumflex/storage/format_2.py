@@ -30,7 +30,10 @@ ADDED: dict[str, Fields] = {
     "additive_regressor": {"max_knots": 2000},
     "column": {"monotone": 0, "worded": False},
     "column_summary": {"means": None, "shares": None, "words": None},
-    "dataset": {"together": None, "series": None, "history": None},
+    "dataset": {"together": None, "series": None, "history": None, "strata": None},
+    "design": {"strata": {"tuple": []}, "strata_": None},
+    "survival_outcome": {"has_entry": False},
+    "survival_trees": {"has_competing": False},
     "schema": {"role_columns": {"tuple": []}, "shortest_lag": None, "pools_rare_labels": False},
     "scoreboard": {"sizes": None, "roots_last": False},
     "estimates": {

@@ -112,6 +112,8 @@ def compare(
         able += SPECIALISTS.get(outcome.kind, ())
         if outcome.is_among(FORECAST):
             able += _DEFAULT_FOR_LAGS
+        if training.formula.strata:
+            able = [label for label in able if get_method(label).strata] or able
         if read_rules(monotone, training.schema):
             able = [label for label in able if get_method(label).monotone]
         entries = read_methods(able, "compare()")

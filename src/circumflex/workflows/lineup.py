@@ -20,7 +20,7 @@ from circumflex.engine.history import require_ability
 from circumflex.engine.recipes import Adjusted, Tuned
 from circumflex.engine.runner import RunOptions, progress_bar
 from circumflex.intake.training_data import TrainingData
-from circumflex.outcomes.survival import SURVIVAL
+from circumflex.outcomes.survival import TIMES_TO_EVENT
 from circumflex.preprocess.imputers import Imputer, MedianImpute
 from circumflex.preprocess.recipe import choose_steps
 from circumflex.preprocess.sampling import OutcomePooling
@@ -69,7 +69,8 @@ class Lineup:
         raise NotImplementedError
 
     def suits(self, entry: Entry) -> bool:
-        return self.training.data.outcome.is_among(entry.spec.able)
+        lacks_strata = bool(self.training.formula.strata) and not entry.spec.method.strata
+        return self.training.data.outcome.is_among(entry.spec.able) and not lacks_strata
 
     def as_recipe(self) -> Auto:
         """It refuses a named method that cannot work, before any fit."""
@@ -191,7 +192,7 @@ class TableLineup(Lineup):
             steps.append(MedianImpute())
         # Some models would keep single rows' outcomes, as a survival curve keeps the events' times.
         # They are fitted to means of neighbouring outcomes, so that the file reveals none.
-        pools = entry.keeps_outcomes or training.data.outcome.is_among(SURVIVAL)
+        pools = entry.keeps_outcomes or training.data.outcome.is_among(TIMES_TO_EVENT)
         last_steps = (OutcomePooling(),) if pools else ()
         tuned = plan(
             training, replace(spec, preprocess=steps, monotone=self.rules), self.metric, last_steps

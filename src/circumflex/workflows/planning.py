@@ -22,6 +22,7 @@ from circumflex.intake.training_data import TrainingData
 from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.metrics.metric import Metric, resolve_metrics, score_one
 from circumflex.metrics.predicted_rows import PredictedRows
+from circumflex.outcomes.survival import TIMES_TO_EVENT
 from circumflex.pipeline.adjustment import Bounds
 from circumflex.pipeline.pipeline import Pipeline, UnusableRows
 from circumflex.pipeline.probabilities import Shift
@@ -71,6 +72,7 @@ def plan(
     training: TrainingData, spec: ModelSpec, metric: Any, last_steps: tuple[Step, ...] = ()
 ) -> Tuned:
     method, control, data = spec.method, training.control, training.data
+    _check_strata(training)
     if rules := read_rules(spec.monotone, training.schema):
         require_ability(method, f"keep to {keyword('monotone')}", lambda each: each.monotone)
     # A forecast's steps are within its method, since they follow the lags.
@@ -165,6 +167,19 @@ def _with_adjustments(pipeline: Pipeline, control: TrainControl, outcome: Outcom
     return pipeline
 
 
+def _check_strata(training: TrainingData) -> None:
+    groups, is_resampled = training.schema.column_for("groups"), len(training.resamples) > 0
+    for stratum in training.formula.strata:
+        subject = f"{stratum.label} gives each stratum a baseline hazard"
+        training.data.outcome.require(TIMES_TO_EVENT, subject, "Write factor() in its place.")
+        if stratum.node.sources == (groups,) and is_resampled:
+            raise CircumflexError(
+                f"With {keyword('groups', groups)}, every held-out row is of a stratum that its "
+                f"fit never saw, and has no baseline hazard. Leave out {stratum.label} to score "
+                f"new values of '{groups}', or {keyword('groups')} to score those that it knows."
+            )
+
+
 def _require_abilities(training: TrainingData, method: Method, metrics: tuple[Metric, ...]) -> None:
     formula, outcome = training.formula, training.data.outcome
     of_chances = [metric.name for metric in metrics if metric.needs_probabilities]
@@ -178,6 +193,7 @@ def _require_abilities(training: TrainingData, method: Method, metrics: tuple[Me
     if training.data.series is None:
         needs[1:1] = [
             (formula.offsets, "use an offset", lambda m: m.offset),
+            (formula.strata, "use strata()", lambda m: m.strata),
             (not formula.intercept, "leave out the intercept", lambda m: m.optional_intercept),
             (not formula.terms, "fit with no predictors", lambda m: m.needs_no_predictors),
         ]

@@ -19,7 +19,7 @@ from circumflex.core.seeds import derive_seed
 from circumflex.engine.experiment import most_folds
 from circumflex.learners.linear.sparse_ridge import PENALTIES
 from circumflex.methods.registry import SPECIALISTS, get_method
-from circumflex.outcomes.survival import SURVIVAL
+from circumflex.outcomes.survival import TIMES_TO_EVENT
 from circumflex.pipeline.adjustment import Adjustment
 from circumflex.pipeline.probabilities import Recalibration, Temperature
 from circumflex.preprocess.text_plan import TextPlan
@@ -174,7 +174,7 @@ def _word_ridge(data: Dataset, seconds: float | None) -> Entry:
 
 def first_entry(data: Dataset, seconds: float | None) -> Entry:
     """Quick and broadly good. Boosting stops early, and the others go by its rounds."""
-    if data.outcome.is_among(SURVIVAL):
+    if data.outcome.is_among(TIMES_TO_EVENT):
         # Boosting has no loss for it, and a penalised path can take very long on many words.
         n_trees = 40 if _affordable_fits(data, seconds) > 30 else 15
         size = max(15, len(data) // 200)

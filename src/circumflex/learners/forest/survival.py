@@ -3,6 +3,8 @@
 A cut's log-rank score statistic (Hothorn and Lausen 2003) ranks cuts as the fall in the scores'
 variance does, so these are regression trees. A new row's curve is Kaplan and Meier's, with each
 training row weighted by how much of that row's leaves it fills (Hothorn and others 2004).
+Under competing risks the scores are those of Gray's (1988) test, and the curve is Aalen and
+Johansen's.
 """
 
 from __future__ import annotations
@@ -26,10 +28,10 @@ from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.forest.estimators import RandomForest
 from circumflex.learners.forest.grower import TreeSettings
 from circumflex.learners.forest.growth import ForestGrowth, ShuffleLosses, TreeBatch
-from circumflex.learners.linear.cox import require_events
+from circumflex.learners.linear.cox import likelihood_of, require_events
 from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.stored import Trees
-from circumflex.outcomes.kaplan_meier import RiskSets, StepCurve, follow_up, step_widths
+from circumflex.outcomes.kaplan_meier import CENSORED, RiskSets, StepCurve, follow_up, step_widths
 from circumflex.outcomes.numbers import Numbers
 from circumflex.outcomes.survival import Survival
 
@@ -44,7 +46,8 @@ class SurvivalTrees:
     """Trees whose leaves hold their own numbers, from 1, and how each leaf's rows ended.
 
     Leaf `k` has the `slots` and `shares` from `starts[k]` to `starts[k + 1]`. Slot `2 j - 1` is an
-    event at the j-th of the `knots`, and slot `2 j` is censoring from there to the next.
+    event at the j-th of the `knots`, and slot `2 j` is censoring from there to the next. If it
+    `has_competing` events, a slot for those at each of the knots follows.
     """
 
     trees: Trees
@@ -52,6 +55,7 @@ class SurvivalTrees:
     starts: Array
     slots: Array
     shares: Array
+    has_competing: bool = False
 
     def predict(self, data: Dataset, n_trees: int, skip: Bools | None = None) -> Prediction:
         """By the first `n_trees`, except where `skip[tree, row]`. NaN for a row that has none."""
@@ -77,10 +81,17 @@ class SurvivalTrees:
         leaves = np.where(self.trees.is_split, 0, self.trees.values).astype(np.intp)
         by_slot = self._ends.T.tocsr()[1:]
         ends = [expresser.sum(by_slot[[at]].toarray()[0, leaves]) for at in range(by_slot.shape[0])]
-        at_risk = list(accumulate(reversed(ends)))[::-1]
-        heights = [graph.constant(1)]
-        for events, rows in zip(ends[::2], at_risk[::2], strict=True):
-            heights.append((1 - events / expressing.clip(rows, 1e-300)) * heights[-1])
+        n_own = 2 * len(self.knots)
+        others = ends[n_own:] or [graph.constant(0)] * len(self.knots)
+        leaving = (a + b + c for a, b, c in zip(ends[:n_own:2], ends[1::2], others, strict=False))
+        at_risk = list(accumulate(reversed(list(leaving))))[::-1]
+        free, spared, heights = graph.constant(1), graph.constant(0), [graph.constant(1)]
+        for events, competing, rows in zip(ends[:n_own:2], others, at_risk, strict=True):
+            rows = expressing.clip(rows, 1e-300)
+            if self.has_competing:
+                spared += free * competing / rows
+            free = (1 - (events + competing) / rows) * free
+            heights.append(free + spared)
         share = graph.linear(heights, step_widths(self.knots, outcome.horizon) / outcome.horizon)
         places = np.searchsorted(self.knots, outcome.times, side="right")
         return row.answer([share, *(heights[at] for at in places)])
@@ -88,23 +99,29 @@ class SurvivalTrees:
     @property
     def _ends(self) -> Any:
         """(leaves, slots)."""
-        shape = (len(self.starts) - 1, 2 * len(self.knots) + 1)
+        shape = (len(self.starts) - 1, _n_slots(self.knots, self.has_competing))
         return sparse.csr_array((self.shares, self.slots, self.starts), shape)
 
     def check_state(self) -> None:
-        starts, slots = self.starts, self.slots
+        starts, slots, n_slots = self.starts, self.slots, _n_slots(self.knots, self.has_competing)
         require(starts.ndim == slots.ndim == 1 and slots.shape == self.shares.shape, "the leaves")
         require(starts[0] == 0 and starts[-1] == len(slots), "the leaves")
         require((np.diff(starts) >= 0).all(), "the leaves")
-        require(slots.min() >= 0 and slots.max() <= 2 * len(self.knots), "the leaves' times")
+        require(slots.min() >= 0 and slots.max() < n_slots, "the leaves' times")
         is_leaf = self.trees.columns < 0
         numbered = np.array_equal(self.trees.values[is_leaf], np.arange(1, len(starts) - 1))
         require(numbered and not self.trees.jumps[is_leaf].any(), "the leaves' numbers")
 
     def _curves(self, ends: Floats) -> StepCurve:
+        ends, competing = np.hsplit(ends, [2 * len(self.knots) + 1])
+        if self.has_competing:
+            ends[:, 1::2] += competing
         at_risk = ends[:, ::-1].cumsum(axis=1)[:, ::-1]
-        hazards = ends[:, 1::2] / np.maximum(at_risk[:, 1::2], 1e-300)
-        heights = np.cumprod(1 - hazards, axis=1)
+        divisors = np.maximum(at_risk[:, 1::2], 1e-300)
+        heights = np.cumprod(1 - ends[:, 1::2] / divisors, axis=1)
+        if self.has_competing:
+            free_before = np.hstack([np.ones((len(ends), 1)), heights[:, :-1]])
+            heights = np.minimum(heights + (free_before * competing / divisors).cumsum(axis=1), 1)
         return StepCurve(self.knots, np.where(at_risk[:, :1] > 0, heights, np.nan))
 
 
@@ -115,15 +132,18 @@ class SurvivalGrowth:
         require_events(data)
         self.data, sets = data, RiskSets.of(data.y, data.weights)
         ends = follow_up(data.y)
-        passed = np.searchsorted(sets.times, ends.time, side="right")
-        scores = ends.event - np.append(0, sets.hazards.cumsum())[passed]
+        self.has_competing = bool(ends.competing.any())
+        scores = ends.event - sets.cumulative_hazard(ends.time)
+        if self.has_competing:
+            scores = likelihood_of(data).evaluate(np.zeros(len(data)))[1]
         self.scored = replace(data, y=scores, outcome=Numbers())
         self.regression = ForestGrowth(self.scored, settings, options)
         self.knots = _knots(sets)
 
     def trees(self, batches: Iterator[TreeBatch]) -> SurvivalTrees:
         slots, copies = self._slots(), self._copies()
-        parts, tables, n_leaves = [], [sparse.csr_array((1, 2 * len(self.knots) + 1))], 0
+        n_slots = _n_slots(self.knots, self.has_competing)
+        parts, tables, n_leaves = [], [sparse.csr_array((1, n_slots))], 0
         for batch in batches:
             is_leaf = batch.trees.columns < 0
             numbered = replace(batch.trees, values=batch.trees.values.copy())
@@ -132,12 +152,13 @@ class SurvivalGrowth:
             rows = batch.in_bag.nonzero()[1]
             shares = copies[rows] / np.bincount(leaves, copies[rows])[leaves]
             cells = shares.astype(np.float32), (leaves, slots[rows])
-            tables.append(sparse.csr_array(cells, (size, tables[0].shape[1])))
+            tables.append(sparse.csr_array(cells, (size, n_slots)))
             numbered.values[is_leaf] += n_leaves + 1
             parts.append(numbered)
             n_leaves += size
         ends = sparse.vstack(tables, format="csr", dtype=np.float32)
-        return SurvivalTrees(Trees.join(parts), self.knots, ends.indptr, ends.indices, ends.data)
+        stored = ends.indptr, ends.indices, ends.data
+        return SurvivalTrees(Trees.join(parts), self.knots, *stored, self.has_competing)
 
     def predict(self, test: Dataset | None, sizes: Sequence[int]) -> Prediction:
         """What a forest of each size predicts for `test`, or else out of bag."""
@@ -153,13 +174,14 @@ class SurvivalGrowth:
     def _slots(self) -> Array:
         """A row that is censored between two knots is at risk up to the nearer."""
         ends = follow_up(self.data.y)
-        time, events = ends.time, ends.event > 0
+        time, events = ends.time, ends.status != CENSORED
         times = np.unique(time[events])
         ranks = np.searchsorted(times, self.knots, side="right")
         halfway = (ranks + np.append(0, ranks[:-1])) / 2
         censored = np.searchsorted(halfway, np.searchsorted(times, time, side="right"), "right")
         failed = np.searchsorted(self.knots, time).clip(max=len(self.knots) - 1)
-        return np.where(events, 2 * failed + 1, 2 * censored).astype(np.int32)
+        slots = np.where(ends.competing, 2 * len(self.knots) + 1 + failed, 2 * failed + 1)
+        return np.where(events, slots, 2 * censored).astype(np.int32)
 
     def _copies(self) -> Floats:
         """How often each row is expected in a bootstrap sample that has it."""
@@ -215,6 +237,10 @@ class SurvivalForest(SurvivalLearner, RandomForest):
     def check_state(self) -> None:
         require(self.n_features_in_ == len(self.columns_), "the number of columns")
         self.forest_.trees.check_sums(self.n_features_in_, 1)
+
+
+def _n_slots(knots: Floats, has_competing: bool) -> int:
+    return (2 + has_competing) * len(knots) + 1
 
 
 def _knots(sets: RiskSets) -> Floats:

@@ -19,8 +19,8 @@ from circumflex.core.method import Parameter, parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, SurvivalLearner, WeightedLearner
-from circumflex.learners.linear.cox import BaselineHazard
 from circumflex.learners.linear.equation import Equation
+from circumflex.learners.linear.hazards import Baseline
 from circumflex.learners.linear.least_squares import offset_or_zeros
 from circumflex.learners.linear.model import (
     ScoresModel,
@@ -28,7 +28,6 @@ from circumflex.learners.linear.model import (
 )
 from circumflex.learners.linear.printing import SHIFTED, remarks
 from circumflex.learners.matrices import row_products
-from circumflex.outcomes.survival import Survival
 
 if TYPE_CHECKING:
     from circumflex.learners.linear.elastic_net_path import CoxPath, ElasticNetPath
@@ -151,14 +150,14 @@ class ElasticNetRegressor(ElasticNet, WeightedLearner):
 class HazardScores(SurvivalLearner, ScoresModel):
     """Penalised Cox regression. `table_` has an intercept of 0."""
 
-    baseline_: BaselineHazard
+    baseline_: Baseline
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return predict_survival(self.table_, self.baseline_, data)
 
     def express(self, row: Row) -> Answer:
         link = graph.linear(row.values, self.table_[0, 1:]) + row.offset
-        return row.answer(self.baseline_.express(link, Survival.of(row.data)))
+        return row.answer(self.baseline_.express([link], row))
 
     @property
     def coefficients(self) -> pd.Series:
@@ -204,9 +203,9 @@ class CoxElasticNet(HazardScores, ElasticNet):
         return super().coefficient_path.iloc[:, 1:]
 
 
-def predict_survival(table: Floats, baseline: BaselineHazard, data: Dataset) -> Prediction:
+def predict_survival(table: Floats, baseline: Baseline, data: Dataset) -> Prediction:
     link = row_products(data.x, table[0, 1:]) + offset_or_zeros(data)
-    return baseline.predict(link, Survival.of(data))
+    return baseline.predict(link, data)
 
 
 def read_factors(given: Any) -> Factors:

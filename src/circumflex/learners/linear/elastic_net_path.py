@@ -22,12 +22,7 @@ from circumflex.learners.linear.coordinate_descent import (
     SparseColumns,
     SparseQuadratic,
 )
-from circumflex.learners.linear.cox import (
-    BaselineHazard,
-    PartialLikelihood,
-    RiskTerms,
-    in_time_order,
-)
+from circumflex.learners.linear.cox import HazardFamily, in_time_order
 from circumflex.learners.linear.families import (
     Family,
     Gaussian,
@@ -35,6 +30,7 @@ from circumflex.learners.linear.families import (
     family_of,
     joint_curvature,
 )
+from circumflex.learners.linear.hazards import Baseline
 from circumflex.learners.linear.least_squares import distinct_rows, less_offset, offset_or_zeros
 from circumflex.learners.linear.model import for_every_class
 from circumflex.learners.linear.sparse import SparseDesign
@@ -47,6 +43,7 @@ from circumflex.learners.matrices import (
     quickest_design,
     row_products,
 )
+from circumflex.outcomes.partial_likelihood import RiskTerms
 
 # Up to this many coefficients, one Gram matrix holds them all.
 _NARROW = 1000
@@ -293,10 +290,11 @@ class CoxPath(ElasticNetPath):
     """Rows depend on each other through their risk sets, so a step needs more than their weights.
 
     A large sparse matrix does make do with weights, which bound the curvature: its steps are cheap,
-    and there are more of them. The intercept changes no likelihood, and only centres them.
+    and there are more of them. So does a wide one with strata or late entry.
+    The intercept changes no likelihood, and only centres them.
     """
 
-    family: PartialLikelihood
+    family: HazardFamily
 
     def __init__(self, data: Dataset, alpha: float, factors: Floats | None = None) -> None:
         data, weights = distinct_rows(data)
@@ -307,11 +305,11 @@ class CoxPath(ElasticNetPath):
         self.rows = replace(data, rows=None, intercept=data.is_sparse)
         super().__init__(self.rows, "cox", alpha, factors)
 
-    def baseline(self, table: Floats) -> BaselineHazard:
+    def baseline(self, table: Floats) -> Baseline:
         return self.family.baseline(row_products(self.rows.x, table[0, 1:]) + self.offset)
 
-    def _read_outcome(self, data: Dataset, family: str) -> PartialLikelihood:
-        return PartialLikelihood(data.y, self.weights)
+    def _read_outcome(self, data: Dataset, family: str) -> HazardFamily:
+        return HazardFamily(data, self.weights)
 
     def _choose_design(self, data: Dataset, centre: Floats) -> None:
         self._gram: Floats | None = None
@@ -321,15 +319,15 @@ class CoxPath(ElasticNetPath):
         self.shift = self.weights @ data.x
         self._by_column = np.ascontiguousarray(((data.x - self.shift) / self.spread).T)
         self.design = DenseDesign(self._by_column.T)
-        self.narrow = data.n_columns <= min(_NARROW_FOR_COX, len(self.family.events) // 2)
+        most = len(self.family.events) // 2 if self.family.is_nested else _NARROW_FOR_COX
+        self.narrow = data.n_columns <= min(_NARROW_FOR_COX, most)
 
     def _joint_step(self, tolerance: float) -> float:
         """A Hessian costs as much as many steps. It is kept while its steps shrink fast."""
         if self.rows.is_sparse:
             return super()._joint_step(tolerance)
         if self._gram is None:
-            whitened = self._least_squares(np.arange(self.design.n_columns), 0)[0]
-            self._gram, self._last = whitened @ whitened.T, (self.lasso, np.inf)
+            self._gram, self._last = self._hessian(), (self.lasso, np.inf)
         gram, beta = self._gram, self.beta[0].copy()
         GramQuadratic(gram, self._slopes()[0], beta, self.lasso, self.ridge).minimise(tolerance)
         step = beta - self.beta[0]
@@ -339,7 +337,16 @@ class CoxPath(ElasticNetPath):
         self._last = self.lasso, size
         return size
 
+    def _hessian(self) -> Floats:
+        if not self.family.is_nested:
+            return self.family.hessian(self._by_column.T, self.link[0])
+        whitened = self._least_squares(np.arange(self.design.n_columns), 0)[0]
+        return np.asarray(whitened @ whitened.T)
+
     def _least_squares(self, used: Ints, score: int) -> tuple[Floats, Floats]:
+        if not self.family.is_nested:
+            self.variances = np.maximum(self.variances, 1e-12)
+            return super()._least_squares(used, score)
         terms = self.family.terms(self.link[0])
         return as_least_squares(self._by_column, used, terms, self.weights * self.residuals[0])
 

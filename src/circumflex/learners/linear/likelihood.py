@@ -118,6 +118,9 @@ class LikelihoodModel(ModelWithErrors):
 class NewtonModel(LikelihoodModel):
     """A model that Newton's method fits on whitened columns."""
 
+    #: Whether even independent rows of equal weight need the sandwich.
+    is_always_robust: ClassVar[bool] = False
+
     def solve(self, data: Dataset) -> tuple[Optimum, Floats, Callable[[], Floats]]:
         """Set the coefficients, from rows that are `prepared`.
 
@@ -140,7 +143,7 @@ class NewtonModel(LikelihoodModel):
         sizes, axes = np.linalg.eigh(optimum.information())
         root = axes / np.sqrt(np.maximum(sizes, sizes.max(initial=1e-200) * 1e-15))
         self.root_, self.clusters_ = derivatives @ root, None
-        if data.groups is not None or data.weights is not None:
+        if self.is_always_robust or data.groups is not None or data.weights is not None:
             self._keep_clusters(data, scores(), root)
         self.keep_term_tests(data)
 

@@ -21,9 +21,10 @@ from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier
 from circumflex.learners.linear import printing
-from circumflex.learners.linear.cox import BaselineHazard, PartialLikelihood, in_time_order
+from circumflex.learners.linear.cox import HazardFamily, in_time_order
 from circumflex.learners.linear.elastic_net import HazardScores, predict_survival
 from circumflex.learners.linear.families import Family, Gaussian, Multinomial, family_of
+from circumflex.learners.linear.hazards import Baseline
 from circumflex.learners.linear.least_squares import distinct_rows, offset_or_zeros
 from circumflex.learners.linear.model import ScoresModel, for_every_class, predict_scores
 from circumflex.learners.matrices import centre_and_spread, row_products
@@ -74,13 +75,13 @@ class RidgePath:
             return table
         return for_every_class(table, np.unique(self.data.y), self.data.outcome.n_classes)
 
-    def baseline(self, table: Floats) -> BaselineHazard:
-        assert isinstance(self.family, PartialLikelihood)
+    def baseline(self, table: Floats) -> Baseline:
+        assert isinstance(self.family, HazardFamily)
         return self.family.baseline(row_products(self.data.x, table[0, 1:]) + self.offset)
 
     def _read_outcome(self, data: Dataset, family: str | None) -> Family:
         if data.outcome.task == "survival":
-            return PartialLikelihood(data.y, self.weights)
+            return HazardFamily(data, self.weights)
         if data.outcome.n_classes > 2:
             present = np.unique(data.y)
             self.n_scores = len(present)

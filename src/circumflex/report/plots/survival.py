@@ -13,7 +13,7 @@ from circumflex.core.layout import short
 from circumflex.core.method import Parameter
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.outcomes.kaplan_meier import RiskSets, confidence_band, follow_up
-from circumflex.outcomes.survival import SURVIVAL, Survival
+from circumflex.outcomes.survival import TIMES_TO_EVENT, Survival
 from circumflex.report.plots import style
 from circumflex.results.trained import TrainedModel, record_of
 from circumflex.results.validating import predictions_for
@@ -31,7 +31,8 @@ _NAMES = {
 def survival_plot(fit: TrainedModel, new: Any, *, ax: Any = None) -> Any:
     """The predicted chance of no event over time, for each row of `new`.
 
-    Up to eight rows are named by their index. Of more, at most 200 are drawn.
+    Up to eight rows are named by their index. Of more, at most 200 are drawn. Under competing risks
+    it shows the risk of the event.
 
     >>> import circumflex as cx
     >>> gbsg = cx.load_dataset("gbsg")
@@ -42,14 +43,15 @@ def survival_plot(fit: TrainedModel, new: Any, *, ax: Any = None) -> Any:
     outcome, frame = _outcome(fit, "survival_plot"), record_of(fit).schema.frame(new)
     rows, sample = style.sampled(len(frame), _MOST_CURVES)
     times = np.linspace(0, outcome.last_time, _N_TIMES)
-    curves, ax = fit.predict_survival(frame.iloc[rows], times), style.one_panel(ax)
+    curves, ax = _shown(1 - fit.predict_risk(frame.iloc[rows], times), outcome), style.one_panel(ax)
     named, lines = len(curves) <= len(style.COLOURS), []
     for at, curve in enumerate(curves.to_numpy()):
         look = {"color": style.colour(at)} if named else {"color": style.colour(0), "alpha": 0.25}
         lines += ax.plot(times, curve, drawstyle="steps-post", lw=1.5 if named else 0.7, **look)
     if named:
         style.side_legend(ax, lines, list(curves.index), curves.index.name or "Row")
-    return _labelled(ax, fit, style.titled("Predicted survival", sample), times[-1])
+    title = "Predicted risk" if outcome.has_competing else "Predicted survival"
+    return _labelled(ax, fit, style.titled(title, sample), times[-1])
 
 
 def kaplan_meier_plot(
@@ -58,7 +60,8 @@ def kaplan_meier_plot(
     """Kaplan-Meier curves of equally large groups of predicted risk, with the numbers at risk.
 
     It shows the `new` rows, or else the training rows by their held-out predictions. Bands are
-    pointwise 95% intervals, and are left out where the rows have weights or groups.
+    pointwise 95% intervals, and are left out where the rows have weights or groups. Under
+    competing risks the curves are cumulative incidences, which rise.
 
     >>> import circumflex as cx
     >>> gbsg = cx.load_dataset("gbsg")
@@ -73,7 +76,7 @@ def kaplan_meier_plot(
 def risk_groups_plot(fit: TrainedModel, new: Any, n_groups: int, ax: Any, every_step: bool) -> Any:
     """Without `every_step`, each of which is some row's time, the curves join a few even times."""
     record = record_of(fit)
-    _outcome(fit, "kaplan_meier_plot")
+    outcome = _outcome(fit, "kaplan_meier_plot")
     n_groups = Parameter("n_groups", 3, kind=int, low=1, high=len(style.COLOURS)).check(n_groups)
     predictions = (
         record.held_out_predictions().per_row() if new is None else predictions_for(record, new)
@@ -93,25 +96,34 @@ def risk_groups_plot(fit: TrainedModel, new: Any, n_groups: int, ax: Any, every_
     _beneath(ax, 0, 0, "At risk", style.INK, x_offset=-24, ha="right")
     for at, name in enumerate(names):
         rows, hue = predictions.take(np.flatnonzero(groups == at)), style.colour(at)
-        sets, time = RiskSets.of(rows.observed, rows.weights), follow_up(rows.observed).time
+        sets, followed = RiskSets.of(rows.observed, rows.weights), follow_up(rows.observed)
+        time = followed.time
         steps = np.concatenate([[0], sets.times, [time.max()]])
         if not every_step:
             steps = np.linspace(0, last, _N_EVEN_TIMES)
             steps = steps[steps <= time.max()]
         drawstyle = "steps-post" if every_step else "default"
-        ax.plot(steps, sets.curve.at(steps), drawstyle=drawstyle, color=hue, label=name)
+        ax.plot(
+            steps, _shown(sets.curve.at(steps), outcome), drawstyle=drawstyle, color=hue, label=name
+        )
         if banded:
-            low, high = confidence_band(sets, steps)
+            low, high = (_shown(each, outcome) for each in confidence_band(sets, steps))
             ax.fill_between(
                 steps, low, high, step="post" if every_step else None, color=hue, alpha=0.15, lw=0
             )
         _beneath(ax, 0, at + 1, name, hue, x_offset=-24, ha="right")
         for tick in ticks:
-            _beneath(ax, tick, at + 1, f"{int((time >= tick).sum()):,}", hue)
+            has_entered = True if followed.entry is None else followed.entry < max(tick, 1e-300)
+            _beneath(ax, tick, at + 1, f"{int(((time >= tick) & has_entered).sum()):,}", hue)
     ax.set_xticks(ticks)
     ax.legend(loc="best")
     source = "held-out predictions" if new is None else ""
-    return _labelled(ax, fit, style.titled("Kaplan-Meier by predicted risk", source), last)
+    title = "Cumulative incidence" if outcome.has_competing else "Kaplan-Meier"
+    return _labelled(ax, fit, style.titled(f"{title} by predicted risk", source), last)
+
+
+def _shown(survival: Any, outcome: Survival) -> Any:
+    return 1 - survival if outcome.has_competing else survival
 
 
 def _risk_groups(risks: Floats, n_groups: int) -> Ints:
@@ -129,14 +141,18 @@ def _beneath(
 
 def _outcome(fit: Any, caller: str) -> Survival:
     outcome = record_of(fit, caller).schema.outcome
-    outcome.require(SURVIVAL, f"{caller} is for a time to an event", "Train on Surv(time, event).")
+    outcome.require(
+        TIMES_TO_EVENT, f"{caller} is for a time to an event", "Train on Surv(time, event)."
+    )
     assert isinstance(outcome, Survival)
     return outcome
 
 
 def _labelled(ax: Any, fit: TrainedModel, title: str, last: float) -> Any:
-    time = record_of(fit).schema.term.node.arguments[0]
+    time, outcome = record_of(fit).schema.term.node.arguments[-2], _outcome(fit, "A plot")
     name = short(time.value) if time.kind == "column" else "Time"
     ax.set(title=title, xlabel=name, ylabel="Probability of no event")
     ax.set(xlim=(0, last * 1.02), ylim=(0, 1.02))
+    if outcome.has_competing:
+        ax.set(ylabel="Risk of the event", ylim=(0, min(1.1 * ax.dataLim.y1 + 0.01, 1.02)))
     return ax
