@@ -64,7 +64,8 @@ class _Moments:
 
     def running(self, values: Floats, backwards: bool = False) -> Floats:
         """Running sums that start afresh in each stratum."""
-        if self.strata[0] == self.strata[-1]:
+        # scipy's wrapper of LAPACK writes out of bounds where there are no columns.
+        if self.strata[0] == self.strata[-1] or not values.size:
             return values[::-1].cumsum(axis=0)[::-1] if backwards else values.cumsum(axis=0)
         # As a triangular system. Taking away the other strata's sums would cost digits.
         bands = np.array([np.ones(len(values)), -1.0 * np.roll(self.goes_on, -1)])
