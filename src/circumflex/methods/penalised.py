@@ -36,8 +36,9 @@ from circumflex.learners.linear.stepwise import (
 )
 from circumflex.methods.base import LearnerMethod, small_penalties
 from circumflex.methods.linear import ByLikelihood, WithFamily
-from circumflex.outcomes.survival import DELAYED_ENTRY, SURVIVAL
+from circumflex.outcomes.survival import DELAYED_ENTRY, SURVIVAL, TIMES_TO_EVENT
 
+_MIDDLE_ALPHA = 0.5
 _NO_SHRINKAGE = {"fraction": 1.0, "penalty": 0.0}
 
 
@@ -54,7 +55,9 @@ class Glmnet(WithFamily):
     out. As in R, the factors are scaled to a mean of 1. Give one for each column of the design, or
     name columns, terms or predictors, as in `params={"penalty_factor": {"age": 0}}`; the others
     get 1. Counts with an offset get the Poisson family, as in `glm`. A time to an event gets Cox's
-    model, with Efron's rule for ties, as from R's `cox.ties="efron"`.
+    model, with Efron's rule for ties, as from R's `cox.ties="efron"`. Its default grid has
+    twice as many penalties, from near the largest of each `alpha`. It takes `strata()` and late
+    entry, but no competing risks.
     """
 
     name, label = "glmnet", "Elastic net"
@@ -67,10 +70,17 @@ class Glmnet(WithFamily):
 
     def default_grid(self, data: Dataset, length: int, fixed: Params) -> list[Params]:
         largest, least = self._range(data, fixed)
-        penalties = np.geomspace(largest, least, length + 2)[1:-1]
-        return cross(
-            alpha=np.linspace(0.1, 1, length).round(10).tolist(), penalty=penalties.tolist()
-        )
+        alphas = np.linspace(0.1, 1, length).round(10).tolist()
+        if not data.outcome.is_among(TIMES_TO_EVENT) or length == 1:
+            penalties = np.geomspace(largest, least, length + 2)[1:-1]
+            return cross(alpha=alphas, penalty=penalties.tolist())
+        # Events are few, so the best penalty is often near the largest, which depends on alpha.
+        grid, depth = [], 0.05 if len(data) < data.n_columns else 0.01
+        for alpha in [fixed["alpha"]] if "alpha" in fixed else alphas:
+            share, lasso = max(alpha, 0.05), largest * _MIDDLE_ALPHA
+            penalties = lasso * np.geomspace(0.7 / share, depth / share**0.5, 2 * length)
+            grid += cross(alpha=[alpha], penalty=penalties.tolist())
+        return grid
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         largest, least = self._range(data, fixed)
@@ -90,7 +100,7 @@ class Glmnet(WithFamily):
 
     def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
         own = {name: fixed.get(name) for name in ("family", "penalty_factor")}
-        params = self.with_family(data, self.complete({}) | own | {"alpha": 0.5})
+        params = self.with_family(data, self.complete({}) | own | {"alpha": _MIDDLE_ALPHA})
         self.check(data, params)
         largest = self.build(params, data.outcome.task).start_path(data).largest
         return largest, largest * (1e-2 if len(data) < data.n_columns else 1e-4)
