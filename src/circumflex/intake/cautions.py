@@ -213,7 +213,7 @@ def _merges(numbers: np.ndarray, frame: pd.DataFrame, name: str) -> bool:
 
 def _outcome_columns(data: Dataset) -> list[Array]:
     """The outcome as single columns, each of codes or of floats."""
-    parts = [data.outcome.strata(data.y), *(data.y.T if data.outcome.parts else ())]
+    parts = [data.outcome.strata(data.y), *data.y.T[: len(data.outcome.parts)]]
     varied = [part for part in parts if np.ptp(part) > 0]
     two_valued = [((part == part.min()) | (part == part.max())).all() for part in varied]
     return [

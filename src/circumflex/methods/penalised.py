@@ -75,10 +75,12 @@ class Glmnet(WithFamily):
             penalties = np.geomspace(largest, least, length + 2)[1:-1]
             return cross(alpha=alphas, penalty=penalties.tolist())
         # Events are few, so the best penalty is often near the largest, which depends on alpha.
-        grid, depth = [], 0.05 if len(data) < data.n_columns else 0.01
+        # The concordance is blind to shrinkage, so with many rows the grid stops well short of it.
+        grid, lasso = [], largest * _MIDDLE_ALPHA
         for alpha in [fixed["alpha"]] if "alpha" in fixed else alphas:
-            share, lasso = max(alpha, 0.05), largest * _MIDDLE_ALPHA
-            penalties = lasso * np.geomspace(0.7 / share, depth / share**0.5, 2 * length)
+            share = max(alpha, 0.05) ** 0.5
+            ends = (0.7 / share, 0.05) if len(data) < data.n_columns else (0.5, 0.01)
+            penalties = lasso / share * np.geomspace(*ends, 2 * length)
             grid += cross(alpha=[alpha], penalty=penalties.tolist())
         return grid
 

@@ -111,8 +111,9 @@ class RiskSets:
     @property
     def curve(self) -> StepCurve:
         """The chance of not having had the event. A competing event rules it out for good."""
-        spared = (self._free_before * (self.all_hazards - self.hazards)).cumsum()
-        return StepCurve(self.times, np.minimum(np.cumprod(1 - self.all_hazards) + spared, 1))
+        if self.competing.any():
+            return StepCurve(self.times, np.maximum(1 - self.falls.cumsum(), 0))
+        return StepCurve(self.times, np.cumprod(1 - self.hazards, dtype=np.float64))
 
     def cumulative_hazard(self, times: Floats) -> Floats:
         """Of the event of interest, by Nelson and Aalen's sum."""

@@ -43,6 +43,10 @@ TIMES_TO_EVENT = (
     "competing risks with delayed entry",
 )
 
+_FROM_ZERO = (
+    "Risks run from time 0, with a row's predictors held. Where those change over time, the scores "
+    "are of each person's latest values, and not of a first visit."
+)
 _N_STEPS = 20
 #: The share of rows whose follow-up ends within the horizon. Later, too few are left to judge by.
 _WITHIN_HORIZON = 0.9
@@ -165,6 +169,7 @@ class Survival(Outcome):
         return [
             f"Outcome: {self.name}, {self.noun}: {ends} and {counts[0]:,} censored",
             f"Follow-up ends at {spell_time(self.last_time)}. {self._spelled_times}",
+            *([_FROM_ZERO] if self.has_entry else []),
         ]
 
     def strata(self, y: Array) -> Array:

@@ -247,15 +247,15 @@ class FineGrayRegression(HazardRegression):
     #: The robust errors for weights that count rows.
     counted_clusters_: Clusters | None = None
 
-    @property
-    def is_weighted(self) -> bool:
-        return self.counted_clusters_ is not None
-
     def as_counts(self) -> Self:
         model = super().as_counts()
-        if self.is_weighted:
-            model.clusters_, model.counted_clusters_ = self.counted_clusters_, None
+        model.clusters_ = self.counted_clusters_ or self.clusters_
         return model
+
+    def printed_remarks(self) -> str:
+        if self.is_weighted and self.counted_clusters_ is None and not self.untested_:
+            return printing.remarks("Standard errors are robust.", self.remark_on_aliasing())
+        return super().printed_remarks()
 
     def heading(self, size: str) -> str:
         return (
