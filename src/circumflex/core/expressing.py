@@ -22,6 +22,10 @@ _LEAST_EXPONENT, LARGEST_EXPONENT = -300.0, 709.0
 _NEAR_ZERO = 1e-5
 #: Of the polynomials that stand in for a smooth function. Over half a unit they miss by 1e-12.
 _SMOOTH_DEGREE = 9
+#: What a reader's equation calls the sum of a model's terms.
+LINK = "linear_predictor"
+# Cutting both tails alike keeps the ranking of rows the same whichever class is the event.
+MOST_LOG_ODDS = 30.0
 
 
 class NotExportable(CircumflexError):
@@ -91,19 +95,19 @@ def weighted_mean(answers: Sequence[Answer], weights: Any) -> list[Expression]:
 
 
 def shares_of(sizes: Sequence[Expression]) -> list[Expression]:
-    whole = total(sizes)
+    whole = graph.named(total(sizes), "total")
     return [size / whole for size in sizes]
 
 
 def clip(value: Expression, low: float = -math.inf, high: float = math.inf) -> Expression:
-    if value.missing_if:
-        # Some databases pass over a missing argument of LEAST and GREATEST.
-        below = value < low if low > -math.inf else FALSE
-        above = value > high if high < math.inf else FALSE
-        return graph.cases([(below, low), (above, high)], value)
-    if low > -math.inf:
-        value = call("greatest", value, low)
-    return call("least", value, high) if high < math.inf else value
+    clipped = call("greatest", value, low) if low > -math.inf else value
+    clipped = call("least", clipped, high) if high < math.inf else clipped
+    if not value.missing_if:
+        return clipped
+    # Some databases pass over a missing argument of LEAST and GREATEST.
+    below = value < low if low > -math.inf else FALSE
+    above = value > high if high < math.inf else FALSE
+    return graph.plain(clipped, graph.cases([(below, low), (above, high)], value))
 
 
 def is_finite(value: Expression) -> Expression:
@@ -115,7 +119,7 @@ def floor(value: Expression) -> Expression:
 
 
 def exp(value: Expression, largest: float = LARGEST_EXPONENT) -> Expression:
-    return call("exp", clip(value, _LEAST_EXPONENT, largest))
+    return call("exp", graph.plain(value, clip(value, _LEAST_EXPONENT, largest)))
 
 
 def log(value: Expression) -> Expression:
@@ -125,23 +129,38 @@ def log(value: Expression) -> Expression:
 
 def expm1(value: Expression) -> Expression:
     small = clip(value, -_NEAR_ZERO, _NEAR_ZERO)
-    return where(abs(value) < _NEAR_ZERO, small * (1 + small / 2), exp(value) - 1)
+    usual = exp(value) - 1
+    return graph.plain(usual, where(abs(value) < _NEAR_ZERO, small * (1 + small / 2), usual))
 
 
 def log1p(value: Expression) -> Expression:
     small = clip(value, -_NEAR_ZERO, _NEAR_ZERO)
-    return where(abs(value) < _NEAR_ZERO, small * (1 - small / 2), log(value + 1))
+    usual = log(value + 1)
+    return graph.plain(usual, where(abs(value) < _NEAR_ZERO, small * (1 - small / 2), usual))
 
 
 def expit(value: Expression) -> Expression:
     return 1 / (1 + exp(-value, -_LEAST_EXPONENT))
 
 
+def named_log_odds(chance: Expression) -> Expression | None:
+    """For a reader, the named value of which a probability is the `expit`, if there is one."""
+    named = [each for each in graph.in_order([chance]) if each.operation == "named"]
+    return named[-1] if named and expit(named[-1]) is chance else None
+
+
+def normal_below(z: Expression) -> Expression:
+    """The normal distribution function, for a plain form."""
+    return (1 + call("erf", z / math.sqrt(2))) / 2
+
+
 def softmax(scores: Sequence[Expression]) -> list[Expression]:
     """A score of minus infinity gets no probability."""
     never = graph.constant(-math.inf)
     most = call("greatest", *(score for score in scores if score is not never))
-    return shares_of([graph.constant(0) if s is never else exp(s - most) for s in scores])
+    lowered = [graph.plain(score, score - most) for score in scores]
+    pairs = zip(scores, lowered, strict=True)
+    return shares_of([graph.constant(0) if score is never else exp(low) for score, low in pairs])
 
 
 def argmax(values: Sequence[Expression]) -> Expression:

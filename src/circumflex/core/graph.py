@@ -1,5 +1,5 @@
-"""The few operations in which a model states what it does to one row. SQL and ONNX are written
-from them.
+"""The few operations in which a model states what it does to one row. SQL, ONNX and the
+printed equation are written from them.
 
 An `Expression` is a number, a test, or one of the row's texts. A number may be missing, and then so
 is any arithmetic on it. A comparison with a missing number is false. Databases stop a query at an
@@ -7,6 +7,9 @@ undefined operation, so no divisor may be zero, and `call` needs arguments that 
 
 Equal expressions are one object, and whatever depends only on one category's level is worked out
 here, as a `Table`. So a wide design matrix costs a query little more than its source columns do.
+
+Within `for_reader`, the same code builds a graph for people. It has `named` values and `plain`
+forms, and no guards, so it holds only for the rows that the model can predict.
 
 >>> area = column("number", "width") * column("number", "height")
 >>> [each.operation for each in in_order([area / 2])]
@@ -18,13 +21,17 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.running import set_within
 
 #: How a source column is read. A "clock" is a time without a zone, and an "instant" has one. Both
 #: are read as seconds since 1970, and a "duration" as seconds.
@@ -46,6 +53,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "sin": np.sin,
     "cos": np.cos,
+    # Only for a plain form, since databases lack it.
+    "erf": lambda value: scipy.special.erf(value),
     "least": lambda *values: functools.reduce(np.minimum, values),
     "greatest": lambda *values: functools.reduce(np.maximum, values),
     "less": np.less,
@@ -65,6 +74,7 @@ LARGEST = 1e308
 _MOST_FOLDED = 1e4
 
 _made: weakref.WeakValueDictionary[Hashable, Expression] = weakref.WeakValueDictionary()
+_is_for_reader: ContextVar[bool] = ContextVar("is_for_reader", default=False)
 
 
 class Expression:
@@ -208,6 +218,23 @@ class Branches:
         return replace(self, roots=sizes.cumsum() - sizes, **nodes)
 
 
+def for_reader() -> AbstractContextManager[object]:
+    return set_within(_is_for_reader, True)
+
+
+def plain(form: Expression, guarded: Expression) -> Expression:
+    """The `form` for a reader, and for an engine its equal that never overflows or stops it."""
+    return form if _is_for_reader.get() else guarded
+
+
+def named(value: Number, name: str, remark: str = "") -> Expression:
+    """For a reader, a value with a line of its own. One that has a name keeps it."""
+    value = constant(value)
+    if not _is_for_reader.get() or value.operation == "named":
+        return value
+    return _make("named", (value,), (name, remark), (name, remark))
+
+
 def constant(value: Number) -> Expression:
     """NaN is a missing number."""
     if isinstance(value, Expression):
@@ -246,7 +273,8 @@ def cases(choices: Iterable[tuple[Expression, Number]], otherwise: Number) -> Ex
             break
         if test is not FALSE:
             parts += [test, value]
-    return call("cases", *parts, otherwise) if parts else constant(otherwise)
+    whole = call("cases", *parts, otherwise) if parts else constant(otherwise)
+    return _unguarded(whole) if _is_for_reader.get() and whole.operation == "cases" else whole
 
 
 def where(test: Expression, then: Number, otherwise: Number) -> Expression:
@@ -255,6 +283,14 @@ def where(test: Expression, then: Number, otherwise: Number) -> Expression:
 
 def fill(value: Expression, stand_in: Number) -> Expression:
     """The `stand_in` where the value is missing."""
+    if _is_for_reader.get() and value.operation == "lookup":
+        # A reader sees a category filled in, and not each table's cell for a missing one.
+        place = value.arguments[0]
+        source, (places, n_levels) = place.arguments[0], place.detail
+        if source.operation == "text" and value is level(source, dict(places), n_levels):
+            return level(call("fill", source, stand_in), dict(places), n_levels)
+    elif _is_for_reader.get() and value.operation not in READINGS:
+        return value
     return call("fill", value, stand_in) if value.missing_if else value
 
 
@@ -271,6 +307,11 @@ def level(value: Expression, places: dict[Any, int], n_levels: int) -> Expressio
     # The "place" of a missing value is the last, so that tables need no case of their own for it.
     detail = (tuple(places.items()), n_levels)
     return _lookup(_make("place", (value,), detail, detail), codes, is_test=False)
+
+
+def among(value: Expression, numbers: Sequence[float]) -> Expression:
+    """For a reader, whether it is one of these. NaN stands for a missing value."""
+    return _make("among", (value,), tuple(numbers), repr(numbers), is_test=True)
 
 
 def recode(code: Expression, cells: Floats) -> Expression:
@@ -352,18 +393,67 @@ def label(code: Expression, labels: Sequence[Any]) -> Expression:
     return Expression("label", (code,), tuple(labels), is_test=False)
 
 
-def in_order(outputs: Iterable[Expression]) -> list[Expression]:
-    """The outputs and all that they are made of, once each and after their arguments."""
+def in_order(outputs: Iterable[Expression], known: Container[Expression] = ()) -> list[Expression]:
+    """The outputs and all that they are made of, once each and after their arguments.
+
+    What is `known` is left out, and so is all that only it needs.
+    """
     done: dict[Expression, None] = {}
     waiting = [(each, False) for each in reversed(list(outputs))]
     while waiting:
         expression, is_ready = waiting.pop()
         if is_ready:
             done[expression] = None
-        elif expression not in done:
+        elif expression not in done and expression not in known:
             waiting.append((expression, True))
             waiting += [(each, False) for each in reversed(expression.arguments)]
     return list(done)
+
+
+def evaluate(
+    outputs: Iterable[Expression], given: Mapping[Expression, Floats]
+) -> dict[Expression, Array]:
+    """The values of a reader's expressions and their parts, from those `given` for some rows."""
+    found: dict[Expression, Array] = dict(given)
+    with np.errstate(all="ignore"):
+        for each in in_order(outputs, given):
+            found[each] = _value(each, [found[argument] for argument in each.arguments])
+    return found
+
+
+def _value(expression: Expression, parts: list[Array]) -> Array:
+    detail = expression.detail
+    match expression.operation:
+        case "constant":
+            value = detail
+        case "named":
+            value = parts[0]
+        case "among":
+            value = np.isin(parts[0], detail) | (np.isnan(parts[0]) & np.isnan(detail).any())
+        case "table":
+            value = np.select([parts[0] == key for key in detail], list(detail.values()), np.nan)
+        case "linear":
+            value = sum(map(np.multiply, detail[0], parts), detail[1])
+        case "log" | "divide" | "power" as operation:
+            # A reader's program stops where numpy would go on with an infinity.
+            value = _FUNCTIONS[operation](*parts)
+            value = np.where(np.isinf(value), np.nan, value)
+        case operation:
+            value = _FUNCTIONS[operation](*parts)
+    return np.asarray(value, dtype=np.float64)
+
+
+def _unguarded(choice: Expression) -> Expression:
+    """Without the cases in which it is missing or infinite."""
+    *parts, otherwise = choice.arguments
+    choices = [
+        (test, value)
+        for test, value in zip([*parts[::2], TRUE], [*parts[1::2], otherwise], strict=True)
+        if value.operation != "constant" or math.isfinite(value.detail)
+    ]
+    if len(choices) < 2:
+        return choices[0][1] if choices else choice
+    return call("cases", *(part for each in choices[:-1] for part in each), choices[-1][1])
 
 
 def _make(

@@ -67,7 +67,11 @@ class TermExpresser:
             return self.row.stratum
         codes = [self._code(variable, self._variable(variable)) for variable in design.strata]
         tests = (graph.all_of(map(Expression.equals, codes, each)) for each in design.strata_)
-        return cases(zip(tests, range(len(design.strata_)), strict=True), MISSING)
+        choices = zip(tests, range(len(design.strata_)), strict=True)
+        if len(codes) == 1:
+            return cases(choices, MISSING)
+        # With a name it is no mere guard: each level may be known, and the set of them not.
+        return graph.named(cases(choices, graph.named(MISSING, "unknown")), "stratum")
 
     def _code(self, variable: Variable, value: Expression) -> Expression:
         levels = self.design.levels_[variable.label]
@@ -263,6 +267,12 @@ def _exp(value: Expression, function: Callable[[Expression], Expression]) -> Exp
     return where(value > expressing.LARGEST_EXPONENT, math.inf, function(value))
 
 
+def _extreme(
+    function: str, a: Expression, b: Expression, choices: list[tuple[Expression, Expression]]
+) -> Expression:
+    return graph.plain(call(function, a, b), cases(choices, MISSING))
+
+
 def _of_angle(function: str, angle: Expression) -> Expression:
     return call(function, where(is_finite(angle), angle, MISSING))
 
@@ -275,8 +285,8 @@ _UFUNCS: dict[np.ufunc, Callable[..., Expression]] = {
     np.power: _power,
     np.remainder: _remainder,
     np.floor_divide: lambda a, b: _round(_divide(a - _remainder(a, b), b)),
-    np.minimum: lambda a, b: cases([(a <= b, a), (a > b, b)], MISSING),
-    np.maximum: lambda a, b: cases([(a >= b, a), (a < b, b)], MISSING),
+    np.minimum: lambda a, b: _extreme("least", a, b, [(a <= b, a), (a > b, b)]),
+    np.maximum: lambda a, b: _extreme("greatest", a, b, [(a >= b, a), (a < b, b)]),
     np.negative: lambda a: -a,
     np.absolute: abs,
     np.square: lambda a: a * a,

@@ -13,7 +13,7 @@ import pandas as pd
 from circumflex.core import expressing, graph
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, either, keyword
-from circumflex.core.expressing import NotExportable, Row
+from circumflex.core.expressing import Answer, NotExportable, Row
 from circumflex.core.files import PathLike, check_output, replacing
 from circumflex.core.graph import MISSING, Expression, where
 from circumflex.core.method import CLASSIFICATION, FORECAST, REGRESSION
@@ -102,10 +102,8 @@ def _named(outputs: Outputs, taken: Sequence[str]) -> dict[str, Expression]:
             "A forecast cannot be exported, since it goes on from each series' last values. Load "
             f"the table that {either('forecast()', 'the forecast command')} gives in its place."
         )
-    columns = shipped.schema.needed
-    values = [_value(column, shipped.schema.pools_rare_labels) for column in columns]
-    data = Dataset(np.full((1, len(columns)), np.nan), columns, outcome=outcome)
-    answer = shipped.predictor.express(Row(values, data))
+    pools = shipped.schema.pools_rare_labels
+    answer = answer_to(outputs, [_value(column, pools) for column in shipped.schema.needed])
     value, numbers = answer.value, answer.numbers
     if outcome.classes:
         value = graph.label(value, outcome.classes)
@@ -117,6 +115,13 @@ def _named(outputs: Outputs, taken: Sequence[str]) -> dict[str, Expression]:
     names = [name for each in outputs.names.values() for name in each]
     expressions = [each for array in outputs.names for each in arrays[array]]
     return dict(zip(unused_names(names, taken), expressions, strict=True))
+
+
+def answer_to(outputs: Outputs, values: list[Expression]) -> Answer:
+    """What the model says of a row that has these `values` in the columns that it needs."""
+    columns = outputs.shipped.schema.needed
+    data = Dataset(np.full((1, len(columns)), np.nan), columns, outcome=outputs.outcome)
+    return outputs.shipped.predictor.express(Row(values, data))
 
 
 def _input(column: Column) -> Expression:

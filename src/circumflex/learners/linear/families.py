@@ -9,13 +9,12 @@ from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
+from circumflex.core.expressing import MOST_LOG_ODDS
 from circumflex.core.graph import Expression
 from circumflex.learners.matrices import DesignMatrix
 
 _LEAST_VARIANCE = float(np.finfo(np.float64).eps)
 _LEAST_CLASS_VARIANCE = 1e-12
-# Cutting both tails alike keeps the ranking of rows the same whichever class is the event.
-_MOST_LOG_ODDS = 30.0
 _MOST_LOG_EXPOSURE = 30.0
 
 
@@ -177,7 +176,7 @@ def expected_counts(link: Floats) -> Floats:
 
 
 def express_counts(link: Expression) -> Expression:
-    return expressing.exp(link, 300)
+    return expressing.exp(graph.named(link, expressing.LINK), 300)
 
 
 def require_counts(y: Floats) -> None:
@@ -220,14 +219,15 @@ def is_whole(values: Floats) -> bool:
 
 def two_class_probabilities(log_odds: Floats, positive: int) -> Floats:
     """A last axis with both classes' probabilities, from the log-odds of class `positive`."""
-    second = np.clip(log_odds if positive else -log_odds, -_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+    second = np.clip(log_odds if positive else -log_odds, -MOST_LOG_ODDS, MOST_LOG_ODDS)
     return np.asarray(1 / (1 + np.exp(np.stack([second, -second], axis=-1))))
 
 
 def express_two_classes(
-    log_odds: Expression, positive: int, most: float = _MOST_LOG_ODDS
+    log_odds: Expression, positive: int, most: float = MOST_LOG_ODDS
 ) -> list[Expression]:
-    event = expressing.clip(log_odds, -most, most)
+    log_odds = graph.named(log_odds, expressing.LINK)
+    event = graph.plain(log_odds, expressing.clip(log_odds, -most, most))
     chances = [1 / (1 + graph.call("exp", each)) for each in (event, -event)]
     return chances if positive else chances[::-1]
 
