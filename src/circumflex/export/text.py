@@ -55,10 +55,13 @@ class Writer:
     def __init__(self, outputs: Mapping[str, Expression], labels: Mapping[str, Sequence[Any]]):
         self.labels, self.outputs = labels, outputs
         # The sums come first, and then what a model makes of them.
-        named = [each for each in graph.in_order(outputs.values()) if each.operation == "named"]
-        links = [each for each in named if each.detail[0].startswith(LINK)]
+        every = graph.in_order(outputs.values())
+        links = [e for e in every if e.operation == "named" and e.detail[0].startswith(LINK)]
         links.sort(key=lambda each: each.detail[0] != LINK)
-        self.order = graph.in_order([*links, *outputs.values()])
+        # So that a column's last value, and not a first guess, can take the column's name.
+        last = {source for link in links for source in sources_of(link.arguments[0])}
+        estimates = [e.arguments[1] for e in every if e in last and e.operation == "fill"]
+        self.order = graph.in_order([*estimates, *links, *outputs.values()])
         self.texts: dict[Expression, _Text] = {}
         self.readers: dict[Expression, list[Expression]] = {each: [] for each in self.order}
         for each in self.order:

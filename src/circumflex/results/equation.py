@@ -296,3 +296,5 @@ def _remarks_on_inputs(model: PlainModel, writer: Writer) -> Iterator[str]:
         yield "row has the columns whose names cannot stand in a formula."
     if model.may_lack:
         yield "A missing value is None."
+    if any(name.endswith("_guess") for name in writer.taken - set(writer.columns)):
+        yield "One that goes into another column's estimate first gets a guess."
