@@ -1,17 +1,20 @@
 """Running a printed equation as a reader's program would, and comparing that with the model."""
 
 import math
+import re
 import warnings
 
-import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
 
 import circumflex as cx
+from circumflex.results.prediction_table import Outputs
+from circumflex.results.trained import shipped_part
+from circumflex.tables.column_types import level_key
 
 FUNCTIONS = {
     **{name: getattr(math, name) for name in ("exp", "log", "sqrt", "floor", "sin", "cos", "erf")},
-    **{"min": min, "max": max, "abs": abs, "inf": math.inf, "nan": math.nan},
+    **{"min": min, "max": max, "abs": abs, "sorted": sorted, "inf": math.inf, "nan": math.nan},
 }
 
 
@@ -44,17 +47,29 @@ def answers_of(fit, rows, time=None):
             return fit.predict_proba(rows)[fit.positive].to_frame("risk")
         if fit.classes:
             return fit.predict_proba(rows).add_prefix("probability_")
+        if names := Outputs.of(fit).names.get("quantiles"):
+            return fit.predict_quantiles(rows).set_axis(names, axis=1)
         return fit.predict(rows).to_frame("predicted")
 
 
+def with_known_labels(fit, rows):
+    schema = shipped_part(fit).schema
+    for column in schema.needed:
+        if column.is_category and not (schema.pools_rare_labels and column.is_pooled):
+            cells, known = rows[column.name].astype(object), set(map(level_key, column.levels))
+            rows = rows[cells.isna() | cells.map(level_key).isin(known)]
+    return rows
+
+
 def assert_equation_predicts(fit, rows, time=None):
-    """On the rows that the model can predict, which must have no unseen level. Gives the text."""
-    text, expected = fit.equation(time), answers_of(fit, rows, time).dropna()
+    """On the rows that the model can predict, and that have no unseen label. Gives the text."""
+    text, rows = fit.equation(time), with_known_labels(fit, rows)
+    expected = answers_of(fit, rows, time).dropna()
     assert len(expected)
-    found = run_equation(text, rows.loc[expected.index])
-    if "predicted" in expected:
-        answer = found[text.splitlines()[-1].partition(" = ")[0]]
-        assert_allclose(answer, expected["predicted"], 2e-6, 2e-6 * np.ptp(expected["predicted"]))
-    else:
-        assert_allclose(found[list(expected)], expected, 0, 2e-6)
+    # The answers come last, but for a predicted class.
+    names = re.findall(r"^(\w+) = ", text, re.MULTILINE)
+    names = [name for name in names if not (fit.classes and name == "predicted")]
+    found = run_equation(text, rows.loc[expected.index])[names[-expected.shape[1] :]]
+    is_risk = fit.classes or fit.task == "survival"
+    assert_allclose(found, expected, 0, 2e-6 * (1 if is_risk else expected.abs().max(axis=None)))
     return text

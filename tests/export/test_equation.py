@@ -27,8 +27,7 @@ def competing():
 
 @pytest.mark.parametrize("terms", [each for each in TERMS if "pmax(log" not in each])
 def test_formula_terms(terms):
-    rows = NEW[NEW["shop"].isin(table()["shop"])]
-    assert_equation_predicts(trained(f"y ~ {terms}", "lm"), rows)
+    assert_equation_predicts(trained(f"y ~ {terms}", "lm"), NEW)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +45,8 @@ def test_formula_terms(terms):
         ("I(y / 1e9) ~ ns(a, 3) + b", "lm", {}),
         ("kind ~ a + b + colour", "multinom", {}),
         ("kind ~ a + b", "lda", {}),
+        ("y ~ a", "null", {}),
+        ("y ~ a + b", "rq", {"quantiles": [0.1, 0.5, 0.9]}),
         *(
             ("kind ~ a + b", "polr", {"params": {"method": link}, **ORDER})
             for link in ("logistic", "probit", "cloglog", "loglog")

@@ -432,6 +432,8 @@ def _value(expression: Expression, parts: list[Array]) -> Array:
             value = np.isin(parts[0], detail) | (np.isnan(parts[0]) & np.isnan(detail).any())
         case "table":
             value = np.select([parts[0] == key for key in detail], list(detail.values()), np.nan)
+        case "rank":
+            value = np.sort(np.broadcast_arrays(*parts), axis=0)[detail]
         case "linear":
             value = sum(map(np.multiply, detail[0], parts), detail[1])
         case "log" | "divide" | "power" as operation:

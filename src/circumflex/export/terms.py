@@ -188,11 +188,8 @@ class Simplifier:
 
 
 def _require_readable(order: list[Expression]) -> None:
-    operations = {each.operation for each in order}
-    if "trees" in operations:
+    if any(each.operation == "trees" for each in order):
         raise NotExportable("it is made of trees")
-    if "rank" in operations:
-        raise NotExportable("it sorts several predictions")
     n_terms = sum(
         each.detail.coefficients.size if each.operation == "piecewise" else len(each.arguments) - 1
         for each in order

@@ -30,7 +30,7 @@ _SIGNS = {
 _COMPARISONS = {"less": "<", "less or equal": "<=", "equal": "=="}
 _CALLS = {name: name for name in ("exp", "log", "sqrt", "abs", "floor", "sin", "cos", "erf")}
 _CALLS |= {"least": "min", "greatest": "max"}
-_RESERVED = {*_CALLS.values(), *keyword.kwlist, "inf", "nan", "int", "row", "__debug__"}
+_RESERVED = {*_CALLS.values(), *keyword.kwlist, "inf", "nan", "sorted", "row", "__debug__"}
 _FILLED = (*graph.READINGS, "fill")
 #: A part of a line that is longer gets a line of its own, and so does a shorter one that recurs.
 _LONGEST, _LONGEST_REPEATED = 70, 36
@@ -201,6 +201,8 @@ class Writer:
                 pairs = zip(chosen, tests, strict=True)
                 lines = [*(f"{v} if {self._use(test, _OR)} else" for v, test in pairs), last]
                 return _Text(" ".join(lines), _CHOICE, lines)
+            case "rank":
+                return _Text(f"sorted([{', '.join(map(self._use, arguments))}])[{detail}]")
             case "among":
                 return self._among(arguments[0], detail)
             case "table":

@@ -132,8 +132,9 @@ class Part:
         return next((each for each in sources if len(_columns_of(each)) > 1), None)
 
     def spelled(self, values: Any) -> list[str]:
-        if self.column.kind == "number" and self.column.held_as != "duration":
-            return [f"{value:z.10g}" for value in values]
+        if self.column.kind == "number":
+            unit = " days" if self.column.held_as == "duration" else ""
+            return [f"{value:z.10g}{unit}" for value in values]
         return list(map(cell, decode_column(np.asarray(values, np.float64), self.column)))
 
     def band_labels(self, starts: Floats) -> list[str]:

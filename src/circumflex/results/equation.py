@@ -105,7 +105,8 @@ class PlainModel:
         if self.probes is None:
             return self.answers
         sizes = values_for(self.probes, self.answers)
-        exact = replace(self, expected={name: sizes[each] for name, each in self.answers.items()})
+        own = {name: np.atleast_1d(sizes[each]) for name, each in self.answers.items()}
+        exact = replace(self, expected=own)
         for power in range(6, 24):
             error = 10.0**-power
             if not exact.misses(rounded(self.answers, sizes, error, 17), _TOLERANCE * 0.7):
@@ -183,7 +184,7 @@ def advising(fit: TrainedModel, what: str) -> Iterator[None]:
             methods = "'fineGray'" if outcome.has_competing else "'coxph'"
         elif outcome.is_among(CLASSIFICATION):
             methods = "'glm' or 'glmnet'" if outcome.n_classes == 2 else "'multinom' or 'glmnet'"
-        elif outcome.quantiles:
+        elif outcome.quantiles and not isinstance(refusal, NotASum):
             methods = "'rq'"
         mend = (
             f"Train {methods}, with terms such as rcs(age, 4) for curves, no free text, and "

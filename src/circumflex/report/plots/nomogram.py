@@ -82,7 +82,10 @@ def nomogram(
         outcome.require(TIMES_TO_EVENT, subject, "Leave it out.")
     with advising(fit, "be a nomogram"):
         whole = AdditiveModel.of(PlainModel.of(fit, times))
-    lines = _lines(whole, whole.given(values, "values"))
+    given = whole.given(values, "values")
+    if any(len(marks) < 2 for marks in given.values()):
+        raise CircumflexError(f"{keyword('values')} needs at least two for a column: its ends.")
+    lines = _lines(whole, given)
     if len(lines) > _MOST_LINES:
         raise CircumflexError(
             f"This nomogram would have {len(lines)} axes, and the limit is {_MOST_LINES}. Train on "
@@ -150,7 +153,7 @@ def _stretches(part: Part, marks: Floats, curve: pd.Series) -> list[_Line]:
     grid, points = curve.index.to_numpy(), curve.to_numpy()
     moving = np.flatnonzero(np.abs(np.diff(points)) > 1e-9)
     turns = moving[1:][np.diff(np.sign(np.diff(points)[moving])) != 0]
-    step = round_step(np.diff(marks).min(initial=np.ptp(marks) or 1) / 10)
+    step = round_step(np.diff(marks).min(initial=np.ptp(grid) or 1) / 10)
     lines = []
     for first, last in pairwise([0, *turns.tolist(), len(grid) - 1]):
         ends, inner = grid[[first, last]], marks[(marks > grid[first]) & (marks < grid[last])]
