@@ -79,6 +79,7 @@ nav:
           - intervals.md
           - serving.md
           - keeping-in-use.md
+          - equation.md
           - exporting.md
           - scikit-learn.md
       - Extend it:

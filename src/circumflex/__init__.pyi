@@ -32,6 +32,7 @@ from .preprocess.transformers import model_matrix as model_matrix
 from .report.plots.diagnostics import boundary_plot as boundary_plot
 from .report.plots.diagnostics import diagnostic_plot as diagnostic_plot
 from .report.plots.features import feature_plot as feature_plot
+from .report.plots.nomogram import nomogram as nomogram
 from .report.plots.scores import roc_plot as roc_plot
 from .report.plots.survival import kaplan_meier_plot as kaplan_meier_plot
 from .report.plots.survival import survival_plot as survival_plot

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import circumflex
-from circumflex.cli import applying, exporting, forecasting, listing, serving, training
+from circumflex.cli import applying, exporting, forecasting, listing, publishing, serving, training
 from circumflex.cli.options import grouped
 from circumflex.core.errors import CircumflexError, naming_options
 
@@ -35,6 +35,7 @@ for command in (
     *(training.train, training.compare, training.auto),
     *(applying.predict, forecasting.forecast, applying.evaluate, applying.explain, applying.effect),
     *(applying.importance, applying.coefficients, applying.drift, training.refit),
+    *(publishing.equation, publishing.score_card, publishing.nomogram),
     *(exporting.export, serving.serve),
     *(listing.inspect, listing.methods, listing.datasets),
 ):

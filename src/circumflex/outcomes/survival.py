@@ -323,7 +323,9 @@ class Survival(Outcome):
 
     def _checked(self, times: Any, what: str) -> tuple[float, ...]:
         try:
-            given = read_times(pd.Series(times if np.ndim(times) else [times], name=what))
+            typed = pd.Series(times if np.ndim(times) else [times], name=what)
+            # The command line gives text, and whole numbers in text would be read as labels.
+            given = read_times(pd.to_numeric(typed) if typed.dtype.kind == "O" else typed)
         except (ValueError, TypeError):
             given = np.empty(0)
         if not len(given):

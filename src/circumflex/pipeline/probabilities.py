@@ -71,10 +71,16 @@ class CalibrationMap:
 
     def express(self, chance: Expression) -> Expression:
         if self.steps is not None:
-            return expressing.interpolate(chance, *self.steps)
-        chance = expressing.clip(chance, self.least, 1 - self.least)
-        log_odds = graph.call("log", chance / (1 - chance))
-        return expressing.expit(graph.linear([log_odds], [self.slope], self.intercept))
+            return expressing.interpolate(graph.named(chance, "uncalibrated"), *self.steps)
+        held = expressing.clip(graph.named(chance, "uncalibrated"), self.least, 1 - self.least)
+        log_odds = graph.call("log", held / (1 - held))
+        if (link := expressing.named_log_odds(chance)) is not None:
+            # A reader needs the bounds only if a probability at one is not 0 or 1 to six places.
+            most = min(-math.log(self.least), expressing.MOST_LOG_ODDS)
+            is_idle = self.slope * most - abs(self.intercept) > 15
+            log_odds = link if is_idle else expressing.clip(link, -most, most)
+        line = graph.linear([log_odds], [self.slope], self.intercept)
+        return expressing.expit(graph.named(line, "recalibrated_log_odds"))
 
     def check_state(self) -> None:
         require(self.steps is None or (len(self.steps) == 2 and self.steps.size), "a calibration")

@@ -21,5 +21,6 @@ from .printouts import evaluation_text as evaluation_text
 from .printouts import explanation_text as explanation_text
 from .printouts import importance_text as importance_text
 from .printouts import roc_test_text as roc_test_text
+from .score_card import score_card_text as score_card_text
 from .summary import comparison_text as comparison_text
 from .summary import model_text as model_text

@@ -1,5 +1,6 @@
 from . import adjusting as adjusting
 from . import coefficients as coefficients
+from . import equation as equation
 from . import estimator as estimator
 from . import explanation as explanation
 from . import exporting as exporting
@@ -7,5 +8,6 @@ from . import forecasting as forecasting
 from . import prediction_table as prediction_table
 from . import refitting as refitting
 from . import saving as saving
+from . import score_card as score_card
 from . import shortlist as shortlist
 from . import validating as validating

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from circumflex.results.explanation import Explanation
     from circumflex.results.forecasting import Forecast
     from circumflex.results.record import Record, TrainingFacts
+    from circumflex.results.score_card import ScoreCard
 
 
 #: The default of a keyword for which None would mean "without any".
@@ -447,6 +448,44 @@ class TrainedModel:
         """
         level, shipped = read_level(level), self._shipped.one_period_ahead()
         return results.coefficients.coefficient_table(shipped, level, exponentiate, counts)
+
+    def equation(self, time: float | None = None) -> str:
+        """The whole model as lines that a reader can work out, and that also run as Python.
+
+        It has the imputed values, the splines, the baseline survival at `time`, which is by
+        default the last of the `eval_times`, and any recalibration and threshold.
+
+        >>> import circumflex as cx
+        >>> fit = cx.train("Surv(rfstime, status) ~ nodes", cx.load_dataset("gbsg"), "coxph")
+        >>> fit.equation(1825).splitlines()[-1]
+        'risk = 1 - baseline_survival ** exp(linear_predictor)'
+        """
+        return results.equation.equation(self, time)
+
+    def score_card(
+        self,
+        time: float | None = None,
+        new: TableLike | None = None,
+        *,
+        bands: Mapping[str, Sequence[float]] | None = None,
+        unit: float | None = None,
+    ) -> ScoreCard:
+        """Whole points for each level or band of each column, and the risk for each total.
+
+        Args:
+            time: As for `equation`.
+            new: The rows on which to measure what the rounding costs; by default the training
+                rows, or made-up ones if the model has kept none.
+            bands: For some columns, the values at which their bands after the first start.
+            unit: What a point adds to the linear predictor.
+
+        >>> import circumflex as cx
+        >>> fit = cx.train("Surv(rfstime, status) ~ nodes", cx.load_dataset("gbsg"), "coxph")
+        >>> card = fit.score_card(1825, bands={"nodes": [4, 10]}, unit=0.25)
+        >>> card.points[["value", "points"]].to_numpy().tolist()
+        [['under 4', 0], ['4 to 9', 1], ['10 or more', 3]]
+        """
+        return results.score_card.score_card(self, time, new, bands, unit)
 
     def adjusted(self, adjustment: Adjustment) -> TrainedModel:
         """A copy with an `Adjustment` of your own, and with the scores that it then earns."""

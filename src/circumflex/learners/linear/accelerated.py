@@ -12,6 +12,7 @@ from circumflex.core.arrays import Bools, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.expressing import Answer, Row
+from circumflex.core.graph import Expression
 from circumflex.core.layout import number
 from circumflex.core.method import parameter
 from circumflex.core.model import Prediction
@@ -22,7 +23,7 @@ from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros
 from circumflex.learners.linear.likelihood import Surface
 from circumflex.learners.matrices import with_ones
 from circumflex.outcomes.kaplan_meier import follow_up
-from circumflex.outcomes.survival import Survival
+from circumflex.outcomes.survival import Survival, spell_time
 
 _FAR = 600.0
 
@@ -43,6 +44,9 @@ class _Noise:
         """The restricted mean time as a share of the horizon, whose noise would be `z`."""
         raise NotImplementedError
 
+    def plain_survival(self, z: Expression) -> Expression:
+        raise NotImplementedError
+
 
 class _ExtremeNoise(_Noise):
     title = "Weibull"
@@ -60,6 +64,9 @@ class _ExtremeNoise(_Noise):
         slight = np.exp(-hazard) * scipy.special.hyp1f1(1, 1 + scale, np.minimum(hazard, 1))
         whole = np.exp(scipy.special.gammaln(1 + scale) - scale * np.maximum(z, 0))
         return np.asarray(np.where(z < 0, slight, whole * scipy.special.gammainc(scale, hazard)))
+
+    def plain_survival(self, z: Expression) -> Expression:
+        return expressing.exp(-expressing.exp(z))
 
 
 class _NormalNoise(_Noise):
@@ -80,6 +87,9 @@ class _NormalNoise(_Noise):
     def mean_share(self, z: Floats, scale: float) -> Floats:
         early = np.exp(scale * (scale / 2 - z) + scipy.special.log_ndtr(z - scale))
         return np.asarray(early + scipy.special.ndtr(-z))
+
+    def plain_survival(self, z: Expression) -> Expression:
+        return 1 - expressing.normal_below(z)
 
 
 DISTRIBUTIONS = {"weibull": _ExtremeNoise(), "lognormal": _NormalNoise()}
@@ -147,19 +157,17 @@ class AcceleratedRegression(SurvivalRegression):
             lambda z: noise.mean_share(z, self.scale_),
             knots,
         )
-        chances = [
-            expressing.smooth(
-                (np.log(time) - link) / self.scale_,
-                lambda z: np.exp(noise.log_survival(z)),
-                knots[knots <= 10],
+
+        def chance(time: float) -> Expression:
+            log_time = graph.named(np.log(time), "log_time", f"The log of {spell_time(time)}")
+            z = graph.named((log_time - link) / graph.named(self.scale_, "scale"), "z")
+            pieces = expressing.smooth(
+                z, lambda at: np.exp(noise.log_survival(at)), knots[knots <= 10]
             )
-            if time
-            else 1.0
-            for time in outcome.times
-        ]
-        return row.answer(
-            [expressing.clip(each, 0, 1) for each in map(graph.constant, [mean, *chances])]
-        )
+            return graph.plain(noise.plain_survival(z), expressing.clip(pieces, 0, 1))
+
+        chances = [chance(time) if time else 1.0 for time in outcome.times]
+        return row.answer([expressing.clip(mean, 0, 1), *chances])
 
     def surface(self, data: Dataset) -> Surface:
         """With the scale at its best for each change."""

@@ -12,7 +12,7 @@ from circumflex.core import graph
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.expressing import Answer, Row
+from circumflex.core.expressing import LINK, Answer, Row
 from circumflex.core.layout import number, paragraphs
 from circumflex.core.model import Prediction
 from circumflex.core.newton import Derivatives, Optimum, newton
@@ -196,7 +196,8 @@ class CoxRegression(HazardRegression):
 
     def express(self, row: Row) -> Answer:
         others = () if self.competing_ is None else self.competing_
-        more = (graph.linear(row.values, each) + row.offset for each in others)
+        links = (graph.linear(row.values, each) + row.offset for each in others)
+        more = (graph.named(link, f"{LINK}_competing") for link in links)
         return row.answer(self.baseline_.express([self.express_link(row), *more], row))
 
     def heading(self, size: str) -> str:

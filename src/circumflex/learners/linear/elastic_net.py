@@ -13,7 +13,7 @@ from circumflex.core import graph
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, listing, unknown
-from circumflex.core.expressing import Answer, Row
+from circumflex.core.expressing import LINK, Answer, Row
 from circumflex.core.layout import paragraphs
 from circumflex.core.method import Parameter, parameter
 from circumflex.core.model import FitOptions, Prediction
@@ -157,7 +157,7 @@ class HazardScores(SurvivalLearner, ScoresModel):
 
     def express(self, row: Row) -> Answer:
         link = graph.linear(row.values, self.table_[0, 1:]) + row.offset
-        return row.answer(self.baseline_.express([link], row))
+        return row.answer(self.baseline_.express([graph.named(link, LINK)], row))
 
     @property
     def coefficients(self) -> pd.Series:

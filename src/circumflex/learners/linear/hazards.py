@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
@@ -21,12 +22,13 @@ from circumflex.core.state import require, storable
 from circumflex.learners.matrices import block_slices
 from circumflex.outcomes.kaplan_meier import step_widths
 from circumflex.outcomes.partial_likelihood import WIDEST
-from circumflex.outcomes.survival import Survival
+from circumflex.outcomes.survival import Survival, spell_time
 
 #: On the log scale. The error of a mean time falls with its fourth power, and is below 1e-6.
 _BAND = 0.25
 #: On the log scale, the most that a cause's hazard grows within one step of an incidence.
 _STEP = 0.025
+_ON_STEPS = "A step is the chance to be free of all events, and then to have this one as they rise"
 
 
 class Baseline:
@@ -102,10 +104,30 @@ class BaselineHazard(Baseline):
         places = np.searchsorted(self.times, outcome.times, side="right").tolist()
         hazards = [expressing.exp(link + self.log_hazards[at - 1]) if at else None for at in places]
         chances = [graph.constant(1) if h is None else expressing.exp(-h) for h in hazards]
-        return [mean / outcome.horizon, *chances]
+        plain = _plain_chances({0: self}, graph.constant(0), link, outcome)
+        return [mean / outcome.horizon, *map(graph.plain, plain, chances)]
 
     def check_state(self) -> None:
         require(self.times.ndim == 1 and self.times.shape == self.log_hazards.shape, "the hazard")
+
+
+def _plain_chances(
+    hazards: dict[int, BaselineHazard], stratum: Expression, link: Expression, outcome: Survival
+) -> list[Expression]:
+    """At each time, as papers print it: the stratum's baseline survival, to a power."""
+    # A link of 0 can be so far from any row's that its survival is 0 or 1 to every digit.
+    level = max((h.log_hazards[-1] for h in hazards.values() if h.times[0] < np.inf), default=0)
+    centre = 0 if -7 < level < 2 else -round(level)
+    cells = np.full((max(hazards) + 3, len(outcome.times)), np.nan)
+    for code, each in hazards.items():
+        scale = np.exp(min(each.log_hazards[-1] + centre, WIDEST))
+        cells[code] = np.exp(-scale * each.shares(outcome.times))
+    chances = []
+    for time, own in zip(outcome.times, cells.T, strict=True):
+        remark = f"The chance of no event by {spell_time(time)}, at a linear predictor of {centre}"
+        baseline = graph.named(graph.recode(stratum, own), "baseline_survival", remark)
+        chances.append(graph.call("power", baseline, expressing.exp(link - centre)))
+    return chances
 
 
 def _quadrature(levels: Floats, widths: Floats) -> tuple[Floats, Floats]:
@@ -150,7 +172,12 @@ class StratifiedHazards(Baseline):
     def express(self, links: Sequence[Expression], row: Row) -> list[Expression]:
         tests = [row.stratum.equals(stratum) for stratum in self.strata]
         numbers = zip(*(each.express(links, row) for each in self.strata.values()), strict=True)
-        return [graph.cases(zip(tests, each, strict=True), MISSING) for each in numbers]
+        mean, *chances = (graph.cases(zip(tests, each, strict=True), MISSING) for each in numbers)
+        if len(links) > 1:
+            return [mean, *chances]
+        hazards = cast("dict[int, BaselineHazard]", self.strata)
+        plain = _plain_chances(hazards, row.stratum, links[0], Survival.of(row.data))
+        return [mean, *map(graph.plain, plain, chances)]
 
 
 @storable("competing_hazards")
@@ -184,17 +211,20 @@ class CompetingHazards(Baseline):
     def express_curve(self, links: Sequence[Expression], outcome: Survival) -> list[Expression]:
         steps = _Steps(self.causes, outcome)
         shifted = map(Expression.__add__, links, steps.levels)
-        ratios = [expressing.exp(each, WIDEST) for each in shifted]
+        event, *others = (expressing.exp(each, WIDEST) for each in shifted)
+        ratios = [graph.named(event, "hazard", _ON_STEPS)]
+        ratios += [graph.named(each, "hazard_competing") for each in others]
         falls = []
         for before, rises in zip(steps.before.T, steps.rises.T, strict=True):
-            rise = graph.linear(ratios, rises)
-            fall = expressing.exp(-graph.linear(ratios, before)) * -expressing.expm1(-rise)
+            rise = graph.named(graph.linear(ratios, rises), "rise")
+            free = graph.named(expressing.exp(-graph.linear(ratios, before)), "free")
+            fall = free * -expressing.expm1(-rise)
             share = ratios[0] * rises[0] / rise if rises[1:].any() else 1
-            falls.append(fall * share if rises[0] else graph.constant(0))
+            falls.append(graph.named(fall * share, "step") if rises[0] else graph.constant(0))
         parts = zip(steps.passed.tolist(), falls[steps.n_whole :], strict=True)
         risks = [expressing.total([*falls[:passed], part]) for passed, part in parts]
         lost = graph.linear(falls, steps.lost / outcome.horizon)
-        return [expressing.clip(1 - each, 0) for each in (lost, *risks)]
+        return [graph.plain(1 - each, expressing.clip(1 - each, 0)) for each in (lost, *risks)]
 
     def check_state(self) -> None:
         require(len(self.causes) > 1, "the competing events")

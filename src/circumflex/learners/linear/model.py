@@ -221,7 +221,8 @@ class ModelWithErrors(LinearModel):
         return link if data.offset is None else link + data.offset
 
     def express_link(self, row: Row) -> Expression:
-        return graph.linear(row.values, self.coef_, self.intercept_) + row.offset
+        link = graph.linear(row.values, self.coef_, self.intercept_) + row.offset
+        return graph.named(link, expressing.LINK)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return Prediction(self.link(data))
@@ -365,11 +366,13 @@ def predict_scores(table: Floats, data: Dataset, counts: bool = False) -> Predic
 
 def express_scores(table: Floats, row: Row, counts: bool = False) -> Answer:
     scores = [graph.linear(row.values, line[1:], line[0]) + row.offset for line in table]
-    if not row.data.outcome.classes:
-        return row.answer([express_counts(scores[0])] if counts else scores)
+    outcome, link = row.data.outcome, graph.named(scores[0], expressing.LINK)
+    if not outcome.classes:
+        return row.answer([express_counts(link) if counts else link])
     if len(table) == 1:
-        return row.answer(express_two_classes(scores[0], row.data.outcome.positive))
-    return row.answer(expressing.softmax(scores))
+        return row.answer(express_two_classes(link, outcome.positive))
+    names = [f"{expressing.LINK}_{label}" for label in outcome.classes]
+    return row.answer(expressing.softmax(list(map(graph.named, scores, names))))
 
 
 def for_every_class(table: Floats, present: Ints, n_classes: int) -> Floats:

@@ -135,15 +135,19 @@ class OrdinalClassifier(Classifier, NewtonModel, WeightedLearner):
             if self.method == "logistic":
                 return expressing.expit(z)
             log_below, knots = LINKS[self.method].log_below, np.linspace(-30, 30, 121)
-            return expressing.smooth(z, lambda at: np.exp(log_below(at)), knots)
+            forms = {
+                "probit": expressing.normal_below(z),
+                "cloglog": 1 - expressing.exp(-expressing.exp(z)),
+                "loglog": expressing.exp(-expressing.exp(-z)),
+            }
+            pieces = expressing.smooth(z, lambda at: np.exp(log_below(at)), knots)
+            return graph.plain(forms[self.method], pieces)
 
-        link = self.express_link(row)
-        below = [
-            graph.constant(0),
-            *(share_below(cut - link) for cut in self.cuts_),
-            graph.constant(1),
-        ]
-        return row.answer([expressing.clip(high - low, 0) for low, high in pairwise(below)])
+        link, cuts = self.express_link(row), zip(self.cuts_, self.outcome_.classes, strict=False)
+        below = [graph.named(share_below(cut - link), f"up_to_{label}") for cut, label in cuts]
+        ends = pairwise([graph.constant(0), *below, graph.constant(1)])
+        shares = [high - low for low, high in ends]
+        return row.answer([graph.plain(each, expressing.clip(each, 0)) for each in shares])
 
     @property
     def ratio(self) -> str | None:
