@@ -11,10 +11,10 @@ import numpy as np
 from circumflex.core.arrays import Array, Floats, Ints, blocks
 from circumflex.core.model import Prediction
 from circumflex.core.outcome import Outcome, OutcomeKind, Task
-from circumflex.metrics import censored
+from circumflex.metrics import calibration, censored, risk_calibration
 from circumflex.metrics.auc import Ranking
-from circumflex.metrics.calibration import calibration_line, slopes_of_parts
-from circumflex.metrics.predicted_rows import ScoredRows
+from circumflex.metrics.inference import Estimate
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 
 _LEAST_PROBABILITY = 1e-15
 _LEAST_MEAN = 1e-3
@@ -172,13 +172,11 @@ class Tally:
         return self._mean(np.maximum(squares - 2 * self._share_of_truth + 1, 0))
 
     def calibration_slope(self) -> Floats:
-        slopes = np.full((len(self.weights), len(self._shares)), np.nan)
-        event = self.outcome.positive
+        slopes = np.full((len(self.weights), len(self.prediction.values)), np.nan)
         for at in np.ndindex(slopes.shape):
-            rows = ScoredRows(
-                self._shares[at[1], :, event], self.observed == event, self.weights[at[0]], None
-            )
-            slopes[at] = calibration_line(rows)[1].value
+            weights, prediction = self.weights[at[0]], self.prediction[at[1]]
+            rows = PredictedRows(self.outcome, self.observed, prediction, weights)
+            slopes[at] = estimate_slope(rows).value
         return slopes
 
     def _mean(self, terms: Array) -> Floats:
@@ -267,6 +265,20 @@ class Tally:
         return areas[self.outcome.positive] if two else self._of_classes(areas)
 
 
+def estimate_slope(predictions: PredictedRows) -> Estimate:
+    """The calibration slope, of two classes or of a time to an event."""
+    if not predictions.outcome.classes:
+        return risk_calibration.overall_slope(predictions)
+    rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
+    return calibration.calibration_line(rows)[1]
+
+
+def _slopes_of_parts(predictions: PredictedRows, parts: Ints, shares: Floats) -> Floats:
+    if not predictions.outcome.classes:
+        return risk_calibration.slopes_of_parts(predictions, parts, shares)
+    return calibration.slopes_of_parts(predictions, parts, shares)
+
+
 @dataclass(frozen=True)
 class BuiltIn:
     """A metric with a name. `companions` are reported beside it when it is named alone.
@@ -290,7 +302,7 @@ class BuiltIn:
     is_root: bool = False
     #: The kinds of outcome whose test scores leave it out, unless the model was chosen by it.
     unusual_for: tuple[OutcomeKind, ...] = ()
-    pooled: Callable[[ScoredRows, Ints, Floats], Floats] | None = None
+    pooled: Callable[[PredictedRows, Ints, Floats], Floats] | None = None
 
     def suits(self, outcome: Outcome) -> bool:
         return (
@@ -363,7 +375,8 @@ BUILT_IN = {
         task="two classes",
         needs_probabilities=True,
         ideal=1.0,
-        pooled=slopes_of_parts,
+        for_kinds={"survival": Tally.calibration_slope},
+        pooled=_slopes_of_parts,
     ),
     "MASE": BuiltIn(Tally.mase, "WAPE RMSE", "mean_absolute_scaled_error", "forecast", False),
     "WAPE": BuiltIn(

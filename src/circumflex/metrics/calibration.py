@@ -7,15 +7,17 @@ import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints, dense_ranks
 from circumflex.core.newton import Derivatives, newton
-from circumflex.metrics.inference import Estimate, exact_interval
-from circumflex.metrics.predicted_rows import ScoredRows
+from circumflex.core.privacy import LEAST_ROWS, pooled_values
+from circumflex.metrics.inference import UNKNOWN, Estimate, exact_interval, share
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
+
+RATIO = "observed over expected"
 
 # Votes give probabilities of exactly 0 and 1, whose log-odds would be infinite.
 _LEAST_PROBABILITY = 1e-8
 #: Harrell's quantiles for the knots of a restricted cubic spline, by the events that they need.
 _KNOTS = {100: (0.05, 0.35, 0.65, 0.95), 20: (0.1, 0.5, 0.9)}
 _SMOOTH_POINTS = 60
-_UNKNOWN = Estimate(math.nan, math.nan, math.inf)
 
 
 def calibration_bins(rows: ScoredRows, n_bins: int, by_quantiles: bool) -> pd.DataFrame:
@@ -31,6 +33,13 @@ def calibration_bins(rows: ScoredRows, n_bins: int, by_quantiles: bool) -> pd.Da
     weight = total(rows.weights)
     rate = total(rows.weights * rows.events) / weight
     effective = weight**2 / total(rows.weights**2)
+    if rows.groups is not None:
+        # Rows of a group that err together count for fewer (Korn and Graubard 1998).
+        places = np.searchsorted(filled, bins).clip(max=len(filled) - 1)
+        misses = rows.weights * (rows.events - rate[places])
+        cells = pd.Series(misses).groupby([places, rows.groups]).sum()
+        grouped, alone = (cells**2).groupby(level=0).sum().to_numpy(), total(misses**2)
+        effective /= np.fmax(share(grouped, alone), 1)
     lower, upper = exact_interval(rate * effective, effective)
     return pd.DataFrame(
         {
@@ -43,6 +52,21 @@ def calibration_bins(rows: ScoredRows, n_bins: int, by_quantiles: bool) -> pd.Da
             "upper": upper,
         }
     )
+
+
+def spread_of_risks(scores: Floats, edges: Floats) -> pd.DataFrame:
+    """A histogram: the `rows` in each bar, `from` one of the `edges` `to` a later one.
+
+    So that it shows no single row, a bar is widened until it has several, and the few most extreme
+    rows count as lying with their neighbours.
+    """
+    if len(scores) < 2 * LEAST_ROWS:
+        return pd.DataFrame(columns=["from", "to", "rows"], dtype=float)
+    inner = scores.clip(*np.sort(scores)[[LEAST_ROWS - 1, -LEAST_ROWS]])
+    cells = np.searchsorted(edges[1:-1], inner)
+    bars = pd.Series(cells).groupby(pooled_values(cells.astype(np.float64)))
+    first, last, sizes = bars.agg(["min", "max", "size"]).to_numpy().T
+    return pd.DataFrame({"from": edges[first], "to": edges[last + 1], "rows": sizes})
 
 
 def least_probability(scores: Floats) -> float:
@@ -69,18 +93,19 @@ def calibration_line(rows: ScoredRows) -> tuple[Estimate, Estimate]:
     """
     odds = log_odds(rows.score)
     if not _overlap(odds, rows):
-        return _UNKNOWN, _UNKNOWN
+        return UNKNOWN, UNKNOWN
     centre, spread = odds.mean(), odds.std()
     fit = _Logistic(np.column_stack([np.ones(len(odds)), (odds - centre) / spread]), rows)
     return fit.estimate([1, -centre / spread]), fit.estimate([0, 1 / spread])
 
 
-def slopes_of_parts(rows: ScoredRows, parts: Ints, shares: Floats) -> Floats:
+def slopes_of_parts(predictions: PredictedRows, parts: Ints, shares: Floats) -> Floats:
     """A slope for each part of the rows, whose mean under these `shares` is the slope of them all.
 
     A small part's own slope is far too large on average, and may not exist. These are each one
     Newton step from the common line.
     """
+    rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
     intercept, slope = (each.value for each in calibration_line(rows))
     if math.isnan(slope):
         return np.full(len(shares), np.nan)
@@ -95,18 +120,29 @@ def slopes_of_parts(rows: ScoredRows, parts: Ints, shares: Floats) -> Floats:
 def calibration_in_the_large(rows: ScoredRows) -> Estimate:
     """The intercept with the slope held at 1. Above 0, the probabilities are too low."""
     if not rows.has_both_classes:
-        return _UNKNOWN
+        return UNKNOWN
     return _Logistic(np.ones((len(rows), 1)), rows, log_odds(rows.score)).estimate([1])
 
 
 def log_observed_over_expected(rows: ScoredRows) -> Estimate:
     """The expected number is taken as fixed, as in Debray and others (2017)."""
+    if not (rows.weights @ rows.events and rows.weights @ rows.score):
+        return UNKNOWN
     rate, expected = (np.average(a, weights=rows.weights) for a in (rows.events, rows.score))
-    if not rate or not expected:
-        return _UNKNOWN
-    error = np.sqrt(_spread_of_sums((rows.events - rate)[:, None], rows)[0, 0])
+    error = np.sqrt(spread_of_sums((rows.events - rate)[:, None], rows.weights, rows.groups)[0, 0])
     error /= rate * rows.weights.sum()
-    return Estimate(math.log(rate / expected), float(error), _freedom(rows))
+    return Estimate(math.log(rate / expected), float(error), freedom_of(rows.groups))
+
+
+def estimates(rows: ScoredRows) -> dict[str, Estimate]:
+    """The calibration's statistics, with O/E on the log scale."""
+    joint, slope = calibration_line(rows)
+    return {
+        RATIO: log_observed_over_expected(rows),
+        "intercept": calibration_in_the_large(rows),
+        "slope": slope,
+        "joint intercept": joint,
+    }
 
 
 def smooth_calibration(rows: ScoredRows, level: float) -> pd.DataFrame:
@@ -124,8 +160,8 @@ def smooth_calibration(rows: ScoredRows, level: float) -> pd.DataFrame:
     fit = _Logistic(basis(odds), rows)
     low, high = np.quantile(chances(odds), [0.005, 0.995]).tolist()
     grid = np.linspace(low, high, _SMOOTH_POINTS)
-    estimates = map(fit.estimate, basis(np.log(grid / (1 - grid))))
-    curve = chances(np.array([(each.value, *each.interval(level)) for each in estimates]))
+    points = map(fit.estimate, basis(np.log(grid / (1 - grid))))
+    curve = chances(np.array([(each.value, *each.interval(level)) for each in points]))
     return pd.DataFrame(np.column_stack([grid, curve]), columns=names)
 
 
@@ -143,18 +179,18 @@ def _overlap(odds: Floats, rows: ScoredRows) -> bool:
     return rows.has_both_classes and bool(first.min() < second.max() and second.min() < first.max())
 
 
-def _spread_of_sums(terms: Floats, rows: ScoredRows) -> Floats:
+def spread_of_sums(terms: Floats, weights: Floats, groups: Ints | None) -> Floats:
     """The covariance of the weighted sums of `terms`, in which a group counts as one."""
-    terms = terms * rows.weights[:, None]
-    if rows.groups is not None:
-        groups = dense_ranks(rows.groups)
+    terms = terms * weights[:, None]
+    if groups is not None:
+        groups = dense_ranks(groups)
         terms = np.column_stack([np.bincount(groups, column) for column in terms.T])
         terms *= np.sqrt(len(terms) / max(len(terms) - 1, 1))
     return terms.T @ terms
 
 
-def _freedom(rows: ScoredRows) -> float:
-    return math.inf if rows.groups is None else len(np.unique(rows.groups)) - 1
+def freedom_of(groups: Ints | None) -> float:
+    return math.inf if groups is None else len(np.unique(groups)) - 1
 
 
 class _Logistic:
@@ -176,12 +212,12 @@ class _Logistic:
             )
 
         optimum = newton(evaluate, np.zeros(design.shape[1]), len(design))
-        self.coefficients, self.freedom = optimum.point, _freedom(rows)
+        self.coefficients, self.freedom = optimum.point, freedom_of(rows.groups)
         fitted = chances(design @ optimum.point + offset)
         bread = np.linalg.pinv(optimum.information())
         self.covariance = bread
         if rows.groups is not None or np.ptp(weights):
-            meat = _spread_of_sums(design * (events - fitted)[:, None], rows)
+            meat = spread_of_sums(design * (events - fitted)[:, None], rows.weights, rows.groups)
             self.covariance = bread @ meat @ bread / rows.weights.mean() ** 2
 
     def estimate(self, contrast: Floats | list[float]) -> Estimate:

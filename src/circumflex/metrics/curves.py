@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from circumflex.core.display import render
 from circumflex.metrics import calibration
 from circumflex.metrics.auc import area_under_roc, estimate_auc
 from circumflex.metrics.predicted_rows import ScoredRows
+from circumflex.metrics.risk_calibration import RisksAt
 
 
 class Curve:
@@ -108,6 +110,9 @@ class Calibration(Curve):
         intercept: That of the log-odds with the slope held at 1; ideally 0.
         slope: Ideally 1. A smaller one means that the probabilities are too extreme.
         joint_intercept: The intercept of the fit that gives the slope.
+
+    For `risks` by a time, O/E is the Kaplan-Meier or Aalen-Johansen risk over the mean predicted
+    one, the slope is that of a Cox or Fine and Gray model, and the intercepts are NaN.
     """
 
     def __init__(
@@ -117,26 +122,25 @@ class Calibration(Curve):
         n_bins: int = 10,
         by_quantiles: bool = True,
         level: float = 0.95,
+        risks: RisksAt | None = None,
     ) -> None:
         super().__init__(rows, unaveraged)
+        self.time = None if risks is None else risks.time
         self.curve = calibration.calibration_bins(rows, n_bins, by_quantiles)
         self.smooth, self.level = calibration.smooth_calibration(rows, level), level
-        joint, slope = calibration.calibration_line(rows)
-        estimates = {
-            "observed over expected": calibration.log_observed_over_expected(rows),
-            "intercept": calibration.calibration_in_the_large(rows),
-            "slope": slope,
-            "joint intercept": joint,
-        }
+        estimates = calibration.estimates(rows) if risks is None else risks.estimates()
         cells = np.array([(each.value, *each.interval(level)) for each in estimates.values()])
-        cells[0] = np.exp(cells[0])
+        ratios = [name.startswith(calibration.RATIO) for name in estimates]
+        cells[ratios] = np.exp(cells[ratios])
         self.statistics = pd.DataFrame(cells, list(estimates), ["estimate", "lower", "upper"])
-        values = cells[:, 0].tolist()
-        self.observed_over_expected, self.intercept, self.slope, self.joint_intercept = values
+        values = dict(zip(estimates, cells[:, 0].tolist(), strict=True))
+        self.observed_over_expected, self.slope = values[calibration.RATIO], values["slope"]
+        self.intercept = values.get("intercept", math.nan)
+        self.joint_intercept = values.get("joint intercept", math.nan)
         self.brier = float(np.average((rows.score - rows.events) ** 2, weights=rows.weights))
 
     def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
-        """Draw the bins and the smooth curve. Give an earlier call's axes as `ax` to add to it."""
+        """Draw the bins, the smooth curve and where the risks lie. `ax` may be an earlier plot's."""
         return render("calibration_plot", self, label, ax)
 
 

@@ -12,17 +12,16 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from circumflex.core.arrays import Floats, dense_ranks
+from circumflex.core.arrays import Floats, Ints, dense_ranks
 from circumflex.core.display import plain, render
 from circumflex.core.errors import CircumflexError, listing, unknown, worded
 from circumflex.core.limits import MAX_SUBGROUPS
 from circumflex.metrics.auc import estimate_auc
-from circumflex.metrics.built_in import BUILT_IN, built_in_name, fold_metric
-from circumflex.metrics.calibration import calibration_line
+from circumflex.metrics.built_in import BUILT_IN, built_in_name, estimate_slope, fold_metric
 from circumflex.metrics.confusion import tabulate
-from circumflex.metrics.inference import LEVEL, effective_rows, exact_interval
+from circumflex.metrics.inference import LEVEL, Estimate, effective_rows, exact_interval
 from circumflex.metrics.metric import Metric, named_metric, score_one, score_reweighted
-from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
+from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows, groups_of
 
 if TYPE_CHECKING:
     from circumflex.metrics.paired import PairedScores
@@ -60,6 +59,8 @@ class Evaluation(Mapping[str, float]):
         self.cautions: list[str] = []
         self.by: str | None = None
         self.subgroups: dict[Any, Evaluation] = {}
+        #: The places of each subgroup's rows among the `predictions`.
+        self.members: dict[Any, Ints] = {}
         self.baselines: dict[str, Evaluation] = {}
         self.against: PairedScores | None = None
 
@@ -104,16 +105,10 @@ class Evaluation(Mapping[str, float]):
     def split_by(self, values: pd.Series) -> None:
         """Add the subgroups, from a value for each row."""
         self.by = "subgroup" if values.name is None else str(values.name)
-        codes, labels = pd.factorize(_banded(values), sort=True)
-        if len(labels) > MAX_SUBGROUPS:
-            raise CircumflexError(
-                f"'{self.by}' makes {len(labels):,} subgroups, and the limit is {MAX_SUBGROUPS:,}. "
-                "Pool its rare values, or choose another column."
-            )
-        for code in sorted(set(codes.tolist()), key=lambda code: (code < 0, code)):
-            members = np.flatnonzero(codes == code)
+        self.members = subgroup_members(banded(values), self.by)
+        for label, members in self.members.items():
             rows = self.predictions.take(members)
-            label = "missing" if code < 0 else labels[code]
+            rows = replace(rows, groups=groups_of(self.predictions.groups, members))
             self.subgroups[label] = evaluate_predictions(rows, self._metrics)
             self.subgroups[label].baselines = {
                 name: evaluate_predictions(each.predictions.take(members), self._metrics)
@@ -242,7 +237,31 @@ def difference_intervals(
     return _by_bootstrap(metrics, predictions, _scores(metrics, predictions, rival), level, rival)
 
 
-def _banded(values: pd.Series) -> pd.Series:
+def bootstrap_estimate(metric: Metric, predictions: PredictedRows) -> Estimate:
+    """A score, with the standard error of a bootstrap that draws groups whole."""
+    bootstrap = _Bootstrap(predictions)
+    draws, n_units = bootstrap.draws(metric), bootstrap.n_units
+    error = math.nan
+    if n_units > 1 and len(draws) > 1:
+        error = float(draws.std(ddof=1)) * math.sqrt(n_units / (n_units - 1)) * bootstrap.shrink
+    return Estimate(score_one([metric], predictions)[metric.name], error, n_units - 1)
+
+
+def subgroup_members(values: pd.Series, name: str) -> dict[Any, Ints]:
+    """The places of the rows that have each value. Those that have none come last."""
+    codes, labels = pd.factorize(values, sort=True)
+    if len(labels) > MAX_SUBGROUPS:
+        raise CircumflexError(
+            f"'{name}' makes {len(labels):,} subgroups, and the limit is {MAX_SUBGROUPS:,}. "
+            "Pool its rare values, or choose another column."
+        )
+    return {
+        "missing" if code < 0 else labels[code]: np.flatnonzero(codes == code)
+        for code in sorted(set(codes.tolist()), key=lambda code: (code < 0, code))
+    }
+
+
+def banded(values: pd.Series) -> pd.Series:
     """A number or a date with many values is cut into quartiles."""
     if values.dtype.kind not in "iufM" or values.nunique() <= _MOST_AS_LABELS:
         return values
@@ -269,9 +288,10 @@ def _in_closed_form(
     predictions: PredictedRows, scores: dict[str, float], level: float
 ) -> dict[str, tuple[float, float]]:
     outcome, found = predictions.outcome, {}
+    if "CalibrationSlope" in scores:
+        found["CalibrationSlope"] = estimate_slope(predictions).interval(level)
     if outcome.n_classes == 2 and predictions.prediction.probabilities is not None:
         rows = ScoredRows.from_predictions(predictions, outcome.positive)
-        found["CalibrationSlope"] = calibration_line(rows)[1].interval(level)
         if rows.has_both_classes:
             found["ROC"] = estimate_auc(rows).interval(level, 0, 1)
     if not outcome.classes or predictions.groups is not None:
@@ -297,32 +317,44 @@ def _by_bootstrap(
     level: float,
     rival: PredictedRows | None = None,
 ) -> dict[str, tuple[float, float]]:
-    rng = np.random.default_rng(0)
-    units = (
-        np.arange(len(predictions))
-        if predictions.groups is None
-        else dense_ranks(predictions.groups)
-    )
-    n_units = n_kept = int(units.max()) + 1
+    bootstrap, intervals = _Bootstrap(predictions, rival), {}
     centres = scores
-    if len(predictions) > _MOST_ROWS and n_units > _MOST_DRAWS:
-        n_kept = max(_MOST_DRAWS, n_units * _MOST_ROWS // len(predictions))
-        kept = np.flatnonzero(rng.permutation(n_units)[units] < n_kept)
-        predictions, units = predictions.take(kept), dense_ranks(units[kept])
-        rival = None if rival is None else rival.take(kept)
-        centres = _scores(metrics, predictions, rival)
-    n_draws = int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS))
-    # How often each bootstrap sample holds each of them.
-    copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), n_draws)
-    shrink, intervals = math.sqrt(n_kept / n_units), {}
+    if bootstrap.shrink < 1:
+        centres = _scores(metrics, bootstrap.predictions, bootstrap.rival)
     for metric in metrics:
-        draws = score_reweighted(metric, predictions.stacked(), copies, units)[:, 0]
-        if rival is not None:
-            draws -= score_reweighted(metric, rival.stacked(), copies, units)[:, 0]
-        ends = _percentiles(draws[np.isfinite(draws)], level, n_kept)
-        low, high = scores[metric.name] + shrink * (ends - centres[metric.name])
+        ends = _percentiles(bootstrap.draws(metric), level, bootstrap.n_units)
+        low, high = scores[metric.name] + bootstrap.shrink * (ends - centres[metric.name])
         intervals[metric.name] = low, high
     return intervals
+
+
+class _Bootstrap:
+    """Seeded draws of `n_units` rows or whole groups. Those of a large table are from a sample of
+    it, whose spread must `shrink` to be the table's.
+    """
+
+    def __init__(self, predictions: PredictedRows, rival: PredictedRows | None = None) -> None:
+        rng, groups = np.random.default_rng(0), predictions.groups
+        units = np.arange(len(predictions)) if groups is None else dense_ranks(groups)
+        n_units = n_kept = int(units.max()) + 1
+        if len(predictions) > _MOST_ROWS and n_units > _MOST_DRAWS:
+            n_kept = max(_MOST_DRAWS, n_units * _MOST_ROWS // len(predictions))
+            kept = np.flatnonzero(rng.permutation(n_units)[units] < n_kept)
+            predictions, units = predictions.take(kept), dense_ranks(units[kept])
+            rival = None if rival is None else rival.take(kept)
+        self.predictions, self.rival, self._units = predictions, rival, units
+        self.n_units, self.shrink = n_kept, math.sqrt(n_kept / n_units)
+        n_draws = int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS))
+        # How often each bootstrap sample holds each of them.
+        self._copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), n_draws)
+
+    def draws(self, metric: Metric) -> Floats:
+        """The score, less any rival's, in each sample that has one."""
+        copies, units = self._copies, self._units
+        draws = score_reweighted(metric, self.predictions.stacked(), copies, units)[:, 0]
+        if self.rival is not None:
+            draws -= score_reweighted(metric, self.rival.stacked(), copies, units)[:, 0]
+        return draws[np.isfinite(draws)]
 
 
 def _percentiles(draws: Floats, level: float, n_units: int) -> Floats:

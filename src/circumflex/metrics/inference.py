@@ -47,6 +47,9 @@ class Estimate:
         return float(2 * scipy.special.stdtr(self.freedom, -abs(self.statistic)))
 
 
+UNKNOWN = Estimate(math.nan, math.nan, math.inf)
+
+
 def read_level(level: Any) -> float:
     """The confidence level that a user gave."""
     if not isinstance(level, Real) or not 0 < float(level) < 1:

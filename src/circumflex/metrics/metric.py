@@ -15,7 +15,7 @@ from circumflex.core.errors import CircumflexError, keyword, listing, unknown
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
 from circumflex.metrics.built_in import BUILT_IN, Tally, built_in_name
-from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
+from circumflex.metrics.predicted_rows import PredictedRows
 
 # Candidates and weightings are scored in blocks of about this many cells, to bound memory.
 _BLOCK_CELLS = 2**21
@@ -222,9 +222,7 @@ def score_pooled(metric: Metric, predictions: PredictedRows, parts: Ints, shares
     _require_scorable([metric], predictions)
     pooled = BUILT_IN[metric.name].pooled
     assert pooled is not None
-    return pooled(
-        ScoredRows.from_predictions(predictions, predictions.outcome.positive), parts, shares
-    )
+    return pooled(predictions, parts, shares)
 
 
 def score_reweighted(

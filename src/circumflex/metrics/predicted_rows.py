@@ -119,6 +119,11 @@ class PredictedRows:
         return Prediction((votes + numbers / 2).argmax(axis=1), kept)
 
 
+def groups_of(groups: Ints | None, entries: Ints) -> Ints | None:
+    """Those of some entries. Within a single group, such as a centre, the rows are independent."""
+    return groups[entries] if groups is not None and np.ptp(groups[entries]) else None
+
+
 @dataclass(frozen=True, eq=False)
 class ScoredRows:
     """A higher `score` speaks for the class `positive`, which the rows in `events` have."""
@@ -143,6 +148,10 @@ class ScoredRows:
 
     def __len__(self) -> int:
         return len(self.score)
+
+    def take(self, entries: Ints) -> ScoredRows:
+        score, events, weights = self.score[entries], self.events[entries], self.weights[entries]
+        return ScoredRows(score, events, weights, self.positive, groups_of(self.groups, entries))
 
     @property
     def prevalence(self) -> float:

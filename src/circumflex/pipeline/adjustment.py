@@ -64,6 +64,10 @@ class Adjustment:
         """
         return self
 
+    def widened(self, outcome: Outcome) -> Outcome:
+        """The outcome with any further `places` that it reads, after those that were asked for."""
+        return outcome
+
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
         """A new prediction. The one that it is given stays as it is."""
         raise NotImplementedError

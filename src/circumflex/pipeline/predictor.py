@@ -67,14 +67,19 @@ class Predictor(Model):
 
     def predict(self, data: Dataset) -> Predicted:
         design = self.transform(data)
+        outcome, asked = self._widened(design.outcome)
         answer = predict_usable_rows(
             lambda rows: self.model.predict_dataset(rows)[np.newaxis],
-            design,
+            design if outcome is design.outcome else replace(design, outcome=outcome),
             self.null,
             self.adjustments,
         )
         remarks = (*counted(design.remarks), *answer.remarks)
-        return Predicted(answer.prediction[0], answer.failed[0], answer.causes, remarks)
+        prediction = answer.prediction[0]
+        if asked.stop is not None:
+            outputs = {name: prediction.arrays[name][:, asked] for name in outcome.outputs}
+            prediction = prediction.with_arrays(**outputs)
+        return Predicted(prediction, answer.failed[0], answer.causes, remarks)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         """As a part of another model: NaN for a row that failed, and a note on the cause."""
@@ -91,10 +96,20 @@ class Predictor(Model):
         row = replace(row, fails=graph.FALSE)
         for step in self.steps:
             row = replace(step.express(row), data=step.transform(row.data))
-        answer = self.model.express(row)
+        outcome, asked = self._widened(row.data.outcome)
+        answer = self.model.express(replace(row, data=replace(row.data, outcome=outcome)))
         for adjustment in self.adjustments:
-            answer = adjustment.express(answer, row.data.outcome)
+            answer = adjustment.express(answer, outcome)
+        answer = replace(answer, numbers=answer.numbers[asked])
         return answer.map(lambda value: where(row.fails, MISSING, value))
+
+    def _widened(self, outcome: Outcome) -> tuple[Outcome, slice]:
+        """What the adjustments need the model to predict, and the part of it that was asked for."""
+        wide = outcome
+        for adjustment in self.adjustments:
+            wide = adjustment.widened(wide)
+        n_more = 0 if wide is outcome else len(wide.places) - len(outcome.places)
+        return wide, slice(-n_more or None)
 
     def threshold(self, outcome: Outcome) -> float | None:
         """For two classes, the probability of the positive one from which it is predicted."""

@@ -13,15 +13,17 @@ import scipy
 
 from circumflex.core import expressing, graph
 from circumflex.core.arrays import Floats
+from circumflex.core.errors import CircumflexError
 from circumflex.core.expressing import Answer
 from circumflex.core.graph import Expression
 from circumflex.core.method import CLASSIFICATION
-from circumflex.core.model import LinearInLogOdds, Model, Prediction
+from circumflex.core.model import LinearInLogHazard, LinearInLogOdds, Model, Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.state import require, storable
 from circumflex.metrics import calibration
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.pipeline.adjustment import Adjustment
+from circumflex.pipeline.hazards import HazardMap
 
 CALIBRATIONS = ("logistic", "isotonic", "intercept")
 _ROUNDING = 1e-15
@@ -89,7 +91,10 @@ class CalibrationMap:
 @storable("recalibration")
 @dataclass(frozen=True, eq=False)
 class Recalibration(Adjustment):
-    """New probabilities, by one of the `CALIBRATIONS`. Of many classes, each faces the rest."""
+    """New probabilities, by one of the `CALIBRATIONS`. Of many classes, each faces the rest.
+
+    For a time to an event, it learns new `hazards` in place of `maps`.
+    """
 
     stage: ClassVar[int] = 3
     keeps_order: ClassVar[bool] = True
@@ -98,15 +103,30 @@ class Recalibration(Adjustment):
 
     kind: str = "logistic"
     maps: list[CalibrationMap] = field(default_factory=list)
+    hazards: HazardMap | None = None
 
     def check(self, outcome: Outcome) -> None:
-        outcome.require(CLASSIFICATION, "Recalibration is for classes", outcome.what_to_ask)
+        if outcome.task != "survival":
+            subject = "Recalibration is for classes or a time to an event"
+            outcome.require(CLASSIFICATION, subject, outcome.what_to_ask)
+        elif self.kind == "isotonic":
+            raise CircumflexError(
+                f"An isotonic recalibration is for classes, and '{outcome.name}' is "
+                f"{outcome.noun}. Use 'intercept', or 'logistic' for a slope too."
+            )
+
+    def widened(self, outcome: Outcome) -> Outcome:
+        return outcome if self.hazards is None else self.hazards.widened(outcome)
 
     def learn(self, held_out: PredictedRows) -> Self:
+        if not held_out.outcome.classes:
+            return replace(self, hazards=HazardMap.of(held_out, self.kind == "logistic"))
         rows = [ScoredRows.from_predictions(held_out, event) for event in _events(held_out.outcome)]
         return replace(self, maps=[CalibrationMap.of(each, self.kind) for each in rows])
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
+        if self.hazards is not None:
+            return self.hazards.apply(prediction, outcome)
         if prediction.probabilities is None or not self.maps:
             return prediction
         pairs = zip(self.maps, _events(outcome), strict=True)
@@ -117,6 +137,8 @@ class Recalibration(Adjustment):
         return outcome.from_numbers(chances / chances.sum(axis=-1, keepdims=True))
 
     def express(self, answer: Answer, outcome: Outcome) -> Answer:
+        if self.hazards is not None:
+            return self.hazards.express(answer, outcome)
         if not self.maps:
             return answer
         pairs = zip(self.maps, _events(outcome), strict=True)
@@ -131,6 +153,10 @@ class Recalibration(Adjustment):
 
     def fold_into(self, model: Model, outcome: Outcome, has_offset: bool) -> Model | None:
         """A slope would scale an offset too, which has no coefficient."""
+        if (new := self.hazards) is not None:
+            if not isinstance(model, LinearInLogHazard) or (has_offset and new.slope != 1):
+                return None
+            return model.with_log_hazard(new.time, new.intercept, new.slope)
         if (line := self._only_line) is None or not isinstance(model, LinearInLogOdds):
             return None
         if has_offset and line.slope != 1:
@@ -140,6 +166,8 @@ class Recalibration(Adjustment):
         return model.with_odds_multiplied(multipliers, line.slope)
 
     def describe(self, outcome: Outcome) -> str:
+        if self.hazards is not None:
+            return self.hazards.describe()
         sentence = f"Probabilities are recalibrated ({self.kind})"
         if (line := self._only_line) is None:
             return f"{sentence}."

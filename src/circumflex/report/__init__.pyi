@@ -11,8 +11,10 @@ from .plots.scores import calibration_plot as calibration_plot
 from .plots.scores import confusion_plot as confusion_plot
 from .plots.scores import curve_plot as curve_plot
 from .plots.scores import decision_plot as decision_plot
+from .plots.scores import forest_plot as forest_plot
 from .plots.tuning import profile_plot as profile_plot
 from .plots.tuning import resamples_plot as resamples_plot
+from .printouts import centres_text as centres_text
 from .printouts import confusion_text as confusion_text
 from .printouts import curve_text as curve_text
 from .printouts import decision_text as decision_text

@@ -21,6 +21,8 @@ from circumflex.core.layout import (
     share,
     wrapped,
 )
+from circumflex.metrics.calibration import RATIO
+from circumflex.metrics.centres import CentreCalibration
 from circumflex.metrics.confusion import ConfusionMatrix
 from circumflex.metrics.curves import (
     Calibration,
@@ -32,6 +34,7 @@ from circumflex.metrics.curves import (
     RocTest,
 )
 from circumflex.metrics.evaluation import ClassEvaluation, Evaluation
+from circumflex.metrics.risk_calibration import RATIO_IN_STRATA
 from circumflex.results.effects import Effect, Importance
 from circumflex.results.explanation import Explanation
 
@@ -53,14 +56,26 @@ _SPELLED = {
     "CostActingOnNone": "Cost, Acting on Nobody",
 }
 _BY_SUBGROUP = ("Concordance", "ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
-_CALIBRATION = (
-    "Observed / Expected",
-    "Intercept, with the slope at 1",
-    "Slope",
-    "Intercept beside that slope",
-)
+_CALIBRATION = {
+    RATIO: "Observed / Expected",
+    RATIO_IN_STRATA: "The same, in strata of risk",
+    "intercept": "Intercept, with the slope at 1",
+    "slope": "Slope",
+    "joint intercept": "Intercept beside that slope",
+}
+BY_CENTRE = {
+    RATIO: "O/E",
+    "intercept": "Intercept",
+    "slope": "Slope",
+    "AUC": "AUC",
+    "concordance": "Concordance",
+}
 _USUAL_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)
 WEIGHTED = "Rows count by their weights."
+ON_TAU = (
+    "The prediction interval is what to expect in a new one. Tau is the spread of their true "
+    "values: on the log scale for O/E, and on the logit scale for the AUC or concordance."
+)
 
 
 def importance_text(result: Importance) -> str:
@@ -222,11 +237,51 @@ def calibration_columns(curve: Calibration) -> dict[str, list[str]]:
     table = curve.statistics
     ends = zip(table["lower"], table["upper"], strict=True)
     return {
-        "": list(_CALIBRATION),
+        "": [_CALIBRATION[name] for name in table.index],
         "estimate": [share(value) for value in table["estimate"]],
         f"{curve.level * 100:g}% interval": [f"{share(a)} to {share(b)}" for a, b in ends],
-        "ideal": ["1", "0", "1", "0"],
+        "ideal": ["0" if "intercept" in name else "1" for name in table.index],
     }
+
+
+def centres_text(found: CentreCalibration) -> str:
+    columns = {name: [f"{n:,}" for n in sizes] for name, sizes in found.centres.items()}
+    for name in found.statistics.index:
+        columns[BY_CENTRE[name]] = [
+            _with_interval(_two_places(*row, name=name)) + (" " if is_pooled else "*")
+            for *row, is_pooled in found.table.loc[name].itertuples(index=False)
+        ]
+    starred = "" if found.table["pooled"].all() else "* Not pooled."
+    return paragraphs(
+        f"{_titled('Calibration', found)}, by {found.by}, with {found.level * 100:g}% intervals",
+        grid([(found.by, list(map(cell, found.centres.index))), *columns.items()]),
+        f"Pooled by random effects:\n{grid(pooled_columns(found).items())}",
+        wrapped([starred, *found.notes, ON_TAU]),
+    )
+
+
+def pooled_columns(found: CentreCalibration) -> dict[str, list[str]]:
+    table = found.statistics
+
+    def spans(lower: str, upper: str) -> list[str]:
+        ends = (_two_places(*row, name=name) for name, *row in table[[lower, upper]].itertuples())
+        return ["NA" if low == "NA" else f"{low} to {high}" for low, high in ends]
+
+    return {
+        "": [BY_CENTRE[name] for name in table.index],
+        "estimate": [_two_places(value, name=name)[0] for name, value in table["estimate"].items()],
+        f"{found.level * 100:g}% interval": spans("lower", "upper"),
+        "prediction interval": spans("new_lower", "new_upper"),
+        "tau": _two_places(*table["tau"]),
+        "I2": ["NA" if np.isnan(value) else f"{value:.0%}" for value in table["I2"]],
+        "pooled": [f"{n:,} of {len(found.centres):,}" for n in table["centres"]],
+    }
+
+
+def _two_places(*values: float, name: str = "") -> list[str]:
+    """Or three, for a score of ranking."""
+    places = 3 if name in ("AUC", "concordance") else 2
+    return ["NA" if np.isnan(value) else f"{value:z.{places}f}" for value in values]
 
 
 def _estimates(evaluation: Evaluation, names: list[str]) -> str:
@@ -332,5 +387,5 @@ def _interval(bounds: tuple[float, float]) -> str:
     return f"({share(bounds[0])}, {share(bounds[1])})"
 
 
-def _titled(title: str, curve: Curve | DecisionCurve | RocTest) -> str:
+def _titled(title: str, curve: Curve | DecisionCurve | RocTest | CentreCalibration) -> str:
     return f"{title} for '{curve.positive}' on {count(curve.n_rows, 'row')}"

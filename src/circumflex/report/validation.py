@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -14,21 +15,27 @@ from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.layout import Table, cell, rounded, short, span
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.intake import new_rows
+from circumflex.metrics.calibration import RATIO
 from circumflex.metrics.censored import scored_at
+from circumflex.metrics.centres import CentreCalibration
 from circumflex.metrics.curves import Calibration, DecisionCurve, Roc
 from circumflex.metrics.evaluation import Evaluation, difference_intervals, evaluate_predictions
 from circumflex.metrics.inference import LEVEL
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import ScoredRows
+from circumflex.metrics.risk_calibration import RATIO_IN_STRATA, RisksAt
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.pipeline.threshold import costs_among
 from circumflex.report import sections
 from circumflex.report.overview import NO_MODEL, Quality, Standing, glossary
 from circumflex.report.printouts import (
+    BY_CENTRE,
+    ON_TAU,
     WEIGHTED,
     calibration_columns,
     paired_columns,
+    pooled_columns,
     spelled,
     subgroup_columns,
 )
@@ -44,9 +51,15 @@ _NET_BENEFIT = (
 )
 _CALIBRATION_TERMS = {
     "Observed / Expected": "the events that happened, over those that the model expected",
+    "in strata of risk": "the same, allowing for drop-out that depends on the predicted risk",
     "Intercept": "above 0, the probabilities are too low on the whole, and below 0 too high",
     "Slope": "below 1, they are too extreme, and above 1 too cautious",
 }
+_POOLED_TERMS = {"I2": "the share of the differences between them that is more than chance"}
+_FOREST = (
+    "A square is a subgroup, and is larger with more events. The diamond is their pooled mean, and "
+    "the bar beneath it is what to expect in a new one."
+)
 _INTERVAL = {"95% interval": "the range in which the score on all such rows is likely to lie"}
 _PAIRED_TERMS = {
     "difference": "this model's score less the other's, on the same rows",
@@ -107,12 +120,13 @@ class Validation:
             self.findings.append(costs.sentence(found.predictions))
         basis = f"These are the new rows. {WEIGHTED if found.weighted else ''}".strip()
         gains = model.gains(found.predictions, found.n_rows, basis)
+        calibrated = self._rows_to_calibrate()
         parts = (
             self._against(),
             self._scores(),
             gains,
-            *self._calibrations(),
-            self._subgroups(by),
+            *map(self._calibration, calibrated),
+            *self._subgroups(by, calibrated),
             self._drift(),
         )
         self.sections = [part for part in parts if part is not None]
@@ -179,12 +193,11 @@ class Validation:
         rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
         return rows if rows.has_both_classes else None
 
-    def _calibrations(self) -> list[Section]:
+    def _rows_to_calibrate(self) -> list[ScoredRows | RisksAt]:
+        """Those of two classes, or the risks by up to three times."""
         outcome, predictions = self.model.record.schema.outcome, self.evaluation.predictions
         if (rows := self._scored()) is not None:
-            return [
-                self._calibration(rows, "probabilities", f"be '{short(rows.positive)}'", "were")
-            ]
+            return [rows]
         if not isinstance(outcome, Survival):
             return []
         at = {}
@@ -198,27 +211,26 @@ class Validation:
             self.findings.append(
                 "These rows have too few events, or end too soon, to check its risks."
             )
-        return [
-            self._calibration(
-                scored_at(predictions, time, by_risk=True),
-                "risks",
-                f"have the event by {spell_time(time)}",
-                "did",
-                f"Calibration at time {spell_time(time)}",
-            )
-            for time in dict.fromkeys([*times[:1], *times[len(times) // 2 :][:1], *times[-1:]])
-        ]
+        some = dict.fromkeys([*times[:1], *times[len(times) // 2 :][:1], *times[-1:]])
+        return [RisksAt(predictions, time) for time in some]
 
-    def _calibration(
-        self, rows: ScoredRows, noun: str, event: str, happened: str, title: str = "Calibration"
-    ) -> Section:
-        curve = Calibration(rows, n_bins=sections.n_bins(len(rows)))
-        ratio, slope = (curve.statistics.loc[n] for n in ("observed over expected", "slope"))
-        expected, bins = curve.prevalence / ratio["estimate"], curve.curve
+    def _calibration(self, given: ScoredRows | RisksAt) -> Section:
+        if isinstance(given, RisksAt):
+            rows, risks = scored_at(given.predictions, given.time, by_risk=True), given
+            noun, event, happened = "risks", f"have the {rows.positive}", "did"
+            title = f"Calibration at time {spell_time(given.time)}"
+        else:
+            rows, risks, title = given, None, "Calibration"
+            noun, event, happened = "probabilities", f"be '{short(rows.positive)}'", "were"
+        curve = Calibration(rows, n_bins=sections.n_bins(len(rows)), risks=risks)
+        statistics, bins = curve.statistics, curve.curve
+        # Drop-out that depends on the risk must not be taken for a fault of the model.
+        ratio = statistics.loc[RATIO_IN_STRATA if RATIO_IN_STRATA in statistics.index else RATIO]
+        slope, expected = statistics.loc["slope"], np.average(given.score, weights=given.weights)
         # Each fault comes with the figure that shows it.
         totals = (
-            f"it expected {expected:.1%} of the rows to {event}, and {curve.prevalence:.1%} "
-            f"{happened}"
+            f"it expected {expected:.1%} of the rows to {event}, and "
+            f"{expected * ratio['estimate']:.1%} {happened}"
         )
         faults = {}
         if ratio["lower"] > 1 or ratio["upper"] < 1:
@@ -248,18 +260,20 @@ class Validation:
             picture("Is it worth acting on?", _NET_BENEFIT, benefit.plot),
         ]
         lead = f"A model is calibrated if its {noun} match how often the event happens."
-        table = Table(calibration_columns(curve))
-        return Section(title, lead, None, table, _CALIBRATION_TERMS, pictures)
+        columns = calibration_columns(curve)
+        terms = {k: text for k, text in _CALIBRATION_TERMS.items() if k in " ".join(columns[""])}
+        return Section(title, lead, None, Table(columns), terms, pictures)
 
-    def _subgroups(self, by: Any) -> Section | None:
+    def _subgroups(self, by: Any, calibrated: list[ScoredRows | RisksAt]) -> list[Section]:
         found, metric = self.evaluation, self.compared_by
         if not found.subgroups:
-            return None
+            return []
         lead = "In brackets are 95% intervals. Where they overlap much, a difference may be chance."
         values = new_rows.column_beside(self.new, self.model.record.schema, by, "by")
         names = self.model.discretion.bands(list(found.subgroups), values)
         least = 1 if self.model.discretion.show_rows else LEAST_ROWS
         named = zip(names, found.subgroups.values(), strict=True)
+        members = zip(names, found.members.values(), strict=True)
         found = copy.copy(found)
         found.subgroups = {name: each for name, each in named if each.n_rows >= least}
         if n_small := len(names) - len(found.subgroups):
@@ -274,7 +288,11 @@ class Validation:
                 f"for '{short(cell(best))}'."
             )
         columns = {"subgroup": list(map(cell, scores)), **subgroup_columns(found)}
-        return Section(f"Subgroups by {found.by}", lead, table=Table(columns))
+        parts = [Section(f"Subgroups by {found.by}", lead, table=Table(columns))]
+        shown = {name: rows for name, rows in members if name in found.subgroups}
+        if calibrated and len(shown) > 1:
+            parts.append(_pooled(CentreCalibration(calibrated[-1], str(found.by), shown)))
+        return parts
 
     def _drift(self) -> Section | None:
         title = "Drift: how the new rows differ"
@@ -302,6 +320,17 @@ class Validation:
         if len(table) > _MOST_COLUMNS:
             lead += f" These {_MOST_COLUMNS} changed most."
         return Section(title, lead, None, Table.of_rows(("column", *terms, "how"), rows), terms)
+
+
+def _pooled(found: CentreCalibration) -> Section:
+    pictures = [
+        picture(f"{BY_CENTRE[name]} in each", _FOREST, functools.partial(found.plot, name))
+        for name in found.statistics.index
+        if name != "intercept"
+    ]
+    lead = f"The subgroups' figures for '{short(found.positive)}' are pooled by random effects."
+    lead, table = " ".join([lead, ON_TAU, *found.notes]), Table(pooled_columns(found))
+    return Section(f"Calibration by {found.by}", lead, None, table, _POOLED_TERMS, pictures)
 
 
 def _without_model(

@@ -23,6 +23,7 @@ from circumflex.engine.scoring import Scoreboard
 from circumflex.intake import new_rows
 from circumflex.intake.seen_rows import RowSketch
 from circumflex.metrics.metric import named_metric, score_one
+from circumflex.outcomes.kaplan_meier import follow_up
 from circumflex.pipeline.adjustment import Adjustment, including
 from circumflex.pipeline.monotone import rules_of
 from circumflex.pipeline.predictor import Predictor
@@ -118,13 +119,16 @@ def _with_threshold_from(binned: BinnedPredictions, record: Record, threshold: T
 def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
     """A copy in which it, and the adjustments after it, are learned from `new` and scored there."""
     adjustment.check(record.schema.outcome)
-    record.shipped.require_probabilities("Recalibration")
+    if has_classes := bool(record.schema.outcome.classes):
+        record.shipped.require_probabilities("Recalibration")
     rows, remarks = new_rows.read_new_rows(new, record.schema)
-    if rows.outcome != record.schema.outcome or not np.ptp(rows.y):
+    if has_classes and (rows.outcome != record.schema.outcome or not np.ptp(rows.y)):
         raise CircumflexError(
             "Recalibration needs rows of several of the model's classes, and of no other. Give "
             "such rows."
         )
+    if not has_classes and not rows.weights_or_ones @ follow_up(rows.y).event:
+        raise CircumflexError("Recalibration needs rows that had the event. Give such rows.")
     adjustments = including(record.predictor.adjustments, adjustment)
     first = adjustments.index(adjustment)
     before = record.predictor.with_adjustments(adjustments[:first])

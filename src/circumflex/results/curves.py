@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from numbers import Integral
+from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Floats
-from circumflex.core.errors import CircumflexError, listing, match_name
+from circumflex.core.arrays import Floats, Ints
+from circumflex.core.errors import CircumflexError, keyword, listing, match_name
+from circumflex.core.model import Prediction
+from circumflex.core.outcome import OutcomeRequest
+from circumflex.intake import new_rows
 from circumflex.metrics.censored import scored_at
+from circumflex.metrics.centres import CentreCalibration
 from circumflex.metrics.curves import (
     Calibration,
     DecisionCurve,
@@ -20,6 +25,7 @@ from circumflex.metrics.curves import (
     Roc,
     RocTest,
 )
+from circumflex.metrics.evaluation import banded, subgroup_members
 from circumflex.metrics.inference import class_statistics, read_level, share
 from circumflex.metrics.inputs import (
     event_position,
@@ -28,14 +34,19 @@ from circumflex.metrics.inputs import (
     read_columns,
     read_numbers,
     read_weights,
+    require_same_rows,
 )
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
+from circumflex.metrics.risk_calibration import RisksAt
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.threshold import Threshold, held_out_sweep, read_proportion
 from circumflex.results.comparison import by_label
+from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of, shipped_part
 from circumflex.results.validating import predictions_for
 from circumflex.tables.column_types import level_key
+from circumflex.tables.encoding import decode_column
+from circumflex.tables.frames import aligned, as_frame, as_series
 
 _MOST_BINS = 1000
 _ROUNDING = 1e-9
@@ -62,8 +73,11 @@ def roc(
     Give a trained model, whose held-out probabilities are averaged per row; or one and `new` rows;
     or `score` and `observed`. A higher score speaks for `positive`, and the curve is never flipped.
     `score` may be the table from `predict_proba`. Among three or more classes, `positive` is set
-    against the rest. With groups, the interval comes from resampling them with `seed`. For a
-    survival model, the curve is of an event by `time`, weighted for censoring.
+    against the rest. With groups, the interval comes from resampling them with `seed`.
+
+    For a time to an event, the curve is of the event by `time`, weighted for censoring. Then
+    `score` holds the risks by that time, and `observed` is a table of the time and the event, or of
+    the start, the stop and the event. Among competing events, `positive` names the one of interest.
 
     >>> import circumflex as cx
     >>> sonar = cx.load_dataset("sonar")
@@ -133,32 +147,55 @@ def calibration(
     fit: TrainedModel | None = None,
     new: Any = None,
     *,
+    by: Any = None,
     score: Any = None,
     observed: Any = None,
     positive: Any = None,
     weights: Any = None,
+    groups: Any = None,
     time: Any = None,
     bins: int = 10,
     strategy: str = "quantile",
     level: float = 0.95,
-) -> Calibration:
+) -> Any:
     """Event rates in `bins` of probability and as a smooth curve, and the calibration statistics.
 
-    The bins are equally filled, or with `strategy="uniform"` equally wide. The other arguments are
-    as for `roc`.
+    The bins are equally filled, or with `strategy="uniform"` equally wide. `by` is a column, such
+    as the centre, or a value for each row. It gives a `CentreCalibration` in place of a
+    `Calibration`: the statistics of each, pooled by random effects. The other arguments are as for
+    `roc`.
 
     >>> import circumflex as cx
     >>> curve = cx.calibration(score=[0.2, 0.4, 0.7, 0.9], observed=[0, 1, 1, 1], bins=2)
     >>> curve.curve[["predicted", "observed"]].round(2).to_numpy().tolist()
     [[0.3, 0.5], [0.8, 1.0]]
+    >>> oj = cx.load_dataset("oj")
+    >>> fit = cx.train("Purchase ~ LoyalCH + PriceDiff", oj, "glm", groups="STORE", control="LOOCV")
+    >>> cx.calibration(fit, by="STORE").statistics["centres"].to_dict()
+    {'observed over expected': 5, 'intercept': 5, 'slope': 5, 'AUC': 5}
     """
     if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
         raise CircumflexError(f"bins must be a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
-    columns = _Columns(score, observed, weights)
-    rows, unaveraged = _read(fit, new, columns, positive, time, by_risk=True)
-    _require_probabilities(rows, "Calibration")
     by_quantiles = match_name("strategy", strategy, ("quantile", "uniform")) == "quantile"
-    return Calibration(rows, unaveraged, bins, by_quantiles, read_level(level))
+    columns, level = _Columns(score, observed, weights, groups), read_level(level)
+    risks = None
+    if (repeated := _risks(fit, new, columns, positive, time)) is None:
+        rows, unaveraged = _read(fit, new, columns, positive)
+        _require_probabilities(rows.score, "Calibration")
+    else:
+        risks = replace(repeated, predictions=repeated.predictions.per_row())
+        rows, unaveraged = _scored(repeated, by_risk=True)
+    if by is None:
+        return Calibration(rows, unaveraged, bins, by_quantiles, level, risks)
+    values = _centres(fit, new, by, score)
+    name = "centre" if values.name is None else str(values.name)
+    # Whole numbers are labels here, however many there are, since centres are often numbered.
+    is_whole = values.dtype.kind in "iuf" and not (values.dropna() % 1).any()
+    members = subgroup_members(values if is_whole else banded(values), name)
+    found = CentreCalibration(rows if risks is None else risks, name, members, level)
+    if new is None and isinstance(fit, TrainedModel):
+        found.notes.insert(0, _on_held_out(record_of(fit), members))
+    return found
 
 
 def lift(
@@ -208,7 +245,7 @@ def decision_curve(
         if isinstance(each, TrainedModel) and not _is_over_time(each, time):
             shipped_part(each).require_probabilities("A decision curve")
         averaged, as_made = _read(each, new, columns, positive, time, by_risk=True)
-        _require_probabilities(averaged, "A decision curve")
+        _require_probabilities(averaged.score, "A decision curve")
         label = f"{name}_" if name in ("threshold", "all", "none") else name
         models[label] = as_made or averaged
     return DecisionCurve(models, cuts.astype(np.float64))
@@ -218,11 +255,11 @@ def usual_thresholds() -> Floats:
     return np.arange(1, 100) / 100
 
 
-def _require_probabilities(rows: ScoredRows, need: str) -> None:
-    if not -_ROUNDING <= rows.score.min() <= rows.score.max() <= 1 + _ROUNDING:
+def _require_probabilities(score: Floats, need: str) -> None:
+    if not -_ROUNDING <= score.min() <= score.max() <= 1 + _ROUNDING:
         raise CircumflexError(
-            f"{need} needs probabilities, but score runs from {rows.score.min():.4g} to "
-            f"{rows.score.max():.4g}. Give values from 0 to 1."
+            f"{need} needs probabilities, but score runs from {score.min():.4g} to "
+            f"{score.max():.4g}. Give values from 0 to 1."
         )
 
 
@@ -238,11 +275,9 @@ class _Columns(NamedTuple):
 def _read(
     source: Any, new: Any, columns: _Columns, positive: Any, time: Any = None, by_risk: bool = False
 ) -> _Rows:
+    if (risks := _risks(source, new, columns, positive, time)) is not None:
+        return _scored(risks, by_risk)
     alone = all(each is None for each in columns)
-    if isinstance(source, TrainedModel) and alone and _is_over_time(source, time):
-        return risks_at(source, new, time, by_risk)
-    if time is not None:
-        raise CircumflexError("time= goes with a survival model. Give one, or leave it out.")
     if source is None and columns.score is not None and columns.observed is not None:
         rows, unaveraged = _from_columns(columns, positive), None
     elif isinstance(source, Roc) and alone and positive is None:
@@ -322,8 +357,61 @@ def _require_paired(one: ScoredRows, other: ScoredRows) -> None:
             )
 
 
-def risks_at(fit: TrainedModel, new: Any, time: Any, by_risk: bool) -> _Rows:
-    """A risk for each `new` or held-out row, and the repeated risks that it averages."""
+def _risks(source: Any, new: Any, columns: _Columns, positive: Any, time: Any) -> RisksAt | None:
+    """The risks by a time, or None where the outcome is no time to an event."""
+    if np.ndim(time):
+        raise CircumflexError("A curve is at one time. Give time= one number.")
+    if isinstance(source, TrainedModel) and all(each is None for each in columns):
+        return _risks_of_model(source, new, time) if _is_over_time(source, time) else None
+    is_table = np.ndim(columns.observed) == 2 and np.shape(columns.observed)[1] > 1
+    if source is None and columns.score is not None and is_table:
+        return _given_risks(columns, positive, time)
+    if time is not None:
+        raise CircumflexError(
+            "time= goes with a survival model, or with score= and a table of the time and the "
+            "event as observed=. Give one of those, or leave it out."
+        )
+    return None
+
+
+def _scored(risks: RisksAt, by_risk: bool) -> _Rows:
+    return _by_row(risks.predictions, lambda rows: scored_at(rows, risks.time, by_risk))
+
+
+def _given_risks(given: _Columns, positive: Any, time: Any) -> RisksAt:
+    if time is None:
+        raise CircumflexError(
+            "observed is a table, so it is read as a time to an event. Give time=, by which "
+            "score is the risk of that event."
+        )
+    table = as_frame(given.observed)
+    require_same_rows({k: v for k, v in given._asdict().items() if v is not None})
+    columns = read_columns(**given._replace(observed=None)._asdict())
+    for _, values in table.items():
+        read_columns(observed=values)
+    outcome, y = Survival.read(OutcomeRequest(table, "observed", (), positive=positive))
+    if not isinstance(time, Real) or not 0 <= float(time) <= outcome.last_time:
+        raise CircumflexError(
+            f"time must be a number within the follow-up, which ends at "
+            f"{spell_time(outcome.last_time)}, and not {time!r}."
+        )
+    risks = read_numbers(columns["score"], "score")
+    if not -_ROUNDING <= risks.min() <= risks.max() <= 1 + _ROUNDING:
+        raise CircumflexError(
+            f"score runs from {risks.min():.4g} to {risks.max():.4g}, and should be the risks by "
+            "that time. For the ROC curve of a marker, give its ranks, as score.rank(pct=True) does."
+        )
+    predictions = PredictedRows(
+        outcome.asking("survival", time),
+        y,
+        Prediction(-risks, survival=1 - risks.clip(0, 1)[:, None]),
+        read_weights(columns.get("weights")),
+        groups=pd.factorize(columns["groups"])[0] if "groups" in columns else None,
+    )
+    return RisksAt(predictions, float(time))
+
+
+def _risks_of_model(fit: TrainedModel, new: Any, time: Any) -> RisksAt:
     record = record_of(fit)
     outcome = record.schema.outcome
     if not isinstance(outcome, Survival):
@@ -331,8 +419,6 @@ def risks_at(fit: TrainedModel, new: Any, time: Any, by_risk: bool) -> _Rows:
             f"time= is for a time to an event, and '{outcome.name}' is {outcome.noun}. "
             "Leave it out."
         )
-    if np.ndim(time):
-        raise CircumflexError("A curve is at one time. Give time= one number.")
     asked = outcome.asking("survival", outcome.eval_times[-1] if time is None else time)
     (at,) = asked.times
     if new is None and at not in outcome.times:
@@ -341,7 +427,49 @@ def risks_at(fit: TrainedModel, new: Any, time: Any, by_risk: bool) -> _Rows:
             f"Train with eval_times=[{spell_time(at)}], or give new rows."
         )
     found = record.held_out_predictions() if new is None else predictions_for(record, new, asked)
-    return _by_row(found, lambda rows: scored_at(rows, at, by_risk))
+    return RisksAt(found, at)
+
+
+def _centres(fit: TrainedModel | None, new: Any, by: Any, score: Any) -> pd.Series:
+    """The value of `by` for each row that is scored."""
+    if not isinstance(fit, TrainedModel):
+        if isinstance(by, str):
+            raise CircumflexError(f"With score=, give by= a value for each row: data[{by!r}].")
+        values = as_series(by, "by")
+        require_same_rows({"score": values if score is None else score, "by": by})
+        return values
+    record = record_of(fit)
+    if new is not None:
+        scored = new_rows.read_new_rows(new, record.schema)[0].rows
+        return new_rows.column_beside(new, record.schema, by, "by").iloc[scored]
+    data = record.kept_history().data
+    if not isinstance(by, str):
+        values = aligned(by, "by", pd.DataFrame(index=record.index), labelled=True)
+    elif by == record.schema.column_for("groups") and record.groups is not None:
+        values = pd.Series(record.groups, name=by)
+    elif by in data.names:
+        at = data.names.index(by)
+        values = pd.Series(decode_column(data.cells([at])[:, 0], data.columns[at]), name=by)
+    else:
+        raise CircumflexError(
+            f"The model has not kept the column '{by}'. Train it with {keyword('groups', by)}, so "
+            f"that each is held out whole, or give its values, as in by=data[{by!r}]."
+        )
+    return values.iloc[np.unique(record.kept_history().held_out.rows)]
+
+
+def _on_held_out(record: Record, members: dict[Any, Ints]) -> str:
+    history = record.kept_history()
+    scored, centres = np.unique(history.held_out.rows), np.full(len(history.data), -1)
+    for code, places in enumerate(members.values()):
+        centres[scored[places]] = code
+    splits = history.experiment.resamples
+    if any(np.isin(centres[split.test], centres[split.train]).any() for split in splits):
+        return (
+            "These are held-out rows, but their fits saw others of the same subgroup. For how "
+            f"the model does in a new one, train with that column as {keyword('groups')}."
+        )
+    return "Each is predicted by fits that saw none of its rows: internal-external validation."
 
 
 def thresholder(fit: TrainedModel, thresholds: Any = None) -> pd.DataFrame:

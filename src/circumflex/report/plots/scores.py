@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import Locator, MaxNLocator
 
-from circumflex.core.errors import CircumflexError
-from circumflex.core.layout import short
+from circumflex.core.arrays import Ints
+from circumflex.core.errors import CircumflexError, match_name
+from circumflex.core.layout import cell, short
+from circumflex.metrics.calibration import RATIO, spread_of_risks
+from circumflex.metrics.centres import CentreCalibration
 from circumflex.metrics.confusion import ConfusionMatrix
 from circumflex.metrics.curves import Calibration, Curve, DecisionCurve, Lift, PrecisionRecall, Roc
 from circumflex.report.plots import style
+from circumflex.report.printouts import BY_CENTRE
 from circumflex.results.comparison import Comparison
 from circumflex.results.curves import roc
 
-_MOST_CLASSES = 15
+_MOST_CLASSES, _MOST_CENTRES = 15, 40
+#: The histogram of risks has at most so many bars, and takes this share of the plot's height.
+_MOST_BARS, _BAR_HEIGHT = 50, 0.13
 
 #: They mark our lines, so that a later call can add its own to the plot.
 _MODEL, _RULE = "circumflex-model", "circumflex-rule"
@@ -127,14 +133,80 @@ def calibration_plot(curve: Calibration, label: str | None, ax: Any) -> Any:
     name = score if label is None else f"{short(label)}: {score}"
     look = {"color": hue, "gid": _MODEL, "label": name}
     ax.plot(bins["predicted"], bins["observed"], style.marker(len(earlier)), clip_on=False, **look)
-    how = (
-        f"dots are bins; the smooth curve has a {curve.level * 100:g}% band" if len(smooth) else ""
-    )
-    ax.set_title(style.titled(f"Calibration for '{short(curve.positive)}'", how))
+    band = f"the smooth curve has a {curve.level * 100:g}% band" if len(smooth) else ""
+    bars = "bars show where the rows lie" if _draw_spread(ax, curve, low, high, hue) else ""
+    title = f"Calibration for '{short(curve.positive)}'"
+    ax.set_title(style.titled(title, "dots are bins", band, bars))
     scale = ", on a square-root scale" if ax.get_xscale() == "function" else ""
     ax.set(xlabel=f"Predicted probability{scale}", ylabel="Observed share")
     ax.set(xlim=(low, high), ylim=(low, high))
     return _with_legend(ax, "upper left")
+
+
+def _draw_spread(ax: Any, curve: Calibration, low: float, high: float, hue: str) -> bool:
+    """A histogram of the risks along the foot of the plot. False if the rows are too few."""
+    scale, n_bars = ax.xaxis.get_transform(), int(np.clip(curve.n_rows // 8, 10, _MOST_BARS))
+    edges = scale.inverted().transform(np.linspace(*scale.transform(np.array([low, high])), n_bars + 1))
+    bars = spread_of_risks(curve.rows.score, edges)
+    if not len(bars):
+        return False
+    left, right = bars["from"].to_numpy(), bars["to"].to_numpy()
+    density = bars["rows"].to_numpy() / (scale.transform(right) - scale.transform(left))
+    look = {"fc": hue, "ec": "white", "lw": 0.4, "alpha": 0.35, "transform": ax.get_xaxis_transform()}
+    ax.bar(left, _BAR_HEIGHT * density / density.max(), right - left, align="edge", **look)
+    return True
+
+
+@style.styled
+def forest_plot(found: CentreCalibration, statistic: str | None, ax: Any) -> Any:
+    names = [name for name in found.statistics.index if name != "intercept"]
+    if statistic is not None:
+        asked = RATIO if statistic == BY_CENTRE[RATIO] else statistic
+        names = [match_name("statistic", asked, list(found.statistics.index))]
+    elif ax is not None:
+        raise CircumflexError("ax= holds one panel. Name a statistic too, such as 'slope'.")
+    kept = np.sort(np.argsort(-found.centres["rows"].to_numpy(), kind="stable")[:_MOST_CENTRES])
+    labels = [*map(cell, found.centres.index[kept]), "Pooled", "A new one"]
+    owner = ax = style.named_rows(ax, labels, 24) if len(names) == 1 else None
+    panels = [ax]
+    if ax is None:
+        owner = style.new_figure((1.2 + 2.6 * len(names), max(2.6, 1.4 + 0.27 * len(labels))))
+        panels = list(owner.subplots(1, len(names), sharey=True))
+        style.named_rows(panels[0], labels, 24)
+    for panel, name in zip(panels, names, strict=True):
+        _draw_forest(panel, found, name, kept)
+    hollow = "" if found.table.loc[names, "pooled"].all() else "hollow ones are not pooled"
+    cut = style.top_of(len(kept), len(found.centres), "subgroups", "largest")
+    title = f"'{short(found.positive)}' by {short(found.by)}"
+    style.set_title(owner, style.titled(title, f"{found.level * 100:g}% intervals", hollow, cut))
+    return owner
+
+
+def _draw_forest(ax: Any, found: CentreCalibration, name: str, kept: Ints) -> None:
+    table, pooled = found.table.loc[name].iloc[kept], found.statistics.loc[name]
+    places, hue = np.arange(len(kept)), style.colour(0)
+    events = found.centres["events"].to_numpy()[kept]
+    ax.hlines(places, table["lower"], table["upper"], color=hue, lw=1)
+    faces = [hue if is_pooled else "white" for is_pooled in table["pooled"]]
+    sizes = 14 + 50 * events / max(events.max(), 1)
+    ax.scatter(table["estimate"], places, sizes, faces, "s", edgecolors=hue, zorder=3)
+    for place in places[table["estimate"].isna()]:
+        look = {"color": style.FAINT, "size": 8, "transform": ax.get_yaxis_transform()}
+        ax.text(0.02, place, "no estimate", va="center", **look)
+    corners = pooled[["lower", "estimate", "upper", "estimate"]].to_numpy()
+    ax.fill(corners, len(kept) + np.array([0, -0.3, 0, 0.3]), color=style.INK, lw=0)
+    ax.hlines(len(kept) + 1, pooled["new_lower"], pooled["new_upper"], color=style.INK, lw=2)
+    mark = {RATIO: 1, "slope": 1, "intercept": 0}.get(name, 0.5)
+    ax.axvline(mark, color=style.FAINT, lw=0.8, ls="--")
+    # A small centre's interval would squeeze all the others, so it may run off the edge.
+    ends = table[["lower", "upper"]].where(np.isfinite).median()
+    shown = np.array([mark, *ends, *table["estimate"][table["pooled"]], pooled["estimate"]])
+    low, high = np.nanmin(shown), np.nanmax(shown)
+    margin = 0.5 * (high - low) or 1
+    left, right = ax.get_xlim()
+    ax.set_xlim(max(left, low - margin), min(right, high + margin))
+    ax.set_xlabel(BY_CENTRE[name])
+    ax.grid(False, axis="y")
 
 
 @style.styled
