@@ -65,7 +65,12 @@ def with_apparent_scores(history: History, held_out: Floats) -> tuple[Floats, Co
         f"on, and {tested:.4g} on others. {APPARENT_RULES[scheme]} flatters such a model. Use "
         f"{control_of('cv')}."
     )
-    return means, columns, [caution] if _memorises(first, fitted, tested) else []
+    memorises = _memorises(first, fitted, tested)
+    if first.ideal is not None and best in history.complete:
+        # A regression's slope is ideal on its own rows, however little it memorises.
+        trained = history.in_sample_predictions(best, history.in_sample.n_resamples - 1)
+        memorises = memorises_classes(trained, history.predictions(best))
+    return means, columns, [caution] if memorises else []
 
 
 def pool_over_all_rows(history: History, scores: Floats) -> None:

@@ -158,10 +158,14 @@ def _ratio_of_one_outcome(rows: ScoredRows | RisksAt, level: float) -> tuple[lis
 
     To leave such a centre out would bias the pool. It goes in with half a row more of each kind.
     """
-    n_rows = effective_rows(rows.weights[rows.is_known] if isinstance(rows, RisksAt) else rows.weights)
+    n_rows = effective_rows(
+        rows.weights[rows.is_known] if isinstance(rows, RisksAt) else rows.weights
+    )
     observed = n_rows * rows.prevalence
     expected = n_rows * float(np.average(rows.score, weights=rows.weights))
-    shown = np.array([rows.prevalence, *exact_interval(observed, n_rows, level)]) * n_rows / expected
+    shown = (
+        np.array([rows.prevalence, *exact_interval(observed, n_rows, level)]) * n_rows / expected
+    )
     error = math.sqrt(1 / (observed + 0.5) - 1 / (n_rows + 1))
     return shown.tolist(), Estimate(math.log((observed + 0.5) / (expected + 0.5)), error, math.inf)
 
@@ -181,7 +185,7 @@ def _notes(centres: dict[Any, _Centre]) -> list[str]:
         )
     if 2 * sum(each.n_events < _FEW_EVENTS for each in pooled.values()) > len(pooled):
         notes.append(
-            f"Most of them have under {_FEW_EVENTS} events, which makes the pooled O/E and "
-            "intercept run high. Merge the small ones, or read the calibration of all rows."
+            f"Most of them have under {_FEW_EVENTS} events, which makes the pooled O/E run high. "
+            "Merge the small ones, or read the calibration of all rows."
         )
     return notes

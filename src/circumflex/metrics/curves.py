@@ -140,7 +140,7 @@ class Calibration(Curve):
         self.brier = float(np.average((rows.score - rows.events) ** 2, weights=rows.weights))
 
     def plot(self, label: str | None = None, *, ax: Any = None) -> Any:
-        """Draw the bins, the smooth curve and where the risks lie. `ax` may be an earlier plot's."""
+        """Draw the bins, the smooth curve and the risks' spread, perhaps on an earlier `ax`."""
         return render("calibration_plot", self, label, ax)
 
 

@@ -154,6 +154,7 @@ def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
         history=fit.history,
         index=pd.RangeIndex(len(rows)),
         all_rows=None,
+        groups=None,
         estimates=Estimates(
             column_summaries=record.column_summaries(),
             sketches=record.sketches() | {"recalibrated": RowSketch.of(rows, record.schema)},

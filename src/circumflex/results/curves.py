@@ -177,23 +177,28 @@ def calibration(
     if not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
         raise CircumflexError(f"bins must be a whole number from 1 to {_MOST_BINS}, not {bins!r}.")
     by_quantiles = match_name("strategy", strategy, ("quantile", "uniform")) == "quantile"
-    columns, level = _Columns(score, observed, weights, groups), read_level(level)
-    risks = None
+    columns = _Columns(score, observed, weights, groups if fit is None else None)
+    risks, level = None, read_level(level)
     if (repeated := _risks(fit, new, columns, positive, time)) is None:
         rows, unaveraged = _read(fit, new, columns, positive)
         _require_probabilities(rows.score, "Calibration")
     else:
         risks = replace(repeated, predictions=repeated.predictions.per_row())
         rows, unaveraged = _scored(repeated, by_risk=True)
+    if groups is not None and fit is not None:
+        codes = pd.factorize(_beside(fit, new, groups, "groups"), use_na_sentinel=False)[0]
+        rows = replace(rows, groups=codes)
+        if risks is not None:
+            risks = replace(risks, predictions=replace(risks.predictions, groups=codes))
     if by is None:
         return Calibration(rows, unaveraged, bins, by_quantiles, level, risks)
-    values = _centres(fit, new, by, score)
+    values = _given_beside(score, by) if fit is None else _beside(fit, new, by, "by")
     name = "centre" if values.name is None else str(values.name)
     # Whole numbers are labels here, however many there are, since centres are often numbered.
     is_whole = values.dtype.kind in "iuf" and not (values.dropna() % 1).any()
-    members = subgroup_members(values if is_whole else banded(values), name)
+    members = subgroup_members(values.convert_dtypes() if is_whole else banded(values), name)
     found = CentreCalibration(rows if risks is None else risks, name, members, level)
-    if new is None and isinstance(fit, TrainedModel):
+    if new is None and fit is not None:
         found.notes.insert(0, _on_held_out(record_of(fit), members))
     return found
 
@@ -399,7 +404,7 @@ def _given_risks(given: _Columns, positive: Any, time: Any) -> RisksAt:
     if not -_ROUNDING <= risks.min() <= risks.max() <= 1 + _ROUNDING:
         raise CircumflexError(
             f"score runs from {risks.min():.4g} to {risks.max():.4g}, and should be the risks by "
-            "that time. For the ROC curve of a marker, give its ranks, as score.rank(pct=True) does."
+            "that time. For the ROC curve of a marker, give its ranks: score.rank(pct=True)."
         )
     predictions = PredictedRows(
         outcome.asking("survival", time),
@@ -430,30 +435,33 @@ def _risks_of_model(fit: TrainedModel, new: Any, time: Any) -> RisksAt:
     return RisksAt(found, at)
 
 
-def _centres(fit: TrainedModel | None, new: Any, by: Any, score: Any) -> pd.Series:
-    """The value of `by` for each row that is scored."""
-    if not isinstance(fit, TrainedModel):
-        if isinstance(by, str):
-            raise CircumflexError(f"With score=, give by= a value for each row: data[{by!r}].")
-        values = as_series(by, "by")
-        require_same_rows({"score": values if score is None else score, "by": by})
-        return values
-    record = record_of(fit)
+def _given_beside(score: Any, by: Any) -> pd.Series:
+    if isinstance(by, str):
+        raise CircumflexError(f"With score=, by= is a value for each row, as in by=data[{by!r}].")
+    values = as_series(by, "by")
+    require_same_rows({"score": score, "by": by})
+    return values
+
+
+def _beside(fit: TrainedModel, new: Any, given: Any, what: str) -> pd.Series:
+    """The argument `what`, a column or its values, for each row that is scored."""
+    record = record_of(fit, "calibration")
     if new is not None:
         scored = new_rows.read_new_rows(new, record.schema)[0].rows
-        return new_rows.column_beside(new, record.schema, by, "by").iloc[scored]
+        return new_rows.column_beside(new, record.schema, given, what).iloc[scored]
     data = record.kept_history().data
-    if not isinstance(by, str):
-        values = aligned(by, "by", pd.DataFrame(index=record.index), labelled=True)
-    elif by == record.schema.column_for("groups") and record.groups is not None:
-        values = pd.Series(record.groups, name=by)
-    elif by in data.names:
-        at = data.names.index(by)
-        values = pd.Series(decode_column(data.cells([at])[:, 0], data.columns[at]), name=by)
+    if not isinstance(given, str):
+        values = aligned(given, what, pd.DataFrame(index=record.index), labelled=True)
+    elif given == record.schema.column_for("groups") and record.groups is not None:
+        values = pd.Series(record.groups, name=given)
+    elif given in data.names:
+        at = data.names.index(given)
+        values = pd.Series(decode_column(data.cells([at])[:, 0], data.columns[at]), name=given)
     else:
         raise CircumflexError(
-            f"The model has not kept the column '{by}'. Train it with {keyword('groups', by)}, so "
-            f"that each is held out whole, or give its values, as in by=data[{by!r}]."
+            f"The model has not kept the column '{given}'. Train it with "
+            f"{keyword('groups', given)}, so that each is held out whole, or give its values, as "
+            f"in {what}=data[{given!r}]."
         )
     return values.iloc[np.unique(record.kept_history().held_out.rows)]
 

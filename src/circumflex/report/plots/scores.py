@@ -133,8 +133,8 @@ def calibration_plot(curve: Calibration, label: str | None, ax: Any) -> Any:
     name = score if label is None else f"{short(label)}: {score}"
     look = {"color": hue, "gid": _MODEL, "label": name}
     ax.plot(bins["predicted"], bins["observed"], style.marker(len(earlier)), clip_on=False, **look)
-    band = f"the smooth curve has a {curve.level * 100:g}% band" if len(smooth) else ""
-    bars = "bars show where the rows lie" if _draw_spread(ax, curve, low, high, hue) else ""
+    band = f"a {curve.level * 100:g}% band" if len(smooth) else ""
+    bars = "bars count the rows" if _draw_spread(ax, curve, low, high, hue) else ""
     title = f"Calibration for '{short(curve.positive)}'"
     ax.set_title(style.titled(title, "dots are bins", band, bars))
     scale = ", on a square-root scale" if ax.get_xscale() == "function" else ""
@@ -146,13 +146,21 @@ def calibration_plot(curve: Calibration, label: str | None, ax: Any) -> Any:
 def _draw_spread(ax: Any, curve: Calibration, low: float, high: float, hue: str) -> bool:
     """A histogram of the risks along the foot of the plot. False if the rows are too few."""
     scale, n_bars = ax.xaxis.get_transform(), int(np.clip(curve.n_rows // 8, 10, _MOST_BARS))
-    edges = scale.inverted().transform(np.linspace(*scale.transform(np.array([low, high])), n_bars + 1))
+    edges = scale.inverted().transform(
+        np.linspace(*scale.transform(np.array([low, high])), n_bars + 1)
+    )
     bars = spread_of_risks(curve.rows.score, edges)
     if not len(bars):
         return False
     left, right = bars["from"].to_numpy(), bars["to"].to_numpy()
     density = bars["rows"].to_numpy() / (scale.transform(right) - scale.transform(left))
-    look = {"fc": hue, "ec": "white", "lw": 0.4, "alpha": 0.35, "transform": ax.get_xaxis_transform()}
+    look = {
+        "fc": hue,
+        "ec": "white",
+        "lw": 0.4,
+        "alpha": 0.35,
+        "transform": ax.get_xaxis_transform(),
+    }
     ax.bar(left, _BAR_HEIGHT * density / density.max(), right - left, align="edge", **look)
     return True
 
