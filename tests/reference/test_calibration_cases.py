@@ -53,11 +53,8 @@ def test_two_classes_are_pooled_as_by_metafor():
 def test_risks_are_pooled_as_by_metafor():
     observed, expected = TABLE[["time", "status"]], CASES["over_time"]
     found = cx.calibration(score=TABLE["risk"], observed=observed, by=TABLE["centre"], time=5)
-    for name in ("observed over expected", "slope"):
+    for name in expected:
         assert_allclose(found.statistics.loc[name, POOLED], expected[name], atol=1e-4)
-    # Our errors of a concordance are a bootstrap's, and R's a jackknife's.
-    ours = found.statistics.loc["concordance", POOLED[:5]]
-    assert_allclose(ours, expected["concordance"][:5], atol=0.01)
 
 
 @pytest.mark.parametrize("kind", ["intercept", "logistic"])

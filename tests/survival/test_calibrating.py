@@ -1,6 +1,7 @@
 """The calibration of risks by a time, and their recalibration."""
 
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -79,21 +80,20 @@ def test_a_recalibrated_model_is_one_model_however_it_is_asked(name, tmp_path):
     fit = fitted(name)
     updated, horizon = fit.calibrated(), record_of(fit).schema.outcome.horizon
     times, rows = np.linspace(0, horizon, 801), REST[:40]
-    curves = updated.predict_survival(rows, times).to_numpy()
-    assert (np.diff(curves) <= 1e-12).all() and not np.allclose(
-        curves, fit.predict_survival(rows, times)
-    )
-    assert_allclose(updated.predict_survival(rows[:1], times[333]).iloc[0, 0], curves[0, 333])
+    risks = updated.predict_risk(rows, times).to_numpy()
+    assert (np.diff(risks) >= -1e-12).all()
+    assert not np.allclose(risks, fit.predict_risk(rows, times))
+    assert_allclose(updated.predict_risk(rows[:1], times[333]).iloc[0, 0], risks[0, 333])
     # Of a falling curve, twenty trapezoids miss by at most half of one.
-    assert_allclose(updated.predict(rows), curves.mean(axis=1) * horizon, atol=horizon / 40)
+    assert_allclose(updated.predict(rows), (1 - risks).mean(axis=1) * horizon, atol=horizon / 40)
     updated.save(tmp_path / "model")
-    assert_allclose(cx.load(tmp_path / "model").predict_survival(rows, times), curves)
-    with sqlite3.connect(":memory:") as database:
+    assert_allclose(cx.load(tmp_path / "model").predict_risk(rows, times), risks)
+    with closing(sqlite3.connect(":memory:")) as database:
         rows.to_sql("rows", database)
         exported = pd.read_sql(updated.to_sql("rows", dialect="sqlite"), database)
-    database.close()
-    expected = np.column_stack([updated.predict(rows), updated.predict_survival(rows)])
-    assert_allclose(exported, expected, atol=1e-7)
+    assert_allclose(exported["predicted"], updated.predict(rows), atol=1e-7)
+    risk = exported["risk_5"] if "risk_5" in exported else 1 - exported["survival_5"]
+    assert_allclose(risk, updated.predict_risk(rows, 5)[5], atol=1e-7)
     if name not in WITH_EQUATIONS:
         with pytest.raises(cx.CircumflexError, match="coefficients"):
             updated.coefficient_table()
@@ -101,7 +101,7 @@ def test_a_recalibrated_model_is_one_model_however_it_is_asked(name, tmp_path):
     record = record_of(updated)
     design = record.predictor.transform(record.schema.rows(rows))
     shown = updated.final_model.predict_dataset(design).arrays["survival"]
-    assert_allclose(shown, updated.predict_survival(rows, design.outcome.times), atol=1e-9)
+    assert_allclose(1 - shown, updated.predict_risk(rows, design.outcome.times), atol=1e-9)
     if name != "strata":
         assert_allclose(updated.predict(rows).rank(), fit.predict(rows).rank())
 

@@ -18,7 +18,7 @@ from circumflex.core.privacy import LEAST_ROWS
 from circumflex.metrics import calibration
 from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.calibration import RATIO
-from circumflex.metrics.evaluation import bootstrap_estimate
+from circumflex.metrics.evaluation import jackknife_estimate
 from circumflex.metrics.inference import UNKNOWN, Estimate, effective_rows, exact_interval
 from circumflex.metrics.meta_analysis import random_effects
 from circumflex.metrics.metric import named_metric
@@ -142,7 +142,7 @@ def _of_risks(rows: RisksAt) -> dict[str, Estimate]:
     return {
         RATIO: rows.log_observed_over_expected(),
         "slope": rows.slope(),
-        "concordance": bootstrap_estimate(named_metric("Concordance"), rows.predictions),
+        "concordance": jackknife_estimate(named_metric("Concordance"), rows.predictions),
     }
 
 

@@ -18,6 +18,7 @@ from circumflex.core.errors import CircumflexError, listing, unknown, worded
 from circumflex.core.limits import MAX_SUBGROUPS
 from circumflex.metrics.auc import estimate_auc
 from circumflex.metrics.built_in import BUILT_IN, built_in_name, estimate_slope, fold_metric
+from circumflex.metrics.calibration import freedom_of
 from circumflex.metrics.confusion import tabulate
 from circumflex.metrics.inference import LEVEL, Estimate, effective_rows, exact_interval
 from circumflex.metrics.metric import Metric, named_metric, score_one, score_reweighted
@@ -32,6 +33,7 @@ _MOST_DRAWS, _FEWEST_DRAWS = 1000, 200
 _CELLS = 2_000_000
 #: Past this many rows, a sample of them gives the spread, which is then scaled down.
 _MOST_ROWS = 20_000
+_NUDGE = 1e-5
 
 
 class Evaluation(Mapping[str, float]):
@@ -237,14 +239,21 @@ def difference_intervals(
     return _by_bootstrap(metrics, predictions, _scores(metrics, predictions, rival), level, rival)
 
 
-def bootstrap_estimate(metric: Metric, predictions: PredictedRows) -> Estimate:
-    """A score, with the standard error of a bootstrap that draws groups whole."""
-    bootstrap = _Bootstrap(predictions)
-    draws, n_units = bootstrap.draws(metric), bootstrap.n_units
-    error = math.nan
-    if n_units > 1 and len(draws) > 1:
-        error = float(draws.std(ddof=1)) * math.sqrt(n_units / (n_units - 1)) * bootstrap.shrink
-    return Estimate(score_one([metric], predictions)[metric.name], error, n_units - 1)
+def jackknife_estimate(metric: Metric, predictions: PredictedRows) -> Estimate:
+    """A built-in score, with the infinitesimal jackknife's error, as R's survival has it.
+
+    Each row or group is given a little more weight in turn. Many are dealt into fewer sets.
+    """
+    groups = predictions.groups
+    units = np.arange(len(predictions)) if groups is None else dense_ranks(groups)
+    n_units = int(units.max()) + 1
+    n_sets = min(n_units, int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS)))
+    sets = (np.random.default_rng(0).permutation(n_units) % n_sets)[units]
+    copies = 1 + _NUDGE * np.eye(n_sets + 1, n_sets)
+    *nudged, score = score_reweighted(metric, predictions.stacked(), copies, sets)[:, 0].tolist()
+    pulls = np.round((np.array(nudged) - score) / _NUDGE, 8)
+    variance = pulls @ pulls * (1 if groups is None else n_units / max(n_units - 1, 1))
+    return Estimate(score, math.sqrt(variance), freedom_of(groups))
 
 
 def subgroup_members(values: pd.Series, name: str) -> dict[Any, Ints]:
@@ -317,44 +326,32 @@ def _by_bootstrap(
     level: float,
     rival: PredictedRows | None = None,
 ) -> dict[str, tuple[float, float]]:
-    bootstrap, intervals = _Bootstrap(predictions, rival), {}
+    rng = np.random.default_rng(0)
+    units = (
+        np.arange(len(predictions))
+        if predictions.groups is None
+        else dense_ranks(predictions.groups)
+    )
+    n_units = n_kept = int(units.max()) + 1
     centres = scores
-    if bootstrap.shrink < 1:
-        centres = _scores(metrics, bootstrap.predictions, bootstrap.rival)
+    if len(predictions) > _MOST_ROWS and n_units > _MOST_DRAWS:
+        n_kept = max(_MOST_DRAWS, n_units * _MOST_ROWS // len(predictions))
+        kept = np.flatnonzero(rng.permutation(n_units)[units] < n_kept)
+        predictions, units = predictions.take(kept), dense_ranks(units[kept])
+        rival = None if rival is None else rival.take(kept)
+        centres = _scores(metrics, predictions, rival)
+    n_draws = int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS))
+    # How often each bootstrap sample holds each of them.
+    copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), n_draws)
+    shrink, intervals = math.sqrt(n_kept / n_units), {}
     for metric in metrics:
-        ends = _percentiles(bootstrap.draws(metric), level, bootstrap.n_units)
-        low, high = scores[metric.name] + bootstrap.shrink * (ends - centres[metric.name])
+        draws = score_reweighted(metric, predictions.stacked(), copies, units)[:, 0]
+        if rival is not None:
+            draws -= score_reweighted(metric, rival.stacked(), copies, units)[:, 0]
+        ends = _percentiles(draws[np.isfinite(draws)], level, n_kept)
+        low, high = scores[metric.name] + shrink * (ends - centres[metric.name])
         intervals[metric.name] = low, high
     return intervals
-
-
-class _Bootstrap:
-    """Seeded draws of `n_units` rows or whole groups. Those of a large table are from a sample of
-    it, whose spread must `shrink` to be the table's.
-    """
-
-    def __init__(self, predictions: PredictedRows, rival: PredictedRows | None = None) -> None:
-        rng, groups = np.random.default_rng(0), predictions.groups
-        units = np.arange(len(predictions)) if groups is None else dense_ranks(groups)
-        n_units = n_kept = int(units.max()) + 1
-        if len(predictions) > _MOST_ROWS and n_units > _MOST_DRAWS:
-            n_kept = max(_MOST_DRAWS, n_units * _MOST_ROWS // len(predictions))
-            kept = np.flatnonzero(rng.permutation(n_units)[units] < n_kept)
-            predictions, units = predictions.take(kept), dense_ranks(units[kept])
-            rival = None if rival is None else rival.take(kept)
-        self.predictions, self.rival, self._units = predictions, rival, units
-        self.n_units, self.shrink = n_kept, math.sqrt(n_kept / n_units)
-        n_draws = int(np.clip(_CELLS // len(predictions), _FEWEST_DRAWS, _MOST_DRAWS))
-        # How often each bootstrap sample holds each of them.
-        self._copies = rng.multinomial(n_kept, np.full(n_kept, 1 / n_kept), n_draws)
-
-    def draws(self, metric: Metric) -> Floats:
-        """The score, less any rival's, in each sample that has one."""
-        copies, units = self._copies, self._units
-        draws = score_reweighted(metric, self.predictions.stacked(), copies, units)[:, 0]
-        if self.rival is not None:
-            draws -= score_reweighted(metric, self.rival.stacked(), copies, units)[:, 0]
-        return draws[np.isfinite(draws)]
 
 
 def _percentiles(draws: Floats, level: float, n_units: int) -> Floats:

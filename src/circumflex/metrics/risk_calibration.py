@@ -61,7 +61,7 @@ class RisksAt:
     @property
     def is_known(self) -> Bools:
         """Whether each row's fate by the time is known."""
-        return (self._followed.time >= self.time) | (self._followed.status != CENSORED)
+        return np.asarray((self._followed.time >= self.time) | (self._followed.status != CENSORED))
 
     @property
     def prevalence(self) -> float:

@@ -65,8 +65,8 @@ class HazardMap:
 
     def apply(self, prediction: Prediction, outcome: Outcome) -> Prediction:
         assert isinstance(outcome, Survival)
-        curves = prediction.arrays["survival"].clip(_LEAST_CHANCE, 1)
-        hazards = -np.log(curves[..., outcome.times.index(self.time), None])
+        curves = prediction.arrays["survival"].clip(0, 1)
+        hazards = -np.log(curves[..., outcome.times.index(self.time), None].clip(_LEAST_CHANCE))
         logs = np.log(hazards.clip(math.exp(self.low), math.exp(self.high)))
         curves = curves ** np.exp(self.intercept + (self.slope - 1) * logs)
         places, shares, first = _trapezoids(outcome)

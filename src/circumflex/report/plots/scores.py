@@ -146,9 +146,8 @@ def calibration_plot(curve: Calibration, label: str | None, ax: Any) -> Any:
 def _draw_spread(ax: Any, curve: Calibration, low: float, high: float, hue: str) -> bool:
     """A histogram of the risks along the foot of the plot. False if the rows are too few."""
     scale, n_bars = ax.xaxis.get_transform(), int(np.clip(curve.n_rows // 8, 10, _MOST_BARS))
-    edges = scale.inverted().transform(
-        np.linspace(*scale.transform(np.array([low, high])), n_bars + 1)
-    )
+    first, last = scale.transform(np.array([low, high]))
+    edges = scale.inverted().transform(np.linspace(first, last, n_bars + 1))
     bars = spread_of_risks(curve.rows.score, edges)
     if not len(bars):
         return False
@@ -197,7 +196,7 @@ def _draw_forest(ax: Any, found: CentreCalibration, name: str, kept: Ints) -> No
     ax.hlines(places, table["lower"], table["upper"], color=hue, lw=1)
     faces = [hue if is_pooled else "white" for is_pooled in table["pooled"]]
     sizes = 14 + 50 * events / max(events.max(), 1)
-    ax.scatter(table["estimate"], places, sizes, faces, "s", edgecolors=hue, zorder=3)
+    ax.scatter(table["estimate"], places, sizes, faces, marker="s", edgecolors=hue, zorder=3)
     for place in places[table["estimate"].isna()]:
         look = {"color": style.FAINT, "size": 8, "transform": ax.get_yaxis_transform()}
         ax.text(0.02, place, "no estimate", va="center", **look)
