@@ -55,10 +55,20 @@ def coverage(design, n_tables, n_rows=600):
     return pd.DataFrame(found).mean()
 
 
+def pooled_coverage(n_rows, n_tables):
+    """The same for ten centres of `n_rows`, in all of which the risks are right."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(n_tables):
+        centres = np.arange(10 * n_rows) % 10
+        table = cx.calibration(**simulated("censored", len(centres), rng), by=centres).statistics
+        covered = ((table["lower"] <= 1) & (table["upper"] >= 1)).iloc[:2].to_dict()
+        means = zip(("mean O/E", "mean slope"), table["estimate"], strict=False)
+        found.append(covered | dict(means))
+    return pd.DataFrame(found).mean()
+
+
 if __name__ == "__main__":
     n_tables = int(sys.argv[1]) if sys.argv[1:] else 1000
-    print(
-        pd.DataFrame({design: coverage(design, n_tables) for design in DESIGNS})
-        .round(3)
-        .to_string()
-    )
+    results = {design: coverage(design, n_tables) for design in DESIGNS}
+    results |= {f"centres of {n}": pooled_coverage(n, n_tables // 4) for n in (25, 150)}
+    print(pd.DataFrame(results).round(3).to_string())

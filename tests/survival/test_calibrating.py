@@ -132,6 +132,14 @@ def test_a_recalibration_is_learned_again_and_goes_into_a_stack():
     assert_allclose(stack.predict_risk(REST, [2, 7])[7], stack.predict_risk(REST, 7)[7])
 
 
+def test_a_forests_certain_rows_do_not_swamp_its_slope():
+    first, rows = (each.assign(cause=1) for each in (FIRST, REST))
+    updated = fitted("forest", first).calibrated(new=rows)
+    horizon = record_of(updated).schema.outcome.horizon
+    assert (updated.predict_risk(rows, horizon) == 1).any(axis=None)
+    assert updated.evaluate(rows)["CalibrationSlope"] == pytest.approx(1, abs=0.1)
+
+
 def test_recalibrating_noise_earns_nothing():
     noise = FIRST.assign(x=FIRST["y"].to_numpy()[::-1])
     fit = fitted("forest", noise, control=cv(5)).calibrated()

@@ -143,8 +143,7 @@ def chances_at(predictions: PredictedRows, time: float) -> Floats:
 def log_hazards(chances: Floats) -> Floats:
     """A chance of exactly 0 or 1, as from a forest, has none. It counts as the most extreme."""
     inside = chances[(chances > 0) & (chances < 1)]
-    half_a_row = 0.5 / len(chances)
-    least, most = inside.min(initial=half_a_row), inside.max(initial=1 - half_a_row)
+    least, most = (inside.min(), inside.max()) if len(inside) else (0.5, 0.5)
     return np.asarray(np.log(-np.log(chances.clip(least, most))))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -368,6 +368,8 @@ def _risks(source: Any, new: Any, columns: _Columns, positive: Any, time: Any) -
         raise CircumflexError("A curve is at one time. Give time= one number.")
     if isinstance(source, TrainedModel) and all(each is None for each in columns):
         return _risks_of_model(source, new, time) if _is_over_time(source, time) else None
+    if isinstance(columns.observed, Mapping):
+        columns = columns._replace(observed=as_frame(columns.observed))
     is_table = np.ndim(columns.observed) == 2 and np.shape(columns.observed)[1] > 1
     if source is None and columns.score is not None and is_table:
         return _given_risks(columns, positive, time)
