@@ -163,3 +163,7 @@ def test_the_command_line_recalibrates(shell, tmp_path):
     assert not status and "Risks are recalibrated" in output
     expected = cx.train(PLAIN, FIRST, "coxph", control="cv").calibrated()
     assert_allclose(cx.load(tmp_path / "model").predict(REST), expected.predict(REST))
+    status, output, _ = shell(
+        "evaluate", tmp_path / "model", data, "--calibration", "--times", "2,5"
+    )
+    assert not status and "Calibration for 'event by 5'" in output
