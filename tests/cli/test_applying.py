@@ -55,6 +55,8 @@ def test_evaluate_reads_groups_and_subgroups(shell, folder):
     command = "evaluate", "model", "new.csv", "--by", "c", "--groups", "site", "--calibration"
     printed = json.loads(shell(*command, "--json", "--report", "page.html")[1])
     assert printed.pop("calibration")["slope"]["estimate"] == cx.calibration(fit, NEW).slope
+    centres = cx.calibration(fit, NEW, by="c", groups="site")
+    assert printed.pop("calibration_by") == centres.to_dict()
     assert printed == fit.evaluate(NEW, by="c", groups="site").to_dict()
     assert len(printed["subgroups"]) == 4 and "Subgroups by c" in (folder / "page.html").read_text()
 

@@ -245,7 +245,7 @@ COMPOSITIONS = {
     ),
     "calibrated": Composition(
         lambda c, rows, k: plain(c, rows, k).calibrated(),
-        CLASSES,
+        (*CLASSES, "survival"),
         has_probabilities,
         ("--calibrate", "logistic"),
     ),

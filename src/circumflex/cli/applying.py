@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -142,7 +143,7 @@ def evaluate(
         str | None, options.in_scoring("For Surv(): when to score the risks.", "365,730")
     ] = None,
     calibration: Annotated[
-        bool, options.in_scoring("Add the calibration of two classes.", None, "--calibration")
+        bool, options.in_scoring("Add the calibration, pooled over --by.", None, "--calibration")
     ] = False,
     against: Annotated[
         Path | None, options.in_scoring("Say whether it beats this other model.", "MODEL")
@@ -157,7 +158,7 @@ def evaluate(
         check_output(report, [saved.model, file.data, against or saved.model])
     saved.use_threshold(threshold)
     fit = saved.fit
-    if calibration:
+    if calibration and saved.shipped.schema.outcome.task != "survival":
         saved.shipped.require_probabilities("--calibration")
     columns = [*saved.scored_columns(), *saved.shipped.schema.needed]
     keywords: dict[str, Any] = {"by": by, "groups": groups, "original_scale": scale.asked}
@@ -169,14 +170,18 @@ def evaluate(
         keywords["against"] = other.fit
     frame = file.read_for(saved, *columns, by, groups)
     evaluation = fit.evaluate(frame, **keywords)
-    curve = circumflex.calibration(fit, frame) if calibration else None
+    time = max(map(float, keywords["times"])) if times else None
+    calibrate = partial(circumflex.calibration, fit, frame, groups=groups, time=time)
+    curve = calibrate() if calibration else None
+    centres = calibrate(by=by) if calibration and by else None
 
     def show() -> None:
         if as_json:
             more = {"calibration": curve.statistics.to_dict("index")} if curve else {}
+            more |= {"calibration_by": centres.to_dict()} if centres else {}
             files.print_json(evaluation.to_dict() | more)
         else:
-            print(f"{evaluation}\n\n{curve}" if curve else evaluation)
+            print(evaluation, *filter(None, [curve, centres]), sep="\n\n")
 
     def write_report(path: Path) -> None:
         fit.report(path, frame, show_rows=show_rows, **keywords)

@@ -123,6 +123,14 @@ class LinearInLogOdds(Protocol):
         """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
 
 
+@runtime_checkable
+class LinearInLogHazard(Protocol):
+    """A model of a time to an event whose equation can take in a recalibration."""
+
+    def with_log_hazard(self, time: float, intercept: float, slope: float) -> Model | None:
+        """A copy whose log cumulative hazard at `time` is `intercept + slope` times its own."""
+
+
 class Prediction:
     """Named arrays: the predicted `values`, and any outputs that the kind of outcome has.
 

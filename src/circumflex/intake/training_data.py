@@ -89,6 +89,8 @@ class TrainingData:
     with_weightless: tuple[Dataset, pd.Index] | None = None
     tie: Tie | None = None
     lags: dict[str, int] = field(default_factory=dict)
+    #: Each row's label in the column of groups.
+    groups: pd.Index | None = None
 
 
 def read_training_data(
@@ -232,6 +234,7 @@ def _read(
         weightless,
         tie,
         lags,
+        None if groups is None else pd.Index(groups.to_numpy()),
     )
 
 

@@ -83,6 +83,12 @@ def coefficient_table(
             f"{either('effect() and explain()', 'The commands effect and explain')} show what any "
             "model does, and 'lm', 'glm' and 'glmnet' give an equation."
         )
+    if _with_adjustments(shipped) is None and not shipped.schema.outcome.classes:
+        raise CircumflexError(
+            "This model's risks are recalibrated in a way that its coefficients cannot hold. Those "
+            "of 'fineGray' and 'glmnet' can, and of 'coxph' without competing risks; with an "
+            "offset, only after calibrated('intercept'). effect() shows what any model does."
+        )
     if _with_adjustments(shipped) is None:
         raise CircumflexError(
             "This model's probabilities are adjusted in a way that no equation can hold. One can "

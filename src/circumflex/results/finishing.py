@@ -56,6 +56,7 @@ def record_of_run(training: TrainingData, fit: Fit, options: RunOptions) -> Reco
             new_value=_score_tie(training.tie, fit, options.threads, options.deadline),
         ),
         training.with_weightless,
+        training.groups,
     )
     return ignoring(record, _unused_columns(fit))
 

@@ -76,6 +76,8 @@ class Record:
     estimates: Estimates
     # With rows of weight zero, which shape no fit: all rows, and their labels. Not in a slim file.
     all_rows: tuple[Dataset, pd.Index] | None = None
+    # Each training row's group, as the user's column names it. Not in a slim file.
+    groups: pd.Index | None = None
 
     @property
     def schema(self) -> Schema:
@@ -144,7 +146,7 @@ class Record:
 
     def require_adjustable(self, adjustment: Adjustment) -> None:
         adjustment.check(self.schema.outcome)
-        if adjustment.needs_outputs:
+        if adjustment.needs_outputs and self.schema.outcome.task != "survival":
             self.shipped.require_probabilities(f"A {type(adjustment).__name__.lower()}")
         has_bins = isinstance(adjustment, Threshold) and self.estimates.binned is not None
         if adjustment.learns and not has_bins:

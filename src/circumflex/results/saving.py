@@ -44,7 +44,7 @@ def save(record: Record, path: PathLike, slim: bool) -> None:
 def without_rows(record: Record) -> Record:
     """A copy with only what a slim file holds."""
     record.work_out_figures()
-    slim = replace(record, history=None, index=None, all_rows=None)
+    slim = replace(record, history=None, index=None, all_rows=None, groups=None)
     if record.estimates.exposures is None and record.history is not None:
         settings = record.recipe, replace(record.schema, columns=())
         found = exposures(slim, settings, record.predictor, record.history.data)

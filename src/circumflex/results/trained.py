@@ -496,11 +496,12 @@ class TrainedModel:
         kind: Literal["logistic", "isotonic", "intercept"] = "logistic",
         new: TableLike | None = None,
     ) -> TrainedModel:
-        """A copy with recalibrated probabilities, whose scores come from other rows.
+        """A copy with recalibrated probabilities or risks, whose scores come from other rows.
 
         Args:
             kind: `"logistic"` fits an intercept and a slope to the log-odds, `"intercept"` only
-                the first, and `"isotonic"` any rising curve, which takes many rows.
+                the first, and `"isotonic"` any rising curve, which takes many rows. For a time to
+                an event, the first two work on the log of the cumulative hazard.
             new: Rows with the outcome, to learn from in place of the held-out predictions. The
                 copy's scores are then cross-validated on those, and it keeps no rows.
         """

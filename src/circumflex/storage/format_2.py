@@ -35,6 +35,8 @@ ADDED: dict[str, Fields] = {
     "survival_outcome": {"has_entry": False},
     "survival_trees": {"has_competing": False},
     "schema": {"role_columns": {"tuple": []}, "shortest_lag": None, "pools_rare_labels": False},
+    "recalibration": {"hazards": None},
+    "trained_model": {"groups": None},
     "scoreboard": {"sizes": None, "roots_last": False},
     "estimates": {
         "new_value": None,

@@ -71,7 +71,7 @@ class SurvivalRegression(SurvivalLearner, NewtonModel):
     def _printed_likelihoods(self) -> str:
         fit = f"Log-likelihood: {number(self.log_likelihood_)}, AIC: {number(self.aic)}"
         if self.clusters_ or self.untested_:
-            return fit
+            return "" if self.untested_ == printing.RECALIBRATED else fit
         ratio = number(self.null_deviance_ - self.deviance_)
         return f"{fit}\nLikelihood ratio: {ratio} on {count(len(self.kept_), 'degree')} of freedom"
 
@@ -140,6 +140,13 @@ class HazardRegression(SurvivalRegression):
             return (there.deviance - self.deviance_) / 2, -there.gradient
 
         return surface
+
+    def with_log_hazard(self, time: float, intercept: float, slope: float) -> Self | None:
+        if (baseline := self.baseline_.recalibrated(time, intercept, slope)) is None:
+            return None
+        model = self.without_tests(printing.RECALIBRATED)
+        model.coef_, model.baseline_, model.clusters_ = slope * self.coef_, baseline, None
+        return model
 
     def _in_strata(self) -> str:
         if not isinstance(self.baseline_, StratifiedHazards):

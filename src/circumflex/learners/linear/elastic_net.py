@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -158,6 +159,13 @@ class HazardScores(SurvivalLearner, ScoresModel):
     def express(self, row: Row) -> Answer:
         link = graph.linear(row.values, self.table_[0, 1:]) + row.offset
         return row.answer(self.baseline_.express([graph.named(link, LINK)], row))
+
+    def with_log_hazard(self, time: float, intercept: float, slope: float) -> Self | None:
+        if (baseline := self.baseline_.recalibrated(time, intercept, slope)) is None:
+            return None
+        model = copy.copy(self)
+        model.table_, model.baseline_ = slope * self.table_, baseline
+        return model
 
     @property
     def coefficients(self) -> pd.Series:

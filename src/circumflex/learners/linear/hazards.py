@@ -42,6 +42,10 @@ class Baseline:
         """The numbers of the prediction."""
         raise NotImplementedError
 
+    def recalibrated(self, time: float, intercept: float, slope: float) -> Baseline | None:
+        """For links times the `slope`, as in `with_log_hazard`. None if there is none."""
+        return None
+
     def predict(self, links: Floats, data: Dataset) -> Prediction:
         return self.curves(np.atleast_2d(links), Survival.of(data))
 
@@ -107,6 +111,13 @@ class BaselineHazard(Baseline):
         plain = _plain_chances({0: self}, graph.constant(0), link, outcome)
         return [mean / outcome.horizon, *map(graph.plain, plain, chances)]
 
+    def recalibrated(self, time: float, intercept: float, slope: float) -> Baseline | None:
+        at = np.searchsorted(self.times, time, side="right")
+        if not at and slope != 1:
+            return self if np.isinf(self.times[0]) else None
+        shift = intercept + (slope - 1) * self.log_hazards[at - 1]
+        return BaselineHazard(self.times, self.log_hazards + shift)
+
     def check_state(self) -> None:
         require(self.times.ndim == 1 and self.times.shape == self.log_hazards.shape, "the hazard")
 
@@ -154,6 +165,11 @@ class StratifiedHazards(Baseline):
     """A baseline for each stratum. A row of any other gets no answer."""
 
     strata: dict[int, Baseline]
+
+    def recalibrated(self, time: float, intercept: float, slope: float) -> Baseline | None:
+        new = {key: each.recalibrated(time, intercept, slope) for key, each in self.strata.items()}
+        kept = {key: each for key, each in new.items() if each is not None}
+        return StratifiedHazards(kept) if len(kept) == len(new) else None
 
     def predict(self, links: Floats, data: Dataset) -> Prediction:
         assert data.strata is not None

@@ -17,6 +17,10 @@ SHIFTED = (
     "shares. Standard errors, tests and deviances would describe the fit before it, so none is "
     "given."
 )
+RECALIBRATED = (
+    "The equation includes a recalibration. Standard errors, tests and likelihoods would describe "
+    "the fit before it, so none is given."
+)
 NO_TESTS_AFTER_SELECTION = (
     "There are no standard errors or p-values: these rows chose the columns, so the usual ones "
     "would overstate the evidence."
