@@ -123,6 +123,27 @@ class Equation:
                     statistic = whitened @ whitened / (1 if np.isinf(self.df) else len(rows))
         return JointTest("Wald", float(statistic), len(rows), self.df)
 
+    def combined(self, weights: Floats) -> Equation:
+        """The sums that the rows of `weights` make of the coefficients, constants included.
+
+        An aliased coefficient counts as 0. The sums are named by their number, and none is a
+        constant, so `wald_test` takes those numbers.
+
+        >>> line = Equation(("a", "b"), np.array([1.0, 4.0]), 0, np.diag([3.0, 4.0]))
+        >>> line.combined(np.array([[-1.0, 1.0]])).table()[["estimate", "error"]].values.tolist()
+        [[3.0, 5.0]]
+        """
+        known = ~np.isnan(self.values)
+        weights = weights[:, known]
+        return replace(
+            self,
+            names=tuple(map(str, range(len(weights)))),
+            values=weights @ self.values[known],
+            n_constants=0,
+            root=None if self.root is None else weights @ self.root[known],
+            cuts=False,
+        )
+
     def unscaled(self, centre: Floats, scale: Floats) -> Equation:
         """The same score in terms of `own`, where the design is `(own - centre) / scale`."""
         # Centring gives an intercept to an equation that had none.
