@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -78,6 +78,13 @@ class Model:
     def member_models(self) -> Mapping[str, Model]:
         """The models whose answers it combines, by name."""
         return {}
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Model | None:
+        """One model with the pooled coefficients of the fits to these completed tables.
+
+        It is asked of the first of them.
+        """
+        return None
 
     def leverage(self, data: Dataset) -> Floats | None:
         """How much say each of the training rows had in its own fitted value."""

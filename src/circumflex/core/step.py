@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.expressing import NotExportable, Row, forget_expression
+from circumflex.core.limits import require_bytes
 from circumflex.core.method import Parameter, Params
 from circumflex.core.state import storable
 
@@ -69,6 +71,20 @@ class Step:
         fitted = copy.copy(self)
         fitted.learn(data, seed)
         return fitted, fitted.transform(data)
+
+    def fit_tables(self, tables: Sequence[Dataset], seed: int) -> tuple[Self, list[Dataset]]:
+        """`fit_transform`, for the one table or the several that a multiple imputation makes of it.
+
+        The first settles the step, so that a column means the same in all of them.
+        """
+        fitted, first = self.fit_transform(tables[0], seed)
+        if len(tables) > 1:
+            size, mend = len(tables) * first.stored.nbytes, "Use fewer imputations, or columns."
+            require_bytes(size, f"There would be {len(tables)} completed tables", mend, copies=2)
+        if self.stage == "sampling":
+            return fitted, [first, *(self.fit_transform(table, seed)[1] for table in tables[1:])]
+        others = (replace(fitted.transform(table), columns=first.columns) for table in tables[1:])
+        return fitted, [first, *others]
 
     def affine(self) -> dict[str, tuple[float, float]]:
         """For each column that it rewrote or made, `(a, b)` where it now holds `a * before + b`.

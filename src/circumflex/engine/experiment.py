@@ -212,8 +212,8 @@ class StepCache:
                     for step in self.experiment.pipeline.chain.steps({}):
                         if step.learns:
                             break
-                        done, data = fit_steps([step], stages[-1], self.experiment.seed)
-                        fitted, stages = fitted + done, [*stages, data]
+                        done, tables = fit_steps([step], stages[-1], self.experiment.seed)
+                        fitted, stages = fitted + done, stages + tables
                 self._leading = fitted, stages, notes
             return self._leading
 
@@ -305,7 +305,7 @@ def _predict(experiment: Experiment, resample: int, candidates: Sequence[Params]
     def predict(rows: Dataset) -> Prediction:
         if experiment.out_of_bag:
             return method.predict_out_of_bag(prepared.design, params, options)
-        return method.predict_group(prepared.design, rows, params, options)
+        return experiment.pipeline.predict_prepared(prepared, rows, params, options)
 
     return predict_usable_rows(predict, asked, prepared.null, prepared.adjustments, len(candidates))
 

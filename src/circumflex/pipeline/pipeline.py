@@ -10,7 +10,7 @@ from circumflex.core.composite import Wrapper
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method, Parameter, Params, sort_key
-from circumflex.core.model import FitOptions, Model
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.notes import Cause
 from circumflex.core.running import collect_notes
 from circumflex.core.seeds import derive_seed
@@ -33,13 +33,20 @@ class UnusableRows(CircumflexError):
 
 @dataclass(frozen=True)
 class Prepared:
-    """Training rows after the steps, with everything that is fitted but the model."""
+    """Training rows after the steps, with everything that is fitted but the model.
+
+    There are several `tables` after a multiple imputation, with the same columns.
+    """
 
     steps: list[Step]
-    design: Dataset
+    tables: list[Dataset]
     null: Model
     adjustments: list[Adjustment]
     notes: list[Cause | str]
+
+    @property
+    def design(self) -> Dataset:
+        return self.tables[0]
 
 
 @storable("pipeline")
@@ -66,20 +73,32 @@ class Pipeline(Wrapper):
         """The first half of `fit`. `done` are leading steps that `data` has been through."""
         with collect_notes() as notes:
             remaining = self.chain.steps(self.step_options)[len(done) :]
-            steps, design = fit_steps(remaining, data, seed, resample)
+            steps, tables = fit_steps(remaining, data, seed, resample)
+        design = tables[0]
         bounds: list[Adjustment] = [self.bounds.for_training_rows(design)] if self.bounds else []
-        return Prepared([*done, *steps], design, data.outcome.null_model(design), bounds, notes)
+        return Prepared([*done, *steps], tables, data.outcome.null_model(design), bounds, notes)
 
     def fit_prepared(
         self, prepared: Prepared, options: FitOptions, resample: int = WHOLE
     ) -> Predictor:
         """The second half, which the candidates of one resample can each do on the same rows."""
-        design = prepared.design
-        model = self.inner.fit(design, self.method_params, self.seeded(options, resample))
+        design, options = prepared.design, self.seeded(options, resample)
+        if len(prepared.tables) > 1:
+            model = self.inner.fit_pooled(prepared.tables, self.method_params, options)
+        else:
+            model = self.inner.fit(design, self.method_params, options)
         if not isinstance(model, Model):
             raise CircumflexError(f"The fit of '{self.name}' must give a circumflex.Model.")
         columns = tuple(column.without_rows() for column in design.columns)
         return Predictor(prepared.steps, columns, model, prepared.null, prepared.adjustments)
+
+    def predict_prepared(
+        self, prepared: Prepared, rows: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Prediction:
+        """What the method's `candidates` predict for `rows` that have been through the steps."""
+        if len(prepared.tables) > 1:
+            return self.inner.predict_pooled(prepared.tables, rows, candidates, options)
+        return self.inner.predict_group(prepared.design, rows, candidates, options)
 
     def seeded(self, options: FitOptions, resample: int) -> FitOptions:
         """The options of the method's fit. Candidates that share a fit share its seed."""
@@ -120,11 +139,14 @@ class Pipeline(Wrapper):
 
 def fit_steps(
     steps: Sequence[Step], data: Dataset, seed: int, resample: int = WHOLE
-) -> tuple[list[Step], Dataset]:
-    fitted = []
+) -> tuple[list[Step], list[Dataset]]:
+    """The fitted steps, and the one table or the completed ones that they make of `data`."""
+    fitted, tables = [], [data]
     for step in steps:
-        step, data = step.fit_transform(data, derive_seed(seed, resample, step.name))
+        step, tables = step.fit_tables(tables, derive_seed(seed, resample, step.name))
         fitted.append(step)
-        if faults := data.spell_faults():
-            raise UnusableRows(f"Some training rows cannot be used: {faults}.", list(data.faults))
-    return fitted, data
+        for table in tables:
+            if faults := table.spell_faults():
+                message = f"Some training rows cannot be used: {faults}."
+                raise UnusableRows(message, list(table.faults))
+    return fitted, tables

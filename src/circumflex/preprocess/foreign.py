@@ -140,6 +140,13 @@ class ForeignStep(ColumnStep):
             fitted.filled_ = fitted._filled_between(inputs, result)
         return fitted, result
 
+    def fit_tables(self, tables: Sequence[Dataset], seed: int) -> tuple[Self, list[Dataset]]:
+        if not any(is_a(part, {"TargetEncoder"}) for part in parts_of(self.transformer)):
+            return super().fit_tables(tables, seed)
+        # Only its fit keeps a training row's own outcome out of that row's value.
+        fits = [self.fit_transform(table, seed) for table in tables]
+        return fits[0][0], [table for _, table in fits]
+
     def filled(self) -> tuple[str, ...]:
         return self.filled_
 

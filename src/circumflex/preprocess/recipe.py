@@ -26,6 +26,7 @@ from circumflex.preprocess.filters import CorrelationFilter, NearZeroVariance, Z
 from circumflex.preprocess.foreign import ForeignStep, OwnStep
 from circumflex.preprocess.guards import ColumnCheck, Densify, Familiarity, Guard, MissingGuard
 from circumflex.preprocess.imputers import BagImpute, Imputer, KnnImpute, MedianImpute
+from circumflex.preprocess.multiple import MultipleImpute
 from circumflex.preprocess.power import BoxCox, ExpoTrans, YeoJohnson
 from circumflex.preprocess.sampling import SAMPLINGS
 from circumflex.preprocess.scaling import (
@@ -45,7 +46,7 @@ STEPS: dict[str, type[ColumnStep]] = {
     step.name: step
     for stage in (
         (UnknownLevel, OtherLevel, TargetEncoding, DateParts),
-        (KnnImpute, BagImpute, MedianImpute),
+        (MultipleImpute, KnnImpute, BagImpute, MedianImpute),
         (Tfidf, Embed),
         (ZeroVariance, NearZeroVariance, CorrelationFilter),
         (BoxCox, YeoJohnson, ExpoTrans),
@@ -246,8 +247,18 @@ def _staged(steps: list[ColumnStep], terms: Design) -> list[ColumnStep]:
             plain -= computed_with(terms.terms, terms.beside)
             leads = all(earlier.stage == "source" for earlier in staged)
             step = step.with_values(own_columns=leads and plain.issuperset(step.only or ()))
+        if isinstance(step, MultipleImpute):
+            step = step.with_values(as_levels=_taken_as_levels(terms))
         staged.append(step)
     return sorted(staged, key=lambda step: step.stage != "source")
+
+
+def _taken_as_levels(terms: Design) -> tuple[str, ...]:
+    """The columns whose values the formula makes into levels, as `factor(stage)` does."""
+    variables = itertools.chain(*terms.terms, terms.strata)
+    nodes = (node for each in variables for node in each.node.walk())
+    calls = (node for node in nodes if node.kind in ("factor", "relevel", "strata"))
+    return tuple(each.value for call in calls for each in call.arguments if each.kind == "column")
 
 
 def _prefix(step: ColumnStep) -> str:

@@ -60,8 +60,8 @@ def _why_no_tests(predictor: Predictor) -> str:
         return ""
     return (
         f"There are no standard errors or p-values: missing values of {listing(filled, 4)} "
-        "were filled in, and the usual ones would take those for measured. For tests, fit the "
-        "complete rows."
+        "were filled in, and the usual ones would take those for measured. For tests, use "
+        f"{keyword('preprocess', 'multipleImpute')}."
     )
 
 
@@ -107,7 +107,7 @@ def coefficient_table(
     tables, term_p = {}, model.term_p_values()
     for equation in model.equations():
         own = equation.unscaled(-shifts / factors, 1 / factors)
-        table = own.table(level)[["estimate", "error", "lower", "upper", "p"]]
+        table = own.table(level).filter(["estimate", "error", "lower", "upper", "p", "fmi"])
         if exponentiate:
             table = _exponentiated(table, own.ratio, shipped)
         terms = [*own.names[: own.n_constants], *(c.term or c.name for c in design)]

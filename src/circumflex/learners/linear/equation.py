@@ -12,7 +12,7 @@ import scipy
 from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.state import require, storable
-from circumflex.learners.linear import printing
+from circumflex.learners.linear import printing, rubin
 from circumflex.learners.matrices import Matrix, block_slices, dense
 
 # Where other estimates leave less than this share of one's error, it is rounding.
@@ -53,6 +53,9 @@ class Equation:
     apart the equations of a model that has several. The constants are an intercept, or else
     `cuts`, which the score is subtracted from.
 
+    Where it is pooled over `n_tables` completed tables, the last so many columns of `root` are the
+    part that lies between them, and `df` is what complete rows would have had.
+
     >>> line = Equation(("(Intercept)", "dose"), np.array([1.0, 4.0]), 1, np.diag([1.0, 2.0]))
     >>> line.table().round(2).loc["dose"].to_dict()
     {'estimate': 4.0, 'error': 2.0, 'statistic': 2.0, 'lower': 0.08, 'upper': 7.92, 'p': 0.05}
@@ -66,6 +69,7 @@ class Equation:
     ratio: str | None = None
     label: str = ""
     cuts: bool = False
+    n_tables: int = 1
 
     @property
     def covariance(self) -> pd.DataFrame | None:
@@ -76,21 +80,24 @@ class Equation:
         return pd.DataFrame(cells, list(self.names), list(self.names))
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """Each estimate with its standard error, statistic, Wald interval and p-value."""
+        """Each estimate with its standard error, statistic, Wald interval and p-value.
+
+        A pooled one also has its own `df`, and its fraction of missing information, `fmi`.
+        """
         errors = np.full(len(self.values), np.nan)
         if self.root is not None:
             known = ~np.isnan(self.values)
             errors[known] = np.sqrt(np.einsum("ij,ij->i", self.root, self.root))[known]
         with np.errstate(divide="ignore", invalid="ignore"):
             statistics = self.values / errors
-        upper, below = (1 + level) / 2, -np.abs(statistics)
+        upper, below, pooled = (1 + level) / 2, -np.abs(statistics), {}
+        if self.n_tables > 1 and self.root is not None:
+            pooled = rubin.df_and_fmi(self.root, errors, self.n_tables, self.df)
         if np.isinf(self.df):
             margin, tail = errors * scipy.special.ndtri(upper), scipy.special.ndtr(below)
         else:
-            margin, tail = (
-                errors * scipy.special.stdtrit(self.df, upper),
-                scipy.special.stdtr(self.df, below),
-            )
+            df = pooled.get("df", self.df)
+            margin, tail = errors * scipy.special.stdtrit(df, upper), scipy.special.stdtr(df, below)
         cells = {
             "estimate": self.values,
             "error": errors,
@@ -99,29 +106,34 @@ class Equation:
             "upper": self.values + margin,
             "p": 2 * tail,
         }
-        return pd.DataFrame(cells, list(self.names))
+        return pd.DataFrame(cells | pooled, list(self.names))
 
     def summary(self) -> pd.DataFrame:
         """The table under the headings of R's `summary`."""
         letter = "z" if np.isinf(self.df) else "t"
         headings = ["Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"]
-        return self.table()[["estimate", "error", "statistic", "p"]].set_axis(headings, axis=1)
+        table = self.table().drop(columns=["lower", "upper"])
+        return table.set_axis([*headings, *table.columns[len(headings) :]], axis=1)
 
     def wald_test(self, columns: Sequence[int]) -> JointTest:
-        """The test that the design's `columns` all have a coefficient of zero."""
+        """The test that the design's `columns` all have a coefficient of zero.
+
+        If it is pooled, that is the D1 test, or for one column its t test.
+        """
         rows = np.unique(np.asarray(columns, dtype=np.intp)) + self.n_constants
         rows = rows[~np.isnan(self.values[rows])]
-        statistic = np.nan
-        if self.root is not None and 0 < len(rows) <= self.root.shape[1]:
-            errors = np.linalg.norm(self.root[rows], axis=1)
-            if (errors > 0).all():
-                triangle = qr_triangle(self.root[rows].T / errors)
-                if np.abs(triangle.diagonal()).min() > _SINGULAR:
-                    whitened = scipy.linalg.solve_triangular(
-                        triangle, self.values[rows] / errors, trans="T"
-                    )
-                    statistic = whitened @ whitened / (1 if np.isinf(self.df) else len(rows))
-        return JointTest("Wald", float(statistic), len(rows), self.df)
+        statistic, df = np.nan, self.df
+        if self.root is not None and len(rows):
+            n_within = self.root.shape[1] - (self.n_tables if self.n_tables > 1 else 0)
+            within, between = np.hsplit(self.root[rows], [n_within])
+            whitened = _whitened(np.column_stack([self.values[rows], between]), within)
+            if whitened is not None:
+                squares = np.square(whitened).sum(axis=0)
+                increase = squares[1:].sum() / len(rows)
+                statistic = squares[0] / (1 + increase) / (1 if np.isinf(df) else len(rows))
+                if self.n_tables > 1:
+                    df = rubin.joint_df(increase, len(rows), self.n_tables, df)
+        return JointTest("Wald", float(statistic), len(rows), df)
 
     def combined(self, weights: Floats) -> Equation:
         """The sums that the rows of `weights` make of the coefficients, constants included.
@@ -163,6 +175,17 @@ class Equation:
             n_constants=first,
             root=None if self.root is None else carried(self.root),
         )
+
+
+def _whitened(cells: Floats, root: Floats) -> Floats | None:
+    """In coordinates where the covariance with this `root` is the identity. None if singular."""
+    errors = np.linalg.norm(root, axis=1)
+    if len(root) > root.shape[1] or not (errors > 0).all():
+        return None
+    triangle = qr_triangle(root.T / errors)
+    if not np.abs(triangle.diagonal()).min() > _SINGULAR:
+        return None
+    return np.asarray(scipy.linalg.solve_triangular(triangle, cells / errors[:, None], trans="T"))
 
 
 @storable("clusters")

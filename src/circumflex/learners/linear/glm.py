@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -103,7 +104,9 @@ class GeneralisedModel(UnpenalisedModel):
             f"on {count(self.df_residual, 'degree')} of freedom",
             f"AIC: {number(self.aic)}, after {count(self.iterations_, 'iteration')}",
         ]
-        if self.is_weighted:
+        if self.n_tables_ > 1:
+            footing = []
+        elif self.is_weighted:
             footing = ["Deviances and the AIC would grow with the weights, so none is given."]
         return paragraphs(
             f"{heading}\n{self.scale_line()}",
@@ -163,7 +166,7 @@ class LogisticClassifier(LogOddsModel, GeneralisedModel):
         return shifted
 
     def describe(self) -> str:
-        if not np.isnan(self.log_likelihood_):
+        if not np.isnan(self.null_deviance_):
             return super().describe()
         heading = f"{self.title} of {self.outcome_.name}\n{self.scale_line()}"
         trouble = printing.remarks(self.trouble_)
@@ -317,6 +320,14 @@ class NegativeBinomialRegressor(LogLinkModel):
     def aic(self) -> float:
         return super().aic + 2
 
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        """The mean is of 1 / theta, which stays finite for Poisson counts."""
+        model = super().pooled(models, tables)
+        thetas = [each.theta_ for each in models]
+        model.theta_ = float(np.clip(1 / np.mean(np.reciprocal(thetas)), min(thetas), max(thetas)))
+        model.theta_error_ = np.nan
+        return model
+
     def _maximise(self, data: Dataset, family: Family) -> tuple[GlmFit, Family]:
         """Theta and the coefficients in turn. They are orthogonal, so a few rounds do."""
         y, weights, theta = family.y, family.weights, _MOST_THETA
@@ -346,7 +357,7 @@ class NegativeBinomialRegressor(LogLinkModel):
 
     def _closing(self) -> list[str | None]:
         error = f", with standard error {number(self.theta_error_, 3)}"
-        if self.clusters_ or self.untested_:
+        if self.clusters_ or self.untested_ or self.n_tables_ > 1:
             error = ""
         found = f"Theta: {number(self.theta_, 4)}{error}. The variance is mean + mean^2 / theta."
         return [_AS_POISSON if self.theta_ == _MOST_THETA else found, *super()._closing()]

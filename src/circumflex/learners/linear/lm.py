@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -76,6 +77,11 @@ class UnpenalisedModel(LikelihoodModel, WeightedLearner):
         cause = f"past what {count(self.n_rows_, 'row')} can determine"
         return printing.aliasing(self.aliased, cause)
 
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        model.log_likelihood_ = np.nan
+        return model
+
     def keep_term_tests(self, data: Dataset) -> None:
         self.term_tests_ = self.counted_tests_ = None
         # A perfect fit leaves nothing to test against.
@@ -121,11 +127,14 @@ class UnpenalisedModel(LikelihoodModel, WeightedLearner):
 
     def _variances(self, x: Matrix, corrected: bool = False) -> Floats:
         """The variance of each row's link; in units of the dispersion, unless `corrected`."""
-        root = self._root(0 * self.centre_)
-        root = self._corrected(root) if corrected else root
+        root, kept, centre = self._root(0 * self.centre_), self.kept_, self.centre_
+        if corrected and self.pooled_roots_:
+            root, kept, centre = self.pooled_roots_[0], np.arange(x.shape[1]), np.zeros(1)
+        elif corrected:
+            root = self._corrected(root)
         variances = np.empty(x.shape[0])
         for rows in block_slices(*x.shape):
-            centred = dense(x[rows])[:, self.kept_] - self.centre_
+            centred = dense(x[rows])[:, kept] - centre
             variances[rows] = np.square(with_ones(centred, self.has_intercept_) @ root).sum(axis=1)
         return variances
 
@@ -161,6 +170,12 @@ class LmRegressor(UnpenalisedModel):
         self.log_likelihood_ = float(np.log(weights).sum() - n_rows * spread) / 2
         self.keep_term_tests(data)
 
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        model.deviance_ = float(np.mean([each.deviance_ for each in models]))
+        model.null_deviance_ = float(np.mean([each.null_deviance_ for each in models]))
+        return model
+
     @property
     def dispersion(self) -> float:
         return self.deviance_ / self.df_residual if self.df_residual > 0 else np.nan
@@ -181,13 +196,13 @@ class LmRegressor(UnpenalisedModel):
         return 1 - (1 - self.r_squared) * (self.n_rows_ - self.has_intercept_) / self.df_residual
 
     @property
-    def f_statistic(self) -> tuple[float, int, int]:
+    def f_statistic(self) -> tuple[float, int, float]:
         """The F statistic against the model with no predictors, and its degrees of freedom."""
         if self.untested_:
             return np.nan, len(self.kept_), self.df_residual
-        if self.clusters_:
-            robust = self.equations()[0].wald_test(self.kept_.tolist())
-            return robust.statistic, robust.df, self.clusters_.df
+        if self.clusters_ or self.pooled_roots_:
+            wald = self.equations()[0].wald_test(range(len(self.coef_)))
+            return wald.statistic, wald.df, wald.df_residual
         explained = np.float64(self.null_deviance_ - self.deviance_)
         with np.errstate(divide="ignore", invalid="ignore"):
             value = explained / len(self.kept_) / self.dispersion if len(self.kept_) else np.nan
@@ -225,7 +240,7 @@ class LmRegressor(UnpenalisedModel):
             )
         if not np.isnan(value):
             lines.append(
-                f"F-statistic: {number(value, 4)} on {between:,} and {within:,} degrees of "
+                f"F-statistic: {number(value, 4)} on {between:,} and {within:,.0f} degrees of "
                 f"freedom, p-value: {p_value(scipy.special.fdtrc(between, within, value), 3)}"
             )
         title = f"Linear regression of {self.outcome_.name}, on {count(self.n_rows_, 'row')}"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -21,7 +23,7 @@ from circumflex.core.outcome import Outcome
 from circumflex.core.running import note
 from circumflex.core.state import require
 from circumflex.learners.base import Classifier, Learner
-from circumflex.learners.linear import printing
+from circumflex.learners.linear import printing, rubin
 from circumflex.learners.linear.equation import Clusters, Equation
 from circumflex.learners.linear.families import (
     expected_counts,
@@ -48,6 +50,8 @@ class LinearModel(Learner):
 
     #: Why it gives no standard errors or tests after all, in a sentence.
     untested_: str = ""
+    #: How many completed tables it is pooled over.
+    n_tables_: int = 1
 
     def equations(self) -> list[Equation]:
         """Its one equation, or one for each class or quantile."""
@@ -56,6 +60,15 @@ class LinearModel(Learner):
     def term_p_values(self) -> dict[str, float]:
         """For each term of the formula, the p-value of dropping it, where the model has any."""
         return {}
+
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        """A copy with the mean coefficients of the fits to these tables: enough to predict."""
+        raise NotImplementedError
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = self.averaged(models, tables)
+        model.n_tables_ = len(models)
+        return model
 
     def as_counts(self) -> Self:
         """The model with R's standard errors and tests, for weights that count repeated rows."""
@@ -76,6 +89,9 @@ class LinearModel(Learner):
 
     def remark_on_aliasing(self) -> str | None:
         return printing.aliasing(self.aliased) if self.aliased else None
+
+    def remark_on_pooling(self) -> str | None:
+        return printing.pooling(self.n_tables_, self.has_tests and not self.untested_)
 
     def printed_table(self, table: pd.DataFrame) -> str:
         """An `Equation.summary`, as far as it is valid."""
@@ -159,6 +175,25 @@ class ScoresModel(LinearScores, LinearModel):
             for label, values in zip(labels, self.table_, strict=True)
         ]
 
+    def with_table(self, table: Floats) -> Self:
+        """A copy with these coefficients."""
+        model = copy.copy(self)
+        model.table_ = table
+        return model
+
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        return self.with_table(np.mean([each.table_ for each in models], axis=0))
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        model.importance_ = np.mean([each.importance_ for each in models], axis=0)
+        return model
+
+    def printed_coefficients(self) -> str:
+        return paragraphs(
+            super().printed_coefficients(), printing.remarks(self.remark_on_pooling())
+        )
+
     def with_odds_multiplied(self, multipliers: Floats, power: float = 1.0) -> Self:
         """A copy whose odds are raised to a `power`, and then multiplied, for each class."""
         shifted = copy.deepcopy(self)
@@ -203,6 +238,8 @@ class ModelWithErrors(LinearModel):
     dispersion_: float = 1.0
     #: What went wrong in the fit, in a sentence.
     trouble_: str | None = None
+    #: If it is pooled, the roots of the covariance and of that of `as_counts`, for an `Equation`.
+    pooled_roots_: tuple[Floats, Floats] | None = None
 
     def summarise(self, data: Dataset) -> None:
         """Find the coefficients, and all that the printout shows. Every row has some weight."""
@@ -243,7 +280,14 @@ class ModelWithErrors(LinearModel):
     @property
     def aliased(self) -> list[str]:
         """Without the equation, whose root is large where there are many columns."""
-        return [self.columns_[at].name for at in np.delete(range(len(self.coef_)), self.kept_)]
+        return [self.columns_[at].name for at in np.flatnonzero(np.isnan(self._slopes))]
+
+    @property
+    def _slopes(self) -> Floats:
+        """NaN where aliased. A pooled column that only other tables kept has a slope."""
+        slopes = np.where(self.coef_ == 0, np.nan, self.coef_)
+        slopes[self.kept_] = self.coef_[self.kept_]
+        return slopes
 
     @property
     def rank(self) -> int:
@@ -252,6 +296,16 @@ class ModelWithErrors(LinearModel):
     @property
     def df_residual(self) -> int:
         return self.n_rows_ - self.rank
+
+    @property
+    def df_complete(self) -> int:
+        """The degrees of freedom that Rubin's rules start from."""
+        return self.df_residual
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether its deviances are worth printing."""
+        return not self.is_weighted and self.n_tables_ == 1
 
     @property
     def estimates_dispersion(self) -> bool:
@@ -277,33 +331,55 @@ class ModelWithErrors(LinearModel):
         return self.equations()[0].summary()
 
     def equations(self) -> list[Equation]:
-        constants, slopes = self.constants, np.full(len(self.coef_), np.nan)
-        slopes[self.kept_] = self.coef_[self.kept_]
+        constants = self.constants
         names = (*constants, *(column.name for column in self.columns_))
-        values = np.append(list(constants.values()), slopes)
-        root = None if self.untested_ else self._corrected(self.root_)
-        df = max(self.df_residual, 1) if self.estimates_dispersion else np.inf
+        values = np.append(list(constants.values()), self._slopes)
+        root = None if self.untested_ else self._covariance_root()
+        is_finite = self.estimates_dispersion or self.n_tables_ > 1
+        df = max(self.df_complete, 1) if is_finite else np.inf
         if self.clusters_ and (self.weights_set_df or not self.is_weighted):
             df = self.clusters_.df
-        return [Equation(names, values, len(constants), root, df, self.ratio)]
+        equation = Equation(names, values, len(constants), root, df, self.ratio)
+        return [replace(equation, n_tables=self.n_tables_)]
+
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = copy.copy(self)
+        model.coef_ = np.mean([each.coef_ for each in models], axis=0)
+        model.intercept_ = float(np.mean([each.intercept_ for each in models]))
+        return model
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        root = counted = rubin.pooled_root([each.equations()[0] for each in models])
+        if self.is_weighted:
+            counted = rubin.pooled_root([each.as_counts().equations()[0] for each in models])
+        model.pooled_roots_ = root, counted
+        model.dispersion_ = float(np.mean([each.dispersion_ for each in models]))
+        model.trouble_ = next((each.trouble_ for each in models if each.trouble_), None)
+        return model
 
     def as_counts(self) -> Self:
         model = copy.copy(self)
         if self.is_weighted:
             model.clusters_ = None
+            if self.pooled_roots_:
+                model.pooled_roots_ = self.pooled_roots_[1], self.pooled_roots_[1]
         return model
 
     def importance(self) -> Floats:
         """The size of each column's ordinary test statistic, and 0 where it is aliased."""
         # A perfect fit has no finite statistics, but their proportions still hold.
         spread = self.dispersion**0.5 if self.dispersion > 0 else 1.0
-        errors = spread * np.linalg.norm(self.root_[len(self.constants) :], axis=1)
+        root = self.pooled_roots_[1] if self.pooled_roots_ else spread * self.root_
+        errors = np.linalg.norm(root[len(self.constants) :], axis=1)
         return np.asarray(np.abs(self.coef_) / np.where(errors > 0, errors, np.inf))
 
     def printed_remarks(self) -> str:
         """Why the standard errors are not the usual ones, and which columns are aliased."""
         robust = self.clusters_.describe() if self.clusters_ else None
-        return printing.remarks(self.untested_ or robust, self.remark_on_aliasing())
+        return printing.remarks(
+            self.remark_on_pooling(), self.untested_ or robust, self.remark_on_aliasing()
+        )
 
     def printed_coefficients(self) -> str:
         """The table of estimates and tests, with the remarks on it."""
@@ -317,11 +393,16 @@ class ModelWithErrors(LinearModel):
         require(self.root_.shape[:-1] == (len(self.constants) + n_columns,), "the covariance")
         if self.clusters_:
             require(len(self.clusters_.mixing) == self.root_.shape[1], "the groups")
+        for root in self.pooled_roots_ or ():
+            require(root.shape[:-1] == self.root_.shape[:-1], "the pooled covariance")
 
     def _keep_coefficients(self, coefficients: Floats, kept: Ints, has_intercept: bool) -> None:
         """`coefficients` are the intercept, or 0 for none, and then every column's slope."""
         self.intercept_, self.coef_ = float(coefficients[0]), coefficients[1:].copy()
         self.kept_, self.has_intercept_ = kept, has_intercept
+
+    def _covariance_root(self) -> Floats:
+        return self.pooled_roots_[0] if self.pooled_roots_ else self._corrected(self.root_)
 
     def _corrected(self, root: Floats) -> Floats:
         """From a root of the inverse information to one of the covariance."""

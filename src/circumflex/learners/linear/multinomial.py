@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy
@@ -75,6 +77,11 @@ class MultinomialClassifier(Classifier, ScoresModel, WeightedLearner):
         if np.isnan(self.deviance_):
             footing = remarks(SHIFTED)
         return f"{heading}{self.printed_coefficients()}\n\n{footing}"
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        model.deviance_ = float(np.mean([each.deviance_ for each in models]))
+        return model
 
     def _shift(self, shifts: Floats, power: float) -> None:
         super()._shift(shifts - shifts[0] if len(shifts) > 1 else shifts, power)

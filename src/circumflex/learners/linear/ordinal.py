@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -166,6 +166,11 @@ class OrdinalClassifier(Classifier, NewtonModel, WeightedLearner):
     def equations(self) -> list[Equation]:
         return [replace(super().equations()[0], cuts=True)]
 
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().averaged(models, tables)
+        model.cuts_ = np.mean([each.cuts_ for each in models], axis=0)
+        return model
+
     def surface(self, data: Dataset) -> Surface:
         likelihood, n_cuts = _Cumulative(data.x, data, LINKS[self.method]), len(self.cuts_)
         free = np.append(likelihood.present[:-1], n_cuts + np.arange(len(self.coef_)))
@@ -191,7 +196,7 @@ class OrdinalClassifier(Classifier, NewtonModel, WeightedLearner):
             f"Coefficients are {measure}.",
             self.printed_table(table.iloc[n_cuts:]),
             f"Cuts between the classes\n{printing.numbers_table(cuts)}",
-            "" if self.is_weighted else fit,
+            fit if self.has_likelihood else "",
             self.printed_remarks(),
             printing.remarks(self.trouble_),
         )

@@ -58,6 +58,13 @@ def clustering(n_groups: int) -> str:
     )
 
 
+def pooling(n_tables: int, has_tests: bool) -> str | None:
+    if n_tables == 1:
+        return None
+    how = "pooled by Rubin's rules" if has_tests else "means"
+    return f"The figures are {how} over the fits to {n_tables:,} completed tables."
+
+
 def aligned(labels: Sequence[object], columns: Sequence[tuple[str, Sequence[str]]]) -> str:
     """Labelled rows under headed columns, cut short where there are very many."""
     shown = [("", list(map(str, labels))), *columns]
@@ -75,8 +82,9 @@ def numbers_table(table: pd.DataFrame) -> str:
 
 
 def tests_table(table: pd.DataFrame) -> str:
-    """Estimates, standard errors, statistics and p-values, with R's stars."""
-    estimates, errors, statistics, p_values = table.to_numpy().T
+    """Estimates, standard errors, statistics and p-values, with R's stars, and any `fmi`."""
+    tests = table.iloc[:, :4]
+    estimates, errors, statistics, p_values = tests.to_numpy().T
     cells = [
         [number(value) for value in estimates],
         [number(value, 4) for value in errors],
@@ -85,5 +93,9 @@ def tests_table(table: pd.DataFrame) -> str:
         [next((stars for cut, stars in _STARS if p < cut), "").ljust(3) for p in p_values],
     ]
     legend = ", ".join(f"{stars} p < {cut}" for cut, stars in _STARS)
-    body = aligned(list(table.index), list(zip([*table.columns, ""], cells, strict=True)))
-    return f"{body}\n---\n{legend}"
+    columns = list(zip([*tests.columns, ""], cells, strict=True))
+    if "fmi" in table:
+        columns.append(("df", [f"{value:,.0f}" for value in table["df"]]))
+        columns.append(("fmi", [f"{value:.2f}" for value in table["fmi"]]))
+        legend += "\nfmi: the fraction of missing information"
+    return f"{aligned(list(table.index), columns)}\n---\n{legend}"

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -18,7 +21,7 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import note, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.learners.base import WeightedLearner
-from circumflex.learners.linear import printing
+from circumflex.learners.linear import printing, rubin
 from circumflex.learners.linear.equation import Clusters, Equation
 from circumflex.learners.linear.least_squares import (
     Whitened,
@@ -109,10 +112,24 @@ class QuantileRegressor(LinearModel, WeightedLearner):
         df = self.n_rows_ - len(self.kept_) - self.has_intercept_
         df = df if self.n_groups_ is None else self.n_groups_ - 1
         roots = [None if self.untested_ else root[first:] for root in self.roots_]
+        shared = Equation(names, table[0], 1 - first, df=df, n_tables=self.n_tables_)
         return [
-            Equation(names, values[first:], 1 - first, root, df, label=f"{quantile:g}")
+            replace(shared, values=values[first:], root=root, label=f"{quantile:g}")
             for quantile, values, root in zip(self.quantiles_, table, roots, strict=True)
         ]
+
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = copy.copy(self)
+        model.table_ = np.mean([each.table_ for each in models], axis=0)
+        model.kept_ = np.unique(np.concatenate([each.kept_ for each in models]))
+        return model
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        by_quantile = zip(*(each.equations() for each in models), strict=True)
+        no_intercept = ((int(not self.has_intercept_), 0), (0, 0))
+        model.roots_ = [np.pad(rubin.pooled_root(each), no_intercept) for each in by_quantile]
+        return model
 
     def importance(self) -> Floats | None:
         """The mean size of each column's t statistics, or None where there are no errors."""
@@ -131,7 +148,8 @@ class QuantileRegressor(LinearModel, WeightedLearner):
             remarks.append(_NO_ERRORS)
         if self.untested_:
             remarks = [self.untested_]
-        return paragraphs(*parts, printing.remarks(*remarks, self.remark_on_aliasing()))
+        notes = printing.remarks(self.remark_on_pooling(), *remarks, self.remark_on_aliasing())
+        return paragraphs(*parts, notes)
 
     def check_state(self) -> None:
         shape = len(self.quantiles_), 1 + len(self.columns_)

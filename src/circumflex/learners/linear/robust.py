@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -63,6 +64,12 @@ class RobustRegressor(ModelWithErrors):
         relative, scores = data.with_relative_weights(), scores / (spread or 1)
         found = Clusters.in_data(relative, problem.basis, scores, np.eye(self.rank))
         self.clusters_ = replace(found, mixing=found.mixing * spread) if found else None
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        model.scale_ = float(np.mean([each.scale_ for each in models]))
+        model.n_discounted_ = round(float(np.mean([each.n_discounted_ for each in models])))
+        return model
 
     def used_columns(self) -> Ints:
         """The positions of the design columns that prediction needs."""
