@@ -50,6 +50,7 @@ nav:
           - reading-files.md
           - messy-tables.md
           - preprocessing.md
+          - imputation.md
           - text.md
           - feature-selection.md
       - Train a model:

@@ -131,6 +131,8 @@ class Case:
         """The keywords for a quick fit of the method."""
         names = {parameter.name for parameter in get_method(self.method).parameters}
         params = {name: SMALL[name] for name in SMALL if name in names} | QUICK.get(self.method, {})
+        if self.step == "multipleImpute":
+            params["multipleImpute.n_imputations"] = 3
         step = None if self.step == "no step" else spelled_step(self.step)
         return {"params": params, "preprocess": step}
 

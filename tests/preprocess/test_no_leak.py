@@ -69,7 +69,7 @@ def test_a_resample_is_preprocessed_once_per_setting(spy):
     assert sum(len(rows) < len(TABLE) for rows in spy.seen) == 5 * 2
 
 
-@pytest.mark.parametrize("step", sorted(set(STEPS) - {"ica", "bagImpute"}))
+@pytest.mark.parametrize("step", sorted(set(STEPS) - {"ica", "bagImpute", "multipleImpute"}))
 def test_a_resample_predicts_what_a_fit_to_its_rows_alone_does(step):
     table = GAPPED if "Impute" in step else TABLE
     keywords = {"method": "knn", "params": {"k": 3}, "preprocess": spelled_step(step)}

@@ -17,6 +17,7 @@ from circumflex.core.errors import CircumflexError, match_name
 from circumflex.core.estimators import ForeignModel
 from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import OutcomeKind, Task
+from circumflex.core.pooling import AveragedModel, with_options
 from circumflex.core.state import storable
 
 Params = dict[str, Any]
@@ -290,6 +291,27 @@ class Method:
         return Prediction.stack(
             [self.fit(train, params, options).predict_dataset(test) for params in candidates]
         )
+
+    def fit_pooled(self, tables: Sequence[Dataset], params: Params, options: FitOptions) -> Model:
+        """`fit`, for the completed tables of a multiple imputation."""
+        return AveragedModel(self.fit_each(tables, params, options))
+
+    def predict_pooled(
+        self,
+        tables: Sequence[Dataset],
+        test: Dataset,
+        candidates: Sequence[Params],
+        options: FitOptions,
+    ) -> Prediction:
+        """`predict_group`, for those tables. The answers must equal those of `fit_pooled`."""
+        fits = with_options(tables, options)
+        answers = (self.predict_group(table, test, candidates, own) for table, own in fits)
+        return test.outcome.mean(answers, [1 / len(tables)] * len(tables))
+
+    def fit_each(
+        self, tables: Sequence[Dataset], params: Params, options: FitOptions
+    ) -> list[Model]:
+        return [self.fit(table, params, own) for table, own in with_options(tables, options)]
 
     def refit_params(self, params: Params, reports: Sequence[Params]) -> Params:
         """The parameters of the final fit, given what each resample's fit said with `report`."""

@@ -179,7 +179,7 @@ class Ratios(Framing):
 
         def predict(design: Dataset) -> Prediction:
             seeded = first.seeded(options, WHOLE)
-            return pipeline.inner.predict_group(prepared.design, design, params, seeded)
+            return pipeline.predict_prepared(prepared, design, params, seeded)
 
         design = apply_steps(prepared.steps, rows)
         misses = predict_usable_rows(predict, design, prepared.null, [], len(candidates))

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.method import Method, Params, Ranges
+from circumflex.core.model import FitOptions, Model, Prediction
 from circumflex.core.outcome import Task
+from circumflex.core.pooling import AveragedModel, with_options
 from circumflex.learners.base import Learner
+
+if TYPE_CHECKING:
+    from circumflex.learners.linear.model import LinearModel
 
 
 class LearnerMethod(Method):
@@ -32,6 +37,34 @@ class LearnerMethod(Method):
     def build(self, params: Params, task: Task) -> Any:
         learner = next((each for each in self.learners if each.task == task), self.learners[-1])
         return learner(**params)
+
+    def estimates(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Sequence[LinearModel]:
+        """Each candidate's model, with enough to be `averaged`.
+
+        A method with coefficients needs this where its predictions are not linear in them.
+        """
+        return ()
+
+    def fit_pooled(self, tables: Sequence[Dataset], params: Params, options: FitOptions) -> Model:
+        models = self.fit_each(tables, params, options)
+        return models[0].pooled(models, tables) or AveragedModel(models)
+
+    def predict_pooled(
+        self,
+        tables: Sequence[Dataset],
+        test: Dataset,
+        candidates: Sequence[Params],
+        options: FitOptions,
+    ) -> Prediction:
+        fits = [
+            self.estimates(each, candidates, own) for each, own in with_options(tables, options)
+        ]
+        if not fits[0]:
+            return super().predict_pooled(tables, test, candidates, options)
+        models = (each[0].averaged(each, tables) for each in zip(*fits, strict=True))
+        return Prediction.stack([model.predict_dataset(test) for model in models])
 
     def ranges(self, data: Dataset, fixed: Params) -> Ranges:
         return dict(self.search_space)

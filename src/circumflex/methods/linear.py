@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, keyword
@@ -32,7 +32,7 @@ from circumflex.learners.linear.glm import (
     QuasiPoissonRegressor,
 )
 from circumflex.learners.linear.lm import LmRegressor, UnpenalisedModel
-from circumflex.learners.linear.model import predict_scores
+from circumflex.learners.linear.model import LinearModel, predict_scores
 from circumflex.learners.linear.ordinal import LINKS, OrdinalClassifier
 from circumflex.learners.linear.quantile import QuantileRegressor
 from circumflex.learners.linear.robust import PSI, RobustProblem, RobustRegressor
@@ -121,16 +121,30 @@ class ByLikelihood(WithFamily):
             )
 
 
+class FittedOneByOne(LearnerMethod):
+    """A method with coefficients whose candidates share no work."""
+
+    def estimates(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Sequence[LinearModel]:
+        return [cast(LinearModel, self.fit(train, params, options)) for params in candidates]
+
+
 class Unpenalised(LearnerMethod):
     """A resample needs only the estimates, and none of the errors and tests of a whole fit."""
 
     weights = offset = optional_intercept = needs_no_predictors = additive = sparse = True
 
+    def estimates(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Sequence[LinearModel]:
+        return [self.build(params, train.outcome.task).estimate(train) for params in candidates]
+
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        models = [self.build(params, train.outcome.task) for params in candidates]
-        return Prediction.stack([model.estimate(train).predict_dataset(test) for model in models])
+        models = self.estimates(train, candidates, options)
+        return Prediction.stack([model.predict_dataset(test) for model in models])
 
 
 class Null(LearnerMethod):
@@ -201,11 +215,11 @@ class Glm(WithFamily, Unpenalised):
             return LogisticClassifier()
         return _REGRESSORS.get(params.get("family"), LmRegressor)()
 
-    def predict_group(
-        self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
-    ) -> Prediction:
+    def estimates(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Sequence[LinearModel]:
         settled = [self.with_family(train, params) for params in candidates]
-        return super().predict_group(train, test, settled, options)
+        return super().estimates(train, settled, options)
 
 
 class GlmNb(Unpenalised):
@@ -338,7 +352,7 @@ class Rlm(LearnerMethod):
         return Prediction.stack([predict_scores(fit[0][None], test) for fit in fits])
 
 
-class Bayesglm(ByLikelihood):
+class Bayesglm(ByLikelihood, FittedOneByOne):
     """Logistic, linear or Poisson regression under weak Cauchy priors, with nothing to tune.
 
     The priors are those of R's arm. They keep the coefficients finite where classes are separated

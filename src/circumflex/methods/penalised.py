@@ -22,10 +22,11 @@ from circumflex.learners.linear.elastic_net import (
     check_factors,
 )
 from circumflex.learners.linear.lars import LarsPath, LarsRegressor
-from circumflex.learners.linear.model import predict_scores
+from circumflex.learners.linear.model import LinearModel, predict_scores
 from circumflex.learners.linear.multinomial import MultinomialClassifier
 from circumflex.learners.linear.sparse_ridge import (
     CoxSparseRidge,
+    RidgePath,
     SparseRidgeClassifier,
     SparseRidgeRegressor,
 )
@@ -35,7 +36,7 @@ from circumflex.learners.linear.stepwise import (
     SubsetRegressor,
 )
 from circumflex.methods.base import LearnerMethod, small_penalties
-from circumflex.methods.linear import ByLikelihood, WithFamily
+from circumflex.methods.linear import ByLikelihood, FittedOneByOne, WithFamily
 from circumflex.outcomes.survival import DELAYED_ENTRY, SURVIVAL, TIMES_TO_EVENT
 
 _MIDDLE_ALPHA = 0.5
@@ -100,6 +101,13 @@ class Glmnet(WithFamily):
         learner: ElasticNet = self.build(first, train.outcome.task)
         return learner.predict_each(train, test, [params["penalty"] for params in candidates])
 
+    def estimates(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Sequence[LinearModel]:
+        learner: ElasticNet = self.build(self.with_family(train, candidates[0]), train.outcome.task)
+        tables = learner.start_path(train).solutions([params["penalty"] for params in candidates])
+        return [learner.with_table(table) for table in tables]
+
     def _range(self, data: Dataset, fixed: Params) -> tuple[float, float]:
         own = {name: fixed.get(name) for name in ("family", "penalty_factor")}
         params = self.with_family(data, self.complete({}) | own | {"alpha": _MIDDLE_ALPHA})
@@ -139,8 +147,15 @@ class SparseRidge(WithFamily):
         prediction: Prediction = learner.predict_each(train, test, penalties)
         return prediction
 
+    def estimates(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Sequence[LinearModel]:
+        learner = self.build(self.with_family(train, candidates[0]), train.outcome.task)
+        path = RidgePath(train, learner.family, learner.tolerance)
+        return [learner.with_table(path.table(params["penalty"])) for params in candidates]
 
-class Multinom(LearnerMethod):
+
+class Multinom(FittedOneByOne):
     """Multinomial logistic regression, with the weight decay of R's nnet.
 
     The default grid is `decay` = 0 and values from 0.1 down to 0.0001. The decay acts on the
@@ -268,12 +283,19 @@ class Pls(LearnerMethod):
                 f"{count(data.n_columns, 'column')}. Choose at most {data.n_columns}."
             )
 
+    def estimates(
+        self, train: Dataset, candidates: Sequence[Params], options: FitOptions
+    ) -> Sequence[LinearModel]:
+        sizes = [params["n_comp"] for params in candidates]
+        learner = self.build({}, train.outcome.task)
+        components = learner.components(train, max(sizes))
+        return [learner.with_table(components.table(size)) for size in sizes]
+
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
     ) -> Prediction:
-        sizes = [params["n_comp"] for params in candidates]
-        components = self.build({}, train.outcome.task).components(train, max(sizes))
-        return Prediction.stack([predict_scores(components.table(size), test) for size in sizes])
+        models = self.estimates(train, candidates, options)
+        return Prediction.stack([model.predict_dataset(test) for model in models])
 
 
 class Simpls(Pls):
@@ -358,7 +380,7 @@ class LmStepAic(LearnerMethod):
     weights = offset = additive = True
 
 
-class GlmStepAic(ByLikelihood):
+class GlmStepAic(ByLikelihood, FittedOneByOne):
     """As `lmStepAIC`, for logistic, linear or Poisson regression.
 
     R refits the model without each column at every step. Here a column is spared that trial when

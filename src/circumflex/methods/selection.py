@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from circumflex.core.errors import CircumflexError, count, listing
 from circumflex.core.expressing import Answer, Row
 from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.model import FitOptions, Model, Prediction
-from circumflex.core.running import note, report, stop_if_cancelled
+from circumflex.core.running import collect_report, note, report, stop_if_cancelled
 from circumflex.core.state import require, storable
 from circumflex.core.step import all_sources
 from circumflex.learners.linear.lm import UnpenalisedModel
@@ -115,6 +115,34 @@ class Selection(Wrapper):
         positions = SelectedModel.positions_of(data, kept)
         model = self.inner.fit(data.select(positions), self.inner_params(params), options)
         return SelectedModel(model, positions, data.n_columns, list(kept))
+
+    def fit_pooled(self, tables: Sequence[Dataset], params: Params, options: FitOptions) -> Model:
+        """The first table chooses, so that all have the same predictors."""
+        chosen = cast(SelectedModel, self.fit(tables[0], params, options))
+        narrow = [table.select(chosen.positions) for table in tables]
+        model = self.inner.fit_pooled(narrow, self.inner_params(params), options)
+        return replace(chosen, model=model)
+
+    def predict_pooled(
+        self,
+        tables: Sequence[Dataset],
+        test: Dataset,
+        candidates: Sequence[Params],
+        options: FitOptions,
+    ) -> Prediction:
+        with collect_report() as told:
+            self.predict_group(tables[0], test, candidates, options)
+        kept = [tuple(times_kept([told], params)) for params in candidates]
+        answers: dict[int, Prediction] = {}
+        for names in dict.fromkeys(kept):
+            positions = SelectedModel.positions_of(test, names)
+            places = [at for at, each in enumerate(kept) if each == names]
+            narrow = [table.select(positions) for table in tables]
+            own = [self.inner_params(candidates[at]) for at in places]
+            answer = self.inner.predict_pooled(narrow, test.select(positions), own, options)
+            answers |= {at: answer[number] for number, at in enumerate(places)}
+        report(kept=told["kept"])
+        return Prediction.stack([answers[at] for at in range(len(candidates))])
 
 
 def times_kept(reports: Iterable[Params], candidate: Params) -> Counter[str]:

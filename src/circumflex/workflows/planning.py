@@ -105,7 +105,8 @@ def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
         mend = "Correct those rows, leave them out, or change the term"
         if any(cause.kind == "missing" for cause in error.causes):
             imputer = keyword("preprocess", "medianImpute")
-            mend = f"Impute with {imputer} (or 'knnImpute', 'bagImpute'), or drop those rows"
+            kinds = "'knnImpute', 'bagImpute', or 'multipleImpute' for valid tests"
+            mend = f"Impute with {imputer} (or {kinds}), or drop those rows"
             if not method.missing_values:
                 others = _methods_that(lambda each: each.missing_values, outcome)
                 mend += f", or use a method that takes missing values: {others}"

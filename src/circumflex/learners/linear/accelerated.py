@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 import scipy
@@ -135,6 +136,11 @@ class AcceleratedRegression(SurvivalRegression):
         coefficients[0] += middle
         self._keep_coefficients(coefficients, whitened.fit.kept, has_intercept=True)
         return optimum, derivatives, lambda: likelihood.scores(optimum.point)
+
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().averaged(models, tables)
+        model.scale_ = float(np.exp(np.mean([np.log(each.scale_) for each in models])))
+        return model
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         outcome, noise = Survival.of(data), DISTRIBUTIONS[self.dist]

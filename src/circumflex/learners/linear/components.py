@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -97,6 +98,11 @@ class ComponentsModel(ScoresModel):
         components = self.components(data, self.n_comp)
         self._keep_table(components.table(self.n_comp), data.x.std(axis=0))
         self.explained_ = components.explained
+
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().pooled(models, tables)
+        model.explained_ = np.mean([each.explained_ for each in models], axis=0)
+        return model
 
     def describe(self) -> str:
         of_x, of_y = self.explained_

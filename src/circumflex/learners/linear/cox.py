@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -22,7 +23,13 @@ from circumflex.learners.base import SurvivalLearner
 from circumflex.learners.linear import printing
 from circumflex.learners.linear.equation import Clusters
 from circumflex.learners.linear.families import Family
-from circumflex.learners.linear.hazards import Baseline, StratifiedHazards, baseline_of
+from circumflex.learners.linear.hazards import (
+    Baseline,
+    Hazards,
+    StratifiedHazards,
+    baseline_of,
+    pooled_baseline,
+)
 from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros, with_weight
 from circumflex.learners.linear.likelihood import NewtonModel, Surface
 from circumflex.learners.matrices import row_products
@@ -63,7 +70,9 @@ class SurvivalRegression(SurvivalLearner, NewtonModel):
             self.heading(f"of {self.outcome_.name}, on {rows} with {events}"),
             self.printed_table(self.coefficient_table),
             self._printed_ratios(),
-            "" if self.is_weighted or self.is_always_robust else self._printed_likelihoods(),
+            self._printed_likelihoods()
+            if self.has_likelihood and not self.is_always_robust
+            else "",
             self.printed_remarks(),
             printing.remarks(self.trouble_),
         )
@@ -121,8 +130,21 @@ class HazardRegression(SurvivalRegression):
 
     def keep_baseline(self, data: Dataset) -> None:
         """Find the baseline that suits the present coefficients, from the training rows."""
+        self.baseline_ = baseline_of(self.hazards(data), data.strata)
+
+    def hazards(self, data: Dataset) -> list[Hazards]:
+        """Those of each cause in these training rows, at the present coefficients."""
         data = self.prepared(data)
-        self.baseline_ = baseline_of([likelihood_of(data).baselines(self.link(data))], data.strata)
+        return [likelihood_of(data).baselines(self.link(data))]
+
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = super().averaged(models, tables)
+        model.baseline_ = pooled_baseline([model.hazards(table) for table in tables], tables)
+        return model
+
+    @property
+    def df_complete(self) -> int:
+        return self.n_events_ - self.rank
 
     def predict_dataset(self, data: Dataset) -> Prediction:
         return self.baseline_.predict(self.link(data), data)
@@ -184,13 +206,19 @@ class CoxRegression(HazardRegression):
     def deviance_with(self, fewer: Dataset) -> float:
         return super().deviance_with(of_cause(fewer, EVENT))
 
-    def keep_baseline(self, data: Dataset) -> None:
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model = copy.copy(self)
+        if others := [each.competing_ for each in models if each.competing_ is not None]:
+            model.competing_ = np.mean(others, axis=0)
+        return HazardRegression.averaged(model, models, tables)
+
+    def hazards(self, data: Dataset) -> list[Hazards]:
         data, hazards = with_weight(data), []
         for status, link in enumerate(self.links(data), EVENT):
             rows = of_cause(data, status)
             has_events = follow_up(rows.y).event.any()
             hazards.append(likelihood_of(rows).baselines(link) if has_events else {})
-        self.baseline_ = baseline_of(hazards, data.strata)
+        return hazards
 
     def links(self, data: Dataset) -> Floats:
         """(causes, rows)."""

@@ -20,8 +20,9 @@ from circumflex.core.method import Parameter, parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import storable
 from circumflex.learners.base import Classifier, SurvivalLearner, WeightedLearner
+from circumflex.learners.linear.cox import in_time_order, likelihood_of
 from circumflex.learners.linear.equation import Equation
-from circumflex.learners.linear.hazards import Baseline
+from circumflex.learners.linear.hazards import Baseline, pooled_baseline
 from circumflex.learners.linear.least_squares import offset_or_zeros
 from circumflex.learners.linear.model import (
     ScoresModel,
@@ -98,6 +99,13 @@ class ElasticNet(ScoresModel):
                 self.explained_ = path.explained
         self.path_ = np.array(tables)
 
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        """Each table's path has stops of its own, so the mean path has only the chosen one."""
+        model = super().pooled(models, tables)
+        model.penalties_, model.path_ = np.array([self.penalty]), model.table_[None].copy()
+        model.explained_ = float(np.mean([each.explained_ for each in models]))
+        return model
+
     @property
     def coefficient_path(self) -> pd.DataFrame:
         """One row per penalty, from where the first column enters to the chosen one or past it."""
@@ -165,6 +173,14 @@ class HazardScores(SurvivalLearner, ScoresModel):
             return None
         model = copy.copy(self)
         model.table_, model.baseline_ = slope * self.table_, baseline
+        return model
+
+    def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        model, hazards = super().averaged(models, tables), []
+        for rows in map(in_time_order, tables):
+            link = row_products(rows.x, model.table_[0, 1:]) + offset_or_zeros(rows)
+            hazards.append([likelihood_of(rows).baselines(link)])
+        model.baseline_ = pooled_baseline(hazards, tables)
         return model
 
     @property

@@ -30,6 +30,9 @@ _BAND = 0.25
 _STEP = 0.025
 _ON_STEPS = "A step is the chance to be free of all events, and then to have this one as they rise"
 
+#: By stratum, the times of events and the log of the cumulative hazard at each.
+Hazards = dict[int, tuple[Floats, Floats]]
+
 
 class Baseline:
     """A baseline of one stratum writes `curves` and `express_curve`."""
@@ -53,9 +56,7 @@ class Baseline:
         return self.express_curve(links, Survival.of(row.data))
 
 
-def baseline_of(
-    causes: Sequence[dict[int, tuple[Floats, Floats]]], strata: Ints | None
-) -> Baseline:
+def baseline_of(causes: Sequence[Hazards], strata: Ints | None) -> Baseline:
     """From each cause's `PartialLikelihood.baselines`, for rows of these `strata`."""
 
     def of_stratum(stratum: int) -> Baseline:
@@ -68,6 +69,22 @@ def baseline_of(
     return StratifiedHazards(
         {stratum: of_stratum(stratum) for stratum in np.unique(strata).tolist()}
     )
+
+
+def pooled_baseline(by_table: Sequence[Sequence[Hazards]], tables: Sequence[Dataset]) -> Baseline:
+    """`baseline_of` the mean of the cumulative hazards in some completed tables."""
+
+    def mean(own: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+        # Where the strata were imputed, the times differ.
+        times = np.unique(np.concatenate([each for each, _ in own]))
+        logs = [np.append(-np.inf, at)[each.searchsorted(times, "right")] for each, at in own]
+        return times, np.logaddexp.reduce(logs) - np.log(len(tables))
+
+    causes = [
+        {key: mean([each[key] for each in cause if key in each]) for key in set().union(*cause)}
+        for cause in zip(*by_table, strict=True)
+    ]
+    return baseline_of(causes, tables[0].strata)
 
 
 @storable("baseline_hazard")

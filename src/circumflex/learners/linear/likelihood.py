@@ -71,6 +71,12 @@ class LikelihoodModel(ModelWithErrors):
         model.term_tests_ = model.counted_tests_ = None
         return model
 
+    def pooled(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
+        """No rows have the pooled estimates as their likeliest, so tests are Wald's."""
+        model = super().pooled(models, tables)
+        model.deviance_, model.term_tests_, model.counted_tests_ = np.nan, None, None
+        return model
+
     def term_p_values(self) -> dict[str, float]:
         return dict(self.term_tests["p"])
 
@@ -85,7 +91,7 @@ class LikelihoodModel(ModelWithErrors):
         for term, positions in _terms_of(self.columns_).items():
             if positions == chosen and self.term_tests_:
                 return self.term_tests_[term]
-        if data is not None:
+        if data is not None and self.n_tables_ == 1:
             return _Dropping(self, with_weight(data)).test(chosen)
         wald = self.equations()[0].wald_test(chosen)
         return replace(wald, kind="F") if self.exact_test == "F" and not self.clusters_ else wald
