@@ -90,6 +90,23 @@ def test_recalibration(outcome, method, kind):
     assert assert_equation_predicts(fit.calibrated(kind), NEW) != fit.equation()
 
 
+@pytest.mark.parametrize(("outcome", "method"), [("event", "glm"), ("Surv(days, died)", "coxph")])
+def test_imputation_regressions(outcome, method):
+    formula, rows = f"{outcome} ~ log(a) + b + colour + member", with_missing(table(), seed=2)
+    fit = trained(formula, method, rows, preprocess="multipleImpute")
+    assert "* log(a)" in assert_equation_predicts(fit, with_missing(NEW, 0.3))
+    card = fit.score_card()
+    assert card.estimated == ("a", "b", "colour", "member")
+    assert "missing" not in set(card.points["value"]) and card.changes["median"] < 0.05
+
+
+@pytest.mark.parametrize("kind", ["logistic", "intercept"])
+@pytest.mark.parametrize("method", ["coxph", "survreg"])
+def test_recalibrated_survival(method, kind):
+    fit = trained("Surv(days, died) ~ a + b", method, control=FOLDS).calibrated(kind)
+    assert "** hazard_multiplier" in assert_equation_predicts(fit, NEW, 2)
+
+
 def test_separated_classes_keep_the_bounds_that_then_matter():
     rows = table().assign(event=lambda rows: np.where(rows["b"] > 0, "yes", "no"))
     fit = trained("event ~ b", "glm", rows, control=FOLDS)

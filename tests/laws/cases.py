@@ -22,6 +22,7 @@ SEED = int(os.environ.get("LAWS_SEED", 0))
 N_ROWS = 90
 LEVELS = ["low", "middle", "high"]
 CLASSES = ("two classes", "many classes", "ordered classes")
+TIMES_TO_EVENT = ("survival", "delayed entry", "competing risks")
 SMALL = {"n_trees": 8, "n_bags": 2, "nrounds": 5, "iterations": 5, "repeats": 2, "max_iter": 20}
 
 
@@ -34,7 +35,7 @@ def table(n_rows, seed):
     score = rows["a"] - rows["b"] / 2 + (colour == "red") / 2
     noisy = score + rng.normal(size=n_rows)
     words = rng.choice(["good", "bad", "late", "cheap", "parcel", "very"], (n_rows, 6))
-    return rows.assign(
+    rows = rows.assign(
         colour=colour,
         amount=noisy + 9,
         count=rng.poisson(rows["exposure"] * np.exp(score / 2)),
@@ -52,7 +53,10 @@ def table(n_rows, seed):
         count_before=rows["exposure"] * 2,
         event_before=rng.uniform(0.1, 0.9, n_rows),
         kind_before=rng.choice(LEVELS, n_rows),
+        ward=rng.permutation(np.resize(["north", "south"], n_rows)),
     )
+    ending = rows["died"] * np.where(rng.random(n_rows) < 0.3, 2, 1)
+    return rows.assign(ending=ending, entered=rows["days"] * rng.uniform(-1, 0.6, n_rows).clip(0))
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,20 @@ OUTCOMES = {
     "ordered": Outcome("ordered classes", "kind", "kind", {"levels": LEVELS}),
     "quantiles": Outcome("quantiles", "amount", "amount", {"quantiles": [0.2, 0.5, 0.8]}),
     "survival": Outcome("survival", "Surv(days, died)", "days"),
+    "entry": Outcome("delayed entry", "Surv(entered, days, died)", "days"),
+    "competing": Outcome("competing risks", "Surv(days, ending)", "days", {"positive": 1}),
 }
-ROLES = ("no role", "weights", "groups", "time", "baseline", "copies", "rare labels")
+ROLES = (
+    "no role",
+    "weights",
+    "groups",
+    "time",
+    "baseline",
+    "copies",
+    "rare labels",
+    "spline",
+    "strata",
+)
 #: The column that a step has nothing to do without.
 STEP_COLUMNS = {"dateParts": "born", "tfidf": "review", "embed": "review"}
 
@@ -106,7 +122,9 @@ class Case:
     @property
     def formula(self):
         outcome = OUTCOMES[self.outcome]
-        return f"{outcome.left} ~ {' + '.join(filter(None, [*self.terms, outcome.offset]))}"
+        terms = ["rcs(a, 3)" if self.role == "spline" else "a", *self.terms[1:], outcome.offset]
+        terms += ["strata(ward)"] * (self.role == "strata")
+        return f"{outcome.left} ~ {' + '.join(filter(None, terms))}"
 
     def rows(self, n_rows=N_ROWS, seed=0):
         rows = table(n_rows, seed)
@@ -155,7 +173,7 @@ def plain(case, rows, keywords, **more):
 
 def partner(case):
     """A quick method that is unlike most, for the same kind of outcome."""
-    return {"quantiles": "rq", "survival": "coxph"}.get(case.kind, "glmnet")
+    return (dict.fromkeys(TIMES_TO_EVENT, "coxph") | {"quantiles": "rq"}).get(case.kind, "glmnet")
 
 
 def stacked(case, rows, keywords, finish=lambda fit: fit):
@@ -208,7 +226,7 @@ class Composition:
     """`kinds` are the kinds of outcome that it is for, and `takes` tells the methods."""
 
     make: Callable
-    kinds: tuple = ("regression", *CLASSES, "quantiles", "survival")
+    kinds: tuple = ("regression", *CLASSES, "quantiles", *TIMES_TO_EVENT)
     takes: Callable = takes_any
     options: tuple | None = None
 
@@ -247,7 +265,7 @@ COMPOSITIONS = {
     ),
     "calibrated": Composition(
         lambda c, rows, k: plain(c, rows, k).calibrated(),
-        (*CLASSES, "survival"),
+        (*CLASSES, *TIMES_TO_EVENT),
         has_probabilities,
         ("--calibrate", "logistic"),
     ),
@@ -286,7 +304,8 @@ def can_work(case):
         and composition.takes(method)
         and (method.weights or case.role != "weights")
         and (method.offset or case.outcome != "rate")
-        and (case.role != "baseline" or case.kind != "survival")
+        and (case.role != "baseline" or case.kind not in TIMES_TO_EVENT)
+        and (case.role != "strata" or (case.kind in TIMES_TO_EVENT and method.strata))
         and not (selects and case.step in MIXING_STEPS)
     )
 
@@ -294,13 +313,14 @@ def can_work(case):
 def is_sensible(case):
     """Left out are cases that a tiny table cannot bear, and those that would add nothing."""
     method = get_method(case.method)
-    adds_columns = case.step in STEP_COLUMNS or case.role == "rare labels"
+    adds_columns = case.step in STEP_COLUMNS or case.role in ("rare labels", "spline")
     # QDA refuses collinear columns, and the classes' shares add up to 1.
     adds_columns |= case.step == "target" and case.kind != "two classes"
     return (
         (case.method != "glm.nb" or case.outcome == "rate")
         and not (method.max_predictors and case.step not in ("no step", "center", "scale"))
         and not (case.method == "qda" and (adds_columns or case.step in ("unknown", "other")))
+        and not (method.max_predictors and case.role == "spline")
         and (case.composition != "auto" or case.step in ("no step", "medianImpute", *STEP_COLUMNS))
     )
 
@@ -311,6 +331,7 @@ def pairs_of(case):
     """
     named = [(name, getattr(case, name)) for name in ("outcome", "composition", "role")]
     broad_kind = "classes" if case.kind in CLASSES else case.kind
+    broad_kind = "survival" if case.kind in TIMES_TO_EVENT else broad_kind
     pairs = {*itertools.combinations(named, 2), (case.step, broad_kind)}
     if case.composition != "auto":
         declared = case.kind in get_method(case.method).tasks

@@ -84,9 +84,26 @@ linear <- ols(amount ~ a + colour + rcs(b, 4), d)
 hazards <- cph(Surv(time, status) ~ a + colour + rcs(b, 4), d, eps = 1e-10)
 link <- predict(logistic, new, se.fit = TRUE)
 zph <- function(fit) cells(cox.zph(fit)$table)
-bends <- function(fit, more) unname(unlist(anova(fit, update(fit, more), test = "Rao")[2, c("Rao", "Pr(>Chi)")]))
+bends <- function(fit) unname(tail(unlist(anova(fit, update(fit, . ~ . - b + rcs(b, 4)), test = if (class(fit)[1] == "lm") "F" else "Chisq")[2, ]), 1))
 straight <- coxph(Surv(time, status) ~ a + b + colour, d, control = tight)
-bent <- coxph(Surv(time, status) ~ a + rcs(b, 4) + colour, d, init = c(coef(straight)[1:2], 0, 0, coef(straight)[3:4]), iter.max = 0)
+# Brant's test, as one fit to a copy of the rows for each cut.
+stacked <- do.call(rbind, lapply(1:3, function(k) cbind(d, cut = factor(k, 1:3), above = d$grade > k)))
+by_cut <- glm(above ~ cut * (a + b + colour), binomial, stacked, epsilon = 1e-12)
+brant <- function(pattern) {
+  at <- grep(pattern, names(coef(by_cut)))
+  covariance <- sandwich::vcovCL(by_cut, cluster = stacked$id, type = "HC0", cadjust = FALSE)
+  c(coef(by_cut)[at] %*% solve(covariance[at, at], coef(by_cut)[at]), length(at))
+}
+weibull <- survreg(Surv(time, status) ~ a + b + colour, d)
+weibull_band <- each_row(function(row) {
+  z <- (log(10) - predict(weibull, row, type = "lp")) / weibull$scale
+  slopes <- c(model.matrix(~ a + b + colour, row) / weibull$scale, z)
+  1 - exp(-exp(z + qnorm(c(0.5, 0.025, 0.975)) * sqrt(c(slopes %*% vcov(weibull) %*% slopes))))
+})
+# Partial dependence of a line is its prediction at the other columns' means.
+shown <- cbind(1, mean(d$a), mean(d$colour == "green"), mean(d$colour == "red"), 0:1)
+simple <- lm(amount ~ a + colour + sex, d)
+margins <- qt(0.975, simple$df.residual) * sqrt(diag(shown %*% vcov(simple) %*% t(shown)))
 
 write_json(list(
   table = d, times = times, fits = fits, knots = knots,
@@ -109,5 +126,8 @@ write_json(list(
                   band = cells(plogis(link$linear.predictors + outer(link$se.fit, qnorm(c(0.5, 0.025, 0.975)))))),
   zph = list(plain = zph(straight), strata = zph(coxph(Surv(time, status) ~ a + rcs(b, 4) + strata(centre), d, control = tight)),
              entry = zph(coxph(Surv(start, time, status) ~ a + b + colour, d, control = tight))),
-  bends = list(glm = bends(glm(ill ~ a + b + colour, binomial, d, epsilon = 1e-12), . ~ . - b + rcs(b, 4)), coxph = bent$score)
+  bends = list(glm = bends(glm(ill ~ a + b + colour, binomial, d, epsilon = 1e-12)), coxph = bends(straight),
+               lm = bends(lm(amount ~ a + b + colour, d))),
+  brant = t(sapply(c(":a", ":b", ":colour", ":"), brant, USE.NAMES = FALSE)), weibull = weibull_band,
+  effect = c(shown %*% coef(simple)) + outer(margins, c(0, -1, 1))
 ), "risk_cases.json", auto_unbox = TRUE, digits = I(10), na = "null", null = "null", dataframe = "columns")

@@ -281,8 +281,7 @@ def test_calibration_and_net_benefit_hold_when_drop_out_depends_on_risk(dependen
     uncensored = {"score": 1 - fit.predict_survival(new, 5)[5], "observed": happened}
     ours, truth = cx.calibration(fit, new, time=5), cx.calibration(**uncensored)
     assert ours.slope == pytest.approx(0.8 / fit.coefficient_table()["estimate"].item(), abs=0.04)
-    in_strata = ours.statistics.loc["observed over expected, in strata", "estimate"]
-    assert in_strata == pytest.approx(truth.observed_over_expected, abs=0.015)
+    assert ours.observed_over_expected == pytest.approx(truth.observed_over_expected, abs=0.015)
     cuts = [0.1, 0.3, 0.5]
     ours = cx.decision_curve(fit, new, time=5, thresholds=cuts)
     assert_allclose(ours.curve, cx.decision_curve(**uncensored, thresholds=cuts).curve, atol=0.008)

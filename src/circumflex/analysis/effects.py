@@ -49,9 +49,13 @@ class Response:
             data = Dataset(x[some], self.rows.columns, outcome=self.rows.outcome)
             with collect_notes():
                 predicted = self.predictor.predict(data)
-            numbers = np.column_stack(list(self._answers(predicted.prediction).values()))
+            numbers = self.numbers(predicted.prediction)
             parts.append(np.where(predicted.failed[:, None], np.nan, numbers))
-        return np.vstack(parts) if self.rescale is None else self.rescale(np.vstack(parts))
+        return np.vstack(parts)
+
+    def numbers(self, prediction: Prediction) -> Floats:
+        numbers = np.column_stack(list(self._answers(prediction).values()))
+        return numbers if self.rescale is None else self.rescale(numbers)
 
     def _answers(self, prediction: Prediction) -> dict[Any, Floats]:
         return (self.read or self.rows.outcome.explained)(prediction)

@@ -35,6 +35,7 @@ for command in (
     *(training.train, training.compare, training.auto),
     *(applying.predict, forecasting.forecast, applying.evaluate, applying.explain, applying.effect),
     *(applying.importance, applying.coefficients, applying.drift, training.refit),
+    *(publishing.assumptions, publishing.contrast),
     *(publishing.equation, publishing.score_card, publishing.nomogram),
     *(exporting.export, serving.serve),
     *(listing.inspect, listing.methods, listing.datasets),

@@ -201,6 +201,7 @@ def explain(
     label: Annotated[
         str | None, typer.Option(help="Of many classes, the one to explain.", metavar="CLASS")
     ] = None,
+    time: options.RiskTime = None,
     seed: Annotated[int, typer.Option(help="Fixes the draws.", metavar="N")] = 0,
 ) -> None:
     """Say what each column adds to each row's prediction."""
@@ -211,12 +212,15 @@ def explain(
     others = None
     if background:
         others = replace(file, data=background).read_for(saved, *saved.shipped.schema.needed)
-    result = fit.explain(frame, others, label=label, original_scale=scale.asked, seed=seed)
+    result = fit.explain(
+        frame, others, label=label, original_scale=scale.asked, time=time, seed=seed
+    )
     table = result.contributions.add_prefix("contribution_")
     table.insert(0, "base", result.base)
     if result.classes is not None:
         table.insert(0, "class", result.classes)
     name = "probability" if fit.classes else saved.outputs(scale).names["values"][0]
+    name = name if time is None else f"risk_{time:.10g}"
     table[name if fit.positive is None else f"{name}_{fit.positive}"] = result.prediction
     with files.table_to(output) as written:
         written.add(_side_by_side(carried, table))
@@ -229,12 +233,15 @@ def effect(
     file: DataFile,
     column: Annotated[list[str], typer.Option(help="The column to vary. May be given twice.")],
     kind: Annotated[str, typer.Option(help="partial or ale.")] = "partial",
+    time: options.RiskTime = None,
     output: Destination = None,
 ) -> None:
     """Show how the mean prediction of a table's rows moves with a column."""
     files.check_destination(output, saved.model, file.data)
     frame = file.read_for(saved, *saved.shipped.schema.needed)
-    found = circumflex.effect(saved.fit, column, frame, kind=kind, original_scale=scale.asked)
+    found = circumflex.effect(
+        saved.fit, column, frame, kind=kind, original_scale=scale.asked, time=time
+    )
     if output is None:
         print(found)
         return

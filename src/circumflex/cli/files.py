@@ -81,6 +81,10 @@ class SavedModel:
         roles = schema.read_as("weights", "groups", "baseline")
         return [*schema.outcome_columns, *roles]
 
+    def training_columns(self) -> list[Column | str]:
+        schema = self.shipped.schema
+        return [*self.scored_columns(), *schema.columns, *schema.read_as("time")]
+
 
 @dataclass
 class DataFile:

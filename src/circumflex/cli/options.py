@@ -15,8 +15,10 @@ Destination = Annotated[
 ]
 CutOff = Annotated[str | None, typer.Option(help="Another cut-off, as for train.", metavar="RULE")]
 IntervalLevel = Annotated[
-    float | None, typer.Option(help="Add bounds at this level, such as 0.9.", metavar="LEVEL")
+    float | None,
+    typer.Option(help="Add bounds on a number or a risk, at a level such as 0.9.", metavar="LEVEL"),
 ]
+RiskTime = Annotated[float | None, typer.Option(help="For Surv(): when to give the risk.")]
 SurvivalTimes = Annotated[
     str | None, typer.Option(help="For Surv(): when to give survival, as 365,730.")
 ]

@@ -1,7 +1,9 @@
-"""The commands that write a saved model for a reader: an equation, points, or a picture."""
+"""The commands that give a paper what it needs of a saved model."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,11 +12,52 @@ import typer
 import circumflex
 from circumflex.cli import files
 from circumflex.cli.files import OptionalDataFile, SavedModel
-from circumflex.cli.options import AsJson, CutOff
+from circumflex.cli.options import AsJson, CutOff, RiskTime
 from circumflex.core.errors import CircumflexError
 from circumflex.core.files import check_output, replacing
 
-RiskTime = Annotated[float | None, typer.Option(help="For Surv(): when to give the risk.")]
+
+def assumptions(
+    saved: SavedModel,
+    file: OptionalDataFile,
+    plot: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf of residuals.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test a regression's assumptions, on the table that it was trained on."""
+    _check_picture(plot, "--plot", saved)
+    frame = None
+    if file.data:
+        frame = file.read_for(saved, *saved.training_columns())
+    checked = saved.fit.check_assumptions(frame)
+    if as_json:
+        files.print_json({"tests": checked.table.to_dict("records"), "advice": checked.advice})
+    else:
+        print(checked)
+    files.attempt_each(files.writing(partial(_draw, checked.plot), "plot", plot))
+
+
+def contrast(
+    saved: SavedModel,
+    at: Annotated[list[str], typer.Option(help="One side. May be repeated.", metavar="age=70")],
+    against: Annotated[list[str], typer.Option(help="The other side.", metavar="age=50")],
+    exponentiate: Annotated[
+        bool, typer.Option("--exponentiate", help="Give an odds, rate or hazard ratio.")
+    ] = False,
+    level: Annotated[float, typer.Option(help="The interval's confidence.")] = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Compare a saved model's linear predictor at two sets of values."""
+    sides = []
+    for given in (at, against):
+        if not all("=" in each for each in given):
+            raise CircumflexError("--at and --against take a column and its value, as in age=70.")
+        sides.append(dict(each.split("=", 1) for each in given))
+    found = saved.fit.contrast(sides[0], sides[1], exponentiate, level)
+    if as_json:
+        files.print_json(found.to_dict())
+    else:
+        table = found.to_frame().T.to_string(index=False, float_format="{:.4g}".format)
+        print(found.name, table, sep="\n\n")
 
 
 def equation(saved: SavedModel, time: RiskTime = None, threshold: CutOff = None) -> None:
@@ -61,20 +104,26 @@ def nomogram(
     ] = None,
 ) -> None:
     """Draw a saved model as a nomogram."""
+    _check_picture(output, "--output", saved)
+    asked, marks = times.split(",") if times else None, _by_column(values, "--values")
+    picture = partial(circumflex.nomogram, saved.fit, asked, values=marks)
+    files.attempt_each(files.writing(partial(_draw, picture), "nomogram", output))
+
+
+def _check_picture(path: Path | None, option: str, saved: SavedModel) -> None:
+    if path is not None:
+        check_output(path, [saved.model])
+        if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise CircumflexError(f"{option} writes a .png, .svg or .pdf file, not '{path.name}'.")
+
+
+def _draw(picture: Callable[[], Any], path: Path) -> None:
     from circumflex.report.plots import style
 
-    check_output(output, [saved.model])
-    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise CircumflexError(f"--output writes a .png, .svg or .pdf file, not '{output.name}'.")
-    asked, marks = times.split(",") if times else None, _by_column(values, "--values")
-
-    def draw(path: Path) -> None:
-        with style.detached():
-            figure = circumflex.nomogram(saved.fit, asked, values=marks).figure
-        with replacing(path) as written:
-            figure.savefig(written, format=path.suffix[1:].lower(), dpi=200)
-
-    files.attempt_each(files.writing(draw, "nomogram", output))
+    with style.detached():
+        figure = picture().figure
+    with replacing(path) as written:
+        figure.savefig(written, format=path.suffix[1:].lower(), dpi=200)
 
 
 def _by_column(given: list[str] | None, option: str) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def refit(
     schema = saved.shipped.schema
     for adjustment in adjustments:
         adjustment.check(schema.outcome)
-    frame = file.read_for(saved, *saved.scored_columns(), *schema.columns, *schema.read_as("time"))
+    frame = file.read_for(saved, *saved.training_columns())
     _deliver(_adjusted(fit.refit(frame, tune, **vars(running)), adjustments), output)
 
 

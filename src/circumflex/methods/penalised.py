@@ -77,11 +77,11 @@ class Glmnet(WithFamily):
             return cross(alpha=alphas, penalty=penalties.tolist())
         # Events are few, so the best penalty is often near the largest, which depends on alpha.
         # The concordance is blind to shrinkage, so with many rows the grid stops well short of it.
-        grid, lasso = [], largest * _MIDDLE_ALPHA
+        grid: list[Params] = []
         for alpha in [fixed["alpha"]] if "alpha" in fixed else alphas:
             share = max(alpha, 0.05) ** 0.5
-            ends = (0.7 / share, 0.05) if len(data) < data.n_columns else (0.5, 0.01)
-            penalties = lasso / share * np.geomspace(*ends, 2 * length)
+            first, last = (0.7 / share, 0.05) if len(data) < data.n_columns else (0.5, 0.01)
+            penalties = largest * _MIDDLE_ALPHA / share * np.geomspace(first, last, 2 * length)
             grid += cross(alpha=[alpha], penalty=penalties.tolist())
         return grid
 

@@ -22,7 +22,7 @@ from circumflex.outcomes.kaplan_meier import CENSORED, FollowUp, RiskSets, follo
 from circumflex.outcomes.partial_likelihood import PartialLikelihood
 from circumflex.outcomes.survival import Survival, spell_time
 
-RATIO_IN_STRATA = f"{RATIO}, in strata"
+PLAIN_RATIO = f"{RATIO}, by one curve"
 _MOST_STRATA = 50
 #: A last step this long, in standard deviations, means that the slope runs to infinity.
 _UNBOUNDED = 2e-3
@@ -70,9 +70,9 @@ class RisksAt:
 
     def estimates(self) -> dict[str, Estimate]:
         """The calibration's statistics, with O/E on the log scale."""
-        estimates = {RATIO: self.log_observed_over_expected()}
+        estimates = {RATIO: self.log_observed_over_expected(in_strata=True)}
         if not self._needs_strata:
-            estimates[RATIO_IN_STRATA] = self.log_observed_over_expected(in_strata=True)
+            estimates[PLAIN_RATIO] = self.log_observed_over_expected()
         return estimates | {"slope": self.slope()}
 
     def log_observed_over_expected(self, in_strata: bool = False) -> Estimate:

@@ -6,7 +6,8 @@ with strata, with late entry, and with Fine and Gray's (1999) weights for compet
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,6 +112,19 @@ class RiskTerms(NamedTuple):
     gone: Floats
 
 
+class BaselineAt(NamedTuple):
+    """For each stratum, at one time: the log of the cumulative hazard at a link of 0, its variance
+    if the coefficients were known, and how fast it falls as each of them grows (Tsiatis 1981).
+
+    `pulls` gives how far a unit of each row's weight moves that log, in the row's own stratum.
+    """
+
+    log_hazards: Floats
+    variances: Floats
+    centres: Floats
+    pulls: Callable[[], Floats]
+
+
 class PartialLikelihood:
     """Of rows that have some events. `link` is each row's log hazard, up to a constant.
 
@@ -193,32 +207,34 @@ class PartialLikelihood:
 
     def baselines(self, link: Floats) -> dict[int, tuple[Floats, Floats]]:
         """By stratum, the times of events and the log of the cumulative hazard at a link of 0."""
-        hazards = self._by_moment(self._term_weights / self._risks(link)[2])
-        return {
-            stratum: (times, np.log(sums) - link.max())
-            for stratum, (times, sums) in self._by_stratum(hazards).items()
-        }
-
-    def baseline_errors(self, x: Floats, link: Floats) -> dict[int, tuple[Floats, Floats]]:
-        """At the same times: the variance of that log where weights count rows and the
-        coefficients are known, and how fast it falls as each coefficient grows (Tsiatis 1981).
-        """
-        _, ratios, totals = self._risks(link)
-        terms = np.column_stack([np.ones(len(totals)), 1 / totals, self._means(x, ratios, totals)])
-        sums = self._by_stratum(self._by_moment(terms * (self._term_weights / totals)[:, None]))
-        return {
-            stratum: (each[:, 1] / each[:, 0] / each[:, 0], each[:, 2:] / each[:, :1])
-            for stratum, (_, each) in sums.items()
-        }
-
-    def _by_stratum(self, values: Floats) -> dict[int, tuple[Floats, Floats]]:
-        """The times of events, and the running sums of the moments' `values` at them."""
         moments, kept = self._moments, self._moment[self._firsts]
+        sums = moments.running(self._by_moment(self._term_weights / self._risks(link)[2]))[kept]
         strata, starts = np.unique(moments.strata[kept], return_index=True)
-        times, sums = (
-            np.split(a[kept], starts[1:]) for a in (moments.times, moments.running(values))
-        )
-        return dict(zip(strata.tolist(), zip(times, sums, strict=True), strict=True))
+        parts = np.hsplit(np.array([moments.times[kept], np.log(sums) - link.max()]), starts[1:])
+        return dict(zip(strata.tolist(), ((times, logs) for times, logs in parts), strict=True))
+
+    def baseline_errors(
+        self, x: Floats, link: Floats, times: Floats, n_strata: int
+    ) -> Iterator[BaselineAt]:
+        _, ratios, totals = self._risks(link)
+        steps, strata = self._term_weights / totals, self._moments.strata[self._moment]
+        terms = np.column_stack([np.ones(len(totals)), 1 / totals, self._means(x, ratios, totals)])
+
+        def pulls(shares: Floats) -> Floats:
+            found = -ratios * self._over_own_terms(shares * steps / totals)
+            found[self.events] += self._over_ties(shares / totals) / self._sizes
+            return found
+
+        for time in times:
+            is_past, places = self.event_times <= time, (strata, np.arange(len(steps)))
+            sums = scipy.sparse.csr_array((steps * is_past, places), (n_strata, len(steps))) @ terms
+            hazards = np.where(sums[:, 0] > 0, sums[:, 0], 1)
+            yield BaselineAt(
+                np.where(sums[:, 0] > 0, np.log(hazards) - link.max(), -np.inf),
+                sums[:, 1] / hazards / hazards,
+                sums[:, 2:] / hazards[:, None],
+                partial(pulls, is_past / hazards[strata]),
+            )
 
     def _risks(self, link: Floats) -> tuple[Floats, Floats, Floats]:
         """The link below its largest, its exponential, and the total risk in each term."""

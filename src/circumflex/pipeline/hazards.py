@@ -75,14 +75,19 @@ class HazardMap:
 
     def express(self, answer: Answer, outcome: Outcome) -> Answer:
         assert isinstance(outcome, Survival)
-        logs = [graph.call("log", expressing.clip(s, _LEAST_CHANCE)) for s in answer.numbers[1:]]
+        chances = [graph.named(each, "uncalibrated_survival") for each in answer.numbers[1:]]
+        logs = [graph.call("log", expressing.clip(each, _LEAST_CHANCE)) for each in chances]
         power = graph.constant(math.exp(self.intercept))
         if self.slope != 1:
-            hazard = -logs[outcome.times.index(self.time)]
+            hazard = graph.named(-logs[outcome.times.index(self.time)], "cumulative_hazard")
             hazard = expressing.clip(hazard, math.exp(self.low), math.exp(self.high))
             line = graph.linear([graph.call("log", hazard)], [self.slope - 1], self.intercept)
             power = expressing.exp(line)
-        curve = [expressing.exp(power * each) for each in logs]
+        power = graph.named(power, "hazard_multiplier", "The recalibration")
+        curve = [
+            graph.plain(graph.call("power", chance, power), expressing.exp(power * log))
+            for chance, log in zip(chances, logs, strict=True)
+        ]
         places, shares, first = _trapezoids(outcome)
         return outcome.express([graph.linear([curve[at] for at in places], shares, first), *curve])
 

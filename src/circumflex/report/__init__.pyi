@@ -3,6 +3,7 @@ from .html import model_fragment as model_fragment
 from .pages import write_comparison_report as write_comparison_report
 from .pages import write_explorer as write_explorer
 from .pages import write_model_report as write_model_report
+from .plots.assumptions import assumptions_plot as assumptions_plot
 from .plots.explaining import effect_plot as effect_plot
 from .plots.explaining import explanation_plot as explanation_plot
 from .plots.explaining import importance_plot as importance_plot
@@ -14,6 +15,7 @@ from .plots.scores import decision_plot as decision_plot
 from .plots.scores import forest_plot as forest_plot
 from .plots.tuning import profile_plot as profile_plot
 from .plots.tuning import resamples_plot as resamples_plot
+from .printouts import assumptions_text as assumptions_text
 from .printouts import centres_text as centres_text
 from .printouts import confusion_text as confusion_text
 from .printouts import curve_text as curve_text

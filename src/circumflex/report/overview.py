@@ -230,7 +230,7 @@ def direction(effect: Effect, fit: TrainedModel) -> str:
     is_number = curve["value"].dtype.kind in "fM"
     curve = _usual(curve, seen, is_number)
     lead = "It" if is_number or len(curve) == len(effect.curve) else "Among its common levels, it"
-    subject, chances = effect.measure, bool(fit.classes)
+    subject, chances = effect.measure, bool(fit.classes) or fit.task == "survival"
     if "class" in curve:
         parts = dict(iter(curve.groupby("class", sort=False)))
         label = max(parts, key=lambda label: np.ptp(parts[label]["prediction"]))

@@ -34,7 +34,8 @@ from circumflex.metrics.curves import (
     RocTest,
 )
 from circumflex.metrics.evaluation import ClassEvaluation, Evaluation
-from circumflex.metrics.risk_calibration import RATIO_IN_STRATA
+from circumflex.metrics.risk_calibration import PLAIN_RATIO
+from circumflex.results.assumptions import Assumptions
 from circumflex.results.effects import Effect, Importance
 from circumflex.results.explanation import Explanation
 
@@ -58,7 +59,7 @@ _SPELLED = {
 _BY_SUBGROUP = ("Concordance", "ROC", "Accuracy", "Brier", "RMSE", "MAE", "R2")
 _CALIBRATION = {
     RATIO: "Observed / Expected",
-    RATIO_IN_STRATA: "The same, in strata of risk",
+    PLAIN_RATIO: "The same, by one curve",
     "intercept": "Intercept, with the slope at 1",
     "slope": "Slope",
     "joint intercept": "Intercept beside that slope",
@@ -104,9 +105,30 @@ def effect_text(effect: Effect) -> str:
     ]
     for label, values in zip(labels, predictions.T, strict=True):
         columns.append((str(label), figures(values.tolist())))
+    if effect.level and len(labels) == 1:
+        ends = figures(curve[["lower", "upper"]].to_numpy()[shown].ravel().tolist())
+        spans = [f"{low} to {high}" for low, high in zip(ends[::2], ends[1::2], strict=True)]
+        columns.append((f"{effect.level * 100:g}% interval", spans))
     title = f"Effect of {' and '.join(effect.columns)} on {effect.measure}, by {effect.way}"
     rest = f"{either('.curve has', '--output writes')} all {len(points):,} points."
     return paragraphs(title, grid(columns), "" if shown.all() else rest)
+
+
+def assumptions_text(checked: Assumptions) -> str:
+    parts = []
+    for test, table in checked.table.groupby("test", sort=False):
+        columns = [
+            (str(test).capitalize(), list(table["term"])),
+            ("statistic", [f"{each:.2f}" if each == each else "NA" for each in table["statistic"]]),
+            ("df", list(map(str, table["df"]))),
+            ("p", [p_value(each, 2) for each in table["p"]]),
+        ]
+        parts.append(grid(columns))
+    if not parts:
+        return "This model has no term with an assumption to test."
+    closing = "A small p speaks against the assumption, or for a spline's bends."
+    advice = wrapped(checked.advice, "! ") if checked.advice else "None clearly fails."
+    return paragraphs(*parts, closing, advice)
 
 
 def explanation_text(result: Explanation) -> str:

@@ -23,7 +23,7 @@ from circumflex.metrics.evaluation import Evaluation, difference_intervals, eval
 from circumflex.metrics.inference import LEVEL
 from circumflex.metrics.metric import named_metric
 from circumflex.metrics.predicted_rows import ScoredRows
-from circumflex.metrics.risk_calibration import RATIO_IN_STRATA, RisksAt
+from circumflex.metrics.risk_calibration import RisksAt
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.pipeline.threshold import costs_among
@@ -51,7 +51,7 @@ _NET_BENEFIT = (
 )
 _CALIBRATION_TERMS = {
     "Observed / Expected": "the events that happened, over those that the model expected",
-    "in strata of risk": "the same, allowing for drop-out that depends on the predicted risk",
+    "by one curve": "the same, if drop-out does not depend on the predicted risk",
     "Intercept": "above 0, the probabilities are too low on the whole, and below 0 too high",
     "Slope": "below 1, they are too extreme, and above 1 too cautious",
 }
@@ -224,8 +224,7 @@ class Validation:
             noun, event, happened = "probabilities", f"be '{short(rows.positive)}'", "were"
         curve = Calibration(rows, n_bins=sections.n_bins(len(rows)), risks=risks)
         statistics, bins = curve.statistics, curve.curve
-        # Drop-out that depends on the risk must not be taken for a fault of the model.
-        ratio = statistics.loc[RATIO_IN_STRATA if RATIO_IN_STRATA in statistics.index else RATIO]
+        ratio = statistics.loc[RATIO]
         slope, expected = statistics.loc["slope"], np.average(given.score, weights=given.weights)
         # Each fault comes with the figure that shows it.
         totals = (

@@ -1,4 +1,5 @@
 from . import adjusting as adjusting
+from . import assumptions as assumptions
 from . import coefficients as coefficients
 from . import equation as equation
 from . import estimator as estimator
@@ -10,4 +11,5 @@ from . import refitting as refitting
 from . import saving as saving
 from . import score_card as score_card
 from . import shortlist as shortlist
+from . import uncertainty as uncertainty
 from . import validating as validating

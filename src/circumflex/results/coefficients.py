@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from circumflex.core.arrays import Ints
 from circumflex.core.errors import CircumflexError, either, keyword, listing
 from circumflex.core.method import FORECAST
 from circumflex.core.model import Model
@@ -28,20 +29,20 @@ def shown_model(shipped: TablePredictor) -> Model:
     """The model with its adjustments where they can be written in, and with no invalid test."""
     model, reason = _with_adjustments(shipped), _why_no_tests(shipped.predictor)
     if model is None:
-        model, reason = _inner(shipped.predictor.model), _BEFORE_ADJUSTMENT
+        model, reason = inner_model(shipped.predictor.model), _BEFORE_ADJUSTMENT
     if reason and isinstance(model, LinearModel):
         model = model.without_tests(reason)
     whole = shipped.predictor.model
     return replace(whole, model=model) if isinstance(whole, SelectedModel) else model
 
 
-def _inner(model: Model) -> Model:
+def inner_model(model: Model) -> Model:
     return model.model if isinstance(model, SelectedModel) else model
 
 
 def _with_adjustments(shipped: TablePredictor) -> Model | None:
     has_offset = any(isinstance(step, Design) and step.offsets for step in shipped.predictor.steps)
-    model = _inner(shipped.predictor.model)
+    model = inner_model(shipped.predictor.model)
     for adjustment in shipped.predictor.adjustments:
         folded = adjustment.fold_into(model, shipped.schema.outcome, has_offset)
         if folded is None:
@@ -65,13 +66,11 @@ def _why_no_tests(predictor: Predictor) -> str:
     )
 
 
-def coefficient_table(
-    shipped: TablePredictor, level: float, exponentiate: bool, counts: bool
-) -> pd.DataFrame:
-    model = shown_model(shipped)
-    design = shipped.predictor.design
+def linear_part(shipped: TablePredictor) -> tuple[LinearModel, Ints]:
+    """The model whose coefficients give the predictions, and the design's columns that it has."""
+    model, positions = shown_model(shipped), np.arange(len(shipped.predictor.design))
     if isinstance(model, SelectedModel):
-        design, model = tuple(design[at] for at in model.positions), model.model
+        positions, model = model.positions, model.model
     if not isinstance(model, LinearModel) and shipped.schema.outcome.is_among(FORECAST):
         raise CircumflexError(
             f"This forecast has no coefficients. Train 'lm' or 'glm' on lags for some, as in "
@@ -95,6 +94,14 @@ def coefficient_table(
             "hold calibrated('logistic') for two classes, or with an offset "
             "calibrated('intercept'). effect() shows what any model does."
         )
+    return model, positions
+
+
+def coefficient_table(
+    shipped: TablePredictor, level: float, exponentiate: bool, counts: bool
+) -> pd.DataFrame:
+    model, positions = linear_part(shipped)
+    design = tuple(shipped.predictor.design[at] for at in positions)
     factors, shifts = affine_map(shipped.predictor.steps, design)
     if np.isnan(factors).any():
         bent = [column.name for column, a in zip(design, factors, strict=True) if np.isnan(a)]
@@ -109,7 +116,7 @@ def coefficient_table(
         own = equation.unscaled(-shifts / factors, 1 / factors)
         table = own.table(level).filter(["estimate", "error", "lower", "upper", "p", "fmi"])
         if exponentiate:
-            table = _exponentiated(table, own.ratio, shipped)
+            table = exponentiated(table, own.ratio, shipped)
         terms = [*own.names[: own.n_constants], *(c.term or c.name for c in design)]
         tables[own.label] = table.assign(term=terms, term_p=[term_p.get(t, np.nan) for t in terms])
     table = next(iter(tables.values())) if len(tables) == 1 else pd.concat(tables)
@@ -117,7 +124,7 @@ def coefficient_table(
     return table if positive is None else table.rename_axis(columns=f"for '{positive}'")
 
 
-def _exponentiated(table: pd.DataFrame, ratio: str | None, shipped: TablePredictor) -> pd.DataFrame:
+def exponentiated(table: pd.DataFrame, ratio: str | None, shipped: TablePredictor) -> pd.DataFrame:
     node = shipped.schema.term.node
     if ratio is None and not (node.kind == "log" and len(node.arguments) == 1):
         raise CircumflexError(

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,13 @@ from circumflex.core.errors import (
 from circumflex.core.model import Prediction
 from circumflex.intake.new_rows import predict_new_rows, read_new_rows
 from circumflex.metrics.importance import own_importance, permutation_losses
+from circumflex.metrics.inference import read_level
+from circumflex.outcomes.survival import TIMES_TO_EVENT, Survival
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.results.predicting import TablePredictor
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
+from circumflex.results.uncertainty import Confidence
 from circumflex.results.validating import overlap_cautions
 from circumflex.tables.encoding import decode_column
 
@@ -131,6 +135,7 @@ class Effect:
         columns: The names of the columns that vary.
         measure: What the prediction is of, such as "price" or "the probability of 'yes'".
         observed: The columns in the rows that were averaged over.
+        level: The confidence of the curve's `lower` and `upper`, where it has them.
     """
 
     curve: pd.DataFrame
@@ -138,6 +143,7 @@ class Effect:
     kind: str
     measure: str
     observed: pd.DataFrame
+    level: float | None = None
 
     def plot(self, *, ax: Any = None) -> Any:
         """A line for a number, a dot for each level, and for two numbers a map."""
@@ -159,6 +165,8 @@ def effect(
     *,
     kind: str = "partial",
     original_scale: OriginalScale = False,
+    time: float | None = None,
+    level: float = 0.95,
 ) -> Effect:
     """How the prediction moves with one or two of your columns, through every step.
 
@@ -173,11 +181,13 @@ def effect(
             which is sounder where predictors are correlated.
         original_scale: For an outcome such as `log(price)`, average the rows' median prices, or
             with `"mean"` their mean prices.
+        time: For a time to an event, show the risk by then, in place of the mean time.
+        level: The confidence of the band, which a regression with standard errors has.
 
     >>> import circumflex as cx
     >>> fit = cx.train("mpg ~ wt + cyl", cx.load_dataset("mtcars"), method="lm")
     >>> cx.effect(fit, "cyl").curve.round(1).to_numpy().tolist()
-    [[4.0, 23.4], [6.0, 20.4], [8.0, 17.4]]
+    [[4.0, 23.4, 21.3, 25.5], [6.0, 20.4, 19.4, 21.3], [8.0, 17.4, 15.6, 19.2]]
     """
     names = [column] if isinstance(column, str) else list(column)
     if len(names) not in _POINTS or len(set(names)) < len(names):
@@ -185,13 +195,25 @@ def effect(
     kind = match_name("kind of effect", kind, _KINDS)
     record, most = record_of(fit, "effect"), _MOST_ROWS[len(names)]
     rows = record.rows_or_training(new, "An effect")
-    return _effect(record, names, sampled(rows, most), kind, original_scale, most)
+    rows = sampled(rows, most)
+    response, confidence = record.response(rows, original_scale, time), None
+    level = read_level(level)
+    if time is not None or not rows.outcome.is_among(TIMES_TO_EVENT):
+        with contextlib.suppress(CircumflexError):
+            confidence = Confidence.of(record, level)
+    return _effect(record, names, rows, kind, original_scale, response, confidence)
 
 
 def _effect(
-    record: Record, names: list[str], rows: Dataset, kind: str, scale: OriginalScale, most: int
+    record: Record,
+    names: list[str],
+    rows: Dataset,
+    kind: str,
+    scale: OriginalScale,
+    response: Response,
+    confidence: Confidence | None = None,
 ) -> Effect:
-    """All `rows` give the points to try, and at `most` so many of them are averaged over."""
+    """The `rows` give the points to try, and those of the `response` are averaged over."""
     for name in names:
         if name not in rows.names:
             raise unknown("predictor", name, rows.names, "among those that the model uses")
@@ -206,18 +228,21 @@ def _effect(
         effects.grid_of(rows.x[:, at], rows.columns[at], _POINTS[len(names)], kind == "ale")
         for at in positions
     ]
-    response = Response(record.predictor, sampled(rows, most), record.rescaling(scale))
     labels = response.labels
-    predictions = _KINDS[kind](response, positions, grids)
+    average = partial(_KINDS[kind], positions=positions, grids=grids)
+    predictions = average(response)
     points = np.repeat(list(itertools.product(*grids)), len(labels), axis=0)
     decoded = map(decode_column, points.T, columns)
     curve = pd.DataFrame(dict(zip(("value", "value2"), decoded, strict=False)))
     if len(labels) > 1:
         curve["class"] = labels * (len(curve) // len(labels))
     curve["prediction"] = predictions.ravel()
-    measure = record.shipped.measure(labels, scale)
+    if confidence is not None:
+        lower, upper = confidence.band(response, average, predictions)
+        curve["lower"], curve["upper"] = lower.ravel(), upper.ravel()
+    measure, level = record.shipped.measure(labels, scale), confidence.level if confidence else None
     observed = dict(zip(names, map(decode_column, rows.x[:, positions].T, columns), strict=True))
-    return Effect(curve, tuple(names), kind, measure, pd.DataFrame(observed))
+    return Effect(curve, tuple(names), kind, measure, pd.DataFrame(observed), level)
 
 
 _MOST_DRIVERS, _MOST_COLUMNS = 4, 1000
@@ -251,15 +276,17 @@ def find_drivers(fit: TrainedModel, new: Any = None) -> Drivers:
     rows = _made_up_rows(record) if made_up else record.rows_or_training(new, "A report")
     rows, original_scale = sampled(rows, _MOST_SAMPLED), _can_undo(record.shipped)
     few = sampled(rows, min(_MOST_AVERAGED * 2, _MOST_PROBES // max(len(fit.predictors), 1)))
-    response = Response(record.predictor, few, record.rescaling(original_scale))
+    time = rows.outcome.eval_times[-1] if isinstance(rows.outcome, Survival) else None
+    response = record.response(few, original_scale, time)
     moved = movement_by_column(response, [few.names.index(name) for name in fit.predictors])
     sizes = pd.Series(moved, fit.predictors, dtype=float, name="importance")
     sizes = sizes.sort_values(ascending=False, kind="stable")
     found: dict[str, Effect | None] = {}
+    response = record.response(sampled(rows, _MOST_AVERAGED), original_scale, time)
     for name in sizes[sizes > _LEAST_SHARE * sizes.max()].index[:_MOST_DRIVERS]:
         found[name] = None
         with contextlib.suppress(CircumflexError):
-            found[name] = _effect(record, [name], rows, "partial", original_scale, _MOST_AVERAGED)
+            found[name] = _effect(record, [name], rows, "partial", original_scale, response)
     ranking = Importance(sizes, "change in prediction", fit.method)
     return Drivers(ranking, found, made_up, min(len(rows), _MOST_AVERAGED))
 

@@ -77,10 +77,16 @@ class Explanation:
 
 
 def explain(
-    record: Record, new: Any, background: Any, label: Any, original_scale: OriginalScale, seed: int
+    record: Record,
+    new: Any,
+    background: Any,
+    label: Any,
+    original_scale: OriginalScale,
+    time: Any,
+    seed: int,
 ) -> Explanation:
     schema, rows = record.schema, record.rows_or_training(new, "An explanation")
-    response = Response(record.predictor, rows, record.rescaling(original_scale))
+    response = record.response(rows, original_scale, time)
     measure = record.shipped.measure(response.labels, original_scale)
     others = background_rows(record, background, seed)
     explanation = explain_rows(response, schema.frame(new).index, others, label, measure, seed)

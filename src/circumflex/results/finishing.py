@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from circumflex import results
 from circumflex.analysis.reruns import NewValueScore, score_new_values
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError, either
@@ -25,6 +26,7 @@ from circumflex.intake.ties import Tie
 from circumflex.intake.training_data import TrainingData
 from circumflex.methods.selection import times_kept
 from circumflex.outcomes.series import ForecastModel, Series
+from circumflex.outcomes.survival import TIMES_TO_EVENT
 from circumflex.pipeline.predictor import Member, Predictor, StandIns
 from circumflex.results.predicting import TablePredictor
 from circumflex.results.record import Estimates, Record, TrainingFacts
@@ -58,6 +60,8 @@ def record_of_run(training: TrainingData, fit: Fit, options: RunOptions) -> Reco
         training.with_weightless,
         training.groups,
     )
+    if fit.history.data.outcome.is_among((*TIMES_TO_EVENT, "ordered classes")):
+        record.notes[:0] = (Note("data", each) for each in results.assumptions.cautions(record))
     return ignoring(record, _unused_columns(fit))
 
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from circumflex import results
 from circumflex.core.arguments import Values
 from circumflex.core.errors import CircumflexWarning, worded
 from circumflex.core.notes import Cause
@@ -24,6 +25,9 @@ from circumflex.pipeline.predictor import Predicted
 from circumflex.preprocess.base import unused_names
 from circumflex.results.predicting import Rescale, TablePredictor
 from circumflex.results.trained import TrainedModel, record_of, shipped_part
+
+if TYPE_CHECKING:
+    from circumflex.results.uncertainty import Confidence
 
 
 class Problem(NamedTuple):
@@ -76,6 +80,8 @@ class Outputs:
     level: float | None
     #: Whether survival is given as its complement. Under competing risks it always is.
     as_risk: bool = False
+    #: What gives the bounds, where they are of a risk.
+    confidence: Confidence | None = None
 
     @classmethod
     def of(
@@ -93,13 +99,19 @@ class Outputs:
             record_of(fit).learn_smearing()
         if times is not None or as_risk or "survival" in outcome.outputs:
             outcome = outcome.asking("survival", times)
+        confidence = None
+        if level is not None and (outcome.n_classes == 2 or isinstance(outcome, Survival)):
+            level, confidence = (
+                None,
+                results.uncertainty.Confidence.of(record_of(fit), read_level(level)),
+            )
         if level is not None:
             Interval().check(outcome)
             level = read_level(level)
             if shipped.interval is None:
                 record_of(fit).learn_interval()
         as_risk = as_risk or (isinstance(outcome, Survival) and outcome.has_competing)
-        return cls(shipped, outcome, shipped.rescaling(original_scale), level, as_risk)
+        return cls(shipped, outcome, shipped.rescaling(original_scale), level, as_risk, confidence)
 
     @cached_property
     def names(self) -> dict[str, list[str]]:
@@ -116,6 +128,12 @@ class Outputs:
             wanted["quantiles"] = [f"quantile_{each}" for each in outcome.quantiles]
         if self.level is not None:
             wanted |= {"lower": ["lower"], "upper": ["upper"]}
+        if self.confidence is not None:
+            (risks,) = (
+                wanted[key] for key in ("probabilities", "risk", "survival") if key in wanted
+            )
+            risks = [risks[outcome.positive]] if outcome.classes else risks
+            wanted["bounds"] = [f"{end}_{name}" for name in risks for end in ("lower", "upper")]
         return {array: unused_names(names, ()) for array, names in wanted.items()}
 
     def predict(self, new: Any) -> PredictionTable:
@@ -137,4 +155,10 @@ class Outputs:
             columns.update(zip(self.names["quantiles"], quantiles.T, strict=True))
         if self.level is not None:
             columns["lower"], columns["upper"] = shipped.bounds_of(predicted, self.rescale).T
+        if self.confidence is not None:
+            bounds = self.confidence.risk_bounds(replace(rows, outcome=self.outcome))
+            bounds = 1 - bounds[..., ::-1] if "survival" in self.names else bounds
+            columns.update(
+                zip(self.names["bounds"], np.hstack(list(bounds.swapaxes(0, 1))).T, strict=True)
+            )
         return PredictionTable(columns, index, predicted)

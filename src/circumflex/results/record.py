@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis.binned import BinnedPredictions
+from circumflex.analysis.curve_errors import CurveErrors, curve_errors, has_one_curve
+from circumflex.analysis.effects import Response
 from circumflex.analysis.reruns import NewValueScore
 from circumflex.analysis.scores import (
     corrected_scores,
@@ -29,6 +31,7 @@ from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, either, keyword
 from circumflex.core.method import FORECAST, REGRESSION, Method, Params
+from circumflex.core.model import Prediction
 from circumflex.core.notes import Note
 from circumflex.core.running import collect_notes
 from circumflex.core.state import require, storable
@@ -43,6 +46,7 @@ from circumflex.intake.seen_rows import RowSketch, counted_share
 from circumflex.metrics.inference import held_out_ratio
 from circumflex.metrics.metric import Metric
 from circumflex.metrics.predicted_rows import PredictedRows
+from circumflex.outcomes.survival import TIMES_TO_EVENT, spell_time
 from circumflex.pipeline.adjustment import Adjustment
 from circumflex.pipeline.intervals import Interval, OriginalScale, Smearing
 from circumflex.pipeline.predictor import Predictor
@@ -250,6 +254,36 @@ class Record:
             )
         return self.history.data
 
+    def response(self, rows: Dataset, original_scale: OriginalScale, time: Any = None) -> Response:
+        """Its answers for rows like these. With a `time`, they are the risk by then."""
+        if time is None:
+            return Response(self.predictor, rows, self.rescaling(original_scale))
+        outcome = self.schema.outcome
+        outcome.require(
+            TIMES_TO_EVENT, f"{keyword('time')} is for a time to an event", "Leave it out."
+        )
+        outcome = outcome.asking("survival", time)
+        if len(outcome.places) > 1:
+            raise CircumflexError(f"{keyword('time')} takes one time, and not several.")
+        label = f"the risk by {spell_time(outcome.places[0])}"
+
+        def read(prediction: Prediction) -> dict[Any, Floats]:
+            return {label: 1 - prediction.arrays["survival"][:, 0]}
+
+        return Response(self.predictor, replace(rows, outcome=outcome), read=read)
+
+    def training_tables(self) -> list[Dataset]:
+        """The design that the method was fitted to, or the completed ones."""
+        experiment = self.chosen_experiment("This")
+        return experiment.pipeline.prepare(experiment.data, experiment.seed).tables
+
+    def curve_errors(self) -> CurveErrors | None:
+        if self.estimates.curve_errors is None and self.history is not None:
+            model = self.predictor.model
+            if has_one_curve(model):
+                self.estimates.curve_errors = curve_errors(model, self.training_tables())
+        return self.estimates.curve_errors
+
     def sketches(self) -> dict[str, RowSketch]:
         # A forecast knows its own rows by their periods.
         if self.estimates.sketches is None and self.history and self.history.data.series is None:
@@ -344,6 +378,7 @@ class Record:
         """Work out what needs the training rows or a metric's function, while they are here."""
         self.sketches()
         self.column_summaries()
+        self.curve_errors()
         # It runs the model, whose failure must neither stop a save nor hide a clearer refusal.
         with contextlib.suppress(Exception):
             self.prediction_summary()
@@ -485,3 +520,5 @@ class Estimates:
     new_value: NewValueScore | None = None
     #: What a slim file of two classes learns a new threshold from.
     binned: BinnedPredictions | None = None
+    #: What bounds on a risk over time need, beside the coefficients' covariance.
+    curve_errors: CurveErrors | None = None

@@ -37,6 +37,7 @@ from circumflex.storage.model_file import read_model
 if TYPE_CHECKING:
     from circumflex.engine.scoring import Scoreboard
     from circumflex.metrics.evaluation import Evaluation
+    from circumflex.results.assumptions import Assumptions
     from circumflex.results.estimator import FrozenModel
     from circumflex.results.explanation import Explanation
     from circumflex.results.forecasting import Forecast
@@ -110,11 +111,31 @@ class TrainedModel:
         >>> import circumflex as cx
         >>> fit = cx.train("Surv(rfstime, status) ~ nodes", cx.load_dataset("gbsg"), "coxph")
         >>> fit.predict_risk({"nodes": [1]}, [365, 1825]).round(2).to_dict("records")
-        [{365: 0.06, 1825: 0.42}]
+        [{365: 0.06, 1825: 0.43}]
         """
         outcome = self._outcome.asking("survival", times)
         predicted, index = self._predict(new, outcome=outcome)
         return pd.DataFrame(1 - predicted.array("survival"), index, outcome.places)
+
+    def predict_risk_interval(
+        self, new: TableLike | None = None, times: float | Values | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Each row's `risk`, with `lower` and `upper` confidence bounds from a regression's errors.
+
+        The risk is that of the positive class, or else of the event by each of the `times`. Then
+        the table has a line for each row and time.
+
+        >>> import circumflex as cx
+        >>> fit = cx.train("Surv(rfstime, status) ~ nodes", cx.load_dataset("gbsg"), "coxph")
+        >>> fit.predict_risk_interval({"nodes": [1]}, 1825).round(2).to_dict("records")
+        [{'risk': 0.43, 'lower': 0.38, 'upper': 0.47}]
+        """
+        confidence = results.uncertainty.Confidence.of_risks(self._record, read_level(level))
+        outcome, (rows, index) = self._outcome, self._rows(new)
+        if times is not None or not outcome.classes:
+            outcome = outcome.asking("survival", times)
+        predicted, _ = self._predict(new, outcome=outcome, found=(rows, index))
+        return confidence.risk_table(predicted, replace(rows, outcome=outcome), index)
 
     def predict_quantiles(
         self, new: TableLike | None = None, *, original_scale: OriginalScale = False
@@ -144,6 +165,12 @@ class TrainedModel:
 
         They are conformal, from the held-out residuals. `kind="t"` gives lm's classical interval.
         """
+        if self._outcome.n_classes == 2 or isinstance(self._outcome, Survival):
+            self._outcome.require(
+                REGRESSION,
+                "An interval is for a number",
+                "For a risk, use predict_risk_interval().",
+            )
         Interval().check(self._outcome)
         predictor, level, found = self._shipped.predictor, read_level(level), self._rows(new)
         if match_name("kind of interval", kind, ("conformal", "t")) == "t":
@@ -382,6 +409,7 @@ class TrainedModel:
         *,
         label: Label | None = None,
         original_scale: OriginalScale = False,
+        time: float | None = None,
         seed: int = 0,
     ) -> Explanation:
         """What each of your columns adds to each row's prediction, as Shapley values.
@@ -393,10 +421,11 @@ class TrainedModel:
             label: Of three or more classes, the one to explain; by default each row's likeliest.
             original_scale: For an outcome such as `log(price)`, explain the median price, or with
                 `"mean"` the mean price.
+            time: For a time to an event, explain the risk by then, in place of the mean time.
             seed: Fixes the draws.
         """
         explain = results.explanation.explain
-        return explain(self._record, new, background, label, original_scale, seed)
+        return explain(self._record, new, background, label, original_scale, time, seed)
 
     def shortlist(
         self,
@@ -448,6 +477,40 @@ class TrainedModel:
         """
         level, shipped = read_level(level), self._shipped.one_period_ahead()
         return results.coefficients.coefficient_table(shipped, level, exponentiate, counts)
+
+    def contrast(
+        self,
+        first: Mapping[str, Any],
+        second: Mapping[str, Any],
+        exponentiate: bool = False,
+        level: float = 0.95,
+    ) -> pd.Series:
+        """The linear predictor at the `first` values, less that at the `second`.
+
+        It has the `estimate`, `lower`, `upper` and `p`, through any splines and interactions. A
+        column that is not given is held at its typical value. `exponentiate` gives a ratio.
+
+        >>> import circumflex as cx
+        >>> fit = cx.train("Surv(rfstime, status) ~ rcs(age, 4)", cx.load_dataset("gbsg"), "coxph")
+        >>> fit.contrast({"age": 30}, {"age": 50}, exponentiate=True).round(1).tolist()
+        [2.9, 1.9, 4.5, 0.0]
+        """
+        contrast, level = results.uncertainty.contrast, read_level(level)
+        return contrast(self._record, first, second, level, exponentiate)
+
+    def check_assumptions(self, data: TableLike | None = None) -> Assumptions:
+        """Tests of proportional hazards, proportional odds and linearity, with residuals to plot.
+
+        A model that was saved without its rows needs them as `data`, and is fitted to them again.
+
+        >>> import circumflex as cx
+        >>> fit = cx.train("Surv(rfstime, status) ~ age", cx.load_dataset("gbsg"), "coxph")
+        >>> fit.check_assumptions().table["test"].tolist()
+        ['proportional hazards', 'proportional hazards', 'linearity']
+        """
+        results.assumptions.require_testable(self._record)
+        fit = self if data is None else self.refit(data, control="none")
+        return results.assumptions.check_assumptions(fit._record)
 
     def equation(self, time: float | None = None) -> str:
         """The whole model as lines that a reader can work out, and that also run as Python.

@@ -41,6 +41,7 @@ ADDED: dict[str, Fields] = {
     "estimates": {
         "new_value": None,
         "binned": None,
+        "curve_errors": None,
         "null_by_horizon": None,
         "prediction_summary": None,
         "optimism_removed": 0.0,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from circumflex.core.arrays import Floats, Ints, qr_triangle
+from circumflex.core.arrays import Floats, Ints, dense_ranks, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.state import require, storable
 from circumflex.learners.linear import printing, rubin
@@ -186,6 +187,13 @@ def _whitened(cells: Floats, root: Floats) -> Floats | None:
     if not np.abs(triangle.diagonal()).min() > _SINGULAR:
         return None
     return np.asarray(scipy.linalg.solve_triangular(triangle, cells / errors[:, None], trans="T"))
+
+
+def by_group(data: Dataset, values: Any) -> Any:
+    """The weighted sums of the rows' `values` in each group, or else row by row."""
+    rows = np.arange(len(data))
+    groups = rows if data.groups is None else dense_ranks(data.groups)
+    return scipy.sparse.csr_array((data.weights_or_ones, (groups, rows))) @ values
 
 
 @storable("clusters")

@@ -103,6 +103,10 @@ class BaselineHazard(Baseline):
         shares = np.append(0, np.exp(self.log_hazards - self.log_hazards[-1]))
         return shares[np.searchsorted(self.times, times, side="right")]
 
+    def log_hazard_at(self, time: float) -> float:
+        at = np.searchsorted(self.times, time, side="right")
+        return float(self.log_hazards[at - 1]) if at else -np.inf
+
     def curves(self, links: Floats, outcome: Survival) -> Prediction:
         """The mean time falls strictly with the link, so both rank the rows alike."""
         # From the last hazard, so that neither exponential overflows.

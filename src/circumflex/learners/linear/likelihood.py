@@ -13,6 +13,8 @@ import scipy
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.errors import listing
+from circumflex.core.model import FitOptions
 from circumflex.core.newton import Optimum
 from circumflex.core.running import collect_notes, note, stop_if_cancelled
 from circumflex.learners.linear.equation import Clusters, Equation, JointTest
@@ -26,6 +28,7 @@ Surface = Callable[[Floats], tuple[float, Floats]]
 
 #: Each likelihood ratio is a fit of its own. A model with more terms gets Wald tests.
 _MOST_TERMS = 200
+_MOST_SUSPECTS = 5
 _MOST_STEPS = 40
 _MOST_HALVINGS = 8
 _TOLERANCE = 1e-6
@@ -55,6 +58,33 @@ class LikelihoodModel(ModelWithErrors):
     def deviance_with(self, fewer: Dataset) -> float:
         """The deviance of a fit to the training rows, with `fewer` of their columns."""
         return type(self)(**self.get_params()).estimate(fewer).deviance_
+
+    def learn(self, data: Dataset, options: FitOptions) -> None:
+        super().learn(data, options)
+        if self.trouble_ not in (None, NOT_CONVERGED) and data.n_columns:
+            note(cause := self._cause_of_separation(with_weight(data)))
+            self.trouble_ = f"{self.trouble_} {cause}"
+
+    def _cause_of_separation(self, data: Dataset) -> str:
+        """The terms that move the link most are the suspects, and fits to them alone the proof."""
+        terms, ranges = terms_of(data.columns), dense(data.x.max(axis=0) - data.x.min(axis=0))
+        moves = np.abs(self.coef_) * ranges.ravel()
+        suspects = sorted(terms, key=lambda term: -moves[terms[term]].max())[:_MOST_SUSPECTS]
+
+        def separate(names: list[str]) -> bool:
+            with collect_notes() as said:
+                fewer = data.select([at for name in names for at in terms[name]])
+                self.with_values().estimate(fewer)
+            return self.trouble_ in said
+
+        if alone := [name for name in suspects if separate([name])]:
+            return (
+                f"The separation comes from {listing(alone)}. Pool rare levels, or leave that out."
+            )
+        for some in (suspects[:2], suspects[:3]):
+            if separate(some):
+                return f"The separation comes from {listing(some)} together."
+        return f"The separation comes from many columns together, led by {listing(suspects[:3])}."
 
     @property
     def deviance(self) -> float:
@@ -88,7 +118,7 @@ class LikelihoodModel(ModelWithErrors):
         without them, the Wald test stands in.
         """
         chosen = sorted(set(columns))
-        for term, positions in _terms_of(self.columns_).items():
+        for term, positions in terms_of(self.columns_).items():
             if positions == chosen and self.term_tests_:
                 return self.term_tests_[term]
         if data is not None and self.n_tables_ == 1:
@@ -99,7 +129,7 @@ class LikelihoodModel(ModelWithErrors):
     @property
     def term_tests(self) -> pd.DataFrame:
         """For each term of the formula, the test of dropping it alone."""
-        terms = _terms_of(self.columns_)
+        terms = terms_of(self.columns_)
         tests = [
             self.term_tests_[term] if self.term_tests_ else self.joint_test(at)
             for term, at in terms.items()
@@ -112,7 +142,7 @@ class LikelihoodModel(ModelWithErrors):
         self.counted_tests_ = self.as_counts()._tests_of_terms(data) if self.is_weighted else None
 
     def _tests_of_terms(self, data: Dataset) -> dict[str, JointTest] | None:
-        terms = _terms_of(data.columns)
+        terms = terms_of(data.columns)
         # No test holds on a bootstrap sample, and a fit to one is never the last.
         if 0 < len(terms) <= _MOST_TERMS and len(data.distinct()[0]) == len(data):
             dropping = _Dropping(self, data)
@@ -169,7 +199,7 @@ class NewtonModel(LikelihoodModel):
             note(self.trouble_)
 
 
-def _terms_of(columns: Sequence[Column]) -> dict[str, list[int]]:
+def terms_of(columns: Sequence[Column]) -> dict[str, list[int]]:
     """The positions of each term's columns. A column that no term made stands alone."""
     terms: dict[str, list[int]] = {}
     for position, column in enumerate(columns):

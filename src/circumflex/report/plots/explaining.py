@@ -31,7 +31,8 @@ def effect_plot(effect: Effect, ax: Any) -> Any:
         names["class"] = "Class"
         split = "class" if "class" in curve else None
         ax, cut = _lines(ax, effect, curve, "value", split, names)
-        ax.set_title(style.titled(title, effect.way, cut))
+        band = f"with {effect.level * 100:g}% intervals" if effect.level else ""
+        ax.set_title(style.titled(title, effect.way, band, cut))
         return ax
     parts, cut = _most_moved(curve, "class" if "class" in curve else None, _MOST_PANELS)
     across, split = sorted(names, key=lambda name: not _is_continuous(curve[name]))
@@ -102,6 +103,9 @@ def _lines(
         for at, part in enumerate(parts.values()):
             look = {"marker": style.marker(at), "markevery": 1 + len(part) // 10}
             ax.plot(part[across], part["prediction"], color=style.colour(at), **look)
+            if effect.level:
+                band = {"color": style.colour(at), "alpha": 0.15, "lw": 0}
+                ax.fill_between(part[across], part["lower"], part["upper"], **band)
         seen = effect.observed[names[across]].dropna()
         seen = seen[seen.between(curve[across].min(), curve[across].max())]
         seen = seen.iloc[style.sampled(len(seen), _MOST_IN_RUG)[0]]
@@ -114,7 +118,10 @@ def _lines(
             parts[None] = curve = curve.sort_values("prediction", ascending=False)
         ax = style.named_rows(ax, [cell(value) for value in curve[across].unique()], 24)
         for at, part in enumerate(parts.values()):
-            places = range(len(part))
+            places = np.arange(len(part), dtype=float)
+            if effect.level:
+                places += (at - (len(parts) - 1) / 2) * 0.5 / len(parts)
+                ax.hlines(places, part["lower"], part["upper"], style.colour(at), lw=1)
             ax.plot(part["prediction"], places, style.marker(at), color=style.colour(at), ms=6)
         ax.xaxis.set_major_locator(MaxNLocator(3))
         ax.set(xlabel=measure, ylabel=name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from circumflex.results.trained import TrainedModel, record_of
 from circumflex.results.validating import predictions_for
 
 _N_TIMES, _N_EVEN_TIMES = 400, 16
-_MOST_CURVES = 200
+_MOST_CURVES, _MOST_BANDS = 200, 4
 _NAMES = {
     1: ("All rows",),
     2: ("Low risk", "High risk"),
@@ -31,8 +33,8 @@ _NAMES = {
 def survival_plot(fit: TrainedModel, new: Any, *, ax: Any = None) -> Any:
     """The predicted chance of no event over time, for each row of `new`.
 
-    Up to eight rows are named by their index. Of more, at most 200 are drawn. Under competing risks
-    it shows the risk of the event.
+    Up to eight rows are named by their index. Of more, at most 200 are drawn. Up to four get
+    confidence bands, from a regression. Under competing risks it shows the risk of the event.
 
     >>> import circumflex as cx
     >>> gbsg = cx.load_dataset("gbsg")
@@ -48,6 +50,13 @@ def survival_plot(fit: TrainedModel, new: Any, *, ax: Any = None) -> Any:
     for at, curve in enumerate(curves.to_numpy()):
         look = {"color": style.colour(at)} if named else {"color": style.colour(0), "alpha": 0.25}
         lines += ax.plot(times, curve, drawstyle="steps-post", lw=1.5 if named else 0.7, **look)
+    if len(curves) <= _MOST_BANDS:
+        with contextlib.suppress(CircumflexError), warnings.catch_warnings(action="ignore"):
+            bounds = _shown(1 - fit.predict_risk_interval(frame, times[::4]), outcome)
+            ends = bounds[["lower", "upper"]].to_numpy().reshape(len(curves), -1, 2)
+            for at, each in enumerate(ends):
+                ax.fill_between(times[::4], *each.T, color=style.colour(at), alpha=0.15, lw=0)
+            sample = "with 95% intervals"
     if named:
         style.side_legend(ax, lines, list(curves.index), curves.index.name or "Row")
     title = "Predicted risk" if outcome.has_competing else "Predicted survival"
