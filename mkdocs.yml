@@ -72,7 +72,9 @@ nav:
           - corrected-scores.md
           - nested-resampling.md
           - validating.md
+          - assumptions.md
           - explaining.md
+          - uncertainty.md
           - plots.md
       - Put it to use:
           - shortlists.md
@@ -81,6 +83,7 @@ nav:
           - serving.md
           - keeping-in-use.md
           - equation.md
+          - tripod.md
           - exporting.md
           - scikit-learn.md
       - Extend it:

@@ -10,5 +10,5 @@ fit <- function() {
   long <- finegray(formula, table, etype = "1")
   coxph(update(formula, Surv(fgstart, fgstop, fgstatus) ~ .), long, weights = fgwt)
 }
-seconds <- replicate(if (arguments[1] == "coxph") 3 else 1, system.time(model <<- fit())[["elapsed"]])
+seconds <- replicate(if (arguments[1] == "coxph") 5 else 1, system.time(model <<- fit())[["elapsed"]])
 cat("\n", min(seconds), coef(model)[1], "\n")

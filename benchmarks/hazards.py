@@ -19,7 +19,7 @@ import circumflex as cx
 from benchmarks.peers import find_r
 from benchmarks.workloads import print_heading, print_row, timed
 
-N_ROWS, N_COLUMNS, N_RUNS = 100_000, 10, 3
+N_ROWS, N_COLUMNS, N_RUNS = 100_000, 10, 5
 TERMS = " + ".join(f"x{at}" for at in range(N_COLUMNS))
 WORKLOADS = {
     "strata": ("coxph", f"Surv(time, event) ~ {TERMS} + strata(centre)"),

@@ -130,7 +130,23 @@ QUESTIONS = {
     "ordered classes": ("kind", {"levels": ["low", "middle", "high"]}),
     "quantiles": ("amount", {"task": "quantiles"}),
     "survival": ("Surv(exp(amount / 4), c > 1.8)", {}),
+    "delayed entry": ("Surv(exp(amount / 4) * (b - 1) / 8, exp(amount / 4), c > 1.8)", {}),
+    "competing risks": (
+        "Surv(exp(amount / 4), (c > 1.8) + (sin(99 * amount) > .9))",
+        {"positive": 1},
+    ),
+    "competing risks with delayed entry": (
+        "Surv(exp(amount / 4) * (b - 1) / 8, exp(amount / 4), (c > 1.8) + (sin(99 * amount) > .9))",
+        {"positive": 1},
+    ),
 }
+
+
+def linear_method(problem):
+    """A quick one, with nothing to tune."""
+    if QUESTIONS[problem][0].startswith("Surv"):
+        return "coxph"
+    return {"quantiles": "rq", "regression": "lm"}.get(problem, "lda")
 
 
 def train_on(table, name, problem, predictors="a + b + c + colour", **keywords):

@@ -85,7 +85,7 @@ def test_time_to_recurrence(run):
     names = run("time_to_recurrence")
     assert names["cox"].coefficient_table(exponentiate=True).loc["hormon", "estimate"] < 1
     assert names["scores"]["Concordance"] > 0.62 and not names["comparison"].failures
-    assert len(pyplot.get_fignums()) == 4
+    assert len(pyplot.get_fignums()) == 7
 
 
 @pytest.mark.parametrize(

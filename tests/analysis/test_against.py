@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import circumflex as cx
 from circumflex import CircumflexError
-from tests.support import QUESTIONS, cv, followed, made_up, reloaded, train_on
+from tests.support import QUESTIONS, cv, followed, linear_method, made_up, reloaded, train_on
 
 TABLE, NEW = made_up(200), made_up(300, seed=1)
 
@@ -22,7 +22,7 @@ def fitted(formula, method="glm", table=TABLE, **keywords):
 
 @pytest.mark.parametrize("problem", QUESTIONS)
 def test_the_model_with_more_to_go_on_wins_from_either_side(problem):
-    method = {"quantiles": "rq", "survival": "coxph", "regression": "lm"}.get(problem, "lda")
+    method = linear_method(problem)
     new, old = (train_on(TABLE, method, problem, x, control="none") for x in ("a + b", "colour"))
     won, lost = new.evaluate(NEW[:120], against=old), old.evaluate(NEW[:120], against=new)
     assert (won.against.better, lost.against.better) == ("this", "other")

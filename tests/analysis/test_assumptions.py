@@ -87,7 +87,7 @@ def test_a_bend_is_found_and_a_spline_mends_it(outcome, method):
         f"{outcome} ~ x + rcs(z, 4) + arm", rows, method, **keywords
     ).check_assumptions()
     assert not any("straight line" in each for each in mended.advice)
-    assert mended.table.set_index(["test", "term"])["p"]["linearity", "rcs(z, 4)"] < 1e-6
+    assert mended.table.set_index(["test", "term"])["p"]["linearity", "rcs(z, 4)"] < 0.01
 
 
 def test_every_basis_of_the_same_curves_has_the_same_test_of_its_bends():
@@ -156,4 +156,4 @@ def test_a_note_on_separation_names_the_column(outcome, method, keywords):
 def test_columns_that_separate_only_together_are_named_together():
     rows = table(100).assign(ill=lambda rows: rows["x"] + rows["z"] > 0)
     text = printed(trained("ill ~ x + site + z", rows, "glm"))
-    assert re.search("comes from '[xz]' and '[xz]' together", text)
+    assert re.search("comes from '[xz]', '[xz]' together", text)

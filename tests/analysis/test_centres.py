@@ -56,8 +56,9 @@ def test_held_out_centres_give_internal_external_validation(formula, tmp_path):
     fit.save(tmp_path / "model", slim=False)
     found = cx.calibration(cx.load(tmp_path / "model"), by="centre")
     others = fitted(formula, TABLE.query("centre != 'c'"))
-    alone = cx.calibration(others, TABLE.query("centre == 'c'")).statistics.loc[[RATIO, "slope"]]
-    ours = found.table.xs("c", level="centre").loc[alone.index, alone.columns]
+    alone = cx.calibration(others, TABLE.query("centre == 'c'")).statistics
+    alone = alone.loc[[f"{RATIO}, by one curve" if "Surv" in formula else RATIO, "slope"]]
+    ours = found.table.xs("c", level="centre").loc[[RATIO, "slope"], alone.columns]
     assert_allclose(ours, alone, atol=1e-4)
     assert "internal-external" in str(found)
     fit.save(tmp_path / "slim")

@@ -8,7 +8,7 @@ import pytest
 
 import circumflex as cx
 from tests.storage.kept import FORMAT_2, new_rows
-from tests.support import QUESTIONS, cv, made_up, reloaded, train_on
+from tests.support import QUESTIONS, cv, linear_method, made_up, reloaded, train_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
 
@@ -70,7 +70,7 @@ def test_the_file_has_no_word_of_a_few_rows_or_of_one_group(tmp_path):
 
 @pytest.mark.parametrize("problem", QUESTIONS)
 def test_a_default_file_sees_a_change_in_every_kind_of_prediction(problem, tmp_path):
-    method = {"quantiles": "rq", "survival": "coxph", "regression": "lm"}.get(problem, "lda")
+    method = linear_method(problem)
     fit = reloaded(train_on(TABLE, method, problem, control=cv()), tmp_path)
     assert [of_predictions(fit, rows)["drifted"] for rows in (FRESH, MOVED)] == [False, True]
     assert "predictions" not in cx.drift(fit, FRESH).index

@@ -58,7 +58,9 @@ def test_local_effects_recover_an_additive_term_whatever_the_correlation():
     fit = fit_once("y ~ I(a^2) + b", "lm", table)
     curve = cx.effect(fit, "a", kind="ale").curve
     assert_allclose(np.diff(curve["prediction"]), np.diff(curve["value"] ** 2))
-    assert np.interp(table["a"], *curve.T.values).mean() == pytest.approx(table["y"].mean())
+    assert np.interp(table["a"], curve["value"], curve["prediction"]).mean() == pytest.approx(
+        table["y"].mean()
+    )
 
 
 def test_local_effects_of_two_independent_columns_recover_their_product():

@@ -122,7 +122,11 @@ class Case:
     @property
     def formula(self):
         outcome = OUTCOMES[self.outcome]
-        terms = ["rcs(a, 3)" if self.role == "spline" else "a", *self.terms[1:], outcome.offset]
+        terms = [
+            "rcs(log(a), 3)" if self.role == "spline" else "a",
+            *self.terms[1:],
+            outcome.offset,
+        ]
         terms += ["strata(ward)"] * (self.role == "strata")
         return f"{outcome.left} ~ {' + '.join(filter(None, terms))}"
 

@@ -20,6 +20,7 @@ from circumflex import CircumflexError
 from circumflex.methods.registry import get_method
 from circumflex.results.trained import record_of
 from tests.export.engines import DIALECTS, ONNX, assert_exports
+from tests.export.equations import assert_equation_predicts
 from tests.laws.cases import (
     CLASSES,
     COMPOSITIONS,
@@ -27,6 +28,7 @@ from tests.laws.cases import (
     METHODS,
     OUTCOMES,
     ROLES,
+    TIMES_TO_EVENT,
     Case,
     can_work,
     covering_cases,
@@ -36,11 +38,20 @@ from tests.laws.cases import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
 
+
+def one_line_a_row(table):
+    return table.droplevel("time") if "time" in table.index.names else table
+
+
 #: What can be asked of each row alone.
 OF_ROWS = {
     "predict": lambda fit, new: fit.predict(new),
     "predict_proba": lambda fit, new: fit.predict_proba(new),
     "predict_survival": lambda fit, new: fit.predict_survival(new),
+    "predict_risk": lambda fit, new: fit.predict_risk(new),
+    "predict_risk_interval": lambda fit, new: one_line_a_row(
+        fit.predict_risk_interval(new, level=0.8)
+    ),
     "predict_quantiles": lambda fit, new: fit.predict_quantiles(new),
     "predict_interval": lambda fit, new: fit.predict_interval(new, 0.8),
     "predict_members": lambda fit, new: fit.predict_members(new),
@@ -55,6 +66,8 @@ OF_THE_MODEL = {
     "effect": lambda fit, new: cx.effect(fit, fit.predictors[0], new[:5]).curve,
     "drift": lambda fit, new: cx.drift(fit, new, predictions=True),
     "coefficient_table": lambda fit, new: fit.coefficient_table(),
+    "contrast": lambda fit, new: fit.contrast({"a": 4.0}, {"a": 2.0}),
+    "equation": lambda fit, new: fit.equation(),
     "corrected_performance": lambda fit, new: pd.Series(fit.corrected_performance()),
     "with_threshold": lambda fit, new: fit.with_threshold(0.3).predict(new),
 }
@@ -114,7 +127,7 @@ def assert_same(answer, expected, what, rtol=1e-7):
 
 def numbers(fit, new):
     """All that a model predicts, whatever its labels are called."""
-    parts = [ask(name, fit, new) for name in ("predict_proba", "predict_survival")]
+    parts = [ask(name, fit, new) for name in ("predict_proba", "predict_risk")]
     predicted = fit.predict(new)
     parts.append(predicted.map(fit.classes.index, "ignore") if fit.classes else predicted)
     return np.column_stack([np.asarray(part, float) for part in parts if not refused(part)])
@@ -172,7 +185,7 @@ def test_an_export_predicts_as_the_model_does_or_is_refused(run, tmp_path):
     new.loc[3, "b"], new.loc[5, "b"], new.loc[6, "exposure"], new.loc[7, "a"] = np.inf, -3, 0, 50
     new.loc[8, ["a", "b", "colour", "born"]] = None
     dialect = DIALECTS[zlib.crc32(str(case).encode()) % len(DIALECTS)]
-    if (case.kind, case.method) == ("survival", "ranger"):
+    if case.kind in TIMES_TO_EVENT and case.method == "ranger":
         # Its query has a step for each time, and DuckDB takes seconds to plan so many.
         dialect = "sqlite"
     try:
@@ -196,6 +209,10 @@ def test_what_is_printed_is_the_model_that_predicts(run):
         assert (flagged == (chances[fit.positive] >= fit.threshold))[clear].all()
     if not refused(bounds := run.answers["predict_interval"]):
         assert run.answers["predict"].dropna().between(bounds["lower"], bounds["upper"]).all()
+    if not refused(run.answers["equation"]):
+        assert_equation_predicts(fit, new)
+    if not refused(risks := run.answers["predict_risk_interval"]):
+        assert risks["risk"].between(risks["lower"] - 1e-12, risks["upper"] + 1e-12).all()
     if refused(table) or run.case.kind not in ("regression", "two classes"):
         return
     design = cx.model_matrix("~ a + b + colour", new.dropna())
@@ -209,6 +226,15 @@ def test_what_is_printed_is_the_model_that_predicts(run):
         score += np.log(new["exposure"][design.index])
     predicted = run.answers["predict"][design.index]
     assert np.allclose(score, predicted) or np.allclose(np.exp(score), predicted)
+
+
+def test_a_default_file_and_its_rows_check_the_same_assumptions(run):
+    try:
+        expected = run.fit.check_assumptions()
+    except CircumflexError as refusal:
+        assert "no tests of its assumptions" in str(refusal)
+        return
+    assert_same(cx.load(run.file).check_assumptions(run.rows).table, expected.table, "assumptions")
 
 
 def test_renaming_labels_reordering_columns_and_scaling_weights_change_nothing(run):
@@ -243,10 +269,13 @@ def test_the_command_line_gives_what_the_library_gives(run, shell, tmp_path):
     case, output = run.case, tmp_path / "out.parquet"
     new = tmp_path / ("new.csv" if len(str(case)) % 2 else "new.parquet")
     (run.new.to_csv if new.suffix == ".csv" else run.new.to_parquet)(new, index=False)
-    interval = [] if refused(run.answers["predict_interval"]) else ["--interval", 0.8]
+    bounds = run.answers["predict_risk_interval"]
+    bounds = run.answers["predict_interval"] if refused(bounds) else bounds[["lower", "upper"]]
+    interval = [] if refused(bounds) else ["--interval", 0.8]
+    interval += ["--risk"] * (case.kind in TIMES_TO_EVENT)
     command("predict", run.file, new, "--output", output, *interval)
-    names = ["predict", "predict_proba", "predict_survival", "predict_quantiles"]
-    parts = [run.answers[name] for name in [*names, "predict_interval"]]
+    names = ["predict", "predict_proba", "predict_risk", "predict_quantiles"]
+    parts = [*(run.answers[name] for name in names), bounds]
     expected = pd.concat([part for part in parts if not refused(part)], axis=1)
     written = pd.read_parquet(output).set_axis(expected.columns, axis=1)
     pd.testing.assert_frame_equal(written, expected, check_dtype=False, check_categorical=False)

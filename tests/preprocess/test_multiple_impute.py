@@ -13,6 +13,7 @@ from circumflex.methods.registry import BUILT_IN, get_method
 from circumflex.preprocess.multiple import MultipleImpute
 from circumflex.results.trained import record_of
 from tests.export.engines import assert_exports
+from tests.export.equations import assert_equation_predicts
 from tests.support import dataset, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
@@ -240,3 +241,20 @@ def test_refusals_and_single_imputation_point_to_it():
         trained(f"sick ~ {TERMS}", "glm", preprocess=None)
     single = trained(f"sick ~ {TERMS}", "glm", preprocess="medianImpute")
     assert "multipleImpute" in str(single.final_model)
+
+
+@pytest.mark.parametrize("term", ["log(x)", "log1p(x)", "log10(x + 0.5)"])
+def test_a_column_whose_log_is_the_term_is_completed_on_that_scale(term, tmp_path):
+    """The log of the column's mean would be too high by half of its variance, which is 1.1."""
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=3000)
+    rows = pd.DataFrame({"z": np.exp(z), "x": np.exp(3 + z + rng.normal(0, 1.5, len(z)))})
+    rows["amount"] = np.log(rows["x"]) + rng.normal(size=len(z))
+    lacking = rows.assign(x=rows["x"].mask(rows.index % 3 == 0))
+    fit = trained(f"amount ~ {term} + log(z)", "lm", lacking)
+    assert (fit.predict(lacking[::3]) - rows["amount"][::3]).mean() == pytest.approx(0, abs=0.15)
+    new = pd.concat(
+        [lacking[:9], pd.DataFrame({"z": [-1, np.nan], "x": np.nan})], ignore_index=True
+    )
+    assert_exports(reloaded(fit, tmp_path), new, tmp_path, tolerance=1e-6)
+    assert_equation_predicts(fit, new)

@@ -39,7 +39,11 @@ def test_the_statistics_of_published_risks(design):
     assert_allclose(found.loc["slope"], slope + ends * error, atol=1e-4)
     if "ratio" in expected:
         ratio, error = expected["ratio"]
-        assert_allclose(np.log(found.iloc[0]), ratio + ends * error, atol=1e-4)
+        assert_allclose(
+            np.log(found.loc["observed over expected, by one curve"]),
+            ratio + ends * error,
+            atol=1e-4,
+        )
     if "auc" in expected:
         assert cx.roc(**given, time=5.01).auc == pytest.approx(expected["auc"], abs=1e-4)
 

@@ -18,7 +18,7 @@ from circumflex.results.prediction_table import Outputs
 from circumflex.results.trained import record_of
 from circumflex.serving.server import application
 from circumflex.serving.service import model_routes
-from tests.support import QUESTIONS, QUICK, cv, made_up, messy, reloaded, train_on
+from tests.support import QUESTIONS, QUICK, cv, linear_method, made_up, messy, reloaded, train_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
 
@@ -112,7 +112,7 @@ def test_a_label_that_looks_like_a_number_may_be_sent_as_either(ask):
 
 @pytest.mark.parametrize("problem", QUESTIONS)
 def test_every_kind_of_outcome_has_the_commands_columns(served, shell, tmp_path, problem):
-    method = {"quantiles": "rq", "survival": "coxph"}.get(problem, "glmnet")
+    method = linear_method(problem)
     fit = reloaded(train_on(made_up(), method, problem, control=cv(), tune_length=1), tmp_path)
     new = made_up(4, 1).assign(a=[1, None, 2, 3])
     new.to_csv(tmp_path / "new.csv", index=False)

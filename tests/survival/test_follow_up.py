@@ -35,14 +35,14 @@ def trained(formula, table, method="coxph", **keywords):
 @pytest.mark.parametrize("method", ["coxph", "fineGray", "ranger", "null"])
 def test_a_competing_death_is_not_counted_as_censoring(method):
     table, new = cohort(3000), cohort(2000, 1)
-    few = {"params": {"n_trees": 30, "min_node_size": 100}} if method == "ranger" else {}
+    few = {"params": {"n_trees": 30, "min_node_size": 500}} if method == "ranger" else {}
     fit = trained("Surv(time, status) ~ x", table, method, eval_times=5, **few)
     risks, truth = fit.predict_risk(new)[5], true_risk(new["x"], 5)
     # With deaths as censoring, the mean would be 24%.
     assert truth.mean() == pytest.approx(0.115, abs=0.005)
     assert risks.mean() == pytest.approx(truth.mean(), abs=0.015)
     if method != "null":
-        assert np.abs(risks - truth).mean() < 0.025
+        assert np.abs(risks - truth).mean() < (truth - truth.mean()).abs().mean() / 2
         assert cx.calibration(fit, new, time=5).observed_over_expected == pytest.approx(1, abs=0.15)
     with pytest.raises(CircumflexError, match="Use predict_risk"):
         fit.predict_survival(new)

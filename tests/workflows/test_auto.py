@@ -23,7 +23,9 @@ def auto(formula, table=TABLE, n_candidates=3, **keywords):
 def test_each_kind_of_outcome_gets_a_blend_that_beats_the_null_model(problem, tmp_path):
     outcome, keywords = QUESTIONS[problem]
     fit = auto(f"{outcome} ~ a + b + c + colour", **keywords)
-    assert len(fit.leaderboard) == 3 and fit.leaderboard["weight"].sum() == pytest.approx(1)
+    # Only Cox's model takes both.
+    assert len(fit.leaderboard) == (1 if problem == "competing risks with delayed entry" else 3)
+    assert fit.leaderboard["weight"].sum() == pytest.approx(1)
     assert (
         record_of(fit).board.sign * (fit.evaluate(NEW)[fit.metric] - fit.baseline[fit.metric]) > 0
     )

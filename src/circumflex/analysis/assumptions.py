@@ -124,8 +124,8 @@ class _Trends:
     def __init__(self, model: HazardRegression, data: Dataset) -> None:
         self.model, self.data = model, model.prepared(data)
         self.likelihood, self.link = likelihood_of(self.data), model.link(self.data)
-        self.x = within_strata(self.data, self.likelihood.weights)[:, model.kept_]
-        self.x -= self.x.mean(axis=0)
+        x = within_strata(self.data.select(model.kept_), self.likelihood.weights)
+        self.x = x - x.mean(axis=0)
         self.terms = terms_of([data.columns[at] for at in model.kept_])
         curve = RiskSets.of(follow_up(self.data.y).of_cause().as_y()).curve
         self.elapsed = 1 - curve.at(np.nextafter(self.likelihood.event_times, -np.inf))
@@ -135,12 +135,12 @@ class _Trends:
         if not self.terms or not g.any():
             return []
         x = self.x / np.maximum(self.x.std(axis=0), 1e-300)
-        own, crossed = likelihood.hessian(x, link), likelihood.hessian(x, link, g)
+        own, crossed, drifting = likelihood.hessians(x, link, [1.0, g, g * g])
         taken = np.linalg.pinv(own, hermitian=True) @ crossed
         misses = likelihood.schoenfeld(x, link) * likelihood.weights[likelihood.events, None]
         gradient = g @ misses - misses.sum(axis=0) @ taken
         if self.model.clusters_ is None:
-            variance = likelihood.hessian(x, link, g * g) - crossed @ taken
+            variance = drifting - crossed @ taken
         else:
             pulls = likelihood.scores(x, link, g) - likelihood.scores(x, link) @ taken
             pulls = by_group(self.data, pulls)

@@ -125,6 +125,7 @@ class _Training:
         )
         frame, testing = whole, None
         if scoring.holdout is not None:
+            outcome = outcome.iloc[:, -1] if getattr(outcome, "ndim", 1) > 1 else outcome
             frame, testing = circumflex.train_test_split(
                 whole, outcome, 1 - scoring.holdout, scoring.seed, keywords["groups"], question.time
             )
@@ -151,20 +152,26 @@ class _Training:
             )
         _check_outputs(output, [self.file.data])
 
-    def _check_adjustments(self, adjustments: list[Adjustment], values: pd.Series) -> None:
+    def _check_adjustments(self, adjustments: list[Adjustment], values: Any) -> None:
         """Refuse now what would be refused only after training."""
         from circumflex.core.method import CLASSIFICATION, REGRESSION
-        from circumflex.core.outcome import OutcomeRequest
+        from circumflex.core.outcome import Outcome, OutcomeRequest
         from circumflex.outcomes.kinds import read_outcome
+        from circumflex.outcomes.survival import Survival
         from circumflex.pipeline.threshold import Threshold
 
-        kinds, name, known = CLASSIFICATION + REGRESSION, str(values.name), values.dropna()
-        task = self.question.task or ("classification" if 2 <= known.nunique() <= 10 else None)
-        request = OutcomeRequest(known, name, kinds, task, self.question.positive)
+        def outcome() -> Outcome:
+            if values.ndim > 1:
+                return Survival(values.columns.name)
+            kinds, name = CLASSIFICATION + REGRESSION, str(values.name)
+            task = self.question.task or ("classification" if 2 <= known.nunique() <= 10 else None)
+            return read_outcome(OutcomeRequest(known, name, kinds, task, self.question.positive))[0]
+
+        known = values.dropna()
         unresampled = self.tuning and (self.tuning.resampling or "").lower() == "none"
         for adjustment in adjustments:
             if len(known):
-                adjustment.check(read_outcome(request)[0])
+                adjustment.check(outcome())
             if adjustment.learns and unresampled:
                 option = "--threshold" if isinstance(adjustment, Threshold) else "--calibrate"
                 raise CircumflexError(f"That {option} needs held-out rows. Use --resampling cv.")
@@ -215,7 +222,9 @@ class _Training:
             [*formula.sources, *formula.outcome.sources, *filter(None, roles), *series]
         )
         values = formula.outcome.evaluate(frame)
-        return frame, values if values.ndim == 1 else values.iloc[:, -1]
+        return frame, values.rename_axis(
+            columns=formula.outcome.label
+        ) if values.ndim > 1 else values
 
 
 def _series_columns(given: list[str] | None, frame: pd.DataFrame) -> list[str]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from circumflex.core.arrays import Floats, Ints
 from circumflex.core.dataset import Column, Dataset
@@ -232,7 +233,8 @@ class Layout:
             # Each stratum has its own baseline, which is as good as a main effect.
             self.earlier[variable.label].append({variable.label})
         found = np.column_stack(codes)
-        return np.unique(found[(found >= 0).all(axis=1)].astype(np.int64), axis=0)
+        held = pd.DataFrame(found[(found >= 0).all(axis=1)]).drop_duplicates()
+        return np.unique(held.to_numpy(np.int64), axis=0)
 
     def _terms(self) -> Iterator[Term]:
         """The terms whose columns are still there."""

@@ -56,10 +56,15 @@ class FollowUp:
 
     def spans(self, times: Floats) -> tuple[Ints, Ints]:
         """Of the rising `times`, each row is at risk from the first place up to the second."""
-        last = np.searchsorted(times, self.time, side="right")
-        if self.entry is None:
-            return np.zeros_like(last), last
-        return np.searchsorted(times, self.entry, side="right"), last
+
+        def places(values: Floats) -> Ints:
+            # A search in rising order stays within the cache, which more than pays for the sort.
+            order, found = np.argsort(values), np.empty(len(values), np.int64)
+            found[order] = np.searchsorted(times, values[order], side="right")
+            return found
+
+        last = places(self.time)
+        return np.zeros_like(last) if self.entry is None else places(self.entry), last
 
     def as_y(self) -> Floats:
         late = [] if self.entry is None else [self.entry]

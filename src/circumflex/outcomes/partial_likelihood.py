@@ -7,7 +7,8 @@ with strata, with late entry, and with Fine and Gray's (1999) weights for compet
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from circumflex.outcomes.kaplan_meier import CENSORED, FollowUp, follow_up
 
 #: Log hazards are held within this of each other, so that no sum of risks or its square vanishes.
 WIDEST = 300.0
+_FEW_STRATA = 100
 
 
 class _Moments:
@@ -28,19 +30,19 @@ class _Moments:
     """
 
     def __init__(self, followed: FollowUp, strata: Ints | None) -> None:
-        has_ended = followed.status != CENSORED
-        times = np.unique(followed.time[has_ended])
-        (first, last), size = followed.spans(times), len(times) + 1
-        if strata is None:
-            self.times, self.strata = times, np.zeros(len(times), np.int64)
-            self.first, self.last = first, last
+        # numpy orders complex numbers by their real part, and then by the other.
+        own = np.zeros(len(followed.time)) if strata is None else strata
+        stops = own + 1j * followed.time
+        keys = np.sort(stops[followed.status != CENSORED], kind="stable")
+        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        self.times, self.strata = keys.imag.copy(), keys.real.astype(np.int64)
+        self.last = np.searchsorted(keys, stops, "right")
+        if followed.entry is None:
+            self.first = np.searchsorted(self.strata, own)
         else:
-            keys = np.unique((strata * size + last)[has_ended])
-            self.times, self.strata = times[keys % size - 1], keys // size
-            self.first, self.last = (
-                np.searchsorted(keys, strata * size + places, "right") for places in (first, last)
-            )
+            self.first = np.searchsorted(keys, own + 1j * followed.entry, "right")
         self.goes_on = np.diff(self.strata, prepend=-1) == 0
+        self._edges = [*np.flatnonzero(~self.goes_on).tolist(), len(keys)]
         self.is_at_risk = self.last > self.first
         rows = np.flatnonzero(self.is_at_risk)
         late = rows[self.goes_on[self.first[rows]]]
@@ -66,8 +68,11 @@ class _Moments:
     def running(self, values: Floats, backwards: bool = False) -> Floats:
         """Running sums that start afresh in each stratum."""
         # scipy's wrapper of LAPACK writes out of bounds where there are no columns.
-        if self.strata[0] == self.strata[-1] or not values.size:
-            return values[::-1].cumsum(axis=0)[::-1] if backwards else values.cumsum(axis=0)
+        if len(self._edges) <= _FEW_STRATA or not values.size:
+            sums, way = np.empty(values.shape), -1 if backwards else 1
+            for start, end in pairwise(self._edges):
+                np.cumsum(values[start:end][::way], axis=0, out=sums[start:end][::way])
+            return sums
         # As a triangular system. Taking away the other strata's sums would cost digits.
         bands = np.array([np.ones(len(values)), -1.0 * np.roll(self.goes_on, -1)])
         sums, _ = scipy.linalg.lapack.dtbtrs(
@@ -149,6 +154,8 @@ class PartialLikelihood:
         self._sizes = sizes[self._moment]
         self._gone = (np.arange(len(events)) - (sizes.cumsum() - sizes)[self._moment]) / self._sizes
         self._has_ties, self._firsts = bool(self._gone.any()), np.flatnonzero(self._gone == 0)
+        self._tied = np.flatnonzero(self._sizes > 1)
+        self._tied_firsts = np.flatnonzero(self._gone[self._tied] == 0)
         tied_weight = self._over_ties(weights[self.events])
         self._event_weights, self._term_weights = weights * self._status, tied_weight / self._sizes
         self._best = -float(self._term_weights @ np.log(tied_weight * (1 - self._gone) + 1e-300))
@@ -176,13 +183,17 @@ class PartialLikelihood:
         gradient = (self.weights * residuals) @ x
         return Derivatives(deviance - 2 * self._best, gradient, lambda: self.hessian(x, link))
 
-    def hessian(self, x: Floats, link: Floats, factors: Floats | None = None) -> Floats:
-        """The information: the risk sets' covariances, each times its event's one of `factors`."""
+    def hessian(self, x: Floats, link: Floats) -> Floats:
+        """The information."""
+        return next(self.hessians(x, link, [1.0]))
+
+    def hessians(self, x: Floats, link: Floats, factors: list[Floats | float]) -> Iterator[Floats]:
+        """Sums of the risk sets' covariances, in which the `events` count by each of `factors`."""
         _, ratios, totals = self._risks(link)
-        counts = self._term_weights if factors is None else self._term_weights * factors
-        by_row = self.weights * ratios * self._over_own_terms(counts / totals)
         means = self._means(x, ratios, totals)
-        return np.asarray((x.T * by_row) @ x - (means.T * counts) @ means)
+        for counts in (self._term_weights * each for each in factors):
+            by_row = self.weights * ratios * self._over_own_terms(counts / totals)
+            yield (x.T * by_row) @ x - (means.T * counts) @ means
 
     def schoenfeld(self, x: Floats, link: Floats) -> Floats:
         """For each of the `events`, how far its `x` lies from the mean of those at risk."""
@@ -250,15 +261,18 @@ class PartialLikelihood:
 
     def _over_risk_sets(self, values: Floats) -> Floats:
         """For each term, the sum of the rows' `values`."""
-        sums: Floats = np.asarray(sum(each.over_rows(values) for each in self._sets))[self._moment]
+        sums: Floats = reduce(np.add, (each.over_rows(values) for each in self._sets))[self._moment]
         if self._has_ties:
-            sums -= (self._over_ties(values[self.events]).T * self._gone).T
+            tied = self._tied
+            totals = np.add.reduceat(values[self.events[tied]], self._tied_firsts)
+            totals = totals.repeat(self._sizes[tied][self._tied_firsts], axis=0)
+            sums[tied] -= (totals.T * self._gone[tied]).T
         return sums
 
     def _over_own_terms(self, values: Floats) -> Floats:
         """For each row, the sum of the `values` of the terms, as far as it counts in each."""
         by_moment = self._by_moment(values)
-        sums = np.asarray(sum(each.over_moments(by_moment) for each in self._sets))
+        sums = reduce(np.add, (each.over_moments(by_moment) for each in self._sets))
         if self._has_ties:
             sums[self.events] -= self._over_ties((values.T * self._gone).T)
         return sums

@@ -29,32 +29,43 @@ _MOST_INPUTS = 100
 _LEAST_ROWS_PER_INPUT = 3
 #: A regression's answer stays between these quantiles, so that log() and the like can take it.
 _BOUNDS = (0.01, 0.99)
+_TINY = 1e-300
 
 
 @storable("imputation_features")
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Each is the number in one of the `columns` or, with one of the `levels`, its indicator."""
+    """Each is the number in one of the `columns` or, with one of the `levels`, its indicator.
+
+    With one of the `shifts`, it is the log of the number plus that.
+    """
 
     columns: Ints
     levels: Floats
+    shifts: Floats
 
     def at(self, positions: Ints) -> Features:
-        return Features(self.columns[positions], self.levels[positions])
+        return Features(self.columns[positions], self.levels[positions], self.shifts[positions])
 
     def of(self, x: Floats) -> Floats:
         """(rows, features), with NaN for a missing value."""
-        cells = x[:, self.columns]
+        cells, logged = x[:, self.columns], ~np.isnan(self.shifts)
+        cells[:, logged] = np.log(np.maximum(cells[:, logged] + self.shifts[logged], _TINY))
         return np.where(np.isnan(self.levels) | np.isnan(cells), cells, cells == self.levels)
 
     def express(self, values: Sequence[Expression]) -> list[Expression]:
-        return [
-            values[at] if np.isnan(level) else where(values[at].equals(level), 1, 0)
-            for at, level in zip(self.columns.tolist(), self.levels.tolist(), strict=True)
-        ]
+        def feature(value: Expression, level: float, shift: float) -> Expression:
+            if not np.isnan(shift):
+                positive = graph.plain(value + shift, expressing.clip(value + shift, _TINY))
+                return expressing.log(positive)
+            return value if np.isnan(level) else where(value.equals(level), 1, 0)
+
+        own = (values[at] for at in self.columns.tolist())
+        return list(map(feature, own, self.levels.tolist(), self.shifts.tolist()))
 
     def check_state(self) -> None:
-        require(self.columns.ndim == 1 and self.columns.shape == self.levels.shape, "the inputs")
+        shapes = {self.columns.shape, self.levels.shape, self.shifts.shape}
+        require(self.columns.ndim == 1 and len(shapes) == 1, "the inputs")
 
 
 @storable("imputation_regression")
@@ -62,27 +73,30 @@ class Features:
 class Regression:
     """A column's value from the `inputs`. `table` is (scores, 1 + inputs), intercepts first.
 
-    A number is its one score, within the `bounds`. A category is the one of its `levels` that has
-    the highest score.
+    A number is its one score, within the `bounds`. With a `shift`, the score is the log of the
+    number plus that. A category is the one of its `levels` that has the highest score.
     """
 
     inputs: Features
     table: Floats
     levels: Floats
     bounds: Floats
+    shift: float | None
 
     def predict(self, x: Floats) -> Floats:
         scores = self.inputs.of(x) @ self.table[:, 1:].T + self.table[:, 0]
         if len(self.levels):
             return np.asarray(self.levels[scores.argmax(axis=1)])
-        return np.asarray(scores[:, 0].clip(*self.bounds))
+        values = scores[:, 0] if self.shift is None else np.exp(scores[:, 0]) - self.shift
+        return np.asarray(values.clip(*self.bounds))
 
     def express(self, values: Sequence[Expression]) -> Expression:
         inputs = self.inputs.express(values)
         scores = [graph.linear(inputs, line[1:], line[0]) for line in self.table]
         if len(self.levels):
             return graph.recode(expressing.argmax(scores), np.append(self.levels, [np.nan] * 2))
-        return expressing.clip(scores[0], *self.bounds)
+        value = scores[0] if self.shift is None else expressing.exp(scores[0]) - self.shift
+        return expressing.clip(value, *self.bounds)
 
     def check_state(self) -> None:
         shape = len(self.levels) or 1, 1 + len(self.inputs.columns)
@@ -105,6 +119,8 @@ class MultipleImpute(Imputer):
     iterations: int = parameter(10, "Rounds of the chained equations", low=1, high=1000)
     #: The columns of numbers that the formula takes as categories.
     as_levels: tuple[str, ...] = parameter(())
+    #: Those of which it takes only the log, each with what it adds first.
+    as_logs: tuple[tuple[str, float], ...] = parameter(())
 
     guesses_: dict[int, Regression]
     regressions_: dict[int, Regression]
@@ -167,7 +183,7 @@ class MultipleImpute(Imputer):
         mend = "Use fewer rows or imputations, or 'medianImpute'."
         require_room(self.n_imputations * len(data), data.n_columns, "The completed tables", mend)
         x = np.where(np.isnan(rows.x) & ~self.fills_, self.typical_, rows.x)
-        system = _System(rows.with_x(x), self.labelled_, self.typical_)
+        system = _System(rows.with_x(x), self.labelled_, self.typical_, dict(self.as_logs))
         rng, draws = np.random.default_rng(seed), []
         missing = np.isnan(x)[copies]
         for _ in range(self.n_imputations):
@@ -195,7 +211,9 @@ class MultipleImpute(Imputer):
 class _System:
     """The chained equations of some rows. It keeps the moments of the tables that it completes."""
 
-    def __init__(self, data: Dataset, labelled: Bools, typical: Floats) -> None:
+    def __init__(
+        self, data: Dataset, labelled: Bools, typical: Floats, logs: dict[str, float]
+    ) -> None:
         self.x, self.labelled, self.typical = data.x, labelled, typical
         # By name, so that the order of the columns changes no draw.
         order = sorted(range(data.n_columns), key=data.names.__getitem__)
@@ -203,7 +221,9 @@ class _System:
         levels = [
             _commonest_levels(data.x[:, at])[1:] if labelled[at] else [np.nan] for at in order
         ]
-        self.features = Features(np.repeat(order, list(map(len, levels))), np.concatenate(levels))
+        self.shifts = np.where(labelled, np.nan, [logs.get(name, np.nan) for name in data.names])
+        columns = np.repeat(order, list(map(len, levels)))
+        self.features = Features(columns, np.concatenate(levels), self.shifts[columns])
         mend = "Pool rare levels with 'other', or use 'medianImpute'."
         require_room(len(data), len(self.features.columns), "The imputation's inputs", mend)
         cells = np.hstack([self.features.of(data.x), _outcome_columns(data)])
@@ -243,7 +263,8 @@ class _System:
             intercepts, slopes = mean[own], _solved(spread, crossed)
         table = np.column_stack([intercepts - mean[inputs] @ slopes, slopes.T])
         bounds = np.quantile(self.x[link.known, at], _BOUNDS)
-        return Regression(self.features.at(link.inputs[inputs]), table, levels, bounds)
+        shift = None if np.isnan(self.shifts[at]) else float(self.shifts[at])
+        return Regression(self.features.at(link.inputs[inputs]), table, levels, bounds, shift)
 
     def _link(self, at: int) -> Link:
         """Its inputs are the outcome and the other columns or, of too many, the most correlated."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from circumflex.core.method import Method, Parameter, Params
 from circumflex.core.state import storable
 from circumflex.core.step import Step, StepChain
 from circumflex.formula.design import Design
+from circumflex.formula.expression import Node
 from circumflex.formula.formula import Formula
 from circumflex.formula.variables import computed_with
 from circumflex.preprocess.base import ColumnStep
@@ -248,7 +250,9 @@ def _staged(steps: list[ColumnStep], terms: Design) -> list[ColumnStep]:
             leads = all(earlier.stage == "source" for earlier in staged)
             step = step.with_values(own_columns=leads and plain.issuperset(step.only or ()))
         if isinstance(step, MultipleImpute):
-            step = step.with_values(as_levels=_taken_as_levels(terms))
+            step = step.with_values(
+                as_levels=_taken_as_levels(terms), as_logs=_taken_as_logs(terms)
+            )
         staged.append(step)
     return sorted(staged, key=lambda step: step.stage != "source")
 
@@ -259,6 +263,28 @@ def _taken_as_levels(terms: Design) -> tuple[str, ...]:
     nodes = (node for each in variables for node in each.node.walk())
     calls = (node for node in nodes if node.kind in ("factor", "relevel", "strata"))
     return tuple(each.value for call in calls for each in call.arguments if each.kind == "column")
+
+
+def _taken_as_logs(terms: Design) -> tuple[tuple[str, float], ...]:
+    """The columns that the formula has only as `log(x + shift)`, each with its shift."""
+
+    def uses(node: Node) -> Iterator[tuple[str, float | None]]:
+        match node.kind, node.arguments:
+            case "column", _:
+                yield node.value, None
+            case "log" | "log2" | "log10" | "log1p", (Node("column", _, name), *_):
+                yield name, float(node.kind == "log1p")
+            case "log" | "log2" | "log10", (
+                Node("+", (Node("column", _, name), Node("number", _, shift))),
+                *_,
+            ):
+                yield name, shift
+            case _:
+                yield from itertools.chain(*map(uses, node.arguments))
+
+    found = {use for each in itertools.chain(*terms.terms, terms.beside) for use in uses(each.node)}
+    n_ways = Counter(name for name, _ in found)
+    return tuple(sorted((name, by) for name, by in found if by is not None and n_ways[name] == 1))
 
 
 def _prefix(step: ColumnStep) -> str:

@@ -119,7 +119,10 @@ def assumptions_text(checked: Assumptions) -> str:
     for test, table in checked.table.groupby("test", sort=False):
         columns = [
             (str(test).capitalize(), list(table["term"])),
-            ("statistic", [f"{each:.2f}" if each == each else "NA" for each in table["statistic"]]),
+            (
+                "chi-squared" if np.isinf(table["df2"]).all() else "F",
+                _two_places(*table["statistic"]),
+            ),
             ("df", list(map(str, table["df"]))),
             ("p", [p_value(each, 2) for each in table["p"]]),
         ]

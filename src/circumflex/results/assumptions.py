@@ -35,7 +35,8 @@ class Assumptions:
     """Tests of what a regression assumes. A small `p` speaks against the assumption.
 
     Attributes:
-        table: `test`, `term`, `statistic`, `df` and `p`. The term `GLOBAL` is all of them together.
+        table: `test`, `term`, `statistic`, `df`, `df2` and `p`. The statistic is a chi-squared
+            where `df2` is infinite, and otherwise an F. The term `GLOBAL` is all of them together.
         advice: What to do about each clear failure, in sentences.
         residuals: What `plot` draws.
     """
@@ -79,9 +80,12 @@ def check_assumptions(record: Record) -> Assumptions:
     proportional = assumptions.proportionality(model, tables)
     linear = [*assumptions.linearity(model, tables), *_of_curves(record, model)]
     findings = [*proportional, *linear]
-    cells = [(f.test, f.term, f.result.statistic, f.result.df, f.result.p) for f in findings]
+    cells = [
+        (f.test, f.term, f.result.statistic, f.result.df, f.result.df_residual, f.result.p)
+        for f in findings
+    ]
     return Assumptions(
-        pd.DataFrame(cells, columns=["test", "term", "statistic", "df", "p"]),
+        pd.DataFrame(cells, columns=["test", "term", "statistic", "df", "df2", "p"]),
         [*_on_proportions(proportional, record, model.columns_), *_on_lines(linear)],
         list(assumptions.residuals(model, tables[0])),
     )

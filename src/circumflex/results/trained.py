@@ -128,7 +128,7 @@ class TrainedModel:
         >>> import circumflex as cx
         >>> fit = cx.train("Surv(rfstime, status) ~ nodes", cx.load_dataset("gbsg"), "coxph")
         >>> fit.predict_risk_interval({"nodes": [1]}, 1825).round(2).to_dict("records")
-        [{'risk': 0.43, 'lower': 0.38, 'upper': 0.47}]
+        [{'risk': 0.43, 'lower': 0.39, 'upper': 0.48}]
         """
         confidence = results.uncertainty.Confidence.of_risks(self._record, read_level(level))
         outcome, (rows, index) = self._outcome, self._rows(new)
@@ -165,12 +165,11 @@ class TrainedModel:
 
         They are conformal, from the held-out residuals. `kind="t"` gives lm's classical interval.
         """
-        if self._outcome.n_classes == 2 or isinstance(self._outcome, Survival):
-            self._outcome.require(
-                REGRESSION,
-                "An interval is for a number",
-                "For a risk, use predict_risk_interval().",
-            )
+        if not self._outcome.is_among(REGRESSION) and results.uncertainty.bounds_risks(
+            self._record
+        ):
+            mend = "For confidence bounds on a risk, use predict_risk_interval()."
+            self._outcome.require(REGRESSION, "An interval is for a number", mend)
         Interval().check(self._outcome)
         predictor, level, found = self._shipped.predictor, read_level(level), self._rows(new)
         if match_name("kind of interval", kind, ("conformal", "t")) == "t":
@@ -493,7 +492,7 @@ class TrainedModel:
         >>> import circumflex as cx
         >>> fit = cx.train("Surv(rfstime, status) ~ rcs(age, 4)", cx.load_dataset("gbsg"), "coxph")
         >>> fit.contrast({"age": 30}, {"age": 50}, exponentiate=True).round(1).tolist()
-        [2.9, 1.9, 4.5, 0.0]
+        [3.3, 2.0, 5.5, 0.0]
         """
         contrast, level = results.uncertainty.contrast, read_level(level)
         return contrast(self._record, first, second, level, exponentiate)

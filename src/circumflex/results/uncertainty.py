@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -241,6 +242,12 @@ class Confidence:
         moved = replace(design, offset=np.nan_to_num(offset_or_zeros(design)) + shifts)
         predictor = self.record.predictor
         return adjust(predictor.adjustments, predictor.model.predict_dataset(moved), design.outcome)
+
+
+def bounds_risks(record: Record) -> bool:
+    with contextlib.suppress(CircumflexError):
+        return Confidence.of_risks(record, 0.95) is not None
+    return False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -137,6 +137,10 @@ class AcceleratedRegression(SurvivalRegression):
         self._keep_coefficients(coefficients, whitened.fit.kept, has_intercept=True)
         return optimum, derivatives, lambda: likelihood.scores(optimum.point)
 
+    def summarise(self, data: Dataset) -> None:
+        super().summarise(data)
+        self.null_deviance_ = self.deviance_with(data.select([]))
+
     def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
         model = super().averaged(models, tables)
         model.scale_ = float(np.exp(np.mean([np.log(each.scale_) for each in models])))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import scipy
 
 from circumflex.core import graph
 from circumflex.core.arrays import Floats
@@ -58,7 +59,6 @@ class SurvivalRegression(SurvivalLearner, NewtonModel):
     def summarise(self, data: Dataset) -> None:
         super().summarise(data)
         self.n_events_ = int(follow_up(data.y).event.sum())
-        self.null_deviance_ = self.deviance_with(data.select([]))
 
     @property
     def log_likelihood_(self) -> float:
@@ -124,6 +124,7 @@ class HazardRegression(SurvivalRegression):
         start = np.zeros(x.shape[1])
         optimum = self._maximise(lambda point: likelihood.at(x, x @ point + offset), start, data)
         self.kept_, self.coef_ = whitened.fit.kept, mixing @ optimum.point
+        self.null_deviance_ = likelihood.at(x[:, :0], offset).deviance
         link = self.link(data)
         self.baseline_ = baseline_of([likelihood.baselines(link)], data.strata)
         return optimum, mixing, lambda: likelihood.scores(x, link)
@@ -320,18 +321,21 @@ def within_strata(data: Dataset, weights: Floats) -> Floats:
     """The columns less their means in each stratum, so that one which says no more is aliased."""
     if data.strata is None:
         return data.x
-    sizes, x = np.maximum(np.bincount(data.strata, weights), 1e-300), data.x.copy()
-    for column, before in zip(x.T, np.abs(data.x).max(axis=0), strict=True):
-        column -= (np.bincount(data.strata, weights * column) / sizes)[data.strata]
-        column *= np.abs(column[weights > 0]).max() > 1e-12 * before
+    sizes = np.maximum(np.bincount(data.strata, weights), 1e-300)
+    sums = scipy.sparse.csc_array((weights, data.strata, np.arange(len(data) + 1))) @ data.x
+    x: Floats = data.x - (sums / sizes[:, None])[data.strata]
+    before, after = (weights @ np.square(each) for each in (data.x, x))
+    x[:, after <= 1e-24 * before] = 0
     return x
 
 
 def in_time_order(data: Dataset) -> Dataset:
-    """The rows that carry weight, by time, with events before censorings."""
+    """The rows that carry weight, by stratum and time, with events before censorings."""
     data = with_weight(data)
     require_events(data)
-    return data.take(np.lexsort((-follow_up(data.y).event, follow_up(data.y).time)))
+    keys = [-follow_up(data.y).event, follow_up(data.y).time]
+    order = np.lexsort(keys if data.strata is None else [*keys, data.strata])
+    return data if (np.diff(order) > 0).all() else data.take(order)
 
 
 def require_events(data: Dataset) -> None:
