@@ -135,3 +135,12 @@ def test_the_calibration_plot_shows_where_the_risks_lie():
     bars = cx.calibration(score=risks, observed=events).plot().patches
     assert_allclose([bar.get_center()[0] for bar in bars], [0.3, 0.7], atol=0.01)
     assert bars[0].get_height() == pytest.approx(3 * bars[1].get_height())
+
+
+def test_two_centres_that_agree_are_no_surer_than_their_rows_make_them():
+    rows = TABLE.query("centre == 'a'")
+    twice = pd.concat([rows, rows.assign(centre="b")])
+    found = cx.calibration(score=twice["risk"], observed=twice["status"], by=twice["centre"])
+    one, pooled = found.table.loc["slope", "a"], found.statistics.loc["slope"]
+    width = (one["upper"] - one["lower"]) / np.sqrt(2)
+    assert pooled["upper"] - pooled["lower"] == pytest.approx(width)

@@ -421,3 +421,8 @@ def test_the_command_refuses_before_it_writes(options, message, shell, tmp_path,
     status, _, said = shell(*f"export m.cx {options}".split())
     assert status == 2 and message in said
     assert [each.name for each in tmp_path.iterdir()] == ["m.cx"]
+
+
+def test_a_level_of_minus_zero_is_that_of_zero(tmp_path):
+    rows = pd.DataFrame({"s": np.resize([-0.0, 1.0, 0.0, -1.0], 40), "y": np.arange(40.0) % 4})
+    assert_exports(cx.train("y ~ factor(s)", rows, "lm", control="none"), rows, tmp_path)

@@ -258,3 +258,11 @@ def test_a_column_whose_log_is_the_term_is_completed_on_that_scale(term, tmp_pat
     )
     assert_exports(reloaded(fit, tmp_path), new, tmp_path, tolerance=1e-6)
     assert_equation_predicts(fit, new)
+
+
+def test_imputed_levels_may_meet_in_a_stratum_that_no_known_row_has():
+    rows = ROWS.assign(ward=ROWS.index % 8)
+    rows = rows[(rows["ward"] != 0) | (rows["colour"] != rows["colour"].dropna().iloc[0])]
+    for seed in range(4):
+        fit = trained("Surv(time, died) ~ z + strata(colour, ward)", "coxph", rows, seed=seed)
+        assert fit.predict_risk_interval(rows.dropna()).notna().all(axis=None)

@@ -51,6 +51,9 @@ risks <- list(
 
 pool <- function(each, undo = identity) {
   fit <- rma(each[1, ], sei = each[2, ], method = "REML", test = "knha", control = list(threshold = 1e-12))
+  # No narrower than Wald's interval.
+  wald <- update(fit, test = "z")
+  fit$vb[] <- max(fit$vb, wald$vb * (qnorm(0.975) / qt(0.975, fit$k - 1))^2)
   found <- predict(fit)
   c(undo(c(found$pred, found$ci.lb, found$ci.ub, found$pi.lb, found$pi.ub)), sqrt(fit$tau2), fit$I2 / 100)
 }

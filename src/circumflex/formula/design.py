@@ -6,9 +6,9 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -124,6 +124,16 @@ class Design(Step):
             vars(self).pop(cached, None)
         Layout(self, data).lay_out()
 
+    def fit_tables(self, tables: Sequence[Dataset], seed: int) -> tuple[Self, list[Dataset]]:
+        fitted, made = super().fit_tables(tables, seed)
+        if len(tables) > 1 and len(self.strata) > 1:
+            # Imputed levels can meet in a stratum that the first table lacks.
+            fitted.strata_ = np.unique(
+                np.vstack([Layout(fitted, t).strata() for t in tables]), axis=0
+            )
+            made = list(map(fitted.transform, tables))
+        return fitted, made
+
     def transform(self, data: Dataset) -> Dataset:
         return Assembly(self, data).result()
 
@@ -200,7 +210,7 @@ class Layout:
     def lay_out(self) -> None:
         design = self.design
         crosses = any(len(term) > 1 for term in design.terms)
-        design.strata_ = self._strata() if design.strata else None
+        design.strata_ = self.strata() if design.strata else None
         for term in self._terms():
             plain = len(term) == 1 and term[0].node.kind == "column"
             if not (plain and self._copy(term[0])):
@@ -221,7 +231,7 @@ class Layout:
         if not design.sparse_ and (design.built_ or self.data.is_sparse):
             require_room(len(self.data), len(self.columns), "The design matrix", self._advice())
 
-    def _strata(self) -> Ints:
+    def strata(self) -> Ints:
         """The combinations of levels that the rows hold."""
         design, codes = self.design, []
         for variable in design.strata:

@@ -33,6 +33,9 @@ def random_effects(estimates: Sequence[Estimate]) -> Pooled:
     weights = 1 / (variances + tau**2)
     mean = float(np.average(values, weights=weights))
     error = math.sqrt(np.average((values - mean) ** 2, weights=weights) / freedom)
+    # Studies that agree by chance would get an interval of no width, so Wald's is the least.
+    quantiles = scipy.special.ndtri(0.975), scipy.special.stdtrit(freedom, 0.975)
+    error = max(error, float(weights.sum() ** -0.5 * quantiles[0] / quantiles[1]))
     # The typical variance within a study, of Higgins and Thompson (2002).
     precisions = 1 / variances
     typical = freedom / (precisions.sum() - precisions @ precisions / precisions.sum())

@@ -100,15 +100,16 @@ def naming_mends(method: Method, outcome: Outcome) -> Iterator[None]:
         yield
     except Unable as error:
         others = _methods_that(error.can, outcome)
-        raise Unsuited(f"{error.marked} These can: {others}.") from None
+        mend = f"These can: {others}." if others else "Nor can any other. Leave that out."
+        raise Unsuited(f"{error.marked} {mend}") from None
     except UnusableRows as error:
         mend = "Correct those rows, leave them out, or change the term"
         if any(cause.kind == "missing" for cause in error.causes):
             imputer = keyword("preprocess", "medianImpute")
             kinds = "'knnImpute', 'bagImpute', or 'multipleImpute' for valid tests"
             mend = f"Impute with {imputer} (or {kinds}), or drop those rows"
-            if not method.missing_values:
-                others = _methods_that(lambda each: each.missing_values, outcome)
+            others = _methods_that(lambda each: each.missing_values, outcome)
+            if others and not method.missing_values:
                 mend += f", or use a method that takes missing values: {others}"
         raise Unsuited(f"{error.marked} {mend}.") from None
 

@@ -291,7 +291,9 @@ class FineGrayRegression(HazardRegression):
 
     def printed_remarks(self) -> str:
         if self.is_weighted and self.counted_clusters_ is None and not self.untested_:
-            return printing.remarks("Standard errors are robust.", self.remark_on_aliasing())
+            return printing.remarks(
+                self.remark_on_pooling(), "Standard errors are robust.", self.remark_on_aliasing()
+            )
         return super().printed_remarks()
 
     def heading(self, size: str) -> str:

@@ -84,7 +84,8 @@ def pooled_baseline(by_table: Sequence[Sequence[Hazards]], tables: Sequence[Data
         {key: mean([each[key] for each in cause if key in each]) for key in set().union(*cause)}
         for cause in zip(*by_table, strict=True)
     ]
-    return baseline_of(causes, tables[0].strata)
+    strata = [table.strata for table in tables if table.strata is not None]
+    return baseline_of(causes, np.concatenate(strata) if strata else None)
 
 
 @storable("baseline_hazard")
