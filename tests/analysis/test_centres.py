@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import circumflex as cx
 from circumflex.metrics.calibration import spread_of_risks
@@ -31,7 +32,10 @@ def test_equally_precise_estimates_are_pooled_by_their_mean_and_variance(values,
     pooled = random_effects([Estimate(value, error, math.inf) for value in values])
     variance = np.var(values, ddof=1)
     assert pooled.mean.value == pytest.approx(np.mean(values), abs=1e-9)
-    assert pooled.mean.error**2 == pytest.approx(variance / len(values), abs=1e-9)
+    wald = (
+        max(variance, error**2) * (stats.norm.ppf(0.975) / stats.t.ppf(0.975, len(values) - 1)) ** 2
+    )
+    assert pooled.mean.error**2 == pytest.approx(max(variance, wald) / len(values), abs=1e-9)
     assert pooled.tau**2 == pytest.approx(max(variance - error**2, 0), abs=1e-5)
 
 

@@ -153,3 +153,15 @@ def test_the_default_grid_of_cox_reaches_what_cv_glmnet_picks(alpha, picked):
     penalties = fit.results.query("alpha == @alpha")["penalty"]
     assert penalties.min() < picked < penalties.max()
     assert np.abs(np.log(penalties / picked)).min() < np.log(1.5)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 10_000))
+def test_late_entry_with_an_infinite_estimate_is_named_and_still_predicts(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(24, 4))).add_prefix("x").assign(status=np.arange(24) < 4)
+    table["time"] = np.exp(table["x0"])
+    table["start"] = table["time"] * rng.uniform(0, 0.5, 24)
+    fit = trained("Surv(start, time, status) ~ .", table, positive=True)
+    assert "no finite estimate" in " ".join(str(fit).split())
+    assert fit.predict_risk(table).notna().all(axis=None)

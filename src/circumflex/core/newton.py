@@ -72,6 +72,8 @@ def newton(
             if there.deviance <= here.deviance + 1e-13 * abs(here.deviance):
                 point, here = trial, there
                 break
+        else:
+            break
         if converged:
             break
     return Optimum(point, here.deviance, here.information, step, converged)

@@ -183,11 +183,7 @@ class _Writer:
             keys = {"keys_strings": list(found)}
         else:
             found = {np.nan: n_levels + 1} | dict(places)
-            # The encoder tells -0 from 0, so both become 0.
-            keys = {"keys_tensor": array(np.array(list(found), np.float64) + 0)}
-            source = self._node(
-                "Where", self._node("Equal", source, zero := self._constant(0.0)), zero, source
-            )
+            keys = {"keys_tensor": array(np.array(list(found), np.float64))}
         values = list(found.values())
         return self._node(
             "LabelEncoder", source, values_int64s=values, default_int64=n_levels, **keys

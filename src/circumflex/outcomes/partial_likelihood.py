@@ -146,6 +146,7 @@ class PartialLikelihood:
             self._sets.append(_Lingering(moments, followed, weights))
         #: Whether each risk set holds all the later ones, and no other rows.
         self.is_nested = strata is None and followed.entry is None and len(self._sets) == 1
+        self._has_entry = followed.entry is not None
         self._status, events = followed.event, np.flatnonzero(followed.event)
         #: The rows that had the event, by stratum and time.
         self.events = events[np.argsort(moments.last[events], kind="stable")]
@@ -185,7 +186,12 @@ class PartialLikelihood:
 
     def hessian(self, x: Floats, link: Floats) -> Floats:
         """The information."""
-        return next(self.hessians(x, link, [1.0]))
+        matrix = next(self.hessians(x, link, [1.0]))
+        if not self._has_entry or not np.isfinite(matrix).all():
+            return matrix
+        # Late rows are taken away, so on the way to an infinite estimate it can turn negative.
+        sizes, axes = np.linalg.eigh(matrix)
+        return matrix if (sizes >= 0).all() else np.asarray(axes * np.abs(sizes) @ axes.T)
 
     def hessians(self, x: Floats, link: Floats, factors: list[Floats | float]) -> Iterator[Floats]:
         """Sums of the risk sets' covariances, in which the `events` count by each of `factors`."""

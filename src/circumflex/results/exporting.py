@@ -165,6 +165,7 @@ def _spellings(levels: Sequence[Any]) -> dict[str, int]:
         others |= {str(int(key == "True")): code for key, code in places.items()}
     elif all(key.removeprefix("-").replace(".", "", 1).isdecimal() for key in keys):
         others = {f"{key}.0": code for key, code in places.items() if "." not in key}
+        others |= {"-0": places["0"], "-0.0": places["0"]} if "0" in places else {}
     return places | {key: code for key, code in others.items() if key not in places}
 
 

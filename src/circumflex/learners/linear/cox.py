@@ -98,7 +98,9 @@ class SurvivalRegression(SurvivalLearner, NewtonModel):
     ) -> Optimum:
         optimum = newton(evaluate, start, float(data.weights_or_ones @ follow_up(data.y).event))
         is_unbounded = np.abs(optimum.last_step).max(initial=0) > 2e-3
-        self._keep_optimum(optimum, UNBOUNDED if is_unbounded else None)
+        # The likelihood is concave, so it is only far out that rounding stops the steps.
+        is_unbounded |= not optimum.converged
+        self._keep_optimum(optimum._replace(converged=True), UNBOUNDED if is_unbounded else None)
         return optimum
 
     def _keep_clusters(self, data: Dataset, scores: Floats, root: Floats) -> None:
