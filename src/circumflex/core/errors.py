@@ -8,8 +8,8 @@ import difflib
 import importlib
 import re
 import shlex
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 #: Names that are less alike than this, as "strata" and "sqrt" are, are no slip of the pen.
@@ -20,8 +20,16 @@ _MARKED = re.compile(f"{_START}(?P<python>.*?){_OR}(?P<shell>.*?){_END}", re.DOT
 #: The options that are not spelled as their keywords are.
 _OPTIONS = {"day_first=False": "--month-first", "original_scale='mean'": "--original-mean"}
 
+#: From an argument's two spellings, the one to show.
+Wording = Callable[[str, str], str]
+
+
+def _in_python(python: str, shell: str) -> str:
+    return python
+
+
 # A global and no context variable, so that it holds in every thread.
-_reader = "python"
+_wording: Wording = _in_python
 
 
 class CircumflexError(ValueError):
@@ -73,18 +81,27 @@ def control_of(method: str | None = None, **settings: object) -> str:
 
 def worded(message: str) -> str:
     """A message as its reader would type the arguments that it names."""
-    return _MARKED.sub(lambda found: found[_reader], message)
+    return _MARKED.sub(lambda found: _wording(*found.groups()), message)
+
+
+def named_in(message: str) -> list[str]:
+    """The arguments that a message names, as Python spells them."""
+    return [found["python"] for found in _MARKED.finditer(message)]
 
 
 @contextmanager
-def naming_options() -> Iterator[None]:
-    """Word all messages for the command line."""
-    global _reader
-    before, _reader = _reader, "shell"
+def worded_by(wording: Wording) -> Iterator[None]:
+    global _wording
+    before, _wording = _wording, wording
     try:
         yield
     finally:
-        _reader = before
+        _wording = before
+
+
+def naming_options() -> AbstractContextManager[None]:
+    """Word all messages for the command line."""
+    return worded_by(lambda python, shell: shell)
 
 
 def fold_name(name: str) -> str:

@@ -32,6 +32,7 @@ MAX_REQUEST_ROWS = 10_000
 MAX_REQUEST_DEPTH = 16
 MAX_REQUEST_NUMBER = 1e100
 MAX_ANSWER_CELLS = 1_000_000
+MAX_UPLOAD_BYTES = 500_000_000
 
 
 # The whole table, a resample's training rows, and what the learner makes of those.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -15,7 +15,7 @@ from circumflex.core.errors import CircumflexError, count, either
 from circumflex.core.method import Params
 from circumflex.core.model import Model
 from circumflex.core.notes import Note, cause_of, spell_params
-from circumflex.core.running import clock
+from circumflex.core.running import Cancelled, cancelled_by, clock
 from circumflex.core.state import storable
 from circumflex.engine.history import History
 from circumflex.engine.recipes import Fit, Trial, Tuned
@@ -74,16 +74,16 @@ class Auto(Stack):
         if self.member_weights is not None:
             return super().try_members(data, resamples, options)
         growing = GrowingStack(self, data, resamples, options)
+        says_stop = options.watcher.says_stop if options.watcher else lambda: False
         try:
-            if self.offer_entries is None:
-                self._offer_earlier_members(growing)
-            else:
-                self.offer_entries(growing)
-        except KeyboardInterrupt:
-            if not growing.tried:
+            with cancelled_by(says_stop):
+                (self.offer_entries or self._offer_earlier_members)(growing)
+        except (KeyboardInterrupt, Cancelled) as stop:
+            by_ctrl_c = isinstance(stop, KeyboardInterrupt)
+            if not growing.tried or not (by_ctrl_c or says_stop()):
                 raise
-            n_models = count(len(growing.tried), "model")
-            growing.notes.append(Note("data", f"Stopped by Ctrl-C, after {n_models}."))
+            how, n_models = "by Ctrl-C" if by_ctrl_c else "early", len(growing.tried)
+            growing.notes.append(Note("data", f"Stopped {how}, after {count(n_models, 'model')}."))
         limit = options.time_limit
         if limit and growing.seconds_left < -0.1 * limit and len(growing.tried) == 1:
             too_short = (
@@ -129,17 +129,26 @@ class Auto(Stack):
             scores = score_one([metric], blended(members, self.weigh(members)))
             return float(metric.oriented(scores[metric.name]))
 
-        whole, rows = oriented_score(weights), []
+        whole, rows = oriented_score(weights), self.standings(trials, weights)
+        for row in (row for row in rows if row["model"] in weights):
+            others = (weights.keys() - {row["model"]}) or (trials.keys() - {row["model"]})
+            row["adds"] = whole - oriented_score(sorted(others))
+        return rows
+
+    def standings(
+        self, trials: Mapping[str, Trial], weights: dict[str, float]
+    ) -> list[dict[str, Any]]:
+        """The leaderboard, but for what each model `adds`, which takes time to work out."""
+        metric, rows = next(iter(trials.values())).board.metrics[0], list[dict[str, Any]]()
         for name, trial in trials.items():
             board, pipeline = trial.board.with_roots_last(), trial.history.pipeline
-            others = (weights.keys() - {name}) or (trials.keys() - {name})
             rows.append(
                 {
                     "model": name,
                     "method": pipeline.name,
                     metric.name: float(board.means[board.chosen, 0]),
                     "weight": weights.get(name, 0.0),
-                    "adds": whole - oriented_score(sorted(others)) if name in weights else 0.0,
+                    "adds": 0.0,
                     "readable": name in self.readable,
                     "seconds": trial.history.log.seconds,
                     "preprocess": ", ".join(pipeline.chain.names),
@@ -301,3 +310,5 @@ class GrowingStack:
         weights = self.stack.weigh([each.predictions() for each in tried.values()])
         # Both at once, so that Ctrl-C finds them in step.
         self.tried, self.weights = tried, dict(zip(tried, weights.tolist(), strict=True))
+        if self.options.watcher:
+            self.options.watcher.show(self.stack.standings(tried, self.weights))

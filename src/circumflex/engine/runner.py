@@ -28,8 +28,19 @@ from circumflex.search.searches import GridSearch
 
 
 @dataclass(frozen=True)
+class Watcher:
+    """Follows `auto` in place of a progress bar.
+
+    `show` gets the leaderboard after each model. Once `says_stop`, the best so far is finished.
+    """
+
+    show: Callable[[list[dict[str, Any]]], None]
+    says_stop: Callable[[], bool]
+
+
+@dataclass(frozen=True)
 class RunOptions:
-    """How a run is carried out. Only the deadline can change its result."""
+    """How a run is carried out. Only the deadline and the watcher can change its result."""
 
     threads: int = 1
     progress: bool | None = False
@@ -38,12 +49,13 @@ class RunOptions:
     scheduler: Scheduler | None = None
     #: The seconds from the start of the call to the deadline.
     time_limit: float | None = None
+    watcher: Watcher | None = None
 
     @classmethod
     def from_keywords(
         cls,
         n_jobs: Any = None,
-        progress: bool | None = None,
+        progress: bool | Watcher | None = None,
         checkpoint: PathLike | None = None,
         time_limit: Any = None,
         scheduler: Scheduler | None = None,
@@ -56,6 +68,8 @@ class RunOptions:
             threads = max(1, joblib.cpu_count() + 1 + (threads or -1))
         seconds = Parameter("time_limit", kind=float, above=0).check(time_limit)
         deadline = None if seconds is None else clock() + seconds
+        if isinstance(progress, Watcher):
+            return cls(threads, False, checkpoint, deadline, scheduler, seconds, progress)
         return cls(threads, progress, checkpoint, deadline, scheduler, seconds)
 
 

@@ -25,7 +25,7 @@ from circumflex.tables.column_types import level_key
 from circumflex.tables.files.cells import spells_missing
 
 TOKEN = re.compile(
-    r"""(?P<quoted>`[^`]+`)|(?P<text>"[^"]*"|'[^']*')
+    r"""(?P<quoted>`(?:[^`]|``)+`)|(?P<text>"[^"]*"|'[^']*')
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     |(?P<name>(?:[^\W\d]|\.(?=[\w.]))[\w.]*)
     |(?P<sign>%in%|%/%|%%|\*\*|[<>=!]=|&&|\|\||\S)""",
@@ -127,6 +127,16 @@ class Node:
 
 def column_node(name: str) -> Node:
     return Node("column", value=name)
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula spells it. A back-quote within it is doubled."""
+    token = TOKEN.fullmatch(name)
+    return name if token and token.lastgroup == "name" else f"`{name.replace('`', '``')}`"
+
+
+def unquoted(token: str) -> str:
+    return token[1:-1].replace("``", "`") if token.startswith("`") else token
 
 
 def named_arguments(call: Node, names: Sequence[str]) -> dict[str, Node]:
@@ -234,7 +244,7 @@ class _Reader:
         constants = {**_TRUTHS, "pi": math.pi, "Inf": math.inf, "T": 1.0, "F": 0.0}
         if token[0] in constants and token[0] not in self.columns:
             return Node("number", value=constants[token[0]])
-        return column_node(token[0].strip("`"))
+        return column_node(unquoted(token[0]))
 
     def _call(self, spelling: str, call: ast.Call, depth: int) -> Node:
         allowed = [*ROW_WISE, *EARLIER, *WHOLE_TERMS, "c"]

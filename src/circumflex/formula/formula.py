@@ -22,6 +22,7 @@ from circumflex.formula.expression import (
     column_node,
     read_expression,
     too_deep,
+    unquoted,
     unreadable,
 )
 from circumflex.formula.outcome import OutcomeTerm, read_surv
@@ -251,7 +252,7 @@ class _RightSide:
         is_name = TOKEN.fullmatch(piece)
         if is_name and is_name.lastgroup not in ("name", "quoted"):
             raise unreadable(self.text, f"it has '{piece}'")
-        node = column_node(piece.strip("`")) if is_name else read_expression(piece, self.columns)
+        node = column_node(unquoted(piece)) if is_name else read_expression(piece, self.columns)
         return f"v{self._number(node, node.value if is_name else ' '.join(piece.split()))}"
 
     def _number(self, node: Node, label: str) -> int:

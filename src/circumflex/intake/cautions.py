@@ -145,9 +145,7 @@ def on_predictors(
     counters = row_counters(data) & (names != time_name)
     if copies is not None:
         data = data.take(first_rows(copies))
-    troubles: dict[str, str] = {}
-    for truth in _outcome_columns(data):
-        troubles = dict(_settling(data, truth)) | troubles
+    troubles = giveaways(data)
     troubles.pop(time_name or "", None)
     named = defaultdict(list)
     for name in filter(troubles.__contains__, data.names):
@@ -162,6 +160,14 @@ def on_predictors(
             f"Looks like a row counter, and is used as a predictor: {listing(names[counters])}."
         )
     return found
+
+
+def giveaways(data: Dataset) -> dict[str, str]:
+    """Each predictor that settles the outcome, with how: "copy", "cut", "groups" and so on."""
+    troubles: dict[str, str] = {}
+    for truth in _outcome_columns(data):
+        troubles = dict(_settling(data, truth)) | troubles
+    return troubles
 
 
 def row_counters(data: Dataset) -> Bools:

@@ -14,6 +14,7 @@ from circumflex.outcomes.kaplan_meier import EVENT, FollowUp
 from circumflex.outcomes.positive import evident_positive, find_class, loose_key, names_the_event
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import encode_column
+from circumflex.tables.text import words_of_name
 
 #: The numbers that stand for censoring and for the event. A column of ones is all events.
 _CODINGS = (("0", "1"), ("1", "2"))
@@ -119,7 +120,7 @@ def _competing_labels(name: str, labels: list[str], positive: Any) -> tuple[str,
 
 
 def _refuse_censoring_flag(name: str, labels: list[str]) -> None:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", name).lower().strip()
+    words = words_of_name(name)
     if not _CENSORING.search(words) or _NEGATED.search(words):
         return
     if len(labels) == 2 and (names_the_event(*labels) or names_the_event(*labels[::-1])):

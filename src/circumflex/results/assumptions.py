@@ -17,6 +17,7 @@ from circumflex.core.errors import CircumflexError, either, listing
 from circumflex.core.layout import p_value
 from circumflex.core.step import affine_map
 from circumflex.formula.design import Design
+from circumflex.formula.expression import quoted
 from circumflex.learners.linear.cox import HazardRegression
 from circumflex.learners.linear.likelihood import LikelihoodModel
 from circumflex.learners.linear.ordinal import OrdinalClassifier
@@ -147,7 +148,7 @@ def _on_proportions(
             "between the classes to another. 'multinom' and 'ranger' do not assume that."
         ]
     source = next(c.sources[0] for c in columns if (c.term or c.name) == failures[0].term)
-    name = source if source.isidentifier() else f"`{source}`"
+    name = quoted(source)
     return [
         f"The hazards are not proportional in {_named(failures)}: the ratio changes with time, so "
         f"early and late risks are off. {_stratifying(record, source, name)}"
@@ -168,7 +169,7 @@ def _on_lines(findings: list[Finding]) -> list[str]:
     if not (failures := _clear_failures(findings)):
         return []
     term = failures[0].term
-    written = term if term.isidentifier() or term.endswith(")") else f"`{term}`"
+    written = term if term.endswith(")") else quoted(term)
     return [
         f"A straight line does not fit {_named(failures)}. Write a spline, as in rcs({written}, 4)."
     ]

@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -133,6 +133,12 @@ def _listed(values: Any) -> list[Any]:
     )
 
 
+class UnreadableFile(CircumflexError):
+    """Another of its `sheets` may be readable."""
+
+    sheets: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class FileTable:
     """What was read. A column in `troubles` was left as text, for the reason given there.
@@ -144,6 +150,8 @@ class FileTable:
     notes: list[str] = field(default_factory=list)
     troubles: dict[str, str] = field(default_factory=dict)
     is_text: bool = False
+    #: What `sheet` may be, if the file has any.
+    sheets: Sequence[str] = ()
 
     def readable(self, names: Iterable[str]) -> pd.DataFrame:
         """The table, if the columns that matter were read."""
@@ -243,13 +251,16 @@ class ReadOptions:
 @contextmanager
 def _reader(path: Any, options: ReadOptions, typing: Typing) -> Iterator[_FileReader]:
     """It says in each refusal which file that is about."""
+    sheets: list[str] = []
     try:
-        with opened(path, options.sheet, options.encoding) as source:
+        with opened(path, options.sheet, options.encoding, sheets) as source:
             yield _FileReader(source, options, typing)
     except CircumflexError as error:
         name = path if isinstance(path, str | Path) else getattr(path, "name", "the file")
         subject = "standard input" if name == "-" else f"'{name}'"
-        raise CircumflexError(f"Cannot read {subject}. {error.marked}") from error.__cause__
+        refusal = UnreadableFile(f"Cannot read {subject}. {error.marked}")
+        refusal.sheets = sheets
+        raise refusal from error.__cause__
 
 
 class _FileReader:
@@ -271,7 +282,7 @@ class _FileReader:
             table = self._from_typed(self.typed_format(self.source), self.notes)
         if table.frame.empty:
             raise no_rows()
-        return table
+        return replace(table, sheets=self.source.sheets)
 
     def parquet_chunks(self, kept: Collection[str] | None) -> Iterator[FileTable]:
         frame = None

@@ -185,6 +185,11 @@ def read_spelled(values: pd.Series, column: Column) -> pd.Series:
     return read.reindex(codes)
 
 
+def words_of_name(name: str) -> str:
+    """A column's name as plain words: `followUp_days` is `follow up days`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", name).lower().strip()
+
+
 def words_in(text: str) -> list[str]:
     """Runs of two or more letters or digits, in lower case.
 

@@ -15,7 +15,7 @@ from circumflex.core.method import Method, Parameter
 from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.recipes import Adjusted, Recipe
-from circumflex.engine.runner import RunOptions
+from circumflex.engine.runner import RunOptions, Watcher
 from circumflex.intake.training_data import TrainingData, with_rare_labels_pooled
 from circumflex.pipeline.probabilities import Temperature
 from circumflex.preprocess.recipe import read_steps
@@ -74,7 +74,7 @@ def auto(
     levels: Sequence[Label] | None = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
-    progress: bool | None = None,
+    progress: bool | Watcher | None = None,
     checkpoint: PathLike | None = None,
     scheduler: Scheduler | None = None,
 ) -> TrainedModel:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, listing
+from circumflex.core.layout import cell
 from circumflex.core.limits import MAX_LEVELS
 from circumflex.intake.cautions import row_counters
 from circumflex.preprocess.base import means, numeric_positions
@@ -22,14 +25,46 @@ from circumflex.preprocess.filters import (
     frequencies,
 )
 from circumflex.tables.column_types import describe_columns
-from circumflex.tables.encoding import encode_for_training
+from circumflex.tables.encoding import decode_column, encode_for_training
 from circumflex.tables.text import is_identifier, look_like_numbers
 
 _MOST_FOR_COLLINEARITY = 2000
+_BANDS, _LABELS = 16, 4
+
+EMPTY, CONSTANT, NEARLY_CONSTANT = "no values", "constant", "near-zero variance"
+UNIQUE, NEARLY_UNIQUE = (f"identifier: it differs in {n}every row" for n in ("", "nearly "))
+COUNTER, MANY_LEVELS, INFINITE = (
+    "identifier: it counts the rows",
+    "too many levels",
+    "infinite values",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one column holds. `bars` has the rows in each of its bands, or its commonest labels."""
+
+    type: str
+    missing: int
+    distinct: int
+    troubles: list[str]
+    bars: list[tuple[str, int]]
+    #: Whether its first trouble keeps it from being used at all.
+    is_unread: bool
 
 
 def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFrame:
     """A row per column: its type, missing cells, distinct values and troubles."""
+    rows = [
+        (each.type, each.missing, each.distinct, "; ".join(each.troubles))
+        for each in inspect_columns(frame, unread).values()
+    ]
+    headings = ["type", "missing", "distinct", "troubles"]
+    return pd.DataFrame(rows, frame.columns.rename("column"), headings)
+
+
+def inspect_columns(frame: pd.DataFrame, unread: Mapping[str, str]) -> dict[str, Finding]:
+    """`unread` says why some columns were left as text."""
     troubles = defaultdict(list, {name: [cause] for name, cause in unread.items()})
     columns: list[Column] = []
     for name in frame.columns:
@@ -45,15 +80,15 @@ def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFram
         identifies = column.is_category and is_identifier(frame[column.name])
         n_known = np.count_nonzero(~np.isnan(values))
         flags = {
-            "no values": n_distinct == 0,
-            "constant": n_distinct == 1,
-            "near-zero variance": is_nearly_constant and n_distinct > 1,
-            "identifier: it differs in every row": identifies and n_distinct == n_known,
-            "identifier: it differs in nearly every row": identifies and n_distinct < n_known,
+            EMPTY: n_distinct == 0,
+            CONSTANT: n_distinct == 1,
+            NEARLY_CONSTANT: is_nearly_constant and n_distinct > 1,
+            UNIQUE: identifies and n_distinct == n_known,
+            NEARLY_UNIQUE: identifies and n_distinct < n_known,
             "numbers held as text": column.held_as == "text" and look_like_numbers(column.levels),
-            "identifier: it counts the rows": counts_rows,
-            "too many levels": len(column.levels) > MAX_LEVELS and not identifies,
-            "infinite values": np.isinf(values).any(),
+            COUNTER: counts_rows,
+            MANY_LEVELS: len(column.levels) > MAX_LEVELS and not identifies,
+            INFINITE: np.isinf(values).any(),
         }
         troubles[column.name] += [trouble for trouble, holds in flags.items() if holds]
     numeric = np.array([column.is_numeric for column in columns], dtype=bool)
@@ -61,17 +96,37 @@ def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFram
     usable = np.intersect1d(usable, numeric_positions(columns))
     for name, trouble in _collinear(data.select(usable)):
         troubles[name].append(trouble)
-    distinct = pd.Series(found.n_distinct, data.names)
-    kinds = {column.name: column.kind for column in columns}
-    return pd.DataFrame(
-        {
-            "type": [kinds.get(name, "unreadable") for name in frame.columns],
-            "missing": frame.isna().sum().to_numpy(),
-            "distinct": distinct.reindex(frame.columns, fill_value=0),
-            "troubles": ["; ".join(troubles[name]) for name in frame.columns],
-        },
-        index=frame.columns.rename("column"),
-    )
+    read = {
+        column.name: (column.kind, int(n_distinct), _bars(values, column, n_distinct))
+        for column, n_distinct, values in zip(data.columns, found.n_distinct, data.x.T, strict=True)
+    }
+    findings = {}
+    for name, n_missing in frame.isna().sum().items():
+        kind, n_values, bars = read.get(name, ("unreadable", 0, []))
+        is_unread = name in unread or name not in read
+        findings[name] = Finding(kind, int(n_missing), n_values, troubles[name], bars, is_unread)
+    return findings
+
+
+def _bars(values: Floats, column: Column, n_distinct: int) -> list[tuple[str, int]]:
+    """Even bands are named by their starts, but the last by the largest value."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return []
+    if column.is_numeric and n_distinct > _LABELS:
+        # Halved, so that the range of the largest floats is a float too.
+        low, high = values.min() / 2, values.max() / 2
+        places = ((values / 2 - low) / ((high - low) or 1) * _BANDS).astype(np.int64)
+        counts = np.bincount(places.clip(max=_BANDS - 1), minlength=_BANDS)
+        shown = 2 * np.append(np.linspace(low, high, _BANDS, endpoint=False)[:-1], high)
+    else:
+        sizes = pd.Series(values).value_counts().head(_LABELS)
+        shown, counts = sizes.index.to_numpy(), sizes.to_numpy()
+    if column.is_numeric:
+        labels = decode_column(shown, column).tolist()
+    else:
+        labels = [column.labels[int(code)] for code in shown]
+    return [(cell(label), int(n)) for label, n in zip(labels, counts, strict=True)]
 
 
 def _collinear(data: Dataset) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from circumflex.core.errors import CircumflexError, either, keyword, listing, un
 from circumflex.core.method import REGRESSION
 from circumflex.engine.history import Unsuited
 from circumflex.formula.direction import Directions
+from circumflex.formula.expression import quoted
 from circumflex.formula.variables import Variable
 from circumflex.intake.schema import Schema
 from circumflex.intake.training_data import TrainingData
@@ -97,7 +98,7 @@ def _check_outcome(schema: Schema) -> None:
     outcome, term = schema.outcome, schema.term
     if not outcome.is_among((*REGRESSION, "quantiles", "two classes")):
         if outcome.classes:
-            one = f"I({_in_formula(term.sources[0])} == {outcome.classes[-1]!r})"
+            one = f"I({quoted(term.sources[0])} == {outcome.classes[-1]!r})"
             mend = f"Train on one class against the rest, with the outcome {one},"
         else:
             mend = "Train on whether the event came by a fixed time, where that is known,"
@@ -137,16 +138,12 @@ def _may_turn(label: str, name: str, sources: Sequence[str]) -> Unsuited:
     if others := [each for each in sources if each != name]:
         mend += (
             f" To multiply or divide it by {listing(others, 3)}, rule out a change of sign with "
-            f"abs(), as in I({_in_formula(name)} / abs({_in_formula(others[0])}))."
+            f"abs(), as in I({quoted(name)} / abs({quoted(others[0])}))."
         )
     return Unsuited(
         f"The term {label} may both rise and fall as '{name}' grows, so {_KEYWORD} could not hold. "
         f"{mend}"
     )
-
-
-def _in_formula(name: str) -> str:
-    return name if name.replace(".", "_").isidentifier() else f"`{name}`"
 
 
 def _sources(term: Sequence[Variable]) -> tuple[str, ...]:

@@ -36,6 +36,7 @@ class Source:
     """An unpacked file. Its readers add to the `notes` what the user should know of it.
 
     `encoding` is the user's choice. So is `sheet`, unless that has chosen a file in a zip.
+    `sheets` gathers the names that there were to choose from.
     """
 
     stream: IO[bytes]
@@ -43,11 +44,13 @@ class Source:
     path: Path | None
     sheet: str | int | None
     encoding: str | None
+    sheets: list[str]
     notes: list[str] = field(default_factory=list)
 
     def choose(self, kind: str, names: Sequence[str], usual: Callable[[], list[str]]) -> str:
         """The one of `names` that the user chose. Or else the first that `usual` gives, with a
         note on the rest of those."""
+        self.sheets.extend(names)
         if self.sheet is not None:
             return _named(names, self.sheet, kind)
         first, *rest = dict.fromkeys(usual())
@@ -78,7 +81,9 @@ class Source:
 
 
 @contextmanager
-def opened(path: Any, sheet: str | int | None, encoding: str | None) -> Iterator[Source]:
+def opened(
+    path: Any, sheet: str | int | None, encoding: str | None, sheets: list[str]
+) -> Iterator[Source]:
     if not hasattr(path, "read") and not isinstance(path, str | Path):
         raise CircumflexError(f"Give a path or an open file, not a {type(path).__name__}.")
     with ExitStack() as stack:
@@ -93,11 +98,11 @@ def opened(path: Any, sheet: str | int | None, encoding: str | None) -> Iterator
             raise CircumflexError(f"{error.strerror}. Check the path.") from error
         for _ in range(_MOST_PACKINGS):
             with explained("compressed file or workbook"):
-                inner, sheet = _inner(stream, sheet)
+                inner, sheet = _inner(stream, sheet, sheets)
                 if inner is None:
                     break
                 stream = _copied(stack.enter_context(inner), stack)
-        yield Source(stream, _head(stream), file, sheet, encoding)
+        yield Source(stream, _head(stream), file, sheet, encoding, sheets)
 
 
 def no_rows() -> CircumflexError:
@@ -141,7 +146,9 @@ def _copied(stream: Any, stack: ExitStack) -> IO[bytes]:
     return copy
 
 
-def _inner(stream: IO[bytes], sheet: str | int | None) -> tuple[Any, str | int | None]:
+def _inner(
+    stream: IO[bytes], sheet: str | int | None, sheets: list[str]
+) -> tuple[Any, str | int | None]:
     """The file packed inside this one, if any, and what is left of the choice of a sheet."""
     head = _head(stream)
     for magic, library in _PACKINGS.items():
@@ -158,6 +165,7 @@ def _inner(stream: IO[bytes], sheet: str | int | None) -> tuple[Any, str | int |
         raise CircumflexError(f"It is a zip with no table in it, only {listing(names, 4)}.")
     name = tables[0]
     if len(tables) > 1:
+        sheets.extend(tables)
         if sheet is None:
             raise CircumflexError(
                 f"It is a zip of several files: {listing(tables)}. Choose one, as in "
