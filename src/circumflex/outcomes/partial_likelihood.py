@@ -169,7 +169,7 @@ class PartialLikelihood:
     @property
     def event_times(self) -> Floats:
         """Of the `events`."""
-        return self._moments.times[self._moment]
+        return np.asarray(self._moments.times[self._moment])
 
     def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
         """The deviance, the martingale residuals, and upper bounds of the rows' curvatures."""
