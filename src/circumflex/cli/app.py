@@ -32,6 +32,7 @@ def root(
 
 
 for command in (
+    serving.app,
     *(training.train, training.compare, training.auto),
     *(applying.predict, forecasting.forecast, applying.evaluate, applying.explain, applying.effect),
     *(applying.importance, applying.coefficients, applying.drift, training.refit),

@@ -1,7 +1,8 @@
-"""The command that puts a saved model behind a URL."""
+"""The commands that listen on a port: a saved model behind a URL, and the web app."""
 
 from __future__ import annotations
 
+import threading
 from typing import Annotated
 
 import typer
@@ -10,6 +11,27 @@ from circumflex.cli.files import SavedModel
 from circumflex.cli.options import CutOff, IntervalLevel, OutcomeScale, SurvivalTimes
 from circumflex.core.errors import import_extra
 
+Port = Annotated[int, typer.Option(help="0 takes any free port.", metavar="N", min=0, max=65535)]
+
+
+def app(
+    port: Port = 0,
+    browser: Annotated[bool, typer.Option(help="Whether to open the page.")] = True,
+) -> None:
+    """Go from a table to predictions in the browser. Nothing leaves this machine."""
+    import webbrowser
+
+    routes = import_extra("circumflex.app.routes", "serve", "The app needs")
+
+    def announce(address: str) -> None:
+        print(f"The app is at {address}", flush=True)
+        print("Ctrl-C ends it, and removes all that you have not downloaded.", flush=True)
+        if browser:
+            # Some browsers' commands return only when their window is closed.
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+
+    routes.run(port, announce)
+
 
 def serve(
     saved: SavedModel,
@@ -17,9 +39,7 @@ def serve(
     host: Annotated[
         str, typer.Option(help="The address to listen on. 0.0.0.0 is all.", metavar="ADDRESS")
     ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(help="0 takes any free port.", metavar="N", min=0, max=65535)
-    ] = 8000,
+    port: Port = 8000,
     interval: IntervalLevel = None,
     threshold: CutOff = None,
     times: SurvivalTimes = None,

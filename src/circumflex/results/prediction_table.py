@@ -162,3 +162,9 @@ class Outputs:
                 zip(self.names["bounds"], np.hstack(list(bounds.swapaxes(0, 1))).T, strict=True)
             )
         return PredictionTable(columns, index, predicted)
+
+
+def side_by_side(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """Rows pair up by position. A column of the `second` gets a name that the `first` lacks."""
+    second = second.set_axis(unused_names(second.columns, first.columns), axis=1)
+    return first.reset_index(drop=True).join(second.reset_index(drop=True))

@@ -67,17 +67,23 @@ class TooLarge(Exception):
 
 
 async def read_body(request: Request, most_bytes: int) -> bytes:
-    chunks, body = request.stream(), bytearray()
+    return b"".join([chunk async for chunk in chunks_of(request, most_bytes)])
+
+
+async def chunks_of(request: Request, most_bytes: int) -> AsyncIterator[bytes]:
+    chunks, n_bytes = request.stream(), 0
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise TooLarge(most_bytes, chunks)
     async for chunk in chunks:
-        body += chunk
-        if len(body) > most_bytes:
+        n_bytes += len(chunk)
+        if n_bytes > most_bytes:
             raise TooLarge(most_bytes, chunks)
-    return bytes(body)
+        yield chunk
 
 
-def application(routes: Sequence[Route], local_host: str | None = None) -> Starlette:
+def application(
+    routes: Sequence[Route], local_host: str | None = None, gates: Sequence[Middleware] = ()
+) -> Starlette:
     """With a `local_host`, requests must be addressed to that name, or to a loopback one."""
     known = ", ".join(f"{min(route.methods or ['GET'])} {route.path}" for route in routes)
 
@@ -87,12 +93,18 @@ def application(routes: Sequence[Route], local_host: str | None = None) -> Starl
 
     return Starlette(
         routes=routes,
-        middleware=[Middleware(_Guard, local_host)],
+        middleware=[Middleware(_Guard, local_host), *gates],
         exception_handlers={HTTPException: refuse},
     )
 
 
-def run(routes: Sequence[Route], host: str, port: int, announce: Callable[[str], None]) -> None:
+def run(
+    routes: Sequence[Route],
+    host: str,
+    port: int,
+    announce: Callable[[str], None],
+    gates: Sequence[Middleware] = (),
+) -> None:
     """Serve until Ctrl-C. `announce` gets the address, once that takes connections."""
     with _listener(host, port) as listener, warnings.catch_warnings(), suppress(KeyboardInterrupt):
         # A library's warning may quote a cell.
@@ -100,7 +112,7 @@ def run(routes: Sequence[Route], host: str, port: int, announce: Callable[[str],
         address, port = listener.getsockname()[:2]
         is_local = _is_loopback(address)
         config = uvicorn.Config(
-            application(routes, host if is_local else None),
+            application(routes, host if is_local else None, gates),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -132,8 +144,7 @@ def _listener(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise CircumflexError(
             f"Cannot listen on port {port} of {host}: {os.strerror(error.errno or 0)}. Give "
-            f"another {keyword('port')} or {keyword('host')}. {keyword('port', 0)} takes any free "
-            "port."
+            f"another {keyword('port')}. {keyword('port', 0)} takes any free one."
         ) from None
     # Or each answer's body would wait 40 ms for the client to acknowledge its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

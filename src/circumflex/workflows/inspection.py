@@ -116,9 +116,12 @@ def _bars(values: Floats, column: Column, n_distinct: int) -> list[tuple[str, in
     if column.is_numeric and n_distinct > _LABELS:
         # Halved, so that the range of the largest floats is a float too.
         low, high = values.min() / 2, values.max() / 2
-        places = ((values / 2 - low) / ((high - low) or 1) * _BANDS).astype(np.int64)
-        counts = np.bincount(places.clip(max=_BANDS - 1), minlength=_BANDS)
-        shown = 2 * np.append(np.linspace(low, high, _BANDS, endpoint=False)[:-1], high)
+        width = (high - low) / _BANDS or 1.0
+        if (values == values.round()).all():
+            # Each band holds as many whole numbers as the next.
+            width = np.floor(2 * width + 1) / 2
+        counts = np.bincount(((values / 2 - low) / width).astype(np.int64).clip(max=_BANDS - 1))
+        shown = 2 * np.append(low + width * np.arange(len(counts) - 1), high)
     else:
         sizes = pd.Series(values).value_counts().head(_LABELS)
         shown, counts = sizes.index.to_numpy(), sizes.to_numpy()

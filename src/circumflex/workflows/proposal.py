@@ -292,6 +292,6 @@ class _Table:
                 if is_filled and not self.frame.duplicated([time, *series]).any():
                     season = calendar.season if calendar.season > 1 else _FEWEST_PERIODS
                     horizon = max(1, min(season, n_periods // 5))
-                    given = {"time": time, "series": series, "horizon": horizon}
-                    return Question(target, "forecast", **given, reasons={time: _REGULAR})
+                    question = Question(target, "forecast", time=time, reasons={time: _REGULAR})
+                    return replace(question, series=series, horizon=horizon)
         return None

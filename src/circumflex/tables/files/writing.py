@@ -40,7 +40,7 @@ _WIDEST, _MARGINS = 80, 5
 _HEADING = {"bold": True, "bottom": 1, "bg_color": "#EEF2F6"}
 _MOST_DECIMALS = 6
 #: The names of the columns of probabilities, which a sheet shows as percentages.
-_CHANCES = re.compile("probability_|survival_|risk_")
+CHANCES = re.compile("probability_|survival_|risk_")
 
 
 def write_table(table: Any, path: PathLike) -> None:
@@ -251,7 +251,7 @@ def _look(name: str, values: Any) -> tuple[str, int]:
         return "General", min(n_digits, 12)
     # Three digits of a middling value. Numbers that were typed with few decimals keep them all.
     decimals = max(2 - math.floor(math.log10(np.median(sizes))), 2)
-    if _CHANCES.match(name) and sizes.max() <= 1:
+    if CHANCES.match(name) and sizes.max() <= 1:
         return f"0.{'0' * min(max(decimals - 3, 1), 3)}%", 8
     typed = (n for n in range(1, _MOST_DECIMALS + 1) if np.array_equal(sizes, sizes.round(n)))
     if (decimals := next(typed, decimals)) > _MOST_DECIMALS:

@@ -1,0 +1,207 @@
+"""The app's model, with what the page shows of it: its cut-off, and one row's reasons."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circumflex.app.job import Job, Rule
+from circumflex.core.dataset import Column
+from circumflex.core.errors import CircumflexError, count
+from circumflex.core.layout import rounded, short
+from circumflex.core.method import FORECAST, REGRESSION
+from circumflex.core.privacy import RARE
+from circumflex.outcomes.survival import spell_time
+from circumflex.pipeline.threshold import costs_among
+from circumflex.results.forecasting import other_predictors
+from circumflex.results.prediction_table import Outputs, PredictionTable
+from circumflex.results.record import Record
+from circumflex.results.trained import TrainedModel, record_of
+from circumflex.serving.contract import Contract
+from circumflex.serving.rows import Refused, read_rows
+from circumflex.tables.column_types import level_key
+from circumflex.tables.encoding import encode_column
+from circumflex.tables.moments import from_days
+
+LEVEL = 0.9
+_MOST_REASONS, _MOST_CLASSES, _MOST_LEVELS = 8, 6, 300
+
+
+@dataclass(frozen=True)
+class Model:
+    """As it was `trained` or opened, with the `rule` for a cut-off that the user has since set.
+
+    One that was trained here has its `job`, and the `rows` of its table.
+    """
+
+    trained: TrainedModel
+    source: str
+    job: Job | None = None
+    rows: pd.DataFrame | None = None
+    rule: Rule = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @cached_property
+    def fit(self) -> TrainedModel:
+        return self.trained if self.rule is None else self.trained.with_threshold(self.rule)
+
+    @property
+    def record(self) -> Record:
+        return record_of(self.fit)
+
+    @property
+    def is_forecast(self) -> bool:
+        return self.record.schema.outcome.is_among(FORECAST)
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        """Risks and not survival, a number in its column's own units, and any interval."""
+        as_risk = self.fit.task == "survival"
+        if self.record.schema.outcome.is_among(REGRESSION):
+            with suppress(CircumflexError):
+                return Outputs.of(self.fit, True, LEVEL)
+        return Outputs.of(self.fit, True, as_risk=as_risk)
+
+    @cached_property
+    def view(self) -> dict[str, Any]:
+        schema = self.record.schema
+        return {
+            "id": self.id,
+            "outcome": short(schema.term.sources[-1], 48),
+            "source": self.source,
+            "task": self.fit.task,
+            "is_forecast": self.is_forecast,
+            "classes": list(map(level_key, schema.outcome.classes)),
+            "needs": other_predictors(schema) if self.is_forecast else self.fit.predictors,
+            "fields": [] if self.is_forecast else list(map(_field, schema.needed)),
+        }
+
+    @cached_property
+    def decision(self) -> dict[str, Any]:
+        """All that changes with the `rule`."""
+        job, record = self.job, self.record
+        found = {
+            "rule": self.rule,
+            "script": job and job.script(self.rule),
+            "command": job and job.command(self.rule),
+        }
+        if not record.has_held_out_chances:
+            return found
+        held_out, costs = record.held_out_or_binned(), costs_among(record.predictor.adjustments)
+        event = record.schema.outcome.positive
+        cells = 2 * (held_out.observed == event) + (held_out.prediction.values == event)
+        passed, false_alarms, missed, caught = np.bincount(cells, held_out.weights, 4).round()
+        return found | {
+            "cut": self.fit.threshold,
+            "event": level_key(self.fit.positive),
+            "counts": {
+                "caught": caught,
+                "missed": missed,
+                "false_alarms": false_alarms,
+                "passed": passed,
+            },
+            "costs": costs and costs.sentence(held_out),
+        }
+
+    def with_rule(self, rule: Rule) -> Model:
+        return replace(self, rule=rule)
+
+    def cells(self, frame: pd.DataFrame | None, at: int) -> dict[str, Any]:
+        """A row's values, as the page's fields hold them. Without a `frame`, a typical row's."""
+        if frame is None:
+            return self._contract.made_up_rows(1)[0]
+        row = frame.iloc[[at]]
+        return {
+            column.name: _cell(row[column.name], column) for column in self.record.schema.needed
+        }
+
+    def explained(self, cells: dict[str, Any]) -> dict[str, Any]:
+        """The prediction for one row, and what each column adds to it."""
+        try:
+            row = read_rows(json.dumps({"rows": [cells]}).encode(), self._contract.fields, 1)
+        except Refused as error:
+            raise CircumflexError(f"{error.problems[0]['message']}.") from None
+        table = self.outputs.predict(row)
+        problems = [f"{problem.message}." for problem in table.problems()]
+        if table.predicted.failed[0]:
+            raise CircumflexError(" ".join(["It cannot predict this row:", *problems]))
+        time = max(self.outputs.outcome.places) if self.fit.task == "survival" else None
+        found = self.fit.explain({k: [v] for k, v in row.items()}, original_scale=True, time=time)
+        is_chance = bool(self.fit.classes or time)
+        added = found.contributions.iloc[0]
+        strongest = added.abs().nlargest(_MOST_REASONS).index
+        reasons = [(name, added[name]) for name in strongest]
+        if len(rest := added.drop(strongest)):
+            reasons.append((count(len(rest), "other column"), rest.sum()))
+        base = float(np.ravel(found.base)[0])
+        return {
+            **self._prediction(table),
+            "problems": problems,
+            "measure": found.measure_of([0]),
+            "base": f"{base:.1%}" if is_chance else rounded(base),
+            "reasons": [
+                {"name": name, "size": size, "text": _signed(size, is_chance)}
+                for name, size in reasons
+            ],
+        }
+
+    @cached_property
+    def _contract(self) -> Contract:
+        return Contract(self.record, self.outputs)
+
+    def _prediction(self, table: PredictionTable) -> dict[str, Any]:
+        names, outcome, name = self.outputs.names, self.outputs.outcome, self.view["outcome"]
+        said = {key: [table.columns[each][0] for each in some] for key, some in names.items()}
+        (value,) = said["values"]
+        if "risk" in said:
+            labels = [f"by {spell_time(time)}" for time in outcome.places]
+            chances = list(zip(labels, said["risk"], strict=True))
+            return {"headline": f"Risk {chances[-1][0]}: {chances[-1][1]:.1%}", "chances": chances}
+        if outcome.classes:
+            labels = list(map(level_key, outcome.classes))
+            chances = list(zip(labels, said.get("probabilities", ()), strict=False))
+            if len(chances) > _MOST_CLASSES:
+                chances = sorted(chances, key=lambda pair: -pair[1])[:_MOST_CLASSES]
+            headline = f"{name}: {level_key(value)}"
+            if chances:
+                label = level_key(value if self.fit.positive is None else self.fit.positive)
+                headline += f" (chance of {label}: {dict(chances)[label]:.1%})"
+            return {"headline": headline, "chances": chances}
+        found = {"headline": f"{name}: {_amount(value)}", "chances": []}
+        if "lower" in said:
+            low, high = _amount(said["lower"][0]), _amount(said["upper"][0])
+            found["range"] = f"Nine times in ten, the truth will lie from {low} to {high}."
+        return found
+
+
+def _field(column: Column) -> dict[str, Any]:
+    levels = [level_key(level) for level in column.levels if level != RARE]
+    is_listed = column.is_category and not column.worded and len(levels) <= _MOST_LEVELS
+    return {"name": column.name, "type": column.kind, "levels": levels if is_listed else None}
+
+
+def _cell(values: pd.Series, column: Column) -> Any:
+    if not column.is_numeric:
+        return None if values.isna().all() else level_key(values.iloc[0])
+    if not np.isfinite(number := encode_column(values, column)[0]):
+        return None
+    if column.kind == "date":
+        return from_days(np.array([number]))[0].isoformat()
+    return bool(number) if column.kind == "boolean" else number
+
+
+def _amount(value: Any) -> str:
+    return rounded(value, 4) if isinstance(value, float) else str(value)
+
+
+def _signed(size: float, is_chance: bool) -> str:
+    if is_chance:
+        return f"{100 * size:+z.1f} points"
+    return f"+{rounded(size)}" if size > 0 else rounded(size)
