@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ import pandas as pd
 from circumflex.app.job import Job, Upload
 from circumflex.app.wording import remark
 from circumflex.core.dataset import Column
-from circumflex.core.errors import CircumflexError, unknown
+from circumflex.core.errors import unknown
 from circumflex.core.layout import cell, rounded, short
 from circumflex.tables.files.writing import CHANCES
 from circumflex.tables.reading import FileTable, ReadOptions, open_table
@@ -77,12 +77,17 @@ class Table:
     def findings(self) -> dict[str, inspection.Finding]:
         return inspection.inspect_columns(self.read.frame, self.read.troubles)
 
+    @property
+    def types(self) -> dict[str, str]:
+        return {name: found.type for name, found in self.findings.items()}
+
     @cached_property
     def view(self) -> dict[str, Any]:
         columns = []
         for name, found in self.findings.items():
             troubles = [_PLAINER.get(each, each) for each in found.troubles]
-            troubles[: found.is_unread] = ["could not be read"] * found.is_unread
+            if name in self.read.troubles:
+                troubles = ["waits for your answer above"]
             bars = [(short(label, _LONGEST_CELL), n_rows) for label, n_rows in found.bars]
             columns.append(vars(found) | {"name": name, "troubles": troubles, "bars": bars})
         return {
@@ -91,39 +96,20 @@ class Table:
             "is_bundled": self.upload.file is None,
             "options": self.upload.options,
             "sheets": list(self.read.sheets),
-            "troubles": [remark(f.troubles[0]) for f in self.findings.values() if f.is_unread],
+            "troubles": list(map(remark, self.read.troubles.values())),
             "notes": list(map(remark, self.read.notes)),
             "rows": first_rows(self.read.frame),
             "columns": columns,
         }
 
     def propose(self, target: str, kind: Kind | None = None) -> Question:
-        self._require_usable([target])
+        if target not in self.findings:
+            raise unknown("column", target, self.findings)
         return propose(self.read.frame, self.findings, target, kind)
 
-    def has_columns_of(self, question: Question) -> bool:
-        named = {*question.roles, *question.left_out, *filter(None, [question.time])}
-        return named <= self.findings.keys() and not self.findings[question.target].is_unread
-
     def question_view(self, question: Question) -> dict[str, Any]:
-        labels = labels_of(self.read.frame[question.target])
-        return asdict(question) | {"roles": question.roles, "labels": labels}
+        return asdict(question) | {"labels": labels_of(self.read.frame[question.target])}
 
     def job(self, question: Question, budget: dict[str, Any]) -> Job:
-        used = [name for name in self.findings if name not in question.left_out]
-        self._require_usable([*question.roles, *filter(None, [question.time]), *used])
-        options = dict(self.upload.options)
-        if self.read.troubles:
-            # They are all left out, and `read_table` would still ask how to read them.
-            options["text"] = [*options.get("text", ()), *self.read.troubles]
-        upload = replace(self.upload, options=options)
-        return Job(upload, question.formula(self.findings), question.keywords() | budget)
-
-    def _require_usable(self, names: Sequence[str]) -> None:
-        for name in names:
-            if name not in self.findings:
-                raise unknown("column", name, self.findings)
-            if self.findings[name].is_unread:
-                raise CircumflexError(
-                    f"{self.findings[name].troubles[0]} That is asked under Table."
-                )
+        self.read.readable(self.read.troubles)
+        return Job(self.upload, question.formula(self.findings), question.keywords() | budget)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -114,23 +114,19 @@ class Workspace:
             self.new = None
 
     def _take_table(self, upload: Upload) -> None:
-        before, question, table = self.table, self.question, Table(upload, open_upload(upload))
+        """The choices stay if its columns are as before. Otherwise only what to predict does."""
+        before, table = self.table, Table(upload, open_upload(upload))
         _ = table.view
         self.table = table
         if self.run is not None and self.run.refusal:
             self.run = None
-        if question is None or before is None or question.target not in table.findings:
-            self._ask(None)
-        elif table.has_columns_of(question) and table.findings.keys() == before.findings.keys():
-            # The same table, mended. A column that can now be read comes back in.
-            mended = {name for name, found in before.findings.items() if found.is_unread}
-            mended -= {name for name, found in table.findings.items() if found.is_unread}
-            left_out = tuple(name for name in question.left_out if name not in mended)
-            reasons = {name: why for name, why in question.reasons.items() if name not in mended}
-            self._ask(replace(question, left_out=left_out, reasons=reasons))
-        else:
-            is_unread = table.findings[question.target].is_unread
-            self._ask(None if is_unread else table.propose(question.target))
+        question = self.question
+        self._ask(None)
+        if question is not None and before is not None and question.target in table.findings:
+            with suppress(CircumflexError):
+                self._ask(
+                    question if table.types == before.types else table.propose(question.target)
+                )
 
     def _take_model(self, upload: Upload) -> None:
         assert upload.file is not None

@@ -31,6 +31,7 @@ from circumflex.tables.text import is_identifier, look_like_numbers
 _MOST_FOR_COLLINEARITY = 2000
 _BANDS, _LABELS = 16, 4
 
+UNREADABLE = "unreadable"
 EMPTY, CONSTANT, NEARLY_CONSTANT = "no values", "constant", "near-zero variance"
 UNIQUE, NEARLY_UNIQUE = (f"identifier: it differs in {n}every row" for n in ("", "nearly "))
 COUNTER, MANY_LEVELS, INFINITE = (
@@ -49,8 +50,6 @@ class Finding:
     distinct: int
     troubles: list[str]
     bars: list[tuple[str, int]]
-    #: Whether its first trouble keeps it from being used at all.
-    is_unread: bool
 
 
 def inspect_table(frame: pd.DataFrame, unread: Mapping[str, str]) -> pd.DataFrame:
@@ -102,9 +101,8 @@ def inspect_columns(frame: pd.DataFrame, unread: Mapping[str, str]) -> dict[str,
     }
     findings = {}
     for name, n_missing in frame.isna().sum().items():
-        kind, n_values, bars = read.get(name, ("unreadable", 0, []))
-        is_unread = name in unread or name not in read
-        findings[name] = Finding(kind, int(n_missing), n_values, troubles[name], bars, is_unread)
+        kind, n_values, bars = read.get(name, (UNREADABLE, 0, []))
+        findings[name] = Finding(kind, int(n_missing), n_values, troubles[name], bars)
     return findings
 
 

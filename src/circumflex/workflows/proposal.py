@@ -222,7 +222,7 @@ class _Table:
         reasons = {}
         for name, found in self.findings.items():
             causes = [_USELESS[each] for each in found.troubles if each in _USELESS]
-            causes += [_UNREAD] if found.is_unread else []
+            causes += [_UNREAD] if found.type == inspection.UNREADABLE else []
             causes += [_NOT_AHEAD] if question.kind == "forecast" else []
             if causes and name not in (*question.roles, question.time):
                 reasons[name] = causes[0]

@@ -11,7 +11,7 @@ import { tableScreen } from "./table.js";
 /** Each step's name, its screen, and whether it can be opened yet. */
 const STEPS = {
   table: ["Table", tableScreen, () => true],
-  question: ["Question", questionScreen, () => store.table],
+  question: ["Question", questionScreen, () => store.table?.troubles.length === 0],
   training: ["Training", trainingScreen, () => store.state.run],
   report: ["Report", reportScreen, () => store.model],
   explore: ["Try it", exploreScreen, () => store.model && !store.model.is_forecast],

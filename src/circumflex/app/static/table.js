@@ -45,7 +45,7 @@ function contents(table) {
     h("div", table.notes.map((each) => asking("table", table, each))),
     h("div", !table.is_bundled && readingOptions("table", table)),
     grid(table.rows, "The first rows"),
-    next("Choose what to predict", "question"),
+    table.troubles.length ? h("p.lead", "Answer what is asked above, to go on.") : next("Choose what to predict", "question"),
     h("h2", "Its columns"),
     searchable("inTable", table.columns, (some) => h("ul.cards", some.map((each) => card(each, table.rows.n_rows)))),
   ];
