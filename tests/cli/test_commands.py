@@ -50,7 +50,7 @@ def test_a_holdout_is_not_trained_on(shell):
     output = shell(
         "train", "dataset:iris", "--target", "Species", "--method", "lda", "--holdout", "0.2"
     )[1]
-    assert "120 rows, 4 predictors" in output and "Scores for Species on 30 rows" in output
+    assert "120 rows, 4 predictors" in output and "Hold-out test, on 30 rows" in output
 
 
 def test_from_a_file_to_predictions(shell, folder):

@@ -122,7 +122,7 @@ def test_the_printed_interval_is_near_the_normal_one_for_a_mean(many):
     score, low, high = many.corrected_performance().values()
     assert score == many.performance["logLoss"] == pytest.approx(losses.mean(), rel=0.01)
     assert (high - low) / 2 == pytest.approx(1.96 * losses.std() / np.sqrt(len(rows)), rel=0.3)
-    assert f"(95% interval {low:.4f} to {high:.4f})" in " ".join(str(many).split())
+    assert f"{many.performance[many.metric]:.4f}  {low:.4f} to {high:.4f}" in str(many)
     assert many.to_dict()["corrected_performance"]["logLossLower"] == low
 
 

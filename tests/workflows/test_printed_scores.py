@@ -81,7 +81,7 @@ def test_a_two_class_printout_gives_auc_and_brier():
     auc, brier = (
         np.mean([score(*f) for f in folds]) for score in (roc_auc_score, brier_score_loss)
     )
-    assert fit.metric == "Accuracy" and f"AUC {auc:.4f}, Brier {brier:.4f}" in str(fit)
+    assert fit.metric == "Accuracy" and f"ROC {auc:.4f}, Brier {brier:.4f}" in str(fit)
 
 
 def test_a_constant_model_is_named():

@@ -148,7 +148,7 @@ def test_the_command_prints_the_model_that_it_saves(shell, tmp_path):
     files = "--save", tmp_path / "model", "--report", tmp_path / "page.html"
     _, printed, _ = shell("train", tmp_path / "rows.csv", *options.split(), *files)
     threshold = f"probability of {cx.load(tmp_path / 'model').threshold:.4g}."
-    assert threshold in printed.partition("refitted on all rows")[2]
+    assert threshold in printed.partition("The model to be saved")[2]
     assert threshold in (tmp_path / "page.html").read_text()
 
 

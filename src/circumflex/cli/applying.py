@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ import circumflex
 from circumflex.cli import files, options
 from circumflex.cli.files import DataFile, OptionalDataFile, SavedModel
 from circumflex.cli.options import AsJson, CutOff, Destination, Keep, OutcomeScale, ShowRows
-from circumflex.core.errors import CircumflexWarning, unknown
+from circumflex.core.errors import CircumflexError, CircumflexWarning, unknown
 from circumflex.core.files import check_output
 
 if TYPE_CHECKING:
@@ -145,6 +146,9 @@ def evaluate(
     calibration: Annotated[
         bool, options.in_scoring("Add the calibration, pooled over --by.", None, "--calibration")
     ] = False,
+    confusion: Annotated[
+        bool, options.in_scoring("For classes: add caret's statistics.", None, "--confusion-matrix")
+    ] = False,
     against: Annotated[
         Path | None, options.in_scoring("Say whether it beats this other model.", "MODEL")
     ] = None,
@@ -154,12 +158,16 @@ def evaluate(
     show_rows: ShowRows = False,
 ) -> None:
     """Score a saved model on a table that has the outcome."""
+    from circumflex.metrics.evaluation import ClassEvaluation
+
     if report is not None:
         check_output(report, [saved.model, file.data, against or saved.model])
     saved.use_threshold(threshold)
     fit = saved.fit
     if calibration and saved.shipped.schema.outcome.task != "survival":
         saved.shipped.require_probabilities("--calibration")
+    if confusion and not saved.shipped.schema.outcome.classes:
+        raise CircumflexError("--confusion-matrix needs a model of classes. Leave it out.")
     columns = [*saved.scored_columns(), *saved.shipped.schema.needed]
     keywords: dict[str, Any] = {"by": by, "groups": groups, "original_scale": scale.asked}
     if times is not None:
@@ -172,8 +180,13 @@ def evaluate(
     evaluation = fit.evaluate(frame, **keywords)
     time = max(map(float, keywords["times"])) if times else None
     calibrate = partial(circumflex.calibration, fit, frame, groups=groups, time=time)
-    curve = calibrate() if calibration else None
-    centres = calibrate(by=by) if calibration and by else None
+    with warnings.catch_warnings():
+        # The calibration is of the same rows, and would warn of what the evaluation says.
+        for note in evaluation.notes:
+            warnings.filterwarnings("ignore", re.escape(note), CircumflexWarning)
+        curve = calibrate() if calibration else None
+        centres = calibrate(by=by) if calibration and by else None
+    matrix = evaluation.confusion_matrix if isinstance(evaluation, ClassEvaluation) else None
 
     def show() -> None:
         if as_json:
@@ -181,7 +194,11 @@ def evaluate(
             more |= {"calibration_by": centres.to_dict()} if centres else {}
             files.print_json(evaluation.to_dict() | more)
         else:
-            print(evaluation, *filter(None, [curve, centres]), sep="\n\n")
+            print(
+                evaluation,
+                *filter(None, [matrix if confusion else None, curve, centres]),
+                sep="\n\n",
+            )
 
     def write_report(path: Path) -> None:
         fit.report(path, frame, show_rows=show_rows, **keywords)

@@ -15,7 +15,7 @@ import circumflex
 from circumflex.cli import files
 from circumflex.cli.files import DataFile, SavedModel
 from circumflex.cli.options import Output, Question, Running, Scoring, Tuning
-from circumflex.core.errors import CircumflexError, count, match_name, unknown
+from circumflex.core.errors import CircumflexError, match_name, unknown
 from circumflex.core.files import PathLike, check_output
 
 if TYPE_CHECKING:
@@ -276,7 +276,7 @@ def _deliver(
 ) -> None:
     """Print a model or a comparison, and write it.
 
-    `to_save` makes another model for the file. That is printed too, and the report is of it.
+    `to_save` makes another model for the file. Its scores are printed too, and the report is of it.
     """
     refitted = functools.cache(to_save) if to_save else None
 
@@ -288,13 +288,14 @@ def _deliver(
                 more["refitted"] = refitted().to_dict()
             files.print_json(result.to_dict() | more)
             return
-        print(result)
+        from circumflex.report.printouts import holdout_text
+        from circumflex.report.summary import refit_text
+
+        print(printed := str(result))
         if evaluation:
-            rows = count(evaluation.n_rows, "row")
-            print(f"\nHold-out test: the model never saw these {rows}.\n\n{evaluation}")
+            print(f"\n{holdout_text(evaluation, printed)}")
         if refitted:
-            print("\nThe model to be saved, refitted on all rows:\n")
-            print(refitted())
+            print(f"\n{refit_text(refitted(), printed)}")
 
     def save(path: Path) -> None:
         fit = refitted() if refitted else _best(result)

@@ -42,7 +42,8 @@ class Evaluation(Mapping[str, float]):
     `own_metrics` names the scores that come from a user's functions or costs. `subgroups` holds
     the evaluation of each value of the column `by`, where one was given. `baselines` holds that of
     the column that was given as `baseline` in training, under its name. `against` holds the
-    paired differences from another model, where one was given.
+    paired differences from another model, where one was given. `main_scores` names those that
+    the model was trained with, and those of its costs.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Evaluation(Mapping[str, float]):
         self.scores = score_one(self._metrics, predictions)
         self.scores |= self._by_facet(score_one)
         self.own_metrics = tuple(metric.name for metric in self._metrics if not metric.built_in)
+        self.main_scores = tuple(metric.name for metric in metrics if metric.name in self.scores)
         self.outcome = predictions.outcome.name
         self.n_rows = len(predictions)
         self.weighted = predictions.weights is not None
@@ -159,7 +161,7 @@ class Evaluation(Mapping[str, float]):
 
 
 class ClassEvaluation(Evaluation):
-    """A classifier's test scores, with its `confusion_matrix` and that one's statistics.
+    """A classifier's test scores, with its `confusion_matrix`, which prints caret's statistics.
 
     `auc`, `pr_auc` and `brier` are None without probabilities. `auc_ci`, the 95% interval,
     and `calibration_slope` also need two classes.

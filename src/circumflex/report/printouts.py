@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 import pandas as pd
 
@@ -35,6 +37,7 @@ from circumflex.metrics.curves import (
 )
 from circumflex.metrics.evaluation import ClassEvaluation, Evaluation
 from circumflex.metrics.risk_calibration import PLAIN_RATIO
+from circumflex.report.summary import unsaid
 from circumflex.results.assumptions import Assumptions
 from circumflex.results.effects import Effect, Importance
 from circumflex.results.explanation import Explanation
@@ -42,7 +45,9 @@ from circumflex.results.explanation import Explanation
 _MOST_PREDICTORS, _MOST_POINTS = 20, 10
 
 _MOST_CLASSES = 30
-_IN_THE_MATRIX = ("Accuracy", "Recall")
+_MEANS_OF_CLASSES = ("ROC", "Sens", "Spec", "Precision", "Recall", "F1", "PRAUC")
+#: These are no scores of the model, and the sentence on its costs gives them.
+_COSTS_OF_NO_MODEL = ("CostActingOnAll", "CostActingOnNone")
 _SPELLED = {
     "ROC": "{}AUC",
     "PRAUC": "{}PR AUC",
@@ -157,30 +162,41 @@ def confusion_text(matrix: ConfusionMatrix) -> str:
 
 
 def evaluation_text(evaluation: Evaluation) -> str:
-    counts, names = [], list(evaluation)
-    if isinstance(evaluation, ClassEvaluation):
-        counts = _confusion_parts(evaluation.confusion_matrix)
-        if not evaluation.baselines:
-            names = [name for name in names if name not in _IN_THE_MATRIX]
-    return paragraphs(
-        f"Scores for {evaluation.outcome} on {count(evaluation.n_rows, 'row')}",
-        wrapped(evaluation.cautions, "! "),
-        *counts,
-        _estimates(evaluation, names),
-        _subgroups(evaluation),
-        wrapped([WEIGHTED if evaluation.weighted else "", *evaluation.remarks]),
-        _against(evaluation),
-    )
+    title = f"Scores for {evaluation.outcome} on {count(evaluation.n_rows, 'row')}"
+    if (positive := evaluation.predictions.outcome.positive_label) is not None:
+        title += f", with '{positive}' as the positive class"
+    return _scores_text(evaluation, title, evaluation.remarks, "--confusion-matrix")
 
 
-def paired_columns(evaluation: Evaluation) -> dict[str, list[str]]:
+def holdout_text(evaluation: Evaluation, printed: str) -> str:
+    """A test that follows its model's `printed` text, and repeats none of it."""
+    title = f"Hold-out test, on {count(evaluation.n_rows, 'row')} that the model never saw"
+    return _scores_text(evaluation, title, unsaid(evaluation.remarks, printed), "--json")
+
+
+def spelled(name: str, evaluation: Evaluation) -> str:
+    """A score's name on a page."""
+    mean = "Mean " if len(evaluation.predictions.outcome.classes) > 2 else ""
+    metric, *facet = name.partition(" at ")
+    return _SPELLED[metric].format(mean) + "".join(facet) if metric in _SPELLED else name
+
+
+def _as_typed(name: str, evaluation: Evaluation) -> str:
+    """A score's name in a printout: that of the tuning table, and of `metric=`."""
+    return name
+
+
+def paired_columns(
+    evaluation: Evaluation, spell: Callable[[str, Evaluation], str] = spelled
+) -> dict[str, list[str]]:
     """Each score beside that of the other model."""
     assert evaluation.against is not None
     table = evaluation.against.table
+    table = table.loc[_shown_scores(table.index, evaluation)]
     cells = [figures(row) for row in table.drop(columns="better").to_numpy().tolist()]
     this, other, difference, lower, upper = map(list, zip(*cells, strict=True))
     return {
-        "score": [spelled(name, evaluation) for name in table.index],
+        "score": [spell(name, evaluation) for name in table.index],
         "this model": this,
         "the other": other,
         "difference": difference,
@@ -189,31 +205,27 @@ def paired_columns(evaluation: Evaluation) -> dict[str, list[str]]:
     }
 
 
-def subgroup_columns(evaluation: Evaluation) -> dict[str, list[str]]:
+def subgroup_columns(
+    evaluation: Evaluation, spell: Callable[[str, Evaluation], str] = spelled
+) -> dict[str, list[str]]:
     """The size of each subgroup, and its main scores with their intervals."""
     parts = evaluation.subgroups.values()
     names = [name for name in _BY_SUBGROUP if name in evaluation.scores] or list(evaluation)
     columns = {"rows": [f"{each.n_rows:,}" for each in parts]}
     for name in names[:3]:
         cells = ([rounded(v) for v in (each[name], *each.intervals[name])] for each in parts)
-        columns[spelled(name, evaluation)] = list(map(_with_interval, cells))
+        columns[spell(name, evaluation)] = list(map(_with_interval, cells))
     if evaluation.against is not None:
         name = evaluation.against.metric
         tables = [each.against.table for each in parts if each.against is not None]
         cells = (list(map(rounded, t.loc[name, ["difference", "lower", "upper"]])) for t in tables)
-        columns[f"{spelled(name, evaluation)} less the other's"] = list(map(_with_interval, cells))
+        columns[f"{spell(name, evaluation)} less the other's"] = list(map(_with_interval, cells))
     return columns
 
 
 def _with_interval(cells: list[str]) -> str:
     estimate, low, high = cells
     return estimate if "NA" in (estimate, low) else f"{estimate} ({low} to {high})"
-
-
-def spelled(name: str, evaluation: Evaluation) -> str:
-    mean = "Mean " if len(evaluation.predictions.outcome.classes) > 2 else ""
-    metric, *facet = name.partition(" at ")
-    return _SPELLED[metric].format(mean) + "".join(facet) if metric in _SPELLED else name
 
 
 def decision_text(curve: DecisionCurve) -> str:
@@ -309,23 +321,61 @@ def _two_places(*values: float, name: str = "") -> list[str]:
     return ["NA" if np.isnan(value) else f"{value:z.{places}f}" for value in values]
 
 
+def _scores_text(evaluation: Evaluation, title: str, remarks: list[str], option: str) -> str:
+    """`option` is the command's way to the rest of caret's statistics."""
+    names = _shown_scores(evaluation, evaluation)
+    counts, on_classes = "", []
+    if isinstance(evaluation, ClassEvaluation):
+        matrix = evaluation.confusion_matrix
+        counts = _counts(matrix) if len(matrix.table) <= _MOST_CLASSES else ""
+        on_classes = _class_remarks(matrix, names, option)
+    return paragraphs(
+        title,
+        wrapped(evaluation.cautions, "! "),
+        _estimates(evaluation, names),
+        counts,
+        wrapped([WEIGHTED if evaluation.weighted else "", *remarks, *on_classes]),
+        _subgroups(evaluation),
+        _against(evaluation),
+    )
+
+
+def _shown_scores(names: Iterable[str], evaluation: Evaluation) -> list[str]:
+    """The main ones come first. Sens and Recall are one score, so only the first is kept."""
+    given = [name for name in names if name not in _COSTS_OF_NO_MODEL]
+    ordered = dict.fromkeys([*(name for name in evaluation.main_scores if name in given), *given])
+    repeats = [name for name in ordered if name in ("Sens", "Recall")][1:]
+    return [name for name in ordered if name not in repeats]
+
+
+def _class_remarks(matrix: ConfusionMatrix, names: list[str], option: str) -> list[str]:
+    commonest, accuracy = matrix.table.sum().idxmax(), share(matrix.overall["AccuracyNull"])
+    lines = [f"Always saying '{commonest}' would give Accuracy {accuracy}."]
+    rest = "caret's other statistics"
+    if len(matrix.table) > 2:
+        *others, last = (name for name in names if name in _MEANS_OF_CLASSES)
+        lines.append(f"{', '.join(others)} and {last} are means over the classes.")
+        rest = f"each class's scores, and {rest}"
+    return [*lines, f"{either('.confusion_matrix', option)} gives {rest}."]
+
+
 def _estimates(evaluation: Evaluation, names: list[str]) -> str:
     rows = [figures([evaluation[name], *evaluation.intervals[name]]) for name in names]
     columns = [
-        ("", [spelled(name, evaluation) for name in names]),
+        ("", names),
         ("", [estimate for estimate, _, _ in rows]),
         ("95% interval", [f"{low} to {high}" for _, low, high in rows]),
     ]
     for baseline, theirs in evaluation.baselines.items():
         cells = [score(theirs.scores.get(name, np.nan)) for name in names]
         columns.append((f"baseline '{baseline}'", cells))
-    return grid(columns) if names else ""
+    return grid(columns)
 
 
 def _against(evaluation: Evaluation) -> str:
     if (paired := evaluation.against) is None:
         return ""
-    body = grid(paired_columns(evaluation).items())
+    body = grid(paired_columns(evaluation, _as_typed).items())
     closing = wrapped([*paired.notes, paired.verdict])
     return paragraphs(f"Against the other model, on the same rows:\n{body}", closing)
 
@@ -334,7 +384,7 @@ def _subgroups(evaluation: Evaluation) -> str:
     if not evaluation.subgroups:
         return ""
     names = list(map(cell, evaluation.subgroups))
-    body = grid([(str(evaluation.by), names), *subgroup_columns(evaluation).items()])
+    body = grid([(str(evaluation.by), names), *subgroup_columns(evaluation, _as_typed).items()])
     return f"By subgroup, with 95% intervals; {either('.table', '--json')} has every score:\n{body}"
 
 
@@ -405,7 +455,7 @@ def _lift_body(curve: Lift) -> str:
 def _calibration_body(curve: Calibration) -> str:
     bins = curve.curve.to_string(index=False, float_format="{:.3f}".format)
     statistics = grid(calibration_columns(curve).items())
-    return paragraphs(bins, statistics, f"Brier Score: {share(curve.brier)}")
+    return paragraphs(bins, statistics, f"Brier: {share(curve.brier)}")
 
 
 def _interval(bounds: tuple[float, float]) -> str:

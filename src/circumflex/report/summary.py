@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from circumflex.analysis.reruns import NewValueScore
-from circumflex.core.errors import count, keyword, listing
+from circumflex.core.errors import count, keyword, listing, worded
 from circumflex.core.layout import Table, figures, paragraphs, score, setting, wrapped
 from circumflex.core.method import Params
 from circumflex.core.notes import once_per_cause, spell_params
@@ -29,8 +31,24 @@ _MOST_KEPT = 8
 
 
 @dataclass(frozen=True)
+class Lead:
+    """All of one model's resampled scores, beside the null model's, and what bears on them."""
+
+    heading: str
+    table: Table | None
+    remarks: list[str]
+
+    def __str__(self) -> str:
+        parts = wrapped([self.heading]), str(self.table or ""), wrapped(self.remarks)
+        return "\n".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
 class Summary:
-    """`cautions` come before the scores, and `notes` after."""
+    """`cautions` come before the `table`, and `notes` after.
+
+    A blend's own scores are its `lead`, which comes first, and the `table` is of its members.
+    """
 
     title: str
     data: list[str]
@@ -40,15 +58,19 @@ class Summary:
     table: Table | None
     verdicts: list[str]
     notes: list[str]
+    lead: Lead | None = None
+    caption: str = ""
 
     def __str__(self) -> str:
-        steps = f"Preprocessing:\n{wrapped(self.steps, '  - ')}\n" if self.steps else ""
+        steps = f"Preprocessing:\n{wrapped(self.steps, '  - ')}" if self.steps else ""
+        resampling = wrapped([f"Resampling: {self.resampling}"]) if self.resampling else ""
         return paragraphs(
             self.title,
+            str(self.lead or ""),
             wrapped(self.data),
             wrapped(self.cautions, "! "),
-            steps + wrapped([f"Resampling: {self.resampling}"]),
-            str(self.table) if self.table else "",
+            "\n".join(filter(None, [steps, resampling])),
+            "\n".join(filter(None, [self.caption, str(self.table or "")])),
             wrapped(self.verdicts),
             f"Notes:\n{wrapped(self.notes, '  - ')}" if self.notes else "",
         )
@@ -63,15 +85,31 @@ def summarise(fit: TrainedModel, name_resamples: bool = True) -> Summary:
         for step in record.shipped.one_period_ahead().predictor.steps
         if step.describe()
     ]
-    return Summary(
+    summary = Summary(
         facts.label if facts.label == facts.method else f"{facts.label} ({facts.method})",
         [*_data_lines(record), *_monotone_lines(record, "Monotone")],
         cautions(record),
         steps or _member_steps(record),
         facts.resampling,
-        _member_table(fit) or (_score_table(record) if fit.performance else None),
-        _member_verdicts(fit) + _verdicts(fit),
+        None,
+        [],
         _note_lines(record, name_resamples),
+    )
+    if not record.estimates.leaderboard:
+        table = _score_table(record) if fit.performance else None
+        verdicts = [*_tuning_lines(fit), *_score_lines(fit), *_further_lines(fit)]
+        return replace(summary, table=table, verdicts=verdicts)
+    weights = fit.leaderboard["weight"]
+    blend = f"The blend of {int((weights > 0).sum())} of {count(len(weights), 'model')}"
+    # A refit's scores do not allow for the earlier choices. Its corrected score does.
+    allowing = "" if record.chose else ", allowing for every choice"
+    alone = "alone" if fit.threshold in (None, 0.5) else "alone, without the threshold"
+    return replace(
+        summary,
+        lead=_lead(fit, f"{blend}, by resampling{allowing}:", "blend"),
+        caption=f"Each model {alone}:",
+        table=_member_table(fit),
+        verdicts=_readable_lines(fit),
     )
 
 
@@ -116,6 +154,36 @@ def model_text(fit: TrainedModel) -> str:
 
 def comparison_text(comparison: Comparison) -> str:
     return str(summarise_comparison(comparison))
+
+
+def refit_text(fit: TrainedModel, printed: str) -> str:
+    """The scores of a model that was refitted for saving, and what the `printed` text lacks."""
+    whole, rows = summarise(fit), count(record_of(fit).facts.n_rows, "row")
+    heading = f"The model to be saved, refitted on all {rows}"
+    heading += " and resampled again:" if fit.performance else "."
+    _size, _outcome, *data = whole.data
+    news = Summary(
+        title="",
+        lead=_lead(fit, heading, "refitted"),
+        data=unsaid(data, printed),
+        cautions=unsaid(whole.cautions, printed),
+        steps=unsaid(whole.steps, printed),
+        resampling="".join(unsaid([whole.resampling], printed)),
+        table=None,
+        verdicts=unsaid(_learned_lines(fit), printed),
+        notes=unsaid(whole.notes, printed),
+    )
+    return str(news)
+
+
+def unsaid(lines: Iterable[str], printed: str) -> list[str]:
+    """The lines that are not in the `printed` text, however that was wrapped."""
+
+    def folded(text: str) -> str:
+        return " ".join(worded(text).casefold().split())
+
+    said = folded(printed)
+    return [line for line in lines if folded(line) not in said]
 
 
 def _data_lines(record: Record) -> list[str]:
@@ -225,12 +293,31 @@ def _member_steps(record: Record) -> list[str]:
     return [f"{steps}, for {listing(models, 4)}" for steps, models in users.items()]
 
 
-def _member_table(fit: TrainedModel) -> Table | None:
-    """The models that `auto` blended, and the best few of those that it did not."""
-    if not record_of(fit).estimates.leaderboard:
-        return None
+def _lead(fit: TrainedModel, heading: str, name: str) -> Lead:
+    record = record_of(fit)
+    if not fit.performance:
+        return Lead(heading, None, _further_lines(fit))
+    scores = fit.performance | _side_scores(fit)
+    if (fairer := f"{fit.metric}632+") in record.board.extras:
+        scores[fairer] = record.board.extras[fairer][record.board.chosen]
+    columns = {"": list(scores), name: list(map(score, scores.values()))}
+    _, low, high = fit.corrected_performance().values()
+    # After a choice, the interval is around the corrected score, which has a line of its own.
+    if low < high and not record.chose:
+        columns[name][0], *ends = figures([scores[fit.metric], low, high])
+        columns["95% interval"] = [" to ".join(ends), *[""] * (len(scores) - 1)]
+    for rival, theirs in fit.baselines.iterrows():
+        title = "null model (no predictors)" if rival == "null" else f"baseline '{rival}'"
+        columns[title] = [score(theirs[each]) if each in theirs else "" for each in scores]
+    remarks = [*_corrected_lines(fit), *_naive_lines(fit), *_further_lines(fit)]
+    return Lead(heading, Table(columns), remarks)
+
+
+def _member_table(fit: TrainedModel) -> Table:
+    """The models that `auto` blended, the best few of the others, and the best readable one."""
     board = fit.leaderboard
-    board = board.head(int((board["weight"] > 0).sum()) + _MOST_UNUSED)
+    leading = board.index[: int((board["weight"] > 0).sum()) + _MOST_UNUSED]
+    board = board[board.index.isin([*leading, *_best_readable(fit).index])]
     columns = {"model": list(board.index), fit.metric: figures(board[fit.metric].tolist())}
     columns["weight"] = [f"{weight:.2f}" if weight else "" for weight in board["weight"]]
     columns["adds"] = [f"{adds:.2g}" if abs(adds) > 0 else "" for adds in board["adds"]]
@@ -238,31 +325,22 @@ def _member_table(fit: TrainedModel) -> Table | None:
     return Table(columns)
 
 
-def _member_verdicts(fit: TrainedModel) -> list[str]:
-    record = record_of(fit)
-    if not record.estimates.leaderboard:
-        return []
-    board = fit.leaderboard.sort_values(fit.metric, ascending=record.board.sign < 0)
-    first, *others = (_spell_scores({name: value}) for name, value in fit.performance.items())
-    _, low, high = fit.corrected_performance().values()
-    # A refit's interval is around its corrected score, which has a line of its own.
-    if low < high and not record.chose:
-        first += f" (95% interval {score(low)} to {score(high)})"
-    lines = [
-        f"The blend of {int((board['weight'] > 0).sum())} of {count(len(board), 'model')}, "
-        f"allowing for every choice: {', '.join([first, *others])}."
-    ]
-    for label, row in board[board["readable"]].head(1).iterrows():
+def _best_readable(fit: TrainedModel) -> pd.DataFrame:
+    """Its row of the leaderboard, or no row."""
+    board = fit.leaderboard.sort_values(fit.metric, ascending=record_of(fit).board.sign < 0)
+    return board[board["readable"]].head(1)
+
+
+def _readable_lines(fit: TrainedModel) -> list[str]:
+    lines = []
+    for label, row in _best_readable(fit).iterrows():
         tune = f", with {row['best_tune']}" if row["best_tune"] else ""
         method = f" ({row['method']}{tune})" if tune or row["method"] != label else ""
-        lines.append(
-            f"The best model that a person could read: {label}{method}, "
-            f"{_spell_scores({fit.metric: row[fit.metric]})}."
-        )
+        lines.append(f"The best model that a person could read: {label}{method}.")
     return lines
 
 
-def _verdicts(fit: TrainedModel) -> list[str]:
+def _tuning_lines(fit: TrainedModel) -> list[str]:
     record = record_of(fit)
     board, lines = record.board, []
     tuned = varying(board.candidates)
@@ -277,26 +355,50 @@ def _verdicts(fit: TrainedModel) -> list[str]:
     if record.facts.edges:
         edges = " and ".join(f"the {edge} {name}" for name, edge in record.facts.edges.items())
         lines.append(f"That is at the edge of the grid, with {edges}: a wider one may do better.")
-    if record.facts.learned:
-        lines.append(
-            f"Found in the resamples, for the final fit: {spell_params(record.facts.learned)}."
-        )
-    if record.chose:
-        lines.append(_corrected_sentence(fit.corrected_performance(), record))
-    if side := {"AUC" if name == "ROC" else name: v for name, v in record.side_scores().items()}:
+    return [*lines, *_learned_lines(fit)]
+
+
+def _learned_lines(fit: TrainedModel) -> list[str]:
+    if not (learned := record_of(fit).facts.learned):
+        return []
+    return [f"Found in the resamples, for the final fit: {spell_params(learned)}."]
+
+
+def _corrected_lines(fit: TrainedModel) -> list[str]:
+    record = record_of(fit)
+    return [_corrected_sentence(fit.corrected_performance(), record)] if record.chose else []
+
+
+def _side_scores(fit: TrainedModel) -> dict[str, float]:
+    """Sens is left out where the model's own metrics have it, as Recall."""
+    scores = record_of(fit).side_scores()
+    return {k: v for k, v in scores.items() if k != "Sens" or "Recall" not in fit.performance}
+
+
+def _score_lines(fit: TrainedModel) -> list[str]:
+    """What a `Lead` has in its table, for a printout whose table is of candidates."""
+    lines = _corrected_lines(fit)
+    if side := _side_scores(fit):
         lines.append(f"On the same held-out rows: {_spell_scores(side)}.")
-    if fit.baseline and isinstance(record.schema.outcome, Series):
-        lines += _naive_lines(fit, record.schema.outcome)
+    if isinstance(record_of(fit).schema.outcome, Series):
+        lines += [
+            f"{line} That scores {_spell_scores(fit.baseline)}." for line in _naive_lines(fit)
+        ]
     elif fit.baseline:
         lines.append(f"With no predictors (the null model): {_spell_scores(fit.baseline)}.")
     for name, scores in fit.baselines.iloc[1:].iterrows():
         lines.append(f"The baseline '{name}', on the same rows: {_spell_scores(scores.to_dict())}.")
+    return lines
+
+
+def _further_lines(fit: TrainedModel) -> list[str]:
+    record, lines = record_of(fit), []
     if len(ahead := record.estimates_by_horizon()) > 1:
         steps = list(ahead)
         shown = dict.fromkeys(steps[round(at)] for at in np.linspace(0, len(steps) - 1, 4))
         scores = ", ".join(f"{score(ahead[step][0])} at {step}" for step in shown)
         lines.append(f"{fit.metric} by steps ahead: {scores}. See .by_horizon.")
-    if f"{fit.metric}632+" in board.extras:
+    if f"{fit.metric}632+" in record.board.extras:
         lines.append("The .632 rule flatters a model that memorises. Trust the 632+ column more.")
     if (verdict := record.predictor.model.verdict()) and not record.estimates.leaderboard:
         lines.append(verdict)
@@ -307,12 +409,12 @@ def _verdicts(fit: TrainedModel) -> list[str]:
     return [*lines, *_threshold_lines(fit)]
 
 
-def _naive_lines(fit: TrainedModel, outcome: Series) -> list[str]:
-    if fit.method == outcome.null_name:
+def _naive_lines(fit: TrainedModel) -> list[str]:
+    record, naive = record_of(fit), fit.baseline
+    metric, outcome = record.board.metrics[0], record.schema.outcome
+    if not isinstance(outcome, Series) or not naive or fit.method == outcome.null_name:
         return []
-    metric, naive = record_of(fit).board.metrics[0], fit.baseline
-    verdict = against_naive(metric, fit.performance[metric.name], naive[metric.name], outcome)
-    return [f"{verdict} That scores {_spell_scores(naive)}."]
+    return [against_naive(metric, fit.performance[metric.name], naive[metric.name], outcome)]
 
 
 def _spell_scores(scores: dict[str, float]) -> str:
@@ -384,9 +486,9 @@ def _comparison_verdicts(comparison: Comparison) -> list[str]:
     else:
         lines.append("With one score for each method, their differences cannot be tested.")
     leader, adjusted = record_of(comparison.leader), record_of(comparison.best)
-    if len(comparison.fits) > 1 or leader.chose:
-        lines.append(_corrected_sentence(comparison.corrected_performance(), adjusted))
     lines += _threshold_lines(comparison.best)
     if adjusted.predictor is not leader.predictor:
         lines.append(f"With that, {label} scores {_spell_scores(comparison.best.performance)}.")
+    if len(comparison.fits) > 1 or leader.chose:
+        lines.append(_corrected_sentence(comparison.corrected_performance(), adjusted))
     return lines
