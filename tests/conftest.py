@@ -1,3 +1,5 @@
+import os
+import shutil
 import sys
 
 import pytest
@@ -32,3 +34,15 @@ def close_figures():
     yield
     if "matplotlib.pyplot" in sys.modules:
         sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        reason = "Chromium is not installed. On Debian: apt-get install chromium"
+        (pytest.fail if os.environ.get("CIRCUMFLEX_REQUIRE_BROWSER") else pytest.skip)(reason)
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)

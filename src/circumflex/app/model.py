@@ -172,7 +172,8 @@ class Model:
             headline = f"{name}: {level_key(value)}"
             if chances:
                 label = level_key(value if self.fit.positive is None else self.fit.positive)
-                headline += f" (chance of {label}: {dict(chances)[label]:.1%})"
+                whose = "" if label == level_key(value) else f" of {label}"
+                headline += f" ({dict(chances)[label]:.1%} chance{whose})"
             return {"headline": headline, "chances": chances}
         found = {"headline": f"{name}: {_amount(value)}", "chances": []}
         if "lower" in said:

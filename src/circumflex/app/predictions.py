@@ -15,11 +15,12 @@ from circumflex.app.job import Upload
 from circumflex.app.model import LEVEL, Model
 from circumflex.app.tables import first_rows, open_upload
 from circumflex.core.dataset import Column
+from circumflex.core.errors import CircumflexError
 from circumflex.report.sections import picture
 from circumflex.results.forecasting import Forecast
 from circumflex.results.prediction_table import side_by_side
 from circumflex.tables.files.writing import Spool, with_row_labels
-from circumflex.tables.reading import FileTable
+from circumflex.tables.reading import FileTable, UnreadableFile
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,14 @@ class Predictions:
     @cached_property
     def said(self) -> pd.DataFrame:
         """What the model adds. It warns of the rows that it cannot predict."""
-        if self.model.is_forecast:
-            return self._forecast()
-        table = self.model.outputs.predict(self.read.frame)
+        read = self.read
+        try:
+            frame = read.readable(read.troubles)
+            if self.model.is_forecast:
+                return self._forecast()
+            table = self.model.outputs.predict(frame)
+        except CircumflexError as error:
+            raise UnreadableFile(error.marked, read.sheets) from None
         table.warn()
         return table.frame()
 
@@ -46,7 +52,7 @@ class Predictions:
         said, names = self.said, list(self.read.frame.columns)
         if isinstance(said, Forecast):
             drawn = picture("The forecast", "", said.plot)
-            return {"rows": first_rows(said, said.columns[-3:]), "picture": drawn.svg}
+            return {"rows": first_rows(said, said.columns[-3:]), "picture": vars(drawn)}
         beside = side_by_side(said, self._in_order(self.read.frame))
         return {"rows": first_rows(beside, said.columns), "names": names}
 
@@ -58,7 +64,7 @@ class Predictions:
             self._write(side_by_side(with_row_labels(self.read.frame), self.said), path)
 
     def shortlist(self, top: int | None, value: str | None, label: str | None) -> pd.DataFrame:
-        frame = self.read.frame if value is None else self._open(value).frame
+        frame = self.read.frame if value is None else self._open(value).readable([value])
         if isinstance(frame.index, pd.RangeIndex):
             frame = frame.set_axis(frame.index + 1)
         fit = self.model.fit
@@ -86,9 +92,7 @@ class Predictions:
         more = [
             name for name in (*amounts, schema.column_for("time")) if name and name not in names
         ]
-        table = open_upload(self.upload, [*columns, *more], schema.reading)
-        table.readable([*names, *amounts])
-        return table
+        return open_upload(self.upload, [*columns, *more], schema.reading)
 
     def _in_order(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The columns that say who a row is come before its predictors."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 import time
@@ -105,7 +106,8 @@ def _train(job: Job, path: Path, pipe: Connection) -> None:
         with suppress(EOFError, OSError):
             while pipe.recv():
                 stop.set()
-        # The app has gone, and nobody waits for the model.
+        # The app was killed, and could not remove the uploads.
+        shutil.rmtree(path.parent, ignore_errors=True)
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()

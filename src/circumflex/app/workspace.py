@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,13 +37,13 @@ class Unread:
     """A file that was refused. It waits for an answer, and what was there before stays."""
 
     upload: Upload
-    error: CircumflexError
+    refusal: str
+    sheets: Sequence[str]
 
     @property
     def view(self) -> Json:
-        sheets = self.error.sheets if isinstance(self.error, UnreadableFile) else ()
-        about = {"name": self.upload.name, "options": self.upload.options, "sheets": list(sheets)}
-        return about | {"refusal": remark(self.error.marked)}
+        about = {"options": self.upload.options, "sheets": list(self.sheets)}
+        return about | {"refusal": remark(self.refusal)}
 
 
 class Workspace:
@@ -92,7 +92,8 @@ class Workspace:
         try:
             read(upload)
         except CircumflexError as error:
-            self.unread[slot] = Unread(upload, error.with_traceback(None))
+            sheets = error.sheets if isinstance(error, UnreadableFile) else ()
+            self.unread[slot] = Unread(upload, error.marked, sheets)
         else:
             self.unread.pop(slot, None)
 
@@ -193,7 +194,9 @@ class Workspace:
         self.model, new, self.new = model, self.new, None
         self.unread.pop("new", None)
         if new is not None:
-            self.take("new", new)
+            # They stay if they suit this model too.
+            with suppress(CircumflexError):
+                self._take_new(new)
 
     # The model is put to work.
 

@@ -66,6 +66,8 @@ def predict(
 def _write_predictions(
     outputs: Outputs, file: DataFile, output: Path | None, keep: list[str]
 ) -> None:
+    from circumflex.results.prediction_table import side_by_side
+
     totals = _WarningTotals()
     with files.table_to(output) as written:
         for frame, untyped in _chunks(outputs, file, keep):
@@ -73,7 +75,7 @@ def _write_predictions(
             with totals.gathering(len(frame)):
                 predictions = outputs.predict(frame)
                 predictions.warn()
-            written.add(_side_by_side(carried, predictions.frame()), untyped & {*carried})
+            written.add(side_by_side(carried, predictions.frame()), untyped & {*carried})
         totals.warn()
 
 
@@ -222,6 +224,8 @@ def explain(
     seed: Annotated[int, typer.Option(help="Fixes the draws.", metavar="N")] = 0,
 ) -> None:
     """Say what each column adds to each row's prediction."""
+    from circumflex.results.prediction_table import side_by_side
+
     files.check_destination(output, saved.model, file.data, background or file.data)
     fit = saved.fit
     frame = file.read_for(saved, *saved.shipped.schema.needed)
@@ -240,7 +244,7 @@ def explain(
     name = name if time is None else f"risk_{time:.10g}"
     table[name if fit.positive is None else f"{name}_{fit.positive}"] = result.prediction
     with files.table_to(output) as written:
-        written.add(_side_by_side(carried, table))
+        written.add(side_by_side(carried, table))
     saved.tell_scale(scale)
 
 
@@ -381,11 +385,3 @@ def _carried_columns(frame: pd.DataFrame, keep: Iterable[str]) -> pd.DataFrame:
     if not isinstance(frame.index, pd.RangeIndex):
         carried.insert(0, unused_names(["row"], names)[0], frame.index.to_flat_index())
     return carried
-
-
-def _side_by_side(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """Rows pair up by position. A column of the `second` gets a name that the `first` lacks."""
-    from circumflex.preprocess.base import unused_names
-
-    second = second.set_axis(unused_names(second.columns, first.columns), axis=1)
-    return first.reset_index(drop=True).join(second.reset_index(drop=True))

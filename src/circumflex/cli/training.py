@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -315,7 +316,9 @@ def _deliver(
 
 
 def _listed(text: str | None, read: Callable[[str], Any] = str) -> list[Any] | None:
-    return [read(each.strip()) for each in text.split(",")] if text else None
+    """An item that has a comma of its own stands in double quotes."""
+    items = next(csv.reader([text], skipinitialspace=True)) if text else ()
+    return [read(each.strip()) for each in items] or None
 
 
 def _pairs(settings: list[str] | None, example: str) -> list[tuple[str, str]]:

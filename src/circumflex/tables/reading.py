@@ -136,7 +136,9 @@ def _listed(values: Any) -> list[Any]:
 class UnreadableFile(CircumflexError):
     """Another of its `sheets` may be readable."""
 
-    sheets: Sequence[str] = ()
+    def __init__(self, message: str, sheets: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.sheets = sheets
 
 
 @dataclass(frozen=True)
@@ -258,9 +260,7 @@ def _reader(path: Any, options: ReadOptions, typing: Typing) -> Iterator[_FileRe
     except CircumflexError as error:
         name = path if isinstance(path, str | Path) else getattr(path, "name", "the file")
         subject = "standard input" if name == "-" else f"'{name}'"
-        refusal = UnreadableFile(f"Cannot read {subject}. {error.marked}")
-        refusal.sheets = sheets
-        raise refusal from error.__cause__
+        raise UnreadableFile(f"Cannot read {subject}. {error.marked}", sheets) from error.__cause__
 
 
 class _FileReader:

@@ -59,7 +59,7 @@ _GIVES_AWAY = "It gives the answer away. Use it only if it will be known when yo
 _NOT_AHEAD = "A forecast can use it only if you can give its coming values."
 _TAKEN_IN_ORDER = "The table has dates, so the model is tested on later rows than it learned from."
 _REPEATS = "Its values repeat, so the model is tested on ones that it has not met."
-_REGULAR = "The table has one row for each period."
+_REGULAR = "Each series has one row for each period."
 
 
 @dataclass(frozen=True)

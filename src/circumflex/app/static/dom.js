@@ -9,7 +9,11 @@ export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const hasProps = rest[0]?.constructor === Object && !rest[0].tag;
   const props = hasProps ? rest.shift() : {};
-  return { tag, props: classes.length ? { class: classes.join(" "), ...props } : props, children: rest };
+  return {
+    tag,
+    props: classes.length ? { class: classes.join(" "), ...props } : props,
+    children: rest,
+  };
 }
 
 /** While `isWaiting` for the server, the control in focus keeps what the user set. */
@@ -49,5 +53,6 @@ function update(element, { props, children }, isWaiting) {
   patch(element, children, isWaiting);
   if (element === document.activeElement && (isWaiting || element.matches(TYPED))) return;
   if ("checked" in props) element.checked = props.checked;
-  if ("value" in props && element.value !== String(props.value ?? "")) element.value = props.value ?? "";
+  if ("value" in props && element.value !== String(props.value ?? ""))
+    element.value = props.value ?? "";
 }

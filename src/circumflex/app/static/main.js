@@ -25,21 +25,39 @@ function currentStep() {
 }
 
 function steps(current) {
-  return h("nav", { "aria-label": "Steps" }, Object.entries(STEPS).map(([step, [name, , isOpen]]) =>
-    h("a", { href: isOpen() ? `#${step}` : null, "aria-current": step === current && "step" }, name)));
+  return h(
+    "nav",
+    { "aria-label": "Steps" },
+    Object.entries(STEPS).map(([step, [name, , isOpen]]) =>
+      h(
+        "a",
+        { href: isOpen() ? `#${step}` : null, "aria-current": step === current && "step" },
+        name,
+      ),
+    ),
+  );
 }
 
 store.render = () => {
   const step = store.state && currentStep();
   const dismiss = { onclick: () => refuse(""), "aria-label": "Dismiss the message" };
-  patch(document.getElementById("app"), [
-    h("header", h("span.brand", "circumflex"), step && steps(step)),
-    h("div.messages",
-      h("div", { role: "alert" }, store.refusal && h("div.refusal", h("p", store.refusal), h("button", dismiss, "×"))),
-      h("div", { role: "status" }, store.busy && h("p.busy", store.busy)),
-    ),
-    step && h("main", { key: step, id: `step-${step}` }, STEPS[step][1]()),
-  ], store.pending > 0);
+  patch(
+    document.getElementById("app"),
+    [
+      h("header", h("span.brand", "circumflex"), step && steps(step)),
+      h(
+        "div.messages",
+        h(
+          "div",
+          { role: "alert" },
+          store.refusal && h("div.refusal", h("p", store.refusal), h("button", dismiss, "×")),
+        ),
+        h("div", { role: "status" }, store.busy && h("p.busy", store.busy)),
+      ),
+      step && h("main", { key: step, id: `step-${step}` }, STEPS[step][1]()),
+    ],
+    store.pending > 0,
+  );
 };
 
 addEventListener("hashchange", () => {

@@ -1,21 +1,40 @@
 // What to predict and from what, and then the training.
 
 import { h } from "./dom.js";
-import { bar, button, count, field, next, numberInput, percent, searchable, select } from "./parts.js";
+import {
+  bar,
+  button,
+  count,
+  field,
+  next,
+  numberInput,
+  percent,
+  searchable,
+  select,
+} from "./parts.js";
 import { act, store } from "./store.js";
 import { TYPES } from "./table.js";
 
 const KINDS = {
   classes: "Which class a row is in",
-  ordered: "Which of some ordered classes",
+  ordered: "A class, in an order",
   number: "A number",
   survival: "How long until an event",
-  forecast: "A forecast of the coming periods",
+  forecast: "A forecast",
 };
-const TIMES = [[10, "10 seconds"], [30, "30 seconds"], [60, "1 minute"], [300, "5 minutes"], [1800, "30 minutes"]];
+const TIMES = [
+  [10, "10 seconds"],
+  [30, "30 seconds"],
+  [60, "1 minute"],
+  [300, "5 minutes"],
+  [1800, "30 minutes"],
+];
 
 const isActive = (run) => ["running", "stopping"].includes(run?.status);
-const toggled = (names, name, isIn) => [...names.filter((each) => each !== name), ...(isIn ? [name] : [])];
+const toggled = (names, name, isIn) => [
+  ...names.filter((each) => each !== name),
+  ...(isIn ? [name] : []),
+];
 
 function change(changes) {
   store.state.question = { ...store.state.question, ...changes };
@@ -31,11 +50,18 @@ export function questionScreen() {
   const names = store.table.columns.map((each) => each.name);
   return [
     h("h1", { tabindex: -1 }, "What do you want to predict?"),
-    field("The column to predict", select(names, question?.target, propose, question ? undefined : "Choose…")),
+    field(
+      "The column to predict",
+      select(names, question?.target, propose, question ? undefined : "Choose…"),
+    ),
     question && [
       h("p.note", "The rest is proposed from the table. Change whatever is wrong."),
-      h("div.fields",
-        field(store.setup.labels.task, select(Object.entries(KINDS), question.kind, (kind) => propose(question.target, kind))),
+      h(
+        "div.fields",
+        field(
+          store.setup.labels.task,
+          select(Object.entries(KINDS), question.kind, (kind) => propose(question.target, kind)),
+        ),
         details(question),
       ),
       h("div", question.kind === "ordered" && order(question.levels)),
@@ -48,102 +74,265 @@ export function questionScreen() {
 
 /** The names of the other columns of these types. */
 function columns(question, ...types) {
-  const fits = (each) => each.name !== question.target && (!types.length || types.includes(each.type));
+  const fits = (each) =>
+    each.name !== question.target && (!types.length || types.includes(each.type));
   return store.table.columns.filter(fits).map((each) => each.name);
 }
 
 function role(question, name, label, options, none, hint) {
-  return field(label, select(options, question[name], (chosen) => change({ [name]: chosen }), none), question.reasons[question[name]] ?? hint);
+  return field(
+    label,
+    select(options, question[name], (chosen) => change({ [name]: chosen }), none),
+    question.reasons[question[name]] ?? hint,
+  );
 }
 
 function details(question) {
   const { labels } = store.setup;
-  const event = (hint) => field(labels.positive, select(question.labels, question.event, (event) => change({ event }), question.event === null ? "Choose…" : undefined), hint);
-  if (question.kind === "classes") return question.labels.length === 2 && event("The class that you want to catch.");
+  const event = (hint) =>
+    field(
+      labels.positive,
+      select(
+        question.labels,
+        question.event,
+        (event) => change({ event }),
+        question.event === null ? "Choose…" : undefined,
+      ),
+      hint,
+    );
+  if (question.kind === "classes")
+    return question.labels.length === 2 && event("The class that you want to catch.");
   if (question.kind === "survival") {
     return [
       event(`The value of '${question.target}' that says it happened.`),
-      role(question, "duration", "Time followed", columns(question, "number"), "Choose…", "Until the event, or until the row was last seen."),
-      field(labels.eval_times, numberInput(question.by, (by) => change({ by }), { min: 0, step: "any" }), "In that column's units. If empty, a middling time."),
+      role(
+        question,
+        "duration",
+        "Time followed",
+        columns(question, "number"),
+        "Choose…",
+        "Until the event, or until the row was last seen.",
+      ),
+      field(
+        labels.eval_times,
+        numberInput(question.by, (by) => change({ by }), { min: 0, step: "any" }),
+        "In that column's units. If empty, a middling time.",
+      ),
     ];
   }
-  return question.kind === "forecast" && [
-    role(question, "time", labels.time, columns(question, "date", "number"), "Choose…", "The column that has each row's period."),
-    field(labels.horizon, numberInput(question.horizon, (horizon) => change({ horizon }), { min: 1 })),
-  ];
+  return (
+    question.kind === "forecast" && [
+      role(
+        question,
+        "time",
+        labels.time,
+        columns(question, "date", "number"),
+        "Choose…",
+        "The column that has each row's period.",
+      ),
+      field(
+        labels.horizon,
+        numberInput(question.horizon, (horizon) => change({ horizon }), { min: 1 }),
+      ),
+    ]
+  );
 }
 
 function order(levels) {
-  const earlier = (at) => change({ levels: levels.toSpliced(at - 1, 2, levels[at], levels[at - 1]) });
-  return h("fieldset", h("legend", `${store.setup.labels.levels}, from the lowest`),
-    h("ol.order", levels.map((level, at) => h("li", h("span", level),
-      at > 0 && h("button", { onclick: () => earlier(at), "aria-label": `Move ${level} up` }, "↑")))));
+  const earlier = (at) =>
+    change({ levels: levels.toSpliced(at - 1, 2, levels[at], levels[at - 1]) });
+  return h(
+    "fieldset",
+    h("legend", `${store.setup.labels.levels}, from the lowest`),
+    h(
+      "ol.order",
+      levels.map((level, at) =>
+        h(
+          "li",
+          h("span", level),
+          at > 0 &&
+            h("button", { onclick: () => earlier(at), "aria-label": `Move ${level} up` }, "↑"),
+        ),
+      ),
+    ),
+  );
 }
 
 function series(question) {
-  const choices = columns(question, "category", "number", "boolean").filter((name) => name !== question.time);
-  const picker = (at) => select(choices, question.series[at], (name) => {
-    change({ series: [...new Set(question.series.toSpliced(at, 1, ...(name === null ? [] : [name])))] });
-  }, at ? "Nothing more" : "There is only one");
-  return h("div.fields", [...question.series, null].map((_, at) => field(at ? "And each" : store.setup.labels.series, picker(at))));
+  const choices = columns(question, "category", "number", "boolean").filter(
+    (name) => name !== question.time,
+  );
+  const picker = (at) =>
+    select(
+      choices,
+      question.series[at],
+      (name) => {
+        change({
+          series: [...new Set(question.series.toSpliced(at, 1, ...(name === null ? [] : [name])))],
+        });
+      },
+      at ? "Nothing more" : "There is only one",
+    );
+  return h(
+    "div.fields",
+    [...question.series, null].map((_, at) =>
+      field(at ? "And each" : store.setup.labels.series, picker(at)),
+    ),
+  );
 }
 
 function splitting(question) {
   const { labels } = store.setup;
-  return h("div.fields",
-    role(question, "groups", labels.groups, columns(question), "No groups", "If one customer or patient has several rows."),
-    role(question, "time", labels.time, columns(question, "date", "number"), "No order", "If the model will predict later rows than these."),
+  return h(
+    "div.fields",
+    role(
+      question,
+      "groups",
+      labels.groups,
+      columns(question),
+      "No groups",
+      "If one customer or patient has several rows.",
+    ),
+    role(
+      question,
+      "time",
+      labels.time,
+      columns(question, "date", "number"),
+      "No order",
+      "If the model will predict later rows than these.",
+    ),
   );
 }
 
 function predictors(question) {
-  const roles = [question.target, question.duration, question.groups, ...question.series, question.kind === "forecast" && question.time];
+  const roles = [
+    question.target,
+    question.duration,
+    question.groups,
+    ...question.series,
+    question.kind === "forecast" && question.time,
+  ];
   const free = store.table.columns.filter((each) => !roles.includes(each.name));
   const isOut = (column) => question.left_out.includes(column.name);
   const isFlagged = (column) => column.name in question.reasons && column.name !== question.time;
-  const item = (column) => h("li", h("label",
-    h("input", { type: "checkbox", checked: !isOut(column), onchange: ({ target }) => change({ left_out: toggled(question.left_out, column.name, !target.checked) }) }),
-    h("span", column.name, " ", h("small", isFlagged(column) ? question.reasons[column.name] : TYPES[column.type])),
-  ));
+  const item = (column) =>
+    h(
+      "li",
+      h(
+        "label",
+        h("input", {
+          type: "checkbox",
+          checked: !isOut(column),
+          onchange: ({ target }) =>
+            change({ left_out: toggled(question.left_out, column.name, !target.checked) }),
+        }),
+        h(
+          "span",
+          column.name,
+          " ",
+          h(
+            isFlagged(column) ? "small.why" : "small",
+            isFlagged(column) ? question.reasons[column.name] : TYPES[column.type],
+          ),
+        ),
+      ),
+    );
   const flaggedFirst = [...free.filter(isFlagged), ...free.filter((each) => !isFlagged(each))];
-  return h("div", free.length > 0 && h("fieldset",
-    h("legend", h("h2", `Predict from ${free.filter((each) => !isOut(each)).length} of ${count(free.length, "column")}`)),
-    h("p.note", "Untick any that you will not know when you predict."),
-    h("p.row", button("Tick all", () => change({ left_out: [] })), button("Untick all", () => change({ left_out: free.map((each) => each.name) }))),
-    searchable("inQuestion", flaggedFirst, (some) => h("ul.checks", some.map(item))),
-  ));
+  return h(
+    "div",
+    free.length > 0 &&
+      h(
+        "fieldset",
+        h(
+          "legend",
+          h(
+            "h2",
+            `Predict from ${question.kind === "forecast" ? "its own past, and " : ""}${free.filter((each) => !isOut(each)).length} of ${count(free.length, "column")}`,
+          ),
+        ),
+        h("p.note", "Untick any that you will not know when you predict."),
+        h(
+          "p.row",
+          button("Tick all", () => change({ left_out: [] })),
+          button("Untick all", () => change({ left_out: free.map((each) => each.name) })),
+        ),
+        searchable("inQuestion", flaggedFirst, (some) => h("ul.checks", some.map(item))),
+      ),
+  );
 }
 
 function budget() {
   const { budget, run, decision } = store.state;
   const set = (budget) => act("set_budget", budget);
-  const choose = (seconds) => set(seconds === "count" ? { n_candidates: 8 } : { time_limit: seconds });
-  const train = async () => { if (await act("train", {}, "Starting…")) location.hash = "training"; };
-  return h("div",
+  const choose = (seconds) =>
+    set(seconds === "count" ? { n_candidates: 8 } : { time_limit: seconds });
+  const train = async () => {
+    if (await act("train", {}, "Starting…")) location.hash = "training";
+  };
+  return h(
+    "div",
     h("h2", "Train"),
-    h("div.fields",
-      field(store.setup.labels.time_limit, select([...TIMES, ["count", "By number of models"]], budget.time_limit ?? "count", choose), "You can stop early, and keep the best so far."),
-      "n_candidates" in budget && field(store.setup.labels.n_candidates, numberInput(budget.n_candidates, (n) => set({ n_candidates: n ?? 8 }), { min: 1 }), "This gives the same model each time."),
+    h(
+      "div.fields",
+      field(
+        store.setup.labels.time_limit,
+        select([...TIMES, ["count", "By number of models"]], budget.time_limit ?? "count", choose),
+        "You can stop early, and keep the best so far.",
+      ),
+      "n_candidates" in budget &&
+        field(
+          store.setup.labels.n_candidates,
+          numberInput(budget.n_candidates, (n) => set({ n_candidates: n ?? 8 }), { min: 1 }),
+          "This gives the same model each time.",
+        ),
     ),
     run?.refusal && h("p.refusal", run.refusal.text),
-    isActive(run) ? next("See the training", "training") : h("p.next", button("Train", train, "primary")),
-    decision?.script && h("p.note", "The new model will replace the present one. To keep that, download it first."),
+    isActive(run)
+      ? next("See the training", "training")
+      : h("p.next", button("Train", train, "primary")),
+    decision?.script &&
+      h("p.note", "The new model will replace the present one. To keep that, download it first."),
   );
 }
 
 export function trainingScreen() {
   const { run } = store.state;
-  const titles = { running: "Training…", stopping: "Finishing the best so far…", finished: "The model is ready", stopped: "Stopped", refused: "It could not be trained" };
-  const share = run.time_limit ? run.seconds / run.time_limit : run.leaderboard.length / run.n_candidates;
-  const isSlow = run.time_limit ? run.seconds > run.time_limit + 2 : run.seconds > 5 && !run.leaderboard.length;
+  const titles = {
+    running: "Training…",
+    stopping: "Finishing the best so far…",
+    finished: "The model is ready",
+    stopped: "Stopped",
+    refused: "It could not be trained",
+  };
+  const share = run.time_limit
+    ? run.seconds / run.time_limit
+    : run.leaderboard.length / run.n_candidates;
+  const isSlow = run.time_limit
+    ? run.seconds > run.time_limit + 2
+    : run.seconds > 5 && !run.leaderboard.length;
   return [
     h("h1", { tabindex: -1, "aria-live": "polite" }, titles[run.status]),
-    h("p.lead", `${count(run.leaderboard.length, "model")} tried in ${count(run.seconds, "second")}`),
-    isActive(run) && h("progress", { max: 1, value: Math.min(share, 0.97), "aria-label": "Training" }),
-    isActive(run) && isSlow && h("p.note", "A method is compiled on its first use on this computer, which is not counted in the time."),
+    h(
+      "p.lead",
+      `${count(run.leaderboard.length, "model")} tried in ${count(run.seconds, "second")}`,
+    ),
+    isActive(run) &&
+      h("progress", { max: 1, value: Math.min(share, 0.97), "aria-label": "Training" }),
+    isActive(run) &&
+      isSlow &&
+      h(
+        "p.note",
+        "A method is compiled on its first use on this computer, which is not counted in the time.",
+      ),
     run.refusal && h("p.refusal", { role: "alert" }, run.refusal.text),
     run.status === "stopped" && h("p", "No model was ready yet, so there is none to keep."),
-    run.status === "running" && h("p.next", button(run.leaderboard.length ? "Stop and keep the best so far" : "Stop", () => act("stop"))),
+    run.status === "running" &&
+      h(
+        "p.next",
+        button(run.leaderboard.length ? "Stop and keep the best so far" : "Stop", () =>
+          act("stop"),
+        ),
+      ),
     run.status === "finished" && next("Read the report", "report"),
     ["stopped", "refused"].includes(run.status) && next("Back to your choices", "question"),
     run.leaderboard.length > 0 && leaderboard(run),
@@ -151,15 +340,37 @@ export function trainingScreen() {
 }
 
 function leaderboard(run) {
-  return h("div",
+  return h(
+    "div",
     h("h2", "Leaderboard"),
-    h("table.leaderboard",
-      h("thead", h("tr", h("th", "Model"), h("th.figure", run.better === "Lower" ? "Error" : "Score"), h("th", { colspan: 2 }, "Share of the blend"))),
-      h("tbody", run.leaderboard.map((row) => h("tr",
-        h("td", row.model), h("td.figure", row.score), h("td.figure", row.weight ? percent(row.weight) : ""), h("td.wide", row.weight > 0 && bar(row.weight)),
-      ))),
+    h(
+      "table.leaderboard",
+      h(
+        "thead",
+        h(
+          "tr",
+          h("th", "Model"),
+          h("th.figure", run.better === "Lower" ? "Error" : "Score"),
+          h("th", { colspan: 2 }, "Share of the blend"),
+        ),
+      ),
+      h(
+        "tbody",
+        run.leaderboard.map((row) =>
+          h(
+            "tr",
+            h("td", row.model),
+            h("td.figure", row.score),
+            h("td.figure", row.weight ? percent(row.weight) : ""),
+            h("td.wide", row.weight > 0 && bar(row.weight)),
+          ),
+        ),
+      ),
     ),
-    h("p.note", `${run.better} is better. It is ${run.metric}: ${run.meaning}. Each model is scored on rows that it had not seen. `,
-      "The result is a blend of those that help, and the report has its own score."),
+    h(
+      "p.note",
+      `${run.better} is better. It is ${run.metric}: ${run.meaning}. Each model is scored on rows that it had not seen. `,
+      "The result is a blend of those that help, and the report has its own score.",
+    ),
   );
 }

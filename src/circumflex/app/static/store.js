@@ -62,10 +62,16 @@ export function act(name, parts = {}, busy = "") {
 export async function upload(slot, file) {
   const most = store.setup.most_bytes;
   if (file.size > most) {
-    const mend = "Pack it as a zip, use fewer rows, or use the command line, which has no such limit.";
+    const mend =
+      "Pack it as a zip, use fewer rows, or use the command line, which has no such limit.";
     return refuse(`'${file.name}' is over the limit of ${most / 1e6} MB. ${mend}`);
   }
-  if (!(await file.slice(0, 1).arrayBuffer().catch(() => null))) {
+  if (
+    !(await file
+      .slice(0, 1)
+      .arrayBuffer()
+      .catch(() => null))
+  ) {
     return refuse(`'${file.name}' cannot be opened. Give one file, and not a folder.`);
   }
   const send = () => post(`upload/${slot}`, file, { name: file.name });
@@ -92,7 +98,10 @@ export function resource(name, key, load) {
   if (held.key !== wanted && !held.isLoading) {
     held.isLoading = true;
     load()
-      .then((value) => ({ value, error: null }), (error) => ({ value: null, error: error.message }))
+      .then(
+        (value) => ({ value, error: null }),
+        (error) => ({ value: null, error: error.message }),
+      )
       .then((result) => {
         Object.assign(held, result, { key: wanted, isLoading: false });
         store.render();

@@ -1,0 +1,79 @@
+"""How long the app takes to show a table of 100,000 rows, beside `read_table` on the same file.
+
+The app is timed in Chromium, from the choice of the file until its rows and its columns' charts are
+on the page. Each figure is the median of five turns. It needs the extra `test`.
+Usage: python -m benchmarks.app
+"""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from playwright.sync_api import sync_playwright
+
+import circumflex as cx
+from benchmarks.workloads import print_heading, print_row, timed
+
+N_ROWS, N_TURNS = 100_000, 5
+
+
+def tables():
+    rng = np.random.default_rng(0)
+    numbers = pd.DataFrame(rng.normal(size=(N_ROWS, 20)).round(4)).add_prefix("x")
+    mixed = cx.load_dataset("churn").sample(N_ROWS, replace=True, random_state=0, ignore_index=True)
+    mixed["customer"] = [f"K{at:06}" for at in range(N_ROWS)]
+    mixed["joined"] = pd.Timestamp("2015") + pd.to_timedelta(rng.integers(3000, size=N_ROWS), "D")
+    return {"20 numbers": numbers, "22 mixed, with a name and a date": mixed}
+
+
+def preview(page, path):
+    page.get_by_label("Choose a file").set_input_files(path)
+    shown = "name => document.querySelector('h1').textContent === name"
+    page.wait_for_function(shown, arg=path.name, timeout=0)
+
+
+def measure(page, path):
+    seconds = []
+    for turn in range(N_TURNS):
+        path = path.rename(path.with_stem(f"turn {turn}"))
+        seconds.append(
+            [timed(partial(f, path))[0] for f in (cx.read_table, partial(preview, page))]
+        )
+    return np.median(seconds, axis=0)
+
+
+def main(address, folder):
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            bypass_csp=True
+        )
+        page.goto(address)
+        print_heading("Columns", "File", "read_table", "The preview", "Ratio")
+        for name, table in tables().items():
+            for kind in ("csv", "xlsx", "parquet"):
+                cx.write_table(table, path := folder / f"table.{kind}")
+                reading, showing = measure(page, path)
+                print_row(
+                    name, kind, f"{reading:.2f} s", f"{showing:.2f} s", f"{showing / reading:.1f}"
+                )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    command = [sys.executable, "-m", "circumflex", "app", "--no-browser"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as app,
+        TemporaryDirectory() as kept,
+    ):
+        try:
+            main(re.search(r"http\S+", app.stdout.readline())[0], Path(kept))
+        finally:
+            app.send_signal(signal.SIGINT)
