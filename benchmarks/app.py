@@ -1,7 +1,8 @@
 """How long the app takes to show a table of 100,000 rows, beside `read_table` on the same file.
 
-The app is timed in Chromium, from the choice of the file until its rows and its columns' charts are
-on the page. Each figure is the median of five turns. It needs the extra `test`.
+The app is timed in Chromium, from the choice of the file until its rows are on the page, and then
+until its columns' charts are too. Each figure is the median of five turns.
+It needs the extra `test`.
 Usage: python -m benchmarks.app
 """
 
@@ -23,6 +24,18 @@ import circumflex as cx
 from benchmarks.workloads import print_heading, print_row, timed
 
 N_ROWS, N_TURNS = 100_000, 5
+WATCHING = """name => {
+  const until = async (holds) => {
+    while (!holds()) await new Promise(requestAnimationFrame);
+    return performance.now();
+  };
+  const chosen = new Promise((go) => addEventListener("change", go, { capture: true, once: true }));
+  window.seconds = chosen.then(async (event) => {
+    const rows = await until(() => document.querySelector("h1").textContent === name);
+    const charts = await until(() => document.querySelector(".cards"));
+    return [rows, charts].map((time) => (time - event.timeStamp) / 1000);
+  });
+}"""
 
 
 def tables():
@@ -35,35 +48,31 @@ def tables():
 
 
 def preview(page, path):
+    """The page's own clock, since the driver that stands in for a user takes time too."""
+    page.evaluate(WATCHING, path.name)
     page.get_by_label("Choose a file").set_input_files(path)
-    shown = "name => document.querySelector('h1').textContent === name"
-    page.wait_for_function(shown, arg=path.name, timeout=0)
+    return page.evaluate("window.seconds")
 
 
 def measure(page, path):
     seconds = []
     for turn in range(N_TURNS):
         path = path.rename(path.with_stem(f"turn {turn}"))
-        seconds.append(
-            [timed(partial(f, path))[0] for f in (cx.read_table, partial(preview, page))]
-        )
+        seconds.append([timed(partial(cx.read_table, path))[0], *preview(page, path)])
     return np.median(seconds, axis=0)
 
 
 def main(address, folder):
     with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            bypass_csp=True
-        )
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(address)
-        print_heading("Columns", "File", "read_table", "The preview", "Ratio")
+        print_heading("Columns", "File", "read_table", "The rows appear", "Ratio", "And the charts")
         for name, table in tables().items():
             for kind in ("csv", "xlsx", "parquet"):
                 cx.write_table(table, path := folder / f"table.{kind}")
-                reading, showing = measure(page, path)
-                print_row(
-                    name, kind, f"{reading:.2f} s", f"{showing:.2f} s", f"{showing / reading:.1f}"
-                )
+                reading, rows, charts = measure(page, path)
+                times = f"{reading:.2f} s", f"{rows:.2f} s", f"{rows / reading:.1f}"
+                print_row(name, kind, *times, f"{charts:.2f} s")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ from circumflex.serving.server import json_response, refusal
 #: Each method of the workspace that the page may call, with the part that it must have seen.
 _ACTIONS = {
     **dict.fromkeys(("take_bundled", "read_again", "dismiss", "set_budget"), None),
-    **dict.fromkeys(("propose", "change", "train"), "table"),
+    **dict.fromkeys(("columns", "propose", "change", "train"), "table"),
     **dict.fromkeys(
         ("set_rule", "row", "explain", "predictions", "shortlist", "download"), "model"
     ),

@@ -77,19 +77,9 @@ class Table:
     def findings(self) -> dict[str, inspection.Finding]:
         return inspection.inspect_columns(self.read.frame, self.read.troubles)
 
-    @property
-    def types(self) -> dict[str, str]:
-        return {name: found.type for name, found in self.findings.items()}
-
     @cached_property
     def view(self) -> dict[str, Any]:
-        columns = []
-        for name, found in self.findings.items():
-            troubles = [_PLAINER.get(each, each) for each in found.troubles]
-            if name in self.read.troubles:
-                troubles = ["waits for your answer above"]
-            bars = [(short(label, _LONGEST_CELL), n_rows) for label, n_rows in found.bars]
-            columns.append(vars(found) | {"name": name, "troubles": troubles, "bars": bars})
+        """All but the `columns`, which take longer than reading does."""
         return {
             "id": self.id,
             "name": self.upload.name,
@@ -99,8 +89,20 @@ class Table:
             "troubles": list(map(remark, self.read.troubles.values())),
             "notes": list(map(remark, self.read.notes)),
             "rows": first_rows(self.read.frame),
-            "columns": columns,
         }
+
+    def columns(self) -> list[dict[str, Any]]:
+        columns = []
+        for name, found in self.findings.items():
+            troubles = [_PLAINER.get(each, each) for each in found.troubles]
+            if name in self.read.troubles:
+                troubles = ["waits for your answer above"]
+            bars = [(short(label, _LONGEST_CELL), n_rows) for label, n_rows in found.bars]
+            columns.append(vars(found) | {"name": name, "troubles": troubles, "bars": bars})
+        return columns
+
+    def is_like(self, other: Table) -> bool:
+        return bool(self.read.frame.dtypes.equals(other.read.frame.dtypes))
 
     def propose(self, target: str, kind: Kind | None = None) -> Question:
         if target not in self.findings:

@@ -123,11 +123,9 @@ class Workspace:
             self.run = None
         question = self.question
         self._ask(None)
-        if question is not None and before is not None and question.target in table.findings:
+        if question is not None and before is not None and question.target in table.read.frame:
             with suppress(CircumflexError):
-                self._ask(
-                    question if table.types == before.types else table.propose(question.target)
-                )
+                self._ask(question if table.is_like(before) else table.propose(question.target))
 
     def _take_model(self, upload: Upload) -> None:
         assert upload.file is not None
@@ -145,6 +143,9 @@ class Workspace:
         self.new = upload
 
     # The question is put, and the model trained.
+
+    def columns(self) -> list[Json]:
+        return self._table().columns()
 
     def propose(self, target: str, kind: Any = None) -> None:
         self._ask(self._table().propose(target, kind))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from circumflex.core.arrays import Floats
 from circumflex.core.dataset import Column, Dataset
@@ -93,8 +94,10 @@ def inspect_columns(frame: pd.DataFrame, unread: Mapping[str, str]) -> dict[str,
     numeric = np.array([column.is_numeric for column in columns], dtype=bool)
     usable = np.flatnonzero(numeric & (found.n_distinct > 1) & ~np.isinf(data.x).any(axis=0))
     usable = np.intersect1d(usable, numeric_positions(columns))
-    for name, trouble in _collinear(data.select(usable)):
-        troubles[name].append(trouble)
+    # On a busy machine, a library's own threads take many times as long as one.
+    with threadpool_limits(1):
+        for name, trouble in _collinear(data.select(usable)):
+            troubles[name].append(trouble)
     read = {
         column.name: (column.kind, int(n_distinct), _bars(values, column, n_distinct))
         for column, n_distinct, values in zip(data.columns, found.n_distinct, data.x.T, strict=True)

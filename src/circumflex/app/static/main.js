@@ -4,9 +4,10 @@ import { h, patch } from "./dom.js";
 import { exploreScreen, reportScreen } from "./explore.js";
 import { take } from "./parts.js";
 import { downloadScreen, predictScreen } from "./predict.js";
-import { questionScreen, trainingScreen } from "./question.js";
+import { questionScreen } from "./question.js";
 import { follow, refuse, store } from "./store.js";
 import { tableScreen } from "./table.js";
+import { trainingScreen } from "./training.js";
 
 /** Each step's name, its screen, and whether it can be opened yet. */
 const STEPS = {

@@ -1,19 +1,10 @@
-// What to predict and from what, and then the training.
+// What to predict, from what, and for how long to train.
 
 import { h } from "./dom.js";
-import {
-  bar,
-  button,
-  count,
-  field,
-  next,
-  numberInput,
-  percent,
-  searchable,
-  select,
-} from "./parts.js";
+import { button, count, field, next, numberInput, searchable, select } from "./parts.js";
 import { act, store } from "./store.js";
-import { TYPES } from "./table.js";
+import { TYPES, withColumns } from "./table.js";
+import { isActive } from "./training.js";
 
 const KINDS = {
   classes: "Which class a row is in",
@@ -30,7 +21,6 @@ const TIMES = [
   [1800, "30 minutes"],
 ];
 
-const isActive = (run) => ["running", "stopping"].includes(run?.status);
 const toggled = (names, name, isIn) => [
   ...names.filter((each) => each !== name),
   ...(isIn ? [name] : []),
@@ -46,10 +36,13 @@ function propose(target, kind) {
 }
 
 export function questionScreen() {
-  const { question } = store.state;
-  const names = store.table.columns.map((each) => each.name);
+  return [h("h1", { tabindex: -1 }, "What do you want to predict?"), withColumns(form)];
+}
+
+function form(columns) {
+  const question = store.state.question && { ...store.state.question, columns };
+  const names = columns.map((each) => each.name);
   return [
-    h("h1", { tabindex: -1 }, "What do you want to predict?"),
     field(
       "The column to predict",
       select(names, question?.target, propose, question ? undefined : "Choose…"),
@@ -73,10 +66,10 @@ export function questionScreen() {
 }
 
 /** The names of the other columns of these types. */
-function columns(question, ...types) {
+function others(question, ...types) {
   const fits = (each) =>
     each.name !== question.target && (!types.length || types.includes(each.type));
-  return store.table.columns.filter(fits).map((each) => each.name);
+  return question.columns.filter(fits).map((each) => each.name);
 }
 
 function role(question, name, label, options, none, hint) {
@@ -109,7 +102,7 @@ function details(question) {
         question,
         "duration",
         "Time followed",
-        columns(question, "number"),
+        others(question, "number"),
         "Choose…",
         "Until the event, or until the row was last seen.",
       ),
@@ -126,7 +119,7 @@ function details(question) {
         question,
         "time",
         labels.time,
-        columns(question, "date", "number"),
+        others(question, "date", "number"),
         "Choose…",
         "The column that has each row's period.",
       ),
@@ -159,7 +152,7 @@ function order(levels) {
 }
 
 function series(question) {
-  const choices = columns(question, "category", "number", "boolean").filter(
+  const choices = others(question, "category", "number", "boolean").filter(
     (name) => name !== question.time,
   );
   const picker = (at) =>
@@ -189,7 +182,7 @@ function splitting(question) {
       question,
       "groups",
       labels.groups,
-      columns(question),
+      others(question),
       "No groups",
       "If one customer or patient has several rows.",
     ),
@@ -197,7 +190,7 @@ function splitting(question) {
       question,
       "time",
       labels.time,
-      columns(question, "date", "number"),
+      others(question, "date", "number"),
       "No order",
       "If the model will predict later rows than these.",
     ),
@@ -212,7 +205,7 @@ function predictors(question) {
     ...question.series,
     question.kind === "forecast" && question.time,
   ];
-  const free = store.table.columns.filter((each) => !roles.includes(each.name));
+  const free = question.columns.filter((each) => !roles.includes(each.name));
   const isOut = (column) => question.left_out.includes(column.name);
   const isFlagged = (column) => column.name in question.reasons && column.name !== question.time;
   const item = (column) =>
@@ -292,85 +285,5 @@ function budget() {
       : h("p.next", button("Train", train, "primary")),
     decision?.script &&
       h("p.note", "The new model will replace the present one. To keep that, download it first."),
-  );
-}
-
-export function trainingScreen() {
-  const { run } = store.state;
-  const titles = {
-    running: "Training…",
-    stopping: "Finishing the best so far…",
-    finished: "The model is ready",
-    stopped: "Stopped",
-    refused: "It could not be trained",
-  };
-  const share = run.time_limit
-    ? run.seconds / run.time_limit
-    : run.leaderboard.length / run.n_candidates;
-  const isSlow = run.time_limit
-    ? run.seconds > run.time_limit + 2
-    : run.seconds > 5 && !run.leaderboard.length;
-  return [
-    h("h1", { tabindex: -1, "aria-live": "polite" }, titles[run.status]),
-    h(
-      "p.lead",
-      `${count(run.leaderboard.length, "model")} tried in ${count(run.seconds, "second")}`,
-    ),
-    isActive(run) &&
-      h("progress", { max: 1, value: Math.min(share, 0.97), "aria-label": "Training" }),
-    isActive(run) &&
-      isSlow &&
-      h(
-        "p.note",
-        "A method is compiled on its first use on this computer, which is not counted in the time.",
-      ),
-    run.refusal && h("p.refusal", { role: "alert" }, run.refusal.text),
-    run.status === "stopped" && h("p", "No model was ready yet, so there is none to keep."),
-    run.status === "running" &&
-      h(
-        "p.next",
-        button(run.leaderboard.length ? "Stop and keep the best so far" : "Stop", () =>
-          act("stop"),
-        ),
-      ),
-    run.status === "finished" && next("Read the report", "report"),
-    ["stopped", "refused"].includes(run.status) && next("Back to your choices", "question"),
-    run.leaderboard.length > 0 && leaderboard(run),
-  ];
-}
-
-function leaderboard(run) {
-  return h(
-    "div",
-    h("h2", "Leaderboard"),
-    h(
-      "table.leaderboard",
-      h(
-        "thead",
-        h(
-          "tr",
-          h("th", "Model"),
-          h("th.figure", run.better === "Lower" ? "Error" : "Score"),
-          h("th", { colspan: 2 }, "Share of the blend"),
-        ),
-      ),
-      h(
-        "tbody",
-        run.leaderboard.map((row) =>
-          h(
-            "tr",
-            h("td", row.model),
-            h("td.figure", row.score),
-            h("td.figure", row.weight ? percent(row.weight) : ""),
-            h("td.wide", row.weight > 0 && bar(row.weight)),
-          ),
-        ),
-      ),
-    ),
-    h(
-      "p.note",
-      `${run.better} is better. It is ${run.metric}: ${run.meaning}. Each model is scored on rows that it had not seen. `,
-      "The result is a blend of those that help, and the report has its own score.",
-    ),
   );
 }

@@ -14,7 +14,7 @@ import {
   searchable,
   unread,
 } from "./parts.js";
-import { act, store } from "./store.js";
+import { act, ask, resource, store } from "./store.js";
 
 const EXAMPLES = {
   churn: "Which customers will leave?",
@@ -28,6 +28,13 @@ export const TYPES = {
   category: "labels",
   text: "free text",
 };
+
+/** What `show` makes of the table's columns, which come a little after its rows. */
+export function withColumns(show) {
+  const { value, error, isCurrent } = resource("columns", store.table.id, () => ask("columns"));
+  if (!isCurrent) return h("p.waiting", "Looking at the columns…");
+  return error ? h("p.refusal", error) : show(value);
+}
 
 export function tableScreen() {
   const { table } = store;
@@ -94,16 +101,12 @@ function contents(table) {
       ? h("p.lead", "Answer what is asked above, to go on.")
       : next("Choose what to predict", "question"),
     h("h2", "Its columns"),
-    searchable("inTable", table.columns, (some) =>
-      h(
-        "ul.cards",
-        some.map((each) => card(each, table.rows.n_rows)),
-      ),
-    ),
+    withColumns((all) => searchable("inTable", all, (some) => h("ul.cards", some.map(card)))),
   ];
 }
 
-function card(column, nRows) {
+function card(column) {
+  const nRows = store.table.rows.n_rows;
   const missing = column.missing ? `, ${number(column.missing)} missing` : "";
   const isBanded = column.bars.length > 4;
   return h(
