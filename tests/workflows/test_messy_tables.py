@@ -5,7 +5,6 @@ import pytest
 from scipy import sparse
 
 import circumflex as cx
-from circumflex.core.errors import worded
 from circumflex.core.method import CLASSIFICATION, REGRESSION
 from circumflex.intake.training_data import DataKeywords, read_training_data
 from circumflex.results.trained import record_of
@@ -14,9 +13,8 @@ from tests.support import cv, made_up
 
 def notes(first, second, **roles):
     able = CLASSIFICATION + REGRESSION
-    return worded(
-        " ".join(read_training_data(first, second, DataKeywords(roles, cv()), able).notes)
-    )
+    training = read_training_data(first, second, DataKeywords(roles, cv()), able)
+    return " ".join(map(str, training.notes))
 
 
 def numbers():
@@ -137,7 +135,7 @@ def test_a_sparse_matrix_stays_sparse_and_gets_its_cautions():
     x = sparse.hstack([sparse.random_array((200, 500), density=0.02, rng=0), y[:, None]])
     training = read_training_data(x, y, DataKeywords({}, cv()), CLASSIFICATION)
     assert training.data.x.format == "csr"
-    assert "function of the outcome: 'x501'" in " ".join(training.notes)
+    assert "function of the outcome: 'x501'" in " ".join(map(str, training.notes))
 
 
 def leaky(n_rows, seed=0):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,7 +30,7 @@ _TABLE_RISK, _NEW_RISK = 0.02, 0.003
 _FAR = 0.25
 _USUAL_BAND = 0.06
 _LEAST_EXPECTED = 5
-_N_SHUFFLES = 200
+_N_SHUFFLES, _N_SPREAD = 200, 10_000
 
 #: A count of rows, and the number that it is out of.
 Part = tuple[float, int]
@@ -37,11 +38,46 @@ Part = tuple[float, int]
 
 @dataclass(frozen=True)
 class Change:
-    """`size` is a share of the rows. It counts where it is both large and more than chance."""
+    """`size` is a share of the rows. It counts where it is both large and more than chance.
+
+    `p_value` is that of the `test`, which a trifling change may not have been put to.
+    """
 
     size: float
     counts: bool
     words: str
+    test: str = ""
+    p_value: float = math.nan
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnDrift:
+    """A column's `values` in new rows, beside its `summary` in training."""
+
+    column: Column
+    summary: ColumnSummary
+    values: Floats
+    changes: list[Change]
+
+    def means(self) -> Floats:
+        """Of a number, before and after. NaN where too few rows have one."""
+        before = self.summary.spread(self.column, _N_SPREAD)
+        known = (each[~np.isnan(each)] for each in (before, self.values))
+        return np.array([each.mean() if len(each) >= LEAST_ROWS else np.nan for each in known])
+
+    def shares(self) -> Floats:
+        """(before or after, place): the shares of the rows, by `ColumnSummary.places`."""
+        summary = self.summary
+        before = [*summary.counts, summary.n_known - summary.counts.sum(), summary.n_missing]
+        after = np.bincount(summary.places(self.values, self.column), minlength=len(before))
+        return np.array([np.array(before) / summary.n_rows, after / len(self.values)])
+
+
+def overall(found: list[Change]) -> Change:
+    """The largest change that counts, with the words of all that do; or else the largest."""
+    found = sorted(found, key=lambda change: -change.size)
+    counted = [change for change in found if change.counts]
+    return replace((counted or found)[0], words="; ".join(each.words for each in counted))
 
 
 def changes(summary: ColumnSummary, values: Floats, column: Column, n_columns: int) -> list[Change]:
@@ -129,7 +165,7 @@ def _new_levels(summary: ColumnSummary, n_new: float, n_known: int) -> Change:
     if share <= n_rare / summary.n_known:
         return Change(0.0, False, words)
     change = _share_change((n_rare, summary.n_known), (n_new, n_known), LEAST_NEW, _NEW_RISK, "")
-    return Change(change.size, change.counts, words)
+    return replace(change, words=words)
 
 
 def _pile(summary: ColumnSummary, known: Floats, column: Column, risk: float) -> Change:
@@ -161,7 +197,7 @@ def _far_out(summary: ColumnSummary, known: Floats, risk: float) -> Change:
     n_far = int(((known < min(ends) - reach) | (known > max(ends) + reach)).sum())
     change = _share_change((0, summary.n_known), (n_far, len(known)), LEAST_NEW, risk, "")
     words = f"values far outside the training range in {change.size:.0%} of the rows"
-    return Change(change.size, change.counts, words)
+    return replace(change, words=words)
 
 
 def _spelled(value: float, column: Column) -> str:
@@ -186,7 +222,7 @@ def _share_change(
         return Change(abs(new - old), False, words)
     draws = scipy.stats.hypergeom(before[1] + after[1], int(before[0] + after[0]), after[1])
     tail = draws.sf(after[0] - 1) if new > old else draws.cdf(after[0])
-    return Change(abs(new - old), bool(tail < risk), words)
+    return Change(abs(new - old), bool(tail < risk), words, "Fisher", float(tail))
 
 
 def _shift(before: Floats, after: Floats, risk: float, what: str = "values") -> Change:
@@ -195,13 +231,13 @@ def _shift(before: Floats, after: Floats, risk: float, what: str = "values") -> 
         return Change(0.0, False, "")
     lead = np.cumsum(before) / before.sum() - np.cumsum(after) / after.sum()
     size = float(np.abs(lead).max())
-    chance = np.sqrt(np.log(2 / risk) / 2 * (1 / before.sum() + 1 / after.sum()))
+    p_value = min(2 * math.exp(-2 * size**2 / (1 / before.sum() + 1 / after.sum())), 1.0)
     words = f"{what} are spread otherwise"
     if lead.max() > 2 * -lead.min():
         words = f"{what} are higher"
     elif -lead.min() > 2 * lead.max():
         words = f"{what} are lower"
-    return Change(size, size > max(LEAST_MOVE, chance), words)
+    return Change(size, size > LEAST_MOVE and p_value < risk, words, "Kolmogorov-Smirnov", p_value)
 
 
 def _mix(before: Floats, after: Floats, column: Column, risk: float) -> list[Change]:
@@ -225,9 +261,8 @@ def _common_mix(table: Floats, risk: float, what: str = "levels") -> Change:
         return Change(0.0, False, "")
     size = _distance(*table)
     p_value = scipy.special.chdtrc(table.shape[1] - 1, _pearson(*table))
-    return Change(
-        size, bool(size > LEAST_MOVE and p_value < risk), f"the mix of {what} has changed"
-    )
+    words = f"the mix of {what} has changed"
+    return Change(size, bool(size > LEAST_MOVE and p_value < risk), words, "chi-squared", p_value)
 
 
 def _rare_mix(table: Floats, n_new: int, risk: float) -> Change:
@@ -247,7 +282,7 @@ def _rare_mix(table: Floats, n_new: int, risk: float) -> Change:
     scale = max(statistics.var(), 1e-9) / (2 * statistics.mean())
     p_value = scipy.special.chdtrc(statistics.mean() / scale, _pearson(*table) / scale)
     words = "the mix of rare levels has changed"
-    return Change(size, bool(size > LEAST_MOVE and p_value < risk), words)
+    return Change(size, bool(size > LEAST_MOVE and p_value < risk), words, "chi-squared", p_value)
 
 
 def _distance(before: Array, after: Array) -> float:

@@ -303,7 +303,10 @@ def _deliver(
         fit.save(path, slim=output.slim is not False)
 
     def report(path: Path) -> None:
-        (refitted() if refitted else result).report(path, show_rows=output.show_rows)
+        from circumflex.report.pages import training_report
+
+        tested, saved = holdout() if holdout else None, refitted() if refitted else None
+        training_report(result, output.show_rows, tested, saved).save(path)
 
     saved = "model, refitted on all rows," if to_save else "model"
     files.attempt_each(

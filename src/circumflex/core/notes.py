@@ -24,6 +24,9 @@ class Note:
 
     An "unpredicted" note gives the cause for which `rows` held-out rows got no prediction.
     `text` keeps both spellings of any argument that it names, and `message` has the reader's.
+
+    Of a "data" note, `doubt` is what bears on trusting the model, without the advice. It is empty
+    if nothing does, and None if the whole text does.
     """
 
     kind: Literal["data", "failure", "warning", "unpredicted"]
@@ -31,6 +34,16 @@ class Note:
     resample: str | None = None
     candidate: dict[str, Any] | None = None
     rows: int = 0
+    doubt: str | None = None
+
+    @classmethod
+    def remark(cls, text: str) -> Note:
+        """On how the table was read or the run went."""
+        return cls("data", text, doubt="")
+
+    @classmethod
+    def caution(cls, doubt: str, advice: str = "") -> Note:
+        return cls("data", f"{doubt} {advice}".strip(), doubt=doubt)
 
     @property
     def message(self) -> str:

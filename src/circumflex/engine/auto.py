@@ -83,7 +83,7 @@ class Auto(Stack):
             if not growing.tried or not (by_ctrl_c or says_stop()):
                 raise
             how, n_models = "by Ctrl-C" if by_ctrl_c else "early", len(growing.tried)
-            growing.notes.append(Note("data", f"Stopped {how}, after {count(n_models, 'model')}."))
+            growing.notes.append(Note.remark(f"Stopped {how}, after {count(n_models, 'model')}."))
         limit = options.time_limit
         if limit and growing.seconds_left < -0.1 * limit and len(growing.tried) == 1:
             too_short = (
@@ -91,7 +91,7 @@ class Auto(Stack):
                 f"quickest sound model. Raise {either('time_limit', '--time-limit')} for a better "
                 "one."
             )
-            growing.notes.append(Note("data", too_short))
+            growing.notes.append(Note.remark(too_short))
         return dict(growing.tried), growing.notes
 
     def blend(

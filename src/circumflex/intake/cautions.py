@@ -17,6 +17,7 @@ import pandas as pd
 from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, dense_ranks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, keyword, listing
+from circumflex.core.notes import Note
 from circumflex.intake.inputs import Inputs
 from circumflex.outcomes.kaplan_meier import follow_up
 from circumflex.resampling.copies import first_rows
@@ -41,30 +42,37 @@ _BY_CHANCE = 1e-3
 _MANY_LEVELS = 8
 
 _UNLESS_KNOWN = "The scores are too good unless it will be known when you predict."
-_LEAVE_OUT = f"{_UNLESS_KNOWN} If not, leave it out."
+_LEAVE_OUT = "If not, leave it out."
+#: The doubt and the advice for each kind of suspect predictor.
 _SENTENCES = {
-    "copy": f"A copy or a monotone function of the outcome: {{}}. {_UNLESS_KNOWN}",
-    "cut": f"A cut in one predictor settles the outcome: {{}}. {_LEAVE_OUT}",
-    "levels": f"The levels of one predictor settle the outcome: {{}}. {_LEAVE_OUT}",
-    "missing": f"Whether one predictor is missing settles the outcome: {{}}. {_LEAVE_OUT}",
+    "copy": (f"A copy or a monotone function of the outcome: {{}}. {_UNLESS_KNOWN}", ""),
+    "cut": (f"A cut in one predictor settles the outcome: {{}}. {_UNLESS_KNOWN}", _LEAVE_OUT),
+    "levels": (
+        f"The levels of one predictor settle the outcome: {{}}. {_UNLESS_KNOWN}",
+        _LEAVE_OUT,
+    ),
+    "missing": (
+        f"Whether one predictor is missing settles the outcome: {{}}. {_UNLESS_KNOWN}",
+        _LEAVE_OUT,
+    ),
     "groups": (
-        "The outcome is constant within each level of {}, so a model can look it up. If new rows "
-        "will have new levels, give {groups}. If it is not known when you predict, leave "
-        "it out."
+        "The outcome is constant within each level of {}, so a model can look it up.",
+        "If new rows will have new levels, give {}. If it is not known when you predict, leave "
+        "it out.",
     ),
 }
 
 
-def on_rows_left_out(answered: Bools, kept: Bools) -> list[str]:
+def on_rows_left_out(answered: Bools, kept: Bools) -> list[Note]:
     causes = {"no outcome": ~answered, "a weight of zero": answered & ~kept}
     return [
-        f"Left out for having {cause}: {count(int(rows.sum()), 'row')}."
+        Note.remark(f"Left out for having {cause}: {count(int(rows.sum()), 'row')}.")
         for cause, rows in causes.items()
         if rows.any()
     ]
 
 
-def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
+def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[Note]:
     """`frame` holds the rows of `data`."""
     if isinstance(frame, SparseTable):
         return []
@@ -93,10 +101,10 @@ def on_columns(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
             if column.held_as == "integer" and _merges(data.x[:, at], frame, column.name)
         ],
     }
-    return [sentence.format(listing(names)) for sentence, names in found.items() if names]
+    return [Note.remark(text.format(listing(names))) for text, names in found.items() if names]
 
 
-def on_competing_events(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[str]:
+def on_competing_events(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> list[Note]:
     """Where the formula picks one kind of event from a column that has several."""
     if inputs.term.node.kind != "Surv":
         return []
@@ -107,18 +115,24 @@ def on_competing_events(inputs: Inputs, frame: pd.DataFrame, data: Dataset) -> l
     others = frame[name][follow_up(data.y).status == 0].value_counts()
     if not 1 < np.count_nonzero(others) <= _MOST_KINDS_OF_END:
         return []
-    return [
-        f"These values of '{name}' all count as censored: {listing(others.index[others > 0])}. If "
+    censored = listing(others.index[others > 0])
+    text = (
+        f"These values of '{name}' all count as censored: {censored}. If "
         "some are competing events, which rule out this one, the hazard ratios are cause-specific "
         "and the predicted risks are too high: they are those of a world without the other events. "
         f"For the true risks, write '{name}' alone in Surv(), and name the event in "
         f"{keyword('positive')}."
-    ]
+    )
+    doubt = (
+        f"Rows whose '{name}' is one of {censored} count as if the event could still come. If "
+        "some of those rule it out, the predicted risks are too high."
+    )
+    return [Note("data", text, doubt=doubt)]
 
 
 def on_time(
     inputs: Inputs, name: str | None, time: pd.Series | None, resamples: Resamples, data: Dataset
-) -> list[str]:
+) -> list[Note]:
     """What `time=` did; or, without it, which dates might have called for it."""
     if time is None:
         return _on_unused_dates(inputs, resamples, data)
@@ -132,12 +146,12 @@ def on_time(
             f" If it is the time until the event, leave out {keyword('time')} and write "
             f"'Surv({name or 'time'}, {data.outcome.name}) ~ .' instead."
         )
-    return [sentence]
+    return [Note.remark(sentence)]
 
 
 def on_predictors(
     data: Dataset, copies: Ints | None = None, time_name: str | None = None
-) -> list[str]:
+) -> list[Note]:
     """A sentence about each kind of suspect predictor. Rows that are `copies` count once."""
     if len(data) < _FEWEST_ROWS or not data.n_columns:
         return []
@@ -151,13 +165,17 @@ def on_predictors(
     for name in filter(troubles.__contains__, data.names):
         named[troubles[name]].append(name)
     found = [
-        sentence.format(listing(named[trouble]), groups=keyword("groups", named[trouble][0]))
-        for trouble, sentence in _SENTENCES.items()
+        Note.caution(
+            doubt.format(listing(named[trouble])),
+            advice.format(keyword("groups", named[trouble][0])),
+        )
+        for trouble, (doubt, advice) in _SENTENCES.items()
         if trouble in named
     ]
     if counters.any():
+        counting = listing(names[counters])
         found.append(
-            f"Looks like a row counter, and is used as a predictor: {listing(names[counters])}."
+            Note.caution(f"Looks like a row counter, and is used as a predictor: {counting}.")
         )
     return found
 
@@ -185,7 +203,7 @@ def row_counters(data: Dataset) -> Bools:
     return suspects
 
 
-def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> list[str]:
+def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> list[Note]:
     frame = inputs.frame
     if isinstance(frame, SparseTable) or not len(resamples) or resamples.goes_forward:
         return []
@@ -196,11 +214,16 @@ def _on_unused_dates(inputs: Inputs, resamples: Resamples, data: Dataset) -> lis
     names = [name for name in frame.columns.tolist() if name in dates and frame[name].nunique() > 1]
     if not names:
         return []
-    return [
+    text = (
         f"The table has dates, in {listing(names, 3)}, and the resamples mix earlier and later "
         f"rows. If the model will predict later rows, give {keyword('time', names[0])}, or the "
         "scores may be too good."
-    ]
+    )
+    doubt = (
+        f"The table has dates, in {listing(names, 3)}, and the tests mixed earlier and later rows. "
+        "On later rows, the model may do worse than its scores say."
+    )
+    return [Note("data", text, doubt=doubt)]
 
 
 def _spell_dates(labels: tuple[object, ...]) -> bool:

@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.arrays import Bools, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, keyword
+from circumflex.core.notes import Note
 from circumflex.resampling.control import TrainControl
 from circumflex.resampling.copies import Repeats, count_copies, merge_units, spell_copies
 from circumflex.resampling.schemes import make_resamples, named_after_groups, overlap_note
@@ -29,7 +30,7 @@ class SplitRows:
     data: Dataset
     control: TrainControl
     resamples: Resamples
-    notes: list[str]
+    notes: list[Note]
 
 
 def split_rows(
@@ -52,13 +53,12 @@ def split_rows(
     if repeats.together is not None and not given:
         together = merge_units(units, repeats.together)
         assert together is not None
-        notes = [_kept_together(repeats, 0 if units is None else int(units.max() - together.max()))]
+        n_joined = 0 if units is None else int(units.max() - together.max())
+        notes = [Note.remark(_kept_together(repeats, n_joined))]
         if control.method == "oob" and units is None and data.time is None:
             control = TrainControl("cv", number=min(_FOLDS_FOR_BAGS, int(together.max()) + 1))
-            notes.append(
-                "The scores are cross-validated, not out of bag, since a bag that lacks a row may "
-                "hold its copy."
-            )
+            reason = "since a bag that lacks a row may hold its copy"
+            notes.append(Note.remark(f"The scores are cross-validated, not out of bag, {reason}."))
         clusters = units if repeats.copies is None else merge_units(units, repeats.copies)
         data = replace(data, groups=clusters, together=together)
     if choose is not None:
@@ -69,11 +69,14 @@ def split_rows(
         resamples = named_after_groups(resamples, groups, data.outcome.strata(data.y))
     if repeats.together is not None and given and _parted(repeats.together, resamples):
         notes.append(
-            f"{_spelled(repeats)}, and the resamples that you gave put some "
-            "on both sides, which flatters the scores. Drop the copies, or name a "
-            "resampling method such as 'cv'."
+            Note.caution(
+                f"{_spelled(repeats)}, and the resamples that you gave put some "
+                "on both sides, which flatters the scores.",
+                "Drop the copies, or name a resampling method such as 'cv'.",
+            )
         )
-    return SplitRows(data, asked, resamples, notes + overlap_note(control, resamples))
+    notes += map(Note.remark, overlap_note(control, resamples))
+    return SplitRows(data, asked, resamples, notes)
 
 
 def _kept_together(repeats: Repeats, n_groups_joined: int) -> str:

@@ -14,6 +14,7 @@ import pandas as pd
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, count, keyword
+from circumflex.core.notes import Note
 from circumflex.intake.ties import find_series
 from circumflex.resampling.splits import Resamples
 
@@ -27,7 +28,7 @@ _MOST_OVERLAP, _FEWEST_RUNS, _PAIRS_PER_LAG = 90, 8, 25
 _SHARPER = 0.35
 
 
-def on_lags(lags: dict[str, int], resamples: Resamples) -> list[str]:
+def on_lags(lags: dict[str, int], resamples: Resamples) -> list[Note]:
     """A word where slices look further ahead than a lag. It refuses if they all do."""
     if not lags or not len(resamples) or (steps := resamples.steps_ahead(0)) is None:
         return []
@@ -41,16 +42,16 @@ def on_lags(lags: dict[str, int], resamples: Resamples) -> list[str]:
         )
     if lag >= steps.max():
         return []
-    return [
+    doubt = (
         f"{holds}, and every held-out row has its true value. So the scores and intervals are for "
-        f"{'at most ' if lag > 1 else ''}{count(lag, 'step')} ahead, not {steps.max():,}. To "
-        f"predict that far, use a lag of at least {steps.max():,}."
-    ]
+        f"{'at most ' if lag > 1 else ''}{count(lag, 'step')} ahead, not {steps.max():,}."
+    )
+    return [Note.caution(doubt, f"To predict that far, use a lag of at least {steps.max():,}.")]
 
 
 def on_overlap(
     frame: pd.DataFrame, names: list[str], data: Dataset, resamples: Resamples
-) -> list[str]:
+) -> list[Note]:
     """The advice of a gap, where the outcomes that a slice trains on reach into those it tests.
 
     One of the columns in `names` may name the series.
@@ -69,11 +70,12 @@ def on_overlap(
     span = overlap(data.y.astype(np.float64), periods, series)
     if span is None or steps.min() >= span:
         return []
-    return [
+    doubt = (
         f"{whose} overlap in time, as if each covered {span:,} periods. If it takes that long to "
         "learn one, the slices train on outcomes that would not be known yet, and the scores are "
-        f"too good. Give {control_of(gap=span)}."
-    ]
+        "too good."
+    )
+    return [Note.caution(doubt, f"Give {control_of(gap=span)}.")]
 
 
 def outcome_lags(

@@ -11,6 +11,7 @@ import pandas as pd
 from circumflex.core.arrays import Floats, Ints, dense_ranks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing, unknown
+from circumflex.core.notes import Note
 from circumflex.core.past import NEVER, Past
 from circumflex.formula.formula import Formula
 from circumflex.formula.lags import with_lags_as_columns
@@ -196,7 +197,7 @@ def refuse_given_lags(lags: dict[str, int], outcome: Series) -> None:
             )
 
 
-def cautions(data: Dataset) -> list[str]:
+def cautions(data: Dataset) -> list[Note]:
     outcome, (series, periods) = series_outcome(data), places(data)
     past, noun, found = Past.of(series, periods, data.y), outcome.calendar.noun, []
     zeros = "If nothing was sold or counted then, add those rows with a 0."
@@ -205,16 +206,24 @@ def cautions(data: Dataset) -> list[str]:
         row = lacking.argmax()
         whose = f" in '{outcome.spell_series(owners[row])}'" if outcome.series else ""
         found.append(
-            f"Lacking, and taken as unknown: {count(int(lacking.sum()), noun)}, such as "
-            f"{outcome.calendar.spell(when[row])}{whose}. {zeros}"
+            Note.caution(
+                f"Lacking, and taken as unknown: {count(int(lacking.sum()), noun)}, such as "
+                f"{outcome.calendar.spell(when[row])}{whose}.",
+                zeros,
+            )
         )
     if len(ended := np.flatnonzero(past.ends < outcome.origin)):
+        names = _names(outcome, ended)
         found.append(
-            f"Ending before {outcome.calendar.spell(outcome.origin)}, and forecast for the same "
-            f"periods as the rest: {_names(outcome, ended)}. Leave out a series that is over."
+            Note.caution(
+                f"Ending before {outcome.calendar.spell(outcome.origin)}, and forecast for the "
+                f"same periods as the rest: {names}.",
+                "Leave out a series that is over.",
+            )
         )
     if len(short := np.flatnonzero(np.diff(past.edges) < outcome.season)):
-        found.append(f"Shorter than a season, so with little to go on: {_names(outcome, short)}.")
+        names = _names(outcome, short)
+        found.append(Note.caution(f"Shorter than a season, so with little to go on: {names}."))
     others = [
         at for at, name in enumerate(data.names) if name not in (outcome.time, *outcome.series)
     ]

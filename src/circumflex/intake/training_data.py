@@ -14,6 +14,7 @@ from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.errors import CircumflexError, count, keyword, listing
 from circumflex.core.method import Parameter
+from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome, OutcomeKind, OutcomeRequest
 from circumflex.core.privacy import LEAST_ROWS, RARE
 from circumflex.formula.expression import EARLIER, only_for_forecasts
@@ -84,7 +85,7 @@ class TrainingData:
     control: TrainControl
     resamples: Resamples
     seed: int
-    notes: list[str]
+    notes: list[Note]
     baseline: Baseline | None = None
     with_weightless: tuple[Dataset, pd.Index] | None = None
     tie: Tie | None = None
@@ -414,7 +415,7 @@ def with_rare_labels_pooled(training: TrainingData, worded: Collection[str] = ()
     weightless = training.with_weightless
     if weightless is not None:
         weightless = weightless[0].recoded(pooled), weightless[1]
-    data, notes = data.recoded(pooled), [*training.notes, note]
+    data, notes = data.recoded(pooled), [*training.notes, Note.remark(note)]
     schema = replace(schema, columns=tuple(column.without_rows() for column in data.columns))
     return replace(training, data=data, schema=schema, notes=notes, with_weightless=weightless)
 

@@ -1,8 +1,8 @@
 from .html import comparison_fragment as comparison_fragment
 from .html import model_fragment as model_fragment
-from .pages import write_comparison_report as write_comparison_report
+from .pages import comparison_report as comparison_report
+from .pages import model_report as model_report
 from .pages import write_explorer as write_explorer
-from .pages import write_model_report as write_model_report
 from .plots.assumptions import assumptions_plot as assumptions_plot
 from .plots.explaining import effect_plot as effect_plot
 from .plots.explaining import explanation_plot as explanation_plot

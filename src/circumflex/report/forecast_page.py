@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from circumflex.core.errors import CircumflexWarning, count, either, keyword, listing, worded
-from circumflex.core.layout import Table, figures, score, short
+from circumflex.core.layout import Table, figures, rounded, score, short
 from circumflex.core.past import Past
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.metrics.evaluation import Evaluation
 from circumflex.outcomes.series import Series
+from circumflex.report import opening
 from circumflex.report.forecast import against_naive
-from circumflex.report.overview import Quality, glossary
+from circumflex.report.overview import Panel, glossary, quality
 from circumflex.report.plots.forecast import forecast_plot, steps_plot, total_plot
-from circumflex.report.sections import Section, Sections, picture
-from circumflex.report.summary import cautions
-from circumflex.results.comparison import Comparison
+from circumflex.report.sections import Contents, Section, Sections, picture
 from circumflex.results.forecasting import other_predictors
+from circumflex.results.record import Record
+from circumflex.results.trained import trained_model
 
 _ORIGINS = (
     "At each origin, the model was trained on the periods up to then, and forecast the next ones "
@@ -32,57 +32,56 @@ _IN_TURN = (
 )
 
 
-def forecast_page(
-    model: Sections, evaluation: Evaluation | None = None, comparison: Comparison | None = None
-) -> dict[str, Any]:
+def forecast_page(model: Sections, evaluation: Evaluation | None = None) -> Contents:
     record, outcome = model.record, model.record.schema.outcome
     assert isinstance(outcome, Series)
-    parts = [
-        _new_rows(evaluation) if evaluation else None,
-        _forecast(model, outcome),
-        _by_steps(model, outcome),
-        model.comparison(comparison) if comparison else None,
-        replace(model.tuning(), lead=_ORIGINS if model.fit.performance else ""),
-    ]
     ahead = count(outcome.horizon, outcome.calendar.noun)
-    page = {
-        "findings": [],
-        "driving": [],
-        "title": f"A forecast of {short(outcome.name, 48)}, {ahead} ahead",
-        "about": f"{record.facts.label}, trained on {len(outcome.keys):,} series up to "
+    return Contents(
+        f"A forecast of {short(outcome.name, 48)}, {ahead} ahead",
+        f"{record.facts.label}, trained on {len(outcome.keys):,} series up to "
         f"{outcome.calendar.spell(outcome.origin)}.",
-        "quality": _quality(model, outcome, evaluation),
-        "cautions": [*(evaluation.cautions if evaluation else ()), *cautions(record)],
-        "sections": [part for part in parts if part],
-    }
-    return model.discretion.applied(page)
+        [_quality(model, outcome, evaluation)],
+        [*(evaluation.cautions if evaluation else ()), *opening.doubts(record)],
+        [
+            _new_rows(evaluation) if evaluation else None,
+            _forecast(model, outcome),
+            _by_steps(model, outcome),
+        ],
+        [replace(model.tuning(), lead=_ORIGINS if model.fit.performance else "")],
+    )
 
 
-def _quality(model: Sections, outcome: Series, evaluation: Evaluation | None) -> Quality:
-    own, naive = model.fit.performance, model.fit.baseline
-    basis = f"{model.record.facts.resampling}. {_ORIGINS}"
+def forecast_in_words(record: Record, evaluation: Evaluation | None = None) -> list[str]:
+    """How it stands to the naive forecast, and then its misses: on new rows, or in training."""
+    outcome, fit = record.schema.outcome, trained_model(record)
+    assert isinstance(outcome, Series)
+    own, naive = fit.performance, fit.baseline
     if evaluation is not None:
-        own, naive, basis = (
-            evaluation.scores,
-            evaluation.baselines[outcome.null_name].scores,
-            _IN_TURN,
-        )
-    if not own:
-        return Quality("It has not been tested.", [], "Train it with resampling.")
-    metric = next((each for each in model.record.board.metrics if each.name in own), None)
-    assert metric is not None
-    lines = []
-    if "WAPE" in own:
+        own, naive = evaluation.scores, evaluation.baselines[outcome.null_name].scores
+    metric = next(each for each in record.board.metrics if each.name in own)
+    lines = [against_naive(metric, own[metric.name], naive[metric.name], outcome)]
+    if own.get("WAPE", np.nan) >= 0:
         lines.append(
             f"Its misses add up to {own['WAPE']:.1%} of the total {short(outcome.name)}, against "
             f"{naive['WAPE']:.1%} for the naive forecast."
         )
-    lines.append(
-        f"Its {metric.name} is {score(own[metric.name])}, against {score(naive[metric.name])}."
+    if "MAE" in own:
+        lines.append(
+            f"On average, its forecast for one {outcome.calendar.noun} is off by "
+            f"{rounded(own['MAE'])}, against {rounded(naive['MAE'])} for the naive forecast."
+        )
+    return lines
+
+
+def _quality(model: Sections, outcome: Series, evaluation: Evaluation | None) -> Panel:
+    if evaluation is None and not model.fit.performance:
+        return quality("It has not been tested.", [], "Train it with resampling.")
+    verdict, *lines = forecast_in_words(model.record, evaluation)
+    tested = (
+        f"It was tested on past {outcome.calendar.noun}s, each time trained only on those before "
+        "the ones that it forecast."
     )
-    return Quality(
-        against_naive(metric, own[metric.name], naive[metric.name], outcome), lines, basis
-    )
+    return quality(verdict, lines, _IN_TURN if evaluation else tested)
 
 
 def _new_rows(evaluation: Evaluation) -> Section:
@@ -109,7 +108,7 @@ def _forecast(model: Sections, outcome: Series) -> Section:
         course = model.fit.forecast().course
     pictures, lead = [], ""
     if len(outcome.keys) >= LEAST_ROWS and not model.record.shipped.on_other_scale:
-        note = "Black is what happened, and blue the sum of the series' forecasts."
+        note = "The first line is what happened, and the blue one the sum of the series' forecasts."
         pictures.append(picture("All series together", note, lambda: total_plot(course)))
     shown = course
     if not model.show_rows:

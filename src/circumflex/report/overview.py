@@ -1,45 +1,45 @@
-"""A report's plain sentences: how good a model is, what drives it, and what its scores mean."""
+"""A report's plain sentences: how good a model is, and what its scores mean."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
-from circumflex.core.arrays import Floats
 from circumflex.core.errors import CircumflexError
-from circumflex.core.layout import cell, rounded, short
+from circumflex.core.layout import Table, rounded, short
 from circumflex.metrics.inference import LEVEL, corrected_test
 from circumflex.metrics.metric import Metric
 from circumflex.pipeline.threshold import costs_among
-from circumflex.results.effects import Effect
+from circumflex.report.counts import tally_basis, tally_sentences
+from circumflex.report.wording import event_name, subject
 from circumflex.results.trained import TrainedModel, record_of, shipped_part, trained_model
 
 #: Scores that read well as a sentence, the most telling first.
 _SENTENCES = {
-    "ROC": "Of a row that is '{positive}' and a row that is not, it tells which is which "
-    "{value} of the time{range}. With no model, that is {null}.",
-    "Concordance": "Of two rows, it tells which has the event first {value} of the time{range}. "
-    "With no model, that is {null}.",
-    "Accuracy": "It picks the right class for {value} of the rows{range}, against {null} with no "
-    "model.",
-    "MAE": "On average it is off by {value}{range}, against {null} with no model.",
+    "ROC": "Given a case of {event} and a row that is not one, it tells which is which {value} of "
+    "the time{range}{against}.",
+    "Concordance": "Of two rows, it tells which has the event first {value} of the "
+    "time{range}{against}.",
+    "Accuracy": "It is right about {outcome} for {value} of the rows{range}{against}.",
+    "MAE": "On average, its prediction of {outcome} is off by {value}{range}{against}.",
     "R2": "It accounts for {value} of the variation between rows{range}.",
 }
-_OTHERWISE = "Its {name} is {value}{range}, against {null} with no model. That is {meaning}."
+_OTHERWISE = "Its {name} is {value}{range}{against}. That is {meaning}."
+#: The same scores, as they are set side by side.
+_PHRASES = {
+    "ROC": "the share of pairs of rows that it puts in the right order",
+    "Concordance": "the share of pairs of rows that it puts in the right order",
+    "Accuracy": "the share of rows that it gets right",
+    "MAE": "its average miss",
+}
 NO_MODEL = "Having no model means giving every row the same prediction"
 _CLEARLY_BETTER = "It does clearly better than having no model."
 _SHARES = ("ROC", "Concordance", "Accuracy", "R2")
 _BY_SCALE = ("RMSE", "MAE", "MAPE", "Pinball", "R2", "Rsquared", "Deviance")
 _LOGARITHMS = ("log", "log2", "log10")
-#: A curve has one direction if it turns back by at most this share of its range, and at most this
-#: share of the pairs of its points lie the other way round.
-_MOST_TURNED = 0.1
-_ROUNDING = 1e-3
-_RARE_LEVEL = 0.02
 
 _MEANINGS = {
     "Accuracy": "the share of rows whose class is predicted rightly",
@@ -78,6 +78,19 @@ _MEANINGS = {
     "weight": "a model's share in the blend",
     "adds": "how much worse the blend would score without it",
 }
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A box on the first screen, with any of these in this order. `named` lines start in bold."""
+
+    name: str
+    title: str
+    verdict: str = ""
+    named: list[tuple[str, str]] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    table: Table | None = None
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -124,6 +137,18 @@ class Standing:
             return f"It tells the rows apart, but {reservation[0].lower()}{reservation[1:]}"
         return f"{found} {reservation}".strip()
 
+    @property
+    def beats_no_model(self) -> bool:
+        """Clearly; or at all, where its scores allow no test."""
+        name, oriented = self.metric.name, self.metric.oriented
+        is_behind = oriented(self.scores[name]) <= oriented(self.null.get(name, math.nan))
+        return not is_behind and (self._leads_clearly or math.isnan(self.lead[0]))
+
+    @property
+    def _leads_clearly(self) -> bool:
+        null, oriented = self.null.get(self.metric.name, math.nan), self.metric.oriented
+        return all(oriented(null + end) > oriented(null) for end in self.lead)
+
     def _finding(self) -> str:
         name, oriented = self.metric.name, self.metric.oriented
         score, null = self.scores[name], self.null.get(name, math.nan)
@@ -135,28 +160,41 @@ class Standing:
             if oriented(score) <= oriented(theirs):
                 way = "worse" if oriented(score) < oriented(theirs) else "no better"
                 return f"It does {way} than the baseline, '{short(rival)}'."
-        if all(oriented(null + end) > oriented(null) for end in self.lead):
+        if self._leads_clearly:
             return _CLEARLY_BETTER
         return "It scores better than having no model, but that could be chance."
 
     def sentences(self, fit: TrainedModel) -> list[str]:
-        """The plainest scores, and always the one that the model was chosen by."""
+        """The plainest scores; or, where there is none, the one that the model was chosen by."""
         known = [name for name, score in self.scores.items() if not math.isnan(score)]
         # A share of the variation that is below zero is no plain figure.
         telling = [name for name in known if name != "R2" or self.scores[name] > 0]
         plain = [name for name in _sentences_for(fit) if name in telling][:2]
-        if self.metric.name in known and self.metric.name not in plain:
-            plain.append(self.metric.name)
-        return [*(self._sentence(name, fit) for name in plain), *self._against_baselines()]
-
-    def _against_baselines(self) -> list[str]:
-        name, oriented = self.metric.name, self.metric.oriented
-        return [
-            f"It scores {'better' if oriented(self.scores[name]) > oriented(theirs) else 'worse'} "
-            f"than '{short(rival)}', whose {short(name)} is {rounded(theirs)}."
+        if plain == ["ROC", "Accuracy"] and self.metric.name != "Accuracy":
+            # It would mislead for a rare class, and the counts tell more.
+            plain = ["ROC"]
+        if not plain and self.metric.name in known:
+            plain = [self.metric.name]
+        own, oriented = self.scores[self.metric.name], self.metric.oriented
+        return [self._sentence(name, fit) for name in plain] + [
+            f"It scores {'better' if oriented(own) > oriented(theirs) else 'worse'} than the "
+            f"predictions in '{short(rival)}'."
             for rival, theirs in self.baselines.items()
-            if abs(self.scores[name] - theirs) > 0
+            if abs(own - theirs) > 0
         ]
+
+    def in_figures(self, fit: TrainedModel) -> str:
+        """The score that the verdict rests on, for below the first screen."""
+        name = self.metric.name
+        if math.isnan(self.scores[name]):
+            return ""
+        rivals = (
+            f"The {short(name)} of '{short(rival)}' is {rounded(theirs)}."
+            for rival, theirs in self.baselines.items()
+        )
+        return " ".join(
+            [f"The verdict rests on {short(name)}.", self._sentence(name, fit), *rivals]
+        )
 
     def _sentence(self, name: str, fit: TrainedModel) -> str:
         shipped = shipped_part(fit)
@@ -165,8 +203,6 @@ class Standing:
         as_ratio = scaled and is_logarithm and name == "MAE"
 
         def spell(score: float) -> str:
-            if math.isnan(score):
-                return "an unknown score"
             if as_ratio:
                 ratio = float(term.invert(np.array([score]))[0])
                 return f"{ratio - 1:.0%}" if ratio < 2 else f"a factor of {rounded(ratio, 2)}"
@@ -175,88 +211,63 @@ class Standing:
         low, high = self.interval
         ranged = name == self.metric.name and low < high
         better = "Higher" if self.metric.maximize else "Lower"
+        null = self.null.get(name, 0.5 if name == "ROC" and self.null else math.nan)
         template = _sentences_for(fit).get(name, _OTHERWISE)
         sentence = template.format(
             name=short(name),
             value=spell(self.scores[name]),
-            null=spell(self.null.get(name, 0.5 if name == "ROC" else math.nan)),
+            against="" if math.isnan(null) else f", against {spell(null)} with no model",
             range=f" (likely {spell(low)} to {spell(high)})" if ranged else "",
             meaning=meaning(name) or f"a score of your own. {better} is better",
-            positive=short(fit.positive),
+            event="" if fit.positive is None else event_name(record_of(fit)),
+            outcome=short(term.label, 48) if scaled and not as_ratio else subject(record_of(fit)),
         )
-        if scaled and name in _BY_SCALE and not as_ratio:
+        if scaled and name in _BY_SCALE and "{outcome}" not in template:
             return f"On the scale of {short(term.label)}, {sentence[0].lower()}{sentence[1:]}"
         return sentence
 
 
-@dataclass(frozen=True)
-class Quality:
-    """How good a model is: in one sentence, then in its scores, and what those rest on."""
-
-    verdict: str
-    lines: list[str]
-    basis: str
+def quality(verdict: str, lines: list[str], *basis: str) -> Panel:
+    """How good a model is: in one sentence, then in its figures, and what those rest on."""
+    return Panel(
+        "quality", "How good is it?", verdict, [], lines, None, " ".join(filter(None, basis))
+    )
 
 
-def quality_in_training(fit: TrainedModel) -> Quality:
+def quality_in_training(fit: TrainedModel) -> Panel:
     record = record_of(fit)
     if not fit.performance:
         mend = "Train it with resampling, or report on new rows."
-        return Quality("It has not been tested on rows that it never saw.", [], mend)
-    standing = Standing.in_training(fit)
-    lines = standing.sentences(fit)
+        return quality("It has not been tested on rows that it never saw.", [], mend)
+    standing, tally = Standing.in_training(fit), record.tally()
+    lines = [*tally_sentences(tally, record), *standing.sentences(fit)]
     costs = costs_among(record.predictor.adjustments)
     if costs is not None and record.has_held_out_chances:
         lines.append(costs.sentence(record.held_out_or_binned()))
-    source = "are from rows that each fit had not seen"
+    source = "In these tests, each row was predicted by a fit that had not seen it."
     if record.facts.scheme in ("boot632", "optimism_boot"):
-        source = "are the bootstrap's estimates for new rows, and draw on the training rows' too"
-    basis = f"These scores {source}. {NO_MODEL}."
+        source = "The scores are estimates for new rows, and draw on the training rows' too."
+    counted = tally_basis(tally, record)
+    if record.chose and tally is not None and tally.confusion is not None:
+        counted += " The best of several models was kept, which flatters the counts a little."
+    basis = source, counted.strip(), f"{NO_MODEL}."
     if (found := record.estimates.new_value) is not None and found.clearly_worse:
         column = short(found.column)
-        verdict = (
-            f"It does clearly worse for a new '{column}': its {short(found.metric)} is "
-            f"{rounded(found.new)}, against {rounded(found.known)} for one that it has met."
-        )
+        verdict = f"It does clearly worse for a new '{column}' than for one that it has met."
         known = f"What follows is for a '{column}' that it has met. {standing.verdict()}"
-        return Quality(verdict, [known, *lines], basis)
-    return Quality(standing.verdict(), lines, basis)
+        return quality(verdict, [known, *lines], *basis)
+    return quality(standing.verdict(), lines, *basis)
 
 
-def direction(effect: Effect, fit: TrainedModel) -> str:
-    """Which way a column moves the prediction, over the values that most rows have."""
-    record = record_of(fit)
-    curve, seen = effect.curve, effect.observed.iloc[:, 0].dropna()
-    is_number = curve["value"].dtype.kind in "fM"
-    curve = _usual(curve, seen, is_number)
-    lead = "It" if is_number or len(curve) == len(effect.curve) else "Among its common levels, it"
-    subject, chances = effect.measure, bool(fit.classes) or fit.task == "survival"
-    if "class" in curve:
-        parts = dict(iter(curve.groupby("class", sort=False)))
-        label = max(parts, key=lambda label: np.ptp(parts[label]["prediction"]))
-        if record.schema.outcome.is_among(("ordered classes",)):
-            label = record.schema.outcome.classes[-1]
-        curve, subject = parts[label], record.shipped.measure([label], original_scale=False)
-    subject, predictions = short(subject, 48), curve["prediction"].to_numpy()
-    values = [short(cell(value), 24) for value in curve["value"]]
-    if not np.ptp(predictions) > 0:
-        return "It matters only in some rows, or together with other columns."
+def plainest(names: Container[str], fit: TrainedModel) -> str | None:
+    """Of these scores, the one that reads best beside itself on other rows."""
+    return next((n for n in _PHRASES if n in names and n in _sentences_for(fit)), None)
 
-    def at(place: int) -> str:
-        predicted = predictions[place]
-        share = f"{predicted:.0%}" if 0.1 <= predicted <= 0.9 else f"{predicted:.1%}"
-        where = f"at {values[place]}" if is_number else f"for '{values[place]}'"
-        return f"{share if chances else rounded(predicted)} {where}"
 
-    change = predictions[-1] - predictions[0]
-    if is_number and _rises(predictions if change > 0 else -predictions):
-        more = "later" if curve["value"].dtype.kind == "M" else "higher"
-        way = "higher" if change > 0 else "lower"
-        return f"The {more} it is, the {way} {subject}: from {at(0)} to {at(-1)}."
-    return (
-        f"{lead} takes {subject} from a low of {at(int(predictions.argmin()))} to a high of "
-        f"{at(int(predictions.argmax()))}."
-    )
+def in_words(name: str, *scores: float) -> list[str]:
+    """What a score is, and then each of these values of it."""
+    spelled = (f"{score:z.1%}" if name in _SHARES else rounded(score) for score in scores)
+    return [_PHRASES.get(name, f"its {short(name)}"), *spelled]
 
 
 def meaning(name: str) -> str:
@@ -274,18 +285,3 @@ def glossary(names: Iterable[str]) -> dict[str, str]:
 def _sentences_for(fit: TrainedModel) -> dict[str, str]:
     """Only with two classes is the AUC that of one plain question."""
     return {k: v for k, v in _SENTENCES.items() if k != "ROC" or fit.positive is not None}
-
-
-def _rises(predictions: Floats) -> bool:
-    earlier, later = np.triu_indices(len(predictions), 1)
-    falls = (predictions[earlier] - predictions[later]) / np.ptp(predictions)
-    return bool(falls.max() <= _MOST_TURNED and np.mean(falls > _ROUNDING) <= _MOST_TURNED)
-
-
-def _usual(curve: pd.DataFrame, seen: pd.Series, is_number: bool) -> pd.DataFrame:
-    if is_number:
-        usual = curve["value"].between(*seen.quantile([0.05, 0.95]))
-    else:
-        shares = seen.value_counts(normalize=True)
-        usual = curve["value"].isin(shares.index[shares >= _RARE_LEVEL])
-    return curve[usual] if curve["value"][usual].nunique() > 1 else curve

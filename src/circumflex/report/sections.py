@@ -17,7 +17,7 @@ import numpy as np
 
 from circumflex.analysis.trends import normal_quantiles
 from circumflex.core.errors import CircumflexError, CircumflexWarning, count
-from circumflex.core.layout import Table, cell, rounded, short, span
+from circumflex.core.layout import Table, cell, rounded, span
 from circumflex.core.method import REGRESSION
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.learners.linear.model import LinearModel
@@ -28,7 +28,7 @@ from circumflex.metrics.curves import Lift
 from circumflex.metrics.predicted_rows import PredictedRows, ScoredRows
 from circumflex.outcomes.survival import Survival
 from circumflex.report.discretion import Discretion
-from circumflex.report.overview import glossary
+from circumflex.report.overview import Panel, Standing, glossary
 from circumflex.report.plots import style
 from circumflex.report.plots.diagnostics import binned_plot, diagnostic_plot, observed_plot
 from circumflex.report.plots.scores import roc_plot
@@ -36,10 +36,11 @@ from circumflex.report.plots.survival import risk_groups_plot
 from circumflex.report.plots.tree import tree_plot
 from circumflex.report.printouts import WEIGHTED
 from circumflex.report.summary import Summary, summarise, summarise_comparison
+from circumflex.report.wording import event_name
 from circumflex.results.comparison import Comparison
 from circumflex.results.curves import calibration, roc
 from circumflex.results.diagnostics import residual_table
-from circumflex.results.effects import Drivers
+from circumflex.results.drivers import Drivers
 from circumflex.results.trained import TrainedModel, record_of
 from circumflex.tables.encoding import decode_column
 
@@ -114,7 +115,10 @@ def picture(caption: str, note: str, draw: Callable[[], Any]) -> Picture:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, with any of these below it, in this order. `terms` explain a table's words."""
+    """A heading, with any of these below it, in this order, but for `lines` after the lead.
+
+    `terms` explain a table's words.
+    """
 
     title: str
     lead: str = ""
@@ -123,6 +127,22 @@ class Section:
     terms: dict[str, str] = field(default_factory=dict)
     pictures: list[Picture] = field(default_factory=list)
     printout: str = ""
+    lines: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A page from top to bottom. A part that is None has nothing to say.
+
+    `results` are the sections on what the model does, and `making` those on how it was made.
+    """
+
+    title: str
+    about: str
+    panels: list[Panel | None]
+    cautions: list[str]
+    results: list[Section | None]
+    making: list[Section | None]
 
 
 class Sections:
@@ -147,7 +167,8 @@ class Sections:
                 ticks = effect.observed if self.show_rows else effect.observed[:0]
                 pictures.append(picture(name, note, replace(effect, observed=ticks).plot))
         lead = (
-            "These describe the model. They do not show that changing a column changes the outcome."
+            "These describe the model, with any wiggles that it has learned by chance. They do not "
+            "show that changing a column changes the outcome."
         )
         if drivers.made_up:
             lead += (
@@ -157,8 +178,11 @@ class Sections:
         return Section("What the predictions depend on", lead, pictures=pictures)
 
     def held_out(self) -> Section | None:
-        if self.record.history is None or not self.fit.performance:
+        if not self.fit.performance:
             return None
+        title, lead = "How well it predicts", Standing.in_training(self.fit).in_figures(self.fit)
+        if self.record.history is None:
+            return Section(title, lead) if lead else None
         pictures = self.prediction_pictures(None, self.record.held_out_predictions())
         has_roc = self.fit.positive is not None and self.record.facts.probabilities
         if has_roc:
@@ -169,8 +193,9 @@ class Sections:
             pictures.append(
                 picture(caption, CALIBRATION, lambda: calibration(self.fit, bins=bins).plot())
             )
-        lead = "Each prediction here comes from a fit that had not seen that row."
-        return Section("How well it predicts", lead, pictures=pictures) if pictures else None
+        if pictures:
+            lead += " Each prediction here comes from a fit that had not seen that row."
+        return Section(title, lead.strip(), pictures=pictures)
 
     def held_out_gains(self) -> Section | None:
         record = self.record
@@ -191,7 +216,7 @@ class Sections:
         rows = ScoredRows.from_predictions(predictions, predictions.outcome.positive)
         if not rows.has_both_classes:
             return None
-        lift, label, lines, last = Lift(rows), short(rows.positive), [], 0.0
+        lift, label, lines, last = Lift(rows), event_name(self.record), [], 0.0
         for tested in _SHARES_TESTED:
             # Two lines that differed by a row or two would tell those rows' outcomes.
             steps = (tested - last, 1 - tested or 1)
@@ -203,11 +228,11 @@ class Sections:
         if len(lines) < 2:
             return None
         terms = {
-            "found": f"the share of all the '{label}' rows that are on the list",
-            "hit rate": f"the share of the list that is '{label}'",
+            "found": f"the share of all the cases of {label} that are on the list",
+            "hit rate": "the share of the list that are real cases",
             "lift": "how many times more it finds than a random list of that length",
         }
-        lead = f"What a list finds, if it starts with the rows likeliest to be '{label}'. {basis}"
+        lead = f"What a list finds, if it starts with the likeliest cases of {label}. {basis}"
         return Section("Gains", lead, None, Table.of_rows(("list", *terms), lines), terms)
 
     def comparison(self, comparison: Comparison) -> Section:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from circumflex.core.errors import CircumflexError, count, listing
+from circumflex.core.errors import CircumflexError, count
 from circumflex.core.layout import Table, cell, rounded, short, span
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.intake import new_rows
@@ -27,8 +27,18 @@ from circumflex.metrics.risk_calibration import RisksAt
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.pipeline.threshold import costs_among
-from circumflex.report import sections
-from circumflex.report.overview import NO_MODEL, Quality, Standing, glossary
+from circumflex.report import drift, sections
+from circumflex.report.counts import tally_basis, tally_sentences
+from circumflex.report.opening import tally_on
+from circumflex.report.overview import (
+    NO_MODEL,
+    Panel,
+    Standing,
+    glossary,
+    in_words,
+    plainest,
+    quality,
+)
 from circumflex.report.printouts import (
     BY_CENTRE,
     ON_TAU,
@@ -40,10 +50,11 @@ from circumflex.report.printouts import (
     subgroup_columns,
 )
 from circumflex.report.sections import Section, Sections, picture
+from circumflex.report.wording import event_name
 from circumflex.results.curves import usual_thresholds
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, trained_model
-from circumflex.results.validating import drift, metrics_on_new_rows
+from circumflex.results.validating import column_drifts, metrics_on_new_rows
 
 _NET_BENEFIT = (
     "Net benefit is the events caught per row, less the false alarms, which count for more at a "
@@ -66,7 +77,16 @@ _PAIRED_TERMS = {
     "95% interval": "the range in which the difference on all such rows is likely to lie",
     "better": "the model with the better score, if that interval leaves out 0",
 }
-_MOST_COLUMNS = 20
+_AGAINST = {
+    "this": "It clearly beats the other model.",
+    "other": "It is clearly worse than the other model.",
+    "unclear": "These rows do not show that it is better or worse than the other model.",
+}
+_SLOPES = {
+    "too extreme": "the high ones are too high, and the low ones too low",
+    "too cautious": "the high ones are too low, and the low ones too high",
+    "the wrong way round": "the higher they are, the less often it happens",
+}
 #: By chance, this many of ten bins' intervals miss their prediction about once in a hundred.
 _MANY_BINS = 3
 #: Probabilities that are clearly off by this factor are a reservation.
@@ -88,7 +108,7 @@ class Validation:
         original_scale: OriginalScale,
         against: TrainedModel | None,
     ) -> None:
-        fit, record, discretion = model.fit, model.record, model.discretion
+        fit, record = model.fit, model.record
         self.model, self.new = model, new
         found = fit.evaluate(
             new, by=by, groups=groups, original_scale=original_scale, against=against
@@ -107,12 +127,11 @@ class Validation:
         self.standing = Standing(
             metric, found.scores, null.scores, interval, lead, rescaled, baselines
         )
-        # Scores of ranking do not move with how common the event is, so they compare best.
-        ranking = [name for name in ("Concordance", "ROC") if name in found.scores]
-        self.compared_by = (
-            named_metric(ranking[0]) if ranking and record.schema.outcome.n_classes < 3 else metric
-        )
-        self.findings = [short(discretion.applied(each), 160) for each in found.cautions[:1]]
+        self.tally = tally_on(record, found, rescaled)
+        # Scores of ranking come first, since they do not move with how common the event is.
+        plain = plainest(found.scores, fit)
+        self.compared_by = metric if plain is None else named_metric(plain)
+        self.findings: list[str] = []
         self.reservations: list[str] = []
         if not np.ptp(found.predictions.observed):
             self.findings.append("Every row has the same outcome, so these scores say little.")
@@ -131,12 +150,14 @@ class Validation:
         )
         self.sections = [part for part in parts if part is not None]
 
-    def quality(self) -> Quality:
-        rows = count(self.evaluation.n_rows, "row")
-        return Quality(
+    def quality(self) -> Panel:
+        record, rows = self.model.record, count(self.evaluation.n_rows, "row")
+        return quality(
             self.standing.verdict(*self.reservations[:1]),
-            self.standing.sentences(self.model.fit),
-            f"These scores are from the {rows} given. {self.no_model}",
+            [*tally_sentences(self.tally, record), *self.standing.sentences(self.model.fit)],
+            f"These figures are from the {rows} given.",
+            tally_basis(self.tally, record),
+            self.no_model,
         )
 
     def _scores(self) -> Section:
@@ -162,14 +183,15 @@ class Validation:
         pictures = self.model.prediction_pictures(self.new, found.predictions)
         if (rows := self._scored()) is not None:
             pictures.append(picture("Telling the classes apart", sections.ROC, Roc(rows).plot))
-        lead = " ".join([WEIGHTED, *found.notes] if found.weighted else found.notes)
+        notes = [WEIGHTED, *found.notes] if found.weighted else found.notes
+        lead = " ".join([standing.in_figures(fit), *notes])
         terms |= _INTERVAL
         return Section("Scores on the new rows", lead, None, Table(columns), terms, pictures)
 
     def _against(self) -> Section | None:
         if (paired := self.evaluation.against) is None:
             return None
-        self.findings.append(paired.verdict)
+        self.findings.append(_AGAINST[paired.better])
         lead = " ".join([paired.verdict, *paired.notes])
         table = Table(paired_columns(self.evaluation))
         return Section("Against the other model", lead, None, table, _PAIRED_TERMS)
@@ -180,10 +202,10 @@ class Validation:
         low, high = self.evaluation.intervals[metric.name]
         if not math.isnan(before + low + high):
             way = "better than" if metric.oriented(now) > metric.oriented(before) else "worse than"
+            what, here, there = in_words(metric.name, now, before)
             self.findings.append(
                 f"It scores {'about as well as' if low <= before <= high else way} in training: "
-                f"{short(spelled(metric.name, self.evaluation))} {rounded(now)} here, and "
-                f"{rounded(before)} there."
+                f"{what} is {here} here, and was {there} there."
             )
 
     def _scored(self) -> ScoredRows | None:
@@ -221,12 +243,15 @@ class Validation:
             title = f"Calibration at time {spell_time(given.time)}"
         else:
             rows, risks, title = given, None, "Calibration"
-            noun, event, happened = "probabilities", f"be '{short(rows.positive)}'", "were"
+            noun, event, happened = (
+                "probabilities",
+                f"be cases of {event_name(self.model.record)}",
+                "were",
+            )
         curve = Calibration(rows, n_bins=sections.n_bins(len(rows)), risks=risks)
         statistics, bins = curve.statistics, curve.curve
         ratio = statistics.loc[RATIO]
         slope, expected = statistics.loc["slope"], np.average(given.score, weights=given.weights)
-        # Each fault comes with the figure that shows it.
         totals = (
             f"it expected {expected:.1%} of the rows to {event}, and "
             f"{expected * ratio['estimate']:.1%} {happened}"
@@ -241,10 +266,8 @@ class Validation:
                 )
         if slope["upper"] < 1 or slope["lower"] > 1:
             way = "too cautious" if slope["lower"] > 1 else "too extreme"
-            faults["the wrong way round" if slope["upper"] < 0 else way] = (
-                f"for '{short(curve.positive)}', the calibration slope is "
-                f"{slope['estimate']:.2f}, where 1 is ideal"
-            )
+            way = "the wrong way round" if slope["upper"] < 0 else way
+            faults[way] = _SLOPES[way]
         n_missed = int((~bins["predicted"].between(bins["lower"], bins["upper"])).sum())
         if not faults and n_missed >= _MANY_BINS:
             faults["too high in some ranges or too low in others"] = (
@@ -281,10 +304,10 @@ class Validation:
         known = [label for label, score in scores.items() if not math.isnan(score)]
         if len(known) > 1:
             worst, *_, best = sorted(known, key=lambda label: metric.oriented(scores[label]))
+            what, least_good, most_good = in_words(metric.name, scores[worst], scores[best])
             self.findings.append(
-                f"By {short(found.by)}, its {short(spelled(metric.name, found))} runs from "
-                f"{rounded(scores[worst])} for '{short(cell(worst))}' to {rounded(scores[best])} "
-                f"for '{short(cell(best))}'."
+                f"By {short(found.by)}, {what} runs from {least_good} for '{short(cell(worst))}' "
+                f"to {most_good} for '{short(cell(best))}'."
             )
         columns = {"subgroup": list(map(cell, scores)), **subgroup_columns(found)}
         parts = [Section(f"Subgroups by {found.by}", lead, table=Table(columns))]
@@ -294,31 +317,16 @@ class Validation:
         return parts
 
     def _drift(self) -> Section | None:
-        title = "Drift: how the new rows differ"
         if not self.model.fit.predictors:
             return None
+        record = self.model.record
         try:
-            table = drift(self.model.fit, self.new)
+            drifts = list(column_drifts(record, record.schema.frame(self.new)))
         except CircumflexError as error:
-            return Section(title, str(error))
-        moved = [short(name) for name in table.index[table["drifted"]]]
-        finding = "No column has clearly moved since training."
-        if moved:
-            n_moved = count(len(moved), "column")
-            finding = f"{n_moved} of {len(table):,} moved since training: {listing(moved, 3)}."
+            return Section(drift.TITLE, str(error))
+        finding, section = drift.drift_section(drifts)
         self.findings.append(finding)
-        rows = [
-            (str(name), f"{change:.1%}", "yes" if drifted else "no", what)
-            for name, change, drifted, what in table.head(_MOST_COLUMNS).itertuples()
-        ]
-        terms = {
-            "change": "the share of the rows that have moved",
-            "drifted": "whether that is both large and more than chance would give",
-        }
-        lead = finding
-        if len(table) > _MOST_COLUMNS:
-            lead += f" These {_MOST_COLUMNS} changed most."
-        return Section(title, lead, None, Table.of_rows(("column", *terms, "how"), rows), terms)
+        return section
 
 
 def _pooled(found: CentreCalibration) -> Section:

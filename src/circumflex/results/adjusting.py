@@ -12,7 +12,7 @@ import pandas as pd
 from circumflex.analysis.binned import BinnedPredictions
 from circumflex.analysis.scores import corrected_scores
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import CircumflexError, count, keyword, worded
+from circumflex.core.errors import CircumflexError, count, keyword
 from circumflex.core.method import Method, Params
 from circumflex.core.model import FitOptions, Model
 from circumflex.core.notes import Note
@@ -65,13 +65,14 @@ def adjusted(record: Record, adjustment: Adjustment) -> Record:
 def _with_true_cautions(copy: Record) -> Record:
     """Without the caution that it predicts one class for every row, once it no longer does."""
     outcome = copy.schema.outcome
-    texts = [one_value_caution(outcome, code) for code in range(outcome.n_classes)]
-    others = [note for note in copy.notes if note.message not in map(worded, texts)]
+    cautions = [one_value_caution(outcome, code) for code in range(outcome.n_classes)]
+    messages = {caution.message for caution in cautions}
+    others = [note for note in copy.notes if note.message not in messages]
     if len(others) < len(copy.notes):
         is_known = copy.has_held_out or copy.estimates.binned is not None
         values = copy.held_out_or_binned().prediction.values if is_known else None
         if values is not None and not np.ptp(values):
-            others.append(Note("data", texts[values[0]]))
+            others.append(cautions[values[0]])
         copy.notes = others
     return copy
 
@@ -133,7 +134,11 @@ def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
     first = adjustments.index(adjustment)
     before = record.predictor.with_adjustments(adjustments[:first])
     _, troubles = new_rows.predict_new_rows(before, record.schema, rows)
-    remarks = [*overlap_cautions(record, rows), *remarks, *troubles]
+    notes = [
+        *map(Note.caution, overlap_cautions(record, rows)),
+        *map(Note.remark, remarks),
+        *map(Note.caution, troubles),
+    ]
     baseline, _ = new_rows.baseline_of(new, record.schema, rows)
     rows = replace(rows, rows=None)
 
@@ -150,7 +155,7 @@ def adjusted_on(record: Record, adjustment: Adjustment, new: Any) -> Record:
         shipped=record.shipped.with_predictor(predictor),
         board=replace(fit.board, candidates=[record.board.candidates[record.board.chosen]]),
         facts=replace(record.facts, resampling=resampling, n_scored=1, edges={}),
-        notes=[Note("data", remark) for remark in remarks],
+        notes=notes,
         history=fit.history,
         index=pd.RangeIndex(len(rows)),
         all_rows=None,
@@ -194,14 +199,14 @@ def _unscored(adjustment: Adjustment, board: Scoreboard) -> tuple[Scoreboard, li
     if not board.resample_names or not any(changed):
         return board, []
     names = ", ".join(metric.name for metric in board.metrics if adjustment.changes(metric))
-    message = (
-        f"Unknown after this change, since the held-out predictions were not saved: {names}. "
-        f"Evaluate on new rows, or save with {keyword('slim', False)}."
+    note = Note.caution(
+        f"Unknown after this change, since the held-out predictions were not saved: {names}.",
+        f"Evaluate on new rows, or save with {keyword('slim', False)}.",
     )
     # Further columns, such as those of the .632 rule, are named after their metrics.
     stale = tuple(metric.name for metric in compress(board.metrics, changed))
     extras = {name: each for name, each in board.extras.items() if not name.startswith(stale)}
-    return replace(board.without_scores(changed), extras=extras), [Note("data", message)]
+    return replace(board.without_scores(changed), extras=extras), [note]
 
 
 def _still_true(record: Record, adjustment: Adjustment) -> Estimates:
@@ -229,4 +234,5 @@ def _still_true(record: Record, adjustment: Adjustment) -> Estimates:
         optimism_held=held,
         side_scores=None if has_rows else unchanged,
         by_horizon=None,
+        tally=None,
     )

@@ -15,6 +15,7 @@ from circumflex.core.dataset import Column, Dataset
 from circumflex.core.display import render
 from circumflex.core.errors import CircumflexError, either, listing
 from circumflex.core.layout import p_value
+from circumflex.core.notes import Note
 from circumflex.core.step import affine_map
 from circumflex.formula.design import Design
 from circumflex.formula.expression import quoted
@@ -92,7 +93,7 @@ def check_assumptions(record: Record) -> Assumptions:
     )
 
 
-def cautions(record: Record) -> list[str]:
+def cautions(record: Record) -> list[Note]:
     """For the printout of a Cox or an ordered model."""
     model = inner_model(record.predictor.model)
     if not isinstance(model, HazardRegression | OrdinalClassifier):
@@ -101,8 +102,15 @@ def cautions(record: Record) -> list[str]:
         return []
     findings = assumptions.proportionality(model, _tables(record))
     check = either("check_assumptions()", "The assumptions command")
+    terms = listing([each.term for each in _clear_failures(findings)], 4)
+    how = "over time" if isinstance(model, HazardRegression) else "from class to class"
+    doubt = (
+        f"The effect of {terms} changes {how}, and the model takes it to stay the same, so some of "
+        "its predictions are off."
+    )
     return [
-        f"{each} {check} shows more." for each in _on_proportions(findings, record, model.columns_)
+        Note("data", f"{each} {check} shows more.", doubt=doubt)
+        for each in _on_proportions(findings, record, model.columns_)
     ]
 
 

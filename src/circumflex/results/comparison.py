@@ -21,6 +21,7 @@ from circumflex.core.files import PathLike
 from circumflex.core.notes import spell_params
 from circumflex.metrics.built_in import built_in_name, metric_title
 from circumflex.metrics.inference import corrected_test, holm, read_level
+from circumflex.results.page import Page
 from circumflex.results.trained import TrainedModel, record_of, trained_model
 
 SIGNIFICANCE = 0.05
@@ -104,9 +105,15 @@ class Comparison:
         """As `resamples(...).plot()`."""
         return self.resamples().plot(kind, metric, ax=ax)
 
-    def report(self, path: PathLike, *, show_rows: bool = False) -> None:
-        """Write one HTML file, which works offline, with the leaderboard and the best model."""
-        render("write_comparison_report", self, path, show_rows)
+    def report(self, path: PathLike | None = None, *, show_rows: bool = False) -> Page | None:
+        """One HTML page, with the ties, the leaderboard and the best model. See a model's `report`.
+
+        >>> import circumflex as cx
+        >>> cx.compare("mpg ~ wt", cx.load_dataset("mtcars"), ["lm", "knn"]).report().title
+        'A comparison of 2 methods for predicting mpg'
+        """
+        page: Page | None = render("comparison_report", self, path, show_rows)
+        return page
 
     def to_dict(self) -> dict[str, Any]:
         """The leaderboard, and the best model's members, as plain values for JSON."""

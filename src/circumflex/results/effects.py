@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from circumflex.analysis import effects
-from circumflex.analysis.effects import Response, movement_by_column, sampled
+from circumflex.analysis.effects import Response, sampled
 from circumflex.analysis.reruns import permutation_importance
 from circumflex.core.dataset import Dataset
 from circumflex.core.display import render
@@ -30,9 +30,8 @@ from circumflex.core.model import Prediction
 from circumflex.intake.new_rows import predict_new_rows, read_new_rows
 from circumflex.metrics.importance import own_importance, permutation_losses
 from circumflex.metrics.inference import read_level
-from circumflex.outcomes.survival import TIMES_TO_EVENT, Survival
+from circumflex.outcomes.survival import TIMES_TO_EVENT
 from circumflex.pipeline.intervals import OriginalScale
-from circumflex.results.predicting import TablePredictor
 from circumflex.results.record import Record
 from circumflex.results.trained import TrainedModel, record_of
 from circumflex.results.uncertainty import Confidence
@@ -201,10 +200,10 @@ def effect(
     if time is not None or not rows.outcome.is_among(TIMES_TO_EVENT):
         with contextlib.suppress(CircumflexError):
             confidence = Confidence.of(record, level)
-    return _effect(record, names, rows, kind, original_scale, response, confidence)
+    return effect_in_rows(record, names, rows, kind, original_scale, response, confidence)
 
 
-def _effect(
+def effect_in_rows(
     record: Record,
     names: list[str],
     rows: Dataset,
@@ -243,64 +242,3 @@ def _effect(
     measure, level = record.shipped.measure(labels, scale), confidence.level if confidence else None
     observed = dict(zip(names, map(decode_column, rows.x[:, positions].T, columns), strict=True))
     return Effect(curve, tuple(names), kind, measure, pd.DataFrame(observed), level)
-
-
-_MOST_DRIVERS, _MOST_COLUMNS = 4, 1000
-#: Rows for the ranges of the columns, for the means of effects, and for the ranking of them all.
-_MOST_SAMPLED, _MOST_AVERAGED, _MOST_PROBES = 5000, 200, 20_000
-#: Beside the strongest, a column that moves the prediction less than this is not worth a sentence.
-_LEAST_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class Drivers:
-    """`effects` are those of the top of the `ranking`, with None for a column of free text.
-
-    The rows are `made_up` from the columns' summaries where the model has kept none.
-    """
-
-    ranking: Importance
-    effects: dict[str, Effect | None]
-    made_up: bool
-    n_averaged: int
-
-
-def find_drivers(fit: TrainedModel, new: Any = None) -> Drivers:
-    record = record_of(fit)
-    if len(record.schema.needed) > _MOST_COLUMNS:
-        raise CircumflexError(
-            f"With over {_MOST_COLUMNS:,} predictors, there are too many to try one at a time. "
-            "var_imp() ranks them."
-        )
-    made_up = new is None and record.history is None
-    rows = _made_up_rows(record) if made_up else record.rows_or_training(new, "A report")
-    rows, original_scale = sampled(rows, _MOST_SAMPLED), _can_undo(record.shipped)
-    few = sampled(rows, min(_MOST_AVERAGED * 2, _MOST_PROBES // max(len(fit.predictors), 1)))
-    time = rows.outcome.eval_times[-1] if isinstance(rows.outcome, Survival) else None
-    response = record.response(few, original_scale, time)
-    moved = movement_by_column(response, [few.names.index(name) for name in fit.predictors])
-    sizes = pd.Series(moved, fit.predictors, dtype=float, name="importance")
-    sizes = sizes.sort_values(ascending=False, kind="stable")
-    found: dict[str, Effect | None] = {}
-    response = record.response(sampled(rows, _MOST_AVERAGED), original_scale, time)
-    for name in sizes[sizes > _LEAST_SHARE * sizes.max()].index[:_MOST_DRIVERS]:
-        found[name] = None
-        with contextlib.suppress(CircumflexError):
-            found[name] = _effect(record, [name], rows, "partial", original_scale, response)
-    ranking = Importance(sizes, "change in prediction", fit.method)
-    return Drivers(ranking, found, made_up, min(len(rows), _MOST_AVERAGED))
-
-
-def _can_undo(shipped: TablePredictor) -> bool:
-    with contextlib.suppress(CircumflexError):
-        return shipped.on_other_scale and shipped.schema.term.invert(np.ones(1)) is not None
-    return False
-
-
-def _made_up_rows(record: Record) -> Dataset:
-    rows = record.made_up_rows(_MOST_SAMPLED)
-    if rows is None or any(column.kind == "text" for column in rows.columns):
-        raise CircumflexError(
-            "That takes rows, and this model was saved without them. Give some in new=."
-        )
-    return rows

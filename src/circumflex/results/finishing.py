@@ -38,14 +38,14 @@ _MOST_ROWS_IN_A_HURRY = 20_000
 
 def record_of_run(training: TrainingData, fit: Fit, options: RunOptions) -> Record:
     given_baseline, remarks = score_baseline(training.baseline, fit.history, fit.board)
-    cautions = [*training.notes, *remarks, *_constant_cautions(fit)]
+    notes = [*training.notes, *map(Note.caution, remarks), *_constant_cautions(fit)]
     facts = TrainingFacts.of(fit, options.threads)
     record = Record(
         TablePredictor(training.schema, fit.predictor, facts.method, facts.probabilities),
         fit.board,
         facts,
         training.control,
-        [*(Note("data", message) for message in cautions), *fit.notes],
+        [*notes, *fit.notes],
         fit.recipe,
         fit.chosen,
         fit.history,
@@ -61,7 +61,7 @@ def record_of_run(training: TrainingData, fit: Fit, options: RunOptions) -> Reco
         training.groups,
     )
     if fit.history.data.outcome.is_among((*TIMES_TO_EVENT, "ordered classes")):
-        record.notes[:0] = (Note("data", each) for each in results.assumptions.cautions(record))
+        record.notes[:0] = results.assumptions.cautions(record)
     return ignoring(record, _unused_columns(fit))
 
 
@@ -159,7 +159,7 @@ def _score_tie(
     return replace(found, member=member)
 
 
-def _constant_cautions(fit: Fit) -> list[str]:
+def _constant_cautions(fit: Fit) -> list[Note]:
     """A glance at some training rows clears nearly every model. The others are judged on more."""
     data = fit.history.data
     uses_predictors = fit.experiment.pipeline.inner.uses_predictors and fit.predictor.design
@@ -175,18 +175,18 @@ def _constant_cautions(fit: Fit) -> list[str]:
     if any(np.ptp(array, axis=0).any() for array in prediction.arrays.values()):
         return [one_value_caution(data.outcome, prediction.values[0])]
     shown = _shown(data.outcome, prediction.values[0])
-    return [
+    doubt = (
         f"The final model predicts one constant, {shown}, for every row: it found no use for the "
-        "predictors. Try a more flexible setting or another method."
-    ]
+        "predictors."
+    )
+    return [Note.caution(doubt, "Try a more flexible setting or another method.")]
 
 
-def one_value_caution(outcome: Outcome, value: float) -> str:
+def one_value_caution(outcome: Outcome, value: float) -> Note:
     """For a model whose probabilities vary, and whose predicted class does not."""
-    caution = f"The final model predicts {_shown(outcome, value)} for every row."
-    if outcome.n_classes == 2:
-        caution += f" Choose another cut-off with {either('with_threshold()', '--threshold')}."
-    return caution
+    advice = f"Choose another cut-off with {either('with_threshold()', '--threshold')}."
+    doubt = f"The final model predicts {_shown(outcome, value)} for every row."
+    return Note.caution(doubt, advice if outcome.n_classes == 2 else "")
 
 
 def _shown(outcome: Outcome, value: float) -> str:

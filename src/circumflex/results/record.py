@@ -27,6 +27,7 @@ from circumflex.analysis.summaries import (
     draw_rows,
     summarise_columns,
 )
+from circumflex.analysis.tally import Tally
 from circumflex.core.arrays import Array, Floats
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, either, keyword
@@ -308,6 +309,28 @@ class Record:
             return self.held_out_predictions()
         return self.estimates.binned.adjusted(self.predictor.adjustments, self.schema.outcome)
 
+    def tally(self) -> Tally | None:
+        """Of the choice's held-out predictions, on the scale of the outcome's own column."""
+        if self.estimates.tally is None and self.has_held_out:
+            rows = self.scored_history.predictions(self.board.chosen)
+            self.estimates.tally = Tally.of(self.on_scale(rows, self.can_undo_scale))
+        binned = self.estimates.binned
+        if self.estimates.tally is not None or binned is None:
+            return self.estimates.tally
+        # A slim file with a new threshold has only its bins, whose counts are means over draws.
+        tally, sizes = Tally.of(self.held_out_or_binned()), binned.counts.sum(axis=0)
+        assert tally.confusion is not None
+        totals = sizes * binned.units if self.facts.weighted else sizes
+        confusion = tally.confusion * (totals / tally.confusion.sum(axis=1))[:, None]
+        return Tally(round(sizes.sum()), sizes.sum(), self.facts.weighted, True, confusion)
+
+    @property
+    def can_undo_scale(self) -> bool:
+        """Whether the outcome is a function of a column, such as log(price), with an inverse."""
+        with contextlib.suppress(CircumflexError):
+            return self.shipped.on_other_scale and self.schema.term.invert(np.ones(1)) is not None
+        return False
+
     def _binned(self) -> BinnedPredictions | None:
         history, adjustments = self._with_outputs.history, self.predictor.adjustments
         # After a recalibration on other rows, the history has the earlier adjustments within it.
@@ -392,6 +415,7 @@ class Record:
             self.side_scores()
             self.estimates_by_horizon()
             self.null_by_horizon()
+            self.tally()
             if (
                 self.schema.outcome.is_among(REGRESSION + FORECAST)
                 and self.shipped.interval is None
@@ -520,5 +544,7 @@ class Estimates:
     new_value: NewValueScore | None = None
     #: What a slim file of two classes learns a new threshold from.
     binned: BinnedPredictions | None = None
+    #: The held-out predictions as counts and the like, with which a report opens.
+    tally: Tally | None = None
     #: What bounds on a risk over time need, beside the coefficients' covariance.
     curve_errors: CurveErrors | None = None

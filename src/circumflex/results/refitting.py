@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from circumflex.core.errors import CircumflexError, keyword
+from circumflex.core.notes import Note
 from circumflex.engine.history import Unable
 from circumflex.engine.recipes import Tuned, first_search, with_searches
 from circumflex.engine.runner import RunOptions
@@ -50,7 +51,7 @@ def refit(
     training = read_rows_like(record.schema, new, keywords)
     if record.schema.pools_rare_labels:
         training = with_rare_labels_pooled(training)
-    training.notes.extend(remarks)
+    training.notes.extend(map(Note.remark, remarks))
     try:
         result = recipe.run(training.data, training.resamples, options)
     except UnusableRows as error:

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from circumflex.results.estimator import FrozenModel
     from circumflex.results.explanation import Explanation
     from circumflex.results.forecasting import Forecast
+    from circumflex.results.page import Page
     from circumflex.results.record import Record, TrainingFacts
     from circumflex.results.score_card import ScoreCard
 
@@ -645,7 +646,7 @@ class TrainedModel:
 
     def report(
         self,
-        path: PathLike,
+        path: PathLike | None = None,
         new: TableLike | None = None,
         *,
         by: Values | None = None,
@@ -654,14 +655,21 @@ class TrainedModel:
         against: TrainedModel | None = None,
         times: float | Values | None = None,
         show_rows: bool = False,
-    ) -> None:
-        """Write one HTML file, which works offline: how good the model is, and what drives it.
+    ) -> Page | None:
+        """One HTML page, which works offline: how good the model is, and what drives it.
+
+        It is written to `path`. Without one it is returned: a notebook shows it, and its `html` is
+        the whole page.
 
         With `new` rows that have the outcome, it is a validation report, with calibration, drift
         and subgroups. The keywords are then as for `evaluate`.
 
         It holds no single row's values. `show_rows` adds them: a dot for each row, the columns'
         extremes, and the labels, words and subgroups that fewer than five rows have.
+
+        >>> import circumflex as cx
+        >>> cx.train("mpg ~ wt", cx.load_dataset("mtcars"), method="lm").report()
+        <Report: A model that predicts mpg. See .html, or .save(path)>
         """
         if new is None and times is not None:
             raise CircumflexError(
@@ -669,7 +677,9 @@ class TrainedModel:
                 f"{keyword('eval_times')}."
             )
         fit = self if times is None else trained_model(self._record.scored_at(times))
-        render("write_model_report", fit, path, new, by, groups, original_scale, against, show_rows)
+        asked = new, by, groups, original_scale, against, show_rows
+        page: Page | None = render("model_report", fit, path, *asked)
+        return page
 
     def explore(self, path: PathLike, parameter: str | None = None) -> None:
         """Write the overfitting explorer: an HTML file with a slider over a tuned `parameter`.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from circumflex.analysis.drift import Change, changes, prediction_changes
+from circumflex.analysis.drift import Change, ColumnDrift, changes, overall, prediction_changes
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, CircumflexWarning, control_of, keyword, worded
 from circumflex.core.outcome import Outcome
@@ -125,33 +126,38 @@ def drift(fit: TrainedModel, new: Any, predictions: bool = False) -> pd.DataFram
     'predictions are lower'
     """
     record = record_of(fit, "drift")
+    frame, records = record.schema.frame(new), {}
+    for each in column_drifts(record, frame):
+        size, drifted, what = _drift_row(each.changes)
+        if each.column.kind == "text" and each.summary.words is None:
+            what = what or "its words are not judged, since the file has none: train it again"
+        records[each.column.name] = size, drifted, what
+    # A forecast's predictions are meant to move.
+    if predictions and not isinstance(record.schema.outcome, Series):
+        (name,) = unused_names(["predictions"], records)
+        records[name] = _prediction_drift(record, frame)
+    table = pd.DataFrame.from_dict(records, "index", columns=["change", "drifted", "what"])
+    table = table.astype({"change": float, "drifted": bool}).rename_axis("column")
+    return table.sort_values(["drifted", "change"], ascending=False, kind="stable")
+
+
+def column_drifts(record: Record, frame: pd.DataFrame) -> Iterator[ColumnDrift]:
     schema, summaries = record.schema, record.column_summaries()
-    frame = schema.frame(new)
     left_out = [name for name in schema.unused if name not in frame]
     if time := schema.column_for("time"):
         left_out.append(time)
     if isinstance(schema.outcome, Series):
-        # Its predictions are meant to move, and its rows need no place in time to be compared.
-        schema, predictions = replace(schema, outcome=schema.outcome.as_number), False
+        # Its rows need no place in time to be compared.
+        schema = replace(schema, outcome=schema.outcome.as_number)
     rows = replace(schema, unused=tuple(left_out)).rows(frame).with_rare_labels_hidden()
     if not len(rows) or not all(name in summaries for name in rows.names):
         raise CircumflexError(
             "Drift needs some new rows, and summaries of the training columns. A slim file of "
             "format 1 and a model of a sparse matrix have none: train again on a table."
         )
-    records = {}
     for at, column in enumerate(rows.columns):
-        found = changes(summaries[column.name], rows.cells([at])[:, 0], column, rows.n_columns)
-        size, drifted, what = _drift_row(found)
-        if column.kind == "text" and summaries[column.name].words is None:
-            what = what or "its words are not judged, since the file has none: train it again"
-        records[column.name] = size, drifted, what
-    if predictions:
-        (name,) = unused_names(["predictions"], records)
-        records[name] = _prediction_drift(record, frame)
-    table = pd.DataFrame.from_dict(records, "index", columns=["change", "drifted", "what"])
-    table = table.astype({"change": float, "drifted": bool}).rename_axis("column")
-    return table.sort_values(["drifted", "change"], ascending=False, kind="stable")
+        summary, values = summaries[column.name], rows.cells([at])[:, 0]
+        yield ColumnDrift(column, summary, values, changes(summary, values, column, rows.n_columns))
 
 
 def _prediction_drift(record: Record, frame: pd.DataFrame) -> tuple[float, bool, str]:
@@ -163,6 +169,5 @@ def _prediction_drift(record: Record, frame: pd.DataFrame) -> tuple[float, bool,
 
 
 def _drift_row(found: list[Change]) -> tuple[float, bool, str]:
-    found = sorted(found, key=lambda change: -change.size)
-    counted = [change for change in found if change.counts]
-    return (counted or found)[0].size, bool(counted), "; ".join(each.words for each in counted)
+    change = overall(found)
+    return change.size, change.counts, change.words

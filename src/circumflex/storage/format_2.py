@@ -36,11 +36,13 @@ ADDED: dict[str, Fields] = {
     "survival_trees": {"has_competing": False},
     "schema": {"role_columns": {"tuple": []}, "shortest_lag": None, "pools_rare_labels": False},
     "recalibration": {"hazards": None},
+    "note": {"doubt": None},
     "trained_model": {"groups": None},
     "scoreboard": {"sizes": None, "roots_last": False},
     "estimates": {
         "new_value": None,
         "binned": None,
+        "tally": None,
         "curve_errors": None,
         "null_by_horizon": None,
         "prediction_summary": None,

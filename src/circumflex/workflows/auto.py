@@ -12,6 +12,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, either, fold_name, keyword, listing
 from circumflex.core.files import PathLike
 from circumflex.core.method import Method, Parameter
+from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.engine.recipes import Adjusted, Recipe
@@ -125,8 +126,10 @@ def auto(
     training = with_rare_labels_pooled(training, text.categories)
     if text.max_length:
         training.notes.append(
-            f"The time allows for only the first {text.max_length:,} characters of each text. "
-            f"Raise {either('time_limit', '--time-limit')} to have more read."
+            Note.remark(
+                f"The time allows for only the first {text.max_length:,} characters of each text. "
+                f"Raise {either('time_limit', '--time-limit')} to have more read."
+            )
         )
     unread = _unread_text(training) if wordless else []
     metric = choose_metric(metric, training, probabilities=True)
@@ -196,5 +199,7 @@ def _unread_text(training: TrainingData) -> list[str]:
             f"cannot read that. Leave 'wordless' out of {keyword('methods')}."
         )
     if names:
-        training.notes.append(f"A wordless blend leaves out free text: {listing(names)}.")
+        training.notes.append(
+            Note.remark(f"A wordless blend leaves out free text: {listing(names)}.")
+        )
     return names

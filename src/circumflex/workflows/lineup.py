@@ -101,9 +101,7 @@ class Lineup:
             if not any(entry.label in growing.tried for entry in entries)
         ]:
             why = "too slow for the time, or for what they add" if limit else "too few candidates"
-            growing.notes.append(
-                Note("data", f"Not on the leaderboard ({why}): {listing(absent)}.")
-            )
+            growing.notes.append(Note.remark(f"Not on the leaderboard ({why}): {listing(absent)}."))
 
     def in_turn(self, growing: GrowingStack) -> Iterator[Entry]:
         return _waiting(self._entries(_NO_PACE), growing)

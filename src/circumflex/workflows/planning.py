@@ -12,6 +12,7 @@ import numpy as np
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, control_of, keyword, listing
 from circumflex.core.method import CLASSIFICATION, Method, Params
+from circumflex.core.notes import Note
 from circumflex.core.outcome import Outcome, OutcomeKind
 from circumflex.core.running import collect_notes
 from circumflex.core.step import Step, StepChain
@@ -64,7 +65,7 @@ def choose_metric(metric: Any, training: TrainingData, probabilities: bool) -> A
         return metric
     names, reason = training.data.outcome.default_metrics(training.data.y, probabilities)
     if reason and training.resamples.method != "none":
-        training.notes.append(reason)
+        training.notes.append(Note.remark(reason))
     return names
 
 
