@@ -1,6 +1,5 @@
 """What a report says, for each kind of model."""
 
-import html
 import re
 
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 
 import circumflex as cx
 from circumflex import CircumflexError
-from circumflex.report import sections, validation
-from circumflex.report.sections import Picture
 from tests.support import QUESTIONS, ROOT, cv, made_up, train_on
 
 RNG = np.random.default_rng(0)
@@ -31,20 +28,6 @@ TABLE = pd.DataFrame(
 FORMULA = "price ~ year + wear + I(heat^2) + make + noise"
 
 
-@pytest.fixture
-def said(tmp_path, monkeypatch):
-    """A report's text. Drawing is slow, and the tests in a browser cover it."""
-    for module in (sections, validation):
-        monkeypatch.setattr(module, "picture", lambda caption, note, draw: Picture(caption, note))
-
-    def text(fit, *new, **keywords):
-        fit.report(tmp_path / "page.html", *new, **keywords)
-        page = (tmp_path / "page.html").read_text().partition("<body")[2]
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
-
-    return text
-
-
 @pytest.mark.parametrize("slim", [False, True])
 def test_drivers_come_in_order_with_their_direction(said, slim, tmp_path):
     cx.train(FORMULA, TABLE, "lm", control=cv()).save(tmp_path / "model", slim=slim)
@@ -54,7 +37,7 @@ def test_drivers_come_in_order_with_their_direction(said, slim, tmp_path):
         r"wear\. The higher it is, the lower price",
         text,
     )
-    assert re.search(r"heat\. It takes price from a low of .* to a high of [\d.]+ at -?0\.0", text)
+    assert re.search(r"heat\. As it gets higher, price rises from [^.]*\.\d at -0\.9.* falls", text)
     assert "for 'grand'." in text and "noise." not in text
     assert ("made-up" in text) == slim and ("1990 to 2020" in text) != slim
     assert "make: grand" in text
@@ -165,12 +148,13 @@ def test_having_no_model_has_the_new_rows_own_rate(said):
     assert f"against {own:#.3g} with no model" in text and "no better than" in text
 
 
-def test_a_fault_in_the_slope_quotes_the_slope(said):
+def test_a_fault_in_the_slope_is_said_in_words_and_its_figure_follows(said):
     rng = np.random.default_rng(0)
     x = rng.normal(size=2000)
     old, new = (pd.DataFrame({"x": x, "y": rng.logistic(size=2000) < b * x}) for b in (2, 1))
     text = said(cx.train("y ~ x", old, "glm", control="none"), new)
-    assert re.search(r"too extreme: for 'True', the calibration slope is 0\.[45]", text)
+    assert "too extreme: the high ones are too high" in text
+    assert re.search(r"Slope 0\.[45]", text)
     assert "it expected" not in text
 
 
@@ -178,7 +162,7 @@ def test_a_fault_in_the_slope_quotes_the_slope(said):
 def test_a_curve_that_falls_and_then_jumps_has_no_one_direction(said, fall):
     table = TABLE.assign(price=20 * (TABLE["wear"] > 0.8) - fall * TABLE["wear"])
     text = said(cx.train("price ~ wear + I(wear > 0.8)", table, "lm", control="none"))
-    assert "The higher it is" not in text and "from a low of" in text
+    assert "The higher it is" not in text and re.search(r"jumps to [\d.]+ at 0\.8", text)
     assert "The mean prediction for 200 rows" in text
 
 

@@ -1,6 +1,7 @@
 """The HTML pages, in a real browser."""
 
 import base64
+import io
 import os
 import re
 import shutil
@@ -69,11 +70,14 @@ def test_the_first_screen_says_how_good_the_model_is_and_what_drives_it(opened, 
     box = page.locator("#overview").bounding_box()
     assert box["y"] + box["height"] <= 650
     assert re.search(
-        r"right class for [\d.]+%.*against [\d.]+% with no", page.inner_text("#quality")
+        r"(?s)catches \d+ of the 60 cases.*against [\d.]+% with no", page.inner_text("#quality")
     )
-    assert re.search(r"higher it is, the higher the probability", page.inner_text("#drivers li"))
+    assert re.search(
+        r"higher the chance of event|chance of event.* jumps to", page.inner_text("#drivers li")
+    )
     headings = page.locator("h2").all_inner_texts()
-    assert headings[0] == "How good is it?" and headings[-3].startswith("How it was made")
+    assert headings[kind == "comparison"] == "How good is it?"
+    assert headings[-3].startswith("How it was made")
     assert ATTACK in page.inner_text("body") and not page.locator("script").count()
     widths = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")
     assert len(widths) >= 7 and min(widths) > 300
@@ -98,6 +102,27 @@ def test_a_validation_report_has_calibration_subgroups_and_drift(opened, reports
     assert "it expected" in findings and "By site" in findings and "東京" in findings
     assert "1 column of 2 moved since training: 'b'" in findings
     assert {"Calibration", "Subgroups by site"} <= set(page.locator("h2").all_inner_texts())
+
+
+def test_in_dark_mode_the_page_and_its_pictures_are_dark_with_light_ink(opened, reports):
+    page = opened(reports["validation"])
+    for scheme, is_dark in (("dark", True), ("light", False)):
+        page.emulate_media(color_scheme=scheme)
+        for part in ("#quality", "img"):
+            shot = page.locator(part).first.screenshot()
+            light = pyplot.imread(io.BytesIO(shot))[..., :3].mean(axis=2)
+            assert (np.median(light) < 0.2) == is_dark and np.ptp(light) > 0.6
+
+
+def test_an_inline_report_keeps_its_styles_and_its_users_text_to_itself(opened, undrawn):
+    report = cx.train(X, TABLE["event"], "glm", control=cv(), positive=ATTACK).report()
+    book = '<link rel="icon" href="data:,"><style>h1 { color: red }</style><h1>Mine</h1>'
+    page = opened(lambda path: path.write_bytes(f"\ufeff{book}{report._repr_html_()}".encode()))
+    heading, colour = page.frame_locator("iframe").locator("h1"), "h => getComputedStyle(h).color"
+    assert heading.inner_text() == report.title == "A model that predicts event"
+    assert heading.evaluate(colour) != page.locator("h1").evaluate(colour) == "rgb(255, 0, 0)"
+    assert page.locator("body").evaluate("b => getComputedStyle(b).maxWidth") == "none"
+    assert "</script>" in page.frame_locator("iframe").locator("#quality").inner_text()
 
 
 def test_the_explorer_keeps_its_slider_and_its_figures_together(opened):

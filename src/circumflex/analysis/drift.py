@@ -61,7 +61,8 @@ class ColumnDrift:
 
     def means(self) -> Floats:
         """Of a number, before and after. NaN where too few rows have one."""
-        before = self.summary.spread(self.column, _N_SPREAD)
+        is_hidden = self.summary.n_known < LEAST_ROWS
+        before = np.empty(0) if is_hidden else self.summary.spread(self.column, _N_SPREAD)
         known = (each[~np.isnan(each)] for each in (before, self.values))
         return np.array([each.mean() if len(each) >= LEAST_ROWS else np.nan for each in known])
 

@@ -40,16 +40,17 @@ class Tally:
         owners = np.arange(len(rows)) if rows.rows is None else rows.rows
         repeats = np.bincount(owners)
         weights, n_rows = rows.weights_or_ones / repeats[owners], int(np.count_nonzero(repeats))
-        n_effective = effective_rows(np.bincount(owners, weights))
+        n_effective = effective_rows(np.bincount(owners, weights).astype(np.float64))
         tally = cls(n_rows, n_effective, rows.weights is not None, n_rows < len(rows))
         if size := rows.outcome.n_classes:
             cells = size * rows.observed + rows.prediction.values.astype(np.int64)
-            return replace(tally, confusion=np.bincount(cells, weights, size**2).reshape(size, -1))
+            counts = np.bincount(cells, weights, size**2).astype(np.float64)
+            return replace(tally, confusion=counts.reshape(size, size))
         if n_rows < 2 * LEAST_ROWS:
             return tally
         if isinstance(rows.outcome, Survival):
             return replace(tally, risks=_risks(rows.per_row(), rows.outcome))
-        if rows.outcome.is_among(REGRESSION):
+        if rows.outcome.is_among((*REGRESSION, "quantiles")):
             return replace(tally, misses=_misses(rows, weights))
         return tally
 

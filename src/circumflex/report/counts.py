@@ -10,6 +10,7 @@ from circumflex.analysis.tally import Tally
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import count
 from circumflex.core.layout import Table, short
+from circumflex.core.method import REGRESSION
 from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.report.wording import event_name, percent, quantity
 from circumflex.results.record import Record
@@ -21,7 +22,8 @@ _MOST_TIMES = 3
 def tally_sentences(tally: Tally | None, record: Record) -> list[str]:
     if tally is None:
         return []
-    if tally.misses is not None:
+    # A quantile is meant to miss to one side.
+    if tally.misses is not None and record.schema.outcome.is_among(REGRESSION):
         half, most = (f"{size:,.0f}" if size >= 10 else f"{size:.2g}" for size in tally.misses[:2])
         return [
             f"Half of its predictions are within {half} of the true {quantity(record)}, and nine "
@@ -88,7 +90,9 @@ def _many_classes(tally: Tally, table: Floats, record: Record) -> list[str]:
     outcome = record.schema.outcome
     # New rows may have classes that training never saw. Those come last, and go unnamed.
     sizes, hits = table.sum(axis=1)[: outcome.n_classes], table.diagonal()
-    present = sorted(np.flatnonzero(sizes), key=lambda at: (hits[at] / sizes[at], -sizes[at]))
+    present = sorted(
+        np.flatnonzero(sizes).tolist(), key=lambda at: (hits[at] / sizes[at], -sizes[at])
+    )
     if len(present) < 2 or hits.sum() == table.sum():
         return []
 

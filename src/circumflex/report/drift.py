@@ -11,7 +11,7 @@ import numpy as np
 from circumflex.analysis.drift import Change, ColumnDrift, overall
 from circumflex.core.arrays import Floats
 from circumflex.core.errors import count, listing
-from circumflex.core.layout import Table, cell, rounded, short
+from circumflex.core.layout import Table, cell, short
 from circumflex.core.privacy import LEAST_ROWS
 from circumflex.report import sections
 from circumflex.report.plots.drift import drift_plot
@@ -119,17 +119,18 @@ def _bars(drift: ColumnDrift) -> dict[str, Floats]:
 
 def _bands(drift: ColumnDrift, shares: Floats) -> dict[str, Floats]:
     """The summary's bands, joined into a few. Its outer edges, near the extremes, go unsaid."""
-    edges = drift.summary.edges
-    cuts = np.unique(np.linspace(0, len(edges) - 1, _MOST_BARS).round().astype(int))[1:-1]
-    cuts = cuts[np.unique([_spelled(edges[at], drift) for at in cuts], return_index=True)[1]]
-    if not len(cuts := np.sort(cuts)):
+    edges = drift.summary.edges.tolist()
+    inner = np.linspace(0, len(edges) - 1, _MOST_BARS).round().astype(int).tolist()
+    cuts = {_spelled(edges[at], drift): at for at in inner if 0 < at < len(edges) - 1}
+    if not (words := list(cuts)):
         return {"other values": shares.sum(axis=0)}
-    words = [_spelled(edges[at], drift) for at in cuts]
     labels = [f"up to {words[0]}", *map(" to ".join, pairwise(words)), f"over {words[-1]}"]
-    return dict(zip(labels, np.add.reduceat(shares, np.append(0, cuts + 1)), strict=True))
+    return dict(
+        zip(labels, np.add.reduceat(shares, [0, *(at + 1 for at in cuts.values())]), strict=True)
+    )
 
 
 def _spelled(value: float, drift: ColumnDrift) -> str:
     if drift.column.kind != "date":
-        return rounded(value)
+        return cell(float(value))
     return cell(decode_column(np.array([value]).round(), drift.column).tolist()[0])

@@ -17,6 +17,7 @@ from circumflex.core.layout import Table, cell, rounded, short, span
 from circumflex.report.overview import Panel, Standing
 from circumflex.report.sections import Section, Sections
 from circumflex.report.wording import measure, percent
+from circumflex.results.coefficients import linear_part
 from circumflex.results.drivers import (
     HazardRatio,
     Pattern,
@@ -78,9 +79,10 @@ def ratios(model: Sections) -> Panel | None:
     found = [r for r in hazard_ratios(model.record) if r.column.name not in model.discretion.terms]
     if not (shown := found[:_MOST_RATIOS]):
         return None
+    kind = linear_part(model.record.shipped)[0].equations()[0].ratio or "ratio"
     columns = {
         "a row with": [_contrast(ratio, model.record) for ratio in shown],
-        "hazard ratio": [rounded(ratio.estimate) for ratio in shown],
+        kind: [rounded(ratio.estimate) for ratio in shown],
     }
     note = (
         "A ratio of 2 means that the event comes at twice the rate, and 0.5 at half the rate, with "
@@ -91,6 +93,9 @@ def ratios(model: Sections) -> Panel | None:
         note += " Where the range takes in 1, there may be no effect."
     if len(found) > len(shown):
         note += f" These are the strongest {len(shown)} of {len(found):,}."
+    given = {name for ratio in found for name in ratio.column.sources}
+    if others := [short(name) for name in model.fit.predictors if name not in given]:
+        note += f" There is no single ratio for {listing(others, 3)}."
     return Panel("ratios", "What changes the rate?", table=Table(columns), note=note)
 
 
@@ -132,7 +137,9 @@ def _sentence(pattern: Pattern | None, effect: Effect, record: Record) -> str:
     first, *others = pattern.stretches
     if pattern.of_levels:
         low, high = (f"{spell(heights[at])} for '{values[at]}'" for at in (first.start, first.end))
-        return f"It takes {subject} from a low of {low} to a high of {high}."
+        is_whole = len(values) == effect.curve["value"].nunique()
+        lead = "It" if is_whole else "Among its common levels, it"
+        return f"{lead} takes {subject} from a low of {low} to a high of {high}."
     more = "later" if pattern.curve["value"].dtype.kind == "M" else "higher"
     if not others and (first.start, first.end) == (0, last):
         return (

@@ -161,7 +161,7 @@ def _shares(points: pd.Series, seen: pd.Series) -> Floats:
 def _numbers(values: pd.Series) -> Floats:
     if values.dtype.kind == "M":
         values = (values - pd.Timestamp(0, tz=values.dt.tz)).dt.total_seconds()
-    return values.to_numpy(np.float64)
+    return np.asarray(values, np.float64)
 
 
 def _noise(record: Record, tally: Tally | None, label: Any, level: float) -> float:
