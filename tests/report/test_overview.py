@@ -33,11 +33,13 @@ def test_drivers_come_in_order_with_their_direction(said, slim, tmp_path):
     cx.train(FORMULA, TABLE, "lm", control=cv()).save(tmp_path / "model", slim=slim)
     text = said(cx.load(tmp_path / "model"))
     assert re.search(
-        r"clearly better.*year\. The higher it is, the higher price: from [\d.]+ at 199\d to .*"
+        r"clearly better.*year\. The higher it is, the higher price: from [\d.]+ \(at 199\d\) to .*"
         r"wear\. The higher it is, the lower price",
         text,
     )
-    assert re.search(r"heat\. As it gets higher, price rises from [^.]*\.\d at -0\.9.* falls", text)
+    assert re.search(
+        r"heat\. As it gets higher, price rises from [^.]*\.\d \(at -0\.9.* falls", text
+    )
     assert "for 'grand'." in text and "noise." not in text
     assert ("made-up" in text) == slim and ("1990 to 2020" in text) != slim
     assert "make: grand" in text
@@ -162,7 +164,7 @@ def test_a_fault_in_the_slope_is_said_in_words_and_its_figure_follows(said):
 def test_a_curve_that_falls_and_then_jumps_has_no_one_direction(said, fall):
     table = TABLE.assign(price=20 * (TABLE["wear"] > 0.8) - fall * TABLE["wear"])
     text = said(cx.train("price ~ wear + I(wear > 0.8)", table, "lm", control="none"))
-    assert "The higher it is" not in text and re.search(r"jumps to [\d.]+ at 0\.8", text)
+    assert "The higher it is" not in text and re.search(r"jumps to [\d.]+ \(at 0\.8", text)
     assert "The mean prediction for 200 rows" in text
 
 

@@ -57,10 +57,16 @@ def forest(table):
     [
         (
             lambda x: 5 + 3 * (x >= 4),
-            r"flat near [45]\.\d+ up to 3, jumps to [78]\.\d+ at 4, and then levels off",
+            r"flat near [45]\.\d+ up to 3, jumps to [78]\.\d+ \(at 4\), and then levels off",
         ),
-        (lambda x: abs(x - 5), r"falls from \S+ at 0 to \S+ at 5, and then rises to \S+ at 9"),
-        (lambda x: np.minimum(x, 4), r"rises from \S+ at 0 to \S+ at 4, and then levels off"),
+        (
+            lambda x: abs(x - 5),
+            r"falls from \S+ \(at 0\) to \S+ \(at 5\), and then rises to \S+ \(at 9\)",
+        ),
+        (
+            lambda x: np.minimum(x, 4),
+            r"rises from \S+ \(at 0\) to \S+ \(at 4\), and then levels off",
+        ),
         (lambda x: -0.3 * x, "The higher it is, the lower cost"),
     ],
 )

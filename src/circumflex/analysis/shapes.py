@@ -19,6 +19,8 @@ from circumflex.core.arrays import Floats, Ints
 
 #: How often a table of noise may be said to have a pattern.
 _BY_CHANCE = 0.01
+#: An effect that another test has found must still show in its curve, at this level.
+_ONCE_FOUND = 0.05
 #: A bend must account for this chi-squared, and for this share of the curve's own sum of squares.
 _BEND_EVIDENCE, _BEND_SHARE = 7.0, 0.03
 #: A shape that accounts for less of the curve than this would misdescribe it.
@@ -69,9 +71,8 @@ def clear_extremes(y: Floats, precisions: Floats, n_tried: int | None) -> tuple[
 
 
 def _least_evidence(n_tried: int | None, tests_in_each: float) -> float:
-    if n_tried is None:
-        return 0.0
-    return float(scipy.special.chdtri(1, _BY_CHANCE / (n_tried * tests_in_each)))
+    risk = _ONCE_FOUND if n_tried is None else _BY_CHANCE / (n_tried * tests_in_each)
+    return float(scipy.special.chdtri(1, risk))
 
 
 def _slopes(x: Floats, y: Floats, precisions: Floats, least: float) -> list[tuple[int, int]]:

@@ -120,6 +120,8 @@ def _spelled(points: pd.Series, seen: pd.Series) -> list[str]:
         is_whole = not (seen.dropna() % 1).any()
         points = points.round(0 if is_whole else max(math.ceil(math.log10(30 / np.ptp(points))), 0))
         return [f"{point:z,.12g}" if abs(point) >= 10_000 else f"{point:z.12g}" for point in points]
+    if points.dtype.kind == "M" and (points.max() - points.min()).days > 30:
+        return [f"{point:%Y-%m-%d}" for point in points]
     return [short(cell(point), 24) for point in points]
 
 
@@ -135,6 +137,12 @@ def _sentence(pattern: Pattern | None, effect: Effect, record: Record) -> str:
     values = _spelled(pattern.curve["value"], effect.observed.iloc[:, 0])
     subject, last = chance or short(effect.measure, 48), len(values) - 1
     first, *others = pattern.stretches
+
+    def point(at: int) -> str:
+        # Two bare numbers side by side are hard to tell apart.
+        where = f"at {values[at]}"
+        return f"{spell(heights[at])} {where if chance else f'({where})'}"
+
     if pattern.of_levels:
         low, high = (f"{spell(heights[at])} for '{values[at]}'" for at in (first.start, first.end))
         is_whole = len(values) == effect.curve["value"].nunique()
@@ -144,7 +152,7 @@ def _sentence(pattern: Pattern | None, effect: Effect, record: Record) -> str:
     if not others and (first.start, first.end) == (0, last):
         return (
             f"The {more} it is, the {'higher' if heights[-1] > heights[0] else 'lower'} {subject}: "
-            f"from {spell(heights[0])} at {values[0]} to {spell(heights[-1])} at {values[-1]}."
+            f"from {point(0)} to {point(-1)}."
         )
 
     def clause(now: Stretch, before: Stretch | None) -> str:
@@ -156,11 +164,11 @@ def _sentence(pattern: Pattern | None, effect: Effect, record: Record) -> str:
             level = f"near {spell(heights[now.start : now.end + 1].mean())}"
             reach = f"up to {end}" if joins or not now.start else f"from {start} to {end}"
             return f"is flat {level} {reach}"
-        origin = "" if joins else f" from {spell(heights[now.start])} at {start}"
+        origin = "" if joins else f" from {point(now.start)}"
         pace = ""
         if before is not None and joins and before.kind == now.kind:
             pace = " faster" if pattern.slope(now) > pattern.slope(before) else " more slowly"
-        return f"{now.kind}s{pace}{origin} to {spell(heights[now.end])} at {end}"
+        return f"{now.kind}s{pace}{origin} to {point(now.end)}"
 
     *early, final = map(clause, pattern.stretches, [None, *pattern.stretches])
     clauses = f"{', '.join(early)}, and then {final}" if early else final
