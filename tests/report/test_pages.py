@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import re
 import shutil
 from functools import partial
@@ -10,7 +9,6 @@ from functools import partial
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from playwright.sync_api import sync_playwright
 
 import circumflex as cx
 from tests.support import cv, made_up
@@ -18,16 +16,6 @@ from tests.support import cv, made_up
 ATTACK = """</script><script>console.error("ran")</script><img src=x>'é$"""
 TABLE = made_up().rename(columns={"a": ATTACK}).replace({"event": {"yes": ATTACK}})
 X = TABLE[[ATTACK, "b"]]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        reason = "Chromium is not installed. On Debian: apt-get install chromium"
-        (pytest.fail if os.environ.get("CIRCUMFLEX_REQUIRE_BROWSER") else pytest.skip)(reason)
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

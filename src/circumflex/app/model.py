@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +15,13 @@ import pandas as pd
 from circumflex.app.job import Job, Rule
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError, count
-from circumflex.core.layout import rounded, short
+from circumflex.core.layout import rounded
 from circumflex.core.method import FORECAST, REGRESSION
 from circumflex.core.privacy import RARE
 from circumflex.outcomes.survival import spell_time
 from circumflex.pipeline.threshold import costs_among
+from circumflex.report.counts import tally_basis
+from circumflex.report.wording import event_name, measure, quantity, subject
 from circumflex.results.forecasting import other_predictors
 from circumflex.results.prediction_table import Outputs, PredictionTable
 from circumflex.results.record import Record
@@ -63,20 +65,19 @@ class Model:
     @cached_property
     def outputs(self) -> Outputs:
         """Risks and not survival, a number in its column's own units, and any interval."""
-        as_risk = self.fit.task == "survival"
+        undone = self.record.can_undo_scale
         if self.record.schema.outcome.is_among(REGRESSION):
             with suppress(CircumflexError):
-                return Outputs.of(self.fit, True, LEVEL)
-        return Outputs.of(self.fit, True, as_risk=as_risk)
+                return Outputs.of(self.fit, undone, LEVEL)
+        return Outputs.of(self.fit, undone, as_risk=self.fit.task == "survival")
 
     @cached_property
     def view(self) -> dict[str, Any]:
         schema = self.record.schema
         return {
             "id": self.id,
-            "outcome": short(schema.term.sources[-1], 48),
+            "outcome": subject(self.record),
             "source": self.source,
-            "task": self.fit.task,
             "is_forecast": self.is_forecast,
             "classes": list(map(level_key, schema.outcome.classes)),
             "needs": other_predictors(schema) if self.is_forecast else self.fit.predictors,
@@ -92,26 +93,23 @@ class Model:
             "script": job and job.script(self.rule),
             "command": job and job.command(self.rule),
         }
-        if not record.has_held_out_chances:
+        tally = record.tally() if record.has_held_out_chances else None
+        if tally is None or tally.confusion is None:
             return found
-        held_out, costs = record.held_out_or_binned(), costs_among(record.predictor.adjustments)
-        event = record.schema.outcome.positive
-        cells = 2 * (held_out.observed == event) + (held_out.prediction.values == event)
-        passed, false_alarms, missed, caught = np.bincount(cells, held_out.weights, 4).round()
+        event, costs = record.schema.outcome.positive, costs_among(record.predictor.adjustments)
+        n_rows, flagged = tally.confusion.sum(axis=1).round(), tally.confusion[:, event].round()
         return found | {
             "cut": self.fit.threshold,
-            "event": level_key(self.fit.positive),
+            "event": event_name(record),
             "counts": {
-                "caught": caught,
-                "missed": missed,
-                "false_alarms": false_alarms,
-                "passed": passed,
+                "caught": flagged[event],
+                "missed": n_rows[event] - flagged[event],
+                "false_alarms": flagged[1 - event],
+                "passed": n_rows[1 - event] - flagged[1 - event],
             },
-            "costs": costs and costs.sentence(held_out),
+            "basis": tally_basis(tally, record),
+            "costs": costs and costs.sentence(record.held_out_or_binned()),
         }
-
-    def with_rule(self, rule: Rule) -> Model:
-        return replace(self, rule=rule)
 
     def cells(self, frame: pd.DataFrame | None, at: int) -> dict[str, Any]:
         """A row's values, as the page's fields hold them. Without a `frame`, a typical row's."""
@@ -132,8 +130,9 @@ class Model:
         problems = [f"{problem.message}." for problem in table.problems()]
         if table.predicted.failed[0]:
             raise CircumflexError(" ".join(["It cannot predict this row:", *problems]))
-        time = max(self.outputs.outcome.places) if self.fit.task == "survival" else None
-        found = self.fit.explain({k: [v] for k, v in row.items()}, original_scale=True, time=time)
+        time = self.outputs.outcome.places[-1] if self.fit.task == "survival" else None
+        new, undone = {name: [cell] for name, cell in row.items()}, self.record.can_undo_scale
+        found = self.fit.explain(new, original_scale=undone, time=time)
         is_chance = bool(self.fit.classes or time)
         added = found.contributions.iloc[0]
         strongest = added.abs().nlargest(_MOST_REASONS).index
@@ -144,7 +143,7 @@ class Model:
         return {
             **self._prediction(table),
             "problems": problems,
-            "measure": found.measure_of([0]),
+            "measure": measure(self.record) or found.measure_of([0]),
             "base": f"{base:.1%}" if is_chance else rounded(base),
             "reasons": [
                 {"name": name, "size": size, "text": _signed(size, is_chance)}
@@ -157,7 +156,7 @@ class Model:
         return Contract(self.record, self.outputs)
 
     def _prediction(self, table: PredictionTable) -> dict[str, Any]:
-        names, outcome, name = self.outputs.names, self.outputs.outcome, self.view["outcome"]
+        names, outcome, name = self.outputs.names, self.outputs.outcome, quantity(self.record)
         said = {key: [table.columns[each][0] for each in some] for key, some in names.items()}
         (value,) = said["values"]
         if "risk" in said:

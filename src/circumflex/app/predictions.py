@@ -16,6 +16,7 @@ from circumflex.app.model import LEVEL, Model
 from circumflex.app.tables import first_rows, open_upload
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
+from circumflex.pipeline.intervals import OriginalScale
 from circumflex.report.sections import picture
 from circumflex.results.forecasting import Forecast
 from circumflex.results.prediction_table import side_by_side
@@ -67,8 +68,10 @@ class Predictions:
         frame = self.read.frame if value is None else self._open(value).readable([value])
         if isinstance(frame.index, pd.RangeIndex):
             frame = frame.set_axis(frame.index + 1)
-        fit = self.model.fit
-        return with_row_labels(fit.shortlist(frame, top, value, label=label, original_scale=True))
+        # Totals of an amount are right only with the mean.
+        scale: OriginalScale = self.model.record.can_undo_scale and (value is None or "mean")
+        found = self.model.fit.shortlist(frame, top, value, label=label, original_scale=scale)
+        return with_row_labels(found)
 
     def write_shortlist(self, shortlist: pd.DataFrame, path: Path) -> None:
         self._write(shortlist, path)
@@ -104,4 +107,5 @@ class Predictions:
         frame, (outcome, *_) = self.read.frame, self.model.record.schema.term.sources
         is_known = frame[outcome].notna() if outcome in frame else pd.Series(False, frame.index)
         future, history = (frame[rows] if rows.any() else None for rows in (~is_known, is_known))
-        return self.model.fit.forecast(future, history, LEVEL, original_scale=True)
+        undone = self.model.record.can_undo_scale
+        return self.model.fit.forecast(future, history, LEVEL, original_scale=undone)

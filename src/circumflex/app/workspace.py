@@ -202,7 +202,7 @@ class Workspace:
     # The model is put to work.
 
     def set_rule(self, rule: Rule) -> None:
-        model = self._model().with_rule(rule)
+        model = replace(self._model(), rule=rule)
         _ = model.view, model.decision
         self.model = model
 

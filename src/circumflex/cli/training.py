@@ -280,6 +280,7 @@ def _deliver(
     `to_save` makes another model for the file. Its scores are printed too, and the report is of it.
     """
     refitted = functools.cache(to_save) if to_save else None
+    holdout = functools.cache(holdout) if holdout else None
 
     def show() -> None:
         evaluation = holdout() if holdout else None

@@ -72,7 +72,7 @@ async function setRule(rule) {
   wanted = undefined;
 }
 
-function cutOff({ cut, counts, rule, costs, event }) {
+function cutOff({ cut, counts, rule, costs, event, basis }) {
   const { caught, missed, false_alarms: alarms, passed } = counts;
   const ratio = typeof rule === "string" ? Number(rule.split(",")[1]) : null;
   const cost = `A miss costs ${ratio ?? 1} times as much as a false alarm`;
@@ -147,7 +147,7 @@ function cutOff({ cut, counts, rule, costs, event }) {
             : "It flags none.",
         ),
         costs && h("p", costs),
-        h("p.note", "Each row was judged by a fit that had not seen it."),
+        h("p.note", `Each row was judged by a fit that had not seen it. ${basis}`),
       ),
     ),
   );
