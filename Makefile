@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-quick test-oldest test-oldest-quick lint docs manual bench clean
+.PHONY: demo app test test-quick test-oldest test-oldest-quick lint docs manual bench clean
 
 demo: .venv/installed
 	$(BIN)/circumflex train dataset:sonar --target Class --method ranger --resampling cv --holdout 0.25
+
+app: .venv/installed-serve
+	$(BIN)/circumflex app
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -rs -n auto --dist loadfile
@@ -52,10 +55,14 @@ $(BIN)/python:
 	$(BIN)/python -m compileall -q src
 	touch $@
 
+.venv/installed-serve: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable ".[serve]"
+	touch $@
+
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(BIN)/python -m compileall -q src
-	touch $@ .venv/installed
+	touch .venv/installed .venv/installed-serve $@
 
 $(OLDEST)/installed: pyproject.toml constraints.txt | .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)

@@ -268,7 +268,7 @@ def test_survival_and_a_refusal_that_keeps_the_choices(visit, tmp_path):
     assert fit.predictors == ["colour", "a"]
     assert found["risk_365"].tolist() == pytest.approx(fit.predict_risk(table[:20], 365)[365])
     user.go("Try it")
-    user.sees(f"Risk by 365: {found['risk_365'][0]:.1%}")
+    user.sees(f"Risk by time 365: {found['risk_365'][0]:.1%}")
 
 
 def test_a_forecast_goes_on_from_later_rows(visit, tmp_path):
@@ -358,13 +358,13 @@ def test_a_dropped_file_is_asked_about(visit):
     user.page.evaluate(
         """() => {
             const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File(["1.5,2.25\\n3.5,4.75\\n5.5,6.25\\n"], "bare.csv"));
+            dataTransfer.items.add(new File(["1.5,2,a\\n3.5,4,b\\n5.5,6,a\\n"], "bare.csv"));
             document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
         }"""
     )
     user.sees("Do the columns have no names?", ".refusal")
     user.click("No names")
-    user.sees("3 rows and 2 columns")
+    user.sees("3 rows and 3 columns")
 
 
 def test_without_its_token_the_page_shows_nothing(app, browser):

@@ -95,7 +95,7 @@ def test_a_message_names_the_pages_controls():
         found = remark(" or ".join([*parts, keyword("sheet"), control_of(gap=2)]))
     assert found["text"] == (
         "“Day first” or “Skip line: 4, 9” or “Keep together the rows of one: id” or “Sheet” or "
-        "--gap 2"
+        "the command line's --gap 2"
     )
     assert found["asks"] == {
         "day_first": [[True, "Day first"]],

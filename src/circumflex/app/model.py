@@ -160,7 +160,7 @@ class Model:
         said = {key: [table.columns[each][0] for each in some] for key, some in names.items()}
         (value,) = said["values"]
         if "risk" in said:
-            labels = [f"by {spell_time(time)}" for time in outcome.places]
+            labels = [f"by time {spell_time(time)}" for time in outcome.places]
             chances = list(zip(labels, said["risk"], strict=True))
             return {"headline": f"Risk {chances[-1][0]}: {chances[-1][1]:.1%}", "chances": chances}
         if outcome.classes:

@@ -16,6 +16,7 @@ from circumflex.app.model import LEVEL, Model
 from circumflex.app.tables import first_rows, open_upload
 from circumflex.core.dataset import Column
 from circumflex.core.errors import CircumflexError
+from circumflex.outcomes.survival import Survival, spell_time
 from circumflex.pipeline.intervals import OriginalScale
 from circumflex.report.sections import picture
 from circumflex.results.forecasting import Forecast
@@ -50,12 +51,20 @@ class Predictions:
         return table.frame()
 
     def view(self) -> dict[str, Any]:
-        said, names = self.said, list(self.read.frame.columns)
+        said, outcome, legend = self.said, self.model.outputs.outcome, ""
+        if isinstance(outcome, Survival):
+            legend = (
+                "Each risk is that of the event by the time in its name. “predicted” is the mean "
+                f"time before the event, counted up to {spell_time(outcome.horizon)}."
+            )
+        elif self.model.is_forecast or self.model.outputs.level is not None:
+            legend = "Nine times in ten, the truth will lie between “lower” and “upper”."
+        view = {"names": list(self.read.frame.columns), "legend": legend}
         if isinstance(said, Forecast):
             drawn = picture("The forecast", "", said.plot)
-            return {"rows": first_rows(said, said.columns[-3:]), "picture": vars(drawn)}
+            return view | {"rows": first_rows(said, said.columns[-3:]), "picture": vars(drawn)}
         beside = side_by_side(said, self._in_order(self.read.frame))
-        return {"rows": first_rows(beside, said.columns), "names": names}
+        return view | {"rows": first_rows(beside, said.columns)}
 
     def write(self, path: Path) -> None:
         """Each row keeps its own columns, so that the user knows whose prediction is whose."""

@@ -73,6 +73,7 @@ CONTROLS = {
     "horizon": "Periods ahead",
     "time_limit": "Time to train",
     "n_candidates": "Number of models",
+    "with_threshold()": "Try it",
     "top": "Rows on the list",
     "value": "Weigh by",
     "label": "Rank by the class",
@@ -89,7 +90,7 @@ def on_the_page(python: str, shell: str) -> str:
         return f"“{_answer(name, value)}”"
     if name in CONTROLS and not isinstance(value, bool):
         return f"“{CONTROLS[name]}”" if value is _UNSET else f"“{CONTROLS[name]}: {value}”"
-    return shell
+    return f"the command line's {shell}" if shell.startswith("--") else shell
 
 
 def remark(message: str) -> dict[str, Any]:

@@ -224,11 +224,12 @@ class Workspace:
         return self._predict(self.new)[1]
 
     def shortlist(self, format: str, **asked: Any) -> Json:
-        predictions = self._predict(self.new)[0]
+        predictions, view = self._predict(self.new)
         with _remarks() as remarks:
             table = predictions.shortlist(**asked)
             file = self._write(f"shortlist.{format}", partial(predictions.write_shortlist, table))
         said = set(table.columns) - {*predictions.read.frame.columns, "row"}
+        remarks = [each for each in remarks if each not in view["notes"]]
         return file | {"notes": remarks, "rows": first_rows(table, said)}
 
     def download(self, name: str) -> Json:

@@ -70,7 +70,10 @@ def _two_classes(tally: Tally, table: Floats, record: Record) -> list[str]:
     if not n_cases:
         return []
     if not hits + alarms:
-        return [f"It flags no row, and so catches none of the cases of {event}."]
+        nothing = f"It flags no row, and so catches none of the cases of {event}."
+        if record.shipped.probabilities:
+            nothing += " Its chances all lie below the cut-off, so lower that, or rank the rows."
+        return [nothing]
     right = percent(hits / (hits + alarms))
     if tally.weighted:
         return [

@@ -113,7 +113,10 @@ def _forecast(model: Sections, outcome: Series) -> Section:
     shown = course
     if not model.show_rows:
         shown = replace(course, past=Past.of(course.series[:0], course.periods[:0], np.empty(0)))
-        lead = worded(f"A series' own past is drawn only with {keyword('show_rows', True)}.")
+        lead = worded(
+            "This page is made to be passed on, so a series' own past is drawn only with "
+            f"{keyword('show_rows', True)}."
+        )
     # A naive forecast is the rows themselves.
     if model.show_rows or model.fit.method != outcome.null_name:
         note = "The band is meant to hold nine in ten of the coming values."

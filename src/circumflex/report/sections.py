@@ -245,7 +245,9 @@ class Sections:
         }
         if comparison.leader.positive is not None and len(fits) > 1:
             pictures.append(picture("Telling the classes apart", ROC, lambda: roc_plot(fits)))
-        lead = f"{_RESAMPLING} Every method had the same rows. 'null' is having no model."
+        null = self.record.schema.outcome.null_name
+        rival = "having no model" if null == "null" else "the naive forecast"
+        lead = f"{_RESAMPLING} Every method had the same rows. '{null}' is {rival}."
         return Section(summary.title, lead, summary, terms=_terms(summary), pictures=pictures)
 
     def tuning(self) -> Section:

@@ -51,7 +51,7 @@ export function reportScreen() {
 export function exploreScreen() {
   const { decision } = store.state;
   return [
-    h("h1", { tabindex: -1 }, `Try out the model of ${store.model.outcome}`),
+    h("h1", { tabindex: -1 }, "Try out the model"),
     h("div", decision.counts && cutOff(decision)),
     oneRow(),
     next("Predict new rows", "predict"),
@@ -144,7 +144,7 @@ function cutOff({ cut, counts, rule, costs, event, basis }) {
           "p",
           caught + alarms
             ? `It flags ${number(caught + alarms)}, and is right about ${percent(caught / (caught + alarms))} of them.`
-            : "It flags none.",
+            : "It flags none. Move the cut-off to the left, to catch some.",
         ),
         costs && h("p", costs),
         h("p.note", `Each row was judged by a fit that had not seen it. ${basis}`),

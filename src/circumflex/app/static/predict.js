@@ -103,8 +103,7 @@ function predictions(given) {
         }),
       ),
     grid(found.rows, "The first predictions"),
-    found.rows.columns.some((each) => each.is_said && each.name === "lower") &&
-      h("p.note", "Nine times in ten, the truth will lie between lower and upper."),
+    found.legend && h("p.note", found.legend),
     h(
       "p.row",
       button("Download the predictions", () => fetchFile("predictions.xlsx"), "primary"),
