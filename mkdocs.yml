@@ -32,6 +32,7 @@ plugins:
 nav:
   - Start:
       - Your first model: index.md
+      - app.md
       - command-line.md
       - coming-from-caret.md
       - Walkthroughs:

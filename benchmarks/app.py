@@ -6,11 +6,7 @@ It needs the extra `test`.
 Usage: python -m benchmarks.app
 """
 
-import re
 import shutil
-import signal
-import subprocess
-import sys
 import warnings
 from functools import partial
 from pathlib import Path
@@ -22,6 +18,7 @@ from playwright.sync_api import sync_playwright
 
 import circumflex as cx
 from benchmarks.workloads import print_heading, print_row, timed
+from tests.support import running_app
 
 N_ROWS, N_TURNS = 100_000, 5
 WATCHING = """name => {
@@ -77,12 +74,5 @@ def main(address, folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    command = [sys.executable, "-m", "circumflex", "app", "--no-browser"]
-    with (
-        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as app,
-        TemporaryDirectory() as kept,
-    ):
-        try:
-            main(re.search(r"http\S+", app.stdout.readline())[0], Path(kept))
-        finally:
-            app.send_signal(signal.SIGINT)
+    with running_app("--no-browser") as app, TemporaryDirectory() as kept:
+        main(app.address, Path(kept))

@@ -52,7 +52,8 @@ comparison = cx.compare(formula, development, control="cv", tune_length=2)
 print(comparison.leaderboard[["Concordance", "IntegratedBrier"]].round(3))
 
 # %% 6. Validation on other women
-# Concordance and AUC say how well the model ranks. Thirds of predicted risk show what that means.
+# Concordance and ROC, the area under that curve, say how well the model ranks.
+# Thirds of predicted risk show what that means.
 scores = cox.evaluate(later)
 print(scores)
 cx.kaplan_meier_plot(cox, later)

@@ -3,8 +3,15 @@
 import functools
 import importlib.util
 import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -197,3 +204,17 @@ def stores(n_months=48, n_stores=4, seed=0):
     season = 0.2 * np.sin(table["month"].dt.month * np.pi / 6) - 0.1 * (table["price"] - 9)
     table["sales"] = size * np.exp(season + rng.normal(0, 0.03, len(table)))
     return table[table["month"] < MONTHS[0] + pd.DateOffset(months=n_months)]
+
+
+@contextmanager
+def running_app(*options, **environment):
+    """`circumflex app` as a `process`, with the `address` that it printed."""
+    command, environment = [sys.executable, "-m", "circumflex", "app"], os.environ | environment
+    with subprocess.Popen(
+        [*command, *options], stdout=subprocess.PIPE, text=True, env=environment
+    ) as process:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+/\S+", process.stdout.readline())[0]
+            yield SimpleNamespace(address=address, process=process)
+        finally:
+            process.send_signal(signal.SIGINT)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from circumflex.core.limits import MAX_UPLOAD_BYTES
-from tests.support import made_up
+from tests.support import made_up, running_app
 
 CSV = made_up(2000).to_csv(index=False).encode()
 REQUESTS = [
@@ -70,11 +70,11 @@ def test_only_the_file_in_use_is_kept_and_under_a_name_of_ours(app):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGHUP, signal.SIGKILL])
-def test_it_opens_the_browser_and_its_end_ends_the_training(ending, start_app, tmp_path):
+def test_it_opens_the_browser_and_its_end_ends_the_training(ending, tmp_path):
     (folder := tmp_path / "temporary").mkdir()
     (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > "{tmp_path}/opened"\n')
     browser.chmod(0o700)
-    with start_app(folder, BROWSER=str(browser)) as app, client_of(app) as client:
+    with running_app(TMPDIR=str(folder), BROWSER=str(browser)) as app, client_of(app) as client:
         seen = {"table": client.post("upload/table", content=CSV).json()["state"]["table"]}
         client.post("do/propose", params=seen, json={"target": "amount"})
         client.post("do/set_budget", json={"time_limit": 1800})
