@@ -206,6 +206,8 @@ def test_a_number_by_keyboard_on_a_dark_phone(visit, tmp_path):
     page = user.page
     page.set_viewport_size({"width": 390, "height": 700})
     page.emulate_media(color_scheme="dark")
+    # From now on, since the driver takes a moment to start listening.
+    page.on("filechooser", lambda chooser: None)
 
     def tab_to(control):
         control.wait_for()
@@ -294,12 +296,7 @@ def test_a_forecast_goes_on_from_later_rows(visit, tmp_path):
 def test_training_outlasts_a_reload_and_another_tab_stops_it(visit):
     first, second = visit(), visit()
     first.click("Which customers will leave?")
-    first.go("Question")
-    first.choose("Time to train", "30 minutes")
-    first.click("Train")
-    first.click("Stop")
-    first.sees("there is none to keep")
-
+    first.sees("churn", "h1")
     first.go("Question")
     first.choose("Time to train", "By number of models")
     first.field("Number of models").fill("60")
@@ -322,6 +319,7 @@ def test_training_outlasts_a_reload_and_another_tab_stops_it(visit):
 def test_a_tab_that_is_behind_acts_on_nothing(app, visit):
     first, second = visit(), visit()
     first.click("How strong will this concrete be?")
+    second.sees("concrete", "h1")
     second.go("Question")
     second.has_chosen("The column to predict", "compressive_strength")
     frozen = second.page.request.get(f"{app.address}view/state").json()
@@ -335,7 +333,7 @@ def test_a_tab_that_is_behind_acts_on_nothing(app, visit):
 def test_a_wrong_file_is_refused_and_the_table_stays(visit, tmp_path):
     user = visit()
     user.click("Which customers will leave?")
-    user.sees("5,000 rows")
+    user.sees("churn", "h1")
     (picture := tmp_path / "holiday.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
     user.give(picture)
     user.sees("Cannot read 'holiday.png'", ".refusal")

@@ -93,3 +93,41 @@ def test_an_incomplete_question_says_what_to_choose():
     for kind, missing in (("survival", "how long each row"), ("forecast", "column of periods")):
         with pytest.raises(cx.CircumflexError, match=missing):
             call(table, "y", kind)
+
+
+def test_patients_with_dated_visits_are_still_groups():
+    patients = ROWS.index // 5
+    table = SOME.assign(mrn=7 * patients, visit=pd.date_range("2020", periods=300))
+    keywords = call(table.assign(y=ROWS["event"].to_numpy()[patients]), "y")[1]
+    assert keywords["groups"] == "mrn" and "time" not in keywords
+
+
+def test_a_status_and_some_days_need_not_be_a_time_to_an_event():
+    table = SOME.assign(days_in_hospital=ROWS["c"], years_employed=ROWS["amount"].abs())
+    table = table.assign(smoking_status=ROWS["event"], loan_status=ROWS["kind"])
+    assert proposed(table, "days_in_hospital")[0].kind == "number"
+    assert proposed(table, "loan_status")[0].kind == "classes"
+
+
+def test_the_chosen_column_stays_and_an_unsure_one_is_asked_for():
+    gbsg = cx.load_dataset("gbsg")
+    assert proposed(gbsg, "rfstime")[0].target == "rfstime"
+    assert proposed(gbsg.assign(os_months=gbsg["age"]), "status")[0].duration is None
+
+
+def test_a_year_beside_a_month_is_no_forecast_and_a_quarter_is():
+    table = pd.DataFrame({"Year": 2019 + np.arange(48) // 12, "Sales": ROWS["amount"][:48]})
+    assert proposed(table.assign(Month=1 + table.index % 12), "Sales")[0].kind == "number"
+    quarters = [f"{2010 + at // 4} Q{1 + at % 4}" for at in table.index]
+    table = table[["Sales"]].assign(Quarter=quarters)
+    formula, keywords = call(table, "Sales")
+    assert keywords == {"time": "Quarter", "horizon": 4}
+    coming = cx.auto(formula, table, n_candidates=1, **keywords).forecast()["Quarter"]
+    assert coming.dt.strftime("%Y-%m").tolist() == ["2022-01", "2022-04", "2022-07", "2022-10"]
+
+
+def test_what_cannot_be_predicted_is_refused_at_once():
+    table = SOME.assign(day=pd.date_range("2020", periods=300), same=1)
+    for target, cause in (("day", "holds dates"), ("same", "never varies")):
+        with pytest.raises(cx.CircumflexError, match=cause):
+            proposed(table, target)

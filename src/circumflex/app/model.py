@@ -20,7 +20,7 @@ from circumflex.core.method import FORECAST, REGRESSION
 from circumflex.core.privacy import RARE
 from circumflex.outcomes.survival import spell_time
 from circumflex.pipeline.threshold import costs_among
-from circumflex.report.counts import tally_basis
+from circumflex.report.counts import rows_tested, tally_basis
 from circumflex.report.wording import event_name, measure, quantity, subject
 from circumflex.results.forecasting import other_predictors
 from circumflex.results.prediction_table import Outputs, PredictionTable
@@ -68,7 +68,10 @@ class Model:
         undone = self.record.can_undo_scale
         if self.record.schema.outcome.is_among(REGRESSION):
             with suppress(CircumflexError):
-                return Outputs.of(self.fit, undone, LEVEL)
+                outputs = Outputs.of(self.fit, undone, LEVEL)
+                # Too few held-out rows for that level show only on predicting.
+                outputs.predict(pd.DataFrame(columns=self.fit.predictors))
+                return outputs
         return Outputs.of(self.fit, undone, as_risk=self.fit.task == "survival")
 
     @cached_property
@@ -107,7 +110,7 @@ class Model:
                 "false_alarms": flagged[1 - event],
                 "passed": n_rows[1 - event] - flagged[1 - event],
             },
-            "basis": tally_basis(tally, record),
+            "basis": f"{rows_tested(tally, record)} {tally_basis(tally, record)}",
             "costs": costs and costs.sentence(record.held_out_or_binned()),
         }
 
@@ -184,7 +187,9 @@ class Model:
 def _field(column: Column) -> dict[str, Any]:
     levels = [level_key(level) for level in column.levels if level != RARE]
     is_listed = column.is_category and not column.worded and len(levels) <= _MOST_LEVELS
-    return {"name": column.name, "type": column.kind, "levels": levels if is_listed else None}
+    label = f"{column.name}, in days" if column.held_as == "duration" else column.name
+    found = {"name": column.name, "label": label, "type": column.kind}
+    return found | {"levels": levels if is_listed else None}
 
 
 def _cell(values: pd.Series, column: Column) -> Any:

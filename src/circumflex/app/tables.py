@@ -19,7 +19,7 @@ from circumflex.core.layout import cell, rounded, short
 from circumflex.tables.files.writing import CHANCES
 from circumflex.tables.reading import FileTable, ReadOptions, open_table
 from circumflex.workflows import inspection
-from circumflex.workflows.proposal import Kind, Question, labels_of, propose
+from circumflex.workflows.proposal import Kind, Question, kinds_for, labels_of, propose
 
 _ROWS_SHOWN, _COLUMNS_SHOWN = 10, 60
 _LONGEST_CELL = 60
@@ -110,7 +110,9 @@ class Table:
         return propose(self.read.frame, self.findings, target, kind)
 
     def question_view(self, question: Question) -> dict[str, Any]:
-        return asdict(question) | {"labels": labels_of(self.read.frame[question.target])}
+        labels = labels_of(self.read.frame[question.status or question.target])
+        kinds = kinds_for(self.findings[question.target])
+        return asdict(question) | {"labels": labels, "kinds": kinds}
 
     def job(self, question: Question, budget: dict[str, Any]) -> Job:
         self.read.readable(self.read.troubles)

@@ -148,7 +148,12 @@ class Workspace:
         return self._table().columns()
 
     def propose(self, target: str, kind: Any = None) -> None:
-        self._ask(self._table().propose(target, kind))
+        """What the user left out stays out."""
+        question, before = self._table().propose(target, kind), self.question
+        own = [name for name in before.left_out if name not in before.reasons] if before else []
+        reasons = {name: why for name, why in question.reasons.items() if name not in own}
+        left_out = tuple(dict.fromkeys([*question.left_out, *own]))
+        self._ask(replace(question, left_out=left_out, reasons=reasons))
 
     def change(self, **changes: Any) -> None:
         if self.question is None:

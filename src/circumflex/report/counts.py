@@ -50,6 +50,13 @@ def tally_basis(tally: Tally | None, record: Record) -> str:
     return " ".join(sentences)
 
 
+def rows_tested(tally: Tally | None, record: Record) -> str:
+    """For held-out rows, where those are not all of the table's."""
+    if tally is None or record.facts.scheme != "timeslice" or tally.n_rows >= record.facts.n_rows:
+        return ""
+    return f"The tests covered the last {tally.n_rows:,} of {count(record.facts.n_rows, 'row')}."
+
+
 def risk_table(tally: Tally, outcome: Survival) -> Table | None:
     """Beside each group's predicted risk, the share that had the event."""
     if tally.risks is None:

@@ -13,7 +13,7 @@ from circumflex.core.layout import Table, rounded, short
 from circumflex.metrics.inference import LEVEL, corrected_test
 from circumflex.metrics.metric import Metric
 from circumflex.pipeline.threshold import costs_among
-from circumflex.report.counts import tally_basis, tally_sentences
+from circumflex.report.counts import rows_tested, tally_basis, tally_sentences
 from circumflex.report.wording import event_name, subject
 from circumflex.results.trained import TrainedModel, record_of, shipped_part, trained_model
 
@@ -250,7 +250,7 @@ def quality_in_training(fit: TrainedModel) -> Panel:
     counted = tally_basis(tally, record)
     if record.chose and tally is not None and tally.confusion is not None:
         counted += " The best of several models was kept, which flatters the counts a little."
-    basis = source, counted.strip(), f"{NO_MODEL}."
+    basis = source, rows_tested(tally, record), counted.strip(), f"{NO_MODEL}."
     if (found := record.estimates.new_value) is not None and found.clearly_worse:
         column = short(found.column)
         verdict = f"It does clearly worse for a new '{column}' than for one that it has met."

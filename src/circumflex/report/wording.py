@@ -25,7 +25,9 @@ def subject(record: Record) -> str:
 
 def quantity(record: Record) -> str:
     """The number in whose units errors and effects are given."""
-    return subject(record) if record.can_undo_scale else short(record.schema.outcome.name, 48)
+    name = subject(record) if record.can_undo_scale else short(record.schema.outcome.name, 48)
+    is_duration = [column.held_as for column in record.schema.outcome_columns] == ["duration"]
+    return f"{name} in days" if is_duration else name
 
 
 def event_name(record: Record, label: Any = None) -> str:

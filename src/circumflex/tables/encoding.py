@@ -29,7 +29,7 @@ from circumflex.tables.text import read_spelled
 #: The key in a table's `attrs` under which it says how its file was read.
 READING = "circumflex"
 
-_TRUTHS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
+_TRUTHS = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 _NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _LARGEST_INTEGER = 2**53
 _NO_ROWS = Dataset(np.empty((0, 0)), ())

@@ -16,12 +16,14 @@ import numpy as np
 import pandas as pd
 
 from circumflex.core.errors import CircumflexError
+from circumflex.core.limits import MAX_CLASSES
 from circumflex.core.method import Method
 from circumflex.formula.expression import quoted
 from circumflex.intake.cautions import giveaways
 from circumflex.intake.training_data import DataKeywords, read_training_data
 from circumflex.outcomes.event_columns import event_labels
 from circumflex.outcomes.positive import positive_in_training
+from circumflex.resampling.schemes import time_column
 from circumflex.tables.calendar import Calendar
 from circumflex.tables.column_types import describe_column, level_key
 from circumflex.tables.encoding import encode_column
@@ -33,16 +35,27 @@ Kind = Literal["classes", "ordered", "number", "survival", "forecast"]
 
 #: More values than this are too many to list, and to put in order by hand.
 MOST_LISTED = 30
-_MOST_CODES, _FEWEST_PERIODS, _FEWEST_GROUPS, _MANY_GROUPS, _MOST_TRIED = 10, 12, 20, 200, 8
+_MOST_CODES, _FEWEST_PERIODS, _MOST_TRIED = 10, 12, 8
+#: Groups are small or many, as patients are and regions are not.
+_FEWEST_GROUPS, _MANY_GROUPS, _SMALL_GROUP = 20, 200, 25
 #: The share of its periods for which a forecast's table has a row, in the mean series.
 _LEAST_FILLED = 0.5
 
-_EVENT = re.compile(r"\b(status|event|dead|death|died|relapse|recurrence|fail(ed|ure)|cens\w*)\b")
-_DURATION = re.compile(r"time\b|\b(days|weeks|months|years|duration|follow|followup|surv\w*)\b")
-_TENURE = re.compile(r"\b(tenure|length|age)\b")
+#: Of a column's words. Those that fit a business table too, as "loan status" does, are not here.
+_EVENT = re.compile(
+    r"^((vital|survival|os|pfs|dfs) )?status$"
+    r"|\b(event|dead|death|died|relapse|recurrence|fail(ed|ure)|cens\w*)\b"
+)
+_DURATION = re.compile(
+    r"^(time|days|weeks|months|years|duration)$|^\w+time$"
+    r"|\b(follow ?up|followed|surv\w*|os|pfs|dfs|(time|days|months|years) to)\b"
+)
 _PERIOD = re.compile(r"^(year|period|week|month|quarter|day|t|time)$")
 _OF_A_PERSON = re.compile(r"\b(birth\w*|born|dob|hired?)\b")
-_UNIT = re.compile(r"\b(id|key|customer|client|patient|subject|participant|household|user)$")
+_UNIT = re.compile(
+    r"\b(id|key|mrn|account|customer|client|member|patient|subject|participant|household|user)"
+    r"( no| nr| number)?$"
+)
 
 _NAMES_ROWS = "It names the rows, and says nothing about new ones."
 _USELESS = {
@@ -64,7 +77,7 @@ _REGULAR = "Each series has one row for each period."
 
 @dataclass(frozen=True)
 class Question:
-    """What to predict, and from what. For survival, the `target` says how follow-up ended.
+    """What to predict, and from what. For survival, the `target` is the `duration` or the `status`.
 
     `reasons` says, by column, why it was proposed to be left out or to have its role.
     """
@@ -74,6 +87,7 @@ class Question:
     event: str | None = None
     levels: tuple[str, ...] = ()
     duration: str | None = None
+    status: str | None = None
     by: float | None = None
     left_out: tuple[str, ...] = ()
     groups: str | None = None
@@ -85,15 +99,18 @@ class Question:
     @property
     def roles(self) -> list[str]:
         """The columns that have a part to play, whether or not they are `left_out`."""
-        needed = [self.target, self.duration, self.groups, *self.series]
+        needed = [self.target, self.duration, self.status, self.groups, *self.series]
         return [name for name in (*needed, self.time if self.kind == "forecast" else None) if name]
 
     def formula(self, findings: Mapping[str, Finding]) -> str:
         outcome = quoted(self.target)
         if self.kind == "survival":
-            if self.duration is None:
-                raise CircumflexError("Choose the column that says how long each row was followed.")
-            outcome = f"Surv({quoted(self.duration)}, {outcome})"
+            if self.duration is None or self.status is None or self.event is None:
+                raise CircumflexError(
+                    "Choose the columns that say how long each row was followed and how that "
+                    "ended, and which value is the event."
+                )
+            outcome = f"Surv({quoted(self.duration)}, {quoted(self.status)})"
         free = [name for name in findings if name not in self.roles]
         used = [name for name in free if name not in self.left_out]
         if not used and self.kind != "forecast":
@@ -131,6 +148,18 @@ def labels_of(values: pd.Series) -> list[str]:
     return list(map(level_key, describe_column(values).levels or sorted(values.dropna().unique())))
 
 
+def kinds_for(found: Finding) -> list[Kind]:
+    """What can be predicted of such a column."""
+    fitting: dict[Kind, bool] = {
+        "classes": found.distinct <= MAX_CLASSES,
+        "ordered": 2 < found.distinct <= MOST_LISTED,
+        "number": found.type == "number",
+        "survival": found.type == "number" or found.distinct <= _MOST_CODES,
+        "forecast": found.type == "number",
+    }
+    return [kind for kind, fits in fitting.items() if fits]
+
+
 def propose(
     frame: pd.DataFrame,
     findings: Mapping[str, Finding],
@@ -138,14 +167,32 @@ def propose(
     kind: Kind | None = None,
 ) -> Question:
     """With the `kind` of outcome that the table suggests, unless one is given."""
+    _require_predictable(target, findings[target])
     table = _Table(frame, findings)
-    if kind in (None, "survival") and (columns := table.follow_up(target, bool(kind))):
-        question = table.survival(*columns)
+    if kind in (None, "survival") and (survival := table.survival(target, bool(kind))):
+        question = survival
     elif kind in (None, "forecast") and (forecast := table.forecast(target, bool(kind))):
         question = forecast
     else:
         question = table.plain(target, kind)
     return table.with_suspects(table.with_useless(question))
+
+
+def _require_predictable(target: str, found: Finding) -> None:
+    if found.distinct < 2:
+        raise CircumflexError(
+            f"'{target}' has nothing to predict, as it never varies. Choose another."
+        )
+    if found.type == "date":
+        raise CircumflexError(
+            f"'{target}' holds dates. Add a column of the days until that date from one that you "
+            "will know, and predict that."
+        )
+    if not kinds_for(found):
+        raise CircumflexError(
+            f"'{target}' has {found.distinct:,} labels, and the limit is {MAX_CLASSES:,}. "
+            "Choose another column, or merge its labels into a few classes."
+        )
 
 
 @dataclass(frozen=True)
@@ -156,9 +203,7 @@ class _Table:
     def plain(self, target: str, kind: Kind | None) -> Question:
         values, found = self.frame[target], self.findings[target]
         if kind is None:
-            kind = (
-                "number" if found.type in ("number", "date") and found.distinct > 2 else "classes"
-            )
+            kind = "number" if found.type == "number" and found.distinct > 2 else "classes"
             if getattr(values.dtype, "ordered", False) and 2 < found.distinct <= MOST_LISTED:
                 kind = "ordered"
         question, labels = Question(target, kind), labels_of(values)
@@ -175,43 +220,31 @@ class _Table:
             return replace(question, time=dates[0], reasons={dates[0]: _TAKEN_IN_ORDER})
         return question
 
-    def follow_up(self, target: str, asked: bool) -> tuple[str, str | None] | None:
-        """The columns of the event and of its time. The `target` may be either."""
+    def survival(self, target: str, asked: bool) -> Question | None:
+        """The `target` may be either of its two columns. An unsure one is left to the user."""
         ends = [name for name, f in self.findings.items() if 2 <= f.distinct <= _MOST_CODES]
-        events = [name for name in ends if _EVENT.search(words_of_name(name))]
         spans = [
             name
             for name, found in self.findings.items()
-            if found.type == "number"
-            and found.distinct > _MOST_CODES
-            and self.frame[name].dtype.kind in "iuf"
-            and self.frame[name].min() >= 0
+            if name not in ends and found.type == "number" and self.frame[name].dtype.kind in "iufm"
         ]
+        events = [name for name in ends if _EVENT.search(words_of_name(name))]
         durations = [name for name in spans if _DURATION.search(words_of_name(name))]
-        if target in durations and events and (asked or self.findings[events[0]].distinct <= 3):
-            return events[0], target
-        if not asked:
-            return (target, durations[0]) if target in events and durations else None
-        if target in spans and ends:
-            return (events or ends)[0], target
-        durations += [name for name in spans if _TENURE.search(words_of_name(name))]
-        return target, next((name for name in durations if name != target), None)
-
-    def survival(self, target: str, duration: str | None) -> Question:
-        # Where the labels do not say which is the event, the user must.
+        if not asked and not (events and durations and target in (*events, *durations)):
+            return None
+        events, durations = ([target], durations) if target in ends else (events, [target])
+        status, duration = (names[0] if len(names) == 1 else None for names in (events, durations))
         event = None
-        with suppress(CircumflexError):
-            event = event_labels(self.frame[target].dropna(), None, computed=False)[1]
-        return Question(target, "survival", event, duration=duration)
+        if status is not None:
+            with suppress(CircumflexError):
+                event = event_labels(self.frame[status].dropna(), None, computed=False)[1]
+        return Question(target, "survival", event, duration=duration, status=status)
 
     def forecast(self, target: str, asked: bool) -> Question | None:
         found = self.findings[target]
-        periods = self._dates(target) + [
-            name
-            for name, each in self.findings.items()
-            if name != target and each.type == "number" and _PERIOD.match(words_of_name(name))
-            if each.distinct >= _FEWEST_PERIODS
-        ]
+        named = [n for n in self.findings if n != target and _PERIOD.match(words_of_name(n))]
+        # Of a year and a month, neither is the period.
+        periods = [*self._dates(target), *(named if len(named) == 1 else ())]
         if asked or (found.type == "number" and found.distinct > 2):
             for time in periods[:_MOST_TRIED]:
                 if (question := self._forecast_over(target, time)) is not None:
@@ -244,21 +277,23 @@ class _Table:
         troubles = giveaways(training.data)
         units = [name for name, trouble in troubles.items() if trouble == "groups"]
         units += [training.tie.column] if training.tie else []
-        units = [name for name in units if self.findings[name].distinct >= _MANY_GROUPS]
-        units = [*filter(self._names_units, training.data.names), *units]
-        groups = next((name for name in units if not self.findings[name].missing), None)
-        if groups is not None and question.time is None:
+        named = [name for name in training.data.names if _UNIT.search(words_of_name(name))]
+        if (groups := next(filter(self._may_be_groups, [*named, *units]), None)) is not None:
+            # In time alone, a model would be tested on those whom it has met.
+            reasons = {k: why for k, why in question.reasons.items() if k != question.time}
             question = replace(
-                question, groups=groups, reasons=question.reasons | {groups: _REPEATS}
+                question, groups=groups, time=None, reasons=reasons | {groups: _REPEATS}
             )
         leaks = {name: _GIVES_AWAY for name in troubles if name not in question.roles}
         left_out = (*question.left_out, *leaks)
         return replace(question, left_out=left_out, reasons=question.reasons | leaks)
 
-    def _names_units(self, name: str) -> bool:
-        found = self.findings[name]
-        repeats = _FEWEST_GROUPS <= found.distinct <= len(self.frame) / 1.5
-        return repeats and bool(_UNIT.search(words_of_name(name)))
+    def _may_be_groups(self, name: str) -> bool:
+        found, n_rows = self.findings[name], len(self.frame)
+        least = max(_FEWEST_GROUPS, min(_MANY_GROUPS, n_rows / _SMALL_GROUP))
+        if _UNIT.search(words_of_name(name)):
+            least = _FEWEST_GROUPS
+        return least <= found.distinct <= n_rows / 1.5 and not found.missing
 
     def _dates(self, target: str) -> list[str]:
         return [
@@ -270,10 +305,15 @@ class _Table:
 
     def _forecast_over(self, target: str, time: str) -> Question | None:
         """If the periods are even, and at most two columns tell the series apart."""
-        column = describe_column(self.frame[time].dropna())
-        if self.findings[time].missing or not column.is_numeric:
+        if self.findings[time].missing or self.findings[time].distinct < _FEWEST_PERIODS:
             return None
-        times = encode_column(self.frame[time], column)
+        column = time_column(self.frame[time])
+        if not column.is_numeric:
+            return None
+        try:
+            times = encode_column(self.frame[time], column)
+        except CircumflexError:
+            return None
         calendar = Calendar.of(times, column.kind == "date")
         if np.isnan(periods := calendar.periods(times)).any():
             return None

@@ -174,7 +174,7 @@ function oneRow() {
     h(
       each.name in edits ? "div.edited" : "div",
       field(
-        each.name,
+        each.label,
         input(each, cells[each.name], (value) => edit(each.name, value), row),
       ),
     );
@@ -228,8 +228,8 @@ function input({ name, type, levels }, value, set, row) {
   if (type === "boolean")
     return select(
       [
-        [true, "yes"],
-        [false, "no"],
+        [true, "True"],
+        [false, "False"],
       ],
       value,
       set,

@@ -165,6 +165,8 @@ function answer(slot, file, name, value) {
 }
 
 function question(slot, file, name, offered) {
+  // A model's columns keep the types that they had in training.
+  if (slot === "new" && name === "text") return null;
   const setting = store.setup.reading[name];
   const listed = name === "sheet" ? file.sheets.map((each) => [each, each]) : setting.choices;
   const choices = listed.length ? listed : offered;

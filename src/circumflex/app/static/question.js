@@ -53,7 +53,11 @@ function form(columns) {
         "div.fields",
         field(
           store.setup.labels.task,
-          select(Object.entries(KINDS), question.kind, (kind) => propose(question.target, kind)),
+          select(
+            question.kinds.map((kind) => [kind, KINDS[kind]]),
+            question.kind,
+            (kind) => propose(question.target, kind),
+          ),
         ),
         details(question),
       ),
@@ -97,15 +101,27 @@ function details(question) {
     return question.labels.length === 2 && event("The class that you want to catch.");
   if (question.kind === "survival") {
     return [
-      event(`The value of '${question.target}' that says it happened.`),
-      role(
-        question,
-        "duration",
-        "Time followed",
-        others(question, "number"),
-        "Choose…",
-        "Until the event, or until the row was last seen.",
-      ),
+      question.status !== question.target &&
+        field(
+          "How it ended",
+          select(
+            others(question),
+            question.status,
+            (status) => change({ status, event: null }),
+            "Choose…",
+          ),
+          "The column that says whether the event came.",
+        ),
+      question.status && event(`The value of '${question.status}' that says it happened.`),
+      question.duration !== question.target &&
+        role(
+          question,
+          "duration",
+          "Time followed",
+          others(question, "number"),
+          "Choose…",
+          "Until the event, or until the row was last seen.",
+        ),
       field(
         labels.eval_times,
         numberInput(question.by, (by) => change({ by }), { min: 0, step: "any" }),
@@ -119,9 +135,9 @@ function details(question) {
         question,
         "time",
         labels.time,
-        others(question, "date", "number"),
+        others(question, "date", "number", "category"),
         "Choose…",
-        "The column that has each row's period.",
+        "One column that has each row's period, such as 2024-03 or 2024 Q1.",
       ),
       field(
         labels.horizon,
@@ -137,6 +153,7 @@ function order(levels) {
   return h(
     "fieldset",
     h("legend", `${store.setup.labels.levels}, from the lowest`),
+    h("p.note", "Check this order. Labels start in that of the alphabet."),
     h(
       "ol.order",
       levels.map((level, at) =>
@@ -201,6 +218,7 @@ function predictors(question) {
   const roles = [
     question.target,
     question.duration,
+    question.status,
     question.groups,
     ...question.series,
     question.kind === "forecast" && question.time,

@@ -16,10 +16,11 @@ async function request(path, options) {
   return contents;
 }
 
-/** It says which table and model the page shows, so that it acts on no other. */
+/** A request to send later. It names the table and the model now shown, and acts on no other. */
 function post(path, body, query = {}) {
   const seen = { table: store.state.table ?? "", model: store.state.model ?? "" };
-  return request(`${path}?${new URLSearchParams({ ...seen, ...query })}`, { method: "POST", body });
+  const address = `${path}?${new URLSearchParams({ ...seen, ...query })}`;
+  return () => request(address, { method: "POST", body });
 }
 
 async function withViews(state) {
@@ -56,7 +57,7 @@ function change(send, busy) {
 }
 
 export function act(name, parts = {}, busy = "") {
-  return change(() => post(`do/${name}`, JSON.stringify(parts)), busy);
+  return change(post(`do/${name}`, JSON.stringify(parts)), busy);
 }
 
 export async function upload(slot, file) {
@@ -74,7 +75,7 @@ export async function upload(slot, file) {
   ) {
     return refuse(`'${file.name}' cannot be opened. Give one file, and not a folder.`);
   }
-  const send = () => post(`upload/${slot}`, file, { name: file.name });
+  const send = post(`upload/${slot}`, file, { name: file.name });
   return (await change(send, `Reading ${file.name}…`)) && !store.state.unread[slot];
 }
 
@@ -86,8 +87,9 @@ export function refuse(message) {
 
 /** For what changes nothing on the server. */
 export async function ask(name, parts = {}) {
+  const send = post(`do/${name}`, JSON.stringify(parts));
   await queue;
-  return (await post(`do/${name}`, JSON.stringify(parts))).result;
+  return (await send()).result;
 }
 
 /** The latest `value` or `error` of `load`, which is called again whenever the `key` has changed. */

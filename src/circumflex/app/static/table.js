@@ -23,7 +23,7 @@ const EXAMPLES = {
 };
 export const TYPES = {
   number: "number",
-  boolean: "yes or no",
+  boolean: "true or false",
   date: "date",
   category: "labels",
   text: "free text",

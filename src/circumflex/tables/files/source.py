@@ -50,7 +50,8 @@ class Source:
     def choose(self, kind: str, names: Sequence[str], usual: Callable[[], list[str]]) -> str:
         """The one of `names` that the user chose. Or else the first that `usual` gives, with a
         note on the rest of those."""
-        self.sheets.extend(names)
+        # Within a zip of several files, `sheet` is taken.
+        self.sheets.extend(() if self.sheets else names)
         if self.sheet is not None:
             return _named(names, self.sheet, kind)
         first, *rest = dict.fromkeys(usual())
