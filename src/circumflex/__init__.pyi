@@ -10,6 +10,7 @@ from .core.model import Model as Model
 from .core.model import Prediction as Prediction
 from .core.outcome import Outcome as Outcome
 from .core.step import Step as Step
+from .engine.runner import Watcher as Watcher
 from .methods.bagging import bag as bag
 from .methods.registry import list_methods as list_methods
 from .methods.registry import register_method as register_method

@@ -14,7 +14,6 @@ from circumflex.app.job import Job, TemporaryFile, Upload
 from circumflex.app.tables import Table, open_upload
 from circumflex.app.wording import on_the_page, remark
 from circumflex.core.errors import control_of, keyword, worded_by
-from circumflex.engine.runner import Watcher
 from circumflex.formula.expression import quoted
 from circumflex.formula.formula import read_formula
 from tests.support import made_up, stores
@@ -36,7 +35,7 @@ QUESTIONS = {
     ),
     "series": (stores().rename(columns={"sales": "y", "store": "shop, town"}), None, {}),
 }
-UNWATCHED = Watcher(lambda leaderboard: None, lambda: False)
+UNWATCHED = cx.Watcher(lambda leaderboard: None, lambda: False)
 
 
 @pytest.mark.parametrize("subject", QUESTIONS)
@@ -80,13 +79,16 @@ def test_a_shell_runs_nothing_that_a_user_named():
 
 def test_a_stopped_run_is_the_run_of_as_many_models():
     shown = []
-    watcher = Watcher(shown.append, lambda: len(shown) == 2)
+    watcher = cx.Watcher(shown.append, lambda: len(shown) == 2)
     table = made_up()[["a", "b", "event"]]
-    stopped = cx.auto("event ~ .", table, n_candidates=50, progress=watcher)
+    stopped = cx.auto("event ~ .", table, n_candidates=50, watcher=watcher)
     whole = cx.auto("event ~ .", table, n_candidates=2)
     assert stopped.predict_proba(table).equals(whole.predict_proba(table))
     assert [len(rows) for rows in shown] == [1, 2]
     assert [row["weight"] for row in shown[-1]] == whole.leaderboard["weight"].tolist()
+    assert {"model", *whole.leaderboard} - shown[-1][0].keys() == {"adds"}
+    with pytest.raises(cx.CircumflexError, match="watcher must be a Watcher"):
+        cx.auto("event ~ .", table, watcher=print)
 
 
 def test_a_message_names_the_pages_controls():

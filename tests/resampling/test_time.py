@@ -23,6 +23,10 @@ def read(table, control, **roles):
     return read_training_data("y ~ a", table, DataKeywords(roles, control), REGRESSION)
 
 
+def said(table, control=None):
+    return worded(" ".join(note.text for note in read(table, control, time="t").notes))
+
+
 @given(st.integers(30, 70), st.integers(2, 8), st.integers(0, 5))
 def test_cv_in_time_is_scikit_learns_time_series_split(n_rows, number, gap):
     table = series(n_rows).sort_values("t")
@@ -80,7 +84,7 @@ def test_times_that_a_float_would_merge_stay_apart():
 def test_many_overlapping_slices_get_a_word():
     def notes(**more):
         control = cx.TrainControl(initial_window=100, horizon=10, **more)
-        return worded(" ".join(read(series(600), control, time="t").notes))
+        return said(series(600), control)
 
     assert "The 491 slices overlap" in notes()
     assert "skip=9 makes 50 slices" in notes()
@@ -92,7 +96,7 @@ def test_the_printout_says_what_time_did_and_points_to_survival():
     printed = " ".join(str(cx.train("died ~ a", table, "glm", time="t")).split())
     assert "time='t' orders the rows" in printed
     assert "Surv(t, died)" in printed
-    assert "Surv" not in " ".join(read(table, None, time="t").notes)
+    assert "Surv" not in said(table)
 
 
 def test_the_command_line_has_every_option_of_time_slices(shell, tmp_path):
@@ -189,10 +193,10 @@ def test_outcomes_that_overlap_get_a_gap_that_works(window):
 def test_a_sum_over_a_window_overlaps_and_a_slow_outcome_does_not():
     table = walks(60).assign(a=0.0)
     ahead = table.assign(y=table.groupby("shop")["y"].shift(-5) - table["y"]).dropna()
-    assert "gap=5" in " ".join(read(ahead, None, time="t").notes)
+    assert "gap=5" in said(ahead)
     seasonal = np.sin(table["t"] / 2) + np.random.default_rng(0).normal(size=len(table))
     for slow in (table, table.assign(y=seasonal), walks(1, 400).assign(a=0.0)):
-        assert "gap=" not in " ".join(read(slow, None, time="t").notes)
+        assert "gap=" not in said(slow)
 
 
 @pytest.fixture

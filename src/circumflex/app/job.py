@@ -13,7 +13,6 @@ from typing import Any
 import pandas as pd
 
 import circumflex
-from circumflex.engine.runner import Watcher
 from circumflex.results.trained import TrainedModel
 
 #: A threshold, as `with_threshold` and `--threshold` both take it.
@@ -59,8 +58,11 @@ class Job:
     formula: str
     keywords: dict[str, Any]
 
-    def run(self, watcher: Watcher) -> TrainedModel:
-        return circumflex.auto(self.formula, self.upload.read(), **self.keywords, progress=watcher)
+    def run(self, watcher: circumflex.Watcher) -> TrainedModel:
+        table = self.upload.read()
+        return circumflex.auto(
+            self.formula, table, **self.keywords, progress=False, watcher=watcher
+        )
 
     def script(self, rule: Rule) -> str:
         upload = self.upload

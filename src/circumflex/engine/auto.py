@@ -311,4 +311,5 @@ class GrowingStack:
         # Both at once, so that Ctrl-C finds them in step.
         self.tried, self.weights = tried, dict(zip(tried, weights.tolist(), strict=True))
         if self.options.watcher:
-            self.options.watcher.show(self.stack.standings(tried, self.weights))
+            rows = self.stack.standings(tried, self.weights)
+            self.options.watcher.show([{k: row[k] for k in row if k != "adds"} for row in rows])

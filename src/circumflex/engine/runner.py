@@ -29,9 +29,16 @@ from circumflex.search.searches import GridSearch
 
 @dataclass(frozen=True)
 class Watcher:
-    """Follows `auto` in place of a progress bar.
+    """Follows a run of `auto`, and can end it.
 
-    `show` gets the leaderboard after each model. Once `says_stop`, the best so far is finished.
+    After each model, `show` gets the leaderboard's rows, without `adds`. Once `says_stop`, the
+    best so far is finished.
+
+    >>> import circumflex as cx
+    >>> shown = []
+    >>> watcher = cx.Watcher(shown.append, says_stop=lambda: len(shown) == 2)
+    >>> len(cx.auto("mpg ~ .", cx.load_dataset("mtcars"), watcher=watcher).leaderboard)
+    2
     """
 
     show: Callable[[list[dict[str, Any]]], None]
@@ -55,10 +62,11 @@ class RunOptions:
     def from_keywords(
         cls,
         n_jobs: Any = None,
-        progress: bool | Watcher | None = None,
+        progress: bool | None = None,
         checkpoint: PathLike | None = None,
         time_limit: Any = None,
         scheduler: Scheduler | None = None,
+        watcher: Watcher | None = None,
     ) -> RunOptions:
         """The time limit starts to run now."""
         threads = Parameter("n_jobs", kind=int).check(n_jobs)
@@ -68,9 +76,9 @@ class RunOptions:
             threads = max(1, joblib.cpu_count() + 1 + (threads or -1))
         seconds = Parameter("time_limit", kind=float, above=0).check(time_limit)
         deadline = None if seconds is None else clock() + seconds
-        if isinstance(progress, Watcher):
-            return cls(threads, False, checkpoint, deadline, scheduler, seconds, progress)
-        return cls(threads, progress, checkpoint, deadline, scheduler, seconds)
+        if not isinstance(watcher, Watcher | None):
+            raise CircumflexError("watcher must be a Watcher(show, says_stop), of two functions.")
+        return cls(threads, progress, checkpoint, deadline, scheduler, seconds, watcher)
 
 
 @dataclass(frozen=True)

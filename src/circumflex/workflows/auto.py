@@ -75,9 +75,10 @@ def auto(
     levels: Sequence[Label] | None = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
-    progress: bool | Watcher | None = None,
+    progress: bool | None = None,
     checkpoint: PathLike | None = None,
     scheduler: Scheduler | None = None,
+    watcher: Watcher | None = None,
 ) -> TrainedModel:
     """The best model for the time: a blend of boosting, linear models, forests and others.
 
@@ -94,6 +95,7 @@ def auto(
         methods: Only these methods, given as for `compare`. One that the portfolio has brings its
             settings there. Any other is tuned on its grid, with the steps that it needs.
             "wordless" gives a blend that reads no words, and so can be exported.
+        watcher: A `Watcher`, which sees the leaderboard as it fills, and can end the search.
 
     >>> import circumflex as cx
     >>> fit = cx.auto("mpg ~ .", cx.load_dataset("mtcars"), n_candidates=3)

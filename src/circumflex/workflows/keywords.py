@@ -43,7 +43,7 @@ Groups: TypeAlias = Values | Literal[False]
 
 ABOUT_DATA = ("control", "seed", "task", "positive")
 MODEL = tuple(field.name for field in fields(ModelSpec))
-RUNNING = ("n_jobs", "progress", "checkpoint", "time_limit", "scheduler")
+RUNNING = ("n_jobs", "progress", "checkpoint", "time_limit", "scheduler", "watcher")
 _FOR_ALL = ("metric", *ROLES, *ABOUT_DATA, *OUTCOME_KEYWORDS, *RUNNING)
 
 _ELSEWHERE = {
