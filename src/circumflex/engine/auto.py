@@ -129,16 +129,19 @@ class Auto(Stack):
             scores = score_one([metric], blended(members, self.weigh(members)))
             return float(metric.oriented(scores[metric.name]))
 
-        whole, rows = oriented_score(weights), self.standings(trials, weights)
-        for row in (row for row in rows if row["model"] in weights):
-            others = (weights.keys() - {row["model"]}) or (trials.keys() - {row["model"]})
-            row["adds"] = whole - oriented_score(sorted(others))
-        return rows
+        whole, adds = oriented_score(weights), dict.fromkeys(trials, 0.0)
+        for name in weights:
+            others = (weights.keys() - {name}) or (trials.keys() - {name})
+            adds[name] = whole - oriented_score(sorted(others))
+        return self.standings(trials, weights, adds)
 
     def standings(
-        self, trials: Mapping[str, Trial], weights: dict[str, float]
+        self,
+        trials: Mapping[str, Trial],
+        weights: dict[str, float],
+        adds: dict[str, float] | None = None,
     ) -> list[dict[str, Any]]:
-        """The leaderboard, but for what each model `adds`, which takes time to work out."""
+        """The leaderboard's rows. What each model `adds` is optional, since it takes time."""
         metric, rows = next(iter(trials.values())).board.metrics[0], list[dict[str, Any]]()
         for name, trial in trials.items():
             board, pipeline = trial.board.with_roots_last(), trial.history.pipeline
@@ -148,7 +151,7 @@ class Auto(Stack):
                     "method": pipeline.name,
                     metric.name: float(board.means[board.chosen, 0]),
                     "weight": weights.get(name, 0.0),
-                    "adds": 0.0,
+                    **({"adds": adds[name]} if adds else {}),
                     "readable": name in self.readable,
                     "seconds": trial.history.log.seconds,
                     "preprocess": ", ".join(pipeline.chain.names),
@@ -311,5 +314,4 @@ class GrowingStack:
         # Both at once, so that Ctrl-C finds them in step.
         self.tried, self.weights = tried, dict(zip(tried, weights.tolist(), strict=True))
         if self.options.watcher:
-            rows = self.stack.standings(tried, self.weights)
-            self.options.watcher.show([{k: row[k] for k in row if k != "adds"} for row in rows])
+            self.options.watcher.show(self.stack.standings(tried, self.weights))
