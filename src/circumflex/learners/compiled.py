@@ -1,6 +1,7 @@
 """The one way in which kernels are compiled, and the one home of numba's private names."""
 
 import contextlib
+import copy
 import functools
 import gc
 import hashlib
@@ -11,17 +12,30 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
-from numba.core import caching, cgutils, event, serialize
+from numba.core import caching, cgutils, codegen, compiler, event, serialize
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
 from circumflex.core.running import compiling
 
-__all__ = ["AHEAD", "kernel", "kernel_with", "leading_zeros", "prefetch", "trailing_zeros"]
+__all__ = [
+    "AHEAD",
+    "add_pair",
+    "kernel",
+    "kernel_with",
+    "leading_zeros",
+    "prefetch",
+    "trailing_zeros",
+    "whole",
+]
 
 #: How many rows ahead a loop asks for with `prefetch`.
 AHEAD = 24
+
+#: In a kernel, `int`. numba compiles that one anew for every type and every kind of kernel.
+whole = cast(Callable[[Any], int], np.int64)
 
 _LEARNERS = Path(__file__).parent
 
@@ -33,23 +47,24 @@ def kernel_with(
 ) -> Callable[[Function], Function]:
     """`kernel`, with more of numba's options, such as `inline="always"`.
 
-    One that `allocates` no array is spared the counting of references. An `inner` one is called
-    by kernels alone, and compiles sooner because Python needs no way in.
+    One that `allocates` no array is spared the counting of references, and compiles sooner. An
+    `inner` one is called by kernels alone, and becomes machine code only as a part of them.
     """
     settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     settings |= {"no_cpython_wrapper": True} if inner else {}
     settings |= {} if allocates else {"_nrt": False}
 
     def compile_lazily(function: Function) -> Function:
-        compiled = numba.njit(**settings)(function)
+        compiled = numba.njit(pipeline_class=_Compiler, **settings)(function)
         # Otherwise a kernel that is passed a constant is compiled once for it and once in general.
         typed = compiled.get_call_template
         compiled.get_call_template = lambda kinds, named: typed(
             tuple(map(numba.types.unliteral, kinds)), named
         )
-        # numba raises this where neither the install nor the user's cache folder can be written.
-        with contextlib.suppress(RuntimeError):
-            compiled._cache = _Cache(function)
+        if not inner:
+            # numba raises this where neither the install nor the user's cache can be written.
+            with contextlib.suppress(RuntimeError):
+                compiled._cache = _Cache(function)
         return cast(Function, compiled)
 
     return compile_lazily
@@ -80,6 +95,85 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
         builder.call(instruction, [address, *map(cgutils.int32_t, (0, 3, 1))])
 
     return numba.void(array, position), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_pair(typing: Any, table: Any, line: Any, first: Any, second: Any) -> Any:
+    """In a kernel, add to both cells of a `line` of a C-ordered int64 table, in one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cells = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        offset = context.cast(builder, arguments[1], signature.args[1], numba.int64)
+        kind = ir.VectorType(ir.IntType(64), 2)
+        address, pair = builder.gep(builder.bitcast(cells, kind.as_pointer()), [offset]), kind(None)
+        for lane, value in enumerate(arguments[2:]):
+            pair = builder.insert_element(pair, value, cgutils.int32_t(lane))
+        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
+
+    return numba.void(table, line, numba.int64, numba.int64), generate
+
+
+class _Compiler(compiler.Compiler):
+    """numba's pipeline, without the work that it does twice. That is 40% of the wait."""
+
+    def compile_extra(self, function: Any) -> Any:
+        return _with_room(super().compile_extra, function)
+
+    def define_pipelines(self) -> Any:
+        state = self.state
+        typing = copy.copy(state.typingctx)
+        typing.resolve_function_type = functools.partial(_resolve, state.typingctx)
+        state.typingctx = state.targetctx.typing_context = typing
+        # Counted references are pruned between numba's own rounds of optimising.
+        if not state.flags.nrt:
+            kind = _InnerCode if state.flags.no_cpython_wrapper else _Code
+            state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+            state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+def _with_room(call: Callable[[Any], Any], argument: Any) -> Any:
+    """CPython maps and unmaps memory at each call across the end of a block of frames, and the
+    compiler makes millions of calls at great depth. A frame this large gets a block with room.
+    """
+    return call(argument)
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 15)
+
+_OPERATORS: dict[Any, Any] = {}
+
+
+def _resolve(typing: Any, function: Any, kinds: Any, named: Any) -> Any:
+    """An operator's signature is remembered. numba would try dozens of rules at every use."""
+    if getattr(getattr(function, "typing_key", function), "__module__", "") != "_operator":
+        return typing.resolve_function_type(function, kinds, named)
+    if (key := (function, *kinds)) not in _OPERATORS:
+        _OPERATORS[key] = typing.resolve_function_type(function, kinds, named)
+    return _OPERATORS[key]
+
+
+class _Code(codegen.JITCodeLibrary):
+    """A kernel's code, which LLVM optimises once, where numba would have it do so three times."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _InnerCode(_Code):
+    """Code that is handed to its callers as it is, and gets no machine code of its own."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        # This keeps a copy for the callers.
+        self._get_module_for_linking()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
 
 
 def kernel_sources(folder: Path = _LEARNERS) -> list[Path]:
