@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::circumflex.CircumflexWarning")
 TABLE = made_up()
 
 
-@pytest.mark.parametrize("method", ["glm", "gbm", "svmRadial"])
+@pytest.mark.parametrize("method", ["glm", "gbm", "lightgbm", "svmRadial"])
 def test_a_model_is_trained_saved_and_reported(method, tmp_path):
     control = cv(sampling="smote")
     fit = cx.train("event ~ a * b + colour", TABLE, method, control=control, tune_length=1)

@@ -178,11 +178,12 @@ FORKING = """
 import os, signal, numpy as np
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
-from circumflex.learners.boosting.with_lightgbm import BoostingRegressor
+from circumflex.learners.boosting.with_lightgbm import LightGbmRegressor
 x = np.random.default_rng(0).normal(size=(60_000, 2))
+options = FitOptions(threads=2)
 def fit():
     data = Dataset(x, (Column("a"), Column("b")), x[:, 0].copy())
-    return BoostingRegressor(3).fit_dataset(data, FitOptions(threads=2)).importance()
+    return LightGbmRegressor(num_iterations=3).fit_dataset(data, options).trees_.values
 first = fit()
 if not os.fork():
     signal.alarm(60)

@@ -14,7 +14,7 @@ from circumflex.core.method import CLASSIFICATION, Method, Params, Range, Ranges
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import OutcomeKind
 from circumflex.learners.base import Learner
-from circumflex.learners.boosting import with_catboost, with_lightgbm, with_xgboost
+from circumflex.learners.boosting import gbm, with_catboost, with_lightgbm, with_xgboost
 from circumflex.learners.boosting.base import FOR_CLASSES, BoostedTrees, check_objective
 from circumflex.learners.boosting.libraries import import_library
 from circumflex.methods.base import LearnerMethod
@@ -35,13 +35,9 @@ _LIGHTGBM_CANDIDATES = (
 
 
 class _Boosted(LearnerMethod):
-    """A method whose one `shared` parameter is its number of rounds. `package` grows its trees."""
+    """A method whose one `shared` parameter is its number of rounds."""
 
-    package: str
     weights = missing_values = monotone = True
-
-    def check(self, data: Dataset, params: Params) -> None:
-        import_library(self.package)
 
     def predict_group(
         self, train: Dataset, test: Dataset, candidates: Sequence[Params], options: FitOptions
@@ -53,7 +49,7 @@ class _Boosted(LearnerMethod):
 
 
 class Gbm(_Boosted):
-    """Stochastic gradient boosting with the parameters of R's gbm, fitted by LightGBM. The
+    """Stochastic gradient boosting with the parameters of R's gbm. The
     default grid crosses 50, 100, 150... trees with 1, 2, 3... splits in each, and one fit serves
     every `n_trees`. Importance is relative influence, a column's share of the gain from all
     splits; where a category has several indicators it is held-out permutation, since levels alone
@@ -64,9 +60,9 @@ class Gbm(_Boosted):
     `n_min_obs_in_node`, where R stops, it lowers that and says so.
     """
 
-    name, package = "gbm", "lightgbm"
+    name = "gbm"
     label = "Stochastic Gradient Boosting"
-    learners = with_lightgbm.BoostingClassifier, with_lightgbm.BoostingRegressor
+    learners = gbm.BoostingClassifier, gbm.BoostingRegressor
     search_space = {
         "n_trees": Range(1, 5000),
         "interaction_depth": Range(1, 10),
@@ -87,8 +83,9 @@ class Gbm(_Boosted):
 
 
 class _EarlyStopped(_Boosted):
-    """A booster that can find its own number of rounds."""
+    """A booster that can find its own number of rounds. `package` grows its trees."""
 
+    package: str
     categories = offset = True
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:
@@ -102,7 +99,7 @@ class _EarlyStopped(_Boosted):
         return params[rounds] or math.inf, *super().complexity(params)
 
     def check(self, data: Dataset, params: Params) -> None:
-        super().check(data, params)
+        import_library(self.package)
         check_objective(data, params["objective"])
 
     def fit_key(self, params: Params) -> Params:

@@ -1,41 +1,32 @@
-"""The boosters that LightGBM grows: R's gbm (Friedman 2002), and its own (Ke and others 2017)."""
+"""The boosters that LightGBM grows (Ke and others 2017)."""
 
 from __future__ import annotations
 
 import re
-import threading
-import weakref
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_matrix, issparse
 from scipy.special import ndtr
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.core.errors import count
 from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
-from circumflex.core.running import note, stop_if_cancelled
-from circumflex.core.state import require, storable
+from circumflex.core.state import storable
 from circumflex.learners.base import Classifier
 from circumflex.learners.boosting.base import (
     ADDITIVE,
     FOR_CLASSES,
     MULTIPLICATIVE,
-    BoostedTrees,
     EarlyStopping,
-    Loss,
     Rounds,
     directions,
     rounds_parameter,
     unordered_columns,
-    weighted_rows,
 )
 from circumflex.learners.boosting.libraries import (
     LARGEST_STEP,
@@ -45,11 +36,7 @@ from circumflex.learners.boosting.libraries import (
     refusing,
     threads_for,
 )
-from circumflex.learners.trees.stored import COLUMN, MISSING_SIDE, Trees
-
-_MOST_COLUMNS_SHOWN = 10
-# A larger table's bins come from a sample, and so depend on the fit's seed.
-_MOST_ROWS_TO_SHARE_BINS = 50_000
+from circumflex.learners.trees.stored import Trees
 
 _USUAL_LEAF_SIZE = 20
 _USUAL_FRACTION = 0.7
@@ -67,158 +54,6 @@ _BY_LEVELS, _MISSING_GO_LEFT = 0b01, 0b10
 _ROWS_SAMPLED_FOR_BINS = 200_000
 _MISSING_SURE_TO_BE_SAMPLED = 30
 _CELLS_FOR_SPARSE_BINS = 100_000
-
-
-class _Bins(threading.local):
-    """The binned rows of each resample in use, which the candidates of a grid share."""
-
-    def __init__(self) -> None:
-        self.of: weakref.WeakKeyDictionary[Dataset, dict[int, Any]] = weakref.WeakKeyDictionary()
-
-
-_bins = _Bins()
-
-
-class Boosting(BoostedTrees):
-    """Boosted trees of `interaction_depth` splits each, on a random share of the rows."""
-
-    n_trees: int = parameter(100, "Number of boosting rounds", low=1, high=1_000_000)
-    interaction_depth: int = parameter(1, "Number of splits in each tree", low=1, high=10_000)
-    shrinkage: float = parameter(0.1, "Learning rate", above=0, high=1)
-    n_min_obs_in_node: int = parameter(10, "Least number of rows in a leaf", low=1)
-    bag_fraction: float = parameter(0.5, "Share of rows drawn for each tree", above=0, high=1)
-    random_state: Any = parameter(0)
-
-    #: The fall in loss at each column's splits.
-    gains_: Floats
-
-    def learn(self, data: Dataset, options: FitOptions) -> None:
-        rows = weighted_rows(data)
-        self.loss_ = _gbm_loss(rows)
-        is_small = len(rows) <= _MOST_ROWS_TO_SHARE_BINS
-        text, grew = self._boost(rows, options, _bins.of.setdefault(data, {}) if is_small else {})
-        trees = _read_trees(text, grew[None, :, None].repeat(self.loss_.n_scores, axis=2))
-        # LightGBM would read a missing value as 0 in a column that had none in training.
-        self.trees_ = _reading_missing_as(trees, _medians(rows.x))
-        columns, gains = _numbers(text, "split_feature", int), _numbers(text, "split_gain", float)
-        self.gains_ = np.bincount(columns, gains, data.n_columns).astype(np.float64)
-        if not len(columns):
-            note("gbm found no split, so it predicts one value. Try a lower n_min_obs_in_node.")
-
-    def importance(self) -> Floats:
-        """Relative influence: each column's per cent of the gain from all splits."""
-        return 100 * self.gains_ / (self.gains_.sum() or 1.0)
-
-    def describe(self) -> str:
-        losses = {"regression": "gaussian", "two classes": "bernoulli"}
-        influence = pd.Series(self.importance(), [each.name for each in self.columns_])
-        influence = influence[influence > 0].sort_values(ascending=False, kind="stable")
-        lines = [
-            "A gradient boosted model with "
-            f"{losses.get(self.outcome_.kind, 'multinomial')} loss function.",
-            f"{count(self.n_rounds_, 'iteration was', 'iterations were')} performed.",
-            f"Of {count(self.n_features_in_, 'predictor')}, "
-            f"{len(influence):,} had non-zero influence.",
-        ]
-        if len(influence):
-            shown = influence.head(_MOST_COLUMNS_SHOWN).to_string(float_format="{:.2f}".format)
-            lines += ["", "Relative influence (%):", shown]
-        if len(influence) > _MOST_COLUMNS_SHOWN:
-            lines.append(f"... and {len(influence) - _MOST_COLUMNS_SHOWN:,} more")
-        return "\n".join(lines)
-
-    def check_state(self) -> None:
-        super().check_state()
-        require(self.gains_.shape == (self.n_features_in_,), "the columns' gains")
-
-    def _settings(self, n_rows: int) -> dict[str, Any]:
-        share, least = self.bag_fraction, self.n_min_obs_in_node
-        if not _can_sample(share, n_rows):
-            share = 1.0
-            note("There were too few rows to sample, so gbm used a bag_fraction of 1.")
-        if n_rows * share <= 2 * least + 1 and least > 1:
-            least = max(1, int(n_rows * share) // 4)
-            note(
-                "There were too few rows for n_min_obs_in_node, so gbm lowered it to a quarter "
-                "of the rows that each tree sees."
-            )
-        return {
-            "objective": self.loss_.objective,
-            "metric": "None",
-            "num_class": self.loss_.n_scores,
-            "num_leaves": self.interaction_depth + 1,
-            "learning_rate": self.shrinkage,
-            "max_delta_step": LARGEST_STEP if self.loss_.has_link else 0.0,
-            "min_data_in_leaf": least,
-            "min_data_in_bin": 1,
-            "bagging_fraction": share,
-        }
-
-    def _boost(self, data: Dataset, options: FitOptions, bins: dict[int, Any]) -> tuple[str, Bools]:
-        """LightGBM's model text, and which rounds added trees to it."""
-        lightgbm = import_library("lightgbm")
-        settings = _common_settings(data, options) | self._settings(len(data))
-        grew, leaf_size = [], settings["min_data_in_leaf"]
-        with refusing(lightgbm.basic.LightGBMError, "LightGBM"):
-            # Binning drops the columns that cannot fill a leaf.
-            if leaf_size not in bins:
-                bins.clear()
-                x, labels = _for_lightgbm(data.x), self.loss_.labels(data)
-                bins[leaf_size] = lightgbm.Dataset(x, labels, weight=data.weights, params=settings)
-            booster = lightgbm.Booster(settings, bins[leaf_size])
-            for number in range(self.n_trees):
-                stop_if_cancelled()
-                # A round that finds no split adds no tree, unless it is the first.
-                grew.append(not booster.update() or not number)
-        return booster.model_to_string(), np.array(grew)
-
-
-def _gbm_loss(data: Dataset) -> Loss:
-    """It starts from zero, because LightGBM puts the starting scores in the first trees."""
-    if not data.outcome.classes:
-        return Loss("regression", np.zeros(1), float(data.y.mean()), float(data.y.std()) or 1.0)
-    present = np.unique(data.y)
-    if len(present) > 2:
-        return Loss("multiclass", np.zeros(len(present)), present=present)
-    return Loss("binary", np.zeros(1), present=present)
-
-
-def _reading_missing_as(trees: Trees, fillers: Floats) -> Trees:
-    """A missing value counts as its column's filler, unless that is NaN."""
-    rules = trees.rules
-    table, values = rules.table.copy(), fillers[rules.table[:, COLUMN]]
-    table[:, MISSING_SIDE] = np.where(np.isnan(values), table[:, MISSING_SIDE], values > rules.cuts)
-    return replace(trees, rules=replace(rules, table=table))
-
-
-def _medians(x: Any) -> Floats:
-    """Each column's median, or NaN where it has a missing value."""
-    if not issparse(x):
-        return np.asarray(np.median(x, axis=0))
-    medians = np.where(count_missing(x), np.nan, 0.0)
-    half_full = 2 * np.bincount(x.indices, minlength=x.shape[1]) >= x.shape[0]
-    medians[half_full] = np.median(x[:, np.flatnonzero(half_full)].toarray(), axis=0)
-    return medians
-
-
-@storable("boosting_classifier")
-class BoostingClassifier(Classifier, Boosting):
-    """Boosted trees for classes.
-
-    >>> x = [[number] for number in range(100)]
-    >>> BoostingClassifier().fit(x, [number > 49 for number in range(100)]).predict([[3], [90]])
-    array([False,  True])
-    """
-
-
-@storable("boosting_regressor")
-class BoostingRegressor(Boosting):
-    """Boosted trees for numbers, by squared error.
-
-    >>> x = [[number] for number in range(100)]
-    >>> BoostingRegressor().fit(x, [0] * 50 + [10] * 50).predict([[90]]).round()
-    array([10.])
-    """
 
 
 class LightGbm(EarlyStopping):
