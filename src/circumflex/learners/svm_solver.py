@@ -22,7 +22,7 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import in_threads, note, stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.compiled import kernel_with
+from circumflex.learners.compiled import kernel_with, leading_zeros, whole
 from circumflex.learners.matrices import Standardiser
 
 KERNELS = ("linear", "radial", "polynomial")
@@ -47,6 +47,7 @@ _UNCONVERGED = "The SVM stopped at its iteration limit before converging. Try a 
 TOLERANCE = 1e-3
 
 _LEAST_CURVATURE = 1e-12
+_ALL_BUT_SIGN, _LEAST_KEY = 2**63 - 1, -(2**63 - 1)
 # Settled coefficients are set aside after this much work, or this many steps if that is more.
 _CELLS_PER_ROUND, _LEAST_STEPS = 300_000, 50
 
@@ -337,7 +338,9 @@ def solve_dual(matrix: Array, rows: Ints, targets: Floats, bounds: Floats, most_
             break
         before = coefficients.copy()
         most_steps -= _descend(matrix, rows, coefficients, slopes, limits, tolerance, most_steps)
-        _subtract(matrix, rows, coefficients - before, slopes)
+        falls = np.zeros(len(matrix))
+        _add_lines(matrix, rows, coefficients - before, falls)
+        slopes -= falls[rows]
         tolerance = TOLERANCE * (1 - 1e-6)
     free = (low < coefficients) & (coefficients < high)
     intercept = slopes[free].mean() if free.any() else (top + bottom) / 2
@@ -364,7 +367,8 @@ def _descend(
     while True:
         stop_if_cancelled()
         allowed = min(max(_CELLS_PER_ROUND // len(own), _LEAST_STEPS), most_steps - taken)
-        steps = _step(matrix, rows, own, slopes, limits, tolerance, allowed)
+        lines = np.zeros((2, len(rows)), np.float32)
+        steps = _step(matrix, rows, own, slopes, limits, lines, tolerance, allowed)
         coefficients[active], taken = own, taken + steps
         if steps < allowed or taken == most_steps:
             return max(taken, 1)
@@ -377,6 +381,17 @@ def _descend(
         limits = limits.take(kept, axis=1)
 
 
+@kernel_with(allocates=False, inner=True)
+def _key(value: float, place: int, places: int) -> int:
+    """A whole number that sorts as `value` does, whose last bits, `places`, tell its place.
+
+    The greatest of many keys is found several at a time, which that of floats with their places is
+    not. Of values that are equal in all but those bits, the first wins.
+    """
+    bits = whole(np.float64(value).view(np.int64))
+    return ((bits ^ ((bits >> 63) & _ALL_BUT_SIGN)) | places) - place
+
+
 @kernel_with(allocates=False)
 def _step(
     matrix: Array,
@@ -384,34 +399,45 @@ def _step(
     coefficients: Floats,
     slopes: Floats,
     limits: Floats,
+    lines: Array,
     tolerance: float,
     n_steps: int,
 ) -> int:
-    """Move up to `n_steps` pairs, and say how many. `limits` is lows, highs and the diagonal."""
-    low, high, diagonal = limits[0], limits[1], limits[2]
-    risen = fallen = matrix[0]
-    length = 0.0
+    """Move up to `n_steps` pairs, and say how many. `limits` is lows, highs and the diagonal.
+
+    `lines` is zeroed room for a pair's kernel values. No loop over the rows has a branch.
+    """
+    low, high, diagonal, risen, fallen = limits[0], limits[1], limits[2], lines[0], lines[1]
+    length, places = 0.0, (1 << (64 - leading_zeros(len(rows)))) - 1
     for step in range(n_steps + 1):
-        top, rising = -np.inf, 0
+        best = _LEAST_KEY
         for i in range(len(rows)):
-            slope = slopes[i] - length * (np.float64(risen[rows[i]]) - fallen[rows[i]])
-            slopes[i] = slope
-            if (slope > top) & (coefficients[i] < high[i]):
-                top, rising = slope, i
-        if step == n_steps:
-            break
-        risen, own = matrix[rows[rising]], diagonal[rising]
-        best, falling, widest = 0.0, 0, 0.0
+            slope = slopes[i] = slopes[i] - length * (np.float64(risen[i]) - fallen[i])
+            key = _key(slope if coefficients[i] < high[i] else -np.inf, i, places)
+            best = key if key > best else best
+        rising = ~best & places
+        if step == n_steps or not coefficients[rising] < high[rising]:
+            return step
+        top, own, line = slopes[rising], diagonal[rising], matrix[rows[rising]]
+        for i in range(len(rows)):
+            risen[i] = line[rows[i]]
+        best, n_unsettled = _LEAST_KEY, 0
         for i in range(len(rows)):
             excess = (top - slopes[i]) * (coefficients[i] > low[i])
-            curvature = own + diagonal[i] - 2.0 * risen[rows[i]]
+            curvature = own + diagonal[i] - 2.0 * risen[i]
             curvature = curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
-            widest = excess if excess > widest else widest
-            if excess * abs(excess) > best * curvature:
-                best, falling, length = excess * excess / curvature, i, excess / curvature
-        if not widest >= tolerance:
+            key = _key(excess * abs(excess) / curvature, i, places)
+            best = key if key > best else best
+            n_unsettled += excess >= tolerance
+        if not n_unsettled:
             return step
-        fallen = matrix[rows[falling]]
+        falling = ~best & places
+        line = matrix[rows[falling]]
+        for i in range(len(rows)):
+            fallen[i] = line[rows[i]]
+        curvature = own + diagonal[falling] - 2.0 * risen[falling]
+        length = top - slopes[falling]
+        length /= curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
         above, below = high[rising] - coefficients[rising], coefficients[falling] - low[falling]
         length = length if length < above else above
         length = length if length < below else below
@@ -422,9 +448,10 @@ def _step(
 
 
 @kernel_with(allocates=False)
-def _subtract(matrix: Array, rows: Array, changes: Floats, slopes: Floats) -> None:
-    for moved in range(len(rows)):
-        if changes[moved] != 0:
-            line, change = matrix[rows[moved]], changes[moved]
-            for i in range(len(rows)):
-                slopes[i] -= change * line[rows[i]]
+def _add_lines(matrix: Array, rows: Array, weights: Floats, totals: Floats) -> None:
+    """`totals += weights @ matrix[rows]`, in double precision."""
+    for at in range(len(rows)):
+        if weights[at] != 0:
+            line, weight = matrix[rows[at]], weights[at]
+            for i in range(len(totals)):
+                totals[i] += weight * line[i]

@@ -109,7 +109,7 @@ def _draw_bag(draws: Array, n_drawn: int, copy_of: Array, copies: Array, bag: Ar
     for row in range(len(copies)):
         copies[row] = 0
     for i in range(len(copy_of)):
-        is_drawn = (np.int64(draws[i]) * (len(copy_of) - i)) >> 32 < n_drawn
+        is_drawn = (whole(draws[i]) * (len(copy_of) - i)) >> 32 < n_drawn
         copies[copy_of[i]] += is_drawn
         n_drawn -= is_drawn
     size = np.uint64(0)
