@@ -130,7 +130,8 @@ def test_the_first_surrogate_agrees_most_with_the_split(seed):
 
 def forest(data, seed, **params):
     """Three trees that try every column, and how often each tree drew each row."""
-    learner = (ForestClassifier if data.outcome.classes else ForestRegressor)(3, 3, 4, **params)
+    kind = ForestClassifier if data.outcome.classes else ForestRegressor
+    learner = kind(n_trees=3, mtry=data.n_columns, min_node_size=4, **params)
     return learner.fit_dataset(data, FitOptions(seed)), [
         bootstrap(int(tree_seed), len(data))
         for tree_seed in np.random.SeedSequence(seed).generate_state(3, np.uint64)
@@ -151,7 +152,7 @@ def bootstrap(state, n_rows):
 def check_forest(data, seed, split_rule):
     learner, bootstraps = forest(data, seed, split_rule=split_rule)
     trees, y = learner.trees_, targets(data)
-    predicted, decrease = np.zeros(y.shape), np.zeros(3)
+    predicted, decrease = np.zeros(y.shape), np.zeros(data.n_columns)
     for root, copies in zip(trees.roots, bootstraps, strict=False):
         waiting = [(root, np.arange(len(data)))]
         for node, reached in waiting:
@@ -181,10 +182,19 @@ def test_each_tree_of_a_forest_is_the_best_for_its_bootstrap(seed, n_classes, sp
     check_forest(small_data(seed, n_classes, 30), seed, split_rule)
 
 
-@pytest.mark.parametrize("n_classes", [0, 4])
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
 def test_so_it_is_where_a_node_has_few_of_a_columns_values(n_classes, monkeypatch):
     monkeypatch.setattr("circumflex.learners.forest.growth._TALL_ROWS", 100)
+    monkeypatch.setattr("circumflex.learners.forest.grower._MOST_PLAIN_RANKS", 10)
     check_forest(small_data(0, n_classes, 200), 0, None)
+
+
+@pytest.mark.parametrize("split_rule", [None, "extratrees"])
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+def test_so_it_is_with_more_columns_than_lanes_and_some_that_are_constant(n_classes, split_rule):
+    data = small_data(0, n_classes, 120)
+    x = np.hstack([np.ones((120, 8)), small_data(1, 0, 120).x, data.x])
+    check_forest(data.with_x(x, [cx.Column(f"x{at}") for at in range(14)]), 0, split_rule)
 
 
 def test_rpart_ships_the_split_that_earned_its_score():

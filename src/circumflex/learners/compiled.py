@@ -22,7 +22,6 @@ from circumflex.core.running import compiling
 
 __all__ = [
     "AHEAD",
-    "add_pair",
     "kernel",
     "kernel_with",
     "leading_zeros",
@@ -97,22 +96,6 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
     return numba.void(array, position), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def add_pair(typing: Any, table: Any, line: Any, first: Any, second: Any) -> Any:
-    """In a kernel, add to both cells of a `line` of a C-ordered int64 table, in one instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cells = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        offset = context.cast(builder, arguments[1], signature.args[1], numba.int64)
-        kind = ir.VectorType(ir.IntType(64), 2)
-        address, pair = builder.gep(builder.bitcast(cells, kind.as_pointer()), [offset]), kind(None)
-        for lane, value in enumerate(arguments[2:]):
-            pair = builder.insert_element(pair, value, cgutils.int32_t(lane))
-        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
-
-    return numba.void(table, line, numba.int64, numba.int64), generate
-
-
 class _Compiler(compiler.Compiler):
     """numba's pipeline, without the work that it does twice. That is 40% of the wait."""
 
@@ -177,9 +160,9 @@ class _InnerCode(_Code):
 
 
 def kernel_sources(folder: Path = _LEARNERS) -> list[Path]:
-    """The files from which machine code is made: this one, and those that import it."""
+    """The files from which machine code is made: this one, those that import it, and `lanes`."""
     files = [path for path in folder.rglob("*.py") if __name__.encode() in path.read_bytes()]
-    return sorted({*files, folder / "compiled.py"})
+    return sorted({*files, folder / "compiled.py", folder / "lanes.py"})
 
 
 @functools.cache

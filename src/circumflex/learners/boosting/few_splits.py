@@ -14,7 +14,8 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.learners.boosting.bins import BinnedRows, Bins, ByColumn, ByRow
-from circumflex.learners.compiled import add_pair, kernel_with, leading_zeros, whole
+from circumflex.learners.compiled import kernel_with, leading_zeros, whole
+from circumflex.learners.lanes import add_pair
 
 _inner = kernel_with(allocates=False, inner=True)
 

@@ -15,7 +15,7 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.outcome import Outcome
 from circumflex.core.running import in_threads, note, stop_if_cancelled
 from circumflex.learners.compiled import kernel_with
-from circumflex.learners.forest.grower import Scratch, TrainingCells, TreeSettings, grow_trees
+from circumflex.learners.forest.grower import TrainingCells, TreeSettings, grow_trees, make_scratch
 from circumflex.learners.trees.stored import Trees
 
 # Batches are sized by the data alone: sums over them must not depend on the threads.
@@ -25,10 +25,8 @@ _TREES_PER_BATCH = 125
 # A sample of each tree's rows is enough to rank predictors, and costs little beside growing it.
 _ROWS_IN_ALL, _LEAST_ROWS_PER_TREE = 100_000, 200
 
-# Past this many rows, a node's rows lie far apart, so each row's cells are kept together
-# and several columns are fetched in one visit.
+# Past this many rows, a node's rows lie far apart, so each row's cells are kept together.
 _TALL_ROWS = 30_000
-_TALL_FETCH = 8
 
 
 class TreeBatch(NamedTuple):
@@ -98,8 +96,8 @@ class ForestGrowth:
         starts = np.zeros(len(seeds) + 1, np.int64)
         in_bag = np.empty((len(seeds), n_rows), np.bool_)
         gains = np.zeros(self.data.n_columns)
-        work = _make_scratch(self._table, self.settings)
-        grow_trees(self._table, self.settings, work, seeds, nodes, starts, in_bag, gains)
+        work = make_scratch(self._table)
+        grow_trees(self._table, self.settings, *work, seeds, nodes, starts, in_bag, gains)
         place = np.cumsum(self._drawable)[self._distinct] - 1
         in_bag = in_bag.take(place, axis=1) & self._drawable[self._distinct]
         used: list[Array] = [part[: starts[-1]].copy() for part in nodes]
@@ -256,39 +254,12 @@ def _lay_out(
         np.require(values.ravel(), np.float64, "W"),
         ranks.ravel(),
         n_ranks,
-        steps[0],
-        steps[1],
+        steps,
         y.astype(np.float64),
         n_classes,
         chances,
         guide,
         n_draws,
-    )
-
-
-def _make_scratch(table: TrainingCells, settings: TreeSettings) -> Scratch:
-    n_rows = len(table.y)
-    n_words = n_rows // 64 + 1
-    fetched = (min(_TALL_FETCH, settings.mtry) if n_rows > _TALL_ROWS else 1, n_rows)
-    return Scratch(
-        random_state=np.zeros(1, np.uint64),
-        column_order=np.empty(len(table.n_ranks), np.uint32),
-        pending=np.empty((n_rows + 1, 3), np.int64),
-        rows=np.empty(2 * n_rows, np.uint32),
-        copies=np.empty(2 * n_rows, np.uint32),
-        y=np.empty(2 * n_rows),
-        packed=np.empty(n_rows, np.int64),
-        goes_left=np.empty(n_rows, np.uint8),
-        ranks=np.empty(fetched, np.uint32),
-        values=np.empty(fetched),
-        next_tied=np.empty(n_rows, np.uint32),
-        tally=np.zeros(n_rows, np.int64),
-        bits=np.zeros(n_words, np.uint64),
-        used_words=np.zeros(n_words // 64 + 1, np.uint64),
-        bits_before=np.empty(n_words, np.uint32),
-        class_sizes=np.zeros(table.n_classes, np.int64),
-        left_sizes=np.zeros(table.n_classes, np.int64),
-        present=np.empty(table.n_classes, np.uint32),
     )
 
 
