@@ -1,6 +1,7 @@
 """Work that resamples or candidates share gives what each would get alone."""
 
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import circumflex as cx
 from circumflex.core.dataset import Column, Dataset
-from circumflex.core.shared_work import once, origin, part_of
+from circumflex.core.shared_work import once
 from circumflex.learners.linear.least_squares import by_subtraction
 from circumflex.learners.linear.lm import LmRegressor
 
@@ -43,24 +44,42 @@ def table(spoil=None):
     ids=["plain", "outlier", "overflow", "gap", "only left out", "far from zero"],
 )
 def test_the_rows_left_out_do_not_bear_on_a_fold(spoil):
-    part = part_of(table(spoil), KEPT)
+    part = table(spoil).part(KEPT)
     model = LmRegressor().estimate(part)
     expected = np.linalg.lstsq(part.x - part.x.mean(axis=0), part.y - part.y.mean())[0]
     assert_allclose(model.coef_, expected, atol=1e-9)
     assert_allclose(model.link(part).mean(), part.y.mean())
 
 
-def test_only_rows_taken_once_are_found_by_subtraction():
+def test_nor_does_an_outcome_that_was_left_out():
     whole = table()
-    part = part_of(whole, KEPT)
-    assert_allclose(by_subtraction(part).gram, part.x.T @ part.x)
-    assert by_subtraction(part_of(whole, np.append(KEPT, 600))) is None
-    assert origin(part.with_x(2 * part.x)) is None
+    expected = LmRegressor().estimate(whole.take(KEPT)).coef_
+    whole.y[0] = 1e15
+    assert_allclose(LmRegressor().estimate(whole.part(KEPT)).coef_, expected, atol=1e-9)
+
+
+def test_only_rows_taken_once_are_found_by_subtraction_and_they_are_not_copied():
+    whole = table()
+    part = whole.part(KEPT)
+    found = by_subtraction(part).coefficients
+    assert "x" not in vars(part)
+    assert_allclose(found, np.linalg.lstsq(np.c_[np.ones(len(KEPT)), part.x], part.y)[0], atol=1e-9)
+    assert by_subtraction(whole.part(np.append(KEPT, 600))) is None
+    assert part.with_x(2 * part.x).origin is None
+
+
+def test_a_part_has_the_rows_that_take_gives_and_carries_no_others_away():
+    whole, drawn = table(), np.array([7, 7, 3, 9, 9])
+    distinct, copies = whole.part(drawn).distinct()
+    assert distinct.origin[0] is whole and copies.tolist() == [1, 2, 2] and len(distinct) == 3
+    sent = pickle.dumps(distinct)
+    assert len(sent) < whole.x.nbytes / 100 and pickle.loads(sent).origin is None
+    assert_allclose(pickle.loads(sent).x, whole.x[[3, 7, 9]])
 
 
 def test_shared_work_keeps_no_rows_alive():
     whole = table()
-    part, watched = part_of(whole, KEPT), weakref.ref(whole)
+    part, watched = whole.part(KEPT), weakref.ref(whole)
     assert [once(whole, "key", lambda n=n: n) for n in (1, 2)] == [1, 1]
     del whole, part
     gc.collect()

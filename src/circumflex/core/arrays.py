@@ -30,6 +30,9 @@ def blocks(length: int, cells_each: int, most_cells: int) -> Iterator[slice]:
 
 def dense_ranks(values: Array) -> Ints:
     """Each value's place among the sorted distinct ones, from 0."""
+    are_codes = values.dtype == np.int64 and values.ndim == 1 and len(values)
+    if are_codes and values.min() >= 0 and values.max() < 4 * len(values):
+        return np.asarray((np.bincount(values) > 0).cumsum() - 1)[values]
     return np.unique(values, return_inverse=True)[1]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -166,7 +166,23 @@ class Dataset:
     strata: Ints | None = None
 
     def __len__(self) -> int:
-        return int(self.x.shape[0])
+        return len(self.origin[1]) if self.origin else int(self.x.shape[0])
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "x" or not self.origin:
+                raise AttributeError(f"'Dataset' object has no attribute '{name}'")
+            whole, positions = self.origin
+            return vars(self).setdefault("x", whole._cells_of(positions))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @property
+    def origin(self) -> tuple[Dataset, Ints] | None:
+        """For a `part`, the whole and the positions. Its other rows may save work, and no more."""
+        return vars(self).get("_origin")
 
     @property
     def n_columns(self) -> int:
@@ -174,7 +190,7 @@ class Dataset:
 
     @property
     def is_sparse(self) -> bool:
-        return not isinstance(self.x, np.ndarray)
+        return self.origin[0].is_sparse if self.origin else not isinstance(self.x, np.ndarray)
 
     @property
     def stored(self) -> Floats:
@@ -213,13 +229,26 @@ class Dataset:
 
     def take(self, positions: Array) -> Dataset:
         """The rows at `positions`, which may repeat."""
+        return self._with_rows(positions, self._cells_of(positions))
 
+    def part(self, positions: Ints) -> Dataset:
+        """As `take`, but it knows its `origin`, and copies `x` only when that is first read."""
+        part = self._with_rows(positions, None)
+        whole, own = self.origin or (self, None)
+        del vars(part)["x"]
+        vars(part)["_origin"] = whole, positions if own is None else own[positions]
+        return part
+
+    def _cells_of(self, positions: Array) -> Any:
+        return self.x[positions] if self.is_sparse else self.x.take(positions, axis=0)
+
+    def _with_rows(self, positions: Array, x: Any) -> Dataset:
         def pick(values: Array | None) -> Any:
             return values[positions] if values is not None and len(values) else values
 
         return replace(
             self,
-            x=self.x[positions] if self.is_sparse else self.x.take(positions, axis=0),
+            x=x,
             y=pick(self.y),
             rows=np.asarray(positions, np.int64) if self.rows is None else self.rows[positions],
             faults={cause: rows[positions] for cause, rows in self.faults.items()},
@@ -229,10 +258,14 @@ class Dataset:
 
     def distinct(self) -> tuple[Dataset, Ints]:
         """One copy of each row, and how many copies there were."""
-        if self.rows is None or (np.diff(self.rows) > 0).all():
+        if self.rows is None or (self.rows[1:] > self.rows[:-1]).all():
             return self, np.ones(len(self), dtype=np.int64)
-        _, first, counts = np.unique(self.rows, return_index=True, return_counts=True)
-        return self.take(first), counts
+        # A bootstrap's rows are in order already, which a stable sort soon finds.
+        order, is_edge = self.rows.argsort(kind="stable"), np.ones(len(self) + 1, dtype=bool)
+        rows = self.rows[order]
+        is_edge[1:-1] = rows[1:] != rows[:-1]
+        edges = is_edge.nonzero()[0]
+        return self.part(order[edges[:-1]]), edges[1:] - edges[:-1]
 
     def with_relative_weights(self) -> Dataset:
         """With weights beside which a penalty means the same at any scale of theirs.

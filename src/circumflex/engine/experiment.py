@@ -18,7 +18,6 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.notes import REFIT, Cause, Note, cause_of
 from circumflex.core.running import clock, collect_notes, collect_report, note
 from circumflex.core.seeds import digest
-from circumflex.core.shared_work import part_of
 from circumflex.core.state import storable
 from circumflex.core.step import Step
 from circumflex.pipeline.adjustment import Adjustment
@@ -153,6 +152,7 @@ class StepCache:
         self._whole: OrderedDict[Any, _Slot] = OrderedDict()
         self._leading: tuple[list[Step], list[Dataset], list[Cause | str]] | None = None
         self._latest: tuple[int, tuple[Dataset, Dataset]] | None = None
+        self._completed: tuple[Sequence[Params], list[Params]] = (), []
 
     def prepared(self, resample: int, pipeline: Pipeline) -> tuple[Prepared, Dataset]:
         """The training rows, and the rows to predict: the held-out ones, then any trained on."""
@@ -169,6 +169,15 @@ class StepCache:
         for message in slot.content[0].notes:
             note(message)
         return slot.content
+
+    def method_params(self, candidates: Sequence[Params]) -> list[Params]:
+        """Those of each candidate. A group's jobs share its candidates, so the latest are kept."""
+        known, completed = self._completed
+        if known is not candidates:
+            pipeline = self.experiment.pipeline
+            completed = [pipeline.with_params(each).method_params for each in candidates]
+            self._completed = candidates, completed
+        return [dict(each) for each in completed]
 
     def forget_resamples(self) -> None:
         with self._lock:
@@ -199,7 +208,7 @@ class StepCache:
         """The same objects for each of the steps' options in turn, so that they can share work."""
         if (latest := self._latest) is not None and latest[0] == resample:
             return latest[1]
-        parts = data if train is None else part_of(data, train), data.take(asked).without_outcome()
+        parts = data if train is None else data.part(train), data.take(asked).without_outcome()
         self._latest = (resample, parts) if self.experiment.pipeline.chain.parameters else None
         return parts
 
@@ -296,11 +305,11 @@ def _try(
 
 
 def _predict(experiment: Experiment, resample: int, candidates: Sequence[Params]) -> Predicted:
-    pipelines = [experiment.pipeline.with_params(candidate) for candidate in candidates]
-    prepared, asked = experiment.cache.prepared(resample, pipelines[0])
+    first = experiment.pipeline.with_params(candidates[0])
+    prepared, asked = experiment.cache.prepared(resample, first)
     options = experiment.fit_options(resample, outputs=experiment.needs_outputs)
-    options = pipelines[0].seeded(options, experiment.seed_number(resample))
-    method, params = experiment.pipeline.inner, [each.method_params for each in pipelines]
+    options = first.seeded(options, experiment.seed_number(resample))
+    method, params = experiment.pipeline.inner, experiment.cache.method_params(candidates)
 
     def predict(rows: Dataset) -> Prediction:
         if experiment.out_of_bag:

@@ -134,6 +134,8 @@ def _with_many_levels(x: Floats, n_rows: int) -> list[int]:
     n_repeats, found = repeats.sum(axis=1), list[int]()
     enough = n_repeats >= max(_FEWEST_PAIRS, len(x) ** 2 / n_rows / 5)
     likeliest = np.argsort(-n_repeats, kind="stable")
+    # In these, one value alone fills half of the rows.
+    enough &= ~(ordered[:, : len(x) // 2 + 1] == ordered[:, (len(x) - 1) // 2 :]).any(axis=1)
     for at in likeliest[(enough & (len(x) - n_repeats >= 1 / _SELDOM))[likeliest]].tolist():
         n_known = np.count_nonzero(~np.isnan(ordered[at]))
         sizes = np.diff(np.flatnonzero(np.r_[True, ~repeats[at, : n_known - 1], True]))

@@ -331,6 +331,7 @@ class ForwardPass:
         self._sort_columns()
         roots = np.sqrt(weights * copies)
         capacity = min(settings.max_terms, len(x) + 1)
+        self.gcv_factors = gcv_factor(np.arange(1, capacity + 3), self.n_rows, settings.penalty)
         self.directions = np.empty((capacity, len(x)))
         self.combinations = np.zeros((capacity, capacity))
         self.effects = np.zeros((capacity, len(responses)))
@@ -396,8 +397,7 @@ class ForwardPass:
 
     def _is_hopeless(self, best: Parent) -> bool:
         n_added = 2 if best.line_is_new and self._is_bent(best) else 1
-        sizes = np.array([1, len(self.terms) + n_added])
-        without, with_terms = gcv_factor(sizes, self.n_rows, self.settings.penalty)
+        without, with_terms = self.gcv_factors[0], self.gcv_factors[len(self.terms) + n_added - 1]
         if math.isinf(with_terms):
             return True
         ratio = (self.loss - best.gain) * with_terms / (self.total * without)
@@ -497,7 +497,7 @@ def prune(forward: ForwardPass) -> PruningPath:
     combinations = forward.combinations[:n_terms, :n_terms].copy()
     kernels.eliminate(combinations, forward.effects[:n_terms], subsets, rss, coefficients)
     rss += forward.loss
-    factors = gcv_factor(np.arange(1, n_terms + 1), forward.n_rows, forward.settings.penalty)
+    factors = forward.gcv_factors[:n_terms]
     gcv = np.multiply(rss, factors, out=np.full(n_terms, np.inf), where=np.isfinite(factors))
     terms = Terms.from_factors(forward.terms)
     return PruningPath(terms, stopped_because, subsets, coefficients, rss, gcv)

@@ -14,7 +14,8 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Classifier, Learner
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import kernel_with, whole
+from circumflex.learners.lanes import N_LANES, load, spread, store, where
 from circumflex.preprocess.nearest import shortlists
 
 _CELLS_PER_CALL = 500_000_000
@@ -25,7 +26,6 @@ TIE_TOLERANCE = 1e-7
 CASTING_VOTE = 1e-9
 
 _QUERIES_AT_ONCE = 8
-_TILE = 1024
 _FARTHEST = 1e300
 
 _step = kernel_with(allocates=False, inner=True)
@@ -72,10 +72,17 @@ class Neighbours(Learner):
         stored: tuple[Array, ...] = (self.points_, self.targets_, self.copies_, self.precedence_)
         *arrays, queries = (np.require(each, None, ["C", "W"]) for each in (*stored, data.x))
         points, targets, copies, precedence = arrays
+        n_points = len(targets)
+        work = (
+            np.empty((_QUERIES_AT_ONCE, n_points)),
+            np.empty((2, n_points)),
+            np.empty((3, n_points + 2), np.int64),
+            np.empty((2, n_classes)),
+        )
         for first, last, starts, listed in _runs(points, queries, int(ascending[-1])):
             stop_if_cancelled()
-            _sweep(points, targets, copies, precedence, queries, ascending, first, last,
-                  starts, listed, values, shares)  # fmt: skip
+            _sweep(points, targets, copies, precedence if n_classes else None, queries, ascending,
+                   first, last, starts, listed, work, values, shares)  # fmt: skip
         found = Prediction(
             values.astype(np.int64) if n_classes else values, shares if with_shares else None
         )
@@ -143,38 +150,35 @@ def _runs(points: Floats, queries: Floats, k: int) -> Iterator[tuple[int, int, I
         yield low, min(low + step, len(queries)), nothing, nothing
 
 
-@kernel
+@kernel_with(allocates=False)
 def _sweep(
     points: Floats,
     targets: Floats,
     copies: Ints,
-    precedence: Ints,
+    precedence: Ints | None,
     queries: Floats,
     ks: Ints,
     first: int,
     last: int,
     starts: Ints,
     listed: Ints,
+    work: tuple[Floats, Floats, Ints, Floats],
     values: Floats,
     shares: Floats,
 ) -> None:
     """Predict the queries from `first` up to `last`, for each of the ascending `ks`.
 
-    `points` is (columns, training rows). `precedence` ranks the classes, and is empty for
+    `points` is (columns, training rows). `precedence` ranks the classes, and is None for
     regression. `values` is (ks, queries); `shares` is (ks, queries, classes), or empty.
     Unless `starts` is empty, it says where each query's shortlist lies in `listed`.
     """
-    n_points = points.shape[1]
-    block = np.empty((_QUERIES_AT_ONCE, n_points))
-    near, spare_distances = np.empty(n_points), np.empty(n_points)
-    rows, spare_rows = np.empty(n_points, np.int64), np.empty(n_points + 1, np.int64)
-    bucket_ends = np.empty(n_points + 2, np.int64)
-    votes, distance_sums = np.empty(len(precedence)), np.empty(len(precedence))
-    wanted = min(ks[-1], n_points)
+    n_points, (block, reals, wholes, tallies) = points.shape[1], work
+    near, spare_distances, votes, distance_sums = reals[0], reals[1], tallies[0], tallies[1]
+    rows, spare_rows, bucket_ends = wholes[0], wholes[1], wholes[2]
+    wanted = ks[-1] if ks[-1] < n_points else n_points
     for start in range(first, last, _QUERIES_AT_ONCE):
-        stop = min(start + _QUERIES_AT_ONCE, last)
-        if len(starts) == 0:
-            _measure(points, queries, start, stop, block)
+        stop = start + _QUERIES_AT_ONCE if start + _QUERIES_AT_ONCE < last else last
+        is_measured = False
         for query in range(start, stop):
             distances, found = block[query - start], 0
             if len(starts):
@@ -182,13 +186,15 @@ def _sweep(
                 for i in range(found):
                     row = spare_rows[i] = listed[starts[query - first] + i]
                     distances[row] = _distance(points, row, queries, query)
-                if found == 0:
-                    _measure(points, queries, query, query + 1, block[query - start :])
+            if found == 0 and not is_measured:
+                is_measured = not len(starts)
+                until = stop if is_measured else query + 1
+                _measure(points, queries, query, until, block[query - start :])
             if found == 0:
                 found = _shortlist(distances, wanted, spare_distances, spare_rows)
-            fullest = _bucket(distances, spare_rows, found, bucket_ends, near, rows)
+            found, fullest = _bucket(distances, spare_rows, found, wanted, bucket_ends, near, rows)
             _finish_sort(near, rows, found, fullest)
-            if len(precedence):
+            if precedence is not None:
                 _vote(near, rows, found, targets, copies, ks, precedence, votes, distance_sums,
                       query, values, shares)  # fmt: skip
             else:
@@ -209,29 +215,27 @@ def _distance(points: Floats, row: int, queries: Floats, query: int) -> float:
 
 @_step
 def _measure(points: Floats, queries: Floats, start: int, stop: int, block: Floats) -> None:
-    """Squared distances, by tiles of points that stay in the cache for several queries."""
+    """Squared distances, to a few points at a time, which stay in the cache for each query."""
     n_columns, n_points = points.shape
-    paired = n_columns - n_columns % 2
-    for low in range(0, n_points, _TILE):
-        high = min(low + _TILE, n_points)
+    n_whole = n_points - n_points % N_LANES
+    for low in range(0, n_whole, N_LANES):
         for query in range(start, stop):
-            total = block[query - start, low:high]
-            for i in range(len(total)):
-                total[i] = 0.0
-            for column in range(0, paired, 2):
-                left, left_at = points[column, low:high], queries[query, column]
-                right, right_at = points[column + 1, low:high], queries[query, column + 1]
-                for i in range(len(total)):
-                    across, along = left[i] - left_at, right[i] - right_at
-                    total[i] += across * across + along * along
-            if paired < n_columns:
-                left, left_at = points[paired, low:high], queries[query, paired]
-                for i in range(len(total)):
-                    across = left[i] - left_at
-                    total[i] += across * across
+            at, total = queries[query], spread(0.0)
+            for column in range(1, n_columns, 2):
+                across = load(points, (column - 1) * n_points + low) - at[np.uint64(column - 1)]
+                along = load(points, column * n_points + low) - at[np.uint64(column)]
+                total = total + (across * across + along * along)
+            if n_columns & 1:
+                across = load(points, (n_columns - 1) * n_points + low) - at[n_columns - 1]
+                total = total + across * across
             # The sort turns distances into indexes, so NaN and infinity must not reach it.
-            for i in range(len(total)):
-                total[i] = total[i] if total[i] < _FARTHEST else _FARTHEST
+            store(
+                block, (query - start) * n_points + low, where(total < _FARTHEST, total, _FARTHEST)
+            )
+    for query in range(start, stop):
+        for row in range(n_whole, n_points):
+            distance = _distance(points, row, queries, query)
+            block[query - start, row] = distance if distance < _FARTHEST else _FARTHEST
 
 
 @_step
@@ -249,38 +253,47 @@ def _shortlist(distances: Floats, wanted: int, minima: Floats, rows: Ints) -> in
             minima[group] = run[group] if run[group] < minima[group] else minima[group]
     bound = 0.0
     for group in range(wanted):
-        bound = max(bound, minima[group])
+        bound = minima[group] if minima[group] > bound else bound
     bound *= 1 + TIE_TOLERANCE
-    found = 0
+    found = np.uint64(0)
     for row in range(len(distances)):
         rows[found] = row
-        found += 1 if distances[row] <= bound else 0
-    return found
+        found += np.uint64(distances[row] <= bound)
+    return whole(found)
 
 
 @_step
 def _bucket(
-    distances: Floats, listed: Ints, found: int, ends: Ints, near: Floats, rows: Ints
-) -> int:
-    """Nearly sort the listed rows into `near` and `rows`; give the fullest bucket's size."""
+    distances: Floats, listed: Ints, found: int, wanted: int, ends: Ints, near: Floats, rows: Ints
+) -> tuple[int, int]:
+    """Nearly sort the listed rows into `near` and `rows`.
+
+    It gives how many of the first hold the `wanted` nearest and their ties, and the size of the
+    fullest bucket among those.
+    """
     least, most = _FARTHEST, 0.0
     for i in range(found):
-        least, most = min(least, distances[listed[i]]), max(most, distances[listed[i]])
-    per_unit = (found - 1) / max(most - least, 1 / _FARTHEST * found)
+        distance = distances[listed[i]]
+        least, most = distance if distance < least else least, distance if distance > most else most
+    per_unit = (found - 1) / (most - least + found / _FARTHEST)
     for bucket in range(found + 1):
         ends[bucket] = 0
     for i in range(found):
-        ends[int((distances[listed[i]] - least) * per_unit) + 1] += 1
-    fullest = 0
+        ends[whole((distances[listed[i]] - least) * per_unit) + 1] += 1
+    fullest, n_kept, last = 0, 0, np.inf
     for bucket in range(found):
-        fullest = max(fullest, ends[bucket + 1])
+        if bucket <= last:
+            fullest = ends[bucket + 1] if ends[bucket + 1] > fullest else fullest
+            n_kept += ends[bucket + 1]
+            if n_kept >= wanted and last == np.inf:
+                last = bucket + 1 + 2 * TIE_TOLERANCE * most * per_unit
         ends[bucket + 1] += ends[bucket]
     for i in range(found):
         distance = distances[listed[i]]
-        bucket = int((distance - least) * per_unit)
+        bucket = whole((distance - least) * per_unit)
         near[ends[bucket]], rows[ends[bucket]] = distance, listed[i]
         ends[bucket] += 1
-    return fullest
+    return n_kept, fullest
 
 
 @_step
@@ -350,7 +363,7 @@ def _vote(
             within_kth += copies[rows[kth]]
         reach = near[kth] * (1 + TIE_TOLERANCE)
         while taken < found and near[taken] <= reach:
-            label, weight = int(targets[rows[taken]]), copies[rows[taken]]
+            label, weight = whole(targets[rows[taken]]), copies[rows[taken]]
             voters += weight
             votes[label] += weight
             distance_sums[label] += weight * near[taken]
@@ -362,7 +375,7 @@ def _vote(
             elif votes[label] == votes[winner]:
                 tied += 1
                 lead = distance_sums[winner] - distance_sums[label]
-                if abs(lead) <= TIE_TOLERANCE * max(distance_sums[winner], distance_sums[label]):
+                if abs(lead) <= TIE_TOLERANCE * distance_sums[label if lead < 0 else winner]:
                     lead = precedence[label] - precedence[winner]
                 winner = label if lead > 0 else winner
         values[position, query] = winner

@@ -19,6 +19,8 @@ from circumflex.core.state import require, storable
 from circumflex.core.step import Step
 from circumflex.preprocess.base import all_finite, numeric_positions
 
+_ROW_LENGTH = 1024
+
 
 class _Check(Step, HasParameters):
     """A step that we add, which the printout does not show."""
@@ -207,11 +209,23 @@ def _extremes(data: Dataset) -> tuple[Floats, Floats, Bools]:
         x = data.x.tocsc()  # type: ignore[attr-defined]
         least, most = (extreme(axis=0).toarray().ravel() for extreme in (x.nanmin, x.nanmax))
         return least, most, np.isnan(x.sum(axis=0))
-    least, most = data.x.min(axis=0, initial=np.inf), data.x.max(axis=0, initial=-np.inf)
+    least, most = (
+        _down_columns(np.minimum, data.x, np.inf),
+        _down_columns(np.maximum, data.x, -np.inf),
+    )
     if (incomplete := np.isnan(least)).any():
         known = data.x[:, incomplete]
         least[incomplete], most[incomplete] = np.fmin.reduce(known), np.fmax.reduce(known)
     return least, most, incomplete
+
+
+def _down_columns(extreme: np.ufunc, x: Floats, initial: float) -> Floats:
+    """numpy is slow to reduce many short rows, so they are first laid side by side."""
+    n_abreast = max(1, _ROW_LENGTH // max(x.shape[1], 1))
+    n_whole = len(x) - len(x) % n_abreast
+    abreast = x[:n_whole].reshape(n_whole // n_abreast, n_abreast * x.shape[1])
+    partly = extreme.reduce(abreast, initial=initial).reshape(n_abreast, x.shape[1])
+    return np.asarray(extreme.reduce(np.vstack([partly, x[n_whole:]])))
 
 
 def _empty_rows(data: Dataset) -> Bools:

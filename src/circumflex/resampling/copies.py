@@ -9,6 +9,7 @@ Sets of equal rows are written as a code from 0 up for each row, which equal row
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import pdtrc
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 
@@ -124,7 +125,10 @@ def _unless_chance(table: _Table, columns: Ints, equal: Ints | None, y: Floats) 
     if (sets := _split_by(equal, y)) is None:
         return None
     distinct, sizes, coarsest = first_rows(sets), np.bincount(sets), columns[::-1]
-    x = np.vstack([table.x.take(distinct, axis=0).T[coarsest], y[distinct].T]).T
+    x = np.empty((len(distinct), len(columns) + y.shape[1]), order="F")
+    x[:, len(columns) :] = y[distinct]
+    for some in blocks(len(distinct), table.x.shape[1], _CELLS_AT_ONCE):
+        x[some, : len(columns)] = table.x.take(distinct[some], axis=0)[:, coarsest]
     kinds = [*(table.kinds[at] for at in coarsest), *["number"] * y.shape[1]]
     copied = beyond_chance(x, sizes > 1, kinds, y.shape[1])
     # A few large sets are the levels of a design, or a common value such as zero.
@@ -248,7 +252,7 @@ def _last_steps(x: Floats, n_rows: int) -> list[tuple[int, Ints, Array, Bools]]:
     column, stride = 0, min(x.shape[1] // 2, _LONGEST_STRIDE) or 1
     while column < x.shape[1] and len(rows):
         longer = hash_rows(x, rows, np.arange(column, min(column + stride, x.shape[1])), hashes)
-        tied = has_equal(longer)
+        tied = _shared(longer)
         if stride > 1 and tied.sum() < n_rows:
             stride //= 2
             continue
@@ -301,18 +305,25 @@ def tied_rows(x: Floats, columns: Ints) -> tuple[Ints, Array]:
     for some in np.split(columns, [4, 16]):
         if len(some) and len(rows):
             hashes = hash_rows(x, rows, some, hashes)
-            tied = has_equal(hashes)
+            tied = _shared(hashes)
             rows, hashes = rows[tied], hashes[tied]
     return rows, hashes
 
 
 def hash_rows(x: Floats, rows: Ints, columns: Ints, earlier: Array) -> Array:
     """The `earlier` 64-bit hashes of these rows, with more columns mixed in."""
-    odd = np.random.PCG64(0).random_raw(len(columns) + 1) | np.uint64(1)
+    odd = _odd_numbers(len(columns) + 1)
     hashes, step = earlier * odd[-1], max(1, _CELLS_AT_ONCE // len(columns))
     hashes ^= hashes >> np.uint64(31)
+    # Flat positions are taken several times as fast as pairs of them.
+    flat, (row_step, column_step) = (
+        x.ravel("A"),
+        (1, len(x)) if np.isfortran(x) else (x.shape[1], 1),
+    )
+    starts = columns[:, None] * column_step
     for start in range(0, len(rows), step):
-        cells = x[rows[start : start + step], columns[:, None]] + 0.0  # -0.0 becomes 0.0
+        cells = flat.take(rows[start : start + step] * row_step + starts)
+        cells += 0.0  # -0.0 becomes 0.0
         cells[np.isnan(cells)] = np.nan
         bits = cells.view(np.uint64)
         for shift in (32, 29):
@@ -322,12 +333,33 @@ def hash_rows(x: Floats, rows: Ints, columns: Ints, earlier: Array) -> Array:
     return np.asarray(hashes)
 
 
+@functools.lru_cache(maxsize=64)
+def _odd_numbers(how_many: int) -> Array:
+    return np.asarray(np.random.PCG64(0).random_raw(how_many) | np.uint64(1))
+
+
 def has_equal(values: Array) -> Bools:
     ordered = np.sort(values)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(repeated):
         return np.zeros(len(values), dtype=bool)
     return np.asarray(pd.Series(values).isin(repeated))
+
+
+def _shared(hashes: Array) -> Bools:
+    """`has_equal`, in one sort: each hash carries its place along, in its last bits."""
+    places = np.uint64((1 << len(hashes).bit_length()) - 1)
+    keys = hashes & ~places
+    keys |= np.arange(len(hashes), dtype=np.uint64)
+    keys.sort()
+    pairs = np.flatnonzero(keys[1:] ^ keys[:-1] <= places)
+    order = (keys & places).view(np.int64)
+    first, second = order[pairs], order[pairs + 1]
+    if (hashes[first] != hashes[second]).any():
+        return has_equal(hashes)
+    shared = np.zeros(len(hashes), dtype=bool)
+    shared[first] = shared[second] = True
+    return shared
 
 
 def sample_with_pairs(n_rows: int) -> Ints:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -211,17 +211,23 @@ class Clusters:
 
     @classmethod
     def in_data(
-        cls, data: Dataset, x: Matrix, scores: Floats, root: Floats, unbounded: bool = False
+        cls,
+        data: Dataset,
+        x: Matrix,
+        scores: Floats,
+        root: Floats,
+        unbounded: bool = False,
+        centre: Floats | float = 0.0,
     ) -> Clusters | None:
         """Over the groups, or else over the rows if they have weights.
 
         `unbounded` says that some coefficient has no finite estimate.
         """
         if data.groups is not None:
-            return cls.of(x, scores, data.groups, root)
+            return cls.of(x, scores, data.groups, root, centre)
         if data.weights is None:
             return None
-        found = replace(cls.of(x, scores, np.arange(len(data)), root), of_rows=True)
+        found = replace(cls.of(x, scores, np.arange(len(data)), root, centre), of_rows=True)
         if not np.isfinite(found.mixing).all():
             return found
         # Rows that are fitted exactly have no residual, which would pass for certainty.
@@ -232,18 +238,21 @@ class Clusters:
         return replace(found, mixing=axes * np.sqrt(sizes))
 
     @classmethod
-    def of(cls, x: Matrix, scores: Floats, groups: Ints, root: Floats) -> Clusters:
-        """Each row's gradient of the log-likelihood is its score times its row of `x`."""
-        distinct, codes = np.unique(groups, return_inverse=True)
-        n_groups, size = len(distinct), root.shape[1]
+    def of(
+        cls, x: Matrix, scores: Floats, groups: Ints, root: Floats, centre: Floats | float = 0.0
+    ) -> Clusters:
+        """Each row's gradient of the log-likelihood is its score times its row of `x`.
+
+        A dense `x` has its `centre` taken off, and may leave out a first column of ones.
+        """
+        codes = dense_ranks(groups)
+        n_groups, size = int(codes.max(initial=-1)) + 1, root.shape[1]
         if n_groups < 2 or not size:
             return cls(n_groups, np.full((size, 1), np.nan))
-        summing = scipy.sparse.csr_array((scores, (codes, np.arange(len(codes)))))
         if isinstance(x, np.ndarray):
-            whitened = (summing[part] @ x @ root for part in block_slices(n_groups, size))
-            meat = sum(block.T @ block for block in whitened)
+            meat = sum(each.T @ each for each in _whitened_totals(x, scores, codes, root, centre))
         else:
-            totals = summing @ x
+            totals = _summing(scores, codes) @ x
             meat = root.T @ dense(totals.T @ totals) @ root
         factor, order, rank, _ = scipy.linalg.lapack.dpstrf(meat * n_groups / (n_groups - 1))
         return cls(n_groups, np.triu(factor[:rank]).T[np.argsort(order)])
@@ -258,3 +267,29 @@ class Clusters:
 
     def check_state(self) -> None:
         require(self.mixing.ndim == 2 and self.n_groups > 0, "the robust covariance")
+
+
+def _summing(scores: Floats, codes: Ints) -> Any:
+    """The matrix that adds up each group's rows, times their scores."""
+    return scipy.sparse.csc_array((scores, codes, np.arange(len(codes) + 1)))
+
+
+def _whitened_totals(
+    x: Floats, scores: Floats, codes: Ints, root: Floats, centre: Floats | float
+) -> Iterator[Floats]:
+    """The groups' gradients times `root`. Rows that are groups of their own need no summing."""
+    n_ones = len(root) - x.shape[1]
+
+    def whitened(rows: Ints) -> Floats:
+        block = x.take(rows, axis=0)
+        block -= centre
+        block = block @ root[n_ones:]
+        block += root[:n_ones].sum(axis=0)
+        return block
+
+    is_alone = np.bincount(codes)[codes] == 1
+    alone, others = np.flatnonzero(is_alone), np.flatnonzero(~is_alone)
+    for part in block_slices(len(alone), len(root)):
+        yield whitened(alone[part]) * scores[alone[part], None]
+    if len(others):
+        yield _summing(scores[others], dense_ranks(codes[others])) @ whitened(others)

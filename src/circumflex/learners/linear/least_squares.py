@@ -14,7 +14,7 @@ from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
-from circumflex.core.shared_work import once, origin
+from circumflex.core.shared_work import once
 from circumflex.learners.matrices import (
     BLOCK_CELLS,
     ROUNDING,
@@ -85,64 +85,64 @@ class Whitened:
 
 
 class Products(NamedTuple):
-    """The columns' sums, their Gram matrix, and the squares whose rounding those carry."""
+    """The sums and the products of some rows' columns, with the outcome as the last of them."""
 
     sums: Floats
     gram: Floats
-    squares: Floats
 
 
 def least_squares(
-    x: Matrix,
-    y: Floats,
-    weights: Floats | None = None,
-    intercept: bool = True,
-    products: Products | None = None,
+    x: Matrix, y: Floats, weights: Floats | None = None, intercept: bool = True
 ) -> LeastSquares:
     """Regress `y` on the columns of `x`. Of columns that depend on each other, the first stay.
-
-    The `products` of unweighted columns save forming them, where they are accurate enough.
 
     >>> x = np.array([[1.0, 2.0], [2.0, 4.0], [4.0, 8.0]])
     >>> fit = least_squares(x, 3 * x[:, 0] + 1)
     >>> fit.kept.tolist(), fit.slopes.round(9).tolist(), round(fit.intercept, 9)
     ([0], [3.0], 1.0)
     """
-    solved = None
-    if products is not None:
-        rows = _CentredRows(x, y, None, intercept, products.sums)
-        gram = products.gram - np.outer(rows.total * rows.centre, rows.centre)
-        solved = _solved(rows, gram, rows.y @ x, products.squares)
-    if solved is None:
-        rows = _CentredRows(x, y, weights, intercept)
-        solved = _by_cholesky(rows) if x.shape[1] < x.shape[0] else None
-    kept, triangle, rotated = solved or _by_qr(rows)
-    slopes = scipy.linalg.solve_triangular(triangle, rotated, check_finite=False)
-    centre = rows.centre[kept]
-    return LeastSquares(kept, centre, triangle, slopes, rows.level, solved is None, x.shape[1])
+    rows = _CentredRows(x, y, weights, intercept)
+    solved = _by_cholesky(rows) if x.shape[1] < x.shape[0] else None
+    return _solution(rows, solved or _by_qr(rows), solved is None)
 
 
-def by_subtraction(data: Dataset) -> Products | None:
-    """A fold's products, as those of the whole table less those of the rows left out.
+def by_subtraction(data: Dataset) -> LeastSquares | None:
+    """A fold's solution, from the products of the whole table less those of the rows left out.
 
-    None unless `data` is most of a larger table, with each row once and no weights. It saves a
-    fifth of the time of `lm` with ten folds.
+    None unless `data` is all or most of a large table, with each row once and no weights, and that
+    is accurate enough. The fold's own cells are never read, which halves the time of ten folds.
     """
-    found, is_plain = origin(data), data.weights is None and not data.is_sparse
-    if found is None or not is_plain or data.x.size < BLOCK_CELLS or data.n_columns >= len(data):
+    whole, positions = data.origin or (data, slice(None))
+    is_plain = data.weights is None and data.intercept and not data.is_sparse
+    if not is_plain or len(data) * data.n_columns < BLOCK_CELLS or data.n_columns >= len(data):
         return None
-    whole, positions = found
     left_out = np.ones(len(whole), dtype=bool)
     left_out[positions] = False
     others = np.flatnonzero(left_out)
     if len(others) + len(data) != len(whole) or len(others) > _MOST_LEFT_OUT * len(whole):
         return None
     with np.errstate(over="ignore", invalid="ignore"):
-        every = once(whole, Products, lambda: _products(whole.x))
-    if not np.isfinite(every.squares).all():
+        y = once(whole, less_offset, lambda: less_offset(whole) - less_offset(whole).mean())
+        every = once(whole, Products, lambda: _products(whole.x, y))
+    if not np.isfinite(squares := every.gram.diagonal()).all():
         return None
-    less = _products(whole.x.take(others, axis=0))
-    return Products(every.sums - less.sums, every.gram - less.gram, every.squares)
+    less = _products(whole.x.take(others, axis=0), y[others])
+    sums, gram = every.sums - less.sums, every.gram - less.gram
+    gram -= np.outer(sums / len(data), sums)
+    if squares[-1] > _MOST_INFLATION * gram[-1, -1]:
+        return None
+    rows = _SummedRows(data, sums[:-1])
+    solved = _solved(rows, gram[:-1, :-1], gram[-1, :-1], squares[:-1])
+    return solved and _solution(rows, solved, False)
+
+
+def _solution(
+    rows: _CentredRows, solved: tuple[Ints, Floats, Floats], ill_conditioned: bool
+) -> LeastSquares:
+    kept, triangle, rotated = solved
+    slopes = scipy.linalg.solve_triangular(triangle, rotated, check_finite=False)
+    centre, n_columns = rows.centre[kept], len(rows.centre)
+    return LeastSquares(kept, centre, triangle, slopes, rows.level, ill_conditioned, n_columns)
 
 
 def weighted_triangle(x: Matrix, weights: Floats, intercept: bool) -> tuple[Floats, Floats]:
@@ -201,21 +201,12 @@ def invert_triangle(triangle: Floats) -> Floats:
 class _CentredRows:
     """The centred, weighted problem, handed out in blocks so that `x` is never copied whole."""
 
-    def __init__(
-        self,
-        x: Matrix,
-        y: Floats,
-        weights: Floats | None,
-        intercept: bool,
-        sums: Floats | None = None,
-    ) -> None:
+    def __init__(self, x: Matrix, y: Floats, weights: Floats | None, intercept: bool) -> None:
         self.x = x
         self.roots = None if weights is None else np.sqrt(weights)
         shares = np.ones(len(y)) if weights is None else weights
         self.total = total_weight(shares)
-        self.centre = np.zeros(x.shape[1])
-        if intercept:
-            self.centre = (shares @ x if sums is None else sums) / self.total
+        self.centre = shares @ x / self.total if intercept else np.zeros(x.shape[1])
         self.level = float(shares @ y) / self.total if intercept else 0.0
         self.y = y - self.level if self.roots is None else (y - self.level) * self.roots
         self.most_columns = np.count_nonzero(shares) - int(intercept)
@@ -282,6 +273,18 @@ class _CentredRows:
             )
         sizes = np.abs(self.centre) * np.sqrt(self.total)
         return np.asarray(np.maximum(_SHARE_OF_SPREAD * spreads, _SHARE_OF_SIZE * sizes))
+
+
+class _SummedRows(_CentredRows):
+    """Unweighted rows whose `sums` are known. Their cells are read only to confirm an alias."""
+
+    def __init__(self, data: Dataset, sums: Floats) -> None:
+        self.data, self.roots, self.total = data, None, len(data)
+        self.centre, self.level = sums / len(data), float(less_offset(data).mean())
+
+    @property
+    def x(self) -> Matrix:  # type: ignore[override]
+        return self.data.x
 
 
 def _by_cholesky(rows: _CentredRows) -> tuple[Ints, Floats, Floats] | None:
@@ -387,6 +390,9 @@ def _independent_in_order(matrix: Floats, negligible: Floats, most: int) -> Ints
     return np.array(kept, dtype=np.int64)
 
 
-def _products(x: Floats) -> Products:
-    gram = x.T @ x
-    return Products(np.ones(len(x)) @ x, gram, gram.diagonal())
+def _products(x: Floats, y: Floats) -> Products:
+    sums, moments = np.stack([np.ones(len(x)), y]) @ x
+    gram = np.empty((len(sums) + 1,) * 2)
+    gram[:-1, :-1], gram[-1] = x.T @ x, np.append(moments, y @ y)
+    gram[:, -1] = gram[-1]
+    return Products(np.append(sums, y.sum()), gram)

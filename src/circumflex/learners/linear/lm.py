@@ -29,7 +29,6 @@ from circumflex.learners.matrices import (
     block_slices,
     columns_at,
     dense,
-    dense_design,
     near_centre,
     with_ones,
 )
@@ -107,14 +106,11 @@ class UnpenalisedModel(LikelihoodModel, WeightedLearner):
         self.clusters_ = None
         if data.groups is not None or data.weights is not None:
             x, shift = columns_at(data.x, self.kept_), self.centre_
-            if isinstance(x, np.ndarray):
-                # With one copy of the matrix, where the other way would make two.
-                x = dense_design(x, shift, np.ones(len(shift)), self.has_intercept_).matrix
-            else:
+            if not isinstance(x, np.ndarray):
                 x, shift = near_centre(x, shift)
                 x = with_ones(x, self.has_intercept_)
             root = self._root(self.centre_ - shift)
-            self.clusters_ = Clusters.in_data(data, x, scores, root, unbounded)
+            self.clusters_ = Clusters.in_data(data, x, scores, root, unbounded, shift)
 
     def _root(self, centre: Floats) -> Floats:
         """A root of the inverse information, for kept columns whose mean is `centre`."""
@@ -247,7 +243,8 @@ class LmRegressor(UnpenalisedModel):
         return paragraphs(title, self.printed_coefficients(), "\n".join(lines))
 
     def _solve(self, data: Dataset) -> LeastSquares:
-        y, products = less_offset(data), by_subtraction(data)
-        solution = least_squares(data.x, y, data.weights, data.intercept, products)
+        solution = by_subtraction(data) or least_squares(
+            data.x, less_offset(data), data.weights, data.intercept
+        )
         self._keep_coefficients(solution.coefficients, solution.kept, data.intercept)
         return solution
