@@ -81,7 +81,7 @@ def find_tie(
         return None
     rows = np.arange(len(data)) if data.together is None else np.sort(first_rows(data.together))
     sample = np.random.default_rng(0).permutation(rows[sample_with_pairs(len(rows))])
-    table, outcome = comparable(frame.iloc[sample][names]), data.y[sample]
+    table, outcome = _comparable_sample(frame, names, data, sample), data.y[sample]
     outcome = data.outcome.main_part(outcome)
     outcome = pd.Series(outcome).rank().to_numpy() if outcome.dtype.kind == "f" else outcome
     at_random, suspects = _distances(outcome), []
@@ -104,6 +104,22 @@ def find_tie(
             if _names_units(tie.levels[rows], is_amount, within):
                 return tie if _is_parted(tie, resamples) else None
     return None
+
+
+def _comparable_sample(frame: pd.DataFrame, names: list[str], data: Dataset, rows: Ints) -> Dataset:
+    """`comparable`, for some rows. Numbers come from `data` where they can, which is quicker."""
+    wanted = set(names)
+    numbers = [
+        at
+        for at, column in enumerate(data.columns)
+        if column.kind == "number" and column.held_as in ("", "integer") and column.name in wanted
+    ]
+    x, columns = data.x.take(rows, axis=0).T[numbers], tuple(data.columns[at] for at in numbers)
+    wanted -= {column.name for column in columns}
+    if wanted:
+        others = comparable(frame[[name for name in names if name in wanted]].iloc[rows])
+        x, columns = np.vstack([x, others.x.T]), columns + others.columns
+    return Dataset(x.T, columns)
 
 
 def find_series(frame: pd.DataFrame, names: list[str], periods: Floats) -> Tie | None:

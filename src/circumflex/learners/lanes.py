@@ -9,9 +9,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from circumflex.core.arrays import Floats
 
 N_LANES = 8
 
@@ -26,6 +29,18 @@ _ARITHMETIC = {
     operator.rshift: ("ashr", None),
 }
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">"}
+
+
+def whole_lanes(n_cells: int) -> int:
+    """The next multiple of eight."""
+    return N_LANES * -(-int(n_cells) // N_LANES)
+
+
+def aligned_zeros(n_rows: int, n_columns: int) -> Floats:
+    """A matrix that starts on a line of the cache. Lanes that straddle two take twice as long."""
+    room = np.zeros(n_rows * n_columns + N_LANES)
+    start = -room.__array_interface__["data"][0] // room.itemsize % N_LANES
+    return room[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
 class Lanes(types.Type):

@@ -140,7 +140,8 @@ def _unless_chance(table: _Table, columns: Ints, equal: Ints | None, y: Floats) 
 def _odd_column(table: _Table, y: Floats) -> int | None:
     """The only column in which many rows differ from another, if there is one."""
     some = sample_with_pairs(len(y))
-    x, y, n_pairs = table.x[some], y[some], np.zeros(len(table.finest), np.int64)
+    x = table.x if len(some) == len(y) else table.x.take(some, axis=0)
+    y, n_pairs = y[some], np.zeros(len(table.finest), np.int64)
     # Such rows agree in one half of the columns.
     for half in (table.finest[::2], table.finest[1::2]):
         rows, hashes = tied_rows(x, half)
@@ -279,10 +280,9 @@ def _chance_of_a_twin(
         twins = np.maximum(twins, 1)
     elif kind != "text":
         cells = sets * (len(values) + 1) + places
-        beside = pd.Series((cells[is_alone] + [[-1], [1]]).ravel()).isin(cells)
-        twins = np.maximum(
-            twins, beside.to_numpy().reshape(2, -1).mean(axis=0) * _grid_filled(values)
-        )
+        neighbours, filled = cells[is_alone] + [[-1], [1]], np.sort(cells)
+        beside = filled.take(np.searchsorted(filled, neighbours), mode="clip") == neighbours
+        twins = np.maximum(twins, beside.mean(axis=0) * _grid_filled(values))
     return twins, share > 0
 
 

@@ -13,6 +13,7 @@ from circumflex.core.expressing import MOST_LOG_ODDS
 from circumflex.core.graph import Expression
 from circumflex.learners.matrices import DesignMatrix
 
+_LARGEST_LOG_ODDS = 700.0
 _LEAST_VARIANCE = float(np.finfo(np.float64).eps)
 _LEAST_CLASS_VARIANCE = 1e-12
 _MOST_LOG_EXPOSURE = 30.0
@@ -53,19 +54,24 @@ class Binomial(Family):
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
-        self.signs = 2 * y - 1
+        self.signs, self.against = 2 * y - 1, 1 - 2 * y
 
     def first_link(self) -> Floats:
         return self.signs * float(np.log(3))
 
     def evaluate(self, link: Floats) -> tuple[float, Floats, Floats]:
-        against = self.signs * -link
-        capped = np.minimum(against, 700)
-        odds = np.exp(capped)
-        right = 1 / (1 + odds)
-        wrong = odds * right
-        deviance = 2 * float(self.weights @ (against - capped - np.log(right)))
-        return deviance, self.signs * wrong, np.maximum(wrong * right, _LEAST_VARIANCE)
+        # In place, since making arrays would take longer than filling them.
+        odds, beyond = self.against * link, 0.0
+        if not odds.max(initial=0) <= _LARGEST_LOG_ODDS:
+            beyond = self.weights @ np.maximum(odds - _LARGEST_LOG_ODDS, 0)
+            np.minimum(odds, _LARGEST_LOG_ODDS, out=odds)
+        total = np.exp(odds, out=odds) + 1
+        deviance, wrong = 2 * float(beyond + self.weights @ np.log(total)), odds
+        wrong /= total
+        variances = np.divide(wrong, total, out=total)
+        variances[variances < _LEAST_VARIANCE] = _LEAST_VARIANCE
+        wrong *= self.signs
+        return deviance, wrong, variances
 
 
 class Poisson(Family):
