@@ -265,7 +265,8 @@ class Dataset:
         rows = self.rows[order]
         is_edge[1:-1] = rows[1:] != rows[:-1]
         edges = is_edge.nonzero()[0]
-        return self.part(order[edges[:-1]]), edges[1:] - edges[:-1]
+        first = order[edges[:-1]]
+        return self.part(first) if self.origin else self.take(first), edges[1:] - edges[:-1]
 
     def with_relative_weights(self) -> Dataset:
         """With weights beside which a penalty means the same at any scale of theirs.

@@ -19,7 +19,7 @@ from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import kernel_with
 from circumflex.learners.trees.cuts import blank_tally, cut_by_gini, part_by_gini
 from circumflex.learners.trees.frontier import (
     COUNT,
@@ -304,18 +304,21 @@ def cut_at_depth(tree: Tree, depth: int) -> Tree:
 
 
 def _with_complexities(tree: Tree, child: Ints) -> Tree:
-    return tree.with_strength(_complexities(child, tree.risk) / (tree.risk[0] or 1.0))
+    complexity, removed, n_splits = np.zeros((3, len(child)))
+    _find_complexities(child, tree.risk, complexity, removed, n_splits)
+    return tree.with_strength(complexity / (tree.risk[0] or 1.0))
 
 
-@kernel
-def _complexities(child: Ints, risk: Floats) -> Floats:
+@kernel_with(allocates=False)
+def _find_complexities(
+    child: Ints, risk: Floats, complexity: Floats, removed: Floats, n_splits: Floats
+) -> None:
     """The risk that each node's subtree removes per split, worked out from the leaves up.
 
     A child's subtree that does worse than the whole is left out, the weaker child first. Looking
     no deeper than the children gives rpart's cp table, which is not quite the weakest-link
     sequence. A value over some cp never depends on what was pruned at that cp.
     """
-    complexity, removed, n_splits = np.zeros(len(risk)), np.zeros(len(risk)), np.zeros(len(risk))
     for node in range(len(risk) - 1, -1, -1):
         if child[node] == 0:
             continue
@@ -330,25 +333,17 @@ def _complexities(child: Ints, risk: Floats) -> Floats:
             if gain / count > complexity[strong]:
                 gain, count = own, 1.0
         complexity[node], removed[node], n_splits[node] = gain / count, gain, count
-    return complexity
 
 
-@kernel
 def _tally_votes(frontier: Frontier, sides: Ints) -> tuple[Floats, Floats]:
     """Each row's vote and count, and each node's weight on either side and its count.
 
     A vote is a row's weight, negative for the left. Rows without a side have no say.
     """
-    starts, amounts = frontier.starts, frontier.amounts
-    votes, totals = np.zeros((len(sides), 2)), np.zeros((len(starts) - 1, 3))
-    for node in range(len(totals)):
-        for i in range(starts[node], starts[node + 1]):
-            if sides[i] >= 0:
-                votes[i, WEIGHT] = (2 * sides[i] - 1) * amounts[i, WEIGHT]
-                votes[i, COUNT] = amounts[i, COUNT]
-                totals[node, sides[i]] += amounts[i, WEIGHT]
-                totals[node, 2] += amounts[i, COUNT]
-    return votes, totals
+    weights, counts = frontier.amounts[:, [WEIGHT, COUNT]].T * (sides >= 0)
+    parts = np.column_stack([weights * (sides == 0), weights * (sides == 1), counts])
+    votes = np.column_stack([(2 * sides - 1) * weights, counts])
+    return votes, np.add.reduceat(parts, frontier.starts[:-1])
 
 
 @kernel_with(allocates=False)
@@ -359,8 +354,8 @@ def _imitate_by_cut(
     keys, starts = frontier.keys, frontier.starts
     for node in range(len(wanted)):
         start = starts[node]
-        majority = max(totals[node, 0], totals[node, 1])
-        minority = min(totals[node, 0], totals[node, 1])
+        heavier = np.uint8(totals[node, 1] >= totals[node, 0])
+        majority, minority = totals[node, heavier], totals[node, 1 - heavier]
         for column in range(len(keys)):
             lowest = keys[column, start] >> RANK_SHIFT
             if not wanted[node, column] or lowest == MISSING:
@@ -369,28 +364,32 @@ def _imitate_by_cut(
             i = starts[node + 1] - 1
             while keys[column, i] >> RANK_SHIFT == MISSING:
                 position = keys[column, i] & POSITION
-                left -= max(-votes[position, WEIGHT], 0.0)
-                right -= max(votes[position, WEIGHT], 0.0)
+                left += votes[position, WEIGHT] * (votes[position, WEIGHT] < 0)
+                right -= votes[position, WEIGHT] * (votes[position, WEIGHT] > 0)
                 count -= votes[position, COUNT]
                 i -= 1
-            best, votes_above, count_above = majority, 0.0, 0.0
-            key, place, reverse = keys[column, i], 0, False
+            best, votes_above, count_above, key = majority, 0.0, 0.0, keys[column, i]
             while key >> RANK_SHIFT != lowest:
                 position, rank = key & POSITION, key >> RANK_SHIFT
                 votes_above += votes[position, WEIGHT]
                 count_above += votes[position, COUNT]
                 i -= 1
                 key = keys[column, np.uint64(i)]
-                agreed = max(left + votes_above, right - votes_above)
+                reverse = right - votes_above > left + votes_above
+                agreed = right - votes_above if reverse else left + votes_above
                 if (
                     (agreed >= best * (1 - TIE))
                     & (key >> RANK_SHIFT != rank)
-                    & (min(count_above, count - count_above) >= _LEAST_ROWS)
+                    & (count_above >= _LEAST_ROWS)
+                    & (count - count_above >= _LEAST_ROWS)
                 ):
-                    best, place, reverse = agreed, i + 1, agreed > left + votes_above
+                    best, cuts.place[node, column], cuts.sides[column, start] = (
+                        agreed,
+                        i + 1,
+                        reverse,
+                    )
             if best > majority * (1 + TIE):
                 cuts.score[node, column] = (best - majority) / minority
-                cuts.place[node, column], cuts.sides[column, start] = place, reverse
 
 
 @kernel_with(allocates=False)

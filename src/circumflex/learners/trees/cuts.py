@@ -17,6 +17,7 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.learners.compiled import AHEAD, kernel, kernel_with, prefetch
 from circumflex.learners.trees.frontier import (
+    CACHED_ROWS,
     COUNT,
     MISSING,
     POSITION,
@@ -57,8 +58,8 @@ def cut_by_mean(frontier: Frontier, wanted: Bools, min_bucket: Floats, cuts: Cut
                 count -= amounts[position, COUNT]
                 total -= amounts[position, WEIGHT] * amounts[position, TARGET]
                 i -= 1
-            weight_above = count_above = sum_above = best = 0.0
-            key, place = keys[column, i], 0
+            weight_above = count_above = sum_above = bar = 0.0
+            key, heaviest = keys[column, i], weight * (1 - TIE)
             while key >> RANK_SHIFT != lowest:
                 position, rank = key & POSITION, key >> RANK_SHIFT
                 weight_above += amounts[position, WEIGHT]
@@ -66,18 +67,21 @@ def cut_by_mean(frontier: Frontier, wanted: Bools, min_bucket: Floats, cuts: Cut
                 sum_above += amounts[position, WEIGHT] * amounts[position, TARGET]
                 i -= 1
                 key = keys[column, np.uint64(i)]
-                prefetch(amounts, 3 * (keys[column, np.uint64(max(i - AHEAD, 0))] & POSITION) + 1)
+                if len(amounts) > CACHED_ROWS and i >= AHEAD:
+                    prefetch(amounts, 3 * (keys[column, np.uint64(i - AHEAD)] & POSITION) + 1)
                 excess = sum_above * weight - total * weight_above
                 balance = weight_above * (weight - weight_above)
                 if (
-                    (excess * excess >= best * (1 - TIE) * balance)
+                    (excess * excess >= bar * balance)
                     & (key >> RANK_SHIFT != rank)
-                    & (min(count_above, count - count_above) >= least)
-                    & (weight_above < weight * (1 - TIE))
+                    & (count_above >= least)
+                    & (count - count_above >= least)
+                    & (weight_above < heaviest)
                 ):
-                    best, place = excess * excess / balance, i + 1
-            if place:
-                cuts.score[node, column], cuts.place[node, column] = best / weight, place
+                    # Writing here keeps this a branch. Without one, each row awaits a division.
+                    best = excess * excess / balance
+                    cuts.score[node, column], cuts.place[node, column] = best / weight, i + 1
+                    bar = best * (1 - TIE)
 
 
 @kernel

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
+from circumflex.core.dataset import Dataset
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.compiled import AHEAD, kernel, kernel_with, prefetch
+from circumflex.core.shared_work import once
+from circumflex.learners.compiled import AHEAD, kernel_with, prefetch, whole
 
 #: A key is `rank << RANK_SHIFT | position`. Equal values share a rank.
 RANK_SHIFT = 32
@@ -21,8 +23,12 @@ WEIGHT, COUNT, TARGET = 0, 1, 2
 RISK = 2
 #: Scores this close are tied, so that rounding never chooses a split.
 TIE = 1e-11
+#: Up to so many rows stay in the processor's cache, and need no `prefetch`.
+CACHED_ROWS = 30_000
 
 _CELLS_PER_SORT = 1 << 22
+# A smaller part of a table is sooner sorted by itself.
+_LEAST_SHARE = 0.25
 
 
 class Frontier(NamedTuple):
@@ -69,27 +75,38 @@ def sorted_keys(x: Floats) -> Ints:
     return keys
 
 
+def keys_of(data: Dataset) -> Ints:
+    """The `sorted_keys` of distinct rows. The resamples of a table share one sort of all of it."""
+    table, rows = data.origin or (data, np.arange(len(data)))
+    is_worth_keeping = data.origin or data.x.size <= _CELLS_PER_SORT
+    if len(rows) < _LEAST_SHARE * len(table) or not is_worth_keeping:
+        return sorted_keys(data.x)
+    positions = np.full((1, len(table)), -1)
+    positions[0, rows] = np.arange(len(rows))
+    return keys_for_roots(once(table, sorted_keys, lambda: sorted_keys(table.x)), positions)
+
+
 def keys_for_roots(keys: Ints, positions: Ints) -> Ints:
     """The keys of several roots, from those of one that holds every row.
 
     `positions[root, row]` counts up through the rows that each root holds, and is -1 elsewhere.
     """
-    spread = np.empty((len(keys), positions.max() + 1), np.int64)
+    # A key that is not wanted is overwritten, which is quicker than a branch: hence a spare place.
+    shape = len(keys), positions.max() + 1
+    spread = np.empty(shape[0] * shape[1] + 1, np.int64)
     _spread_keys(keys, positions, spread)
-    return spread
+    return spread[:-1].reshape(shape)
 
 
 @kernel_with(allocates=False)
 def _spread_keys(keys: Ints, positions: Ints, spread: Ints) -> None:
+    filled = np.uint64(0)
     for column in range(len(keys)):
-        filled = 0
         for root in range(len(positions)):
-            for key in keys[column]:
-                # A key that is not wanted is overwritten, which is quicker than a branch.
-                if filled < spread.shape[1]:
-                    position = positions[root, key & POSITION]
-                    spread[column, filled] = key & ~POSITION | position
-                    filled += position >= 0
+            for i in range(keys.shape[1]):
+                position = positions[root, keys[column, i] & POSITION]
+                spread[filled] = keys[column, i] & ~POSITION | position
+                filled += np.uint64(position >= 0)
 
 
 @kernel_with(allocates=False)
@@ -98,27 +115,26 @@ def _pack_keys(block: Floats, order: Ints, keys: Ints) -> None:
         rank, last = 0, -np.inf
         values, rows = block[column], order[column]
         for i in range(len(rows)):
-            prefetch(values, rows[min(i + AHEAD, len(rows) - 1)])
+            prefetch(values, rows[i + AHEAD if i + AHEAD < len(rows) else i])
             value = values[rows[i]]
             rank += value != last
             last = value
             keys[column, i] = (MISSING if value == np.inf else rank) << RANK_SHIFT | rows[i]
 
 
-@kernel
-def assign_children(frontier: Frontier, sides: Ints, child: Ints) -> Ints:
-    """Each position's child, or -1. Rows that have no side yet join the heavier one."""
-    starts, amounts = frontier.starts, frontier.amounts
-    children = np.empty(len(sides), np.int64)
+@kernel_with(allocates=False)
+def assign_children(
+    starts: Ints, amounts: Floats, sides: Ints, child: Ints, children: Ints
+) -> None:
+    """Write each position's child, or -1. Rows that have no side yet join the heavier one."""
     for node in range(len(child)):
         lead = 0.0
         for i in range(starts[node], starts[node + 1]):
             # The weight on side 1 less that on side 0, with no branch to mispredict.
             lead += (sides[i] >= 0) * (2 * sides[i] - 1) * amounts[i, WEIGHT]
         for i in range(starts[node], starts[node + 1]):
-            side = sides[i] if sides[i] >= 0 else int(lead > 0)
+            side = sides[i] if sides[i] >= 0 else lead > 0
             children[i] = child[node] + side if child[node] >= 0 else -1
-    return children
 
 
 @kernel_with(allocates=False)
@@ -130,7 +146,7 @@ def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Flo
     """
     classifies = values.shape[1] > 1
     for i in range(len(rows)):
-        prefetch(table, 3 * rows[min(i + AHEAD, len(rows) - 1)] + 1)
+        prefetch(table, 3 * rows[i + AHEAD if i + AHEAD < len(rows) else i] + 1)
         node, weight, y = nodes[i], table[rows[i], WEIGHT], table[rows[i], TARGET]
         if node < 0:
             continue
@@ -138,7 +154,7 @@ def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Flo
         sizes[node, WEIGHT] += weight
         sizes[node, COUNT] += table[rows[i], COUNT]
         if classifies:
-            values[node, int(y)] += weight
+            values[node, np.uint32(y)] += weight
         else:
             # Welford's update, under which equal outcomes have no risk at all.
             deviation, share = y - values[node, 0], weight / sizes[node, WEIGHT]
@@ -148,11 +164,11 @@ def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Flo
         for node in range(len(sizes)):
             most = 0.0
             for k in range(values.shape[1]):
-                sizes[node, RISK] += min(most, values[node, k])
-                most = max(most, values[node, k])
+                own = values[node, k]
+                less, most = (own, most) if own < most else (most, own)
+                sizes[node, RISK] += less
 
 
-@kernel
 def regroup(
     table: Floats, rows: Ints, nodes: Ints, is_open: Bools, values: Floats
 ) -> tuple[Ints, Ints, Floats, Ints, Array]:
@@ -160,65 +176,68 @@ def regroup(
 
     Closed nodes get the positions after the open ones, which are then forgotten.
     """
-    spans = np.zeros((len(is_open), 2), np.int64)
-    n_open = 0
+    starts, spans = np.empty(len(is_open) + 1, np.int64), np.zeros((len(is_open), 2), np.int64)
+    kept, amounts = np.empty(len(rows), np.int64), np.empty((len(rows), 3))
+    moved = np.empty(len(rows), np.uint32)
+    n_open = _regroup(table, rows, nodes, is_open, values, starts, spans, kept, amounts, moved)
+    return starts[: n_open + 1], kept[: starts[n_open]], amounts[: starts[n_open]], spans, moved
+
+
+@kernel_with(allocates=False)
+def _regroup(
+    table: Floats, rows: Ints, nodes: Ints, is_open: Bools, values: Floats,
+    starts: Ints, spans: Ints, kept: Ints, amounts: Floats, moved: Array,
+) -> int:  # fmt: skip
     for node in nodes:
         if node >= 0:
             spans[node, 1] += 1
-    for node in range(len(is_open)):
-        n_open += is_open[node]
-    starts = np.zeros(n_open + 1, np.int64)
-    n_open = 0
-    for node in range(len(is_open)):
-        if is_open[node]:
-            starts[n_open + 1] = starts[n_open] + spans[node, 1]
-            spans[node, 0] = spans[node, 1] = starts[n_open]
-            n_open += 1
-    n_kept = end = starts[n_open]
-    for node in range(len(is_open)):
-        if not is_open[node]:
-            size = spans[node, 1]
-            spans[node, 0] = spans[node, 1] = end
-            end += size
-
-    kept, amounts = np.empty(n_kept, np.int64), np.empty((n_kept, 3))
-    moved = np.empty(len(rows), np.uint32)
+    n_open = end = starts[0] = 0
+    for is_first in (True, False):
+        for node in range(len(is_open)):
+            if is_open[node] == is_first:
+                spans[node, 0], spans[node, 1], end = end, end, end + spans[node, 1]
+                if is_first:
+                    n_open += 1
+                    starts[n_open] = end
     for i in range(len(rows)):
-        prefetch(table, 3 * rows[min(i + AHEAD, len(rows) - 1)] + 1)
-        node, row = nodes[i], rows[i]
+        prefetch(table, 3 * rows[i + AHEAD if i + AHEAD < len(rows) else i] + 1)
+        node, row = nodes[i], np.uint64(rows[i])
         if node < 0:
             continue
-        position = moved[i] = spans[node, 1]
+        position = moved[i] = np.uint64(spans[node, 1])
         spans[node, 1] += 1
-        if position < n_kept:
-            centre = values[node, 0] if values.shape[1] == 1 else 0.0
-            kept[position] = row
-            amounts[position, WEIGHT] = table[row, WEIGHT]
-            amounts[position, COUNT] = table[row, COUNT]
-            amounts[position, TARGET] = table[row, TARGET] - centre
-    return starts, kept, amounts, spans, moved
+        centre = values[node, 0] if values.shape[1] == 1 else 0.0
+        kept[position] = row
+        amounts[position, WEIGHT], amounts[position, COUNT] = table[row, WEIGHT], table[row, COUNT]
+        amounts[position, TARGET] = table[row, TARGET] - centre
+    return n_open
 
 
-@kernel
-def partition_keys(frontier: Frontier, child: Ints, spans: Ints, moved: Array, n_kept: int) -> None:
+@kernel_with(allocates=False)
+def partition_keys(
+    all_keys: Ints, starts: Ints, child: Ints, spans: Ints, moved: Array, n_kept: int, spare: Ints
+) -> None:
     """Move each node's keys to its open children, in place and in order."""
-    starts = frontier.starts
-    sorted_anew, last = np.empty(len(moved), np.int64), np.uint64(len(moved) - 1)
-    for column in range(len(frontier.keys)):
-        keys = frontier.keys[column]
+    is_large, last = len(moved) > CACHED_ROWS, np.uint64(len(moved) - AHEAD)
+    for column in range(len(all_keys)):
+        keys = all_keys[column]
         for node in range(len(child)):
-            if child[node] < 0 or min(spans[child[node], 0], spans[child[node] + 1, 0]) >= n_kept:
+            first_child = np.uint64(child[node])
+            if child[node] < 0:
                 continue
             # Unsigned numbers and no branch: this loop is where a tree spends most of its time.
-            first = left = np.uint64(spans[child[node], 0])
-            n_left = np.uint64(spans[child[node], 1]) - first
-            right = np.uint64(spans[child[node] + 1, 0])
+            first = left = np.uint64(spans[first_child, 0])
+            n_left = np.uint64(spans[first_child, 1]) - first
+            right = np.uint64(spans[first_child + np.uint64(1), 0])
+            if (whole(left) >= n_kept) & (whole(right) >= n_kept):
+                continue
             for i in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
-                prefetch(moved, keys[min(i + np.uint64(AHEAD), last)] & POSITION)
+                if is_large and i < last:
+                    prefetch(moved, keys[i + np.uint64(AHEAD)] & POSITION)
                 position = moved[keys[i] & POSITION]
                 goes_left = position - first < n_left
-                sorted_anew[left if goes_left else right] = keys[i] & ~POSITION | np.int64(position)
+                spare[left if goes_left else right] = keys[i] & ~POSITION | np.int64(position)
                 left += np.uint64(goes_left)
                 right += np.uint64(not goes_left)
         for kept in range(n_kept):
-            keys[kept] = sorted_anew[kept]
+            keys[kept] = spare[kept]

@@ -9,7 +9,7 @@ import numpy as np
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.running import stop_if_cancelled
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import kernel_with, whole
 from circumflex.learners.linear.least_squares import with_weight
 from circumflex.learners.trees.cuts import blank_tally, cut_by_mean, part_by_mean
 from circumflex.learners.trees.frontier import (
@@ -23,9 +23,9 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
     assign_children,
+    keys_of,
     partition_keys,
     regroup,
-    sorted_keys,
     summarise,
 )
 from circumflex.learners.trees.stored import (
@@ -74,7 +74,7 @@ class Grower:
 
     def __init__(self, data: Dataset) -> None:
         data, counts = with_weight(data).distinct()
-        self.x = data.x
+        self.data, self.x = data, data.x
         self.table = np.column_stack([data.weights_or_ones * counts, counts, data.y])
         self.n_classes = data.outcome.n_classes
         self.is_category = np.array(
@@ -101,7 +101,7 @@ class Grower:
 
     def roots(self) -> tuple[Ints, Ints, Ints]:
         """The row, the root and the keys of each position. Several roots grow side by side."""
-        return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), sorted_keys(self.x)
+        return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), keys_of(self.data)
 
     def grow(self, max_depth: int) -> tuple[Tree, Floats]:
         """The tree, with strengths yet to be set, and the score of each rule."""
@@ -163,13 +163,14 @@ class Grower:
         is_split = splits.rules.counts > 0
         n_split = is_split.cumsum()
         child = np.where(is_split, 2 * n_split - 2, -1)
-        child_of = assign_children(frontier, splits.sides, child)
+        child_of = np.empty(len(frontier.rows), np.int64)
+        assign_children(frontier.starts, frontier.amounts, splits.sides, child, child_of)
         children = self._summarise(frontier.rows, child_of, 2 * n_split[-1])
         is_open = self.may_split(children)
         starts, rows, amounts, spans, moved = regroup(
             self.table, frontier.rows, child_of, is_open, children.values
         )
-        partition_keys(frontier, child, spans, moved, len(rows))
+        partition_keys(frontier.keys, frontier.starts, child, spans, moved, len(rows), child_of)
         self.after_depth(splits, child, children, is_open)
         return Frontier(self.x, frontier.keys, starts, rows, amounts), children, is_open
 
@@ -200,15 +201,20 @@ def _assemble(layers: list[NodeTotals], was_searched: Bools, found: list[Rules])
     return Tree(nodes, n_rows, weight, risk, values, np.zeros(len(sizes)))
 
 
-@kernel
 def take_best(scores: Floats, floors: Floats, n_places: int) -> tuple[Ints, Floats]:
     """Each node's best columns over its floor, or -1, and their scores. Of equals, the first wins.
 
     The scores that are taken become 0.
     """
     columns, taken = np.empty((len(scores), n_places), np.int64), np.zeros((len(scores), n_places))
+    _take_best(scores, floors, columns, taken)
+    return columns, taken
+
+
+@kernel_with(allocates=False)
+def _take_best(scores: Floats, floors: Floats, columns: Ints, taken: Floats) -> None:
     for node in range(len(scores)):
-        for place in range(n_places):
+        for place in range(columns.shape[1]):
             best, best_column = floors[node], -1
             if place == 0 or columns[node, place - 1] >= 0:
                 for column in range(scores.shape[1]):
@@ -217,16 +223,28 @@ def take_best(scores: Floats, floors: Floats, n_places: int) -> tuple[Ints, Floa
             columns[node, place] = best_column
             if best_column >= 0:
                 taken[node, place], scores[node, best_column] = best, 0.0
-    return columns, taken
 
 
-@kernel
 def sides_taken(x: Floats, rows: Ints, nodes: Ints, rules: RuleArrays) -> Ints:
     """The side that each of `rows` takes at its own node, or `UNDECIDED`."""
     sides = np.empty(len(rows), np.int64)
-    for i in range(len(rows)):
-        sides[i] = side_by_rules(rules, np.uint64(nodes[i]), x, np.uint32(rows[i]))
+    _find_sides(x, rows, nodes, rules, sides)
     return sides
+
+
+@kernel_with(allocates=False)
+def _find_sides(x: Floats, rows: Ints, nodes: Ints, rules: RuleArrays, sides: Ints) -> None:
+    first, table, cuts, _ = rules
+    for i in range(len(rows)):
+        node, row = np.uint64(nodes[i]), np.uint32(rows[i])
+        rule = np.uint64(first[node])
+        # Nearly always, a node's own rule has a cut and the row has a value.
+        if first[node] < first[node + np.uint64(1)]:
+            value, cut = x[row, np.uint32(table[rule, COLUMN])], cuts[rule]
+            if not (np.isnan(value) | np.isnan(cut)):
+                sides[i] = table[rule, LOW_SIDE] ^ (value > cut)
+                continue
+        sides[i] = side_by_rules(rules, node, x, row)
 
 
 @kernel_with(allocates=False)
@@ -264,7 +282,7 @@ def _write_rules(
             for i in range(starts[node], starts[node + 1]):
                 rank = keys[column, i] >> RANK_SHIFT
                 if rank != last and rank != MISSING:
-                    level = int(x[rows[keys[column, i] & POSITION], column])
+                    level = whole(x[rows[keys[column, i] & POSITION], column])
                     word, bit = level // BITS_PER_WORD, 1 << level % BITS_PER_WORD
                     words[own + word] |= bit if cuts.sides[column, slot] == LEFT else 0
                     words[seen + word] |= bit if cuts.sides[column, slot] != UNDECIDED else 0

@@ -33,7 +33,7 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
     keys_for_roots,
-    sorted_keys,
+    keys_of,
 )
 from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
 from circumflex.learners.trees.stored import offsets
@@ -251,7 +251,7 @@ class _ForestGrower(InferenceGrower):
     ) -> None:
         super().__init__(data, settings)
         self.mtry, self.rng = min(mtry, data.n_columns), rng
-        self.own_x, self.own_table, self.keys = self.x, self.table, sorted_keys(self.x)
+        self.own_x, self.own_table, self.keys = self.x, self.table, keys_of(self.data)
         self.is_complete_number = self.is_number & ~np.isnan(self.x).any(axis=0)
         self.others = np.flatnonzero(~self.is_complete_number)
 

@@ -18,7 +18,7 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import kernel, kernel_with, whole
 
 #: The sides of a split, and the answer of a rule that leaves the row to the next rule.
 LEFT, RIGHT, UNDECIDED = 0, 1, -1
@@ -341,7 +341,7 @@ def side_by_rules(rules: RuleArrays, node: Any, x: Floats, row: Any) -> int:
     side, rule, end = UNDECIDED, np.uint64(first[node]), np.uint64(first[node + np.uint8(1)])
     while side == UNDECIDED and rule < end:
         value, cut = x[row, np.uint32(table[rule, COLUMN])], cuts[rule]
-        level = int(value) if 0 <= value < _NO_LEVEL else _NO_LEVEL
+        level = whole(value) if 0 <= value < _NO_LEVEL else _NO_LEVEL
         word, bit = level >> 5, 1 << (level & 31)
         own, seen = table[rule, SET_START] + word, table[rule, SEEN_START] + word
         has_seen = table[rule, SEEN_START] < table[rule, SEEN_END]
@@ -391,7 +391,7 @@ def _walk(
                 row = moving[i]
                 at = places[row]
                 value, cut = x[row, np.uint32(columns[at])], values[at]
-                side = int(value > cut)
+                side = whole(value > cut)
                 if rules is not None and (np.isnan(value) | np.isnan(cut)):
                     side = side_by_rules(rules, root + at, x, row)
                     if side == UNDECIDED:
@@ -399,7 +399,7 @@ def _walk(
                 at = np.uint32(at + jumps[at] + side)
                 moving[n_kept], places[row] = row, at
                 n_kept += np.uint64(columns[at] >= 0)
-            n_moving = int(np.int64(n_kept))
+            n_moving = whole(n_kept)
         for i in range(n_chosen):
             row = chosen[i]
             at = places[row]
@@ -417,7 +417,7 @@ def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row:
     """The node to which a split sends one row, in trees that leave none undecided."""
     columns, jumps, values = nodes
     value, cut = x[row, columns[at]], values[at]
-    side = int(value > cut)
+    side = whole(value > cut)
     if rules is not None and (np.isnan(value) or np.isnan(cut)):
         side = side_by_rules(rules, at, x, np.uint32(row))
     return at + np.uint64(jumps[at] + side)
@@ -493,7 +493,7 @@ def _walk_runs(
                 moved[n_kept] = _packed(late, middle, end)
                 places[start if early == late else change] = late
                 n_kept += np.uint64((early != late) & (columns[late] >= 0))
-            moving, moved, n_moving = moved, moving, int(np.int64(n_kept))
+            moving, moved, n_moving = moved, moving, whole(n_kept)
         leaf = np.uint64(root)
         for row in range(len(x)):
             at = leaf = places[row] if places[row] else leaf
