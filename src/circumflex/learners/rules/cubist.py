@@ -33,6 +33,7 @@ from circumflex.learners.rules.conditions import (
     indicator_columns,
 )
 from circumflex.learners.rules.model_tree import (
+    COST_PER_TERM,
     ModelTreeGrower,
     apply_model,
     fit_and_prune,
@@ -47,6 +48,9 @@ _CELLS_AT_ONCE = 1 << 20
 _ROWS_FOR_REACH = 300
 _MOST_RULES_PRINTED = 100
 
+# Where models have many terms, their usual cost prunes nearly every split, and a committee's members
+# are all alike. So those after the first, whose noise averages out, then pay as in Quinlan's paper.
+_MANY_TERMS, _LOW_COST = 20, 1.0
 _MOST_GLOBAL_TERMS = 250
 _ROUNDING = 1e-9
 
@@ -97,9 +101,9 @@ class CubistRegressor(Learner):
         data = data.with_x(self._filled(data.x))
         maker, target = RuleMaker(data, self.extrapolation), np.array(data.y)
         self.members_, fitted = [], []
-        for _ in range(self.committees):
+        for member in range(self.committees):
             stop_if_cancelled()
-            self.members_.append(maker.make(target))
+            self.members_.append(maker.make(target, is_first=not member))
             fitted.append(self.members_[-1].predict(maker.x))
             target = 2 * data.y - fitted[-1]
         kept = slice(None if self.neighbors else 0)
@@ -265,13 +269,14 @@ class RuleMaker:
         self.scales = np.where(np.ptp(self.x, axis=1) > 0, deviations, 1.0)
         self.z = (self.x - self.centres[:, None]) / self.scales[:, None]
 
-    def make(self, target: Floats) -> LinearRules:
+    def make(self, target: Floats, is_first: bool) -> LinearRules:
         z, weights = self.z, self.weights
         general, residuals = self._one_model(target)
         tree = self.grower.grow_for(residuals)
         child, column = tree.child.copy(), tree.nodes.columns
         order, spans = group_rows(self.x, child, column, tree.nodes.values)
-        models = fit_and_prune(z, target, weights, child, column, order, spans, general)
+        cost = COST_PER_TERM if is_first or general.sum() <= _MANY_TERMS else _LOW_COST
+        models = fit_and_prune(z, target, weights, child, column, order, spans, general, cost)
         conditions, leaves = Conditions.of_leaves(tree, child)
         smooth(z, target, weights, child, order, spans, models, leaves)
         models = models[leaves]

@@ -32,8 +32,11 @@ _LEAST_SPREAD = 0.05
 #: A column with less than this share of its variance left, given the others, adds nothing.
 _COLLINEAR = 1e-7
 _ROWS_PER_TERM = 3
-#: Quinlan's paper has 1. With 3, the scores are nearer to those of R's Cubist.
-_COST_PER_TERM = 3
+#: Quinlan's paper has 1. With 3, a model has about as many terms as in R's Cubist.
+COST_PER_TERM = 3.0
+
+_inner = kernel_with(allocates=False, inner=True)
+_summing = kernel_with(allocates=False, inner=True, fastmath={"reassoc"})
 
 
 class ModelTreeGrower(Grower):
@@ -67,7 +70,7 @@ class ModelTreeGrower(Grower):
         return self.splits_by(frontier, node_of, cuts, chosen, gains)
 
 
-@kernel
+@kernel_with(allocates=False)
 def _cut_by_deviation(frontier: Frontier, sizes: Floats, min_bucket: int, cuts: Cuts) -> None:
     """Score each cut by the share of weight times standard deviation that it removes."""
     keys, starts, amounts = frontier.keys, frontier.starts, frontier.amounts
@@ -97,7 +100,7 @@ def _cut_by_deviation(frontier: Frontier, sizes: Floats, min_bucket: int, cuts: 
             cuts.score[node, column] = 1 - best / unsplit
 
 
-@kernel_with(fastmath={"reassoc"})
+@_summing
 def _dot(one: Floats, other: Floats) -> float:
     total = 0.0
     for i in range(len(one)):
@@ -105,7 +108,7 @@ def _dot(one: Floats, other: Floats) -> float:
     return total
 
 
-@kernel_with(fastmath={"reassoc"})
+@_summing
 def _absolute_error(residuals: Floats, scales: Floats) -> float:
     total = 0.0
     for i in range(len(residuals)):
@@ -113,13 +116,13 @@ def _absolute_error(residuals: Floats, scales: Floats) -> float:
     return total
 
 
-@kernel
+@_inner
 def _add(values: Floats, factor: float, more: Floats) -> None:
     for i in range(len(values)):
         values[i] += factor * more[i]
 
 
-@kernel
+@_inner
 def _sweep(gram: Floats, pivot: int, sign: float, live: Bools) -> None:
     """Bring a term into a regression, or with a `sign` of -1 take it out (Goodnight 1979)."""
     diagonal = gram[pivot, pivot]
@@ -133,11 +136,18 @@ def _sweep(gram: Floats, pivot: int, sign: float, live: Bools) -> None:
     gram[pivot, pivot] = -1 / diagonal
 
 
+@_inner
+def _inflation(n_rows: int, n_terms: int, cost_per_term: float) -> float:
+    """By how much a model's error on new rows may exceed that on its own."""
+    n_spare = n_rows - n_terms - 1
+    return (n_rows + cost_per_term * (n_terms + 1)) / (n_spare if n_spare > 0 else 0.5)
+
+
 @kernel
 def fit_model(
     x: Floats, y: Floats, weights: Floats, rows: Ints, allowed: Bools, model: Floats
-) -> float:
-    """Fit the zeroed `model` to `rows`, and give its adjusted sum of absolute errors.
+) -> tuple[float, int]:
+    """Fit the zeroed `model` to `rows`, and give its sum of absolute errors and its number of terms.
 
     It is least squares on the `allowed` columns. Terms then leave one at a time, and the model
     with the least error wins, each error being inflated for the number of parameters.
@@ -181,12 +191,12 @@ def fit_model(
         if live[j]:
             _add(residuals, -gram[j, k], z[j])
 
-    least = np.inf
+    least, best_error, best_size = np.inf, 0.0, 0
     while True:
-        inflation = (n + _COST_PER_TERM * (n_terms + 1)) / max(n - n_terms - 1, 0.5)
-        error = _absolute_error(residuals, scales) * inflation
-        if error <= least:
-            least, model[-1] = error, means[k]
+        error = _absolute_error(residuals, scales)
+        inflated = error * _inflation(n, n_terms, COST_PER_TERM)
+        if inflated <= least:
+            least, best_error, best_size, model[-1] = inflated, error, n_terms, means[k]
             for j in range(k):
                 model[columns[j]] = gram[j, k] if live[j] else 0.0
                 model[-1] -= model[columns[j]] * means[j]
@@ -195,7 +205,7 @@ def fit_model(
             if live[j] and -gram[j, k] * gram[j, k] / gram[j, j] < smallest:
                 pivot, smallest = j, -gram[j, k] * gram[j, k] / gram[j, j]
         if pivot < 0:
-            return least
+            return best_error, best_size
         step = gram[pivot, k] / gram[pivot, pivot]
         for j in range(k):
             if live[j]:
@@ -225,11 +235,13 @@ def fit_and_prune(
     order: Ints,
     spans: Ints,
     general: Bools,
+    cost_per_term: float,
 ) -> Floats:
     """Each node's model. Where it does as well as the subtree, the node's `child` becomes 0.
 
     A node holds the rows in its span of `order`. A leaf's model is a mean. Any other may use the
-    `general` columns, and those of the splits from its own down.
+    `general` columns, and those of the splits from its own down. The higher the `cost_per_term`,
+    the more is pruned.
     """
     models, errors = np.zeros((len(child), len(x) + 1)), np.empty(len(child))
     used = np.zeros((len(child), len(x)), np.bool_)
@@ -242,7 +254,8 @@ def fit_and_prune(
             for j in range(len(x)):
                 used[node, j] |= general[j]
         rows = order[spans[node, 0] : spans[node, 1]]
-        errors[node] = fit_model(x, y, weights, rows, used[node], models[node])
+        error, n_terms = fit_model(x, y, weights, rows, used[node], models[node])
+        errors[node] = error * _inflation(len(rows), n_terms, cost_per_term)
         if below and errors[node] > errors[below] + errors[below + 1]:
             errors[node] = errors[below] + errors[below + 1]
         else:
