@@ -48,8 +48,8 @@ _CELLS_AT_ONCE = 1 << 20
 _ROWS_FOR_REACH = 300
 _MOST_RULES_PRINTED = 100
 
-# Where models have many terms, their usual cost prunes nearly every split, and a committee's members
-# are all alike. So those after the first, whose noise averages out, then pay as in Quinlan's paper.
+# Where models have many terms, their usual cost prunes nearly every split, and leaves the members
+# alike. So those after the first, whose noise averages out, then pay as in Quinlan's paper.
 _MANY_TERMS, _LOW_COST = 20, 1.0
 _MOST_GLOBAL_TERMS = 250
 _ROUNDING = 1e-9

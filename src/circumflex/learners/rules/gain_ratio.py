@@ -11,7 +11,7 @@ from scipy import special
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.learners.compiled import kernel
+from circumflex.learners.compiled import kernel, kernel_with
 from circumflex.learners.trees.frontier import (
     MISSING,
     POSITION,
@@ -79,19 +79,26 @@ class GainRatioGrower(Grower):
     def split(self, frontier: Frontier, nodes: NodeTotals, node_of: Ints) -> Splits:
         cuts = Cuts.blank(frontier)
         wanted = self.allowed[frontier.rows[frontier.starts[:-1]] // len(self.own_x)]
-        _cut_by_gain(frontier, wanted, nodes.values, self.min_cases, cuts)
+        room = np.empty((3, self.n_classes)), np.empty(wanted.shape[1])
+        _cut_by_gain(frontier, wanted, nodes.values, self.min_cases, cuts, *room)
         chosen, ratios = take_best(cuts.score, np.zeros(len(wanted)), 1)
         return self.splits_by(frontier, node_of, cuts, chosen, ratios)
 
 
-@kernel
+@kernel_with(allocates=False, inner=True)
 def _xlogx(weight: float) -> float:
     return weight * np.log(weight) if weight > 1e-12 else 0.0
 
 
-@kernel
+@kernel_with(allocates=False)
 def _cut_by_gain(
-    frontier: Frontier, wanted: Bools, class_weights: Floats, min_cases: float, cuts: Cuts
+    frontier: Frontier,
+    wanted: Bools,
+    class_weights: Floats,
+    min_cases: float,
+    cuts: Cuts,
+    by_class: Floats,
+    gains: Floats,
 ) -> None:
     """Score by its gain ratio each column whose best cut gains at least the node's average.
 
@@ -99,8 +106,7 @@ def _cut_by_gain(
     """
     keys, starts, amounts = frontier.keys, frontier.starts, frontier.amounts
     n_classes = class_weights.shape[1]
-    known, above, inverse = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
-    gains = np.empty(len(keys))
+    known, above, inverse = by_class[0], by_class[1], by_class[2]
     for node in range(len(wanted)):
         start, all_gains, n_gains = starts[node], 0.0, 0
         for column in range(len(keys)):
@@ -121,22 +127,24 @@ def _cut_by_gain(
             last = i + 1
             least = max(min_cases, min(_LEAST_SHARE * weight / n_classes, _ALWAYS_ENOUGH)) * _NEARLY
             n_cuts = 0
-            for at in range(start, i):
-                n_cuts += keys[column, at] >> RANK_SHIFT != keys[column, at + 1] >> RANK_SHIFT
+            own = keys[column, start:last]
+            for at in range(len(own) - 1):
+                n_cuts += own[at] >> RANK_SHIFT != own[np.uint64(at + 1)] >> RANK_SHIFT
             cost = best = np.log(max(n_cuts, 1)) * weight / (last - start)
             unsplit, weight_above, squares, best_above = np.nan, 0.0, 0.0, 0.0
-            while keys[column, i] >> RANK_SHIFT != lowest:
-                position, rank = keys[column, i] & POSITION, keys[column, i] >> RANK_SHIFT
+            key = keys[column, i]
+            while key >> RANK_SHIFT != lowest:
+                position, rank = key & POSITION, key >> RANK_SHIFT
                 label, moving = np.uint64(amounts[position, TARGET]), amounts[position, WEIGHT]
                 squares += moving * (2 * above[label] + moving) * inverse[label]
                 above[label] += moving
                 weight_above, i = weight_above + moving, i - 1
-                weight_below = weight - weight_above
+                weight_below, key = weight - weight_above, keys[column, np.uint64(i)]
                 # A gain is at most Pearson's chi-squared, which needs no logarithm.
                 pearson = weight * (weight * squares - weight_above * weight_above)
                 if not (
                     (pearson >= best * weight_above * weight_below)
-                    & (keys[column, i] >> RANK_SHIFT != rank)
+                    & (key >> RANK_SHIFT != rank)
                     & (min(weight_above, weight_below) >= least)
                     & (min(last - i - 1, i + 1 - start) >= min_cases)
                 ):

@@ -81,14 +81,15 @@ def _cut_by_deviation(frontier: Frontier, sizes: Floats, min_bucket: int, cuts: 
         for column in range(len(keys)):
             lowest = keys[column, start + min_bucket - 1] >> RANK_SHIFT
             weight_above = sum_above = squares_above = 0.0
-            best, i = unsplit, end - 1
-            while keys[column, i] >> RANK_SHIFT != lowest:
-                position, rank = keys[column, i] & POSITION, keys[column, i] >> RANK_SHIFT
+            best, i, key = unsplit, end - 1, keys[column, end - 1]
+            while key >> RANK_SHIFT != lowest:
+                position, rank = key & POSITION, key >> RANK_SHIFT
+                key = keys[column, np.uint64(i - 1)]
                 w, y = amounts[position, WEIGHT], amounts[position, TARGET]
                 weight_above += w
                 sum_above += w * y
                 squares_above += w * y * y
-                if keys[column, i - 1] >> RANK_SHIFT != rank and end - i >= min_bucket:
+                if (key >> RANK_SHIFT != rank) & (end - i >= min_bucket):
                     # Targets are centred, so the two sides' sums differ only in sign.
                     upper = weight_above * squares_above - sum_above * sum_above
                     lower = (weight - weight_above) * (squares - squares_above)
@@ -147,7 +148,7 @@ def _inflation(n_rows: int, n_terms: int, cost_per_term: float) -> float:
 def fit_model(
     x: Floats, y: Floats, weights: Floats, rows: Ints, allowed: Bools, model: Floats
 ) -> tuple[float, int]:
-    """Fit the zeroed `model` to `rows`, and give its sum of absolute errors and its number of terms.
+    """Fit the zeroed `model` to `rows`, and give its absolute error and its number of terms.
 
     It is least squares on the `allowed` columns. Terms then leave one at a time, and the model
     with the least error wins, each error being inflated for the number of parameters.
@@ -165,7 +166,7 @@ def fit_model(
         values = x[columns[j]] if j < k else y
         origin = values[rows[0]]
         for i in range(n):
-            z[j, i] = (values[rows[i]] - origin) * scales[i]
+            z[j, i] = (values[np.uint64(rows[i])] - origin) * scales[i]
         shift = _dot(z[j], scales) / weight
         _add(z[j], -shift, scales)
         for other in range(j + 1):
@@ -214,7 +215,7 @@ def fit_model(
         live[pivot], n_terms = False, n_terms - 1
 
 
-@kernel
+@kernel_with(allocates=False)
 def apply_model(model: Floats, x: Floats, rows: Ints, fitted: Floats) -> None:
     """Write what `model` predicts for `rows` at the start of `fitted`."""
     for i in range(len(rows)):
@@ -222,7 +223,7 @@ def apply_model(model: Floats, x: Floats, rows: Ints, fitted: Floats) -> None:
     for column in range(len(x)):
         if model[column] != 0:
             for i in range(len(rows)):
-                fitted[i] += model[column] * x[column, rows[i]]
+                fitted[i] += model[column] * x[column, np.uint64(rows[i])]
 
 
 @kernel

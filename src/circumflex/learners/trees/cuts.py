@@ -42,14 +42,17 @@ def cut_by_mean(frontier: Frontier, wanted: Bools, min_bucket: Floats, cuts: Cut
     for node in range(len(wanted)):
         start, least = starts[node], min_bucket[node]
         node_weight = node_count = node_sum = 0.0
-        for i in range(start, starts[node + 1]):
-            node_weight += amounts[i, WEIGHT]
-            node_count += amounts[i, COUNT]
-            node_sum += amounts[i, WEIGHT] * amounts[i, TARGET]
         for column in range(len(keys)):
-            lowest = keys[column, start] >> RANK_SHIFT
-            if not wanted[node, column] or lowest == MISSING:
+            if not wanted[node, column]:
                 continue
+            lowest = keys[column, start] >> RANK_SHIFT
+            if lowest == MISSING:
+                continue
+            if not node_count:
+                for at in range(np.uint64(start), np.uint64(starts[node + 1])):
+                    node_weight += amounts[at, WEIGHT]
+                    node_count += amounts[at, COUNT]
+                    node_sum += amounts[at, WEIGHT] * amounts[at, TARGET]
             weight, count, total = node_weight, node_count, node_sum
             i = starts[node + 1] - 1
             while keys[column, i] >> RANK_SHIFT == MISSING:

@@ -128,13 +128,18 @@ def assign_children(
 ) -> None:
     """Write each position's child, or -1. Rows that have no side yet join the heavier one."""
     for node in range(len(child)):
-        lead = 0.0
-        for i in range(starts[node], starts[node + 1]):
+        lead, first, start, end = (
+            0.0,
+            child[node],
+            np.uint64(starts[node]),
+            np.uint64(starts[node + 1]),
+        )
+        for i in range(start, end):
             # The weight on side 1 less that on side 0, with no branch to mispredict.
             lead += (sides[i] >= 0) * (2 * sides[i] - 1) * amounts[i, WEIGHT]
-        for i in range(starts[node], starts[node + 1]):
+        for i in range(start, end):
             side = sides[i] if sides[i] >= 0 else lead > 0
-            children[i] = child[node] + side if child[node] >= 0 else -1
+            children[i] = first + side if first >= 0 else -1
 
 
 @kernel_with(allocates=False)
@@ -147,17 +152,18 @@ def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Flo
     classifies = values.shape[1] > 1
     for i in range(len(rows)):
         prefetch(table, 3 * rows[i + AHEAD if i + AHEAD < len(rows) else i] + 1)
-        node, weight, y = nodes[i], table[rows[i], WEIGHT], table[rows[i], TARGET]
-        if node < 0:
+        if nodes[i] < 0:
             continue
+        node, row = np.uint64(nodes[i]), np.uint64(rows[i])
+        weight, y = table[row, WEIGHT], table[row, TARGET]
         before = sizes[node, WEIGHT]
         sizes[node, WEIGHT] += weight
-        sizes[node, COUNT] += table[rows[i], COUNT]
+        sizes[node, COUNT] += table[row, COUNT]
         if classifies:
             values[node, np.uint32(y)] += weight
         else:
             # Welford's update, under which equal outcomes have no risk at all.
-            deviation, share = y - values[node, 0], weight / sizes[node, WEIGHT]
+            deviation, share = y - values[node, 0], weight / (before + weight)
             values[node, 0] += share * deviation
             sizes[node, RISK] += before * share * deviation * deviation
     if classifies:
@@ -201,9 +207,9 @@ def _regroup(
                     starts[n_open] = end
     for i in range(len(rows)):
         prefetch(table, 3 * rows[i + AHEAD if i + AHEAD < len(rows) else i] + 1)
-        node, row = nodes[i], np.uint64(rows[i])
-        if node < 0:
+        if nodes[i] < 0:
             continue
+        node, row = np.uint64(nodes[i]), np.uint64(rows[i])
         position = moved[i] = np.uint64(spans[node, 1])
         spans[node, 1] += 1
         centre = values[node, 0] if values.shape[1] == 1 else 0.0

@@ -117,7 +117,7 @@ class Grower:
         scores = [np.empty(0)]
         while len(found) < max_depth and is_open.any():
             stop_if_cancelled()
-            nodes = NodeTotals(layers[-1].sizes[is_open], layers[-1].values[is_open])
+            nodes = NodeTotals(*(each.compress(is_open, axis=0) for each in layers[-1]))
             node_of = np.arange(len(nodes.sizes)).repeat(frontier.starts[1:] - frontier.starts[:-1])
             splits = self.split(frontier, nodes, node_of)
             frontier, children, is_open = self._deepen(frontier, splits)
@@ -148,7 +148,7 @@ class Grower:
             offsets(is_chosen.sum(axis=1)),
             np.zeros((len(columns), N_RULE_FIELDS), np.int32),
             np.empty(len(columns)),
-            np.zeros(2 * self.words_per_set[columns].sum(), np.uint32),
+            np.zeros(self.most_levels and 2 * self.words_per_set[columns].sum(), np.uint32),
         )
         _write_rules(frontier, cuts, columns, self.words_per_set, self.cut_midway, rules.arrays)
         sides = sides_taken(self.x, frontier.rows, node_of, rules.arrays)
@@ -162,7 +162,7 @@ class Grower:
     def _deepen(self, frontier: Frontier, splits: Splits) -> tuple[Frontier, NodeTotals, Bools]:
         is_split = splits.rules.counts > 0
         n_split = is_split.cumsum()
-        child = np.where(is_split, 2 * n_split - 2, -1)
+        child = (2 * n_split - 1) * is_split - 1
         child_of = np.empty(len(frontier.rows), np.int64)
         assign_children(frontier.starts, frontier.amounts, splits.sides, child, child_of)
         children = self._summarise(frontier.rows, child_of, 2 * n_split[-1])
@@ -182,7 +182,8 @@ def _assemble(layers: list[NodeTotals], was_searched: Bools, found: list[Rules])
     counts, tables = [np.empty(0, np.int64)], [np.empty((0, N_RULE_FIELDS), np.int32)]
     cuts, words, n_words = [np.empty(0)], [np.empty(0, np.uint32)], 0
     for each in found:
-        each.table[:, SET_START:] += n_words
+        if n_words:
+            each.table[:, SET_START:] += n_words
         n_words += len(each.words)
         counts.append(each.counts)
         tables.append(each.table)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from circumflex.core import expressing
-from circumflex.core.arrays import Bools, Floats, Ints
+from circumflex.core.arrays import Bools, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 from circumflex.core.expressing import Answer, Row
@@ -23,6 +23,7 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, storable
 from circumflex.learners.base import Classifier, Learner
 from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.lanes import N_LANES, gather, in_lane, load, spread, store, where
 from circumflex.learners.trees.expressing import TreeExpresser
 from circumflex.learners.trees.frontier import (
     COUNT,
@@ -234,8 +235,10 @@ def pool_leaves(batches: Iterable[Tree], data: Dataset) -> Prediction:
     for batch in batches:
         answers = batch.value[:, :n_classes] / batch.weight[:, None] if n_classes else batch.value
         n_trees += len(batch.nodes)
-        for tree in range(len(batch.nodes)):
-            pooled += answers.take(batch.nodes.leaves(data.x, tree, tree + 1)[0], axis=0)
+        for some in blocks(len(batch.nodes), pooled.size, _CELLS_PER_BATCH):
+            # Tree by tree, so that a row's sum is rounded the same way among any other rows.
+            for each in answers.take(batch.nodes.leaves(data.x, some.start, some.stop), axis=0):
+                pooled += each
     if n_classes:
         return Prediction.from_probabilities(pooled / pooled.sum(axis=1, keepdims=True))
     return Prediction(pooled[:, 0] / n_trees)
@@ -284,7 +287,8 @@ class _ForestGrower(InferenceGrower):
             others = (evidence > _LEAST_STATISTIC) & stuck[:, None]
             more = self.best_cuts(frontier, nodes, node_of, others)
             cuts.place[stuck] = more.place[stuck]
-            cuts.sides[:, stuck[node_of]] = more.sides[:, stuck[node_of]]
+            if self.most_levels:
+                np.copyto(cuts.sides, more.sides, where=stuck[node_of])
             chosen[stuck] = take_best(evidence * (more.score > 0), floors, 1)[0][stuck]
         return self.splits_by(frontier, node_of, cuts, chosen, scores)
 
@@ -298,7 +302,9 @@ class _ForestGrower(InferenceGrower):
     def _evidence(self, frontier: Frontier, drawn: Bools) -> Floats:
         """The chi-squared statistic, on one degree of freedom, of each drawn column."""
         evidence = np.zeros(drawn.shape)
-        _test_numbers(frontier, drawn & self.is_complete_number, self.n_classes, evidence)
+        columns = np.zeros(drawn.shape[1] + N_LANES, np.int64)
+        sums, weights = np.empty(N_LANES * self.n_classes), np.empty(self.n_classes)
+        _test_numbers(frontier, drawn & self.is_complete_number, columns, sums, weights, evidence)
         if (wanted := drawn[:, self.others]).any():
             levels = self.n_levels[self.others]
             tests = _associations(frontier._replace(x=self.other_x), levels, self.n_classes)
@@ -311,52 +317,61 @@ class _ForestGrower(InferenceGrower):
         return evidence
 
 
-@kernel
-def _test_numbers(frontier: Frontier, wanted: Bools, n_classes: int, statistics: Floats) -> None:
+@kernel_with(allocates=False)
+def _test_numbers(
+    frontier: Frontier,
+    wanted: Bools,
+    columns: Ints,
+    sums: Floats,
+    weights: Floats,
+    statistics: Floats,
+) -> None:
     """Test the `wanted` pairs of node and column, which is a number that is never missing.
 
     A statistic is n - 1 times the squared correlation with the outcome, or with the class for which
-    that is largest.
+    that is largest. `sums` and `weights` are room for each class's, and `columns` for a node's own.
     """
     x, starts, rows, amounts = frontier.x, frontier.starts, frontier.rows, frontier.amounts
-    n_groups, width = max(n_classes, 1), wanted.shape[1]
-    columns, origin = np.empty(width, np.uint64), np.empty(width)
-    sums, squares, products = np.empty((n_groups, width)), np.empty(width), np.empty(width)
-    weights = np.empty(n_groups)
+    width = x.shape[1]
     for node in range(len(wanted)):
         n_drawn = 0
         for column in range(width):
-            columns[n_drawn], origin[n_drawn] = column, x[rows[starts[node]], column]
+            columns[n_drawn] = column
             n_drawn += wanted[node, column]
-        for group in range(n_groups):
-            weights[group] = 0.0
-            for j in range(n_drawn):
-                sums[group, j] = squares[j] = products[j] = 0.0
-        n = weight = y_squares = 0.0
-        for i in range(starts[node], starts[node + 1]):
-            w, y, row = amounts[i, WEIGHT], amounts[i, TARGET], np.uint64(rows[i])
-            code = np.uint64(y if n_classes else 0)
-            n, weight, y_squares = n + amounts[i, COUNT], weight + w, y_squares + w * y * y
-            weights[code] += w
-            for j in range(n_drawn):
-                value = x[row, columns[j]] - origin[j]
-                sums[code, j] += w * value
-                squares[j] += w * value * value
-                products[j] += w * value * y
-        for j in range(n_drawn):
-            total = 0.0
-            for group in range(n_groups):
-                total += sums[group, j]
-            # A numeric target is already centred on its node's mean.
-            explained = 0.0 if n_classes else products[j] * products[j] / y_squares
-            for group in range(n_classes):
-                if 0 < weights[group] < weight * (1 - TIE):
-                    share = weights[group] / weight
-                    excess = sums[group, j] - share * total
-                    explained = max(explained, excess * excess / (weights[group] * (1 - share)))
-            spread = squares[j] - total * total / weight
-            if spread > _ROUNDING * squares[j]:
-                statistics[node, columns[j]] = (n - 1) * explained / spread
+        for first in range(0, n_drawn, N_LANES):
+            own = load(columns, first)
+            origin = gather(x, rows[starts[node]] * width, own)
+            total = squares = products = explained = spread(0.0)
+            n = weight = y_squares = 0.0
+            for code in range(len(weights)):
+                weights[code] = 0.0
+                store(sums, code * N_LANES, total)
+            for i in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+                w, y = amounts[i, WEIGHT], amounts[i, TARGET]
+                n, weight, y_squares = n + amounts[i, COUNT], weight + w, y_squares + w * y * y
+                values = gather(x, rows[i] * width, own) - origin
+                part = values * w
+                total, squares, products = (
+                    total + part,
+                    squares + part * values,
+                    products + part * y,
+                )
+                if len(weights):
+                    weights[np.uint32(y)] += w
+                    store(sums, np.uint32(y) * N_LANES, load(sums, np.uint32(y) * N_LANES) + part)
+            if not len(weights):
+                # A numeric target is already centred on its node's mean.
+                explained = products * products / y_squares
+            for code in range(len(weights)):
+                if 0 < weights[code] < weight * (1 - TIE):
+                    share = weights[code] / weight
+                    excess = load(sums, code * N_LANES) - total * share
+                    between = excess * excess / (weights[code] * (1 - share))
+                    explained = where(between > explained, between, explained)
+            varied = squares - total * total / weight
+            found = where(varied > squares * _ROUNDING, explained * (n - 1) / varied, 0.0)
+            for lane in range(N_LANES if first + N_LANES < n_drawn else n_drawn - first):
+                statistics[node, columns[first + lane]] = in_lane(found, lane)
 
 
 def _associations(frontier: Frontier, n_levels: Ints, n_classes: int) -> tuple[Floats, Floats]:
