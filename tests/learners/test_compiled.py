@@ -1,17 +1,19 @@
 import ast
 import gc
 import importlib.util
+import itertools
 import shutil
 import sys
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 from numba.core import event
 
 import circumflex
 from circumflex.core.running import clock
-from circumflex.learners import compiled
+from circumflex.learners import compiled, lanes
 
 SOURCE = """
 from circumflex.learners.compiled import kernel
@@ -90,7 +92,7 @@ def test_the_clock_of_time_limits_stands_still_for_the_compiler(fresh_kernel):
 
 @pytest.mark.parametrize(
     ("changed", "is_stale"),
-    [("trees/stored.py", True), ("compiled.py", True), ("__init__.py", False)],
+    [("trees/stored.py", True), ("compiled.py", True), ("lanes.py", True), ("__init__.py", False)],
 )
 def test_an_upgrade_of_any_kernel_compiles_the_others_anew(
     changed, is_stale, fresh_kernel, tmp_path, monkeypatch
@@ -143,3 +145,34 @@ def test_a_users_own_numba_code_is_left_alone(capsys):
     with event.install_listener("numba:run_pass", Reader()):
         assert Counter(3).n == 3
     assert set(collecting) == {True} and not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.uint8, np.bool_])
+def test_a_cell_is_found_as_numpy_finds_it(dtype):
+    @compiled.kernel_with(allocates=False)
+    def swap(cube, line, i, j):
+        cube[i, np.uint8(1), j], line[j] = line[j], cube[i, 1, j]
+
+    rng = np.random.default_rng(0)
+    cube, line = rng.integers(3, size=(2, 3, 4)).astype(dtype), np.arange(4).astype(dtype)
+    expected = cube.copy(), line.copy()
+    for i, j in itertools.product(range(-2, 2), range(-4, 4)):
+        swap(cube, line, i, j)
+        swap.py_func(*expected, i, j)
+        assert np.array_equal(cube, expected[0]) and np.array_equal(line, expected[1])
+
+
+def test_lanes_work_as_eight_numbers_do():
+    @compiled.kernel_with(allocates=False)
+    def work(reals, wholes, found):
+        a, n = lanes.load(reals, 1), lanes.load(wholes, 0)
+        b = lanes.gather(reals, 2, (n >> 1) & 7)
+        lanes.store(found, 1, lanes.where(a <= b, (a + n) / b, a * 3 - lanes.spread(0.5)))
+        return lanes.in_lane(n - 1, 5)
+
+    reals, wholes, found = np.sin(np.arange(10.0)), np.arange(-9, 15, 3), np.zeros(10)
+    reals[3] = np.nan
+    a, b = reals[1:9], reals[2 + (wholes >> 1 & 7)]
+    assert work(reals, wholes, found) == wholes[5] - 1
+    expected = [0, *np.where(a <= b, (a + wholes) / b, a * 3 - 0.5), 0]
+    assert np.array_equal(found, expected, equal_nan=True)

@@ -8,7 +8,7 @@ from circumflex.methods.registry import get_method
 from circumflex.workflows import rehearsal
 from tests.support import dataset
 
-METHODS = [get_method("lda"), get_method("knn")]
+METHODS = [get_method(name) for name in ("lda", "knn", "lightgbm", "rf", "gbm")]
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_one_process_helps_if_there_is_compiling_and_a_core_for_it(threads, n_co
         for _ in range(n_compiled):
             with compiling():
                 pass
-    expected = [["3", "0", "knn", "lda"]] if threads > 1 and n_compiled else []
+    expected = [["3", "0", "rf", "gbm", "knn", "lda"]] if threads > 1 and n_compiled else []
     assert [arguments for arguments, _ in helpers] == expected
     assert all(process.returncode is not None for _, process in helpers)
 

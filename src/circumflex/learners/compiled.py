@@ -1,7 +1,6 @@
-"""The one way in which kernels are compiled, and the one home of numba's private names."""
+"""The one way in which kernels are compiled and kept. Only this and `compiler` know numba's insides."""
 
 import contextlib
-import copy
 import functools
 import gc
 import hashlib
@@ -14,11 +13,12 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import caching, cgutils, codegen, compiler, event, serialize
+from numba.core import caching, cgutils, event, serialize
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
 from circumflex.core.running import compiling
+from circumflex.learners.compiler import KernelCompiler
 
 __all__ = [
     "AHEAD",
@@ -54,7 +54,7 @@ def kernel_with(
     settings |= {} if allocates else {"_nrt": False}
 
     def compile_lazily(function: Function) -> Function:
-        compiled = numba.njit(pipeline_class=_Compiler, **settings)(function)
+        compiled = numba.njit(pipeline_class=KernelCompiler, **settings)(function)
         # Otherwise a kernel that is passed a constant is compiled once for it and once in general.
         typed = compiled.get_call_template
         compiled.get_call_template = lambda kinds, named: typed(
@@ -96,73 +96,10 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
     return numba.void(array, position), generate
 
 
-class _Compiler(compiler.Compiler):
-    """numba's pipeline, without the work that it does twice. That is 40% of the wait."""
-
-    def compile_extra(self, function: Any) -> Any:
-        return _with_room(super().compile_extra, function)
-
-    def define_pipelines(self) -> Any:
-        state = self.state
-        typing = copy.copy(state.typingctx)
-        typing.resolve_function_type = functools.partial(_resolve, state.typingctx)
-        state.typingctx = state.targetctx.typing_context = typing
-        # Counted references are pruned between numba's own rounds of optimising.
-        if not state.flags.nrt:
-            kind = _InnerCode if state.flags.no_cpython_wrapper else _Code
-            state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
-            state.library.enable_object_caching()
-        return super().define_pipelines()
-
-
-def _with_room(call: Callable[[Any], Any], argument: Any) -> Any:
-    """CPython maps and unmaps memory at each call across the end of a block of frames, and the
-    compiler makes millions of calls at great depth. A frame this large gets a block with room.
-    """
-    return call(argument)
-
-
-_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 15)
-
-_OPERATORS: dict[Any, Any] = {}
-
-
-def _resolve(typing: Any, function: Any, kinds: Any, named: Any) -> Any:
-    """An operator's signature is remembered. numba would try dozens of rules at every use."""
-    if getattr(getattr(function, "typing_key", function), "__module__", "") != "_operator":
-        return typing.resolve_function_type(function, kinds, named)
-    if (key := (function, *kinds)) not in _OPERATORS:
-        _OPERATORS[key] = typing.resolve_function_type(function, kinds, named)
-    return _OPERATORS[key]
-
-
-class _Code(codegen.JITCodeLibrary):
-    """A kernel's code, which LLVM optimises once, where numba would have it do so three times."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
-
-
-class _InnerCode(_Code):
-    """Code that is handed to its callers as it is, and gets no machine code of its own."""
-
-    def _optimize_final_module(self) -> None:
-        self._finalized = True
-        # This keeps a copy for the callers.
-        self._get_module_for_linking()
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
-
-
 def kernel_sources(folder: Path = _LEARNERS) -> list[Path]:
-    """The files from which machine code is made: this one, those that import it, and `lanes`."""
+    """The files from which machine code is made: those that import this one, and the tools."""
     files = [path for path in folder.rglob("*.py") if __name__.encode() in path.read_bytes()]
-    return sorted({*files, folder / "compiled.py", folder / "lanes.py"})
+    return sorted({*files, *(folder / name for name in ("compiled.py", "compiler.py", "lanes.py"))})
 
 
 @functools.cache

@@ -25,6 +25,8 @@ class LearnerMethod(Method):
     """
 
     learners: ClassVar[Sequence[type[Learner]]] = ()
+    #: The library that does the fitting, where our own kernels do not.
+    package: str = ""
     #: Its `ranges`, where they do not depend on the data.
     search_space: ClassVar[Ranges] = {}
     #: The parameters by which candidates are sorted, simplest first. A minus reverses one's order.

@@ -83,9 +83,8 @@ class Gbm(_Boosted):
 
 
 class _EarlyStopped(_Boosted):
-    """A booster that can find its own number of rounds. `package` grows its trees."""
+    """A booster that can find its own number of rounds."""
 
-    package: str
     categories = offset = True
 
     def tasks_with(self, fixed: Params) -> tuple[OutcomeKind, ...]:

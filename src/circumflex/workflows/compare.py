@@ -37,7 +37,8 @@ from circumflex.workflows.planning import ModelSpec, choose_metric, naming_mends
 from circumflex.workflows.rehearsal import compiling_ahead
 
 _FEW_RESAMPLES = 4
-DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "gbm", "lightgbm")
+# On a first run, LightGBM works while the last is compiled.
+DEFAULT_METHODS = ("glmnet", "knn", "rpart", "ranger", "lightgbm", "gbm")
 _DEFAULT_FOR_LAGS = ("glmnet", "lightgbm")
 
 

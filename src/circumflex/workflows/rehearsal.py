@@ -19,6 +19,7 @@ from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.method import Method
 from circumflex.core.running import when_compiling
+from circumflex.methods.base import LearnerMethod
 from circumflex.methods.registry import BUILT_IN
 from circumflex.resampling.control import TrainControl
 from circumflex.workflows.train import train
@@ -28,8 +29,15 @@ _N_ROWS = 90
 
 @contextlib.contextmanager
 def compiling_ahead(methods: Sequence[Method], data: Dataset, threads: int) -> Iterator[None]:
-    """If anything must be compiled within the block, start on `methods` from the last one."""
-    names = [method.name for method in reversed(methods) if method.name in BUILT_IN]
+    """If anything must be compiled within the block, start on the later of the `methods`."""
+    # A library that does the fitting has nothing to compile, and takes long to import.
+    ours = [
+        method for method in methods if isinstance(method, LearnerMethod) and not method.package
+    ]
+    names = [method.name for method in ours if method.name in BUILT_IN]
+    # The run compiles the first half itself meanwhile, and then needs the others in turn.
+    half = (len(names) + 1) // 2
+    names = [*names[half:], *reversed(names[:half])]
     has_category = any(column.is_category for column in data.columns)
     arguments = [str(min(data.outcome.n_classes, 3)), str(int(has_category)), *names]
     # In a frozen program, the executable is not Python.
