@@ -84,7 +84,7 @@ def control_for(case):
 
 def is_installed(name):
     """False for a method whose extra is missing."""
-    return bool(importlib.util.find_spec(getattr(get_method(name), "package", "circumflex")))
+    return bool(importlib.util.find_spec(getattr(get_method(name), "package", "") or "circumflex"))
 
 
 def skip_without_extra(name):

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, WorkerPlugin
 from sklearn.base import clone
 
 import circumflex as cx
 from tests.engine.slow import SlowKnn, jobs_done, wait_for_jobs
-from tests.support import ROOT, cv, made_up
+from tests.support import ROOT, cv, made_up, stores
 
 TABLE, FORMULA = made_up(), "event ~ a + b + colour"
 
@@ -87,13 +87,6 @@ def test_an_unreachable_scheduler_gets_a_message(shell, monkeypatch):
     assert status == 2 and f"Cannot reach a Dask scheduler at '{address}'" in errors
 
 
-def test_auto_gives_the_same_blend_on_a_cluster(address):
-    local = cx.auto(FORMULA, TABLE, n_candidates=3, control=cv(2))
-    remote = cx.auto(FORMULA, TABLE, n_candidates=3, control=cv(2), scheduler=address)
-    assert remote.performance == local.performance
-    pd.testing.assert_frame_equal(remote.predict_proba(TABLE), local.predict_proba(TABLE))
-
-
 def test_a_cluster_of_one_thread_runs_every_search_and_smote():
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     with (
@@ -121,3 +114,42 @@ def test_the_users_own_client_does_the_jobs_and_stays_open():
         with pytest.raises(cx.CircumflexError, match="client is closed"):
             cx.train(FORMULA, TABLE, "lda", scheduler=client)
     assert remote.performance == cx.train(FORMULA, TABLE, "lda", control=cv()).performance
+
+
+class Dying(WorkerPlugin):
+    """Kills one worker as it starts its second job."""
+
+    def __init__(self, victim):
+        self.victim, self.n_started = victim, 0
+
+    def setup(self, worker):
+        self.is_victim = worker.address == self.victim
+
+    def transition(self, key, start, finish, **more):
+        self.n_started += finish == "executing"
+        if self.is_victim and self.n_started == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def blended(**running):
+    return cx.auto(FORMULA, TABLE, n_candidates=3, control=cv(4), **running).predict_proba(TABLE)
+
+
+def forecast(**running):
+    roles = {"time": "month", "series": "store", "horizon": 3}
+    return cx.auto("sales ~ 1", stores(), n_candidates=3, **roles, **running).forecast()
+
+
+def imputed(**running):
+    table = TABLE.assign(a=TABLE["a"].mask(TABLE.index % 4 == 0))
+    fit = cx.train(FORMULA, table, "glm", preprocess="multipleImpute", control=cv(8), **running)
+    return fit.predictions
+
+
+@pytest.mark.parametrize("work", [blended, forecast, imputed])
+def test_auto_forecasts_and_imputation_outlive_a_worker(work, address):
+    with Client(address, set_as_default=False) as client:
+        client.register_plugin(Dying(min(client.nthreads())))
+        remote = work(scheduler=client)
+        assert len(client.nthreads()) == 1
+    pd.testing.assert_frame_equal(remote, work())

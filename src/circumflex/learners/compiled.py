@@ -1,4 +1,4 @@
-"""The one way in which kernels are compiled and kept. Only this and `compiler` know numba's insides."""
+"""The one way in which kernels are compiled and kept. With `compiler`, it knows numba's insides."""
 
 import contextlib
 import functools
