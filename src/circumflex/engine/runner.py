@@ -271,7 +271,8 @@ class RunningSearch:
         self._n_resamples = min(proposal.n_resamples or total, total)
         self.n_planned += sum(map(len, groups))
         if groups and not self.timed:
-            groups = [[job for job in chain(*zip_longest(*groups)) if job is not None]]
+            # A grid's last fits are mostly its longest, which would leave threads idle at the end.
+            groups = [[job for job in chain(*zip_longest(*groups[::-1])) if job is not None]]
         self.groups.extend(map(deque, groups))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +19,11 @@ _RIDGE = 1e-6
 _MOST_AXES = 5
 #: Predictions, in standard deviations, that agree to this many places are tied.
 _PLACES = 9
+
+# With fewer rows, threads would pass the GIL back and forth at each of numpy's short calls, and two
+# would be slower than one. So they take turns.
+_ROWS_FOR_THREADS = 2_000
+_TURN = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -43,12 +50,14 @@ def draw_donors(
         return donors
 
     donors = [lend(link, rng.choice(link.known, len(link.missing))) for link in links]
-    # With one link, no round depends on the one before.
-    for _ in range(iterations if len(links) > 1 else 1):
-        for at, link in enumerate(links):
-            stop_if_cancelled()
-            if len(link.own):
-                donors[at] = lend(link, link.known[_matched(*_predicted(features, link, rng), rng)])
+    with _TURN if features.shape[1] < _ROWS_FOR_THREADS else contextlib.nullcontext():
+        # With one link, no round depends on the one before.
+        for _ in range(iterations if len(links) > 1 else 1):
+            for at, link in enumerate(links):
+                stop_if_cancelled()
+                if len(link.own):
+                    matches = _matched(*_predicted(features, link, rng), rng)
+                    donors[at] = lend(link, link.known[matches])
     return donors
 
 
