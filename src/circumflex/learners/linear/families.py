@@ -69,7 +69,7 @@ class Binomial(Family):
         deviance, wrong = 2 * float(beyond + self.weights @ np.log(total)), odds
         wrong /= total
         variances = np.divide(wrong, total, out=total)
-        variances[variances < _LEAST_VARIANCE] = _LEAST_VARIANCE
+        np.maximum(variances, _LEAST_VARIANCE, out=variances)
         wrong *= self.signs
         return deviance, wrong, variances
 

@@ -171,8 +171,8 @@ class _Irls:
             if not self.design.is_small:
                 # A row whose curvature fell will lose more on the next step. Taking it half-way
                 # there lengthens the step in just the directions where Newton's falls short.
-                kept = curvatures / np.maximum(earlier, _TINY)
-                curvatures = curvatures * np.sqrt(kept.clip(_MOST_FORESEEN_FALL, 1))
+                kept = curvatures / (earlier + _TINY)
+                curvatures = curvatures * np.sqrt(kept.clip(_MOST_FORESEEN_FALL, 1, kept), kept)
             moves = self._step(solve_positive(curvature.at(curvatures, progress), gradient))
             progress = abs(before - self.deviance) / (abs(self.deviance) + 0.1 * unit)
             perfect = self.iterations >= _ITERATIONS_IF_PERFECT and self.deviance < 1e-4 * unit
