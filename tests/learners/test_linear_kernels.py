@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from circumflex.learners.linear.coordinate_descent import GramQuadratic, RowQuadratic
 from circumflex.learners.linear.irls import fit_logistic
@@ -14,14 +15,22 @@ from circumflex.learners.linear.sparse import SparseDesign
 SEEDS = st.integers(0, 10_000)
 
 
-@given(SEEDS, st.booleans(), st.sampled_from([0.0, 0.3, 1.0]))
-def test_a_sparse_design_multiplies_as_its_dense_matrix_does(seed, intercept, filled):
+@given(
+    SEEDS,
+    st.booleans(),
+    st.sampled_from([0.0, 0.2, 1.0]),
+    st.sampled_from([5, 30]),
+    st.sampled_from([np.asarray, sparse.csr_array]),
+)
+def test_a_sparse_design_multiplies_as_its_dense_matrix_does(seed, intercept, filled, width, form):
     rng = np.random.default_rng(seed)
-    shift, scale = rng.integers(2, size=5) * 1.0, rng.uniform(0.5, 2, 5)
-    x = shift + rng.normal(size=(12, 5)) * (rng.random((12, 5)) < filled)
-    design = SparseDesign(x, shift, scale, intercept)
+    shift, scale = (rng.random(width) < 0.2) * 1.0, rng.uniform(0.5, 2, width)
+    x = rng.normal(size=(12, width)) * (rng.random((12, width)) < filled)
+    design = SparseDesign(form(x), shift, scale, intercept)
     dense = np.hstack([np.ones((12, int(intercept))), (x - shift) / scale])
-    coefficients, weights, rows = rng.normal(size=5 + intercept), rng.random(12), np.arange(3, 10)
+    coefficients, weights = rng.normal(size=width + intercept), rng.normal(size=12)
+    rows = np.arange(3, 10)
+    assert_allclose(design.as_csr().toarray(), dense, atol=1e-12)
     assert_allclose(design.times(coefficients), dense @ coefficients, atol=1e-12)
     assert_allclose(design.sums(weights), weights @ dense, atol=1e-12)
     gram = dense[rows].T * weights[rows] @ dense[rows]

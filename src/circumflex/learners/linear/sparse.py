@@ -65,14 +65,12 @@ class SparseDesign(DesignMatrix):
         self.columns = np.argsort(-filled, kind="stable")
         self.columns[n_full:].sort()
         self.slots, self.n_slots = np.argsort(self.columns), whole_lanes(self.n_columns)
-        factors = 1 / scale
+        self._given, n_ones = (x, shift, scale, intercept), int(intercept)
         if isinstance(x, np.ndarray):
-            own = self.columns[int(intercept) :] - int(intercept)
-            self.cells = _compress(x, own, shift[own], factors[own], int(intercept), n_full)
-            return
-        matrix = with_ones(shifted_columns(x, shift), intercept)
-        matrix = matrix @ sparse.diags_array(after_intercept(1.0, factors, intercept))
-        self.cells = _rearrange(sparse.csr_array(matrix)[:, self.columns], n_full)
+            own = self.columns[n_ones:] - n_ones
+            self.cells = _compress(x, own, shift[own], 1 / scale[own], n_ones, n_full)
+        else:
+            self.cells = _rearrange(x, self.slots[n_ones:], shift, 1 / scale, n_ones, n_full)
 
     @functools.cached_property
     def places(self) -> Ints:
@@ -86,12 +84,11 @@ class SparseDesign(DesignMatrix):
         return np.count_nonzero(self.cells.full) + len(self.cells.values)
 
     def as_csr(self) -> sparse.csr_array:
-        _, full, starts, slots, values = self.cells
-        shape, end = (self.n_rows, self.n_slots), starts[-1]
-        matrix = sparse.csr_array(full)
-        matrix.resize(shape)
-        entries = values[:end], slots[:end].astype(np.int64), starts.astype(np.int64)
-        return (matrix + sparse.csr_array(entries, shape=shape))[self.places][:, self.slots]
+        """The same matrix, in the rows' and the columns' own order."""
+        x, shift, scale, intercept = self._given
+        matrix = sparse.csr_array(with_ones(shifted_columns(sparse.csr_array(x), shift), intercept))
+        values = matrix.data / after_intercept(1.0, scale, intercept)[matrix.indices]
+        return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
     def times(self, coefficients: Floats) -> Floats:
         by_slot, products = np.zeros(self.n_slots), np.empty(self.n_rows)
@@ -118,36 +115,60 @@ class SparseDesign(DesignMatrix):
         return gram
 
 
+def _blank_cells(lengths: Array, n_ones: int, n_full: int) -> _Cells:
+    """Room for rows with so many entries, with the intercept's ones written."""
+    rows = np.argsort(lengths.astype(np.min_scalar_type(lengths.max(initial=0))), kind="stable")
+    starts, full = np.zeros(len(rows) + 1, np.uint64), aligned_zeros(len(rows), n_full)
+    lengths[rows].cumsum(out=starts[1:])
+    full[:, :n_ones] = 1
+    # Every cell is written, and a zero is overwritten by the next: hence one spare place.
+    room = int(starts[-1]) + 1
+    return _Cells(rows.astype(np.uint32), full, starts, np.empty(room, np.uint32), np.empty(room))
+
+
 def _compress(
     x: Floats, columns: Ints, shift: Floats, factors: Floats, n_ones: int, n_full: int
 ) -> _Cells:
     """A dense matrix, whose `columns` fill the slots after any for ones. Only full ones shift."""
-    x, columns, lengths = (
-        np.require(x, np.float64, ["C", "W"]),
-        columns.astype(np.uint32),
-        np.empty(len(x), np.uint32),
-    )
-    _count_entries(x, columns[: n_full - n_ones], lengths)
-    rows = np.argsort(lengths.astype(np.min_scalar_type(len(columns))), kind="stable")
-    starts = np.zeros(len(x) + 1, np.uint64)
-    lengths[rows].cumsum(out=starts[1:])
-    # Every cell is written, and a zero is overwritten by the next: hence one spare place.
-    room = int(starts[-1]) + 1
-    full, slots, values = aligned_zeros(len(x), n_full), np.empty(room, np.uint32), np.empty(room)
-    cells = _Cells(rows.astype(np.uint32), full, starts, slots, values)
-    _fill(x, columns, shift, factors, n_ones, *cells)
+    x, order = np.require(x, np.float64, ["C", "W"]), columns.astype(np.uint32)
+    lengths = np.empty(len(x), np.uint32)
+    _count_entries(x, order[: n_full - n_ones], lengths)
+    cells = _blank_cells(lengths, n_ones, n_full)
+    _fill(x, order, shift, factors, n_ones, *cells)
     return cells
 
 
-def _rearrange(matrix: sparse.csr_array, n_full: int) -> _Cells:
-    """A sparse matrix whose columns are in their slots."""
-    others = matrix[:, n_full:]
-    rows = np.argsort(np.diff(others.indptr), kind="stable")
-    full, others = aligned_zeros(len(rows), n_full), others[rows]
-    full[:, : matrix.shape[1]] = matrix[:, :n_full][rows].toarray()
-    others.sort_indices()
-    starts, slots = others.indptr.astype(np.uint64), (others.indices + n_full).astype(np.uint32)
-    return _Cells(rows.astype(np.uint32), full, starts, slots, others.data)
+def _rearrange(
+    x: sparse.csr_array, slots: Ints, shift: Floats, factors: Floats, n_ones: int, n_full: int
+) -> _Cells:
+    """As `_compress`, for a sparse matrix whose columns go to these `slots`."""
+    x = x if x.has_sorted_indices else x.sorted_indices()
+    is_full = slots < n_full
+    lengths = np.diff(np.append(0, np.cumsum(~is_full[x.indices]))[x.indptr]).astype(np.uint32)
+    cells = _blank_cells(lengths, n_ones, n_full)
+    given = x.indptr.astype(np.uint64), x.indices.astype(np.uint32), np.require(x.data, float, "W")
+    _move(*given, slots, shift, factors, np.flatnonzero(is_full), *cells)
+    return cells
+
+
+@_fused
+def _move(
+    edges: Array, columns: Array, given: Floats,
+    slot_of: Ints, shift: Floats, factors: Floats, full_columns: Ints,
+    rows: Array, full: Floats, starts: Array, slots: Array, values: Floats,
+) -> None:  # fmt: skip
+    for i in range(len(rows)):
+        at = starts[i]
+        for own in full_columns:
+            full[i, slot_of[own]] = -shift[own] * factors[own]
+        for entry in range(edges[rows[i]], edges[rows[i] + _ONE]):
+            column = columns[entry]
+            value = (given[entry] - shift[column]) * factors[column]
+            if slot_of[column] < full.shape[1]:
+                full[i, slot_of[column]] = value
+            else:
+                slots[at], values[at] = slot_of[column], value
+                at += _ONE
 
 
 @_fused
@@ -177,8 +198,6 @@ def _fill(
     n_full = full.shape[1] - n_ones
     for i in range(len(rows)):
         cells, own, at = x[rows[i]], full[i, n_ones:], starts[i]
-        if n_ones:
-            full[i, 0] = 1.0
         for k in range(n_full if n_full < len(columns) else len(columns)):
             own[k] = (cells[columns[k]] - shift[k]) * factors[k]
         for k in range(np.uint64(n_full), np.uint64(len(columns))):
