@@ -11,9 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
-import lightgbm
 from threadpoolctl import threadpool_limits
 
 import circumflex as cx
@@ -24,8 +22,6 @@ from benchmarks.workloads import (
     print_heading,
     print_row,
     time_ours,
-    timed,
-    train,
 )
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -53,20 +49,6 @@ def time_caret(rscript, workload):
     return tuple(map(float, done.stdout.split()[-2:]))
 
 
-def time_library(workload):
-    """The seconds of one call that LightGBM spends growing trees, which we cannot go below."""
-    update, spent = lightgbm.Booster.update, []
-
-    def timed_update(*arguments, **keywords):
-        seconds, result = timed(lambda: update(*arguments, **keywords))
-        spent.append(seconds)
-        return result
-
-    with mock.patch.object(lightgbm.Booster, "update", timed_update):
-        train(workload, cx.load_dataset(workload["data"]))
-    return f"{sum(spent):.3g} s" if spent else ""
-
-
 def cell(timing):
     return "none" if timing is None else f"{timing[0]:.3g} s ({timing[1]:.4g})"
 
@@ -78,17 +60,14 @@ def main(names):
     if rscript is None:
         print("No R with caret was found, so it is not timed. CONTRIBUTING.md says how to get it.")
     print("Seconds for the whole call, with the best score in brackets.\n")
-    print_heading(
-        "Workload", "circumflex", "Limit", "caret", "GridSearchCV", "Times the faster peer"
-    )
+    print_heading("Workload", "circumflex", "caret", "GridSearchCV", "Times the faster peer")
     for name in names or WORKLOADS:
         with threadpool_limits(1):
             ours, scikit = time_ours(WORKLOADS[name]), time_grid_search(WORKLOADS[name])
-            limit = time_library(WORKLOADS[name])
         caret = rscript and time_caret(rscript, WORKLOADS[name])
         peers = [timing[0] for timing in (caret, scikit) if timing]
         ratio = f"{min(peers) / ours[0]:.1f}" if peers else "none"
-        print_row(name, cell(ours), limit, cell(caret), cell(scikit), ratio)
+        print_row(name, cell(ours), cell(caret), cell(scikit), ratio)
         over_caret += [caret[0] / ours[0]] if caret else []
     if over_caret:
         print(f"\nGeometric mean against caret: {statistics.geometric_mean(over_caret):.1f} times")

@@ -127,6 +127,15 @@ def test_trees_route_missing_values_and_unseen_levels(
     assert_exports(fit, new, tmp_path)
 
 
+def test_a_split_of_the_missing_from_all_the_known(new, tmp_path):
+    rows = with_missing(table())
+    fit = trained(
+        "y ~ a + b", "gbm", rows.assign(y=rows["y"] + 9 * rows["b"].isna()), tune_length=1
+    )
+    assert np.isinf(fit.final_model.trees_.values).any()
+    assert_exports(fit, new, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("formula", "method", "keywords"),
     [

@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import config_context
@@ -22,7 +22,8 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import in_threads, note, stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.compiled import kernel_with, leading_zeros, whole
+from circumflex.learners.compiled import kernel_with
+from circumflex.learners.lanes import N_LANES, in_lane, load, spread, store, where, whole_lanes
 from circumflex.learners.matrices import Standardiser
 
 KERNELS = ("linear", "radial", "polynomial")
@@ -47,7 +48,6 @@ _UNCONVERGED = "The SVM stopped at its iteration limit before converging. Try a 
 TOLERANCE = 1e-3
 
 _LEAST_CURVATURE = 1e-12
-_ALL_BUT_SIGN, _LEAST_KEY = 2**63 - 1, -(2**63 - 1)
 # Settled coefficients are set aside after this much work, or this many steps if that is more.
 _CELLS_PER_ROUND, _LEAST_STEPS = 300_000, 50
 
@@ -326,7 +326,11 @@ def solve_dual(matrix: Array, rows: Ints, targets: Floats, bounds: Floats, most_
 
     K is `matrix` at `rows`, which may repeat. The matrix is in single precision, as libsvm's is.
     """
-    rows = rows.astype(np.uint32)
+    # Coefficients that cannot move fill up the last lanes.
+    n_rows, padding = len(rows), (0, whole_lanes(len(rows) + 1) - len(rows))
+    rows, targets, bounds = (
+        np.pad(each, padding) for each in (rows.astype(np.uint32), targets, bounds)
+    )
     low, high = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
     limits = np.array([low, high, matrix.diagonal()[rows]])
     coefficients, slopes = np.zeros(len(rows)), targets.astype(np.float64)
@@ -344,7 +348,7 @@ def solve_dual(matrix: Array, rows: Ints, targets: Floats, bounds: Floats, most_
         tolerance = TOLERANCE * (1 - 1e-6)
     free = (low < coefficients) & (coefficients < high)
     intercept = slopes[free].mean() if free.any() else (top + bottom) / 2
-    return Dual(coefficients, top - bottom < TOLERANCE, float(intercept))
+    return Dual(coefficients[:n_rows], top - bottom < TOLERANCE, float(intercept))
 
 
 def _extremes(coefficients: Floats, slopes: Floats, limits: Floats) -> tuple[float, float]:
@@ -367,7 +371,7 @@ def _descend(
     while True:
         stop_if_cancelled()
         allowed = min(max(_CELLS_PER_ROUND // len(own), _LEAST_STEPS), most_steps - taken)
-        lines = np.zeros((2, len(rows)), np.float32)
+        lines = np.zeros((2, len(rows)))
         steps = _step(matrix, rows, own, slopes, limits, lines, tolerance, allowed)
         coefficients[active], taken = own, taken + steps
         if steps < allowed or taken == most_steps:
@@ -377,19 +381,20 @@ def _descend(
             return taken
         may_rise, may_fall = own < limits[1], own > limits[0]
         kept = np.flatnonzero((may_rise & (slopes >= bottom)) | (may_fall & (slopes <= top)))
+        kept = np.append(kept, [len(own) - 1] * (whole_lanes(len(kept) + 1) - len(kept)))
         active, rows, own, slopes = active[kept], rows[kept], own[kept], slopes[kept]
         limits = limits.take(kept, axis=1)
 
 
 @kernel_with(allocates=False, inner=True)
-def _key(value: float, place: int, places: int) -> int:
-    """A whole number that sorts as `value` does, whose last bits, `places`, tell its place.
-
-    The greatest of many keys is found several at a time, which that of floats with their places is
-    not. Of values that are equal in all but those bits, the first wins.
-    """
-    bits = whole(np.float64(value).view(np.int64))
-    return ((bits ^ ((bits >> 63) & _ALL_BUT_SIGN)) | places) - place
+def _greatest(values: Any, firsts: Any) -> tuple[float, int]:
+    """The greatest of each lane's greatest, and its place. Of equals, the earliest wins."""
+    best, place = -np.inf, 0
+    for lane in range(N_LANES):
+        value, own = in_lane(values, lane), in_lane(firsts, lane) + lane
+        if value > best or (value == best and own < place):
+            best, place = value, own
+    return best, place
 
 
 @kernel_with(allocates=False)
@@ -399,39 +404,41 @@ def _step(
     coefficients: Floats,
     slopes: Floats,
     limits: Floats,
-    lines: Array,
+    lines: Floats,
     tolerance: float,
     n_steps: int,
 ) -> int:
     """Move up to `n_steps` pairs, and say how many. `limits` is lows, highs and the diagonal.
 
-    `lines` is zeroed room for a pair's kernel values. No loop over the rows has a branch.
+    `lines` is zeroed room for a pair's kernel values. The rows fill whole lanes.
     """
     low, high, diagonal, risen, fallen = limits[0], limits[1], limits[2], lines[0], lines[1]
-    length, places = 0.0, (1 << (64 - leading_zeros(len(rows)))) - 1
+    length = 0.0
     for step in range(n_steps + 1):
-        best = _LEAST_KEY
-        for i in range(len(rows)):
-            slope = slopes[i] = slopes[i] - length * (np.float64(risen[i]) - fallen[i])
-            key = _key(slope if coefficients[i] < high[i] else -np.inf, i, places)
-            best = key if key > best else best
-        rising = ~best & places
-        if step == n_steps or not coefficients[rising] < high[rising]:
+        best, firsts = spread(-np.inf), spread(0)
+        for first in range(0, len(rows), N_LANES):
+            slope = load(slopes, first) - (load(risen, first) - load(fallen, first)) * length
+            store(slopes, first, slope)
+            slope = where(load(coefficients, first) < load(high, first), slope, -np.inf)
+            best, firsts = where(slope > best, slope, best), where(slope > best, first, firsts)
+        top, rising = _greatest(best, firsts)
+        if step == n_steps or top == -np.inf:
             return step
-        top, own, line = slopes[rising], diagonal[rising], matrix[rows[rising]]
+        own, line = diagonal[rising], matrix[rows[rising]]
         for i in range(len(rows)):
             risen[i] = line[rows[i]]
-        best, n_unsettled = _LEAST_KEY, 0
-        for i in range(len(rows)):
-            excess = (top - slopes[i]) * (coefficients[i] > low[i])
-            curvature = own + diagonal[i] - 2.0 * risen[i]
-            curvature = curvature if curvature > _LEAST_CURVATURE else _LEAST_CURVATURE
-            key = _key(excess * abs(excess) / curvature, i, places)
-            best = key if key > best else best
-            n_unsettled += excess >= tolerance
-        if not n_unsettled:
+        best = widest = spread(0.0)
+        for first in range(0, len(rows), N_LANES):
+            excess = spread(top) - load(slopes, first)
+            may_fall = load(coefficients, first) > load(low, first)
+            excess = where(may_fall, where(excess > 0.0, excess, 0.0), 0.0)
+            curvatures = load(diagonal, first) + own - load(risen, first) * 2.0
+            curvatures = where(curvatures > _LEAST_CURVATURE, curvatures, _LEAST_CURVATURE)
+            gain, widest = excess * excess / curvatures, where(excess > widest, excess, widest)
+            best, firsts = where(gain > best, gain, best), where(gain > best, first, firsts)
+        if not _greatest(widest, firsts)[0] >= tolerance:
             return step
-        falling = ~best & places
+        falling = _greatest(best, firsts)[1]
         line = matrix[rows[falling]]
         for i in range(len(rows)):
             fallen[i] = line[rows[i]]

@@ -55,9 +55,9 @@ class Gbm(_Boosted):
     splits; where a category has several indicators it is held-out permutation, since levels alone
     would raise that share. Unlike R, it bins each column into at most 255 values, and it sends
     missing values to the better side of a split rather than to a third branch; one in a column
-    that had none in training counts as the median. No leaf moves the log-odds by more than 5
-    times `shrinkage`, so a rare class cannot make it diverge. With too few rows for
-    `n_min_obs_in_node`, where R stops, it lowers that and says so.
+    that had none in training counts as the median. Splits for classes weigh the loss's curvature,
+    and no leaf moves the log-odds by more than 5 times `shrinkage`, so a rare class cannot make it
+    diverge. With too few rows for `n_min_obs_in_node`, where R stops, it lowers that and says so.
     """
 
     name = "gbm"

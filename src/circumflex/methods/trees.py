@@ -150,7 +150,8 @@ class Cubist(LearnerMethod):
     `neighbors`, and one committee serves them all. The final model prints its rules.
 
     It follows the published descriptions, so its scores are near those of R's Cubist (within
-    8% in the recorded cases), but its rules differ and are often more.
+    8% in the recorded cases), but its rules differ and are often more. Where its models have over
+    20 terms, the members after the first are pruned more lightly.
     A missing value counts as its column's mean. With `neighbors`, the
     model holds the training rows. Importance is by held-out permutation.
     """
