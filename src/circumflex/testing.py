@@ -203,8 +203,10 @@ def _weights(case: _Case) -> None:
 
 def _missing_values(case: _Case) -> None:
     if case.method.missing_values:
-        for data in (case.train, case.test):
-            data.x[case.rng.random(data.x.shape) < 0.1] = np.nan
+        case.train, case.test = (
+            data.with_x(np.where(case.rng.random(data.x.shape) < 0.1, np.nan, data.x))
+            for data in (case.train, case.test)
+        )
         _answers(case)
         _shared_fits(case)
 

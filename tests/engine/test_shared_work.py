@@ -15,9 +15,11 @@ from sklearn.pipeline import make_pipeline
 
 import circumflex as cx
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.model import FitOptions
 from circumflex.core.shared_work import once
 from circumflex.learners.linear.least_squares import by_subtraction
 from circumflex.learners.linear.lm import LmRegressor
+from circumflex.methods.registry import get_method
 
 KEPT = np.arange(500, 5000)
 
@@ -65,7 +67,7 @@ def test_only_rows_taken_once_are_found_by_subtraction_and_they_are_not_copied()
     assert "x" not in vars(part)
     assert_allclose(found, np.linalg.lstsq(np.c_[np.ones(len(KEPT)), part.x], part.y)[0], atol=1e-9)
     assert by_subtraction(whole.part(np.append(KEPT, 600))) is None
-    assert part.with_x(2 * part.x).origin is None
+    assert part.with_x(2 * part.x).origin is None is part.origin
 
 
 def test_a_part_has_the_rows_that_take_gives_and_carries_no_others_away():
@@ -75,6 +77,17 @@ def test_a_part_has_the_rows_that_take_gives_and_carries_no_others_away():
     sent = pickle.dumps(distinct)
     assert len(sent) < whole.x.nbytes / 100 and pickle.loads(sent).origin is None
     assert_allclose(pickle.loads(sent).x, whole.x[[3, 7, 9]])
+
+
+@pytest.mark.parametrize("name", ["lm", "rpart", "ctree", "gbm"])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_part_is_fitted_as_its_own_rows_are_even_if_a_step_wrote_to_them(name, is_changed):
+    method, whole = get_method(name), table()
+    part, own = whole.part(KEPT), whole.take(KEPT)
+    if is_changed:
+        part.x[:, 9] = own.x[:, 9] = np.cos(own.x[:, 9])
+    found, expected = (method.fit(rows, method.complete({}), FitOptions()) for rows in (part, own))
+    assert_allclose(found.predict_dataset(own).values, expected.predict_dataset(own).values)
 
 
 def test_shared_work_keeps_no_rows_alive():

@@ -166,22 +166,28 @@ class Dataset:
     strata: Ints | None = None
 
     def __len__(self) -> int:
-        return len(self.origin[1]) if self.origin else int(self.x.shape[0])
+        return len(origin[1]) if (origin := self.origin) else int(self.x.shape[0])
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name != "x" or not self.origin:
+            own = vars(self)
+            if name == "x" and (origin := self.origin):
+                own.setdefault("x", origin[0]._cells_of(origin[1]))
+                own.pop("_origin", None)
+            if name not in own:
                 raise AttributeError(f"'Dataset' object has no attribute '{name}'")
-            whole, positions = self.origin
-            return vars(self).setdefault("x", whole._cells_of(positions))
+            return own[name]
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @property
     def origin(self) -> tuple[Dataset, Ints] | None:
-        """For a `part`, the whole and the positions. Its other rows may save work, and no more."""
+        """The whole and the positions of a `part`, until `x` is read and so could be changed.
+
+        The other rows may save work, but must not bear on a fit.
+        """
         return vars(self).get("_origin")
 
     @property
@@ -190,7 +196,9 @@ class Dataset:
 
     @property
     def is_sparse(self) -> bool:
-        return self.origin[0].is_sparse if self.origin else not isinstance(self.x, np.ndarray)
+        return (
+            origin[0].is_sparse if (origin := self.origin) else not isinstance(self.x, np.ndarray)
+        )
 
     @property
     def stored(self) -> Floats:

@@ -33,7 +33,7 @@ _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">"}
 
 def whole_lanes(n_cells: int) -> int:
     """The next multiple of eight."""
-    return N_LANES * -(-int(n_cells) // N_LANES)
+    return N_LANES * -(-n_cells // N_LANES)
 
 
 def aligned_zeros(n_rows: int, n_columns: int) -> Floats:

@@ -328,9 +328,8 @@ def solve_dual(matrix: Array, rows: Ints, targets: Floats, bounds: Floats, most_
     """
     # Coefficients that cannot move fill up the last lanes.
     n_rows, padding = len(rows), (0, whole_lanes(len(rows) + 1) - len(rows))
-    rows, targets, bounds = (
-        np.pad(each, padding) for each in (rows.astype(np.uint32), targets, bounds)
-    )
+    rows = np.pad(rows.astype(np.uint32), padding)
+    targets, bounds = np.pad(targets, padding), np.pad(bounds, padding)
     low, high = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
     limits = np.array([low, high, matrix.diagonal()[rows]])
     coefficients, slopes = np.zeros(len(rows)), targets.astype(np.float64)

@@ -63,7 +63,7 @@ class Binomial(Family):
         # In place, since making arrays would take longer than filling them.
         odds, beyond = self.against * link, 0.0
         if not odds.max(initial=0) <= _LARGEST_LOG_ODDS:
-            beyond = self.weights @ np.maximum(odds - _LARGEST_LOG_ODDS, 0)
+            beyond = float(self.weights @ np.maximum(odds - _LARGEST_LOG_ODDS, 0))
             np.minimum(odds, _LARGEST_LOG_ODDS, out=odds)
         total = np.exp(odds, out=odds) + 1
         deviance, wrong = 2 * float(beyond + self.weights @ np.log(total)), odds

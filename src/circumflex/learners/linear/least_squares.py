@@ -109,13 +109,14 @@ def least_squares(
 def by_subtraction(data: Dataset) -> LeastSquares | None:
     """A fold's solution, from the products of the whole table less those of the rows left out.
 
-    None unless `data` is all or most of a large table, with each row once and no weights, and that
+    None unless `data` is most of a large table, with each row once and no weights, and that
     is accurate enough. The fold's own cells are never read, which halves the time of ten folds.
     """
-    whole, positions = data.origin or (data, slice(None))
-    is_plain = data.weights is None and data.intercept and not data.is_sparse
-    if not is_plain or len(data) * data.n_columns < BLOCK_CELLS or data.n_columns >= len(data):
+    found, is_plain = data.origin, data.weights is None and data.intercept and not data.is_sparse
+    is_tall = data.n_columns < len(data) and len(data) * data.n_columns >= BLOCK_CELLS
+    if found is None or not (is_plain and is_tall):
         return None
+    whole, positions = found
     left_out = np.ones(len(whole), dtype=bool)
     left_out[positions] = False
     others = np.flatnonzero(left_out)

@@ -60,7 +60,7 @@ class SparseDesign(DesignMatrix):
     def __init__(self, x: Matrix, shift: Floats, scale: Floats, intercept: bool) -> None:
         self.n_rows, self.n_columns = x.shape[0], int(intercept) + len(shift)
         filled = after_intercept(2.0, np.where(shift != 0, 1, filled_shares(x)), intercept)
-        n_full = whole_lanes(np.count_nonzero(filled > _FULL))
+        n_full = whole_lanes(int((filled > _FULL).sum()))
         #: The column in each slot, and the slot of each column.
         self.columns = np.argsort(-filled, kind="stable")
         self.columns[n_full:].sort()
@@ -81,7 +81,7 @@ class SparseDesign(DesignMatrix):
 
     @property
     def n_cells(self) -> int:
-        return np.count_nonzero(self.cells.full) + len(self.cells.values)
+        return int(np.count_nonzero(self.cells.full)) + len(self.cells.values)
 
     def as_csr(self) -> sparse.csr_array:
         """The same matrix, in the rows' and the columns' own order."""

@@ -23,7 +23,6 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
     keys_for_roots,
-    sorted_keys,
 )
 from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
 from circumflex.learners.trees.tree import Tree
@@ -42,7 +41,7 @@ class GainRatioGrower(Grower):
     def __init__(self, data: Dataset, min_cases: int, confidence: float) -> None:
         super().__init__(data)
         self.min_cases, self.confidence = float(min_cases), float(confidence)
-        self.own_x, self.own_table, self.own_keys = self.x, self.table, sorted_keys(self.x)
+        self.own_x, self.own_table, self.own_keys = self.x, self.table, self.keys
         self.n_trees = 0
 
     def grow_each(self, weights: Floats, allowed: Bools) -> list[Tree]:

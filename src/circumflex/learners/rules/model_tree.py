@@ -20,7 +20,6 @@ from circumflex.learners.trees.frontier import (
     WEIGHT,
     Cuts,
     Frontier,
-    sorted_keys,
 )
 from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
 from circumflex.learners.trees.tree import Tree
@@ -48,7 +47,6 @@ class ModelTreeGrower(Grower):
         super().__init__(data)
         n_rows = len(self.x)
         self.min_bucket = max(3, min(round(n_rows / 100), 20), n_rows // 500)
-        self.keys = sorted_keys(self.x)
         self.total_weight = self.table[:, WEIGHT].sum()
 
     def grow_for(self, target: Floats) -> Tree:

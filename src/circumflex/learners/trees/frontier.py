@@ -77,9 +77,8 @@ def sorted_keys(x: Floats) -> Ints:
 
 def keys_of(data: Dataset) -> Ints:
     """The `sorted_keys` of distinct rows. The resamples of a table share one sort of all of it."""
-    table, rows = data.origin or (data, np.arange(len(data)))
-    is_worth_keeping = data.origin or data.x.size <= _CELLS_PER_SORT
-    if len(rows) < _LEAST_SHARE * len(table) or not is_worth_keeping:
+    table, rows = data.origin or (data, None)
+    if rows is None or len(rows) < _LEAST_SHARE * len(table):
         return sorted_keys(data.x)
     positions = np.full((1, len(table)), -1)
     positions[0, rows] = np.arange(len(rows))
@@ -167,12 +166,12 @@ def summarise(table: Floats, rows: Ints, nodes: Ints, sizes: Floats, values: Flo
             values[node, 0] += share * deviation
             sizes[node, RISK] += before * share * deviation * deviation
     if classifies:
-        for node in range(len(sizes)):
+        for each in range(len(sizes)):
             most = 0.0
             for k in range(values.shape[1]):
-                own = values[node, k]
+                own = values[each, k]
                 less, most = (own, most) if own < most else (most, own)
-                sizes[node, RISK] += less
+                sizes[each, RISK] += less
 
 
 def regroup(

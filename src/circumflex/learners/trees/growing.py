@@ -74,7 +74,7 @@ class Grower:
 
     def __init__(self, data: Dataset) -> None:
         data, counts = with_weight(data).distinct()
-        self.data, self.x = data, data.x
+        self.keys, self.x = keys_of(data), data.x
         self.table = np.column_stack([data.weights_or_ones * counts, counts, data.y])
         self.n_classes = data.outcome.n_classes
         self.is_category = np.array(
@@ -101,7 +101,7 @@ class Grower:
 
     def roots(self) -> tuple[Ints, Ints, Ints]:
         """The row, the root and the keys of each position. Several roots grow side by side."""
-        return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), keys_of(self.data)
+        return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), self.keys
 
     def grow(self, max_depth: int) -> tuple[Tree, Floats]:
         """The tree, with strengths yet to be set, and the score of each rule."""

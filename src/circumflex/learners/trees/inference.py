@@ -34,7 +34,6 @@ from circumflex.learners.trees.frontier import (
     Cuts,
     Frontier,
     keys_for_roots,
-    keys_of,
 )
 from circumflex.learners.trees.growing import Grower, NodeTotals, Splits, take_best
 from circumflex.learners.trees.stored import offsets
@@ -254,7 +253,7 @@ class _ForestGrower(InferenceGrower):
     ) -> None:
         super().__init__(data, settings)
         self.mtry, self.rng = min(mtry, data.n_columns), rng
-        self.own_x, self.own_table, self.keys = self.x, self.table, keys_of(self.data)
+        self.own_x, self.own_table = self.x, self.table
         self.is_complete_number = self.is_number & ~np.isnan(self.x).any(axis=0)
         self.others = np.flatnonzero(~self.is_complete_number)
 
