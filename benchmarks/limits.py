@@ -29,6 +29,7 @@ WORK = {
     "boost": ("rows times trees", lambda given, _: given[4].size * 2),
     "grow_trees": ("rows times trees", lambda given, _: given[8].size),
     "cut_by_mean": ("cells of a depth", lambda given, _: given[0].rows.size * len(given[0].keys)),
+    "partition_keys": ("cells of a depth", lambda given, _: len(given[0]) * len(given[4])),
     "_add_other_products": ("products", products),
     "_sweep": ("pairs of rows", lambda given, _: given[0].shape[1] * (given[7] - given[6])),
 }
