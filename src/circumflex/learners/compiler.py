@@ -1,7 +1,7 @@
 """numba's pipeline for our kernels, without the work that it repeats or that they do not need.
 
-It changes no answer, and touches no user's own compiling. Each part overrides a hook of numba's, so
-one that numba drops costs only time.
+It changes no answer, and touches no user's own compiling. Each part overrides a private hook of
+numba's, so check it against each new release.
 """
 
 import copy
@@ -61,7 +61,7 @@ def _resolve(typing: Any, function: Any, kinds: Any, named: Any) -> Any:
 
 
 def _lowering(target: Any, usual: Any, function: Any, signature: Any, **more: Any) -> Any:
-    """What writes the code of a call. For one cell of an array, numba's is five times as long."""
+    """What writes the code of a call. For one cell of an array, ours is the shorter."""
     operation = getattr(function, "typing_key", function)
     if operation is operator.getitem or operation is operator.setitem:
         array, index = signature.args[:2]

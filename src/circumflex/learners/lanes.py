@@ -37,7 +37,7 @@ def whole_lanes(n_cells: int) -> int:
 
 
 def aligned_zeros(n_rows: int, n_columns: int) -> Floats:
-    """A matrix that starts on a line of the cache. Lanes that straddle two take twice as long."""
+    """A matrix that starts on a line of the cache. Then no load of lanes straddles two."""
     room = np.zeros(n_rows * n_columns + N_LANES)
     start = -room.__array_interface__["data"][0] // room.itemsize % N_LANES
     return room[start : start + n_rows * n_columns].reshape(n_rows, n_columns)

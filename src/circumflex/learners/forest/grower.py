@@ -1,7 +1,7 @@
 """The kernels that grow a forest's trees (Breiman 2001; Geurts, Ernst and Wehenkel 2006).
 
 Single trees have another grower, which keeps every column sorted at every node. A forest reads only
-a few columns at each node, and grows 8 to 15 times as fast here as bagged trees do there.
+a few columns at each node, so it need not keep the others sorted.
 """
 
 from __future__ import annotations

@@ -110,7 +110,7 @@ def by_subtraction(data: Dataset) -> LeastSquares | None:
     """A fold's solution, from the products of the whole table less those of the rows left out.
 
     None unless `data` is most of a large table, with each row once and no weights, and that
-    is accurate enough. The fold's own cells are never read, which halves the time of ten folds.
+    is accurate enough. The fold's own cells are never read.
     """
     found, is_plain = data.origin, data.weights is None and data.intercept and not data.is_sparse
     is_tall = data.n_columns < len(data) and len(data) * data.n_columns >= BLOCK_CELLS
