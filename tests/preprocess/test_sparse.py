@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.linear_model import Ridge
 
 import circumflex as cx
-from circumflex.core import limits
+from circumflex.core import dataset, limits
 from circumflex.core.dataset import Column, Dataset
+from circumflex.core.sparse import SparsePlusLowRank
 from circumflex.formula.formula import read_formula
 from circumflex.outcomes.numbers import Numbers
 from circumflex.tables.encoding import encode
@@ -41,7 +43,7 @@ def wide(n_rows=900, n_levels=320, seed=0):
 @pytest.mark.parametrize("unseen", ["average", "typical"])
 def test_a_sparse_design_has_the_cells_of_the_dense_one(terms, unseen):
     table, new = wide(2000).drop(columns="y"), wide(50, 400, seed=1)
-    new.loc[0, "g"] = None
+    new.loc[0, "g"], new.loc[1:20, "h"] = None, "new"
     data = encode(table)
     step = replace(read_formula(f"~ {terms}", list(table)).step(data), unseen=unseen)
     dense, thin = (replace(step, sparse=s).fit_transform(data, 0)[0] for s in (False, True))
@@ -49,6 +51,67 @@ def test_a_sparse_design_has_the_cells_of_the_dense_one(terms, unseen):
     assert made.is_sparse
     assert_allclose(made.dense().x[1:], wanted.x[1:])
     assert np.isnan(made.dense().x[0]).any()
+    rng = np.random.default_rng(0)
+    rows, columns = rng.integers(1, 50, 30), rng.permutation(made.n_columns)[:200]
+    slopes = rng.normal(size=200)
+    products = made.take(rows).select(columns).times(slopes)
+    assert_allclose(products, wanted.x[rows][:, columns] @ slopes, atol=1e-12)
+
+
+@pytest.fixture
+def never_written_out(monkeypatch):
+    def refuse(matrix):
+        pytest.fail("Each unseen level filled all of its category's indicators.")
+
+    monkeypatch.setattr(SparsePlusLowRank, "written_out", refuse)
+
+
+def each_level_and_two_others(table):
+    levels = [*np.unique(table["g"]), 9999, None]
+    return pd.DataFrame({"g": pd.Series(levels, dtype=object), "x": 0.7})
+
+
+@pytest.mark.usefixtures("never_written_out")
+@pytest.mark.parametrize("terms", ["g + x", "g + g:x"])
+@pytest.mark.parametrize("method", ["lm", "glmnet", "sparseRidge"])
+def test_an_unseen_level_gets_the_average_of_many_without_filling_them(method, terms):
+    table = wide(3000, 400)
+    fit = cx.train(f"y ~ {terms}", table, method, control="cv", tune_length=1)
+    new = each_level_and_two_others(table)
+    with pytest.warns(cx.CircumflexWarning, match="'g' is missing in 1 row|never saw"):
+        *known, unseen, missing = fit.predict(new)
+    assert unseen == pytest.approx(np.mean(known), abs=1e-9)
+    assert np.isnan(missing)
+    assert fit.predict(new[:-2]).tolist() == known
+
+
+@pytest.mark.usefixtures("never_written_out")
+@pytest.mark.parametrize("outcome", ["high", "Surv(time, high)"])
+def test_folds_of_unseen_levels_fill_no_indicators(outcome):
+    table = wide(3000, 500)
+    table = table.assign(
+        high=table["y"] > 1, time=np.exp(-table["y"]), lot=table["g"].cat.codes % 5
+    )
+    control = cx.TrainControl("cv", number=5)
+    fit = cx.train(f"{outcome} ~ g + x", table, "glmnet", control=control, groups="lot")
+    assert not [note for note in fit.notes if note.kind in ("failure", "unpredicted")]
+
+
+@pytest.mark.parametrize(
+    ("method", "step"),
+    [(Ridge(), None), ("lm", SelectKBest(f_regression)), ("lm", TruncatedSVD(3))],
+)
+def test_an_estimator_gets_rows_of_unseen_levels_a_few_at_a_time(method, step, monkeypatch):
+    table, sizes, write_out = wide(3000, 400), [], SparsePlusLowRank.written_out
+    fit = cx.train("y ~ g + x", table, method, preprocess=step, control="none")
+    monkeypatch.setattr(dataset, "_ENTRIES_AT_ONCE", 40_000)
+    monkeypatch.setattr(
+        SparsePlusLowRank, "written_out", lambda x: sizes.append(x.own.shape[0]) or write_out(x)
+    )
+    with pytest.warns(cx.CircumflexWarning, match="never saw"):
+        *known, unseen = fit.predict(each_level_and_two_others(table)[:-1])
+    assert unseen == pytest.approx(np.mean(known), abs=1e-9)
+    assert max(sizes) == 100
 
 
 class Spy(cx.Method):

@@ -17,6 +17,11 @@ def qr_triangle(matrix: Array) -> Floats:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
+def row_products(x: Floats, coefficients: Floats) -> Floats:
+    """`x @ coefficients`. Unlike BLAS, it rounds a row the same way alone as in a batch."""
+    return np.asarray(np.einsum("ij,j->i", x, coefficients))
+
+
 def is_rounding(spread: Any, size: Any) -> Any:
     """Whether a `spread` is so small, beside numbers of this `size`, that rounding explains it."""
     return spread <= 1e-14 * np.abs(size)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import scipy
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, row_products
 from circumflex.core.limits import require_room
 from circumflex.core.notes import Cause, spell_causes
 from circumflex.core.outcome import Outcome as Outcome
 from circumflex.core.outcome import Task as Task
 from circumflex.core.privacy import RARE
+from circumflex.core.sparse import SparsePlusLowRank, as_csr
 from circumflex.core.state import require, storable
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ LABELLED = ("category", "text")
 
 #: The fields of a `Dataset` that are None, or have one entry for each row.
 _BY_ROW = ("weights", "offset", "strata", "groups", "together", "time", "series")
+_ENTRIES_AT_ONCE = 4_000_000
 
 KEEP_SPARSE = (
     "Use fewer rows, or a method that keeps it sparse, such as 'glmnet' or 'lightgbm', with no "
@@ -166,7 +167,9 @@ class Dataset:
     strata: Ints | None = None
 
     def __len__(self) -> int:
-        return len(origin[1]) if (origin := self.origin) else int(self.x.shape[0])
+        if origin := self.origin:
+            return len(origin[1])
+        return int((self.low_rank.own if self.low_rank else self.x).shape[0])
 
     if not TYPE_CHECKING:
 
@@ -175,6 +178,8 @@ class Dataset:
             if name == "x" and (origin := self.origin):
                 own.setdefault("x", origin[0]._cells_of(origin[1]))
                 own.pop("_origin", None)
+            elif name == "x" and self.low_rank:
+                own["x"] = self.low_rank.written_out()
             if name not in own:
                 raise AttributeError(f"'Dataset' object has no attribute '{name}'")
             return own[name]
@@ -191,14 +196,19 @@ class Dataset:
         return vars(self).get("_origin")
 
     @property
+    def low_rank(self) -> SparsePlusLowRank | None:
+        """The short form of a sparse `x`, if it has one. Reading `x` writes it out."""
+        return vars(self).get("_low_rank")
+
+    @property
     def n_columns(self) -> int:
         return len(self.columns)
 
     @property
     def is_sparse(self) -> bool:
-        return (
-            origin[0].is_sparse if (origin := self.origin) else not isinstance(self.x, np.ndarray)
-        )
+        if origin := self.origin:
+            return origin[0].is_sparse
+        return bool(self.low_rank) or not isinstance(self.x, np.ndarray)
 
     @property
     def stored(self) -> Floats:
@@ -237,7 +247,23 @@ class Dataset:
 
     def take(self, positions: Array) -> Dataset:
         """The rows at `positions`, which may repeat."""
+        if self.low_rank:
+            return self._with_rows(positions, None).with_x(self.low_rank.take(positions))
         return self._with_rows(positions, self._cells_of(positions))
+
+    def in_blocks(self) -> Iterator[Dataset]:
+        """Runs of rows whose `x` takes little room: all at once, unless it is `low_rank`."""
+        if not self.low_rank or not len(self):
+            yield self
+            return
+        for rows in blocks(len(self), self.n_columns, _ENTRIES_AT_ONCE):
+            yield self.take(np.arange(rows.start, rows.stop))
+
+    def times(self, coefficients: Floats) -> Floats:
+        """`x @ coefficients`, which writes nothing out."""
+        if self.is_sparse or coefficients.ndim > 1:
+            return np.asarray((self.low_rank or self.x) @ coefficients)
+        return row_products(self.x, coefficients)
 
     def part(self, positions: Ints) -> Dataset:
         """As `take`, but it knows its `origin`, and copies `x` only when that is first read."""
@@ -296,16 +322,28 @@ class Dataset:
 
     def with_x(self, x: Any, columns: Sequence[Column] | None = None) -> Dataset:
         """The same rows with other predictors, dense or sparse."""
-        return replace(
-            self,
-            x=_as_csr(x) if hasattr(x, "tocsr") else np.require(x, np.float64, ["C", "W"]),
-            columns=self.columns if columns is None else tuple(columns),
-        )
+        columns = self.columns if columns is None else tuple(columns)
+        if isinstance(x, SparsePlusLowRank):
+            data = replace(self, x=x.own, columns=columns)
+            del vars(data)["x"]
+            vars(data)["_low_rank"] = x
+            return data
+        x = as_csr(x) if hasattr(x, "tocsr") else np.require(x, np.float64, ["C", "W"])
+        return replace(self, x=x, columns=columns)
+
+    def changed(self, **values: Any) -> Dataset:
+        """As `replace`, for any field but `x`, which stays `low_rank`."""
+        if self.low_rank:
+            return replace(self, x=self.low_rank.own, **values).with_x(self.low_rank)
+        return replace(self, **values)
 
     def select(self, positions: Sequence[int] | Array) -> Dataset:
         """The columns at `positions`."""
         chosen = np.asarray(positions, dtype=np.intp)
-        x = self.x[:, chosen] if self.is_sparse else self.x.take(chosen, axis=1)
+        if self.low_rank:
+            x: Any = self.low_rank.select(chosen)
+        else:
+            x = self.x[:, chosen] if self.is_sparse else self.x.take(chosen, axis=1)
         return self.with_x(x, [self.columns[position] for position in chosen.tolist()])
 
     def cells(self, positions: Sequence[int] | Array) -> Floats:
@@ -360,7 +398,7 @@ class Dataset:
 
     def without_outcome(self) -> Dataset:
         """The rows as a model that predicts them may see them."""
-        return replace(self, y=self.y[:0], weights=None)
+        return self.changed(y=self.y[:0], weights=None)
 
     def flag(self, rows: Bools, cause: Cause | str) -> Dataset:
         """Mark `rows` as impossible to predict. `cause` reads like "'age' is missing"."""
@@ -368,7 +406,7 @@ class Dataset:
             return self
         cause = Cause.of(cause)
         faults = {**self.faults, cause: rows | self.faults.get(cause, False)}
-        return replace(self, faults=faults, remarks=_apart_from(self.remarks, rows))
+        return self.changed(faults=faults, remarks=_apart_from(self.remarks, rows))
 
     def remark(self, rows: Bools, cause: Cause | str) -> Dataset:
         """Mark `rows` for the warning that `predict` gives. `cause` reads as for `flag`."""
@@ -378,7 +416,7 @@ class Dataset:
             return self
         cause = Cause.of(cause)
         marked = rows | self.remarks.get(cause, False)
-        return replace(self, remarks={**self.remarks, cause: marked})
+        return self.changed(remarks={**self.remarks, cause: marked})
 
     def spell_faults(self) -> str:
         """`'age' is missing in 3 rows; ...`, or nothing where no row has a fault."""
@@ -400,19 +438,6 @@ class Dataset:
 def _apart_from(remarks: dict[Cause, Bools], rows: Bools) -> dict[Cause, Bools]:
     left = {cause: marked & ~rows for cause, marked in remarks.items()}
     return {cause: marked for cause, marked in left.items() if marked.any()}
-
-
-def _as_csr(x: Any) -> Any:
-    matrix = scipy.sparse.csr_array(x, dtype=np.float64)
-    if not matrix.has_canonical_format:
-        # On a copy, since the arrays may be the user's.
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    if max(matrix.nnz, *matrix.shape) < 2**31:
-        # Several libraries take no wider indexes.
-        matrix.indices = matrix.indices.astype(np.int32, copy=False)
-        matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
-    return matrix
 
 
 def counted(causes: dict[Cause, Bools]) -> list[Cause]:

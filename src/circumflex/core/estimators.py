@@ -39,6 +39,9 @@ class ForeignModel(Model):
         return self
 
     def predict_dataset(self, data: Dataset) -> Prediction:
+        return Prediction.concatenate([self._predict(rows) for rows in data.in_blocks()])
+
+    def _predict(self, data: Dataset) -> Prediction:
         values = np.ravel(self.estimator.predict(self._inputs(data)))
         if not hasattr(self, "codes_"):
             return Prediction(values.astype(np.float64))

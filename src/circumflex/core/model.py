@@ -180,6 +180,11 @@ class Prediction:
         names = [n for n in predictions[0].arrays if all(n in each.arrays for each in predictions)]
         return cls(**{n: np.stack([each.arrays[n] for each in predictions]) for n in names})
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Prediction]) -> Prediction:
+        """One model's predictions for runs of rows, end to end."""
+        return cls(**{n: np.concatenate([p.arrays[n] for p in parts]) for n in parts[0].arrays})
+
     def with_arrays(self, **arrays: Array) -> Prediction:
         return Prediction(**{**self.arrays, **arrays})
 

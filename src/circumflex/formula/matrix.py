@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from circumflex.core.arrays import Array, Floats, Ints, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import listing
 from circumflex.core.limits import require_room
 from circumflex.core.notes import Cause
+from circumflex.core.sparse import SparsePlusLowRank
 from circumflex.formula.expression import column_node
 from circumflex.formula.variables import (
     UNSEEN,
@@ -120,7 +122,7 @@ class Assembly:
         data = self.reader.data.with_x(x, columns)
         if offset is data.offset and strata is data.strata and design.intercept == data.intercept:
             return data
-        return replace(data, offset=offset, strata=strata, intercept=design.intercept)
+        return data.changed(offset=offset, strata=strata, intercept=design.intercept)
 
     def _matrix(self) -> Any:
         design, lookups, data = self.design, self.lookups, self.given
@@ -222,45 +224,81 @@ class _DenseBuilder:
         return self.x
 
 
+class _Factored(NamedTuple):
+    """A sparse block, as the product of its rows' `amounts` and the `lines` that those are of."""
+
+    amounts: Any
+    lines: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.amounts.shape[0], self.lines.shape[1]
+
+    @classmethod
+    def of(cls, block: Any) -> _Factored:
+        if isinstance(block, _Factored):
+            return block
+        return cls(_csr(block), scipy.sparse.eye_array(block.shape[1], format="csr"))
+
+
 class _SparseBuilder:
     def __init__(self, shape: tuple[int, int]) -> None:
-        from scipy import sparse
-
-        self.shape, self.csr = shape, sparse.csr_array
+        self.shape = shape
         self.entries: list[tuple[Array, Array, Floats]] = []
+        self.shared: list[_Factored] = []
 
     def put(self, columns: Ints | slice, block: Any) -> None:
-        entries = self.csr(block).tocoo()
-        self.entries.append(
-            (entries.row, np.arange(self.shape[1])[columns][entries.col], entries.data)
-        )
+        places = np.arange(self.shape[1])[columns]
+        if isinstance(block, _Factored):
+            amounts, lines = block
+            is_shared = np.diff(lines.indptr) > 1
+            if (some := amounts[:, is_shared]).nnz:
+                wide = lines[is_shared]
+                cells = wide.data, places[wide.indices], wide.indptr
+                self.shared.append(_Factored(some, _csr(cells, (wide.shape[0], self.shape[1]))))
+            block = amounts[:, ~is_shared] @ lines[~is_shared]
+        entries = _csr(block).tocoo()
+        self.entries.append((entries.row, places[entries.col], entries.data))
 
     def scatter(self, columns: Ints, cells: Floats) -> None:
         filled = np.nonzero(cells)
         self.entries.append((filled[0], columns[filled], cells[filled]))
 
-    def indicators(self, codes: Floats, part: Part) -> Any:
+    def indicators(self, codes: Floats, part: Part) -> _Factored:
+        """Each indicator is a line, and a last line of all of them serves the other levels."""
         width = part.n_levels - part.first
-        # A missing or unseen level fills its whole row.
-        sizes = np.where(codes >= 0, codes >= part.first, width)
-        first = np.where(codes >= 0, codes - part.first, 0).astype(np.int64)
+        rows = np.flatnonzero((codes >= part.first) | ~(codes >= 0))
+        codes = codes[rows]
+        line = np.where(codes >= 0, codes - part.first, width).astype(np.int64)
         cells = np.where(codes == UNSEEN, 1 / part.n_levels, np.where(codes >= 0, 1.0, np.nan))
-        columns = np.repeat(first, sizes) + _counting(sizes)
-        starts = np.append(0, np.cumsum(sizes))
-        return self.csr((np.repeat(cells, sizes), columns, starts), shape=(len(codes), width))
+        lines = np.ones(2 * width), np.tile(np.arange(width), 2), np.r_[: width + 1, 2 * width]
+        amounts = _csr((cells, (rows, line)), (self.shape[0], width + 1))
+        return _Factored(amounts, _csr(lines, (width + 1, width)))
 
-    def crossed(self, fast: Any, slow: Any) -> Any:
-        fast, slow = self.csr(fast), self.csr(slow).tocoo()
+    def crossed(self, first: Any, second: Any) -> _Factored:
+        first, second = _Factored.of(first), _Factored.of(second)
+        fast, slow = first.amounts, second.amounts.tocoo()
         sizes = np.diff(fast.indptr)[slow.row]
         partner = np.repeat(fast.indptr[slow.row], sizes) + _counting(sizes)
         columns = np.repeat(slow.col.astype(np.int64), sizes) * fast.shape[1]
         places = (np.repeat(slow.row, sizes), columns + fast.indices[partner])
         cells = np.repeat(slow.data, sizes) * fast.data[partner]
-        return self.csr((cells, places), shape=(self.shape[0], fast.shape[1] * slow.shape[1]))
+        amounts = _csr((cells, places), (self.shape[0], fast.shape[1] * slow.shape[1]))
+        return _Factored(amounts, _csr(scipy.sparse.kron(second.lines, first.lines, "coo")))
 
     def finished(self) -> Any:
         rows, columns, cells = map(np.concatenate, zip(*self.entries, strict=True))
-        return self.csr((cells, (rows, columns)), shape=self.shape)
+        own = _csr((cells, (rows, columns)), self.shape)
+        if not self.shared:
+            return own
+        amounts, lines = zip(*self.shared, strict=True)
+        return SparsePlusLowRank(
+            own, scipy.sparse.hstack(amounts, "csr"), scipy.sparse.vstack(lines, "csr")
+        )
+
+
+def _csr(cells: Any, shape: tuple[int, int] | None = None) -> Any:
+    return scipy.sparse.csr_array(cells, shape)
 
 
 def _counting(sizes: Ints) -> Ints:

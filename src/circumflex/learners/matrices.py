@@ -127,12 +127,6 @@ def centre_and_spread(x: Matrix, weights: Floats) -> tuple[Floats, Floats]:
     return centre, np.where(spread > ROUNDING * np.abs(centre), spread, 0.0)
 
 
-def row_products(x: Matrix, coefficients: Floats) -> Floats:
-    """`x @ coefficients`. Unlike BLAS, it rounds a row the same way alone as in a batch."""
-    is_dense = isinstance(x, np.ndarray)
-    return np.asarray(np.einsum("ij,j->i", x, coefficients) if is_dense else x @ coefficients)
-
-
 def block_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
     """Runs of rows that fit the processor's cache, yet are long enough to keep BLAS busy."""
     length = max(BLOCK_CELLS // max(n_columns, 1), 512)

@@ -62,7 +62,7 @@ class Predictor(Model):
     def transform(self, data: Dataset) -> Dataset:
         """The user's columns, as the model sees them."""
         design = apply_steps(self.steps, data.without_outcome())
-        require(design.x.shape[1] == len(self.design), "the steps do not fit the model")
+        require(design.n_columns == len(self.design), "the steps do not fit the model")
         return design
 
     def predict(self, data: Dataset) -> Predicted:
@@ -70,7 +70,7 @@ class Predictor(Model):
         outcome, asked = self._widened(design.outcome)
         answer = predict_usable_rows(
             lambda rows: self.model.predict_dataset(rows)[np.newaxis],
-            design if outcome is design.outcome else replace(design, outcome=outcome),
+            design if outcome is design.outcome else design.changed(outcome=outcome),
             self.null,
             self.adjustments,
         )
@@ -84,7 +84,7 @@ class Predictor(Model):
     def predict_dataset(self, data: Dataset) -> Prediction:
         """As a part of another model: NaN for a row that failed, and a note on the cause."""
         # What was remarked on before this part, the whole model's own predictor says.
-        predicted = self.predict(replace(data, remarks={}))
+        predicted = self.predict(data.changed(remarks={}))
         for message in (*predicted.causes, *predicted.remarks):
             note(message)
         if not predicted.failed.any():

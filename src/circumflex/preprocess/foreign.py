@@ -159,8 +159,11 @@ class ForeignStep(ColumnStep):
                 if column.is_category:
                     data = remark_on_new_labels(data, inputs.x[:, position], column)
         usable = ~flagged(data)
-        if len(data) and usable.all() and all_finite(inputs.stored):
-            return self._put_back(data, inputs, self._apply(inputs))
+        cells = inputs.low_rank.condensed()[0].data if inputs.low_rank else inputs.stored
+        if len(data) and usable.all() and all_finite(cells):
+            return self._put_back(
+                data, inputs, _stacked(list(map(self._apply, inputs.in_blocks())))
+            )
         missing = _missing_cells(inputs)
         whole = usable & ~missing.any(axis=1)
         rows = np.flatnonzero(whole)
@@ -439,6 +442,12 @@ def _numbers(output: Any, n_rows: int) -> Any:
     if values.shape[:1] != (n_rows,):
         raise CircumflexError("it must give one row for each row that it gets.")
     return values if values.ndim == 2 else values.reshape(n_rows, -1)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    return np.vstack(parts) if isinstance(parts[0], np.ndarray) else scipy.sparse.vstack(parts)
 
 
 def _gathered(answers: list[tuple[Array, Any]], shape: tuple[int, int]) -> Any:

@@ -36,6 +36,11 @@ class Guard(_Check):
     allow_missing: bool = parameter(False)
 
     def transform(self, data: Dataset) -> Dataset:
+        if data.low_rank:
+            x, firsts = data.low_rank.condensed()
+            columns = [*data.columns, *(data.columns[at] for at in firsts.tolist())]
+            checked = self.transform(data.with_x(x, columns))
+            return data.changed(faults=checked.faults, remarks=checked.remarks)
         if all_finite(data.stored):
             return data
         if not self.allow_missing:

@@ -33,7 +33,6 @@ from circumflex.learners.linear.hazards import (
 )
 from circumflex.learners.linear.least_squares import Whitened, offset_or_zeros, with_weight
 from circumflex.learners.linear.likelihood import NewtonModel, Surface
-from circumflex.learners.matrices import row_products
 from circumflex.outcomes.kaplan_meier import EVENT, follow_up
 from circumflex.outcomes.partial_likelihood import PartialLikelihood
 from circumflex.outcomes.survival import Survival
@@ -226,7 +225,7 @@ class CoxRegression(HazardRegression):
     def links(self, data: Dataset) -> Floats:
         """(causes, rows)."""
         others = () if self.competing_ is None else self.competing_
-        more = (row_products(data.x, each) + offset_or_zeros(data) for each in others)
+        more = (data.times(each) + offset_or_zeros(data) for each in others)
         return np.array([self.link(data), *more])
 
     def predict_dataset(self, data: Dataset) -> Prediction:

@@ -29,7 +29,6 @@ from circumflex.learners.linear.model import (
     predict_scores,
 )
 from circumflex.learners.linear.printing import SHIFTED, remarks
-from circumflex.learners.matrices import row_products
 
 if TYPE_CHECKING:
     from circumflex.learners.linear.elastic_net_path import CoxPath, ElasticNetPath
@@ -178,7 +177,7 @@ class HazardScores(SurvivalLearner, ScoresModel):
     def averaged(self, models: Sequence[Self], tables: Sequence[Dataset]) -> Self:
         model, hazards = super().averaged(models, tables), []
         for rows in map(in_time_order, tables):
-            link = row_products(rows.x, model.table_[0, 1:]) + offset_or_zeros(rows)
+            link = rows.times(model.table_[0, 1:]) + offset_or_zeros(rows)
             hazards.append([likelihood_of(rows).baselines(link)])
         model.baseline_ = pooled_baseline(hazards, tables)
         return model
@@ -228,7 +227,7 @@ class CoxElasticNet(HazardScores, ElasticNet):
 
 
 def predict_survival(table: Floats, baseline: Baseline, data: Dataset) -> Prediction:
-    link = row_products(data.x, table[0, 1:]) + offset_or_zeros(data)
+    link = data.times(table[0, 1:]) + offset_or_zeros(data)
     return baseline.predict(link, data)
 
 

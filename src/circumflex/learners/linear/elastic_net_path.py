@@ -41,7 +41,6 @@ from circumflex.learners.matrices import (
     centre_and_spread,
     columns_to_shift,
     quickest_design,
-    row_products,
 )
 from circumflex.outcomes.partial_likelihood import RiskTerms
 
@@ -306,7 +305,7 @@ class CoxPath(ElasticNetPath):
         super().__init__(self.rows, "cox", alpha, factors)
 
     def baseline(self, table: Floats) -> Baseline:
-        return self.family.baseline(row_products(self.rows.x, table[0, 1:]) + self.offset)
+        return self.family.baseline(self.rows.times(table[0, 1:]) + self.offset)
 
     def _read_outcome(self, data: Dataset, family: str) -> HazardFamily:
         return HazardFamily(data, self.weights)

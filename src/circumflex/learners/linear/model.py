@@ -33,7 +33,6 @@ from circumflex.learners.linear.families import (
     two_class_probabilities,
 )
 from circumflex.learners.linear.least_squares import with_weight
-from circumflex.learners.matrices import row_products
 
 FAMILY = parameter(
     None,
@@ -254,7 +253,7 @@ class ModelWithErrors(LinearModel):
 
     def link(self, data: Dataset) -> Floats:
         """The linear predictor of each row."""
-        link = row_products(data.x, self.coef_) + self.intercept_
+        link = data.times(self.coef_) + self.intercept_
         return link if data.offset is None else link + data.offset
 
     def express_link(self, row: Row) -> Expression:
@@ -434,7 +433,7 @@ class LogOddsModel(Classifier, ModelWithErrors):
 
 def predict_scores(table: Floats, data: Dataset, counts: bool = False) -> Prediction:
     """`table` is (scores, 1 + columns), intercepts first. One score for two classes is log-odds."""
-    scores = data.x @ table[:, 1:].T + table[:, 0]
+    scores = data.times(table[:, 1:].T) + table[:, 0]
     if data.offset is not None:
         scores += data.offset[:, None]
     if not data.outcome.classes:

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy
 
 from circumflex.core import expressing, graph
-from circumflex.core.arrays import Floats, Ints, qr_triangle
+from circumflex.core.arrays import Floats, Ints, qr_triangle, row_products
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.expressing import Answer, Row
@@ -30,7 +30,7 @@ from circumflex.learners.linear.least_squares import (
     less_offset,
 )
 from circumflex.learners.linear.model import LinearModel
-from circumflex.learners.matrices import columns_at, row_products, with_ones
+from circumflex.learners.matrices import columns_at, with_ones
 from circumflex.outcomes.numbers import median_weights
 
 MEDIAN = (0.5,)
@@ -80,7 +80,7 @@ class QuantileRegressor(LinearModel, WeightedLearner):
             note(remark)
 
     def predict_dataset(self, data: Dataset) -> Prediction:
-        lines = np.column_stack([row_products(data.x, row[1:]) + row[0] for row in self.table_])
+        lines = np.column_stack([data.times(row[1:]) + row[0] for row in self.table_])
         if data.offset is not None:
             lines += data.offset[:, None]
         # Lines of different slopes cross somewhere, and sorting there only helps.

@@ -27,7 +27,7 @@ from circumflex.learners.linear.families import Family, Gaussian, Multinomial, f
 from circumflex.learners.linear.hazards import Baseline
 from circumflex.learners.linear.least_squares import distinct_rows, offset_or_zeros
 from circumflex.learners.linear.model import ScoresModel, for_every_class, predict_scores
-from circumflex.learners.matrices import centre_and_spread, row_products
+from circumflex.learners.matrices import centre_and_spread
 
 #: Every fit walks down these, each from the last one's solution, and leaves them for its own.
 PENALTIES = tuple(27 / 3**step for step in range(8))
@@ -77,7 +77,7 @@ class RidgePath:
 
     def baseline(self, table: Floats) -> Baseline:
         assert isinstance(self.family, HazardFamily)
-        return self.family.baseline(row_products(self.data.x, table[0, 1:]) + self.offset)
+        return self.family.baseline(self.data.times(table[0, 1:]) + self.offset)
 
     def _read_outcome(self, data: Dataset, family: str | None) -> Family:
         if data.outcome.task == "survival":
