@@ -41,6 +41,17 @@ def dense_ranks(values: Array) -> Ints:
     return np.unique(values, return_inverse=True)[1]
 
 
+def narrowed(codes: Ints) -> Array:
+    """Codes from 0 up, in as few bytes as hold them, which numpy sorts by radix."""
+    return codes.astype(np.min_scalar_type(codes.max(initial=0)))
+
+
+def middle_ranks(codes: Ints) -> Floats:
+    """From 0 to 1, for codes from 0 up. Equal ones share the middle of their ranks."""
+    counts = np.bincount(codes)
+    return np.asarray(((counts.cumsum() - counts / 2) / len(codes))[codes])
+
+
 def double_cuts(last_left: Array) -> Floats:
     """For a library that compares in single precision: the last doubles that round to these."""
     low = np.asarray(last_left, np.float32)

@@ -278,13 +278,13 @@ class Dataset:
 
     def _with_rows(self, positions: Array, x: Any) -> Dataset:
         def pick(values: Array | None) -> Any:
-            return values[positions] if values is not None and len(values) else values
+            return values.take(positions, axis=0) if values is not None and len(values) else values
 
         return replace(
             self,
             x=x,
             y=pick(self.y),
-            rows=np.asarray(positions, np.int64) if self.rows is None else self.rows[positions],
+            rows=np.asarray(positions, np.int64) if self.rows is None else pick(self.rows),
             faults={cause: rows[positions] for cause, rows in self.faults.items()},
             remarks={cause: rows[positions] for cause, rows in self.remarks.items()},
             **{name: pick(vars(self)[name]) for name in _BY_ROW},

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Block = tuple[int, tuple[Part, ...]]
 
 # Bounds the index arrays that stand beside the matrix while it is filled.
-_CODES_AT_ONCE = 2_000_000
+_CODES_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -136,8 +136,8 @@ class Assembly:
             codes = np.fmin(data.cells(lookups.positions[some]), lookups.last[some])
             found = codes.astype(np.intp) + lookups.offsets[some]
             columns = lookups.columns[found]
-            unknown = (columns < 0).any(axis=0)
-            if unknown.any():
+            if columns.min(initial=0) < 0:
+                unknown = (columns < 0).any(axis=0)
                 slow += [lookups.blocks[some.start + at] for at in np.flatnonzero(unknown).tolist()]
                 found, columns = found[:, ~unknown], columns[:, ~unknown]
             builder.scatter(columns, lookups.cells[found])
@@ -209,7 +209,8 @@ class _DenseBuilder:
             self.x[entries.row, np.arange(self.x.shape[1])[columns][entries.col]] = entries.data
 
     def scatter(self, columns: Ints, cells: Floats) -> None:
-        self.x[np.arange(len(self.x))[:, None], columns] = cells
+        starts = np.arange(len(self.x)) * self.x.shape[1]
+        self.x.reshape(-1)[columns + starts[:, None]] = cells
 
     def indicators(self, codes: Floats, part: Part) -> Floats:
         block: Floats = np.equal.outer(codes, np.arange(part.first, part.n_levels)).astype(float)

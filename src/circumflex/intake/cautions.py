@@ -14,7 +14,16 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks, dense_ranks
+from circumflex.core.arrays import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    blocks,
+    dense_ranks,
+    middle_ranks,
+    narrowed,
+)
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count, keyword, listing
 from circumflex.core.notes import Note
@@ -35,6 +44,8 @@ _GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000
 _CELLS_AT_ONCE = 30_000
 _MOST_SUSPECTS = 50
 _NEARLY_ONE = 0.9999
+#: Rows whose ranks correlate so closely have no evenly spread sample of this size that falls so low.
+_FOLLOWED, _FAR_FROM_ONE = 1000, 0.99
 #: The share of the outcome that a predictor may leave open, and still be said to settle it.
 _SLACK = 0.02
 #: How often a table of noise may get a caution.
@@ -257,14 +268,14 @@ def _settling(data: Dataset, truth: Array) -> Iterator[tuple[str, str]]:
     if data.is_sparse:
         data = data.select(_closest(data, truth)).take(rows).dense()
         truth, rows = truth[rows], np.arange(len(rows))
-    truth = truth[rows]
-    truth = _ranks(truth) if truth.dtype.kind == "f" else dense_ranks(truth)
+    codes = dense_ranks(truth[rows])
+    truth = middle_ranks(codes) if truth.dtype.kind == "f" else codes
     some = _sample(truth, max(_GLANCE, _CELLS_GLANCED_AT // data.n_columns))
     glance = data.x[rows[some]]
     suspects = np.union1d(_suspects(glance, truth[some]), _missing_in_runs(glance, truth[some]))
     if not len(suspects):
         return
-    order = np.argsort(truth, kind="stable")
+    order = np.argsort(narrowed(codes), kind="stable")
     truth, rows = truth[order], rows[order]
     for at in suspects.tolist():
         column, x = data.columns[at], data.x[rows, at]
@@ -334,14 +345,26 @@ def _trouble(x: Floats, truth: Array, labels: bool, n_columns: int) -> str | Non
     x, truth = x[~missing], truth[~missing]
     if len(x) < _FEWEST_ROWS or np.ptp(x) == 0 or np.ptp(truth) == 0:
         return None
+    are_levels = labels or (x == np.round(x)).all()
+    if not (classes or are_levels or _may_follow(x, truth)):
+        return None
     levels = dense_ranks(x)
     if _follows(levels, truth, labels):
         return "copy"
     if classes and not labels and _cut(x, truth, n_columns):
         return "cut"
-    if (labels or (x == np.round(x)).all()) and _constant_within(levels, truth, n_columns):
+    if are_levels and _constant_within(levels, truth, n_columns):
         return "groups" if levels.max() + 1 >= _MANY_LEVELS else "levels"
     return None
+
+
+def _may_follow(x: Floats, truth: Floats) -> bool:
+    """False where some of the rows show that the two are no monotone functions of each other."""
+    every = slice(None, None, max(len(x) // _FOLLOWED, 1))
+    steps = np.diff(x[every])
+    if (steps >= 0).all() or (steps <= 0).all() or np.ptp(truth[every]) == 0:
+        return True
+    return bool(abs(np.corrcoef(_ranks(x[every]), truth[every])[0, 1]) >= _FAR_FROM_ONE)
 
 
 def _follows(levels: Ints, truth: Array, labels: bool) -> bool:
@@ -358,7 +381,7 @@ def _follows(levels: Ints, truth: Array, labels: bool) -> bool:
         return bool(not steps[tied].any() and n_runs == levels.max() + 1 <= _MANY_LEVELS)
     if not steps[tied].any() and ((steps >= 0).all() or (steps <= 0).all()):
         return True
-    return bool(abs(np.corrcoef(_ranks_of_levels(levels), truth)[0, 1]) >= _NEARLY_ONE)
+    return bool(abs(np.corrcoef(middle_ranks(levels), truth)[0, 1]) >= _NEARLY_ONE)
 
 
 def _cut(x: Floats, classes: Ints, n_columns: int) -> bool:
@@ -388,10 +411,4 @@ def _constant_within(levels: Ints, truth: Array, n_columns: int) -> bool:
 
 def _ranks(values: Array) -> Floats:
     """From 0 to 1, with missing values last."""
-    return _ranks_of_levels(dense_ranks(values))
-
-
-def _ranks_of_levels(levels: Ints) -> Floats:
-    """The same for codes from 0 up, which need no sorting."""
-    counts = np.bincount(levels)
-    return np.asarray(((counts.cumsum() - counts / 2) / len(levels))[levels])
+    return middle_ranks(dense_ranks(values))

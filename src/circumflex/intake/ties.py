@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints
+from circumflex.core.arrays import Array, Bools, Floats, Ints, dense_ranks, middle_ranks, narrowed
 from circumflex.core.dataset import Column, Dataset
 from circumflex.resampling.copies import codes_of, first_rows, has_equal, sample_with_pairs
 from circumflex.resampling.splits import Resamples
@@ -83,12 +83,13 @@ def find_tie(
     sample = np.random.default_rng(0).permutation(rows[sample_with_pairs(len(rows))])
     table, outcome = _comparable_sample(frame, names, data, sample), data.y[sample]
     outcome = data.outcome.main_part(outcome)
-    outcome = pd.Series(outcome).rank().to_numpy() if outcome.dtype.kind == "f" else outcome
+    outcome = middle_ranks(dense_ranks(outcome)) if outcome.dtype.kind == "f" else outcome
     at_random, suspects = _distances(outcome), []
     dates = {each.name for each in (*table.columns, *data.columns) if each.kind == "date"}
     for at in _with_many_levels(table.x, len(rows)):
         values = table.x[:, at]
-        order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+        order = np.argsort(narrowed(dense_ranks(values)), kind="stable")
+        order = order[: np.count_nonzero(~np.isnan(values))]
         same, steps = np.diff(values[order]) == 0, _distances(outcome[order])
         if table.columns[at].name not in dates and _are_closer(steps[same], at_random, at_random):
             # An outcome that merely follows a number is alike between neighbouring values too.
@@ -107,8 +108,12 @@ def find_tie(
 
 
 def _comparable_sample(frame: pd.DataFrame, names: list[str], data: Dataset, rows: Ints) -> Dataset:
-    """`comparable`, for some rows. Numbers come from `data` where they can, which is quicker."""
-    wanted = set(names)
+    """`comparable`, for some rows, and without the categories that are known to have few levels.
+
+    Numbers come from `data` where they can, which is quicker.
+    """
+    few = {c.name for c in data.columns if c.is_category and len(c.labels) < 1 / _SELDOM / 2}
+    wanted = set(names) - few
     numbers = [
         at
         for at, column in enumerate(data.columns)

@@ -49,11 +49,15 @@ class Repeats:
 
 @dataclass(frozen=True)
 class _Table:
-    """The cells to compare. `finest` lists the columns that count, the most varied first."""
+    """The cells to compare. `finest` lists the columns that count, the most varied first.
+
+    `agreement` is about how often two rows have the same value, in each column.
+    """
 
     x: Floats
     kinds: list[str]
     finest: Ints
+    agreement: Floats
 
     @classmethod
     def of(cls, data: Dataset) -> _Table:
@@ -71,7 +75,7 @@ class _Table:
             # A number, label or time that differs in every row differs in a row's copies too.
             counted[at] = has_equal(x[:, at]).any()
         order = np.argsort(n_equal_pairs, kind="stable")
-        return cls(x, kinds, order[counted[order]])
+        return cls(x, kinds, order[counted[order]], 2 * n_equal_pairs / max(len(rows), 1) ** 2)
 
 
 def find_repeats(data: Dataset, others: Callable[[Ints], Dataset] | None = None) -> Repeats:
@@ -130,7 +134,10 @@ def _unless_chance(table: _Table, columns: Ints, equal: Ints | None, y: Floats) 
     for some in blocks(len(distinct), table.x.shape[1], _CELLS_AT_ONCE):
         x[some, : len(columns)] = table.x.take(distinct[some], axis=0)[:, coarsest]
     kinds = [*(table.kinds[at] for at in coarsest), *["number"] * y.shape[1]]
-    copied = beyond_chance(x, sizes > 1, kinds, y.shape[1])
+    # Columns that go together leave more rows tied than independent ones would.
+    least_tied = len(x) ** 2 * table.agreement[coarsest].cumprod()
+    n_coarse = int(np.count_nonzero(least_tied > np.count_nonzero(sizes > 1)))
+    copied = _beyond_chance(x, sizes > 1, kinds, y.shape[1], n_coarse)
     # A few large sets are the levels of a design, or a common value such as zero.
     copied &= sizes <= copied.sum() + 1
     rows = np.flatnonzero(copied[sets])
@@ -211,7 +218,9 @@ def _sparse_summary(data: Dataset) -> tuple[Floats, list[str]]:
     return x, ["opaque", "number", "number", "number"]
 
 
-def beyond_chance(x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int) -> Bools:
+def _beyond_chance(
+    x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int, n_coarse: int
+) -> Bools:
     """Which of the `repeated` among the distinct rows of `x` came up twice by no chance.
 
     The distinct rows are compared one column after another, from the coarsest to the finest, until
@@ -220,12 +229,13 @@ def beyond_chance(x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int)
     only. Since near misses are counted and not modelled, correlated columns count for less, and a
     column that follows from earlier ones, which parts no rows, counts for nothing.
 
-    The last `n_outcomes` columns are the outcome, whose near misses always count.
+    The last `n_outcomes` columns are the outcome, whose near misses always count. The first
+    `n_coarse` are likely to leave too many rows tied to matter, which only saves time.
     """
     n_predictors, copy_rate = x.shape[1] - n_outcomes, repeated.mean()
     copied, vouched = repeated.copy(), repeated.copy()
     parted, expected = np.zeros(len(x), dtype=bool), 0.0
-    for column, rows, hashes, is_alone in reversed(_last_steps(x, int(repeated.sum()))):
+    for column, rows, hashes, is_alone in reversed(_last_steps(x, int(repeated.sum()), n_coarse)):
         alone, n_later = rows[is_alone], max(n_predictors - column - 1, 0)
         twins, recurs = _chance_of_a_twin(x[:, column], kinds[column], rows, hashes, is_alone)
         parted[alone], expected = True, expected + twins.sum() / 2
@@ -245,12 +255,12 @@ def beyond_chance(x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int)
     return np.zeros(len(x), dtype=bool)
 
 
-def _last_steps(x: Floats, n_rows: int) -> list[tuple[int, Ints, Array, Bools]]:
+def _last_steps(x: Floats, n_rows: int, n_coarse: int) -> list[tuple[int, Ints, Array, Bools]]:
     """The columns that leave the last `n_rows` alone. With each come the rows that agreed with
     another before it, the hash that those share, and which of them it leaves alone.
     """
     rows, hashes, steps = np.arange(len(x)), np.zeros(len(x), np.uint64), []
-    column, stride = 0, min(x.shape[1] // 2, _LONGEST_STRIDE) or 1
+    column, stride = 0, max(min(x.shape[1] // 2, _LONGEST_STRIDE), n_coarse, 1)
     while column < x.shape[1] and len(rows):
         longer = hash_rows(x, rows, np.arange(column, min(column + stride, x.shape[1])), hashes)
         tied = _shared(longer)
@@ -260,6 +270,7 @@ def _last_steps(x: Floats, n_rows: int) -> list[tuple[int, Ints, Array, Bools]]:
         if tied.sum() < min(n_rows, len(rows)):
             steps.append((column, rows, hashes, ~tied))
         rows, hashes, column = rows[tied], longer[tied], column + stride
+        stride = max(min(stride, (x.shape[1] - column) // 2), 1)
     return steps
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from circumflex.core.arrays import Array, Floats, Ints
+from circumflex.core.arrays import Array, Floats, Ints, narrowed
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError, count
 from circumflex.core.seeds import derive_seed
@@ -159,12 +159,7 @@ def _training_sizes(sizes: Ints, p: float, rng: Generator) -> Ints:
 def _shuffled_within(strata: Ints, rng: Generator) -> Ints:
     """The rows, stratum by stratum, in random order within each."""
     shuffled = rng.permutation(len(strata))
-    return shuffled[np.argsort(_narrow(strata)[shuffled], kind="stable")]
-
-
-def _narrow(values: Ints) -> Array:
-    """In as few bytes as hold them, which numpy sorts by radix."""
-    return values.astype(np.min_scalar_type(values.max()))
+    return shuffled[np.argsort(narrowed(strata)[shuffled], kind="stable")]
 
 
 def _in_turn(n_items: int, n_parts: int, rng: Generator) -> Ints:
@@ -199,7 +194,7 @@ class _Balance:
         part = np.full(len(order), -1)
         if len(light):
             light = light[
-                np.lexsort((_narrow(self.sizes[light]), _narrow(self.main_stratum[light])))
+                np.lexsort((narrowed(self.sizes[light]), narrowed(self.main_stratum[light])))
             ]
             part[light] = self._share_out(len(light), shares, rng)
         self._place(heavy, part, shares, rng)

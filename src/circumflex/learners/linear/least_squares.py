@@ -109,14 +109,14 @@ def least_squares(
 def by_subtraction(data: Dataset) -> LeastSquares | None:
     """A fold's solution, from the products of the whole table less those of the rows left out.
 
-    None unless `data` is most of a large table, with each row once and no weights, and that
-    is accurate enough. The fold's own cells are never read.
+    None unless `data` is most or all of a large table, with each row once and no weights, and
+    that is accurate enough. The fold's own cells are never read.
     """
-    found, is_plain = data.origin, data.weights is None and data.intercept and not data.is_sparse
+    is_plain = data.weights is None and data.intercept and not data.is_sparse
     is_tall = data.n_columns < len(data) and len(data) * data.n_columns >= BLOCK_CELLS
-    if found is None or not (is_plain and is_tall):
+    if not (is_plain and is_tall):
         return None
-    whole, positions = found
+    whole, positions = data.origin or (data, slice(None))
     left_out = np.ones(len(whole), dtype=bool)
     left_out[positions] = False
     others = np.flatnonzero(left_out)
@@ -392,8 +392,12 @@ def _independent_in_order(matrix: Floats, negligible: Floats, most: int) -> Ints
 
 
 def _products(x: Floats, y: Floats) -> Products:
-    sums, moments = np.stack([np.ones(len(x)), y]) @ x
-    gram = np.empty((len(sums) + 1,) * 2)
-    gram[:-1, :-1], gram[-1] = x.T @ x, np.append(moments, y @ y)
+    sums, gram = np.zeros(x.shape[1] + 1), np.zeros((x.shape[1] + 1,) * 2)
+    for rows in block_slices(*x.shape):
+        block = x[rows]
+        gram[:-1, :-1] += block.T @ block
+        gram[-1, :-1] += y[rows] @ block
+        sums[:-1] += np.ones(len(block)) @ block
+    sums[-1], gram[-1, -1] = y.sum(), y @ y
     gram[:, -1] = gram[-1]
-    return Products(np.append(sums, y.sum()), gram)
+    return Products(sums, gram)
