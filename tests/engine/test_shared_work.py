@@ -17,9 +17,11 @@ import circumflex as cx
 from circumflex.core.dataset import Column, Dataset
 from circumflex.core.model import FitOptions
 from circumflex.core.shared_work import once
+from circumflex.learners.linear.glm import LogisticClassifier
 from circumflex.learners.linear.least_squares import by_subtraction
 from circumflex.learners.linear.lm import LmRegressor
 from circumflex.methods.registry import get_method
+from circumflex.outcomes.classes import Classes
 
 KEPT = np.arange(500, 5000)
 
@@ -51,6 +53,21 @@ def test_the_rows_left_out_do_not_bear_on_a_fold(spoil):
     expected = np.linalg.lstsq(part.x - part.x.mean(axis=0), part.y - part.y.mean())[0]
     assert_allclose(model.coef_, expected, atol=1e-9)
     assert_allclose(model.link(part).mean(), part.y.mean())
+
+
+@pytest.mark.parametrize("left_out", [0.0, 1e12, 1e200, np.nan])
+@pytest.mark.parametrize("column", [0, 20], ids=["full", "mostly zeros"])
+def test_nor_on_a_bootstrap_that_takes_its_rows_from_one_sparse_design(column, left_out):
+    rng = np.random.default_rng(0)
+    x = rng.normal(3, 1, size=(5000, 40))
+    x[:, 2:] *= rng.random((5000, 38)) < 0.1
+    y = (x[:, :5].sum(axis=1) - 7 > rng.logistic(size=len(x))).astype(np.int64)
+    x[0, column], drawn = left_out, np.sort(rng.choice(KEPT, len(KEPT)))
+    columns = tuple(Column(f"x{at}") for at in range(40))
+    whole = Dataset(x, columns, y, Classes("y", ("no", "yes"), positive=1))
+    shared, alone = (LogisticClassifier().estimate(f(drawn)) for f in (whole.part, whole.take))
+    assert_allclose(shared.coef_, alone.coef_, atol=1e-9)
+    assert_allclose(shared.intercept_, alone.intercept_, atol=1e-9)
 
 
 def test_nor_does_an_outcome_that_was_left_out():

@@ -29,12 +29,13 @@ def test_a_sparse_design_multiplies_as_its_dense_matrix_does(seed, intercept, fi
     design = SparseDesign(form(x), shift, scale, intercept)
     dense = np.hstack([np.ones((12, int(intercept))), (x - shift) / scale])
     coefficients, weights = rng.normal(size=width + intercept), rng.normal(size=12)
-    rows = np.arange(3, 10)
+    rows = rng.integers(12, size=7)
+    assert_allclose(design.take(rows).as_csr().toarray(), dense[rows], atol=1e-12)
     assert_allclose(design.as_csr().toarray(), dense, atol=1e-12)
     assert_allclose(design.times(coefficients), dense @ coefficients, atol=1e-12)
     assert_allclose(design.sums(weights), weights @ dense, atol=1e-12)
-    gram = dense[rows].T * weights[rows] @ dense[rows]
-    assert_allclose(design.gram(rows, weights[rows]), gram, atol=1e-12)
+    weights[rows] = 0
+    assert_allclose(design.gram(weights), dense.T * weights @ dense, atol=1e-12)
 
 
 def elastic_net_by_signs(x, y, lasso, ridge):

@@ -42,9 +42,11 @@ _MOST_KINDS_OF_END = 10
 _FEWEST_ROWS = 12
 _GLANCE, _CELLS_GLANCED_AT, _MOST_ROWS = 200, 100_000, 20_000
 _CELLS_AT_ONCE = 30_000
+#: Three standard errors of the roughness in a glance.
+_DOUBT_OF_A_GLANCE = 0.2
 _MOST_SUSPECTS = 50
 _NEARLY_ONE = 0.9999
-#: Rows whose ranks correlate so closely have no evenly spread sample of this size that falls so low.
+#: Where all rows correlate so closely, an evenly spread sample of this size cannot fall so low.
 _FOLLOWED, _FAR_FROM_ONE = 1000, 0.99
 #: The share of the outcome that a predictor may leave open, and still be said to settle it.
 _SLACK = 0.02
@@ -307,22 +309,31 @@ def _closest(data: Dataset, truth: Array) -> Ints:
 
 def _suspects(x: Floats, truth: Array) -> Ints:
     """The columns along which, or within whose ties, the outcome barely moves."""
+    bar, columns = 0.7 if truth.dtype.kind == "f" else 0.35, np.arange(x.shape[1])
+    if len(x) > 2 * _GLANCE:
+        # The other rows are there to bring ties to the columns that have few.
+        roughness, n_tied = _roughness(x[:_GLANCE], columns, truth[:_GLANCE])
+        columns = columns[(roughness < bar + _DOUBT_OF_A_GLANCE) | (n_tied < _GLANCE / 2)]
+    roughness, _ = _roughness(x, columns, truth)
+    smoothest = np.argsort(roughness, kind="stable")[:_MOST_SUSPECTS]
+    return np.asarray(columns[smoothest[roughness[smoothest] < bar]])
+
+
+def _roughness(x: Floats, columns: Ints, truth: Array) -> tuple[Floats, Ints]:
+    """How far the outcome moves between neighbours, where 1 is as at random; and how many tie."""
 
     def steps(values: Array) -> Array:
         moves = np.diff(values)
         return np.asarray(np.abs(moves) if truth.dtype.kind == "f" else moves != 0)
 
-    roughness = np.empty(x.shape[1])
-    for some in blocks(x.shape[1], len(x), _CELLS_AT_ONCE):
-        columns = np.ascontiguousarray(x[:, some].T)
-        moves, tied = steps(truth[np.argsort(columns)]), np.diff(np.sort(columns)) == 0
-        n_tied = tied.sum(axis=1)
-        within = np.where(n_tied >= 3, (moves * tied).sum(axis=1) / n_tied.clip(1), np.inf)
+    roughness, n_tied = np.empty(len(columns)), np.empty(len(columns), np.int64)
+    for some in blocks(len(columns), len(x), _CELLS_AT_ONCE):
+        lines = np.ascontiguousarray(x.T[columns[some]])
+        moves, tied = steps(truth[np.argsort(lines)]), np.diff(np.sort(lines)) == 0
+        n_tied[some] = n_pairs = tied.sum(axis=1)
+        within = np.where(n_pairs >= 3, (moves * tied).sum(axis=1) / n_pairs.clip(1), np.inf)
         roughness[some] = np.minimum(moves.mean(axis=1), 3 * within)
-    roughness /= max(steps(truth).mean(), 1e-9)
-    smoothest = np.argsort(roughness, kind="stable")[:_MOST_SUSPECTS]
-    bar = 0.7 if truth.dtype.kind == "f" else 0.35
-    return np.asarray(smoothest[roughness[smoothest] < bar])
+    return roughness / max(steps(truth).mean(), 1e-9), n_tied
 
 
 def _missing_in_runs(x: Floats, truth: Array) -> Ints:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ _SELDOM, _RARELY = 1 / 20, 1 / 200
 #: Levels are of a like size if rows share one at most this many times as often as with equal sizes.
 _EVEN, _VERY_EVEN = 3, 1.5
 _FEWEST_PAIRS = 20
+#: Where so many rows lie deep in runs so long, two rows share a value over twice as often.
+_GLANCE, _LONG_RUN = 400, 40
 #: Rows of one level are alike if they differ by this share less than any two rows do.
 _ALIKE = 0.15
 _STANDARD_ERRORS = 3.5
@@ -108,12 +111,11 @@ def find_tie(
 
 
 def _comparable_sample(frame: pd.DataFrame, names: list[str], data: Dataset, rows: Ints) -> Dataset:
-    """`comparable`, for some rows, and without the categories that are known to have few levels.
+    """`comparable`, for some rows in random order, less the predictors that have few levels.
 
     Numbers come from `data` where they can, which is quicker.
     """
-    few = {c.name for c in data.columns if c.is_category and len(c.labels) < 1 / _SELDOM / 2}
-    wanted = set(names) - few
+    wanted = set(names) - _with_few_levels(data, rows[:_GLANCE])
     numbers = [
         at
         for at, column in enumerate(data.columns)
@@ -125,6 +127,16 @@ def _comparable_sample(frame: pd.DataFrame, names: list[str], data: Dataset, row
         others = comparable(frame[[name for name in names if name in wanted]].iloc[rows])
         x, columns = np.vstack([x, others.x.T]), columns + others.columns
     return Dataset(x.T, columns)
+
+
+def _with_few_levels(data: Dataset, rows: Ints) -> set[str]:
+    """The predictors in which these random `rows` share their values far too often."""
+    if len(rows) < _GLANCE:
+        return set()
+    ordered = np.sort(data.x[rows].T, axis=1)
+    # Each row of a run equals the one that is so far before it, but for the run's first rows.
+    n_in_long_runs = (ordered[:, _LONG_RUN:] == ordered[:, :-_LONG_RUN]).sum(axis=1)
+    return set(compress(data.names, n_in_long_runs > _GLANCE / 4))
 
 
 def find_series(frame: pd.DataFrame, names: list[str], periods: Floats) -> Tie | None:
@@ -155,8 +167,6 @@ def _with_many_levels(x: Floats, n_rows: int) -> list[int]:
     n_repeats, found = repeats.sum(axis=1), list[int]()
     enough = n_repeats >= max(_FEWEST_PAIRS, len(x) ** 2 / n_rows / 5)
     likeliest = np.argsort(-n_repeats, kind="stable")
-    # In these, one value alone fills half of the rows.
-    enough &= ~(ordered[:, : len(x) // 2 + 1] == ordered[:, (len(x) - 1) // 2 :]).any(axis=1)
     for at in likeliest[(enough & (len(x) - n_repeats >= 1 / _SELDOM))[likeliest]].tolist():
         n_known = np.count_nonzero(~np.isnan(ordered[at]))
         sizes = np.diff(np.flatnonzero(np.r_[True, ~repeats[at, : n_known - 1], True]))

@@ -163,8 +163,8 @@ class DesignMatrix:
         """The weighted sum of the rows."""
         raise NotImplementedError
 
-    def gram(self, rows: Ints, weights: Floats) -> Floats:
-        """The sum of the outer products of `rows`, under `weights` of either sign."""
+    def gram(self, weights: Floats) -> Floats:
+        """The sum of the rows' outer products, under `weights` of either sign, or often zero."""
         raise NotImplementedError
 
 
@@ -179,13 +179,13 @@ class DenseDesign(DesignMatrix):
     def sums(self, weights: Floats) -> Floats:
         return weights @ self.matrix
 
-    def gram(self, rows: Ints, weights: Floats) -> Floats:
+    def gram(self, weights: Floats) -> Floats:
         gram = np.zeros((self.n_columns, self.n_columns))
         for sign in (1, -1):
             chosen = np.flatnonzero(sign * weights > 0)
-            positions, roots = rows[chosen], np.sqrt(sign * weights[chosen])
+            roots = np.sqrt(sign * weights[chosen])
             for part in block_slices(len(chosen), self.n_columns):
-                block = self.matrix.take(positions[part], axis=0)
+                block = self.matrix.take(chosen[part], axis=0)
                 block *= roots[part, None]
                 gram += sign * (block.T @ block)
         return gram
@@ -226,7 +226,7 @@ def quickest_design(
     return SparseDesign(x, shift, scale, intercept), shift
 
 
-def columns_to_shift(x: Matrix, density: float) -> Bools | None:
+def columns_to_shift(x: Matrix, density: float = _MOST_SPARSE_DENSITY) -> Bools | None:
     """The mostly filled columns of a design that is best held sparse; None for any other."""
     if x.shape[0] * x.shape[1] ** 2 <= _CHEAP_GRAM:
         return None
@@ -252,11 +252,12 @@ class Curvature:
         # Slack that shrinks with the steps keeps the last ones as sharp as Newton's own.
         slack = 0.0 if self.design.is_small else min(_MOST_SLACK, progress**0.25)
         changes = weights - self.held
-        moved = np.flatnonzero(np.abs(changes) > slack * weights)
-        if len(moved) > 0.8 * len(weights) or (len(moved) and not slack):
-            self.gram = self.design.gram(np.arange(len(weights)), weights)
-            self.held = weights.copy()
-        elif len(moved):
-            self.gram = self.gram + self.design.gram(moved, changes[moved])
-            self.held[moved] = weights[moved]
+        moved = np.abs(changes) > slack * weights
+        n_moved = np.count_nonzero(moved)
+        if n_moved > 0.8 * len(weights) or (n_moved and not slack):
+            self.gram, self.held = self.design.gram(weights), weights.copy()
+        elif n_moved:
+            changes *= moved
+            self.gram = self.gram + self.design.gram(changes)
+            self.held += changes
         return self.gram

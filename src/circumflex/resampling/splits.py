@@ -83,7 +83,9 @@ class CountedRows:
 
     def rows(self, position: int) -> tuple[Ints, Ints]:
         copies = self.copies[position]
-        return np.repeat(np.arange(len(copies)), copies), np.flatnonzero(copies == 0)
+        # As `np.repeat`, which is slow where the processor cannot foresee the counts.
+        drawn = np.bincount(copies.cumsum(dtype=np.intp))[:-1].cumsum()
+        return drawn, np.flatnonzero(copies == 0)
 
     def name(self, position: int) -> str:
         return _numbered("Resample", position, len(self))

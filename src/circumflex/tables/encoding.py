@@ -60,7 +60,7 @@ def encode(frame: pd.DataFrame, columns: Sequence[Column] | None = None) -> Data
         cells = frame.to_numpy(object)[0]
         data = _encode_record(dict(zip(frame.columns.tolist(), cells, strict=True)), columns)
     else:
-        data = _encode_table(frame[names], columns)
+        data = _encode_table(frame if frame.columns.tolist() == names else frame[names], columns)
     return data.with_x(SparseTable.of(data.x).matrix) if _were_sparse(columns) else data
 
 
@@ -254,6 +254,9 @@ def _even_out_rounding(x: Floats) -> None:
 
 
 def _even_out(column: Floats) -> None:
+    sizes = np.abs(column)
+    if len(column) / 2 < np.count_nonzero(sizes == 0) == np.count_nonzero(sizes < _LARGEST_RESIDUE):
+        return
     known = column[np.isfinite(column)]
     if (known == np.round(known)).all():
         return
@@ -261,7 +264,7 @@ def _even_out(column: Floats) -> None:
     usual = np.sort(known)[len(known) // 2]
     if abs(usual) < _LARGEST_RESIDUE:
         # What is left of 0.1 + 0.2 - 0.3 has a few bits. A small measurement has them all.
-        small = (np.abs(column) < _LARGEST_RESIDUE) & (column != 0)
+        small = (sizes < _LARGEST_RESIDUE) & (column != 0)
         if (np.ldexp(np.frexp(column[small])[0], _BITS_OF_A_RESIDUE) % 1 == 0).all():
             column[small] = 0.0
             return

@@ -250,11 +250,10 @@ def joint_curvature(
 ) -> Floats:
     """The Hessian for the coefficients of several classes, laid end to end."""
     n_classes, width = len(shares), design.n_columns
-    rows = np.arange(design.n_rows)
     blocks = np.empty((n_classes, width, n_classes, width))
     for one in range(n_classes):
-        blocks[one, :, one] = design.gram(rows, weights * variances[one])
+        blocks[one, :, one] = design.gram(weights * variances[one])
         for other in range(one):
-            crossed = design.gram(rows, weights * shares[one] * shares[other])
+            crossed = design.gram(weights * shares[one] * shares[other])
             blocks[one, :, other] = blocks[other, :, one] = -crossed
     return blocks.reshape(n_classes * width, n_classes * width)

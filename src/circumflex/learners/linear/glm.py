@@ -74,7 +74,7 @@ class GeneralisedModel(UnpenalisedModel):
         self._keep_covariance(centre, triangle, weights)
         self._keep_clusters(data, family.weights * family.evaluate(link)[1], bool(fit.trouble))
         self.deviance_, self.iterations_, self.trouble_ = fit.deviance, fit.iterations, fit.trouble
-        self.null_deviance_ = fit_glm(data.x[:, :0], family, data.offset, data.intercept).deviance
+        self.null_deviance_ = fit_glm(data.select([]), family).deviance
         self.log_likelihood_ = family.best_log_likelihood() - fit.deviance / 2
         self._measure_spread(family, link)
         self.keep_term_tests(given)
@@ -92,7 +92,7 @@ class GeneralisedModel(UnpenalisedModel):
 
     def deviance_with(self, fewer: Dataset) -> float:
         family = self.family_of(fewer.y, fewer.weights_or_ones)
-        return fit_glm(fewer.x, family, fewer.offset, fewer.intercept).deviance
+        return fit_glm(fewer, family).deviance
 
     def describe(self) -> str:
         null_df = self.n_rows_ - self.has_intercept_
@@ -141,7 +141,7 @@ class GeneralisedModel(UnpenalisedModel):
 
     def _maximise(self, data: Dataset, family: Family) -> tuple[GlmFit, Family]:
         """The fit, and the family with any parameter of its own estimated."""
-        return fit_glm(data.x, family, data.offset, data.intercept), family
+        return fit_glm(data, family), family
 
     def _working_weights(self, data: Dataset) -> Floats:
         weights = data.weights_or_ones
@@ -333,7 +333,7 @@ class NegativeBinomialRegressor(LogLinkModel):
         y, weights, theta = family.y, family.weights, _MOST_THETA
         for _ in range(_MOST_ROUNDS):
             self.theta_, family = theta, NegativeBinomial(y, weights, theta)
-            fit = fit_glm(data.x, family, data.offset, data.intercept)
+            fit = fit_glm(data, family)
             self._keep_coefficients(fit.coefficients, fit.kept, data.intercept)
             theta = _likeliest_theta(y, expected_counts(self.link(data)), weights)
             if abs(np.log(theta / self.theta_)) < _THETA_TOLERANCE * max(1.0, theta):

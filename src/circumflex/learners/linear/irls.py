@@ -1,20 +1,23 @@
-"""Maximum likelihood for a generalised linear model on a plain matrix."""
+"""Maximum likelihood for a generalised linear model."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from circumflex.core.arrays import Floats, Ints
+from circumflex.core.dataset import Column, Dataset
 from circumflex.core.newton import solve_positive
 from circumflex.core.running import note, stop_if_cancelled
+from circumflex.core.shared_work import once
 from circumflex.learners.linear.families import Binomial, Family
 from circumflex.learners.linear.least_squares import (
     clearly_independent,
     invert_triangle,
     least_squares,
+    offset_or_zeros,
     total_weight,
 )
 from circumflex.learners.matrices import (
@@ -23,6 +26,7 @@ from circumflex.learners.matrices import (
     Matrix,
     after_intercept,
     columns_at,
+    columns_to_shift,
     dense,
     dense_design,
     quickest_design,
@@ -78,25 +82,27 @@ def fit_logistic(x: Floats, events: Floats, weights: Floats | None = None) -> Gl
     [3.0]
     """
     shares = np.ones(len(x)) if weights is None else weights
-    fit = fit_glm(x, Binomial(np.asarray(events, dtype=np.float64), shares))
+    data = Dataset(x, (Column(""),) * x.shape[1])
+    fit = fit_glm(data, Binomial(np.asarray(events, dtype=np.float64), shares))
     if fit.trouble:
         note(fit.trouble)
     return fit
 
 
-def fit_glm(
-    x: Matrix, family: Family, offset: Floats | None = None, intercept: bool = True
-) -> GlmFit:
-    """Iteratively reweighted least squares, halving any step that makes the fit worse."""
-    known = np.zeros(x.shape[0]) if offset is None else offset
+def fit_glm(data: Dataset, family: Family) -> GlmFit:
+    """Iteratively reweighted least squares, halving any step that makes the fit worse.
+
+    The outcome and the weights are those of the `family`.
+    """
+    known, intercept = offset_or_zeros(data), data.intercept
     link = family.first_link()
     _, residuals, variances = family.evaluate(link)
     working, weights = link - known + residuals / variances, family.weights * variances
-    problem = x, working, weights, intercept
-    start = _quick_start(*problem) or _careful_start(*problem)
+    start = _quick_start(data, working, weights)
+    start = start or _careful_start(data.x, working, weights, intercept)
     fit = _Irls(start.design, family, known, start.coefficients)
     trouble, kept = fit.run(), start.kept
-    slopes, found = np.zeros(x.shape[1]), fit.coefficients[int(intercept) :]
+    slopes, found = np.zeros(data.n_columns), fit.coefficients[int(intercept) :]
     slopes[kept] = found if start.mixing is None else start.mixing @ found
     level = float(fit.coefficients[0] - start.shift @ slopes[kept]) if intercept else 0.0
     return GlmFit(level, slopes, kept, fit.deviance, fit.working_weights, fit.iterations, trouble)
@@ -112,19 +118,40 @@ class _Start(NamedTuple):
     mixing: Floats | None = None
 
 
-def _quick_start(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Start | None:
+def _quick_start(data: Dataset, working: Floats, weights: Floats) -> _Start | None:
     """The columns as they are, where none comes near to being aliased. It spares a Gram matrix."""
-    n_rows, n_columns = x.shape
-    if not 0 < n_columns < n_rows:
+    if not 0 < data.n_columns < len(data):
         return None
-    centre = weights @ x / total_weight(weights) if intercept else np.zeros(n_columns)
-    design, shift = quickest_design(x, centre, np.ones(n_columns), intercept)
     with np.errstate(over="ignore", invalid="ignore"):
-        gram = design.gram(np.arange(n_rows), weights)
-    if not clearly_independent(gram, after_intercept(0.0, shift, intercept), weights.sum()):
+        design, shift = _from_whole_table(data) or _centred_design(data, weights)
+        gram = design.gram(weights)
+    if not clearly_independent(gram, after_intercept(0.0, shift, data.intercept), weights.sum()):
         return None
     start = solve_positive(gram, design.sums(weights * working))
-    return _Start(design, start, np.arange(n_columns), shift)
+    return _Start(design, start, np.arange(data.n_columns), shift)
+
+
+def _centred_design(data: Dataset, weights: Floats) -> tuple[DesignMatrix, Floats]:
+    ones = np.ones(data.n_columns)
+    centre = weights @ data.x / total_weight(weights) if data.intercept else 0 * ones
+    return quickest_design(data.x, centre, ones, data.intercept)
+
+
+def _from_whole_table(data: Dataset) -> tuple[DesignMatrix, Floats] | None:
+    """A resample's rows of a design that is best held sparse, which is laid out once for all.
+
+    The other rows have a say in the shift, and Newton's steps are the same for any shift.
+    """
+    if data.origin is None:
+        return None
+    whole, rows = data.origin
+
+    def laid_out() -> Any:
+        is_sparse = columns_to_shift(whole.x) is not None
+        return _centred_design(whole, np.ones(len(whole))) if is_sparse else None
+
+    shared = once(whole, _from_whole_table, laid_out)
+    return None if shared is None else (shared[0].take(rows), shared[1])
 
 
 def _careful_start(x: Matrix, working: Floats, weights: Floats, intercept: bool) -> _Start:

@@ -5,13 +5,14 @@ scipy's sparse product takes over ten times as long to make a Gram matrix as the
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from circumflex.core.arrays import Array, Floats, Ints, blocks
+from circumflex.core.arrays import Array, Floats, Ints, blocks, narrowed
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import kernel_with, whole
 from circumflex.learners.lanes import (
@@ -28,8 +29,6 @@ from circumflex.learners.matrices import (
     Matrix,
     after_intercept,
     filled_shares,
-    shifted_columns,
-    with_ones,
 )
 
 _PRODUCTS_PER_CALL = 1_000_000_000
@@ -65,7 +64,7 @@ class SparseDesign(DesignMatrix):
         self.columns = np.argsort(-filled, kind="stable")
         self.columns[n_full:].sort()
         self.slots, self.n_slots = np.argsort(self.columns), whole_lanes(self.n_columns)
-        self._given, n_ones = (x, shift, scale, intercept), int(intercept)
+        n_ones = int(intercept)
         if isinstance(x, np.ndarray):
             own = self.columns[n_ones:] - n_ones
             self.cells = _compress(x, own, shift[own], 1 / scale[own], n_ones, n_full)
@@ -85,10 +84,22 @@ class SparseDesign(DesignMatrix):
 
     def as_csr(self) -> sparse.csr_array:
         """The same matrix, in the rows' and the columns' own order."""
-        x, shift, scale, intercept = self._given
-        matrix = sparse.csr_array(with_ones(shifted_columns(sparse.csr_array(x), shift), intercept))
-        values = matrix.data / after_intercept(1.0, scale, intercept)[matrix.indices]
-        return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+        _, full, starts, slots, values = self.cells
+        shape, entries = (self.n_rows, self.n_slots), slice(int(starts[-1]))
+        in_lanes = sparse.csr_array(full)
+        in_lanes.resize(shape)
+        others = values[entries], slots[entries].astype(np.int64), starts.astype(np.int64)
+        return (in_lanes + sparse.csr_array(others, shape))[self.places][:, self.slots]
+
+    def take(self, rows: Ints) -> SparseDesign:
+        """The design of some of the rows, several times sooner than from their cells."""
+        order = np.argsort(narrowed(places := self.places[rows]), kind="stable")
+        part, cells, places = copy.copy(self), self.cells, places[order]
+        part.n_rows, lengths = len(rows), cells.starts[places + 1] - cells.starts[places]
+        part.cells = _blank_cells(order, lengths, cells.full.shape[1])
+        del part.places
+        _copy_rows(places, *cells[1:], *part.cells[1:])
+        return part
 
     def times(self, coefficients: Floats) -> Floats:
         by_slot, products = np.zeros(self.n_slots), np.empty(self.n_rows)
@@ -101,10 +112,10 @@ class SparseDesign(DesignMatrix):
         _add_rows(*self.cells, weights, by_slot)
         return by_slot[self.slots]
 
-    def gram(self, rows: Ints, weights: Floats) -> Floats:
-        lower, of_each = aligned_zeros(self.n_slots, self.n_slots), np.zeros(self.n_rows)
-        of_each[self.places[rows]] = weights
-        chosen = np.flatnonzero(of_each != 0).view(np.uint64)
+    def gram(self, weights: Floats) -> Floats:
+        lower, of_each = aligned_zeros(self.n_slots, self.n_slots), np.empty(self.n_rows)
+        chosen = np.empty(self.n_rows, np.uint64)
+        chosen = chosen[: _find_weighted(self.cells.rows, weights, of_each, chosen)]
         n_cells = self.cells.full.size + len(self.cells.values)
         for part in blocks(len(chosen), n_cells * self.n_slots // self.n_rows, _PRODUCTS_PER_CALL):
             stop_if_cancelled()
@@ -115,15 +126,21 @@ class SparseDesign(DesignMatrix):
         return gram
 
 
-def _blank_cells(lengths: Array, n_ones: int, n_full: int) -> _Cells:
-    """Room for rows with so many entries, with the intercept's ones written."""
-    rows = np.argsort(lengths.astype(np.min_scalar_type(lengths.max(initial=0))), kind="stable")
-    starts, full = np.zeros(len(rows) + 1, np.uint64), aligned_zeros(len(rows), n_full)
-    lengths[rows].cumsum(out=starts[1:])
-    full[:, :n_ones] = 1
+def _blank_cells(rows: Ints, lengths: Array, n_full: int) -> _Cells:
+    """Room for these rows, which have so many entries."""
+    starts = np.zeros(len(rows) + 1, np.uint64)
+    lengths.cumsum(out=starts[1:])
     # Every cell is written, and a zero is overwritten by the next: hence one spare place.
-    room = int(starts[-1]) + 1
+    room, full = int(starts[-1]) + 1, aligned_zeros(len(rows), n_full)
     return _Cells(rows.astype(np.uint32), full, starts, np.empty(room, np.uint32), np.empty(room))
+
+
+def _cells_by_length(lengths: Array, n_ones: int, n_full: int) -> _Cells:
+    """Room for rows with so many entries, with the intercept's ones written."""
+    rows = np.argsort(narrowed(lengths), kind="stable")
+    cells = _blank_cells(rows, lengths[rows], n_full)
+    cells.full[:, :n_ones] = 1
+    return cells
 
 
 def _compress(
@@ -133,7 +150,7 @@ def _compress(
     x, order = np.require(x, np.float64, ["C", "W"]), columns.astype(np.uint32)
     lengths = np.empty(len(x), np.uint32)
     _count_entries(x, order[: n_full - n_ones], lengths)
-    cells = _blank_cells(lengths, n_ones, n_full)
+    cells = _cells_by_length(lengths, n_ones, n_full)
     _fill(x, order, shift, factors, n_ones, *cells)
     return cells
 
@@ -145,7 +162,7 @@ def _rearrange(
     x = x if x.has_sorted_indices else x.sorted_indices()
     is_full = slots < n_full
     lengths = np.diff(np.append(0, np.cumsum(~is_full[x.indices]))[x.indptr]).astype(np.uint32)
-    cells = _blank_cells(lengths, n_ones, n_full)
+    cells = _cells_by_length(lengths, n_ones, n_full)
     given = x.indptr.astype(np.uint64), x.indices.astype(np.uint32), np.require(x.data, float, "W")
     _move(*given, slots, shift, factors, np.flatnonzero(is_full), *cells)
     return cells
@@ -169,6 +186,31 @@ def _move(
             else:
                 slots[at], values[at] = slot_of[column], value
                 at += _ONE
+
+
+@_fused
+def _copy_rows(
+    places: Ints, full: Floats, starts: Array, slots: Array, values: Floats,
+    new_full: Floats, new_starts: Array, new_slots: Array, new_values: Floats,
+) -> None:  # fmt: skip
+    n_full = full.shape[1]
+    for i in range(len(places)):
+        for first in range(0, n_full, N_LANES):
+            store(new_full, i * n_full + first, load(full, places[i] * n_full + first))
+        at = new_starts[i]
+        for entry in range(starts[places[i]], starts[places[i] + 1]):
+            new_slots[at], new_values[at] = slots[entry], values[entry]
+            at += _ONE
+
+
+@_fused
+def _find_weighted(rows: Array, weights: Floats, in_order: Floats, chosen: Array) -> int:
+    """Put the `weights` `in_order` of the `rows`. List and count the places of those not zero."""
+    n_chosen = np.uint64(0)
+    for i in range(len(rows)):
+        in_order[i], chosen[n_chosen] = weights[rows[i]], i
+        n_chosen += np.uint64(in_order[i] != 0)
+    return whole(n_chosen)
 
 
 @_fused

@@ -227,7 +227,7 @@ def likelihood_by_aic(data: Dataset, family: Family, k: float) -> tuple[Ints, Gl
     """Drop columns while that lowers the deviance plus `k` for each coefficient."""
 
     def fitted(columns: Ints) -> GlmFit:
-        return fit_glm(data.x.take(columns, axis=1), family, data.offset)
+        return fit_glm(data.select(columns), family)
 
     kept = np.arange(data.n_columns)
     fit = fitted(kept)
