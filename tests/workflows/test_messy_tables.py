@@ -145,6 +145,22 @@ def leaky(n_rows, seed=0):
     return rng, left, table.assign(y=np.where(left, "left", "stayed"))
 
 
+@pytest.mark.parametrize("n_rows", [1500, 15_000])
+def test_amounts_are_copies_of_the_outcome_from_a_rank_correlation_of_four_nines(n_rows):
+    rng = np.random.default_rng(0)
+    y = rng.lognormal(size=n_rows)
+    ranks, noise = pd.Series(y).rank(pct=True), rng.normal(size=n_rows) / np.sqrt(12)
+    table = pd.DataFrame(
+        {
+            # Noise of k deviations leaves a correlation of about 1 - k**2 / 2.
+            "near": ranks + 0.01 * noise,
+            "far": ranks + 0.02 * noise,
+            "rebate": np.where(ranks > 0.3, y / 3, 0.0),
+        }
+    )
+    assert "of the outcome: 'near', 'rebate'." in notes(table, y)
+
+
 @pytest.mark.parametrize("n_rows", [150, 30_000])
 def test_one_predictor_that_settles_the_outcome_is_named(n_rows):
     rng, left, table = leaky(n_rows)

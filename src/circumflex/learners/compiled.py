@@ -22,6 +22,8 @@ from circumflex.learners.compiler import KernelCompiler
 
 __all__ = [
     "AHEAD",
+    "inlined_kernel",
+    "inner_kernel",
     "kernel",
     "kernel_with",
     "leading_zeros",
@@ -75,6 +77,11 @@ def kernel(function: Function) -> Function:
     Call it with one dtype, order and writability per argument, or it compiles again.
     """
     return kernel_with()(function)
+
+
+#: For the parts of a kernel: one that it calls, and one that is written into each of its callers.
+inner_kernel = kernel_with(allocates=False, inner=True)
+inlined_kernel = kernel_with(allocates=False, inner=True, forceinline=True)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

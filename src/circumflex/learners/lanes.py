@@ -9,12 +9,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-
-from circumflex.core.arrays import Floats
 
 N_LANES = 8
 
@@ -34,13 +31,6 @@ _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">"}
 def whole_lanes(n_cells: int) -> int:
     """The next multiple of eight."""
     return N_LANES * -(-n_cells // N_LANES)
-
-
-def aligned_zeros(n_rows: int, n_columns: int) -> Floats:
-    """A matrix that starts on a line of the cache. Then no load of lanes straddles two."""
-    room = np.zeros(n_rows * n_columns + N_LANES)
-    start = -room.__array_interface__["data"][0] // room.itemsize % N_LANES
-    return room[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
 class Lanes(types.Type):

@@ -14,7 +14,7 @@ from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Classifier, Learner
-from circumflex.learners.compiled import kernel_with, whole
+from circumflex.learners.compiled import inner_kernel, kernel_with, whole
 from circumflex.learners.lanes import N_LANES, load, spread, store, where
 from circumflex.preprocess.nearest import shortlists
 
@@ -27,8 +27,6 @@ CASTING_VOTE = 1e-9
 
 _QUERIES_AT_ONCE = 8
 _FARTHEST = 1e300
-
-_step = kernel_with(allocates=False, inner=True)
 
 
 class Neighbours(Learner):
@@ -201,7 +199,7 @@ def _sweep(
                 _average(near, rows, found, targets, copies, ks, query, values)
 
 
-@_step
+@inner_kernel
 def _distance(points: Floats, row: int, queries: Floats, query: int) -> float:
     """One squared distance, summed in the order of `_measure`."""
     total = pair = 0.0
@@ -213,7 +211,7 @@ def _distance(points: Floats, row: int, queries: Floats, query: int) -> float:
     return total + pair
 
 
-@_step
+@inner_kernel
 def _measure(points: Floats, queries: Floats, start: int, stop: int, block: Floats) -> None:
     """Squared distances, to a few points at a time, which stay in the cache for each query."""
     n_columns, n_points = points.shape
@@ -238,7 +236,7 @@ def _measure(points: Floats, queries: Floats, start: int, stop: int, block: Floa
             block[query - start, row] = distance if distance < _FARTHEST else _FARTHEST
 
 
-@_step
+@inner_kernel
 def _shortlist(distances: Floats, wanted: int, minima: Floats, rows: Ints) -> int:
     """List a superset of the `wanted` nearest rows and those tied with them; give its size.
 
@@ -262,7 +260,7 @@ def _shortlist(distances: Floats, wanted: int, minima: Floats, rows: Ints) -> in
     return whole(found)
 
 
-@_step
+@inner_kernel
 def _bucket(
     distances: Floats, listed: Ints, found: int, wanted: int, ends: Ints, near: Floats, rows: Ints
 ) -> tuple[int, int]:
@@ -296,7 +294,7 @@ def _bucket(
     return n_kept, fullest
 
 
-@_step
+@inner_kernel
 def _finish_sort(near: Floats, rows: Ints, found: int, fullest: int) -> None:
     """Shell sort by distance, then row. No row is more than `fullest` places from its own."""
     stride = fullest // 16 + 1
@@ -313,7 +311,7 @@ def _finish_sort(near: Floats, rows: Ints, found: int, fullest: int) -> None:
         stride = (stride + 1) // 3
 
 
-@_step
+@inner_kernel
 def _average(
     near: Floats,
     rows: Ints,
@@ -337,7 +335,7 @@ def _average(
         values[position, query] = total / voters
 
 
-@_step
+@inner_kernel
 def _vote(
     near: Floats,
     rows: Ints,

@@ -22,7 +22,7 @@ from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import in_threads, note, stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.compiled import kernel_with
+from circumflex.learners.compiled import inner_kernel, kernel_with
 from circumflex.learners.lanes import N_LANES, in_lane, load, spread, store, where, whole_lanes
 from circumflex.learners.matrices import Standardiser
 
@@ -385,7 +385,7 @@ def _descend(
         limits = limits.take(kept, axis=1)
 
 
-@kernel_with(allocates=False, inner=True)
+@inner_kernel
 def _greatest(values: Any, firsts: Any) -> tuple[float, int]:
     """The greatest of each lane's greatest, and its place. Of equals, the earliest wins."""
     best, place = -np.inf, 0

@@ -14,10 +14,8 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
 from circumflex.learners.boosting.bins import BinnedRows, Bins, ByColumn, ByRow
-from circumflex.learners.compiled import kernel_with, leading_zeros, whole
+from circumflex.learners.compiled import inner_kernel, kernel_with, leading_zeros, whole
 from circumflex.learners.lanes import add_pair
-
-_inner = kernel_with(allocates=False, inner=True)
 
 #: A leaf with less is already sure of its class, and its Newton step would be rounding.
 _LEAST_CURVATURE = 1e-3
@@ -104,7 +102,7 @@ def make_scratch(bins: Bins, rows: BoostedRows, n_leaves: int) -> BoostingScratc
     )
 
 
-@_inner
+@inner_kernel
 def _draw_bag(draws: Array, n_drawn: int, copy_of: Array, copies: Array, bag: Array) -> int:
     """Draw without replacement (Knuth's algorithm S), and list the distinct rows in order."""
     for row in range(len(copies)):
@@ -120,7 +118,7 @@ def _draw_bag(draws: Array, n_drawn: int, copy_of: Array, copies: Array, bag: Ar
     return whole(size)
 
 
-@_inner
+@inner_kernel
 def _find_chances(scores: Floats, bag: Array, chances: Floats) -> None:
     """Each class's probability. With one score, that of the second class alone."""
     for row in bag:
@@ -137,7 +135,7 @@ def _find_chances(scores: Floats, bag: Array, chances: Floats) -> None:
             chances[k, row] /= total
 
 
-@_inner
+@inner_kernel
 def _set_amounts(
     rows: BoostedRows, output: int, classifies: bool, bits: int, bag: Array, work: BoostingScratch
 ) -> tuple[float, float]:
@@ -170,7 +168,7 @@ def _set_amounts(
     return 1 / per_gradient, 1 / per_curvature
 
 
-@_inner
+@inner_kernel
 def _tally(bag: Array, amounts: Ints, by_row: ByRow, bins: Bins, leaf: Any, tally: Ints) -> None:
     starts, listed = by_row
     for at in range(len(tally)):
@@ -187,7 +185,7 @@ def _tally(bag: Array, amounts: Ints, by_row: ByRow, bins: Bins, leaf: Any, tall
         add_pair(tally, bins.usual[column], gradient, packed)
 
 
-@_inner
+@inner_kernel
 def _step(gradient: int, curvature: int, low: float, high: float) -> tuple[float, float]:
     """Newton's step within its bounds, and twice the fall in loss that it promises."""
     step = gradient / curvature
@@ -195,7 +193,7 @@ def _step(gradient: int, curvature: int, low: float, high: float) -> tuple[float
     return step, step * (2.0 * gradient - curvature * step)
 
 
-@_inner
+@inner_kernel
 def _find_split(
     tally: Ints, bins: Bins, directions: Ints, least: tuple[int, float], bits: int, leaf: Any
 ) -> None:
@@ -247,7 +245,7 @@ def _find_split(
         leaf.missing_left = 2 * (leaf.left_packed & counted) >= size
 
 
-@_inner
+@inner_kernel
 def _part_rows(
     bins: Bins,
     by_column: ByColumn,
@@ -275,7 +273,7 @@ def _part_rows(
         leaf_of[row] = child if leaf_of[row] == own else leaf_of[row]
 
 
-@_inner
+@inner_kernel
 def _part_bag(bag: Array, leaf_of: Array, kept: int, spare: Array) -> int:
     """Put first the rows that are in the leaf `kept`, and count them. Both parts keep order."""
     n_kept = n_moved = np.uint64(0)
@@ -289,7 +287,7 @@ def _part_bag(bag: Array, leaf_of: Array, kept: int, spare: Array) -> int:
     return whole(n_kept)
 
 
-@_inner
+@inner_kernel
 def _divide(old: Any, left: Any, right: Any, direction: int, bits: int) -> None:
     """Give the two children their totals, values and bounds. One takes the place of `old`."""
     low, high = old.low, old.high
@@ -303,7 +301,7 @@ def _divide(old: Any, left: Any, right: Any, direction: int, bits: int) -> None:
     left.high, right.low = between if direction > 0 else high, between if direction > 0 else low
 
 
-@_inner
+@inner_kernel
 def _grow_tree(
     table: BinnedRows,
     settings: BoostingSettings,

@@ -16,10 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.learners.compiled import kernel_with, trailing_zeros, whole
+from circumflex.learners.compiled import inlined_kernel, trailing_zeros, whole
 from circumflex.learners.lanes import N_LANES, in_lane, load, spread, store, where
-
-_step = kernel_with(allocates=False, inner=True, forceinline=True)
 
 #: A later cut must win by more than rounding, so ties go to the column that was drawn first.
 MARGIN = 1 + 1e-12
@@ -45,7 +43,7 @@ class Node(NamedTuple):
 ClassTallies = tuple[Array, Ints, Ints]
 
 
-@_step
+@inlined_kernel
 def _score(node: Node, left: Any) -> Any:
     """The fall in squares, times the node's size, from cuts whose left sides pack to `left`."""
     n_left = (left & (1 << node.count_bits) - 1) * 1.0
@@ -54,7 +52,7 @@ def _score(node: Node, left: Any) -> Any:
     return where(balance > 0.0, excess * excess / balance, NO_CUT)
 
 
-@_step
+@inlined_kernel
 def score_cuts(
     node: Node, cells: Floats, cuts: Any, packed: Ints, y: Floats, classes: ClassTallies | None
 ) -> Any:
@@ -81,7 +79,7 @@ def score_cuts(
     return _score(node, left)
 
 
-@_step
+@inlined_kernel
 def _count_bits(word: Any) -> Any:
     # The compiler turns this idiom into one instruction.
     word -= (word >> _ONE) & np.uint64(0x5555555555555555)
@@ -91,7 +89,7 @@ def _count_bits(word: Any) -> Any:
     return np.int64((word * np.uint64(0x0101010101010101)) >> np.uint64(56))
 
 
-@_step
+@inlined_kernel
 def renumber_ranks(ranks: Array, n_ranks: int, bits: Array, words: tuple[Array, Array]) -> int:
     """Renumber a node's ranks below its number of rows, and give their new bound."""
     used_words, bits_before = words
@@ -117,7 +115,7 @@ def renumber_ranks(ranks: Array, n_ranks: int, bits: Array, words: tuple[Array, 
     return n_used
 
 
-@_step
+@inlined_kernel
 def list_left_sides(
     ranks: Array, n_ranks: int, packed: Ints, tally: Ints, bits: Array, lefts: Ints, lasts: Array
 ) -> int:
@@ -154,7 +152,7 @@ def list_left_sides(
     return whole(n_cuts)
 
 
-@_step
+@inlined_kernel
 def best_listed(node: Node, lefts: Ints, n_cuts: int, best: float) -> tuple[float, int]:
     """The score and the place of the best of the listed cuts, if it beats `best`."""
     store(lefts, n_cuts, spread(0))
@@ -169,7 +167,7 @@ def best_listed(node: Node, lefts: Ints, n_cuts: int, best: float) -> tuple[floa
     return best, place
 
 
-@_step
+@inlined_kernel
 def best_gini_cut(
     node: Node,
     ranks: Array,

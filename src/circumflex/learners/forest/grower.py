@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circumflex.core.arrays import Array, Floats, Ints
-from circumflex.learners.compiled import kernel_with, leading_zeros, whole
+from circumflex.learners.compiled import inlined_kernel, kernel_with, leading_zeros, whole
 from circumflex.learners.forest.cuts import (
     MARGIN,
     NO_CUT,
@@ -26,7 +26,6 @@ from circumflex.learners.forest.cuts import (
 from circumflex.learners.lanes import N_LANES, gather, in_lane, load, spread, store, where
 
 # Nothing here allocates, so reference counts, which cost more than a small node, are off.
-_step = kernel_with(allocates=False, inner=True, forceinline=True)
 _summing = kernel_with(allocates=False, inner=True, forceinline=True, fastmath={"reassoc"})
 
 # Where a column has more ranks, a small node's are first renumbered.
@@ -121,7 +120,7 @@ def make_scratch(table: TrainingCells) -> tuple[Scratch, ClassTallies | None, An
     return work, classes if n_classes > 2 else None, words if has_many_ranks else None
 
 
-@_step
+@inlined_kernel
 def _uniform(state: Array) -> Any:
     """SplitMix64 (Steele, Lea and Flood 2014), as a number in [0, 1)."""
     mixed = state[0] = state[0] + np.uint64(0x9E3779B97F4A7C15)
@@ -130,7 +129,7 @@ def _uniform(state: Array) -> Any:
     return whole((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * _UNIT
 
 
-@_step
+@inlined_kernel
 def _tally_classes(packed: Ints, y: Floats, count_bits: int, classes: ClassTallies) -> int:
     """List and count a node's classes, and leave only the copies in `packed`."""
     (present, sizes, _), n_present = classes, 0
@@ -170,7 +169,7 @@ def _pack(packed: Ints, y: Floats, count_bits: int, mean: float, scale: float) -
     return total, squares
 
 
-@_step
+@inlined_kernel
 def _partition(
     values: Floats, step: int, cut: float, tree: Rows, start: int, end: int, other: int
 ) -> tuple[int, float]:
@@ -194,7 +193,7 @@ def _partition(
     return left, middle if low <= middle < high else low
 
 
-@_step
+@inlined_kernel
 def _write_votes(
     present: Array, sizes: Ints, size: int, by_majority: bool, nodes: Any, at: int, free: int
 ) -> int:
@@ -216,7 +215,7 @@ def _write_votes(
     return free
 
 
-@_step
+@inlined_kernel
 def _search_lanes(
     node: Node,
     values: Floats,
@@ -247,7 +246,7 @@ def _search_lanes(
     return best, best_cuts
 
 
-@_step
+@inlined_kernel
 def _fetch_ranks(ranks: Array, starts: Ints, step: int, rows: Array, fetched: Array) -> None:
     """Copy some columns' ranks, a few rows at a time so that those stay in the cache."""
     for first in range(0, len(rows), 256):
@@ -258,7 +257,7 @@ def _fetch_ranks(ranks: Array, starts: Ints, step: int, rows: Array, fetched: Ar
                 fetched[lane, i] = ranks[np.uint64(start + rows[i] * step)]
 
 
-@_step
+@inlined_kernel
 def _find_split(
     table: TrainingCells,
     settings: TreeSettings,
@@ -321,7 +320,7 @@ def _find_split(
     return best_column, cut, best
 
 
-@_step
+@inlined_kernel
 def _draw_bootstrap(
     table: TrainingCells, state: Array, copies: Ints, tree: Rows, in_bag: Array
 ) -> int:
@@ -347,7 +346,7 @@ def _draw_bootstrap(
     return whole(n_drawn)
 
 
-@_step
+@inlined_kernel
 def _assess(
     own: Rows, bits: int, sizes: Ints, classes: ClassTallies | None
 ) -> tuple[Node, int, float, tuple[float, float, float]]:

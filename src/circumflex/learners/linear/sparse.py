@@ -15,15 +15,7 @@ from scipy import sparse
 from circumflex.core.arrays import Array, Floats, Ints, blocks, narrowed
 from circumflex.core.running import stop_if_cancelled
 from circumflex.learners.compiled import kernel_with, whole
-from circumflex.learners.lanes import (
-    N_LANES,
-    aligned_zeros,
-    in_lane,
-    load,
-    spread,
-    store,
-    whole_lanes,
-)
+from circumflex.learners.lanes import N_LANES, in_lane, load, spread, store, whole_lanes
 from circumflex.learners.matrices import (
     DesignMatrix,
     Matrix,
@@ -113,7 +105,7 @@ class SparseDesign(DesignMatrix):
         return by_slot[self.slots]
 
     def gram(self, weights: Floats) -> Floats:
-        lower, of_each = aligned_zeros(self.n_slots, self.n_slots), np.empty(self.n_rows)
+        lower, of_each = np.zeros((self.n_slots, self.n_slots)), np.empty(self.n_rows)
         chosen = np.empty(self.n_rows, np.uint64)
         chosen = chosen[: _find_weighted(self.cells.rows, weights, of_each, chosen)]
         n_cells = self.cells.full.size + len(self.cells.values)
@@ -131,7 +123,7 @@ def _blank_cells(rows: Ints, lengths: Array, n_full: int) -> _Cells:
     starts = np.zeros(len(rows) + 1, np.uint64)
     lengths.cumsum(out=starts[1:])
     # Every cell is written, and a zero is overwritten by the next: hence one spare place.
-    room, full = int(starts[-1]) + 1, aligned_zeros(len(rows), n_full)
+    room, full = int(starts[-1]) + 1, np.zeros((len(rows), n_full))
     return _Cells(rows.astype(np.uint32), full, starts, np.empty(room, np.uint32), np.empty(room))
 
 

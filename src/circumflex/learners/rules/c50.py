@@ -22,7 +22,7 @@ from circumflex.core.method import parameter
 from circumflex.core.model import FitOptions, Prediction
 from circumflex.core.state import require, require_array, storable
 from circumflex.learners.base import Classifier
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import inner_kernel, kernel
 from circumflex.learners.rules.conditions import (
     ONE_FAILURE,
     Conditions,
@@ -290,7 +290,7 @@ def _widen(
     return kept, covered, wrong
 
 
-@kernel_with(allocates=False, inner=True)
+@inner_kernel
 def _leader(votes: Floats, row: int) -> int:
     """The class with the most votes, or -1 where none has any."""
     leader, most = -1, 1e-9

@@ -11,7 +11,7 @@ from scipy import special
 
 from circumflex.core.arrays import Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import inner_kernel, kernel, kernel_with
 from circumflex.learners.trees.frontier import (
     MISSING,
     POSITION,
@@ -84,7 +84,7 @@ class GainRatioGrower(Grower):
         return self.splits_by(frontier, node_of, cuts, chosen, ratios)
 
 
-@kernel_with(allocates=False, inner=True)
+@inner_kernel
 def _xlogx(weight: float) -> float:
     return weight * np.log(weight) if weight > 1e-12 else 0.0
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import inner_kernel, kernel, kernel_with
 from circumflex.learners.trees.frontier import (
     POSITION,
     RANK_SHIFT,
@@ -34,7 +34,6 @@ _ROWS_PER_TERM = 3
 #: Quinlan's paper has 1. With 3, a model has about as many terms as in R's Cubist.
 COST_PER_TERM = 3.0
 
-_inner = kernel_with(allocates=False, inner=True)
 _summing = kernel_with(allocates=False, inner=True, fastmath={"reassoc"})
 
 
@@ -115,13 +114,13 @@ def _absolute_error(residuals: Floats, scales: Floats) -> float:
     return total
 
 
-@_inner
+@inner_kernel
 def _add(values: Floats, factor: float, more: Floats) -> None:
     for i in range(len(values)):
         values[i] += factor * more[i]
 
 
-@_inner
+@inner_kernel
 def _sweep(gram: Floats, pivot: int, sign: float, live: Bools) -> None:
     """Bring a term into a regression, or with a `sign` of -1 take it out (Goodnight 1979)."""
     diagonal = gram[pivot, pivot]
@@ -135,7 +134,7 @@ def _sweep(gram: Floats, pivot: int, sign: float, live: Bools) -> None:
     gram[pivot, pivot] = -1 / diagonal
 
 
-@_inner
+@inner_kernel
 def _inflation(n_rows: int, n_terms: int, cost_per_term: float) -> float:
     """By how much a model's error on new rows may exceed that on its own."""
     n_spare = n_rows - n_terms - 1

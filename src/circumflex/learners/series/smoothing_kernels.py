@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from circumflex.core.arrays import Floats
-from circumflex.learners.compiled import kernel, kernel_with
+from circumflex.learners.compiled import inner_kernel, kernel, kernel_with
 
 ALPHA, BETA, GAMMA, PHI, LEVEL, SLOPE, SEASONS = range(7)
 #: The least that a smoothing parameter may be.
@@ -21,7 +21,6 @@ LEAST = 1e-4
 _ROUNDING = 1e-12
 _MOST_STEPS = 200
 
-_inner = kernel_with(allocates=False, inner=True)
 _summing = kernel_with(allocates=False, inner=True, fastmath={"reassoc", "contract"})
 
 
@@ -80,7 +79,7 @@ def deviance(values: Floats, path: Floats, relative: bool, multiplies: bool, out
     return n * math.log(squares)
 
 
-@_inner
+@inner_kernel
 def _greatest_beta(alpha: float, gamma: float, phi: float, season: int) -> float:
     """Alpha, or less where the model would otherwise give ever more weight to older values.
 
@@ -102,7 +101,7 @@ def _greatest_beta(alpha: float, gamma: float, phi: float, season: int) -> float
     return min(alpha, beta)
 
 
-@_inner
+@inner_kernel
 def _place(point: Floats, trended: bool, model: Floats) -> None:
     """Write the model that a point of the search stands for."""
     for i in range(len(point)):
@@ -176,7 +175,7 @@ def _cross_products(rows: Floats, out: Floats) -> None:
             out[i, j] = out[j, i] = total
 
 
-@_inner
+@inner_kernel
 def _step(
     products: Floats, damping: float, point: Floats, bounds: Floats, work: Floats, trial: Floats
 ) -> None:
@@ -212,7 +211,7 @@ def _step(
         trial[i] += pull / work[i, i]
 
 
-@_inner
+@inner_kernel
 def _seed(point: Floats, trended: bool, model: Floats, moved: Floats, states: Floats) -> None:
     """Write the model of `point`, and in `states` its derivatives by the point's coordinates."""
     _place(point, trended, model)

@@ -15,7 +15,7 @@ their class shares (Coppersmith, Hong and Hosking, 1999).
 import numpy as np
 
 from circumflex.core.arrays import Array, Bools, Floats, Ints
-from circumflex.learners.compiled import AHEAD, kernel, kernel_with, prefetch
+from circumflex.learners.compiled import AHEAD, inner_kernel, kernel, kernel_with, prefetch
 from circumflex.learners.trees.frontier import (
     CACHED_ROWS,
     COUNT,
@@ -181,7 +181,7 @@ def part_by_gini(
                 cuts.score[node, column] = score
 
 
-@kernel_with(allocates=False, inner=True)
+@inner_kernel
 def _count(keys: Ints, amounts: Floats, tally: Floats) -> int:
     """Fill `tally` for the levels that are present, and say how many they are."""
     n_levels, last, width = 0, -1, tally.shape[1]
@@ -208,7 +208,7 @@ def _count(keys: Ints, amounts: Floats, tally: Floats) -> int:
     return n_levels
 
 
-@kernel_with(allocates=False, inner=True)
+@inner_kernel
 def _move(tally: Floats, level: int, sign: float, min_bucket: float) -> float:
     """Add a level to one side, or take it away, and score the parting that results."""
     side, total = len(tally) - 2, len(tally) - 1
@@ -239,7 +239,7 @@ def _cut_in_order(tally: Floats, scores: Floats, min_bucket: float, sides: Array
     return best
 
 
-@kernel_with(allocates=False, inner=True)
+@inner_kernel
 def _try_all(tally: Floats, n_levels: int, min_bucket: float, sides: Array) -> float:
     """Walk the partings in Gray code, where each differs from the last by one level."""
     best, best_set, current = 0.0, 0, 0

@@ -100,8 +100,11 @@ class Grower:
         """Called once each node has its first `child` among the `children`, or -1."""
 
     def roots(self) -> tuple[Ints, Ints, Ints]:
-        """The row, the root and the keys of each position. Several roots grow side by side."""
-        return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), self.keys
+        """The row, the root and the keys of each position. Several roots grow side by side.
+
+        Growing overwrites the keys, so a subclass that grows more than once gives a copy.
+        """
+        return np.arange(len(self.x)), np.zeros(len(self.x), np.int64), vars(self).pop("keys")
 
     def grow(self, max_depth: int) -> tuple[Tree, Floats]:
         """The tree, with strengths yet to be set, and the score of each rule."""
@@ -148,7 +151,7 @@ class Grower:
             offsets(is_chosen.sum(axis=1)),
             np.zeros((len(columns), N_RULE_FIELDS), np.int32),
             np.empty(len(columns)),
-            np.zeros(self.most_levels and 2 * self.words_per_set[columns].sum(), np.uint32),
+            np.zeros(2 * self.words_per_set[columns].sum(), np.uint32),
         )
         _write_rules(frontier, cuts, columns, self.words_per_set, self.cut_midway, rules.arrays)
         sides = sides_taken(self.x, frontier.rows, node_of, rules.arrays)
@@ -182,8 +185,7 @@ def _assemble(layers: list[NodeTotals], was_searched: Bools, found: list[Rules])
     counts, tables = [np.empty(0, np.int64)], [np.empty((0, N_RULE_FIELDS), np.int32)]
     cuts, words, n_words = [np.empty(0)], [np.empty(0, np.uint32)], 0
     for each in found:
-        if n_words:
-            each.table[:, SET_START:] += n_words
+        each.table[:, SET_START:] += n_words
         n_words += len(each.words)
         counts.append(each.counts)
         tables.append(each.table)

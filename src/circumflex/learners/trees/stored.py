@@ -18,7 +18,7 @@ import numpy as np
 from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
 from circumflex.core.running import stop_if_cancelled
 from circumflex.core.state import require, require_array, storable
-from circumflex.learners.compiled import kernel, kernel_with, whole
+from circumflex.learners.compiled import inlined_kernel, kernel, kernel_with, whole
 
 #: The sides of a split, and the answer of a rule that leaves the row to the next rule.
 LEFT, RIGHT, UNDECIDED = 0, 1, -1
@@ -37,7 +37,6 @@ _ROWS_LOOKED_AT, _MOST_CHANGES = 128, 32
 _ROWS_IN_RUNS = 2048
 _SKIP_NONE = np.zeros((0, 0), np.bool_)
 
-_inlined = kernel_with(allocates=False, inner=True, forceinline=True)
 
 #: The fields of `Rules`, and the `columns`, `jumps` and `values` of `Trees`, as kernels take them.
 RuleArrays = tuple[Ints, Array, Floats, Array]
@@ -334,7 +333,7 @@ def tree_contributions(
     return values
 
 
-@_inlined
+@inlined_kernel
 def side_by_rules(rules: RuleArrays, node: Any, x: Floats, row: Any) -> int:
     """The side that a row takes at a node, as `Rules` describes it."""
     first, table, cuts, words = rules
@@ -412,7 +411,7 @@ def _walk(
                 totals[row, np.uint32(-1 - columns[at])] += values[at]
 
 
-@_inlined
+@inlined_kernel
 def _child(nodes: NodeArrays, rules: RuleArrays | None, at: Any, x: Floats, row: Any) -> Any:
     """The node to which a split sends one row, in trees that leave none undecided."""
     columns, jumps, values = nodes
@@ -446,12 +445,12 @@ def _find_runs(x: Floats) -> tuple[Ints, Array]:
     return runs[: n_runs + 1], changes
 
 
-@_inlined
+@inlined_kernel
 def _packed(node: Any, start: Any, end: Any) -> Any:
     return np.uint64(node) << np.uint8(32) | np.uint64(start) << np.uint8(16) | np.uint64(end)
 
 
-@_inlined
+@inlined_kernel
 def _unpacked(part: Any) -> tuple[Any, Any, Any]:
     return part >> np.uint8(32), np.uint16(part >> np.uint8(16)), np.uint16(part)
 
