@@ -130,7 +130,7 @@ class Assembly:
             return data.x
         shape = (len(data), len(design.columns_))
         builder = _SparseBuilder(shape) if design.sparse_ else _DenseBuilder(shape)
-        builder.put(lookups.targets, data.x if lookups.keeps_all else data.x[:, lookups.sources])
+        builder.copy(data.x, lookups.sources, lookups.targets)
         slow = list(lookups.others)
         for some in blocks(len(lookups.blocks), len(data), _CODES_AT_ONCE):
             codes = np.fmin(data.cells(lookups.positions[some]), lookups.last[some])
@@ -201,12 +201,16 @@ class _DenseBuilder:
         require_room(*shape, "The design matrix", "Give fewer rows at a time.", copies=1)
         self.x = np.zeros(shape)
 
-    def put(self, columns: Ints | slice, block: Any) -> None:
-        if isinstance(block, np.ndarray):
-            self.x[:, columns] = block
+    def copy(self, x: Any, sources: Ints, targets: Ints) -> None:
+        if isinstance(x, np.ndarray):
+            for rows in blocks(len(x), len(sources), _CODES_AT_ONCE):
+                self.x[rows, targets] = x[rows, sources]
         else:
-            entries = block.tocoo()
-            self.x[entries.row, np.arange(self.x.shape[1])[columns][entries.col]] = entries.data
+            entries = x[:, sources].tocoo()
+            self.x[entries.row, targets[entries.col]] = entries.data
+
+    def put(self, columns: slice, block: Floats) -> None:
+        self.x[:, columns] = block
 
     def scatter(self, columns: Ints, cells: Floats) -> None:
         starts = np.arange(len(self.x)) * self.x.shape[1]
@@ -247,6 +251,9 @@ class _SparseBuilder:
         self.shape = shape
         self.entries: list[tuple[Array, Array, Floats]] = []
         self.shared: list[_Factored] = []
+
+    def copy(self, x: Any, sources: Ints, targets: Ints) -> None:
+        self.put(targets, x[:, sources])
 
     def put(self, columns: Ints | slice, block: Any) -> None:
         places = np.arange(self.shape[1])[columns]

@@ -170,9 +170,7 @@ def on_predictors(
         return []
     names = np.array(data.names, dtype=object)
     counters = row_counters(data) & (names != time_name)
-    if copies is not None:
-        data = data.take(first_rows(copies))
-    troubles = giveaways(data)
+    troubles = giveaways(data if copies is None else data.part(first_rows(copies)))
     troubles.pop(time_name or "", None)
     named = defaultdict(list)
     for name in filter(troubles.__contains__, data.names):
@@ -273,14 +271,15 @@ def _settling(data: Dataset, truth: Array) -> Iterator[tuple[str, str]]:
     codes = dense_ranks(truth[rows])
     truth = middle_ranks(codes) if truth.dtype.kind == "f" else codes
     some = _sample(truth, max(_GLANCE, _CELLS_GLANCED_AT // data.n_columns))
-    glance = data.x[rows[some]]
+    whole, places = data.origin or (data, np.arange(len(data)))
+    glance = whole.x.take(places[rows[some]], axis=0)
     suspects = np.union1d(_suspects(glance, truth[some]), _missing_in_runs(glance, truth[some]))
     if not len(suspects):
         return
     order = np.argsort(narrowed(codes), kind="stable")
     truth, rows = truth[order], rows[order]
     for at in suspects.tolist():
-        column, x = data.columns[at], data.x[rows, at]
+        column, x = data.columns[at], whole.x[places[rows], at]
         trouble = _trouble(x, truth, not column.is_numeric, n_columns)
         if trouble == "groups" and data.kept_whole is not None:
             # It is mended if no level spans two groups.

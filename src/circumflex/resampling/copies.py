@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import pdtrc
 
-from circumflex.core.arrays import Array, Bools, Floats, Ints, blocks
+from circumflex.core.arrays import Array, Bools, Floats, Ints
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import count
 
@@ -78,6 +78,33 @@ class _Table:
         return cls(x, kinds, order[counted[order]], 2 * n_equal_pairs / max(len(rows), 1) ** 2)
 
 
+@dataclass(frozen=True)
+class _Distinct:
+    """Some `rows` of `x`, in some of its `columns` and then in those of the outcome `y`."""
+
+    x: Floats
+    y: Floats
+    rows: Ints
+    columns: Ints
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + int(self.y.shape[1])
+
+    def column(self, at: int) -> Floats:
+        if at < len(self.columns):
+            return self.x[self.rows, self.columns[at]]
+        return self.y[self.rows, at - len(self.columns)]
+
+    def hashed(self, some: Ints, start: int, stop: int, hashes: Array) -> Array:
+        """The `hashes` of some of the rows, with the columns from `start` up to `stop` mixed in."""
+        of_y = np.arange(max(start, len(self.columns)), min(stop, self.width)) - len(self.columns)
+        for cells, columns in ((self.x, self.columns[start:stop]), (self.y, of_y)):
+            if len(columns):
+                hashes = hash_rows(cells, self.rows[some], columns, hashes)
+        return hashes
+
+
 def find_repeats(data: Dataset, others: Callable[[Ints], Dataset] | None = None) -> Repeats:
     """`data.y` may be empty. `others` gives some rows of the columns that are no predictors."""
     if len(data) > _TALL:
@@ -128,16 +155,13 @@ def _unless_chance(table: _Table, columns: Ints, equal: Ints | None, y: Floats) 
     """Of the sets that are `equal` in these columns, the parts that agree in `y`, by no chance."""
     if (sets := _split_by(equal, y)) is None:
         return None
-    distinct, sizes, coarsest = first_rows(sets), np.bincount(sets), columns[::-1]
-    x = np.empty((len(distinct), len(columns) + y.shape[1]), order="F")
-    x[:, len(columns) :] = y[distinct]
-    for some in blocks(len(distinct), table.x.shape[1], _CELLS_AT_ONCE):
-        x[some, : len(columns)] = table.x.take(distinct[some], axis=0)[:, coarsest]
+    sizes, coarsest = np.bincount(sets), columns[::-1]
     kinds = [*(table.kinds[at] for at in coarsest), *["number"] * y.shape[1]]
     # Columns that go together leave more rows tied than independent ones would.
-    least_tied = len(x) ** 2 * table.agreement[coarsest].cumprod()
+    least_tied = len(sizes) ** 2 * table.agreement[coarsest].cumprod()
     n_coarse = int(np.count_nonzero(least_tied > np.count_nonzero(sizes > 1)))
-    copied = _beyond_chance(x, sizes > 1, kinds, y.shape[1], n_coarse)
+    distinct = _Distinct(table.x, y, first_rows(sets), coarsest)
+    copied = _beyond_chance(distinct, sizes > 1, kinds, n_coarse)
     # A few large sets are the levels of a design, or a common value such as zero.
     copied &= sizes <= copied.sum() + 1
     rows = np.flatnonzero(copied[sets])
@@ -218,10 +242,8 @@ def _sparse_summary(data: Dataset) -> tuple[Floats, list[str]]:
     return x, ["opaque", "number", "number", "number"]
 
 
-def _beyond_chance(
-    x: Floats, repeated: Bools, kinds: list[str], n_outcomes: int, n_coarse: int
-) -> Bools:
-    """Which of the `repeated` among the distinct rows of `x` came up twice by no chance.
+def _beyond_chance(distinct: _Distinct, repeated: Bools, kinds: list[str], n_coarse: int) -> Bools:
+    """Which of the `repeated` among the `distinct` rows came up twice by no chance.
 
     The distinct rows are compared one column after another, from the coarsest to the finest, until
     each stands alone. Those that the last columns part are the near misses. Chance makes equal rows
@@ -229,15 +251,17 @@ def _beyond_chance(
     only. Since near misses are counted and not modelled, correlated columns count for less, and a
     column that follows from earlier ones, which parts no rows, counts for nothing.
 
-    The last `n_outcomes` columns are the outcome, whose near misses always count. The first
-    `n_coarse` are likely to leave too many rows tied to matter, which only saves time.
+    The outcome's near misses always count. The first `n_coarse` columns are likely to leave too
+    many rows tied to matter, which only saves time.
     """
-    n_predictors, copy_rate = x.shape[1] - n_outcomes, repeated.mean()
+    n_predictors, n_outcomes = len(distinct.columns), distinct.y.shape[1]
+    copy_rate, steps = repeated.mean(), _last_steps(distinct, int(repeated.sum()), n_coarse)
     copied, vouched = repeated.copy(), repeated.copy()
-    parted, expected = np.zeros(len(x), dtype=bool), 0.0
-    for column, rows, hashes, is_alone in reversed(_last_steps(x, int(repeated.sum()), n_coarse)):
+    parted, expected = np.zeros(len(repeated), dtype=bool), 0.0
+    for column, rows, hashes, is_alone in reversed(steps):
         alone, n_later = rows[is_alone], max(n_predictors - column - 1, 0)
-        twins, recurs = _chance_of_a_twin(x[:, column], kinds[column], rows, hashes, is_alone)
+        values = distinct.column(column)
+        twins, recurs = _chance_of_a_twin(values, kinds[column], rows, hashes, is_alone)
         parted[alone], expected = True, expected + twins.sum() / 2
         copied[alone] &= twins < max(_MOST_BY_CHANCE, 2 * copy_rate)
         # Like rows favour some values, as one job's do a salary. With no later column to bear
@@ -252,17 +276,20 @@ def _beyond_chance(
             if unlikely and expected <= _MOST_BY_CHANCE * n_sets:
                 return copied
             break
-    return np.zeros(len(x), dtype=bool)
+    return np.zeros(len(repeated), dtype=bool)
 
 
-def _last_steps(x: Floats, n_rows: int, n_coarse: int) -> list[tuple[int, Ints, Array, Bools]]:
+def _last_steps(
+    distinct: _Distinct, n_rows: int, n_coarse: int
+) -> list[tuple[int, Ints, Array, Bools]]:
     """The columns that leave the last `n_rows` alone. With each come the rows that agreed with
     another before it, the hash that those share, and which of them it leaves alone.
     """
-    rows, hashes, steps = np.arange(len(x)), np.zeros(len(x), np.uint64), []
-    column, stride = 0, max(min(x.shape[1] // 2, _LONGEST_STRIDE), n_coarse, 1)
-    while column < x.shape[1] and len(rows):
-        longer = hash_rows(x, rows, np.arange(column, min(column + stride, x.shape[1])), hashes)
+    rows, width = np.arange(len(distinct.rows)), distinct.width
+    hashes, steps = np.zeros(len(rows), np.uint64), []
+    column, stride = 0, max(min(width // 2, _LONGEST_STRIDE), n_coarse, 1)
+    while column < width and len(rows):
+        longer = distinct.hashed(rows, column, column + stride, hashes)
         tied = _shared(longer)
         if stride > 1 and tied.sum() < n_rows:
             stride //= 2
@@ -270,7 +297,7 @@ def _last_steps(x: Floats, n_rows: int, n_coarse: int) -> list[tuple[int, Ints, 
         if tied.sum() < min(n_rows, len(rows)):
             steps.append((column, rows, hashes, ~tied))
         rows, hashes, column = rows[tied], longer[tied], column + stride
-        stride = max(min(stride, (x.shape[1] - column) // 2), 1)
+        stride = max(min(stride, (width - column) // 2), 1)
     return steps
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -169,7 +170,7 @@ def column_or_values(given: Any, what: str, frame: pd.DataFrame, labelled: bool)
 
 def names_of_kind(frame: pd.DataFrame, kinds: str) -> set[str]:
     """The columns whose dtype is of one of numpy's `kinds`."""
-    return set(frame.columns[[dtype.kind in kinds for dtype in frame.dtypes.tolist()]].tolist())
+    return set(compress(frame.columns.tolist(), (each.kind in kinds for each in frame.dtypes)))
 
 
 def column_holding(values: pd.Series, frame: pd.DataFrame) -> str | None:

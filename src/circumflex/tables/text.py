@@ -109,6 +109,8 @@ def is_free_text(distinct: Sequence[str], n_cells: int) -> bool:
 def is_identifier(values: pd.Series) -> bool:
     """Whether a column is a code: text that differs in nearly every row, and means nothing else."""
     categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    if categorical and len(values.dtype.categories) < len(values) / 4:
+        return False
     if types.infer_dtype(values.cat.categories if categorical else values) != "string":
         return False
     top = values.iloc[:_GLANCE].dropna()
