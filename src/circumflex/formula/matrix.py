@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 Block = tuple[int, tuple[Part, ...]]
 
-# Bounds the index arrays that stand beside the matrix while it is filled.
-_CODES_AT_ONCE = 100_000
+# Bounds the arrays that stand beside the matrix while it is filled.
+_CELLS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Assembly:
         builder = _SparseBuilder(shape) if design.sparse_ else _DenseBuilder(shape)
         builder.copy(data.x, lookups.sources, lookups.targets)
         slow = list(lookups.others)
-        for some in blocks(len(lookups.blocks), len(data), _CODES_AT_ONCE):
+        for some in blocks(len(lookups.blocks), len(data), _CELLS_AT_ONCE):
             codes = np.fmin(data.cells(lookups.positions[some]), lookups.last[some])
             found = codes.astype(np.intp) + lookups.offsets[some]
             columns = lookups.columns[found]
@@ -203,7 +203,7 @@ class _DenseBuilder:
 
     def copy(self, x: Any, sources: Ints, targets: Ints) -> None:
         if isinstance(x, np.ndarray):
-            for rows in blocks(len(x), len(sources), _CODES_AT_ONCE):
+            for rows in blocks(len(x), len(sources), _CELLS_AT_ONCE):
                 self.x[rows, targets] = x[rows, sources]
         else:
             entries = x[:, sources].tocoo()

@@ -311,8 +311,9 @@ def _suspects(x: Floats, truth: Array) -> Ints:
     bar, columns = 0.7 if truth.dtype.kind == "f" else 0.35, np.arange(x.shape[1])
     if len(x) > 2 * _GLANCE:
         # The other rows are there to bring ties to the columns that have few.
-        roughness, n_tied = _roughness(x[:_GLANCE], columns, truth[:_GLANCE])
-        columns = columns[(roughness < bar + _DOUBT_OF_A_GLANCE) | (n_tied < _GLANCE / 2)]
+        some = _sample(truth, _GLANCE)
+        roughness, n_tied = _roughness(x[some], columns, truth[some])
+        columns = columns[(roughness < bar + _DOUBT_OF_A_GLANCE) | (n_tied < len(some) / 2)]
     roughness, _ = _roughness(x, columns, truth)
     smoothest = np.argsort(roughness, kind="stable")[:_MOST_SUSPECTS]
     return np.asarray(columns[smoothest[roughness[smoothest] < bar]])

@@ -92,9 +92,9 @@ class _Distinct:
         return len(self.columns) + int(self.y.shape[1])
 
     def column(self, at: int) -> Floats:
-        if at < len(self.columns):
-            return self.x[self.rows, self.columns[at]]
-        return self.y[self.rows, at - len(self.columns)]
+        of_y = at - len(self.columns)
+        whole = self.x[:, self.columns[at]] if of_y < 0 else self.y[:, of_y]
+        return whole[self.rows]
 
     def hashed(self, some: Ints, start: int, stop: int, hashes: Array) -> Array:
         """The `hashes` of some of the rows, with the columns from `start` up to `stop` mixed in."""
