@@ -68,7 +68,10 @@ def _solve(games: _Games, response: Response, members: _Members | None) -> tuple
     per_order = 2 * n_background * (n_players + 1)
     if members is None or n_orders * per_order <= n_predictions:
         return games.by_orders(response, n_orders)
-    affordable = BLEND_EFFORT / (per_order * members.weights @ members.efforts)
+    # Each prediction of the rest asks every member twice: alone, and within the blend.
+    for_rest = 0 if members.rest is None else 2 * _ORDERS_OF_THE_REST * 2 * (n_players + 1)
+    left = BLEND_EFFORT - for_rest * members.efforts.sum()
+    affordable = left / (per_order * members.weights @ members.efforts)
     n_orders = max(int(affordable), math.ceil(_FEWEST_ORDERS / n_background))
     return games.by_members(response, members, n_orders)
 
