@@ -273,13 +273,10 @@ def _add_rows(
     sums: Floats,
 ) -> None:
     n_full = full.shape[1]
-    for first in range(0, n_full, N_LANES):
-        lanes = spread(0.0)
-        for i in range(len(rows)):
-            lanes = lanes + load(full, i * n_full + first) * weights[rows[i]]
-        store(sums, first, lanes)
     for i in range(len(rows)):
         weight = weights[rows[i]]
+        for first in range(0, n_full, N_LANES):
+            store(sums, first, load(sums, first) + load(full, i * n_full + first) * weight)
         for at in range(starts[i], starts[i + 1]):
             sums[slots[at]] += weight * values[at]
 
