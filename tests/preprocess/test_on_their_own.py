@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import circumflex as cx
+from circumflex.preprocess import power
 from circumflex import CircumflexError, CircumflexWarning
 from tests.support import made_up
 
@@ -33,6 +34,14 @@ def test_the_order_given_changes_nothing(steps):
     result = cx.Preprocess(steps).fit_transform(table)
     pd.testing.assert_frame_equal(result, cx.Preprocess(sorted(steps)).fit_transform(table))
     assert_allclose(np.linalg.norm(result, axis=1), 1)
+
+
+@pytest.mark.parametrize("step", ["BoxCox", "YeoJohnson", "expoTrans"])
+def test_a_power_is_the_same_when_the_cells_go_in_blocks(step, monkeypatch):
+    whole = cx.Preprocess(step).fit_transform(NUMBERS)
+    monkeypatch.setattr(power, "_CELLS_AT_ONCE", 7)
+    assert not np.allclose(whole, NUMBERS)
+    assert_allclose(cx.Preprocess(step).fit_transform(NUMBERS), whole, rtol=1e-6)
 
 
 def test_steps_can_be_limited_to_columns_and_include_a_transformer():

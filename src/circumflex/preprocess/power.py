@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from circumflex.core import expressing
-from circumflex.core.arrays import Bools, Floats
+from circumflex.core.arrays import Bools, Floats, blocks
 from circumflex.core.dataset import Dataset
 from circumflex.core.expressing import Row
 from circumflex.core.graph import MISSING, Expression, where
@@ -32,6 +32,8 @@ _SHOWN = 5
 _LEAST_SPREAD = 1e-11
 # Past this, the square of exp(x) overflows.
 _LARGEST_EXPONENT = 354
+# Bounds the half a dozen arrays that a transformation makes along the way.
+_CELLS_AT_ONCE = 500_000
 
 
 class PowerStep(ColumnStep):
@@ -73,9 +75,10 @@ class PowerStep(ColumnStep):
         few = {f"fewer than {self.num_unique} distinct values": distinct < self.num_unique}
         x = self._skip(x, few | self.unsuitable(x))
         with np.errstate(all="ignore"):
-            self.lambdas_ = self.estimate(x)
+            for columns in blocks(x.shape[1], len(x), _CELLS_AT_ONCE):
+                self.lambdas_[columns] = self.estimate(x[:, columns])
             x = self._skip(x, self.needless(self.lambdas_))
-            transformed = self.apply(x, self.lambdas_)
+            transformed = self._applied(x)
             sound = deviations(transformed) > _LEAST_SPREAD * np.abs(means(transformed))
         self._skip(x, {"it would lose its digits": ~sound | np.isinf(transformed).any(axis=0)})
 
@@ -84,7 +87,7 @@ class PowerStep(ColumnStep):
             return data
         x = self.values(data)
         with np.errstate(all="ignore"):
-            transformed = self.apply(x, self.lambdas_)
+            transformed = self._applied(x)
         if not all_finite(transformed):
             failed = ~np.isfinite(transformed) & ~np.isnan(x)
             transformed[failed] = np.nan
@@ -103,6 +106,12 @@ class PowerStep(ColumnStep):
         if lambdas:
             done += f" with lambda {lambdas}{more}"
         return account(done, self.skipped_)
+
+    def _applied(self, x: Floats) -> Floats:
+        transformed = np.empty(x.shape)
+        for rows in blocks(*x.shape, _CELLS_AT_ONCE):
+            transformed[rows] = self.apply(x[rows], self.lambdas_)
+        return transformed
 
     def _skip(self, x: Floats, reasons: dict[str, Bools]) -> Floats:
         """Give up the columns that have a reason, and return the others' values."""
