@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import circumflex as cx
-from circumflex.preprocess import power
 from circumflex import CircumflexError, CircumflexWarning
+from circumflex.preprocess import power
 from tests.support import made_up
 
 TABLE = made_up(50)[["a", "colour", "b", "c"]].set_axis([f"r{i}" for i in range(50)])
@@ -38,10 +38,11 @@ def test_the_order_given_changes_nothing(steps):
 
 @pytest.mark.parametrize("step", ["BoxCox", "YeoJohnson", "expoTrans"])
 def test_a_power_is_the_same_when_the_cells_go_in_blocks(step, monkeypatch):
-    whole = cx.Preprocess(step).fit_transform(NUMBERS)
+    skewed = np.exp(NUMBERS / 2)
+    whole = cx.Preprocess(step).fit_transform(skewed)
     monkeypatch.setattr(power, "_CELLS_AT_ONCE", 7)
-    assert not np.allclose(whole, NUMBERS)
-    assert_allclose(cx.Preprocess(step).fit_transform(NUMBERS), whole, rtol=1e-6)
+    assert not np.allclose(whole, skewed)
+    assert_allclose(cx.Preprocess(step).fit_transform(skewed), whole, rtol=1e-6)
 
 
 def test_steps_can_be_limited_to_columns_and_include_a_transformer():

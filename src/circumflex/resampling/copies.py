@@ -64,13 +64,15 @@ class _Table:
         kinds: list[str] = [column.kind for column in data.columns]
         x, kinds = _sparse_summary(data) if data.is_sparse else (data.x, kinds)
         rows = np.random.default_rng(0).choice(len(x), min(len(x), _GLANCE), replace=False)
-        glance = np.sort(np.nan_to_num(x[rows], nan=-np.inf), axis=0)
-        starts = np.ones(glance.shape, dtype=bool)
-        starts[1:] = glance[1:] != glance[:-1]
-        place = np.arange(len(glance))[:, None]
-        n_equal_pairs = (place - np.maximum.accumulate(place * starts)).sum(axis=0)
+        glance = np.fmax(x[rows].T, -np.inf, order="C")
+        glance.sort()
+        is_first = np.ones(glance.shape, dtype=bool)
+        is_first[:, 1:] = glance[:, 1:] != glance[:, :-1]
+        starts = np.flatnonzero(is_first)
+        runs = np.diff(starts, append=glance.size)
+        n_equal_pairs = np.bincount(starts // max(len(rows), 1), runs * (runs - 1) / 2, len(glance))
         counted = np.ones(x.shape[1], dtype=bool)
-        whole = (glance == np.floor(glance)).all(axis=0) & (np.array(kinds) != "text")
+        whole = (glance == np.floor(glance)).all(axis=1) & (np.array(kinds) != "text")
         for at in np.flatnonzero((n_equal_pairs == 0) & (whole | (np.array(kinds) == "date"))):
             # A number, label or time that differs in every row differs in a row's copies too.
             counted[at] = has_equal(x[:, at]).any()

@@ -50,7 +50,8 @@ def describe_column(values: pd.Series) -> Column:
         return Column(name, "date", sources=(name,), zone=zone_of(values))
     if found != "string" and not all(map(types.is_scalar, values)):
         raise nested_cells(name)
-    distinct = values.dropna().unique().tolist()
+    cells = values.unique()
+    distinct = cells[pd.notna(cells)].tolist()
     labels = distinct if found == "string" else list(dict.fromkeys(map(level_key, distinct)))
     if are_decimals(name, labels):
         return Column(name, sources=(name,))

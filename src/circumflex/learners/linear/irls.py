@@ -38,7 +38,6 @@ _MOST_HALVINGS = 50
 # In multiples of the step just taken.
 _WORTH_EXTENDING, _LONGEST_EXTENSION = 0.1, 3.0
 _MOST_FORESEEN_FALL = 0.1
-_TINY = 1e-300
 # A perfect fit never converges. It stops where R's does, and so gives R's predictions.
 _ITERATIONS_IF_PERFECT = 25
 
@@ -187,18 +186,18 @@ class _Irls:
         """Iterate to the optimum, and name any trouble on the way."""
         weights = self.family.weights
         unit = min(1.0, float(weights.mean()))
-        curvature = Curvature(self.design)
+        curvature, earlier = Curvature(self.design), self.variances
         progress, perfect, self.working_weights = 1.0, False, weights * self.variances
         while progress >= _TOLERANCE and self.iterations < _MOST_ITERATIONS and not perfect:
             stop_if_cancelled()
-            earlier, self.working_weights = self.working_weights, weights * self.variances
+            self.working_weights = weights * self.variances
             gradient = self.design.sums(weights * self.residuals)
             before = self.deviance
             curvatures = self.working_weights
             if not self.design.is_small:
                 # A row whose curvature fell will lose more on the next step. Taking it half-way
                 # there lengthens the step in just the directions where Newton's falls short.
-                kept = curvatures / (earlier + _TINY)
+                kept, earlier = self.variances / earlier, self.variances
                 curvatures = curvatures * np.sqrt(kept.clip(_MOST_FORESEEN_FALL, 1, kept), kept)
             moves = self._step(solve_positive(curvature.at(curvatures, progress), gradient))
             progress = abs(before - self.deviance) / (abs(self.deviance) + 0.1 * unit)
