@@ -36,7 +36,7 @@ _TOLERANCE = 1e-8
 _MOST_ITERATIONS = 100
 _MOST_HALVINGS = 50
 # In multiples of the step just taken.
-_WORTH_EXTENDING, _LONGEST_EXTENSION = 0.1, 3.0
+_WORTH_CORRECTING, _LONGEST_EXTENSION, _LONGEST_RETREAT = 0.1, 3.0, 0.8
 _MOST_FORESEEN_FALL = 0.1
 # A perfect fit never converges. It stops where R's does, and so gives R's predictions.
 _ITERATIONS_IF_PERFECT = 25
@@ -172,8 +172,8 @@ def _careful_start(x: Matrix, working: Floats, weights: Floats, intercept: bool)
 class _Irls:
     """Newton's method as R's `glm` stops it, so that iterations and separated fits are R's.
 
-    It lengthens steps and reuses the Gram matrix, without which `core.newton` takes 1.4 times as
-    long on bootstraps of the spam data.
+    Unlike `core.newton`, it corrects the length of each step and reuses the Gram matrix, which
+    pays where some columns nearly separate the classes.
     """
 
     def __init__(self, design: DesignMatrix, family: Family, offset: Floats, start: Floats) -> None:
@@ -220,13 +220,18 @@ class _Irls:
         else:
             return moves
         if not self.design.is_small:
-            # Where variances shrink along the way, Newton's step falls short. Going further
-            # costs far less than another Hessian.
+            # Where variances shrink along the way, Newton's step falls short, and where they grow
+            # it overshoots. Correcting its length costs far less than another Hessian.
             weighted = self.family.weights * moves
             slope, curvature = weighted @ self.residuals, weighted @ (moves * self.variances)
-            if slope > _WORTH_EXTENDING * curvature:
-                further = min(float(1.5 * slope / curvature), _LONGEST_EXTENSION)
-                self._try(further * step, further * moves)
+            if abs(slope) > _WORTH_CORRECTING * curvature:
+                more = float(slope / curvature)
+                more = (
+                    min(1.5 * more, _LONGEST_EXTENSION)
+                    if more > 0
+                    else max(more, -_LONGEST_RETREAT)
+                )
+                self._try(more * step, more * moves)
         return moves
 
     def _try(self, step: Floats, moves: Floats) -> bool:
