@@ -109,7 +109,7 @@ class PowerStep(ColumnStep):
 
     def _applied(self, x: Floats) -> Floats:
         transformed = np.empty(x.shape)
-        for rows in blocks(*x.shape, _CELLS_AT_ONCE):
+        for rows in blocks(len(x), x.shape[1], _CELLS_AT_ONCE):
             transformed[rows] = self.apply(x[rows], self.lambdas_)
         return transformed
 
