@@ -107,6 +107,13 @@ def test_a_part_is_fitted_as_its_own_rows_are_even_if_a_step_wrote_to_them(name,
     assert_allclose(found.predict_dataset(own).values, expected.predict_dataset(own).values)
 
 
+def test_a_table_that_was_written_to_since_its_last_fit_is_fitted_anew():
+    whole = table()
+    before = LmRegressor().estimate(whole).coef_[9]
+    whole.x[:, 9] *= 2
+    assert LmRegressor().estimate(whole).coef_[9] == pytest.approx(before / 2)
+
+
 def test_shared_work_keeps_no_rows_alive():
     whole = table()
     part, watched = whole.part(KEPT), weakref.ref(whole)

@@ -25,3 +25,10 @@ def once(data: Dataset | Column, key: Hashable, compute: Callable[[], T]) -> T:
         results[key] = compute()
     result: T = results[key]
     return result
+
+
+def if_known(data: Dataset, key: Hashable, compute: Callable[[], T]) -> T:
+    """As `once`, but it keeps nothing: for rows that a user's code holds, and so could write to."""
+    results = _RESULTS.get(data, {})
+    result: T = results[key] if key in results else compute()
+    return result

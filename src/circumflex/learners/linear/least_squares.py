@@ -14,7 +14,7 @@ from circumflex.core.arrays import Floats, Ints, qr_triangle
 from circumflex.core.dataset import Dataset
 from circumflex.core.errors import CircumflexError
 from circumflex.core.running import stop_if_cancelled
-from circumflex.core.shared_work import once
+from circumflex.core.shared_work import if_known, once
 from circumflex.learners.matrices import (
     BLOCK_CELLS,
     ROUNDING,
@@ -117,14 +117,15 @@ def by_subtraction(data: Dataset) -> LeastSquares | None:
     if not (is_plain and is_tall):
         return None
     whole, positions = data.origin or (data, slice(None))
+    shared = if_known if whole is data else once
     left_out = np.ones(len(whole), dtype=bool)
     left_out[positions] = False
     others = np.flatnonzero(left_out)
     if len(others) + len(data) != len(whole) or len(others) > _MOST_LEFT_OUT * len(whole):
         return None
     with np.errstate(over="ignore", invalid="ignore"):
-        y = once(whole, less_offset, lambda: less_offset(whole) - less_offset(whole).mean())
-        every = once(whole, Products, lambda: _products(whole.x, y))
+        y = shared(whole, less_offset, lambda: less_offset(whole) - less_offset(whole).mean())
+        every = shared(whole, Products, lambda: _products(whole.x, y))
     if not np.isfinite(squares := every.gram.diagonal()).all():
         return None
     less = _products(whole.x.take(others, axis=0), y[others])
