@@ -169,7 +169,7 @@ class Dataset:
     def __len__(self) -> int:
         if origin := self.origin:
             return len(origin[1])
-        return int((self.low_rank.own if self.low_rank else self.x).shape[0])
+        return int((self.low_rank or self.x).shape[0])
 
     if not TYPE_CHECKING:
 

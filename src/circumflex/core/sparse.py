@@ -40,6 +40,10 @@ class SparsePlusLowRank:
     amounts: Any
     lines: Any
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.own.shape[0], self.own.shape[1]
+
     def take(self, rows: Array) -> SparsePlusLowRank:
         return SparsePlusLowRank(self.own[rows], self.amounts[rows], self.lines)
 

@@ -62,7 +62,8 @@ class Predictor(Model):
     def transform(self, data: Dataset) -> Dataset:
         """The user's columns, as the model sees them."""
         design = apply_steps(self.steps, data.without_outcome())
-        require(design.n_columns == len(self.design), "the steps do not fit the model")
+        width = (design.low_rank or design.x).shape[1]
+        require(width == len(self.design), "the steps do not fit the model")
         return design
 
     def predict(self, data: Dataset) -> Predicted:
