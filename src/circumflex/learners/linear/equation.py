@@ -280,18 +280,15 @@ def _whitened_totals(
     """The groups' gradients times `root`. Rows that are groups of their own need no summing."""
     n_ones = len(root) - x.shape[1]
 
-    def whitened(rows: Ints | slice) -> Floats:
+    def whitened(rows: Ints) -> Floats:
         # With a line for each column, since numpy is slow along many short ones.
-        block = root[n_ones:].T @ (x[rows] - centre).T
+        block = root[n_ones:].T @ (x.take(rows, axis=0) - centre).T
         block += root[:n_ones].sum(axis=0)[:, None]
         return np.asarray(block)
 
     is_alone = np.bincount(codes)[codes] == 1
-    if is_alone.any():
-        of_alone = scores * is_alone
-        for part in block_slices(len(x), len(root)):
-            block = whitened(part)
-            block *= of_alone[part]
-            yield block.T
-    if len(others := np.flatnonzero(~is_alone)):
+    alone, others = np.flatnonzero(is_alone), np.flatnonzero(~is_alone)
+    for part in block_slices(len(alone), len(root)):
+        yield (whitened(alone[part]) * scores[alone[part]]).T
+    if len(others):
         yield _summing(scores[others], dense_ranks(codes[others])) @ whitened(others).T

@@ -226,11 +226,10 @@ class _Irls:
             slope, curvature = weighted @ self.residuals, weighted @ (moves * self.variances)
             if abs(slope) > _WORTH_CORRECTING * curvature:
                 more = float(slope / curvature)
-                more = (
-                    min(1.5 * more, _LONGEST_EXTENSION)
-                    if more > 0
-                    else max(more, -_LONGEST_RETREAT)
-                )
+                if more > 0:
+                    more = min(1.5 * more, _LONGEST_EXTENSION)
+                else:
+                    more = max(more, -_LONGEST_RETREAT)
                 self._try(more * step, more * moves)
         return moves
 
